@@ -1,0 +1,32 @@
+"""Shardmill takes raw data to sharded, validated TFRecords and a trained model.
+
+The public names are loaded when first used, so that the command line and the workers start quickly.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from shardmill.config.model import Config
+    from shardmill.datasets.dataset import Dataset, open_dataset
+    from shardmill.errors import ShardmillError
+    from shardmill.sources.custom import Source
+
+__version__ = "0.1.0"
+__all__ = ["Config", "Dataset", "ShardmillError", "Source", "open_dataset"]
+
+_HOMES = {
+    "Config": "config.model",
+    "Dataset": "datasets.dataset",
+    "open_dataset": "datasets.dataset",
+    "ShardmillError": "errors",
+    "Source": "sources.custom",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "flows":
+        return importlib.import_module("shardmill.flows")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'shardmill' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"shardmill.{_HOMES[name]}"), name)

@@ -1,0 +1,1 @@
+"""Settings: one pydantic model, and the order in which its values are found."""

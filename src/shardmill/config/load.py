@@ -1,0 +1,148 @@
+"""Build a Config from flags, the environment and a file, with errors that name the setting."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from shardmill.config.model import Config, is_code_reference
+from shardmill.errors import ConfigError
+from shardmill.storage.folder import absolute
+
+DEFAULT_FILE = "shardmill.toml"
+ENVIRONMENT = {
+    "store": "SHARDMILL_STORE",
+    "cache.dir": "SHARDMILL_CACHE",
+    "download.mirror": "SHARDMILL_MIRROR",
+}
+CATALOG_NAMES = ("mnist", "fashion-mnist", "cifar10", "cifar100", "flowers")
+
+Values = dict[str, Any]
+
+
+def load_config(file: str | None, flags: Mapping[str, Any], assignments: Iterable[str] = ()) -> Config:
+    """`flags` maps dotted keys to values, None for a flag not given. `assignments` are `key=value` texts."""
+    if file is None and os.path.isfile(DEFAULT_FILE):
+        file = DEFAULT_FILE
+    values = _read(file) if file else {}
+    for key, variable in ENVIRONMENT.items():
+        if os.environ.get(variable):
+            put(values, key, os.environ[variable])
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise ConfigError(f"--set takes section.key=value, such as train.epochs=3, and got {key!r}.")
+        put(values, key.strip(), _parse(key.strip(), text))
+    for key, value in flags.items():
+        if value is not None:
+            put(values, key, value)
+    return validated(values, file)
+
+
+def put(values: Values, key: str, value: Any) -> None:
+    *sections, last = key.split(".", 2)  # A column's name may hold dots.
+    for section in sections:
+        if not isinstance(values.get(section), dict):
+            values[section] = {}
+        values = values[section]
+    values[last] = value
+
+
+def changed(config: Config, updates: Mapping[str, Any]) -> Config:
+    """A copy with some dotted keys replaced, which still knows what the user left unset."""
+    values = config.model_dump(exclude_unset=True)
+    for key, value in updates.items():
+        put(values, key, value)
+    return validated(values)
+
+
+def anchored(values: Values, base: str) -> Values:
+    """Make the paths in `values` absolute. A catalog name or a model's name is a path only if one exists."""
+    for key in ("store", "code_dir", "source.uri", "cache.dir", "download.mirror", "train.model"):
+        section, _, name = key.rpartition(".")
+        holder = values.get(section) if section else values
+        value = holder.get(name) if isinstance(holder, dict) else None
+        if not isinstance(value, str) or not value:
+            continue
+        path = absolute(value, base)
+        if key == "train.model":
+            is_path = not is_code_reference(value) and os.path.isfile(os.path.join(path, "config.json"))
+        else:
+            is_path = key != "source.uri" or value not in CATALOG_NAMES or os.path.exists(path)
+        if is_path:
+            put(values, key, path)
+    return values
+
+
+def validated(values: Values, file: str | None = None) -> Config:
+    try:
+        return Config.model_validate(values)
+    except ValidationError as error:
+        problems = dict.fromkeys(_explain(problem) for problem in error.errors())
+        where = f" (Settings come from the flags and {file}.)" if file else ""
+        raise ConfigError(" ".join(problems) + where) from None
+
+
+def keys() -> dict[str, Any]:
+    """Every dotted key, with its pydantic field."""
+    found = {}
+    for name, field in Config.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            found |= {f"{name}.{key}": inner for key, inner in field.annotation.model_fields.items()}
+        else:
+            found[name] = field
+    return found
+
+
+def _read(file: str) -> Values:
+    try:
+        data = Path(file).read_bytes()
+    except OSError as error:
+        raise ConfigError(f"Cannot read the config file {file}: {error.strerror}.") from None
+    try:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    try:
+        values = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(
+            f"{file} is not valid TOML: {error}. Text needs quotes, and a path with backslashes single ones."
+        ) from None
+    return anchored({"code_dir": ".", **values}, os.path.dirname(os.path.abspath(file)))
+
+
+def _parse(key: str, text: str) -> Any:
+    """A value as people type it: TOML, or bare text, or a bare list such as crop,flip."""
+    field = keys().get(key)
+    kind = str(field.annotation) if field else ""
+    if text.lower() in ("none", "null") and ("None" in kind or "Optional" in kind):
+        return None
+    if key == "source.delimiter":
+        return {"tab": "\t", "\\t": "\t"}.get(text, text)
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = text
+    if "list[" in kind and not isinstance(value, list):
+        return [word.strip().strip("\"'") for word in text.strip("[]").split(",") if word.strip()]
+    wants_text = "str" in kind and "[str" not in kind.replace("Annotated[str", "") and "dict" not in kind
+    return text if wants_text and not isinstance(value, str) else value
+
+
+def _explain(problem: Any) -> str:
+    place = [str(part) for part in problem["loc"]]
+    key = ".".join(place[:2])
+    if problem["type"] != "extra_forbidden":
+        message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        shown = isinstance(problem["input"], int | float | str) and "://" not in str(problem["input"])
+        return f"{key}: {message}" + (f", not {problem['input']!r}." if shown else ".")
+    if isinstance(problem["input"], dict) and problem["input"] and len(place) == 1:
+        key += f".{next(iter(problem['input']))}"
+    same_name = [known for known in keys() if known.rpartition(".")[2] == key.rpartition(".")[2]]
+    nearest = difflib.get_close_matches(key, same_name or keys(), n=1, cutoff=0)
+    return f"There is no setting {key}. Did you mean {nearest[0]}?"

@@ -1,0 +1,93 @@
+"""Fill in what a Config leaves to its surroundings: locations, the dataset's name, earlier settings."""
+
+import os
+import re
+from typing import Any
+from urllib.parse import unquote
+
+from shardmill.config.load import ENVIRONMENT, anchored, validated
+from shardmill.config.model import Config
+from shardmill.storage.folder import absolute
+from shardmill.storage.manifest import Manifest
+from shardmill.storage.store import Store
+
+SAMPLE = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "sample", "fashion-sample")
+
+_SUFFIXES = re.compile(
+    r"(\.(gz|bz2|xz|zst|tar|tgz|zip|csv|tsv|txt|jsonl?|ndjson|parquet|pq|npy|npz|bin|dat|data|tfrecords?))+$",
+    re.I,
+)
+_REMEMBERED = {
+    "source": ...,
+    "split": ...,
+    "image": ...,
+    "shards": ...,
+    "quality": {"duplicates", "conflicts", "leaks"},
+}
+
+
+def located(config: Config) -> Config:
+    """The same settings, with paths that hold in any working directory."""
+    values = {"code_dir": ".", **config.model_dump(exclude_unset=True)}
+    values["store"] = store_location(config.store)
+    values["code_dir"] = values["code_dir"] or "."
+    return validated(anchored(values, os.getcwd()))
+
+
+def store_location(given: "str | os.PathLike[str] | None") -> str:
+    return absolute(os.fspath(given or os.environ.get(ENVIRONMENT["store"]) or "shardmill-store"))
+
+
+def open_store(config: Config) -> Store:
+    return Store(store_location(config.store))
+
+
+def cache_dir(config: Config) -> str:
+    default = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "shardmill")
+    return absolute(config.cache.dir or os.environ.get(ENVIRONMENT["cache.dir"]) or default)
+
+
+def mirror(config: Config) -> str | None:
+    return config.download.mirror or os.environ.get(ENVIRONMENT["download.mirror"])
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    try:
+        with open("/sys/fs/cgroup/cpu.max") as limit:  # A container's quota.
+            quota, period = map(int, limit.read().split())
+    except (OSError, ValueError):
+        return cores
+    return max(1, min(cores, -(-quota // period)))
+
+
+def dataset_name(config: Config) -> str:
+    """The name that was given, else the source's stem."""
+    if config.name:
+        return config.name
+    uri = config.source.uri or SAMPLE
+    parts = (unquote(uri) if uri.startswith("http") else uri).rstrip("/").split("/")
+    if not os.path.exists(uri):  # A glob is named for the folder that it searches.
+        parts = parts[: next((at for at, part in enumerate(parts) if re.search(r"[*?[]", part)), None)]
+    stem = re.sub(r"[^\w.+ -]+", "-", _SUFFIXES.sub("", parts[-1] if parts else ""))
+    return stem[:100].strip(". +-") or "dataset"
+
+
+def conversion_settings(config: Config) -> dict[str, dict[str, Any]]:
+    """The settings that a version records, and the next ingest starts from."""
+    settings = config.model_dump(mode="json", include=_REMEMBERED)  # type: ignore[arg-type]
+    del settings["source"]["uri"]
+    return settings
+
+
+def inherited(config: Config, parent: Manifest | None) -> Config:
+    """Take what the user left unset from the dataset's last version."""
+    if parent is None:
+        return config
+    values = config.model_dump(exclude_unset=True)
+    for section, earlier in parent.settings.items():
+        known = getattr(Config.model_fields.get(section), "annotation", None)
+        if known is not None:
+            kept = {key: value for key, value in earlier.items() if key in known.model_fields}
+            values[section] = kept | values.get(section, {})
+    return validated(values)

@@ -1,0 +1,57 @@
+"""The errors that users see. Each message names the file or setting, the cause and the remedy."""
+
+
+class ShardmillError(Exception):
+    """The base of every error that Shardmill raises on purpose."""
+
+    code = "failed"
+    exit_code = 1
+
+
+class ConfigError(ShardmillError, ValueError):
+    """The call or a setting is wrong."""
+
+    code = "config"
+    exit_code = 2
+
+
+class DataError(ShardmillError):
+    """The source cannot be read, or fails a quality gate."""
+
+    code = "data"
+
+
+class DamageError(ShardmillError):
+    """A stored file is not what was written."""
+
+    code = "damaged"
+
+
+class StoreError(ShardmillError):
+    """A disk or bucket refused a read or a write."""
+
+    code = "store"
+
+
+class MissingError(StoreError):
+    """A file is not there."""
+
+    code = "missing"
+
+
+class TrainingError(ShardmillError):
+    """Training cannot give a usable model."""
+
+    code = "training"
+
+
+class PassingError(ShardmillError):
+    """A fault that another try may not meet: a killed worker, a server that is busy."""
+
+    code = "unavailable"
+
+
+class StaleError(ShardmillError):
+    """The source or the dataset changed under a running ingest, which then starts over."""
+
+    code = "changed"
