@@ -1,0 +1,125 @@
+"""One interface over a directory on a disk and a prefix in S3."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import BinaryIO, NamedTuple, TypeVar
+
+from shardmill.errors import ConfigError
+
+A = TypeVar("A")
+T = TypeVar("T")
+
+PARALLEL_REQUESTS = 16
+Bytes = bytes | bytearray | memoryview
+
+
+class Entry(NamedTuple):
+    """A file, by its path within a folder. `stamp` changes whenever the content may have."""
+
+    path: str
+    size: int
+    modified: float
+    stamp: str
+
+
+class Range(NamedTuple):
+    path: str
+    offset: int
+    size: int
+
+
+class Folder(ABC):
+    """Files under one location. Paths are relative and use `/`.
+
+    A write appears whole or not at all. Reading an absent file raises MissingError.
+    """
+
+    location: str
+    remote: bool
+
+    def url(self, path: str = "") -> str:
+        return f"{self.location.rstrip('/')}/{path}" if path else self.location
+
+    def child(self, path: str) -> "Folder":
+        return open_folder(self.url(path))
+
+    def __repr__(self) -> str:
+        return f"Folder({self.location!r})"
+
+    def fetch_each(self, fetch: Callable[[A], T], wanted: Iterable[A]) -> Iterator[T]:
+        """`map`, with several requests under way at once where that hides latency."""
+        if not self.remote:
+            yield from map(fetch, wanted)
+            return
+        remaining = iter(wanted)
+        with ThreadPoolExecutor(PARALLEL_REQUESTS) as threads:
+            while some := list(islice(remaining, 4 * PARALLEL_REQUESTS)):
+                yield from threads.map(fetch, some)
+
+    @abstractmethod
+    def read(self, path: str) -> bytes: ...
+
+    @abstractmethod
+    def read_into(self, ranges: Sequence[Range], out: memoryview) -> None:
+        """Fill `out` with the ranges, end to end. A file that is too short raises DamageError."""
+
+    @abstractmethod
+    def open(self, path: str) -> BinaryIO:
+        """A seekable stream for reading."""
+
+    @abstractmethod
+    def write(self, path: str, *chunks: Bytes, durable: bool = True) -> None:
+        """Write or replace a file. Without `durable`, a power cut may lose or damage it."""
+
+    @abstractmethod
+    def create(self, path: str, data: bytes) -> bool:
+        """Write a file only if there is none. Of several racers, exactly one gets True."""
+
+    @abstractmethod
+    def stat(self, path: str) -> Entry | None:
+        """The file at `path`, or None if there is none or it is a folder."""
+
+    @abstractmethod
+    def names(self, path: str = "") -> list[str]:
+        """The sorted names of the files and folders directly under `path`."""
+
+    @abstractmethod
+    def walk(self, path: str = "") -> Iterator[Entry]:
+        """Every file under `path`, in no fixed order."""
+
+    @abstractmethod
+    def delete(self, paths: Iterable[str]) -> None:
+        """Delete files; those already gone are no error."""
+
+    @abstractmethod
+    def check_writable(self) -> None:
+        """Raise StoreError if it can be told, without writing, that writes will fail."""
+
+
+def is_url(location: str) -> bool:
+    return "://" in location
+
+
+def absolute(location: str, base: str = "") -> str:
+    """A location that means the same from any working directory."""
+    location = location.removeprefix("file://")
+    if is_url(location):
+        return location
+    return os.path.abspath(os.path.join(base, os.path.expanduser(location)))
+
+
+def open_folder(location: str) -> Folder:
+    location = absolute(location)
+    if location.startswith("s3://"):
+        from shardmill.storage.s3 import S3Folder
+
+        return S3Folder(location)
+    if is_url(location):
+        scheme = location.partition("://")[0]
+        raise ConfigError(f"{scheme}:// locations are not supported here. Use a path or s3://bucket/prefix.")
+    from shardmill.storage.local import LocalFolder
+
+    return LocalFolder(location)

@@ -1,0 +1,101 @@
+"""Free what no kept version or run needs. Only files with names that Shardmill gives are ever deleted."""
+
+import re
+from dataclasses import dataclass
+
+from shardmill.storage.folder import Entry
+from shardmill.storage.leases import LEASE_PATH, Lease, leased, live_leases
+from shardmill.storage.local import TEMPORARY
+from shardmill.storage.runs import RUN_ID
+from shardmill.storage.store import Shelf, version_path
+
+_OURS = re.compile(
+    r"versions/\d{6,}\.json"
+    r"|shards/[0-9a-f]{32}\.(tfrecord|parquet|blocks)"
+    r"|reports/[0-9a-f]{32}\.(html|csv)"
+    r"|work/(units|scans|plans|surveys)/[0-9a-f]{32}(-\d+)?\.(json|items|spool|bin)"
+)
+_OURS_IN_A_RUN = re.compile(
+    r"(run|config|metrics|verdict|sections)\.json|model\.keras|report\.html"
+    r"|tensorboard/(train|validation)/events\.out\.tfevents\.[\w.-]+"
+    r"|saved_model/(saved_model\.pb|fingerprint\.pb|variables/variables\.(index|data-\d+-of-\d+))"
+)
+CHECKPOINT = re.compile(r"checkpoints/\d{12}-[0-9a-f]{32}\.npz")
+
+
+@dataclass(frozen=True)
+class Sweep:
+    dataset: str
+    versions: tuple[int, ...] = ()
+    runs: tuple[str, ...] = ()
+    files: int = 0
+    bytes: int = 0
+    busy: bool = False
+
+
+def collect(shelf: Shelf, keep: int | None, dry_run: bool) -> Sweep:
+    """Keep the latest `keep` versions and runs (all, for None), the promoted run, and what those need."""
+    if dry_run:
+        return _sweep(shelf, keep)[0]
+    with leased(shelf, "gc"):
+        sweep, doomed = _sweep(shelf, keep)
+        # Commit files go first, so that a kill never leaves a version or a run with parts missing.
+        commits = {path for path in doomed if path.startswith("versions/") or path.endswith("/run.json")}
+        shelf.folder.delete(path for path in commits if path.startswith("runs/"))
+        shelf.folder.delete(path for path in commits if path.startswith("versions/"))
+        shelf.folder.delete(path for path in doomed if path not in commits)
+    return sweep
+
+
+def _sweep(shelf: Shelf, keep: int | None) -> tuple[Sweep, list[str]]:
+    entries = list(shelf.folder.walk())
+    leases = live_leases(shelf)
+    if any(lease.purpose == "ingest" for lease in leases.values()):
+        return Sweep(shelf.name, busy=True), []
+
+    versions, finished = shelf.versions(), [run.run for run in shelf.runs()]
+    kept_runs = _kept_runs(shelf, finished, versions, list(leases.values()), keep)
+    kept_versions = set(versions[-keep:] if keep else versions) | {lease.version for lease in leases.values()}
+    kept_versions |= {_version_of(run) for run in kept_runs}
+    needed = set(leases)
+    for manifest in (shelf.manifest(version) for version in versions if version in kept_versions):
+        needed |= {version_path(manifest.version), manifest.report or "", manifest.rejected.path or ""}
+        needed |= {path for shard in manifest.shards for path in shard.paths}
+    in_use = {lease.run for lease in leases.values()}
+
+    def unneeded(entry: Entry) -> bool:
+        path, (top, run, inner) = entry.path, [*entry.path.split("/", 2), "", ""][:3]
+        temporary = bool(TEMPORARY.fullmatch(path.rpartition("/")[2]))
+        if top == "runs" and RUN_ID.fullmatch(run):
+            if run in in_use:
+                return False
+            if CHECKPOINT.fullmatch(inner):
+                return run in finished or run not in kept_runs
+            return temporary or (run not in kept_runs and bool(_OURS_IN_A_RUN.fullmatch(inner)))
+        if temporary:  # Those of leases and promotions may belong to a process that holds no lease.
+            return top in ("shards", "versions", "reports", "work")
+        return path not in needed and bool(_OURS.fullmatch(path) or LEASE_PATH.fullmatch(path))
+
+    doomed = list(filter(unneeded, entries))
+    sweep = Sweep(
+        shelf.name,
+        versions=tuple(version for version in versions if version not in kept_versions),
+        runs=tuple(run for run in finished if run not in kept_runs),
+        files=len(doomed),
+        bytes=sum(entry.size for entry in doomed),
+    )
+    return sweep, [entry.path for entry in doomed]
+
+
+def _kept_runs(
+    shelf: Shelf, finished: list[str], versions: list[int], leases: list[Lease], keep: int | None
+) -> set[str]:
+    kept_versions = versions[-keep:] if keep else versions
+    resumable = [run for run in shelf.run_ids() if run not in finished and _version_of(run) in kept_versions]
+    named = [shelf.promoted(), *(lease.run for lease in leases)]
+    return {*(finished[-keep:] if keep else finished), *resumable, *filter(None, named)}
+
+
+def _version_of(run: str) -> int | None:
+    parsed = RUN_ID.fullmatch(run)
+    return int(parsed["version"]) if parsed else None

@@ -1,0 +1,90 @@
+"""Leases tell `gc` what is in use, and never make an ingest or a run wait for a dead process.
+
+Each side writes its lease first and looks for the other's second, so at least one sees the other:
+`gc` leaves a dataset alone while it is being ingested, and workers wait while `gc` is at work.
+"""
+
+import contextlib
+import os
+import re
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from typing import Literal
+
+import psutil
+
+from shardmill.errors import DamageError, ShardmillError
+from shardmill.storage.manifest import Document
+from shardmill.storage.store import Shelf
+
+LEASE_PATH = re.compile(r"leases/[0-9a-f]{16}\.json")
+_HEARTBEAT_SECONDS = 30
+_EXPIRY_SECONDS = {"ingest": 900, "read": 900, "gc": 120}
+
+Purpose = Literal["ingest", "read", "gc"]
+
+
+class Lease(Document):
+    purpose: Purpose
+    machine: str
+    pid: int
+    started: float
+    version: int | None = None
+    run: str | None = None
+
+
+def _machine() -> str:
+    """Names the space in which a process id means something: containers may share a host name."""
+    with contextlib.suppress(OSError):
+        return f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"
+    return socket.gethostname()
+
+
+def _alive(lease: Lease, written: float) -> bool:
+    if lease.machine != _machine():
+        return time.time() - written < _EXPIRY_SECONDS[lease.purpose]
+    try:
+        process = psutil.Process(lease.pid)
+        return process.status() != psutil.STATUS_ZOMBIE and abs(process.create_time() - lease.started) < 5
+    except psutil.NoSuchProcess:
+        return False
+
+
+def live_leases(shelf: Shelf) -> dict[str, Lease]:
+    found = {}
+    for entry in shelf.folder.walk("leases"):
+        with contextlib.suppress(DamageError):  # Leases are not synced, so a power cut can garble one.
+            lease = shelf.load(Lease, entry.path) if LEASE_PATH.fullmatch(entry.path) else None
+            if lease and _alive(lease, entry.modified):
+                found[entry.path] = lease
+    return found
+
+
+@contextlib.contextmanager
+def leased(
+    shelf: Shelf, purpose: Purpose, version: int | None = None, run: str | None = None
+) -> Iterator[None]:
+    started = psutil.Process().create_time()
+    lease = Lease(
+        purpose=purpose, machine=_machine(), pid=os.getpid(), started=started, version=version, run=run
+    )
+    path = f"leases/{os.urandom(8).hex()}.json"
+    done = threading.Event()
+
+    def beat() -> None:
+        while not done.wait(_HEARTBEAT_SECONDS):
+            with contextlib.suppress(ShardmillError):
+                shelf.folder.write(path, lease.to_bytes(), durable=False)
+
+    shelf.folder.write(path, lease.to_bytes())
+    threading.Thread(target=beat, name="shardmill-lease", daemon=True).start()
+    try:
+        while purpose != "gc" and any(other.purpose == "gc" for other in live_leases(shelf).values()):
+            time.sleep(0.2)
+        yield
+    finally:
+        done.set()
+        with contextlib.suppress(ShardmillError):
+            shelf.folder.delete([path])

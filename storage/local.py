@@ -1,0 +1,172 @@
+"""A folder on a disk. Writes go to a temporary name, are synced, and are then renamed."""
+
+import contextlib
+import errno
+import os
+import re
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import BinaryIO
+
+from shardmill.errors import DamageError, MissingError, StoreError
+from shardmill.storage.folder import Bytes, Entry, Folder, Range
+
+TEMPORARY = re.compile(r"\.shardmill-[0-9a-f]{16}\.tmp")
+
+_REMEDIES = {
+    errno.ENOSPC: "Free some space and run the same command again; finished work is kept.",
+    errno.EDQUOT: "Free some space and run the same command again; finished work is kept.",
+    errno.EACCES: "Check its permissions, or choose another location.",
+    errno.EPERM: "Check its permissions, or choose another location.",
+    errno.EROFS: "Choose a location that can be written to.",
+}
+
+
+@contextlib.contextmanager
+def explained(action: str, path: str) -> Iterator[None]:
+    """Turn an OSError into an error that names the file and the remedy."""
+    try:
+        yield
+    except OSError as error:
+        if action == "read" and isinstance(error, FileNotFoundError | NotADirectoryError):
+            raise MissingError(f"{path} is missing.") from error
+        remedy = _REMEDIES.get(error.errno or 0, "")
+        raise StoreError(f"Cannot {action} {path}: {error.strerror or error}. {remedy}".strip()) from error
+
+
+class LocalFolder(Folder):
+    remote = False
+
+    def __init__(self, location: str) -> None:
+        self.location = location
+
+    def read(self, path: str) -> bytes:
+        with explained("read", self.url(path)), self.open(path) as file:
+            return file.read()
+
+    def read_into(self, ranges: Sequence[Range], out: memoryview) -> None:
+        at = 0
+        for path, run in groupby(ranges, key=lambda wanted: wanted.path):
+            with explained("read", self.url(path)), open(self.url(path), "rb", buffering=0) as file:
+                for _, offset, size in run:
+                    end = at + size
+                    while at < end:
+                        got = os.preadv(file.fileno(), [out[at:end]], offset)
+                        if not got:
+                            raise DamageError(f"{self.url(path)} is cut short: it has no byte {offset:,}.")
+                        at, offset = at + got, offset + got
+
+    def open(self, path: str) -> BinaryIO:
+        with explained("read", self.url(path)):
+            return open(self.url(path), "rb")
+
+    def write(self, path: str, *chunks: Bytes, durable: bool = True) -> None:
+        with self._staged(self.url(path), chunks, durable) as temporary:
+            os.replace(temporary, self.url(path))
+
+    def create(self, path: str, data: bytes) -> bool:
+        with self._staged(self.url(path), [data], durable=True) as temporary:
+            try:
+                os.link(temporary, self.url(path))  # Unlike a rename, a link never replaces.
+            except FileExistsError:
+                return False
+        return True
+
+    @contextlib.contextmanager
+    def _staged(self, target: str, chunks: Iterable[Bytes], durable: bool) -> Iterator[str]:
+        directory = os.path.dirname(target)
+        temporary = os.path.join(directory, f".shardmill-{os.urandom(8).hex()}.tmp")
+        with explained("write", target):
+            _make_directory(directory, durable)
+            try:
+                with open(temporary, "xb") as file:
+                    file.writelines(chunks)
+                    if durable:
+                        file.flush()
+                        os.fsync(file.fileno())
+                yield temporary
+            finally:
+                with contextlib.suppress(OSError):
+                    os.unlink(temporary)
+            if durable:
+                _sync_directory(directory)
+
+    def stat(self, path: str) -> Entry | None:
+        try:
+            with explained("read", self.url(path)):
+                status = os.stat(self.url(path))
+        except MissingError:
+            return None
+        return None if stat.S_ISDIR(status.st_mode) else _entry(path, status)
+
+    def names(self, path: str = "") -> list[str]:
+        try:
+            with explained("read", self.url(path)):
+                return sorted(os.listdir(self.url(path)))
+        except MissingError:
+            return []
+
+    def walk(self, path: str = "") -> Iterator[Entry]:
+        return self._walk(path, ())
+
+    def _walk(self, path: str, above: tuple[str, ...]) -> Iterator[Entry]:
+        real = os.path.join(os.path.realpath(self.url(path)), "")
+        if any(ancestor.startswith(real) for ancestor in above):
+            return  # A link back to a folder that is being walked, or to one that holds it.
+        folders = []
+        with contextlib.suppress(MissingError), explained("read", self.url(path)):
+            for found in os.scandir(self.url(path)):
+                name = f"{path}/{found.name}" if path else found.name
+                try:
+                    status = found.stat()
+                except OSError:
+                    if found.is_symlink():  # Listed, so that whoever reads it reports it.
+                        yield Entry(name, 0, 0.0, "")
+                    continue
+                if stat.S_ISDIR(status.st_mode):
+                    folders.append(name)
+                elif stat.S_ISREG(status.st_mode):
+                    yield _entry(name, status)
+        for name in folders:
+            yield from self._walk(name, (*above, real))
+
+    def delete(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            with explained("delete", self.url(path)), contextlib.suppress(FileNotFoundError):
+                os.unlink(self.url(path))
+
+    def check_writable(self) -> None:
+        existing = self.location
+        while not os.path.lexists(existing):
+            existing = os.path.dirname(existing)
+        if not os.path.isdir(existing):
+            cause = f"{existing} is not a folder"
+        elif not os.access(existing, os.W_OK | os.X_OK):
+            cause = f"{existing} is read-only"
+        else:
+            return
+        raise StoreError(f"Cannot write to {self.location}: {cause}. Fix that, or choose another location.")
+
+
+def _entry(path: str, status: os.stat_result) -> Entry:
+    # ctime catches the edits and copies that keep the size and put the old mtime back.
+    stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+    return Entry(path, status.st_size, status.st_mtime, stamp)
+
+
+def _make_directory(directory: str, durable: bool) -> None:
+    if os.path.isdir(directory):
+        return
+    _make_directory(os.path.dirname(directory), durable)
+    os.makedirs(directory, exist_ok=True)
+    if durable:
+        _sync_directory(os.path.dirname(directory))
+
+
+def _sync_directory(directory: str) -> None:
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

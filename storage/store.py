@@ -1,0 +1,149 @@
+"""Where things lie in a store, and the two commits: publishing a version and promoting a run."""
+
+import difflib
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from shardmill.errors import ConfigError, MissingError
+from shardmill.storage.folder import Folder, open_folder
+from shardmill.storage.manifest import Document, Manifest
+from shardmill.storage.runs import RUN_ID, Promotion, Run
+
+D = TypeVar("D", bound=Document)
+
+NAME = re.compile(r"\w[\w.+ -]{0,99}(?<![. ])")
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+def version_path(version: int) -> str:
+    return f"versions/{version:06d}.json"
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """One dataset's part of a store."""
+
+    name: str
+    folder: Folder
+
+    def load(self, kind: type[D], path: str) -> D | None:
+        try:
+            return kind.from_bytes(self.folder.read(path), self.folder.url(path))
+        except MissingError:
+            return None
+
+    def _numbers(self, path: str) -> list[int]:
+        return sorted(
+            int(name[:-5]) for name in self.folder.names(path) if re.fullmatch(r"\d{6,}\.json", name)
+        )
+
+    def versions(self) -> list[int]:
+        return self._numbers("versions")
+
+    def latest(self) -> Manifest | None:
+        versions = self.versions()
+        return self.manifest(versions[-1]) if versions else None
+
+    def manifest(self, version: int) -> Manifest:
+        manifest = self.load(Manifest, version_path(version))
+        if manifest is None:
+            known = ", ".join(map(str, self.versions()[-10:])) or "none"
+            raise ConfigError(f"{self.name} has no version {version}. Its latest versions: {known}.")
+        return manifest.model_copy(update={"dataset": self.name})  # The folder may have been renamed.
+
+    def publish(self, manifest: Manifest) -> bool:
+        """False if another ingest took this version number first."""
+        return self.folder.create(version_path(manifest.version), manifest.to_bytes())
+
+    def run_ids(self) -> list[str]:
+        """Finished runs and unfinished ones."""
+        return [name for name in self.folder.names("runs") if RUN_ID.fullmatch(name)]
+
+    def run_folder(self, run: str) -> Folder:
+        return self.folder.child(f"runs/{run}")
+
+    def run(self, run: str) -> Run | None:
+        return self.load(Run, f"runs/{run}/run.json")
+
+    def runs(self) -> list[Run]:
+        """The finished runs, oldest first."""
+        return sorted(filter(None, map(self.run, self.run_ids())), key=lambda run: run.finished)
+
+    def promotions(self, last: int) -> list[Promotion]:
+        paths = [f"promotions/{number:06d}.json" for number in self._numbers("promotions")[-last:]]
+        return list(filter(None, (self.load(Promotion, path) for path in paths)))
+
+    def promoted(self) -> str | None:
+        return next((promotion.run for promotion in self.promotions(last=1)), None)
+
+    def promote(self, run: str, replacing: str | None, reason: str) -> bool:
+        """Make `run` the model in use. False if `replacing` no longer is."""
+        number = max(self._numbers("promotions"), default=0)
+        current = self.load(Promotion, f"promotions/{number:06d}.json")
+        if (current.run if current else None) != replacing:
+            return False
+        promotion = Promotion(run=run, replaced=replacing, at=now(), reason=reason)
+        return self.folder.create(f"promotions/{number + 1:06d}.json", promotion.to_bytes())
+
+
+class Store:
+    def __init__(self, location: str) -> None:
+        self.folder = open_folder(location)
+
+    def shelf(self, name: str) -> Shelf:
+        if not NAME.fullmatch(name):
+            raise ConfigError(
+                f"{name!r} cannot name a dataset. Use up to 100 letters, digits, spaces and . _ + -, "
+                "starting with a letter or a digit."
+            )
+        return Shelf(name, self.folder.child(f"datasets/{name}"))
+
+    def shelves(self) -> list[Shelf]:
+        return [self.shelf(name) for name in self.folder.names("datasets") if NAME.fullmatch(name)]
+
+    def version(self, reference: str) -> tuple[Shelf, Manifest]:
+        """The version that `NAME` or `NAME@3` stands for."""
+        name, at, number = reference.partition("@")
+        if at and not number.isdecimal():
+            raise ConfigError(f"{reference!r} is not a dataset. Write NAME, or NAME@3 for its version 3.")
+        shelf = self.shelf(name)
+        versions = shelf.versions()
+        if not versions:
+            raise self._unknown(name)
+        return shelf, shelf.manifest(int(number) if at else versions[-1])
+
+    def run(self, reference: str) -> tuple[Shelf, Run]:
+        """The run that a run id stands for, or a dataset's promoted one."""
+        parsed = RUN_ID.fullmatch(reference)
+        if parsed and NAME.fullmatch(parsed["dataset"]):
+            shelf = self.shelf(parsed["dataset"])
+            if run := shelf.run(reference):
+                return shelf, run
+            raise ConfigError(
+                f"There is no finished run {reference}. `shardmill show {shelf.name}` lists them."
+            )
+        shelf, _ = self.version(reference)
+        promoted = shelf.promoted()
+        if promoted is None or "@" in reference:
+            raise ConfigError(
+                f"{reference} names no model. Give a run id, or the name of a dataset that has been trained "
+                f"(`shardmill train {shelf.name}`)."
+            )
+        run = shelf.run(promoted)
+        if run is None:
+            raise MissingError(f"{shelf.run_folder(promoted).url()} is missing. Promote another run.")
+        return shelf, run
+
+    def _unknown(self, name: str) -> ConfigError:
+        names = [shelf.name for shelf in self.shelves() if shelf.versions()]
+        near = difflib.get_close_matches(name, names, n=1)
+        hint = f"Did you mean {near[0]}?" if near else f"It holds: {', '.join(names[:20]) or 'nothing'}."
+        return ConfigError(
+            f"There is no dataset {name} in {self.folder.url()}. {hint} "
+            "Make one with `shardmill ingest SOURCE`, or choose another --store."
+        )
