@@ -1,0 +1,84 @@
+"""TFRecord framing.
+
+    size (8 bytes)  CRC of the size (4)  payload  CRC of the payload (4)
+
+Numbers are little-endian, and a CRC is CRC32C, rotated and offset.
+"""
+
+import struct
+
+import numpy as np
+import pyarrow as pa
+from fastcrc.crc32 import iscsi as crc32c
+
+from shardmill.records.arrays import by_size, each, flat, joined, read_at, sizes_of, slices, write_at
+from shardmill.records.encode import Pieces, field_header
+
+HEADER, FOOTER = 12, 4
+OVERHEAD = HEADER + FOOTER
+
+_size_at = struct.Struct("<Q").unpack_from
+_CHUNK_BYTES = 1 << 21
+
+
+class FramingError(Exception):
+    """What is wrong with the bytes. The caller adds the file's name."""
+
+
+def masked_crc(data: bytes) -> int:
+    crc = crc32c(data)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def frame_header(size: int) -> bytes:
+    packed = struct.pack("<Q", size)
+    return packed + struct.pack("<I", masked_crc(packed))
+
+
+def frame_examples(pieces: Pieces) -> tuple[np.ndarray, np.ndarray]:
+    """Wrap encoded features as Examples and frame them. Returns the bytes, and the records' bounds."""
+    sizes = sum(len(piece) if isinstance(piece, bytes) else sizes_of(piece) for piece in pieces)
+
+    def opening(size: int) -> bytes:
+        return frame_header(len(field_header(size)) + size) + field_header(size)
+
+    data, bounds = flat(joined(by_size(np.asarray(sizes), opening), *pieces, bytes(FOOTER)))
+    write_at(data, bounds[1:] - FOOTER, _payload_crcs(data, bounds))
+    return data, bounds
+
+
+def record_bounds(data: np.ndarray) -> np.ndarray:
+    """Where each record starts, and where the last one ends."""
+    total = len(data)
+    if total >= OVERHEAD:
+        stride = _size_at(data.data)[0] + OVERHEAD
+        if total % stride == 0:  # Raw images are all of one size.
+            bounds = np.arange(0, total + 1, stride)
+            if (read_at(data, bounds[:-1], "<u8") == stride - OVERHEAD).all():
+                return bounds
+    view, at, found = data.data, 0, [0]
+    while at + OVERHEAD <= total:
+        at += _size_at(view, at)[0] + OVERHEAD
+        found.append(at)
+    if at != total:
+        raise FramingError(f"record {len(found) - (at > total):,} is cut short or has a wrong size")
+    return np.array(found)
+
+
+def check_crcs(data: np.ndarray, bounds: np.ndarray) -> None:
+    sizes, which = np.unique(np.diff(bounds) - OVERHEAD, return_inverse=True)
+    size_crcs = np.array([masked_crc(struct.pack("<Q", size)) for size in sizes.tolist()], np.uint32)
+    wrong = read_at(data, bounds[:-1] + 8, "<u4") != size_crcs[which]
+    wrong |= read_at(data, bounds[1:] - FOOTER, "<u4") != _payload_crcs(data, bounds)
+    if wrong.any():
+        raise FramingError(f"record {int(wrong.argmax()) + 1:,} fails its CRC")
+
+
+def _payload_crcs(data: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    crcs = np.empty(len(bounds) - 1, np.uint32)
+    step = max(1, _CHUNK_BYTES * len(crcs) // max(1, len(data)))
+    for at in range(0, len(crcs), step):
+        some = bounds[at : at + step + 1]
+        payloads: pa.Array = slices(data, some[:-1] + HEADER, some[1:] - FOOTER)
+        crcs[at : at + step] = np.fromiter(map(crc32c, each(payloads)), np.uint32, len(payloads))
+    return (crcs >> 15 | crcs << 17) + np.uint32(0xA282EAD8)

@@ -1,0 +1,51 @@
+"""The hashes that name content and decide order. Their values are part of the store's format."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from shardmill.records.arrays import BINARY, each
+
+
+def checksum(*chunks: Any) -> str:
+    """XXH3-128, as `xxhsum -H2` prints it."""
+    state = xxhash.xxh3_128()
+    for chunk in chunks:
+        state.update(chunk)
+    return state.hexdigest()
+
+
+def key_of(*values: Any) -> str:
+    """A checksum of plain values and of frozen ones with a faithful repr."""
+    return checksum(json.dumps(values, sort_keys=True, default=repr).encode())
+
+
+def as_contents(digests: bytes) -> np.ndarray:
+    """128-bit digests as rows of two uint64."""
+    return np.frombuffer(digests, "<u8").reshape(-1, 2)
+
+
+def contents_of(array: pa.Array) -> np.ndarray:
+    return as_contents(b"".join(map(xxhash.xxh3_128_digest, each(array))))
+
+
+def keys_of(array: pa.Array) -> np.ndarray:
+    """A 64-bit hash of each text, and 0 for a null."""
+    values = array.cast(pa.large_string()).cast(BINARY).fill_null(b"")
+    keys = np.fromiter(map(xxhash.xxh3_64_intdigest, each(values)), np.uint64, len(array))
+    keys[array.is_null().to_numpy(zero_copy_only=False)] = 0
+    return keys
+
+
+def mixed(values: np.ndarray, salt: int = 0) -> np.ndarray:
+    """SplitMix64's scrambling: a seeded order that no library's release can change."""
+    state = values.astype(np.uint64)
+    state += np.uint64((salt + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        state ^= state >> np.uint64(shift)
+        state *= np.uint64(factor)
+    state ^= state >> np.uint64(31)
+    return state

@@ -1,0 +1,65 @@
+"""The Parquet index beside each shard: a row for each record, and the shard's statistics."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import TypeAdapter
+
+from shardmill.errors import DamageError
+from shardmill.records.arrays import whole
+from shardmill.records.hashes import checksum
+from shardmill.records.statistics import Statistics
+from shardmill.storage.folder import Folder
+from shardmill.storage.manifest import Shard
+
+_STATISTICS = TypeAdapter(Statistics)
+
+
+def index_bytes(table: pa.Table, statistics: Statistics) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(
+        sink,
+        table.schema,
+        use_dictionary=["source", "label", "length", "body_length", "key"],
+        compression="snappy",
+        write_statistics=False,
+        store_schema=False,
+    ) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({"shardmill.statistics": _STATISTICS.dump_json(statistics)})
+    return sink.getvalue().to_pybytes()
+
+
+def _open(folder: Folder, shard: Shard) -> pq.ParquetFile:
+    data = folder.read(shard.index_path)
+    if checksum(data) != shard.index_checksum:
+        raise DamageError(f"{folder.url(shard.index_path)}, the index of {shard.path}, fails its checksum.")
+    return pq.ParquetFile(pa.BufferReader(data), read_dictionary=["source"])
+
+
+def read_index(folder: Folder, shard: Shard, columns: Sequence[str] | None = None) -> pa.Table:
+    return _open(folder, shard).read(columns, use_threads=False)
+
+
+def read_statistics(folder: Folder, shard: Shard) -> Statistics:
+    return _STATISTICS.validate_json(_open(folder, shard).metadata.metadata[b"shardmill.statistics"])
+
+
+def content_column(contents: np.ndarray) -> pa.Array:
+    return pa.Array.from_buffers(
+        pa.binary(16), len(contents), [None, pa.py_buffer(np.ascontiguousarray(contents))]
+    )
+
+
+def contents_in(table: pa.Table) -> np.ndarray:
+    column = whole(table["content"])
+    return np.frombuffer(column.buffers()[1], "<u8").reshape(-1, 2)[
+        column.offset : column.offset + len(column)
+    ]
+
+
+def source_name(path: str, position: int) -> str:
+    """An item's place in the source: a file's path, or `file:number` for a line or a row."""
+    return f"{path}:{position}" if position else path

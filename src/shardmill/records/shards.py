@@ -1,0 +1,110 @@
+"""Read a shard and check it. A block is a run of neighbouring records with a checksum of its own."""
+
+import contextlib
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+import xxhash
+
+from shardmill.errors import DamageError, MissingError
+from shardmill.records.framing import OVERHEAD, FramingError, check_crcs, record_bounds
+from shardmill.records.hashes import checksum
+from shardmill.records.index import read_index
+from shardmill.storage.folder import Folder, Range
+from shardmill.storage.manifest import Shard
+
+_BLOCK_BYTES, _BLOCK_RECORDS = 1 << 20, 256
+_REMEDY = "Restore it from a copy, or ingest the source again with --set ingest.rebuild=true."
+
+
+@contextlib.contextmanager
+def blaming(folder: Folder, shard: Shard) -> Iterator[None]:
+    """Name the shard in every error about its bytes."""
+    try:
+        yield
+    except FramingError as error:
+        raise DamageError(f"The shard {folder.url(shard.path)} is damaged: {error}. {_REMEDY}") from None
+    except (MissingError, DamageError) as error:
+        named = "" if shard.path in str(error) else f" It belongs to {shard.path}."
+        raise DamageError(f"{error}{named} {_REMEDY}") from None
+
+
+def records_in_a_block(size: int, records: int) -> int:
+    """Large enough for one S3 request to be worth its latency, small enough to shuffle well."""
+    return max(1, min(_BLOCK_RECORDS, _BLOCK_BYTES * records // size, records // 8))
+
+
+def block_table(data: np.ndarray, bounds: np.ndarray, block_records: int) -> np.ndarray:
+    """Each block's end offset and XXH3-64."""
+    edges = np.append(bounds[:-1:block_records], bounds[-1]).tolist()
+    return np.array(
+        [(end, xxhash.xxh3_64_intdigest(data[start:end].data)) for start, end in pairwise(edges)], "<u8"
+    )
+
+
+def read_block_table(folder: Folder, shard: Shard) -> np.ndarray:
+    data = folder.read(shard.blocks_path)
+    if len(data) == 16 * -(-shard.records // shard.block_records):
+        table = np.frombuffer(data, "<u8").reshape(-1, 2)
+        if table[-1, 0] == shard.size and (table[1:, 0] > table[:-1, 0]).all():
+            return table
+    raise DamageError(f"{folder.url(shard.blocks_path)} is damaged.")
+
+
+def block_start(table: np.ndarray, block: int) -> int:
+    return int(table[block - 1, 0]) if block else 0
+
+
+def read_blocks(folder: Folder, shard: Shard, table: np.ndarray, blocks: range) -> np.ndarray:
+    """Neighbouring blocks, in one read, checked."""
+    begin = block_start(table, blocks.start)
+    data = np.empty(block_start(table, blocks.stop) - begin, np.uint8)
+    with blaming(folder, shard):
+        folder.read_into([Range(shard.path, begin, len(data))], data.data)
+        for block in blocks:
+            if not is_sound(
+                data[block_start(table, block) - begin : int(table[block, 0]) - begin].data, table, block
+            ):
+                raise FramingError(f"the block at byte {block_start(table, block):,} fails its checksum")
+    return data
+
+
+def is_sound(data: bytes | memoryview, table: np.ndarray, block: int) -> bool:
+    return xxhash.xxh3_64_intdigest(data) == int(table[block, 1])
+
+
+def read_shard(folder: Folder, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
+    """A shard's bytes and its records' bounds, once its size, framing, CRCs, count and checksum are right."""
+    with blaming(folder, shard):
+        entry = folder.stat(shard.path)
+        if entry and entry.size != shard.size:
+            raise FramingError(f"it has {entry.size:,} bytes and should have {shard.size:,}")
+        data = np.empty(shard.size, np.uint8)
+        folder.read_into([Range(shard.path, 0, shard.size)], data.data)
+        bounds = record_bounds(data)
+        check_crcs(data, bounds)
+        if len(bounds) - 1 != shard.records:
+            raise FramingError(f"it has {len(bounds) - 1:,} records and should have {shard.records:,}")
+        if checksum(data) != shard.checksum:
+            raise FramingError("it fails its checksum")
+    return data, bounds
+
+
+def check_companions(folder: Folder, shard: Shard, data: np.ndarray, bounds: np.ndarray) -> None:
+    """Check a sound shard's index and block table against it."""
+    with blaming(folder, shard):
+        index = read_index(folder, shard, ["offset", "length"])
+        if not (
+            np.array_equal(index["offset"].to_numpy(), bounds[:-1])
+            and np.array_equal(index["length"].to_numpy(), np.diff(bounds) - OVERHEAD)
+        ):
+            raise DamageError(f"{folder.url(shard.index_path)} does not describe its shard.")
+        if not np.array_equal(
+            read_block_table(folder, shard), block_table(data, bounds, shard.block_records)
+        ):
+            raise DamageError(f"{folder.url(shard.blocks_path)} is damaged.")
+
+
+def verify_shard(folder: Folder, shard: Shard) -> None:
+    check_companions(folder, shard, *read_shard(folder, shard))

@@ -1,0 +1,110 @@
+"""Statistics of features: taken from each shard as it was read back, and merged for a version."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmill.records.arrays import whole
+from shardmill.records.decode import decode_records
+from shardmill.storage.manifest import Feature, FeatureStatistics, Layout
+
+Statistics = dict[str, FeatureStatistics]
+
+# Counts of common values are exact while a feature has no more distinct values than a shard keeps.
+COMMON_IN_A_SHARD, COMMON_IN_A_VERSION = 100, 20
+_SHOWN_CHARACTERS = 80
+
+
+def measure(data: np.ndarray, starts: np.ndarray, layout: Layout) -> Statistics:
+    features = layout.features
+    opaque = {f.name for f in features if not f.repeated and (f.type == "bytes" or layout.kind == "text")} - {
+        "label"
+    }
+    table = decode_records(data, starts, features, sizes_only=opaque)
+    return {f.name: _measure(whole(table[f.name]), f, f.name in opaque) for f in features}
+
+
+def _measure(column: pa.Array, feature: Feature, opaque: bool) -> FeatureStatistics:
+    nulls, lengths = column.null_count, None
+    if feature.repeated:
+        counts = pc.list_value_length(column).to_numpy()
+        nulls, lengths, column = (
+            int((counts == 0).sum()),
+            (int(counts.min()), int(counts.max())),
+            column.flatten(),
+        )
+    column = column.drop_null() if column.null_count else column
+    is_text = feature.type in ("string", "bytes") and not opaque
+    numbers = (pc.binary_length(column) if is_text else column).to_numpy()
+    if numbers.dtype.kind == "f":
+        numbers = numbers[np.isfinite(numbers)]
+    if not len(numbers):
+        return FeatureStatistics(nulls=nulls, lengths=lengths)
+    kind = float if numbers.dtype.kind == "f" else int
+    with np.errstate(over="ignore", invalid="ignore"):
+        moments = np.nan_to_num([numbers.mean(dtype=np.float64), numbers.std(dtype=np.float64)]).tolist()
+    return FeatureStatistics(
+        values=len(numbers),
+        nulls=nulls,
+        minimum=kind(str(numbers.min())),
+        maximum=kind(str(numbers.max())),
+        mean=moments[0],
+        deviation=moments[1],
+        common=() if opaque or feature.type == "bytes" else _common(column if is_text else numbers),
+        lengths=lengths,
+    )
+
+
+def _common(values: pa.Array | np.ndarray) -> tuple[tuple[str, int], ...]:
+    if isinstance(values, np.ndarray):
+        distinct, counts = map(pa.array, np.unique(values, return_counts=True))
+    else:
+        distinct, counts = pc.value_counts(values).flatten()
+    top = np.argsort(-counts.to_numpy(), kind="stable")[:COMMON_IN_A_SHARD]
+    names = distinct.take(top).cast(pa.large_string()).to_pylist()
+    return tuple(zip((name[:_SHOWN_CHARACTERS] for name in names), counts.take(top).to_pylist(), strict=True))
+
+
+def merge(shards: Iterable[Statistics]) -> Statistics:
+    merged: Statistics = {}
+    common: dict[str, Counter[str]] = {}
+    for shard in shards:
+        for name, statistics in shard.items():
+            merged[name] = _merge([merged[name], statistics]) if name in merged else statistics
+            counter = common.setdefault(name, Counter())
+            for value, count in statistics.common:
+                counter[value] += count
+            if len(counter) > 100 * COMMON_IN_A_SHARD:
+                common[name] = Counter(dict(counter.most_common(10 * COMMON_IN_A_SHARD)))
+    return {
+        name: statistics.model_copy(update={"common": tuple(common[name].most_common(COMMON_IN_A_VERSION))})
+        for name, statistics in merged.items()
+    }
+
+
+def _merge(parts: Sequence[FeatureStatistics]) -> FeatureStatistics:
+    lengths = [length for part in parts for length in part.lengths or ()]
+    merged = FeatureStatistics(
+        nulls=sum(part.nulls for part in parts), lengths=(min(lengths), max(lengths)) if lengths else None
+    )
+    values = sum(part.values for part in parts)
+    if not values:
+        return merged
+    mean = sum(part.values / values * (part.mean or 0) for part in parts)
+    spreads = [
+        math.sqrt(part.values / values) * math.hypot(part.deviation or 0, (part.mean or 0) - mean)
+        for part in parts
+    ]
+    return merged.model_copy(
+        update={
+            "values": values,
+            "minimum": min(part.minimum for part in parts if part.minimum is not None),
+            "maximum": max(part.maximum for part in parts if part.maximum is not None),
+            "mean": mean,
+            "deviation": math.hypot(*spreads),
+        }
+    )
