@@ -1,0 +1,52 @@
+"""What can be done before the heavy imports: refuse a wrong call, and start the children that will be needed."""
+
+import contextlib
+import glob
+import os
+from collections.abc import Iterator
+
+from shardmill.config.load import CATALOG_NAMES
+from shardmill.config.model import Config, is_code_reference
+from shardmill.config.resolve import dataset_name, open_store
+from shardmill.errors import ConfigError
+from shardmill.running import runner
+from shardmill.storage.folder import is_url
+
+
+def missing_source(location: str) -> ConfigError:
+    return ConfigError(
+        f"The source {location} does not exist. Give a folder, a file, a glob, a URL, "
+        f"or a catalog name: {', '.join(CATALOG_NAMES)}."
+    )
+
+
+def check_early(config: Config, ingests: bool) -> bool:
+    """Returns whether a first version is to be made, for which workers are sure to be needed."""
+    store, uri = open_store(config), config.source.uri
+    if not ingests:
+        store.version(dataset_name(config))
+        return False
+    is_path = uri and not (
+        is_url(uri) or uri in CATALOG_NAMES or is_code_reference(config.source.format or "")
+    )
+    if uri and is_path and not os.path.exists(uri) and not glob.has_magic(uri):
+        raise missing_source(uri)
+    if config.deploy.credentials_block:  # The store cannot be reached until the flow has loaded them.
+        return False
+    shelf = store.shelf(dataset_name(config))
+    shelf.folder.check_writable()
+    return not shelf.versions()
+
+
+@contextlib.contextmanager
+def head_start(config: Config, converts: bool, trains: bool) -> Iterator[None]:
+    """The next runner that is made takes these children over."""
+    with runner.Runner(config) as early:
+        if not config.deploy.credentials_block:
+            early.workers.start(4 if converts and not config.ingest.cluster else 0)
+            early.trainer.start(trains)
+        runner.started_early.append(early)
+        try:
+            yield
+        finally:
+            runner.started_early.clear()
