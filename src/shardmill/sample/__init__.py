@@ -1,0 +1,1 @@
+"""A bundled slice of Fashion-MNIST, for `shardmill run` with no source."""

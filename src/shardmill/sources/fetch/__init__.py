@@ -1,0 +1,1 @@
+"""Make a source readable as files: download it, and unpack it."""

@@ -1,0 +1,140 @@
+"""Unpack zip and tar archives. Only plain files are written, and only inside the target folder."""
+
+import os
+import posixpath
+import shutil
+import stat
+import tarfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from shardmill.config.model import LimitSettings
+from shardmill.errors import DataError
+from shardmill.running.progress import advance
+from shardmill.sources import streams
+from shardmill.sources.base import Part, printable
+from shardmill.sources.numpy_arrays import is_npz
+from shardmill.storage.folder import Folder
+from shardmill.storage.local import explained
+
+_COST_OF_A_FILE = 512  # So that a million empty files count as expansion too.
+
+
+def is_archive(folder: Folder, file: Part) -> bool:
+    head = streams.head_of(folder, file, 4096)
+    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        if b"[Content_Types].xml" in head or file.path.lower().endswith((".xlsx", ".ods")):
+            raise DataError(f"{folder.url(file.name)} is an office document. Save the table as CSV.")
+        return not is_npz(folder, file)
+    return head[257:262] == b"ustar"
+
+
+def unpack(folder: Folder, file: Part, target: Path, limits: LimitSettings) -> None:
+    url, left = folder.url(file.name), streams.expansion_limit(file.size, limits)
+    count = 0
+    for count, (name, size, content) in enumerate(_members(folder, file, limits), start=1):
+        left -= size + _COST_OF_A_FILE
+        if left < 0:
+            raise streams.too_expansive(url, limits)
+        path = target / _inside(name, url)
+        if os.path.lexists(path) or any(parent.is_file() for parent in path.parents):
+            raise DataError(f"{url} holds {printable(name)} twice. Unpack it yourself, and give the folder.")
+        with explained("write", str(path)):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if isinstance(content, str):
+                _copy_link(target, content, path)
+                left -= path.stat().st_size if path.exists() else 0
+                continue
+            with path.open("wb") as out:
+                while data := _read(content, url):
+                    out.write(data)
+        advance(f"Unpack {file.name}", count, None)
+    advance(f"Unpack {file.name}", count, count)
+
+
+def _read(content: IO[bytes], url: str) -> bytes:
+    with streams.unpacking(url):
+        try:
+            return content.read(1 << 20)
+        except tarfile.TarError as error:
+            raise EOFError(error) from error
+
+
+def _inside(name: str, url: str) -> str:
+    path = posixpath.normpath(name.replace("\\", "/"))
+    if path.startswith(("/", "../")) or path in (".", "..") or "\0" in path:
+        raise DataError(
+            f"{url} holds a path that leads outside its folder: {printable(name)}. It is refused."
+        )
+    return path
+
+
+def _copy_link(target: Path, name: str, path: Path) -> None:
+    """A link to an earlier member becomes a copy. Any other leads nowhere, and is rejected when it is read."""
+    name = posixpath.normpath(name)
+    if not name.startswith(("/", "..")) and (target / name).is_file():
+        shutil.copyfile(target / name, path)
+    else:
+        path.symlink_to(".link-to-nothing")
+
+
+def _members(folder: Folder, file: Part, limits: LimitSettings) -> Iterator[tuple[str, int, IO[bytes] | str]]:
+    """Each member's name and size, and its content or what it links to."""
+    url = folder.url(file.name)
+    with streams.open_data(folder, file, limits) as stream, streams.unpacking(url):
+        try:
+            if streams.head_of(folder, file, 4096).startswith(b"PK"):
+                yield from _zip_members(
+                    zipfile.ZipFile(stream), streams.expansion_limit(file.size, limits), url, limits
+                )
+                return
+            with tarfile.open(fileobj=stream, mode="r|", tarinfo=_StrictHeader) as tar:
+                for member in tar:
+                    if member.issym():
+                        yield member.name, 0, posixpath.join(posixpath.dirname(member.name), member.linkname)
+                    elif member.islnk():
+                        yield member.name, 0, member.linkname
+                    elif member.isfile() and (content := tar.extractfile(member)):
+                        yield member.name, member.size, content
+            streams.content_size(stream)  # A compressed stream's checksum comes at its very end.
+        except (tarfile.TarError, RuntimeError, NotImplementedError) as error:
+            raise DataError(
+                f"{url} cannot be unpacked: {error}. It is cut short, damaged or encrypted."
+            ) from error
+
+
+def _zip_members(
+    archive: zipfile.ZipFile, limit: int, url: str, limits: LimitSettings
+) -> Iterator[tuple[str, int, IO[bytes] | str]]:
+    members = [member for member in archive.infolist() if not member.filename.endswith(("/", "\\"))]
+    if sum(member.file_size for member in members) > limit:
+        raise streams.too_expansive(url, limits)
+    for member in members:
+        name = member.filename
+        if not member.flag_bits & 0x800:  # Many programs write UTF-8 names without saying so.
+            decoded = name.encode("cp437").decode(errors="replace")
+            name = name if "\ufffd" in decoded else decoded
+        with archive.open(member) as content:
+            if stat.S_ISLNK(member.external_attr >> 16):
+                yield (
+                    name,
+                    0,
+                    posixpath.join(posixpath.dirname(name), content.read(4096).decode(errors="replace")),
+                )
+            else:
+                yield name, member.file_size, content
+
+
+class _StrictHeader(tarfile.TarInfo):
+    """tarfile takes a missing or broken header for the archive's end, and so drops the rest in silence."""
+
+    @classmethod
+    def fromtarfile(cls, tarfile_: tarfile.TarFile) -> "_StrictHeader":  # type: ignore[override]
+        try:
+            return super().fromtarfile(tarfile_)
+        except tarfile.HeaderError as error:
+            if type(error).__name__ == "EOFHeaderError":
+                raise
+            raise tarfile.ReadError(str(error)) from None

@@ -1,0 +1,146 @@
+"""Download one file. It has its final name only once it is whole and has passed its checksum.
+
+Errors never quote the HTTP library, whose messages hold the URL's query.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import time
+from pathlib import Path
+
+import requests
+import urllib3
+from filelock import FileLock
+
+from shardmill.config.model import DownloadSettings
+from shardmill.config.secrets import with_secrets
+from shardmill.errors import DataError
+from shardmill.running.progress import advance, log
+from shardmill.storage.local import explained
+
+
+class _Failed(Exception):
+    """One try failed, and another may not."""
+
+
+class NotFound(DataError):
+    """The server has no such file."""
+
+
+def download(url: str, target: Path, sha256: str | None, settings: DownloadSettings) -> None:
+    """Bring `target` up to date. Without a checksum, the server is asked whether the file has changed."""
+    with explained("write", str(target)):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(target.with_name(f".{target.name}.lock")):
+            if not (sha256 and target.exists() and sha256_of(target) == sha256.lower()):
+                _Download(url, target, sha256, settings).run()
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class _Download:
+    def __init__(self, url: str, target: Path, sha256: str | None, settings: DownloadSettings) -> None:
+        self._url, self._target, self._sha256, self._settings = url, target, sha256, settings
+        self._partial = target.with_name(f".{target.name}.part")
+        self._notes = target.with_name(f".{target.name}.json")
+        self._request = hashlib.sha256(with_secrets(url).encode()).hexdigest()
+
+    def run(self) -> None:
+        failures, furthest = 0, self._have()
+        while True:
+            try:
+                return self._try()
+            except _Failed as failure:
+                cause = str(failure)
+            except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+                cause = _cause(error, self._settings.timeout)
+            failures = 0 if self._have() > furthest else failures + 1
+            furthest = max(furthest, self._have())
+            if failures > self._settings.retries:
+                raise DataError(
+                    f"Cannot download {self._url}: {cause}. Run the command again to resume. On a closed "
+                    "network, give a local copy as the source, or set download.mirror for a catalog name."
+                )
+            log.warning("%s: %s. Trying again.", self._url, cause)
+            time.sleep(min(10, 0.2 * 2**failures))
+
+    def _have(self) -> int:
+        return self._partial.stat().st_size if self._partial.exists() else 0
+
+    def _noted(self) -> dict[str, str | None]:
+        """The server's tags for what is here. Another query may mean another file, so they do not carry over."""
+        with contextlib.suppress(OSError, ValueError):
+            return dict(json.loads(self._notes.read_text()).get(self._request, {}))
+        return {}
+
+    def _note(self, **tags: str | None) -> None:
+        self._notes.write_text(json.dumps({self._request: tags}))
+
+    def _try(self) -> None:
+        headers, noted = {"Accept-Encoding": "identity"}, self._noted()
+        version = noted.get("partial")
+        if self._have() and (
+            version or self._sha256
+        ):  # Else nothing would show that the file changed meanwhile.
+            headers |= {"Range": f"bytes={self._have()}-"} | ({"If-Range": version} if version else {})
+        elif self._target.exists() and not self._sha256 and (tag := noted.get("whole")):
+            headers["If-None-Match"] = tag
+        with requests.get(
+            with_secrets(self._url), headers=headers, stream=True, timeout=self._settings.timeout
+        ) as reply:
+            if reply.status_code == 304:
+                return
+            self._receive(reply, *self._accept(reply))
+        if self._sha256 and (found := sha256_of(self._partial)) != self._sha256.lower():
+            self._partial.unlink()
+            raise _Failed(f"its checksum is wrong (SHA-256 {found}, not {self._sha256})")
+        self._notes.unlink(missing_ok=True)
+        os.replace(self._partial, self._target)
+        self._note(whole=reply.headers.get("ETag"))
+
+    def _accept(self, reply: requests.Response) -> tuple[int, int | None]:
+        """Where the reply's bytes start in the file, and the file's size if the server says."""
+        status = reply.status_code
+        if status in (408, 429) or status >= 500:
+            raise _Failed(f"HTTP {status}")
+        span = re.fullmatch(r"bytes (\d+)-\d+/(\d+|\*)", reply.headers.get("Content-Range", ""))
+        if status == 416 or (status == 206 and not (span and int(span[1]) == self._have())):
+            self._partial.unlink(missing_ok=True)
+            raise _Failed("the server sent another range than was asked for")
+        if status not in (200, 206):
+            error = NotFound if status == 404 else DataError
+            raise error(
+                f"Cannot download {self._url}: HTTP {status}. Check the URL, and that it has not expired."
+            )
+        if status == 206 and span:
+            return self._have(), None if span[2] == "*" else int(span[2])
+        size = reply.headers.get("Content-Length", "")
+        return 0, int(size) if size.isdecimal() else None
+
+    def _receive(self, reply: requests.Response, done: int, total: int | None) -> None:
+        title, tag = f"Download {self._target.name}", reply.headers.get("ETag", "W/")
+        with self._partial.open("ab" if done else "wb") as file:
+            version = reply.headers.get("Last-Modified") if tag.startswith("W/") else tag
+            self._note(partial=version)
+            while data := reply.raw.read1(1 << 18, decode_content=False):
+                done += file.write(data)
+                advance(title, done, total, f"{done / 1e6:.1f} MB")
+            file.flush()
+            os.fsync(file.fileno())
+        if total is not None and done != total:
+            raise _Failed("the connection closed early")
+        advance(title, done, done, f"{done / 1e6:.1f} MB")
+
+
+def _cause(error: Exception, timeout: float) -> str:
+    if isinstance(error, requests.Timeout | urllib3.exceptions.TimeoutError):
+        return f"it timed out after {timeout:g} s of silence (download.timeout)"
+    if isinstance(error, requests.exceptions.SSLError):
+        return "its certificate is not trusted"
+    return "cannot connect" if isinstance(error, requests.RequestException) else "the connection closed early"

@@ -1,0 +1,143 @@
+"""From `source.uri` to a listing of files that can be read."""
+
+import os
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import unquote
+
+from filelock import FileLock
+
+from shardmill.config.model import Config, is_code_reference
+from shardmill.config.resolve import SAMPLE, cache_dir, mirror
+from shardmill.errors import DataError
+from shardmill.records.hashes import key_of
+from shardmill.sources.base import Parts
+from shardmill.sources.fetch.archives import is_archive, unpack
+from shardmill.sources.fetch.catalog import CATALOG
+from shardmill.sources.listing import Listing, list_files
+from shardmill.sources.paths import split_in
+from shardmill.storage.folder import is_url, open_folder
+from shardmill.storage.local import explained
+
+_ARCHIVE_SUFFIX = re.compile(r"\.(zip|tgz|tar(\.\w+)?)$", re.IGNORECASE)
+
+
+def source_uri(config: Config) -> str:
+    return config.source.uri or SAMPLE
+
+
+def needs_download(config: Config) -> bool:
+    uri = source_uri(config)
+    custom = is_code_reference(config.source.format or "")
+    return not custom and (uri in CATALOG or uri.lower().startswith(("http://", "https://")))
+
+
+def fetch(config: Config) -> str:
+    """Download the source if it is behind a URL or in the catalog. Returns where it can be read."""
+    uri = source_uri(config)
+    if not needs_download(config):
+        return uri
+    from shardmill.sources.fetch.download import download
+
+    if uri in CATALOG:
+        return _fetch_listed(uri, config)
+    name = (
+        re.sub(r"[^\w.+ -]", "_", unquote(uri.rstrip("/").rpartition("/")[2])).lstrip(".")[-100:]
+        or "download"
+    )
+    # The query is left out of the folder's name: a signed URL has a new one each time.
+    target = Path(cache_dir(config), "downloads", key_of(uri), name)
+    download(uri, target, config.download.sha256, config.download)
+    return str(target)
+
+
+def _fetch_listed(name: str, config: Config) -> str:
+    """A mirror holds the files in a folder for each dataset, or all side by side."""
+    from shardmill.sources.fetch.download import NotFound, download, sha256_of
+
+    listed, base = CATALOG[name], (mirror(config) or "").rstrip("/")
+    folder = Path(cache_dir(config), "downloads", name)
+    for file, sha256 in listed.files.items():
+        if base and not base.startswith("http"):
+            source = open_folder(base)
+            path = f"{name}/{file}" if source.stat(f"{name}/{file}") else file
+            if not (folder / file).exists() or sha256_of(folder / file) != sha256:
+                open_folder(str(folder)).write(file, source.read(path))
+            if sha256_of(folder / file) != sha256:
+                (folder / file).unlink()
+                raise DataError(
+                    f"{source.url(path)} fails its checksum. To use it anyway, give its folder as the source."
+                )
+            continue
+        try:
+            download(
+                f"{base}/{name}/{file}" if base else f"{listed.base}/{file}",
+                folder / file,
+                sha256,
+                config.download,
+            )
+        except NotFound:
+            if not base:
+                raise
+            download(f"{base}/{file}", folder / file, sha256, config.download)
+    return str(folder / next(iter(listed.files)) if len(listed.files) == 1 else folder)
+
+
+def list_source(location: str, config: Config, settle_seconds: float) -> Listing:
+    """List the source. An archive, or a folder of nothing but archives, is unpacked first."""
+    uri, fetched = source_uri(config), needs_download(config)
+    if is_code_reference(config.source.format or ""):
+        return Listing(uri, open_folder("/" if is_url(uri) else uri), Parts.of([]))
+    listing = list_files(location, config, 0 if fetched or uri == SAMPLE else settle_seconds)
+    packed = len(listing.files) > 0 and all(
+        (listing.single or _ARCHIVE_SUFFIX.search(file.path)) and is_archive(listing.folder, file)
+        for file in listing.files
+    )
+    if packed and (listing.single or config.source.format != "files"):
+        inner = list_files(_unpacked(listing, config), config)
+        outer = {
+            name: getattr(listing, name) + getattr(inner, name) for name in ("skipped", "dropped", "waiting")
+        }
+        listing = replace(inner, sealed=True, **outer)
+    classes = CATALOG[uri].classes if uri in CATALOG else ()
+    return replace(listing, location=uri, sealed=listing.sealed or fetched, classes=classes)
+
+
+def _unpacked(listing: Listing, config: Config) -> str:
+    """One folder for each source, so that a changed archive replaces its older self."""
+    home = Path(cache_dir(config), "unpacked", key_of(listing.location))
+    files = list(listing.files)
+    done = home / key_of(files)
+    with explained("write", str(home)):
+        home.mkdir(parents=True, exist_ok=True)
+        with FileLock(home.with_suffix(".lock")):
+            if not done.exists():
+                shutil.rmtree(home)
+                staging = home / "partial"
+                try:
+                    for file in files:
+                        into = staging if listing.single else staging / _ARCHIVE_SUFFIX.sub("", file.path)
+                        into.mkdir(parents=True, exist_ok=True)
+                        unpack(listing.folder, file, into, config.limits)
+                        _unwrap(into, keep_splits=listing.single)
+                    os.sync()  # A power cut must not leave empty files under the final name.
+                    staging.rename(done)
+                finally:
+                    shutil.rmtree(staging, ignore_errors=True)
+    return str(done)
+
+
+def _unwrap(folder: Path, keep_splits: bool) -> None:
+    """An archive of a folder reads as that folder does."""
+    names = [path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX"))]
+    if (
+        len(names) == 1
+        and names[0].is_dir()
+        and not (keep_splits and split_in(names[0].name) > 0 and names[0].name.isalpha())
+    ):
+        wrapper = names[0].rename(folder / ".shardmill-wrapper")
+        for path in wrapper.iterdir():
+            path.rename(folder / (path.name + "-inner" * (folder / path.name).exists()))
+        wrapper.rmdir()

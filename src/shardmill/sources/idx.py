@@ -1,0 +1,159 @@
+"""IDX files, as MNIST comes: an array of images and an array of labels for each split.
+
+00 00 TYPE DIMENSIONS   a big-endian uint32 for each dimension   the values
+"""
+
+import json
+import math
+import re
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.config.model import LimitSettings
+from shardmill.errors import DataError
+from shardmill.sources import raw_images
+from shardmill.sources.base import Part, Parts, RowReader, Rows, Survey, Surveyor
+from shardmill.sources.listing import Listing
+from shardmill.sources.paths import with_splits
+from shardmill.sources.streams import content_size, head_of, open_data, skip
+
+NAME = re.compile(r"idx\d[-._]?(ubyte|int)|[-._]ubyte|\.idx\d?(\.|$)", re.IGNORECASE)
+_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4"}
+
+
+def is_idx(head: bytes) -> bool:
+    return len(head) >= 8 and head[:2] == b"\0\0" and head[2] in _TYPES and 1 <= head[3] <= 4
+
+
+def read_header(stream: BinaryIO, url: str) -> tuple[np.dtype, tuple[int, ...]]:
+    magic = stream.read(4)
+    if len(magic) == 4 and not is_idx(magic + bytes(4)):
+        raise DataError(
+            f"{url} has a wrong magic number: 0x{magic.hex()}. IDX images start with 0x00000803 and labels "
+            "with 0x00000801. Fetch the file again."
+        )
+    sizes = stream.read(4 * magic[3]) if len(magic) == 4 else b""
+    if not sizes or len(sizes) < 4 * magic[3]:
+        raise DataError(f"{url} is cut short: it ends inside its header. Fetch or copy it again.")
+    return np.dtype(_TYPES[magic[2]]), struct.unpack(f">{magic[3]}I", sizes)
+
+
+def _wrong_size(url: str, found: int, promised: int) -> DataError:
+    cause = "is cut short" if found < promised else "is too long"
+    return DataError(
+        f"{url} {cause}: it has {found:,} bytes of data, and its header promises {promised:,}. Fetch or copy it again."
+    )
+
+
+@dataclass(frozen=True)
+class IdxReader(RowReader):
+    limits: LimitSettings
+
+    def rows(self, part: Part) -> Iterator[Rows]:
+        labels, url = self._labels(part) if part.detail else None, self.folder.url(part.name)
+        with open_data(self.folder, part, self.limits) as stream:
+            _, (count, *shape) = read_header(stream, url)
+            size = math.prod(shape)
+            skip(stream, part.start)
+            step, stop = raw_images.rows_at_once(size), part.stop // size
+            for row in range(part.first - 1, stop, step):
+                images = np.empty((min(step, stop - row), *[*shape, 1][:3]), np.uint8)
+                got = stream.readinto(images.reshape(-1).data)  # type: ignore[attr-defined]
+                if got < images.size:
+                    raise _wrong_size(url, row * size + got, count * size)
+                positions = np.arange(row, row + len(images)) + 1
+                some = None if labels is None else pa.array(labels[positions - part.first])
+                yield Rows(positions, raw_images.raw_bodies(images), some)
+            if stop == count and (extra := content_size(stream)):
+                raise _wrong_size(url, count * size + extra, count * size)
+
+    def _labels(self, part: Part) -> np.ndarray:
+        file, rows = Part(*json.loads(part.detail)[:3]), json.loads(part.detail)[3]
+        with open_data(self.folder, file, self.limits) as stream:
+            kind, _ = read_header(stream, self.folder.url(file.name))
+            skip(stream, (part.first - 1) * kind.itemsize)
+            data = stream.read(rows * kind.itemsize)
+        self.check_unchanged(file.path, file.stamp)
+        return np.frombuffer(data, kind).astype(np.int64)
+
+
+def survey(listing: Listing, surveyor: Surveyor) -> Survey:
+    config, folder = surveyor.config, listing.folder
+    raw_images.refuse_groups(config, "IDX files")
+    found = [file for file in listing.files if NAME.search(file.path) or is_idx(head_of(folder, file, 4096))]
+    pairs: dict[str, dict[str, tuple[Part, int, int, bool]]] = {}
+    for file in with_splits(found, listing, config):
+        role, *measures = _measure(listing, file, config.limits)
+        stem = re.sub(r"images?|labels?|idx\d?|ubyte|\.(gz|bz2|xz|zst)$|[-._]", "", file.path.lower())
+        pair = pairs.setdefault(stem, {})
+        if role not in pair:
+            pair[role] = (file, *measures)  # type: ignore[assignment]
+        else:
+            _require_twins(listing, pair[role][0], file, config.limits)
+
+    parts: list[Part] = []
+    for pair in pairs.values():
+        if not surveyor.needs_labels:
+            parts += raw_images.row_ranges(*pair["images"]) if "images" in pair else []
+            continue
+        if len(pair) < 2:
+            ((role, (file, *_)),) = pair.items()
+            raise DataError(
+                f"{folder.url(file.name)} has no file of {'labels' if role == 'images' else 'images'} to go with it. "
+                "Give the folder that holds both, named like train-images-idx3-ubyte and train-labels-idx1-ubyte."
+            )
+        (images, count, size, seekable), (labels, label_count, _, _) = pair["images"], pair["labels"]
+        if count != label_count:
+            raise DataError(
+                f"{folder.url(images.name)} has {count:,} images, but {folder.url(labels.name)} has "
+                f"{label_count:,} labels. The counts must be equal: check that the files belong together."
+            )
+        for part in raw_images.row_ranges(images, count, size, seekable):
+            parts.append(part._replace(detail=json.dumps([*labels[:3], (part.stop - part.start) // size])))
+    classes = raw_images.declared_classes(listing)
+    skipped = len(listing.files) - 2 * len(pairs) - (classes != listing.classes)
+    return Survey(
+        IdxReader(folder, config.limits),
+        Parts.of(parts),
+        raw_images.raw_layout(True),
+        classes,
+        skipped=skipped,
+    )
+
+
+def _measure(listing: Listing, file: Part, limits: LimitSettings) -> tuple[str, int, int, bool]:
+    """Whether it holds images or labels, their number and size, and whether it can be read in parts."""
+    url = listing.folder.url(file.name)
+    with open_data(listing.folder, file, limits) as stream:
+        kind, (count, *shape) = read_header(stream, url)
+        role, size = "images" if shape else "labels", math.prod(shape) * kind.itemsize
+        named = "images" if "idx3" in file.path.rpartition("/")[2] else role
+        if named != role or (
+            shape and (kind != np.uint8 or len(shape) < 2 or shape[2:] not in ([], [1], [3], [4]))
+        ):
+            raise DataError(
+                f"{url} has a wrong magic number for images: it holds {kind.name} values of shape "
+                f"{(count, *shape)}. Images are uint8, of shape (count, height, width)."
+            )
+        raw_images.check_record_size(url, size, limits)
+        # Compressed images are measured as they are read, so that they are unpacked only once.
+        if (stream.seekable() or not shape or not count) and (found := content_size(stream)) != count * size:
+            raise _wrong_size(url, found, count * size)
+        return role, count, size, stream.seekable()
+
+
+def _require_twins(listing: Listing, one: Part, other: Part, limits: LimitSettings) -> None:
+    """People unpack a file and keep the packed one too. That is one file, not twice the data."""
+    with open_data(listing.folder, one, limits) as left, open_data(listing.folder, other, limits) as right:
+        while (block := left.read(1 << 20)) == right.read(1 << 20):
+            if not block:
+                return
+    raise DataError(
+        f"{listing.folder.url(one.name)} and {other.name} stand for the same file but differ. "
+        "Remove one, or drop it with source.exclude."
+    )

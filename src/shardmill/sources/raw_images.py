@@ -1,0 +1,67 @@
+"""What the formats of raw pixel arrays share."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.config.model import Config, LimitSettings
+from shardmill.errors import ConfigError, DataError
+from shardmill.records.arrays import joined, rows_as_strings
+from shardmill.records.encode import encode_features, feature_pieces
+from shardmill.sources.base import PART_BYTES, Part
+from shardmill.sources.encodings import decode_text
+from shardmill.sources.listing import Listing
+from shardmill.storage.manifest import Feature, Layout
+
+SHAPE = tuple(Feature(name=name, type="int64") for name in ("height", "width", "depth"))
+RAW_BODY = (Feature(name="image_raw", type="bytes"), *SHAPE)
+CLASS_FILES = ("classes.txt", "batches.meta.txt")
+
+
+def raw_layout(labelled: bool) -> Layout:
+    return Layout(kind="raw_image", body=RAW_BODY, task="classification" if labelled else None)
+
+
+def raw_bodies(images: np.ndarray) -> pa.Array:
+    """`images` is uint8, of shape (count, height, width, depth)."""
+    sizes = {feature.name: pa.array([size]) for feature, size in zip(SHAPE, images.shape[1:], strict=True)}
+    pixels = feature_pieces(RAW_BODY[:1], {"image_raw": rows_as_strings(images)})
+    return joined(*pixels, encode_features(SHAPE, sizes)[0].as_py())
+
+
+def check_record_size(url: str, size: int, limits: LimitSettings) -> None:
+    if not size:
+        raise DataError(f"{url} holds items of size 0.")
+    if size > limits.record_mb * 2**20:
+        raise DataError(f"{url} holds items of {size:,} bytes. If that is right, raise limits.record_mb.")
+
+
+def rows_at_once(record_size: int) -> int:
+    return max(1, PART_BYTES // max(record_size, 64))
+
+
+def row_ranges(file: Part, count: int, record_size: int, seekable: bool) -> Iterator[Part]:
+    """Parts whose `start` and `stop` are in bytes of records. A compressed file stays one part."""
+    step = rows_at_once(record_size) if seekable else max(count, 1)
+    for row in range(0, count, step):
+        yield file._replace(start=row * record_size, stop=min(row + step, count) * record_size, first=row + 1)
+
+
+def declared_classes(listing: Listing, names: tuple[str, ...] = CLASS_FILES) -> tuple[str, ...]:
+    """Class names from the catalog, or from a file with one on each line."""
+    for file in listing.files:
+        if file.path.rpartition("/")[2].lower() in names:
+            lines = (
+                decode_text(listing.folder.read(file.path), None, "replace").replace("\r", "\n").split("\n")
+            )
+            classes = tuple(line.strip() for line in lines if line.strip())
+            if len(set(classes)) < len(classes):
+                raise DataError(f"{listing.folder.url(file.name)} names a class twice. List each once.")
+            return classes
+    return listing.classes
+
+
+def refuse_groups(config: Config, what: str) -> None:
+    if config.split.group:
+        raise ConfigError(f"split.group needs a column or a path for each item, and {what} have neither.")

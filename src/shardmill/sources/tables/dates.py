@@ -1,0 +1,69 @@
+"""Read dates and times from text, as microseconds since 1970 in UTC. A time with no zone is taken as UTC."""
+
+import re
+from datetime import datetime, timedelta
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+STYLES = ("unambiguous", "day_first", "month_first")
+
+_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_TIME = (
+    r"(?:(?:T|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,6})0*)?)?"
+    r"\s?(?P<half>[AP]M)? ?(?:Z|UTC|GMT|(?P<sign>[-+])(?P<zone_hours>\d\d)(?::?(?P<zone_minutes>\d\d))?)?)?"
+)
+_DATES = [
+    re.compile(date + _TIME, re.IGNORECASE | re.ASCII)
+    for date in (
+        r"(?P<year>\d{4})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)",
+        r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})",
+        r"(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<year>\d\d)",
+        r"(?P<one>\d\d?)/(?P<two>\d\d?)/(?P<year>\d{4}|\d\d)",
+        r"(?P<one>\d\d?)-(?P<two>\d\d?)-(?P<year>\d{4})",
+        r"(?:[a-z]+, )?(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[- ](?P<month>[a-z]{3,9})\.?[- ](?P<year>\d{4}|\d\d)",
+        r"(?:[a-z]+, )?(?P<month>[a-z]{3,9})\.? (?P<day>\d\d?)(?:st|nd|rd|th)?,? (?P<year>\d{4})",
+    )
+]
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
+
+
+def parse_date(text: str, style: str) -> int | None:
+    found = next(filter(None, (pattern.fullmatch(text) for pattern in _DATES)), None)
+    if found is None:
+        return None
+    fields = found.groupdict(default="")
+    if "one" in fields:
+        if style == "unambiguous":
+            return None
+        fields["day"], fields["month"] = (fields["one"], fields["two"])[:: 1 if style == "day_first" else -1]
+    if not fields["month"].isdigit():
+        named = (at for at, name in enumerate(_MONTHS, start=1) if name.startswith(fields["month"].lower()))
+        fields["month"] = str(next(named, 0))
+    year, month, day, hour, minute, second, zone_hours, zone_minutes = (
+        int(fields[name] or 0)
+        for name in ("year", "month", "day", "hour", "minute", "second", "zone_hours", "zone_minutes")
+    )
+    if len(fields["year"]) == 2:
+        year += 2000 if year < 69 else 1900
+    if fields["half"]:
+        hour = hour % 12 + 12 * (fields["half"].upper() == "PM")
+    try:
+        moment = datetime(year, month, day, hour, minute, second, int(fields["fraction"].ljust(6, "0")))
+    except ValueError:
+        return None
+    zone = timedelta(hours=zone_hours, minutes=zone_minutes) * (-1 if fields["sign"] == "-" else 1)
+    return (moment - _EPOCH - zone) // _MICROSECOND
+
+
+def read_dates(cells: pa.Array, style: str) -> pa.Array:
+    """Cells that are no date become null."""
+    for zone in (None, "UTC"):
+        try:  # Arrow is quick at ISO 8601, but slow to fail, so a few cells go first.
+            cells[:8].cast(pa.timestamp("us", zone))
+            return cells.cast(pa.timestamp("us", zone)).cast(pa.int64())
+        except pa.ArrowInvalid:
+            continue
+    coded = pc.dictionary_encode(cells)
+    moments = [parse_date(text, style) for text in coded.dictionary.to_pylist()]
+    return pa.array(moments, pa.int64()).take(coded.indices)

@@ -1,0 +1,41 @@
+"""Column names: make a header's usable, and find the one that a setting means."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from shardmill.errors import ConfigError
+
+
+def plain(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").split())
+
+
+def unused_name(name: str, taken: Iterable[str]) -> str:
+    taken, candidate, number = set(taken), name, 1
+    while candidate in taken:
+        number += 1
+        candidate = f"{name}_{number}"
+    return candidate
+
+
+def usable_names(header: Sequence[str]) -> list[str]:
+    """An empty name becomes `column_N`, and a repeated one gets a number."""
+    names = [plain(name) or f"column_{at}" for at, name in enumerate(header)]
+    if len(set(names)) < len(names):
+        for at, name in enumerate(names):
+            names[at] = unused_name(name, names) if name in names[:at] else name
+    return names
+
+
+def find_column(wanted: str, names: Sequence[str], setting: str, where: str) -> str:
+    """By exact name, else whatever the letter case and spaces, else by position."""
+    if wanted in names:
+        return wanted
+    alike = [name for name in names if plain(name).casefold() == plain(wanted).casefold()]
+    if len(alike) == 1:
+        return alike[0]
+    if not alike and wanted.strip().removeprefix("-").isdecimal() and -len(names) <= int(wanted) < len(names):
+        return names[int(wanted)]
+    cause = f"several columns like {wanted!r}" if alike else f"no column {wanted!r}"
+    shown = ", ".join(names[:100]) + (", ..." if len(names) > 100 else "")
+    raise ConfigError(f"{setting}: {where} has {cause}. Its columns are: {shown}.")

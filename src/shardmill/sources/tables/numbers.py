@@ -1,0 +1,74 @@
+"""Read numbers from text, in each of the styles that people write them in."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+STYLES = ("point", "comma", "grouped_point", "grouped_comma", "either")
+"""1234.5; 1234,5; 1,234.5; 1.234,5; and files of the first two kinds together."""
+
+_SPACES = " '’\u00a0\u202f"
+_MARKS = {"point": ".", "comma": ",", "grouped_point": ".", "grouped_comma": ",", "either": ".,"}
+_GROUPS = {"grouped_point": "," + _SPACES, "grouped_comma": "." + _SPACES}
+_NOTHING = pa.scalar(None, pa.large_string())
+
+
+def _pattern(style: str, whole: bool, lenient: bool) -> str:
+    """Unless `lenient`, leading zeros and more digits than a float64 holds make a cell text, not a number."""
+    digits = r"\d+" if lenient else r"0|[1-9]\d{0,18}" if whole else r"0|[1-9]\d{0,14}"
+    if style in _GROUPS:
+        digits += rf"|[1-9]\d{{0,2}}([{_GROUPS[style]}]\d{{3}}){{1,4}}"
+    mark = f"[{_MARKS[style]}]"
+    if whole:
+        return rf"^[-+−]?({digits})" + (rf"({mark}0*)?$" if lenient else "$")
+    return rf"^[-+−]?((({digits})({mark}\d*)?|{mark}\d+)([eE][-+]?\d{{1,3}})?|[iI]nf|INF|Infinity)$"
+
+
+def spelled_as(cells: pa.Array, style: str, whole: bool, lenient: bool = False) -> pa.Array:
+    return pc.match_substring_regex(cells, _pattern(style, whole, lenient))
+
+
+def read_numbers(cells: pa.Array, style: str, whole: bool, checked: bool) -> pa.Array:
+    """Cells that are no such number become null. `checked` says that all are known to be."""
+    kind = pa.int64() if whole else pa.float64()
+    if not checked:
+        cells = pc.if_else(spelled_as(cells, style, whole, lenient=True), cells, _NOTHING)
+    if style == "point":
+        try:
+            return cells.cast(kind)
+        except pa.ArrowInvalid:
+            pass
+    cells = pc.replace_substring_regex(cells, rf"^\+|[+{_GROUPS[style]}]" if style in _GROUPS else r"^\+", "")
+    cells = pc.replace_substring(pc.replace_substring(cells, ",", "."), "−", "-")
+    if not whole:
+        return cells.cast(kind)
+    cells = pc.replace_substring_regex(cells, r"\.0*$", "")
+    try:
+        return cells.cast(kind)
+    except pa.ArrowInvalid:
+        numbers = (int(cell) if cell and len(cell) < 40 else None for cell in cells.to_pylist())
+        return pa.array([n if n is not None and -(2**63) <= n < 2**63 else None for n in numbers], kind)
+
+
+def fit_float32(numbers: np.ndarray) -> bool:
+    """Whether all have at most six significant digits, which float32 always gives back."""
+    sizes = np.abs(numbers[np.isfinite(numbers) & (numbers != 0)])
+    if not len(sizes):
+        return True
+    if sizes.min() < 1e-15 or sizes.max() >= 2**24:  # Beyond 2**24, whole numbers would be off in TensorFlow.
+        return False
+    scale = (10.0 ** np.arange(23))[np.maximum(0, 5 - np.floor(np.log10(sizes)).astype(int))]
+    return bool((np.rint(sizes * scale) / scale == sizes).all())
+
+
+def number_types(numbers: pa.Array) -> set[str]:
+    """The types that hold every one of these numbers exactly."""
+    values = numbers.drop_null().to_numpy()
+    if values.dtype.kind == "f":
+        return {"float64", "float"} if fit_float32(values[:64]) and fit_float32(values) else {"float64"}
+    largest = max(abs(int(values.min(initial=0))), int(values.max(initial=0)))
+    return {
+        kind
+        for kind, bits in (("int64", 63), ("float64", 53), ("float", 24))
+        if largest <= 2**bits - (values.dtype.kind == "u")
+    }

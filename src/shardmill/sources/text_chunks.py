@@ -1,0 +1,203 @@
+"""Cut a text file into chunks of whole records, so that they can be parsed in parallel and in bounded memory.
+
+A record ends at a line end, unless that lies inside a quoted cell.
+"""
+
+import codecs
+import contextlib
+import io
+import re
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple, cast
+
+import numpy as np
+
+from shardmill.config.model import LimitSettings
+from shardmill.errors import DataError
+from shardmill.sources.base import Part, printable
+from shardmill.sources.encodings import as_text, declared_encoding, narrow_encoding
+from shardmill.sources.streams import Pulled, head_of, open_data
+from shardmill.storage.folder import Folder
+from shardmill.storage.manifest import Stored
+
+CHUNK_BYTES = 8 << 20
+_QUOTE, _NEWLINE, _RETURN = b'"\n\r'
+# A record that holds this is rejected. It stands for bytes that the encoding cannot decode.
+_UNDECODABLE = "shardmill-undecodable"
+codecs.register_error(_UNDECODABLE, lambda error: ("\udcff", cast(UnicodeDecodeError, error).end))
+
+
+class TextFile(Stored):
+    """`delimiter` is set if cells may be quoted. `bare_returns` is the line end of old Macs."""
+
+    encoding: str
+    bare_returns: bool
+    delimiter: str | None = None
+
+
+class Chunk(NamedTuple):
+    """UTF-8 that ends with a newline. A record beyond the size limit comes as a chunk with no data."""
+
+    data: bytes | None
+    first_line: int
+    size: int
+
+
+def look_at_text(
+    folder: Folder, file: Part, setting: str | None, limits: LimitSettings
+) -> tuple[TextFile, str]:
+    """How a file is encoded, and the whole lines at its start."""
+    head = head_of(folder, file, 1 << 18)
+    if as_text(head, setting) is None:
+        raise DataError(f"{printable(folder.url(file.path))} is not text. If it is, set source.encoding.")
+    encoding = declared_encoding(head, setting)
+    with open_data(folder, file, limits) as stream:  # Read to the end in any case: it may be cut short.
+        narrow = narrow_encoding(iter(lambda: stream.read(1 << 20), b""))
+    text = head.decode(encoding or narrow, "replace").removeprefix("\ufeff")
+    bare_returns = text.count("\r") > 2 * text.count("\n")
+    text = re.sub(r"\r\n?", "\n", text) if bare_returns else text
+    if len(head) == 1 << 18 and "\n" in text:
+        text = text[: text.rindex("\n") + 1]
+    return TextFile(encoding=encoding or narrow, bare_returns=bare_returns), text
+
+
+def cut(folder: Folder, file: Part, text: TextFile, limits: LimitSettings) -> list[Part]:
+    """Plain UTF-8 becomes a part for each chunk. Anything else can only be read from its start."""
+    with open_data(folder, file, limits) as stream:
+        if not stream.seekable() or text.encoding != "utf-8" or text.bare_returns or file.size <= CHUNK_BYTES:
+            return [file]
+        parts, at = [], 0
+        for chunk in _chunks(stream, text.delimiter, limits):
+            parts.append(file._replace(start=at, stop=at + chunk.size, first=chunk.first_line))
+            at += chunk.size
+        return parts
+
+
+def read_chunks(folder: Folder, part: Part, text: TextFile, limits: LimitSettings) -> Iterator[Chunk]:
+    with open_data(folder, part, limits) as stream:
+        chunks: Iterator[Chunk]
+        if not part.stop:
+            chunks = _chunks(_as_utf8(stream, text), text.delimiter, limits)
+        elif (size := part.stop - part.start) > _longest(limits) + CHUNK_BYTES:
+            chunks = iter([Chunk(None, part.first, size)])
+        else:
+            stream.seek(part.start)
+            chunks = iter([Chunk(stream.read(size), part.first, size)])
+        for chunk in chunks:
+            data = chunk.data
+            if data is not None:
+                data = data.removeprefix(codecs.BOM_UTF8) if chunk.first_line == 1 else data
+                data = data if data.endswith(b"\n") else data.removesuffix(b"\x1a") + b"\n"
+            yield chunk._replace(data=data)
+
+
+def _as_utf8(stream: BinaryIO, text: TextFile) -> BinaryIO:
+    if text.encoding == "utf-8" and not text.bare_returns:
+        return stream
+    decoded = io.TextIOWrapper(stream, text.encoding, _UNDECODABLE, newline=None if text.bare_returns else "")
+
+    def pull(size: int) -> bytes:
+        try:
+            return decoded.read(1 << 18).encode(errors="surrogateescape")
+        except UnicodeError as error:
+            raise DataError(f"The text is not {text.encoding} ({error}). Set source.encoding.") from error
+
+    return cast(BinaryIO, io.BufferedReader(Pulled(pull)))
+
+
+def _longest(limits: LimitSettings) -> int:
+    return int(limits.record_mb * 2**20)
+
+
+def _chunks(stream: BinaryIO, delimiter: str | None, limits: LimitSettings) -> Iterator[Chunk]:
+    held, line, wanted = (
+        b"",
+        1,
+        2 * CHUNK_BYTES,
+    )  # The second half shows whether the first one's quotes close.
+    while True:
+        held += stream.read(max(0, wanted - len(held)))
+        last = len(held) < wanted
+        if last and len(held) <= CHUNK_BYTES:
+            if held:
+                yield Chunk(held, line, len(held))
+            return
+        end = _chunk_end(held, delimiter, last)
+        if not end and not last and len(held) <= _longest(limits) + CHUNK_BYTES:
+            wanted = min(2 * wanted, _longest(limits) + CHUNK_BYTES + 1)
+            continue
+        if not end and not last:
+            size, held = _pass_over_line(stream, held)
+            yield Chunk(None, line, size)
+            line += 1
+        else:
+            end = end or len(held)
+            yield Chunk(held[:end], line, end)
+            line += held.count(b"\n", 0, end)
+            held = held[end:]
+        wanted = 2 * CHUNK_BYTES
+
+
+def _pass_over_line(stream: BinaryIO, held: bytes) -> tuple[int, bytes]:
+    size = 0
+    while held and b"\n" not in held:
+        size, held = size + len(held), stream.read(1 << 20)
+    end = held.find(b"\n") + 1
+    return size + end, held[end:]
+
+
+def _chunk_end(data: bytes, delimiter: str | None, last: bool) -> int:
+    """The end of the last record within CHUNK_BYTES, else of the first record, else 0."""
+    end = data.rfind(b"\n", 0, CHUNK_BYTES) + 1 or data.find(b"\n") + 1
+    if not end or delimiter is None or data.find(b'"', 0, end) < 0:
+        return end
+    quotes = regular_quotes(data[:end], delimiter)
+    if quotes is None:
+        quotes = np.array([cell.span() for cell in quoted_cells(delimiter).finditer(data)], int).reshape(-1)
+    elif len(quotes) % 2:  # The line end is inside a cell. Cut before the record that holds it, if one does.
+        earlier = record_ends(data[:end], quotes)
+        if len(earlier):
+            return int(earlier[-1])
+        cell = quoted_cells(delimiter).match(data, int(quotes[-1]))
+        if not last and not cell and b'"' not in data[end:].replace(b'""', b""):
+            return 0
+        quotes = np.array([cell.span() for cell in quoted_cells(delimiter).finditer(data)], int).reshape(-1)
+    else:
+        return end
+    ends = record_ends(data, quotes - np.arange(len(quotes)) % 2)
+    return int(ends[max(0, np.searchsorted(ends, end, side="right") - 1)]) if len(ends) else 0
+
+
+def quoted_cells(delimiter: str) -> re.Pattern[bytes]:
+    """A quote that does not open a well-closed cell is an ordinary character."""
+    mark, spaces = re.escape(delimiter.encode()), b"" if delimiter == " " else b" *+"
+    return re.compile(rb'(?<![^%b\n])%b"((?:[^"]++|"")*+)"%b(?=%b|\r?\n|\Z)' % (mark, spaces, spaces, mark))
+
+
+def regular_quotes(data: bytes, delimiter: str) -> np.ndarray | None:
+    """The quotes' positions, if every second one opens a cell and the others close it, as RFC 4180 has it."""
+    array = np.frombuffer(data, np.uint8)
+    quotes = np.flatnonzero(array == _QUOTE)
+    edge = np.zeros(256, bool)
+    edge[[ord(delimiter), _NEWLINE, _QUOTE]] = True
+    opening = edge[array[quotes[::2] - 1]].all()  # Before the first byte comes the last, which is a newline.
+    edge[_RETURN] = True
+    return quotes if opening and edge[array.take(quotes[1::2] + 1, mode="clip")].all() else None
+
+
+def record_ends(data: bytes, quotes: np.ndarray) -> np.ndarray:
+    newlines = np.flatnonzero(np.frombuffer(data, np.uint8) == _NEWLINE)
+    return newlines[np.searchsorted(quotes, newlines) % 2 == 0] + 1
+
+
+def too_long(limits: LimitSettings) -> str:
+    return f"larger than limits.record_mb ({limits.record_mb:g} MB)"
+
+
+def is_utf8(data: bytes) -> bool:
+    with contextlib.suppress(UnicodeDecodeError):
+        return data.isascii() or bool(data.decode())
+    return False
+
+
+NOT_TEXT = "holds bytes that are not valid in the file's encoding (source.encoding)"
