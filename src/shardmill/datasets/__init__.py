@@ -1,0 +1,1 @@
+"""Published versions: open, describe, compare, verify and export them."""

@@ -1,0 +1,72 @@
+"""Grouping and matching on NumPy arrays. The planner has no Python object for an item."""
+
+import numpy as np
+
+
+def run_starts(ordered: np.ndarray) -> np.ndarray:
+    """For each value of a sorted array, where its run of equal values starts."""
+    starts = np.zeros(len(ordered), np.int64)
+    edges = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
+    starts[edges] = edges
+    return np.maximum.accumulate(starts, out=starts)
+
+
+def stable_order(keys: np.ndarray) -> np.ndarray:
+    """A stable argsort of hashes. They seldom tie, and the unstable sort is several times as quick."""
+    order = np.argsort(keys)
+    ordered = keys[order]
+    same = ordered[1:] == ordered[:-1]
+    tied = np.flatnonzero(np.append(same, False) | np.append(False, same)) if same.any() else order[:0]
+    order[tied] = order[tied][np.lexsort((order[tied], ordered[tied]))]
+    return order
+
+
+def occurrences(keys: np.ndarray) -> np.ndarray:
+    """How many equal keys come before each."""
+    order, counts = stable_order(keys), np.empty(len(keys), np.uint64)
+    counts[order] = np.arange(len(keys)) - run_starts(keys[order])
+    return counts
+
+
+def pair(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The indices of equal keys: a key's first on the left goes with its first on the right, and so on."""
+    left_order, right_order = stable_order(left), stable_order(right)
+    left, right = left[left_order], right[right_order]
+    at = np.searchsorted(left, right) + np.arange(len(right)) - run_starts(right)
+    found = at < len(left)
+    found[found] = left[at[found]] == right[found]
+    return left_order[at[found]], right_order[found]
+
+
+def content_ids(contents: np.ndarray) -> np.ndarray:
+    """For each content, the index of the first that equals it."""
+    order = stable_order(np.ascontiguousarray(contents[:, 0]))
+    ids = np.empty(len(order), np.int64)
+    ids[order] = order[run_starts(contents[order, 0])]
+    unlike = np.flatnonzero(contents[ids, 1] != contents[:, 1])  # Only half of the hash is the same.
+    ids[unlike] = unlike
+    return ids
+
+
+class ContentSet:
+    """Contents, sorted for look-up. `halves` has the shape (2, count)."""
+
+    def __init__(self, halves: np.ndarray) -> None:
+        self.halves = halves
+
+    @classmethod
+    def of(cls, contents: np.ndarray) -> tuple["ContentSet", np.ndarray]:
+        """The set, and where each of its members stood in `contents`."""
+        order = stable_order(np.ascontiguousarray(contents[:, 0]))
+        return cls(np.stack([contents[order, 0], contents[order, 1]])), order
+
+    def find(self, contents: np.ndarray) -> np.ndarray:
+        """Each content's place in the set, or -1."""
+        first, second = self.halves
+        if not len(first):
+            return np.full(len(contents), -1)
+        at = np.minimum(np.searchsorted(first, contents[:, 0]), len(first) - 1)
+        return np.where((first[at] == contents[:, 0]) & (second[at] == contents[:, 1]), at, -1)
+
+    def has(self, contents: np.ndarray) -> np.ndarray:
+        return self.find(contents) >= 0

@@ -1,0 +1,144 @@
+"""What stops a version from being published, before anything is written to the store."""
+
+import csv
+import io
+import re
+from collections import Counter
+
+import numpy as np
+
+from shardmill.config.model import Config
+from shardmill.config.resolve import conversion_settings
+from shardmill.errors import ConfigError, DataError
+from shardmill.records.hashes import checksum
+from shardmill.reports.spreadsheet import inert
+from shardmill.sources.base import Problem, Survey
+from shardmill.storage.folder import Folder
+from shardmill.storage.manifest import Layout, Manifest, Reject, Rejects
+
+_EXAMPLES = 20
+_WIDER = {"int64": ("float", "float32", "float64"), "float": ("float64",), "float32": ("float64",)}
+
+
+def rejects_file(problems: list[Problem]) -> bytes:
+    out = io.StringIO()
+    rows = ([inert(problem.source), inert(problem.reason or "")] for problem in problems)
+    csv.writer(out).writerows([["source", "reason"], *rows])
+    return out.getvalue().encode()
+
+
+def summarise_rejects(problems: list[Problem]) -> Rejects:
+    if not problems:
+        return Rejects()
+    # What follows a colon or a bracket is the detail of one case.
+    reasons = Counter(re.split(r": | \((?!it is)", problem.reason or "")[0] for problem in problems)
+    return Rejects(
+        count=len(problems),
+        examples=tuple(
+            Reject(source=problem.source, reason=problem.reason or "") for problem in problems[:_EXAMPLES]
+        ),
+        reasons=tuple(reasons.most_common(10)),
+        path=f"reports/{checksum(rejects_file(problems))}.csv",
+    )
+
+
+def check_rejects(
+    problems: list[Problem], stored: int, survey: Survey, config: Config, folder: Folder
+) -> None:
+    """A file that cannot be read is one reject, but weighs as much as its share of the bytes."""
+    where = config.source.uri
+    if not stored and not problems:
+        raise DataError(f"{where} is empty: it holds no items.")
+    table = survey.parts.table
+    read = int(
+        np.where(
+            table["stop"].to_numpy() > 0,
+            table["stop"].to_numpy() - table["start"].to_numpy(),
+            table["size"].to_numpy(),
+        ).sum()
+    )
+    unread = sum(problem.lost for problem in survey.problems)
+    lost = sum(problem.lost for problem in problems) / max(1, read + unread)
+    share = max(lost, sum(not problem.lost for problem in problems) / (stored + len(problems)))
+    if stored and share <= config.quality.max_rejected:
+        return
+    if not stored and len(problems) == 1:
+        raise DataError(f"{problems[0].source}: {problems[0].reason}")
+    rejects = summarise_rejects(problems)
+    folder.write(rejects.path or "", rejects_file(problems))
+    reasons = "; ".join(f"{reason.rstrip('.')} ({count:,})" for reason, count in rejects.reasons[:3])
+    raise DataError(
+        f"{share:.1%} of {where} was rejected, and quality.max_rejected allows {config.quality.max_rejected:.1%}. "
+        f"Nothing is published. The commonest reasons: {reasons}. The first reject is {problems[0].source}, and all "
+        f"are listed in {folder.url(rejects.path or '')}. Fix them, drop them with source.exclude, or raise the limit."
+    )
+
+
+def check_same_dataset(config: Config, location: str, parent: Manifest, shares_content: bool) -> None:
+    if config.name is None and location != parent.source and not shares_content:
+        raise ConfigError(
+            f"The dataset {parent.dataset} comes from {parent.source}, and {location} shares nothing with it. "
+            f"Choose another name with --name, or replace its content on purpose with --name {parent.dataset}."
+        )
+
+
+def check_losses(count: int, parent: Manifest, config: Config) -> None:
+    before = parent.count() + parent.dropped
+    if count < before * (1 - config.quality.max_lost):
+        raise DataError(
+            f"{config.source.uri} has {count:,} items, and {parent.reference} had {before:,}. Is a disk unmounted? "
+            "Nothing is published. If the loss is meant, set quality.max_lost=1."
+        )
+
+
+def schema_changes(old: Layout, new: Layout, retypable: set[str]) -> tuple[list[str], list[str]]:
+    """The changes that are harmless, and those after which a reader of the old schema would misread."""
+    before, after = ({feature.name: feature for feature in layout.body} for layout in (old, new))
+    if old.kind != new.kind:
+        return [], [f"the data was of the kind {old.kind} and is now {new.kind}"]
+    harmless = [f"the feature {name} is new" for name in after if name not in before]
+    harmful = [f"the feature {name} is gone" for name in before if name not in after]
+    for name in (name for name in after if name in before and before[name] != after[name]):
+        was, now = (f"list of {f.type}" if f.repeated else f.type for f in (before[name], after[name]))
+        fine = name in retypable or now in _WIDER.get(was, ())
+        (harmless if fine else harmful).append(f"{name} was {was} and is now {now}")
+    if old.task != new.task:
+        (harmful if old.task else harmless).append(
+            f"the task was {old.task or 'none'} and is now {new.task or 'none'}"
+        )
+    return harmless, harmful
+
+
+def check_schema(parent: Manifest, layout: Layout, survey: Survey, config: Config) -> list[str]:
+    """Describe how the schema changed. A change that the user's own new settings ask for is accepted."""
+    by_hand = {name.strip().casefold() for name in config.source.types}
+    retypable = {feature.name for feature in layout.body if feature.name.casefold() in by_hand}
+    retypable |= {
+        column["feature"]["name"] for column in parent.reading.get("columns", []) if column["empty"]
+    }
+    harmless, harmful = schema_changes(parent.layout, layout, retypable)
+    now = conversion_settings(config)["source"]
+    meant = (
+        any(parent.settings["source"].get(key) != now[key] for key in ("label", "task"))
+        and parent.layout.kind == layout.kind
+    )
+    if harmful and not (meant or config.quality.allow_schema_change):
+        why = " ".join(note for note in survey.notes if "is text because" in note)
+        raise DataError(
+            f"The schema of {config.source.uri} differs from that of {parent.reference}: {'; '.join(harmful)}. {why} "
+            "Nothing is published. Fix the source, set the type in source.types, use another --name, or set "
+            "quality.allow_schema_change=true."
+        )
+    return harmless + harmful
+
+
+def changed_settings(parent: Manifest, config: Config) -> list[str]:
+    """The changes that alter shards even though the items are the same."""
+    now = conversion_settings(config)
+    sections = ["split", "shards", *(["image"] if parent.layout.kind == "image" else [])]
+    return [
+        f"{section}.{key} changed from {parent.settings[section][key]} to {value}"
+        for section in sections
+        for key, value in now[section].items()
+        if parent.settings[section].get(key, value) != value
+    ] + (["ingest.rebuild is set"] if config.ingest.rebuild else [])
