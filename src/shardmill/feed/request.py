@@ -1,0 +1,43 @@
+"""The arguments of a feed, checked."""
+
+from dataclasses import dataclass
+from numbers import Integral
+
+from shardmill.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Request:
+    """`depth` overrides the number of colour channels, for a model that was trained on another version."""
+
+    split: str
+    batch_size: int
+    shuffle: bool = False
+    seed: int = 0
+    epochs: int = 1
+    start_step: int = 0
+    worker: tuple[int, int] = (0, 1)
+    drop_remainder: bool = False
+    image_size: int | tuple[int, int] | None = None
+    depth: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, least in (("batch_size", 1), ("epochs", 1), ("start_step", 0), ("seed", 0)):
+            if not _at_least(getattr(self, name), least):
+                raise ConfigError(
+                    f"feed: {name} must be a whole number from {least}, not {getattr(self, name)!r}."
+                )
+        if not (_is_pair(self.worker, 0) and self.worker[0] < self.worker[1]):
+            raise ConfigError(f"feed: worker must be (i, n) with 0 <= i < n, not {self.worker!r}.")
+        if not (self.image_size is None or _at_least(self.image_size, 1) or _is_pair(self.image_size, 1)):
+            raise ConfigError(f"feed: image_size must be n or (height, width), not {self.image_size!r}.")
+
+
+def _at_least(value: object, least: int) -> bool:
+    return isinstance(value, Integral) and int(value) >= least
+
+
+def _is_pair(value: object, least: int) -> bool:
+    return (
+        isinstance(value, tuple | list) and len(value) == 2 and all(_at_least(item, least) for item in value)
+    )

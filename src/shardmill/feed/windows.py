@@ -1,0 +1,98 @@
+"""Fetch, check, decode and shuffle an epoch's windows on reader threads. No TensorFlow is needed."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from functools import lru_cache, partial
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.config.model import Config
+from shardmill.config.resolve import cache_dir
+from shardmill.feed.order import Window
+from shardmill.feed.threads import Readers
+from shardmill.records import shards
+from shardmill.records.arrays import offsets_of
+from shardmill.records.framing import HEADER, record_bounds
+from shardmill.storage.cache import BlockCache
+from shardmill.storage.folder import PARALLEL_REQUESTS, Folder
+from shardmill.storage.manifest import Shard
+
+T = TypeVar("T")
+Block = tuple[np.ndarray, np.ndarray]
+"""Its bytes and its records' bounds."""
+Decoder = Callable[[np.ndarray, np.ndarray, np.ndarray], T]
+"""From a window's bytes, its payloads' starts and the order wanted, to what is handed on."""
+
+
+class WindowReader:
+    def __init__(self, folder: Folder, split: Sequence[Shard], config: Config) -> None:
+        self._folder, self._shards, self._settings = folder, split, config.feed
+        limit = int(config.cache.blocks_mb * 2**20)
+        self._cache = BlockCache(cache_dir(config), limit) if folder.remote and limit else None
+        self._tables = lru_cache(maxsize=4096)(self._read_table)
+        self._table_locks = [threading.Lock() for _ in range(64)]
+        self.waited = 0.0
+        """Seconds for which the consumer found no window ready."""
+
+    def _read_table(self, shard: int) -> np.ndarray:
+        with shards.blaming(self._folder, self._shards[shard]):
+            return shards.read_block_table(self._folder, self._shards[shard])
+
+    def _block(self, shard: int, block: int) -> Block:
+        with self._table_locks[shard % 64]:
+            table = self._tables(shard)
+        name = f"{self._shards[shard].checksum}-{block}"
+        cached = self._cache.get(name) if self._cache else None
+        if cached is not None and shards.is_sound(cached, table, block):
+            data = np.frombuffer(cached, np.uint8)
+        else:
+            data = shards.read_blocks(self._folder, self._shards[shard], table, range(block, block + 1))
+            if self._cache:
+                self._cache.put(name, data.data)
+        return data, record_bounds(data)
+
+    def read(self, windows: Iterator[Window], decode: Decoder[T]) -> Iterator[T]:
+        """The decoded windows, in order. At most `feed.queue` are under way or waiting at any time."""
+        readers = Readers(self._settings.threads or (PARALLEL_REQUESTS if self._folder.remote else 2))
+        queue: deque[Future[T]] = deque()
+        blocks: dict[tuple[int, int], Future[Block]] = {}
+
+        def submit_next() -> None:
+            nonlocal blocks
+            if window := next(windows, None):
+                # A block that spans two windows is read once.
+                keys = [(piece.shard, piece.block) for piece in window.pieces]
+                blocks = {key: blocks.get(key) or readers.submit(partial(self._block, *key)) for key in keys}
+                queue.append(readers.submit(partial(_assemble, window, list(blocks.values()), decode)))
+
+        try:
+            submit_next()  # The first window has the threads to itself.
+            while queue:
+                started = time.perf_counter()
+                result = queue.popleft().result()
+                self.waited += time.perf_counter() - started
+                for _ in range(self._settings.queue - len(queue)):
+                    submit_next()
+                yield result
+        finally:
+            readers.close()
+
+
+def _assemble(window: Window, blocks: list[Future[Block]], decode: Decoder[T]) -> T:
+    stretches, starts = [], []
+    for piece, block in zip(window.pieces, blocks, strict=True):
+        data, bounds = block.result()
+        stretches.append(data[bounds[piece.start] : bounds[piece.stop]])
+        starts.append(bounds[piece.start : piece.stop] - bounds[piece.start])
+    offsets = offsets_of(np.array([len(stretch) for stretch in stretches]))
+    data = np.frombuffer(
+        pa.allocate_buffer(offsets[-1]), np.uint8
+    )  # Arrow's pool reuses pages; fresh ones are slow.
+    np.concatenate(stretches, out=data)
+    payloads = np.concatenate([some + offset for some, offset in zip(starts, offsets, strict=False)]) + HEADER
+    return decode(data, payloads, window.permutation())
