@@ -1,0 +1,131 @@
+"""train → evaluate → report, and the pipeline that ingests first."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from shardmill.config.load import changed
+from shardmill.config.model import Config
+from shardmill.config.resolve import cache_dir, dataset_name, located, open_store
+from shardmill.datasets.describe import describe_run
+from shardmill.errors import PassingError, TrainingError
+from shardmill.feed.order import ALGORITHM
+from shardmill.ingest.steps import ingest
+from shardmill.records.hashes import key_of
+from shardmill.running.progress import log
+from shardmill.running.runner import Runner
+from shardmill.runs import jobs
+from shardmill.runs.recipe import choose_recipe, model_family
+from shardmill.storage.leases import leased
+from shardmill.storage.local import explained
+from shardmill.storage.manifest import Manifest
+from shardmill.storage.runs import Run
+from shardmill.storage.store import Shelf
+
+
+def pipeline(config: Config, runner: Runner) -> dict[str, Any]:
+    check_training(config, runner)
+    ingested = ingest(config, runner)
+    if ingested["version"] is None:
+        return {"ingest": ingested, "train": None}
+    runner.workers.release()
+    return {"ingest": ingested, "train": train(on_version(config, ingested), runner)}
+
+
+def check_training(config: Config, runner: Runner) -> None:
+    """Fail before any conversion on what is already known to stop training."""
+    if config.train.model:
+        model_family(located(config).train.model or "")
+    if config.train.device == "gpu" and not runner.trains_elsewhere:
+        runner.with_tensorflow("Check the GPU", jobs.check_device, config.train)
+
+
+def on_version(config: Config, ingested: dict[str, Any]) -> Config:
+    return changed(located(config), {"name": f"{ingested['dataset']}@{ingested['version']}"})
+
+
+def train(config: Config, runner: Runner) -> dict[str, Any]:
+    config = located(config)
+    shelf, manifest = open_store(config).version(dataset_name(config))
+    run = train_version(shelf, manifest, config, runner, warm_start=False)
+    if shelf.promoted() is None:
+        promote(shelf, run.run, None, "the dataset's first finished run", runner)
+    return describe_run(shelf, run) | {"promoted": shelf.promoted() == run.run}
+
+
+def run_name(manifest: Manifest, config: Config, warm_start: bool) -> str:
+    """Equal data and settings give an equal name, by which a killed run is found again."""
+    settings = config.train.model_dump(exclude={"device", "checkpoint_seconds"}, exclude_defaults=True)
+    shards = [shard.checksum for shard in manifest.shards]
+    key = key_of(shards, manifest.classes, settings, config.feed.window, ALGORITHM, warm_start)
+    return f"{manifest.dataset}-v{manifest.version}-{key[:8]}"
+
+
+@contextlib.contextmanager
+def _claimed(shelf: Shelf, name: str, config: Config) -> Iterator[str]:
+    """The first run of that name that is neither finished nor under way on this machine."""
+    locks = os.path.join(cache_dir(config), "locks")
+    with explained("write", locks):
+        os.makedirs(locks, exist_ok=True)
+    for number in itertools.count(1):
+        run = name if number == 1 else f"{name}-{number}"
+        lock = FileLock(os.path.join(locks, key_of(shelf.run_folder(run).url())))
+        with contextlib.suppress(Timeout):
+            lock.acquire(blocking=False)
+        try:
+            if lock.is_locked and shelf.run(run) is None:
+                yield run
+                return
+        finally:
+            lock.release()
+
+
+def train_version(shelf: Shelf, manifest: Manifest, config: Config, runner: Runner, warm_start: bool) -> Run:
+    choose_recipe(manifest, config.train)
+    shelf.folder.check_writable()
+    config = changed(config, {"name": manifest.reference, "retrain.warm_start": warm_start})
+    with _claimed(shelf, run_name(manifest, config, warm_start), config) as run:
+        if runner.trains_elsewhere:
+            runner.train_elsewhere(config, run)
+        else:
+            train_here(config, run, runner)
+    finished = shelf.run(run)
+    if finished is None:
+        raise TrainingError(
+            f"{run} is not in {shelf.folder.url()} after training. Do all machines see the same store?"
+        )
+    return finished
+
+
+def train_here(config: Config, run: str, runner: Runner) -> None:
+    shelf, manifest = open_store(config).version(dataset_name(config))
+    recipe = choose_recipe(manifest, config.train)
+    log.info("%s", recipe.note)
+    with leased(shelf, "read", manifest.version, run):
+        assignment = jobs.Assignment(
+            shelf, manifest, run, config, recipe, shelf.promoted() if config.retrain.warm_start else None
+        )
+        try:
+            sections = runner.with_tensorflow("Train and evaluate", jobs.fit, assignment)
+        except PassingError as error:
+            hint = (
+                f" The batch size is {recipe.batch_size} (train.batch_size)."
+                if "memory" in str(error)
+                else ""
+            )
+            raise PassingError(f"{error}{hint}") from error
+    runner.show("metrics", lambda: sections[:2])
+    runner.show("plots", lambda: sections[2:])
+
+
+def promote(shelf: Shelf, run: str, replacing: str | None, reason: str, runner: Runner) -> bool:
+    promoted = shelf.promote(run, replacing, reason)
+    if promoted:
+        runner.announce(
+            "shardmill.model.promoted", shelf.name, {"run": run, "replaced": replacing, "reason": reason}
+        )
+    return promoted

@@ -1,0 +1,1 @@
+"""What runs in the training process. Only this package and `feed` import TensorFlow."""

@@ -1,0 +1,77 @@
+"""Checkpoints in the store. One is named by its step and checksum, so a damaged one is never used."""
+
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from shardmill.errors import MissingError
+from shardmill.feed.order import ALGORITHM
+from shardmill.records.hashes import checksum
+from shardmill.running.progress import log
+from shardmill.storage.folder import Folder
+from shardmill.storage.gc import CHECKPOINT
+
+Weights = list[np.ndarray]
+
+
+class Standing(BaseModel):
+    """Where training stands. `sums` adds up the loss, the metric and the records of the epoch under way."""
+
+    order: str = ALGORITHM
+    step: int = 0
+    sums: list[float] = Field(default_factory=lambda: [0.0, 0.0, 0.0])
+    history: list[dict[str, float]] = Field(default_factory=list)
+    best_epoch: int = 0
+    seconds: float = 0
+    waited: float = 0
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    standing: Standing
+    model: Weights
+    optimizer: Weights
+    best: Weights
+
+
+def _paths(folder: Folder) -> list[str]:
+    paths = (f"checkpoints/{name}" for name in folder.names("checkpoints"))
+    return sorted(filter(CHECKPOINT.fullmatch, paths), reverse=True)
+
+
+def save_checkpoint(folder: Folder, checkpoint: Checkpoint) -> None:
+    groups: Mapping[str, Sequence[np.ndarray]] = {
+        name: getattr(checkpoint, name) for name in ("model", "optimizer", "best")
+    }
+    arrays = {f"{name}-{at}": array for name, group in groups.items() for at, array in enumerate(group)}
+    out = io.BytesIO()
+    np.savez(out, allow_pickle=False, standing=np.array(checkpoint.standing.model_dump_json()), **arrays)
+    path = f"checkpoints/{checkpoint.standing.step:012d}-{checksum(out.getbuffer())}.npz"
+    folder.write(path, out.getbuffer())
+    folder.delete([other for other in _paths(folder) if other < path][1:])  # The one before stays as a spare.
+
+
+def load_checkpoint(folder: Folder) -> Checkpoint | None:
+    for path in _paths(folder):
+        try:
+            data = folder.read(path)
+        except MissingError:
+            continue
+        if f"-{checksum(data)}." not in path:
+            log.warning("%s is damaged, and is not used.", folder.url(path))
+            continue
+        with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+            standing = Standing.model_validate_json(str(arrays["standing"]))
+            groups = (
+                [arrays[key] for key in arrays if key.startswith(f"{name}-")]
+                for name in ("model", "optimizer", "best")
+            )
+            return Checkpoint(standing, *groups) if standing.order == ALGORITHM else None
+    return None
+
+
+def clear_checkpoints(folder: Folder) -> None:
+    folder.delete(_paths(folder))

@@ -1,0 +1,204 @@
+"""The training loop. It counts steps, so that it can stop and go on at any one of them."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from shardmill.errors import TrainingError
+from shardmill.running.progress import advance, log
+from shardmill.runs.recipe import Recipe
+from shardmill.storage.folder import Folder
+from shardmill.training.checkpoints import Checkpoint, Standing, Weights, load_checkpoint, save_checkpoint
+from shardmill.training.devices import Devices
+from shardmill.training.models.backbone import unfreeze
+from shardmill.training.step import Objective, training_step
+
+_WARM_UP = 0.15
+_FINE_TUNING_RATE = 1 / 30
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Epochs that share an optimiser. A backbone has two: the head alone, then `unfrozen` layers with it."""
+
+    epochs: range
+    learning_rate: float
+    unfrozen: int = 0
+
+
+def phases_of(recipe: Recipe, unfrozen: int) -> list[Phase]:
+    if recipe.family != "backbone" or not unfrozen or recipe.epochs < 2:
+        return [Phase(range(recipe.epochs), recipe.learning_rate)]
+    middle = recipe.epochs // 2
+    return [
+        Phase(range(middle), recipe.learning_rate),
+        Phase(range(middle, recipe.epochs), recipe.learning_rate * _FINE_TUNING_RATE, unfrozen),
+    ]
+
+
+@dataclass
+class Loop:
+    """`batches(step)` iterates from that step on. `validate` is None if there is no validation split."""
+
+    model: keras.Model
+    recipe: Recipe
+    objective: Objective
+    devices: Devices
+    xla: bool
+    steps: int
+    folder: Folder
+    checkpoint_seconds: float
+    batches: Callable[[int], Iterator[Any]]
+    validate: Callable[[], dict[str, float]] | None
+    after_epoch: Callable[[Standing], object]
+    standing: Standing = field(default_factory=Standing)
+    _best: Weights = field(default_factory=list)
+    _saved: float = field(default_factory=time.monotonic)
+
+    def run(self, phases: list[Phase]) -> Standing:
+        """Train to the end, and leave the model with its best epoch's weights."""
+        checkpoint = self._restore()
+        batches = self.batches(self.standing.step)
+        for phase in phases:
+            if self.standing.step >= phase.epochs.stop * self.steps or self._out_of_patience():
+                continue
+            optimizer = self._optimizer(phase)
+            if checkpoint and checkpoint.standing.step > phase.epochs.start * self.steps:
+                _assign(optimizer.variables, checkpoint.optimizer)
+            checkpoint = None
+            self._train(phase, optimizer, batches)
+        _assign(self.model.variables, self._best)
+        advance("Train", self.standing.step, self.standing.step)
+        return self.standing
+
+    def _restore(self) -> Checkpoint | None:
+        checkpoint = load_checkpoint(self.folder)
+        if checkpoint is None:
+            return None
+        if [array.shape for array in checkpoint.model] != [
+            tuple(variable.shape) for variable in self.model.variables
+        ]:
+            log.warning("The checkpoint is of another model than this one, so training starts over.")
+            return None
+        self.standing, self._best = checkpoint.standing.model_copy(deep=True), checkpoint.best
+        _assign(self.model.variables, checkpoint.model)
+        log.info(
+            "Resuming at step %s, in epoch %s.", self.standing.step, self.standing.step // self.steps + 1
+        )
+        return checkpoint
+
+    def _optimizer(self, phase: Phase) -> keras.Optimizer:
+        rate: Any = phase.learning_rate
+        if self.recipe.anneals:
+            total = len(phase.epochs) * self.steps
+            warm_up = int(total * _WARM_UP)
+            rate = keras.optimizers.schedules.CosineDecay(
+                rate / 25 if warm_up else rate,
+                total - warm_up,
+                warmup_target=rate if warm_up else None,
+                warmup_steps=warm_up,
+            )
+        if phase.unfrozen:
+            unfreeze(self.model, phase.unfrozen)
+        with self.devices.strategy.scope():
+            optimizer = keras.optimizers.Adam(rate, weight_decay=self.recipe.weight_decay or None)
+            optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
+            if any(layer.compute_dtype == "float16" for layer in self.model.layers):
+                optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+            optimizer.build(self.model.trainable_weights)
+        return optimizer
+
+    def _train(self, phase: Phase, optimizer: keras.Optimizer, batches: Iterator[Any]) -> None:
+        standing, step = (
+            self.standing,
+            training_step(self.model, optimizer, self.objective, self.devices, self.xla),
+        )
+        first = standing.step
+        while standing.step < phase.epochs.stop * self.steps and not self._out_of_patience():
+            started = time.perf_counter()
+            batch = next(batches)
+            fetched = time.perf_counter()
+            try:
+                sums = step(batch).numpy().tolist()
+            except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+                if not self.xla or standing.step > first:
+                    raise
+                log.warning("XLA cannot compile this model, so it trains without.")
+                self.xla, step = (
+                    False,
+                    training_step(self.model, optimizer, self.objective, self.devices, xla=False),
+                )
+                sums = step(batch).numpy().tolist()
+            self._require_finite(sums[0])
+            if standing.step > first:  # The first step is mostly compiling.
+                standing.waited += fetched - started
+                standing.seconds += time.perf_counter() - started
+            standing.step += 1
+            standing.sums = [total + more for total, more in zip(standing.sums, sums, strict=True)]
+            detail = f"epoch {len(standing.history) + 1}/{self.recipe.epochs}, loss {standing.sums[0] / standing.sums[2]:.3f}"
+            advance("Train", standing.step - 1, self.recipe.epochs * self.steps, detail)
+            if standing.step % self.steps == 0:
+                self._end_epoch()
+            if standing.step % self.steps == 0 or time.monotonic() - self._saved >= self.checkpoint_seconds:
+                save_checkpoint(
+                    self.folder, Checkpoint(standing, _values(self.model), _values(optimizer), self._best)
+                )
+                self._saved = time.monotonic()
+
+    def _require_finite(self, loss: float) -> None:
+        if not math.isfinite(loss):
+            raise TrainingError(
+                f"The loss became NaN or infinite at step {self.standing.step + 1}, so no model is published. Lower "
+                f"train.learning_rate (now {self.recipe.learning_rate:g}), and look for extreme values in the data."
+            )
+
+    def _end_epoch(self) -> None:
+        standing, card = self.standing, self.objective.card
+        loss, metric, records = standing.sums
+        squared = loss / records * card.profile.label_deviation**2
+        epoch = (
+            {"loss": loss / records, "accuracy": metric / records}
+            if card.classes
+            else {"loss": squared, "rmse": squared**0.5}
+        )
+        if self.validate:
+            validation = self.validate()
+            self._require_finite(validation["loss"])
+            epoch |= {f"validation_{name}": validation[name] for name in list(epoch)}
+        standing.history.append(epoch)
+        standing.sums = [0.0, 0.0, 0.0]
+        if not (standing.best_epoch and self.validate) or _merit(epoch) > _merit(
+            standing.history[standing.best_epoch - 1]
+        ):
+            standing.best_epoch, self._best = len(standing.history), _values(self.model)
+        figures = ", ".join(f"{name.replace('_', ' ')} {value:.4g}" for name, value in epoch.items())
+        log.info("Epoch %s/%s: %s", len(standing.history), self.recipe.epochs, figures)
+        self.after_epoch(standing)
+
+    def _out_of_patience(self) -> bool:
+        """A small validation split's accuracy moves in jumps, so a falling loss counts as progress too."""
+        history = self.standing.history
+        if not (self.recipe.patience and self.validate and history):
+            return False
+        lowest = int(np.argmin([epoch["validation_loss"] for epoch in history])) + 1
+        return len(history) - max(self.standing.best_epoch, lowest) >= self.recipe.patience
+
+
+def _merit(epoch: dict[str, float]) -> tuple[float, float]:
+    return epoch.get("validation_accuracy", 0), -epoch["validation_loss"]
+
+
+def _values(holder: keras.Model | keras.Optimizer) -> Weights:
+    """All variables, the states of random generators too."""
+    return [np.asarray(variable.numpy()) for variable in holder.variables]
+
+
+def _assign(variables: list[keras.Variable], values: Weights) -> None:
+    for variable, value in zip(variables, values, strict=True):
+        variable.assign(value)

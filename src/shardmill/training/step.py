@@ -1,0 +1,82 @@
+"""One training step, on one device or mirrored over several."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from shardmill.training.card import Card
+from shardmill.training.devices import Devices
+
+
+@dataclass(frozen=True)
+class Objective:
+    """`class_weights` has a weight for each class, or is None."""
+
+    card: Card
+    class_weights: np.ndarray | None
+
+    def losses(self, outputs: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each record's loss, and whether it is right, or for regression its squared error."""
+        outputs = outputs if outputs.dtype == tf.float32 else tf.cast(outputs, tf.float32)
+        if not self.card.classes:
+            scaled = tf.square((outputs[:, 0] - labels) / self.card.profile.label_deviation)
+            return scaled, scaled
+        losses = keras.losses.sparse_categorical_crossentropy(labels, outputs)
+        if self.class_weights is not None:
+            losses *= tf.gather(self.class_weights.astype(np.float32), labels)
+        return losses, tf.cast(tf.argmax(outputs, axis=1) == labels, tf.float32)
+
+
+def on_devices(batches: tf.data.Dataset, devices: Devices, numeric: bool) -> Any:
+    """Add each record's share of its batch, and prefetch to the devices. Images travel as uint8."""
+    replicas = devices.strategy.num_replicas_in_sync
+
+    def weighed(inputs: Any, labels: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
+        count = tf.shape(labels)[0]
+        rows = tf.range(count + -count % replicas)
+        if replicas > 1:  # Repeat records, with no share, until every replica has as many.
+            inputs, labels = tf.nest.map_structure(
+                lambda column: tf.gather(column, rows % count), (inputs, labels)
+            )
+        return inputs, labels, tf.cast(rows < count, tf.float32) / tf.cast(count, tf.float32)
+
+    batches = batches.map(weighed)
+    if replicas > 1:
+        options = tf.data.Options()
+        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+        return devices.strategy.experimental_distribute_dataset(batches.prefetch(2).with_options(options))
+    if devices.single_gpu and numeric:
+        return batches.apply(tf.data.experimental.prefetch_to_device(devices.single_gpu, 2))
+    return batches.prefetch(2)
+
+
+def training_step(
+    model: keras.Model, optimizer: keras.Optimizer, objective: Objective, devices: Devices, xla: bool
+) -> Any:
+    """A function from a batch to its sums of loss, metric and records."""
+    strategy = devices.strategy
+
+    def gradients(inputs: Any, labels: tf.Tensor, shares: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
+        with tf.GradientTape() as tape:
+            losses, metric = objective.losses(model(inputs, training=True), labels)
+            loss = tf.reduce_sum(losses * shares) + sum(model.losses) / strategy.num_replicas_in_sync
+            loss = optimizer.scale_loss(loss)
+        real = tf.sign(shares)
+        sums = tf.stack([tf.reduce_sum(values) for values in (losses * real, metric * real, real)])
+        return tape.gradient(loss, model.trainable_weights), sums
+
+    def replica(*batch: Any) -> tf.Tensor:
+        found, sums = gradients(*batch)
+        optimizer.apply(found, model.trainable_weights)
+        return sums
+
+    if strategy.num_replicas_in_sync == 1:
+        return tf.function(
+            lambda batch: replica(*batch), jit_compile=xla, reduce_retracing=True, autograph=False
+        )
+    return tf.function(
+        lambda batch: strategy.reduce("SUM", strategy.run(replica, batch), axis=None), reduce_retracing=True
+    )
