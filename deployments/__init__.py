@@ -1,0 +1,1 @@
+"""Running unattended: register a dataset's deployments, with their schedule and triggers, and serve them."""

@@ -1,0 +1,158 @@
+"""Register a dataset's deployments. Doing it again updates them, and makes no second set."""
+
+import contextlib
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any, cast
+from uuid import UUID
+
+from prefect.automations import Automation
+from prefect.client.orchestration import get_client
+from prefect.client.schemas.actions import DeploymentUpdate, GlobalConcurrencyLimitCreate, WorkPoolCreate
+from prefect.client.schemas.objects import StateType
+from prefect.deployments.runner import RunnerDeployment
+from prefect.events import DeploymentEventTrigger
+from prefect.events.actions import ChangeFlowRunState
+from prefect.events.schemas.automations import EventTrigger, Posture
+from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
+from prefect.schedules import Cron, Interval, Schedule
+from prefect.types.entrypoint import EntrypointType
+from prefect.workers.process import ProcessWorker
+
+from shardmill.config.load import changed
+from shardmill.config.model import Config, DeploySettings
+from shardmill.config.resolve import dataset_name, inherited, located, open_store
+from shardmill.config.secrets import with_secrets
+from shardmill.errors import ConfigError, ShardmillError
+from shardmill.flows import definitions
+from shardmill.running.progress import log
+from shardmill.tasks.events import resource_id
+
+DATA_ARRIVED = "shardmill.data.arrived"
+TAG = "shardmill"
+HEARTBEAT = {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": "30"}
+_SILENCE = timedelta(seconds=100)
+
+
+def schedule_of(settings: DeploySettings) -> Schedule | None:
+    try:
+        if settings.cron:
+            return Cron(settings.cron, timezone=settings.timezone)
+        return (
+            Interval(timedelta(seconds=settings.interval), timezone=settings.timezone)
+            if settings.interval
+            else None
+        )
+    except ValueError as error:
+        raise ConfigError(f"deploy.cron or deploy.timezone is wrong: {error}") from None
+
+
+def deployable(config: Config) -> Config:
+    """A run starts in another folder, and the dashboard's form fills in every unset value with its default."""
+    if not config.source.uri:
+        raise ConfigError(
+            "source.uri is not set, and a deployment needs a source. `shardmill init SOURCE` writes a config."
+        )
+    config = located(config)
+    store = open_store(config)
+    shelf = store.shelf(dataset_name(config))
+    if with_secrets(config.source.uri or "") != config.source.uri:
+        log.warning(
+            "A deployment never holds a URL's query. Give it to the workers as SHARDMILL_SOURCE_QUERY."
+        )
+    try:
+        return inherited(config, shelf.latest())
+    except ShardmillError:  # The credentials may be on the workers alone.
+        return changed(config, {})
+
+
+def place_name(dataset: str) -> str:
+    return f"shardmill-{dataset}"
+
+
+def _deployments(config: Config, on_pools: bool) -> Iterator[RunnerDeployment]:
+    name, settings = dataset_name(config), config.deploy
+    resource = {"prefect.resource.id": resource_id(name)}
+    arrived = DeploymentEventTrigger(
+        name=f"{name}: retrain on new data", expect={DATA_ARRIVED}, match=resource
+    )
+    # A pipeline or a retrain trains on what it publishes, so only an ingest's versions need the trigger.
+    published = DeploymentEventTrigger(
+        name=f"{name}: train on a new version",
+        expect={"shardmill.version.published"},
+        match=resource | {"shardmill.flow": "ingest"},
+    )
+    training = settings.train_pool or settings.pool
+    flows: list[tuple[Any, str, dict[str, Any]]] = [
+        (definitions.ingest, settings.pool, {}),
+        (definitions.train, training, {"triggers": [published] if settings.train_on_publish else []}),
+        (definitions.pipeline, settings.pool, {}),
+        (
+            definitions.retrain,
+            settings.pool,
+            {"triggers": [arrived], "schedules": list(filter(None, [schedule_of(settings)]))},
+        ),
+        *([(definitions.train_step, training, {})] if on_pools and settings.train_pool else []),
+    ]
+    for flow, pool, options in flows:
+        deployment = RunnerDeployment.from_flow(
+            flow,
+            name=name,
+            parameters={"config": config.model_dump(mode="json", exclude_unset=True)},
+            tags=[TAG],
+            entrypoint_type=EntrypointType.MODULE_PATH,
+            work_pool_name=pool if on_pools else None,
+            job_variables={"env": HEARTBEAT} if on_pools else None,
+            **options,
+        )
+        yield deployment
+
+
+def register(config: Config, on_pools: bool) -> dict[UUID, RunnerDeployment]:
+    """All of a dataset's deployments share one place, so their runs never overlap. The others wait their turn."""
+    name, registered = dataset_name(config), {}
+    try:
+        deployments = list(_deployments(config, on_pools))
+    except ValueError as error:
+        raise ConfigError(f"Prefect refuses the settings in [deploy]: {error}") from None
+    with get_client(sync_client=True) as client:
+        for pool in {deployment.work_pool_name for deployment in deployments if deployment.work_pool_name}:
+            with contextlib.suppress(ObjectAlreadyExists):
+                template = ProcessWorker.get_default_base_job_template()
+                client.create_work_pool(WorkPoolCreate(name=pool, type="process", base_job_template=template))
+        for deployment in deployments:
+            registered[cast(UUID, deployment.apply())] = deployment
+        # Only now: applying a deployment again deletes the limit that it had.
+        try:
+            place = client.read_global_concurrency_limit_by_name(place_name(name)).id
+        except ObjectNotFound:
+            place = client.create_global_concurrency_limit(
+                GlobalConcurrencyLimitCreate(name=place_name(name), limit=1)
+            )
+        for identifier, deployment in registered.items():
+            if (
+                deployment.flow_name != definitions.train_step.name
+            ):  # It runs in the place of the run that launched it.
+                client.update_deployment(identifier, DeploymentUpdate(global_concurrency_limit_id=place))
+    _crash_silent_runs()
+    return registered
+
+
+def _crash_silent_runs() -> None:
+    """A run whose machine died stays Running, and keeps its place, until something says otherwise."""
+    name = "shardmill: mark silent runs as crashed"
+    trigger = EventTrigger(
+        after={"prefect.flow-run.heartbeat"},
+        expect={"prefect.flow-run.*"},
+        match={"prefect.resource.id": "prefect.flow-run.*"},
+        match_related={"prefect.resource.id": f"prefect.tag.{TAG}", "prefect.resource.role": "tag"},
+        for_each={"prefect.resource.id"},
+        posture=Posture.Proactive,
+        within=_SILENCE,
+    )
+    action = ChangeFlowRunState(
+        state=StateType.CRASHED, message="Its heartbeats stopped. The next run goes on with its work."
+    )
+    with get_client(sync_client=True) as client:
+        if not client.read_automations_by_name(name):
+            client.create_automation(Automation(name=name, trigger=trigger, actions=[action]))

@@ -1,0 +1,131 @@
+"""`serve`, `deploy` and `ui`."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+from uuid import UUID
+
+from filelock import FileLock, Timeout
+from prefect.client.orchestration import get_client
+from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.runner import Runner
+from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+from prefect.states import Crashed
+
+from shardmill.config.model import Config
+from shardmill.config.resolve import dataset_name
+from shardmill.deployments.register import HEARTBEAT, deployable, place_name, register, schedule_of
+from shardmill.errors import ConfigError
+from shardmill.flows.setting import drop_missed_runs
+from shardmill.records.hashes import key_of
+from shardmill.tasks.connection import require_server
+from shardmill.tasks.server import Server, configured_api_url
+
+Announce = Callable[[dict[str, Any]], None]
+_POLL_SECONDS = 2
+
+
+def _configured_dashboard(url: str) -> str:
+    require_server(url)
+    return get_current_settings().ui_url or url.removesuffix("/api")
+
+
+def _summary(config: Config, dashboard: str, deployments: dict[UUID, Any]) -> dict[str, Any]:
+    names = [f"{deployment.flow_name}/{deployment.name}" for deployment in deployments.values()]
+    pools = sorted(
+        {deployment.work_pool_name for deployment in deployments.values() if deployment.work_pool_name}
+    )
+    return {"dataset": dataset_name(config), "dashboard": dashboard, "deployments": names, "pools": pools}
+
+
+def show_dashboard(host: str, port: int, announce: Announce) -> None:
+    if url := configured_api_url():
+        announce({"dashboard": _configured_dashboard(url)})
+        return
+    server = Server(host, port, dashboard=True)
+    server.wait_until_ready()
+    announce({"dashboard": server.url})
+    server.wait_until_stopped()
+
+
+def deploy(config: Config) -> dict[str, Any]:
+    url = configured_api_url()
+    if url is None:
+        raise ConfigError(
+            "deploy needs the Prefect server that the workers use: set PREFECT_API_URL. "
+            "To run all on this machine, use `shardmill serve`."
+        )
+    config = deployable(config)
+    return _summary(config, _configured_dashboard(url), register(config, on_pools=True))
+
+
+def serve(config: Config, host: str, port: int, announce: Announce) -> None:
+    config = deployable(config)
+    schedule_of(config.deploy)
+    with _only_server_of(dataset_name(config)), _dashboard(host, port) as dashboard:
+        os.environ.update(HEARTBEAT | dict(os.environ))
+        deployments = register(config, on_pools=False)
+        _clear_earlier_runs(dataset_name(config), list(deployments))
+        runner = Runner(
+            f"shardmill-{dataset_name(config)}",
+            query_seconds=_POLL_SECONDS,
+            prefetch_seconds=0,
+            pause_on_shutdown=False,
+        )
+        # Runner.add_deployment would apply each again, and so take away their shared place.
+        for identifier in deployments:
+            runner._deployment_registry.register_deployment(identifier)
+        announce(_summary(config, dashboard, deployments))
+        asyncio.run(runner.start())
+
+
+@contextlib.contextmanager
+def _only_server_of(dataset: str) -> Iterator[None]:
+    home = get_current_settings().home
+    home.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(home / f"shardmill-serve-{key_of(dataset, configured_api_url())}.lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise ConfigError(
+            f"{dataset} is already being served on this machine. Stop that `shardmill serve` first."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextlib.contextmanager
+def _dashboard(host: str, port: int) -> Iterator[str]:
+    if url := configured_api_url():
+        yield _configured_dashboard(url)
+        return
+    server = Server(host, port, dashboard=True)
+    try:
+        with temporary_settings({PREFECT_API_URL: server.wait_until_ready()}):
+            yield server.url
+    finally:
+        server.stop()
+
+
+def _clear_earlier_runs(dataset: str, deployments: list[UUID]) -> None:
+    """What an earlier `serve` left unfinished died with it, and the runs that it missed are not made up for."""
+    unfinished = FlowRunFilter(
+        deployment_id={"any_": deployments}, state={"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}
+    )
+    with get_client(sync_client=True) as client:
+        for run in client.read_flow_runs(flow_run_filter=unfinished):
+            client.set_flow_run_state(
+                run.id,
+                Crashed(message="`shardmill serve` was stopped. The next run goes on with its work."),
+                force=True,
+            )
+        client.update_global_concurrency_limit(
+            place_name(dataset), GlobalConcurrencyLimitUpdate(active_slots=0)
+        )
+    for identifier in deployments:
+        drop_missed_runs(str(identifier))

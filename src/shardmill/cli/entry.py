@@ -1,0 +1,85 @@
+"""The entry point, and the one place where errors become messages and exit codes."""
+
+import json
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from shardmill import __version__
+from shardmill.cli import looking, operating, working
+from shardmill.cli.text import safe
+from shardmill.errors import ShardmillError
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(__version__, prog_name="shardmill")
+def shardmill() -> None:
+    """Take raw data to sharded, validated TFRecords and a trained model.
+
+    Start with `shardmill run ./photos`, or with `shardmill run` for the bundled sample.
+    """
+
+
+for _command in (*working.COMMANDS, *looking.COMMANDS, *operating.COMMANDS):
+    shardmill.add_command(_command)
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    # Options may also stand before the command.
+    command = next(
+        (
+            at
+            for at, word in enumerate(arguments)
+            if word in shardmill.commands and arguments[at - 1 : at] not in (["--store"], ["--name"])
+        ),
+        0,
+    )
+    arguments = [*arguments[command : command + 1], *arguments[:command], *arguments[command + 1 :]]
+    if "--debug" in arguments:
+        os.environ["SHARDMILL_DEBUG"] = "1"
+    os.environ.setdefault(
+        "OPENBLAS_NUM_THREADS", "1"
+    )  # Its threads slow NumPy's import, and nothing here needs them.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        sys.exit(shardmill.main(arguments, "shardmill", standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+        sys.exit(2)
+    except click.ClickException as error:
+        where = getattr(getattr(error, "ctx", None), "command_path", "shardmill")
+        _fail(arguments, "usage", f"{error.format_message()} See `{where} --help`.", 2)
+    except (click.Abort, KeyboardInterrupt):
+        _fail(
+            arguments,
+            "interrupted",
+            "Stopped. Finished work is kept, and the same command goes on from it.",
+            130,
+        )
+    except ShardmillError as error:
+        _fail(arguments, error.code, str(error), error.exit_code)
+    except Exception as error:
+        _fail(arguments, "internal", f"{type(error).__name__}: {error}. --debug shows where it happened.", 1)
+
+
+def _fail(arguments: list[str], code: str, message: str, exit_code: int) -> NoReturn:
+    if "--debug" in arguments:
+        import traceback
+
+        traceback.print_exc()
+    if "--json" in arguments:
+        click.echo(json.dumps({"error": {"code": code, "message": message}}))
+    click.echo(f"Error: {safe(message)}", err=True)
+    sys.exit(exit_code)

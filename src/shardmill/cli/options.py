@@ -1,0 +1,106 @@
+"""The options that commands share, and how they become a Config."""
+
+import functools
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from shardmill.cli.text import echo
+
+if TYPE_CHECKING:
+    from shardmill.config.model import Config
+
+_FLAGS = {
+    "store": (
+        "store",
+        click.option(
+            "--store",
+            metavar="LOCATION",
+            help="A folder or s3://bucket/prefix. [SHARDMILL_STORE, else ./shardmill-store]",
+        ),
+    ),
+    "name": ("name", click.option("--name", help="The dataset's name. [the source's stem]")),
+    "label": ("source.label", click.option("--label", metavar="COLUMN", help="A table's label column.")),
+    "workers": (
+        "ingest.workers",
+        click.option("--workers", type=int, help="Processes that convert. [the usable cores]"),
+    ),
+    "model": (
+        "train.model",
+        click.option(
+            "--model", help="softmax, cnn, table, text, a Hugging Face id, a folder or module:function."
+        ),
+    ),
+    "epochs": ("train.epochs", click.option("--epochs", type=int, help="Passes over the train split.")),
+}
+_ALWAYS = [
+    click.option("--config", "file", metavar="FILE", help="A TOML file of settings. [./shardmill.toml]"),
+    click.option(
+        "--set",
+        "assignments",
+        metavar="KEY=VALUE",
+        multiple=True,
+        help="Any setting, such as split.test=0.2. Repeatable.",
+    ),
+    click.option("--direct", is_flag=True, help="Run without Prefect."),
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else."),
+    click.option("--debug", is_flag=True, help="Show tracebacks, and the libraries' own output."),
+]
+
+
+@dataclass(frozen=True)
+class Options:
+    flags: dict[str, Any]
+    file: str | None
+    assignments: tuple[str, ...]
+    direct: bool
+    as_json: bool
+
+    def config(self, source: str | None = None, dataset: str | None = None) -> "Config":
+        """A source that ends in .toml is the config file."""
+        from shardmill.config.load import load_config
+        from shardmill.config.resolve import located
+
+        file, flags = self.file, self.flags | ({"name": dataset} if dataset else {})
+        if source == "":
+            raise click.UsageError("The source is empty text.")
+        if source and source.lower().endswith(".toml") and "://" not in source and not os.path.isdir(source):
+            file, source = source, None
+        return located(load_config(file, flags | {"source.uri": source}, self.assignments))
+
+    def print(self, result: dict[str, Any], summary: Callable[[dict[str, Any]], list[str]]) -> None:
+        if self.as_json:
+            click.echo(json.dumps(result))
+        else:
+            echo(summary(result))
+
+
+def command(*flags: str) -> Callable[[Callable[..., None]], click.Command]:
+    """A command whose first argument is its Options. Every command takes every flag, and its help shows these."""
+
+    def decorate(function: Callable[..., None]) -> click.Command:
+        @functools.wraps(function)
+        def run(
+            file: str | None,
+            assignments: tuple[str, ...],
+            direct: bool,
+            as_json: bool,
+            debug: bool,
+            **given: Any,
+        ) -> None:
+            values = {key: given.pop(name) for name, (key, _) in _FLAGS.items()}
+            function(Options(values, file, assignments, direct, as_json), **given)
+
+        made = click.command()(run)
+        for option in [*(option for _, option in _FLAGS.values()), *_ALWAYS]:
+            option(made)
+        for parameter in made.params:
+            if isinstance(parameter, click.Option) and parameter.name in _FLAGS:
+                parameter.hidden = parameter.name not in ("store", *flags)
+        return made
+
+    return decorate

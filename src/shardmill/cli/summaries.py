@@ -1,0 +1,143 @@
+"""The few lines that a command prints in place of its JSON."""
+
+from typing import Any
+
+from shardmill.cli.text import table
+from shardmill.reports.sections import shortened
+
+Result = dict[str, Any]
+
+
+def version(result: Result) -> list[str]:
+    if result["version"] is None:
+        return [f"{result['dataset']}: the source is still arriving."]
+    state = {
+        None: "",
+        True: f": published, {result.get('converted', 0):,} records converted",
+        False: ": nothing changed",
+    }
+    splits = ", ".join(f"{name} {split['records']:,}" for name, split in result["splits"].items())
+    shards, classes = sum(len(split["shards"]) for split in result["splits"].values()), result["classes"]
+    lines = [
+        f"{result['dataset']}@{result['version']}{state[result.get('changed')]}",
+        f"  Source     {result['source']} ({result['format']})",
+        f"  Records    {splits}, in {shards:,} shards",
+        f"  Task       {result['task'] or 'none: there are no labels'}",
+        *([f"  Classes    {len(classes):,}: {shortened(', '.join(classes), 90)}"] if classes else []),
+    ]
+    rejected = result["rejected"]
+    if rejected["count"] or result["skipped"] or result["dropped"]:
+        lines.append(
+            f"  Left out   {rejected['count']:,} rejected, {result['skipped']:,} skipped, {result['dropped']:,} dropped"
+        )
+    lines += [
+        f"             {example['source']}: {example['reason']}" for example in rejected["examples"][:3]
+    ]
+    lines += [f"  Rejects    {rejected['file']}"] if rejected["file"] else []
+    return [*lines, f"  Report     {result['report']}"]
+
+
+def _score(metrics: dict[str, dict[str, float]]) -> str:
+    for split in ("test", "validation"):
+        if split in metrics:
+            name = "accuracy" if "accuracy" in metrics[split] else "rmse"
+            return f"{split} {name} {metrics[split][name]:.4g}"
+    return "not measured"
+
+
+def run(result: Result) -> list[str]:
+    baseline = next(iter(result["metrics"].get("baseline", {}).values()), None)
+    guess = "" if baseline is None else f" (a constant guess scores {baseline:.4g})"
+    return [
+        f"Run {result['run']}" + (", now the model in use" if result["promoted"] else ""),
+        f"  Trained    {result['architecture']} on the {result['device']}, {result['epochs']} epochs",
+        f"  Result     {_score(result['metrics'])}{guess}",
+        f"  Model      {result['model']}",
+        f"  Report     {result['report']}",
+    ]
+
+
+def both(result: Result) -> list[str]:
+    lines = version(result["ingest"]) + (run(result["train"]) if result["train"] else [])
+    if "reason" in result:
+        outcome = (
+            "Nothing to train."
+            if result["train"] is None
+            else "Promoted."
+            if result["promoted"]
+            else "Not promoted."
+        )
+        lines.append(f"{outcome} {result['reason']}")
+    return lines
+
+
+def store(result: Result) -> list[str]:
+    if not result["datasets"]:
+        return [f"{result['store']} holds no dataset. Make one with `shardmill ingest SOURCE`."]
+    keys = ("dataset", "version", "kind", "records", "promoted")
+    return table(
+        [*keys[:-1], "model in use"], ([dataset[key] for key in keys] for dataset in result["datasets"])
+    )
+
+
+def dataset(result: Result) -> list[str]:
+    features = ", ".join(f"{name} ({kind})" for name, kind in result["features"].items())
+    lines = [*version(result), f"  Features   {shortened(features, 300)}"]
+    lines.append(f"  Versions   {len(result['versions']):,}, the latest being {result['versions'][-1]}")
+    if promoted := result["promoted"]:
+        lines.append(
+            f"  In use     {promoted['run']}, trained on version {promoted['version']}, from {promoted['source']}"
+        )
+    rows = [
+        [
+            found["run"],
+            found["version"],
+            found["architecture"],
+            found["epochs"],
+            found["seed"],
+            found["device"],
+            found["libraries"]["tensorflow"],
+            _score(found["metrics"]),
+        ]
+        for found in result["runs"]
+    ]
+    return lines + (
+        ["", *table(["run", "version", "model", "epochs", "seed", "device", "tensorflow", "result"], rows)]
+        if rows
+        else []
+    )
+
+
+def difference(result: Result) -> list[str]:
+    kinds = ("added", "removed", "relabelled", "changed", "moved")
+    lines = [
+        f"{result['from']} to {result['to']}: " + ", ".join(f"{result[kind]:,} {kind}" for kind in kinds)
+    ]
+    for kind in kinds:
+        for example in result["examples"][kind][:5]:
+            label = f"{example['was']} to {example['label']}" if "was" in example else example["label"]
+            lines.append(
+                f"  {kind:<11}{example['source']} ({example['split']}{'' if label is None else f', {label}'})"
+            )
+    lines.append(
+        "Splits: " + ", ".join(f"{name} {old:,} to {new:,}" for name, (old, new) in result["splits"].items())
+    )
+    lines += [f"Classes {kind}: {', '.join(names)}" for kind, names in result["classes"].items() if names]
+    lines += [f"Schema: {change}" for change in result["schema"]]
+    return lines + [
+        f"Distribution of {d['feature']}: {d['detail']} (drift {d['score']:.2f})" for d in result["drift"][:5]
+    ]
+
+
+def sweeps(result: Result) -> list[str]:
+    lines = []
+    for sweep in result["datasets"]:
+        if sweep["busy"]:
+            lines.append(f"{sweep['dataset']} is being ingested, and is left alone.")
+        lines += [
+            f"{sweep['dataset']}: {kind} {', '.join(map(str, sweep[kind]))}"
+            for kind in ("versions", "runs")
+            if sweep[kind]
+        ]
+    verb = "Would free" if result["dry_run"] else "Freed"
+    return [*lines, f"{verb} {result['bytes'] / 1e6:,.1f} MB in {result['files']:,} files."]

@@ -1,0 +1,24 @@
+"""Print users' text as text: no file name or cell can move the cursor or change the colours."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import click
+
+from shardmill.reports.sections import cell_text
+
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def safe(text: str) -> str:
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def echo(lines: Iterable[str]) -> None:
+    click.echo("\n".join(map(safe, lines)))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    cells = [[safe(cell_text(cell)) for cell in row] for row in [header, *rows]]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
