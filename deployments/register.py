@@ -8,7 +8,7 @@ from uuid import UUID
 
 from prefect.automations import Automation
 from prefect.client.orchestration import get_client
-from prefect.client.schemas.actions import DeploymentUpdate, GlobalConcurrencyLimitCreate, WorkPoolCreate
+from prefect.client.schemas.actions import GlobalConcurrencyLimitCreate, WorkPoolCreate
 from prefect.client.schemas.objects import StateType
 from prefect.deployments.runner import RunnerDeployment
 from prefect.events import DeploymentEventTrigger
@@ -38,11 +38,7 @@ def schedule_of(settings: DeploySettings) -> Schedule | None:
     try:
         if settings.cron:
             return Cron(settings.cron, timezone=settings.timezone)
-        return (
-            Interval(timedelta(seconds=settings.interval), timezone=settings.timezone)
-            if settings.interval
-            else None
-        )
+        return Interval(timedelta(seconds=settings.interval), timezone=settings.timezone) if settings.interval else None
     except ValueError as error:
         raise ConfigError(f"deploy.cron or deploy.timezone is wrong: {error}") from None
 
@@ -57,9 +53,7 @@ def deployable(config: Config) -> Config:
     store = open_store(config)
     shelf = store.shelf(dataset_name(config))
     if with_secrets(config.source.uri or "") != config.source.uri:
-        log.warning(
-            "A deployment never holds a URL's query. Give it to the workers as SHARDMILL_SOURCE_QUERY."
-        )
+        log.warning("A deployment never holds a URL's query. Give it to the workers as SHARDMILL_SOURCE_QUERY.")
     try:
         return inherited(config, shelf.latest())
     except ShardmillError:  # The credentials may be on the workers alone.
@@ -73,9 +67,7 @@ def place_name(dataset: str) -> str:
 def _deployments(config: Config, on_pools: bool) -> Iterator[RunnerDeployment]:
     name, settings = dataset_name(config), config.deploy
     resource = {"prefect.resource.id": resource_id(name)}
-    arrived = DeploymentEventTrigger(
-        name=f"{name}: retrain on new data", expect={DATA_ARRIVED}, match=resource
-    )
+    arrived = DeploymentEventTrigger(name=f"{name}: retrain on new data", expect={DATA_ARRIVED}, match=resource)
     # A pipeline or a retrain trains on what it publishes, so only an ingest's versions need the trigger.
     published = DeploymentEventTrigger(
         name=f"{name}: train on a new version",
@@ -126,14 +118,12 @@ def register(config: Config, on_pools: bool) -> dict[UUID, RunnerDeployment]:
         try:
             place = client.read_global_concurrency_limit_by_name(place_name(name)).id
         except ObjectNotFound:
-            place = client.create_global_concurrency_limit(
-                GlobalConcurrencyLimitCreate(name=place_name(name), limit=1)
-            )
+            place = client.create_global_concurrency_limit(GlobalConcurrencyLimitCreate(name=place_name(name), limit=1))
         for identifier, deployment in registered.items():
-            if (
-                deployment.flow_name != definitions.train_step.name
-            ):  # It runs in the place of the run that launched it.
-                client.update_deployment(identifier, DeploymentUpdate(global_concurrency_limit_id=place))
+            if deployment.flow_name != definitions.train_step.name:  # It runs in the place of the run that launched it.
+                # The server has this field, and the client's own model of an update lacks it.
+                body = {"global_concurrency_limit_id": str(place)}
+                client.request("PATCH", "/deployments/{id}", path_params={"id": identifier}, json=body)
     _crash_silent_runs()
     return registered
 

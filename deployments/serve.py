@@ -35,9 +35,7 @@ def _configured_dashboard(url: str) -> str:
 
 def _summary(config: Config, dashboard: str, deployments: dict[UUID, Any]) -> dict[str, Any]:
     names = [f"{deployment.flow_name}/{deployment.name}" for deployment in deployments.values()]
-    pools = sorted(
-        {deployment.work_pool_name for deployment in deployments.values() if deployment.work_pool_name}
-    )
+    pools = sorted({deployment.work_pool_name for deployment in deployments.values() if deployment.work_pool_name})
     return {"dataset": dataset_name(config), "dashboard": dashboard, "deployments": names, "pools": pools}
 
 
@@ -76,8 +74,8 @@ def serve(config: Config, host: str, port: int, announce: Announce) -> None:
             pause_on_shutdown=False,
         )
         # Runner.add_deployment would apply each again, and so take away their shared place.
-        for identifier in deployments:
-            runner._deployment_registry.register_deployment(identifier)
+        for identifier, deployment in deployments.items():
+            runner._deployment_registry.register_deployment(identifier, deployment.name)
         announce(_summary(config, dashboard, deployments))
         asyncio.run(runner.start())
 
@@ -124,8 +122,6 @@ def _clear_earlier_runs(dataset: str, deployments: list[UUID]) -> None:
                 Crashed(message="`shardmill serve` was stopped. The next run goes on with its work."),
                 force=True,
             )
-        client.update_global_concurrency_limit(
-            place_name(dataset), GlobalConcurrencyLimitUpdate(active_slots=0)
-        )
+        client.update_global_concurrency_limit(place_name(dataset), GlobalConcurrencyLimitUpdate(active_slots=0))
     for identifier in deployments:
         drop_missed_runs(str(identifier))

@@ -17,9 +17,7 @@ def ingest(config: Config) -> dict[str, Any]:
     """Convert a source into validated shards, and publish a version unless nothing changed."""
     with running(config) as runner:
         result = ingesting.ingest(config, runner)
-    rename_run(
-        f"ingest {result['dataset']}" + (f"@{result['version']}" if result["changed"] else ": nothing new")
-    )
+    rename_run(f"ingest {result['dataset']}" + (f"@{result['version']}" if result["changed"] else ": nothing new"))
     return result
 
 

@@ -47,9 +47,7 @@ def rename_run(name: str) -> None:
 
 
 @contextlib.contextmanager
-def running(
-    config: Config, converts: bool = True, covers_missed_runs: bool = False
-) -> Iterator[PrefectRunner]:
+def running(config: Config, converts: bool = True, covers_missed_runs: bool = False) -> Iterator[PrefectRunner]:
     kind = ClusterRunner if converts and config.ingest.cluster else PrefectRunner
     try:
         elsewhere = converts and bool(config.deploy.train_pool) and _on_work_pool()
@@ -98,8 +96,7 @@ def _credentials(block: str | None) -> Iterator[None]:
     try:
         value = cast(Secret[Any], Secret.load(block)).get()
         variables = {
-            str(name): str(text)
-            for name, text in (json.loads(value) if isinstance(value, str) else value).items()
+            str(name): str(text) for name, text in (json.loads(value) if isinstance(value, str) else value).items()
         }
     except (ValueError, AttributeError):
         raise ConfigError(

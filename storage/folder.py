@@ -1,13 +1,10 @@
 """One interface over a directory on a disk and a prefix in S3."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import BinaryIO, NamedTuple, TypeVar
-
-from shardmill.errors import ConfigError
+from typing import BinaryIO, NamedTuple, Self, TypeVar
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -37,14 +34,16 @@ class Folder(ABC):
     A write appears whole or not at all. Reading an absent file raises MissingError.
     """
 
-    location: str
     remote: bool
+
+    def __init__(self, location: str) -> None:
+        self.location = location
 
     def url(self, path: str = "") -> str:
         return f"{self.location.rstrip('/')}/{path}" if path else self.location
 
-    def child(self, path: str) -> "Folder":
-        return open_folder(self.url(path))
+    def child(self, path: str) -> Self:
+        return type(self)(self.url(path))
 
     def __repr__(self) -> str:
         return f"Folder({self.location!r})"
@@ -97,29 +96,3 @@ class Folder(ABC):
     @abstractmethod
     def check_writable(self) -> None:
         """Raise StoreError if it can be told, without writing, that writes will fail."""
-
-
-def is_url(location: str) -> bool:
-    return "://" in location
-
-
-def absolute(location: str, base: str = "") -> str:
-    """A location that means the same from any working directory."""
-    location = location.removeprefix("file://")
-    if is_url(location):
-        return location
-    return os.path.abspath(os.path.join(base, os.path.expanduser(location)))
-
-
-def open_folder(location: str) -> Folder:
-    location = absolute(location)
-    if location.startswith("s3://"):
-        from shardmill.storage.s3 import S3Folder
-
-        return S3Folder(location)
-    if is_url(location):
-        scheme = location.partition("://")[0]
-        raise ConfigError(f"{scheme}:// locations are not supported here. Use a path or s3://bucket/prefix.")
-    from shardmill.storage.local import LocalFolder
-
-    return LocalFolder(location)

@@ -63,13 +63,9 @@ def live_leases(shelf: Shelf) -> dict[str, Lease]:
 
 
 @contextlib.contextmanager
-def leased(
-    shelf: Shelf, purpose: Purpose, version: int | None = None, run: str | None = None
-) -> Iterator[None]:
+def leased(shelf: Shelf, purpose: Purpose, version: int | None = None, run: str | None = None) -> Iterator[None]:
     started = psutil.Process().create_time()
-    lease = Lease(
-        purpose=purpose, machine=_machine(), pid=os.getpid(), started=started, version=version, run=run
-    )
+    lease = Lease(purpose=purpose, machine=_machine(), pid=os.getpid(), started=started, version=version, run=run)
     path = f"leases/{os.urandom(8).hex()}.json"
     done = threading.Event()
 

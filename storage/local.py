@@ -38,9 +38,6 @@ def explained(action: str, path: str) -> Iterator[None]:
 class LocalFolder(Folder):
     remote = False
 
-    def __init__(self, location: str) -> None:
-        self.location = location
-
     def read(self, path: str) -> bytes:
         with explained("read", self.url(path)), self.open(path) as file:
             return file.read()

@@ -49,7 +49,7 @@ class S3Folder(Folder):
     remote = True
 
     def __init__(self, location: str) -> None:
-        self.location = location.rstrip("/")
+        super().__init__(location.rstrip("/"))
         self._bucket, _, self._prefix = location.removeprefix("s3://").rstrip("/").partition("/")
         if not self._bucket or "@" in self._bucket or ":" in self._bucket:
             raise ConfigError(f"An S3 location is s3://bucket/prefix, with no credentials. {_CREDENTIALS}")

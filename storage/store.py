@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 from typing import TypeVar
 
 from shardmill.errors import ConfigError, MissingError
-from shardmill.storage.folder import Folder, open_folder
+from shardmill.storage.folder import Folder
+from shardmill.storage.locations import open_folder
 from shardmill.storage.manifest import Document, Manifest
 from shardmill.storage.runs import RUN_ID, Promotion, Run
 
@@ -38,9 +39,7 @@ class Shelf:
             return None
 
     def _numbers(self, path: str) -> list[int]:
-        return sorted(
-            int(name[:-5]) for name in self.folder.names(path) if re.fullmatch(r"\d{6,}\.json", name)
-        )
+        return sorted(int(name[:-5]) for name in self.folder.names(path) if re.fullmatch(r"\d{6,}\.json", name))
 
     def versions(self) -> list[int]:
         return self._numbers("versions")
@@ -124,9 +123,7 @@ class Store:
             shelf = self.shelf(parsed["dataset"])
             if run := shelf.run(reference):
                 return shelf, run
-            raise ConfigError(
-                f"There is no finished run {reference}. `shardmill show {shelf.name}` lists them."
-            )
+            raise ConfigError(f"There is no finished run {reference}. `shardmill show {shelf.name}` lists them.")
         shelf, _ = self.version(reference)
         promoted = shelf.promoted()
         if promoted is None or "@" in reference:

@@ -36,9 +36,7 @@ class ClusterRunner(PrefectRunner):
         try:
             from prefect_dask import DaskTaskRunner
         except ImportError:
-            raise ConfigError(
-                "ingest.cluster needs prefect-dask. Install Shardmill with its dask extra."
-            ) from None
+            raise ConfigError("ingest.cluster needs prefect-dask. Install Shardmill with its dask extra.") from None
         address, self._stack = config.ingest.cluster, contextlib.ExitStack()
         local = {
             "n_workers": self.workers.size,

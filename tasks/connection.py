@@ -60,7 +60,7 @@ def connected() -> Iterator[None]:
 def _wait_until_recorded() -> None:
     """Task runs reach the database through a queue, which is lost when the embedded server ends."""
     EventsWorker.instance().wait_until_empty()
-    APILogHandler.flush()
+    APILogHandler().flush()
     deadline, expected = time.monotonic() + _RECORDING_SECONDS, finished_tasks.total()
     filters = {
         "flow_runs": FlowRunFilter(id={"any_": list(finished_tasks)}),

@@ -44,9 +44,7 @@ class _ToRun(logging.Handler):
             created = create_progress_artifact(percent, description=progress.title, _sync=True)  # type: ignore[call-arg]
             self._bars[progress.title] = created, time.monotonic()  # type: ignore[assignment]
         elif percent == 100 or time.monotonic() - bar[1] > _PROGRESS_SECONDS:
-            update_progress_artifact(
-                bar[0], percent, f"{progress.title} {progress.detail}".strip(), _sync=True
-            )  # type: ignore[call-arg]
+            update_progress_artifact(bar[0], percent, f"{progress.title} {progress.detail}".strip(), _sync=True)  # type: ignore[call-arg]
             self._bars[progress.title] = bar[0], time.monotonic()
 
 

@@ -65,7 +65,7 @@ class PrefectRunner(Runner):
 
     def step(self, name: str, work: Callable[[], T]) -> T:
         try:  # Quoted, since Prefect would otherwise walk through all that the step refers to.
-            return task_for(name)(name, quote(work))  # type: ignore[no-any-return]
+            return task_for(name)(name, quote(work))
         finally:
             finished_tasks[self._flow_run.id] += 1
 

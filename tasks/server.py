@@ -76,16 +76,12 @@ class Server:
         self._host = LOOPBACK if host == "0.0.0.0" else host
         self.url = f"http://{self._host}:{self._port}"
         current = get_current_settings()
-        settings = current.to_environment_variables(exclude_unset=True) | {
-            "PREFECT_SERVER_UI_API_URL": "/api"
-        }
+        settings = current.to_environment_variables(exclude_unset=True) | {"PREFECT_SERVER_UI_API_URL": "/api"}
         settings["PREFECT_SERVER_UI_ENABLED"] = str(dashboard)
         # By default the dashboard is copied to where Prefect is installed, which a user may not write to.
         settings.setdefault("PREFECT_SERVER_UI_STATIC_DIRECTORY", str(current.home / "ui"))
         self._child, self._failure = Child([], _DEFAULTS), ""
-        threading.Thread(
-            target=self._run, args=((host, self._port, dashboard, settings),), daemon=True
-        ).start()
+        threading.Thread(target=self._run, args=((host, self._port, dashboard, settings),), daemon=True).start()
 
     def _run(self, arguments: tuple[object, ...]) -> None:
         try:
@@ -106,9 +102,7 @@ class Server:
                 if api.getresponse().status == 200:
                     return f"{self.url}/api"
             time.sleep(0.1)
-        raise PassingError(
-            f"Prefect's server did not start. {self._failure} To run without Prefect, add --direct."
-        )
+        raise PassingError(f"Prefect's server did not start. {self._failure} To run without Prefect, add --direct.")
 
     def wait_until_stopped(self) -> None:
         while not self._failure:

@@ -29,11 +29,7 @@ def train_on_pool(dataset: str, config: Config, run: str) -> None:
                 state = client.read_flow_run(launched.id).state
         except BaseException:
             with contextlib.suppress(Exception):
-                client.set_flow_run_state(
-                    launched.id, Cancelled() if state and state.is_scheduled() else Cancelling()
-                )
+                client.set_flow_run_state(launched.id, Cancelled() if state and state.is_scheduled() else Cancelling())
             raise
     if not state.is_completed():  # run_deployment itself never raises.
-        raise TrainingError(
-            f"The training run on {config.deploy.train_pool} ended as {state.name}: {state.message}"
-        )
+        raise TrainingError(f"The training run on {config.deploy.train_pool} ended as {state.name}: {state.message}")

@@ -20,9 +20,7 @@ class _Commands(click.Group):
         return list(self.commands)
 
 
-@click.group(
-    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
-)
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="shardmill")
 def shardmill() -> None:
     """Take raw data to sharded, validated TFRecords and a trained model.
@@ -49,9 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     arguments = [*arguments[command : command + 1], *arguments[:command], *arguments[command + 1 :]]
     if "--debug" in arguments:
         os.environ["SHARDMILL_DEBUG"] = "1"
-    os.environ.setdefault(
-        "OPENBLAS_NUM_THREADS", "1"
-    )  # Its threads slow NumPy's import, and nothing here needs them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its threads slow NumPy's import, and nothing here needs them.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         sys.exit(shardmill.main(arguments, "shardmill", standalone_mode=False) or 0)

@@ -38,18 +38,14 @@ def show(options: Options, dataset: str | None) -> None:
         options.print(describe.describe_store(store), summaries.store)
     elif RUN_ID.fullmatch(dataset):
         shelf, run = store.run(dataset)
-        options.print(
-            describe.describe_run(shelf, run) | {"promoted": shelf.promoted() == run.run}, summaries.run
-        )
+        options.print(describe.describe_run(shelf, run) | {"promoted": shelf.promoted() == run.run}, summaries.run)
     else:
         options.print(describe.describe_dataset(*store.version(dataset)), summaries.dataset)
 
 
 @command()
 @click.argument("dataset")
-@click.option(
-    "--split", type=click.Choice(["train", "validation", "test"]), default="train", show_default=True
-)
+@click.option("--split", type=click.Choice(["train", "validation", "test"]), default="train", show_default=True)
 @click.option("-n", "--count", type=click.IntRange(0), default=5, show_default=True, help="How many records.")
 def head(options: Options, dataset: str, split: str, count: int) -> None:
     """Print the first records of DATASET."""
@@ -58,9 +54,7 @@ def head(options: Options, dataset: str, split: str, count: int) -> None:
 
     shelf, manifest = store_of(options).version(dataset)
     picked = pick_from_split(shelf.folder, manifest, split, range(min(count, manifest.count(split))))
-    features = [
-        f for f in manifest.layout.features if not (f.name == "source" and manifest.layout.has_source)
-    ]
+    features = [f for f in manifest.layout.features if not (f.name == "source" and manifest.layout.has_source)]
 
     def row(source: str, record: dict[str, Any]) -> list[str]:
         cells = {feature.name: shown(record[feature.name], feature) for feature in features}
@@ -76,9 +70,7 @@ def head(options: Options, dataset: str, split: str, count: int) -> None:
         "sources": [source for source, _ in picked],
         "records": [{name: _as_json(value) for name, value in record.items()} for _, record in picked],
     }
-    options.print(
-        result, lambda _: table(["source", *(f.name for f in features)], (row(*entry) for entry in picked))
-    )
+    options.print(result, lambda _: table(["source", *(f.name for f in features)], (row(*entry) for entry in picked)))
 
 
 def _as_json(value: Any) -> Any:
@@ -111,9 +103,7 @@ def verify(options: Options, dataset: str) -> None:
         result = verifying.verify(*store_of(options).version(dataset), runner)
     options.print(
         result,
-        lambda r: [
-            f"{r['dataset']}@{r['version']} is sound: {r['records']:,} records in {r['shards']:,} shards."
-        ],
+        lambda r: [f"{r['dataset']}@{r['version']} is sound: {r['records']:,} records in {r['shards']:,} shards."],
     )
 
 
@@ -124,9 +114,7 @@ def verify(options: Options, dataset: str) -> None:
     "--format", "style", type=click.Choice(["table", "csv", "json"]), help="[table, or what --output ends in]"
 )
 @click.option("-o", "--output", metavar="FILE", help="Write the predictions to a file.")
-def predict(
-    options: Options, model: str, inputs: tuple[str, ...], style: str | None, output: str | None
-) -> None:
+def predict(options: Options, model: str, inputs: tuple[str, ...], style: str | None, output: str | None) -> None:
     """Label raw files, folders or a table.
 
     MODEL is a run id, or a dataset's name for its promoted model.

@@ -39,9 +39,7 @@ def promote(options: Options, run: str) -> None:
 @command("workers")
 @click.argument("dataset")
 @click.argument("destination", metavar="DEST")
-@click.option(
-    "--gzip", "compress", is_flag=True, help="Compress the shards. TFDS and DALI cannot read those."
-)
+@click.option("--gzip", "compress", is_flag=True, help="Compress the shards. TFDS and DALI cannot read those.")
 def export(options: Options, dataset: str, destination: str, compress: bool) -> None:
     """Write DATASET to DEST for other tools, such as TFDS and DALI."""
     from shardmill.datasets import export as exporting
@@ -52,17 +50,13 @@ def export(options: Options, dataset: str, destination: str, compress: bool) -> 
         result = exporting.export(shelf, manifest, destination, compress, runner)
     options.print(
         result,
-        lambda _: [
-            f"Exported {manifest.count():,} records of {manifest.reference} to {result['destination']}."
-        ],
+        lambda _: [f"Exported {manifest.count():,} records of {manifest.reference} to {result['destination']}."],
     )
 
 
 @command()
 @click.argument("dataset", required=False)
-@click.option(
-    "--keep", type=click.IntRange(1), metavar="N", help="Keep only the latest N versions and runs. [all]"
-)
+@click.option("--keep", type=click.IntRange(1), metavar="N", help="Keep only the latest N versions and runs. [all]")
 @click.option("--dry-run", is_flag=True, help="Only say what would be freed.")
 def gc(options: Options, dataset: str | None, keep: int | None, dry_run: bool) -> None:
     """Free what no kept version or run needs.
@@ -92,25 +86,18 @@ def init(options: Options, source: str | None, force: bool) -> None:
 
     with on_terminal():
         result = write_starter(options.config(source), options.flags["store"], force)
-    options.print(
-        result, lambda _: [f"Wrote {result['config']}. `shardmill run` in this folder now uses it."]
-    )
+    options.print(result, lambda _: [f"Wrote {result['config']}. `shardmill run` in this folder now uses it."])
 
 
 def _address(function: Callable[..., None]) -> Callable[..., None]:
-    function = click.option("--port", type=click.IntRange(0, 65535), default=4200, show_default=True)(
-        function
-    )
-    return click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")(
-        function
-    )
+    function = click.option("--port", type=click.IntRange(0, 65535), default=4200, show_default=True)(function)
+    return click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")(function)
 
 
 def _deployed(result: dict[str, Any]) -> list[str]:
     lines = [f"Registered {', '.join(result['deployments'])}."] if "deployments" in result else []
     lines += [
-        f"Start a worker with: prefect worker start --pool {pool} --type process"
-        for pool in result.get("pools", [])
+        f"Start a worker with: prefect worker start --pool {pool} --type process" for pool in result.get("pools", [])
     ]
     return [*lines, f"The dashboard is at {result['dashboard']}"]
 

@@ -30,9 +30,7 @@ def version(result: Result) -> list[str]:
         lines.append(
             f"  Left out   {rejected['count']:,} rejected, {result['skipped']:,} skipped, {result['dropped']:,} dropped"
         )
-    lines += [
-        f"             {example['source']}: {example['reason']}" for example in rejected["examples"][:3]
-    ]
+    lines += [f"             {example['source']}: {example['reason']}" for example in rejected["examples"][:3]]
     lines += [f"  Rejects    {rejected['file']}"] if rejected["file"] else []
     return [*lines, f"  Report     {result['report']}"]
 
@@ -61,11 +59,7 @@ def both(result: Result) -> list[str]:
     lines = version(result["ingest"]) + (run(result["train"]) if result["train"] else [])
     if "reason" in result:
         outcome = (
-            "Nothing to train."
-            if result["train"] is None
-            else "Promoted."
-            if result["promoted"]
-            else "Not promoted."
+            "Nothing to train." if result["train"] is None else "Promoted." if result["promoted"] else "Not promoted."
         )
         lines.append(f"{outcome} {result['reason']}")
     return lines
@@ -75,9 +69,7 @@ def store(result: Result) -> list[str]:
     if not result["datasets"]:
         return [f"{result['store']} holds no dataset. Make one with `shardmill ingest SOURCE`."]
     keys = ("dataset", "version", "kind", "records", "promoted")
-    return table(
-        [*keys[:-1], "model in use"], ([dataset[key] for key in keys] for dataset in result["datasets"])
-    )
+    return table([*keys[:-1], "model in use"], ([dataset[key] for key in keys] for dataset in result["datasets"]))
 
 
 def dataset(result: Result) -> list[str]:
@@ -110,18 +102,12 @@ def dataset(result: Result) -> list[str]:
 
 def difference(result: Result) -> list[str]:
     kinds = ("added", "removed", "relabelled", "changed", "moved")
-    lines = [
-        f"{result['from']} to {result['to']}: " + ", ".join(f"{result[kind]:,} {kind}" for kind in kinds)
-    ]
+    lines = [f"{result['from']} to {result['to']}: " + ", ".join(f"{result[kind]:,} {kind}" for kind in kinds)]
     for kind in kinds:
         for example in result["examples"][kind][:5]:
             label = f"{example['was']} to {example['label']}" if "was" in example else example["label"]
-            lines.append(
-                f"  {kind:<11}{example['source']} ({example['split']}{'' if label is None else f', {label}'})"
-            )
-    lines.append(
-        "Splits: " + ", ".join(f"{name} {old:,} to {new:,}" for name, (old, new) in result["splits"].items())
-    )
+            lines.append(f"  {kind:<11}{example['source']} ({example['split']}{'' if label is None else f', {label}'})")
+    lines.append("Splits: " + ", ".join(f"{name} {old:,} to {new:,}" for name, (old, new) in result["splits"].items()))
     lines += [f"Classes {kind}: {', '.join(names)}" for kind, names in result["classes"].items() if names]
     lines += [f"Schema: {change}" for change in result["schema"]]
     return lines + [

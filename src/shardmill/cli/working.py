@@ -56,12 +56,8 @@ def _execute(flow: str, config: "Config", direct: bool) -> dict[str, Any]:
         return dict(getattr(importlib.import_module("shardmill.flows"), flow)(config))
 
 
-def _run(
-    flow: str, config: "Config", options: Options, summary: Callable[[dict[str, Any]], list[str]]
-) -> None:
-    program = (
-        "shardmill" if shutil.which("shardmill") == os.path.abspath(sys.argv[0]) else shlex.quote(sys.argv[0])
-    )
+def _run(flow: str, config: "Config", options: Options, summary: Callable[[dict[str, Any]], list[str]]) -> None:
+    program = "shardmill" if shutil.which("shardmill") == os.path.abspath(sys.argv[0]) else shlex.quote(sys.argv[0])
     program = f"{shlex.quote(sys.executable)} -m shardmill" if program.endswith("__main__.py") else program
     dashboard = [] if options.direct else [f"To open the dashboard: {program} ui"]
     options.print(_execute(flow, config, options.direct), lambda result: summary(result) + dashboard)

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from shardmill.config.model import Config, is_code_reference
 from shardmill.errors import ConfigError
-from shardmill.storage.folder import absolute
+from shardmill.storage.locations import absolute
 
 DEFAULT_FILE = "shardmill.toml"
 ENVIRONMENT = {
@@ -89,7 +89,7 @@ def validated(values: Values, file: str | None = None) -> Config:
 
 def keys() -> dict[str, Any]:
     """Every dotted key, with its pydantic field."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, field in Config.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             found |= {f"{name}.{key}": inner for key, inner in field.annotation.model_fields.items()}

@@ -57,37 +57,25 @@ class SourceSettings(Section):
     exclude: list[str] = setting([], "Glob patterns of files to drop, matched against paths in the source.")
     header: bool | None = setting(None, "Whether a table or list has a header. A table has one if unset.")
     skip_lines: int | None = setting(None, "Lines above a table's header. Detected if unset.", ge=0)
-    delimiter: str | None = setting(
-        None, "The character between cells. Detected if unset.", pattern=r"^[\t -~]$"
-    )
+    delimiter: str | None = setting(None, "The character between cells. Detected if unset.", pattern=r"^[\t -~]$")
     encoding: str | None = setting(None, "The text encoding. UTF-8, UTF-16 and Windows-1252 are detected.")
     decimal: Literal[".", ","] | None = setting(None, "The decimal mark. Detected if unset.")
     day_first: bool | None = setting(None, "Whether 01/02/2024 is in February. Detected if unset.")
-    nulls: list[str] | None = setting(
-        None, "The cells that mean no value, besides empty ones. Detected if unset."
-    )
+    nulls: list[str] | None = setting(None, "The cells that mean no value, besides empty ones. Detected if unset.")
     types: dict[str, ColumnType] = setting({}, "Types by column: int, float, string, bool or date.")
     shape: list[int] | None = setting(None, "Fixed-length records: the image's height, width and depth.")
-    channels_first: bool | None = setting(
-        None, "Fixed-length records and arrays: one colour plane after another."
-    )
+    channels_first: bool | None = setting(None, "Fixed-length records and arrays: one colour plane after another.")
     header_bytes: int = setting(0, "Fixed-length records: bytes before a file's first record.", ge=0)
     footer_bytes: int = setting(0, "Fixed-length records: bytes after a file's last record.", ge=0)
-    label_bytes: int = setting(
-        1, "Fixed-length records: bytes of little-endian label before the pixels.", ge=0, le=4
-    )
+    label_bytes: int = setting(1, "Fixed-length records: bytes of little-endian label before the pixels.", ge=0, le=4)
     options: dict[str, Any] = setting({}, "Keyword arguments for your own source class.")
 
 
 class DownloadSettings(Section):
     """Fetching URLs and catalog datasets."""
 
-    mirror: Location | None = setting(
-        None, "A URL or folder that holds the catalog's files. Or SHARDMILL_MIRROR."
-    )
-    sha256: str | None = setting(
-        None, "The checksum that a URL's file must have.", pattern=r"^[0-9a-fA-F]{64}$"
-    )
+    mirror: Location | None = setting(None, "A URL or folder that holds the catalog's files. Or SHARDMILL_MIRROR.")
+    sha256: str | None = setting(None, "The checksum that a URL's file must have.", pattern=r"^[0-9a-fA-F]{64}$")
     timeout: float = setting(30, "Seconds of silence after which a try is given up.", gt=0)
     retries: int = setting(4, "Further tries after one that brought nothing new.", ge=0)
 
@@ -95,9 +83,7 @@ class DownloadSettings(Section):
 class SplitSettings(Section):
     """How records are divided."""
 
-    validation: SplitSize = setting(
-        0.1, "A share or a count, cut from train unless the source brings the split."
-    )
+    validation: SplitSize = setting(0.1, "A share or a count, cut from train unless the source brings the split.")
     test: SplitSize = setting(0.1, "A share or a count, cut from train unless the source brings the split.")
     group: Text | None = setting(
         None,
@@ -108,9 +94,7 @@ class SplitSettings(Section):
     @model_validator(mode="after")
     def _leaves_a_train_split(self) -> "SplitSettings":
         if sum(size for size in (self.validation, self.test) if isinstance(size, float)) >= 1:
-            raise ValueError(
-                "split.validation and split.test add up to 1 or more, which leaves nothing to train on"
-            )
+            raise ValueError("split.validation and split.test add up to 1 or more, which leaves nothing to train on")
         return self
 
 
@@ -133,17 +117,11 @@ class QualitySettings(Section):
     max_rejected: float = setting(0.05, "Above this share of rejects, nothing is published.", ge=0, le=1)
     duplicates: Policy = setting("warn", "Copies of one content. drop keeps the first with each label.")
     conflicts: Policy = setting("warn", "Copies with different labels. drop leaves out all of them.")
-    leaks: Policy = setting(
-        "warn", "Copies in several of the source's splits. drop keeps those nearest to test."
-    )
+    leaks: Policy = setting("warn", "Copies in several of the source's splits. drop keeps those nearest to test.")
     drift: Literal["warn", "fail"] = setting("warn", "What to do when a version drifts from its parent.")
     max_drift: float = setting(0.15, "The drift score above which a feature counts as drifted.", ge=0)
-    max_lost: float = setting(
-        0.5, "A source that lost more than this share of its items is refused.", ge=0, le=1
-    )
-    allow_schema_change: bool = setting(
-        False, "Accept removed columns, changed types and another kind of data."
-    )
+    max_lost: float = setting(0.5, "A source that lost more than this share of its items is refused.", ge=0, le=1)
+    allow_schema_change: bool = setting(False, "Accept removed columns, changed types and another kind of data.")
 
 
 class LimitSettings(Section):
@@ -166,9 +144,7 @@ class CacheSettings(Section):
     """Disposable local files: downloads, fingerprints, work in progress and blocks read from S3."""
 
     dir: Text | None = setting(None, "SHARDMILL_CACHE if unset, else ~/.cache/shardmill.")
-    blocks_mb: float = setting(
-        10_000, "The most to keep of what the feed read from S3. 0 keeps nothing.", ge=0
-    )
+    blocks_mb: float = setting(10_000, "The most to keep of what the feed read from S3. 0 keeps nothing.", ge=0)
 
 
 class FeedSettings(Section):
@@ -191,18 +167,12 @@ class TrainSettings(Section):
     seed: int = setting(0, "Decides the first weights, the order and the augmentation.", ge=0, lt=2**31)
     learning_rate: float | None = setting(None, "The peak learning rate.", gt=0)
     image_size: int | None = setting(None, "The side of the square that the model sees.", ge=1)
-    augment: list[Literal["crop", "flip", "colour"]] | None = setting(
-        None, "Random changes to training images."
-    )
-    patience: int | None = setting(
-        None, "Stop after this many epochs with no better validation score. 0: never.", ge=0
-    )
+    augment: list[Literal["crop", "flip", "colour"]] | None = setting(None, "Random changes to training images.")
+    patience: int | None = setting(None, "Stop after this many epochs with no better validation score. 0: never.", ge=0)
     class_weights: Literal["balanced"] | dict[str, Annotated[float, Field(ge=0)]] | None = setting(
         None, "balanced, or a weight for each class by name."
     )
-    unfreeze: int = setting(
-        0, "A backbone's last convolution layers to train once the head is trained.", ge=0
-    )
+    unfreeze: int = setting(0, "A backbone's last convolution layers to train once the head is trained.", ge=0)
     exclude: list[str] = setting([], "Columns that a table's model must not see.")
     include: list[str] = setting([], "Columns that a table's model sees even if they look like ids.")
     device: Literal["auto", "cpu", "gpu"] = setting("auto", "auto takes the GPUs that TensorFlow sees.")
@@ -218,9 +188,7 @@ class RetrainSettings(Section):
         None, "accuracy, or rmse for regression, if unset."
     )
     tolerance: float = setting(0, "How much worse than the promoted model a candidate may score.", ge=0)
-    floor: float | None = setting(
-        None, "The worst score that may be promoted, whatever the promoted model's."
-    )
+    floor: float | None = setting(None, "The worst score that may be promoted, whatever the promoted model's.")
     min_new_records: int = setting(0, "Wait for this many added, changed or relabelled records.", ge=0)
     warm_start: bool = setting(False, "Start from the promoted model's weights.")
 
@@ -231,15 +199,11 @@ class DeploySettings(Section):
     cron: str | None = setting(None, "When to retrain, as a cron expression.")
     interval: float | None = setting(None, "Or the seconds between retrains.", gt=0)
     timezone: str = setting("UTC", "The schedule's time zone, such as Europe/Oslo.")
-    settle_seconds: float = setting(
-        60, "In a deployment, files changed this recently wait for the next run.", ge=0
-    )
+    settle_seconds: float = setting(60, "In a deployment, files changed this recently wait for the next run.", ge=0)
     train_on_publish: bool = setting(False, "Train whenever the ingest flow publishes a version.")
     pool: str = setting("shardmill", "The work pool that `deploy` uses.")
     train_pool: str | None = setting(None, "A separate work pool for training.")
-    credentials_block: str | None = setting(
-        None, "A Prefect Secret block: a JSON object of environment variables."
-    )
+    credentials_block: str | None = setting(None, "A Prefect Secret block: a JSON object of environment variables.")
 
     @model_validator(mode="after")
     def _has_one_schedule(self) -> "DeploySettings":
@@ -252,12 +216,8 @@ class Config(Section):
     """Shardmill's settings. Only a source is needed."""
 
     name: Text | None = setting(None, "The dataset. The source's stem if unset. To train a version: NAME@3.")
-    store: Location | None = setting(
-        None, "A folder or s3://bucket/prefix. SHARDMILL_STORE, else ./shardmill-store."
-    )
-    code_dir: Text | None = setting(
-        None, "Where your own modules are. The config file's folder, else the current one."
-    )
+    store: Location | None = setting(None, "A folder or s3://bucket/prefix. SHARDMILL_STORE, else ./shardmill-store.")
+    code_dir: Text | None = setting(None, "Where your own modules are. The config file's folder, else the current one.")
     source: SourceSettings = Field(default_factory=SourceSettings)
     download: DownloadSettings = Field(default_factory=DownloadSettings)
     split: SplitSettings = Field(default_factory=SplitSettings)

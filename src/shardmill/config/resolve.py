@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from shardmill.config.load import ENVIRONMENT, anchored, validated
 from shardmill.config.model import Config
-from shardmill.storage.folder import absolute
+from shardmill.storage.locations import absolute
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import Store
 

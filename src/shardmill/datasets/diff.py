@@ -58,13 +58,9 @@ def diff(before: Version, after: Version) -> dict[str, Any]:
     examples = {kind: _describe(after, new, rows) for kind, rows in sets.items()} | {
         "removed": _describe(before, old, removed)
     }
-    for example, was in zip(
-        examples["relabelled"], _describe(before, old, matched[sets["relabelled"]]), strict=True
-    ):
+    for example, was in zip(examples["relabelled"], _describe(before, old, matched[sets["relabelled"]]), strict=True):
         example["was"] = was["label"]
-    had, has = (
-        {name for name, count in class_totals(m).items() if count} for m in (old_manifest, new_manifest)
-    )
+    had, has = ({name for name, count in class_totals(m).items() if count} for m in (old_manifest, new_manifest))
     return {
         "from": old_manifest.reference,
         "to": new_manifest.reference,
@@ -74,9 +70,7 @@ def diff(before: Version, after: Version) -> dict[str, Any]:
         "splits": {split: [old_manifest.count(split), new_manifest.count(split)] for split in SPLITS},
         "classes": {"added": sorted(has - had), "removed": sorted(had - has)},
         "schema": [
-            change
-            for some in schema_changes(old_manifest.layout, new_manifest.layout, set())
-            for change in some
+            change for some in schema_changes(old_manifest.layout, new_manifest.layout, set()) for change in some
         ],
         "drift": [drift.model_dump() for drift in measure_drift(old_manifest, new_manifest)],
     }
@@ -95,9 +89,7 @@ def _describe(version: Version, records: Records, rows: np.ndarray) -> list[dict
     for row in rows[:_EXAMPLES].tolist():
         number = records.shard[row]
         if number not in indexes:
-            indexes[number] = read_index(
-                shelf.folder, records.shards[number], ["source", "position", "label"]
-            )
+            indexes[number] = read_index(shelf.folder, records.shards[number], ["source", "position", "label"])
         entry = indexes[number].slice(row - np.searchsorted(records.shard, number), 1).to_pylist()[0]
         label = manifest.classes[entry["label"]] if manifest.classes else entry["label"]
         source = source_name(entry["source"], entry["position"])

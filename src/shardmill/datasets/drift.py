@@ -10,9 +10,7 @@ from shardmill.storage.manifest import Drift, Feature, FeatureStatistics, Manife
 
 
 def class_totals(manifest: Manifest) -> dict[str, int]:
-    return dict(
-        zip(manifest.classes, map(sum, zip(*manifest.class_counts.values(), strict=True)), strict=True)
-    )
+    return dict(zip(manifest.classes, map(sum, zip(*manifest.class_counts.values(), strict=True)), strict=True))
 
 
 def measure_drift(old: Manifest, new: Manifest) -> list[Drift]:
@@ -33,9 +31,7 @@ def _feature(
     feature: Feature, old: FeatureStatistics, new: FeatureStatistics, before: int, after: int
 ) -> Iterator[Drift]:
     was, now = old.nulls / before, new.nulls / after
-    yield Drift(
-        feature=feature.name, score=round(abs(now - was), 4), detail=f"nulls went from {was:.0%} to {now:.0%}"
-    )
+    yield Drift(feature=feature.name, score=round(abs(now - was), 4), detail=f"nulls went from {was:.0%} to {now:.0%}")
     if old.mean is None or new.mean is None:
         return
     if feature.type == "string" and sum(count for _, count in old.common) >= 0.8 * old.values:

@@ -9,7 +9,8 @@ from typing import Any
 from shardmill.errors import ConfigError
 from shardmill.records.shards import read_shard
 from shardmill.running.runner import Job, Runner
-from shardmill.storage.folder import Folder, open_folder
+from shardmill.storage.folder import Folder
+from shardmill.storage.locations import open_folder
 from shardmill.storage.manifest import SPLITS, Feature, Manifest, Shard
 from shardmill.storage.store import Shelf
 
@@ -17,9 +18,7 @@ _FEATURES = "tensorflow_datasets.core.features"
 _DTYPES = {"int64": "int64", "bool": "int64", "timestamp": "int64", "string": "string", "bytes": "string"}
 
 
-def export(
-    shelf: Shelf, manifest: Manifest, destination: str, compress: bool, runner: Runner
-) -> dict[str, Any]:
+def export(shelf: Shelf, manifest: Manifest, destination: str, compress: bool, runner: Runner) -> dict[str, Any]:
     target, suffix = open_folder(destination), ".tfrecord.gz" if compress else ".tfrecord"
     target.check_writable()
     names = {
@@ -49,8 +48,7 @@ def export(
             )
         target.write("dataset_info.json", json.dumps(_info(manifest), indent=1).encode())
     splits = {
-        split: {"records": manifest.count(split), "shards": list(map(target.url, names[split]))}
-        for split in SPLITS
+        split: {"records": manifest.count(split), "shards": list(map(target.url, names[split]))} for split in SPLITS
     }
     return {"dataset": shelf.name, "version": manifest.version, "destination": target.url(), "splits": splits}
 

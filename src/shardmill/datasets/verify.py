@@ -20,9 +20,7 @@ def _damage_in(folder: Folder, shard: Shard) -> str | None:
 
 def verify(shelf: Shelf, manifest: Manifest, runner: Runner) -> dict[str, Any]:
     shards = manifest.shards
-    found = runner.map(
-        "Verify shards", [Job(shard.path, _damage_in, (shelf.folder, shard)) for shard in shards]
-    )
+    found = runner.map("Verify shards", [Job(shard.path, _damage_in, (shelf.folder, shard)) for shard in shards])
     damaged = [(shard, damage) for shard, damage in zip(shards, found, strict=True) if damage]
     if damaged:
         others = ", ".join(shard.path for shard, _ in damaged[1:])

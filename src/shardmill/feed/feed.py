@@ -50,9 +50,7 @@ class Feed:
             return (self.tensors.inputs(batch), label) if labelled else self.tensors.inputs(batch)
 
         # Batching inside each epoch keeps a batch from spanning two.
-        epochs = tf.data.Dataset.from_generator(
-            self._epochs, output_signature=(tf.TensorSpec([], tf.int64),) * 2
-        )
+        epochs = tf.data.Dataset.from_generator(self._epochs, output_signature=(tf.TensorSpec([], tf.int64),) * 2)
         batches = epochs.flat_map(epoch).map(finished)
         if not request.start_step:
             batches = batches.apply(tf.data.experimental.assert_cardinality(self.steps * request.epochs))

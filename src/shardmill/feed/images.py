@@ -23,9 +23,7 @@ def stored_shape(manifest: Manifest) -> ImageShape | None:
     return ImageShape(int(height.maximum or 0), int(width.maximum or 0), int(depth.maximum or 0))
 
 
-def feed_shape(
-    manifest: Manifest, size: int | tuple[int, int] | None, depth: int | None = None
-) -> ImageShape:
+def feed_shape(manifest: Manifest, size: int | tuple[int, int] | None, depth: int | None = None) -> ImageShape:
     stored = stored_shape(manifest)
     chosen = size or (stored[:2] if stored else manifest.settings["image"]["size"] or DEFAULT_SIDE)
     height, width = chosen if isinstance(chosen, tuple | list) else (chosen, chosen)

@@ -65,9 +65,7 @@ class Order:
         blocks = -(-counts // per_block)
         self._shard = np.repeat(np.arange(len(shards)), blocks)
         self._block = np.arange(len(self._shard)) - np.repeat(np.cumsum(blocks) - blocks, blocks)
-        self._sizes = np.minimum(
-            per_block[self._shard], counts[self._shard] - self._block * per_block[self._shard]
-        )
+        self._sizes = np.minimum(per_block[self._shard], counts[self._shard] - self._block * per_block[self._shard])
         cohorts, stream = np.unique([shard.cohort if shuffle else 0 for shard in shards], return_inverse=True)
         self._stream = (stream * min(len(cohorts), _MOST_STREAMS) // max(len(cohorts), 1))[self._shard]
 
@@ -109,7 +107,5 @@ class Order:
         while start < stop:
             block, end = order[at], int(ends[at])
             begin = end - int(self._sizes[block])
-            yield Piece(
-                int(self._shard[block]), int(self._block[block]), start - begin, min(stop, end) - begin
-            )
+            yield Piece(int(self._shard[block]), int(self._block[block]), start - begin, min(stop, end) - begin)
             start, at = end, at + 1

@@ -24,9 +24,7 @@ class Request:
     def __post_init__(self) -> None:
         for name, least in (("batch_size", 1), ("epochs", 1), ("start_step", 0), ("seed", 0)):
             if not _at_least(getattr(self, name), least):
-                raise ConfigError(
-                    f"feed: {name} must be a whole number from {least}, not {getattr(self, name)!r}."
-                )
+                raise ConfigError(f"feed: {name} must be a whole number from {least}, not {getattr(self, name)!r}.")
         if not (_is_pair(self.worker, 0) and self.worker[0] < self.worker[1]):
             raise ConfigError(f"feed: worker must be (i, n) with 0 <= i < n, not {self.worker!r}.")
         if not (self.image_size is None or _at_least(self.image_size, 1) or _is_pair(self.image_size, 1)):
@@ -38,6 +36,4 @@ def _at_least(value: object, least: int) -> bool:
 
 
 def _is_pair(value: object, least: int) -> bool:
-    return (
-        isinstance(value, tuple | list) and len(value) == 2 and all(_at_least(item, least) for item in value)
-    )
+    return isinstance(value, tuple | list) and len(value) == 2 and all(_at_least(item, least) for item in value)

@@ -84,9 +84,9 @@ class Pictures(Tensors):
         self.specs = {"data": tf.TensorSpec([None], tf.string), "place": tf.TensorSpec([None, 3], tf.int32)}
 
     def arrays(self, table: pa.Table) -> Arrays:
-        place = np.stack(
-            [table["height"].to_numpy(), table["width"].to_numpy(), np.zeros(len(table))], axis=1
-        ).astype(np.int32)
+        place = np.stack([table["height"].to_numpy(), table["width"].to_numpy(), np.zeros(len(table))], axis=1).astype(
+            np.int32
+        )
         if self._only_crop:
             place[:, :2] = (place[:, :2] - self._shape[:2]) // 2
         return {"data": byte_strings(table[self._feature]), "place": place}
@@ -94,17 +94,13 @@ class Pictures(Tensors):
     def image(self, data: tf.Tensor, place: tf.Tensor) -> tf.Tensor:
         if self._only_crop:
             return images.cropped(data, place, self._shape)
-        return (images.decoded if self._feature == "image" else images.unpacked)(
-            data, place[0], place[1], self._shape
-        )
+        return (images.decoded if self._feature == "image" else images.unpacked)(data, place[0], place[1], self._shape)
 
     def batched(self, windows: tf.data.Dataset, size: int, drop_remainder: bool) -> tf.data.Dataset:
         def decode(record: dict[str, tf.Tensor], label: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
             return {"image": self.image(**record)}, label
 
-        return (
-            windows.unbatch().map(decode, num_parallel_calls=2 * usable_cores()).batch(size, drop_remainder)
-        )
+        return windows.unbatch().map(decode, num_parallel_calls=2 * usable_cores()).batch(size, drop_remainder)
 
 
 class Columns(Tensors):
@@ -147,7 +143,7 @@ class Columns(Tensors):
                 )
                 arrays[name][np.arange(arrays[name].shape[1]) < lengths[:, None]] = values
             else:
-                arrays[name] = values.reshape(len(lengths), self._widths[name])
+                arrays[name] = values.reshape(len(lengths), self._widths[name] or 0)
         return arrays
 
     @property

@@ -90,9 +90,7 @@ def _assemble(window: Window, blocks: list[Future[Block]], decode: Decoder[T]) -
         stretches.append(data[bounds[piece.start] : bounds[piece.stop]])
         starts.append(bounds[piece.start : piece.stop] - bounds[piece.start])
     offsets = offsets_of(np.array([len(stretch) for stretch in stretches]))
-    data = np.frombuffer(
-        pa.allocate_buffer(offsets[-1]), np.uint8
-    )  # Arrow's pool reuses pages; fresh ones are slow.
+    data = np.frombuffer(pa.allocate_buffer(offsets[-1]), np.uint8)  # Arrow's pool reuses pages; fresh ones are slow.
     np.concatenate(stretches, out=data)
     payloads = np.concatenate([some + offset for some, offset in zip(starts, offsets, strict=False)]) + HEADER
     return decode(data, payloads, window.permutation())

@@ -43,9 +43,7 @@ def load_records(folder: Folder, manifest: Manifest | None, despite_damage: bool
     records = Records(
         shards,
         np.repeat(np.arange(len(shards), dtype=np.int32), counts),
-        np.repeat(
-            np.arange(3, dtype=np.int8), [manifest.count(split) if manifest else 0 for split in SPLITS]
-        ),
+        np.repeat(np.arange(3, dtype=np.int8), [manifest.count(split) if manifest else 0 for split in SPLITS]),
         np.zeros((total, 2), np.uint64),
         *(np.zeros(total, kind) for kind in (np.uint64, np.float64, np.uint32, np.int32, np.uint64)),
     )
@@ -94,8 +92,7 @@ class Identities:
         for name in names:
             values = getattr(self, name)[rows]
             hashes = mixed(
-                hashes
-                ^ (values.astype(np.float64).view(np.uint64) if name == "label" else values.astype(np.uint64))
+                hashes ^ (values.astype(np.float64).view(np.uint64) if name == "label" else values.astype(np.uint64))
             )
         return hashes
 

@@ -25,9 +25,7 @@ def _disagreeing(ids: np.ndarray, rows: np.ndarray, values: np.ndarray) -> np.nd
     return np.unique(ids[rows][values[rows] != values[ids[rows]]])
 
 
-def copies_to_drop(
-    ids: np.ndarray, labels: np.ndarray, own_splits: np.ndarray, quality: QualitySettings
-) -> np.ndarray:
+def copies_to_drop(ids: np.ndarray, labels: np.ndarray, own_splits: np.ndarray, quality: QualitySettings) -> np.ndarray:
     rows = _copied(ids)
     drop = np.zeros(len(rows), bool)
     splits = np.maximum(own_splits[rows], 0)
@@ -65,7 +63,7 @@ def find_copies(
             members = rows[ids[rows] == first]
             members = members[np.argsort(occurrences(values[members]), kind="stable")]  # Unlike ones first.
             copies = tuple(map(describe, members[:_COPIES_SHOWN].tolist()))
-            examples.append(Copies(content=contents[first].tobytes().hex(), finding=finding, copies=copies))  # type: ignore[arg-type]
+            examples.append(Copies(content=contents[first].tobytes().hex(), finding=finding, copies=copies))
     return Duplicates(
         count=len(rows) - len(firsts),
         across_splits=len(leaks),
@@ -84,9 +82,7 @@ def judge_copies(found: Duplicates, quality: QualitySettings) -> list[str]:
     ):
         if count:
             example = min(found.examples, key=lambda copies: copies.finding != finding)
-            message = (
-                f"{what}: {count:,}, such as {' and '.join(copy.source for copy in example.copies[:2])}."
-            )
+            message = f"{what}: {count:,}, such as {' and '.join(copy.source for copy in example.copies[:2])}."
             if getattr(quality, setting) == "fail":
                 raise DataError(
                     f'{message} Nothing is published. Fix the source, or set quality.{setting} to "drop" or "warn".'

@@ -42,9 +42,7 @@ class Draft:
     warnings: tuple[str, ...]
 
 
-def draft_version(
-    items: Items, survey: Survey, config: Config, parent: Manifest | None, old: Records
-) -> Draft:
+def draft_version(items: Items, survey: Survey, config: Config, parent: Manifest | None, old: Records) -> Draft:
     labels = settle_labels(items, survey, config, parent)
     layout = survey.layout.model_copy(update={"task": labels.task})
     own = survey.parts.table["split"].to_numpy()[items.part]
@@ -70,9 +68,7 @@ def draft_version(
 
     strata = labels.values if labels.task == "classification" else np.zeros(len(items), np.int8)
     ranks = rank_of(items.content, np.zeros(1, np.uint64), config.split.seed)
-    splits, shares = assign_splits(
-        Candidates(own, earlier, strata, ids, items.group, ranks), config.split, shares
-    )
+    splits, shares = assign_splits(Candidates(own, earlier, strata, ids, items.group, ranks), config.split, shares)
 
     def describe(item: int) -> Copy:
         (part,) = survey.parts.take(items.part[item : item + 1])
@@ -113,8 +109,7 @@ def _match(items: Items, labels: Labels, own: np.ndarray, old: Records) -> np.nd
 
 def _shares_content(items: Items, matched: np.ndarray, old: Records) -> bool:
     return bool(
-        (old.content[matched, 0] == _recognisable(items)).any()
-        or np.isin(items.content[:, 0], old.content[:, 0]).any()
+        (old.content[matched, 0] == _recognisable(items)).any() or np.isin(items.content[:, 0], old.content[:, 0]).any()
     )
 
 
@@ -127,9 +122,7 @@ def _changes(
     changed = paired & (old.content[matched, 0] != _recognisable(items))
     relabelled = paired & (old.label[matched] != labels.values)
     moved = paired & ((old.key[matched] != _keys(items)) | (old.split[matched] != splits))
-    same_body = (old.content[matched, 0] == items.content[:, 0]) & (
-        old.content[matched, 1] == items.content[:, 1]
-    )
+    same_body = (old.content[matched, 0] == items.content[:, 0]) & (old.content[matched, 1] == items.content[:, 1])
     changes = Changes(
         added=int((~paired).sum()),
         removed=len(old) - int(paired.sum()),

@@ -34,17 +34,13 @@ def summarise_rejects(problems: list[Problem]) -> Rejects:
     reasons = Counter(re.split(r": | \((?!it is)", problem.reason or "")[0] for problem in problems)
     return Rejects(
         count=len(problems),
-        examples=tuple(
-            Reject(source=problem.source, reason=problem.reason or "") for problem in problems[:_EXAMPLES]
-        ),
+        examples=tuple(Reject(source=problem.source, reason=problem.reason or "") for problem in problems[:_EXAMPLES]),
         reasons=tuple(reasons.most_common(10)),
         path=f"reports/{checksum(rejects_file(problems))}.csv",
     )
 
 
-def check_rejects(
-    problems: list[Problem], stored: int, survey: Survey, config: Config, folder: Folder
-) -> None:
+def check_rejects(problems: list[Problem], stored: int, survey: Survey, config: Config, folder: Folder) -> None:
     """A file that cannot be read is one reject, but weighs as much as its share of the bytes."""
     where = config.source.uri
     if not stored and not problems:
@@ -103,9 +99,7 @@ def schema_changes(old: Layout, new: Layout, retypable: set[str]) -> tuple[list[
         fine = name in retypable or now in _WIDER.get(was, ())
         (harmless if fine else harmful).append(f"{name} was {was} and is now {now}")
     if old.task != new.task:
-        (harmful if old.task else harmless).append(
-            f"the task was {old.task or 'none'} and is now {new.task or 'none'}"
-        )
+        (harmful if old.task else harmless).append(f"the task was {old.task or 'none'} and is now {new.task or 'none'}")
     return harmless, harmful
 
 
@@ -113,9 +107,7 @@ def check_schema(parent: Manifest, layout: Layout, survey: Survey, config: Confi
     """Describe how the schema changed. A change that the user's own new settings ask for is accepted."""
     by_hand = {name.strip().casefold() for name in config.source.types}
     retypable = {feature.name for feature in layout.body if feature.name.casefold() in by_hand}
-    retypable |= {
-        column["feature"]["name"] for column in parent.reading.get("columns", []) if column["empty"]
-    }
+    retypable |= {column["feature"]["name"] for column in parent.reading.get("columns", []) if column["empty"]}
     harmless, harmful = schema_changes(parent.layout, layout, retypable)
     now = conversion_settings(config)["source"]
     meant = (

@@ -51,9 +51,7 @@ class Items:
 
     def take(self, which: np.ndarray) -> "Items":
         columns = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(
-            self, **{name: c[which] for name, c in columns.items() if isinstance(c, np.ndarray) and len(c)}
-        )
+        return replace(self, **{name: c[which] for name, c in columns.items() if isinstance(c, np.ndarray) and len(c)})
 
 
 @dataclass(frozen=True)
@@ -88,9 +86,7 @@ class _Scans:
 
     def __init__(self, survey: Survey, config: Config, scratch: Folder) -> None:
         self._survey, self._config, self._scratch = survey, config, scratch
-        seed = int(
-            key_of(__version__, survey.reader, survey.layout, config.split.seed, config.limits)[:16], 16
-        )
+        seed = int(key_of(__version__, survey.reader, survey.layout, config.split.seed, config.limits)[:16], 16)
         hashes = (xxhash.xxh3_64_intdigest(ascii(tuple(part)).encode(), seed) for part in survey.parts)
         self._fingerprints = np.fromiter(hashes, np.uint64, len(survey.parts))
         self._fingerprints += occurrences(self._fingerprints)  # A list may have one line twice.
@@ -152,9 +148,7 @@ class _Scans:
         known_path = f"plans/{checksum(known.halves)}.bin" if known.halves.size else None
         if known_path:
             self._scratch.write(known_path, known.halves.data, durable=False)
-        columns = {
-            name: self._survey.parts.table[name].to_numpy()[todo] for name in ("start", "stop", "size")
-        }
+        columns = {name: self._survey.parts.table[name].to_numpy()[todo] for name in ("start", "stop", "size")}
         weights = np.where(columns["stop"] > 0, columns["stop"] - columns["start"], columns["size"])
         runs, jobs = batched(weights.tolist()), []
         for number, run in enumerate(runs, start=1):
@@ -211,9 +205,7 @@ class _Collector:
         self._put("content", contents_in(table))
         self._put("spool", np.where(offsets >= 0, len(self._spools), -1).astype(np.int32))
         self._put("offset", offsets.astype(np.uint32))
-        for name in {"position", "check", "rank", "length", "key", "group", "former"} & set(
-            table.column_names
-        ):
+        for name in {"position", "check", "rank", "length", "key", "group", "former"} & set(table.column_names):
             self._put(name, (table[name].fill_null(0) if table[name].null_count else table[name]).to_numpy())
         if "label" in table.column_names:
             self._put("label", self._numbered(whole(table["label"])))

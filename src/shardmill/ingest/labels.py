@@ -44,12 +44,8 @@ def settle_labels(items: Items, survey: Survey, config: Config, parent: Manifest
             raise ConfigError(f"source.task is regression, but the label {example!r} is not a number.")
         if np.abs(numbers).max() > np.finfo(np.float32).max:
             raise DataError("A label is beyond the range of float32. Scale the labels down.")
-        if (
-            np.abs(numbers[:100_000].astype(np.float32).astype(str).astype(float) - numbers[:100_000]) > 0
-        ).any():
-            notes += (
-                "The label is rounded to float32 in the records. The shards' indexes keep its exact values.",
-            )
+        if (np.abs(numbers[:100_000].astype(np.float32).astype(str).astype(float) - numbers[:100_000]) > 0).any():
+            notes += ("The label is rounded to float32 in the records. The shards' indexes keep its exact values.",)
         return Labels(task, (), numbers.astype(np.float64), notes)
 
     codes = items.label
@@ -59,9 +55,7 @@ def settle_labels(items: Items, survey: Survey, config: Config, parent: Manifest
     if survey.classes:
         names = tuple(_declared(name, survey.classes) for name in names)
     earlier = parent.classes if parent and parent.layout.task == task else ()
-    if (
-        survey.classes and earlier and all(map(str.isdecimal, earlier))
-    ):  # The classes have now been given names.
+    if survey.classes and earlier and all(map(str.isdecimal, earlier)):  # The classes have now been given names.
         earlier = tuple(_declared(name, survey.classes) for name in earlier)
     classes = tuple(dict.fromkeys([*earlier, *survey.classes, *_in_order(names)]))
     ids = {name: at for at, name in enumerate(classes)}
@@ -102,15 +96,9 @@ def _declared(name: str, classes: tuple[str, ...]) -> str:
         return classes[int(name)]
     if name in classes:
         return name
-    raise DataError(
-        f"The source names {len(classes)} classes, but has the label {name}. Check its list of classes."
-    )
+    raise DataError(f"The source names {len(classes)} classes, but has the label {name}. Check its list of classes.")
 
 
 def _in_order(names: tuple[str, ...]) -> list[str]:
     """Numbers by value, so that labels from 0 to n-1 are their own ids."""
-    return (
-        sorted(names, key=lambda name: (float(name), name))
-        if all(map(_NUMBER.fullmatch, names))
-        else sorted(names)
-    )
+    return sorted(names, key=lambda name: (float(name), name)) if all(map(_NUMBER.fullmatch, names)) else sorted(names)

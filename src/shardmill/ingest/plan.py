@@ -43,8 +43,7 @@ class Planner:
         names = self.parts.names()
         return {
             SPLITS[split]: [
-                entry if isinstance(entry, Shard) else self._unit(*entry, names)
-                for entry in self._shards(split)
+                entry if isinstance(entry, Shard) else self._unit(*entry, names) for entry in self._shards(split)
             ]
             for split in range(len(SPLITS))
         }
@@ -75,9 +74,7 @@ class Planner:
     def _to_merge(self, numbers: list[int]) -> set[int]:
         """Once many small shards have built up, the smallest join the new records."""
         limit = self.config.shards.target_mb * 2**20 * _SMALL
-        small = sorted(
-            (n for n in numbers if self.old.shards[n].size < limit), key=lambda n: self.old.shards[n].size
-        )
+        small = sorted((n for n in numbers if self.old.shards[n].size < limit), key=lambda n: self.old.shards[n].size)
         return set(small[:-_SMALL_LEFT]) if len(small) >= _MOST_SMALL else set()
 
     def _cut(self, rows: np.ndarray, least: int) -> Iterator[np.ndarray]:
@@ -96,11 +93,7 @@ class Planner:
 
     def _donors(self, rows: np.ndarray) -> np.ndarray:
         """The old record that each item's body is copied from, or -1 if it is in a spool."""
-        found = (
-            self.old_bodies.find(self.draft.items.content[rows])
-            if len(self.old_order)
-            else np.full(len(rows), -1)
-        )
+        found = self.old_bodies.find(self.draft.items.content[rows]) if len(self.old_order) else np.full(len(rows), -1)
         if (self.draft.items.spool[rows][found < 0] < 0).any():
             raise StaleError("A working file was cleared.")
         if not len(self.old_order):
@@ -136,18 +129,12 @@ class Planner:
                 "check": self._bodies(rows, "check", donors),
             }
         )
-        key = key_of(
-            checksum(to_ipc(table)), self.draft.layout
-        )  # Where the bodies lie is no part of the result.
-        table = table.append_column("file", [file_codes]).append_column(
-            "at", [self._bodies(rows, "offset", donors)]
-        )
+        key = key_of(checksum(to_ipc(table)), self.draft.layout)  # Where the bodies lie is no part of the result.
+        table = table.append_column("file", [file_codes]).append_column("at", [self._bodies(rows, "offset", donors)])
         self.scratch.write(f"plans/{key}.bin", to_ipc(table), durable=False)
         spools = tuple(items.spools[file] for file in used.tolist() if file < len(items.spools))
         shards = tuple(self.old.shards[file - len(items.spools)] for file in used.tolist()[len(spools) :])
-        return Unit(
-            key, self.folder, self.scratch, spools, shards, self.draft.layout, cohort, int((donors < 0).sum())
-        )
+        return Unit(key, self.folder, self.scratch, spools, shards, self.draft.layout, cohort, int((donors < 0).sum()))
 
 
 def _compacted(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

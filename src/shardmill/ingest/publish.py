@@ -51,9 +51,7 @@ def build_manifest(
     _check_present(shelf, shards)
     classes, labels = draft.labels.classes, draft.labels.values
     counts = {
-        split: tuple(np.bincount(labels[draft.splits == at], minlength=len(classes)).tolist())
-        if classes
-        else ()
+        split: tuple(np.bincount(labels[draft.splits == at], minlength=len(classes)).tolist()) if classes else ()
         for at, split in enumerate(SPLITS)
     }
     manifest = Manifest(
@@ -78,9 +76,7 @@ def build_manifest(
         changes=draft.changes,
         notes=(*survey.notes, *draft.notes),
     )
-    drift = (
-        [d for d in measure_drift(parent, manifest) if d.score > config.quality.max_drift] if parent else []
-    )
+    drift = [d for d in measure_drift(parent, manifest) if d.score > config.quality.max_drift] if parent else []
     if drift and parent and config.quality.drift == "fail":
         details = "; ".join(f"{found.feature}: {found.detail}" for found in drift[:5])
         raise DataError(

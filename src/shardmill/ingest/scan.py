@@ -17,7 +17,8 @@ from shardmill.records.arrays import flat, offsets_of, sizes_of, whole
 from shardmill.records.hashes import checksum, contents_of, keys_of, mixed
 from shardmill.records.index import content_column, contents_in, source_name
 from shardmill.sources.base import PART_BYTES, Batch, Part, Parts, Problem, Reader
-from shardmill.storage.folder import Folder, open_folder
+from shardmill.storage.folder import Folder
+from shardmill.storage.locations import open_folder
 from shardmill.storage.manifest import Stored
 
 
@@ -62,9 +63,7 @@ def rank_of(contents: np.ndarray, distinction: np.ndarray, seed: int) -> np.ndar
 @lru_cache(maxsize=1)
 def _known_contents(location: str, path: str | None) -> ContentSet:
     try:
-        return ContentSet(
-            np.frombuffer(open_folder(location).read(path) if path else b"", "<u8").reshape(2, -1)
-        )
+        return ContentSet(np.frombuffer(open_folder(location).read(path) if path else b"", "<u8").reshape(2, -1))
     except MissingError as error:
         raise StaleError("Another ingest cleared this one's working files.") from error
 
@@ -112,18 +111,12 @@ def _items(batch: Batch, job: Scan, parts: list[Part], problems: list[tuple[int,
         columns["group"] = keys_of(batch.groups)
     if batch.former_bodies is not None:
         columns["former"] = contents_of(batch.former_bodies)[:, 0]
-    columns["rank"] = rank_of(
-        contents, columns["key"] if "key" in columns else occurrences(contents[:, 0]), job.seed
-    )
+    columns["rank"] = rank_of(contents, columns["key"] if "key" in columns else occurrences(contents[:, 0]), job.seed)
 
     refused = {"larger than limits.record_mb": sizes_of(batch.bodies) > job.largest}
     if job.labelled:
-        columns["label"] = labels = (
-            pa.nulls(len(contents), pa.int64()) if batch.labels is None else batch.labels
-        )
-        usable = (
-            pc.is_finite(labels).fill_null(False) if pa.types.is_floating(labels.type) else labels.is_valid()
-        )
+        columns["label"] = labels = pa.nulls(len(contents), pa.int64()) if batch.labels is None else batch.labels
+        usable = pc.is_finite(labels).fill_null(False) if pa.types.is_floating(labels.type) else labels.is_valid()
         reason = "has no label" + (" (it is in no class folder)" if batch.contents is not None else "")
         refused[reason] = ~usable.to_numpy(zero_copy_only=False)
     keep = np.ones(len(contents), bool)
@@ -144,14 +137,10 @@ def _spool(pending: list[pa.Table], job: Scan, number: int, known: ContentSet) -
     sizes, offsets = sizes_of(bodies), np.full(len(table), -1)
     offsets[order] = offsets_of(sizes[order])[:-1]
     if len(order):
-        job.scratch.write(
-            scan_path(job.key, number, "spool"), flat(bodies.take(order))[0].data, durable=False
-        )
+        job.scratch.write(scan_path(job.key, number, "spool"), flat(bodies.take(order))[0].data, durable=False)
 
     table = (
-        table.drop_columns("body")
-        .append_column("offset", [offsets])
-        .append_column("length", [sizes.astype(np.int32)])
+        table.drop_columns("body").append_column("offset", [offsets]).append_column("length", [sizes.astype(np.int32)])
     )
     data = to_ipc(table)
     job.scratch.write(scan_path(job.key, number, "items"), data, durable=False)

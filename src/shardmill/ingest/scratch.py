@@ -17,8 +17,9 @@ from shardmill.records.hashes import key_of
 from shardmill.running.progress import log
 from shardmill.running.runner import Job, Runner
 from shardmill.sources.base import PART_BYTES, Part, Problem
-from shardmill.storage.folder import Folder, open_folder
+from shardmill.storage.folder import Folder
 from shardmill.storage.local import explained
+from shardmill.storage.locations import open_folder
 from shardmill.storage.store import Shelf
 
 T = TypeVar("T")
@@ -77,9 +78,7 @@ class Examiner:
     needs_labels = True
     used: set[str] = field(default_factory=set)
 
-    def examine(
-        self, title: str, look: Callable[[Part], T], kind: Any, parts: Sequence[Part]
-    ) -> list[T | Problem]:
+    def examine(self, title: str, look: Callable[[Part], T], kind: Any, parts: Sequence[Part]) -> list[T | Problem]:
         adapter: TypeAdapter[list[Any]] = TypeAdapter(list[kind])
         runs = [parts[run.start : run.stop] for run in batched([part.weight for part in parts])]
         paths = [f"surveys/{key_of(__version__, look, run)}.json" for run in runs]
@@ -89,9 +88,7 @@ class Examiner:
             with contextlib.suppress(MissingError, ValueError):
                 answers[path] = adapter.validate_json(self.scratch.read(path))
         todo = [(path, run) for path, run in zip(paths, runs, strict=True) if path not in answers]
-        jobs = [
-            Job(f"{title} {at}/{len(todo)}", look_at_each, (look, run)) for at, (_, run) in enumerate(todo, 1)
-        ]
+        jobs = [Job(f"{title} {at}/{len(todo)}", look_at_each, (look, run)) for at, (_, run) in enumerate(todo, 1)]
         for (path, _), answer in zip(todo, self.runner.map(title, jobs), strict=True):
             answers[path] = answer
             with contextlib.suppress(ValueError):  # A file name that is not Unicode cannot be JSON.

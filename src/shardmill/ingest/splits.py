@@ -42,9 +42,7 @@ def assign_splits(
     sizes = {split: getattr(settings, SPLITS[split]) for split in (1, 2) if split not in brought}
     total = int(pool.sum())
     shares = {
-        SPLITS[split]: earlier_shares.get(
-            SPLITS[split], size / max(total, 1) if isinstance(size, int) else size
-        )
+        SPLITS[split]: earlier_shares.get(SPLITS[split], size / max(total, 1) if isinstance(size, int) else size)
         for split, size in sizes.items()
     }
     if total and sum(shares.values()) >= 1:
@@ -58,9 +56,7 @@ def assign_splits(
     trained = np.bincount(items.strata[splits == TRAIN], minlength=len(pooled)) > 0
     for split in sizes:
         have = np.bincount(items.strata[pool & (splits == split)], minlength=len(pooled))
-        spare = np.maximum(
-            open_families.free_by_stratum() - ~trained, 0
-        )  # Each class keeps a record to train on.
+        spare = np.maximum(open_families.free_by_stratum() - ~trained, 0)  # Each class keeps a record to train on.
         wanted = int(shares[SPLITS[split]] * total + 0.5) - int(have.sum())
         needs = _apportion(shares[SPLITS[split]] * pooled - have, wanted, spare, settings.seed + split)
         open_families.cut(split, needs, max(wanted, int(needs.sum())), must=not have.any())
@@ -89,9 +85,7 @@ def _follow_families(splits: np.ndarray, families: np.ndarray, own: np.ndarray, 
     homes = np.full(len(splits), len(SPLITS), np.int8)
     np.minimum.at(homes, families[decided], splits[decided])
     homes = homes[families]
-    homes[(own == TRAIN) & np.isin(homes, brought)] = (
-        TRAIN  # A leak that the source has is reported, not hidden.
-    )
+    homes[(own == TRAIN) & np.isin(homes, brought)] = TRAIN  # A leak that the source has is reported, not hidden.
     following = (splits == OPEN) & (homes < len(SPLITS))
     splits[following] = homes[following]
 

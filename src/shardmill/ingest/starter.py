@@ -12,7 +12,7 @@ from shardmill.ingest.scratch import Examiner, local_scratch, scratch_lock
 from shardmill.running.runner import Runner
 from shardmill.sources.fetch.locate import fetch, list_source
 from shardmill.sources.formats import survey_source
-from shardmill.storage.folder import open_folder
+from shardmill.storage.locations import open_folder
 
 _SUGGESTED = {
     "source.uri": "./photos",
@@ -27,9 +27,7 @@ _SUGGESTED = {
 
 def write_starter(config: Config, store: str | None, force: bool) -> dict[str, Any]:
     if os.path.exists(DEFAULT_FILE) and not force:
-        raise ConfigError(
-            f"{os.path.abspath(DEFAULT_FILE)} exists already. Edit it, or replace it with --force."
-        )
+        raise ConfigError(f"{os.path.abspath(DEFAULT_FILE)} exists already. Edit it, or replace it with --force.")
     given = config.model_dump(
         mode="json", exclude_unset=True, exclude_none=True, exclude={"store", "code_dir", "cache"}
     )
@@ -43,9 +41,7 @@ def write_starter(config: Config, store: str | None, force: bool) -> dict[str, A
     if uri := config.source.uri:
         scratch = local_scratch(config, open_store(config).shelf(dataset_name(config)))
         with Runner(config) as runner, scratch_lock(scratch):
-            format, survey = survey_source(
-                list_source(fetch(config), config, 0), Examiner(config, {}, runner, scratch)
-            )
+            format, survey = survey_source(list_source(fetch(config), config, 0), Examiner(config, {}, runner, scratch))
         nearby = uri.startswith(os.getcwd() + os.sep)
         values |= {
             "name": dataset_name(config),
@@ -75,9 +71,7 @@ def _toml(values: dict[str, Any], suggested: dict[str, Any], notes: list[str]) -
         lines += ["", f"[{heading}]"] if heading != section else []
         section = heading
         lines.append(f"# {fields[key].description}")
-        lines.append(
-            f"{name} = {_value(values[key])}" if key in values else f"# {name} = {_value(suggested[key])}"
-        )
+        lines.append(f"{name} = {_value(values[key])}" if key in values else f"# {name} = {_value(suggested[key])}")
     return "\n".join(lines) + "\n"
 
 

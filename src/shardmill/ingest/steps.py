@@ -34,27 +34,21 @@ from shardmill.storage.store import Shelf
 _ATTEMPTS = 5
 
 
-def ingest(
-    config: Config, runner: Runner, before_converting: Callable[[], None] = lambda: None
-) -> dict[str, Any]:
+def ingest(config: Config, runner: Runner, before_converting: Callable[[], None] = lambda: None) -> dict[str, Any]:
     """`before_converting` is called only if there is something new to read."""
     config = located(config)
     shelf = open_store(config).shelf(dataset_name(config))
     config = changed(config, {"source.uri": source_uri(config)})
     shelf.folder.check_writable()
-    location = (
-        runner.step("Download", lambda: fetch(config)) if needs_download(config) else source_uri(config)
-    )
+    location = runner.step("Download", lambda: fetch(config)) if needs_download(config) else source_uri(config)
     with scratch_lock(scratch := local_scratch(config, shelf)):
         for attempt in range(1, _ATTEMPTS + 1):
             try:
-                parent = (
-                    shelf.latest()
-                )  # Before the listing, so that an older view never replaces a newer one.
+                parent = shelf.latest()  # Before the listing, so that an older view never replaces a newer one.
                 shared = shelf.folder.child("work") if runner.on_cluster else scratch
-                return _Ingest(
-                    inherited(config, parent), runner, shelf, parent, shared, before_converting
-                ).run(location)
+                return _Ingest(inherited(config, parent), runner, shelf, parent, shared, before_converting).run(
+                    location
+                )
             except StaleError as error:
                 if attempt == _ATTEMPTS:
                     raise StaleError(
@@ -75,9 +69,7 @@ class _Ingest:
     waiting: int = 0
 
     def run(self, location: str) -> dict[str, Any]:
-        listing = self.runner.step(
-            "List", lambda: list_source(location, self.config, self.runner.settle_seconds)
-        )
+        listing = self.runner.step("List", lambda: list_source(location, self.config, self.runner.settle_seconds))
         self.runner.check_workers_see(self.shelf.folder, listing.folder, next(iter(listing.files), None))
         self.waiting = listing.waiting
         try:
@@ -94,12 +86,8 @@ class _Ingest:
         examiner = Examiner(config, parent.reading if parent else {}, runner, self.scratch)
         format, survey = runner.step("Detect the format", lambda: survey_source(listing, examiner))
         self.waiting += survey.waiting
-        old = runner.step(
-            "Read the last version", lambda: load_records(shelf.folder, parent, config.ingest.rebuild)
-        )
-        copyable = (
-            parent and not gates.changed_settings(parent, config) and parent.layout.body == survey.layout.body
-        )
+        old = runner.step("Read the last version", lambda: load_records(shelf.folder, parent, config.ingest.rebuild))
+        copyable = parent and not gates.changed_settings(parent, config) and parent.layout.body == survey.layout.body
         known, known_order = ContentSet.of(old.content if copyable else old.content[:0])
         scanned = scan_source(survey, known, config, self.scratch, runner, self.before_converting)
         problems = [*survey.problems, *scanned.problems]
@@ -115,16 +103,9 @@ class _Ingest:
         skipped = listing.skipped + survey.skipped + len(problems) - len(rejected)
         accounts = Accounts(rejected, skipped, listing.dropped + survey.dropped + draft.dropped)
         manifest, converted = None, 0
-        if not (
-            parent
-            and len(old) == len(draft.kept)
-            and draft.kept.all()
-            and parent.classes == draft.labels.classes
-        ):
+        if not (parent and len(old) == len(draft.kept) and draft.kept.all() and parent.classes == draft.labels.classes):
             version = parent.version + 1 if parent else 1
-            planner = Planner(
-                draft, survey.parts, old, known, known_order, config, version, shelf.folder, self.scratch
-            )
+            planner = Planner(draft, survey.parts, old, known, known_order, config, version, shelf.folder, self.scratch)
             manifest, converted = self._publish(planner, (listing.location, format, survey), accounts)
         tidy(self.scratch, scanned.files | examiner.used)
         return self._finish(manifest, converted, accounts, draft)
@@ -134,37 +115,27 @@ class _Ingest:
     ) -> tuple[Manifest | None, int]:
         runner, shelf, parent = self.runner, self.shelf, self.parent
         plan = runner.step("Plan", planner.plan)
-        units = [
-            (split, entry) for split, entries in plan.items() for entry in entries if isinstance(entry, Unit)
-        ]
+        units = [(split, entry) for split, entries in plan.items() for entry in entries if isinstance(entry, Unit)]
         jobs = [
-            Job(f"Shard {at}/{len(units)} ({split})", write_unit, (unit,))
-            for at, (split, unit) in enumerate(units, 1)
+            Job(f"Shard {at}/{len(units)} ({split})", write_unit, (unit,)) for at, (split, unit) in enumerate(units, 1)
         ]
         with leased(shelf, "ingest"):
             if shelf.versions()[-1:] != ([parent.version] if parent else []):
                 raise StaleError("Another ingest has published a version.")
             results = runner.map("Write and verify shards", jobs)
             written = (shard for shard, _ in results)
-            splits = {
-                split: tuple(e if isinstance(e, Shard) else next(written) for e in plan[split])
-                for split in plan
-            }
+            splits = {split: tuple(e if isinstance(e, Shard) else next(written) for e in plan[split]) for split in plan}
 
             def publish() -> Manifest | None:
                 if parent and self.config.ingest.rebuild and _files(splits) == _files(parent.splits):
                     return None  # The same files were written again, which has mended the last version.
-                return commit(
-                    shelf, build_manifest(shelf, parent, self.config, found, planner.draft, splits, accounts)
-                )
+                return commit(shelf, build_manifest(shelf, parent, self.config, found, planner.draft, splits, accounts))
 
             manifest = runner.step("Publish", publish)
             shelf.folder.delete(unit.receipt_path for _, unit in units)
         return manifest, sum(converted for _, converted in results)
 
-    def _finish(
-        self, published: Manifest | None, converted: int, accounts: Accounts, draft: Draft
-    ) -> dict[str, Any]:
+    def _finish(self, published: Manifest | None, converted: int, accounts: Accounts, draft: Draft) -> dict[str, Any]:
         manifest = published or self.parent
         assert manifest
         if not published:  # The records are the same, but what is not stored may differ.
@@ -190,9 +161,7 @@ class _Ingest:
     def _wait(self) -> dict[str, Any]:
         log.info("Files that are still arriving: %s. The source waits for the next run.", self.waiting)
         known = (
-            describe_version(self.shelf, self.parent)
-            if self.parent
-            else {"dataset": self.shelf.name, "version": None}
+            describe_version(self.shelf, self.parent) if self.parent else {"dataset": self.shelf.name, "version": None}
         )
         return known | {"changed": False, "converted": 0, "waiting": self.waiting}
 

@@ -57,9 +57,7 @@ def write_unit(unit: Unit) -> tuple[Shard, int]:
     try:
         data, bounds = shards.read_shard(unit.folder, shard)
         index = plan.drop_columns(["file", "at"])
-        index = index.add_column(0, "length", [np.diff(bounds) - OVERHEAD]).add_column(
-            0, "offset", [bounds[:-1]]
-        )
+        index = index.add_column(0, "length", [np.diff(bounds) - OVERHEAD]).add_column(0, "offset", [bounds[:-1]])
         encoded = index_bytes(index, measure(data, bounds[:-1] + HEADER, unit.layout))
         shard = shard.model_copy(update={"index_checksum": checksum(encoded)})
         unit.folder.write(shard.index_path, encoded)
@@ -80,9 +78,7 @@ def _write_records(unit: Unit, plan: pa.Table) -> Shard:
     for at in range(0, len(plan), step):
         some = {name: column[at : at + step] for name, column in columns.items()}
         some["source"] = some["source"].dictionary_decode() if unit.layout.has_source else None
-        chunks.append(
-            frame_examples([bodies.take(places[at : at + step]), *feature_pieces(tail, some)])[0].data
-        )
+        chunks.append(frame_examples([bodies.take(places[at : at + step]), *feature_pieces(tail, some)])[0].data)
     size = sum(map(len, chunks))
     shard = Shard(
         checksum=checksum(*chunks),
@@ -98,12 +94,8 @@ def _write_records(unit: Unit, plan: pa.Table) -> Shard:
 
 def _gather(unit: Unit, plan: pa.Table) -> tuple[pa.Array, np.ndarray]:
     """The bodies in the order in which they lie, and each record's place among them."""
-    files, starts, lengths, checks = (
-        plan[name].to_numpy() for name in ("file", "at", "body_length", "check")
-    )
-    _, first, places = np.unique(
-        files.astype(np.int64) << 32 | starts, return_index=True, return_inverse=True
-    )
+    files, starts, lengths, checks = (plan[name].to_numpy() for name in ("file", "at", "body_length", "check"))
+    _, first, places = np.unique(files.astype(np.int64) << 32 | starts, return_index=True, return_inverse=True)
     files, starts, lengths, checks = (
         files[first],
         starts[first].astype(np.int64),

@@ -93,9 +93,7 @@ def _lists(data: np.ndarray, starts: np.ndarray, ends: np.ndarray, feature: Feat
         return pa.LargeListArray.from_arrays(offsets // numbers.itemsize, numbers)
     if feature.type in INTEGERS:
         bounds = np.append(0, np.flatnonzero(packed < 0x80) + 1)
-        return pa.LargeListArray.from_arrays(
-            np.searchsorted(bounds, offsets), decode_varints(packed, bounds[:-1])[0]
-        )
+        return pa.LargeListArray.from_arrays(np.searchsorted(bounds, offsets), decode_varints(packed, bounds[:-1])[0])
 
     # Byte strings: take every record's first value, then every second one, and so on.
     cursor, counts = offsets[:-1].copy(), np.zeros(len(starts), np.int64)
@@ -108,6 +106,4 @@ def _lists(data: np.ndarray, starts: np.ndarray, ends: np.ndarray, feature: Feat
         found.append(np.stack([after, after + sizes]))
         rows = rows[cursor[rows] < offsets[1:][rows]]
     value_starts, value_ends = np.sort(np.concatenate(found, axis=1), axis=1)
-    return pa.LargeListArray.from_arrays(
-        offsets_of(counts), _values(packed, value_starts, value_ends, feature)
-    )
+    return pa.LargeListArray.from_arrays(offsets_of(counts), _values(packed, value_starts, value_ends, feature))

@@ -48,16 +48,12 @@ def read_statistics(folder: Folder, shard: Shard) -> Statistics:
 
 
 def content_column(contents: np.ndarray) -> pa.Array:
-    return pa.Array.from_buffers(
-        pa.binary(16), len(contents), [None, pa.py_buffer(np.ascontiguousarray(contents))]
-    )
+    return pa.Array.from_buffers(pa.binary(16), len(contents), [None, pa.py_buffer(np.ascontiguousarray(contents))])
 
 
 def contents_in(table: pa.Table) -> np.ndarray:
     column = whole(table["content"])
-    return np.frombuffer(column.buffers()[1], "<u8").reshape(-1, 2)[
-        column.offset : column.offset + len(column)
-    ]
+    return np.frombuffer(column.buffers()[1], "<u8").reshape(-1, 2)[column.offset : column.offset + len(column)]
 
 
 def source_name(path: str, position: int) -> str:

@@ -38,9 +38,7 @@ def records_in_a_block(size: int, records: int) -> int:
 def block_table(data: np.ndarray, bounds: np.ndarray, block_records: int) -> np.ndarray:
     """Each block's end offset and XXH3-64."""
     edges = np.append(bounds[:-1:block_records], bounds[-1]).tolist()
-    return np.array(
-        [(end, xxhash.xxh3_64_intdigest(data[start:end].data)) for start, end in pairwise(edges)], "<u8"
-    )
+    return np.array([(end, xxhash.xxh3_64_intdigest(data[start:end].data)) for start, end in pairwise(edges)], "<u8")
 
 
 def read_block_table(folder: Folder, shard: Shard) -> np.ndarray:
@@ -63,9 +61,7 @@ def read_blocks(folder: Folder, shard: Shard, table: np.ndarray, blocks: range) 
     with blaming(folder, shard):
         folder.read_into([Range(shard.path, begin, len(data))], data.data)
         for block in blocks:
-            if not is_sound(
-                data[block_start(table, block) - begin : int(table[block, 0]) - begin].data, table, block
-            ):
+            if not is_sound(data[block_start(table, block) - begin : int(table[block, 0]) - begin].data, table, block):
                 raise FramingError(f"the block at byte {block_start(table, block):,} fails its checksum")
     return data
 
@@ -100,9 +96,7 @@ def check_companions(folder: Folder, shard: Shard, data: np.ndarray, bounds: np.
             and np.array_equal(index["length"].to_numpy(), np.diff(bounds) - OVERHEAD)
         ):
             raise DamageError(f"{folder.url(shard.index_path)} does not describe its shard.")
-        if not np.array_equal(
-            read_block_table(folder, shard), block_table(data, bounds, shard.block_records)
-        ):
+        if not np.array_equal(read_block_table(folder, shard), block_table(data, bounds, shard.block_records)):
             raise DamageError(f"{folder.url(shard.blocks_path)} is damaged.")
 
 

@@ -21,9 +21,7 @@ _SHOWN_CHARACTERS = 80
 
 def measure(data: np.ndarray, starts: np.ndarray, layout: Layout) -> Statistics:
     features = layout.features
-    opaque = {f.name for f in features if not f.repeated and (f.type == "bytes" or layout.kind == "text")} - {
-        "label"
-    }
+    opaque = {f.name for f in features if not f.repeated and (f.type == "bytes" or layout.kind == "text")} - {"label"}
     table = decode_records(data, starts, features, sizes_only=opaque)
     return {f.name: _measure(whole(table[f.name]), f, f.name in opaque) for f in features}
 
@@ -96,8 +94,7 @@ def _merge(parts: Sequence[FeatureStatistics]) -> FeatureStatistics:
         return merged
     mean = sum(part.values / values * (part.mean or 0) for part in parts)
     spreads = [
-        math.sqrt(part.values / values) * math.hypot(part.deviation or 0, (part.mean or 0) - mean)
-        for part in parts
+        math.sqrt(part.values / values) * math.hypot(part.deviation or 0, (part.mean or 0) - mean) for part in parts
     ]
     return merged.model_copy(
         update={

@@ -32,9 +32,7 @@ def _overview(manifest: Manifest) -> Section:
     return Section(
         f"Dataset {manifest.reference}",
         [
-            Text(
-                f"From {manifest.source}, read as {manifest.format}. Task: {manifest.layout.task or 'none'}."
-            ),
+            Text(f"From {manifest.source}, read as {manifest.format}. Task: {manifest.layout.task or 'none'}."),
             Table([*SPLITS, "rejected", "skipped", "dropped"], [counts]),
             *map(Text, manifest.notes),
         ],
@@ -48,9 +46,7 @@ def label_of(record: dict[str, Any], manifest: Manifest) -> str | float | None:
 def samples(shelf: Shelf, manifest: Manifest) -> Section:
     split = next(split for split in SPLITS if manifest.splits[split])
     count = 16 if manifest.layout.kind in IMAGE_KINDS else 5
-    picked = (
-        pick_from_split(shelf.folder, manifest, split, range(count)) if manifest.layout.kind != "file" else []
-    )
+    picked = pick_from_split(shelf.folder, manifest, split, range(count)) if manifest.layout.kind != "file" else []
     entries = [([label_of(record, manifest)], record) for _, record in picked]
     return Section("Samples", [records_block(manifest.layout, ["label"], entries)] if entries else [])
 
@@ -105,31 +101,21 @@ def _copies(shelf: Shelf, manifest: Manifest) -> Section:
     blocks: list[Block] = [Text(summary, warning=True)]
     pictured = manifest.layout.kind in IMAGE_KINDS
     records = (
-        dict(_records_by_content(shelf, manifest, {example.content for example in found.examples}))
-        if pictured
-        else {}
+        dict(_records_by_content(shelf, manifest, {example.content for example in found.examples})) if pictured else {}
     )
     for finding, title in _FINDINGS.items():
         examples = [example for example in found.examples if example.finding == finding]
         blocks += [Text(f"{title}:")] if examples else []
         for example in examples if pictured else []:
-            entries = [
-                ([copy.source, copy.split, copy.label], records[example.content]) for copy in example.copies
-            ]
+            entries = [([copy.source, copy.split, copy.label], records[example.content]) for copy in example.copies]
             blocks.append(records_block(manifest.layout, [], entries))
         if examples and not pictured:
-            rows = [
-                (at, c.source, c.split, c.label)
-                for at, example in enumerate(examples, 1)
-                for c in example.copies
-            ]
+            rows = [(at, c.source, c.split, c.label) for at, example in enumerate(examples, 1) for c in example.copies]
             blocks.append(Table(["content", "source", "split", "label"], rows))
     return Section("Duplicates", blocks)
 
 
-def _records_by_content(
-    shelf: Shelf, manifest: Manifest, wanted: set[str]
-) -> Iterator[tuple[str, dict[str, Any]]]:
+def _records_by_content(shelf: Shelf, manifest: Manifest, wanted: set[str]) -> Iterator[tuple[str, dict[str, Any]]]:
     for shard in manifest.shards:
         if not wanted:
             return

@@ -17,9 +17,7 @@ def escaped(text: str) -> str:
         " ".join(text.split()),
     )
     text = re.sub("[<>&]", lambda found: _ENTITIES[found[0]], text)
-    return re.sub(
-        r"(?<=:)(?=//)|(?<=www)(?=\.)|(?=@\w+\.\w)", "\u2060", text
-    )  # A word joiner stops automatic links.
+    return re.sub(r"(?<=:)(?=//)|(?<=www)(?=\.)|(?=@\w+\.\w)", "\u2060", text)  # A word joiner stops automatic links.
 
 
 def render_markdown(sections: Sequence[Section]) -> str:

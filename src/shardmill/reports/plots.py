@@ -27,9 +27,7 @@ def learning_curves(history: Sequence[dict[str, float]], best_epoch: int) -> Fig
     for axes, metric in zip(canvas.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True):
         for key, name in ((metric, "train"), (f"validation_{metric}", "validation")):
             if key in history[0]:
-                axes.plot(
-                    range(1, len(history) + 1), [epoch[key] for epoch in history], marker=".", label=name
-                )
+                axes.plot(range(1, len(history) + 1), [epoch[key] for epoch in history], marker=".", label=name)
         axes.axvline(best_epoch, color="grey", linestyle=":", label="epoch kept")
         axes.set(xlabel="epoch", title=metric)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -57,10 +55,8 @@ def confusion_matrix(answers: Answers, classes: Sequence[str]) -> Figure:
     canvas = Canvas(figsize=(side, side), layout="constrained")
     axes = canvas.subplots()
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    names = [shortened(" ".join(classes[at].split()), 22) for at in shown]
-    axes.set_xticks(
-        range(len(shown)), names, rotation=45, ha="right", rotation_mode="anchor", parse_math=False
-    )
+    names = [shortened(" ".join(classes[at].split()), 22) for at in shown.tolist()]
+    axes.set_xticks(range(len(shown)), names, rotation=45, ha="right", rotation_mode="anchor", parse_math=False)
     axes.set_yticks(range(len(shown)), names, parse_math=False)
     axes.set(xlabel="predicted", ylabel="true")
     for row, column in zip(*np.nonzero(counts), strict=True):
@@ -75,10 +71,7 @@ def confusions(answers: Answers) -> list[tuple[int, int, int]]:
     pairs, counts = np.unique(
         np.stack([answers.labels[wrong], answers.guesses[wrong]], axis=1), axis=0, return_counts=True
     )
-    return [
-        (int(pairs[at, 0]), int(pairs[at, 1]), int(counts[at]))
-        for at in np.argsort(-counts, kind="stable")[:100]
-    ]
+    return [(int(pairs[at, 0]), int(pairs[at, 1]), int(counts[at])) for at in np.argsort(-counts, kind="stable")[:100]]
 
 
 def predicted_against_true(answers: Answers) -> Figure:

@@ -55,7 +55,5 @@ def records_block(
             ]
         )
     features = layout.body[:_MOST_COLUMNS]
-    rows = [
-        [*said, *(shown(record[feature.name], feature) for feature in features)] for said, record in entries
-    ]
+    rows = [[*said, *(shown(record[feature.name], feature) for feature in features)] for said, record in entries]
     return Table([*header, *(feature.name for feature in features)], rows)

@@ -17,9 +17,7 @@ from shardmill.storage.store import Shelf
 _MISTAKES, _CLASS_ROWS = 16, 50
 
 
-def run_sections(
-    shelf: Shelf, manifest: Manifest, run: Run, split: str, answers: Answers | None
-) -> list[Section]:
+def run_sections(shelf: Shelf, manifest: Manifest, run: Run, split: str, answers: Answers | None) -> list[Section]:
     """The figures come first, in two sections, and then the pictures."""
     sections = [_result(run, manifest, split), _facts(run, manifest)]
     sections.append(Section("Learning curves", [plots.learning_curves(run.history, run.best_epoch)]))
@@ -28,9 +26,7 @@ def run_sections(
     elif answers:
         sections.append(Section(f"Errors on the {split} split", [plots.predicted_against_true(answers)]))
     sections += [_mistakes(shelf, manifest, split, answers)] if answers else []
-    return [
-        section for section in [*sections, samples(shelf, manifest), class_counts(manifest)] if section.blocks
-    ]
+    return [section for section in [*sections, samples(shelf, manifest), class_counts(manifest)] if section.blocks]
 
 
 def _result(run: Run, manifest: Manifest, split: str) -> Section:
@@ -49,9 +45,7 @@ def _result(run: Run, manifest: Manifest, split: str) -> Section:
                 f"Always guessing the mean scores {baseline['rmse']:.4g}."
             ))  # fmt: skip
         names = list(found)
-        blocks.append(
-            Table(["", *names], [[name, *map(scores.get, names)] for name, scores in run.metrics.items()])
-        )
+        blocks.append(Table(["", *names], [[name, *map(scores.get, names)] for name, scores in run.metrics.items()]))
     if manifest.duplicates.across_splits:
         leaks = manifest.duplicates.across_splits
         blocks.append(
@@ -84,9 +78,7 @@ def _confusion(manifest: Manifest, split: str, answers: Answers) -> Section:
     classes = manifest.classes
     blocks: list[Block] = [plots.confusion_matrix(answers, classes)]
     if len(classes) > plots.MOST_CLASSES:
-        rows = [
-            (classes[true], classes[guess], count) for true, guess, count in plots.confusions(answers)[:20]
-        ]
+        rows = [(classes[true], classes[guess], count) for true, guess, count in plots.confusions(answers)[:20]]
         blocks = [Text(f"The {plots.MOST_CLASSES} most confused of {len(classes):,} classes."), *blocks]
         blocks.append(Table(["true", "predicted", "records"], rows))
     return Section(f"Confusion matrix on the {split} split", blocks)
@@ -96,9 +88,7 @@ def _by_class(manifest: Manifest, answers: Answers) -> Section:
     precision, recall, present = (column.tolist() for column in answers.by_class(len(manifest.classes)))
     rows = [row for row in zip(manifest.classes, precision, recall, present, strict=True) if row[3]]
     many = len(rows) > _CLASS_ROWS
-    table = Table(
-        ["class", "precision", "recall", "records"], sorted(rows, key=lambda row: row[2]) if many else rows
-    )
+    table = Table(["class", "precision", "recall", "records"], sorted(rows, key=lambda row: row[2]) if many else rows)
     return Section("Precision and recall by class" + (", worst first" if many else ""), [table])
 
 
@@ -111,8 +101,6 @@ def _mistakes(shelf: Shelf, manifest: Manifest, split: str, answers: Answers) ->
         true = classes[labels[row]] if classes else float(labels[row])
         guess = f"{classes[guesses[row]]} ({answers.confidence[row]:.0%})" if classes else float(guesses[row])
         pictured = manifest.layout.kind in ("raw_image", "image")
-        entries.append(
-            ([f"{true}, taken for {guess}", source] if pictured else [source, true, guess], record)
-        )
+        entries.append(([f"{true}, taken for {guess}", source] if pictured else [source, true, guess], record))
     blocks = [records_block(manifest.layout, ["source", "true", "predicted"], entries)] if entries else []
     return Section("The most confident mistakes" if classes else "The largest errors", blocks)

@@ -10,7 +10,7 @@ from shardmill.config.model import Config, is_code_reference
 from shardmill.config.resolve import dataset_name, open_store
 from shardmill.errors import ConfigError
 from shardmill.running import runner
-from shardmill.storage.folder import is_url
+from shardmill.storage.locations import is_url
 
 
 def missing_source(location: str) -> ConfigError:
@@ -26,9 +26,7 @@ def check_early(config: Config, ingests: bool) -> bool:
     if not ingests:
         store.version(dataset_name(config))
         return False
-    is_path = uri and not (
-        is_url(uri) or uri in CATALOG_NAMES or is_code_reference(config.source.format or "")
-    )
+    is_path = uri and not (is_url(uri) or uri in CATALOG_NAMES or is_code_reference(config.source.format or ""))
     if uri and is_path and not os.path.exists(uri) and not glob.has_magic(uri):
         raise missing_source(uri)
     if config.deploy.credentials_block:  # The store cannot be reached until the flow has loaded them.

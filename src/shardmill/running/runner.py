@@ -1,5 +1,6 @@
 """The runner executes steps. This one is `--direct`; Prefect's subclass makes a task of each step."""
 
+import platform
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -22,7 +23,10 @@ T = TypeVar("T")
 
 RETRY_DELAYS = (0.5, 3.0)
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-_QUIET_TENSORFLOW = {"TF_CPP_MIN_LOG_LEVEL": "2", "MPLBACKEND": "agg"}
+# TensorFlow leaves oneDNN off on some processors that it speeds up by a third.
+_TENSORFLOW = {"TF_CPP_MIN_LOG_LEVEL": "2", "KERAS_BACKEND": "tensorflow", "HF_HUB_DISABLE_TELEMETRY": "1"} | (
+    {"TF_ENABLE_ONEDNN_OPTS": "1"} if platform.machine() == "x86_64" else {}
+)
 
 started_early: "list[Runner]" = []
 
@@ -50,7 +54,7 @@ class Runner:
             return
         count = config.ingest.workers or usable_cores()
         self.workers = Children(count, ["shardmill.ingest.units", "shardmill.sources.formats"], _ONE_THREAD)
-        self.trainer = Children(1, ["shardmill.training.run"], _QUIET_TENSORFLOW)
+        self.trainer = Children(1, ["shardmill.training.run"], _TENSORFLOW)
 
     def __enter__(self) -> Self:
         return self

@@ -69,9 +69,7 @@ def judge(
         for name, rows in _fair_records(shelf, earlier, manifest, split).items():
             if len(rows):
                 pair = (answers.among(rows).metrics()[metric] for answers in (new, old))
-                scores[name] = {"records": len(rows)} | dict(
-                    zip(("candidate", "promoted"), pair, strict=True)
-                )
+                scores[name] = {"records": len(rows)} | dict(zip(("candidate", "promoted"), pair, strict=True))
 
     if settings.floor is not None and sign * (score - settings.floor) < 0:
         return verdict(False, f"Its {metric} of {score:.4g} misses retrain.floor, {settings.floor:g}.")

@@ -53,13 +53,9 @@ def model_family(model: str) -> str:
 def choose_recipe(manifest: Manifest, settings: TrainSettings) -> Recipe:
     _require_trainable(manifest, settings)
     subject, records = _SUBJECTS[manifest.layout.kind], manifest.count("train")
-    side = (
-        min(manifest.statistics[name].mean or 0 for name in ("height", "width")) if subject == "images" else 0
-    )
+    side = min(manifest.statistics[name].mean or 0 for name in ("height", "width")) if subject == "images" else 0
     photos = side > _SMALL_SIDE
-    default = {"images": DEFAULT_BACKBONE if photos else "cnn", "tables": "table", "texts": "text"}.get(
-        subject
-    )
+    default = {"images": DEFAULT_BACKBONE if photos else "cnn", "tables": "table", "texts": "text"}.get(subject)
     model = settings.model or default
     if model is None:
         raise ConfigError(f"No built-in model reads {subject}. Give your own with --model module:function.")
@@ -67,9 +63,7 @@ def choose_recipe(manifest: Manifest, settings: TrainSettings) -> Recipe:
     if family != "own" and _BUILT_IN.get(family, "images") != subject:
         raise ConfigError(f"train.model: {model} does not read {subject}, which {manifest.reference} holds.")
 
-    batch_size = settings.batch_size or (
-        128 if family == "softmax" else 32 if photos or records < 2000 else 128
-    )
+    batch_size = settings.batch_size or (128 if family == "softmax" else 32 if photos or records < 2000 else 128)
     steps = math.ceil(records / batch_size)
     epochs, rate, decay, patience = {
         "softmax": (10, 1e-3, 0, 0),
@@ -94,11 +88,7 @@ def choose_recipe(manifest: Manifest, settings: TrainSettings) -> Recipe:
         settings.image_size or _image_size(manifest, family, side),
         (augment if settings.augment is None else tuple(settings.augment)) if subject == "images" else (),
         f"The model is {model}"
-        + (
-            "."
-            if settings.model
-            else f", the default for {'photos' if photos else subject}. --model picks another."
-        ),
+        + ("." if settings.model else f", the default for {'photos' if photos else subject}. --model picks another."),
     )
 
 
@@ -122,15 +112,9 @@ def _require_trainable(manifest: Manifest, settings: TrainSettings) -> None:
     if not manifest.count("train"):
         raise DataError(f"{manifest.reference} has no train split. Ingest it with --set source.splits=false.")
     if manifest.layout.task == "classification" and len(manifest.classes) < 2:
-        raise DataError(
-            f"{manifest.reference} has the one class {manifest.classes[0]}, and training needs two."
-        )
+        raise DataError(f"{manifest.reference} has the one class {manifest.classes[0]}, and training needs two.")
     weights = settings.class_weights
-    if (
-        unknown := [name for name in weights if name not in manifest.classes]
-        if isinstance(weights, dict)
-        else []
-    ):
+    if unknown := [name for name in weights if name not in manifest.classes] if isinstance(weights, dict) else []:
         raise ConfigError(
             f"train.class_weights: there is no class {unknown[0]!r}. There are: {', '.join(manifest.classes[:50])}."
         )

@@ -78,9 +78,7 @@ def _decide(shelf: Shelf, manifest: Manifest, run: Run, config: Config, runner: 
     with leased(shelf, "read", manifest.version, run.run):
         while True:  # Until no other promotion gets in between.
             current = shelf.promoted()
-            verdict = judge(
-                shelf, manifest, run, shelf.run(current) if current else None, config.retrain, answer
-            )
+            verdict = judge(shelf, manifest, run, shelf.run(current) if current else None, config.retrain, answer)
             if not verdict.promoted or promote(shelf, run.run, current, verdict.reason, runner):
                 break
         shelf.folder.write(f"runs/{run.run}/verdict.json", verdict.to_bytes())

@@ -95,9 +95,7 @@ def train_version(shelf: Shelf, manifest: Manifest, config: Config, runner: Runn
             train_here(config, run, runner)
     finished = shelf.run(run)
     if finished is None:
-        raise TrainingError(
-            f"{run} is not in {shelf.folder.url()} after training. Do all machines see the same store?"
-        )
+        raise TrainingError(f"{run} is not in {shelf.folder.url()} after training. Do all machines see the same store?")
     return finished
 
 
@@ -112,11 +110,7 @@ def train_here(config: Config, run: str, runner: Runner) -> None:
         try:
             sections = runner.with_tensorflow("Train and evaluate", jobs.fit, assignment)
         except PassingError as error:
-            hint = (
-                f" The batch size is {recipe.batch_size} (train.batch_size)."
-                if "memory" in str(error)
-                else ""
-            )
+            hint = f" The batch size is {recipe.batch_size} (train.batch_size)." if "memory" in str(error) else ""
             raise PassingError(f"{error}{hint}") from error
     runner.show("metrics", lambda: sections[:2])
     runner.show("plots", lambda: sections[2:])
@@ -125,7 +119,5 @@ def train_here(config: Config, run: str, runner: Runner) -> None:
 def promote(shelf: Shelf, run: str, replacing: str | None, reason: str, runner: Runner) -> bool:
     promoted = shelf.promote(run, replacing, reason)
     if promoted:
-        runner.announce(
-            "shardmill.model.promoted", shelf.name, {"run": run, "replaced": replacing, "reason": reason}
-        )
+        runner.announce("shardmill.model.promoted", shelf.name, {"run": run, "replaced": replacing, "reason": reason})
     return promoted

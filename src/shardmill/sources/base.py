@@ -203,7 +203,5 @@ class Surveyor(Protocol):
     def needs_labels(self) -> bool:
         """False when the items are read to be predicted."""
 
-    def examine(
-        self, title: str, look: Callable[[Part], T], kind: Any, parts: Sequence[Part]
-    ) -> list[T | Problem]:
+    def examine(self, title: str, look: Callable[[Part], T], kind: Any, parts: Sequence[Part]) -> list[T | Problem]:
         """Call `look` on each part on the workers, or recall its answer. A DataError becomes a Problem."""

@@ -22,9 +22,7 @@ def declared_encoding(head: bytes, setting: str | None) -> str | None:
             "".encode(setting)
             return codecs.lookup(setting).name.replace("utf-8-sig", "utf-8")
         except LookupError:
-            raise ConfigError(
-                f"source.encoding: {setting!r} is no text encoding. Try utf-8 or cp1252."
-            ) from None
+            raise ConfigError(f"source.encoding: {setting!r} is no text encoding. Try utf-8 or cp1252.") from None
     for mark, name in _MARKS.items():
         if head.startswith(mark):
             return name

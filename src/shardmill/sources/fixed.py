@@ -52,9 +52,7 @@ class FixedReader(RowReader):
         with open_data(self.folder, part, self.limits) as stream:
             skip(stream, self.header + part.start)
             for at in range(part.start, part.stop, step):
-                data = np.frombuffer(stream.read(min(step, part.stop - at)), np.uint8).reshape(
-                    -1, self.record_size
-                )
+                data = np.frombuffer(stream.read(min(step, part.stop - at)), np.uint8).reshape(-1, self.record_size)
                 pixels, label = data[:, self.prefix :], data[:, slice(*self.label)]
                 if self.channels_first:
                     pixels = pixels.reshape(-1, depth, height, width).transpose(0, 2, 3, 1)
@@ -99,9 +97,7 @@ def survey_cifar100(listing: Listing, surveyor: Surveyor) -> Survey:
 def _shape(source: SourceSettings) -> tuple[int, ...]:
     shape = (*(source.shape or ()), 1)[:3]
     if len(source.shape or ()) not in (2, 3) or min(shape) < 1 or shape[2] not in (1, 3, 4):
-        raise ConfigError(
-            "Fixed-length records need source.shape, such as [32, 32, 3]. The depth is 1, 3 or 4."
-        )
+        raise ConfigError("Fixed-length records need source.shape, such as [32, 32, 3]. The depth is 1, 3 or 4.")
     return shape
 
 

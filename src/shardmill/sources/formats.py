@@ -37,7 +37,9 @@ _ALIASES = {
     "npy": "numpy",
     "npz": "numpy",
 }
-_LOOKED_FOR = "images, lists of images, tables (CSV, TSV, Parquet, JSON Lines), text, IDX, CIFAR, NumPy arrays and TFRecords"
+_LOOKED_FOR = (
+    "images, lists of images, tables (CSV, TSV, Parquet, JSON Lines), text, IDX, CIFAR, NumPy arrays and TFRecords"
+)
 _SAMPLES = 5
 
 
@@ -56,9 +58,7 @@ def survey_source(listing: Listing, surveyor: Surveyor) -> tuple[str, Survey]:
         aside = f" ({listing.skipped + listing.dropped} were skipped or excluded)" * bool(
             listing.skipped + listing.dropped
         )
-        raise DataError(
-            f"{listing.location} is empty: it has no data files{aside}. Looked for {_LOOKED_FOR}."
-        )
+        raise DataError(f"{listing.location} is empty: it has no data files{aside}. Looked for {_LOOKED_FOR}.")
     if name:
         return name, FORMATS[name](listing, surveyor)
     name, note = detect(listing, surveyor.config)
@@ -72,13 +72,9 @@ def detect(listing: Listing, config: Config) -> tuple[str, str]:
     if config.source.shape:
         return "fixed", "Read as fixed-length records, since source.shape is set."
     for kind in ("idx", "cifar10", "cifar100", "tfrecord", "numpy"):
-        if sizes[kind] > sizes.total() / 2 or (
-            counts[kind] and counts[kind] >= counts.total() - counts["text"]
-        ):
+        if sizes[kind] > sizes.total() / 2 or (counts[kind] and counts[kind] >= counts.total() - counts["text"]):
             return kind, f"Detected the format {kind}."
-    images = counts["image"] > 0 and (
-        counts["image"] >= counts.total() / 4 or sizes["image"] > sizes.total() / 2
-    )
+    images = counts["image"] > 0 and (counts["image"] >= counts.total() / 4 or sizes["image"] > sizes.total() / 2)
     listed = lists.list_files_in(listing, config) if counts["text"] + counts["delimited"] else []
     if images and listed and config.source.label is None and len(folders["image"]) > 1:
         labels = {label for label, _ in read_tree(folders["image"], config).places.values()}
@@ -92,9 +88,7 @@ def detect(listing: Listing, config: Config) -> tuple[str, str]:
     if images:
         return "images", "Detected images."
     tabular = sum(sizes[kind] for kind in ("delimited", "json_lines", "parquet"))
-    in_classes = (
-        len({label for label, _ in read_tree(folders["any"], _lenient(config)).places.values()} - {None}) > 1
-    )
+    in_classes = len({label for label, _ in read_tree(folders["any"], _lenient(config)).places.values()} - {None}) > 1
     if counts["text"] > counts.total() / 2 and in_classes and config.source.label is None:
         return "texts", 'Detected one text in each file. For one on each line, set source.format="lines".'
     if tabular > sizes["text"] / 2 + sizes["binary"] or (config.source.label is not None and sizes["text"]):

@@ -133,9 +133,7 @@ def _measure(listing: Listing, file: Part, limits: LimitSettings) -> tuple[str, 
         kind, (count, *shape) = read_header(stream, url)
         role, size = "images" if shape else "labels", math.prod(shape) * kind.itemsize
         named = "images" if "idx3" in file.path.rpartition("/")[2] else role
-        if named != role or (
-            shape and (kind != np.uint8 or len(shape) < 2 or shape[2:] not in ([], [1], [3], [4]))
-        ):
+        if named != role or (shape and (kind != np.uint8 or len(shape) < 2 or shape[2:] not in ([], [1], [3], [4]))):
             raise DataError(
                 f"{url} has a wrong magic number for images: it holds {kind.name} values of shape "
                 f"{(count, *shape)}. Images are uint8, of shape (count, height, width)."

@@ -45,9 +45,7 @@ class TextLines(RowReader):
             yield Rows(np.array(numbers, int), bodies, labels, groups=groups)
 
 
-def sound_lines(
-    chunk: text_chunks.Chunk, part: Part, limits: LimitSettings
-) -> Iterator[tuple[int, bytes] | Problem]:
+def sound_lines(chunk: text_chunks.Chunk, part: Part, limits: LimitSettings) -> Iterator[tuple[int, bytes] | Problem]:
     """Each line that is not blank, with its number. Only a newline ends a line: U+2028 and form feed do not."""
     if chunk.data is None:
         yield Problem(f"{part.name}:{chunk.first_line}", text_chunks.too_long(limits))
@@ -66,15 +64,12 @@ def survey(listing: Listing, surveyor: Surveyor) -> Survey:
     files = [
         file
         for file in listing.files
-        if file.path.endswith(".txt")
-        or as_text(head_of(listing.folder, file, 4096), reader.encoding) is not None
+        if file.path.endswith(".txt") or as_text(head_of(listing.folder, file, 4096), reader.encoding) is not None
     ]
     tree = read_tree({folder_of(file.path) for file in files}, config)
     files = list(tree.placed(files))
     if all(file.split == NO_SPLIT for file in files):
-        named = with_splits(
-            [file._replace(path=file.path.rpartition("/")[2]) for file in files], listing, config
-        )
+        named = with_splits([file._replace(path=file.path.rpartition("/")[2]) for file in files], listing, config)
         files = [file._replace(split=name.split) for file, name in zip(files, named, strict=True)]
     cuts = surveyor.examine("Measure files", reader.cut, list[Part], files)
     return Survey(

@@ -12,7 +12,8 @@ from shardmill.config.resolve import cache_dir, store_location
 from shardmill.errors import ConfigError
 from shardmill.running.head_start import missing_source
 from shardmill.sources.base import Part, Parts
-from shardmill.storage.folder import Entry, Folder, open_folder
+from shardmill.storage.folder import Entry, Folder
+from shardmill.storage.locations import open_folder
 
 _CLUTTER = re.compile(
     r"(^|/)(\.|__MACOSX/|__pycache__/|@eaDir/|\$RECYCLE\.BIN/|shardmill-store/|~\$)"

@@ -50,9 +50,7 @@ class Finder:
             if self.listing.sealed or folder.remote:
                 return None
             path = posixpath.relpath(path, folder.url()) if path.startswith("/") else path
-        spellings = dict.fromkeys(
-            [path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)]
-        )
+        spellings = dict.fromkeys([path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path)])
         return next(filter(None, map(self._remote.get if folder.remote else folder.stat, spellings)), None)
 
 
@@ -61,9 +59,7 @@ def cells_of(line: str, delimiter: str, exists: Callable[[str], object]) -> list
     line = line.strip(" \r")
     if '"' in line:
         try:
-            return [
-                cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            ]
+            return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
         except csv.Error:
             return [line]
     gaps = list(re.finditer(r"\s+" if delimiter == " " else re.escape(delimiter), line))
@@ -120,9 +116,7 @@ def _label_column(header: list[str], width: int, path_column: int, file: Part, c
         return names.index(find_column(config.source.label, names, "source.label", file.name))
     named = [at for at in others if header and header[at].lower() in _LABEL_NAMES]
     if len(named or others) > 1:
-        raise ConfigError(
-            f"Name the label's column with --label. {file.name} has: {', '.join(header) or width}."
-        )
+        raise ConfigError(f"Name the label's column with --label. {file.name} has: {', '.join(header) or width}.")
     return next(iter(named or others), None)
 
 
@@ -132,27 +126,19 @@ def _entries(listing: Listing, file: Part, config: Config, tally: _Tally) -> Ite
         text = decode_text(stream.read(), config.source.encoding, errors="replace")
     sniffed = sniff(text, find, config.source.delimiter)
     if sniffed is None:
-        raise DataError(
-            f"{listing.folder.url(file.name)} names no files that exist. Paths are relative to the list."
-        )
+        raise DataError(f"{listing.folder.url(file.name)} names no files that exist. Paths are relative to the list.")
     (delimiter, column), lines = sniffed, _lines(text)
     sample = [cells_of(line, delimiter, find) for _, line in lines[:_SAMPLE_LINES]]
     width = Counter(len(row) for row in sample if row[column:] and find(row[column])).most_common(1)[0][0]
     # Titles and the header come before the first line that has something like a path.
-    start = next(
-        at for at, row in enumerate(sample) if row[column:] and (find(row[column]) or _pathlike(row[column]))
-    )
+    start = next(at for at, row in enumerate(sample) if row[column:] and (find(row[column]) or _pathlike(row[column])))
     start = {None: start, False: 0, True: max(start, 1)}[config.source.header]
     header = sample[start - 1] if start and len(sample[start - 1]) == width else []
     label_column = _label_column(header, width, column, file, config)
     group = config.split.group
-    group_column = next(
-        (at for at, name in enumerate(header) if group and name.lower() == group.strip().lower()), None
-    )
+    group_column = next((at for at, name in enumerate(header) if group and name.lower() == group.strip().lower()), None)
     pattern = group_pattern(config) if group_column is None else None
-    if unused := [
-        name for at, name in enumerate(header) if name and at not in (column, label_column, group_column)
-    ]:
+    if unused := [name for at, name in enumerate(header) if name and at not in (column, label_column, group_column)]:
         tally.notes.append(f"{file.name}: these columns are not stored: {', '.join(unused)}.")
 
     for number, line in lines[start:]:
@@ -169,9 +155,7 @@ def _entries(listing: Listing, file: Part, config: Config, tally: _Tally) -> Ite
         else:
             label = class_name(cells[label_column]) or None if label_column is not None else None
             part = Part(entry.path, entry.size, entry.stamp, label, file.split)
-            yield part._replace(
-                group=group_of(part, pattern) if group_column is None else cells[group_column] or None
-            )
+            yield part._replace(group=group_of(part, pattern) if group_column is None else cells[group_column] or None)
 
 
 def _pathlike(cell: str) -> bool:
@@ -182,9 +166,7 @@ def survey(listing: Listing, surveyor: Surveyor) -> Survey:
     config, tally = surveyor.config, _Tally([], [])
     lists = with_splits(list_files_in(listing, config), listing, config)
     if not lists:
-        raise DataError(
-            f"{listing.location} holds no list of files that exist. Paths are relative to the list."
-        )
+        raise DataError(f"{listing.location} holds no list of files that exist. Paths are relative to the list.")
     parts = Parts.of(part for file in lists for part in _entries(listing, file, config, tally))
     if config.split.group and parts.table["group"].null_count == len(parts):
         raise ConfigError(f"split.group: {config.split.group} is no column of the list, and matches no path.")
@@ -197,9 +179,7 @@ def survey(listing: Listing, surveyor: Surveyor) -> Survey:
         else "files"
         for part in first
     )
-    reader = file_reader(
-        max(kinds, key=kinds.__getitem__, default="files"), listing.folder, config, listed=True
-    )
+    reader = file_reader(max(kinds, key=kinds.__getitem__, default="files"), listing.folder, config, listed=True)
     labelled = parts.table["label"].null_count < len(parts)
     unlisted = len(listing.files) - len(lists) - len(parts.table["path"].unique())
     if unlisted > 0:

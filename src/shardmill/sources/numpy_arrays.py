@@ -55,9 +55,7 @@ def _opened(
             stream = cast(BinaryIO, archive.open(member))
         try:
             old = np.lib.format.read_magic(stream) == (1, 0)
-            header = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(
-                stream
-            )
+            header = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(stream)
         except (ValueError, SyntaxError, TokenError) as error:
             raise DataError(f"{url} is not a NumPy array: {error}.") from error
         if header[2].kind not in "biufUS":
@@ -79,9 +77,7 @@ class ArrayReader(RowReader):
             size = math.prod(shape[1:]) * dtype.itemsize
 
             def take(count: int) -> np.ndarray:
-                data = b"".join(
-                    stream.read(min(1 << 26, count * size - at)) for at in range(0, count * size, 1 << 26)
-                )
+                data = b"".join(stream.read(min(1 << 26, count * size - at)) for at in range(0, count * size, 1 << 26))
                 if len(data) < count * size:
                     raise DataError(f"{self.folder.url(file.name)} is cut short. Fetch or copy it again.")
                 return np.frombuffer(data, dtype).reshape((count, *shape[1:]), order="F" if fortran else "C")
@@ -102,19 +98,11 @@ class ArrayReader(RowReader):
 
     def _bodies(self, slab: np.ndarray) -> pa.Array:
         if self.layout.kind == "raw_image":
-            slab = (
-                slab[..., None]
-                if slab.ndim == 3
-                else slab.transpose(0, 2, 3, 1)
-                if self.channels_first
-                else slab
-            )
+            slab = slab[..., None] if slab.ndim == 3 else slab.transpose(0, 2, 3, 1) if self.channels_first else slab
             return raw_images.raw_bodies(slab)
         values = pa.array(slab.reshape(-1).astype(slab.dtype.newbyteorder("=")), from_pandas=False)
         try:
-            return encode_features(
-                self.layout.body, {"x": pa.FixedSizeListArray.from_arrays(values, slab[0].size)}
-            )
+            return encode_features(self.layout.body, {"x": pa.FixedSizeListArray.from_arrays(values, slab[0].size)})
         except pa.ArrowInvalid as error:
             raise DataError(f"{self.folder.url()} holds a number that int64 cannot: {error}.") from error
 
@@ -124,20 +112,13 @@ class ArrayReader(RowReader):
         slab = slab.reshape(len(slab), -1)
         if slab.shape[1] > 1:
             if slab.dtype.kind in "US" or not (np.isin(slab, (0, 1)).all() and (slab.sum(axis=1) == 1).all()):
-                raise DataError(
-                    f"The labels of {self.folder.url(part.name)} are neither one a row nor one-hot."
-                )
+                raise DataError(f"The labels of {self.folder.url(part.name)} are neither one a row nor one-hot.")
             return pa.array(slab.argmax(axis=1))
         if slab.dtype.kind in "US":
             return pa.array(
-                [
-                    text.decode(errors="replace") if isinstance(text, bytes) else text
-                    for text in slab[:, 0].tolist()
-                ]
+                [text.decode(errors="replace") if isinstance(text, bytes) else text for text in slab[:, 0].tolist()]
             )
-        return pa.array(
-            slab[:, 0].astype(np.float64 if slab.dtype.kind == "f" else np.int64), from_pandas=True
-        )
+        return pa.array(slab[:, 0].astype(np.float64 if slab.dtype.kind == "f" else np.int64), from_pandas=True)
 
 
 def is_npz(folder: Folder, file: Part) -> bool:
@@ -166,9 +147,7 @@ def _pair(arrays: list[Array], label: str | None) -> tuple[Array, Array | None]:
     names = ", ".join(f"{array.name} {array.shape}" for array in arrays)
     numeric = [array for array in arrays if array.shape and array.dtype.kind not in "US"]
     wanted = set(re.findall(r"[a-z]+|\d+", label.lower())) if label else set()
-    labels = [
-        a for a in arrays if a.shape and (wanted <= set(a.words) if label else _LABEL_WORDS & set(a.words))
-    ]
+    labels = [a for a in arrays if a.shape and (wanted <= set(a.words) if label else _LABEL_WORDS & set(a.words))]
     inputs = max((a for a in numeric if a not in labels), key=lambda a: math.prod(a.shape), default=None)
     if inputs is None:
         raise DataError(f"{arrays[0].file.name} has no array of inputs among: {names}.")
@@ -184,12 +163,8 @@ def _pair(arrays: list[Array], label: str | None) -> tuple[Array, Array | None]:
 
 def _layout(inputs: Array, labelled: bool, setting: bool | None) -> tuple[Layout, bool]:
     depths, shape = (1, 3, 4), inputs.shape
-    first = len(shape) == 4 and (
-        shape[1] in depths and shape[3] not in depths if setting is None else setting
-    )
-    if inputs.dtype == np.uint8 and (
-        len(shape) == 3 or (len(shape) == 4 and shape[1 if first else 3] in depths)
-    ):
+    first = len(shape) == 4 and (shape[1] in depths and shape[3] not in depths if setting is None else setting)
+    if inputs.dtype == np.uint8 and (len(shape) == 3 or (len(shape) == 4 and shape[1 if first else 3] in depths)):
         return raw_images.raw_layout(labelled), first
     exact = "float64" if inputs.dtype.itemsize > 4 else "float32"
     feature = Feature(name="x", type=exact if inputs.dtype.kind == "f" else "int64", repeated=True)
@@ -204,7 +179,7 @@ def survey(listing: Listing, surveyor: Surveyor) -> Survey:
         place = array.file.path if array.member else array.file.path.rpartition("/")[0]
         numbers = () if array.member else tuple(word for word in array.words if word.isdigit())
         together.setdefault((place, array.file.split, numbers), []).append(array)
-    pairs = []
+    pairs: list[tuple[Array, Array | None]] = []
     for some in together.values():
         alike = len({(array.shape[1:], array.dtype) for array in some}) == 1 and len(some[0].shape) > 1
         unlabelled = alike and not config.source.label and not any(_LABEL_WORDS & set(a.words) for a in some)
@@ -218,9 +193,7 @@ def survey(listing: Listing, surveyor: Surveyor) -> Survey:
     for inputs, labels in pairs:
         url, size = listing.folder.url(inputs.file.name), math.prod(inputs.shape[1:]) * inputs.dtype.itemsize
         if _layout(inputs, labelled, config.source.channels_first) != (layout, channels_first):
-            raise DataError(
-                f"{url}: {inputs.name} is {inputs.dtype} {inputs.shape}, unlike {pairs[0][0].name}."
-            )
+            raise DataError(f"{url}: {inputs.name} is {inputs.dtype} {inputs.shape}, unlike {pairs[0][0].name}.")
         raw_images.check_record_size(url, size, config.limits)
         if inputs.shape[0] * size > streams.expansion_limit(inputs.file.size, config.limits):
             raise DataError(f"{url} is cut short, or unpacks to more than limits.expansion allows.")
@@ -233,9 +206,7 @@ def survey(listing: Listing, surveyor: Surveyor) -> Survey:
     if unused := [array.name for array in arrays if array not in used]:
         notes.append(f"These arrays are not stored: {', '.join(unused[:20])}.")
     if layout.kind == "table":
-        notes.append(
-            "Only uint8 arrays of 3 or 4 dimensions are images. These rows are stored flat, as the list x."
-        )
+        notes.append("Only uint8 arrays of 3 or 4 dimensions are images. These rows are stored flat, as the list x.")
     return Survey(
         ArrayReader(listing.folder, config.limits, layout, channels_first),
         Parts.of(parts),

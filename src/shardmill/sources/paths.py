@@ -73,9 +73,7 @@ def group_pattern(config: Config) -> re.Pattern[str] | None:
     try:
         return re.compile(config.split.group) if config.split.group else None
     except re.error as error:
-        raise ConfigError(
-            f"split.group must be a regular expression for a source of files: {error}."
-        ) from None
+        raise ConfigError(f"split.group must be a regular expression for a source of files: {error}.") from None
 
 
 def group_of(file: Part, pattern: re.Pattern[str] | None) -> str | None:
@@ -97,11 +95,7 @@ def read_tree(folders: set[str], config: Config) -> Tree:
     elif config.source.splits is not False and _splits_below_classes(names):
         splits = {folder: split_in(path[1]) if len(path) > 1 else NO_SPLIT for folder, path in names.items()}
         note = "The folders inside the classes are splits (source.splits=false ignores them)."
-    only = (
-        wrappers[-1]
-        if wrappers and not any(names.values()) and wrappers[-1].lower() not in _CONTAINERS
-        else None
-    )
+    only = wrappers[-1] if wrappers and not any(names.values()) and wrappers[-1].lower() not in _CONTAINERS else None
     labels = {folder: path[0] if path else only for folder, path in names.items()}
     places = {folder: (label and class_name(label), splits[folder]) for folder, label in labels.items()}
     return Tree(places, group_pattern(config), note)

@@ -62,9 +62,7 @@ def prepare_picture(data: bytes, settings: ImageSettings, limits: LimitSettings)
             "an HTML page, not an image" if web_page else "not a known image format" if data else "empty file"
         ) from None
     except Exception as error:  # Pillow's decoders raise many kinds.
-        raise BadItem(
-            f"truncated {kind}" if "runcated" in str(error) else f"damaged {kind} ({error})"
-        ) from None
+        raise BadItem(f"truncated {kind}" if "runcated" in str(error) else f"damaged {kind} ({error})") from None
 
 
 def _orientation(image: Image.Image) -> int:
@@ -109,9 +107,7 @@ def _strict_jpeg(data: bytes, grey: bool, size: tuple[int, int]) -> np.ndarray |
         full = simplejpeg.decode_jpeg_header(data)[1]
         # libjpeg can shrink while it decodes, and is quickest at it by halves.
         factor = next(factor for factor in (8, 4, 2, 1) if factor == 1 or full // factor > size[0])
-        return simplejpeg.decode_jpeg(
-            data, "GRAY" if grey else "RGB", min_width=-(-full // factor), strict=True
-        )
+        return simplejpeg.decode_jpeg(data, "GRAY" if grey else "RGB", min_width=-(-full // factor), strict=True)
     except (ValueError, KeyError) as error:
         if _LOST_PIXELS.search(str(error)) and b"\xff\xd9" in data[-1024:]:
             raise BadItem(f"damaged JPEG ({error})") from None
@@ -125,14 +121,10 @@ def _lossless(image: Image.Image, data: bytes, settings: ImageSettings) -> Pictu
     plain = png and image.mode in ("L", "RGB") and data[24] == 8 and "transparency" not in image.info
     if plain and size == image.size and orientation == 1 and _is_sound_png(data):
         return Picture(data, image.height, image.width, len(image.mode))
-    hidden = (
-        _colour_keyed(image, data) if png and image.mode != "P" and "transparency" in image.info else None
-    )
+    hidden = _colour_keyed(image, data) if png and image.mode != "P" and "transparency" in image.info else None
     image = _finished(_on_white(_eight_bits(image), hidden), size, orientation)
     out = io.BytesIO()
-    Image.frombytes(image.mode, image.size, image.tobytes()).save(
-        out, "PNG", compress_level=3
-    )  # Without metadata.
+    Image.frombytes(image.mode, image.size, image.tobytes()).save(out, "PNG", compress_level=3)  # Without metadata.
     return Picture(out.getvalue(), image.height, image.width, len(image.mode))
 
 

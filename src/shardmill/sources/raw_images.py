@@ -52,9 +52,7 @@ def declared_classes(listing: Listing, names: tuple[str, ...] = CLASS_FILES) -> 
     """Class names from the catalog, or from a file with one on each line."""
     for file in listing.files:
         if file.path.rpartition("/")[2].lower() in names:
-            lines = (
-                decode_text(listing.folder.read(file.path), None, "replace").replace("\r", "\n").split("\n")
-            )
+            lines = decode_text(listing.folder.read(file.path), None, "replace").replace("\r", "\n").split("\n")
             classes = tuple(line.strip() for line in lines if line.strip())
             if len(set(classes)) < len(classes):
                 raise DataError(f"{listing.folder.url(file.name)} names a class twice. List each once.")

@@ -26,11 +26,7 @@ def sniff_file(folder: Folder, file: Part, encoding: str | None) -> str:
         return "numpy"
     for name, (size, classes) in _CIFAR.items():
         labels_fit = all(max(head[at::size], default=count) < count for at, count in enumerate(classes))
-        if (
-            file.size % size == 0
-            and labels_fit
-            and (file.path.endswith(".bin") or as_text(head, None) is None)
-        ):
+        if file.size % size == 0 and labels_fit and (file.path.endswith(".bin") or as_text(head, None) is None):
             return name
     if idx.NAME.search(file.path.rpartition("/")[2]) or idx.is_idx(head):
         return "idx"

@@ -43,9 +43,7 @@ class Chunk(NamedTuple):
     size: int
 
 
-def look_at_text(
-    folder: Folder, file: Part, setting: str | None, limits: LimitSettings
-) -> tuple[TextFile, str]:
+def look_at_text(folder: Folder, file: Part, setting: str | None, limits: LimitSettings) -> tuple[TextFile, str]:
     """How a file is encoded, and the whole lines at its start."""
     head = head_of(folder, file, 1 << 18)
     if as_text(head, setting) is None:
@@ -165,7 +163,7 @@ def _chunk_end(data: bytes, delimiter: str | None, last: bool) -> int:
     else:
         return end
     ends = record_ends(data, quotes - np.arange(len(quotes)) % 2)
-    return int(ends[max(0, np.searchsorted(ends, end, side="right") - 1)]) if len(ends) else 0
+    return int(ends[max(0, int(np.searchsorted(ends, end, side="right")) - 1)]) if len(ends) else 0
 
 
 def quoted_cells(delimiter: str) -> re.Pattern[bytes]:

@@ -92,9 +92,7 @@ class FileReader(Reader):
     def bodies(self, rows: Sequence[Sequence[Any] | None]) -> pa.Array:
         """Rows that were not converted get a body of nulls, which nothing uses."""
         columns = {
-            feature.name: pa.array(
-                [row and row[at] for row in rows], pa.int64() if feature.type == "int64" else BINARY
-            )
+            feature.name: pa.array([row and row[at] for row in rows], pa.int64() if feature.type == "int64" else BINARY)
             for at, feature in enumerate(self.layout.body)
         }
         return encode_features(self.layout.body, columns)
@@ -168,9 +166,5 @@ def survey(kind: str, listing: Listing, surveyor: Surveyor) -> Survey:
     if tree.group and not any(group_of(file, tree.group) for file in listing.files):
         raise ConfigError(f"split.group: the regular expression {tree.group.pattern} matches no file's path.")
     layout = reader.layout.model_copy(update={"task": "classification" if tree.labelled else None})
-    labels = (
-        "Each folder is a class." if tree.labelled else "There are no class folders, so there are no labels."
-    )
-    return Survey(
-        reader, Parts.of(tree.placed(listing.files)), layout, notes=(f"{tree.note} {labels}".strip(),)
-    )
+    labels = "Each folder is a class." if tree.labelled else "There are no class folders, so there are no labels."
+    return Survey(reader, Parts.of(tree.placed(listing.files)), layout, notes=(f"{tree.note} {labels}".strip(),))

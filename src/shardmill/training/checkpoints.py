@@ -66,8 +66,7 @@ def load_checkpoint(folder: Folder) -> Checkpoint | None:
         with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
             standing = Standing.model_validate_json(str(arrays["standing"]))
             groups = (
-                [arrays[key] for key in arrays if key.startswith(f"{name}-")]
-                for name in ("model", "optimizer", "best")
+                [arrays[key] for key in arrays if key.startswith(f"{name}-")] for name in ("model", "optimizer", "best")
             )
             return Checkpoint(standing, *groups) if standing.order == ALGORITHM else None
     return None

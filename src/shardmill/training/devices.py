@@ -9,7 +9,9 @@ import tensorflow as tf
 from shardmill.config.model import TrainSettings
 from shardmill.errors import TrainingError
 
-_REMEDY = "Install Shardmill's gpu extra, which brings TensorFlow's CUDA libraries, and check the driver with nvidia-smi"
+_REMEDY = (
+    "Install Shardmill's gpu extra, which brings TensorFlow's CUDA libraries, and check the driver with nvidia-smi"
+)
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,9 @@ class Devices:
 def has_nvidia_card(devices: Path = Path("/sys/bus/pci/devices")) -> bool:
     for device in devices.glob("*"):
         with contextlib.suppress(OSError):
-            if (device / "vendor").read_text().strip() == "0x10de" and (
-                device / "class"
-            ).read_text().startswith("0x03"):
+            if (device / "vendor").read_text().strip() == "0x10de" and (device / "class").read_text().startswith(
+                "0x03"
+            ):
                 return True
     return Path("/dev/nvidiactl").exists()
 

@@ -74,9 +74,7 @@ class Scorer:
         with feed_errors(self._feed):
             for inputs, labels in self._batches:
                 outputs, labels = self._outputs(inputs).numpy(), labels.numpy()
-                if (
-                    self._classifies
-                ):  # A class keeps its id, so the model's classes are the version's first ones.
+                if self._classifies:  # A class keeps its id, so the model's classes are the version's first ones.
                     known = labels < outputs.shape[1]
                     right = outputs[np.arange(len(labels)), labels * known] * known
                     pieces.append((labels, outputs.argmax(axis=1), outputs.max(axis=1), right))
@@ -86,10 +84,6 @@ class Scorer:
 
 
 def answers_of_run(shelf: Shelf, run: str, manifest: Manifest, split: str, config: Config) -> Answers:
-    choose_devices(
-        config.train.model_copy(update={"device": "cpu" if config.train.device == "cpu" else "auto"})
-    )
+    choose_devices(config.train.model_copy(update={"device": "cpu" if config.train.device == "cpu" else "auto"}))
     model, card = load_model(shelf.run_folder(run), config.code_dir)
-    return Scorer(
-        model, card, shelf.folder, manifest, split, 32 if card.image_shape else 256, config
-    ).answers()
+    return Scorer(model, card, shelf.folder, manifest, split, 32 if card.image_shape else 256, config).answers()

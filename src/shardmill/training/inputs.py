@@ -26,9 +26,7 @@ def _column(name: str, dtype: tf.DType, batch: dict[str, tf.Tensor], wanted: dic
     if name not in batch and (base := name.removesuffix(MISSING_SUFFIX)) in batch:
         return tf.math.is_nan(tf.cast(batch[base], tf.float32))
     if name not in batch or (batch[name].dtype == tf.string) != (dtype == tf.string):
-        raise DataError(
-            f"The model needs the column {name}, as {'text' if dtype == tf.string else 'numbers'}."
-        )
+        raise DataError(f"The model needs the column {name}, as {'text' if dtype == tf.string else 'numbers'}.")
     values, flag = batch[name], name + MISSING_SUFFIX
     if dtype.is_floating and flag in batch and flag not in wanted:
         return tf.where(batch[flag], tf.constant(float("nan"), dtype), tf.cast(values, dtype))

@@ -81,16 +81,12 @@ class Loop:
         checkpoint = load_checkpoint(self.folder)
         if checkpoint is None:
             return None
-        if [array.shape for array in checkpoint.model] != [
-            tuple(variable.shape) for variable in self.model.variables
-        ]:
+        if [array.shape for array in checkpoint.model] != [tuple(variable.shape) for variable in self.model.variables]:
             log.warning("The checkpoint is of another model than this one, so training starts over.")
             return None
         self.standing, self._best = checkpoint.standing.model_copy(deep=True), checkpoint.best
         _assign(self.model.variables, checkpoint.model)
-        log.info(
-            "Resuming at step %s, in epoch %s.", self.standing.step, self.standing.step // self.steps + 1
-        )
+        log.info("Resuming at step %s, in epoch %s.", self.standing.step, self.standing.step // self.steps + 1)
         return checkpoint
 
     def _optimizer(self, phase: Phase) -> keras.Optimizer:
@@ -146,9 +142,7 @@ class Loop:
             if standing.step % self.steps == 0:
                 self._end_epoch()
             if standing.step % self.steps == 0 or time.monotonic() - self._saved >= self.checkpoint_seconds:
-                save_checkpoint(
-                    self.folder, Checkpoint(standing, _values(self.model), _values(optimizer), self._best)
-                )
+                save_checkpoint(self.folder, Checkpoint(standing, _values(self.model), _values(optimizer), self._best))
                 self._saved = time.monotonic()
 
     def _require_finite(self, loss: float) -> None:

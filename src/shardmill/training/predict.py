@@ -61,9 +61,7 @@ class _Surveyor:
     earlier_reading: dict[str, Any]
     needs_labels = False
 
-    def examine(
-        self, title: str, look: Callable[[Part], T], kind: Any, parts: Sequence[Part]
-    ) -> list[T | Problem]:
+    def examine(self, title: str, look: Callable[[Part], T], kind: Any, parts: Sequence[Part]) -> list[T | Problem]:
         return look_at_each(look, parts)
 
 
@@ -80,9 +78,7 @@ def predict_inputs(shelf: Shelf, run: str, inputs: Sequence[str], config: Config
             if len(inputs) == 1:
                 raise
             problems.append(Problem(location, str(error)))
-    rejected = [
-        {"source": problem.source, "reason": problem.reason} for problem in problems if problem.reason
-    ]
+    rejected = [{"source": problem.source, "reason": problem.reason} for problem in problems if problem.reason]
     if not predictions:
         cause = (
             f"{rejected[0]['source']}: {rejected[0]['reason']}"
@@ -121,16 +117,12 @@ class _Predictor:
             if key not in ("label", "id", "types", "exclude")
         }
         values["source"] = (
-            {key: card.settings["source"][key] for key in _CARRIED}
-            | given
-            | {"uri": location, "splits": False}
+            {key: card.settings["source"][key] for key in _CARRIED} | given | {"uri": location, "splits": False}
         )
         values["image"] = card.settings["image"]
         listing = list_source(fetch(validated(values)), validated(values), 0)
         values["source"]["format"] = self._format(listing, validated(values))
-        values["source"]["types"] = {
-            name: _BY_HAND[f.type] for name, f in self._columns.items() if f.type in _BY_HAND
-        }
+        values["source"]["types"] = {name: _BY_HAND[f.type] for name, f in self._columns.items() if f.type in _BY_HAND}
         try:
             _, survey = survey_source(listing, _Surveyor(validated(values), card.reading))
         except ConfigError as error:
@@ -191,7 +183,7 @@ class _Predictor:
             sizes = (table[name].to_numpy().astype(np.int32) for name in ("height", "width"))
             records = slices((byte_strings(table[body[0].name]), *sizes))
             return records.map(
-                lambda *record: fit(*record, shape), num_parallel_calls=tf.data.AUTOTUNE
+                lambda data, height, width: fit(data, height, width, shape), num_parallel_calls=tf.data.AUTOTUNE
             ).batch(32)
         if self.card.layout.kind != "table":
             return slices(byte_strings(table[body[0].name])).batch(256)

@@ -48,9 +48,7 @@ class Profile(Stored):
 def _sample(folder: Folder, manifest: Manifest, columns: list[str]) -> pa.Table:
     """The start of every shard. Shards are shuffled, so that is a fair sample."""
     shards = manifest.splits["train"]
-    share = min(
-        1, _SAMPLE_RECORDS / manifest.count("train"), _SAMPLE_BYTES / sum(shard.size for shard in shards)
-    )
+    share = min(1, _SAMPLE_RECORDS / manifest.count("train"), _SAMPLE_BYTES / sum(shard.size for shard in shards))
     tables = []
     for shard in shards:
         wanted = max(1, round(shard.records * share))
@@ -93,17 +91,13 @@ def learn_profile(folder: Folder, manifest: Manifest, settings: TrainSettings) -
         else:
             inputs.append(found)
     labels = table["label"].to_numpy().astype(np.float64)
-    return Profile(
-        inputs=tuple(inputs), left_out=left_out, label_mean=labels.mean(), label_deviation=labels.std() or 1
-    )
+    return Profile(inputs=tuple(inputs), left_out=left_out, label_mean=labels.mean(), label_deviation=labels.std() or 1)
 
 
 def require_inputs(profile: Profile) -> None:
     if not profile.inputs:
         reasons = ", ".join(f"{name} ({reason})" for name, reason in profile.left_out.items())
-        raise DataError(
-            f"No column is left to learn from: {reasons}. Name some in train.include, or use --model."
-        )
+        raise DataError(f"No column is left to learn from: {reasons}. Name some in train.include, or use --model.")
 
 
 def _is_id(feature: Feature, column: pa.Array, found: Input | str) -> bool:
@@ -139,9 +133,7 @@ def _input(feature: Feature, column: pa.Array, manifest: Manifest) -> Input | st
         wordy = (pc.mean(pc.count_substring(distinct, " ")).as_py() or 0) >= 2
         if wordy and len(distinct) > max(20, (len(column) - column.null_count) / 4):
             return _words(name, column)
-        return Input(
-            name=name, role="category", vocabulary=_commonest(column.fill_null(""), _MOST_CATEGORIES)
-        )
+        return Input(name=name, role="category", vocabulary=_commonest(column.fill_null(""), _MOST_CATEGORIES))
     values = (column.flatten() if feature.repeated else column).to_numpy(zero_copy_only=False)
     numbers = np.ma.masked_invalid(values.astype(np.float64).reshape(len(column), -1).clip(-3e38, 3e38))
     deviation = numbers.std(axis=0).filled(0)
@@ -152,27 +144,19 @@ def _input(feature: Feature, column: pa.Array, manifest: Manifest) -> Input | st
         mean=tuple(numbers.mean(axis=0).filled(0).tolist()),
         deviation=tuple(np.where(deviation > 1e-30, deviation, 1).tolist()),
         has_nulls=bool(np.ma.is_masked(numbers)),
-        flag=name + MISSING_SUFFIX
-        if feature.type in INTEGERS and statistics.nulls and not feature.repeated
-        else None,
+        flag=name + MISSING_SUFFIX if feature.type in INTEGERS and statistics.nulls and not feature.repeated else None,
     )
 
 
 def _commonest(values: pa.Array, most: int) -> tuple[str, ...]:
     distinct, counts = pc.value_counts(values).flatten()
-    ranked = pa.table({"value": distinct, "count": counts}).sort_by(
-        [("count", "descending"), ("value", "ascending")]
-    )
-    return tuple(
-        value for value in ranked["value"][:most].to_pylist() if value != "[UNK]" and "\0" not in value
-    )
+    ranked = pa.table({"value": distinct, "count": counts}).sort_by([("count", "descending"), ("value", "ascending")])
+    return tuple(value for value in ranked["value"][:most].to_pylist() if value != "[UNK]" and "\0" not in value)
 
 
 def _words(name: str, column: pa.Array) -> Input | str:
     """Words and pairs of words, as Keras's TextVectorization cuts them."""
-    lists = pc.ascii_split_whitespace(
-        pc.replace_substring_regex(pc.ascii_lower(column.drop_null()), _PUNCTUATION, "")
-    )
+    lists = pc.ascii_split_whitespace(pc.replace_substring_regex(pc.ascii_lower(column.drop_null()), _PUNCTUATION, ""))
     words, texts = lists.flatten(), pc.list_parent_indices(lists)
     filled = pc.not_equal(words, "")
     words, texts = words.filter(filled), texts.filter(filled)

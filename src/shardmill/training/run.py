@@ -92,9 +92,7 @@ class _Training:
             shape = feed_shape(manifest, recipe.image_size, 3 if recipe.family == "backbone" else None)
         # Earlier weights only make sense with the vocabularies and scales that they were trained with.
         profile = (
-            self.earlier[1].profile
-            if self.earlier
-            else learn_profile(self.job.shelf.folder, manifest, self.settings)
+            self.earlier[1].profile if self.earlier else learn_profile(self.job.shelf.folder, manifest, self.settings)
         )
         if profile.left_out and recipe.family != "own":
             listed = ", ".join(f"{name} ({reason})" for name, reason in profile.left_out.items())
@@ -103,9 +101,7 @@ class _Training:
             model=recipe.model,
             classes=manifest.classes,
             layout=manifest.layout,
-            image_shape=self.earlier[1].image_shape
-            if self.earlier and not self.settings.image_size
-            else shape,
+            image_shape=self.earlier[1].image_shape if self.earlier and not self.settings.image_size else shape,
             profile=profile,
             format=manifest.format,
             reading=manifest.reading,
@@ -143,19 +139,13 @@ class _Training:
 
     def _scorer(self, model: keras.Model, split: str) -> Scorer:
         job = self.job
-        return Scorer(
-            model, self.card, job.shelf.folder, job.manifest, split, job.recipe.batch_size, job.config
-        )
+        return Scorer(model, self.card, job.shelf.folder, job.manifest, split, job.recipe.batch_size, job.config)
 
     def run(self) -> list[Section]:
         images, wanted = self.card.image_shape is not None, self.settings.mixed_precision
         mixed = images and (self.devices.fast_half if wanted is None else wanted)
         self._note(
-            f"It trains in {self.devices.half}."
-            if mixed
-            else "Mixed precision is for images only."
-            if wanted
-            else None
+            f"It trains in {self.devices.half}." if mixed else "Mixed precision is for images only." if wanted else None
         )
         with self.devices.strategy.scope():
             model = self._build(self.devices.half if mixed else "float32")
@@ -186,9 +176,7 @@ class _Training:
         def batches(start_step: int) -> Iterator[Any]:
             feed = self._feed(seed=settings.seed, epochs=recipe.epochs, start_step=start_step)
             dataset = (
-                feed.dataset()
-                .enumerate(start_step)
-                .map(prepared, num_parallel_calls=4 if recipe.augment else None)
+                feed.dataset().enumerate(start_step).map(prepared, num_parallel_calls=4 if recipe.augment else None)
             )
             with feed_errors(feed):
                 yield from on_devices(dataset, self.devices, numeric=images)
@@ -200,8 +188,7 @@ class _Training:
             recipe,
             Objective(self.card, _class_weights(job)),
             self.devices,
-            xla=single
-            and (bool(images and self.devices.single_gpu) if settings.xla is None else settings.xla),
+            xla=single and (bool(images and self.devices.single_gpu) if settings.xla is None else settings.xla),
             steps=self._feed().steps,
             folder=self.folder,
             checkpoint_seconds=settings.checkpoint_seconds,
@@ -222,9 +209,7 @@ class _Training:
     def _publish(self, model: keras.Model, standing: Standing) -> list[Section]:
         job, manifest = self.job, self.job.manifest
         answers = {
-            split: self._scorer(model, split).answers()
-            for split in ("validation", "test")
-            if manifest.count(split)
+            split: self._scorer(model, split).answers() for split in ("validation", "test") if manifest.count(split)
         }
         if "validation" not in answers:
             self._note(

@@ -38,9 +38,7 @@ def save_model(folder: Folder, model: keras.Model, card: Card) -> list[str]:
         with zipfile.ZipFile(directory / "model.keras", "a") as archive:
             archive.writestr(CARD_NAME, card.to_bytes())
         _export(model, card, directory / "saved_model")
-        paths = sorted(
-            path.relative_to(directory).as_posix() for path in directory.rglob("*") if path.is_file()
-        )
+        paths = sorted(path.relative_to(directory).as_posix() for path in directory.rglob("*") if path.is_file())
         for path in paths:
             folder.write(path, (directory / path).read_bytes())
     return paths
@@ -50,13 +48,9 @@ def _export(model: keras.Model, card: Card, directory: Path) -> None:
     """For TensorFlow Serving. An input's name is its column's, with `_` for what is not a letter or a digit."""
     named = named_inputs(model)
     specs: list[tf.TensorSpec] = []
-    for name, tensor in (
-        named or {"image" if card.image_shape else card.layout.body[0].name: model.inputs[0]}
-    ).items():
+    for name, tensor in (named or {"image" if card.image_shape else card.layout.body[0].name: model.inputs[0]}).items():
         plain = re.sub(r"^(?=[\d_])", "x", re.sub(r"[^A-Za-z0-9]", "_", name))
-        specs.append(
-            tf.TensorSpec(tensor.shape, tensor.dtype, unused_name(plain, (spec.name for spec in specs)))
-        )
+        specs.append(tf.TensorSpec(tensor.shape, tensor.dtype, unused_name(plain, (spec.name for spec in specs))))
 
     def serve(inputs: Sequence[tf.Tensor]) -> dict[str, Any]:
         outputs = model(dict(zip(named, inputs, strict=True)) if named else inputs[0], training=False)

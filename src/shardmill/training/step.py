@@ -38,9 +38,7 @@ def on_devices(batches: tf.data.Dataset, devices: Devices, numeric: bool) -> Any
         count = tf.shape(labels)[0]
         rows = tf.range(count + -count % replicas)
         if replicas > 1:  # Repeat records, with no share, until every replica has as many.
-            inputs, labels = tf.nest.map_structure(
-                lambda column: tf.gather(column, rows % count), (inputs, labels)
-            )
+            inputs, labels = tf.nest.map_structure(lambda column: tf.gather(column, rows % count), (inputs, labels))
         return inputs, labels, tf.cast(rows < count, tf.float32) / tf.cast(count, tf.float32)
 
     batches = batches.map(weighed)
@@ -74,9 +72,7 @@ def training_step(
         return sums
 
     if strategy.num_replicas_in_sync == 1:
-        return tf.function(
-            lambda batch: replica(*batch), jit_compile=xla, reduce_retracing=True, autograph=False
-        )
+        return tf.function(lambda batch: replica(*batch), jit_compile=xla, reduce_retracing=True, autograph=False)
     return tf.function(
         lambda batch: strategy.reduce("SUM", strategy.run(replica, batch), axis=None), reduce_retracing=True
     )

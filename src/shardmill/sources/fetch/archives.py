@@ -65,9 +65,7 @@ def _read(content: IO[bytes], url: str) -> bytes:
 def _inside(name: str, url: str) -> str:
     path = posixpath.normpath(name.replace("\\", "/"))
     if path.startswith(("/", "../")) or path in (".", "..") or "\0" in path:
-        raise DataError(
-            f"{url} holds a path that leads outside its folder: {printable(name)}. It is refused."
-        )
+        raise DataError(f"{url} holds a path that leads outside its folder: {printable(name)}. It is refused.")
     return path
 
 
@@ -100,9 +98,7 @@ def _members(folder: Folder, file: Part, limits: LimitSettings) -> Iterator[tupl
                         yield member.name, member.size, content
             streams.content_size(stream)  # A compressed stream's checksum comes at its very end.
         except (tarfile.TarError, RuntimeError, NotImplementedError) as error:
-            raise DataError(
-                f"{url} cannot be unpacked: {error}. It is cut short, damaged or encrypted."
-            ) from error
+            raise DataError(f"{url} cannot be unpacked: {error}. It is cut short, damaged or encrypted.") from error
 
 
 def _zip_members(
@@ -131,7 +127,7 @@ class _StrictHeader(tarfile.TarInfo):
     """tarfile takes a missing or broken header for the archive's end, and so drops the rest in silence."""
 
     @classmethod
-    def fromtarfile(cls, tarfile_: tarfile.TarFile) -> "_StrictHeader":  # type: ignore[override]
+    def fromtarfile(cls, tarfile_: tarfile.TarFile) -> "_StrictHeader":
         try:
             return super().fromtarfile(tarfile_)
         except tarfile.HeaderError as error:

@@ -85,9 +85,7 @@ class _Download:
     def _try(self) -> None:
         headers, noted = {"Accept-Encoding": "identity"}, self._noted()
         version = noted.get("partial")
-        if self._have() and (
-            version or self._sha256
-        ):  # Else nothing would show that the file changed meanwhile.
+        if self._have() and (version or self._sha256):  # Else nothing would show that the file changed meanwhile.
             headers |= {"Range": f"bytes={self._have()}-"} | ({"If-Range": version} if version else {})
         elif self._target.exists() and not self._sha256 and (tag := noted.get("whole")):
             headers["If-None-Match"] = tag
@@ -115,9 +113,7 @@ class _Download:
             raise _Failed("the server sent another range than was asked for")
         if status not in (200, 206):
             error = NotFound if status == 404 else DataError
-            raise error(
-                f"Cannot download {self._url}: HTTP {status}. Check the URL, and that it has not expired."
-            )
+            raise error(f"Cannot download {self._url}: HTTP {status}. Check the URL, and that it has not expired.")
         if status == 206 and span:
             return self._have(), None if span[2] == "*" else int(span[2])
         size = reply.headers.get("Content-Length", "")

@@ -18,8 +18,8 @@ from shardmill.sources.fetch.archives import is_archive, unpack
 from shardmill.sources.fetch.catalog import CATALOG
 from shardmill.sources.listing import Listing, list_files
 from shardmill.sources.paths import split_in
-from shardmill.storage.folder import is_url, open_folder
 from shardmill.storage.local import explained
+from shardmill.storage.locations import is_url, open_folder
 
 _ARCHIVE_SUFFIX = re.compile(r"\.(zip|tgz|tar(\.\w+)?)$", re.IGNORECASE)
 
@@ -43,10 +43,7 @@ def fetch(config: Config) -> str:
 
     if uri in CATALOG:
         return _fetch_listed(uri, config)
-    name = (
-        re.sub(r"[^\w.+ -]", "_", unquote(uri.rstrip("/").rpartition("/")[2])).lstrip(".")[-100:]
-        or "download"
-    )
+    name = re.sub(r"[^\w.+ -]", "_", unquote(uri.rstrip("/").rpartition("/")[2])).lstrip(".")[-100:] or "download"
     # The query is left out of the folder's name: a signed URL has a new one each time.
     target = Path(cache_dir(config), "downloads", key_of(uri), name)
     download(uri, target, config.download.sha256, config.download)
@@ -97,9 +94,7 @@ def list_source(location: str, config: Config, settle_seconds: float) -> Listing
     )
     if packed and (listing.single or config.source.format != "files"):
         inner = list_files(_unpacked(listing, config), config)
-        outer = {
-            name: getattr(listing, name) + getattr(inner, name) for name in ("skipped", "dropped", "waiting")
-        }
+        outer = {name: getattr(listing, name) + getattr(inner, name) for name in ("skipped", "dropped", "waiting")}
         listing = replace(inner, sealed=True, **outer)
     classes = CATALOG[uri].classes if uri in CATALOG else ()
     return replace(listing, location=uri, sealed=listing.sealed or fetched, classes=classes)

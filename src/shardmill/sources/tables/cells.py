@@ -39,13 +39,7 @@ def convert(cells: pa.Array, column: Column, untyped: bool) -> tuple[pa.Array, n
 def _values(cells: pa.Array, column: Column, in_list: bool = False) -> pa.Array:
     kind, types = column.feature.type, pa.types
     target = (
-        pa.int64()
-        if kind in INTEGERS
-        else pa.float64()
-        if kind in FLOATS
-        else _TEXT
-        if kind == "string"
-        else BINARY
+        pa.int64() if kind in INTEGERS else pa.float64() if kind in FLOATS else _TEXT if kind == "string" else BINARY
     )
     if cells.null_count == len(cells):
         return pa.nulls(len(cells), target)
@@ -54,11 +48,7 @@ def _values(cells: pa.Array, column: Column, in_list: bool = False) -> pa.Array:
     if kind in FLOATS and types.is_floating(cells.type):
         # NaN is how pandas writes a null, and what the feed gives for one.
         return cells.cast(target) if in_list else pc.if_else(pc.is_nan(cells), None, cells.cast(target))
-    if (
-        column.checked
-        and (types.is_integer(cells.type) or types.is_boolean(cells.type))
-        and kind != "timestamp"
-    ):
+    if column.checked and (types.is_integer(cells.type) or types.is_boolean(cells.type)) and kind != "timestamp":
         return cells.cast(target, safe=False)
     if kind == "bytes":
         return (cells if "binary" in str(cells.type) else cells.cast(_TEXT)).cast(target)

@@ -1,7 +1,6 @@
 """Choose how each column is read, from the evidence, the settings and the dataset's last version."""
 
 from collections.abc import Mapping
-from typing import cast
 
 from shardmill.config.model import SourceSettings
 from shardmill.errors import ConfigError
@@ -57,8 +56,7 @@ class Chooser:
     ) -> None:
         self._evidence, self._settings, self._earlier, self._where = evidence, settings, earlier, where
         self.by_hand = {
-            find_column(name, list(evidence), "source.types", where): kind
-            for name, kind in settings.types.items()
+            find_column(name, list(evidence), "source.types", where): kind for name, kind in settings.types.items()
         }
         self.notes: list[str] = []
         self.decimal = settings.decimal or self._agreed({".": _POINT[:2], ",": _COMMA[:2]})
@@ -94,9 +92,7 @@ class Chooser:
                 f'set source.types.{name}="float".'
             )
         if found.loses_nanoseconds and kind == "timestamp":
-            self.notes.append(
-                f'{name} is cut to whole microseconds (source.types.{name}="string" keeps all).'
-            )
+            self.notes.append(f'{name} is cut to whole microseconds (source.types.{name}="string" keeps all).')
         feature = Feature(name=name, type=kind, repeated=repeated)
         empty = found.fits is None and (earlier is None or earlier.empty)
         return Column(
@@ -121,16 +117,12 @@ class Chooser:
             if style := next((style for style in styles if f"{kind}/{style}" in fits), None):
                 return kind, style, True
         if name not in self.by_hand:
-            raise ConfigError(
-                f"{name} holds both numbers and bytes in {self._where}. Ingest those files apart."
-            )
+            raise ConfigError(f"{name} holds both numbers and bytes in {self._where}. Ingest those files apart.")
         loose = "grouped_comma" if self.decimal == "," else "grouped_point" if self.decimal else "point"
-        kind = cast(ValueType, _BY_HAND[self.by_hand[name]][-1])
+        kind = _BY_HAND[self.by_hand[name]][-1]
         return kind, self._day_order or "unambiguous" if kind == "timestamp" else loose, False
 
-    def _number_styles(
-        self, name: str, fits: frozenset[str] | None, earlier: Column | None
-    ) -> tuple[str, ...]:
+    def _number_styles(self, name: str, fits: frozenset[str] | None, earlier: Column | None) -> tuple[str, ...]:
         """The styles of one decimal mark only: 1.234 must not be an integer just because it could be."""
         styles = {fit.partition("/")[2] for fit in fits or ()}
         decimal = self.decimal or (earlier and {"comma": ",", "grouped_point": "."}.get(earlier.style))

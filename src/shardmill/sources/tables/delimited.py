@@ -25,9 +25,7 @@ class Delimited(TableFormat):
     def cut(self, file: Part) -> list[Part]:
         text, head = text_chunks.look_at_text(self.folder, file, self.settings.encoding, self.limits)
         dialect = sniff_dialect(head, text, self.settings, self.folder.url(file.name))
-        return text_chunks.cut(
-            self.folder, file._replace(detail=dialect.model_dump_json()), dialect, self.limits
-        )
+        return text_chunks.cut(self.folder, file._replace(detail=dialect.model_dump_json()), dialect, self.limits)
 
     def describe(self, part: Part) -> dict[str, Any]:
         dialect = Dialect.model_validate_json(part.detail)
@@ -58,7 +56,7 @@ def _quickly(data: bytes, dialect: Dialect, first_line: int) -> tuple[list[pa.Ar
         table = csv.read_csv(
             pa.BufferReader(data),
             csv.ReadOptions(column_names=dialect.names, block_size=len(data) + 1, use_threads=False),
-            csv.ParseOptions(dialect.delimiter, newlines_in_values=len(quotes) > 0, ignore_empty_lines=False),
+            csv.ParseOptions(delimiter=dialect.delimiter, newlines_in_values=len(quotes) > 0, ignore_empty_lines=False),
             csv.ConvertOptions(column_types=dict.fromkeys(dialect.names, _TEXT), null_values=[]),
         )
     except pa.ArrowInvalid:
@@ -94,13 +92,9 @@ def _carefully(
     return [pa.array(column, pa.large_binary()).cast(_TEXT) for column in columns], np.array(lines, int)
 
 
-def _tidied(
-    columns: list[pa.Array], lines: np.ndarray, dialect: Dialect, part: Part
-) -> Iterator[Frame | Problem]:
+def _tidied(columns: list[pa.Array], lines: np.ndarray, dialect: Dialect, part: Part) -> Iterator[Frame | Problem]:
     """Trim the cells, and leave out blank rows, repeats of the header, and unnamed columns that are empty."""
-    columns = [
-        pc.utf8_trim(column, " \t\u00a0") if _may_have_spaces(column) else column for column in columns
-    ]
+    columns = [pc.utf8_trim(column, " \t\u00a0") if _may_have_spaces(column) else column for column in columns]
     blank = _rows_equal_to(columns, [""] * len(columns))
     header = ["" if at in dialect.unnamed else name for at, name in enumerate(dialect.names)]
     repeats = _rows_equal_to(columns, header) & ~blank & (len(columns) > 1)
@@ -110,8 +104,7 @@ def _tidied(
         keep = ~(blank | repeats)
         columns, lines = [column.filter(keep) for column in columns], lines[keep]
     filled = [
-        at not in dialect.unnamed or pc.any(pc.not_equal(column, "")).as_py()
-        for at, column in enumerate(columns)
+        at not in dialect.unnamed or pc.any(pc.not_equal(column, "")).as_py() for at, column in enumerate(columns)
     ]
     named = zip(dialect.names, columns, filled, strict=True)
     yield Frame({name: column for name, column, wanted in named if wanted}, lines)

@@ -26,9 +26,7 @@ class Dialect(TextFile):
     """The last line that is not data."""
 
 
-def split_records(
-    data: bytes, delimiter: str, first_line: int = 1
-) -> Iterator[tuple[int, int, list[bytes] | None]]:
+def split_records(data: bytes, delimiter: str, first_line: int = 1) -> Iterator[tuple[int, int, list[bytes] | None]]:
     """The slow, forgiving parser. A record whose quote never closes has no cells."""
     mark, quoted = delimiter.encode(), quoted_cells(delimiter)
     bare = re.compile(rb"[^%b\n]*" % re.escape(mark))
@@ -48,9 +46,7 @@ def split_records(
                 cell = bare.match(data, at)
                 assert cell
                 cells.append(cell[0].rstrip(b"\r"))
-                sound &= delimiter == "\t" or not (
-                    cell[0].lstrip().startswith(b'"') and cell[0].count(b'"') % 2
-                )
+                sound &= delimiter == "\t" or not (cell[0].lstrip().startswith(b'"') and cell[0].count(b'"') % 2)
             at = cell.end()
             if data[at : at + 1] != mark:
                 break
@@ -112,9 +108,7 @@ def _header_row(rows: list[Row], width: int, settings: SourceSettings) -> int:
             return at
     for at, (*_, cells) in enumerate(rows[:_TITLE_ROWS]):
         filled = sum(map(bool, cells))
-        padded_title = (
-            width > 1 and cells[0] and filled <= max(1, width // 4) and settings.header is not False
-        )
+        padded_title = width > 1 and cells[0] and filled <= max(1, width // 4) and settings.header is not False
         if len(cells) == width and not padded_title:
             # R leaves out the name of its first column, and some programs end only data rows with a delimiter.
             almost = at and width > 2 and sum(map(bool, rows[at - 1][2])) >= width - 1

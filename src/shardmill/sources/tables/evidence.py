@@ -91,10 +91,7 @@ def weigh_text(cells: pa.Array, null_words: Iterable[str]) -> Evidence:
 
 def _misfit(cells: pa.Array) -> str | None:
     for style in ("point", "comma"):
-        if (
-            numbers.spelled_as(cells[:_SAMPLE], style, whole=False).true_count
-            > min(len(cells), _SAMPLE) * 0.8
-        ):
+        if numbers.spelled_as(cells[:_SAMPLE], style, whole=False).true_count > min(len(cells), _SAMPLE) * 0.8:
             odd = cells.filter(pc.invert(numbers.spelled_as(cells, style, whole=False, lenient=True)))
             if 0 < len(odd) <= len(cells) / 10:
                 return str(odd[0].as_py()[:40])
@@ -107,9 +104,7 @@ def _number_fits(cells: pa.Array) -> set[str]:
 
     fits: set[str] = set()
     for style in numbers.STYLES:
-        if f"float64/{style}" in fits or not (whole := spelled(style, True)) | (
-            not whole and spelled(style, False)
-        ):
+        if f"float64/{style}" in fits or not (whole := spelled(style, True)) | (not whole and spelled(style, False)):
             continue
         values = numbers.read_numbers(cells, style, whole, checked=True)
         if values.null_count or (not whole and _overflows(cells, values)):
@@ -124,9 +119,7 @@ def _number_fits(cells: pa.Array) -> set[str]:
 
 def _overflows(cells: pa.Array, values: pa.Array) -> bool:
     infinite = pc.is_inf(values)
-    return bool(infinite.true_count) and not _all(
-        pc.match_substring(cells.filter(infinite), "inf", ignore_case=True)
-    )
+    return bool(infinite.true_count) and not _all(pc.match_substring(cells.filter(infinite), "inf", ignore_case=True))
 
 
 def _date_fits(cells: pa.Array) -> set[str]:
@@ -145,20 +138,14 @@ def is_list(kind: pa.DataType) -> bool:
 
 def simplified(column: pa.Array) -> pa.Array:
     """What a feature cannot hold (lists of lists, maps, lists with nulls in them) becomes JSON text."""
-    if (
-        is_list(column.type)
-        and not pa.types.is_nested(column.type.value_type)
-        and not column.flatten().null_count
-    ):
+    if is_list(column.type) and not pa.types.is_nested(column.type.value_type) and not column.flatten().null_count:
         return column
     if (
         pa.types.is_nested(column.type)
         or isinstance(column.type, pa.BaseExtensionType)
         or pa.types.is_duration(column.type)
     ):
-        texts = [
-            v if v is None else json.dumps(v, ensure_ascii=False, default=str) for v in column.to_pylist()
-        ]
+        texts = [v if v is None else json.dumps(v, ensure_ascii=False, default=str) for v in column.to_pylist()]
         return pa.array(texts, _TEXT)
     return column
 
@@ -183,9 +170,7 @@ def weigh_typed(column: pa.Array, text_dates: bool) -> Evidence:
         fits = {"string", *(_number_fits(values.cast(_TEXT)) if exact else ())}
     elif types.is_timestamp(kind) or types.is_date(kind):
         fits = {"timestamp/unambiguous", "string"}
-        nanoseconds = getattr(kind, "unit", "") == "ns" and bool(
-            (values.cast(pa.int64()).to_numpy() % 1000).any()
-        )
+        nanoseconds = getattr(kind, "unit", "") == "ns" and bool((values.cast(pa.int64()).to_numpy() % 1000).any())
     elif types.is_binary(kind) or types.is_large_binary(kind) or types.is_fixed_size_binary(kind):
         heads = pc.binary_slice(values.cast(pa.large_binary())[:_SAMPLE], 0, 512).to_pylist()
         fits = {"bytes", "picture"} if 2 * sum(map(is_picture, heads)) >= len(heads) else {"bytes"}

@@ -50,7 +50,5 @@ def columns_of(table: pa.Table) -> dict[str, pa.Array]:
     while any(pa.types.is_struct(field.type) and field.type.num_fields for field in table.schema):
         table = table.flatten()
     columns = (whole(column) for column in table.columns)
-    plain = (
-        pc.dictionary_decode(column) if pa.types.is_dictionary(column.type) else column for column in columns
-    )
+    plain = (pc.dictionary_decode(column) if pa.types.is_dictionary(column.type) else column for column in columns)
     return dict(zip(usable_names(table.column_names), plain, strict=True))

@@ -34,23 +34,15 @@ class ImageColumns:
     def replaced(self) -> set[str]:
         return {self.column, *(feature.name for feature in self.features)}
 
-    def convert(
-        self, values: Mapping[str, pa.Array], limits: LimitSettings
-    ) -> tuple[list[pa.Array], dict[int, str]]:
+    def convert(self, values: Mapping[str, pa.Array], limits: LimitSettings) -> tuple[list[pa.Array], dict[int, str]]:
         """The columns of `features`, and the reason for each row that is no image."""
         data = values[self.column].cast(BINARY)
         if self.shape:
             height, width, depth = (values[name].fill_null(0).to_numpy() for name in self.shape)
             sizes = pc.binary_length(data).fill_null(0).to_numpy()
-            wrong = (
-                (height * width * depth != sizes)
-                | (np.minimum(height, width) < 1)
-                | ~np.isin(depth, (1, 3, 4))
-            )
+            wrong = (height * width * depth != sizes) | (np.minimum(height, width) < 1) | ~np.isin(depth, (1, 3, 4))
             reason = f"{self.column} is not {' x '.join(self.shape)} bytes, with a depth of 1, 3 or 4"
-            return [data, *(values[name] for name in self.shape)], dict.fromkeys(
-                np.flatnonzero(wrong).tolist(), reason
-            )
+            return [data, *(values[name] for name in self.shape)], dict.fromkeys(np.flatnonzero(wrong).tolist(), reason)
         rows, reasons = [], {}
         for at, encoded in enumerate(data.to_pylist()):
             try:

@@ -52,9 +52,7 @@ def _quickly(chunk: text_chunks.Chunk) -> Frame | None:
 
     def read(schema: pa.Schema | None) -> pa.Table:
         options = arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1)
-        return arrow_json.read_json(
-            pa.BufferReader(data), options, arrow_json.ParseOptions(explicit_schema=schema)
-        )
+        return arrow_json.read_json(pa.BufferReader(data), options, arrow_json.ParseOptions(explicit_schema=schema))
 
     try:
         table = read(None)

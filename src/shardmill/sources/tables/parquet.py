@@ -23,13 +23,9 @@ class Parquet(TableFormat):
     def _opened(self, file: Part) -> Iterator[pq.ParquetFile]:
         with open_data(self.folder, file, self.limits) as stream:
             try:  # The footer is read first, so a compressed file has to be unpacked whole.
-                yield pq.ParquetFile(
-                    stream if stream.seekable() else io.BytesIO(stream.read()), buffer_size=1 << 20
-                )
+                yield pq.ParquetFile(stream if stream.seekable() else io.BytesIO(stream.read()), buffer_size=1 << 20)
             except (pa.ArrowException, OSError) as error:
-                raise DataError(
-                    f"{self.folder.url(file.name)} is not a sound Parquet file: {error}"
-                ) from error
+                raise DataError(f"{self.folder.url(file.name)} is not a sound Parquet file: {error}") from error
 
     def cut(self, file: Part) -> list[Part]:
         """A part's `detail` lists its row groups."""

@@ -66,9 +66,7 @@ class TableReader(RowReader):
             labels=_labels(values[self.label.name], self.label) if self.label else None,
             keys=values[self.key] if self.key else None,
             groups=values[self.group] if self.group else None,
-            former_bodies=bodies(self.former, self._converted(frame, self.former, {}))
-            if self.former
-            else None,
+            former_bodies=bodies(self.former, self._converted(frame, self.former, {})) if self.former else None,
         )
         if reasons:
             yield from (Problem(f"{part.name}:{frame.positions[at]}", reasons[at]) for at in sorted(reasons))
@@ -76,9 +74,7 @@ class TableReader(RowReader):
             rows = Rows(*(None if column is None else column.take(keep) for column in rows))  # type: ignore[arg-type]
         yield rows
 
-    def _converted(
-        self, frame: Frame, columns: tuple[Column, ...], reasons: dict[int, str]
-    ) -> dict[str, pa.Array]:
+    def _converted(self, frame: Frame, columns: tuple[Column, ...], reasons: dict[int, str]) -> dict[str, pa.Array]:
         values = {}
         for column in columns:
             cells = frame.columns.get(column.name, pa.nulls(len(frame.positions), pa.large_string()))
@@ -93,9 +89,7 @@ def _labels(values: pa.Array, column: Column) -> pa.Array:
     if column.feature.type == "bool":
         return values.cast(pa.bool_()).cast(pa.string())
     if column.feature.type == "timestamp":
-        return pc.replace_substring_regex(
-            values.cast(pa.timestamp("us")).cast(pa.string()), r"( 00:00:00)?\.0+$", ""
-        )
+        return pc.replace_substring_regex(values.cast(pa.timestamp("us")).cast(pa.string()), r"( 00:00:00)?\.0+$", "")
     if column.feature.type == "bytes":
         return pa.array(
             [value and value.decode(errors="backslashreplace") for value in values.to_pylist()], pa.string()

@@ -50,9 +50,7 @@ class Scales:
         for frame in self.format.frames(part):
             for name, cells in () if isinstance(frame, Problem) else frame.columns.items():
                 weighed = (
-                    weigh_text(cells, words)
-                    if self.format.untyped
-                    else weigh_typed(cells, self.format.text_dates)
+                    weigh_text(cells, words) if self.format.untyped else weigh_typed(cells, self.format.text_dates)
                 )
                 found.setdefault(name, []).append(weighed)
         return {name: combined(pieces) for name, pieces in found.items()}
@@ -78,9 +76,7 @@ def table_files(listing: Listing, config: Config, wanted: Sequence[str]) -> tupl
             "Choose one with a glob such as 'folder/*.csv', or with source.exclude."
         )
     files = [
-        file
-        for file, kind in kinds.items()
-        if kind == chosen or _NAMED[chosen].search(file.path) or listing.single
+        file for file, kind in kinds.items() if kind == chosen or _NAMED[chosen].search(file.path) or listing.single
     ]
     return FORMATS[chosen](listing.folder, config.source, config.limits), files
 
@@ -101,9 +97,7 @@ def _survey(listing: Listing, surveyor: Surveyor, format: TableFormat, files: li
     parts = [part for found in cuts if not isinstance(found, Problem) for part in found]
     weighed = surveyor.examine("Infer types", Scales(format), dict[str, Evidence], parts)
     problems = tuple(found for found in [*cuts, *weighed] if isinstance(found, Problem))
-    sound = [
-        (part, found) for part, found in zip(parts, weighed, strict=True) if not isinstance(found, Problem)
-    ]
+    sound = [(part, found) for part, found in zip(parts, weighed, strict=True) if not isinstance(found, Problem)]
     names = list(dict.fromkeys(name for _, found in sound for name in found))
     if not names:
         raise DataError(problems[0].reason if problems else f"{where} holds no rows that can be read.")
@@ -178,9 +172,7 @@ def _label(config: Config, chooser: Chooser, evidence: dict[str, Evidence], wher
 
 def _require_same_columns(sound: list[tuple[Part, dict[str, Evidence]]], listing: Listing) -> None:
     """Files may gain or lack a few columns, which are then null. Different tables must not be mixed."""
-    named = [
-        (part, {name for name in found if not re.fullmatch(r"column_\d+", name)}) for part, found in sound
-    ]
+    named = [(part, {name for name in found if not re.fullmatch(r"column_\d+", name)}) for part, found in sound]
     widest, most = max(named, key=lambda pair: len(pair[1]))
     for part, names in named:
         respelled = {name.casefold() for name in names - most} & {name.casefold() for name in most - names}
@@ -199,22 +191,14 @@ def _without_clashes(columns: list[Column], notes: list[str]) -> tuple[Column, .
         if column.name in reserved:
             name = unused_name(column.name, [*names, *reserved])
             notes.append(f"The column {column.name} is stored as {name}, since its own name is taken.")
-            columns[at] = column.model_copy(
-                update={"feature": column.feature.model_copy(update={"name": name})}
-            )
+            columns[at] = column.model_copy(update={"feature": column.feature.model_copy(update={"name": name})})
     return tuple(columns)
 
 
 def _notes(detected: dict[str, Any], columns: tuple[Column, ...], label: Column | None) -> list[str]:
-    notes = [
-        f"The label is the column {label.name}."
-        if label
-        else "There is no label. Name its column with --label."
-    ]
+    notes = [f"The label is the column {label.name}." if label else "There is no label. Name its column with --label."]
     if detected:
-        notes.append(
-            "Read with " + ", ".join(f"source.{key}={value!r}" for key, value in detected.items()) + "."
-        )
+        notes.append("Read with " + ", ".join(f"source.{key}={value!r}" for key, value in detected.items()) + ".")
     if exact := [column.feature.name for column in columns if column.feature.type == "float64"]:
         notes.append(
             f"float32 would round {', '.join(exact[:20])}. Each keeps its exact values too, as NAME{EXACT_SUFFIX}."

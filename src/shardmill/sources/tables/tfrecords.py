@@ -61,9 +61,7 @@ def parse_example(payload: bytes) -> Values | str:
     return values or "an Example with no features"
 
 
-def read_payloads(
-    stream: BinaryIO, part: Part, limits: LimitSettings
-) -> Iterator[tuple[int, bytes] | Problem]:
+def read_payloads(stream: BinaryIO, part: Part, limits: LimitSettings) -> Iterator[tuple[int, bytes] | Problem]:
     """A bad payload costs one record. A bad size costs the rest, since nothing marks where a record starts."""
     number = read = 0
     try:

@@ -108,9 +108,7 @@ def features(image: Any, name: str) -> Any:
 
 def backbone(card: Card) -> keras.Model:
     image = keras.Input(card.image_shape, dtype="uint8", name="image")
-    scores = layers.Dense(card.outputs, kernel_initializer="zeros")(
-        layers.Dropout(0.2)(features(image, card.model))
-    )
+    scores = layers.Dense(card.outputs, kernel_initializer="zeros")(layers.Dropout(0.2)(features(image, card.model)))
     return keras.Model(image, finished(scores, card), name="backbone")
 
 

@@ -27,26 +27,18 @@ def table(card: Card) -> keras.Model:
 def text(card: Card) -> keras.Model:
     require_inputs(card.profile)
     texts = keras.Input((), dtype="string", name="text")
-    hidden = layers.Dropout(0.5)(
-        layers.Dense(32, activation="relu")(_bag_of_words(card.profile.inputs[0], texts))
-    )
+    hidden = layers.Dropout(0.5)(layers.Dense(32, activation="relu")(_bag_of_words(card.profile.inputs[0], texts)))
     return keras.Model(texts, finished(layers.Dense(card.outputs)(hidden), card), name="text")
 
 
 def _bag_of_words(column: Input, texts: Any) -> Any:
-    vectorise = layers.TextVectorization(
-        ngrams=2, output_mode="multi_hot", vocabulary=list(column.vocabulary)
-    )
+    vectorise = layers.TextVectorization(ngrams=2, output_mode="multi_hot", vocabulary=list(column.vocabulary))
     return ops.cast(vectorise(texts), "float32")
 
 
 def _encoded(column: Input, inputs: dict[str, Any]) -> list[Any]:
-    def declare(
-        name: str, dtype: str
-    ) -> Any:  # A column's name is the key. A layer's may not hold every character.
-        inputs[name] = keras.Input(
-            (column.width,) if column.width else (), dtype=dtype, name=f"input_{len(inputs)}"
-        )
+    def declare(name: str, dtype: str) -> Any:  # A column's name is the key. A layer's may not hold every character.
+        inputs[name] = keras.Input((column.width,) if column.width else (), dtype=dtype, name=f"input_{len(inputs)}")
         return inputs[name]
 
     if column.role == "words":
@@ -61,8 +53,6 @@ def _encoded(column: Input, inputs: dict[str, Any]) -> list[Any]:
     if column.flag:
         missing = ops.logical_or(missing, ops.expand_dims(declare(column.flag, "bool"), 1))
     scale = [1 / deviation for deviation in column.deviation]
-    scaled = layers.Rescaling(
-        scale, [-mean * factor for mean, factor in zip(column.mean, scale, strict=True)]
-    )(values)
+    scaled = layers.Rescaling(scale, [-mean * factor for mean, factor in zip(column.mean, scale, strict=True)])(values)
     scaled = ops.clip(ops.where(missing, 0.0, scaled), -_FURTHEST, _FURTHEST)
     return [scaled, ops.cast(missing, "float32")] if column.has_nulls else [scaled]

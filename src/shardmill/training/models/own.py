@@ -28,9 +28,7 @@ class Description:
 
 def own_model(card: Card, batch: Any, code_dir: str | None) -> keras.Model:
     build = load_user_code(card.model, code_dir, "train.model")
-    inputs = tf.nest.map_structure(
-        lambda column: keras.Input(column.shape[1:], dtype=column.dtype.name), batch
-    )
+    inputs = tf.nest.map_structure(lambda column: keras.Input(column.shape[1:], dtype=column.dtype.name), batch)
     description = Description(
         card.layout.kind, card.layout.task or "", list(card.classes), card.outputs, card.image_shape, inputs
     )
@@ -53,9 +51,7 @@ def _with_probabilities(model: keras.Model, sample: np.ndarray, card: Card) -> k
         raise ConfigError(
             f"train.model: {card.model} gives outputs of shape {sample.shape[1:]}, and needs ({card.outputs},)."
         )
-    if not card.classes or (
-        not binary and sample.min() >= 0 and np.allclose(sample.sum(axis=1), 1, atol=0.02)
-    ):
+    if not card.classes or (not binary and sample.min() >= 0 and np.allclose(sample.sum(axis=1), 1, atol=0.02)):
         return model
     scores = model.outputs[0]
     if binary:

@@ -1,0 +1,58 @@
+# Every target sets up what it needs, inside this folder. Only Python 3.11 and make must be there.
+PYTHON ?= $(shell command -v python3.11 || command -v python3)
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check
+SOURCES := src/shardmill flows tasks storage deployments
+PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile
+
+.PHONY: demo test test-all quality bench soak install pins docs
+
+demo: install
+	@$(BIN)/shardmill run
+
+test: install .tools/minio
+	$(PYTEST) -m "not slow"
+
+test-all: install .tools/minio .tools/tfds
+	$(PYTEST)
+
+quality: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/python .ci/check_imports.py
+
+bench: install .tools/minio
+	$(BIN)/python benchmarks/run.py $(ONLY)
+
+soak: install .tools/minio
+	$(BIN)/python benchmarks/soak.py
+
+docs: install
+	$(BIN)/python docs/generate_settings.py > docs/settings.md
+
+$(VENV)/.dependencies: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(PIP) install --quiet --upgrade --constraint constraints.txt pip setuptools
+	$(PIP) install --quiet --requirement constraints.txt
+	touch $@
+
+# mypy follows the four top folders into `shardmill` only in a strict editable install, which is a tree
+# of links. It is made again whenever a file is added or removed.
+install: $(VENV)/.dependencies
+	@find $(SOURCES) -type f -not -name '*.pyc' | sort | cat - pyproject.toml | cksum > $(VENV)/.files.new
+	@cmp -s $(VENV)/.files.new $(VENV)/.files && test -d build || { \
+		$(PIP) install --quiet --no-deps --no-build-isolation --editable . --config-settings editable_mode=strict \
+			> $(VENV)/.install.log 2>&1 && cp $(VENV)/.files.new $(VENV)/.files || { cat $(VENV)/.install.log; false; }; }
+
+# Where one of these cannot be had, its tests skip and say why. In CI they fail instead.
+.tools/minio:
+	-micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge minio-server
+
+# TFDS goes beside the environment, not into it.
+.tools/tfds: tests/tfds-requirements.txt | install
+	-$(PIP) install --quiet --no-deps --upgrade --target $@ --requirement $<
+
+pins: install
+	$(PIP) freeze --all --exclude-editable > constraints.txt

@@ -1,0 +1,30 @@
+"""From the text of a location to the folder that it names."""
+
+import os
+
+from shardmill.errors import ConfigError
+from shardmill.storage.folder import Folder
+from shardmill.storage.local import LocalFolder
+from shardmill.storage.s3 import S3Folder
+
+
+def is_url(location: str) -> bool:
+    return "://" in location
+
+
+def absolute(location: str, base: str = "") -> str:
+    """A location that means the same from any working directory."""
+    location = location.removeprefix("file://")
+    if is_url(location):
+        return location
+    return os.path.abspath(os.path.join(base, os.path.expanduser(location)))
+
+
+def open_folder(location: str) -> Folder:
+    location = absolute(location)
+    if location.startswith("s3://"):
+        return S3Folder(location)
+    if is_url(location):
+        scheme = location.partition("://")[0]
+        raise ConfigError(f"{scheme}:// locations are not supported here. Use a path or s3://bucket/prefix.")
+    return LocalFolder(location)
