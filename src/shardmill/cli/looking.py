@@ -108,13 +108,13 @@ def verify(options: Options, dataset: str) -> None:
 
 
 @command()
-@click.argument("model")
+@click.argument("reference", metavar="MODEL")
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 @click.option(
     "--format", "style", type=click.Choice(["table", "csv", "json"]), help="[table, or what --output ends in]"
 )
 @click.option("-o", "--output", metavar="FILE", help="Write the predictions to a file.")
-def predict(options: Options, model: str, inputs: tuple[str, ...], style: str | None, output: str | None) -> None:
+def predict(options: Options, reference: str, inputs: tuple[str, ...], style: str | None, output: str | None) -> None:
     """Label raw files, folders or a table.
 
     MODEL is a run id, or a dataset's name for its promoted model.
@@ -123,7 +123,7 @@ def predict(options: Options, model: str, inputs: tuple[str, ...], style: str | 
     from shardmill.runs import jobs
     from shardmill.storage.local import explained
 
-    config, (shelf, run) = options.config(), store_of(options).run(model)
+    config, (shelf, run) = options.config(), store_of(options).run(reference)
     with on_terminal(), Runner(config) as runner:
         result = runner.with_tensorflow("Predict", jobs.predict, shelf, run.run, inputs, config)
     for reject in islice(result["rejected"], 100):

@@ -18,6 +18,7 @@ from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 
 _PREFETCH = 4
+_as_written = tf.autograph.experimental.do_not_convert  # There is nothing to convert, and trying takes a second.
 
 
 class Feed:
@@ -51,7 +52,7 @@ class Feed:
 
         # Batching inside each epoch keeps a batch from spanning two.
         epochs = tf.data.Dataset.from_generator(self._epochs, output_signature=(tf.TensorSpec([], tf.int64),) * 2)
-        batches = epochs.flat_map(epoch).map(finished)
+        batches = epochs.flat_map(_as_written(epoch)).map(_as_written(finished))
         if not request.start_step:
             batches = batches.apply(tf.data.experimental.assert_cardinality(self.steps * request.epochs))
         options = tf.data.Options()

@@ -14,6 +14,7 @@ def named_inputs(model: keras.Model) -> dict[str, Any] | None:
     return dict(inputs) if isinstance(inputs, dict) else None
 
 
+@tf.autograph.experimental.do_not_convert
 def fitted_to(model: keras.Model, batch: Any) -> Any:
     """The batch may come from another version than the model did, in which other columns have nulls."""
     wanted = named_inputs(model)

@@ -1,5 +1,6 @@
 """Models for tables and text. Scaling, lookups and missing values are layers of the model."""
 
+import re
 from typing import Any
 
 import keras
@@ -9,6 +10,10 @@ from shardmill.training.card import Card
 from shardmill.training.models.head import finished
 from shardmill.training.profile import Input, require_inputs
 
+_UNUSABLE_NAME = re.compile(
+    r"/|^(value|probabilities|input|dense|dropout|add|concatenate|reshape|rescaling|cast|clip|where|isnan|one_hot"
+    r"|logical_or|expand_dims|string_lookup|text_vectorization)(_\d+)?$"
+)
 _FURTHEST = 10  # In deviations. One wild value must not decide a prediction.
 
 
@@ -21,7 +26,7 @@ def table(card: Card) -> keras.Model:
     hidden = layers.Dropout(0.1)(layers.Dense(128, activation="relu")(features))
     hidden = layers.Dense(64, activation="relu")(hidden)
     scores = [layers.Dense(card.outputs, kernel_initializer="zeros")(x) for x in (features, hidden)]
-    return keras.Model(inputs, finished(layers.Add()(scores), card), name="table")
+    return keras.Model(inputs, finished(layers.Add()(scores), card), name="table_model")
 
 
 def text(card: Card) -> keras.Model:
@@ -37,8 +42,10 @@ def _bag_of_words(column: Input, texts: Any) -> Any:
 
 
 def _encoded(column: Input, inputs: dict[str, Any]) -> list[Any]:
-    def declare(name: str, dtype: str) -> Any:  # A column's name is the key. A layer's may not hold every character.
-        inputs[name] = keras.Input((column.width,) if column.width else (), dtype=dtype, name=f"input_{len(inputs)}")
+    def declare(name: str, dtype: str) -> Any:
+        # The key is always the column's name. A layer's may not hold a slash, or be that of another layer.
+        layer_name = f"input_{len(inputs)}" if _UNUSABLE_NAME.search(name) else name
+        inputs[name] = keras.Input((column.width,) if column.width else (), dtype=dtype, name=layer_name)
         return inputs[name]
 
     if column.role == "words":

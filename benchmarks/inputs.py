@@ -1,0 +1,62 @@
+"""The benchmarks' inputs. Each is made once, and kept in the work folder."""
+
+import io
+import os
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+from pyarrow import csv
+from support.data import FASHION, REAL, read_idx, write, write_idx
+
+
+def kept(make):
+    def get(path, *arguments):
+        if not path.exists():
+            make(partial := path.with_name(f"partial-{path.name}"), *arguments)
+            partial.rename(path)
+        return path
+
+    return get
+
+
+@kept
+def raw_images(path, count):
+    """Fashion-MNIST, repeated, with each record's number in its first three pixels so that all are distinct."""
+    images, labels = (np.resize(array, (count, *array.shape[1:])) for array in read_idx(FASHION, "train"))
+    images[:, 0, :3] = np.arange(count, dtype="<u4").view(np.uint8).reshape(-1, 4)[:, :3]
+    write_idx(path, images, labels)
+
+
+@kept
+def table(path, rows):
+    """Fifteen columns: integers, decimals with nulls, categories and short text."""
+    words = np.array([f"word{number}" for number in range(5000)])
+    with path.open("wb") as file:
+        for start in range(0, rows, 250_000):
+            rng, count = np.random.default_rng(start), min(250_000, rows - start)
+            columns = {"i_row": np.arange(start, start + count)}
+            columns |= {f"i{at}": rng.integers(0, 10 ** (at + 1), count) for at in range(4)}
+            columns |= {
+                f"f{at}": pa.array(rng.normal(50, 20, count).round(3), mask=rng.random(count) < 0.02) for at in range(5)
+            }
+            columns |= {f"s{at}": words[rng.integers(0, 5 * 30**at, count)] for at in range(3)}
+            columns["s_text"] = np.char.add(np.char.add(rng.choice(words, count), " and "), rng.choice(words, count))
+            columns["i_label"] = rng.integers(0, 5, count)
+            csv.write_csv(pa.table(columns), file, csv.WriteOptions(include_header=not start, quoting_style="none"))
+
+
+def photo_files():
+    """JPEGs in class folders, such as TensorFlow's flower photos."""
+    return sorted(Path(os.environ.get("PHOTOS", REAL / "flowers")).glob("*/*.jpg"))
+
+
+@kept
+def photos(path, numbers):
+    """The photos, repeated, each with a JPEG comment of its own so that all are distinct."""
+    originals = [(file.parent.name, file.read_bytes()) for file in photo_files()]
+    assert Image.open(io.BytesIO(originals[0][1])).format == "JPEG"
+    for number in numbers:
+        name, data = originals[number * 7 % len(originals)]
+        write(path / name / f"{number}.jpg", data[:-2] + b"\xff\xfe\x00\x0a%08d" % number + data[-2:])

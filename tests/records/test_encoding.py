@@ -1,0 +1,53 @@
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from shardmill.records.decode import decode_records
+from shardmill.records.encode import encode_features
+from shardmill.records.framing import HEADER, check_crcs, frame_examples, record_bounds
+from shardmill.storage.manifest import Feature
+
+EDGE_SIZES = st.sampled_from([*range(105, 132), *range(16365, 16390)]).map(bytes)
+KINDS = {
+    "int64": (st.integers(-(2**63), 2**63 - 1), pa.int64(), "int64_list"),
+    "float32": (st.floats(width=32, allow_nan=False), pa.float32(), "float_list"),
+    "bytes": (st.binary(max_size=20) | EDGE_SIZES, pa.large_binary(), "bytes_list"),
+}
+
+
+@given(st.data())
+def test_tensorflow_and_our_decoder_get_every_value_back(tmp_path_factory, data):
+    rows, features, columns, arrays = data.draw(st.integers(1, 6)), [], {}, {}
+    for name in data.draw(
+        st.lists(st.text(st.characters(codec="utf-8"), min_size=1), min_size=1, max_size=3, unique=True)
+    ):
+        kind, repeated = data.draw(st.sampled_from(list(KINDS))), data.draw(st.booleans())
+        values, arrow, _ = KINDS[kind]
+        cells = st.lists(values, max_size=4) if repeated else st.none() | values
+        features.append(Feature(name=name, type=kind, repeated=repeated))
+        columns[name] = data.draw(st.lists(cells, min_size=rows, max_size=rows))
+        arrays[name] = pa.array(columns[name], pa.large_list(arrow) if repeated else arrow)
+    framed, bounds = frame_examples([encode_features(features, arrays)])
+    path = tmp_path_factory.getbasetemp() / "property.tfrecord"
+    path.write_bytes(framed.tobytes())
+
+    examples = [
+        tf.train.Example.FromString(record) for record in tf.data.TFRecordDataset(str(path)).as_numpy_iterator()
+    ]
+    for feature in features:
+        found = [list(getattr(e.features.feature[feature.name], KINDS[feature.type][2]).value) for e in examples]
+        assert found == [v if feature.repeated else [] if v is None else [v] for v in columns[feature.name]]
+    assert np.array_equal(record_bounds(framed), bounds)
+    check_crcs(framed, bounds)
+    assert decode_records(framed, bounds[:-1] + HEADER, features).to_pydict() == columns
+
+
+def test_a_null_takes_the_default_in_tensorflows_parser():
+    framed, bounds = frame_examples([encode_features([Feature(name="x", type="int64")], {"x": pa.array([None, 3])})])
+    payloads = [framed[bounds[at] + 12 : bounds[at + 1] - 4].tobytes() for at in (0, 1)]
+    assert tf.io.parse_example(payloads, {"x": tf.io.FixedLenFeature([], tf.int64, -1)})["x"].numpy().tolist() == [
+        -1,
+        3,
+    ]

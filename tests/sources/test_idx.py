@@ -1,0 +1,55 @@
+import gzip
+
+import pytest
+import tensorflow as tf
+from support.data import idx_bytes, numbered_images, write_idx
+
+from shardmill.errors import ConfigError, DataError
+
+
+@pytest.mark.parametrize(("zipped", "t10k"), [(False, False), (True, True)])
+def test_tensorflow_reads_every_image_and_label_back(mill, tmp_path, zipped, t10k):
+    pairs = [numbered_images(400), *([numbered_images(60, start=400)] if t10k else [])]
+    for name, pair in zip(("train", "t10k"), pairs, strict=False):
+        write_idx(tmp_path / "idx", *pair, name, zipped)
+    splits = mill.ingest(tmp_path / "idx")["splits"]
+    assert [split["records"] for split in splits.values()] == ([360, 40, 60] if t10k else [320, 40, 40])
+    spec = {name: tf.io.FixedLenFeature([], tf.int64) for name in ("height", "width", "depth", "label")}
+    records = tf.data.TFRecordDataset([shard for split in splits.values() for shard in split["shards"]])
+    found = tf.io.parse_example(
+        list(records.as_numpy_iterator()), spec | {"image_raw": tf.io.FixedLenFeature([], tf.string)}
+    )
+    expected = sorted((image.tobytes(), label, 8, 8, 1) for pair in pairs for image, label in zip(*pair, strict=True))
+    names = ("image_raw", "label", "height", "width", "depth")
+    assert sorted(zip(*(found[name].numpy() for name in names), strict=True)) == expected
+    assert sorted(tuple(record[name] for name in names) for record in mill.records()) == expected
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda data: b"\x01\x02" + data[2:], "wrong magic number"),
+        (lambda data: data[:-5], "cut short"),
+        (lambda data: data[:9], "cut short"),
+        (lambda data: data + b"x", "too long"),
+        (lambda data: gzip.compress(data)[:-40], "cut short"),
+        (lambda data: gzip.compress(data[:-64]), "cut short"),
+        (lambda data: idx_bytes(numbered_images(99)[0]), "99 images, but"),
+    ],
+)
+def test_a_bad_file_is_named_and_the_store_stays_as_it_was(mill, tmp_path, spoil, cause):
+    file = write_idx(tmp_path / "idx", *numbered_images(100)) / "train-images-idx3-ubyte"
+    file.write_bytes(spoil(file.read_bytes()))
+    with pytest.raises(DataError, match=f"train-images-idx3-ubyte.*{cause}"):
+        mill.ingest(file.parent)
+    assert not (tmp_path / "store").exists()
+
+
+def test_a_count_is_exact_and_may_not_exceed_the_data(mill, tmp_path):
+    source = write_idx(tmp_path / "idx", *numbered_images(100))
+    with pytest.raises(ConfigError, match="split.validation=500"):
+        mill.ingest(source, split__validation=500)
+    assert not (tmp_path / "store").exists()
+    write_idx(source, *numbered_images(100), zipped=True)  # The same files again, packed.
+    splits = mill.ingest(source, split__validation=17, split__test=0)["splits"]
+    assert [split["records"] for split in splits.values()] == [83, 17, 0]

@@ -1,0 +1,93 @@
+"""What users stored must keep opening. Never regenerate a store in tests/fixtures: add another."""
+
+import gzip
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.data import numbered_images, write, write_idx, write_photos
+from support.servers import ROOT
+
+from shardmill.errors import StoreError
+
+FIXTURE = ROOT / "tests/fixtures/format-1"
+
+
+def test_a_store_of_format_1_opens_whole_and_can_be_added_to(mill, tmp_path):
+    shutil.copytree(FIXTURE / "store", mill.store)
+    assert [mill.cli("verify", name)["records"] for name in ("rows@1", "rows@2", "photos")] == [10, 12, 4]
+    assert sorted((r["n"], r["x"], r["label"]) for r in mill.records("rows")) == [
+        (n, n / 3 if n else None, n % 2) for n in range(12)
+    ]
+    assert {record["image"] for record in mill.records("photos")} == {
+        f.read_bytes() for f in FIXTURE.glob("photos/*/*")
+    }
+    assert not mill.ingest(FIXTURE / "rows.csv", name="rows")["changed"]
+    assert (
+        mill.ingest(write(tmp_path / "r.csv", (FIXTURE / "rows.csv").read_text() + "12,4,a\n"), name="rows")[
+            "converted"
+        ]
+        == 1
+    )
+    assert len(mill.cli("predict", "rows", FIXTURE / "rows.csv")["predictions"]) == 12
+
+
+def test_a_newer_format_asks_for_an_upgrade(mill, tmp_path):
+    write(tmp_path / "store/datasets/d/versions/000001.json", '{"format_version": 99}')
+    with pytest.raises(StoreError, match="Upgrade Shardmill"):
+        mill.open()
+
+
+def test_an_export_has_dalis_index_and_may_be_gzipped(mill, tmp_path):
+    mill.ingest(write_idx(tmp_path / "i", *numbered_images(50)))
+    plain, zipped = (
+        Path(mill.cli("export", "d", *flags)["splits"]["test"]["shards"][0]) for flags in (["a"], ["b", "--gzip"])
+    )
+    assert plain.name == "test-00000-of-00001.tfrecord"
+    assert gzip.decompress(zipped.read_bytes()) == (data := plain.read_bytes())
+    index = [
+        tuple(map(int, line.split()))
+        for line in (tmp_path / "a/index/test-00000-of-00001.idx").read_text().splitlines()
+    ]
+    assert [int.from_bytes(data[offset : offset + 8], "little") + 16 for offset, _ in index] == [
+        size for _, size in index
+    ]
+    assert (len(index), sum(index[-1])) == (5, len(data))
+
+
+READ_WITH_TFDS = """
+import json, tensorflow_datasets as tfds
+raw, photos, rows = (list(tfds.as_numpy(tfds.builder_from_directory(f"out-{n}").as_dataset("train"))) for n in "ipt")
+names = tfds.builder_from_directory("out-p").info.features["label"].names
+print(json.dumps([sorted(r["image_raw"].tobytes().hex() for r in raw), photos[0]["image"].shape, names, sorted(r["x"].tolist() for r in rows)]))
+"""
+
+
+@pytest.mark.slow
+def test_tfds_opens_an_export(mill, tmp_path, needs):
+    needs((ROOT / ".tools/tfds/tensorflow_datasets").exists(), "TFDS")
+    sources = [
+        write_idx(tmp_path / "i", *numbered_images(20)),
+        write_photos(tmp_path / "p", range(5)),
+        write(tmp_path / "t.csv", "x,y\n1.5,a\n,b\n"),
+    ]
+    for source in sources:
+        mill.ingest(source, name=source.stem)
+        mill.cli("export", source.stem, f"out-{source.stem}")
+    found = subprocess.run(
+        [sys.executable, "-c", READ_WITH_TFDS],
+        env=os.environ | {"PYTHONPATH": str(ROOT / ".tools/tfds")},
+        capture_output=True,
+        text=True,
+    )
+    assert found.returncode == 0, found.stderr
+    assert json.loads(found.stdout) == [
+        sorted(r["image_raw"].hex() for r in mill.open("i").records("train")),
+        [12, 16, 3],
+        ["green", "red"],
+        [[], [1.5]],
+    ]

@@ -1,0 +1,1 @@
+"""What the tests and the benchmarks share: sample data, and real servers on loopback."""
