@@ -73,6 +73,9 @@ class Folder(ABC):
     def write(self, path: str, *chunks: Bytes, durable: bool = True) -> None:
         """Write or replace a file. Without `durable`, a power cut may lose or damage it."""
 
+    def sync(self, paths: Iterable[str]) -> None:  # noqa: B027
+        """Make earlier writes durable."""
+
     @abstractmethod
     def create(self, path: str, data: bytes) -> bool:
         """Write a file only if there is none. Of several racers, exactly one gets True."""

@@ -62,6 +62,12 @@ class LocalFolder(Folder):
         with self._staged(self.url(path), chunks, durable) as temporary:
             os.replace(temporary, self.url(path))
 
+    def sync(self, paths: Iterable[str]) -> None:
+        files = [self.url(path) for path in paths]
+        for target in (*files, *set(map(os.path.dirname, files))):
+            with explained("write", target):
+                _sync(target)
+
     def create(self, path: str, data: bytes) -> bool:
         with self._staged(self.url(path), [data], durable=True) as temporary:
             try:
@@ -87,7 +93,7 @@ class LocalFolder(Folder):
                 with contextlib.suppress(OSError):
                     os.unlink(temporary)
             if durable:
-                _sync_directory(directory)
+                _sync(directory)
 
     def stat(self, path: str) -> Entry | None:
         try:
@@ -158,11 +164,11 @@ def _make_directory(directory: str, durable: bool) -> None:
     _make_directory(os.path.dirname(directory), durable)
     os.makedirs(directory, exist_ok=True)
     if durable:
-        _sync_directory(os.path.dirname(directory))
+        _sync(os.path.dirname(directory))
 
 
-def _sync_directory(directory: str) -> None:
-    descriptor = os.open(directory, os.O_RDONLY)
+def _sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

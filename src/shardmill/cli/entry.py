@@ -45,6 +45,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         0,
     )
     arguments = [*arguments[command : command + 1], *arguments[:command], *arguments[command + 1 :]]
+    if arguments[:1] in (["--help"], ["-h"]):
+        del arguments[1:]
     if "--debug" in arguments:
         os.environ["SHARDMILL_DEBUG"] = "1"
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its threads slow NumPy's import, and nothing here needs them.

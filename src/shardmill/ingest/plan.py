@@ -89,7 +89,7 @@ class Planner:
             rows, np.unique(np.searchsorted(ends, np.arange(1, count) * ends[-1] // count, "right"))
         ):
             if len(members):
-                yield members[stable_order(mixed(ranks[members], self.version))]
+                yield members[stable_order(mixed(ranks[members]))]
 
     def _donors(self, rows: np.ndarray) -> np.ndarray:
         """The old record that each item's body is copied from, or -1 if it is in a spool."""

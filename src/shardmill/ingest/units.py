@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +17,7 @@ from shardmill.records.framing import HEADER, OVERHEAD, FramingError, frame_exam
 from shardmill.records.hashes import checksum, contents_of
 from shardmill.records.index import index_bytes
 from shardmill.records.statistics import measure
-from shardmill.storage.folder import Folder, Range
+from shardmill.storage.folder import Bytes, Folder, Range
 from shardmill.storage.manifest import Layout, Shard
 
 _GAP_BYTES = 64 << 10  # Reading through a smaller gap is cheaper than another request.
@@ -54,19 +55,33 @@ def write_unit(unit: Unit) -> tuple[Shard, int]:
         raise StaleError("Another ingest cleared this one's working files.") from error
 
     shard = _write_records(unit, plan)
-    try:
-        data, bounds = shards.read_shard(unit.folder, shard)
-        index = plan.drop_columns(["file", "at"])
-        index = index.add_column(0, "length", [np.diff(bounds) - OVERHEAD]).add_column(0, "offset", [bounds[:-1]])
-        encoded = index_bytes(index, measure(data, bounds[:-1] + HEADER, unit.layout))
-        shard = shard.model_copy(update={"index_checksum": checksum(encoded)})
-        unit.folder.write(shard.index_path, encoded)
-        unit.folder.write(shard.blocks_path, shards.block_table(data, bounds, shard.block_records).tobytes())
-        shards.check_companions(unit.folder, shard, data, bounds)
-    except DamageError as error:
-        raise PassingError(f"The store gave back other bytes than were written. {error}") from error
+    with ThreadPoolExecutor(1) as disk:  # The disk works while the processor checks.
+        synced = disk.submit(unit.folder.sync, [shard.path])
+        try:
+            shard = _check_and_index(unit, plan, shard)
+        except DamageError as error:
+            raise PassingError(f"The store gave back other bytes than were written. {error}") from error
+        synced.result()
+    unit.folder.sync(shard.paths[1:])
     unit.folder.write(unit.receipt_path, shard.model_dump_json().encode(), durable=False)
     return shard, unit.new_records
+
+
+def _put(folder: Folder, path: str, *chunks: Bytes) -> None:
+    """Syncing can wait until the unit ends, unless the file is already there and may belong to a version."""
+    folder.write(path, *chunks, durable=not folder.remote and folder.stat(path) is not None)
+
+
+def _check_and_index(unit: Unit, plan: pa.Table, shard: Shard) -> Shard:
+    data, bounds = shards.read_shard(unit.folder, shard)
+    index = plan.drop_columns(["file", "at"])
+    index = index.add_column(0, "length", [np.diff(bounds) - OVERHEAD]).add_column(0, "offset", [bounds[:-1]])
+    encoded = index_bytes(index, measure(data, bounds[:-1] + HEADER, unit.layout))
+    shard = shard.model_copy(update={"index_checksum": checksum(encoded)})
+    _put(unit.folder, shard.index_path, encoded)
+    _put(unit.folder, shard.blocks_path, shards.block_table(data, bounds, shard.block_records).tobytes())
+    shards.check_companions(unit.folder, shard, data, bounds)
+    return shard
 
 
 def _write_records(unit: Unit, plan: pa.Table) -> Shard:
@@ -88,7 +103,7 @@ def _write_records(unit: Unit, plan: pa.Table) -> Shard:
         block_records=shards.records_in_a_block(size, len(plan)),
         cohort=unit.cohort,
     )
-    unit.folder.write(shard.path, *chunks)
+    _put(unit.folder, shard.path, *chunks)
     return shard
 
 

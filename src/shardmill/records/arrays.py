@@ -1,7 +1,6 @@
 """Arrow arrays of byte strings, to and from flat NumPy buffers."""
 
 from collections.abc import Callable, Iterator
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 BINARY = pa.large_binary()
-_CHUNK_BYTES = 1 << 18
 
 
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -74,11 +72,14 @@ def by_size(sizes: np.ndarray, build: Callable[[int], bytes]) -> pa.Array | byte
     return pa.array([build(size) for size in distinct.tolist()], BINARY).take(which)
 
 
-def each(array: pa.Array) -> Iterator[bytes]:
-    """Every value as bytes, made a few at a time so that they stay in the processor's cache."""
-    step = max(1, _CHUNK_BYTES * len(array) // max(1, array.nbytes))
-    pieces = (array.slice(at, step).to_numpy(zero_copy_only=False) for at in range(0, len(array), step))
-    return chain.from_iterable(piece.tolist() for piece in pieces)
+def views(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> Iterator[memoryview]:
+    """Each `data[start:end]`, uncopied, for a hash function that takes one value at a time."""
+    return map(data.data.toreadonly().__getitem__, map(slice, starts.data, ends.data))
+
+
+def each(array: pa.Array) -> Iterator[memoryview]:
+    data, offsets = flat(array)
+    return views(data, offsets[:-1], offsets[1:])
 
 
 def read_at(data: np.ndarray, positions: np.ndarray, dtype: str) -> np.ndarray:

@@ -8,17 +8,15 @@ Numbers are little-endian, and a CRC is CRC32C, rotated and offset.
 import struct
 
 import numpy as np
-import pyarrow as pa
 from fastcrc.crc32 import iscsi as crc32c
 
-from shardmill.records.arrays import by_size, each, flat, joined, read_at, sizes_of, slices, write_at
+from shardmill.records.arrays import by_size, flat, joined, read_at, sizes_of, views, write_at
 from shardmill.records.encode import Pieces, field_header
 
 HEADER, FOOTER = 12, 4
 OVERHEAD = HEADER + FOOTER
 
 _size_at = struct.Struct("<Q").unpack_from
-_CHUNK_BYTES = 1 << 21
 
 
 class FramingError(Exception):
@@ -75,10 +73,5 @@ def check_crcs(data: np.ndarray, bounds: np.ndarray) -> None:
 
 
 def _payload_crcs(data: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    crcs = np.empty(len(bounds) - 1, np.uint32)
-    step = max(1, _CHUNK_BYTES * len(crcs) // max(1, len(data)))
-    for at in range(0, len(crcs), step):
-        some = bounds[at : at + step + 1]
-        payloads: pa.Array = slices(data, some[:-1] + HEADER, some[1:] - FOOTER)
-        crcs[at : at + step] = np.fromiter(map(crc32c, each(payloads)), np.uint32, len(payloads))
+    crcs = np.fromiter(map(crc32c, views(data, bounds[:-1] + HEADER, bounds[1:] - FOOTER)), np.uint32, len(bounds) - 1)
     return (crcs >> 15 | crcs << 17) + np.uint32(0xA282EAD8)

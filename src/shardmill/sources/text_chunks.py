@@ -52,7 +52,8 @@ def look_at_text(folder: Folder, file: Part, setting: str | None, limits: LimitS
     with open_data(folder, file, limits) as stream:  # Read to the end in any case: it may be cut short.
         narrow = narrow_encoding(iter(lambda: stream.read(1 << 20), b""))
     text = head.decode(encoding or narrow, "replace").removeprefix("\ufeff")
-    bare_returns = text.count("\r") > 2 * text.count("\n")
+    unquoted = re.sub(r'"[^"]*"', "", text)
+    bare_returns = unquoted.count("\r") > 2 * unquoted.count("\n")
     text = re.sub(r"\r\n?", "\n", text) if bare_returns else text
     if len(head) == 1 << 18 and "\n" in text:
         text = text[: text.rindex("\n") + 1]
