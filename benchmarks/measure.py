@@ -50,8 +50,9 @@ def _spread(seconds):
 def row(work, ours, baseline, target):
     """`target` is the least ratio of the baseline's time to ours."""
     ratio = statistics.median(baseline) / statistics.median(ours)
+    goal = f"{target:.3g}" + ("" if ratio >= target else ", missed")
     print(
-        f"| {work} | {_spread(ours)} | {_spread(baseline)} | {ratio:.2f} | {target:.3g}{'' if ratio >= target else ', missed'} |",
+        f"| {work} | {_spread(ours)} | {_spread(baseline)} | {ratio:.2f} | {goal} |",
         flush=True,
     )
 

@@ -6,14 +6,13 @@ from datetime import timedelta
 from typing import Any, cast
 from uuid import UUID
 
-from prefect.automations import Automation
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.actions import GlobalConcurrencyLimitCreate, WorkPoolCreate
 from prefect.client.schemas.objects import StateType
 from prefect.deployments.runner import RunnerDeployment
 from prefect.events import DeploymentEventTrigger
 from prefect.events.actions import ChangeFlowRunState
-from prefect.events.schemas.automations import EventTrigger, Posture
+from prefect.events.schemas.automations import AutomationCore, EventTrigger, Posture
 from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.schedules import Cron, Interval, Schedule
 from prefect.types.entrypoint import EntrypointType
@@ -145,4 +144,4 @@ def _crash_silent_runs() -> None:
     )
     with get_client(sync_client=True) as client:
         if not client.read_automations_by_name(name):
-            client.create_automation(Automation(name=name, trigger=trigger, actions=[action]))
+            client.create_automation(AutomationCore(name=name, trigger=trigger, actions=[action]))

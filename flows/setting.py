@@ -100,7 +100,7 @@ def _credentials(block: str | None) -> Iterator[None]:
         }
     except (ValueError, AttributeError):
         raise ConfigError(
-            f"deploy.credentials_block: there is no Secret block {block} that holds a JSON object of environment variables."
+            f"deploy.credentials_block: {block} is no Secret block with a JSON object of environment variables."
         ) from None
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)

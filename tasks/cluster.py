@@ -6,8 +6,6 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from prefect.utilities.annotations import quote
-
 from shardmill.config.model import Config
 from shardmill.errors import ConfigError, PassingError, ShardmillError
 from shardmill.running.runner import Job
@@ -80,7 +78,7 @@ class ClusterRunner(PrefectRunner):
     def _completed(self, jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
         futures = [
             self._dask.submit(
-                task_for(job.name), {"name": job.name, "work": quote(partial(job.function, *job.arguments))}
+                task_for(job.name), {"name": job.name, "work": partial(job.function, *job.arguments)}
             )
             for job in jobs
         ]

@@ -107,7 +107,8 @@ def test_a_break_leaves_no_thread_and_an_open_feed_does_not_hold_up_the_exit(mil
         break
     until(no_readers, 10)
     script = (
-        f"import shardmill, signal; feed = iter(shardmill.open_dataset('d', {mill.store!r}).feed(epochs=9999)); next(feed)\n"
+        "import shardmill, signal\n"
+        f"feed = iter(shardmill.open_dataset('d', {mill.store!r}).feed(epochs=9999)); next(feed)\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler); signal.raise_signal(signal.SIGINT)"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120).returncode == -2

@@ -35,7 +35,9 @@ def test_local_runs_can_be_read_in_the_dashboard(mill, tmp_path, needs, monkeypa
     needs(shutil.which("chromium"), "Chromium")
     monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "prefect"))
     result = mill.cli("run", write_idx(tmp_path / "digits", *numbered_images(400)), "--model", "softmax", "--epochs", 2)
-    script = f"import shardmill; print(shardmill.flows.ingest(shardmill.Config(store={mill.store!r}, source={{'uri': 'digits'}}))['changed'])"
+    script = (
+        "import shardmill as s; print(s.flows.ingest(s.Config(store='store', source={'uri': 'digits'}))['changed'])"
+    )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
     with started(mill, "ui") as (url, query):
         runs = {run["name"]: run["id"] for run in query("flow_runs")}

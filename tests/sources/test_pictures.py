@@ -38,7 +38,7 @@ def keyed_png(rows, width, bits, colour, key):
     return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(b"\0" + rows)) + chunk(b"IEND", b"")
 
 
-RED = (RGB == RGB[0, 0]).all(axis=2)
+RED = (RGB[0, 0] == RGB).all(axis=2)
 CASES = {
     "orientation 6": (turned(6), np.rot90(RGB, -1), 6),
     "orientation 8": (turned(8), np.rot90(RGB), 6),

@@ -77,7 +77,8 @@ def test_a_file_gives_the_same_records_however_it_was_saved(mill, saved):
 
 
 def test_no_value_is_damaged(mill):
-    text = "zip,hex,id,big,time,huge,country,n\n00123,0x1F,12345678901234567890,9007199254740993,1700000001.5,1e39,NA,NA\n1,2,3,,0.1,1,DE,4\n"
+    text = "zip,hex,id,big,time,huge,country,n\n"
+    text += "00123,0x1F,12345678901234567890,9007199254740993,1700000001.5,1e39,NA,NA\n1,2,3,,0.1,1,DE,4\n"
     result, (first, second) = read(mill, text)
     assert list(first.values())[:-1] == [
         "00123",

@@ -63,7 +63,8 @@ READ_WITH_TFDS = """
 import json, tensorflow_datasets as tfds
 raw, photos, rows = (list(tfds.as_numpy(tfds.builder_from_directory(f"out-{n}").as_dataset("train"))) for n in "ipt")
 names = tfds.builder_from_directory("out-p").info.features["label"].names
-print(json.dumps([sorted(r["image_raw"].tobytes().hex() for r in raw), photos[0]["image"].shape, names, sorted(r["x"].tolist() for r in rows)]))
+pixels = sorted(r["image_raw"].tobytes().hex() for r in raw)
+print(json.dumps([pixels, photos[0]["image"].shape, names, sorted(r["x"].tolist() for r in rows)]))
 """
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
+from PIL import Image
 from support.data import FASHION, REAL, numbered_images, write, write_idx, write_photos
 from support.servers import ROOT
 
@@ -42,7 +43,8 @@ def test_a_run_keeps_its_files_and_predict_gives_its_test_accuracy(mill, tmp_pat
     assert np.mean(right) == result["metrics"]["test"]["accuracy"] == 8 / 9
     assert found["rejected"] == [{"source": str(tmp_path / "bad.jpg"), "reason": "not a known image format"}]
     served = tf.saved_model.load(result["saved_model"]).signatures["serving_default"]
-    assert served(image=tf.constant(np.tile(np.uint8([200, 40, 40]), (1, 12, 16, 1))))["class_name"].numpy() == [b"red"]
+    images = np.stack([Image.open(tmp_path / f"p/test/{name}/30.png") for name in ("red", "green")])
+    assert served(image=tf.constant(images))["class_name"].numpy().tolist() == [b"red", b"green"]
 
 
 def test_a_table_model_leaves_out_ids_and_loads_without_shardmill(mill, tmp_path):
@@ -66,7 +68,8 @@ def test_a_table_model_leaves_out_ids_and_loads_without_shardmill(mill, tmp_path
     script = (
         "import sys; sys.modules['shardmill'] = None; import keras, tensorflow as tf; row = {'size (m/s)': [50.0], "
         "'size (m/s)/missing': [False], 'kind': ['v']}; "
-        f"print(float(keras.saving.load_model({result['model']!r})({{k: tf.constant(v) for k, v in row.items()}})[0, 0]))"
+        f"model = keras.saving.load_model({result['model']!r}); "
+        f"print(float(model({{k: tf.constant(v) for k, v in row.items()}})[0, 0]))"
     )
     assert float(subprocess.check_output([sys.executable, "-c", script])) == pytest.approx(values[0], abs=0.01)
 

@@ -47,7 +47,8 @@ def test_a_killed_run_ends_with_the_weights_of_an_undisturbed_one(mill, tmp_path
 
 MIRRORED = """
 import sys, tensorflow as tf
-tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2)
+(cpu,) = tf.config.list_physical_devices("CPU")
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 from shardmill import Config
 from shardmill.running.runner import Runner
 from shardmill.runs.train import train

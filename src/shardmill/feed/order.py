@@ -96,7 +96,7 @@ class Order:
             taken, skip = upto, max(0, skip - count)
 
     def _stretches(self) -> tuple[np.ndarray, np.ndarray]:
-        """Where this worker's stretch of each stream begins, and its length: what dealing out the records would give it."""
+        """Where this worker's stretch of each stream begins, and its length, as if the records were dealt out."""
         index, workers = self._worker
         edges = np.append(0, np.cumsum(np.bincount(self._stream, self._sizes).astype(np.int64)))
         dealt_before = np.diff(edges // workers * index + np.minimum(edges % workers, index))

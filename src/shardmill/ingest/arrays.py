@@ -3,17 +3,26 @@
 import numpy as np
 
 
+def narrowed(numbers: np.ndarray) -> np.ndarray:
+    """Integers in the smallest signed type that holds them."""
+    largest = max(-int(numbers.min(initial=0)), int(numbers.max(initial=0)) + 1)
+    return numbers.astype(np.min_scalar_type(-largest), copy=False)
+
+
+def where(mask: np.ndarray) -> np.ndarray:
+    return narrowed(np.flatnonzero(mask))
+
+
 def run_starts(ordered: np.ndarray) -> np.ndarray:
     """For each value of a sorted array, where its run of equal values starts."""
-    starts = np.zeros(len(ordered), np.int64)
-    edges = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
-    starts[edges] = edges
+    starts = np.arange(len(ordered), dtype=np.int32 if len(ordered) < 2**31 else np.int64)
+    starts[1:][ordered[1:] == ordered[:-1]] = 0
     return np.maximum.accumulate(starts, out=starts)
 
 
 def stable_order(keys: np.ndarray) -> np.ndarray:
     """A stable argsort of hashes. They seldom tie, and the unstable sort is several times as quick."""
-    order = np.argsort(keys)
+    order = narrowed(np.argsort(keys))
     ordered = keys[order]
     same = ordered[1:] == ordered[:-1]
     tied = np.flatnonzero(np.append(same, False) | np.append(False, same)) if same.any() else order[:0]
@@ -41,7 +50,7 @@ def pair(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def content_ids(contents: np.ndarray) -> np.ndarray:
     """For each content, the index of the first that equals it."""
     order = stable_order(np.ascontiguousarray(contents[:, 0]))
-    ids = np.empty(len(order), np.int64)
+    ids = np.empty_like(order)
     ids[order] = order[run_starts(contents[order, 0])]
     unlike = np.flatnonzero(contents[ids, 1] != contents[:, 1])  # Only half of the hash is the same.
     ids[unlike] = unlike

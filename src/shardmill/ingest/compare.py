@@ -99,7 +99,7 @@ class Identities:
 
 def match(old: Identities, new: Identities) -> np.ndarray:
     """For each new item, the old one that it is, or -1. The surest clues go first."""
-    matched = np.full(len(new.content), -1)
+    matched = np.full(len(new.content), -1, np.min_scalar_type(-len(old.content) - 1))
     old_free = np.ones(len(old.content), bool)
     for names in _clue_sets(keyed=bool(old.key.any() and new.key.any())):
         old_rows, new_rows = np.flatnonzero(old_free), np.flatnonzero(matched < 0)

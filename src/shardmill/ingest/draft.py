@@ -67,7 +67,7 @@ def draft_version(items: Items, survey: Survey, config: Config, parent: Manifest
             earlier, shares = np.where(matched >= 0, old.split[matched], earlier), parent.shares
 
     strata = labels.values if labels.task == "classification" else np.zeros(len(items), np.int8)
-    ranks = rank_of(items.content, np.zeros(1, np.uint64), config.split.seed)
+    ranks = (rank_of(items.content, np.zeros(1, np.uint64), config.split.seed) >> np.uint64(32)).astype(np.uint32)
     splits, shares = assign_splits(Candidates(own, earlier, strata, ids, items.group, ranks), config.split, shares)
 
     def describe(item: int) -> Copy:
@@ -92,7 +92,7 @@ def draft_version(items: Items, survey: Survey, config: Config, parent: Manifest
 
 
 def _keys(items: Items) -> np.ndarray:
-    return items.key if len(items.key) else np.zeros(len(items), np.uint64)
+    return items.key if len(items.key) else np.broadcast_to(np.uint64(0), len(items))
 
 
 def _recognisable(items: Items) -> np.ndarray:

@@ -12,7 +12,7 @@ import xxhash
 from shardmill import __version__
 from shardmill.config.model import Config
 from shardmill.errors import MissingError, StaleError
-from shardmill.ingest.arrays import ContentSet, occurrences
+from shardmill.ingest.arrays import ContentSet, narrowed, occurrences
 from shardmill.ingest.scan import Receipt, Scan, from_ipc, scan, scan_path
 from shardmill.ingest.scratch import batched
 from shardmill.records.arrays import whole
@@ -201,11 +201,12 @@ class _Collector:
 
     def add(self, spool: str, parts: np.ndarray, table: pa.Table) -> None:
         offsets = table["offset"].to_numpy()
-        self._put("part", parts.astype(np.int32))
+        self._put("part", narrowed(parts))
         self._put("content", contents_in(table))
-        self._put("spool", np.where(offsets >= 0, len(self._spools), -1).astype(np.int32))
+        self._put("spool", narrowed(np.where(offsets >= 0, len(self._spools), -1)))
+        self._put("position", narrowed(table["position"].to_numpy()))
         self._put("offset", offsets.astype(np.uint32))
-        for name in {"position", "check", "rank", "length", "key", "group", "former"} & set(table.column_names):
+        for name in {"check", "rank", "length", "key", "group", "former"} & set(table.column_names):
             self._put(name, (table[name].fill_null(0) if table[name].null_count else table[name]).to_numpy())
         if "label" in table.column_names:
             self._put("label", self._numbered(whole(table["label"])))
@@ -213,7 +214,9 @@ class _Collector:
         self._count += len(table)
 
     def _numbered(self, labels: pa.Array) -> np.ndarray:
-        if pa.types.is_integer(labels.type) or pa.types.is_floating(labels.type):
+        if pa.types.is_integer(labels.type):
+            return narrowed(labels.to_numpy())
+        if pa.types.is_floating(labels.type):
             return labels.to_numpy()
         coded = pc.dictionary_encode(labels)
         numbers = [self._names.setdefault(name, len(self._names)) for name in coded.dictionary.to_pylist()]
@@ -229,6 +232,8 @@ class _Collector:
     def items(self) -> Items:
         names = [field.name for field in fields(Items)[:-2]]
         columns = {name: self._columns.get(name, np.empty(0, np.uint64))[: self._count] for name in names}
+        if "check" not in self._columns and self._count:  # A row's content is the hash of its body.
+            columns["check"] = columns["content"][:, 1]
         items = Items(**columns, label_names=tuple(self._names) or None, spools=tuple(self._spools))
         in_order = (items.part[1:] >= items.part[:-1]).all()
         return items if in_order else items.take(np.argsort(items.part, kind="stable"))

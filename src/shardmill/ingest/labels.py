@@ -7,6 +7,7 @@ import numpy as np
 
 from shardmill.config.model import Config
 from shardmill.errors import ConfigError, DataError
+from shardmill.ingest.arrays import narrowed
 from shardmill.ingest.items import Items
 from shardmill.sources.base import Survey
 from shardmill.storage.manifest import Manifest, Task
@@ -42,11 +43,12 @@ def settle_labels(items: Items, survey: Survey, config: Config, parent: Manifest
         if numbers is None:
             example = next(name for name in names or () if not _NUMBER.fullmatch(name))
             raise ConfigError(f"source.task is regression, but the label {example!r} is not a number.")
+        numbers = numbers.astype(np.float64)
         if np.abs(numbers).max() > np.finfo(np.float32).max:
             raise DataError("A label is beyond the range of float32. Scale the labels down.")
         if (np.abs(numbers[:100_000].astype(np.float32).astype(str).astype(float) - numbers[:100_000]) > 0).any():
             notes += ("The label is rounded to float32 in the records. The shards' indexes keep its exact values.",)
-        return Labels(task, (), numbers.astype(np.float64), notes)
+        return Labels(task, (), numbers, notes)
 
     codes = items.label
     if names is None:
@@ -61,7 +63,7 @@ def settle_labels(items: Items, survey: Survey, config: Config, parent: Manifest
     ids = {name: at for at, name in enumerate(classes)}
     if len({name.casefold() for name in classes}) < len(classes):
         notes += ("Some classes differ only in letter case, and are kept apart.",)
-    return Labels(task, classes, np.array([ids[name] for name in names], np.int32)[codes], notes)
+    return Labels(task, classes, narrowed(np.array([ids[name] for name in names]))[codes], notes)
 
 
 def _task(
@@ -72,13 +74,13 @@ def _task(
     if numbers is None or not survey.numeric_task_open or survey.classes:
         return "classification", ()
     if parent and parent.layout.task and parent.reading.get("label") == survey.reading.get("label"):
-        if parent.layout.task == "regression" or (numbers == np.rint(numbers)).all():
+        if parent.layout.task == "regression" or (numbers % 1 == 0).all():
             return parent.layout.task, ()
     distinct = np.unique(numbers)
-    counted = distinct[0] in (0, 1) and distinct[-1] - distinct[0] + 1 <= len(distinct) * 1.05
+    counted = distinct[0] in (0, 1) and float(distinct[-1]) - float(distinct[0]) + 1 <= len(distinct) * 1.05
     repeated = len(distinct) <= max(2, len(numbers) / 2) or (counted and len(distinct) <= _FEW)
     like_classes = repeated and (len(distinct) <= _FEW or counted or survey.layout.kind != "table")
-    if like_classes and (distinct == np.rint(distinct)).all():
+    if like_classes and (distinct % 1 == 0).all():
         return "classification", (
             f"The label has {len(distinct)} whole values, so the task is classification (source.task).",
         )

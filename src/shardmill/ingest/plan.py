@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shardmill.config.model import Config
 from shardmill.errors import StaleError
-from shardmill.ingest.arrays import ContentSet, stable_order
+from shardmill.ingest.arrays import ContentSet, stable_order, where
 from shardmill.ingest.compare import Records
 from shardmill.ingest.draft import Draft
 from shardmill.ingest.scan import to_ipc
@@ -51,7 +51,7 @@ class Planner:
     def _shards(self, split: int) -> Iterator[Shard | tuple[np.ndarray, int]]:
         """Shards that stay, and the items and cohort of each that must be written."""
         draft, old = self.draft, self.old
-        rows = np.flatnonzero(draft.splits == split)
+        rows = where(draft.splits == split)
         stays = np.zeros(len(rows), bool)
         if len(old) and not draft.afresh:
             stays = (draft.matched[rows] >= 0) & (old.split[draft.matched[rows]] == split)
@@ -83,7 +83,10 @@ class Planner:
             return
         ranks = self.draft.items.rank
         rows = rows[stable_order(ranks[rows])]
-        ends = np.cumsum(self._bodies(rows, "length") + _RECORD_OVERHEAD, dtype=np.int64)
+        lengths = np.concatenate(
+            [self._bodies(some, "length") for some in np.array_split(rows, len(rows) // 2**18 + 1)]
+        )
+        ends = np.cumsum(lengths + _RECORD_OVERHEAD, dtype=np.int64)
         count = max(math.ceil(ends[-1] / (self.config.shards.target_mb * 2**20)), min(least, len(rows) // 8))
         for members in np.split(
             rows, np.unique(np.searchsorted(ends, np.arange(1, count) * ends[-1] // count, "right"))
@@ -111,7 +114,7 @@ class Planner:
 
     def _unit(self, rows: np.ndarray, cohort: int, names: pa.Array) -> Unit:
         items, labels, donors = self.draft.items, self.draft.labels, self._donors(rows)
-        files = items.spool[rows]
+        files = items.spool[rows].astype(np.int32)
         files[donors >= 0] = len(items.spools) + self.old.shard[donors[donors >= 0]]
         used, file_codes = _compacted(files)
         parts, part_codes = _compacted(items.part[rows])
@@ -119,7 +122,7 @@ class Planner:
         table = pa.table(
             {
                 "source": pa.DictionaryArray.from_arrays(part_codes, names.take(parts)),
-                "position": items.position[rows],
+                "position": items.position[rows].astype(np.int64),
                 "content": content_column(items.content[rows]),
                 "key": items.key[rows] if len(items.key) else pa.nulls(len(rows), pa.uint64()),
                 "label": pa.array(labels.values[rows]).cast(label_type)

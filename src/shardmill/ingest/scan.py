@@ -102,9 +102,10 @@ def _items(batch: Batch, job: Scan, parts: list[Part], problems: list[tuple[int,
         "part": job.fingerprints[batch.part],
         "position": batch.positions.astype(np.int64),
         "content": content_column(contents),
-        "check": hashes[:, 1],
         "body": batch.bodies,
     }
+    if batch.contents is not None:
+        columns["check"] = hashes[:, 1]
     if batch.keys is not None:
         columns["key"] = keys_of(batch.keys)
     if batch.groups is not None and batch.groups.null_count < len(batch.groups):

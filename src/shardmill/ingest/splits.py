@@ -9,11 +9,12 @@ import numpy as np
 
 from shardmill.config.model import SplitSettings
 from shardmill.errors import ConfigError
-from shardmill.ingest.arrays import run_starts, stable_order
+from shardmill.ingest.arrays import narrowed, run_starts, stable_order, where
 from shardmill.records.hashes import mixed
 from shardmill.storage.manifest import SPLITS
 
 OPEN, TRAIN = -1, 0
+_AT_ONCE = 1 << 18  # Bounds the memory of temporary arrays.
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def assign_splits(
             f"{asked} would leave nothing to train on: there are {total:,} records to divide. Ask for fewer."
         )
 
-    open_families = _OpenFamilies(np.flatnonzero(splits == OPEN), families, items)
+    open_families = _OpenFamilies(splits == OPEN, families, items)
     pooled = np.bincount(items.strata[pool], minlength=open_families.strata_count)
     trained = np.bincount(items.strata[splits == TRAIN], minlength=len(pooled)) > 0
     for split in sizes:
@@ -60,8 +61,7 @@ def assign_splits(
         wanted = int(shares[SPLITS[split]] * total + 0.5) - int(have.sum())
         needs = _apportion(shares[SPLITS[split]] * pooled - have, wanted, spare, settings.seed + split)
         open_families.cut(split, needs, max(wanted, int(needs.sum())), must=not have.any())
-    splits[splits == OPEN] = open_families.splits()
-    return splits, shares
+    return np.where(splits == OPEN, open_families.splits(), splits), shares
 
 
 def _families(content_ids: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -102,22 +102,18 @@ def _apportion(quotas: np.ndarray, total: int, spare: np.ndarray, seed: int) -> 
 class _OpenFamilies:
     """The families that have no split yet, by class and then in the seeded order."""
 
-    def __init__(self, rows: np.ndarray, families: np.ndarray, items: Candidates) -> None:
-        sizes = np.bincount(families[rows], minlength=len(families))
-        ranks = np.full(len(families), np.iinfo(np.uint64).max, np.uint64)
-        np.minimum.at(ranks, families[rows], items.ranks[rows])
-        heads = np.flatnonzero(sizes)
-        heads = heads[stable_order(ranks[heads])]
-        self.strata_count = int(items.strata.max(initial=0)) + 1
-        narrow = np.uint16 if self.strata_count < 2**16 else np.uint32  # NumPy sorts 16 bits by radix.
-        self._heads = heads[np.argsort(items.strata[heads].astype(narrow), kind="stable")]
-        self._sizes, self._strata, self._ranks = (
-            sizes[self._heads],
-            items.strata[self._heads],
-            ranks[self._heads],
-        )
+    def __init__(self, open_items: np.ndarray, families: np.ndarray, items: Candidates) -> None:
+        # A family is open as a whole or not at all, and most have one member.
+        firsts = families == np.arange(len(families), dtype=families.dtype)
+        heads, others = where(open_items & firsts), where(open_items & ~firsts)
+        homes, ranks = np.searchsorted(heads, families[others]), items.ranks[heads]
+        np.minimum.at(ranks, homes, items.ranks[others])
+        sizes = narrowed(np.bincount(homes, minlength=len(heads)) + 1)
+        order = stable_order(items.strata[heads].astype(np.uint64) << np.uint64(32) | ranks)
+        self._heads, self._sizes, self._ranks = heads[order], sizes[order], ranks[order]
+        self._strata, self.strata_count = items.strata[self._heads], int(items.strata.max(initial=0)) + 1
         self._chosen = np.zeros(len(heads), np.int8)
-        self._rows, self._families = rows, families
+        self._families = families
 
     def free_by_stratum(self) -> np.ndarray:
         free = self._sizes * (self._chosen == TRAIN)
@@ -125,6 +121,10 @@ class _OpenFamilies:
 
     def _take(self, split: int, among: np.ndarray, strata: np.ndarray, needs: np.ndarray) -> None:
         """Take each stratum's first families, passing over those that are too large for what it still needs."""
+        for at in range(0, len(among), _AT_ONCE):
+            self._take_some(split, among[at : at + _AT_ONCE], strata[at : at + _AT_ONCE], needs)
+
+    def _take_some(self, split: int, among: np.ndarray, strata: np.ndarray, needs: np.ndarray) -> None:
         while len(among := among[(fit := self._sizes[among] <= needs[strata])]):
             strata, sizes = strata[fit], self._sizes[among]
             ends = np.cumsum(sizes)
@@ -134,13 +134,13 @@ class _OpenFamilies:
             among, strata = among[~taken], strata[~taken]
 
     def cut(self, split: int, needs: np.ndarray, total: int, must: bool) -> None:
-        free = np.flatnonzero(self._chosen == TRAIN)
+        free = where(self._chosen == TRAIN)
         self._take(split, free, self._strata[free], needs.copy())
         missing = total - int(self._sizes[self._chosen == split].sum())
         if missing <= 0:
             return
         # Large families left a gap. Fill it from any class, but leave each class its last family.
-        free = np.flatnonzero(self._chosen == TRAIN)
+        free = where(self._chosen == TRAIN)
         last = np.append(self._strata[free][1:] != self._strata[free][:-1], True)[: len(free)]
         free = free[~last]
         free = free[stable_order(self._ranks[free])]
@@ -151,4 +151,4 @@ class _OpenFamilies:
     def splits(self) -> np.ndarray:
         by_head = np.zeros(len(self._families), np.int8)
         by_head[self._heads] = self._chosen
-        return by_head[self._families[self._rows]]
+        return by_head[self._families]

@@ -32,6 +32,7 @@ from shardmill.storage.manifest import Manifest, Shard
 from shardmill.storage.store import Shelf
 
 _ATTEMPTS = 5
+_MANY_ITEMS = 5_000_000
 
 
 def ingest(config: Config, runner: Runner, before_converting: Callable[[], None] = lambda: None) -> dict[str, Any]:
@@ -90,6 +91,8 @@ class _Ingest:
         copyable = parent and not gates.changed_settings(parent, config) and parent.layout.body == survey.layout.body
         known, known_order = ContentSet.of(old.content if copyable else old.content[:0])
         scanned = scan_source(survey, known, config, self.scratch, runner, self.before_converting)
+        if len(scanned.items) > _MANY_ITEMS:
+            runner.workers.release()  # The planner needs their memory more.
         problems = [*survey.problems, *scanned.problems]
         rejected = [problem for problem in problems if problem.reason]
 

@@ -97,7 +97,8 @@ def _copies(shelf: Shelf, manifest: Manifest) -> Section:
     found = manifest.duplicates
     if not found.count:
         return Section("Duplicates", [Text("No duplicates, label conflicts or leaks between splits.")])
-    summary = f"Duplicates: {found.count:,}. Label conflicts: {found.label_conflicts:,}. Leaks between splits: {found.across_splits:,}."
+    summary = f"Duplicates: {found.count:,}. Label conflicts: {found.label_conflicts:,}. "
+    summary += f"Leaks between splits: {found.across_splits:,}."
     blocks: list[Block] = [Text(summary, warning=True)]
     pictured = manifest.layout.kind in IMAGE_KINDS
     records = (

@@ -1,4 +1,4 @@
-"""Render sections as Markdown, for Prefect's artifacts. Pictures go inline: image artifacts show `data:` URLs wrongly."""
+"""Render sections as Markdown for Prefect. Pictures go inline: image artifacts show `data:` URLs wrongly."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -84,7 +84,7 @@ def judge(
         if sign * (found["candidate"] - found["promoted"]) < -settings.tolerance - 1e-9:
             return verdict(
                 False,
-                f"It is worse on the {name} records: {metric} {found['candidate']:.4g} against {found['promoted']:.4g}.",
+                f"Worse on the {name} records: {metric} {found['candidate']:.4g} against {found['promoted']:.4g}.",
             )
     return verdict(
         True,

@@ -10,7 +10,7 @@ METRICS = {"classification": ("accuracy", "macro_f1", "loss"), "regression": ("r
 
 @dataclass(frozen=True)
 class Answers:
-    """For each record in its stored order. The probabilities, of the guess and of the label, are empty for regression."""
+    """In the records' stored order. The probabilities, of the guess and of the label, are empty for regression."""
 
     labels: np.ndarray
     guesses: np.ndarray

@@ -137,7 +137,8 @@ class Loop:
                 standing.seconds += time.perf_counter() - started
             standing.step += 1
             standing.sums = [total + more for total, more in zip(standing.sums, sums, strict=True)]
-            detail = f"epoch {len(standing.history) + 1}/{self.recipe.epochs}, loss {standing.sums[0] / standing.sums[2]:.3f}"
+            loss = standing.sums[0] / standing.sums[2]
+            detail = f"epoch {len(standing.history) + 1}/{self.recipe.epochs}, loss {loss:.3f}"
             advance("Train", standing.step - 1, self.recipe.epochs * self.steps, detail)
             if standing.step % self.steps == 0:
                 self._end_epoch()

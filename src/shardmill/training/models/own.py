@@ -16,7 +16,7 @@ from shardmill.training.inputs import fitted_to
 
 @dataclass(frozen=True)
 class Description:
-    """What the function is given. `inputs` is a `keras.Input` like the feed's batches, or for a table a dict of them."""
+    """What the function is given. `inputs` is a `keras.Input` like the feed's batches; for a table, a dict."""
 
     kind: str
     task: str
