@@ -77,9 +77,7 @@ class ClusterRunner(PrefectRunner):
 
     def _completed(self, jobs: Sequence[Job]) -> Iterator[tuple[int, Any]]:
         futures = [
-            self._dask.submit(
-                task_for(job.name), {"name": job.name, "work": partial(job.function, *job.arguments)}
-            )
+            self._dask.submit(task_for(job.name), {"name": job.name, "work": partial(job.function, *job.arguments)})
             for job in jobs
         ]
         try:

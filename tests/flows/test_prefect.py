@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 import requests
 from playwright.sync_api import sync_playwright
@@ -34,7 +35,16 @@ def started(mill, *arguments):
 def test_local_runs_can_be_read_in_the_dashboard(mill, tmp_path, needs, monkeypatch):
     needs(shutil.which("chromium"), "Chromium")
     monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "prefect"))
-    result = mill.cli("run", write_idx(tmp_path / "digits", *numbered_images(400)), "--model", "softmax", "--epochs", 2)
+    result = mill.cli(
+        "run",
+        write_idx(tmp_path / "digits", *numbered_images(400)),
+        "--model",
+        "softmax",
+        "--epochs",
+        2,
+        "--set",
+        "split.test=0.2",
+    )
     script = (
         "import shardmill as s; print(s.flows.ingest(s.Config(store='store', source={'uri': 'digits'}))['changed'])"
     )
@@ -89,3 +99,21 @@ def test_a_local_dask_cluster_writes_the_same_shards(mill, s3_mill, tmp_path):
         len({tuple(shard.rpartition("/")[2] for shard in result["splits"]["train"]["shards"]) for result in results})
         == 1
     )
+
+
+def test_ctrl_c_ends_every_child_and_publishes_nothing(mill, tmp_path):
+    source = write_idx(tmp_path / "i", *numbered_images(4000))
+    process = psutil.Popen(
+        mill.command("run", source, "--set", "shards.target_mb=0.002"), stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    )
+    until(lambda: list(tmp_path.glob("store/datasets/i/shards/*.tfrecord")), 200, pause=0.01)
+    children = process.children(recursive=True)
+    process.send_signal(signal.SIGINT)
+    output, errors = process.communicate(timeout=60)
+    assert (process.returncode, json.loads(output)["error"]["code"], b"Traceback" in errors) == (
+        130,
+        "interrupted",
+        False,
+    )
+    until(lambda: all(not child.is_running() or child.status() == "zombie" for child in children), 10)
+    assert not list(tmp_path.glob("store/datasets/i/versions/*"))

@@ -106,3 +106,10 @@ def test_losses_drift_and_strangers_are_refused(mill, tmp_path):
     with pytest.raises(ConfigError, match="--name"):
         mill.ingest(table(tmp_path / "other/d.csv", range(500, 600)), name=None)
     assert mill.ingest(tmp_path / "d.csv")["drift"][0]["feature"] == "n"
+
+
+def test_a_row_with_an_id_keeps_its_split_when_it_is_edited(mill, tmp_path):
+    first, before = mill.ingest(table(tmp_path / "t.csv", range(200)), source__id="n"), splits(mill, "n")
+    second = mill.ingest(table(tmp_path / "t.csv", range(200), lambda n: f"{n},{n % 7 + (n == 9)},{'ab'[n % 2]}"))
+    assert (second["converted"], second["changes"]["changed"], len(shards(first) - shards(second))) == (1, 1, 1)
+    assert splits(mill, "n") == before

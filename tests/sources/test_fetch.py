@@ -83,3 +83,12 @@ def test_an_archive_may_not_escape_expand_without_end_or_stop_early(mill, tmp_pa
     for name, cause in (("out.zip", "outside its folder"), ("bomb.zip", "limits.expansion"), ("cut.tar", "cut short")):
         with pytest.raises(DataError, match=f"{name}.*{cause}"):
             mill.ingest(tmp_path / name)
+
+
+def test_a_mirrors_query_goes_to_the_mirror_and_a_sources_does_not(mill, monkeypatch):
+    seen = []
+    monkeypatch.setenv("SHARDMILL_SOURCE_QUERY", "for=the-source")
+    with file_server({}, seen=seen) as port, pytest.raises(DataError, match="HTTP 404") as caught:
+        mill.ingest("flowers", download__mirror=f"http://127.0.0.1:{port}/m?key=hush")
+    assert [path for path, _ in seen] == ["/m/flowers/flower_photos.tgz?key=hush", "/m/flower_photos.tgz?key=hush"]
+    assert "hush" not in str(caught.value)

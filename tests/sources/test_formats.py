@@ -174,3 +174,10 @@ def test_the_example_source_class_reads_sqlite(mill, tmp_path):
         database.executescript("create table train(x, label); insert into train values (1, 'a'), (2, 'b')")
     mill.ingest(tmp_path / "a.db", source__format="sqlite_source:SqliteSource", code_dir=str(ROOT / "examples"))
     assert named(mill, "x") == [(1, "a"), (2, "b")]
+
+
+def test_the_names_of_image_files_may_carry_their_splits(mill, tmp_path):
+    for file in write_photos(tmp_path / "p", range(4)).glob("*/*.png"):
+        file.rename(file.with_stem(f"{'TEST' if file.stem == '0' else 'train'}_{file.stem}"))
+    mill.ingest(tmp_path / "p")
+    assert sorted(record["source"] for record in mill.open().records("test")) == ["green/TEST_0.png", "red/TEST_0.png"]

@@ -4,10 +4,10 @@ Prefect stores flow parameters, and manifests store the source's location. So a 
 URL, and the whole one stays in this process's memory.
 """
 
-import os
 from urllib.parse import urlsplit, urlunsplit
 
 _whole_urls: dict[str, str] = {}
+_mirrors: set[str] = set()
 
 
 def set_secrets_aside(url: str) -> str:
@@ -21,6 +21,16 @@ def set_secrets_aside(url: str) -> str:
 
 
 def with_secrets(url: str) -> str:
-    """The URL to request. A deployment's worker takes the query from its environment."""
-    query = os.environ.get("SHARDMILL_SOURCE_QUERY", "").lstrip("?")
-    return _whole_urls.get(url) or (f"{url}?{query}" if query else url)
+    """The URL to request. The files under a mirror get the mirror's secrets."""
+    if url in _whole_urls:
+        return _whole_urls[url]
+    above = next(
+        (whole for bare, whole in _whole_urls.items() if bare in _mirrors and url.startswith(bare.rstrip("/") + "/")),
+        None,
+    )
+    return urlunsplit(urlsplit(above)._replace(path=urlsplit(url).path)) if above else url
+
+
+def as_mirror(url: str) -> str:
+    _mirrors.add(bare := set_secrets_aside(url))
+    return bare

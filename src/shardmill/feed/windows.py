@@ -9,14 +9,13 @@ from functools import lru_cache, partial
 from typing import TypeVar
 
 import numpy as np
-import pyarrow as pa
 
 from shardmill.config.model import Config
 from shardmill.config.resolve import cache_dir
 from shardmill.feed.order import Window
 from shardmill.feed.threads import Readers
 from shardmill.records import shards
-from shardmill.records.arrays import offsets_of
+from shardmill.records.arrays import empty_bytes, offsets_of
 from shardmill.records.framing import HEADER, record_bounds
 from shardmill.storage.cache import BlockCache
 from shardmill.storage.folder import PARALLEL_REQUESTS, Folder
@@ -90,7 +89,7 @@ def _assemble(window: Window, blocks: list[Future[Block]], decode: Decoder[T]) -
         stretches.append(data[bounds[piece.start] : bounds[piece.stop]])
         starts.append(bounds[piece.start : piece.stop] - bounds[piece.start])
     offsets = offsets_of(np.array([len(stretch) for stretch in stretches]))
-    data = np.frombuffer(pa.allocate_buffer(offsets[-1]), np.uint8)  # Arrow's pool reuses pages; fresh ones are slow.
+    data = empty_bytes(offsets[-1])
     np.concatenate(stretches, out=data)
     payloads = np.concatenate([some + offset for some, offset in zip(starts, offsets, strict=False)]) + HEADER
     return decode(data, payloads, window.permutation())

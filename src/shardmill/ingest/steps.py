@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -134,7 +135,10 @@ class _Ingest:
                     return None  # The same files were written again, which has mended the last version.
                 return commit(shelf, build_manifest(shelf, parent, self.config, found, planner.draft, splits, accounts))
 
-            manifest = runner.step("Publish", publish)
+            with ThreadPoolExecutor(2) as background:  # Freeing large files takes a while.
+                for spool in planner.draft.items.spools:
+                    background.submit(self.scratch.delete, [spool])
+                manifest = runner.step("Publish", publish)
             shelf.folder.delete(unit.receipt_path for _, unit in units)
         return manifest, sum(converted for _, converted in results)
 

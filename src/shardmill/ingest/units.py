@@ -11,7 +11,7 @@ import pyarrow as pa
 from shardmill.errors import DamageError, MissingError, PassingError, StaleError
 from shardmill.ingest.scan import from_ipc
 from shardmill.records import shards
-from shardmill.records.arrays import flat, offsets_of, slices, strings, whole
+from shardmill.records.arrays import empty_bytes, flat, offsets_of, slices, strings, whole
 from shardmill.records.encode import feature_pieces
 from shardmill.records.framing import HEADER, OVERHEAD, FramingError, frame_examples
 from shardmill.records.hashes import checksum, contents_of
@@ -118,7 +118,7 @@ def _gather(unit: Unit, plan: pa.Table) -> tuple[pa.Array, np.ndarray]:
         checks[first],
     )
     offsets = offsets_of(lengths)
-    gathered = np.empty(offsets[-1], np.uint8)
+    gathered = empty_bytes(offsets[-1])
     folders = [unit.scratch] * len(unit.spools) + [unit.folder] * len(unit.donors)
     paths = [*unit.spools, *(shard.path for shard in unit.donors)]
 
@@ -126,7 +126,7 @@ def _gather(unit: Unit, plan: pa.Table) -> tuple[pa.Array, np.ndarray]:
         file, begin = files[run.start], starts[run.start]
         ends = starts[run] + lengths[run] - begin
         into = gathered[offsets[run.start] : offsets[run.stop]]
-        buffer = into if len(into) == ends[-1] else np.empty(ends[-1], np.uint8)
+        buffer = into if len(into) == ends[-1] else empty_bytes(ends[-1])
         with _blaming(unit, file):
             folders[file].read_into([Range(paths[file], int(begin), len(buffer))], buffer.data)
             if buffer is not into:

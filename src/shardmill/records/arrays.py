@@ -16,6 +16,11 @@ def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
+def empty_bytes(size: int) -> np.ndarray:
+    """From Arrow's pool, which reuses its pages. NumPy asks the kernel for fresh ones each time, and that is slow."""
+    return np.frombuffer(pa.allocate_buffer(int(size)), np.uint8)
+
+
 def offsets_of(sizes: np.ndarray) -> np.ndarray:
     offsets = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, out=offsets[1:])

@@ -8,6 +8,7 @@ import numpy as np
 import xxhash
 
 from shardmill.errors import DamageError, MissingError
+from shardmill.records.arrays import empty_bytes
 from shardmill.records.framing import OVERHEAD, FramingError, check_crcs, record_bounds
 from shardmill.records.hashes import checksum
 from shardmill.records.index import read_index
@@ -76,7 +77,7 @@ def read_shard(folder: Folder, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
         entry = folder.stat(shard.path)
         if entry and entry.size != shard.size:
             raise FramingError(f"it has {entry.size:,} bytes and should have {shard.size:,}")
-        data = np.empty(shard.size, np.uint8)
+        data = empty_bytes(shard.size)
         folder.read_into([Range(shard.path, 0, shard.size)], data.data)
         bounds = record_bounds(data)
         check_crcs(data, bounds)

@@ -53,7 +53,7 @@ class Runner:
             self.workers, self.trainer = early.workers, early.trainer
             return
         count = config.ingest.workers or usable_cores()
-        self.workers = Children(count, ["shardmill.ingest.units", "shardmill.sources.formats"], _ONE_THREAD)
+        self.workers = Children(count, ["shardmill.ingest.units"], _ONE_THREAD)
         self.trainer = Children(1, ["shardmill.training.run"], _TENSORFLOW)
 
     def __enter__(self) -> Self:

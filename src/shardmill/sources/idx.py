@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from shardmill.config.model import LimitSettings
 from shardmill.errors import DataError
+from shardmill.records.arrays import empty_bytes
 from shardmill.sources import raw_images
 from shardmill.sources.base import Part, Parts, RowReader, Rows, Survey, Surveyor
 from shardmill.sources.listing import Listing
@@ -62,7 +63,7 @@ class IdxReader(RowReader):
             skip(stream, part.start)
             step, stop = raw_images.rows_at_once(size), part.stop // size
             for row in range(part.first - 1, stop, step):
-                images = np.empty((min(step, stop - row), *[*shape, 1][:3]), np.uint8)
+                images = empty_bytes(min(step, stop - row) * size).reshape(-1, *[*shape, 1][:3])
                 got = stream.readinto(images.reshape(-1).data)  # type: ignore[attr-defined]
                 if got < images.size:
                     raise _wrong_size(url, row * size + got, count * size)

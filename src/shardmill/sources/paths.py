@@ -4,10 +4,13 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import takewhile
+
+import numpy as np
 
 from shardmill.config.model import Config
 from shardmill.errors import ConfigError
-from shardmill.sources.base import NO_SPLIT, Part, printable
+from shardmill.sources.base import NO_SPLIT, Part, Parts, printable
 from shardmill.sources.listing import Listing
 
 _SPLIT_WORDS = {
@@ -40,6 +43,17 @@ def with_splits(files: Iterable[Part], listing: Listing, config: Config) -> list
 
 def _first_split(names: list[str]) -> int:
     return next((split for split in map(split_in, names) if split != NO_SPLIT), NO_SPLIT)
+
+
+def with_named_splits(files: Parts, config: Config) -> Parts:
+    """For files of one item: the splits in their names, if no folder has one and every name does."""
+    if config.source.splits is False or (files.table["split"].to_numpy() != NO_SPLIT).any():
+        return files
+    named = (split_in(file.path.rpartition("/")[2]) for file in files)
+    splits = np.fromiter(takewhile(lambda split: split != NO_SPLIT, named), np.int8)
+    if len(splits) < len(files) or len(np.unique(splits)) < 2:
+        return files
+    return Parts(files.table.set_column(Part._fields.index("split"), "split", [splits]))
 
 
 def class_name(text: str) -> str:

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from shardmill.config.load import validated
 from shardmill.config.model import Config
+from shardmill.config.secrets import set_secrets_aside
 from shardmill.errors import ConfigError, DataError
 from shardmill.feed import images
 from shardmill.feed.tensors import MISSING_SUFFIX, byte_strings, filled
@@ -70,7 +71,7 @@ def predict_inputs(shelf: Shelf, run: str, inputs: Sequence[str], config: Config
     predictor = _Predictor(*load_model(shelf.run_folder(run), config.code_dir), config)
     predictions: list[dict[str, Any]] = []
     problems: list[Problem] = []
-    for location in inputs:
+    for location in map(set_secrets_aside, inputs):
         try:
             for found in predictor.predict(location):
                 problems.append(found) if isinstance(found, Problem) else predictions.append(found)

@@ -11,6 +11,7 @@ from filelock import FileLock
 
 from shardmill.config.model import Config, is_code_reference
 from shardmill.config.resolve import SAMPLE, cache_dir, mirror
+from shardmill.config.secrets import as_mirror, set_secrets_aside, with_secrets
 from shardmill.errors import DataError
 from shardmill.records.hashes import key_of
 from shardmill.sources.base import Parts
@@ -43,6 +44,8 @@ def fetch(config: Config) -> str:
 
     if uri in CATALOG:
         return _fetch_listed(uri, config)
+    if with_secrets(uri) == uri and (query := os.environ.get("SHARDMILL_SOURCE_QUERY")):  # As a deployment gets it.
+        set_secrets_aside(f"{uri}?{query.lstrip('?')}")
     name = re.sub(r"[^\w.+ -]", "_", unquote(uri.rstrip("/").rpartition("/")[2])).lstrip(".")[-100:] or "download"
     # The query is left out of the folder's name: a signed URL has a new one each time.
     target = Path(cache_dir(config), "downloads", key_of(uri), name)
@@ -54,7 +57,7 @@ def _fetch_listed(name: str, config: Config) -> str:
     """A mirror holds the files in a folder for each dataset, or all side by side."""
     from shardmill.sources.fetch.download import NotFound, download, sha256_of
 
-    listed, base = CATALOG[name], (mirror(config) or "").rstrip("/")
+    listed, base = CATALOG[name], as_mirror(mirror(config) or "").rstrip("/")
     folder = Path(cache_dir(config), "downloads", name)
     for file, sha256 in listed.files.items():
         if base and not base.startswith("http"):
@@ -95,7 +98,7 @@ def list_source(location: str, config: Config, settle_seconds: float) -> Listing
     if packed and (listing.single or config.source.format != "files"):
         inner = list_files(_unpacked(listing, config), config)
         outer = {name: getattr(listing, name) + getattr(inner, name) for name in ("skipped", "dropped", "waiting")}
-        listing = replace(inner, sealed=True, **outer)
+        listing = replace(inner, sealed=True, single=len(inner.files) == 1, **outer)
     classes = CATALOG[uri].classes if uri in CATALOG else ()
     return replace(listing, location=uri, sealed=listing.sealed or fetched, classes=classes)
 
