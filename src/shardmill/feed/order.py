@@ -22,7 +22,7 @@ ALGORITHM = "cohort-windows-1"
 """A checkpoint names this. Change it with any change to the order."""
 
 _WINDOW_RECORDS, _WINDOW_BYTES = 16_384, 64 << 20
-_FIRST_WINDOW_BYTES = 4 << 20  # Windows grow from here, so that the first batch comes soon.
+_FIRST_WINDOW_BYTES = 2 << 20  # Windows grow from here, so that the first batch comes soon.
 _MOST_STREAMS = 32  # Each stream keeps a block open. Beyond this, neighbouring cohorts share one.
 
 
@@ -57,7 +57,7 @@ class Order:
         self.count = len(range(worker[0], records, worker[1]))
         """The records of this worker's epoch."""
         self._window = window or max(1, min(_WINDOW_RECORDS, _WINDOW_BYTES * records // max(size, 1)))
-        small = size <= 4 * _FIRST_WINDOW_BYTES
+        small = size <= 8 * _FIRST_WINDOW_BYTES
         self._first_window = self._window if small else max(1, _FIRST_WINDOW_BYTES * records // size)
 
         per_block = np.array([shard.block_records for shard in shards], np.int64)
