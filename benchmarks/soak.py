@@ -53,14 +53,15 @@ def soak(work, stores, wanted):
         store, rounds = f"{stores}/{rounds}", rounds + 1
         for version, source in enumerate(sources, start=1):
             while True:
-                process = start(source, store, rng.choice([1, 2]))
+                started, process = time.monotonic(), start(source, store, rng.choice([1, 2]))
                 try:
-                    assert process.wait(longest * rng.uniform(0.4, 1.05) if kills < wanted else None) == 0
+                    assert process.wait(longest * rng.uniform(0.5, 1) if kills < wanted else None) == 0
+                    longest = time.monotonic() - started  # The kills follow the machine's speed.
                     break
                 except subprocess.TimeoutExpired:
                     process.kill()
                     process.wait()
-                    kills += 1
+                    kills, longest = kills + 1, longest * 1.02
                 assert published(store) in expected[version - 1 : version + 1]
             assert published(store) == expected[version]
     print(f"{stores.partition('/')[0] or 'disk:'} {kills} kills in {rounds} stores, and nothing was lost.", flush=True)
