@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -84,7 +85,9 @@ def test_serve_turns_new_photos_into_a_promoted_model(mill, tmp_path, monkeypatc
     with started(mill, "serve", "c.toml") as (_, query):
         assert len({deployment["global_concurrency_limit"]["id"] for deployment in query("deployments")}) == 1
         until(lambda: "retrain p@1: promoted" in [run["name"] for run in query("flow_runs")], 200, pause=1)
-        write_photos(tmp_path / "p", range(30), ["blue"])
+        for file in write_photos(tmp_path / "new", range(30), ["blue"]).glob("*/*"):
+            os.utime(file, (1, 1))  # Settled all at once, so that they make one version.
+        (tmp_path / "new/blue").rename(tmp_path / "p/blue")
         until(lambda: "retrain p@2: promoted" in [run["name"] for run in query("flow_runs")], 200, pause=1)
         until(lambda: "NothingNew" in [run["state_name"] for run in query("flow_runs")], 200, pause=1)
     assert mill.cli("predict", "p", "p/blue/0.png")["predictions"][0]["class"] == "blue"
