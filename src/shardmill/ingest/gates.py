@@ -5,8 +5,6 @@ import io
 import re
 from collections import Counter
 
-import numpy as np
-
 from shardmill.config.model import Config
 from shardmill.config.resolve import conversion_settings
 from shardmill.errors import ConfigError, DataError
@@ -45,14 +43,7 @@ def check_rejects(problems: list[Problem], stored: int, survey: Survey, config: 
     where = config.source.uri
     if not stored and not problems:
         raise DataError(f"{where} is empty: it holds no items.")
-    table = survey.parts.table
-    read = int(
-        np.where(
-            table["stop"].to_numpy() > 0,
-            table["stop"].to_numpy() - table["start"].to_numpy(),
-            table["size"].to_numpy(),
-        ).sum()
-    )
+    read = int(survey.parts.weights().sum())
     unread = sum(problem.lost for problem in survey.problems)
     lost = sum(problem.lost for problem in problems) / max(1, read + unread)
     share = max(lost, sum(not problem.lost for problem in problems) / (stored + len(problems)))

@@ -148,9 +148,7 @@ class _Scans:
         known_path = f"plans/{checksum(known.halves)}.bin" if known.halves.size else None
         if known_path:
             self._scratch.write(known_path, known.halves.data, durable=False)
-        columns = {name: self._survey.parts.table[name].to_numpy()[todo] for name in ("start", "stop", "size")}
-        weights = np.where(columns["stop"] > 0, columns["stop"] - columns["start"], columns["size"])
-        runs, jobs = batched(weights.tolist()), []
+        runs, jobs = batched(self._survey.parts.weights()[todo].tolist()), []
         for number, run in enumerate(runs, start=1):
             chosen = todo[run.start : run.stop]
             fingerprints = self._fingerprints[chosen]

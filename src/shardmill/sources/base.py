@@ -89,6 +89,11 @@ class Parts:
     def take(self, indices: np.ndarray) -> "Parts":
         return Parts(self.table.take(indices))
 
+    def weights(self) -> np.ndarray:
+        """Each part's `weight`."""
+        start, stop, size = (self.table[name].to_numpy() for name in ("start", "stop", "size"))
+        return np.where(stop > 0, stop - start, size)
+
     def names(self) -> pa.Array:
         try:
             return self.table["path"].combine_chunks().cast(pa.large_string())
