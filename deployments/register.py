@@ -14,6 +14,7 @@ from prefect.events import DeploymentEventTrigger
 from prefect.events.actions import ChangeFlowRunState
 from prefect.events.schemas.automations import AutomationCore, EventTrigger, Posture
 from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
+from prefect.runner import Runner
 from prefect.schedules import Cron, Interval, Schedule
 from prefect.types.entrypoint import EntrypointType
 from prefect.workers.process import ProcessWorker
@@ -86,7 +87,7 @@ def _deployments(config: Config, on_pools: bool) -> Iterator[RunnerDeployment]:
         *([(definitions.train_step, training, {})] if on_pools and settings.train_pool else []),
     ]
     for flow, pool, options in flows:
-        deployment = RunnerDeployment.from_flow(
+        yield RunnerDeployment.from_flow(
             flow,
             name=name,
             parameters={"config": config.model_dump(mode="json", exclude_unset=True)},
@@ -96,12 +97,11 @@ def _deployments(config: Config, on_pools: bool) -> Iterator[RunnerDeployment]:
             job_variables={"env": HEARTBEAT} if on_pools else None,
             **options,
         )
-        yield deployment
 
 
-def register(config: Config, on_pools: bool) -> dict[UUID, RunnerDeployment]:
-    """All of a dataset's deployments share one place, so their runs never overlap. The others wait their turn."""
-    name, registered = dataset_name(config), {}
+def register(config: Config, server: Runner | None = None) -> dict[UUID, RunnerDeployment]:
+    """On `server`, or without one on work pools. The deployments share one place, so their runs never overlap."""
+    name, on_pools, registered = dataset_name(config), server is None, {}
     try:
         deployments = list(_deployments(config, on_pools))
     except ValueError as error:
@@ -112,7 +112,7 @@ def register(config: Config, on_pools: bool) -> dict[UUID, RunnerDeployment]:
                 template = ProcessWorker.get_default_base_job_template()
                 client.create_work_pool(WorkPoolCreate(name=pool, type="process", base_job_template=template))
         for deployment in deployments:
-            registered[cast(UUID, deployment.apply())] = deployment
+            registered[cast(UUID, server.add_deployment(deployment) if server else deployment.apply())] = deployment
         # Only now: applying a deployment again deletes the limit that it had.
         try:
             place = client.read_global_concurrency_limit_by_name(place_name(name)).id

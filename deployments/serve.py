@@ -57,7 +57,7 @@ def deploy(config: Config) -> dict[str, Any]:
             "To run all on this machine, use `shardmill serve`."
         )
     config = deployable(config)
-    return _summary(config, _configured_dashboard(url), register(config, on_pools=True))
+    return _summary(config, _configured_dashboard(url), register(config))
 
 
 def serve(config: Config, host: str, port: int, announce: Announce) -> None:
@@ -65,17 +65,14 @@ def serve(config: Config, host: str, port: int, announce: Announce) -> None:
     schedule_of(config.deploy)
     with _only_server_of(dataset_name(config)), _dashboard(host, port) as dashboard:
         os.environ.update(HEARTBEAT | dict(os.environ))
-        deployments = register(config, on_pools=False)
-        _clear_earlier_runs(dataset_name(config), list(deployments))
         runner = Runner(
             f"shardmill-{dataset_name(config)}",
             query_seconds=_POLL_SECONDS,
             prefetch_seconds=0,
             pause_on_shutdown=False,
         )
-        # Runner.add_deployment would apply each again, and so take away their shared place.
-        for identifier, deployment in deployments.items():
-            runner._deployment_registry.register_deployment(identifier, deployment.name)
+        deployments = register(config, runner)
+        _clear_earlier_runs(dataset_name(config), list(deployments))
         announce(_summary(config, dashboard, deployments))
         asyncio.run(runner.start())
 

@@ -48,12 +48,21 @@ class _ToRun(logging.Handler):
             self._bars[progress.title] = bar[0], time.monotonic()
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """A line for each shard that went well would bury the run's own."""
+    return not record.getMessage().startswith("Finished in state Completed")
+
+
 @contextlib.contextmanager
 def logging_to_run() -> Iterator[None]:
-    handler = _ToRun()
+    handler, propagated = _ToRun(), log.propagate
     log.setLevel(logging.DEBUG)
+    log.propagate = False  # The run's logger prints each line, and the root logger would print it again.
     log.addHandler(handler)
+    logging.getLogger("prefect.task_runs").addFilter(_is_news)
     try:
         yield
     finally:
+        logging.getLogger("prefect.task_runs").removeFilter(_is_news)
         log.removeHandler(handler)
+        log.propagate = propagated

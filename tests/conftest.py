@@ -13,6 +13,9 @@ import shardmill
 from shardmill.config.load import load_config
 from shardmill.ingest.steps import ingest
 from shardmill.running.runner import Runner
+from shardmill.runs import jobs
+from shardmill.runs.train import pipeline
+from shardmill.storage.store import Store
 
 for _name in [name for name in os.environ if name.startswith(("SHARDMILL_", "PREFECT_", "AWS_"))]:
     del os.environ[_name]
@@ -38,6 +41,13 @@ class Mill:
 
     def ingest(self, source, **settings):
         return ingest(self.config(source, **settings), self.runner)
+
+    def run(self, source, **settings):
+        return pipeline(self.config(source, **settings), self.runner)["train"]
+
+    def predict(self, *inputs):
+        shelf, run = Store(self.store).run("d")
+        return self.runner.with_tensorflow("Predict", jobs.predict, shelf, run.run, [*map(str, inputs)], self.config())
 
     def open(self, name="d"):
         return shardmill.open_dataset(name, self.store)

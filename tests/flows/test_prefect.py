@@ -1,4 +1,4 @@
-"""Against real Prefect servers: the embedded one, the one that `ui` starts, and the one that `serve` starts."""
+"""The Prefect servers that Shardmill starts: the embedded one, and those of `ui` and `serve`."""
 
 import contextlib
 import json
@@ -11,21 +11,24 @@ import sys
 import psutil
 import pytest
 import requests
-from playwright.sync_api import sync_playwright
 from support.data import numbered_images, write, write_idx, write_photos
+from support.prefect import Api, browser_page, is_gone
 from support.servers import free_port, until
 
 pytestmark = pytest.mark.slow
 
 
+@pytest.fixture(autouse=True)
+def fresh_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "prefect"))
+
+
 @contextlib.contextmanager
-def started(mill, *arguments):
-    """Yields the dashboard's address, and a function that queries its API."""
+def started(mill, *arguments, auth=None):
     with open("server.log", "a") as log:
         process = subprocess.Popen(mill.command(*arguments, "--port", free_port()), stdout=subprocess.PIPE, stderr=log)
     try:
-        url = json.loads(process.stdout.readline())["dashboard"]
-        yield url, lambda what, **body: requests.post(f"{url}/api/{what}/filter", json=body, timeout=30).json()
+        yield Api(json.loads(process.stdout.readline())["dashboard"], auth)
     finally:
         process.send_signal(signal.SIGINT)
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -33,75 +36,93 @@ def started(mill, *arguments):
         process.kill()
 
 
-def test_local_runs_can_be_read_in_the_dashboard(mill, tmp_path, needs, monkeypatch):
+def test_local_runs_can_be_read_in_the_dashboard(mill, tmp_path, needs):
     needs(shutil.which("chromium"), "Chromium")
-    monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "prefect"))
-    result = mill.cli(
-        "run",
-        write_idx(tmp_path / "digits", *numbered_images(400)),
-        "--model",
-        "softmax",
-        "--epochs",
-        2,
-        "--set",
-        "split.test=0.2",
-    )
+    source = write_idx(tmp_path / "digits", *numbered_images(400))
+    result = mill.cli("run", source, "--model", "softmax", "--epochs", 2, "--set", "split.test=0.2")
     script = (
         "import shardmill as s; print(s.flows.ingest(s.Config(store='store', source={'uri': 'digits'}))['changed'])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
-    with started(mill, "ui") as (url, query):
-        runs = {run["name"]: run["id"] for run in query("flow_runs")}
+    with started(mill, "ui") as api:
+        runs = {run["name"]: run["id"] for run in api.find("flow_runs")}
         assert runs.keys() == {"pipeline digits", "ingest digits: nothing new"}
-        tasks = query("task_runs", flow_runs={"id": {"any_": [runs["pipeline digits"]]}})
+        tasks = api.find("task_runs", flow_runs={"id": {"any_": [runs["pipeline digits"]]}})
         assert {task["state_type"] for task in tasks} == {"COMPLETED"}
-        assert sum(task["name"].startswith("Shard ") for task in tasks) == sum(
-            len(s["shards"]) for s in result["ingest"]["splits"].values()
-        )
-        artifacts = query("artifacts")
-        assert {f"digits-{key}" for key in ("dataset-card", "shards", "metrics", "plots")} <= {
-            a["key"] for a in artifacts
-        }
-        assert {a["data"] for a in artifacts if a["type"] == "progress"} == {100}
-        assert any(entry["message"].startswith("Epoch 2/2") for entry in query("logs"))
-        with sync_playwright() as playwright:
-            flags = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-            page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags).new_page()
-            page.goto(f"{url}/v2/runs/flow-run/{runs['pipeline digits']}")
+        shards = sum(len(split["shards"]) for split in result["ingest"]["splits"].values())
+        assert sum(task["name"].startswith("Shard ") for task in tasks) == shards
+        artifacts = api.find("artifacts")
+        keyed = {artifact["key"]: artifact["id"] for artifact in artifacts}
+        assert {f"digits-{key}" for key in ("dataset-card", "shards", "metrics", "plots")} <= keyed.keys()
+        assert {artifact["data"] for artifact in artifacts if artifact["type"] == "progress"} == {100}
+        assert any(entry["message"].startswith("Epoch 2/2") for entry in api.find("logs"))
+        with browser_page() as page:
+            page.goto(f"{api.dashboard}/v2/runs/flow-run/{runs['pipeline digits']}")
             page.get_by_text("Training on the").first.wait_for()
-            page.screenshot(path=tmp_path / "run.png")
-            page.goto(f"{url}/v2/artifacts/artifact/{next(a['id'] for a in artifacts if a['key'] == 'digits-plots')}")
+            page.goto(f"{api.dashboard}/v2/artifacts/artifact/{keyed['digits-plots']}")
             page.wait_for_function("document.querySelector('img[alt=\"Confusion matrix\"]')?.naturalWidth > 100")
-            page.screenshot(path=tmp_path / "plots.png")
 
 
-def test_serve_turns_new_photos_into_a_promoted_model(mill, tmp_path, monkeypatch):
-    monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "prefect"))
+def test_serve_promotes_on_new_photos_and_not_on_wrong_labels(mill, tmp_path):
+    def arrive(*photos):
+        """All at once and long settled, so that they make one version."""
+        folder = write_photos(tmp_path / "new", *photos)
+        for file in folder.glob("*/*"):
+            os.utime(file, (1, 1))
+        (name,) = os.listdir(folder)
+        (tmp_path / "p" / name).mkdir(exist_ok=True)
+        (folder / name).rename(tmp_path / "p" / name / "batch")
+
+    def wait_for(name):
+        return until(lambda: [run for run in api.find("flow_runs") if run["name"] == name], 200, pause=1)[0]
+
     write_photos(tmp_path / "p", range(30))
-    write(
-        tmp_path / "c.toml",
-        'source.uri = "p"\n[train]\nmodel = "softmax"\nbatch_size = 8\n[deploy]\ninterval = 10\nsettle_seconds = 3\n',
-    )
-    with started(mill, "serve", "c.toml") as (_, query):
-        assert len({deployment["global_concurrency_limit"]["id"] for deployment in query("deployments")}) == 1
-        until(lambda: "retrain p@1: promoted" in [run["name"] for run in query("flow_runs")], 200, pause=1)
-        for file in write_photos(tmp_path / "new", range(30), ["blue"]).glob("*/*"):
-            os.utime(file, (1, 1))  # Settled all at once, so that they make one version.
-        (tmp_path / "new/blue").rename(tmp_path / "p/blue")
-        until(lambda: "retrain p@2: promoted" in [run["name"] for run in query("flow_runs")], 200, pause=1)
-        until(lambda: "NothingNew" in [run["state_name"] for run in query("flow_runs")], 200, pause=1)
-    assert mill.cli("predict", "p", "p/blue/0.png")["predictions"][0]["class"] == "blue"
-    with started(mill, "serve", "c.toml") as (_, query):
-        assert len(query("deployments")) == 4
+    settings = '[train]\nmodel = "softmax"\nbatch_size = 8\n[deploy]\ninterval = 10\nsettle_seconds = 3\n'
+    with started(mill, "serve", write(tmp_path / "c.toml", f'source.uri = "p"\n{settings}')) as api:
+        wait_for("retrain p@1: promoted")
+        arrive(range(30), ["blue"])
+        wait_for("retrain p@2: promoted")
+        arrive(range(100, 250), ["red"], "green")
+        refused = api.ended(wait_for("retrain p@3: not promoted")["id"])
+        assert api.ended(wait_for("retrain p: nothing new")["id"])["state_name"] == "NothingNew"
+        (verdict,) = api.find(
+            "artifacts", artifacts={"key": {"any_": ["p-verdict"]}, "flow_run_id": {"any_": [refused["id"]]}}
+        )
+    assert (refused["state_type"], "Verdict: not promoted" in verdict["data"]) == ("COMPLETED", True)
+    found = mill.cli("predict", "p", "p/blue/batch/0.png", "p/green/0.png")
+    assert [one["class"] for one in found["predictions"]] == ["blue", "green"]
+    assert found["run"].startswith("p-v2-")
+    assert (tmp_path / "server.log").read_text().count("Training on the CPU") == 3
 
 
-def test_a_local_dask_cluster_writes_the_same_shards(mill, s3_mill, tmp_path):
-    source = write_photos(tmp_path / "p", range(20))
-    results = s3_mill.cli("ingest", source, "--set", "ingest.cluster=local"), mill.ingest(source)
-    assert (
-        len({tuple(shard.rpartition("/")[2] for shard in result["splits"]["train"]["shards"]) for result in results})
-        == 1
-    )
+def test_a_served_run_leaves_files_that_are_still_arriving_behind_a_password(mill, tmp_path, monkeypatch):
+    for name in ("PREFECT_SERVER_API_AUTH_STRING", "PREFECT_API_AUTH_STRING"):
+        monkeypatch.setenv(name, "admin:open sesame")
+    for file in write_photos(tmp_path / "p", range(10)).glob("*/*"):
+        os.utime(file, (1, 1))
+    write_photos(tmp_path / "p", range(10, 13))
+    config = write(tmp_path / "c.toml", 'source.uri = "p"\ndeploy.settle_seconds = 3600\n')
+    with started(mill, "serve", config, auth=("admin", "open sesame")) as api:
+        assert requests.post(f"{api.url}/deployments/filter", timeout=30).status_code == 401
+        assert api.ended(api.start("ingest", "p"))["name"] == "ingest p@1"
+    assert len(mill.records("p")) == 20
+    assert mill.cli("ingest", config, "--direct")["converted"] == 6  # By hand, every file is taken.
+
+
+def test_a_run_starts_from_the_dashboards_form(mill, tmp_path, needs):
+    needs(shutil.which("chromium"), "Chromium")
+    write_photos(tmp_path / "p", range(20))
+    config = write(tmp_path / "c.toml", 'source.uri = "p"\ndeploy.settle_seconds = 0\n')
+    with started(mill, "serve", config) as api:
+        with browser_page() as page:
+            page.goto(f"{api.dashboard}/v2/deployments/deployment/{api.deployment('ingest', 'p')['id']}/run")
+            page.get_by_text("The size that a shard should have.").wait_for()
+            form = page.locator("main").aria_snapshot()
+            assert all(words in form for words in ("Shards (Optional)", "Target MB", '"64"', str(tmp_path / "p")))
+            page.get_by_role("button", name="Submit").click()
+            (run,) = until(lambda: api.runs("ingest", "p"))
+        assert api.ended(run["id"])["name"] == "ingest p@1"
+    assert len(mill.records("p")) == 40
 
 
 def test_ctrl_c_ends_every_child_and_publishes_nothing(mill, tmp_path):
@@ -118,5 +139,5 @@ def test_ctrl_c_ends_every_child_and_publishes_nothing(mill, tmp_path):
         "interrupted",
         False,
     )
-    until(lambda: all(not child.is_running() or child.status() == "zombie" for child in children), 10)
+    until(lambda: all(map(is_gone, children)), 10)
     assert not list(tmp_path.glob("store/datasets/i/versions/*"))

@@ -1,104 +1,69 @@
-"""A real Prefect server and two process workers that share nothing but it and MinIO."""
+"""Process workers that share nothing but the Prefect server and MinIO."""
 
-import contextlib
 import json
 import os
 import subprocess
 import sys
-from datetime import UTC, datetime
-from uuid import uuid4
 
-import psutil
 import pytest
-import requests
-from support import servers
-from support.data import write, write_photos
-
-from shardmill.storage.locations import open_folder
+from support.data import upload, write, write_photos
+from support.prefect import background
+from support.servers import ROOT, SECRET, until
 
 pytestmark = pytest.mark.slow
 
 
-@contextlib.contextmanager
-def background(folder, *command, **environment):
-    folder.mkdir(exist_ok=True)
-    environment = os.environ | {"PREFECT_HOME": str(folder), "SHARDMILL_CACHE": str(folder / "cache")} | environment
-    with (folder / "log").open("w") as log:
-        process = psutil.Popen(
-            [sys.executable, "-m", *map(str, command)], cwd=folder, env=environment, stdout=log, stderr=log
-        )
-    try:
-        yield process
-    finally:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            for member in [process, *process.children(recursive=True)]:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    member.kill()
-        process.wait()
+def worker(folder, pool, **environment):
+    command = ("prefect", "worker", "start", "--type", "process", "--pool", pool)
+    return background(folder / pool, *command, PREFECT_WORKER_QUERY_SECONDS="1", **environment)
 
 
-@pytest.fixture
-def api(tmp_path, monkeypatch):
-    port = servers.free_port()
-    with background(
-        tmp_path / "server", "prefect", "server", "start", "--host", "127.0.0.1", "--port", port, "--no-ui"
-    ):
-        servers.until(lambda: servers.answers(port, "/api/health"), 200)
-        monkeypatch.setenv("PREFECT_API_URL", url := f"http://127.0.0.1:{port}/api")
-
-        def post(path, body=None):
-            reply = requests.post(f"{url}/{path}", json=body or {}, timeout=30)
-            assert reply.ok, reply.text
-            return reply.content and reply.json()
-
-        yield post
-
-
-def upload(folder, location):
-    for file in folder.glob("*/*"):
-        open_folder(location).write(file.relative_to(folder).as_posix(), file.read_bytes())
-    return location
+def first_run(api, flow, dataset):
+    """The first that was not scheduled for later."""
+    started = until(lambda: [run for run in api.runs(flow, dataset) if run["start_time"]], 200, pause=0.5)
+    return api.ended(started[0]["id"], 300)
 
 
 def test_an_event_retrains_on_two_pools_and_a_failed_training_fails_its_parent(s3_mill, api, tmp_path):
-    source = upload(write_photos(tmp_path / "p", range(20)), f"{s3_mill.store}-source/p")
+    source = upload(write_photos(tmp_path / "p", range(20)), f"{s3_mill.store}-source/pooled")
     secret = {name: os.environ[name] for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")}
     script = f"from prefect.blocks.system import Secret; Secret(value={secret!r}).save('keys')"
     subprocess.run([sys.executable, "-c", script], check=True)
-    deploy = '[deploy]\nsettle_seconds = 0\ntrain_pool = "gpu"\ncredentials_block = "keys"\n'
+    deploy = '[deploy]\nsettle_seconds = 0\npool = "cpu"\ntrain_pool = "gpu"\ncredentials_block = "keys"\n'
     write(tmp_path / "c.toml", f'source.uri = "{source}"\ntrain.model = "softmax"\n{deploy}')
-    assert s3_mill.cli("deploy", "c.toml")["pools"] == ["gpu", "shardmill"]
-    deployments = api("deployments/filter")
-    assert servers.SECRET not in json.dumps(deployments)
-    retrain = next(found for found in deployments if found["entrypoint"].endswith("retrain"))
+    assert s3_mill.cli("deploy", "c.toml")["pools"] == ["cpu", "gpu"]
 
-    def ended(count):
-        runs = api("flow_runs/filter", {"deployments": {"id": {"any_": [retrain["id"]]}}, "sort": "START_TIME_ASC"})
-        return len(runs) == count and all(run["end_time"] for run in runs) and runs
-
-    blind = {"AWS_ACCESS_KEY_ID": "none", "AWS_SECRET_ACCESS_KEY": "none", "PREFECT_WORKER_QUERY_SECONDS": "1"}
-    worker = ("prefect", "worker", "start", "--type", "process", "--pool")
-    with (
-        background(tmp_path / "cpu", *worker, "shardmill", **blind),
-        background(tmp_path / "gpu", *worker, "gpu", **blind),
-    ):
-        event = {"event": "shardmill.data.arrived", "resource": {"prefect.resource.id": "shardmill.dataset.p"}}
-        api("events", [event | {"id": str(uuid4()), "occurred": datetime.now(UTC).isoformat()}])
-        assert servers.until(lambda: ended(1), 300, pause=1)[0]["name"] == "retrain p@1: promoted"
-        config = retrain["parameters"]["config"] | {"train": {"model": "absent:build"}}
-        api(f"deployments/{retrain['id']}/create_flow_run", {"parameters": {"config": config}})
-        state = servers.until(lambda: ended(2), 300, pause=1)[1]["state"]
+    blind = {"AWS_ACCESS_KEY_ID": "none", "AWS_SECRET_ACCESS_KEY": "none"}
+    with worker(tmp_path, "cpu", **blind), worker(tmp_path, "gpu", **blind):
+        subprocess.run([sys.executable, ROOT / "examples/announce_new_data.py", "pooled"], check=True)
+        assert first_run(api, "retrain", "pooled")["name"] == "retrain pooled@1: promoted"
+        state = api.ended(api.start("retrain", "pooled", train={"model": "absent:build"}), 300)["state"]
     assert (state["type"], "cannot load absent:build" in state["message"]) == ("FAILED", True)
     assert ["Epoch 1/10" in (tmp_path / pool / "log").read_text() for pool in ("cpu", "gpu")] == [False, True]
     wanted = {"shardmill.version.published", "shardmill.model.promoted", "shardmill.run.failed"}
-    ours = {"filter": {"event": {"prefix": ["shardmill."]}}}
-    servers.until(lambda: wanted <= {found["event"] for found in api("events/filter", ours)["events"]}, pause=1)
+    until(lambda: wanted <= {e["event"] for e in api.events("shardmill.") if e["payload"].get("dataset") == "pooled"})
+    assert SECRET not in json.dumps([api.find(what) for what in ("deployments", "flow_runs", "logs")])
 
 
-def test_the_yaml_file_deploys_with_prefects_own_command(api, tmp_path):
-    api("work_pools/", {"name": "shardmill", "type": "process"})
-    environment = os.environ | {"SHARDMILL_SOURCE": "/data/photos", "SHARDMILL_STORE": "/data/store"}
-    command = ["prefect", "--no-prompt", "deploy", "--prefect-file", servers.ROOT / "deployments/prefect.yaml", "--all"]
-    subprocess.run([sys.executable, "-m", *command], cwd=tmp_path, env=environment, check=True)
-    (deployment,) = api("deployments/filter")
-    assert deployment["parameters"]["config"]["source"]["uri"] == "/data/photos"
+def test_a_published_version_can_start_training(mill, api, tmp_path):
+    write_photos(tmp_path / "chained", range(20))
+    deploy = '[deploy]\nsettle_seconds = 0\npool = "chained"\ntrain_on_publish = true\n'
+    mill.cli("deploy", write(tmp_path / "c.toml", f'source.uri = "chained"\ntrain.model = "softmax"\n{deploy}'))
+    with worker(tmp_path, "chained"):
+        subprocess.run([sys.executable, "-m", "prefect", "deployment", "run", "ingest/chained"], check=True)
+        assert first_run(api, "train", "chained")["state_type"] == "COMPLETED"
+    assert mill.cli("show", "chained")["promoted"]["version"] == 1
+
+
+def test_the_yaml_file_deploys_with_prefects_own_command(mill, api, tmp_path):
+    source = write_photos(tmp_path / "p", range(5))
+    for file in source.glob("*/*"):
+        os.utime(file, (1, 1))  # Long settled.
+    environment = os.environ | {"SHARDMILL_NAME": "plain", "SHARDMILL_SOURCE": source, "SHARDMILL_STORE": mill.store}
+    command = ["prefect", "--no-prompt", "deploy", "--prefect-file", ROOT / "deployments/prefect.yaml", "--all"]
+    with worker(tmp_path, "shardmill"):
+        until(lambda: api.find("work_pools", work_pools={"name": {"any_": ["shardmill"]}}))
+        subprocess.run([sys.executable, "-m", *command], cwd=tmp_path, env=environment, check=True)
+        assert all(api.deployment(flow, "plain") for flow in ("ingest", "train", "pipeline", "retrain"))
+        assert api.ended(api.start("ingest", "plain"))["name"] == "ingest plain@1"
+    assert len(mill.records("plain")) == 10

@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from shardmill.storage.locations import open_folder
+
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 REAL = Path(__file__).parents[3] / "shared" / "data"
 """Real datasets that are not part of the project. What needs them is skipped without them."""
@@ -57,6 +59,13 @@ def write(path, data):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(data.encode() if isinstance(data, str) else data)
     return path
+
+
+def upload(folder, location):
+    """Copy class folders to S3."""
+    for file in folder.glob("*/*"):
+        open_folder(location).write(file.relative_to(folder).as_posix(), file.read_bytes())
+    return location
 
 
 def write_photos(folder, numbers, classes=("red", "green"), looks_like=None):

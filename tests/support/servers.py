@@ -4,11 +4,14 @@ import contextlib
 import http.client
 import http.server
 import os
+import select
 import shutil
 import socket
+import socketserver
 import subprocess
 import threading
 import time
+import types
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -140,6 +143,23 @@ def proxy(port, fault=lambda request: None, delay=0.0):
         do_GET = do_PUT = do_HEAD = do_DELETE = do_POST = relay
 
     return serving(Proxy)
+
+
+@contextlib.contextmanager
+def counting(port):
+    """A TCP relay to `port`. Yields its own `port`, and the `bytes` that have passed either way."""
+    seen = types.SimpleNamespace(port=None, bytes=0)
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection(("127.0.0.1", port)) as far:
+                other = {self.request: far, far: self.request}
+                while data := (side := select.select(list(other), [], [])[0][0]).recv(1 << 16):
+                    seen.bytes += len(data)
+                    other[side].sendall(data)
+
+    with serving(Relay) as seen.port:
+        yield seen
 
 
 def file_server(files, script=(), seen=None):

@@ -1,44 +1,33 @@
+import csv
 import json
 import subprocess
 import sys
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
-from support.data import FASHION, REAL, numbered_images, write, write_idx, write_photos
+from safetensors.numpy import save_file
+from support.data import numbered_images, write, write_idx, write_photos
 from support.servers import ROOT
 
 from shardmill.errors import DataError, TrainingError
-from shardmill.runs import jobs
-from shardmill.runs.retrain import retrain
-from shardmill.runs.train import pipeline
-from shardmill.storage.store import Store
 from shardmill.training.augment import augmented
-from shardmill.training.devices import has_nvidia_card
-
-
-def run(mill, source, **settings):
-    return pipeline(mill.config(source, **settings), mill.runner)["train"]
-
-
-def predict(mill, *inputs):
-    shelf, found = Store(mill.store).run("d")
-    return mill.runner.with_tensorflow("Predict", jobs.predict, shelf, found.run, list(map(str, inputs)), mill.config())
 
 
 def test_a_run_keeps_its_files_and_predict_gives_its_test_accuracy(mill, tmp_path):
     write_photos(tmp_path / "p/train", range(30))
     write_photos(write_photos(tmp_path / "p/test", range(30, 34)), [40], ["red"], looks_like="green")
-    result = run(mill, tmp_path / "p", train__epochs=12)
+    result = mill.run(tmp_path / "p", train__epochs=12)
     assert (result["architecture"], result["promoted"]) == ("cnn", True)
     folder = Path(result["model"]).parent
     assert json.loads((folder / "config.json").read_text())["train"]["augment"] == ["crop"]
     assert len(list(folder.glob("tensorboard/*/events.out.tfevents.*"))) == 2
     report = Path(result["report"]).read_text()
     assert all(words in report for words in ("Learning curves", "Confusion matrix", "Class counts", "test/red/40.png"))
-    found = predict(mill, tmp_path / "p/test", write(tmp_path / "bad.jpg", "no"))
+    found = mill.predict(tmp_path / "p/test", write(tmp_path / "bad.jpg", "no"))
     right = [Path(one["source"]).parent.name == one["class"] for one in found["predictions"]]
     assert np.mean(right) == result["metrics"]["test"]["accuracy"] == 8 / 9
     assert found["rejected"] == [{"source": str(tmp_path / "bad.jpg"), "reason": "not a known image format"}]
@@ -52,19 +41,19 @@ def test_a_table_model_leaves_out_ids_and_loads_without_shardmill(mill, tmp_path
         f"{n + 1000},{n * 37 % 101 if n % 9 else ''},{'uv'[n % 2]},{n * 37 % 101 + 500 * (n % 2) + 0.5}"
         for n in range(300)
     ]
-    result = run(
-        mill, write(tmp_path / "t.csv", "\n".join(["id,size (m/s),kind,y", *rows])), source__label="y", train__epochs=20
+    result = mill.run(
+        write(tmp_path / "t.csv", "\n".join(["id,size (m/s),kind,y", *rows])), source__label="y", train__epochs=20
     )
     assert result["metrics"]["test"]["rmse"] < result["metrics"]["baseline"]["rmse"] / 5
     assert "id (an id)" in " ".join(result["notes"])
     values = [
         one["value"]
-        for one in predict(mill, write(tmp_path / "n.csv", "Kind;size (m/s)\nv;50,0\nunseen;\n"))["predictions"]
+        for one in mill.predict(write(tmp_path / "n.csv", "Kind;size (m/s)\nv;50,0\nunseen;\n"))["predictions"]
     ]
     assert abs(values[0] - 550) < 50
     assert np.isfinite(values[1])
     with pytest.raises(DataError, match="missing.*kind"):
-        predict(mill, write(tmp_path / "m.csv", "size (m/s),z\n1,a\n"))
+        mill.predict(write(tmp_path / "m.csv", "size (m/s),z\n1,a\n"))
     script = (
         "import sys; sys.modules['shardmill'] = None; import keras, tensorflow as tf; row = {'size (m/s)': [50.0], "
         "'size (m/s)/missing': [False], 'kind': ['v']}; "
@@ -78,16 +67,16 @@ def test_texts_train_with_fewer_records_than_a_batch_and_no_other_split(mill, tm
     for number in range(6):
         write(tmp_path / f"t/good/{number}.txt", f"A fine, lovely film {number}")
         write(tmp_path / f"t/bad/{number}.txt", f"A dull, awful film {number}")
-    result = run(mill, tmp_path / "t", split__validation=0, split__test=0)
+    result = mill.run(tmp_path / "t", split__validation=0, split__test=0)
     assert result["metrics"] == {}
     assert "no test split" in " ".join(result["notes"])
-    assert predict(mill, write(tmp_path / "new.txt", "Simply LOVELY and fine!"))["predictions"][0]["class"] == "good"
+    assert mill.predict(write(tmp_path / "new.txt", "Simply LOVELY and fine!"))["predictions"][0]["class"] == "good"
 
 
 def test_a_users_model_trains_in_mixed_precision_under_xla(mill, tmp_path):
     source = write_idx(tmp_path / "i", *numbered_images(400, 2))
     options = {"train__mixed_precision": True, "train__xla": True, "train__class_weights": "balanced"}
-    result = run(mill, source, train__model="wide_model:build", code_dir=str(ROOT / "examples"), **options)
+    result = mill.run(source, train__model="wide_model:build", code_dir=str(ROOT / "examples"), **options)
     assert result["metrics"]["test"]["accuracy"] > 0.9
     assert {"It trains in mixed_bfloat16.", "XLA compiled the training step."} <= set(result["notes"])
 
@@ -95,23 +84,10 @@ def test_a_users_model_trains_in_mixed_precision_under_xla(mill, tmp_path):
 def test_failures_are_explained_and_publish_no_model(mill, tmp_path):
     source = write_photos(tmp_path / "p", range(10))
     with pytest.raises(TrainingError, match="NaN"):
-        run(mill, source, train__learning_rate=1e38)
+        mill.run(source, train__learning_rate=1e38)
     with pytest.raises(TrainingError, match="cannot be had.*--model cnn"):
-        run(mill, source, train__model=str(source))
+        mill.run(source, train__model=str(source))
     assert not list(tmp_path.rglob("*.keras"))
-
-
-@pytest.mark.gpu
-def test_a_gpu_trains_where_there_is_one_and_else_nothing_is_converted(mill, tmp_path):
-    source = write_photos(tmp_path / "p", range(30))
-    if tf.config.list_physical_devices("GPU"):
-        assert "GPU" in run(mill, source, train__device="gpu")["device"]
-        return
-    with pytest.raises(TrainingError, match="gpu extra"):
-        run(mill, source, train__device="gpu")
-    assert not (tmp_path / "store").exists()
-    write(tmp_path / "pci/0/vendor", "0x10de\n")
-    assert has_nvidia_card(write(tmp_path / "pci/0/class", "0x030200\n").parents[1])
 
 
 def test_augmentation_follows_the_seed_and_the_step():
@@ -123,37 +99,65 @@ def test_augmentation_follows_the_seed_and_the_step():
     assert (one != other).any()
 
 
-def test_retrain_promotes_a_new_class_and_refuses_wrong_labels(mill, tmp_path):
-    def again(**settings):
-        return retrain(
-            mill.config(tmp_path / "p", train__model="softmax", train__batch_size=8, **settings), mill.runner
-        )
-
-    write_photos(tmp_path / "p", range(30))
-    first = again()
-    assert (first["promoted"], again()["train"]) == (True, None)
-    write_photos(tmp_path / "p", range(30), ["blue"])
-    assert again(retrain__min_new_records=31)["train"] is None
-    second = again(retrain__warm_start=True)
-    assert (second["promoted"], second["verdict"]["scores"]["test"]["promoted"]) == (True, 6 / 9)
-    write_photos(tmp_path / "p", range(100, 250), ["red"], looks_like="green")
-    third = again()
-    assert (third["promoted"], "earlier test" in third["reason"]) == (False, True)
-    mill.cli("promote", first["train"]["run"], "--direct")
-    assert mill.cli("show", "d")["promoted"] == {
-        "run": first["train"]["run"],
-        "version": 1,
-        "source": str(tmp_path / "p"),
-    }
+@pytest.fixture
+def tiny_resnet(tmp_path):
+    """A folder like a timm model's: a stem and two blocks, with random weights."""
+    rng, weights = np.random.default_rng(0), {}
+    shapes = {"": {"conv1": (8, 3, 7)}, "layer1.0.": {"conv1": (8, 8, 3), "conv2": (8, 8, 3)}}
+    shapes["layer2.0."] = {"conv1": (16, 8, 3), "conv2": (16, 16, 3), "downsample.0": (16, 8, 1)}
+    for block, convolutions in shapes.items():
+        for name, (filters, inputs, side) in convolutions.items():
+            weights[f"{block}{name}.weight"] = rng.normal(0, 0.1, (filters, inputs, side, side)).astype(np.float32)
+            norm = block + name.replace("conv", "bn").replace(".0", ".1")
+            for part, value in {"weight": 1, "bias": 0, "running_mean": 0, "running_var": 1}.items():
+                weights[f"{norm}.{part}"] = np.full(filters, value, np.float32)
+    config = {"architecture": "resnet10", "pretrained_cfg": {"mean": [0.5] * 3, "std": [0.25] * 3}}
+    folder = write(tmp_path / "resnet/config.json", json.dumps(config)).parent
+    save_file(weights, folder / "model.safetensors")
+    return folder, [array.transpose(2, 3, 1, 0) for array in weights.values() if array.ndim == 4]
 
 
-@pytest.mark.slow
-def test_softmax_reaches_083_on_fashion_mnist(mill, needs):
-    needs(FASHION.exists(), "Debian's dataset-fashion-mnist")
-    assert run(mill, FASHION, train__model="softmax")["metrics"]["test"]["accuracy"] >= 0.83
+def test_only_the_layers_that_the_user_unfreezes_are_tuned(mill, tmp_path, tiny_resnet):
+    folder, pretrained = tiny_resnet
+    source = write_photos(tmp_path / "p", range(20))
+    result = mill.run(source, train__model=str(folder), train__unfreeze=2, train__epochs=4, split__validation=0)
+    model = keras.saving.load_model(result["model"])
+    kernels = [layer.kernel.numpy() for layer in model.layers if isinstance(layer, keras.layers.Conv2D)]
+    kept = [any(np.array_equal(kernel, given) for kernel in kernels) for given in pretrained]
+    assert (kept[:4], kept[4:]) == ([True] * 4, [False] * 2)
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(not REAL.exists(), reason="the real datasets are not here")
-def test_fine_tuning_reaches_080_on_the_flowers(mill):
-    assert run(mill, REAL / "flowers")["metrics"]["test"]["accuracy"] >= 0.8
+def test_early_stopping_keeps_the_best_epoch(mill, tmp_path):
+    rng = np.random.default_rng(0)  # Labels that cannot be learnt, so that validation only gets worse.
+    source = write_idx(tmp_path / "i", rng.integers(0, 256, (200, 16, 16)), rng.integers(0, 2, 200))
+    settings = {"train__model": "softmax", "train__learning_rate": 0.05, "split__validation": 0.3}
+    result = mill.run(source, train__epochs=60, train__patience=3, **settings)
+    history = json.loads(Path(result["model"]).with_name("run.json").read_text())["history"]
+    assert result["best_epoch"] < result["epochs"] < 60
+    assert result["metrics"]["validation"]["accuracy"] == max(epoch["validation_accuracy"] for epoch in history)
+
+
+def test_class_weights_move_the_guesses(mill, tmp_path):
+    rng = np.random.default_rng(0)
+    rows = [f"{rng.normal():.3f},{'rare' if number % 10 == 0 else 'common'}" for number in range(300)]
+    source = write(tmp_path / "t.csv", "\n".join(["x,y", *rows]))
+    result = mill.run(source, source__label="y", train__class_weights={"rare": 100}, split__validation=0)
+    assert result["metrics"]["test"]["accuracy"] < 0.3 < result["metrics"]["baseline"]["accuracy"]
+
+
+def test_a_report_stays_readable_with_a_thousand_classes(mill, tmp_path):
+    rng = np.random.default_rng(0)
+    np.savez(tmp_path / "a.npz", images=rng.integers(0, 256, (3000, 4, 4), np.uint8), labels=np.arange(3000) % 1000)
+    result = mill.run(tmp_path / "a.npz", train__model="softmax", train__epochs=1, split__test=0.33)
+    report = Path(result["report"]).read_text()
+    assert "The 25 most confused of 1,000 classes." in report
+    assert "worst first" in report
+    assert len(report) < 1_000_000
+
+
+def test_predictions_in_csv_keep_formulas_as_text(mill, tmp_path):
+    rows = [f"{number % 2 + number / 1000},{['=1+1', '@SUM(A1)'][number % 2]}" for number in range(100)]
+    mill.run(write(tmp_path / "t.csv", "\n".join(["x,y", *rows])), source__label="y")
+    mill.cli("predict", "d", write(tmp_path / "n.csv", "x\n0.01\n1.01\n"), "--output", "out.csv")
+    with open("out.csv", newline="") as file:
+        assert [row["class"] for row in csv.DictReader(file)] == ["'=1+1", "'@SUM(A1)"]

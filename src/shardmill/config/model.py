@@ -8,6 +8,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from shardmill.config.secrets import set_secrets_aside
 
+_ACRONYMS = ("uri", "id", "mb", "xla", "sha256")
+
 
 def _text(value: Any) -> Any:
     if isinstance(value, os.PathLike):
@@ -35,8 +37,21 @@ def setting(default: Any, description: str, **limits: Any) -> Any:
     return Field(default, description=description, **limits)
 
 
+def _title(key: str, _: object) -> str:
+    """For the dashboard's form: `target_mb` is "Target MB"."""
+    words = " ".join(word.upper() if word in _ACRONYMS else word for word in key.split("_"))
+    return words[0].upper() + words[1:]
+
+
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, hide_input_in_errors=True)
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        defer_build=True,
+        hide_input_in_errors=True,
+        field_title_generator=_title,
+        model_title_generator=lambda model: model.__name__.removesuffix("Settings"),
+    )
 
 
 class SourceSettings(Section):

@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from shardmill.config.model import TrainSettings, is_code_reference
 from shardmill.errors import ConfigError, DataError
@@ -63,33 +64,55 @@ def choose_recipe(manifest: Manifest, settings: TrainSettings) -> Recipe:
     if family != "own" and _BUILT_IN.get(family, "images") != subject:
         raise ConfigError(f"train.model: {model} does not read {subject}, which {manifest.reference} holds.")
 
-    batch_size = settings.batch_size or (128 if family == "softmax" else 32 if photos or records < 2000 else 128)
-    steps = math.ceil(records / batch_size)
-    epochs, rate, decay, patience = {
-        "softmax": (10, 1e-3, 0, 0),
-        "cnn": (max(12, min(40, 400 // steps)), 5e-3, 0.05, 0),
-        "backbone": (8 if settings.unfreeze else 5, 1e-2, 0.01, 0),
-        "table": (max(12, min(60, 2000 // steps)), 5e-3, 0.01, 20),
-        "text": (max(4, min(30, 600 // steps)), 3e-3, 0.01, 5),
-        "own": (10, 1e-3, 0, 0),
-    }[family]
-    augment: tuple[str, ...] = ()
-    if family in ("cnn", "backbone"):  # Small images may be digits or letters, which a mirror changes.
-        augment = ("crop", "flip") if photos and manifest.statistics["depth"].maximum != 1 else ("crop",)
+    batch_size = settings.batch_size or _batch_size(family, records, photos)
+    usual = _usual_schedule(family, math.ceil(records / batch_size), settings.unfreeze)
+    augment = _augment(manifest, family, photos) if settings.augment is None else tuple(settings.augment)
+    reason = f", the default for {'photos' if photos else subject}. --model picks another"
     return Recipe(
-        model,
-        family,
-        settings.epochs or epochs,
-        batch_size,
-        settings.learning_rate or rate,
-        family not in ("softmax", "own"),
-        decay,
-        patience if settings.patience is None else settings.patience,
-        settings.image_size or _image_size(manifest, family, side),
-        (augment if settings.augment is None else tuple(settings.augment)) if subject == "images" else (),
-        f"The model is {model}"
-        + ("." if settings.model else f", the default for {'photos' if photos else subject}. --model picks another."),
+        model=model,
+        family=family,
+        epochs=settings.epochs or usual.epochs,
+        batch_size=batch_size,
+        learning_rate=settings.learning_rate or usual.learning_rate,
+        anneals=family not in ("softmax", "own"),
+        weight_decay=usual.weight_decay,
+        patience=usual.patience if settings.patience is None else settings.patience,
+        image_size=settings.image_size or _image_size(manifest, family, side),
+        augment=augment if subject == "images" else (),
+        note=f"The model is {model}{'' if settings.model else reason}.",
     )
+
+
+class _Schedule(NamedTuple):
+    epochs: int
+    learning_rate: float
+    weight_decay: float = 0
+    patience: int = 0
+
+
+def _usual_schedule(family: str, steps: int, unfreeze: int) -> _Schedule:
+    """A dataset with few `steps` in an epoch gets more epochs."""
+    return {
+        "softmax": _Schedule(10, 1e-3),
+        "cnn": _Schedule(max(12, min(40, 400 // steps)), 5e-3, 0.05),
+        "backbone": _Schedule(8 if unfreeze else 5, 1e-2, 0.01),
+        "table": _Schedule(max(12, min(60, 2000 // steps)), 5e-3, 0.01, patience=20),
+        "text": _Schedule(max(4, min(30, 600 // steps)), 3e-3, 0.01, patience=5),
+        "own": _Schedule(10, 1e-3),
+    }[family]
+
+
+def _batch_size(family: str, records: int, photos: bool) -> int:
+    if family == "backbone":  # A new head needs some hundreds of steps, and small batches give them at no cost.
+        return max(8, min(32, records // 60))
+    return 32 if family != "softmax" and (photos or records < 2000) else 128
+
+
+def _augment(manifest: Manifest, family: str, photos: bool) -> tuple[str, ...]:
+    """Small or grey images may be digits or letters, which a mirror changes."""
+    if family not in ("cnn", "backbone"):
+        return ()
+    return ("crop", "flip") if photos and manifest.statistics["depth"].maximum != 1 else ("crop",)
 
 
 def _image_size(manifest: Manifest, family: str, side: float) -> int | None:

@@ -6,24 +6,25 @@ from collections.abc import Callable
 from shardmill.training.checkpoints import Standing
 
 _HIGH_SHARE, _LEAST_SECONDS = 0.3, 0.5
+_READING = (
+    "reading from the store. Raise feed.threads and feed.queue, and for S3 let cache.blocks_mb hold the train split."
+)
+_AUGMENTING = "augmenting. Choose fewer changes in train.augment, or a smaller train.image_size."
+_DECODING_IMAGES = "decoding. Ingest with image.size set to the size that the model sees."
+_DECODING_COLUMNS = "decoding. Raise train.batch_size."
 
 
 def explain_wait(standing: Standing, reading: float, augment: Callable[[], object] | None, images: bool) -> str | None:
-    """`reading` is the seconds for which the feed itself had no window ready. `augment` augments one batch."""
+    """`reading` is the seconds for which the feed itself had no window ready. `augment` augments one batch.
+
+    Decoding runs inside `tf.data`, where it cannot be timed, so it is what the other two leave unexplained.
+    """
     if standing.waited < max(_LEAST_SECONDS, _HIGH_SHARE * standing.seconds):
         return None
-    opening = f"Training waited for input {standing.waited / standing.seconds:.0%} of the time."
-    if reading > standing.waited / 2:
-        return (
-            f"{opening} The cause is reading from the store. Raise feed.threads and feed.queue, "
-            "and for S3 let cache.blocks_mb hold the train split."
-        )
-    if augment and _seconds(augment) * standing.step > standing.waited / 2:
-        return (
-            f"{opening} The cause is augmenting. Choose fewer changes in train.augment, or a smaller train.image_size."
-        )
-    remedy = "Ingest with image.size set to the size that the model sees." if images else "Raise train.batch_size."
-    return f"{opening} The cause is decoding. {remedy}"
+    decoding = _DECODING_IMAGES if images else _DECODING_COLUMNS
+    augmenting = _seconds(augment) * standing.step if augment else 0
+    _, cause = max((reading, _READING), (augmenting, _AUGMENTING), (standing.waited - reading - augmenting, decoding))
+    return f"Training waited for input {standing.waited / standing.seconds:.0%} of the time. The cause is {cause}"
 
 
 def _seconds(work: Callable[[], object]) -> float:

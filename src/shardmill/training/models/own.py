@@ -39,6 +39,8 @@ def own_model(card: Card, batch: Any, code_dir: str | None) -> keras.Model:
         if not getattr(model, "inputs", None):
             model = keras.Model(inputs, model(inputs))
         sample = np.asarray(model(fitted_to(model, batch)), np.float32)
+    except (tf.errors.ResourceExhaustedError, MemoryError):
+        raise
     except Exception as error:
         raise ConfigError(f"train.model: {card.model} failed: {type(error).__name__}: {error}") from error
     return _with_probabilities(model, sample, card)

@@ -1,0 +1,89 @@
+"""Conversion on Dask: a real scheduler with two workers, and a local cluster."""
+
+import contextlib
+import json
+import subprocess
+
+import numpy as np
+import pytest
+from distributed import Client
+from support.data import numbered_images, upload, write_idx, write_photos
+from support.prefect import background, kill_family
+from support.servers import counting, free_port, until
+
+from shardmill.storage.locations import open_folder
+
+pytestmark = pytest.mark.slow
+
+
+@contextlib.contextmanager
+def cluster(folder, **environment):
+    """Yields a client, and the workers' processes."""
+    port, quiet = free_port(), ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+    worker = ("dask", "worker", f"tcp://127.0.0.1:{port}", *quiet, "--nthreads", 1, "--no-nanny")
+    with (
+        background(folder / "scheduler", "dask", "scheduler", "--port", port, *quiet),
+        background(folder / "one", *worker, **environment) as one,
+        background(folder / "two", *worker, **environment) as two,
+        Client(f"tcp://127.0.0.1:{port}", timeout=100, set_as_default=False) as client,
+    ):
+        client.wait_for_workers(2, timeout=100)
+        yield client, (one, two)
+
+
+def shard_names(result):
+    """A shard is named by the checksum of its bytes."""
+    return {name: [path.rpartition("/")[2] for path in split["shards"]] for name, split in result["splits"].items()}
+
+
+def test_the_shards_are_those_of_a_local_run_also_when_a_worker_is_killed(mill, s3_mill, api, tmp_path):
+    images, labels = numbered_images(3000, side=100)
+    write_idx(tmp_path / "i/files", images, labels)
+    source = upload(tmp_path / "i", f"{s3_mill.store}-source") + "/files"
+    with cluster(tmp_path) as (client, workers):
+        flags = ("--name", "d", "--set", f"ingest.cluster={client.scheduler.address}", "--set", "shards.target_mb=1")
+        with subprocess.Popen(s3_mill.command("ingest", source, *flags), stdout=subprocess.PIPE) as flow:
+            shards = open_folder(f"{s3_mill.store}/datasets/d/shards")
+            until(lambda: len(shards.names()) > 6, 200)
+            assert not open_folder(f"{s3_mill.store}/datasets/d/versions").names()
+            kill_family(workers[0])
+            result = json.loads(flow.communicate()[0])
+        assert len(client.nthreads()) == 1
+    assert shard_names(result) == shard_names(mill.ingest(tmp_path / "i/files", shards__target_mb=1))
+    stored = np.frombuffer(b"".join(sorted(record["image_raw"] for record in s3_mill.records())), np.uint8)
+    assert (stored.reshape(images.shape) == images).all()
+
+
+def test_record_bytes_pass_through_neither_the_scheduler_nor_the_flow(s3_through, minio, api, tmp_path):
+    """The flow reaches MinIO and the scheduler through relays that count bytes. The workers go straight."""
+    s3_mill = s3_through(minio)
+    images, labels = numbered_images(6000, side=100)
+    write_idx(tmp_path / "i/files", images, labels)
+    source = upload(tmp_path / "i", f"{s3_mill.store}-source") + "/files"
+    with (
+        cluster(tmp_path) as (client, _),
+        counting(minio) as to_store,
+        counting(int(client.scheduler.address.rpartition(":")[2])) as to_scheduler,
+    ):
+        flags = ("--set", f"ingest.cluster=tcp://127.0.0.1:{to_scheduler.port}")
+        result = s3_through(to_store.port).cli("ingest", source, *flags)
+    assert result["converted"] == len(images)
+    assert 0 < to_scheduler.bytes < images.nbytes / 50
+    assert 0 < to_store.bytes < images.nbytes / 5
+
+
+def test_what_the_workers_cannot_see_is_refused_at_the_start(s3_mill, api, tmp_path):
+    source = upload(write_photos(tmp_path / "p", range(5)), f"{s3_mill.store}-source/p")
+    with cluster(tmp_path, AWS_SECRET_ACCESS_KEY="wrong") as (client, _):
+        flags = ("--set", f"ingest.cluster={client.scheduler.address}")
+        assert "cannot see the store" in s3_mill.cli("ingest", source, *flags, code=2)["error"]["message"]
+        s3_mill.store = str(tmp_path / "store")
+        assert "cannot see the source" in s3_mill.cli("ingest", source, *flags, code=2)["error"]["message"]
+    assert not list(tmp_path.rglob("*.tfrecord"))
+
+
+def test_a_local_cluster_writes_the_same_shards(mill, s3_mill, tmp_path):
+    source = write_photos(tmp_path / "p", range(20))
+    assert shard_names(s3_mill.cli("ingest", source, "--set", "ingest.cluster=local")) == shard_names(
+        mill.ingest(source)
+    )

@@ -1,0 +1,171 @@
+"""Runs that are cancelled, killed or made to wait, under `serve` and under a worker."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+from uuid import uuid4
+
+import psutil
+import pytest
+from support import servers
+from support.data import write
+from support.prefect import background, browser_page, is_gone, kill_family
+from support.servers import ROOT, until
+
+pytestmark = pytest.mark.slow
+
+
+class Gated:
+    """A dataset whose runs can be held at their conversion or their training."""
+
+    def __init__(self, folder, deploy=""):
+        self.name, self.folder = f"d{uuid4().hex[:8]}", folder
+        self.add(0)
+        shutil.copy(ROOT / "tests/support/gated.py", folder)
+        self.config = write(
+            folder / "c.toml",
+            f'name = "{self.name}"\nstore = "store"\n[source]\nuri = "source"\nformat = "gated:Numbers"\n'
+            f'[train]\nmodel = "gated:model"\nepochs = 1\n[deploy]\nsettle_seconds = 0\n{deploy}',
+        )
+
+    def add(self, number):
+        write(self.folder / f"source/{number}", "")
+
+    def close(self, step):
+        write(self.folder / f"{step}.gate", "")
+
+    def open(self, step):
+        (self.folder / f"{step}.gate").unlink()
+        (self.folder / f"{step}.pid").unlink()
+
+    def held(self, step):
+        until((self.folder / f"{step}.pid").exists, 200)
+        return psutil.Process(int((self.folder / f"{step}.pid").read_text()))
+
+    @contextlib.contextmanager
+    def served(self):
+        home = self.folder / "home"
+        with background(home, "shardmill", "serve", self.config, GATES=str(self.folder)) as process:
+            until(lambda: "The dashboard is at" in (home / "log").read_text(), 200)
+            yield process
+
+    def worker(self):
+        command = ("prefect", "worker", "start", "--type", "process", "--pool", self.name)
+        return background(self.folder / "home", *command, GATES=str(self.folder), PREFECT_WORKER_QUERY_SECONDS="1")
+
+    def deployed(self):
+        flags = ["--set", f"deploy.pool={self.name}"]
+        subprocess.run([sys.executable, "-m", "shardmill", "deploy", self.config, *flags], check=True)
+        return self.worker()
+
+
+def cancel_in_the_dashboard(api, run):
+    with browser_page() as page:
+        page.goto(f"{api.dashboard}/v2/runs/flow-run/{run}")
+        page.get_by_role("button", name="Open menu").first.click()
+        page.get_by_role("menuitem", name="Cancel").click()
+        page.get_by_role("button", name="Cancel Flow Run").click()
+        until(lambda: api.run(run)["state_type"] in ("CANCELLING", "CANCELLED"), 10)
+
+
+@pytest.mark.parametrize("how", [Gated.served, Gated.deployed])
+def test_cancel_ends_conversion_and_training_within_ten_seconds(api, tmp_path, needs, how):
+    needs(shutil.which("chromium"), "Chromium")
+    dataset = Gated(tmp_path)
+    with how(dataset):
+        for step in ("convert", "train"):
+            dataset.close(step)
+            run = api.start("pipeline", dataset.name)
+            process = dataset.held(step)
+            cancel_in_the_dashboard(api, run)
+            until(lambda process=process: is_gone(process), 10)
+            assert api.ended(run, 60)["state_type"] == "CANCELLED"
+            dataset.open(step)
+
+
+def test_a_killed_run_crashes_and_the_next_goes_on_with_its_work(api, tmp_path):
+    dataset = Gated(tmp_path)
+    dataset.close("train")
+    with dataset.served():
+        killed = api.start("retrain", dataset.name)
+        trainer = dataset.held("train")
+        trainer.parent().kill()
+        until(lambda: is_gone(trainer), 10)
+        assert api.ended(killed, 60)["state_type"] == "CRASHED"
+        dataset.open("train")
+        assert api.ended(api.start("retrain", dataset.name))["name"] == f"retrain {dataset.name}@1: promoted"
+
+
+def test_a_run_whose_machine_died_crashes_and_frees_its_place(api, tmp_path):
+    dataset = Gated(tmp_path)
+    dataset.close("convert")
+    with dataset.deployed() as worker:
+        lost = api.start("ingest", dataset.name)
+        dataset.held("convert")
+        kill_family(worker)
+    dataset.open("convert")
+    state = api.ended(lost, 240)["state"]
+    assert (state["type"], "heartbeats stopped" in state["message"]) == ("CRASHED", True)
+    with dataset.worker():
+        assert api.ended(api.start("ingest", dataset.name), 100)["name"] == f"ingest {dataset.name}@1"
+
+
+def test_a_datasets_runs_wait_for_each_other_and_other_datasets_do_not(api, tmp_path):
+    busy, other = Gated(tmp_path / "busy"), Gated(tmp_path / "other")
+    busy.close("convert")
+    with busy.served(), other.served():
+        first = api.start("ingest", busy.name)
+        busy.held("convert")
+        busy.add(50)
+        second = api.start("pipeline", busy.name)
+        assert api.ended(api.start("ingest", other.name))["state_type"] == "COMPLETED"
+        assert api.run(second)["state_name"] == "AwaitingConcurrencySlot"
+        busy.open("convert")
+        first, second = api.ended(first), api.ended(second)
+    assert (first["name"], second["state_type"]) == (f"ingest {busy.name}@1", "COMPLETED")
+    assert first["end_time"] < second["start_time"]
+    assert [run.name.split("-")[1] for run in busy.folder.glob("store/datasets/*/runs/*")] == ["v2"]
+
+
+def test_a_restart_makes_no_second_deployment_and_no_burst_of_missed_runs(api, tmp_path):
+    dataset = Gated(tmp_path, "interval = 5")
+    dataset.close("convert")
+    with dataset.served():
+        dataset.held("convert")
+    dataset.open("convert")
+
+    def overdue():
+        return {run["id"] for run in api.runs("retrain", dataset.name) if run["state_name"] == "Late"}
+
+    missed = until(lambda: len(overdue()) >= 2 and overdue(), 200, pause=1)
+    dataset.config.write_text(dataset.config.read_text().replace("interval = 5", "interval = 3600"))
+    with dataset.served():
+        runs = api.runs("retrain", dataset.name)
+    assert not missed & {run["id"] for run in runs}
+    assert [run["state_type"] for run in runs if run["start_time"]] == ["CRASHED"]
+    assert len(api.find("deployments", deployments={"name": {"any_": [dataset.name]}})) == 4
+
+
+def test_bad_data_fails_at_once_with_its_cause_and_sends_a_notification(api, mill, tmp_path):
+    received = []
+
+    class Chat(servers.Handler):
+        def do_POST(self):
+            received.append(self.rfile.read(int(self.headers["Content-Length"])).decode())
+            self.reply(200)
+
+    with servers.serving(Chat) as port:
+        environment = os.environ | {"WEBHOOK_URL": f"http://127.0.0.1:{port}/hook"}
+        subprocess.run([sys.executable, ROOT / "examples/notify_on_failure.py"], env=environment, check=True)
+        mill.cli("ingest", write(tmp_path / "broken.csv", "a,b\n1,x\n2,y\n"), "--label", "c", code=2)
+        assert "broken failed: source.label" in until(lambda: received)[0]
+    (run,) = api.find("flow_runs", flow_runs={"name": {"any_": ["ingest broken"]}})
+    assert (run["state_type"], "source.label" in run["state"]["message"]) == ("FAILED", True)
+
+    def failed_tasks():
+        tasks = api.find("task_runs", flow_runs={"id": {"any_": [run["id"]]}})
+        return [task["run_count"] for task in tasks if task["state_type"] == "FAILED"]
+
+    assert until(failed_tasks) == [1]

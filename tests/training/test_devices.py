@@ -1,0 +1,92 @@
+"""The GPU path, on a GPU where there is one, and else as far as a CPU can take it."""
+
+import subprocess
+import sys
+
+import keras
+import pytest
+import tensorflow as tf
+from support.data import numbered_images, write, write_idx, write_photos
+
+from shardmill.errors import TrainingError
+from shardmill.running.runner import Runner
+from shardmill.runs.train import train
+from shardmill.training import run
+from shardmill.training.devices import Devices, has_nvidia_card
+
+
+class InThisProcess(Runner):
+    def with_tensorflow(self, name, function, *arguments):
+        return function(*arguments)
+
+
+@pytest.mark.gpu
+def test_a_gpu_trains_where_there_is_one_and_else_nothing_is_converted(mill, tmp_path):
+    source = write_photos(tmp_path / "p", range(30))
+    if tf.config.list_physical_devices("GPU"):
+        assert "GPU" in mill.run(source, train__device="gpu")["device"]
+        return
+    with pytest.raises(TrainingError, match="gpu extra"):
+        mill.run(source, train__device="gpu")
+    assert not (tmp_path / "store").exists()
+    write(tmp_path / "pci/0/vendor", "0x10de\n")
+    assert has_nvidia_card(write(tmp_path / "pci/0/class", "0x030200\n").parents[1])
+
+
+def test_prefetching_float16_and_xla_work_with_a_cpu_in_the_gpus_place(mill, tmp_path, monkeypatch):
+    card = Devices("stand-in", tf.distribute.get_strategy(), "/device:CPU:0", "mixed_float16", fast_half=True)
+    monkeypatch.setattr(run, "choose_devices", lambda settings: card)
+    mill.ingest(write_idx(tmp_path / "i", *numbered_images(400, 2)))
+    config = mill.config(train__model="softmax", train__batch_size=32, train__learning_rate=0.01)
+    result = train(config, InThisProcess(config))
+    assert {"It trains in mixed_float16.", "XLA compiled the training step."} <= set(result["notes"])
+    assert result["metrics"]["test"]["accuracy"] > 0.9
+    assert {layer.compute_dtype for layer in keras.saving.load_model(result["model"]).layers} == {"float32"}
+
+
+GREEDY = """
+import keras, tensorflow as tf
+
+class Greedy(keras.layers.Layer):
+    def call(self, x, training=None):
+        if training or {always}:  # Petabytes, more than any address space.
+            x += tf.reduce_sum(tf.random.uniform([tf.shape(x)[0], 2**24, 2**22]))
+        return x
+
+def build(data):
+    x = keras.layers.Flatten()(keras.layers.Rescaling(1 / 255)(data.inputs))
+    return keras.Model(data.inputs, Greedy()(keras.layers.Dense(data.outputs)(x)))
+"""
+
+
+@pytest.mark.parametrize("always", [False, True])
+def test_running_out_of_memory_names_the_batch_size(mill, tmp_path, always):
+    write(tmp_path / f"greedy_{always}.py", GREEDY.format(always=always))
+    source = write_idx(tmp_path / "i", *numbered_images(100))
+    with pytest.raises(TrainingError, match="out of memory with a batch size of 24"):
+        mill.run(source, train__model=f"greedy_{always}:build", train__batch_size=24)
+
+
+MIRRORED = """
+import sys, tensorflow as tf
+(cpu,) = tf.config.list_physical_devices("CPU")
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+from shardmill import Config
+from shardmill.running.runner import Runner
+from shardmill.runs.train import train
+
+class Here(Runner):
+    def with_tensorflow(self, name, function, *arguments):
+        return function(*arguments)
+
+config = Config(name="d", store=sys.argv[1], train={"epochs": 6, "batch_size": 29, "device": "cpu"})
+result = train(config, Here(config))
+print(result["device"], result["metrics"]["test"]["accuracy"] > 0.9)
+"""
+
+
+@pytest.mark.slow
+def test_two_devices_train_under_a_mirrored_strategy(mill, tmp_path):
+    mill.ingest(write_idx(tmp_path / "i", *numbered_images(400, 2)))  # The last batch has one record.
+    done = subprocess.run([sys.executable, "-c", MIRRORED, mill.store], capture_output=True, text=True)
+    assert done.stdout.strip() == "2 x CPU True", done.stderr[-3000:]

@@ -1,0 +1,50 @@
+"""Each test makes one stage of the input many times slower than all the rest."""
+
+import time
+
+import numpy as np
+import pytest
+from support import servers
+from support.data import encoded, numbered_images, write, write_idx
+
+from shardmill.runs.train import train
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_slow_store_is_named_as_the_cause_of_waiting(s3_through, minio, tmp_path):
+    with servers.proxy(
+        minio, lambda request: time.sleep(0.1 * (request.command == "GET" and ".tfrecord" in request.path))
+    ) as port:
+        mill = s3_through(port)
+        mill.ingest(write_idx(tmp_path / "i", *numbered_images(1000)))
+        result = train(
+            mill.config(train__model="softmax", train__epochs=2, feed__threads=1, cache__blocks_mb=0), mill.runner
+        )
+    assert result["input_wait"] > 0.3
+    assert "The cause is reading from the store. Raise feed.threads" in " ".join(result["notes"])
+
+
+def test_large_photos_are_named_as_the_cause(mill, tmp_path):
+    for number in range(80):
+        pixels = np.full((2000, 2000, 3), 3 * number, np.uint8)
+        write(tmp_path / f"p/{number % 2}/{number}.jpg", encoded(pixels, "JPEG"))
+    result = mill.run(tmp_path / "p", train__model="softmax", train__epochs=2, train__batch_size=2)
+    assert "The cause is decoding. Ingest with image.size" in " ".join(result["notes"])
+
+
+LIGHT = """
+import keras
+
+def build(data):
+    corner = keras.layers.Rescaling(1 / 255)(data.inputs[:, 0, 0])
+    return keras.Model(data.inputs, keras.layers.Dense(data.outputs)(corner))
+"""
+
+
+def test_augmenting_is_named_as_the_cause(mill, tmp_path):
+    write(tmp_path / "light.py", LIGHT)
+    source = write_idx(tmp_path / "i", *numbered_images(400, side=200))
+    settings = {"train__augment": ["crop", "flip", "colour"], "train__batch_size": 16, "train__epochs": 15}
+    result = mill.run(source, train__model="light:build", **settings)
+    assert "The cause is augmenting. Choose fewer changes in train.augment" in " ".join(result["notes"])
