@@ -23,7 +23,7 @@ quality: install
 	$(BIN)/mypy
 	$(BIN)/python .ci/check_imports.py
 
-bench: install .tools/minio
+bench: install .tools/minio .tools/peers
 	$(BIN)/python benchmarks/run.py $(ONLY)
 
 soak: install .tools/minio
@@ -53,6 +53,13 @@ install: $(VENV)/.dependencies
 # TFDS goes beside the environment, not into it.
 .tools/tfds: tests/tfds-requirements.txt | install
 	-$(PIP) install --quiet --no-deps --upgrade --target $@ --requirement $<
+
+# It sees the main environment's packages, so the peers run on the same TensorFlow and NumPy. Nothing sees it.
+.tools/peers: benchmarks/peers-requirements.txt | install
+	$(BIN)/python -m venv --clear $@
+	echo $(abspath $(VENV))/lib/python3*/site-packages > $$(echo $@/lib/python3*/site-packages)/main.pth
+	$@/bin/pip install --quiet --requirement $<
+	$@/bin/pip install --quiet --no-deps litdata==0.2.76
 
 pins: install
 	$(PIP) freeze --all --exclude-editable > constraints.txt

@@ -51,10 +51,7 @@ def row(work, ours, baseline, target):
     """`target` is the least ratio of the baseline's time to ours."""
     ratio = statistics.median(baseline) / statistics.median(ours)
     goal = f"{target:.3g}" + ("" if ratio >= target else ", missed")
-    print(
-        f"| {work} | {_spread(ours)} | {_spread(baseline)} | {ratio:.2f} | {goal} |",
-        flush=True,
-    )
+    print(f"| {work} | {_spread(ours)} | {_spread(baseline)} | {ratio:.2f} | {goal} |", flush=True)
 
 
 def memory_row(work, peak, limit):

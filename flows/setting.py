@@ -53,11 +53,7 @@ def running(config: Config, converts: bool = True, covers_missed_runs: bool = Fa
         elsewhere = converts and bool(config.deploy.train_pool) and _on_work_pool()
         if covers_missed_runs and runtime.deployment.id:
             drop_missed_runs(runtime.deployment.id)
-        with (
-            logging_to_run(),
-            _credentials(config.deploy.credentials_block),
-            kind(config, elsewhere) as runner,
-        ):
+        with logging_to_run(), _credentials(config.deploy.credentials_block), kind(config, elsewhere) as runner:
             yield runner
     except Exception as error:
         details = {"code": getattr(error, "code", "failed"), "message": str(error)}

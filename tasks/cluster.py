@@ -36,12 +36,7 @@ class ClusterRunner(PrefectRunner):
         except ImportError:
             raise ConfigError("ingest.cluster needs prefect-dask. Install Shardmill with its dask extra.") from None
         address, self._stack = config.ingest.cluster, contextlib.ExitStack()
-        local = {
-            "n_workers": self.workers.size,
-            "threads_per_worker": 1,
-            "host": LOOPBACK,
-            "dashboard_address": None,
-        }
+        local = {"n_workers": self.workers.size, "threads_per_worker": 1, "host": LOOPBACK, "dashboard_address": None}
         dask = (
             DaskTaskRunner(cluster_kwargs=local)
             if address == "local"

@@ -16,11 +16,7 @@ def resource_id(dataset: str) -> str:
 
 def announce(event: str, dataset: str, details: dict[str, Any]) -> None:
     flow = runtime.flow_run.flow_name or "none"
-    resource = {
-        "prefect.resource.id": resource_id(dataset),
-        "prefect.resource.name": dataset,
-        "shardmill.flow": flow,
-    }
+    resource = {"prefect.resource.id": resource_id(dataset), "prefect.resource.name": dataset, "shardmill.flow": flow}
     emit_event(event, resource, payload={"dataset": dataset, **details})
 
 

@@ -15,6 +15,13 @@ class ConfigError(ShardmillError, ValueError):
     exit_code = 2
 
 
+class ColumnError(ConfigError):
+    """A setting names a column that the data does not have. Its arguments are the setting and the finding."""
+
+    def __str__(self) -> str:
+        return ": ".join(self.args)
+
+
 class DataError(ShardmillError):
     """The source cannot be read, or fails a quality gate."""
 
@@ -49,6 +56,10 @@ class PassingError(ShardmillError):
     """A fault that another try may not meet: a killed worker, a server that is busy."""
 
     code = "unavailable"
+
+
+class KilledError(PassingError):
+    """A child process got SIGKILL, as a rule from the kernel for lack of memory."""
 
 
 class StaleError(ShardmillError):

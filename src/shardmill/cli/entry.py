@@ -60,12 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         where = getattr(getattr(error, "ctx", None), "command_path", "shardmill")
         _fail(arguments, "usage", f"{error.format_message()} See `{where} --help`.", 2)
     except (click.Abort, KeyboardInterrupt):
-        _fail(
-            arguments,
-            "interrupted",
-            "Stopped. Finished work is kept, and the same command goes on from it.",
-            130,
-        )
+        _fail(arguments, "interrupted", "Stopped. Finished work is kept, and the same command goes on from it.", 130)
     except ShardmillError as error:
         _fail(arguments, error.code, str(error), error.exit_code)
     except Exception as error:

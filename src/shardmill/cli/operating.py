@@ -49,8 +49,7 @@ def export(options: Options, dataset: str, destination: str, compress: bool) -> 
     with on_terminal(), Runner(options.config()) as runner:
         result = exporting.export(shelf, manifest, destination, compress, runner)
     options.print(
-        result,
-        lambda _: [f"Exported {manifest.count():,} records of {manifest.reference} to {result['destination']}."],
+        result, lambda _: [f"Exported {manifest.count():,} records of {manifest.reference} to {result['destination']}."]
     )
 
 

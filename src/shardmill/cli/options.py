@@ -83,12 +83,7 @@ def command(*flags: str) -> Callable[[Callable[..., None]], click.Command]:
     def decorate(function: Callable[..., None]) -> click.Command:
         @functools.wraps(function)
         def run(
-            file: str | None,
-            assignments: tuple[str, ...],
-            direct: bool,
-            as_json: bool,
-            debug: bool,
-            **given: Any,
+            file: str | None, assignments: tuple[str, ...], direct: bool, as_json: bool, debug: bool, **given: Any
         ) -> None:
             values = {key: given.pop(name) for name, (key, _) in _FLAGS.items()}
             function(Options(values, file, assignments, direct, as_json), **given)

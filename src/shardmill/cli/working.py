@@ -18,12 +18,7 @@ from shardmill.errors import ConfigError
 if TYPE_CHECKING:
     from shardmill.config.model import Config
 
-_STEPS = {
-    "ingest": "ingest.steps",
-    "train": "runs.train",
-    "pipeline": "runs.train",
-    "retrain": "runs.retrain",
-}
+_STEPS = {"ingest": "ingest.steps", "train": "runs.train", "pipeline": "runs.train", "retrain": "runs.retrain"}
 
 
 def quieten_prefect() -> None:

@@ -9,17 +9,13 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from shardmill.config.catalog import CATALOG
 from shardmill.config.model import Config, is_code_reference
 from shardmill.errors import ConfigError
 from shardmill.storage.locations import absolute
 
 DEFAULT_FILE = "shardmill.toml"
-ENVIRONMENT = {
-    "store": "SHARDMILL_STORE",
-    "cache.dir": "SHARDMILL_CACHE",
-    "download.mirror": "SHARDMILL_MIRROR",
-}
-CATALOG_NAMES = ("mnist", "fashion-mnist", "cifar10", "cifar100", "flowers")
+ENVIRONMENT = {"store": "SHARDMILL_STORE", "cache.dir": "SHARDMILL_CACHE", "download.mirror": "SHARDMILL_MIRROR"}
 
 Values = dict[str, Any]
 
@@ -72,7 +68,7 @@ def anchored(values: Values, base: str) -> Values:
         if key == "train.model":
             is_path = not is_code_reference(value) and os.path.isfile(os.path.join(path, "config.json"))
         else:
-            is_path = key != "source.uri" or value not in CATALOG_NAMES or os.path.exists(path)
+            is_path = key != "source.uri" or value not in CATALOG or os.path.exists(path)
         if is_path:
             put(values, key, path)
     return values

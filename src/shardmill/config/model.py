@@ -101,8 +101,7 @@ class SplitSettings(Section):
     validation: SplitSize = setting(0.1, "A share or a count, cut from train unless the source brings the split.")
     test: SplitSize = setting(0.1, "A share or a count, cut from train unless the source brings the split.")
     group: Text | None = setting(
-        None,
-        "Keeps a group in one split: a column, or for files a regular expression that finds it in the path.",
+        None, "Keeps a group in one split: a column, or for files a regular expression that finds it in the path."
     )
     seed: int = setting(0, "Decides the splits and the order in the shards.", ge=0, lt=2**63)
 
@@ -174,8 +173,7 @@ class TrainSettings(Section):
     """The model and how it is trained. What is unset follows from the data."""
 
     model: str | None = setting(
-        None,
-        "softmax, cnn, table, text, a timm ResNet's Hugging Face id or folder, or your own module:function.",
+        None, "softmax, cnn, table, text, a timm ResNet's Hugging Face id or folder, or your own module:function."
     )
     epochs: int | None = setting(None, "Passes over the train split.", ge=1)
     batch_size: int | None = setting(None, "Records in a step, over all devices.", ge=1)

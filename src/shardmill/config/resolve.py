@@ -5,8 +5,10 @@ import re
 from typing import Any
 from urllib.parse import unquote
 
+from shardmill.config.catalog import CATALOG
 from shardmill.config.load import ENVIRONMENT, anchored, validated
 from shardmill.config.model import Config
+from shardmill.errors import ConfigError
 from shardmill.storage.locations import absolute
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import Store
@@ -14,8 +16,7 @@ from shardmill.storage.store import Store
 SAMPLE = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "sample", "fashion-sample")
 
 _SUFFIXES = re.compile(
-    r"(\.(gz|bz2|xz|zst|tar|tgz|zip|csv|tsv|txt|jsonl?|ndjson|parquet|pq|npy|npz|bin|dat|data|tfrecords?))+$",
-    re.I,
+    r"(\.(gz|bz2|xz|zst|tar|tgz|zip|csv|tsv|txt|jsonl?|ndjson|parquet|pq|npy|npz|bin|dat|data|tfrecords?))+$", re.I
 )
 _REMEMBERED = {
     "source": ...,
@@ -45,6 +46,13 @@ def open_store(config: Config) -> Store:
 def cache_dir(config: Config) -> str:
     default = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "shardmill")
     return absolute(config.cache.dir or os.environ.get(ENVIRONMENT["cache.dir"]) or default)
+
+
+def missing_source(location: str) -> ConfigError:
+    return ConfigError(
+        f"The source {location} does not exist. Give a folder, a file, a glob, a URL, "
+        f"or a catalog name: {', '.join(CATALOG)}."
+    )
 
 
 def mirror(config: Config) -> str | None:

@@ -88,23 +88,10 @@ class Dataset:
         from shardmill.feed.feed import Feed
         from shardmill.feed.request import Request
 
-        settings = {
-            "feed.threads": threads,
-            "feed.window": window,
-            "feed.queue": queue,
-            "cache.blocks_mb": cache_mb,
-        }
+        settings = {"feed.threads": threads, "feed.window": window, "feed.queue": queue, "cache.blocks_mb": cache_mb}
         config = changed(Config(), {key: value for key, value in settings.items() if value is not None})
         shuffled = split == "train" if shuffle is None else shuffle
         request = Request(
-            checked_split(split),
-            batch_size,
-            shuffled,
-            seed,
-            epochs,
-            start_step,
-            worker,
-            drop_remainder,
-            image_size,
+            checked_split(split), batch_size, shuffled, seed, epochs, start_step, worker, drop_remainder, image_size
         )
         return Feed(self._shelf.folder, self._manifest, request, config).dataset()

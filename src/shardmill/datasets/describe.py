@@ -20,10 +20,7 @@ def describe_version(shelf: Shelf, manifest: Manifest) -> dict[str, Any]:
         "features": {f.name: f"list of {f.type}" if f.repeated else f.type for f in manifest.layout.features},
         "classes": list(manifest.classes),
         "splits": {
-            split: {
-                "records": manifest.count(split),
-                "shards": [url(shard.path) for shard in manifest.splits[split]],
-            }
+            split: {"records": manifest.count(split), "shards": [url(shard.path) for shard in manifest.splits[split]]}
             for split in SPLITS
         },
         "skipped": manifest.skipped,

@@ -39,25 +39,17 @@ def compare_versions(before: Version, after: Version) -> Comparison:
 def diff(before: Version, after: Version) -> dict[str, Any]:
     (_, old_manifest), (_, new_manifest) = before, after
     both = compare_versions(before, after)
-    old, new, matched, relabelled, paired = (
-        both.old,
-        both.new,
-        both.matched,
-        both.relabelled,
-        both.matched >= 0,
-    )
+    old, new, matched = both.old, both.new, both.matched
+    elsewhere = (old.key[matched] != new.key) | (old.split[matched] != new.split)
     sets = {
-        "added": np.flatnonzero(~paired),
-        "relabelled": np.flatnonzero(relabelled),
+        "added": np.flatnonzero(matched < 0),
+        "relabelled": np.flatnonzero(both.relabelled),
         "changed": np.flatnonzero(both.changed),
-        "moved": np.flatnonzero(
-            paired & ~relabelled & ((old.key[matched] != new.key) | (old.split[matched] != new.split))
-        ),
+        "moved": np.flatnonzero((matched >= 0) & ~both.relabelled & elsewhere),
     }
     removed = np.setdiff1d(np.arange(len(old)), matched)
-    examples = {kind: _describe(after, new, rows) for kind, rows in sets.items()} | {
-        "removed": _describe(before, old, removed)
-    }
+    examples = {kind: _describe(after, new, rows) for kind, rows in sets.items()}
+    examples["removed"] = _describe(before, old, removed)
     for example, was in zip(examples["relabelled"], _describe(before, old, matched[sets["relabelled"]]), strict=True):
         example["was"] = was["label"]
     had, has = ({name for name, count in class_totals(m).items() if count} for m in (old_manifest, new_manifest))

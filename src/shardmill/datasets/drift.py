@@ -37,19 +37,12 @@ def _feature(
     if feature.type == "string" and sum(count for _, count in old.common) >= 0.8 * old.values:
         yield _shares(feature.name, dict(old.common), old.values, dict(new.common), new.values)
     elif feature.type != "timestamp":  # Time always moves on.
-        spread, unit = (
-            old.deviation or new.deviation or abs(old.mean) or 1,
-            "size" if feature.type in ("string", "bytes") else "value",
-        )
-        for name, was, now in (
-            ("mean", old.mean, new.mean),
-            ("deviation", old.deviation or 0, new.deviation or 0),
-        ):
+        spread = old.deviation or new.deviation or abs(old.mean) or 1
+        unit = "size" if feature.type in ("string", "bytes") else "value"
+        for name, was, now in (("mean", old.mean, new.mean), ("deviation", old.deviation or 0, new.deviation or 0)):
             score = round(min(abs(now - was) / spread / 2, 1e6), 4)
             yield Drift(
-                feature=feature.name,
-                score=score,
-                detail=f"the {name} of its {unit} went from {was:.4g} to {now:.4g}",
+                feature=feature.name, score=score, detail=f"the {name} of its {unit} went from {was:.4g} to {now:.4g}"
             )
 
 

@@ -26,11 +26,7 @@ def export(shelf: Shelf, manifest: Manifest, destination: str, compress: bool, r
         for split, shards in manifest.splits.items()
     }
     # What an interrupted export of this version left is written again. Anything else is not ours to replace.
-    ours = {name for split in SPLITS for name in names[split]} | {
-        "index",
-        "features.json",
-        "label.labels.txt",
-    }
+    ours = {name for split in SPLITS for name in names[split]} | {"index", "features.json", "label.labels.txt"}
     if strangers := [name for name in target.names() if name not in ours and not name.startswith(".")]:
         raise ConfigError(f"{target.url()} is not empty: it holds {strangers[0]}. Export to a new folder.")
     jobs = [
@@ -43,8 +39,7 @@ def export(shelf: Shelf, manifest: Manifest, destination: str, compress: bool, r
         target.write("features.json", json.dumps(_features(manifest), indent=1).encode())
         if manifest.classes:
             target.write(
-                "label.labels.txt",
-                "".join(f"{' '.join(name.split())}\n" for name in manifest.classes).encode(),
+                "label.labels.txt", "".join(f"{' '.join(name.split())}\n" for name in manifest.classes).encode()
             )
         target.write("dataset_info.json", json.dumps(_info(manifest), indent=1).encode())
     splits = {
@@ -81,10 +76,7 @@ def _info(manifest: Manifest) -> dict[str, Any]:
 
 def _features(manifest: Manifest) -> dict[str, Any]:
     features = {feature.name: _feature(feature, manifest) for feature in manifest.layout.features}
-    return {
-        "pythonClassName": f"{_FEATURES}.features_dict.FeaturesDict",
-        "featuresDict": {"features": features},
-    }
+    return {"pythonClassName": f"{_FEATURES}.features_dict.FeaturesDict", "featuresDict": {"features": features}}
 
 
 def _feature(feature: Feature, manifest: Manifest) -> dict[str, Any]:
@@ -100,10 +92,10 @@ def _feature(feature: Feature, manifest: Manifest) -> dict[str, Any]:
     if feature.name == "label" and manifest.classes:
         label = {"numClasses": str(len(manifest.classes))}
         return {"pythonClassName": f"{_FEATURES}.class_label_feature.ClassLabel", "classLabel": label}
-    if (kind, feature.name) == ("raw_image", "image_raw") and -1 not in (
-        shape := list(map(only, ("height", "width", "depth")))
-    ):
-        return tensor("uint8", shape, "bytes")
+    if (kind, feature.name) == ("raw_image", "image_raw"):
+        shape = list(map(only, ("height", "width", "depth")))
+        if -1 not in shape:
+            return tensor("uint8", shape, "bytes")
     if (kind, feature.name) == ("image", "image"):
         depth = int(manifest.statistics["depth"].maximum or 3)
         image = {"shape": {"dimensions": ["-1", "-1", str(depth)]}, "dtype": "uint8"}

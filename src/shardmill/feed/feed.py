@@ -23,7 +23,7 @@ _as_written = tf.autograph.experimental.do_not_convert  # There is nothing to co
 
 class Feed:
     def __init__(self, folder: Folder, manifest: Manifest, request: Request, config: Config) -> None:
-        self._layout, self._request = manifest.layout, request
+        self._layout, self.request = manifest.layout, request
         shards = manifest.splits[request.split]
         self._order = Order(shards, request.shuffle, request.seed, config.feed.window, request.worker)
         self.reader = WindowReader(folder, shards, config)
@@ -36,7 +36,7 @@ class Feed:
         self._iterations = itertools.count()
 
     def dataset(self) -> tf.data.Dataset:
-        request, labelled = self._request, self._layout.task is not None
+        request, labelled = self.request, self._layout.task is not None
         label = tf.TensorSpec([None], tf.float32 if self._layout.task == "regression" else tf.int64)
 
         def epoch(number: tf.Tensor, first_step: tf.Tensor) -> tf.data.Dataset:
@@ -61,13 +61,13 @@ class Feed:
 
     def _epochs(self) -> Iterator[tuple[int, int]]:
         """Each iteration's epochs, with the step at which each starts."""
-        iteration, epochs = next(self._iterations), self._request.epochs
-        skipped, step = divmod(self._request.start_step if iteration == 0 else 0, max(self.steps, 1))
+        iteration, epochs = next(self._iterations), self.request.epochs
+        skipped, step = divmod(self.request.start_step if iteration == 0 else 0, max(self.steps, 1))
         for epoch in range(skipped, epochs if self.steps else 0):
             yield iteration * epochs + epoch, step if epoch == skipped else 0
 
     def _windows(self, epoch: np.integer, first_step: np.integer) -> Iterator[tuple[Arrays, np.ndarray]]:
-        windows = self._order.windows(int(epoch), int(first_step) * self._request.batch_size)
+        windows = self._order.windows(int(epoch), int(first_step) * self.request.batch_size)
         try:
             yield from self.reader.read(windows, self._decode)
         except ShardmillError as error:
@@ -76,6 +76,5 @@ class Feed:
 
     def _decode(self, data: np.ndarray, starts: np.ndarray, order: np.ndarray) -> tuple[Arrays, np.ndarray]:
         table = decode_records(data, starts, self._layout.features).take(order)
-        return self.tensors.arrays(table), table["label"].to_numpy() if self._layout.task else np.zeros(
-            len(table), np.int64
-        )
+        labels = table["label"].to_numpy() if self._layout.task else np.zeros(len(table), np.int64)
+        return self.tensors.arrays(table), labels

@@ -33,10 +33,7 @@ def feed_shape(manifest: Manifest, size: int | tuple[int, int] | None, depth: in
 def decoded(data: tf.Tensor, height: tf.Tensor, width: tf.Tensor, shape: ImageShape) -> tf.Tensor:
     """A JPEG or PNG of the given size, at `shape`. The accurate DCT gives the pixels that other decoders do."""
     return fitted(
-        tf.io.decode_jpeg(data, channels=min(shape.depth, 3), dct_method="INTEGER_ACCURATE"),
-        height,
-        width,
-        shape,
+        tf.io.decode_jpeg(data, channels=min(shape.depth, 3), dct_method="INTEGER_ACCURATE"), height, width, shape
     )
 
 

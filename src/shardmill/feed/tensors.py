@@ -39,16 +39,12 @@ class Tensors(ABC):
 
 
 def tensors_for(manifest: Manifest, request: Request) -> Tensors:
-    kind = manifest.layout.kind
-    if kind not in ("raw_image", "image"):
+    if not manifest.layout.holds_images:
         return Columns(manifest)
-    shape, depth = (
-        images.feed_shape(manifest, request.image_size, request.depth),
-        manifest.statistics["depth"],
-    )
-    if kind == "raw_image" and shape == images.stored_shape(manifest) and depth.minimum == depth.maximum:
-        return Pixels(shape)
-    return Pictures(manifest, shape)
+    shape = images.feed_shape(manifest, request.image_size, request.depth)
+    depth = manifest.statistics["depth"]
+    as_stored = shape == images.stored_shape(manifest) and depth.minimum == depth.maximum
+    return Pixels(shape) if manifest.layout.kind == "raw_image" and as_stored else Pictures(manifest, shape)
 
 
 def byte_strings(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
@@ -84,9 +80,8 @@ class Pictures(Tensors):
         self.specs = {"data": tf.TensorSpec([None], tf.string), "place": tf.TensorSpec([None, 3], tf.int32)}
 
     def arrays(self, table: pa.Table) -> Arrays:
-        place = np.stack([table["height"].to_numpy(), table["width"].to_numpy(), np.zeros(len(table))], axis=1).astype(
-            np.int32
-        )
+        place = np.zeros((len(table), 3), np.int32)
+        place[:, 0], place[:, 1] = table["height"].to_numpy(), table["width"].to_numpy()
         if self._only_crop:
             place[:, :2] = (place[:, :2] - self._shape[:2]) // 2
         return {"data": byte_strings(table[self._feature]), "place": place}
@@ -132,10 +127,8 @@ class Columns(Tensors):
                 if name + MISSING_SUFFIX in self.specs:
                     arrays[name + MISSING_SUFFIX] = column.is_null().to_numpy(zero_copy_only=False)
                 continue
-            values, lengths = (
-                filled(column.flatten(), feature),
-                pc.list_value_length(column).fill_null(0).to_numpy(),
-            )
+            values = filled(column.flatten(), feature)
+            lengths = pc.list_value_length(column).fill_null(0).to_numpy()
             if self._widths[name] is None:
                 arrays[name + _LENGTHS] = lengths.astype(np.int64)
                 arrays[name] = np.full(

@@ -67,10 +67,8 @@ def load_records(folder: Folder, manifest: Manifest | None, despite_damage: bool
             lengths = index["length"].to_numpy()
             records.offset[rows] = index["offset"].to_numpy() + HEADER + lengths - size_inside(lengths)
             records.content[rows] = contents_in(index)
-            records.length[rows], records.check[rows] = (
-                index["body_length"].to_numpy(),
-                index["check"].to_numpy(),
-            )
+            records.length[rows] = index["body_length"].to_numpy()
+            records.check[rows] = index["check"].to_numpy()
             if index["key"].null_count == 0:
                 records.key[rows] = index["key"].to_numpy()
             if index["label"].null_count == 0:

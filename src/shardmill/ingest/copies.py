@@ -43,11 +43,7 @@ def copies_to_drop(ids: np.ndarray, labels: np.ndarray, own_splits: np.ndarray, 
 
 
 def find_copies(
-    ids: np.ndarray,
-    contents: np.ndarray,
-    labels: np.ndarray,
-    splits: np.ndarray,
-    describe: Callable[[int], Copy],
+    ids: np.ndarray, contents: np.ndarray, labels: np.ndarray, splits: np.ndarray, describe: Callable[[int], Copy]
 ) -> Duplicates:
     rows = _copied(ids)
     firsts = np.unique(ids[rows])

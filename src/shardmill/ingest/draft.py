@@ -73,17 +73,12 @@ def draft_version(items: Items, survey: Survey, config: Config, parent: Manifest
     def describe(item: int) -> Copy:
         (part,) = survey.parts.take(items.part[item : item + 1])
         return Copy(
-            source=source_name(part.name, items.position[item]),
-            split=SPLITS[splits[item]],
-            label=labels.name(item),
+            source=source_name(part.name, items.position[item]), split=SPLITS[splits[item]], label=labels.name(item)
         )
 
     duplicates = find_copies(ids, items.content, labels.values, splits, describe)
     kept, changes = _changes(items, labels, splits, matched, old)
-    notes = [
-        *labels.notes,
-        *([f"Everything is converted again, because {'; '.join(afresh)}."] if afresh else []),
-    ]
+    notes = [*labels.notes, *([f"Everything is converted again, because {'; '.join(afresh)}."] if afresh else [])]
     warnings = judge_copies(duplicates, config.quality)
     return Draft(
         items, labels, layout, splits, shares, matched, kept & (not afresh), tuple(afresh), found - len(items),

@@ -106,7 +106,7 @@ def check_schema(parent: Manifest, layout: Layout, survey: Survey, config: Confi
         and parent.layout.kind == layout.kind
     )
     if harmful and not (meant or config.quality.allow_schema_change):
-        why = " ".join(note for note in survey.notes if "is text because" in note)
+        why = " ".join(survey.misfits)
         raise DataError(
             f"The schema of {config.source.uri} differs from that of {parent.reference}: {'; '.join(harmful)}. {why} "
             "Nothing is published. Fix the source, set the type in source.types, use another --name, or set "

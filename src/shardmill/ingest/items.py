@@ -138,11 +138,7 @@ class _Scans:
             parts = self._parts(table["part"].to_numpy())
             mine = (parts >= 0) & (self.owner[parts] == number)
             if mine.any():
-                yield (
-                    scan_path(receipt.key, at, "spool"),
-                    parts[mine],
-                    table if mine.all() else table.filter(mine),
-                )
+                yield (scan_path(receipt.key, at, "spool"), parts[mine], table if mine.all() else table.filter(mine))
 
     def jobs(self, todo: np.ndarray, known: ContentSet) -> list[Job]:
         known_path = f"plans/{checksum(known.halves)}.bin" if known.halves.size else None
@@ -174,10 +170,7 @@ class _Scans:
         files = set()
         for number in owners:
             receipt = self._receipts[number]
-            files |= {
-                receipt.path,
-                *(scan_path(receipt.key, at, "items") for at in range(len(receipt.tables))),
-            }
+            files |= {receipt.path, *(scan_path(receipt.key, at, "items") for at in range(len(receipt.tables)))}
             for spool, parts, table in self._tables(number):
                 collector.add(spool, parts, table)
             parts = self._parts(np.array([fingerprint for fingerprint, _ in receipt.problems], np.uint64))

@@ -48,9 +48,8 @@ def ingest(config: Config, runner: Runner, before_converting: Callable[[], None]
             try:
                 parent = shelf.latest()  # Before the listing, so that an older view never replaces a newer one.
                 shared = shelf.folder.child("work") if runner.on_cluster else scratch
-                return _Ingest(inherited(config, parent), runner, shelf, parent, shared, before_converting).run(
-                    location
-                )
+                one_try = _Ingest(inherited(config, parent), runner, shelf, parent, shared, before_converting)
+                return one_try.run(location)
             except StaleError as error:
                 if attempt == _ATTEMPTS:
                     raise StaleError(
@@ -112,7 +111,9 @@ class _Ingest:
             planner = Planner(draft, survey.parts, old, known, known_order, config, version, shelf.folder, self.scratch)
             manifest, converted = self._publish(planner, (listing.location, format, survey), accounts)
         tidy(self.scratch, scanned.files | examiner.used)
-        return self._finish(manifest, converted, accounts, draft)
+        latest = self._published(manifest, draft) if manifest else self._unchanged(accounts)
+        outcome = {"changed": manifest is not None, "converted": converted, "waiting": self.waiting}
+        return describe_version(shelf, latest) | outcome
 
     def _publish(
         self, planner: Planner, found: tuple[str, str, Survey], accounts: Accounts
@@ -142,28 +143,22 @@ class _Ingest:
             shelf.folder.delete(unit.receipt_path for _, unit in units)
         return manifest, sum(converted for _, converted in results)
 
-    def _finish(self, published: Manifest | None, converted: int, accounts: Accounts, draft: Draft) -> dict[str, Any]:
-        manifest = published or self.parent
-        assert manifest
-        if not published:  # The records are the same, but what is not stored may differ.
-            now = {
-                "rejected": accounts.list_rejects(self.shelf),
-                "skipped": accounts.skipped,
-                "dropped": accounts.dropped,
-            }
-            manifest = manifest.model_copy(update=now)
-        for note in manifest.notes if published else ():
+    def _published(self, manifest: Manifest, draft: Draft) -> Manifest:
+        for note in manifest.notes:
             log.info("%s", note)
-        drift = [f"Drift in {found.feature}: {found.detail}." for found in manifest.drift]
-        for warning in [*draft.warnings, *drift] if published else ():
+        for warning in (*draft.warnings, *(f"Drift in {found.feature}: {found.detail}." for found in manifest.drift)):
             log.warning("%s", warning)
-        if published:
-            for key, sections in pages.artifacts(self.shelf, published).items():
-                self.runner.show(key, sections)
-            details = {"version": published.version, "records": published.count()}
-            self.runner.announce("shardmill.version.published", self.shelf.name, details)
-        outcome = {"changed": published is not None, "converted": converted, "waiting": self.waiting}
-        return describe_version(self.shelf, manifest) | outcome
+        for key, sections in pages.artifacts(self.shelf, manifest).items():
+            self.runner.show(key, sections)
+        details = {"version": manifest.version, "records": manifest.count()}
+        self.runner.announce("shardmill.version.published", self.shelf.name, details)
+        return manifest
+
+    def _unchanged(self, accounts: Accounts) -> Manifest:
+        """The records are the last version's, but what is not stored may differ."""
+        assert self.parent
+        now = {"rejected": accounts.list_rejects(self.shelf), "skipped": accounts.skipped, "dropped": accounts.dropped}
+        return self.parent.model_copy(update=now)
 
     def _wait(self) -> dict[str, Any]:
         log.info("Files that are still arriving: %s. The source waits for the next run.", self.waiting)

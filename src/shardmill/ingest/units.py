@@ -111,12 +111,7 @@ def _gather(unit: Unit, plan: pa.Table) -> tuple[pa.Array, np.ndarray]:
     """The bodies in the order in which they lie, and each record's place among them."""
     files, starts, lengths, checks = (plan[name].to_numpy() for name in ("file", "at", "body_length", "check"))
     _, first, places = np.unique(files.astype(np.int64) << 32 | starts, return_index=True, return_inverse=True)
-    files, starts, lengths, checks = (
-        files[first],
-        starts[first].astype(np.int64),
-        lengths[first],
-        checks[first],
-    )
+    files, starts, lengths, checks = files[first], starts[first].astype(np.int64), lengths[first], checks[first]
     offsets = offsets_of(lengths)
     gathered = empty_bytes(offsets[-1])
     folders = [unit.scratch] * len(unit.spools) + [unit.folder] * len(unit.donors)

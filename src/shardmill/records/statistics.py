@@ -30,11 +30,8 @@ def _measure(column: pa.Array, feature: Feature, opaque: bool) -> FeatureStatist
     nulls, lengths = column.null_count, None
     if feature.repeated:
         counts = pc.list_value_length(column).to_numpy()
-        nulls, lengths, column = (
-            int((counts == 0).sum()),
-            (int(counts.min()), int(counts.max())),
-            column.flatten(),
-        )
+        nulls, lengths = int((counts == 0).sum()), (int(counts.min()), int(counts.max()))
+        column = column.flatten()
     column = column.drop_null() if column.null_count else column
     is_text = feature.type in ("string", "bytes") and not opaque
     numbers = (pc.binary_length(column) if is_text else column).to_numpy()

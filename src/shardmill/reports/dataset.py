@@ -7,7 +7,7 @@ import numpy as np
 
 from shardmill.datasets.reading import pick_from_split, pick_records
 from shardmill.records.index import contents_in, read_index
-from shardmill.reports.records import IMAGE_KINDS, records_block, shown
+from shardmill.reports.records import records_block, shown
 from shardmill.reports.sections import Block, Section, Table, Text, shortened
 from shardmill.storage.manifest import SPLITS, Feature, FeatureStatistics, Manifest
 from shardmill.storage.store import Shelf
@@ -45,7 +45,7 @@ def label_of(record: dict[str, Any], manifest: Manifest) -> str | float | None:
 
 def samples(shelf: Shelf, manifest: Manifest) -> Section:
     split = next(split for split in SPLITS if manifest.splits[split])
-    count = 16 if manifest.layout.kind in IMAGE_KINDS else 5
+    count = 16 if manifest.layout.holds_images else 5
     picked = pick_from_split(shelf.folder, manifest, split, range(count)) if manifest.layout.kind != "file" else []
     entries = [([label_of(record, manifest)], record) for _, record in picked]
     return Section("Samples", [records_block(manifest.layout, ["label"], entries)] if entries else [])
@@ -63,7 +63,7 @@ def _features(manifest: Manifest) -> Section:
         if not (feature.name == "label" and manifest.classes)
         and not (feature.name == "source" and manifest.layout.has_source)
     ]
-    title = "Features and image sizes" if manifest.layout.kind in IMAGE_KINDS else "Features"
+    title = "Features and image sizes" if manifest.layout.holds_images else "Features"
     return Section(title, [Table(["feature", "type", "nulls", "range", "mean", "common values"], rows)])
 
 
@@ -83,10 +83,7 @@ def _feature_row(feature: Feature, found: FeatureStatistics) -> list[object]:
 def _rejects(shelf: Shelf, manifest: Manifest) -> Section:
     rejected = manifest.rejected
     blocks: list[Block] = [
-        Text(
-            f"Rejected: {rejected.count:,}. All are listed in {shelf.folder.url(rejected.path or '')}.",
-            warning=True,
-        ),
+        Text(f"Rejected: {rejected.count:,}. All are listed in {shelf.folder.url(rejected.path or '')}.", warning=True),
         Table(["reason", "rejects"], rejected.reasons),
         Table(["source", "reason"], [(example.source, example.reason) for example in rejected.examples]),
     ]
@@ -100,7 +97,7 @@ def _copies(shelf: Shelf, manifest: Manifest) -> Section:
     summary = f"Duplicates: {found.count:,}. Label conflicts: {found.label_conflicts:,}. "
     summary += f"Leaks between splits: {found.across_splits:,}."
     blocks: list[Block] = [Text(summary, warning=True)]
-    pictured = manifest.layout.kind in IMAGE_KINDS
+    pictured = manifest.layout.holds_images
     records = (
         dict(_records_by_content(shelf, manifest, {example.content for example in found.examples})) if pictured else {}
     )
@@ -155,6 +152,5 @@ def _shards(manifest: Manifest) -> Section:
         for shard in manifest.splits[split]
     ]
     return Section(
-        f"Shards of {manifest.reference}",
-        [Table(["split", "shard", "records", "MB", "shuffled in version"], rows)],
+        f"Shards of {manifest.reference}", [Table(["split", "shard", "records", "MB", "shuffled in version"], rows)]
     )

@@ -12,9 +12,7 @@ _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
 def escaped(text: str) -> str:
     """Users' text must not become markup, a link or a new table cell."""
     text = re.sub(
-        r"[\\`*\[\]|~#!$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)](?= )",
-        r"\\\g<0>",
-        " ".join(text.split()),
+        r"[\\`*\[\]|~#!$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)](?= )", r"\\\g<0>", " ".join(text.split())
     )
     text = re.sub("[<>&]", lambda found: _ENTITIES[found[0]], text)
     return re.sub(r"(?<=:)(?=//)|(?<=www)(?=\.)|(?=@\w+\.\w)", "\u2060", text)  # A word joiner stops automatic links.

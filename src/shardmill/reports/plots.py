@@ -44,11 +44,7 @@ def confusion_matrix(answers: Answers, classes: Sequence[str]) -> Figure:
         shown = np.sort(list(dict.fromkeys([*pairs, *range(MOST_CLASSES)]))[:MOST_CLASSES])
     both = np.isin(answers.labels, shown) & np.isin(answers.guesses, shown)
     counts = np.zeros((len(shown), len(shown)), int)
-    np.add.at(
-        counts,
-        (np.searchsorted(shown, answers.labels[both]), np.searchsorted(shown, answers.guesses[both])),
-        1,
-    )
+    np.add.at(counts, (np.searchsorted(shown, answers.labels[both]), np.searchsorted(shown, answers.guesses[both])), 1)
     shares = counts / np.maximum(np.bincount(answers.labels, minlength=len(classes))[shown], 1)[:, None]
 
     side = 3.6 + 0.27 * len(shown)

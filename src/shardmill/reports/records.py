@@ -8,7 +8,6 @@ from typing import Any
 from shardmill.reports.sections import Block, Figure, Gallery, Table, cell_text, shortened
 from shardmill.storage.manifest import Feature, Layout
 
-IMAGE_KINDS = ("raw_image", "image")
 _SIDE, _MOST_COLUMNS = 112, 12
 
 
@@ -47,7 +46,7 @@ def records_block(
     layout: Layout, header: Sequence[str], entries: Sequence[tuple[Sequence[object], dict[str, Any]]]
 ) -> Block:
     """Each entry is what to say about a record, under `header`, and the record."""
-    if layout.kind in IMAGE_KINDS:
+    if layout.holds_images:
         return Gallery(
             [
                 Figure(thumbnail(record, layout), " · ".join(filter(None, map(cell_text, said))))

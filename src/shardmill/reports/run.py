@@ -100,7 +100,7 @@ def _mistakes(shelf: Shelf, manifest: Manifest, split: str, answers: Answers) ->
     for row, (source, record) in zip(rows, pick_from_split(shelf.folder, manifest, split, rows), strict=True):
         true = classes[labels[row]] if classes else float(labels[row])
         guess = f"{classes[guesses[row]]} ({answers.confidence[row]:.0%})" if classes else float(guesses[row])
-        pictured = manifest.layout.kind in ("raw_image", "image")
-        entries.append(([f"{true}, taken for {guess}", source] if pictured else [source, true, guess], record))
+        said = [f"{true}, taken for {guess}", source] if manifest.layout.holds_images else [source, true, guess]
+        entries.append((said, record))
     blocks = [records_block(manifest.layout, ["source", "true", "predicted"], entries)] if entries else []
     return Section("The most confident mistakes" if classes else "The largest errors", blocks)

@@ -14,13 +14,7 @@ def verdict_section(verdict: Verdict) -> Section:
         [
             Text(f"The candidate is {verdict.run}. {verdict.reason}"),
             Table(
-                [
-                    "scored on",
-                    "records",
-                    f"candidate's {verdict.metric}",
-                    f"promoted model's {verdict.metric}",
-                ],
-                rows,
+                ["scored on", "records", f"candidate's {verdict.metric}", f"promoted model's {verdict.metric}"], rows
             ),
             Text(f"The model in use before: {verdict.against or 'none'}."),
         ],

@@ -17,7 +17,7 @@ from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.connection import Pipe
 from typing import Any
 
-from shardmill.errors import PassingError, ShardmillError
+from shardmill.errors import KilledError, PassingError, ShardmillError
 
 
 class Child:
@@ -46,19 +46,19 @@ class Child:
                 if logger.isEnabledFor(message[1].levelno):
                     logger.handle(message[1])
         except (EOFError, OSError):
-            raise PassingError(self._obituary()) from None
+            raise self._obituary() from None
         if message[0] == "error":
             message[1].__cause__ = RuntimeError(f"In a child process:\n{message[2]}")
             raise message[1]
         return message[1]
 
-    def _obituary(self) -> str:
+    def _obituary(self) -> PassingError:
         code = self._process.wait()
         if code == -signal.SIGKILL:
-            return "A worker process was killed, perhaps for lack of memory. Finished work is kept."
+            return KilledError("A worker process was killed, perhaps for lack of memory. Finished work is kept.")
         self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - 500))
         last_words = self._output.read().decode(errors="replace").strip()
-        return f"A worker process died with exit code {code}. Its last output: {last_words or 'none'}"
+        return PassingError(f"A worker process died with exit code {code}. Its last output: {last_words or 'none'}")
 
     @property
     def alive(self) -> bool:

@@ -5,19 +5,11 @@ import glob
 import os
 from collections.abc import Iterator
 
-from shardmill.config.load import CATALOG_NAMES
+from shardmill.config.catalog import CATALOG
 from shardmill.config.model import Config, is_code_reference
-from shardmill.config.resolve import dataset_name, open_store
-from shardmill.errors import ConfigError
-from shardmill.running import runner
+from shardmill.config.resolve import dataset_name, missing_source, open_store
+from shardmill.running.runner import Runner, lender
 from shardmill.storage.locations import is_url
-
-
-def missing_source(location: str) -> ConfigError:
-    return ConfigError(
-        f"The source {location} does not exist. Give a folder, a file, a glob, a URL, "
-        f"or a catalog name: {', '.join(CATALOG_NAMES)}."
-    )
 
 
 def check_early(config: Config, ingests: bool) -> bool:
@@ -26,7 +18,7 @@ def check_early(config: Config, ingests: bool) -> bool:
     if not ingests:
         store.version(dataset_name(config))
         return False
-    is_path = uri and not (is_url(uri) or uri in CATALOG_NAMES or is_code_reference(config.source.format or ""))
+    is_path = uri and not (is_url(uri) or uri in CATALOG or is_code_reference(config.source.format or ""))
     if uri and is_path and not os.path.exists(uri) and not glob.has_magic(uri):
         raise missing_source(uri)
     if config.deploy.credentials_block:  # The store cannot be reached until the flow has loaded them.
@@ -38,13 +30,13 @@ def check_early(config: Config, ingests: bool) -> bool:
 
 @contextlib.contextmanager
 def head_start(config: Config, converts: bool, trains: bool) -> Iterator[None]:
-    """The next runner that is made takes these children over."""
-    with runner.Runner(config) as early:
+    """A runner that is made within takes these children over."""
+    with Runner(config) as early:
         if not config.deploy.credentials_block:
             early.workers.start(4 if converts and not config.ingest.cluster else 0)
             early.trainer.start(trains)
-        runner.started_early.append(early)
+        token = lender.set(early)
         try:
             yield
         finally:
-            runner.started_early.clear()
+            lender.reset(token)

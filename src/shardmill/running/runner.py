@@ -4,7 +4,7 @@ import platform
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -28,7 +28,8 @@ _TENSORFLOW = {"TF_CPP_MIN_LOG_LEVEL": "2", "KERAS_BACKEND": "tensorflow", "HF_H
     {"TF_ENABLE_ONEDNN_OPTS": "1"} if platform.machine() == "x86_64" else {}
 )
 
-started_early: "list[Runner]" = []
+lender: "ContextVar[Runner | None]" = ContextVar("lender", default=None)
+"""A runner whose children have had a head start. A flow makes its own runner, and cannot be handed one."""
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,7 @@ class Runner:
     trainer: Children
 
     def __init__(self, config: Config) -> None:
-        if started_early:
-            early = started_early.pop()
+        if early := lender.get():
             self.workers, self.trainer = early.workers, early.trainer
             return
         count = config.ingest.workers or usable_cores()

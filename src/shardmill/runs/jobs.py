@@ -8,6 +8,7 @@ from shardmill.config.model import Config, TrainSettings
 from shardmill.reports.sections import Section
 from shardmill.runs.recipe import Recipe
 from shardmill.runs.scores import Answers
+from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import Shelf
 
@@ -22,6 +23,10 @@ class Assignment:
     config: Config
     recipe: Recipe
     warm_start: str | None
+
+    @property
+    def folder(self) -> Folder:
+        return self.shelf.run_folder(self.run)
 
 
 def check_device(settings: TrainSettings) -> str:

@@ -54,16 +54,12 @@ def judge(
     if not manifest.count(split):
         first = promoted is None and settings.floor is None
         return verdict(
-            first,
-            "It is the first model." if first else "There is no test or validation split to judge it on.",
+            first, "It is the first model." if first else "There is no test or validation split to judge it on."
         )
     score = candidate.metrics[split][metric]
     scores[split] = {"records": manifest.count(split), "candidate": score}
     earlier = shelf.manifest(promoted.version) if promoted else None
-    comparable = earlier and (earlier.layout.kind, earlier.layout.task) == (
-        manifest.layout.kind,
-        manifest.layout.task,
-    )
+    comparable = earlier and (earlier.layout.kind, earlier.layout.task) == (manifest.layout.kind, manifest.layout.task)
     if promoted and earlier and comparable:
         new, old = answer(candidate.run, split), answer(promoted.run, split)
         for name, rows in _fair_records(shelf, earlier, manifest, split).items():
@@ -77,8 +73,7 @@ def judge(
         return verdict(True, f"It is the first model, with {metric} {score:.4g}.")
     if "promoted" not in scores[split]:
         return verdict(
-            False,
-            f"It cannot be compared with {promoted.run}. To use it, run `shardmill promote {candidate.run}`.",
+            False, f"It cannot be compared with {promoted.run}. To use it, run `shardmill promote {candidate.run}`."
         )
     for name, found in scores.items():
         if sign * (found["candidate"] - found["promoted"]) < -settings.tolerance - 1e-9:
@@ -87,8 +82,7 @@ def judge(
                 f"Worse on the {name} records: {metric} {found['candidate']:.4g} against {found['promoted']:.4g}.",
             )
     return verdict(
-        True,
-        f"It is no worse: {metric} {scores[split]['candidate']:.4g} against {scores[split]['promoted']:.4g}.",
+        True, f"It is no worse: {metric} {scores[split]['candidate']:.4g} against {scores[split]['promoted']:.4g}."
     )
 
 

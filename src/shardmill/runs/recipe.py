@@ -11,13 +11,7 @@ from shardmill.storage.manifest import Manifest
 
 DEFAULT_BACKBONE = "timm/resnet18.a1_in1k"
 _BUILT_IN = {"softmax": "images", "cnn": "images", "table": "tables", "text": "texts"}
-_SUBJECTS = {
-    "raw_image": "images",
-    "image": "images",
-    "table": "tables",
-    "text": "texts",
-    "file": "whole files",
-}
+_SUBJECTS = {"raw_image": "images", "image": "images", "table": "tables", "text": "texts", "file": "whole files"}
 _SMALL_SIDE = 64
 
 

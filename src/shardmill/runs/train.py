@@ -12,7 +12,7 @@ from shardmill.config.load import changed
 from shardmill.config.model import Config
 from shardmill.config.resolve import cache_dir, dataset_name, located, open_store
 from shardmill.datasets.describe import describe_run
-from shardmill.errors import PassingError, TrainingError
+from shardmill.errors import KilledError, TrainingError
 from shardmill.feed.order import ALGORITHM
 from shardmill.ingest.steps import ingest
 from shardmill.records.hashes import key_of
@@ -109,9 +109,8 @@ def train_here(config: Config, run: str, runner: Runner) -> None:
         )
         try:
             sections = runner.with_tensorflow("Train and evaluate", jobs.fit, assignment)
-        except PassingError as error:
-            hint = f" The batch size is {recipe.batch_size} (train.batch_size)." if "memory" in str(error) else ""
-            raise PassingError(f"{error}{hint}") from error
+        except KilledError as error:
+            raise KilledError(f"{error} The batch size is {recipe.batch_size} (train.batch_size).") from error
     runner.show("metrics", lambda: sections[:2])
     runner.show("plots", lambda: sections[2:])
 

@@ -191,6 +191,8 @@ class Survey:
     dropped: int = 0
     waiting: int = 0
     notes: tuple[str, ...] = ()
+    misfits: tuple[str, ...] = ()
+    """Those of the notes that say why a column of numbers is read as text."""
     detected: dict[str, Any] = field(default_factory=dict)
     """Settings that were detected, by their key in [source], for `shardmill init`."""
 

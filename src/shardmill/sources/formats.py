@@ -29,14 +29,7 @@ FORMATS: dict[str, Callable[[Listing, Surveyor], Survey]] = {
     "cifar100": fixed.survey_cifar100,
     "numpy": numpy_arrays.survey,
 }
-_ALIASES = {
-    "csv": "table",
-    "tsv": "table",
-    "parquet": "table",
-    "jsonl": "table",
-    "npy": "numpy",
-    "npz": "numpy",
-}
+_ALIASES = {"csv": "table", "tsv": "table", "parquet": "table", "jsonl": "table", "npy": "numpy", "npz": "numpy"}
 _LOOKED_FOR = (
     "images, lists of images, tables (CSV, TSV, Parquet, JSON Lines), text, IDX, CIFAR, NumPy arrays and TFRecords"
 )
@@ -79,10 +72,7 @@ def detect(listing: Listing, config: Config) -> tuple[str, str]:
     if images and listed and config.source.label is None and len(folders["image"]) > 1:
         labels = {label for label, _ in read_tree(folders["image"], config).places.values()}
         if len(labels) > 1:
-            return (
-                "images",
-                f'Detected image folders. To use {listed[0].name} instead, set source.format="list".',
-            )
+            return ("images", f'Detected image folders. To use {listed[0].name} instead, set source.format="list".')
     if listed:
         return "list", 'Detected a list of files. To store its cells instead, set source.format="table".'
     if images:
@@ -94,10 +84,7 @@ def detect(listing: Listing, config: Config) -> tuple[str, str]:
     if tabular > sizes["text"] / 2 + sizes["binary"] or (config.source.label is not None and sizes["text"]):
         return "table", "Detected a table."
     if sizes["text"] > sizes["binary"]:
-        return (
-            "lines",
-            'Detected one text on each line. source.format may also be "texts" (one a file) or "table".',
-        )
+        return ("lines", 'Detected one text on each line. source.format may also be "texts" (one a file) or "table".')
     if in_classes and counts["binary"] + counts["document"]:
         return "files", "Detected files in class folders, of no known format. Each is stored whole."
     first = next(iter(listing.files))

@@ -119,11 +119,7 @@ def survey(listing: Listing, surveyor: Surveyor) -> Survey:
     classes = raw_images.declared_classes(listing)
     skipped = len(listing.files) - 2 * len(pairs) - (classes != listing.classes)
     return Survey(
-        IdxReader(folder, config.limits),
-        Parts.of(parts),
-        raw_images.raw_layout(True),
-        classes,
-        skipped=skipped,
+        IdxReader(folder, config.limits), Parts.of(parts), raw_images.raw_layout(True), classes, skipped=skipped
     )
 
 

@@ -8,9 +8,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from shardmill.config.model import Config
-from shardmill.config.resolve import cache_dir, store_location
+from shardmill.config.resolve import cache_dir, missing_source, store_location
 from shardmill.errors import ConfigError
-from shardmill.running.head_start import missing_source
 from shardmill.sources.base import Part, Parts
 from shardmill.storage.folder import Entry, Folder
 from shardmill.storage.locations import open_folder

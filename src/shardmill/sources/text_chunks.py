@@ -109,11 +109,8 @@ def _longest(limits: LimitSettings) -> int:
 
 
 def _chunks(stream: BinaryIO, delimiter: str | None, limits: LimitSettings) -> Iterator[Chunk]:
-    held, line, wanted = (
-        b"",
-        1,
-        2 * CHUNK_BYTES,
-    )  # The second half shows whether the first one's quotes close.
+    held, line = b"", 1
+    wanted = 2 * CHUNK_BYTES  # The second half shows whether the first one's quotes close.
     while True:
         held += stream.read(max(0, wanted - len(held)))
         last = len(held) < wanted

@@ -29,9 +29,8 @@ class Devices:
 def has_nvidia_card(devices: Path = Path("/sys/bus/pci/devices")) -> bool:
     for device in devices.glob("*"):
         with contextlib.suppress(OSError):
-            if (device / "vendor").read_text().strip() == "0x10de" and (device / "class").read_text().startswith(
-                "0x03"
-            ):
+            vendor, kind = ((device / name).read_text().strip() for name in ("vendor", "class"))
+            if vendor == "0x10de" and kind.startswith("0x03"):  # NVIDIA, and a display or 3D controller.
                 return True
     return Path("/dev/nvidiactl").exists()
 

@@ -21,13 +21,7 @@ from shardmill.training.saving import load_model
 
 
 def feed_for(
-    card: Card,
-    folder: Folder,
-    manifest: Manifest,
-    config: Config,
-    split: str,
-    batch_size: int,
-    **options: int,
+    card: Card, folder: Folder, manifest: Manifest, config: Config, split: str, batch_size: int, **options: int
 ) -> Feed:
     """A feed whose images have the model's shape."""
     size, depth = (card.image_shape[:2], card.image_shape[2]) if card.image_shape else (None, None)

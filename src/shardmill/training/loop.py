@@ -111,11 +111,8 @@ class Loop:
         return optimizer
 
     def _train(self, phase: Phase, optimizer: keras.Optimizer, batches: Iterator[Any]) -> None:
-        standing, step = (
-            self.standing,
-            training_step(self.model, optimizer, self.objective, self.devices, self.xla),
-        )
-        first = standing.step
+        standing, first = self.standing, self.standing.step
+        step = training_step(self.model, optimizer, self.objective, self.devices, self.xla)
         while standing.step < phase.epochs.stop * self.steps and not self._out_of_patience():
             started = time.perf_counter()
             batch = next(batches)
@@ -126,10 +123,8 @@ class Loop:
                 if not self.xla or standing.step > first:
                     raise
                 log.warning("XLA cannot compile this model, so it trains without.")
-                self.xla, step = (
-                    False,
-                    training_step(self.model, optimizer, self.objective, self.devices, xla=False),
-                )
+                self.xla = False
+                step = training_step(self.model, optimizer, self.objective, self.devices, xla=False)
                 sums = step(batch).numpy().tolist()
             self._require_finite(sums[0])
             if standing.step > first:  # The first step is mostly compiling.
@@ -168,9 +163,8 @@ class Loop:
             epoch |= {f"validation_{name}": validation[name] for name in list(epoch)}
         standing.history.append(epoch)
         standing.sums = [0.0, 0.0, 0.0]
-        if not (standing.best_epoch and self.validate) or _merit(epoch) > _merit(
-            standing.history[standing.best_epoch - 1]
-        ):
+        best = standing.history[standing.best_epoch - 1] if standing.best_epoch and self.validate else None
+        if best is None or _merit(epoch) > _merit(best):
             standing.best_epoch, self._best = len(standing.history), _values(self.model)
         figures = ", ".join(f"{name.replace('_', ' ')} {value:.4g}" for name, value in epoch.items())
         log.info("Epoch %s/%s: %s", len(standing.history), self.recipe.epochs, figures)

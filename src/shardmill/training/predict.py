@@ -13,7 +13,7 @@ import tensorflow as tf
 from shardmill.config.load import validated
 from shardmill.config.model import Config
 from shardmill.config.secrets import set_secrets_aside
-from shardmill.errors import ConfigError, DataError
+from shardmill.errors import ColumnError, ConfigError, DataError
 from shardmill.feed import images
 from shardmill.feed.tensors import MISSING_SUFFIX, byte_strings, filled
 from shardmill.ingest.scratch import batched, look_at_each
@@ -44,16 +44,7 @@ _BY_HAND = {
     "float32": "float",
     "float64": "float",
 }
-_CARRIED = (
-    "header",
-    "nulls",
-    "day_first",
-    "shape",
-    "channels_first",
-    "header_bytes",
-    "footer_bytes",
-    "label_bytes",
-)
+_CARRIED = ("header", "nulls", "day_first", "shape", "channels_first", "header_bytes", "footer_bytes", "label_bytes")
 
 
 @dataclass(frozen=True)
@@ -87,21 +78,14 @@ def predict_inputs(shelf: Shelf, run: str, inputs: Sequence[str], config: Config
             else "It holds no items of the model's kind."
         )
         raise DataError(f"Nothing in the input could be predicted. {cause}")
-    return {
-        "run": run,
-        "classes": list(predictor.card.classes),
-        "predictions": predictions,
-        "rejected": rejected,
-    }
+    return {"run": run, "classes": list(predictor.card.classes), "predictions": predictions, "rejected": rejected}
 
 
 class _Predictor:
     def __init__(self, model: keras.Model, card: Card, config: Config) -> None:
         self.card, self._config = card, config
         self._outputs = tf.function(
-            lambda batch: model(fitted_to(model, batch), training=False),
-            reduce_retracing=True,
-            autograph=False,
+            lambda batch: model(fitted_to(model, batch), training=False), reduce_retracing=True, autograph=False
         )
         needed = {name.removesuffix(MISSING_SUFFIX) for name in named_inputs(model) or ()}
         self._columns = {
@@ -126,13 +110,9 @@ class _Predictor:
         values["source"]["types"] = {name: _BY_HAND[f.type] for name, f in self._columns.items() if f.type in _BY_HAND}
         try:
             _, survey = survey_source(listing, _Surveyor(validated(values), card.reading))
-        except ConfigError as error:
-            if not str(error).startswith("source.types: "):
-                raise
-            raise DataError(
-                f"The model needs a column that is missing: {str(error).removeprefix('source.types: ')}"
-            ) from None
-        if (survey.layout.kind in ("image", "raw_image")) != bool(card.image_shape):
+        except ColumnError as error:
+            raise DataError(f"The model needs a column that is missing: {error.args[1]}") from None
+        if survey.layout.holds_images != bool(card.image_shape):
             raise DataError(
                 f"{location} holds another kind of data than the model was trained on ({card.layout.kind})."
             )

@@ -1,39 +1,31 @@
-"""One run, from start or checkpoint to its files in the store."""
+"""One run, from its start or its checkpoint to a trained model."""
 
-import json
-import platform
-from collections.abc import Iterator
-from importlib.metadata import version
+import functools
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from shardmill import __version__
 from shardmill.errors import TrainingError
 from shardmill.feed.feed import Feed
 from shardmill.feed.images import feed_shape
-from shardmill.reports.html import render_html
-from shardmill.reports.run import run_sections
 from shardmill.reports.sections import Section
 from shardmill.running.progress import log
 from shardmill.runs.jobs import Assignment
-from shardmill.runs.scores import Answers
-from shardmill.storage.runs import Run
-from shardmill.storage.store import now
 from shardmill.training import saving
 from shardmill.training.augment import augmented
+from shardmill.training.batches import training_batches
 from shardmill.training.card import Card
-from shardmill.training.checkpoints import Standing, clear_checkpoints
+from shardmill.training.checkpoints import Standing
 from shardmill.training.devices import choose_devices
 from shardmill.training.evaluate import Scorer, feed_errors, feed_for
-from shardmill.training.inputs import fitted_to
+from shardmill.training.finish import Trained, finish_run
 from shardmill.training.loop import Loop, phases_of
 from shardmill.training.models import backbone, columns, small_images
 from shardmill.training.models.own import own_model
 from shardmill.training.profile import learn_profile
-from shardmill.training.step import Objective, on_devices
+from shardmill.training.step import Objective
 from shardmill.training.waiting import explain_wait
 
 BUILDERS = {
@@ -48,7 +40,7 @@ BUILDERS = {
 def train_run(job: Assignment) -> list[Section]:
     """Returns the sections of the run's report."""
     try:
-        return _Training(job).run()
+        return finish_run(job, _Training(job).run())
     except (tf.errors.ResourceExhaustedError, MemoryError) as error:
         raise TrainingError(
             f"Training ran out of memory with a batch size of {job.recipe.batch_size}. "
@@ -58,7 +50,8 @@ def train_run(job: Assignment) -> list[Section]:
 
 class _Training:
     def __init__(self, job: Assignment) -> None:
-        self.job, self.folder, self.settings = job, job.shelf.run_folder(job.run), job.config.train
+        self.job, self.settings = job, job.config.train
+        self.images = job.manifest.layout.holds_images
         self.notes = [job.recipe.note]
         self.devices = choose_devices(self.settings)
         log.info("Training on the %s.", self.devices.name)
@@ -66,6 +59,19 @@ class _Training:
         self.earlier = self._earlier()
         self.card = self._card()
         self.feeds: list[Feed] = []
+
+    def run(self) -> Trained:
+        policy = self._policy()
+        with self.devices.strategy.scope():
+            model = self._build(policy)
+        if self.earlier:
+            _carry_over(self.earlier[0], model)
+        standing = self._fit(model)
+        if policy != "float32" or self.devices.strategy.num_replicas_in_sync > 1:
+            weights = model.get_weights()
+            model = self._build("float32")  # What is published runs on any machine.
+            model.set_weights(weights)
+        return Trained(model, self.card, standing, self.devices.name, tuple(self.notes))
 
     def _note(self, note: str | None, warning: bool = False) -> None:
         if note:
@@ -88,7 +94,7 @@ class _Training:
     def _card(self) -> Card:
         manifest, recipe = self.job.manifest, self.job.recipe
         shape = None
-        if manifest.layout.kind in ("image", "raw_image"):
+        if self.images:
             shape = feed_shape(manifest, recipe.image_size, 3 if recipe.family == "backbone" else None)
         # Earlier weights only make sense with the vocabularies and scales that they were trained with.
         profile = (
@@ -110,18 +116,11 @@ class _Training:
 
     def _feed(self, **options: int) -> Feed:
         job = self.job
-        self.feeds.append(
-            feed_for(
-                self.card,
-                job.shelf.folder,
-                job.manifest,
-                job.config,
-                "train",
-                job.recipe.batch_size,
-                **options,
-            )
+        feed = feed_for(
+            self.card, job.shelf.folder, job.manifest, job.config, "train", job.recipe.batch_size, **options
         )
-        return self.feeds[-1]
+        self.feeds.append(feed)
+        return feed
 
     def _first_batch(self) -> Any:
         with feed_errors(feed := self._feed()):
@@ -137,145 +136,56 @@ class _Training:
         finally:
             keras.config.set_dtype_policy("float32")
 
-    def _scorer(self, model: keras.Model, split: str) -> Scorer:
-        job = self.job
-        return Scorer(model, self.card, job.shelf.folder, job.manifest, split, job.recipe.batch_size, job.config)
+    def _policy(self) -> str:
+        wanted = self.settings.mixed_precision
+        if self.images and (self.devices.fast_half if wanted is None else wanted):
+            self._note(f"It trains in {self.devices.half}.")
+            return self.devices.half
+        if wanted:
+            self._note("Mixed precision is for images only.")
+        return "float32"
 
-    def run(self) -> list[Section]:
-        images, wanted = self.card.image_shape is not None, self.settings.mixed_precision
-        mixed = images and (self.devices.fast_half if wanted is None else wanted)
-        self._note(
-            f"It trains in {self.devices.half}." if mixed else "Mixed precision is for images only." if wanted else None
-        )
-        with self.devices.strategy.scope():
-            model = self._build(self.devices.half if mixed else "float32")
-        if self.earlier:
-            _carry_over(self.earlier[0], model)
-        standing = self._fit(model)
-        if mixed or self.devices.strategy.num_replicas_in_sync > 1:  # What is published runs on any machine.
-            weights, model = model.get_weights(), self._build("float32")
-            model.set_weights(weights)
-        return self._publish(model, standing)
+    def _wants_xla(self) -> bool:
+        if self.devices.strategy.num_replicas_in_sync > 1:
+            return False
+        return bool(self.images and self.devices.single_gpu) if self.settings.xla is None else self.settings.xla
 
     def _fit(self, model: keras.Model) -> Standing:
-        job, recipe, settings, images = (
-            self.job,
-            self.job.recipe,
-            self.settings,
-            self.card.image_shape is not None,
-        )
+        job, recipe = self.job, self.job.recipe
 
-        def prepared(step: tf.Tensor, batch: tuple[Any, tf.Tensor]) -> tuple[Any, tf.Tensor]:
-            inputs = (
-                augmented(batch[0], recipe.augment, settings.seed, step)
-                if recipe.augment
-                else fitted_to(model, batch[0])
+        def batches(start_step: int) -> Any:
+            feed = self._feed(seed=self.settings.seed, epochs=recipe.epochs, start_step=start_step)
+            return training_batches(feed, model, recipe.augment, self.devices)
+
+        validation = None
+        if job.manifest.count("validation"):
+            validation = Scorer(
+                model, self.card, job.shelf.folder, job.manifest, "validation", recipe.batch_size, job.config
             )
-            return inputs, batch[1]
-
-        def batches(start_step: int) -> Iterator[Any]:
-            feed = self._feed(seed=settings.seed, epochs=recipe.epochs, start_step=start_step)
-            dataset = (
-                feed.dataset().enumerate(start_step).map(prepared, num_parallel_calls=4 if recipe.augment else None)
-            )
-            with feed_errors(feed):
-                yield from on_devices(dataset, self.devices, numeric=images)
-
-        validation = self._scorer(model, "validation") if job.manifest.count("validation") else None
-        single = self.devices.strategy.num_replicas_in_sync == 1
         loop = Loop(
             model,
             recipe,
             Objective(self.card, _class_weights(job)),
             self.devices,
-            xla=single and (bool(images and self.devices.single_gpu) if settings.xla is None else settings.xla),
+            xla=self._wants_xla(),
             steps=self._feed().steps,
-            folder=self.folder,
-            checkpoint_seconds=settings.checkpoint_seconds,
+            folder=job.folder,
+            checkpoint_seconds=self.settings.checkpoint_seconds,
             batches=batches,
             validate=(lambda: validation.answers().metrics()) if validation else None,
-            after_epoch=lambda standing: saving.save_tensorboard(self.folder, standing.history),
+            after_epoch=lambda standing: saving.save_tensorboard(job.folder, standing.history),
         )
-        standing = loop.run(phases_of(recipe, settings.unfreeze))
-        self._note("XLA compiled the training step." if loop.xla else None)
-        reading, sample = (
-            sum(feed.reader.waited for feed in self.feeds),
-            self._first_batch() if recipe.augment else None,
-        )
-        augment = (lambda: augmented(sample, recipe.augment, 0, tf.constant(0))) if recipe.augment else None
-        self._note(explain_wait(standing, reading, augment, images), warning=True)
+        standing = loop.run(phases_of(recipe, self.settings.unfreeze))
+        if loop.xla:
+            self._note("XLA compiled the training step.")
+        self._note(self._cause_of_waiting(standing), warning=True)
         return standing
 
-    def _publish(self, model: keras.Model, standing: Standing) -> list[Section]:
-        job, manifest = self.job, self.job.manifest
-        answers = {
-            split: self._scorer(model, split).answers() for split in ("validation", "test") if manifest.count(split)
-        }
-        if "validation" not in answers:
-            self._note(
-                "There is no validation split, so overfitting was not measured and the last epoch is kept.",
-                warning=True,
-            )
-        if "test" not in answers:
-            self._note(
-                "There is no test split, so the model's quality on unseen data was not measured.",
-                warning=True,
-            )
-        metrics, split = (
-            {name: found.metrics() for name, found in answers.items()},
-            next(reversed(answers), "test"),
-        )
-        if answers:
-            metrics["baseline"] = self._baseline(answers[split])
-
-        files = [
-            *saving.save_model(self.folder, model, self.card),
-            *saving.save_tensorboard(self.folder, standing.history),
-        ]
-        run = Run(
-            run=job.run,
-            dataset=manifest.dataset,
-            version=manifest.version,
-            finished=now(),
-            model=job.recipe.model,
-            seed=self.settings.seed,
-            device=self.devices.name,
-            epochs=len(standing.history),
-            best_epoch=standing.best_epoch,
-            seconds=round(standing.seconds, 3),
-            input_wait=round(standing.waited / (standing.seconds or 1), 4),
-            metrics=metrics,
-            history=tuple(standing.history),
-            libraries={"shardmill": __version__, "python": platform.python_version()}
-            | {name: version(name) for name in ("tensorflow", "keras", "numpy")},
-            notes=tuple(self.notes),
-            files=(*files, "config.json", "metrics.json", "report.html"),
-        )
-        sections = run_sections(job.shelf, manifest, run, split, answers.get(split))
-        self.folder.write("report.html", render_html(f"{job.recipe.model} on {manifest.reference}", sections))
-        self.folder.write("metrics.json", json.dumps(metrics, indent=1).encode())
-        self.folder.write("config.json", json.dumps(_config_as_used(job), indent=1).encode())
-        self.folder.write("run.json", run.to_bytes())
-        clear_checkpoints(self.folder)
-        return sections
-
-    def _baseline(self, answers: Answers) -> dict[str, float]:
-        """The scores of always guessing the train split's commonest class, or its mean."""
-        labels = answers.labels
-        if not answers.classifies:
-            return Answers(
-                labels, np.full(len(labels), self.card.profile.label_mean), np.empty(0), np.empty(0)
-            ).metrics()
-        shares = np.array(self.job.manifest.class_counts["train"]) / self.job.manifest.count("train")
-        return Answers(
-            labels, np.full(len(labels), shares.argmax()), np.full(len(labels), shares.max()), shares[labels]
-        ).metrics()
-
-
-def _config_as_used(job: Assignment) -> dict[str, Any]:
-    config = job.config.model_dump(mode="json", include={"name", "store", "train", "feed", "retrain"})
-    config["train"] |= {key: value for key, value in vars(job.recipe).items() if key in config["train"]}
-    return config | job.manifest.settings
+    def _cause_of_waiting(self, standing: Standing) -> str | None:
+        reading, kinds = sum(feed.reader.waited for feed in self.feeds), self.job.recipe.augment
+        sample = functools.cache(self._first_batch)
+        augment = (lambda: augmented(sample(), kinds, 0, tf.constant(0))) if kinds else None
+        return explain_wait(standing, reading, augment, self.images)
 
 
 def _class_weights(job: Assignment) -> np.ndarray | None:

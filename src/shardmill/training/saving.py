@@ -24,10 +24,7 @@ from shardmill.training.inputs import named_inputs
 
 @contextlib.contextmanager
 def _scratch() -> Iterator[Path]:
-    with (
-        tempfile.TemporaryDirectory(prefix="shardmill-") as directory,
-        warnings.catch_warnings(action="ignore"),
-    ):
+    with tempfile.TemporaryDirectory(prefix="shardmill-") as directory, warnings.catch_warnings(action="ignore"):
         yield Path(directory)
 
 

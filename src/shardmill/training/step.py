@@ -30,27 +30,6 @@ class Objective:
         return losses, tf.cast(tf.argmax(outputs, axis=1) == labels, tf.float32)
 
 
-def on_devices(batches: tf.data.Dataset, devices: Devices, numeric: bool) -> Any:
-    """Add each record's share of its batch, and prefetch to the devices. Images travel as uint8."""
-    replicas = devices.strategy.num_replicas_in_sync
-
-    def weighed(inputs: Any, labels: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
-        count = tf.shape(labels)[0]
-        rows = tf.range(count + -count % replicas)
-        if replicas > 1:  # Repeat records, with no share, until every replica has as many.
-            inputs, labels = tf.nest.map_structure(lambda column: tf.gather(column, rows % count), (inputs, labels))
-        return inputs, labels, tf.cast(rows < count, tf.float32) / tf.cast(count, tf.float32)
-
-    batches = batches.map(weighed)
-    if replicas > 1:
-        options = tf.data.Options()
-        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-        return devices.strategy.experimental_distribute_dataset(batches.prefetch(2).with_options(options))
-    if devices.single_gpu and numeric:
-        return batches.apply(tf.data.experimental.prefetch_to_device(devices.single_gpu, 2))
-    return batches.prefetch(2)
-
-
 def training_step(
     model: keras.Model, optimizer: keras.Optimizer, objective: Objective, devices: Devices, xla: bool
 ) -> Any:

@@ -114,11 +114,7 @@ def _zip_members(
             name = name if "\ufffd" in decoded else decoded
         with archive.open(member) as content:
             if stat.S_ISLNK(member.external_attr >> 16):
-                yield (
-                    name,
-                    0,
-                    posixpath.join(posixpath.dirname(name), content.read(4096).decode(errors="replace")),
-                )
+                yield (name, 0, posixpath.join(posixpath.dirname(name), content.read(4096).decode(errors="replace")))
             else:
                 yield name, member.file_size, content
 

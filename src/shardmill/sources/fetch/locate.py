@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 from filelock import FileLock
 
+from shardmill.config.catalog import CATALOG
 from shardmill.config.model import Config, is_code_reference
 from shardmill.config.resolve import SAMPLE, cache_dir, mirror
 from shardmill.config.secrets import as_mirror, set_secrets_aside, with_secrets
@@ -16,7 +17,6 @@ from shardmill.errors import DataError
 from shardmill.records.hashes import key_of
 from shardmill.sources.base import Parts
 from shardmill.sources.fetch.archives import is_archive, unpack
-from shardmill.sources.fetch.catalog import CATALOG
 from shardmill.sources.listing import Listing, list_files
 from shardmill.sources.paths import split_in
 from shardmill.storage.local import explained
@@ -73,10 +73,7 @@ def _fetch_listed(name: str, config: Config) -> str:
             continue
         try:
             download(
-                f"{base}/{name}/{file}" if base else f"{listed.base}/{file}",
-                folder / file,
-                sha256,
-                config.download,
+                f"{base}/{name}/{file}" if base else f"{listed.base}/{file}", folder / file, sha256, config.download
             )
         except NotFound:
             if not base:

@@ -28,10 +28,8 @@ def convert(cells: pa.Array, column: Column, untyped: bool) -> tuple[pa.Array, n
         return values, np.flatnonzero(pc.and_(values.is_null(), cells.is_valid()))
     listed = is_list(cells.type)
     counts = pc.list_value_length(cells).fill_null(0) if listed else cells.is_valid().cast(pa.int64())
-    offsets, values = (
-        offsets_of(counts.to_numpy()),
-        _values(cells.flatten() if listed else cells.drop_null(), column, True),
-    )
+    offsets = offsets_of(counts.to_numpy())
+    values = _values(cells.flatten() if listed else cells.drop_null(), column, in_list=True)
     misfits = np.unique(np.searchsorted(offsets, np.flatnonzero(values.is_null()), side="right") - 1)
     return pa.LargeListArray.from_arrays(offsets, values), misfits
 

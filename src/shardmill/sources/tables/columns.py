@@ -9,16 +9,7 @@ from shardmill.sources.tables.evidence import ALWAYS_NULL, MAYBE_NULL, Evidence
 from shardmill.sources.tables.names import find_column
 from shardmill.storage.manifest import Feature, Stored, ValueType
 
-_PREFERRED: tuple[ValueType, ...] = (
-    "bool",
-    "int64",
-    "float",
-    "float32",
-    "float64",
-    "timestamp",
-    "string",
-    "bytes",
-)
+_PREFERRED: tuple[ValueType, ...] = ("bool", "int64", "float", "float32", "float64", "timestamp", "string", "bytes")
 _BY_HAND: dict[str, tuple[ValueType, ...]] = {
     "int": ("int64",),
     "float": ("float", "float32", "float64"),
@@ -48,17 +39,14 @@ def null_words(settings: SourceSettings) -> tuple[str, ...]:
 
 class Chooser:
     def __init__(
-        self,
-        evidence: Mapping[str, Evidence],
-        settings: SourceSettings,
-        earlier: Mapping[str, Column],
-        where: str,
+        self, evidence: Mapping[str, Evidence], settings: SourceSettings, earlier: Mapping[str, Column], where: str
     ) -> None:
         self._evidence, self._settings, self._earlier, self._where = evidence, settings, earlier, where
         self.by_hand = {
             find_column(name, list(evidence), "source.types", where): kind for name, kind in settings.types.items()
         }
         self.notes: list[str] = []
+        self.misfits: list[str] = []
         self.decimal = settings.decimal or self._agreed({".": _POINT[:2], ",": _COMMA[:2]})
         self._day_order = self._agreed({style: (style,) for style in dates.STYLES[1:]})
         if settings.day_first is not None:
@@ -87,7 +75,7 @@ class Chooser:
         not_nulls = tuple(sorted({*found.null_words, *(earlier.not_nulls if earlier else ())} - {"", *nulls}))
         repeated = found.repeated or bool(earlier and earlier.feature.repeated)
         if found.misfit and kind == "string" and name not in self.by_hand:
-            self.notes.append(
+            self.misfits.append(
                 f"{name} is text because of cells like {found.misfit!r}. To reject those rows and keep numbers, "
                 f'set source.types.{name}="float".'
             )
@@ -96,13 +84,7 @@ class Chooser:
         feature = Feature(name=name, type=kind, repeated=repeated)
         empty = found.fits is None and (earlier is None or earlier.empty)
         return Column(
-            name=name,
-            feature=feature,
-            style=style,
-            nulls=nulls,
-            not_nulls=not_nulls,
-            checked=checked,
-            empty=empty,
+            name=name, feature=feature, style=style, nulls=nulls, not_nulls=not_nulls, checked=checked, empty=empty
         )
 
     def _reading(

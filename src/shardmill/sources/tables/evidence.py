@@ -13,24 +13,7 @@ from shardmill.storage.manifest import Stored
 ALWAYS_NULL = ("N/A", "n/a", "#N/A", "#NA", "<NA>", "NULL", "null", "(null)", "NaN", "nan", "NaT", "\\N")
 # In a column of text these may be values: NA is Namibia, and None a level of cover.
 MAYBE_NULL = (
-    *(
-        "NA",
-        "na",
-        "n.a.",
-        "N.A.",
-        "None",
-        "none",
-        "Null",
-        "nil",
-        "NAN",
-        "missing",
-        "-",
-        "--",
-        "–",
-        "—",
-        "?",
-        ".",
-    ),
+    *("NA", "na", "n.a.", "N.A.", "None", "none", "Null", "nil", "NAN", "missing", "-", "--", "–", "—", "?", "."),
     *("#VALUE!", "#DIV/0!", "#REF!", "#NUM!", "#NAME?", "#NULL!"),
 )
 TRUE, FALSE = ("true", "True", "TRUE"), ("false", "False", "FALSE")

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from shardmill.errors import ConfigError
+from shardmill.errors import ColumnError
 
 
 def plain(name: str) -> str:
@@ -38,4 +38,4 @@ def find_column(wanted: str, names: Sequence[str], setting: str, where: str) -> 
         return names[int(wanted)]
     cause = f"several columns like {wanted!r}" if alike else f"no column {wanted!r}"
     shown = ", ".join(names[:100]) + (", ..." if len(names) > 100 else "")
-    raise ConfigError(f"{setting}: {where} has {cause}. Its columns are: {shown}.")
+    raise ColumnError(setting, f"{where} has {cause}. Its columns are: {shown}.")

@@ -137,13 +137,11 @@ def _survey(listing: Listing, surveyor: Surveyor, format: TableFormat, files: li
         Parts.of(part for part, _ in sound),
         Layout(kind=kind, body=reader.body(columns), task="classification" if label else None),
         numeric_task_open=label is not None and label.feature.type not in ("string", "bytes"),
-        reading={
-            "columns": [column.model_dump(mode="json") for column in columns],
-            "label": label and label.name,
-        },
+        reading={"columns": [column.model_dump(mode="json") for column in columns], "label": label and label.name},
         problems=problems,
         skipped=max(0, len(listing.files) - len(files)),
-        notes=(*_notes(detected, columns, label), *chooser.notes),
+        notes=(*_notes(detected, columns, label), *chooser.misfits, *chooser.notes),
+        misfits=tuple(chooser.misfits),
         detected=detected | ({"label": label.name} if label else {}),
     )
 

@@ -65,10 +65,7 @@ def features(image: Any, name: str) -> Any:
     unused = {key for key in weights if not key.startswith("fc.") and not key.endswith("num_batches_tracked")}
 
     def convolved(x: Any, conv: str, norm: str, stride: int = 1) -> Any:
-        keys = [
-            f"{conv}.weight",
-            *(f"{norm}.{part}" for part in ("weight", "bias", "running_mean", "running_var")),
-        ]
+        keys = [f"{conv}.weight", *(f"{norm}.{part}" for part in ("weight", "bias", "running_mean", "running_var"))]
         if not unused.issuperset(keys):
             raise _unsupported(name)
         unused.difference_update(keys)

@@ -1,0 +1,47 @@
+"""The batches of a training run: from the feed, augmented, and on their way to the devices."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from shardmill.feed.feed import Feed
+from shardmill.training.augment import augmented
+from shardmill.training.devices import Devices
+from shardmill.training.evaluate import feed_errors
+from shardmill.training.inputs import fitted_to
+
+
+def training_batches(feed: Feed, model: keras.Model, augment: tuple[str, ...], devices: Devices) -> Iterator[Any]:
+    """Each is the inputs, the labels, and each record's share of its batch."""
+    request = feed.request
+
+    def prepared(step: tf.Tensor, batch: tuple[Any, tf.Tensor]) -> tuple[Any, tf.Tensor]:
+        inputs, labels = batch
+        return augmented(inputs, augment, request.seed, step) if augment else fitted_to(model, inputs), labels
+
+    batches = feed.dataset().enumerate(request.start_step).map(prepared, num_parallel_calls=4 if augment else None)
+    with feed_errors(feed):
+        yield from _on_devices(batches, devices, numeric=request.image_size is not None)
+
+
+def _on_devices(batches: tf.data.Dataset, devices: Devices, numeric: bool) -> Any:
+    """Add each record's share of its batch, and prefetch to the devices. Images travel as uint8."""
+    replicas = devices.strategy.num_replicas_in_sync
+
+    def weighed(inputs: Any, labels: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
+        count = tf.shape(labels)[0]
+        rows = tf.range(count + -count % replicas)
+        if replicas > 1:  # Repeat records, with no share, until every replica has as many.
+            inputs, labels = tf.nest.map_structure(lambda column: tf.gather(column, rows % count), (inputs, labels))
+        return inputs, labels, tf.cast(rows < count, tf.float32) / tf.cast(count, tf.float32)
+
+    batches = batches.map(weighed)
+    if replicas > 1:
+        options = tf.data.Options()
+        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+        return devices.strategy.experimental_distribute_dataset(batches.prefetch(2).with_options(options))
+    if devices.single_gpu and numeric:
+        return batches.apply(tf.data.experimental.prefetch_to_device(devices.single_gpu, 2))
+    return batches.prefetch(2)
