@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 SOURCES := src/shardmill flows tasks storage deployments
 PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile
 
-.PHONY: demo test test-all quality bench soak install pins docs
+.PHONY: demo test test-all quality bench soak fuzz install pins docs
 
 demo: install
 	@$(BIN)/shardmill run
@@ -28,6 +28,9 @@ bench: install .tools/minio .tools/peers
 
 soak: install .tools/minio
 	$(BIN)/python benchmarks/soak.py
+
+fuzz: install .tools/atheris
+	PYTHONPATH=.tools/atheris $(BIN)/python tests/fuzz.py $(or $(SECONDS_EACH),60) $(ONLY)
 
 docs: install
 	$(BIN)/python docs/generate_settings.py > docs/settings.md
@@ -53,6 +56,9 @@ install: $(VENV)/.dependencies
 # TFDS goes beside the environment, not into it.
 .tools/tfds: tests/tfds-requirements.txt | install
 	-$(PIP) install --quiet --no-deps --upgrade --target $@ --requirement $<
+
+.tools/atheris: | install
+	$(PIP) install --quiet --no-deps --target $@ atheris==3.0.0
 
 # It sees the main environment's packages, so the peers run on the same TensorFlow and NumPy. Nothing sees it.
 .tools/peers: benchmarks/peers-requirements.txt | install

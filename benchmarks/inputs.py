@@ -1,19 +1,29 @@
 """The benchmarks' inputs. Each is made once, and kept in the work folder."""
 
-import io
 import os
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from PIL import Image
+from measure import WORK
+from PIL import Image, ImageOps
 from pyarrow import csv
-from support.data import FASHION, REAL, read_idx, write, write_idx
+from support.data import FASHION, REAL, encoded, read_idx, write, write_idx
+
+
+class Lacking(Exception):
+    """What a benchmark needs, and this machine does not have."""
+
+
+def fashion():
+    if not FASHION.exists():
+        raise Lacking("install Debian's dataset-fashion-mnist")
+    return FASHION
 
 
 def kept(make):
-    def get(path, *arguments):
-        if not path.exists():
+    def get(name, *arguments):
+        if not (path := WORK / name).exists():
             make(partial := path.with_name(f"partial-{path.name}"), *arguments)
             partial.rename(path)
         return path
@@ -24,7 +34,7 @@ def kept(make):
 @kept
 def raw_images(path, count):
     """Fashion-MNIST, repeated, with each record's number in its first three pixels so that all are distinct."""
-    images, labels = (np.resize(array, (count, *array.shape[1:])) for array in read_idx(FASHION, "train"))
+    images, labels = (np.resize(array, (count, *array.shape[1:])) for array in read_idx(fashion(), "train"))
     images[:, 0, :3] = np.arange(count, dtype="<u4").view(np.uint8).reshape(-1, 4)[:, :3]
     write_idx(path, images, labels)
 
@@ -49,14 +59,22 @@ def table(path, rows):
 
 def photo_files():
     """JPEGs in class folders, such as TensorFlow's flower photos."""
-    return sorted(Path(os.environ.get("PHOTOS", REAL / "flowers")).glob("*/*.jpg"))
+    files = sorted(Path(os.environ.get("PHOTOS", REAL / "flowers")).glob("*/*.jpg"))
+    if not files:
+        raise Lacking("set PHOTOS to a folder of JPEGs in class folders")
+    return files
+
+
+def _jpeg(file, side):
+    if side:
+        return encoded(ImageOps.fit(Image.open(file).convert("RGB"), (side, side)), "JPEG")
+    return file.read_bytes()
 
 
 @kept
-def photos(path, numbers):
-    """The photos, repeated, each with a JPEG comment of its own so that all are distinct."""
-    originals = [(file.parent.name, file.read_bytes()) for file in photo_files()]
-    assert Image.open(io.BytesIO(originals[0][1])).format == "JPEG"
+def photos(path, numbers, side=None):
+    """The photos, repeated, each with a JPEG comment of its own so that all are distinct. `side` shrinks them."""
+    originals = [(file.parent.name, _jpeg(file, side)) for file in photo_files()]
     for number in numbers:
         name, data = originals[number * 7 % len(originals)]
         write(path / name / f"{number}.jpg", data[:-2] + b"\xff\xfe\x00\x0a%08d" % number + data[-2:])

@@ -1,26 +1,38 @@
-"""Time whole processes, watch their memory, and print a row of results."""
+"""Time whole processes, and watch their memory."""
 
 import contextlib
+import json
 import os
-import statistics
+import shutil
 import subprocess
+import sys
 import threading
 import time
+from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
+HERE = Path(__file__).parent
+ROUNDS = int(os.environ.get("ROUNDS", 3))
+WORK = Path(os.environ.get("BENCH_DIR", HERE.parent / ".tools" / "bench")).absolute()
+STORE, CACHE = WORK / "store", WORK / "cache"
+SHRUNK = ("--set", "image.size=128")
+ALL_TRAIN = ("--set", "split.validation=0", "--set", "split.test=0")
+
 
 class Watch:
-    """The peak of the resident memory of a process and all its children, added up."""
+    """The peak resident memory of a process and its children together, and of the process alone."""
 
     def __init__(self, process):
-        self.peak, self._process, self._done = 0, process, threading.Event()
+        self.peak = self.own_peak = 0
+        self._process, self._done = process, threading.Event()
 
     def _sample(self):
         while not self._done.wait(0.05):
             with contextlib.suppress(psutil.Error):
-                family = [self._process, *self._process.children(recursive=True)]
-                self.peak = max(self.peak, sum(member.memory_info().rss for member in family))
+                sizes = [one.memory_info().rss for one in (self._process, *self._process.children(recursive=True))]
+                self.peak, self.own_peak = max(self.peak, sum(sizes)), max(self.own_peak, sizes[0])
 
     def __enter__(self):
         threading.Thread(target=self._sample, daemon=True).start()
@@ -30,8 +42,18 @@ class Watch:
         self._done.set()
 
 
+class Ran(NamedTuple):
+    seconds: float
+    output: bytes
+    memory: Watch | None
+
+    @property
+    def json(self):
+        return json.loads(self.output.splitlines()[-1])
+
+
 def run(*command, watch=False, **environment):
-    """Seconds, standard output and peak memory. Watching costs time, so timed rounds go without."""
+    """Watching costs a little time, so rounds that are set against a baseline go without."""
     os.sync()  # What an earlier round left unwritten must not slow this one.
     started = time.perf_counter()
     process = psutil.Popen(
@@ -40,22 +62,37 @@ def run(*command, watch=False, **environment):
     with Watch(process) if watch else contextlib.nullcontext() as watched:
         output, errors = process.communicate()
     assert process.returncode == 0, errors.decode()
-    return time.perf_counter() - started, output, watched and watched.peak
+    return Ran(time.perf_counter() - started, output, watched)
 
 
-def _spread(seconds):
-    return f"{statistics.median(seconds):.2f} s ({min(seconds):.2f}–{max(seconds):.2f})"
+def program(name, *arguments, python=sys.executable, **options):
+    path = os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")]))
+    return run(python, HERE / "programs" / f"{name}.py", *arguments, PYTHONPATH=path, **options)
 
 
-def row(work, ours, baseline, target):
-    """`target` is the least ratio of the baseline's time to ours."""
-    ratio = statistics.median(baseline) / statistics.median(ours)
-    goal = f"{target:.3g}" + ("" if ratio >= target else ", missed")
-    print(f"| {work} | {_spread(ours)} | {_spread(baseline)} | {ratio:.2f} | {goal} |", flush=True)
+def shardmill(*arguments, store=STORE, **options):
+    return run(Path(sys.executable).with_name("shardmill"), *arguments, "--json", "--store", store, **options)
 
 
-def memory_row(work, peak, limit):
-    print(
-        f"| {work} | {peak / 1e6:,.0f} MB | | | under {limit / 1e6:,.0f} MB{'' if peak < limit else ', missed'} |",
-        flush=True,
-    )
+def clear(*folders):
+    for folder in folders or (STORE, CACHE):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def ingest(source, *flags, fresh=True, **options):
+    if fresh:
+        clear()
+    ran = shardmill("ingest", source, "--direct", "--name", "bench", *flags, **options)
+    assert ran.json["duplicates"]["count"] == ran.json["rejected"]["count"] == 0
+    return ran
+
+
+def alternately(*ways, rounds=ROUNDS):
+    """Each way's seconds. They take turns, so that a change in the machine's speed hits all alike."""
+    return list(zip(*([way().seconds for way in ways] for _ in range(rounds)), strict=True))
+
+
+def feeds(*ways, store=STORE, source="", rounds=ROUNDS, **environment):
+    """The memory of Shardmill's feed above its imports, and a function from a way and a key to its seconds."""
+    found = program("feeds", store, source, rounds, *ways, **environment).json
+    return found["memory"], lambda way, key="seconds": [epoch[key] for epoch in found["epochs"][way]]

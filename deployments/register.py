@@ -92,6 +92,8 @@ def _deployments(config: Config, on_pools: bool) -> Iterator[RunnerDeployment]:
             name=name,
             parameters={"config": config.model_dump(mode="json", exclude_unset=True)},
             tags=[TAG],
+            # A training step runs in the place of the run that launched it.
+            concurrency_limit=None if flow is definitions.train_step else 1,
             entrypoint_type=EntrypointType.MODULE_PATH,
             work_pool_name=pool if on_pools else None,
             job_variables={"env": HEARTBEAT} if on_pools else None,
@@ -113,18 +115,28 @@ def register(config: Config, server: Runner | None = None) -> dict[UUID, RunnerD
                 client.create_work_pool(WorkPoolCreate(name=pool, type="process", base_job_template=template))
         for deployment in deployments:
             registered[cast(UUID, server.add_deployment(deployment) if server else deployment.apply())] = deployment
-        # Only now: applying a deployment again deletes the limit that it had.
-        try:
-            place = client.read_global_concurrency_limit_by_name(place_name(name)).id
-        except ObjectNotFound:
-            place = client.create_global_concurrency_limit(GlobalConcurrencyLimitCreate(name=place_name(name), limit=1))
-        for identifier, deployment in registered.items():
-            if deployment.flow_name != definitions.train_step.name:  # It runs in the place of the run that launched it.
-                # The server has this field, and the client's own model of an update lacks it.
-                body = {"global_concurrency_limit_id": str(place)}
-                client.request("PATCH", "/deployments/{id}", path_params={"id": identifier}, json=body)
+    _share_one_place(name, [identifier for identifier, found in registered.items() if found.concurrency_limit])
     _crash_silent_runs()
     return registered
+
+
+def _share_one_place(dataset: str, deployments: list[UUID]) -> None:
+    """Swap the limit that Prefect made for each deployment for one that they share.
+
+    They are applied with a limit of 1, since applying with none would delete the shared one under a running run.
+    """
+    with get_client(sync_client=True) as client:
+        try:
+            place = client.read_global_concurrency_limit_by_name(place_name(dataset)).id
+        except ObjectNotFound:
+            wanted = GlobalConcurrencyLimitCreate(name=place_name(dataset), limit=1)
+            place = client.create_global_concurrency_limit(wanted)
+        for identifier in deployments:
+            # The server has this field, and the client's own model of an update lacks it.
+            body = {"global_concurrency_limit_id": str(place)}
+            client.request("PATCH", "/deployments/{id}", path_params={"id": identifier}, json=body)
+            with contextlib.suppress(ObjectNotFound):
+                client.delete_global_concurrency_limit_by_name(f"deployment:{identifier}")
 
 
 def _crash_silent_runs() -> None:

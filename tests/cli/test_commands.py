@@ -1,8 +1,5 @@
-import os
 import subprocess
 import sys
-import venv
-from pathlib import Path
 
 import pytest
 from support.data import write, write_photos
@@ -82,34 +79,4 @@ def test_the_settings_page_is_current():
     assert (
         subprocess.check_output([sys.executable, ROOT / "docs/generate_settings.py"], text=True)
         == (ROOT / "docs/settings.md").read_text()
-    )
-
-
-@pytest.mark.slow
-def test_a_wheel_works_beside_a_users_own_flows_tasks_and_storage(tmp_path):
-    files = subprocess.check_output(
-        ["git", "ls-files", "src", "flows", "tasks", "storage", "deployments", "pyproject.toml", "README.md"],
-        cwd=ROOT,
-        text=True,
-    )
-    for name in files.splitlines():
-        write(tmp_path / "project" / name, (ROOT / name).read_bytes())
-    pip = [sys.executable, "-m", "pip", "--quiet"]
-    subprocess.run(
-        [*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, tmp_path / "project"], check=True
-    )
-    venv.create(tmp_path / "env")
-    subprocess.run(
-        [*pip, "--python", tmp_path / "env", "install", "--no-deps", next(tmp_path.glob("*.whl"))], check=True
-    )
-    write(next(tmp_path.glob("env/lib/*/site-packages")) / "libraries.pth", str(Path(pytest.__file__).parents[1]))
-    for name in ("flows", "tasks", "storage", "deployments"):
-        write(tmp_path / "work" / name / "__init__.py", "raise SystemExit('the wrong package')")
-    command = [tmp_path / "env/bin/shardmill", "run", "--model", "softmax", "--epochs", "1"]
-    done = subprocess.run(
-        command, cwd=tmp_path / "work", env=os.environ | {"PYTHONPATH": "."}, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    assert all(
-        words in done.stdout for words in ("test accuracy", "report.html", "shardmill ui", str(tmp_path / "env"))
     )

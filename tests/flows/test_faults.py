@@ -48,7 +48,8 @@ class Gated:
     def served(self):
         home = self.folder / "home"
         with background(home, "shardmill", "serve", self.config, GATES=str(self.folder)) as process:
-            until(lambda: "The dashboard is at" in (home / "log").read_text(), 200)
+            until(lambda: "The dashboard is at" in (home / "log").read_text() or is_gone(process), 200)
+            assert not is_gone(process), (home / "log").read_text()
             yield process
 
     def worker(self):
@@ -136,6 +137,12 @@ def test_a_restart_makes_no_second_deployment_and_no_burst_of_missed_runs(api, t
         dataset.held("convert")
     dataset.open("convert")
 
+    def places():
+        deployments = api.find("deployments", deployments={"name": {"any_": [dataset.name]}})
+        return [deployment["global_concurrency_limit"]["id"] for deployment in deployments]
+
+    before = places()
+
     def overdue():
         return {run["id"] for run in api.runs("retrain", dataset.name) if run["state_name"] == "Late"}
 
@@ -145,7 +152,8 @@ def test_a_restart_makes_no_second_deployment_and_no_burst_of_missed_runs(api, t
         runs = api.runs("retrain", dataset.name)
     assert not missed & {run["id"] for run in runs}
     assert [run["state_type"] for run in runs if run["start_time"]] == ["CRASHED"]
-    assert len(api.find("deployments", deployments={"name": {"any_": [dataset.name]}})) == 4
+    assert places() == before
+    assert (len(before), len(set(before))) == (4, 1)
 
 
 def test_bad_data_fails_at_once_with_its_cause_and_sends_a_notification(api, mill, tmp_path):

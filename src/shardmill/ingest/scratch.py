@@ -67,6 +67,18 @@ def look_at_each(look: Callable[[Part], T], parts: Sequence[Part]) -> list[T | P
     return answers
 
 
+@dataclass(frozen=True)
+class PlainSurveyor:
+    """A `Surveyor` that looks at each part in this process, and remembers nothing."""
+
+    config: Config
+    earlier_reading: dict[str, Any]
+    needs_labels: bool = True
+
+    def examine(self, title: str, look: Callable[[Part], T], kind: Any, parts: Sequence[Part]) -> list[T | Problem]:
+        return look_at_each(look, parts)
+
+
 @dataclass
 class Examiner:
     """A `Surveyor` that remembers its answers in the scratch folder."""

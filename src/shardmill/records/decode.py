@@ -1,7 +1,7 @@
 """Decode records that `encode` wrote, a column at a time. The bytes must have passed their checksum.
 
 A cursor for each record steps from one feature to the next. As in `encode`, an entry's size tells
-where its payload starts, so only that one size is read.
+where its payload starts, so only that one size is read. No cursor may leave its record.
 """
 
 from collections.abc import Collection, Sequence
@@ -9,8 +9,10 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pyarrow as pa
 
+from shardmill.errors import DamageError
 from shardmill.records.arrays import BINARY, flat, offsets_of, read_at, slices
 from shardmill.records.encode import EXACT_SUFFIX, FLOATS, INTEGERS, key_bytes
+from shardmill.records.framing import HEADER
 from shardmill.records.varints import decode_varints
 from shardmill.storage.manifest import Feature
 
@@ -21,21 +23,31 @@ _FIELD_LIMITS = np.array([2 ** (7 * width) + width for width in (1, 2, 3, 4)])
 def decode_records(
     data: np.ndarray, starts: np.ndarray, features: Sequence[Feature], sizes_only: Collection[str] = ()
 ) -> pa.Table:
-    """The records whose payloads begin at `starts`. Features in `sizes_only` give their size, uncopied."""
-    return decode_features(data, decode_varints(data, starts + 1)[1], features, sizes_only)
+    """The framed records whose payloads begin at `starts`. Features in `sizes_only` give their size, uncopied."""
+    ends = starts + read_at(data, starts - HEADER, "<i8")
+    try:
+        return _decode(data, decode_varints(data, starts + 1)[1], ends, features, sizes_only)
+    except (IndexError, ValueError) as error:
+        raise DamageError(
+            "A record does not have the features that its version's manifest lists. Restore the manifest from a copy."
+        ) from error
 
 
-def decode_features(
-    data: np.ndarray, cursor: np.ndarray, features: Sequence[Feature], sizes_only: Collection[str] = ()
+def decode_bodies(bodies: pa.Array, features: Sequence[Feature]) -> pa.Table:
+    data, offsets = flat(bodies)
+    return _decode(data, offsets[:-1], offsets[1:], features, ())
+
+
+def _decode(
+    data: np.ndarray, cursor: np.ndarray, ends: np.ndarray, features: Sequence[Feature], sizes_only: Collection[str]
 ) -> pa.Table:
-    """The same, from where each record's first feature begins."""
     columns = {}
     for feature in features:
         name = feature.name
         if feature.type == "float64":
-            cursor, _ = _entry(data, cursor, name)
+            cursor, _ = _entry(data, cursor, ends, name)
             name += EXACT_SUFFIX
-        cursor, list_sizes = _entry(data, cursor, name)
+        cursor, list_sizes = _entry(data, cursor, ends, name)
         present = list_sizes > 0
         tagged = feature.repeated and feature.type in ("string", "bytes")
         sizes = list_sizes if tagged else size_inside(list_sizes)
@@ -48,6 +60,8 @@ def decode_features(
         else:
             values = _values(data, (cursor - sizes)[present], cursor[present], feature)
             columns[feature.name] = values.take(pa.array(np.cumsum(present) - 1, mask=~present))
+    if (cursor != ends).any():
+        raise ValueError("a record goes on after its last feature")
     return pa.table(columns)
 
 
@@ -61,9 +75,17 @@ def as_written(table: pa.Table, features: Sequence[Feature]) -> pa.Table:
     return table
 
 
-def _entry(data: np.ndarray, cursor: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """Where each entry ends, and the size of its list, which is 0 for a null."""
+def _field(data: np.ndarray, cursor: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The size of the field at each cursor, and where its content starts."""
     sizes, after = decode_varints(data, cursor + 1)
+    if ((sizes < 0) | (sizes > ends - after)).any():
+        raise ValueError("a field reaches past its record")
+    return sizes, after
+
+
+def _entry(data: np.ndarray, cursor: np.ndarray, ends: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Where each entry ends, and the size of its list, which is 0 for a null."""
+    sizes, after = _field(data, cursor, ends)
     return after + sizes, size_inside(size_inside(sizes - len(key_bytes(name))))
 
 
@@ -100,7 +122,7 @@ def _lists(data: np.ndarray, starts: np.ndarray, ends: np.ndarray, feature: Feat
     found = [np.empty((2, 0), np.int64)]
     rows = np.flatnonzero(cursor < offsets[1:])
     while len(rows):
-        sizes, after = decode_varints(packed, cursor[rows] + 1)
+        sizes, after = _field(packed, cursor[rows], offsets[1:][rows])
         cursor[rows] = after + sizes
         counts[rows] += 1
         found.append(np.stack([after, after + sizes]))

@@ -24,9 +24,11 @@ T = TypeVar("T")
 RETRY_DELAYS = (0.5, 3.0)
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 # TensorFlow leaves oneDNN off on some processors that it speeds up by a third.
-_TENSORFLOW = {"TF_CPP_MIN_LOG_LEVEL": "2", "KERAS_BACKEND": "tensorflow", "HF_HUB_DISABLE_TELEMETRY": "1"} | (
-    {"TF_ENABLE_ONEDNN_OPTS": "1"} if platform.machine() == "x86_64" else {}
-)
+TENSORFLOW_ENVIRONMENT = {
+    "TF_CPP_MIN_LOG_LEVEL": "2",
+    "KERAS_BACKEND": "tensorflow",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+} | ({"TF_ENABLE_ONEDNN_OPTS": "1"} if platform.machine() == "x86_64" else {})
 
 lender: "ContextVar[Runner | None]" = ContextVar("lender", default=None)
 """A runner whose children have had a head start. A flow makes its own runner, and cannot be handed one."""
@@ -54,7 +56,7 @@ class Runner:
             return
         count = config.ingest.workers or usable_cores()
         self.workers = Children(count, ["shardmill.ingest.units"], _ONE_THREAD)
-        self.trainer = Children(1, ["shardmill.training.run"], _TENSORFLOW)
+        self.trainer = Children(1, ["shardmill.training.run"], TENSORFLOW_ENVIRONMENT)
 
     def __enter__(self) -> Self:
         return self

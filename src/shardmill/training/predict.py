@@ -1,9 +1,8 @@
 """Label raw input. It takes the path that training data took: the same sources, encoder and image fitting."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -16,11 +15,11 @@ from shardmill.config.secrets import set_secrets_aside
 from shardmill.errors import ColumnError, ConfigError, DataError
 from shardmill.feed import images
 from shardmill.feed.tensors import MISSING_SUFFIX, byte_strings, filled
-from shardmill.ingest.scratch import batched, look_at_each
-from shardmill.records.arrays import flat, whole
-from shardmill.records.decode import decode_features
+from shardmill.ingest.scratch import PlainSurveyor, batched
+from shardmill.records.arrays import whole
+from shardmill.records.decode import decode_bodies
 from shardmill.records.index import source_name
-from shardmill.sources.base import Batch, Part, Problem, Survey
+from shardmill.sources.base import Batch, Problem, Survey
 from shardmill.sources.fetch.locate import fetch, list_source
 from shardmill.sources.formats import detect, survey_source
 from shardmill.sources.listing import Listing
@@ -31,8 +30,6 @@ from shardmill.training.card import Card
 from shardmill.training.devices import choose_devices
 from shardmill.training.inputs import fitted_to, named_inputs
 from shardmill.training.saving import load_model
-
-T = TypeVar("T")
 
 _MOST_CLASSES = 20
 _BY_HAND = {
@@ -45,16 +42,6 @@ _BY_HAND = {
     "float64": "float",
 }
 _CARRIED = ("header", "nulls", "day_first", "shape", "channels_first", "header_bytes", "footer_bytes", "label_bytes")
-
-
-@dataclass(frozen=True)
-class _Surveyor:
-    config: Config
-    earlier_reading: dict[str, Any]
-    needs_labels = False
-
-    def examine(self, title: str, look: Callable[[Part], T], kind: Any, parts: Sequence[Part]) -> list[T | Problem]:
-        return look_at_each(look, parts)
 
 
 def predict_inputs(shelf: Shelf, run: str, inputs: Sequence[str], config: Config) -> dict[str, Any]:
@@ -109,7 +96,7 @@ class _Predictor:
         values["source"]["format"] = self._format(listing, validated(values))
         values["source"]["types"] = {name: _BY_HAND[f.type] for name, f in self._columns.items() if f.type in _BY_HAND}
         try:
-            _, survey = survey_source(listing, _Surveyor(validated(values), card.reading))
+            _, survey = survey_source(listing, PlainSurveyor(validated(values), card.reading, needs_labels=False))
         except ColumnError as error:
             raise DataError(f"The model needs a column that is missing: {error.args[1]}") from None
         if survey.layout.holds_images != bool(card.image_shape):
@@ -148,8 +135,7 @@ class _Predictor:
                 if not isinstance(found, Batch):
                     yield found[1]._replace(source=full(found[1].source))
                     continue
-                data, offsets = flat(found.bodies)
-                table = decode_features(data, offsets[:-1], survey.layout.body)
+                table = decode_bodies(found.bodies, survey.layout.body)
                 outputs = np.concatenate(
                     [self._outputs(batch).numpy() for batch in self._batches(table, survey, location)]
                 )

@@ -1,4 +1,4 @@
-"""What people write without Shardmill. Run as `baselines.py NAME SOURCE OUTPUT`, each in a process of its own."""
+"""What people write without Shardmill. Run as `loops.py NAME SOURCE OUTPUT`, each in a process of its own."""
 
 import csv
 import io

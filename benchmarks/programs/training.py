@@ -1,0 +1,44 @@
+"""Time an epoch of the CNN from shards, and from the same batches in memory. Run as `training.py STORE ROUNDS`.
+
+Both use the training step of `shardmill train`. The batches in memory are already augmented.
+"""
+
+import json
+import sys
+import time
+from types import SimpleNamespace
+
+import keras
+
+from shardmill import Config
+from shardmill.storage.store import Store
+from shardmill.training.batches import training_batches
+from shardmill.training.devices import choose_devices
+from shardmill.training.evaluate import feed_for
+from shardmill.training.models.small_images import cnn
+from shardmill.training.step import Objective, training_step
+
+if __name__ == "__main__":
+    store, rounds = sys.argv[1:]
+    config, (shelf, manifest) = Config(), Store(store).version("bench")
+    card = SimpleNamespace(image_shape=(28, 28, 1), classes=manifest.classes, outputs=len(manifest.classes))
+    model, optimizer, devices = cnn(card), keras.optimizers.Adam(), choose_devices(config.train)
+    optimizer.build(model.trainable_weights)
+    step = training_step(model, optimizer, Objective(card, None), devices, xla=False)
+
+    def from_shards():
+        return training_batches(feed_for(card, shelf.folder, manifest, config, "train", 128), model, ("crop",), devices)
+
+    def epoch(batches):
+        started = time.perf_counter()
+        assert sum(step(batch).numpy()[2] for batch in batches) == manifest.count("train")
+        return time.perf_counter() - started
+
+    held = list(from_shards())
+    for batch in (*held[:3], held[-1]):  # Compile for both sizes.
+        step(batch)
+    results = {"memory": [], "shards": []}
+    for _ in range(int(rounds)):
+        results["memory"].append(epoch(held))
+        results["shards"].append(epoch(from_shards()))
+    print(json.dumps(results))

@@ -1,0 +1,69 @@
+"""The whole `shardmill ingest --direct` process, against the scripts that people write."""
+
+import os
+import shutil
+import time
+
+import inputs
+import rows
+from measure import ROUNDS, SHRUNK, STORE, WORK, Ran, alternately, ingest, program
+
+
+def loop(name, source):
+    return lambda: program("loops", name, source, WORK / "baseline")
+
+
+def plain_write():
+    """The bytes of the shards that are in the store, written to one file and synced."""
+    chunks = [path.read_bytes() for path in STORE.rglob("*.tfrecord")]
+    (WORK / "plain").unlink(missing_ok=True)
+    started = time.perf_counter()
+    with (WORK / "plain").open("wb") as file:
+        file.writelines(chunks)
+        file.flush()
+        os.fsync(file.fileno())
+    return Ran(time.perf_counter() - started, b"", None)
+
+
+def raw_ingest():
+    source = inputs.raw_images("raw-600000", 600_000)
+    baseline, ours, limit = alternately(loop("raw", source), lambda: ingest(source), plain_write)
+    rows.faster("600,000 raw images; the `Example` loop", ours, baseline, 8)
+    rows.slower("The same; a plain write of the shards' bytes", ours, limit)
+    rows.memory("Its peak memory, imports included", ingest(source, watch=True).memory.peak, 1e9)
+
+
+def table_ingest():
+    source = inputs.table("rows-1000000.csv", 10**6)
+    baseline, ours = alternately(loop("table", source), lambda: ingest(source, "--label", "i_label"))
+    rows.faster("A CSV of a million rows; `csv` and the loop", ours, baseline, 8)
+
+
+def large_table():
+    source = inputs.table("large.csv", 19_500_000)
+    peak = ingest(source, "--label", "i_label", watch=True).memory.peak
+    rows.memory(f"Peak memory on a {source.stat().st_size / 1e9:.1f} GB CSV", peak, 2e9)
+
+
+def photo_ingest():
+    source = inputs.photos("photos", range(3000))
+    usual, draft, ours = alternately(loop("photos", source), loop("draft", source), lambda: ingest(source, *SHRUNK))
+    rows.faster("3,000 photos at 128 px; the Pillow loop", ours, usual, 2.5)
+    rows.faster("The same; that loop with `draft`", ours, draft, 1.5)
+
+
+def versions():
+    source, extra = inputs.photos("growing", range(20_000)), inputs.photos("extra", range(20_000, 20_200))
+    first, same, added = [], [], []
+    for _ in range(ROUNDS):
+        for file in extra.glob("*/*"):
+            (source / file.relative_to(extra)).unlink(missing_ok=True)
+        first.append(ingest(source, *SHRUNK).seconds)
+        same.append(ingest(source, fresh=False).seconds)
+        shutil.copytree(extra, source, dirs_exist_ok=True)
+        added.append(ingest(source, fresh=False).seconds)
+    rows.faster("Add 1% to 20,000 photos; their first ingest", added, first, 1 / 0.15)
+    rows.faster("Find that nothing changed; the same", same, first, 1 / 0.05)
+
+
+BENCHMARKS = (raw_ingest, table_ingest, large_table, photo_ingest, versions)

@@ -1,0 +1,24 @@
+"""What the feed costs a model that trains on it."""
+
+import inputs
+import rows
+from measure import ALL_TRAIN, ROUNDS, STORE, ingest, program, shardmill
+
+from shardmill.running.runner import TENSORFLOW_ENVIRONMENT
+
+
+def train_speed():
+    ingest(inputs.raw_images("raw-20000", 20_000), *ALL_TRAIN)
+    found = program("training", STORE, ROUNDS, **TENSORFLOW_ENVIRONMENT).json
+    rows.slower("An epoch of the CNN on 20,000 images; from memory", found["shards"], found["memory"], 1.1)
+
+
+def train_memory():
+    def peak(count):
+        ingest(inputs.raw_images(f"raw-{count}", count))
+        return shardmill("train", "bench", "--direct", "--epochs", 1, watch=True).memory.peak
+
+    rows.more_memory("Peak memory of `train` on 200,000 images; on 20,000", peak(200_000), peak(20_000), 1.2)
+
+
+BENCHMARKS = (train_speed, train_memory)

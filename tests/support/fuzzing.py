@@ -1,0 +1,129 @@
+"""The fuzzer's targets. Each takes any bytes, and must return or raise an error that is meant for users."""
+
+import contextlib
+import struct
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill import Config, ShardmillError
+from shardmill.ingest.scratch import PlainSurveyor
+from shardmill.records.decode import decode_bodies, decode_records
+from shardmill.records.encode import feature_pieces
+from shardmill.records.framing import (
+    FOOTER,
+    HEADER,
+    FramingError,
+    check_crcs,
+    frame_examples,
+    frame_header,
+    masked_crc,
+    record_bounds,
+)
+from shardmill.sources.base import Batch
+from shardmill.sources.formats import survey_source
+from shardmill.sources.listing import list_files
+from shardmill.storage.manifest import Feature
+from support.data import encoded, idx_bytes, write
+
+CUT = b"\xff--\xff"
+"""Parts one input into several files or records."""
+COLUMNS = {
+    Feature(name="i", type="int64"): [1, None, -(2**40)],
+    Feature(name="d", type="float64"): [0.1, 2.5, None],
+    Feature(name="s", type="string"): ["é", "", None],
+    Feature(name="li", type="int64", repeated=True): [[1, 300], [], [5]],
+    Feature(name="lf", type="float32", repeated=True): [[1.5], [2.0, 3.0], []],
+    Feature(name="lb", type="bytes", repeated=True): [[b"a", b"\0"], [b""], []],
+}
+FEATURES = list(COLUMNS)
+
+
+def framed(payloads):
+    return b"".join(frame_header(len(data)) + data + struct.pack("<I", masked_crc(data)) for data in payloads)
+
+
+def read(path, **source):
+    """Survey and read a source as an ingest does. What it encodes must decode again. Returns the rows."""
+    config, rows = Config(source={"uri": str(path), **source}), []
+    _, survey = survey_source(list_files(str(path), config), PlainSurveyor(config, {}))
+    for found in survey.reader.read(list(survey.parts), lambda contents: np.zeros(len(contents), bool)):
+        if isinstance(found, Batch):
+            rows += decode_bodies(found.bodies, survey.layout.body).to_pylist()
+    return rows
+
+
+def framing(folder, data):
+    with contextlib.suppress(FramingError):
+        array = np.frombuffer(data, np.uint8)
+        check_crcs(array, record_bounds(array))
+    return read(write(folder / "a.tfrecord", data), format="tfrecord")
+
+
+def own_examples(folder, data):
+    array = np.frombuffer(framed(data.split(CUT)), np.uint8)
+    table = decode_records(array, record_bounds(array)[:-1] + HEADER, FEATURES)
+    table.validate()
+    return table
+
+
+def foreign_examples(folder, data):
+    return read(write(folder / "b.tfrecord", framed(data.split(CUT))))
+
+
+def idx(folder, data):
+    images, _, labels = data.partition(CUT)
+    write(folder / "idx/train-images-idx3-ubyte", images)
+    return read(write(folder / "idx/train-labels-idx1-ubyte", labels).parent, format="idx")
+
+
+def fixed(folder, data):
+    height, width, depth, header, footer, label, planes = data[:7].ljust(7, b"\0")
+    layout = {"header_bytes": header, "footer_bytes": footer, "label_bytes": label % 5, "channels_first": planes % 2}
+    return read(write(folder / "a.bin", data[7:]), shape=[height, width, depth], **layout)
+
+
+def lists(folder, data):
+    for name in ("a.png", "b c.png", "d/e,f.png"):
+        if not (folder / "list" / name).exists():
+            write(folder / "list" / name, encoded(np.zeros((2, 2), np.uint8)))
+    return read(write(folder / "list/labels.txt", data), format="list")
+
+
+def tables(folder, data):
+    """The first byte chooses the name and the settings, so that detection is fuzzed too."""
+    settings = [{}, {"label": "0"}, {"header": False}, {"header": True, "decimal": ","}, {"types": {"0": "date"}}]
+    settings += [{"types": {"0": "int", "1": "float"}, "day_first": True}, {"format": "lines"}]
+    choice = data[0] if data else 0
+    return read(write(folder / ["t.csv", "t", "t.jsonl"][choice % 3], data[1:]), **settings[choice // 3 % 7])
+
+
+def _examples():
+    data, bounds = frame_examples(feature_pieces(FEATURES, {f.name: pa.array(v) for f, v in COLUMNS.items()}))
+    return [data[start + HEADER : end - FOOTER].tobytes() for start, end in pairwise(bounds)]
+
+
+_TABLES = [
+    b'id,when,x,name\n1,2024-01-31 10:00:00+01:00,1.5,"a, ""b"""\n2,2024-02-01,NA,c\n3,,1e3,"d\ne"\n',
+    "sep=;\r\nTitle;;\r\nd;n;b\r\n31/01/2024;1.234,5;true\r\n1/2/2024;-7,25;false\r\n".encode("utf-16"),
+    b'{"a": 1, "b": [1.5, 2], "c": {"d": "2024-01-31T10:00:00Z"}}\n{"a": null, "b": [], "e": true}\n',
+]
+SEEDS = {
+    framing: [framed(_examples())],
+    own_examples: [CUT.join(_examples())],
+    foreign_examples: [CUT.join(_examples())],
+    idx: [idx_bytes(np.ones((3, 2, 2))) + CUT + idx_bytes(np.arange(3))],
+    fixed: [bytes([2, 1, 3, 1, 1, 1, 1]) + bytes(range(16))],
+    lists: [b'path,label\na.png,x\nb c.png,y\n"d/e,f.png",x\n', b"a.png 0\r\nb c.png 1\r\nd\\e,f.png 1\r\n"],
+    tables: [bytes([choice]) + table for choice in range(21) for table in _TABLES],
+}
+
+
+def attempt(target, folder, data):
+    """The target's result, or the error that a user would see."""
+    try:
+        return target(Path(folder), data)
+    except ShardmillError as error:
+        return error

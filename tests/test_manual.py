@@ -1,0 +1,91 @@
+"""The README's commands and the examples, as they are written, from an installed copy in another folder."""
+
+import ast
+import os
+import re
+import shutil
+import sqlite3
+import subprocess
+import sys
+import venv
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from support.data import write, write_photos
+from support.servers import ROOT
+
+pytestmark = pytest.mark.slow
+PIP = [sys.executable, "-m", "pip", "--quiet"]
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    """The working tree as a repository of its own."""
+    folder = tmp_path_factory.mktemp("clone")
+    listed = subprocess.check_output(["git", "ls-files", "-co", "--exclude-standard"], cwd=ROOT, text=True)
+    for name in listed.splitlines():
+        if (ROOT / name).is_file():
+            write(folder / name, (ROOT / name).read_bytes())
+    commit = "git -c user.name=test -c user.email=test@localhost -c commit.gpgsign=false commit -qm copy"
+    subprocess.run(f"git init -q && git add -A && {commit}", shell=True, cwd=folder, check=True)
+    return folder
+
+
+def installed(folder, requirement):
+    """A function that runs shell lines with Shardmill in a new environment, which borrows this one's libraries."""
+    venv.create(folder / "env")
+    site = next(folder.glob("env/lib/*/site-packages"))
+    write(site / "libraries.pth", str(Path(pytest.__file__).parents[1]))
+    install = ["install", "--no-deps", "--no-build-isolation", "--ignore-installed", requirement]
+    subprocess.run([*PIP, "--python", folder / "env", *install], check=True)
+    for name in ("flows", "tasks", "storage", "deployments"):
+        write(folder / "work" / name / "__init__.py", "raise SystemExit('the wrong package')")
+    environment = os.environ | {"PATH": f"{folder}/env/bin{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": "."}
+
+    def shell(lines):
+        done = subprocess.run(
+            ["sh", "-ec", lines], cwd=folder / "work", env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    assert str(site) in shell("python -c 'import shardmill; print(shardmill.__file__)'")
+    return shell
+
+
+def test_the_readme_works_from_a_git_url(clone, tmp_path):
+    shell = installed(tmp_path, f"git+file://{clone}")
+    write_photos(tmp_path / "work/photos", range(30))
+    write_photos(tmp_path / "work/new-photos", [50], ["green"])
+    lines = [line for block in blocks("sh") for line in block.splitlines()]
+    # `.ci/run` calls make's targets itself, and the install is the one above.
+    assert {line.split()[0] for line in lines} == {"make", "pip", "shardmill"}
+    for target in (line.split()[1] for line in lines if line.startswith("make")):
+        assert f"make {target}\n" in (ROOT / ".ci/run").read_text()
+    output = shell("\n".join(line for line in lines if line.startswith("shardmill")))
+    assert all(words in output for words in ("test accuracy", "report.html", "shardmill ui"))
+    assert re.search(r"green/50.png +green", output)
+    (snippet,) = blocks("python")
+    assert "val_accuracy" in shell(f"python {write(tmp_path / 'snippet.py', snippet)}")
+
+
+def test_the_examples_work_from_a_wheel(clone, tmp_path):
+    """The two that need a Prefect server are run by the tests of the flows."""
+    subprocess.run([*PIP, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, clone], check=True)
+    shell = installed(tmp_path, next(tmp_path.glob("*.whl")))
+    shutil.copytree(ROOT / "examples", tmp_path / "work", dirs_exist_ok=True)
+    with closing(sqlite3.connect(tmp_path / "work/shop.db")) as database, database:
+        database.execute("create table customers (spent real, churned text)")
+        database.executemany("insert into customers values (?, ?)", [(n / 2, "ny"[n % 2]) for n in range(40)])
+    commands = {
+        path.stem: ast.get_docstring(ast.parse(path.read_text())).splitlines()[-1]
+        for path in (ROOT / "examples").glob("*.py")
+    }
+    assert commands.keys() == {"sqlite_source", "wide_model", "announce_new_data", "notify_on_failure"}
+    assert "published, 40 records converted" in shell(commands["sqlite_source"])
+    assert "wide_model:build on the CPU" in shell(commands["wide_model"])
