@@ -11,7 +11,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["shardmill"]):
-    from support.fuzzing import SEEDS, attempt
+    from support.fuzzing import SEEDS, WORDS, attempt
 
 HOME = Path(__file__).parents[1] / ".tools" / "fuzz"
 TARGETS = {target.__name__: target for target in SEEDS}
@@ -22,7 +22,9 @@ def fuzz(name, seconds):
     corpus.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(SEEDS[TARGETS[name]]):
         (corpus / f"seed-{number}").write_bytes(seed)
-    limits = ["-timeout=10", "-rss_limit_mb=2048", "-max_len=2048", f"-max_total_time={seconds}"]
+    words = corpus.with_suffix(".dict")
+    words.write_text("".join('"{}"\n'.format("".join(f"\\x{byte:02x}" for byte in word)) for word in WORDS))
+    limits = [f"-dict={words}", "-timeout=10", "-rss_limit_mb=2048", "-max_len=2048", f"-max_total_time={seconds}"]
     with tempfile.TemporaryDirectory(dir=HOME) as folder:
         arguments = [name, str(corpus), f"-artifact_prefix={corpus}-", "-verbosity=0", "-print_final_stats=1", *limits]
         atheris.Setup(arguments, lambda data: attempt(TARGETS[name], folder, data))

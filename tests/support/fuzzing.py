@@ -100,20 +100,29 @@ def tables(folder, data):
     return read(write(folder / ["t.csv", "t", "t.jsonl"][choice % 3], data[1:]), **settings[choice // 3 % 7])
 
 
-def _examples():
-    data, bounds = frame_examples(feature_pieces(FEATURES, {f.name: pa.array(v) for f, v in COLUMNS.items()}))
+def _examples(columns=COLUMNS):
+    data, bounds = frame_examples(feature_pieces(list(columns), {f.name: pa.array(v) for f, v in columns.items()}))
     return [data[start + HEADER : end - FOOTER].tobytes() for start, end in pairwise(bounds)]
 
 
+_IMAGES = {Feature(name=name, type="int64"): [1, 1] for name in ("height", "width", "depth", "label")}
+_IMAGES[Feature(name="image_raw", type="bytes")] = [b"\0", b"\xff"]
 _TABLES = [
     b'id,when,x,name\n1,2024-01-31 10:00:00+01:00,1.5,"a, ""b"""\n2,2024-02-01,NA,c\n3,,1e3,"d\ne"\n',
     "sep=;\r\nTitle;;\r\nd;n;b\r\n31/01/2024;1.234,5;true\r\n1/2/2024;-7,25;false\r\n".encode("utf-16"),
     b'{"a": 1, "b": [1.5, 2], "c": {"d": "2024-01-31T10:00:00Z"}}\n{"a": null, "b": [], "e": true}\n',
 ]
+WORDS = [
+    *(b"2024-02-30", b"0000-01-01", b"9999-12-31T23:59:60.999999999-23:59", b"31.12.24", b"1 Jan 2024", b"12:61 PM"),
+    *(b"1e999", b"-0", b"9223372036854775808", b"1,234.5", b"\xe2\x88\x921", b"inf", b"NaN", b"1'000", b"9" * 60),
+    *(b"\\ud800", b"\\u0000", b"[[1],[]]", b"[null]", b"{}", b"true", b"null", b'"a":', b'""', b"\r", b"\t", b"|"),
+    *(b"label", b"image_raw", b"height", b"/missing", b"/float64", b"../", b"\xef\xbb\xbf", b"\x1f\x8b\x08", CUT),
+]
+"""What random changes to bytes would seldom spell."""
 SEEDS = {
     framing: [framed(_examples())],
     own_examples: [CUT.join(_examples())],
-    foreign_examples: [CUT.join(_examples())],
+    foreign_examples: [CUT.join(_examples()), CUT.join(_examples(_IMAGES))],
     idx: [idx_bytes(np.ones((3, 2, 2))) + CUT + idx_bytes(np.arange(3))],
     fixed: [bytes([2, 1, 3, 1, 1, 1, 1]) + bytes(range(16))],
     lists: [b'path,label\na.png,x\nb c.png,y\n"d/e,f.png",x\n', b"a.png 0\r\nb c.png 1\r\nd\\e,f.png 1\r\n"],
