@@ -48,6 +48,7 @@ install: $(VENV)/.dependencies
 	@cmp -s $(VENV)/.files.new $(VENV)/.files && test -d build || { \
 		$(PIP) install --quiet --no-deps --no-build-isolation --editable . --config-settings editable_mode=strict \
 			> $(VENV)/.install.log 2>&1 && cp $(VENV)/.files.new $(VENV)/.files || { cat $(VENV)/.install.log; false; }; }
+	@$(BIN)/python -m compileall -q build/__editable__*  # As an install from a wheel does.
 
 # Where one of these cannot be had, its tests skip and say why. In CI they fail instead.
 .tools/minio:

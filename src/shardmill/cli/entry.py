@@ -13,6 +13,7 @@ from shardmill import __version__
 from shardmill.cli import looking, operating, working
 from shardmill.cli.text import safe
 from shardmill.errors import ShardmillError
+from shardmill.running.collector import collect_seldom
 
 
 class _Commands(click.Group):
@@ -34,6 +35,7 @@ for _command in (*working.COMMANDS, *looking.COMMANDS, *operating.COMMANDS):
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    collect_seldom()
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     # Options may also stand before the command.
     command = next(

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from contextlib import closing
 
 import numpy as np
 import tensorflow as tf
@@ -11,14 +11,11 @@ from shardmill.config.model import Config
 from shardmill.errors import ShardmillError
 from shardmill.feed.order import Order
 from shardmill.feed.request import Request
-from shardmill.feed.tensors import Arrays, tensors_for
+from shardmill.feed.tensors import Labelled, as_written, tensors_for
 from shardmill.feed.windows import WindowReader
 from shardmill.records.decode import decode_records
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
-
-_PREFETCH = 4
-_as_written = tf.autograph.experimental.do_not_convert  # There is nothing to convert, and trying takes a second.
 
 
 class Feed:
@@ -36,7 +33,7 @@ class Feed:
         self._iterations = itertools.count()
 
     def dataset(self) -> tf.data.Dataset:
-        request, labelled = self.request, self._layout.task is not None
+        request = self.request
         label = tf.TensorSpec([None], tf.float32 if self._layout.task == "regression" else tf.int64)
 
         def epoch(number: tf.Tensor, first_step: tf.Tensor) -> tf.data.Dataset:
@@ -47,17 +44,16 @@ class Feed:
             batches = self.tensors.batched(windows.prefetch(1), request.batch_size, request.drop_remainder)
             return batches.take(self.steps - first_step)
 
-        def finished(batch: dict[str, tf.Tensor], label: tf.Tensor) -> Any:
-            return (self.tensors.inputs(batch), label) if labelled else self.tensors.inputs(batch)
-
         # Batching inside each epoch keeps a batch from spanning two.
         epochs = tf.data.Dataset.from_generator(self._epochs, output_signature=(tf.TensorSpec([], tf.int64),) * 2)
-        batches = epochs.flat_map(_as_written(epoch)).map(_as_written(finished))
+        batches = epochs.flat_map(as_written(epoch))
+        if self._layout.task is None:
+            batches = batches.map(as_written(lambda inputs, _: inputs))
         if not request.start_step:
             batches = batches.apply(tf.data.experimental.assert_cardinality(self.steps * request.epochs))
         options = tf.data.Options()
         options.autotune.enabled = False  # Its thread costs more than it finds in so short a pipeline.
-        return batches.prefetch(_PREFETCH).with_options(options)
+        return batches.with_options(options)
 
     def _epochs(self) -> Iterator[tuple[int, int]]:
         """Each iteration's epochs, with the step at which each starts."""
@@ -66,15 +62,16 @@ class Feed:
         for epoch in range(skipped, epochs if self.steps else 0):
             yield iteration * epochs + epoch, step if epoch == skipped else 0
 
-    def _windows(self, epoch: np.integer, first_step: np.integer) -> Iterator[tuple[Arrays, np.ndarray]]:
+    def _windows(self, epoch: np.integer, first_step: np.integer) -> Iterator[Labelled]:
         windows = self._order.windows(int(epoch), int(first_step) * self.request.batch_size)
         try:
-            yield from self.reader.read(windows, self._decode)
+            with closing(self.reader.read(windows, self._decode)) as read:
+                yield from self.tensors.handed_on(read, self.request.batch_size)
         except ShardmillError as error:
             self.error = error
             raise
 
-    def _decode(self, data: np.ndarray, starts: np.ndarray, order: np.ndarray) -> tuple[Arrays, np.ndarray]:
-        table = decode_records(data, starts, self._layout.features).take(order)
+    def _decode(self, data: np.ndarray, starts: np.ndarray, order: np.ndarray) -> Labelled:
+        table = decode_records(data, starts[order], self._layout.features)
         labels = table["label"].to_numpy() if self._layout.task else np.zeros(len(table), np.int64)
         return self.tensors.arrays(table), labels

@@ -30,17 +30,14 @@ def feed_shape(manifest: Manifest, size: int | tuple[int, int] | None, depth: in
     return ImageShape(int(height), int(width), depth or int(manifest.statistics["depth"].maximum or 3))
 
 
+def pixels_of(data: tf.Tensor, depth: int) -> tf.Tensor:
+    """Of a JPEG or PNG. The accurate DCT gives the pixels that other decoders do."""
+    return tf.io.decode_jpeg(data, channels=min(depth, 3), dct_method="INTEGER_ACCURATE")
+
+
 def decoded(data: tf.Tensor, height: tf.Tensor, width: tf.Tensor, shape: ImageShape) -> tf.Tensor:
-    """A JPEG or PNG of the given size, at `shape`. The accurate DCT gives the pixels that other decoders do."""
-    return fitted(
-        tf.io.decode_jpeg(data, channels=min(shape.depth, 3), dct_method="INTEGER_ACCURATE"), height, width, shape
-    )
-
-
-def cropped(data: tf.Tensor, window: tf.Tensor, shape: ImageShape) -> tf.Tensor:
-    """The same for an image that needs no scaling. `window` is top, left, height and width."""
-    image = tf.io.decode_jpeg(data, channels=shape.depth, dct_method="INTEGER_ACCURATE")
-    return tf.ensure_shape(tf.slice(image, window, shape), shape)
+    """A JPEG or PNG of the given size, at `shape`."""
+    return fitted(pixels_of(data, shape.depth), height, width, shape)
 
 
 def unpacked(data: tf.Tensor, height: tf.Tensor, width: tf.Tensor, shape: ImageShape) -> tf.Tensor:

@@ -4,6 +4,8 @@ A reader thread calls `arrays` on a whole window. `batched` then cuts those arra
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -12,15 +14,19 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from shardmill.config.resolve import usable_cores
-from shardmill.feed import images
+from shardmill.feed import crops, images
 from shardmill.feed.request import Request
 from shardmill.records.arrays import BINARY, flat, whole
 from shardmill.records.encode import INTEGERS
 from shardmill.storage.manifest import Feature, Manifest
 
 Arrays = dict[str, np.ndarray]
+Labelled = tuple[Arrays, np.ndarray]
 MISSING_SUFFIX = "/missing"
 _LENGTHS = "\0lengths"
+_DECODED_AHEAD = 4  # Batches.
+_PHOTO_PIXELS = 64 * 64  # Up to here, Python's cost for each image outweighs TensorFlow's.
+as_written = tf.autograph.experimental.do_not_convert  # There is nothing to convert, and trying takes a second.
 
 
 class Tensors(ABC):
@@ -30,12 +36,19 @@ class Tensors(ABC):
     @abstractmethod
     def arrays(self, table: pa.Table) -> Arrays: ...
 
-    def batched(self, windows: tf.data.Dataset, size: int, drop_remainder: bool) -> tf.data.Dataset:
-        """`windows` yields (arrays, label)."""
-        return windows.rebatch(size, drop_remainder)
+    def handed_on(self, windows: Iterator[Labelled], batch_size: int) -> Iterator[Labelled]:
+        """What `tf.data` gets, if that is not the windows as they are."""
+        return windows
 
-    def inputs(self, batch: dict[str, tf.Tensor]) -> Any:
-        return next(iter(batch.values()))
+    def batched(self, windows: tf.data.Dataset, size: int, drop_remainder: bool) -> tf.data.Dataset:
+        """From windows of (arrays, label) to batches of (inputs, label).
+
+        Cutting a window is so cheap that handing each batch over from another thread would cost more.
+        """
+        return windows.map(as_written(lambda arrays, label: (self.inputs(arrays), label))).rebatch(size, drop_remainder)
+
+    def inputs(self, arrays: dict[str, tf.Tensor]) -> Any:
+        return next(iter(arrays.values()))
 
 
 def tensors_for(manifest: Manifest, request: Request) -> Tensors:
@@ -43,8 +56,16 @@ def tensors_for(manifest: Manifest, request: Request) -> Tensors:
         return Columns(manifest)
     shape = images.feed_shape(manifest, request.image_size, request.depth)
     depth = manifest.statistics["depth"]
-    as_stored = shape == images.stored_shape(manifest) and depth.minimum == depth.maximum
-    return Pixels(shape) if manifest.layout.kind == "raw_image" and as_stored else Pictures(manifest, shape)
+    as_stored = shape == images.stored_shape(manifest)
+    if manifest.layout.kind == "raw_image":
+        return Pixels(shape) if as_stored and depth.minimum == depth.maximum else Pictures("image_raw", shape)
+    # Photos that were all shrunk to the side that is asked for only need cropping.
+    side = manifest.settings["image"]["size"]
+    shortest = min(manifest.statistics[name].minimum or 0 for name in ("height", "width"))
+    unscaled = as_stored or (shape[:2] == (side, side) and shortest == side)
+    if unscaled and shape.height * shape.width > _PHOTO_PIXELS and shape.depth in (3, depth.maximum):
+        return Crops(shape)
+    return Pictures("image", shape, as_stored)
 
 
 def byte_strings(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
@@ -63,39 +84,38 @@ class Pixels(Tensors):
         return {"image": flat(whole(table["image_raw"]))[0].reshape(-1, *self._shape)}
 
 
-class Pictures(Tensors):
-    """Images that are decoded or scaled one by one, in parallel."""
-
-    def __init__(self, manifest: Manifest, shape: images.ImageShape) -> None:
-        self._shape, self._feature = shape, manifest.layout.body[0].name
-        height, width = manifest.statistics["height"], manifest.statistics["width"]
-        side = manifest.settings["image"]["size"]
-        # Photos that were all shrunk to the side that is asked for only need cropping.
-        self._only_crop = (
-            self._feature == "image"
-            and shape[:2] == (side, side)
-            and min(height.minimum or 0, width.minimum or 0) == side
-        )
-        self._only_crop |= self._feature == "image" and shape == images.stored_shape(manifest)
-        self.specs = {"data": tf.TensorSpec([None], tf.string), "place": tf.TensorSpec([None, 3], tf.int32)}
+class Crops(Pixels):
+    """Photos that need no scaling."""
 
     def arrays(self, table: pa.Table) -> Arrays:
-        place = np.zeros((len(table), 3), np.int32)
-        place[:, 0], place[:, 1] = table["height"].to_numpy(), table["width"].to_numpy()
-        if self._only_crop:
-            place[:, :2] = (place[:, :2] - self._shape[:2]) // 2
-        return {"data": byte_strings(table[self._feature]), "place": place}
+        return {"files": byte_strings(table["image"])}
 
-    def image(self, data: tf.Tensor, place: tf.Tensor) -> tf.Tensor:
-        if self._only_crop:
-            return images.cropped(data, place, self._shape)
-        return (images.decoded if self._feature == "image" else images.unpacked)(data, place[0], place[1], self._shape)
+    def handed_on(self, windows: Iterator[Labelled], batch_size: int) -> Iterator[Labelled]:
+        files = ((arrays["files"], labels) for arrays, labels in windows)
+        with closing(crops.decoded_batches(files, batch_size, self._shape)) as runs:
+            yield from (({"image": pixels}, labels) for pixels, labels in runs)
+
+
+class Pictures(Tensors):
+    """Images that TensorFlow decodes or scales one by one, in parallel. With `as_stored`, they all have `shape`."""
+
+    def __init__(self, feature: str, shape: images.ImageShape, as_stored: bool = False) -> None:
+        self._feature, self._shape, self._as_stored = feature, shape, as_stored
+        self.specs = {"data": tf.TensorSpec([None], tf.string), "size": tf.TensorSpec([None, 2], tf.int32)}
+
+    def arrays(self, table: pa.Table) -> Arrays:
+        sizes = np.stack([table["height"].to_numpy(), table["width"].to_numpy()], axis=1)
+        return {"data": byte_strings(table[self._feature]), "size": sizes.astype(np.int32)}
+
+    def image(self, data: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+        if self._as_stored:
+            return tf.ensure_shape(images.pixels_of(data, self._shape.depth), self._shape)
+        return (images.decoded if self._feature == "image" else images.unpacked)(data, size[0], size[1], self._shape)
 
     def batched(self, windows: tf.data.Dataset, size: int, drop_remainder: bool) -> tf.data.Dataset:
-        def decode(record: dict[str, tf.Tensor], label: tf.Tensor) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-            return {"image": self.image(**record)}, label
-
-        return windows.unbatch().map(decode, num_parallel_calls=2 * usable_cores()).batch(size, drop_remainder)
+        decode = as_written(lambda record, label: (self.image(**record), label))
+        decoded = windows.unbatch().map(decode, num_parallel_calls=2 * usable_cores())
+        return decoded.batch(size, drop_remainder).prefetch(_DECODED_AHEAD)
 
 
 class Columns(Tensors):
@@ -144,15 +164,16 @@ class Columns(Tensors):
         return [name for name, width in self._widths.items() if width is None]
 
     def batched(self, windows: tf.data.Dataset, size: int, drop_remainder: bool) -> tf.data.Dataset:
-        if self.ragged:  # Windows are padded to different widths.
-            return windows.unbatch().padded_batch(size, drop_remainder=drop_remainder)
-        return windows.rebatch(size, drop_remainder)
+        if not self.ragged:
+            return super().batched(windows, size, drop_remainder)
+        padded = windows.unbatch().padded_batch(size, drop_remainder=drop_remainder)  # Windows differ in width.
+        return padded.map(as_written(lambda arrays, label: (self.inputs(arrays), label))).prefetch(_DECODED_AHEAD)
 
-    def inputs(self, batch: dict[str, tf.Tensor]) -> Any:
-        batch = dict(batch)
+    def inputs(self, arrays: dict[str, tf.Tensor]) -> Any:
+        columns = dict(arrays)
         for name in self.ragged:
-            batch[name] = tf.RaggedTensor.from_tensor(batch[name], batch.pop(name + _LENGTHS))
-        return batch if self._is_table else super().inputs(batch)
+            columns[name] = tf.RaggedTensor.from_tensor(columns[name], columns.pop(name + _LENGTHS))
+        return columns if self._is_table else super().inputs(columns)
 
 
 def dtype_of(feature: Feature) -> tf.DType:

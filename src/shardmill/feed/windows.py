@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future
 from functools import lru_cache, partial
 from typing import TypeVar
@@ -55,7 +55,7 @@ class WindowReader:
                 self._cache.put(name, data.data)
         return data, record_bounds(data)
 
-    def read(self, windows: Iterator[Window], decode: Decoder[T]) -> Iterator[T]:
+    def read(self, windows: Iterator[Window], decode: Decoder[T]) -> Generator[T, None, None]:
         """The decoded windows, in order. At most `feed.queue` are under way or waiting at any time."""
         readers = Readers(self._settings.threads or (PARALLEL_REQUESTS if self._folder.remote else 2))
         queue: deque[Future[T]] = deque()

@@ -79,8 +79,9 @@ def _check_and_index(unit: Unit, plan: pa.Table, shard: Shard) -> Shard:
     encoded = index_bytes(index, measure(data, bounds[:-1] + HEADER, unit.layout))
     shard = shard.model_copy(update={"index_checksum": checksum(encoded)})
     _put(unit.folder, shard.index_path, encoded)
-    _put(unit.folder, shard.blocks_path, shards.block_table(data, bounds, shard.block_records).tobytes())
-    shards.check_companions(unit.folder, shard, data, bounds)
+    blocks = shards.block_table(data, bounds, shard.block_records)
+    _put(unit.folder, shard.blocks_path, blocks.tobytes())
+    shards.check_companions(unit.folder, shard, bounds, blocks)
     return shard
 
 

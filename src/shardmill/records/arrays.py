@@ -1,6 +1,7 @@
 """Arrow arrays of byte strings, to and from flat NumPy buffers."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain, takewhile
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 BINARY = pa.large_binary()
+_COPIED_BYTES, _COPIES_BYTES = 4 << 10, 256 << 10
 
 
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -62,8 +64,22 @@ def slices(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> pa.Array:
 
 def joined(*pieces: pa.Array | bytes) -> pa.Array:
     """Concatenate row by row. Plain bytes go into every row."""
+    matrices = list(takewhile(lambda matrix: matrix is not None, map(_as_matrix, pieces)))
+    if len(matrices) == len(pieces):  # As for raw images. NumPy is twice as quick at it.
+        rows, edges = max(map(len, matrices)), offsets_of(np.array([matrix.shape[1] for matrix in matrices]))
+        out = empty_bytes(rows * edges[-1]).reshape(rows, -1)
+        return rows_as_strings(np.concatenate([np.broadcast_to(m, (rows, m.shape[1])) for m in matrices], 1, out=out))
     parts = [pa.scalar(piece, BINARY) if isinstance(piece, bytes) else piece for piece in pieces]
     return pc.binary_join_element_wise(*parts, pa.scalar(b"", BINARY))
+
+
+def _as_matrix(piece: pa.Array | bytes) -> Any:
+    """A row of bytes for each value, or None unless all have one size."""
+    if isinstance(piece, bytes):
+        return np.frombuffer(piece, np.uint8)[None]
+    data, offsets = flat(piece)
+    even = len(data) and not piece.null_count and (np.diff(offsets) == offsets[1]).all()
+    return data.reshape(len(piece), -1) if even else None
 
 
 def by_size(sizes: np.ndarray, build: Callable[[int], bytes]) -> pa.Array | bytes:
@@ -77,14 +93,20 @@ def by_size(sizes: np.ndarray, build: Callable[[int], bytes]) -> pa.Array | byte
     return pa.array([build(size) for size in distinct.tolist()], BINARY).take(which)
 
 
-def views(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> Iterator[memoryview]:
-    """Each `data[start:end]`, uncopied, for a hash function that takes one value at a time."""
-    return map(data.data.toreadonly().__getitem__, map(slice, starts.data, ends.data))
+def each(array: pa.Array, step: int = 1) -> Iterator[bytes | memoryview]:
+    """Every `step`th value, for a hash function that takes one at a time.
 
-
-def each(array: pa.Array) -> Iterator[memoryview]:
+    Arrow copies a small value three times as fast as Python makes a view of it, if the copies stay in the cache.
+    """
     data, offsets = flat(array)
-    return views(data, offsets[:-1], offsets[1:])
+    size = len(data) * step // max(len(array), 1)
+    if size > _COPIED_BYTES:
+        return map(
+            data.data.toreadonly().__getitem__, map(slice, offsets[:-1:step].tolist(), offsets[1::step].tolist())
+        )
+    run = step * (_COPIES_BYTES // max(size, 64))
+    runs = (array.slice(at, run).to_numpy(zero_copy_only=False)[::step].tolist() for at in range(0, len(array), run))
+    return chain.from_iterable(runs)
 
 
 def read_at(data: np.ndarray, positions: np.ndarray, dtype: str) -> np.ndarray:

@@ -10,7 +10,7 @@ import struct
 import numpy as np
 from fastcrc.crc32 import iscsi as crc32c
 
-from shardmill.records.arrays import by_size, flat, joined, read_at, sizes_of, views, write_at
+from shardmill.records.arrays import by_size, each, flat, joined, read_at, sizes_of, strings, write_at
 from shardmill.records.encode import Pieces, field_header
 
 HEADER, FOOTER = 12, 4
@@ -73,5 +73,8 @@ def check_crcs(data: np.ndarray, bounds: np.ndarray) -> None:
 
 
 def _payload_crcs(data: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    crcs = np.fromiter(map(crc32c, views(data, bounds[:-1] + HEADER, bounds[1:] - FOOTER)), np.uint32, len(bounds) - 1)
+    if len(bounds) < 2:
+        return np.empty(0, np.uint32)
+    edges = np.stack([bounds[:-1] + HEADER, bounds[1:] - FOOTER], axis=1).reshape(-1)
+    crcs = np.fromiter(map(crc32c, each(strings(data, edges), step=2)), np.uint32, len(bounds) - 1)
     return (crcs >> 15 | crcs << 17) + np.uint32(0xA282EAD8)

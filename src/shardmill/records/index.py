@@ -14,6 +14,7 @@ from shardmill.records.statistics import Statistics
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Shard
 
+_HASHES = ("content", "key", "check")  # They do not compress.
 _STATISTICS = TypeAdapter(Statistics)
 
 
@@ -22,8 +23,8 @@ def index_bytes(table: pa.Table, statistics: Statistics) -> bytes:
     with pq.ParquetWriter(
         sink,
         table.schema,
-        use_dictionary=["source", "label", "length", "body_length", "key"],
-        compression="snappy",
+        use_dictionary=["source", "label", "length", "body_length"],
+        compression={name: "none" if name in _HASHES else "snappy" for name in table.column_names},
         write_statistics=False,
         store_schema=False,
     ) as writer:

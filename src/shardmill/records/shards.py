@@ -15,7 +15,7 @@ from shardmill.records.index import read_index
 from shardmill.storage.folder import Folder, Range
 from shardmill.storage.manifest import Shard
 
-_BLOCK_BYTES, _BLOCK_RECORDS = 1 << 20, 256
+_BLOCK_BYTES, _BLOCK_RECORDS = 1 << 20, 1024
 _REMEDY = "Restore it from a copy, or ingest the source again with --set ingest.rebuild=true."
 
 
@@ -33,7 +33,7 @@ def blaming(folder: Folder, shard: Shard) -> Iterator[None]:
 
 def records_in_a_block(size: int, records: int) -> int:
     """Large enough for one S3 request to be worth its latency, small enough to shuffle well."""
-    return max(1, min(_BLOCK_RECORDS, _BLOCK_BYTES * records // size, records // 8))
+    return max(1, min(_BLOCK_RECORDS, _BLOCK_BYTES * records // size, max(records // 32, min(256, records // 8))))
 
 
 def block_table(data: np.ndarray, bounds: np.ndarray, block_records: int) -> np.ndarray:
@@ -58,7 +58,7 @@ def block_start(table: np.ndarray, block: int) -> int:
 def read_blocks(folder: Folder, shard: Shard, table: np.ndarray, blocks: range) -> np.ndarray:
     """Neighbouring blocks, in one read, checked."""
     begin = block_start(table, blocks.start)
-    data = np.empty(block_start(table, blocks.stop) - begin, np.uint8)
+    data = empty_bytes(block_start(table, blocks.stop) - begin)
     with blaming(folder, shard):
         folder.read_into([Range(shard.path, begin, len(data))], data.data)
         for block in blocks:
@@ -88,8 +88,8 @@ def read_shard(folder: Folder, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
     return data, bounds
 
 
-def check_companions(folder: Folder, shard: Shard, data: np.ndarray, bounds: np.ndarray) -> None:
-    """Check a sound shard's index and block table against it."""
+def check_companions(folder: Folder, shard: Shard, bounds: np.ndarray, blocks: np.ndarray) -> None:
+    """Check the stored index and block table against the bounds and blocks of the sound shard."""
     with blaming(folder, shard):
         index = read_index(folder, shard, ["offset", "length"])
         if not (
@@ -97,9 +97,10 @@ def check_companions(folder: Folder, shard: Shard, data: np.ndarray, bounds: np.
             and np.array_equal(index["length"].to_numpy(), np.diff(bounds) - OVERHEAD)
         ):
             raise DamageError(f"{folder.url(shard.index_path)} does not describe its shard.")
-        if not np.array_equal(read_block_table(folder, shard), block_table(data, bounds, shard.block_records)):
+        if not np.array_equal(read_block_table(folder, shard), blocks):
             raise DamageError(f"{folder.url(shard.blocks_path)} is damaged.")
 
 
 def verify_shard(folder: Folder, shard: Shard) -> None:
-    check_companions(folder, shard, *read_shard(folder, shard))
+    data, bounds = read_shard(folder, shard)
+    check_companions(folder, shard, bounds, block_table(data, bounds, shard.block_records))

@@ -10,6 +10,7 @@ import traceback
 from multiprocessing.connection import Connection
 
 from shardmill.errors import ShardmillError
+from shardmill.running.collector import collect_seldom
 
 
 class _ToParent(logging.Handler):
@@ -32,6 +33,7 @@ def _exit_with_parent(lifeline: int) -> None:
 
 
 def main(channel_descriptor: str, lifeline: str, *preload: str) -> None:
+    collect_seldom()
     threading.Thread(target=_exit_with_parent, args=(int(lifeline),), daemon=True).start()
     channel = Connection(int(channel_descriptor))
     sys.path += [path for path in channel.recv() if path not in sys.path]

@@ -8,7 +8,6 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from shardmill.config.model import LimitSettings
@@ -26,6 +25,8 @@ Values = dict[str, tuple[str, list[Any]]]
 @cache
 def _example_class() -> Any:
     """`tf.train.Example`, declared here because importing TensorFlow takes ten seconds."""
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
     field = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
     feature = file.message_type.add(name="Feature")

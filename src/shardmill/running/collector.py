@@ -1,0 +1,8 @@
+"""Python's garbage collector, tuned for processes that import much and then work on arrays."""
+
+import gc
+
+
+def collect_seldom() -> None:
+    """At its default of 700 new objects, the collector takes a fifth of the time that the imports do."""
+    gc.set_threshold(200_000)
