@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import BinaryIO, NamedTuple, Self, TypeVar
 
+import xxhash
+
 A = TypeVar("A")
 T = TypeVar("T")
 
@@ -20,6 +22,11 @@ class Entry(NamedTuple):
     size: int
     modified: float
     stamp: str
+
+
+def stamp_of(*facts: object) -> str:
+    """Short, since a listing holds one for each file."""
+    return xxhash.xxh3_64_hexdigest(repr(facts).encode())
 
 
 class Range(NamedTuple):

@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import BinaryIO
 
 from shardmill.errors import DamageError, MissingError, StoreError
-from shardmill.storage.folder import Bytes, Entry, Folder, Range
+from shardmill.storage.folder import Bytes, Entry, Folder, Range, stamp_of
 
 TEMPORARY = re.compile(r"\.shardmill-[0-9a-f]{16}\.tmp")
 
@@ -154,7 +154,7 @@ class LocalFolder(Folder):
 
 def _entry(path: str, status: os.stat_result) -> Entry:
     # ctime catches the edits and copies that keep the size and put the old mtime back.
-    stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+    stamp = stamp_of(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     return Entry(path, status.st_size, status.st_mtime, stamp)
 
 

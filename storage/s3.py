@@ -10,7 +10,7 @@ from itertools import accumulate, count
 from typing import Any, BinaryIO, TypeVar
 
 from shardmill.errors import ConfigError, DamageError, MissingError, PassingError, StoreError
-from shardmill.storage.folder import Bytes, Entry, Folder, Range
+from shardmill.storage.folder import Bytes, Entry, Folder, Range, stamp_of
 
 T = TypeVar("T")
 
@@ -196,7 +196,7 @@ class S3Folder(Folder):
 
 
 def _entry(path: str, found: dict[str, Any]) -> Entry:
-    return Entry(path, found["Size"], found["LastModified"].timestamp(), f"{found['Size']}:{found['ETag']}")
+    return Entry(path, found["Size"], found["LastModified"].timestamp(), stamp_of(found["Size"], found["ETag"]))
 
 
 class _RangedStream(io.RawIOBase):

@@ -9,7 +9,7 @@ from typing import Any
 from shardmill.config.model import Config
 from shardmill.errors import ConfigError, PassingError, ShardmillError
 from shardmill.running.runner import Job
-from shardmill.sources.base import Part
+from shardmill.sources.parts import Part
 from shardmill.storage.folder import Folder
 from shardmill.tasks.connection import finished_tasks
 from shardmill.tasks.runner import PrefectRunner, task_for

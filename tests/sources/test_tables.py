@@ -15,7 +15,7 @@ from support.data import write
 from shardmill.config.model import LimitSettings, SourceSettings
 from shardmill.errors import ConfigError, DataError
 from shardmill.sources import text_chunks
-from shardmill.sources.base import Part
+from shardmill.sources.parts import Part
 from shardmill.sources.tables.delimited import Delimited
 from shardmill.storage.local import LocalFolder
 

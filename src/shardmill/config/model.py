@@ -165,7 +165,7 @@ class FeedSettings(Section):
     """Reading for training."""
 
     threads: int | None = setting(None, "Reader threads. 2 for a disk and 16 for S3 if unset.", ge=1)
-    window: int | None = setting(None, "Records shuffled together. 16,384 or 64 MB, if less, if unset.", ge=1)
+    window: int | None = setting(None, "Records shuffled together. 16,384 or 32 MB, if less, if unset.", ge=1)
     queue: int = setting(2, "Windows that are read ahead.", ge=1)
 
 

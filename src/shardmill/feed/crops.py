@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future
 from functools import partial
+from typing import Any
 
 import numpy as np
 import simplejpeg
@@ -17,10 +18,12 @@ from shardmill.config.resolve import usable_cores
 from shardmill.feed.threads import Readers
 from shardmill.records.arrays import empty_bytes
 
+Files = tuple[Any, np.ndarray]
+"""Encoded images, in an Arrow array or a list, and their labels."""
 Batch = tuple[np.ndarray, np.ndarray]
 
 
-def centres(files: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray:
+def centres(files: list[bytes], shape: tuple[int, int, int]) -> np.ndarray:
     """The middle of each JPEG or PNG."""
     height, width, depth = shape
     out = empty_bytes(len(files) * height * width * depth).reshape(-1, *shape)
@@ -34,18 +37,25 @@ def centres(files: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray:
     return out
 
 
-def _batches(windows: Iterator[Batch], size: int) -> Iterator[Batch]:
-    rest: Batch | None = None
-    for window in windows:
-        files, labels = map(np.concatenate, zip(rest, window, strict=True)) if rest else window
-        whole = len(files) - len(files) % size
-        yield from ((files[at : at + size], labels[at : at + size]) for at in range(0, whole, size))
-        rest = files[whole:], labels[whole:]
-    if rest and len(rest[0]):
-        yield rest
+def _batches(windows: Iterator[Files], size: int) -> Iterator[Files]:
+    """Only a batch's files are copied out of their window."""
+    files: list[bytes] = []
+    labels: list[np.ndarray] = []
+    for window, its_labels in windows:
+        at = 0
+        while at < len(window):
+            stop = at + size - len(files)
+            files += window[at:stop].to_pylist()
+            labels.append(its_labels[at:stop])
+            if len(files) == size:
+                yield files, np.concatenate(labels)
+                files, labels = [], []
+            at = stop
+    if files:
+        yield files, np.concatenate(labels)
 
 
-def decoded_batches(windows: Iterator[Batch], size: int, shape: tuple[int, int, int]) -> Generator[Batch, None, None]:
+def decoded_batches(windows: Iterator[Files], size: int, shape: tuple[int, int, int]) -> Generator[Batch, None, None]:
     """From windows of files and labels to batches of pixels and labels. Each core works on one batch."""
     cores = usable_cores()
     decoders = Readers(cores)

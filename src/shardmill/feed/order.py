@@ -21,7 +21,7 @@ from shardmill.storage.manifest import Shard
 ALGORITHM = "cohort-windows-1"
 """A checkpoint names this. Change it with any change to the order."""
 
-_WINDOW_RECORDS, _WINDOW_BYTES = 16_384, 64 << 20
+_WINDOW_RECORDS, _WINDOW_BYTES = 16_384, 32 << 20
 _FIRST_WINDOW_BYTES = 2 << 20  # Windows grow from here, so that the first batch comes soon.
 _MOST_STREAMS = 32  # Each stream keeps a block open. Beyond this, neighbouring cohorts share one.
 

@@ -88,7 +88,7 @@ class Crops(Pixels):
     """Photos that need no scaling."""
 
     def arrays(self, table: pa.Table) -> Arrays:
-        return {"files": byte_strings(table["image"])}
+        return {"files": whole(table["image"])}
 
     def handed_on(self, windows: Iterator[Labelled], batch_size: int) -> Iterator[Labelled]:
         files = ((arrays["files"], labels) for arrays, labels in windows)

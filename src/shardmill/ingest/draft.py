@@ -45,7 +45,7 @@ class Draft:
 def draft_version(items: Items, survey: Survey, config: Config, parent: Manifest | None, old: Records) -> Draft:
     labels = settle_labels(items, survey, config, parent)
     layout = survey.layout.model_copy(update={"task": labels.task})
-    own = survey.parts.table["split"].to_numpy()[items.part]
+    own = survey.parts.column("split").to_numpy()[items.part]
     ids, found = content_ids(items.content), len(items)
     if len(drop := copies_to_drop(ids, labels.values, own, config.quality)):
         keep = np.delete(np.arange(found), drop)

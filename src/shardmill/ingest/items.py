@@ -101,10 +101,10 @@ class _Scans:
         return np.where(self._sorted[at] == fingerprints, self._order[at], -1)
 
     def adopt(self, receipt: Receipt) -> None:
-        parts = self._parts(np.array(receipt.fingerprints, np.uint64))
+        parts = self._parts(np.frombuffer(bytes.fromhex(receipt.fingerprints), np.uint64))
         parts = parts[parts >= 0]
         self.owner[parts[self.owner[parts] < 0]] = len(self._receipts)
-        self._receipts.append(receipt.model_copy(update={"fingerprints": ()}))
+        self._receipts.append(receipt.model_copy(update={"fingerprints": ""}))
 
     def recall(self, known: ContentSet) -> None:
         """Take over earlier scans, newest first, for the parts whose bodies can all still be had."""
@@ -144,7 +144,7 @@ class _Scans:
         known_path = f"plans/{checksum(known.halves)}.bin" if known.halves.size else None
         if known_path:
             self._scratch.write(known_path, known.halves.data, durable=False)
-        runs, jobs = batched(self._survey.parts.weights()[todo].tolist()), []
+        runs, jobs = batched(self._survey.parts.weights()[todo]), []
         for number, run in enumerate(runs, start=1):
             chosen = todo[run.start : run.stop]
             fingerprints = self._fingerprints[chosen]

@@ -16,7 +16,7 @@ from shardmill.ingest.scan import to_ipc
 from shardmill.ingest.units import Unit
 from shardmill.records.hashes import checksum, key_of, mixed
 from shardmill.records.index import content_column
-from shardmill.sources.base import Parts
+from shardmill.sources.parts import Parts
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import SPLITS, Shard
 

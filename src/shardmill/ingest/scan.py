@@ -16,7 +16,8 @@ from shardmill.ingest.arrays import ContentSet, occurrences, stable_order
 from shardmill.records.arrays import flat, offsets_of, sizes_of, whole
 from shardmill.records.hashes import checksum, contents_of, keys_of, mixed
 from shardmill.records.index import content_column, contents_in, source_name
-from shardmill.sources.base import PART_BYTES, Batch, Part, Parts, Problem, Reader
+from shardmill.sources.base import Batch, Problem, Reader
+from shardmill.sources.parts import PART_BYTES, Part, Parts
 from shardmill.storage.folder import Folder
 from shardmill.storage.locations import open_folder
 from shardmill.storage.manifest import Stored
@@ -38,10 +39,13 @@ class Scan:
 
 
 class Receipt(Stored):
-    """`tables` holds the checksum of each file of items. A problem comes with its part's fingerprint."""
+    """`fingerprints` is an array in hex, and `tables` each file of items' checksum.
+
+    A problem comes with its part's fingerprint.
+    """
 
     key: str
-    fingerprints: tuple[int, ...]
+    fingerprints: str
     tables: tuple[str, ...]
     items: int
     problems: tuple[tuple[int, Problem], ...]
@@ -86,7 +90,7 @@ def scan(job: Scan) -> Receipt:
         tables.append(_spool(pending, job, len(tables), known))
     receipt = Receipt(
         key=job.key,
-        fingerprints=job.fingerprints.tolist(),
+        fingerprints=job.fingerprints.tobytes().hex(),
         tables=tuple(tables),
         items=count,
         problems=tuple((int(job.fingerprints[at]), problem) for at, problem in problems),

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import numpy as np
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
@@ -16,7 +17,8 @@ from shardmill.errors import DataError, MissingError
 from shardmill.records.hashes import key_of
 from shardmill.running.progress import log
 from shardmill.running.runner import Job, Runner
-from shardmill.sources.base import PART_BYTES, Part, Problem
+from shardmill.sources.base import Problem
+from shardmill.sources.parts import PART_BYTES, Part
 from shardmill.storage.folder import Folder
 from shardmill.storage.local import explained
 from shardmill.storage.locations import open_folder
@@ -46,7 +48,7 @@ def scratch_lock(scratch: Folder, wait: bool = True) -> Iterator[None]:
         lock.release()
 
 
-def batched(weights: Sequence[int]) -> list[range]:
+def batched(weights: Sequence[int] | np.ndarray) -> list[range]:
     """Runs of neighbouring parts, each worth one job. A small source still keeps several workers busy."""
     most, runs, start, size = min(512, max(16, len(weights) // 8)), [], 0, 0
     for at, weight in enumerate(weights, start=1):

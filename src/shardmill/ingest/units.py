@@ -54,11 +54,11 @@ def write_unit(unit: Unit) -> tuple[Shard, int]:
     except MissingError as error:
         raise StaleError("Another ingest cleared this one's working files.") from error
 
-    shard = _write_records(unit, plan)
+    shard, bounds = _write_records(unit, plan)
     with ThreadPoolExecutor(1) as disk:  # The disk works while the processor checks.
         synced = disk.submit(unit.folder.sync, [shard.path])
         try:
-            shard = _check_and_index(unit, plan, shard)
+            shard = _check_and_index(unit, plan, shard, bounds)
         except DamageError as error:
             raise PassingError(f"The store gave back other bytes than were written. {error}") from error
         synced.result()
@@ -72,8 +72,8 @@ def _put(folder: Folder, path: str, *chunks: Bytes) -> None:
     folder.write(path, *chunks, durable=not folder.remote and folder.stat(path) is not None)
 
 
-def _check_and_index(unit: Unit, plan: pa.Table, shard: Shard) -> Shard:
-    data, bounds = shards.read_shard(unit.folder, shard)
+def _check_and_index(unit: Unit, plan: pa.Table, shard: Shard, expected: np.ndarray) -> Shard:
+    data, bounds = shards.read_shard(unit.folder, shard, expected)
     index = plan.drop_columns(["file", "at"])
     index = index.add_column(0, "length", [np.diff(bounds) - OVERHEAD]).add_column(0, "offset", [bounds[:-1]])
     encoded = index_bytes(index, measure(data, bounds[:-1] + HEADER, unit.layout))
@@ -85,16 +85,19 @@ def _check_and_index(unit: Unit, plan: pa.Table, shard: Shard) -> Shard:
     return shard
 
 
-def _write_records(unit: Unit, plan: pa.Table) -> Shard:
+def _write_records(unit: Unit, plan: pa.Table) -> tuple[Shard, np.ndarray]:
+    """The shard, and its records' bounds."""
     bodies, places = _gather(unit, plan)
     tail = unit.layout.features[len(unit.layout.body) :]
     columns = {"source": whole(plan["source"]), "label": whole(plan["label"])}
     step = max(1, _FRAME_BYTES * len(bodies) // bodies.nbytes)
-    chunks = []
+    chunks, sizes = [], []
     for at in range(0, len(plan), step):
         some = {name: column[at : at + step] for name, column in columns.items()}
         some["source"] = some["source"].dictionary_decode() if unit.layout.has_source else None
-        chunks.append(frame_examples([bodies.take(places[at : at + step]), *feature_pieces(tail, some)])[0].data)
+        data, bounds = frame_examples([bodies.take(places[at : at + step]), *feature_pieces(tail, some)])
+        chunks.append(data.data)
+        sizes.append(np.diff(bounds))
     size = sum(map(len, chunks))
     shard = Shard(
         checksum=checksum(*chunks),
@@ -105,7 +108,7 @@ def _write_records(unit: Unit, plan: pa.Table) -> Shard:
         cohort=unit.cohort,
     )
     _put(unit.folder, shard.path, *chunks)
-    return shard
+    return shard, offsets_of(np.concatenate(sizes))
 
 
 def _gather(unit: Unit, plan: pa.Table) -> tuple[pa.Array, np.ndarray]:

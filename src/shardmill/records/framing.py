@@ -45,15 +45,14 @@ def frame_examples(pieces: Pieces) -> tuple[np.ndarray, np.ndarray]:
     return data, bounds
 
 
-def record_bounds(data: np.ndarray) -> np.ndarray:
-    """Where each record starts, and where the last one ends."""
+def record_bounds(data: np.ndarray, expected: np.ndarray | None = None) -> np.ndarray:
+    """Where each record starts, and where the last one ends. Checking `expected` is quicker than finding them."""
     total = len(data)
-    if total >= OVERHEAD:
-        stride = _size_at(data.data)[0] + OVERHEAD
-        if total % stride == 0:  # Raw images are all of one size.
-            bounds = np.arange(0, total + 1, stride)
-            if (read_at(data, bounds[:-1], "<u8") == stride - OVERHEAD).all():
-                return bounds
+    if expected is None and total >= OVERHEAD and total % (stride := _size_at(data.data)[0] + OVERHEAD) == 0:
+        expected = np.arange(0, total + 1, stride)  # Raw images are all of one size.
+    if expected is not None and (expected[0], expected[-1]) == (0, total):
+        if (read_at(data, expected[:-1], "<i8") == np.diff(expected) - OVERHEAD).all():
+            return expected
     view, at, found = data.data, 0, [0]
     while at + OVERHEAD <= total:
         at += _size_at(view, at)[0] + OVERHEAD

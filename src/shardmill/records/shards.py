@@ -71,7 +71,7 @@ def is_sound(data: bytes | memoryview, table: np.ndarray, block: int) -> bool:
     return xxhash.xxh3_64_intdigest(data) == int(table[block, 1])
 
 
-def read_shard(folder: Folder, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
+def read_shard(folder: Folder, shard: Shard, expected: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """A shard's bytes and its records' bounds, once its size, framing, CRCs, count and checksum are right."""
     with blaming(folder, shard):
         entry = folder.stat(shard.path)
@@ -79,7 +79,7 @@ def read_shard(folder: Folder, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
             raise FramingError(f"it has {entry.size:,} bytes and should have {shard.size:,}")
         data = empty_bytes(shard.size)
         folder.read_into([Range(shard.path, 0, shard.size)], data.data)
-        bounds = record_bounds(data)
+        bounds = record_bounds(data, expected)
         check_crcs(data, bounds)
         if len(bounds) - 1 != shard.records:
             raise FramingError(f"it has {len(bounds) - 1:,} records and should have {shard.records:,}")

@@ -17,12 +17,14 @@ Statistics = dict[str, FeatureStatistics]
 # Counts of common values are exact while a feature has no more distinct values than a shard keeps.
 COMMON_IN_A_SHARD, COMMON_IN_A_VERSION = 100, 20
 _SHOWN_CHARACTERS = 80
+_CACHED_RECORDS = 8192  # Decoding visits each record once for every feature.
 
 
 def measure(data: np.ndarray, starts: np.ndarray, layout: Layout) -> Statistics:
     features = layout.features
     opaque = {f.name for f in features if not f.repeated and (f.type == "bytes" or layout.kind == "text")} - {"label"}
-    table = decode_records(data, starts, features, sizes_only=opaque)
+    runs = np.array_split(starts, len(starts) // _CACHED_RECORDS + 1)
+    table = pa.concat_tables(decode_records(data, run, features, sizes_only=opaque) for run in runs)
     return {f.name: _measure(whole(table[f.name]), f, f.name in opaque) for f in features}
 
 

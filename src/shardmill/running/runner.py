@@ -16,7 +16,7 @@ from shardmill.running.progress import advance, log
 
 if TYPE_CHECKING:
     from shardmill.reports.sections import Section
-    from shardmill.sources.base import Part
+    from shardmill.sources.parts import Part
     from shardmill.storage.folder import Folder
 
 T = TypeVar("T")

@@ -1,14 +1,12 @@
 """The source interface.
 
-A *part* is a piece of a source that can be read on its own: a file, or a range of a large one. It is
-cheap to list, and equal parts hold equal items, so a part that was scanned once need not be read again.
-A *reader* turns parts into batches of items. It is a frozen value, and is sent to the workers.
+A format *surveys* a source into parts. Its *reader* turns parts into batches of items; it is a frozen value, and
+is sent to the workers.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -16,89 +14,11 @@ import pyarrow as pa
 
 from shardmill.config.model import Config
 from shardmill.errors import StaleError
+from shardmill.sources.parts import Part, Parts, printable
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Layout
 
 T = TypeVar("T")
-
-NO_SPLIT = -1
-PART_BYTES = 16 << 20
-
-
-class Part(NamedTuple):
-    """`start` and `stop` bound it in its file, and `first` numbers its first item. `detail` is the format's own."""
-
-    path: str
-    size: int
-    stamp: str
-    label: str | None = None
-    split: int = NO_SPLIT
-    group: str | None = None
-    start: int = 0
-    stop: int = 0
-    first: int = 1
-    detail: str = ""
-
-    @property
-    def name(self) -> str:
-        return printable(self.path)
-
-    @property
-    def weight(self) -> int:
-        """About how many bytes it has."""
-        return self.stop - self.start or self.size
-
-
-def printable(path: str) -> str:
-    """A path as valid Unicode: bytes that are not UTF-8 become escapes."""
-    return path if path.isascii() else path.encode(errors="surrogateescape").decode(errors="backslashreplace")
-
-
-class Parts:
-    """Parts held as Arrow columns, since a source may have millions."""
-
-    _TEXT, _NUMBER = pa.large_string(), pa.int64()
-    _SCHEMA = pa.schema(
-        zip(
-            Part._fields,
-            [pa.large_binary(), _NUMBER, _TEXT, _TEXT, pa.int8(), _TEXT, *[_NUMBER] * 3, _TEXT],
-            strict=True,
-        )
-    )
-
-    def __init__(self, table: pa.Table) -> None:
-        self.table = table
-
-    @classmethod
-    def of(cls, parts: Iterable[Part]) -> "Parts":
-        batches, remaining = [], iter(parts)
-        while some := list(islice(remaining, 4096)):
-            paths, *others = zip(*some, strict=True)
-            encoded = [path.encode(errors="surrogateescape") for path in paths]
-            batches.append(pa.record_batch([encoded, *others], schema=cls._SCHEMA))
-        return cls(pa.Table.from_batches(batches, cls._SCHEMA).combine_chunks())
-
-    def __len__(self) -> int:
-        return len(self.table)
-
-    def __iter__(self) -> Iterator[Part]:
-        for batch in self.table.to_batches(4096):
-            paths, *others = (column.to_pylist() for column in batch.columns)
-            yield from map(Part, (path.decode(errors="surrogateescape") for path in paths), *others)
-
-    def take(self, indices: np.ndarray) -> "Parts":
-        return Parts(self.table.take(indices))
-
-    def weights(self) -> np.ndarray:
-        """Each part's `weight`."""
-        start, stop, size = (self.table[name].to_numpy() for name in ("start", "stop", "size"))
-        return np.where(stop > 0, stop - start, size)
-
-    def names(self) -> pa.Array:
-        try:
-            return self.table["path"].combine_chunks().cast(pa.large_string())
-        except pa.ArrowInvalid:
-            return pa.array((part.name for part in self), pa.large_string())
 
 
 class Problem(NamedTuple):

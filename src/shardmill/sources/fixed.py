@@ -11,8 +11,9 @@ import pyarrow as pa
 from shardmill.config.model import LimitSettings, SourceSettings
 from shardmill.errors import ConfigError, DataError
 from shardmill.sources import raw_images
-from shardmill.sources.base import Part, Parts, Problem, RowReader, Rows, Survey, Surveyor
+from shardmill.sources.base import Problem, RowReader, Rows, Survey, Surveyor
 from shardmill.sources.listing import Listing
+from shardmill.sources.parts import Part, Parts
 from shardmill.sources.paths import with_splits
 from shardmill.sources.streams import content_size, open_data, skip
 

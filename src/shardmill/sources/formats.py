@@ -9,8 +9,9 @@ from functools import partial
 from shardmill.config.model import Config, is_code_reference
 from shardmill.errors import ConfigError, DataError
 from shardmill.sources import fixed, idx, lines, lists, numpy_arrays, whole_files
-from shardmill.sources.base import Part, Survey, Surveyor
+from shardmill.sources.base import Survey, Surveyor
 from shardmill.sources.listing import Listing
+from shardmill.sources.parts import Part
 from shardmill.sources.paths import folder_of, read_tree
 from shardmill.sources.sniff import sniff_file
 from shardmill.sources.tables import survey as tables

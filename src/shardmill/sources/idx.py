@@ -18,8 +18,9 @@ from shardmill.config.model import LimitSettings
 from shardmill.errors import DataError
 from shardmill.records.arrays import empty_bytes
 from shardmill.sources import raw_images
-from shardmill.sources.base import Part, Parts, RowReader, Rows, Survey, Surveyor
+from shardmill.sources.base import RowReader, Rows, Survey, Surveyor
 from shardmill.sources.listing import Listing
+from shardmill.sources.parts import Part, Parts
 from shardmill.sources.paths import with_splits
 from shardmill.sources.streams import content_size, head_of, open_data, skip
 

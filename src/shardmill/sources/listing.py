@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from shardmill.config.model import Config
 from shardmill.config.resolve import cache_dir, missing_source, store_location
 from shardmill.errors import ConfigError
-from shardmill.sources.base import Part, Parts
+from shardmill.sources.parts import Part, Parts
 from shardmill.storage.folder import Entry, Folder
 from shardmill.storage.locations import open_folder
 
@@ -71,7 +71,7 @@ def list_files(location: str, config: Config, settle_seconds: float = 0) -> List
             else:
                 yield Part(entry.path, entry.size, entry.stamp)
 
-    files = Parts(Parts.of(data_files()).table.sort_by("path"))
+    files = Parts.by_path(data_files())
     skipped, dropped, waiting = counts.values()
     return Listing(location, folder, files, single, False, skipped, dropped, waiting, settle_seconds)
 

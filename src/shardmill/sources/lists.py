@@ -14,9 +14,10 @@ import numpy as np
 from shardmill.config.model import Config
 from shardmill.errors import ConfigError, DataError
 from shardmill.sources import pictures
-from shardmill.sources.base import Part, Parts, Problem, Survey, Surveyor
+from shardmill.sources.base import Problem, Survey, Surveyor
 from shardmill.sources.encodings import as_text, decode_text
 from shardmill.sources.listing import Listing, is_excluded
+from shardmill.sources.parts import Part, Parts
 from shardmill.sources.paths import class_name, folder_of, group_of, group_pattern, with_splits
 from shardmill.sources.streams import head_of, open_data
 from shardmill.sources.tables.names import find_column
@@ -168,7 +169,7 @@ def survey(listing: Listing, surveyor: Surveyor) -> Survey:
     if not lists:
         raise DataError(f"{listing.location} holds no list of files that exist. Paths are relative to the list.")
     parts = Parts.of(part for file in lists for part in _entries(listing, file, config, tally))
-    if config.split.group and parts.table["group"].null_count == len(parts):
+    if config.split.group and parts.column("group").null_count == len(parts):
         raise ConfigError(f"split.group: {config.split.group} is no column of the list, and matches no path.")
     first = list(parts.take(np.arange(min(len(parts), _SAMPLE_LINES))))
     kinds = Counter(
@@ -180,8 +181,8 @@ def survey(listing: Listing, surveyor: Surveyor) -> Survey:
         for part in first
     )
     reader = file_reader(max(kinds, key=kinds.__getitem__, default="files"), listing.folder, config, listed=True)
-    labelled = parts.table["label"].null_count < len(parts)
-    unlisted = len(listing.files) - len(lists) - len(parts.table["path"].unique())
+    labelled = parts.column("label").null_count < len(parts)
+    unlisted = len(listing.files) - len(lists) - len(parts.column("path").unique())
     if unlisted > 0:
         tally.notes.append(f"{unlisted:,} files are in no list, and are skipped.")
     return Survey(

@@ -17,8 +17,9 @@ from shardmill.config.model import Config, LimitSettings
 from shardmill.errors import ConfigError, DataError
 from shardmill.records.encode import encode_features
 from shardmill.sources import raw_images, streams
-from shardmill.sources.base import NO_SPLIT, Part, Parts, RowReader, Rows, Survey, Surveyor
+from shardmill.sources.base import RowReader, Rows, Survey, Surveyor
 from shardmill.sources.listing import Listing
+from shardmill.sources.parts import NO_SPLIT, Part, Parts
 from shardmill.sources.paths import split_in, with_splits
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Feature, Layout

@@ -10,8 +10,8 @@ import numpy as np
 
 from shardmill.config.model import Config
 from shardmill.errors import ConfigError
-from shardmill.sources.base import NO_SPLIT, Part, Parts, printable
 from shardmill.sources.listing import Listing
+from shardmill.sources.parts import NO_SPLIT, Part, Parts, printable
 
 _SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], 0),
@@ -47,13 +47,13 @@ def _first_split(names: list[str]) -> int:
 
 def with_named_splits(files: Parts, config: Config) -> Parts:
     """For files of one item: the splits in their names, if no folder has one and every name does."""
-    if config.source.splits is False or (files.table["split"].to_numpy() != NO_SPLIT).any():
+    if config.source.splits is False or (files.column("split").to_numpy() != NO_SPLIT).any():
         return files
     named = (split_in(file.path.rpartition("/")[2]) for file in files)
     splits = np.fromiter(takewhile(lambda split: split != NO_SPLIT, named), np.int8)
     if len(splits) < len(files) or len(np.unique(splits)) < 2:
         return files
-    return Parts(files.table.set_column(Part._fields.index("split"), "split", [splits]))
+    return files.updated((file._replace(split=int(split)) for file, split in zip(files, splits, strict=True)), "split")
 
 
 def class_name(text: str) -> str:

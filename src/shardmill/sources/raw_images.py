@@ -9,9 +9,9 @@ from shardmill.config.model import Config, LimitSettings
 from shardmill.errors import ConfigError, DataError
 from shardmill.records.arrays import joined, rows_as_strings
 from shardmill.records.encode import encode_features, feature_pieces
-from shardmill.sources.base import PART_BYTES, Part
 from shardmill.sources.encodings import decode_text
 from shardmill.sources.listing import Listing
+from shardmill.sources.parts import PART_BYTES, Part
 from shardmill.storage.manifest import Feature, Layout
 
 SHAPE = tuple(Feature(name=name, type="int64") for name in ("height", "width", "depth"))

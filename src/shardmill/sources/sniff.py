@@ -4,8 +4,8 @@ import json
 import re
 
 from shardmill.sources import idx, numpy_arrays, pictures
-from shardmill.sources.base import Part
 from shardmill.sources.encodings import as_text
+from shardmill.sources.parts import Part
 from shardmill.sources.streams import head_of, is_tfrecord
 from shardmill.sources.tables import parquet
 from shardmill.sources.tables.dialect import likeliest_delimiter

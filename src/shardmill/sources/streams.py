@@ -15,7 +15,7 @@ import pyarrow as pa
 from shardmill.config.model import LimitSettings
 from shardmill.errors import DataError, MissingError, StoreError
 from shardmill.records.framing import HEADER, frame_header
-from shardmill.sources.base import Part, printable
+from shardmill.sources.parts import Part, printable
 from shardmill.storage.folder import Folder, Range
 
 FREE_EXPANSION = 64 << 20

@@ -14,8 +14,8 @@ import numpy as np
 
 from shardmill.config.model import LimitSettings
 from shardmill.errors import DataError
-from shardmill.sources.base import Part, printable
 from shardmill.sources.encodings import as_text, declared_encoding, narrow_encoding
+from shardmill.sources.parts import Part, printable
 from shardmill.sources.streams import Pulled, head_of, open_data
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Stored

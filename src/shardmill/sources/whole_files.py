@@ -15,9 +15,10 @@ from shardmill.records.arrays import BINARY
 from shardmill.records.encode import encode_features
 from shardmill.records.hashes import as_contents
 from shardmill.sources import pictures
-from shardmill.sources.base import Batch, Known, Part, Parts, Problem, Reader, Survey, Surveyor
+from shardmill.sources.base import Batch, Known, Problem, Reader, Survey, Surveyor
 from shardmill.sources.encodings import as_text, decode_text
 from shardmill.sources.listing import Listing
+from shardmill.sources.parts import Part
 from shardmill.sources.paths import folder_of, group_of, read_tree, with_named_splits
 from shardmill.sources.pictures import BadItem
 from shardmill.sources.raw_images import SHAPE
@@ -167,9 +168,5 @@ def survey(kind: str, listing: Listing, surveyor: Surveyor) -> Survey:
         raise ConfigError(f"split.group: the regular expression {tree.group.pattern} matches no file's path.")
     layout = reader.layout.model_copy(update={"task": "classification" if tree.labelled else None})
     labels = "Each folder is a class." if tree.labelled else "There are no class folders, so there are no labels."
-    return Survey(
-        reader,
-        with_named_splits(Parts.of(tree.placed(listing.files)), surveyor.config),
-        layout,
-        notes=(f"{tree.note} {labels}".strip(),),
-    )
+    parts = listing.files.updated(tree.placed(listing.files), "label", "split", "group")
+    return Survey(reader, with_named_splits(parts, surveyor.config), layout, notes=(f"{tree.note} {labels}".strip(),))

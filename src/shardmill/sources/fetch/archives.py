@@ -14,8 +14,8 @@ from shardmill.config.model import LimitSettings
 from shardmill.errors import DataError
 from shardmill.running.progress import advance
 from shardmill.sources import streams
-from shardmill.sources.base import Part, printable
 from shardmill.sources.numpy_arrays import is_npz
+from shardmill.sources.parts import Part, printable
 from shardmill.storage.folder import Folder
 from shardmill.storage.local import explained
 

@@ -15,9 +15,9 @@ from shardmill.config.resolve import SAMPLE, cache_dir, mirror
 from shardmill.config.secrets import as_mirror, set_secrets_aside, with_secrets
 from shardmill.errors import DataError
 from shardmill.records.hashes import key_of
-from shardmill.sources.base import Parts
 from shardmill.sources.fetch.archives import is_archive, unpack
 from shardmill.sources.listing import Listing, list_files
+from shardmill.sources.parts import Parts
 from shardmill.sources.paths import split_in
 from shardmill.storage.local import explained
 from shardmill.storage.locations import is_url, open_folder

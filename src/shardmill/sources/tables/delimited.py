@@ -11,7 +11,8 @@ from pyarrow import csv
 
 from shardmill.records.arrays import whole
 from shardmill.sources import text_chunks
-from shardmill.sources.base import Part, Problem
+from shardmill.sources.base import Problem
+from shardmill.sources.parts import Part
 from shardmill.sources.tables.dialect import Dialect, sniff_dialect, split_records
 from shardmill.sources.tables.frames import Frame, TableFormat
 

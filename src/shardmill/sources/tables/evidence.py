@@ -83,7 +83,7 @@ def _misfit(cells: pa.Array) -> str | None:
 
 def _number_fits(cells: pa.Array) -> set[str]:
     def spelled(style: str, whole: bool) -> bool:
-        return all(_all(numbers.spelled_as(some, style, whole)) for some in (cells[:_SAMPLE], cells))
+        return all(numbers.all_spelled_as(some, style, whole) for some in (cells[:_SAMPLE], cells))
 
     fits: set[str] = set()
     for style in numbers.STYLES:

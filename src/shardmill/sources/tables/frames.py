@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from shardmill.config.model import LimitSettings, SourceSettings
 from shardmill.records.arrays import whole
-from shardmill.sources.base import Part, Problem
+from shardmill.sources.base import Problem
+from shardmill.sources.parts import Part
 from shardmill.sources.tables.names import usable_names
 from shardmill.storage.folder import Folder
 

@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 
 from shardmill.sources import text_chunks
-from shardmill.sources.base import Part, Problem
+from shardmill.sources.base import Problem
 from shardmill.sources.lines import TextLines, sound_lines
+from shardmill.sources.parts import Part
 from shardmill.sources.tables.frames import Frame, TableFormat, columns_of
 from shardmill.sources.tables.names import usable_names
 

@@ -28,6 +28,14 @@ def spelled_as(cells: pa.Array, style: str, whole: bool, lenient: bool = False) 
     return pc.match_substring_regex(cells, _pattern(style, whole, lenient))
 
 
+def all_spelled_as(cells: pa.Array, style: str, whole: bool) -> bool:
+    if whole and pc.all(pc.ascii_is_decimal(cells)).as_py():  # Digits alone need no regular expression.
+        lengths = pc.binary_length(cells).to_numpy()
+        padded = pc.starts_with(cells, "0").to_numpy(zero_copy_only=False) & (lengths > 1)
+        return bool(lengths.max() <= 19 and not padded.any())
+    return bool(pc.all(spelled_as(cells, style, whole)).as_py())
+
+
 def read_numbers(cells: pa.Array, style: str, whole: bool, checked: bool) -> pa.Array:
     """Cells that are no such number become null. `checked` says that all are known to be."""
     kind = pa.int64() if whole else pa.float64()

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardmill.errors import DataError
-from shardmill.sources.base import PART_BYTES, Part, Problem
+from shardmill.sources.base import Problem
+from shardmill.sources.parts import PART_BYTES, Part
 from shardmill.sources.streams import open_data
 from shardmill.sources.tables.frames import Frame, TableFormat, columns_of
 

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.records.encode import encode_features
-from shardmill.sources.base import Part, Problem, RowReader, Rows
+from shardmill.sources.base import Problem, RowReader, Rows
+from shardmill.sources.parts import Part
 from shardmill.sources.tables.cells import convert
 from shardmill.sources.tables.columns import Column
 from shardmill.sources.tables.frames import Frame, TableFormat

@@ -9,8 +9,9 @@ from typing import Any
 from shardmill.config.model import Config
 from shardmill.errors import ConfigError, DataError
 from shardmill.records.encode import EXACT_SUFFIX
-from shardmill.sources.base import Part, Parts, Problem, Survey, Surveyor
+from shardmill.sources.base import Problem, Survey, Surveyor
 from shardmill.sources.listing import Listing
+from shardmill.sources.parts import Part, Parts
 from shardmill.sources.paths import with_splits
 from shardmill.sources.sniff import sniff_file
 from shardmill.sources.tables.columns import Chooser, Column, null_words

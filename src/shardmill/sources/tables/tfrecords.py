@@ -13,7 +13,8 @@ from google.protobuf.message import DecodeError
 from shardmill.config.model import LimitSettings
 from shardmill.errors import DataError
 from shardmill.records.framing import FOOTER, HEADER, masked_crc
-from shardmill.sources.base import PART_BYTES, Part, Problem
+from shardmill.sources.base import Problem
+from shardmill.sources.parts import PART_BYTES, Part
 from shardmill.sources.streams import is_tfrecord, open_data
 from shardmill.sources.tables.frames import Frame, TableFormat
 from shardmill.sources.text_chunks import is_utf8, too_long

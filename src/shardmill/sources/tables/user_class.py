@@ -12,8 +12,9 @@ import pyarrow as pa
 from shardmill.config.user_code import load_user_code
 from shardmill.errors import ConfigError, DataError, ShardmillError
 from shardmill.records.hashes import checksum
-from shardmill.sources.base import PART_BYTES, Part, Problem
+from shardmill.sources.base import Problem
 from shardmill.sources.custom import Source
+from shardmill.sources.parts import PART_BYTES, Part
 from shardmill.sources.tables.frames import Frame, TableFormat, columns_of
 
 

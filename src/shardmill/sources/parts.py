@@ -1,0 +1,127 @@
+"""A *part* is a piece of a source that can be read on its own: a file, or a range of a large one.
+
+It is cheap to list, and equal parts hold equal items, so a part that was scanned once need not be read again.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.records.arrays import whole
+
+NO_SPLIT = -1
+PART_BYTES = 16 << 20
+
+
+class Part(NamedTuple):
+    """`start` and `stop` bound it in its file, and `first` numbers its first item. `detail` is the format's own."""
+
+    path: str
+    size: int
+    stamp: str
+    label: str | None = None
+    split: int = NO_SPLIT
+    group: str | None = None
+    start: int = 0
+    stop: int = 0
+    first: int = 1
+    detail: str = ""
+
+    @property
+    def name(self) -> str:
+        return printable(self.path)
+
+    @property
+    def weight(self) -> int:
+        """About how many bytes it has."""
+        return self.stop - self.start or self.size
+
+
+def printable(path: str) -> str:
+    """A path as valid Unicode: bytes that are not UTF-8 become escapes."""
+    return path if path.isascii() else path.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+_TYPES = (
+    dict.fromkeys(("stamp", "label", "group", "detail"), pa.large_string())
+    | dict.fromkeys(("size", "start", "stop", "first"), pa.int64())
+    | {"path": pa.large_binary(), "split": pa.int8()}
+)
+
+
+class Parts:
+    """Parts held as Arrow columns, since a source may have millions. A field that none of them sets has no column."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self._table = table
+
+    @classmethod
+    def of(cls, parts: Iterable[Part]) -> "Parts":
+        return cls(cls._columns_of(parts, Part._fields).combine_chunks())
+
+    @classmethod
+    def by_path(cls, parts: Iterable[Part]) -> "Parts":
+        ordered = cls(cls._columns_of(parts, Part._fields).sort_by("path"))
+        pa.default_memory_pool().release_unused()
+        return ordered
+
+    @classmethod
+    def _columns_of(cls, parts: Iterable[Part], fields: Sequence[str]) -> pa.Table:
+        required = [name for name in fields if name not in Part._field_defaults]
+        tables, remaining = [pa.schema((name, _TYPES[name]) for name in required).empty_table()], iter(parts)
+        while some := list(islice(remaining, 4096)):
+            columns: dict[str, Sequence[Any]] = dict(zip(Part._fields, zip(*some, strict=True), strict=True))
+            columns["path"] = [path.encode(errors="surrogateescape") for path in columns["path"]]
+            used = [n for n in fields if n in required or columns[n].count(Part._field_defaults[n]) < len(some)]
+            # A table with no column has no rows either, so one that costs nothing keeps their count.
+            arrays = {name: pa.array(columns[name], _TYPES[name]) for name in used} | {"": pa.nulls(len(some))}
+            tables.append(pa.table(arrays))
+        return pa.concat_tables(tables, promote_options="default")
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        default = pa.scalar(Part._field_defaults.get(name), _TYPES[name])
+        if name not in self._table.column_names:
+            return pa.chunked_array([pa.repeat(default, len(self))])
+        column = self._table[name]
+        return column.fill_null(default) if column.null_count and default.is_valid else column
+
+    def updated(self, parts: Iterable[Part], *fields: str) -> "Parts":
+        """These parts, with some fields taken from as many others. The rest of the columns are shared."""
+        new = self._columns_of(parts, fields).combine_chunks()
+        kept = {name: self._table[name] for name in self._table.column_names if name not in fields}
+        return Parts(pa.table(kept | {name: new[name] for name in new.column_names}))
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __iter__(self) -> Iterator[Part]:
+        for at in range(0, len(self), 4096):
+            some = Parts(self._table.slice(at, 4096))
+            paths, *others = (some.column(name).to_pylist() for name in Part._fields)
+            yield from map(Part, (path.decode(errors="surrogateescape") for path in paths), *others)
+
+    def take(self, indices: np.ndarray) -> "Parts":
+        """Neighbours are not copied until they are sent to a worker."""
+        if len(indices) and (np.diff(indices) == 1).all():
+            return Parts(self._table.slice(int(indices[0]), len(indices)))
+        return Parts(self._table.take(indices))
+
+    def __reduce__(self) -> tuple[type["Parts"], tuple[pa.Table]]:
+        return Parts, (self._table.take(np.arange(len(self))),)  # A slice would be sent with all that it is cut from.
+
+    def weights(self) -> np.ndarray:
+        """Each part's `weight`."""
+        sizes = self.column("size").to_numpy()
+        if "stop" not in self._table.column_names:
+            return sizes
+        start, stop = self.column("start").to_numpy(), self.column("stop").to_numpy()
+        return np.where(stop > 0, stop - start, sizes)
+
+    def names(self) -> pa.Array:
+        try:
+            return whole(self.column("path")).cast(pa.large_string())
+        except pa.ArrowInvalid:
+            return pa.array((part.name for part in self), pa.large_string())

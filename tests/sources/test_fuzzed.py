@@ -1,0 +1,39 @@
+"""The fuzzer's targets on their seeds, on seeded changes to those, and on inputs that need care."""
+
+import random
+
+import pytest
+from support import fuzzing
+from support.fuzzing import SEEDS, WORDS, attempt
+
+from shardmill import ShardmillError
+from shardmill.errors import DamageError
+
+
+@pytest.mark.parametrize("target", SEEDS, ids=lambda target: target.__name__)
+def test_a_changed_file_gives_a_result_or_a_clear_error(target, tmp_path):
+    assert len(target(tmp_path, SEEDS[target][0])) >= 2
+    rng, outcomes = random.Random(0), set()
+    for _ in range(100):
+        data = bytearray(rng.choice(SEEDS[target]))
+        at = rng.randrange(len(data))
+        data[at : at + rng.choice([0, 1, 1, 8])] = rng.choice([rng.choice(WORDS), rng.randbytes(1), b""])
+        result = attempt(target, tmp_path, bytes(data))
+        outcomes.add("error" if isinstance(result, ShardmillError) else len(result))
+    assert len(outcomes) > 1
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda record: b"",
+        lambda record: record[:-1],
+        lambda record: record + b"\0",
+        lambda record: record[:3] + b"\x7f" * 9,
+    ],
+    ids=["empty", "cut", "longer", "a size past the end"],
+)
+def test_a_record_that_is_not_what_the_manifest_says_is_never_read_into_its_neighbour(change, tmp_path):
+    first, *others = SEEDS[fuzzing.own_examples][0].split(fuzzing.CUT)
+    with pytest.raises(DamageError, match="does not have the features"):
+        fuzzing.own_examples(tmp_path, fuzzing.CUT.join([change(first), *others]))
