@@ -2,7 +2,7 @@ import pytest
 from support.prefect import prefect_server
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def server(tmp_path_factory):
     with prefect_server(tmp_path_factory.mktemp("server")) as running:
         yield running
@@ -10,6 +10,6 @@ def server(tmp_path_factory):
 
 @pytest.fixture
 def api(server, monkeypatch):
-    """The shared `prefect server start`, which this test's commands use. Each test names its own datasets."""
+    """The module's `prefect server start`, which this test's commands use. Each test names its own datasets."""
     monkeypatch.setenv("PREFECT_API_URL", server.url)
     return server

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 BINARY = pa.large_binary()
-_COPIED_BYTES, _COPIES_BYTES = 4 << 10, 256 << 10
+_SMALL_VALUE, _CACHED_BYTES = 4 << 10, 256 << 10
 
 
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -100,11 +100,10 @@ def each(array: pa.Array, step: int = 1) -> Iterator[bytes | memoryview]:
     """
     data, offsets = flat(array)
     size = len(data) * step // max(len(array), 1)
-    if size > _COPIED_BYTES:
-        return map(
-            data.data.toreadonly().__getitem__, map(slice, offsets[:-1:step].tolist(), offsets[1::step].tolist())
-        )
-    run = step * (_COPIES_BYTES // max(size, 64))
+    if size > _SMALL_VALUE:
+        spans = map(slice, offsets[:-1:step].tolist(), offsets[1::step].tolist())
+        return map(data.data.toreadonly().__getitem__, spans)
+    run = step * (_CACHED_BYTES // max(size, 64))
     runs = (array.slice(at, run).to_numpy(zero_copy_only=False)[::step].tolist() for at in range(0, len(array), run))
     return chain.from_iterable(runs)
 

@@ -33,7 +33,8 @@ def blaming(folder: Folder, shard: Shard) -> Iterator[None]:
 
 def records_in_a_block(size: int, records: int) -> int:
     """Large enough for one S3 request to be worth its latency, small enough to shuffle well."""
-    return max(1, min(_BLOCK_RECORDS, _BLOCK_BYTES * records // size, max(records // 32, min(256, records // 8))))
+    share = max(records // 32, min(256, records // 8))  # A small shard has 8 blocks, and a larger one 32 or more.
+    return max(1, min(_BLOCK_RECORDS, _BLOCK_BYTES * records // size, share))
 
 
 def block_table(data: np.ndarray, bounds: np.ndarray, block_records: int) -> np.ndarray:

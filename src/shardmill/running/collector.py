@@ -4,5 +4,5 @@ import gc
 
 
 def collect_seldom() -> None:
-    """At its default of 700 new objects, the collector takes a fifth of the time that the imports do."""
+    """At its default of 700 new objects, the collector runs hundreds of times during the imports."""
     gc.set_threshold(200_000)

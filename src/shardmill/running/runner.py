@@ -23,12 +23,9 @@ T = TypeVar("T")
 
 RETRY_DELAYS = (0.5, 3.0)
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-# TensorFlow leaves oneDNN off on some processors that it speeds up by a third.
-TENSORFLOW_ENVIRONMENT = {
-    "TF_CPP_MIN_LOG_LEVEL": "2",
-    "KERAS_BACKEND": "tensorflow",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-} | ({"TF_ENABLE_ONEDNN_OPTS": "1"} if platform.machine() == "x86_64" else {})
+TENSORFLOW_ENVIRONMENT = {"TF_CPP_MIN_LOG_LEVEL": "2", "KERAS_BACKEND": "tensorflow", "HF_HUB_DISABLE_TELEMETRY": "1"}
+if platform.machine() == "x86_64":  # TensorFlow leaves oneDNN off on some processors that it speeds up by a third.
+    TENSORFLOW_ENVIRONMENT["TF_ENABLE_ONEDNN_OPTS"] = "1"
 
 lender: "ContextVar[Runner | None]" = ContextVar("lender", default=None)
 """A runner whose children have had a head start. A flow makes its own runner, and cannot be handed one."""
