@@ -84,7 +84,7 @@ def directory(data, source):
 
 
 def decoding_alone(data, source, held={}):  # noqa: B006
-    """A limit: the JPEGs are in memory, and there is no reading, checking or shuffling."""
+    """TensorFlow's limit: the JPEGs are in memory, and there is no reading, checking or shuffling."""
     if not held:
         held["records"] = tf.data.Dataset.from_tensor_slices([record["image"] for record in data.records("train")])
     return held["records"].map(lambda jpeg: (centre(jpeg), 0), AUTO).batch(BATCH).prefetch(AUTO)

@@ -35,7 +35,7 @@ def photo_feed():
     _, seconds = feeds("directory", "tuned_photos", "decoding_alone", source=source)
     rows.faster("20,000 photos at 128 px; `image_dataset_from_directory`", seconds("ours"), seconds("directory"), 6)
     rows.faster("The same; hand-tuned `tf.data`", seconds("ours"), seconds("tuned_photos"), 1)
-    rows.slower("The same; decoding the JPEGs alone", seconds("ours"), seconds("decoding_alone"))
+    rows.slower("The same; TensorFlow decoding the JPEGs alone", seconds("ours"), seconds("decoding_alone"))
 
 
 def table_feed():
