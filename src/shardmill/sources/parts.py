@@ -4,7 +4,7 @@ It is cheap to list, and equal parts hold equal items, so a part that was scanne
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,10 +98,15 @@ class Parts:
         return len(self._table)
 
     def __iter__(self) -> Iterator[Part]:
+        present = self._table.column_names
         for at in range(0, len(self), 4096):
             some = Parts(self._table.slice(at, 4096))
-            paths, *others = (some.column(name).to_pylist() for name in Part._fields)
-            yield from map(Part, (path.decode(errors="surrogateescape") for path in paths), *others)
+            paths, *others = (
+                some.column(name).to_pylist() if name in present else repeat(Part._field_defaults[name])
+                for name in Part._fields
+            )
+            decoded = [path.decode(errors="surrogateescape") for path in paths]
+            yield from map(Part._make, zip(decoded, *others, strict=False))
 
     def take(self, indices: np.ndarray) -> "Parts":
         """Neighbours are not copied until they are sent to a worker."""

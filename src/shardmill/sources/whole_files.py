@@ -19,7 +19,7 @@ from shardmill.sources.base import Batch, Known, Problem, Reader, Survey, Survey
 from shardmill.sources.encodings import as_text, decode_text
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part
-from shardmill.sources.paths import folder_of, group_of, read_tree, with_named_splits
+from shardmill.sources.paths import group_of, read_tree, with_named_splits
 from shardmill.sources.pictures import BadItem
 from shardmill.sources.raw_images import SHAPE
 from shardmill.sources.streams import raw_head
@@ -159,10 +159,15 @@ def file_reader(kind: str, folder: Folder, config: Config, listed: bool = False)
 
 def survey(kind: str, listing: Listing, surveyor: Surveyor) -> Survey:
     reader = file_reader(kind, listing.folder, surveyor.config)
-    every = {folder_of(file.path) for file in listing.files}
-    expected = {folder_of(file.path) for file in listing.files if reader.expects(file)}
+    every, expected, bare = set(), set(), set()
+    for file in listing.files:
+        folder, _, name = file.path.rpartition("/")
+        every.add(folder)
+        if folder not in expected and reader.expects(file):
+            expected.add(folder)
+        if "." not in name:
+            bare.add(folder)
     # A folder of annotations must not decide the tree, but a class may hold only files with no extension.
-    bare = {folder_of(file.path) for file in listing.files if "." not in file.path.rpartition("/")[2]}
     tree = read_tree(expected | (bare - {""}) if expected else every, surveyor.config)
     if tree.group and not any(group_of(file, tree.group) for file in listing.files):
         raise ConfigError(f"split.group: the regular expression {tree.group.pattern} matches no file's path.")
