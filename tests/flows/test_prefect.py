@@ -12,7 +12,7 @@ import psutil
 import pytest
 import requests
 from support.data import numbered_images, write, write_idx, write_photos
-from support.prefect import Api, browser_page, is_gone
+from support.prefect import Api, browser_page, click_until, is_gone
 from support.servers import free_port, until
 
 pytestmark = pytest.mark.slow
@@ -119,8 +119,7 @@ def test_a_run_starts_from_the_dashboards_form(mill, tmp_path, needs):
             page.get_by_text("The size that a shard should have.").wait_for()
             form = page.locator("main").aria_snapshot()
             assert all(words in form for words in ("Shards (Optional)", "Target MB", '"64"', str(tmp_path / "p")))
-            page.get_by_role("button", name="Submit").click()
-            (run,) = until(lambda: api.runs("ingest", "p"))
+            run = click_until(page, "Submit", lambda: api.runs("ingest", "p"))[0]
         assert api.ended(run["id"])["name"] == "ingest p@1"
     assert len(mill.records("p")) == 40
 

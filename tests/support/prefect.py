@@ -4,9 +4,11 @@ import contextlib
 import os
 import shutil
 import sys
+import time
 
 import psutil
 import requests
+from requests.adapters import HTTPAdapter, Retry
 
 from support.servers import answers, free_port, until
 
@@ -56,9 +58,15 @@ def prefect_server(folder):
 class Api:
     def __init__(self, dashboard, auth=None):
         self.dashboard, self.url, self._auth = dashboard, f"{dashboard}/api", auth
+        # The server answers 503 while its SQLite file is locked, and Prefect's own client tries again too.
+        self._retry = HTTPAdapter(
+            max_retries=Retry(8, status_forcelist=[503], allowed_methods=None, backoff_factor=0.2)
+        )
 
     def post(self, path, **body):
-        reply = requests.post(f"{self.url}/{path}", json=body, auth=self._auth, timeout=30)
+        with requests.Session() as session:
+            session.mount("http://", self._retry)
+            reply = session.post(f"{self.url}/{path}", json=body, auth=self._auth, timeout=60)
         assert reply.ok, reply.text
         return reply.content and reply.json()
 
@@ -89,6 +97,21 @@ class Api:
 
     def events(self, prefix):
         return self.post("events/filter", filter={"event": {"prefix": [prefix]}})["events"]
+
+
+def click_until(page, button, done):
+    """The dashboard does not try again when the server is busy, so this does, as a user would."""
+    from playwright.sync_api import TimeoutError
+
+    def clicked():
+        with contextlib.suppress(TimeoutError):
+            page.get_by_role("button", name=button).click(timeout=5000)
+        deadline = time.monotonic() + 5
+        while not done() and time.monotonic() < deadline:
+            page.wait_for_timeout(200)
+        return done()
+
+    return until(clicked, 120)
 
 
 @contextlib.contextmanager
