@@ -11,7 +11,7 @@ from shardmill.config.model import Config
 from shardmill.errors import ShardmillError
 from shardmill.feed.order import Order
 from shardmill.feed.request import Request
-from shardmill.feed.tensors import Labelled, as_written, tensors_for
+from shardmill.feed.tensors import Labelled, tensors_for, without_autograph
 from shardmill.feed.windows import WindowReader
 from shardmill.records.decode import decode_records
 from shardmill.storage.folder import Folder
@@ -46,9 +46,9 @@ class Feed:
 
         # Batching inside each epoch keeps a batch from spanning two.
         epochs = tf.data.Dataset.from_generator(self._epochs, output_signature=(tf.TensorSpec([], tf.int64),) * 2)
-        batches = epochs.flat_map(as_written(epoch))
+        batches = epochs.flat_map(without_autograph(epoch))
         if self._layout.task is None:
-            batches = batches.map(as_written(lambda inputs, _: inputs))
+            batches = batches.map(without_autograph(lambda inputs, _: inputs))
         if not request.start_step:
             batches = batches.apply(tf.data.experimental.assert_cardinality(self.steps * request.epochs))
         options = tf.data.Options()

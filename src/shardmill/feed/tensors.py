@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import tensorflow as tf
 
 from shardmill.config.resolve import usable_cores
 from shardmill.feed import crops, images
 from shardmill.feed.request import Request
-from shardmill.records.arrays import BINARY, flat, whole
+from shardmill.records.arrays import BINARY, flat, list_lengths, whole
 from shardmill.records.encode import INTEGERS
 from shardmill.storage.manifest import Feature, Manifest
 
@@ -26,7 +25,7 @@ MISSING_SUFFIX = "/missing"
 _LENGTHS = "\0lengths"
 _DECODED_AHEAD = 4  # Batches.
 _PHOTO_PIXELS = 64 * 64  # Up to here, Python's cost for each image outweighs TensorFlow's.
-as_written = tf.autograph.experimental.do_not_convert  # There is nothing to convert, and trying takes a second.
+without_autograph = tf.autograph.experimental.do_not_convert  # There is nothing to convert, and trying takes a second.
 
 
 class Tensors(ABC):
@@ -45,10 +44,13 @@ class Tensors(ABC):
 
         Cutting a window is so cheap that handing each batch over from another thread would cost more.
         """
-        return windows.map(as_written(lambda arrays, label: (self.inputs(arrays), label))).rebatch(size, drop_remainder)
+        return self._as_inputs(windows).rebatch(size, drop_remainder)
 
     def inputs(self, arrays: dict[str, tf.Tensor]) -> Any:
         return next(iter(arrays.values()))
+
+    def _as_inputs(self, labelled: tf.data.Dataset) -> tf.data.Dataset:
+        return labelled.map(without_autograph(lambda arrays, label: (self.inputs(arrays), label)))
 
 
 def tensors_for(manifest: Manifest, request: Request) -> Tensors:
@@ -113,7 +115,7 @@ class Pictures(Tensors):
         return (images.decoded if self._feature == "image" else images.unpacked)(data, size[0], size[1], self._shape)
 
     def batched(self, windows: tf.data.Dataset, size: int, drop_remainder: bool) -> tf.data.Dataset:
-        decode = as_written(lambda record, label: (self.image(**record), label))
+        decode = without_autograph(lambda record, label: (self.image(**record), label))
         decoded = windows.unbatch().map(decode, num_parallel_calls=2 * usable_cores())
         return decoded.batch(size, drop_remainder).prefetch(_DECODED_AHEAD)
 
@@ -148,7 +150,7 @@ class Columns(Tensors):
                     arrays[name + MISSING_SUFFIX] = column.is_null().to_numpy(zero_copy_only=False)
                 continue
             values = filled(column.flatten(), feature)
-            lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+            lengths = list_lengths(column)
             if self._widths[name] is None:
                 arrays[name + _LENGTHS] = lengths.astype(np.int64)
                 arrays[name] = np.full(
@@ -167,7 +169,7 @@ class Columns(Tensors):
         if not self.ragged:
             return super().batched(windows, size, drop_remainder)
         padded = windows.unbatch().padded_batch(size, drop_remainder=drop_remainder)  # Windows differ in width.
-        return padded.map(as_written(lambda arrays, label: (self.inputs(arrays), label))).prefetch(_DECODED_AHEAD)
+        return self._as_inputs(padded).prefetch(_DECODED_AHEAD)
 
     def inputs(self, arrays: dict[str, tf.Tensor]) -> Any:
         columns = dict(arrays)

@@ -52,6 +52,11 @@ def sizes_of(array: pa.Array) -> np.ndarray:
     return np.diff(flat(array)[1])
 
 
+def list_lengths(column: pa.Array) -> np.ndarray:
+    """A null counts as an empty list."""
+    return pc.list_value_length(column).fill_null(0).to_numpy()
+
+
 def slices(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> pa.Array:
     """Copy out `data[start:end]` for each pair. Slices may repeat and come in any order, but not overlap."""
     order = np.arange(len(starts))

@@ -16,7 +16,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.records.arrays import BINARY, by_size, flat, joined, rows_as_strings, sizes_of, strings, whole
+from shardmill.records.arrays import (
+    BINARY,
+    by_size,
+    flat,
+    joined,
+    list_lengths,
+    rows_as_strings,
+    sizes_of,
+    strings,
+    whole,
+)
 from shardmill.records.varints import encode_varints, varint
 from shardmill.storage.manifest import Feature
 
@@ -68,7 +78,7 @@ def key_bytes(name: str) -> bytes:
 
 def _entry(name: str, kind: bytes, values: pa.Array, column: pa.Array, tagged: bool = False) -> Pieces:
     if pa.types.is_nested(column.type):
-        counts = _list_lengths(column)
+        counts = list_lengths(column)
         data, offsets = flat(values)
         values = strings(data, offsets[np.append(0, np.cumsum(counts))])
         sizes = np.where(counts > 0, sizes_of(values), -1)
@@ -79,10 +89,6 @@ def _entry(name: str, kind: bytes, values: pa.Array, column: pa.Array, tagged: b
     else:
         sizes = sizes_of(values)
     return [by_size(sizes, partial(_header, key_bytes(name), kind, tagged)), values]
-
-
-def _list_lengths(column: pa.Array) -> np.ndarray:
-    return pc.list_value_length(column).fill_null(0).to_numpy()
 
 
 def _header(key: bytes, kind: bytes, tagged: bool, size: int) -> bytes:

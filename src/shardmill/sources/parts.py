@@ -74,7 +74,8 @@ class Parts:
         tables, remaining = [pa.schema((name, _TYPES[name]) for name in required).empty_table()], iter(parts)
         while some := list(islice(remaining, 4096)):
             columns: dict[str, Sequence[Any]] = dict(zip(Part._fields, zip(*some, strict=True), strict=True))
-            columns["path"] = [path.encode(errors="surrogateescape") for path in columns["path"]]
+            if "path" in fields:
+                columns["path"] = [path.encode(errors="surrogateescape") for path in columns["path"]]
             used = [n for n in fields if n in required or columns[n].count(Part._field_defaults[n]) < len(some)]
             # A table with no column has no rows either, so one that costs nothing keeps their count.
             arrays = {name: pa.array(columns[name], _TYPES[name]) for name in used} | {"": pa.nulls(len(some))}
