@@ -30,10 +30,10 @@ def start(source, store, workers):
 
 
 def published(store):
-    shelf = Store(store).shelf("soak")
-    shards = manifest.shards if (manifest := shelf.latest()) else []
+    dataset = Store(store).dataset("soak")
+    shards = manifest.shards if (manifest := dataset.latest()) else []
     for shard in shards:
-        verify_shard(shelf.folder, shard)
+        verify_shard(dataset.folder, shard)
     return [shard.checksum for shard in shards]
 
 

@@ -20,13 +20,13 @@ from prefect.types.entrypoint import EntrypointType
 from prefect.workers.process import ProcessWorker
 
 from shardmill.config.load import changed
-from shardmill.config.model import Config, DeploySettings
 from shardmill.config.resolve import dataset_name, inherited, located, open_store
-from shardmill.config.secrets import with_secrets
 from shardmill.errors import ConfigError, ShardmillError
+from shardmill.execution.progress import log
 from shardmill.flows import definitions
-from shardmill.running.progress import log
-from shardmill.tasks.events import resource_id
+from shardmill.orchestration.events import resource_id
+from shardmill.schema.secrets import with_secrets
+from shardmill.schema.settings import Config, DeploySettings
 
 DATA_ARRIVED = "shardmill.data.arrived"
 TAG = "shardmill"
@@ -51,11 +51,11 @@ def deployable(config: Config) -> Config:
         )
     config = located(config)
     store = open_store(config)
-    shelf = store.shelf(dataset_name(config))
+    dataset = store.dataset(dataset_name(config))
     if with_secrets(config.source.uri or "") != config.source.uri:
         log.warning("A deployment never holds a URL's query. Give it to the workers as SHARDMILL_SOURCE_QUERY.")
     try:
-        return inherited(config, shelf.latest())
+        return inherited(config, dataset.latest())
     except ShardmillError:  # The credentials may be on the workers alone.
         return changed(config, {})
 

@@ -15,14 +15,14 @@ from prefect.runner import Runner
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 from prefect.states import Crashed
 
-from shardmill.config.model import Config
 from shardmill.config.resolve import dataset_name
 from shardmill.deployments.register import HEARTBEAT, deployable, place_name, register, schedule_of
 from shardmill.errors import ConfigError
-from shardmill.flows.setting import drop_missed_runs
+from shardmill.orchestration.connection import require_server
+from shardmill.orchestration.flow_run import drop_missed_runs
+from shardmill.orchestration.server import Server, configured_api_url
 from shardmill.records.hashes import key_of
-from shardmill.tasks.connection import require_server
-from shardmill.tasks.server import Server, configured_api_url
+from shardmill.schema.settings import Config
 
 Announce = Callable[[dict[str, Any]], None]
 _POLL_SECONDS = 2

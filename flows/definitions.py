@@ -4,12 +4,12 @@ from typing import Any
 
 from prefect.states import Completed
 
-from shardmill.config.model import Config
-from shardmill.flows.setting import rename_run, running, shardmill_flow
+from shardmill.evaluation import retrain as retraining
 from shardmill.ingest import steps as ingesting
-from shardmill.runs import retrain as retraining
-from shardmill.runs import train as training
-from shardmill.tasks.training_pool import TRAINING_FLOW
+from shardmill.orchestration.flow_run import rename_run, running, shardmill_flow
+from shardmill.orchestration.training_pool import TRAINING_FLOW
+from shardmill.schema.settings import Config
+from shardmill.training import runs as training
 
 
 @shardmill_flow("ingest")

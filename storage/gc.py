@@ -7,7 +7,7 @@ from shardmill.storage.folder import Entry
 from shardmill.storage.leases import LEASE_PATH, Lease, leased, live_leases
 from shardmill.storage.local import TEMPORARY
 from shardmill.storage.runs import RUN_ID
-from shardmill.storage.store import Shelf, version_path
+from shardmill.storage.store import DatasetStore, version_path
 
 _OURS = re.compile(
     r"versions/\d{6,}\.json"
@@ -33,32 +33,32 @@ class Sweep:
     busy: bool = False
 
 
-def collect(shelf: Shelf, keep: int | None, dry_run: bool) -> Sweep:
+def collect(dataset: DatasetStore, keep: int | None, dry_run: bool) -> Sweep:
     """Keep the latest `keep` versions and runs (all, for None), the promoted run, and what those need."""
     if dry_run:
-        return _sweep(shelf, keep)[0]
-    with leased(shelf, "gc"):
-        sweep, doomed = _sweep(shelf, keep)
+        return _sweep(dataset, keep)[0]
+    with leased(dataset, "gc"):
+        sweep, doomed = _sweep(dataset, keep)
         # Commit files go first, so that a kill never leaves a version or a run with parts missing.
         commits = {path for path in doomed if path.startswith("versions/") or path.endswith("/run.json")}
-        shelf.folder.delete(path for path in commits if path.startswith("runs/"))
-        shelf.folder.delete(path for path in commits if path.startswith("versions/"))
-        shelf.folder.delete(path for path in doomed if path not in commits)
+        dataset.folder.delete(path for path in commits if path.startswith("runs/"))
+        dataset.folder.delete(path for path in commits if path.startswith("versions/"))
+        dataset.folder.delete(path for path in doomed if path not in commits)
     return sweep
 
 
-def _sweep(shelf: Shelf, keep: int | None) -> tuple[Sweep, list[str]]:
-    entries = list(shelf.folder.walk())
-    leases = live_leases(shelf)
+def _sweep(dataset: DatasetStore, keep: int | None) -> tuple[Sweep, list[str]]:
+    entries = list(dataset.folder.walk())
+    leases = live_leases(dataset)
     if any(lease.purpose == "ingest" for lease in leases.values()):
-        return Sweep(shelf.name, busy=True), []
+        return Sweep(dataset.name, busy=True), []
 
-    versions, finished = shelf.versions(), [run.run for run in shelf.runs()]
-    kept_runs = _kept_runs(shelf, finished, versions, list(leases.values()), keep)
+    versions, finished = dataset.versions(), [run.run for run in dataset.runs()]
+    kept_runs = _kept_runs(dataset, finished, versions, list(leases.values()), keep)
     kept_versions = set(versions[-keep:] if keep else versions) | {lease.version for lease in leases.values()}
     kept_versions |= {_version_of(run) for run in kept_runs}
     needed = set(leases)
-    for manifest in (shelf.manifest(version) for version in versions if version in kept_versions):
+    for manifest in (dataset.manifest(version) for version in versions if version in kept_versions):
         needed |= {version_path(manifest.version), manifest.report or "", manifest.rejected.path or ""}
         needed |= {path for shard in manifest.shards for path in shard.paths}
     in_use = {lease.run for lease in leases.values()}
@@ -78,7 +78,7 @@ def _sweep(shelf: Shelf, keep: int | None) -> tuple[Sweep, list[str]]:
 
     doomed = list(filter(unneeded, entries))
     sweep = Sweep(
-        shelf.name,
+        dataset.name,
         versions=tuple(version for version in versions if version not in kept_versions),
         runs=tuple(run for run in finished if run not in kept_runs),
         files=len(doomed),
@@ -88,11 +88,11 @@ def _sweep(shelf: Shelf, keep: int | None) -> tuple[Sweep, list[str]]:
 
 
 def _kept_runs(
-    shelf: Shelf, finished: list[str], versions: list[int], leases: list[Lease], keep: int | None
+    dataset: DatasetStore, finished: list[str], versions: list[int], leases: list[Lease], keep: int | None
 ) -> set[str]:
     kept_versions = versions[-keep:] if keep else versions
-    resumable = [run for run in shelf.run_ids() if run not in finished and _version_of(run) in kept_versions]
-    named = [shelf.promoted(), *(lease.run for lease in leases)]
+    resumable = [run for run in dataset.run_ids() if run not in finished and _version_of(run) in kept_versions]
+    named = [dataset.promoted(), *(lease.run for lease in leases)]
     return {*(finished[-keep:] if keep else finished), *resumable, *filter(None, named)}
 
 

@@ -17,7 +17,7 @@ import psutil
 
 from shardmill.errors import DamageError, ShardmillError
 from shardmill.storage.manifest import Document
-from shardmill.storage.store import Shelf
+from shardmill.storage.store import DatasetStore
 
 LEASE_PATH = re.compile(r"leases/[0-9a-f]{16}\.json")
 _HEARTBEAT_SECONDS = 30
@@ -52,18 +52,20 @@ def _alive(lease: Lease, written: float) -> bool:
         return False
 
 
-def live_leases(shelf: Shelf) -> dict[str, Lease]:
+def live_leases(dataset: DatasetStore) -> dict[str, Lease]:
     found = {}
-    for entry in shelf.folder.walk("leases"):
+    for entry in dataset.folder.walk("leases"):
         with contextlib.suppress(DamageError):  # Leases are not synced, so a power cut can garble one.
-            lease = shelf.load(Lease, entry.path) if LEASE_PATH.fullmatch(entry.path) else None
+            lease = dataset.load(Lease, entry.path) if LEASE_PATH.fullmatch(entry.path) else None
             if lease and _alive(lease, entry.modified):
                 found[entry.path] = lease
     return found
 
 
 @contextlib.contextmanager
-def leased(shelf: Shelf, purpose: Purpose, version: int | None = None, run: str | None = None) -> Iterator[None]:
+def leased(
+    dataset: DatasetStore, purpose: Purpose, version: int | None = None, run: str | None = None
+) -> Iterator[None]:
     started = psutil.Process().create_time()
     lease = Lease(purpose=purpose, machine=_machine(), pid=os.getpid(), started=started, version=version, run=run)
     path = f"leases/{os.urandom(8).hex()}.json"
@@ -72,15 +74,15 @@ def leased(shelf: Shelf, purpose: Purpose, version: int | None = None, run: str 
     def beat() -> None:
         while not done.wait(_HEARTBEAT_SECONDS):
             with contextlib.suppress(ShardmillError):
-                shelf.folder.write(path, lease.to_bytes(), durable=False)
+                dataset.folder.write(path, lease.to_bytes(), durable=False)
 
-    shelf.folder.write(path, lease.to_bytes())
+    dataset.folder.write(path, lease.to_bytes())
     threading.Thread(target=beat, name="shardmill-lease", daemon=True).start()
     try:
-        while purpose != "gc" and any(other.purpose == "gc" for other in live_leases(shelf).values()):
+        while purpose != "gc" and any(other.purpose == "gc" for other in live_leases(dataset).values()):
             time.sleep(0.2)
         yield
     finally:
         done.set()
         with contextlib.suppress(ShardmillError):
-            shelf.folder.delete([path])
+            dataset.folder.delete([path])

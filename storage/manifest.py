@@ -1,24 +1,19 @@
 """The manifest: everything that is known about one version. See docs/store.md."""
 
 import json
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import ValidationError
 
 from shardmill.errors import DamageError, StoreError
+from shardmill.schema.conversion import ConversionSettings
+from shardmill.schema.features import Layout
+from shardmill.schema.reading import Reading
+from shardmill.schema.splits import SPLITS
+from shardmill.schema.statistics import FeatureStatistics
+from shardmill.schema.stored import Stored
 
 FORMAT_VERSION = 1
-SPLITS = ("train", "validation", "test")
-
-Kind = Literal["raw_image", "image", "table", "text", "file"]
-Task = Literal["classification", "regression"]
-ValueType = Literal["int64", "bool", "timestamp", "float", "float32", "float64", "string", "bytes"]
-
-
-class Stored(BaseModel):
-    """A frozen value that is kept as JSON."""
-
-    model_config = ConfigDict(frozen=True, defer_build=True, ser_json_inf_nan="null")
 
 
 class Document(Stored):
@@ -38,37 +33,10 @@ class Document(Stored):
                     f"{url} has format_version {fields['format_version']}, and this release reads up to "
                     f"{FORMAT_VERSION}. Upgrade Shardmill to open it."
                 )
-            return cls.model_validate(fields)
+            return cls.model_validate(fields, extra="ignore")
         except (ValueError, KeyError, TypeError) as error:
             cause = "a field is missing or wrong" if isinstance(error, ValidationError) else error
             raise DamageError(f"{url} is damaged ({cause}). Restore it from a copy.") from error
-
-
-class Feature(Stored):
-    """`float` is a decimal of up to six digits, which float32 gives back exactly."""
-
-    name: str
-    type: ValueType
-    repeated: bool = False
-
-
-class Layout(Stored):
-    """What a record holds: its body's features, then `source` if it has one, then `label` if there is a task."""
-
-    kind: Kind
-    body: tuple[Feature, ...]
-    has_source: bool = False
-    task: Task | None = None
-
-    @property
-    def holds_images(self) -> bool:
-        return self.kind in ("raw_image", "image")
-
-    @property
-    def features(self) -> tuple[Feature, ...]:
-        source = [Feature(name="source", type="string")] if self.has_source else []
-        label = Feature(name="label", type="float32" if self.task == "regression" else "int64")
-        return (*self.body, *source, *([label] if self.task else []))
 
 
 class Shard(Stored):
@@ -96,19 +64,6 @@ class Shard(Stored):
     @property
     def paths(self) -> tuple[str, str, str]:
         return self.path, self.index_path, self.blocks_path
-
-
-class FeatureStatistics(Stored):
-    """For text and bytes, the range and mean are of the size in bytes. `lengths` is a list's shortest and longest."""
-
-    values: int = 0
-    nulls: int = 0
-    minimum: int | float | None = None
-    maximum: int | float | None = None
-    mean: float | None = None
-    deviation: float | None = None
-    common: tuple[tuple[str, int], ...] = ()
-    lengths: tuple[int, int] | None = None
 
 
 class Reject(Stored):
@@ -166,9 +121,9 @@ class Manifest(Document):
     source: str
     format: str
     layout: Layout
-    reading: dict[str, Any]
+    reading: Reading
     classes: tuple[str, ...]
-    settings: dict[str, dict[str, Any]]
+    settings: ConversionSettings
     shares: dict[str, float]
     splits: dict[str, tuple[Shard, ...]]
     class_counts: dict[str, tuple[int, ...]]

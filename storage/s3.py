@@ -9,7 +9,7 @@ from functools import cache
 from itertools import accumulate, count
 from typing import Any, BinaryIO, TypeVar
 
-from shardmill.errors import ConfigError, DamageError, MissingError, PassingError, StoreError
+from shardmill.errors import ConfigError, DamageError, MissingError, StoreError, TransientError
 from shardmill.storage.folder import Bytes, Entry, Folder, Range, stamp_of
 
 T = TypeVar("T")
@@ -63,9 +63,9 @@ class S3Folder(Folder):
             try:
                 result = request(client)
             except Exception as error:
-                cause = self._passing_cause(error, path, client)
+                cause = self._transient_cause(error, path, client)
                 if attempt >= (_TRIES if id(client) in _answered else _TRIES_TO_CONNECT):
-                    raise PassingError(
+                    raise TransientError(
                         f"S3 gave no usable answer for {self.url(path)} in {attempt} tries: {cause}. "
                         "Check the network and the endpoint (AWS_ENDPOINT_URL)."
                     ) from None
@@ -75,7 +75,7 @@ class S3Folder(Folder):
                 return result
         raise AssertionError("unreachable")
 
-    def _passing_cause(self, error: Exception, path: str, client: Any) -> str:
+    def _transient_cause(self, error: Exception, path: str, client: Any) -> str:
         """Raise if another try cannot help. The server's own words are left out: they may hold keys."""
         origin = error.__cause__ if hasattr(error.__cause__, "response") else error
         response = getattr(origin, "response", None)

@@ -26,7 +26,7 @@ def version_path(version: int) -> str:
 
 
 @dataclass(frozen=True)
-class Shelf:
+class DatasetStore:
     """One dataset's part of a store."""
 
     name: str
@@ -94,50 +94,50 @@ class Store:
     def __init__(self, location: str) -> None:
         self.folder = open_folder(location)
 
-    def shelf(self, name: str) -> Shelf:
+    def dataset(self, name: str) -> DatasetStore:
         if not NAME.fullmatch(name):
             raise ConfigError(
                 f"{name!r} cannot name a dataset. Use up to 100 letters, digits, spaces and . _ + -, "
                 "starting with a letter or a digit."
             )
-        return Shelf(name, self.folder.child(f"datasets/{name}"))
+        return DatasetStore(name, self.folder.child(f"datasets/{name}"))
 
-    def shelves(self) -> list[Shelf]:
-        return [self.shelf(name) for name in self.folder.names("datasets") if NAME.fullmatch(name)]
+    def datasets(self) -> list[DatasetStore]:
+        return [self.dataset(name) for name in self.folder.names("datasets") if NAME.fullmatch(name)]
 
-    def version(self, reference: str) -> tuple[Shelf, Manifest]:
+    def version(self, reference: str) -> tuple[DatasetStore, Manifest]:
         """The version that `NAME` or `NAME@3` stands for."""
         name, at, number = reference.partition("@")
         if at and not number.isdecimal():
             raise ConfigError(f"{reference!r} is not a dataset. Write NAME, or NAME@3 for its version 3.")
-        shelf = self.shelf(name)
-        versions = shelf.versions()
+        dataset = self.dataset(name)
+        versions = dataset.versions()
         if not versions:
             raise self._unknown(name)
-        return shelf, shelf.manifest(int(number) if at else versions[-1])
+        return dataset, dataset.manifest(int(number) if at else versions[-1])
 
-    def run(self, reference: str) -> tuple[Shelf, Run]:
+    def run(self, reference: str) -> tuple[DatasetStore, Run]:
         """The run that a run id stands for, or a dataset's promoted one."""
         parsed = RUN_ID.fullmatch(reference)
         if parsed and NAME.fullmatch(parsed["dataset"]):
-            shelf = self.shelf(parsed["dataset"])
-            if run := shelf.run(reference):
-                return shelf, run
-            raise ConfigError(f"There is no finished run {reference}. `shardmill show {shelf.name}` lists them.")
-        shelf, _ = self.version(reference)
-        promoted = shelf.promoted()
+            dataset = self.dataset(parsed["dataset"])
+            if run := dataset.run(reference):
+                return dataset, run
+            raise ConfigError(f"There is no finished run {reference}. `shardmill show {dataset.name}` lists them.")
+        dataset, _ = self.version(reference)
+        promoted = dataset.promoted()
         if promoted is None or "@" in reference:
             raise ConfigError(
                 f"{reference} names no model. Give a run id, or the name of a dataset that has been trained "
-                f"(`shardmill train {shelf.name}`)."
+                f"(`shardmill train {dataset.name}`)."
             )
-        run = shelf.run(promoted)
+        run = dataset.run(promoted)
         if run is None:
-            raise MissingError(f"{shelf.run_folder(promoted).url()} is missing. Promote another run.")
-        return shelf, run
+            raise MissingError(f"{dataset.run_folder(promoted).url()} is missing. Promote another run.")
+        return dataset, run
 
     def _unknown(self, name: str) -> ConfigError:
-        names = [shelf.name for shelf in self.shelves() if shelf.versions()]
+        names = [dataset.name for dataset in self.datasets() if dataset.versions()]
         near = difflib.get_close_matches(name, names, n=1)
         hint = f"Did you mean {near[0]}?" if near else f"It holds: {', '.join(names[:20]) or 'nothing'}."
         return ConfigError(

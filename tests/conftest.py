@@ -11,11 +11,11 @@ from support import servers
 
 import shardmill
 from shardmill.config.load import load_config
+from shardmill.execution.runner import Runner
 from shardmill.ingest.steps import ingest
-from shardmill.running.runner import Runner
-from shardmill.runs import jobs
-from shardmill.runs.train import pipeline
 from shardmill.storage.store import Store
+from shardmill.training import jobs
+from shardmill.training.runs import pipeline
 
 for _name in [name for name in os.environ if name.startswith(("SHARDMILL_", "PREFECT_", "AWS_"))]:
     del os.environ[_name]
@@ -46,8 +46,10 @@ class Mill:
         return pipeline(self.config(source, **settings), self.runner)["train"]
 
     def predict(self, *inputs):
-        shelf, run = Store(self.store).run("d")
-        return self.runner.with_tensorflow("Predict", jobs.predict, shelf, run.run, [*map(str, inputs)], self.config())
+        dataset, run = Store(self.store).run("d")
+        return self.runner.with_tensorflow(
+            "Predict", jobs.predict, dataset, run.run, [*map(str, inputs)], self.config()
+        )
 
     def open(self, name="d"):
         return shardmill.open_dataset(name, self.store)

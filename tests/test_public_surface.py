@@ -34,7 +34,9 @@ def python_names():
 def commands():
     for name, command in program.commands.items():
         words = [
-            "/".join(parameter.opts) if isinstance(parameter, click.Option) else parameter.human_readable_name
+            "/".join(parameter.opts)
+            if isinstance(parameter, click.Option)
+            else parameter.human_readable_name.strip("[]")
             for parameter in command.params
             if not getattr(parameter, "hidden", False)
         ]

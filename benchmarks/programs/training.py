@@ -11,23 +11,25 @@ from types import SimpleNamespace
 import keras
 
 from shardmill import Config
+from shardmill.models.small_images import cnn
 from shardmill.storage.store import Store
 from shardmill.training.batches import training_batches
 from shardmill.training.devices import choose_devices
-from shardmill.training.evaluate import feed_for
-from shardmill.training.models.small_images import cnn
+from shardmill.training.scorer import feed_for
 from shardmill.training.step import Objective, training_step
 
 if __name__ == "__main__":
     store, rounds = sys.argv[1:]
-    config, (shelf, manifest) = Config(), Store(store).version("bench")
+    config, (dataset, manifest) = Config(), Store(store).version("bench")
     card = SimpleNamespace(image_shape=(28, 28, 1), classes=manifest.classes, outputs=len(manifest.classes))
     model, optimizer, devices = cnn(card), keras.optimizers.Adam(), choose_devices(config.train)
     optimizer.build(model.trainable_weights)
     step = training_step(model, optimizer, Objective(card, None), devices, xla=False)
 
     def from_shards():
-        return training_batches(feed_for(card, shelf.folder, manifest, config, "train", 128), model, ("crop",), devices)
+        return training_batches(
+            feed_for(card, dataset.folder, manifest, config, "train", 128), model, ("crop",), devices
+        )
 
     def epoch(batches):
         started = time.perf_counter()

@@ -51,9 +51,9 @@ def crowded_stores():
     source = inputs.raw_images("raw-200000", 200_000)
     ingest(source, *ALL_TRAIN)
     few = opening()
-    shelf, manifest = Store(str(STORE)).version("bench")
+    dataset, manifest = Store(str(STORE)).version("bench")
     for version in range(2, 1001):
-        assert shelf.publish(manifest.model_copy(update={"version": version, "parent": version - 1}))
+        assert dataset.publish(manifest.model_copy(update={"version": version, "parent": version - 1}))
     for work, seconds in opening().items():
         rows.slower(f"{work} with 1,000 versions; with one", seconds, few[work])
     assert len(ingest(source, *ALL_TRAIN, "--set", "shards.target_mb=0.0167").json["splits"]["train"]["shards"]) > 9999

@@ -7,18 +7,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from shardmill.config.model import Config
-    from shardmill.datasets.dataset import Dataset, open_dataset
+    from shardmill.dataset import Dataset, open_dataset
     from shardmill.errors import ShardmillError
+    from shardmill.schema.settings import Config
     from shardmill.sources.custom import Source
 
 __version__ = "0.1.0"
 __all__ = ["Config", "Dataset", "ShardmillError", "Source", "open_dataset"]
 
 _HOMES = {
-    "Config": "config.model",
-    "Dataset": "datasets.dataset",
-    "open_dataset": "datasets.dataset",
+    "Config": "schema.settings",
+    "Dataset": "dataset",
+    "open_dataset": "dataset",
     "ShardmillError": "errors",
     "Source": "sources.custom",
 }

@@ -52,13 +52,13 @@ class TrainingError(ShardmillError):
     code = "training"
 
 
-class PassingError(ShardmillError):
+class TransientError(ShardmillError):
     """A fault that another try may not meet: a killed worker, a server that is busy."""
 
     code = "unavailable"
 
 
-class KilledError(PassingError):
+class KilledError(TransientError):
     """A child process got SIGKILL, as a rule from the kernel for lack of memory."""
 
 

@@ -10,9 +10,9 @@ import tensorflow as tf
 from support.data import numbered_images, numbers_in, write, write_idx
 from support.servers import until
 
-from shardmill.datasets.verify import verify
 from shardmill.errors import DamageError
 from shardmill.storage.store import Store
+from shardmill.versions.verify import verify
 
 WHOLE = {"split__validation": 0, "split__test": 0}
 

@@ -10,8 +10,8 @@ from support.data import numbered_images, write, write_idx, write_photos
 from support.servers import until
 
 from shardmill.errors import StoreError
+from shardmill.execution.runner import Runner
 from shardmill.ingest.steps import ingest
-from shardmill.running.runner import Runner
 from shardmill.storage.gc import collect
 from shardmill.storage.leases import leased
 from shardmill.storage.store import Store
@@ -107,13 +107,13 @@ def test_two_ingests_from_different_machines_both_end_cleanly(mill, tmp_path):
 def test_gc_frees_only_what_is_ours_and_not_in_use(mill, tmp_path):
     for start in range(3):
         mill.ingest(write(tmp_path / "t.csv", "n,label\n" + "".join(f"{n},a\n" for n in range(start, 50))))
-    shelf = Store(mill.store).shelf("d")
+    dataset = Store(mill.store).dataset("d")
     stranger, before = write(tmp_path / "store/datasets/d/shards/mine.tfrecord", "x"), mill.records()
-    with leased(shelf, "ingest"):
-        assert collect(shelf, 1, dry_run=False).busy
+    with leased(dataset, "ingest"):
+        assert collect(dataset, 1, dry_run=False).busy
     assert mill.cli("gc", "--keep", 1, "--dry-run")["datasets"][0]["versions"] == [1, 2]
-    with leased(shelf, "read", version=1):
-        assert collect(shelf, 1, dry_run=False).versions == (2,)
+    with leased(dataset, "read", version=1):
+        assert collect(dataset, 1, dry_run=False).versions == (2,)
     assert len(mill.records("d@1")) == 50
     assert mill.cli("gc", "--keep", 1)["bytes"] > 0
-    assert (shelf.versions(), stranger.exists(), mill.records()) == ([3], True, before)
+    assert (dataset.versions(), stranger.exists(), mill.records()) == ([3], True, before)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from shardmill.records.decode import decode_records
 from shardmill.records.encode import encode_features
 from shardmill.records.framing import HEADER, check_crcs, frame_examples, record_bounds
-from shardmill.storage.manifest import Feature
+from shardmill.schema.features import Feature
 
 EDGE_SIZES = st.sampled_from([*range(105, 132), *range(16365, 16390)]).map(bytes)
 KINDS = {

@@ -9,8 +9,8 @@ from support.data import REAL, numbered_images, write, write_idx, write_photos
 from support.servers import file_server
 
 from shardmill.config.catalog import CATALOG, Listed
-from shardmill.config.model import DownloadSettings
 from shardmill.errors import DataError
+from shardmill.schema.settings import DownloadSettings
 from shardmill.sources.fetch.download import download
 
 DATA = bytes(range(256)) * 999 + b"end"

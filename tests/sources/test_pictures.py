@@ -9,7 +9,7 @@ import tensorflow as tf
 from PIL import Image
 from support.data import encoded
 
-from shardmill.config.model import ImageSettings, LimitSettings
+from shardmill.schema.settings import ImageSettings, LimitSettings
 from shardmill.sources.pictures import BadItem, prepare_picture
 
 RGB = np.array([[[200, 30, 30], [30, 200, 30], [30, 30, 200]], [[9, 9, 9], [120, 120, 120], [240, 240, 20]]], np.uint8)

@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.data import write
 
-from shardmill.config.model import LimitSettings, SourceSettings
 from shardmill.errors import ConfigError, DataError
+from shardmill.schema.settings import LimitSettings, SourceSettings
 from shardmill.sources import text_chunks
 from shardmill.sources.parts import Part
 from shardmill.sources.tables.delimited import Delimited

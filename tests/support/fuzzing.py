@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill import Config, ShardmillError
-from shardmill.ingest.scratch import PlainSurveyor
 from shardmill.records.decode import decode_bodies, decode_records
 from shardmill.records.encode import feature_pieces
 from shardmill.records.framing import (
@@ -22,10 +21,12 @@ from shardmill.records.framing import (
     masked_crc,
     record_bounds,
 )
+from shardmill.schema.features import Feature
+from shardmill.schema.reading import Reading
 from shardmill.sources.base import Batch
 from shardmill.sources.formats import survey_source
 from shardmill.sources.listing import list_files
-from shardmill.storage.manifest import Feature
+from shardmill.sources.surveyor import PlainSurveyor
 from support.data import encoded, idx_bytes, write
 
 CUT = b"\xff--\xff"
@@ -48,7 +49,7 @@ def framed(payloads):
 def read(path, **source):
     """Survey and read a source as an ingest does. What it encodes must decode again. Returns the rows."""
     config, rows = Config(source={"uri": str(path), **source}), []
-    _, survey = survey_source(list_files(str(path), config), PlainSurveyor(config, {}))
+    _, survey = survey_source(list_files(str(path), config), PlainSurveyor(config, Reading()))
     for found in survey.reader.read(list(survey.parts), lambda contents: np.zeros(len(contents), bool)):
         if isinstance(found, Batch):
             rows += decode_bodies(found.bodies, survey.layout.body).to_pylist()

@@ -9,10 +9,10 @@ import tensorflow as tf
 from support.data import numbered_images, write, write_idx, write_photos
 
 from shardmill.errors import TrainingError
-from shardmill.running.runner import Runner
-from shardmill.runs.train import train
-from shardmill.training import run
+from shardmill.execution.runner import Runner
+from shardmill.training import trainer as run
 from shardmill.training.devices import Devices, has_nvidia_card
+from shardmill.training.runs import train
 
 
 class InThisProcess(Runner):
@@ -72,7 +72,7 @@ import sys, tensorflow as tf
 (cpu,) = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 from shardmill import Config
-from shardmill.running.runner import Runner
+from shardmill.execution.runner import Runner
 from shardmill.runs.train import train
 
 class Here(Runner):

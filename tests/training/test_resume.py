@@ -9,8 +9,8 @@ import pytest
 from support import servers
 from support.data import numbered_images, write, write_idx
 
-from shardmill.runs.train import train
 from shardmill.storage.locations import open_folder
+from shardmill.training.runs import train
 
 pytestmark = pytest.mark.slow
 
@@ -52,7 +52,7 @@ def test_prefect_retries_a_killed_training_process_from_its_checkpoint_in_s3(s3_
     s3_mill.ingest(write_idx(tmp_path / "i", *numbered_images(600, side=12)))
     flow = psutil.Popen(s3_mill.command(*TRAIN), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     servers.until(lambda: checkpoints(s3_mill), 200, pause=0.05)
-    (trainer,) = (child for child in flow.children() if "shardmill.training.run" in child.cmdline())
+    (trainer,) = (child for child in flow.children() if "shardmill.training.trainer" in child.cmdline())
     trainer.kill()
     output, errors = flow.communicate()
     assert (flow.returncode, "Resuming at step" in errors) == (0, True), errors

@@ -7,7 +7,7 @@ import pytest
 from support import servers
 from support.data import encoded, numbered_images, write, write_idx
 
-from shardmill.runs.train import train
+from shardmill.training.runs import train
 
 pytestmark = pytest.mark.slow
 

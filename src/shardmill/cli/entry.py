@@ -13,7 +13,7 @@ from shardmill import __version__
 from shardmill.cli import looking, operating, working
 from shardmill.cli.text import safe
 from shardmill.errors import ShardmillError
-from shardmill.running.collector import collect_seldom
+from shardmill.execution.collector import collect_seldom
 
 
 class _Commands(click.Group):

@@ -27,33 +27,33 @@ def store_of(options: Options) -> "Store":
 
 
 @command()
-@click.argument("dataset", required=False)
-def show(options: Options, dataset: str | None) -> None:
+@click.argument("reference", metavar="[DATASET]", required=False)
+def show(options: Options, reference: str | None) -> None:
     """List the datasets, or describe DATASET and its runs, or one run."""
-    from shardmill.datasets import describe
     from shardmill.storage.runs import RUN_ID
+    from shardmill.versions import describe
 
     store = store_of(options)
-    if dataset is None:
+    if reference is None:
         options.print(describe.describe_store(store), summaries.store)
-    elif RUN_ID.fullmatch(dataset):
-        shelf, run = store.run(dataset)
-        options.print(describe.describe_run(shelf, run) | {"promoted": shelf.promoted() == run.run}, summaries.run)
+    elif RUN_ID.fullmatch(reference):
+        dataset, run = store.run(reference)
+        options.print(describe.describe_run(dataset, run) | {"promoted": dataset.promoted() == run.run}, summaries.run)
     else:
-        options.print(describe.describe_dataset(*store.version(dataset)), summaries.dataset)
+        options.print(describe.describe_dataset(*store.version(reference)), summaries.dataset)
 
 
 @command()
-@click.argument("dataset")
+@click.argument("reference", metavar="DATASET")
 @click.option("--split", type=click.Choice(["train", "validation", "test"]), default="train", show_default=True)
 @click.option("-n", "--count", type=click.IntRange(0), default=5, show_default=True, help="How many records.")
-def head(options: Options, dataset: str, split: str, count: int) -> None:
+def head(options: Options, reference: str, split: str, count: int) -> None:
     """Print the first records of DATASET."""
-    from shardmill.datasets.reading import pick_from_split
     from shardmill.reports.records import shown
+    from shardmill.versions.reading import pick_from_split
 
-    shelf, manifest = store_of(options).version(dataset)
-    picked = pick_from_split(shelf.folder, manifest, split, range(min(count, manifest.count(split))))
+    dataset, manifest = store_of(options).version(reference)
+    picked = pick_from_split(dataset.folder, manifest, split, range(min(count, manifest.count(split))))
     features = [f for f in manifest.layout.features if not (f.name == "source" and manifest.layout.has_source)]
 
     def row(source: str, record: dict[str, Any]) -> list[str]:
@@ -63,7 +63,7 @@ def head(options: Options, dataset: str, split: str, count: int) -> None:
         return [source, *cells.values()]
 
     result = {
-        "dataset": shelf.name,
+        "dataset": dataset.name,
         "version": manifest.version,
         "split": split,
         "classes": manifest.classes,
@@ -86,21 +86,21 @@ def _as_json(value: Any) -> Any:
 @click.argument("b")
 def diff(options: Options, a: str, b: str) -> None:
     """Compare two versions, such as flowers@1 and flowers@2."""
-    from shardmill.datasets import diff as diffing
+    from shardmill.versions import diff as diffing
 
     store = store_of(options)
     options.print(diffing.diff(store.version(a), store.version(b)), summaries.difference)
 
 
 @command("workers")
-@click.argument("dataset")
-def verify(options: Options, dataset: str) -> None:
+@click.argument("reference", metavar="DATASET")
+def verify(options: Options, reference: str) -> None:
     """Read all of DATASET, and check it against its manifest."""
-    from shardmill.datasets import verify as verifying
-    from shardmill.running.runner import Runner
+    from shardmill.execution.runner import Runner
+    from shardmill.versions import verify as verifying
 
     with on_terminal(), Runner(options.config()) as runner:
-        result = verifying.verify(*store_of(options).version(dataset), runner)
+        result = verifying.verify(*store_of(options).version(reference), runner)
     options.print(
         result,
         lambda r: [f"{r['dataset']}@{r['version']} is sound: {r['records']:,} records in {r['shards']:,} shards."],
@@ -119,13 +119,13 @@ def predict(options: Options, reference: str, inputs: tuple[str, ...], style: st
 
     MODEL is a run id, or a dataset's name for its promoted model.
     """
-    from shardmill.running.runner import Runner
-    from shardmill.runs import jobs
+    from shardmill.execution.runner import Runner
     from shardmill.storage.local import explained
+    from shardmill.training import jobs
 
-    config, (shelf, run) = options.config(), store_of(options).run(reference)
+    config, (dataset, run) = options.config(), store_of(options).run(reference)
     with on_terminal(), Runner(config) as runner:
-        result = runner.with_tensorflow("Predict", jobs.predict, shelf, run.run, inputs, config)
+        result = runner.with_tensorflow("Predict", jobs.predict, dataset, run.run, inputs, config)
     for reject in islice(result["rejected"], 100):
         click.echo(safe(f"Warning: {reject['source']} is rejected: {reject['reason']}"), err=True)
     if output:

@@ -20,44 +20,44 @@ def promote(options: Options, run: str) -> None:
     """Make RUN its dataset's model in use. An earlier run rolls back."""
     from shardmill.storage.leases import leased
 
-    shelf, found = store_of(options).run(run)
-    with leased(shelf, "read", found.version, found.run):
+    dataset, found = store_of(options).run(run)
+    with leased(dataset, "read", found.version, found.run):
         store_of(options).run(found.run)  # gc may have been at work until now.
-        while (replaced := shelf.promoted()) != found.run and not shelf.promote(
+        while (replaced := dataset.promoted()) != found.run and not dataset.promote(
             found.run, replaced, "promoted by hand"
         ):
             pass
-    result = {"dataset": shelf.name, "run": found.run, "version": found.version, "replaced": replaced}
+    result = {"dataset": dataset.name, "run": found.run, "version": found.version, "replaced": replaced}
     if replaced != found.run and not options.direct:
         quieten_prefect()
-        from shardmill.tasks.events import announce_to_configured_server
+        from shardmill.orchestration.events import announce_to_configured_server
 
-        announce_to_configured_server("shardmill.model.promoted", shelf.name, result)
-    options.print(result, lambda _: [f"{found.run} is now the model in use for {shelf.name}."])
+        announce_to_configured_server("shardmill.model.promoted", dataset.name, result)
+    options.print(result, lambda _: [f"{found.run} is now the model in use for {dataset.name}."])
 
 
 @command("workers")
-@click.argument("dataset")
+@click.argument("reference", metavar="DATASET")
 @click.argument("destination", metavar="DEST")
 @click.option("--gzip", "compress", is_flag=True, help="Compress the shards. TFDS and DALI cannot read those.")
-def export(options: Options, dataset: str, destination: str, compress: bool) -> None:
+def export(options: Options, reference: str, destination: str, compress: bool) -> None:
     """Write DATASET to DEST for other tools, such as TFDS and DALI."""
-    from shardmill.datasets import export as exporting
-    from shardmill.running.runner import Runner
+    from shardmill.execution.runner import Runner
+    from shardmill.versions import export as exporting
 
-    shelf, manifest = store_of(options).version(dataset)
+    dataset, manifest = store_of(options).version(reference)
     with on_terminal(), Runner(options.config()) as runner:
-        result = exporting.export(shelf, manifest, destination, compress, runner)
+        result = exporting.export(dataset, manifest, destination, compress, runner)
     options.print(
         result, lambda _: [f"Exported {manifest.count():,} records of {manifest.reference} to {result['destination']}."]
     )
 
 
 @command()
-@click.argument("dataset", required=False)
+@click.argument("reference", metavar="[DATASET]", required=False)
 @click.option("--keep", type=click.IntRange(1), metavar="N", help="Keep only the latest N versions and runs. [all]")
 @click.option("--dry-run", is_flag=True, help="Only say what would be freed.")
-def gc(options: Options, dataset: str | None, keep: int | None, dry_run: bool) -> None:
+def gc(options: Options, reference: str | None, keep: int | None, dry_run: bool) -> None:
     """Free what no kept version or run needs.
 
     The promoted model, and the version that any kept run was trained on, always stay.
@@ -66,12 +66,12 @@ def gc(options: Options, dataset: str | None, keep: int | None, dry_run: bool) -
     from shardmill.storage.gc import collect
 
     store = store_of(options)
-    shelves = [store.shelf(dataset)] if dataset else store.shelves()
-    if dataset and not shelves[0].folder.names():
-        store.version(dataset)  # Raises, and names the datasets that there are.
-    sweeps = [dataclasses.asdict(collect(shelf, keep, dry_run)) for shelf in shelves if shelf.folder.names()]
-    for shelf in [] if dry_run else shelves:
-        clear_scratch(options.config(), shelf)
+    datasets = [store.dataset(reference)] if reference else store.datasets()
+    if reference and not datasets[0].folder.names():
+        store.version(reference)  # Raises, and names the datasets that there are.
+    sweeps = [dataclasses.asdict(collect(dataset, keep, dry_run)) for dataset in datasets if dataset.folder.names()]
+    for dataset in [] if dry_run else datasets:
+        clear_scratch(options.config(), dataset)
     totals = {key: sum(sweep[key] for sweep in sweeps) for key in ("files", "bytes")}
     options.print({"dry_run": dry_run, **totals, "datasets": sweeps}, summaries.sweeps)
 

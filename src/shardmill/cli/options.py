@@ -12,7 +12,7 @@ import click
 from shardmill.cli.text import echo
 
 if TYPE_CHECKING:
-    from shardmill.config.model import Config
+    from shardmill.schema.settings import Config
 
 _FLAGS = {
     "store": (

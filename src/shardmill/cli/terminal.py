@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shardmill.cli.text import safe
-from shardmill.running.progress import Progress, log, progress_in
+from shardmill.execution.progress import Progress, log, progress_in
 
 
 class _Lines(logging.Handler):

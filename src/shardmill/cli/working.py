@@ -16,9 +16,14 @@ from shardmill.cli.terminal import on_terminal
 from shardmill.errors import ConfigError
 
 if TYPE_CHECKING:
-    from shardmill.config.model import Config
+    from shardmill.schema.settings import Config
 
-_STEPS = {"ingest": "ingest.steps", "train": "runs.train", "pipeline": "runs.train", "retrain": "runs.retrain"}
+_STEPS = {
+    "ingest": "ingest.steps",
+    "train": "training.runs",
+    "pipeline": "training.runs",
+    "retrain": "evaluation.retrain",
+}
 
 
 def quieten_prefect() -> None:
@@ -30,8 +35,8 @@ def quieten_prefect() -> None:
 
 def _execute(flow: str, config: "Config", direct: bool) -> dict[str, Any]:
     """Children and the embedded server start first, and import their libraries while this process imports its own."""
-    from shardmill.running.head_start import check_early, head_start
-    from shardmill.running.runner import Runner
+    from shardmill.execution.head_start import check_early, head_start
+    from shardmill.execution.runner import Runner
 
     if direct and config.ingest.cluster and flow != "train":
         raise ConfigError("ingest.cluster works through Prefect. Leave out --direct, or unset it.")
@@ -42,8 +47,8 @@ def _execute(flow: str, config: "Config", direct: bool) -> dict[str, Any]:
             with Runner(config) as runner:
                 return dict(steps(config, runner))
         quieten_prefect()
-        from shardmill.running.progress import log
-        from shardmill.tasks.server import configured_api_url, embedded_server
+        from shardmill.execution.progress import log
+        from shardmill.orchestration.server import configured_api_url, embedded_server
 
         if not configured_api_url():
             log.info("Starting Prefect's embedded server (--direct runs without it).")

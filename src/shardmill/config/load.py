@@ -10,8 +10,8 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from shardmill.config.catalog import CATALOG
-from shardmill.config.model import Config, is_code_reference
 from shardmill.errors import ConfigError
+from shardmill.schema.settings import Config, is_code_reference
 from shardmill.storage.locations import absolute
 
 DEFAULT_FILE = "shardmill.toml"

@@ -2,13 +2,12 @@
 
 import os
 import re
-from typing import Any
 from urllib.parse import unquote
 
 from shardmill.config.catalog import CATALOG
 from shardmill.config.load import ENVIRONMENT, anchored, validated
-from shardmill.config.model import Config
 from shardmill.errors import ConfigError
+from shardmill.schema.settings import Config
 from shardmill.storage.locations import absolute
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import Store
@@ -18,13 +17,6 @@ SAMPLE = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))
 _SUFFIXES = re.compile(
     r"(\.(gz|bz2|xz|zst|tar|tgz|zip|csv|tsv|txt|jsonl?|ndjson|parquet|pq|npy|npz|bin|dat|data|tfrecords?))+$", re.I
 )
-_REMEMBERED = {
-    "source": ...,
-    "split": ...,
-    "image": ...,
-    "shards": ...,
-    "quality": {"duplicates", "conflicts", "leaks"},
-}
 
 
 def located(config: Config) -> Config:
@@ -81,21 +73,11 @@ def dataset_name(config: Config) -> str:
     return stem[:100].strip(". +-") or "dataset"
 
 
-def conversion_settings(config: Config) -> dict[str, dict[str, Any]]:
-    """The settings that a version records, and the next ingest starts from."""
-    settings = config.model_dump(mode="json", include=_REMEMBERED)  # type: ignore[arg-type]
-    del settings["source"]["uri"]
-    return settings
-
-
 def inherited(config: Config, parent: Manifest | None) -> Config:
     """Take what the user left unset from the dataset's last version."""
     if parent is None:
         return config
     values = config.model_dump(exclude_unset=True)
-    for section, earlier in parent.settings.items():
-        known = getattr(Config.model_fields.get(section), "annotation", None)
-        if known is not None:
-            kept = {key: value for key, value in earlier.items() if key in known.model_fields}
-            values[section] = kept | values.get(section, {})
+    for section, earlier in parent.settings.model_dump().items():
+        values[section] = earlier | values.get(section, {})
     return validated(values)

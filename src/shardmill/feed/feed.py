@@ -7,13 +7,13 @@ from contextlib import closing
 import numpy as np
 import tensorflow as tf
 
-from shardmill.config.model import Config
 from shardmill.errors import ShardmillError
 from shardmill.feed.order import Order
 from shardmill.feed.request import Request
 from shardmill.feed.tensors import Labelled, tensors_for, without_autograph
 from shardmill.feed.windows import WindowReader
 from shardmill.records.decode import decode_records
+from shardmill.schema.settings import Config
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 

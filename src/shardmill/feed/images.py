@@ -25,7 +25,7 @@ def stored_shape(manifest: Manifest) -> ImageShape | None:
 
 def feed_shape(manifest: Manifest, size: int | tuple[int, int] | None, depth: int | None = None) -> ImageShape:
     stored = stored_shape(manifest)
-    chosen = size or (stored[:2] if stored else manifest.settings["image"]["size"] or DEFAULT_SIDE)
+    chosen = size or (stored[:2] if stored else manifest.settings.image.size or DEFAULT_SIDE)
     height, width = chosen if isinstance(chosen, tuple | list) else (chosen, chosen)
     return ImageShape(int(height), int(width), depth or int(manifest.statistics["depth"].maximum or 3))
 

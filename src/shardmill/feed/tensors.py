@@ -17,7 +17,8 @@ from shardmill.feed import crops, images
 from shardmill.feed.request import Request
 from shardmill.records.arrays import BINARY, flat, list_lengths, whole
 from shardmill.records.encode import INTEGERS
-from shardmill.storage.manifest import Feature, Manifest
+from shardmill.schema.features import Feature
+from shardmill.storage.manifest import Manifest
 
 Arrays = dict[str, np.ndarray]
 Labelled = tuple[Arrays, np.ndarray]
@@ -62,7 +63,7 @@ def tensors_for(manifest: Manifest, request: Request) -> Tensors:
     if manifest.layout.kind == "raw_image":
         return Pixels(shape) if as_stored and depth.minimum == depth.maximum else Pictures("image_raw", shape)
     # Photos that were all shrunk to the side that is asked for only need cropping.
-    side = manifest.settings["image"]["size"]
+    side = manifest.settings.image.size
     shortest = min(manifest.statistics[name].minimum or 0 for name in ("height", "width"))
     unscaled = as_stored or (shape[:2] == (side, side) and shortest == side)
     if unscaled and shape.height * shape.width > _PHOTO_PIXELS and shape.depth in (3, depth.maximum):

@@ -10,13 +10,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from shardmill.config.model import Config
 from shardmill.config.resolve import cache_dir
 from shardmill.feed.order import Window
 from shardmill.feed.threads import Readers
 from shardmill.records import shards
 from shardmill.records.arrays import empty_bytes, offsets_of
 from shardmill.records.framing import HEADER, record_bounds
+from shardmill.schema.settings import Config
 from shardmill.storage.cache import BlockCache
 from shardmill.storage.folder import PARALLEL_REQUESTS, Folder
 from shardmill.storage.manifest import Shard
@@ -39,7 +39,7 @@ class WindowReader:
         """Seconds for which the consumer found no window ready."""
 
     def _read_table(self, shard: int) -> np.ndarray:
-        with shards.blaming(self._folder, self._shards[shard]):
+        with shards.reporting_damage(self._folder, self._shards[shard]):
             return shards.read_block_table(self._folder, self._shards[shard])
 
     def _block(self, shard: int, block: int) -> Block:

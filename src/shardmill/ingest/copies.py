@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from shardmill.config.model import QualitySettings
 from shardmill.errors import DataError
-from shardmill.ingest.arrays import occurrences
+from shardmill.records.grouping import occurrences
 from shardmill.records.hashes import mixed
+from shardmill.schema.settings import QualitySettings
 from shardmill.storage.manifest import Copies, Copy, Duplicates
 
 _EXAMPLES, _COPIES_SHOWN = 8, 4

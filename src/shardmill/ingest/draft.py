@@ -4,20 +4,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shardmill.config.model import Config
-from shardmill.config.resolve import conversion_settings
 from shardmill.errors import DataError
 from shardmill.ingest import gates
-from shardmill.ingest.arrays import content_ids
-from shardmill.ingest.compare import Identities, Records, match
 from shardmill.ingest.copies import copies_to_drop, find_copies, judge_copies
 from shardmill.ingest.items import Items
 from shardmill.ingest.labels import Labels, settle_labels
 from shardmill.ingest.scan import rank_of
 from shardmill.ingest.splits import OPEN, Candidates, assign_splits
+from shardmill.records.grouping import content_ids
 from shardmill.records.index import source_name
+from shardmill.schema.features import Layout
+from shardmill.schema.settings import Config
+from shardmill.schema.splits import SPLITS
 from shardmill.sources.base import Survey
-from shardmill.storage.manifest import SPLITS, Changes, Copy, Duplicates, Layout, Manifest
+from shardmill.storage.manifest import Changes, Copy, Duplicates, Manifest
+from shardmill.versions.match import Identities, Records, match
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def draft_version(items: Items, survey: Survey, config: Config, parent: Manifest
         afresh = gates.check_schema(parent, layout, survey, config) + gates.changed_settings(parent, config)
         afresh = afresh or ([] if layout == parent.layout else ["the order of the features changed"])
         gates.check_losses(found, parent, config)
-        if parent.settings["split"].items() <= conversion_settings(config)["split"].items():
+        if parent.settings.split.model_dump() == config.split.model_dump():
             earlier, shares = np.where(matched >= 0, old.split[matched], earlier), parent.shares
 
     strata = labels.values if labels.task == "classification" else np.zeros(len(items), np.int8)

@@ -5,17 +5,18 @@ import io
 import re
 from collections import Counter
 
-from shardmill.config.model import Config
-from shardmill.config.resolve import conversion_settings
 from shardmill.errors import ConfigError, DataError
 from shardmill.records.hashes import checksum
 from shardmill.reports.spreadsheet import inert
+from shardmill.schema.conversion import ConversionSettings
+from shardmill.schema.features import Layout
+from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem, Survey
 from shardmill.storage.folder import Folder
-from shardmill.storage.manifest import Layout, Manifest, Reject, Rejects
+from shardmill.storage.manifest import Manifest, Reject, Rejects
+from shardmill.versions.schema_changes import schema_changes
 
 _EXAMPLES = 20
-_WIDER = {"int64": ("float", "float32", "float64"), "float": ("float64",), "float32": ("float64",)}
 
 
 def rejects_file(problems: list[Problem]) -> bytes:
@@ -78,33 +79,14 @@ def check_losses(count: int, parent: Manifest, config: Config) -> None:
         )
 
 
-def schema_changes(old: Layout, new: Layout, retypable: set[str]) -> tuple[list[str], list[str]]:
-    """The changes that are harmless, and those after which a reader of the old schema would misread."""
-    before, after = ({feature.name: feature for feature in layout.body} for layout in (old, new))
-    if old.kind != new.kind:
-        return [], [f"the data was of the kind {old.kind} and is now {new.kind}"]
-    harmless = [f"the feature {name} is new" for name in after if name not in before]
-    harmful = [f"the feature {name} is gone" for name in before if name not in after]
-    for name in (name for name in after if name in before and before[name] != after[name]):
-        was, now = (f"list of {f.type}" if f.repeated else f.type for f in (before[name], after[name]))
-        fine = name in retypable or now in _WIDER.get(was, ())
-        (harmless if fine else harmful).append(f"{name} was {was} and is now {now}")
-    if old.task != new.task:
-        (harmful if old.task else harmless).append(f"the task was {old.task or 'none'} and is now {new.task or 'none'}")
-    return harmless, harmful
-
-
 def check_schema(parent: Manifest, layout: Layout, survey: Survey, config: Config) -> list[str]:
     """Describe how the schema changed. A change that the user's own new settings ask for is accepted."""
     by_hand = {name.strip().casefold() for name in config.source.types}
     retypable = {feature.name for feature in layout.body if feature.name.casefold() in by_hand}
-    retypable |= {column["feature"]["name"] for column in parent.reading.get("columns", []) if column["empty"]}
+    retypable |= {column.feature.name for column in parent.reading.columns if column.empty}
     harmless, harmful = schema_changes(parent.layout, layout, retypable)
-    now = conversion_settings(config)["source"]
-    meant = (
-        any(parent.settings["source"].get(key) != now[key] for key in ("label", "task"))
-        and parent.layout.kind == layout.kind
-    )
+    was, now = parent.settings.source, config.source
+    meant = (was.label, was.task) != (now.label, now.task) and parent.layout.kind == layout.kind
     if harmful and not (meant or config.quality.allow_schema_change):
         why = " ".join(survey.misfits)
         raise DataError(
@@ -117,11 +99,11 @@ def check_schema(parent: Manifest, layout: Layout, survey: Survey, config: Confi
 
 def changed_settings(parent: Manifest, config: Config) -> list[str]:
     """The changes that alter shards even though the items are the same."""
-    now = conversion_settings(config)
+    was, now = parent.settings.model_dump(), ConversionSettings.of(config).model_dump()
     sections = ["split", "shards", *(["image"] if parent.layout.kind == "image" else [])]
     return [
-        f"{section}.{key} changed from {parent.settings[section][key]} to {value}"
+        f"{section}.{key} changed from {was[section][key]} to {value}"
         for section in sections
         for key, value in now[section].items()
-        if parent.settings[section].get(key, value) != value
+        if was[section][key] != value
     ] + (["ingest.rebuild is set"] if config.ingest.rebuild else [])

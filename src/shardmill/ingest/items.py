@@ -10,16 +10,16 @@ import pyarrow.compute as pc
 import xxhash
 
 from shardmill import __version__
-from shardmill.config.model import Config
 from shardmill.errors import MissingError, StaleError
-from shardmill.ingest.arrays import ContentSet, narrowed, occurrences
+from shardmill.execution.runner import Job, Runner
 from shardmill.ingest.scan import Receipt, Scan, from_ipc, scan, scan_path
-from shardmill.ingest.scratch import batched
 from shardmill.records.arrays import whole
+from shardmill.records.grouping import ContentSet, narrowed, occurrences
 from shardmill.records.hashes import checksum, key_of
 from shardmill.records.index import contents_in
-from shardmill.running.runner import Job, Runner
+from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem, Survey
+from shardmill.sources.parts import batched
 from shardmill.storage.folder import Folder
 
 

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardmill.config.model import Config
 from shardmill.errors import ConfigError, DataError
-from shardmill.ingest.arrays import narrowed
 from shardmill.ingest.items import Items
+from shardmill.records.grouping import narrowed
+from shardmill.schema.features import Task
+from shardmill.schema.settings import Config
 from shardmill.sources.base import Survey
-from shardmill.storage.manifest import Manifest, Task
+from shardmill.storage.manifest import Manifest
 
 _FEW = 20
 _NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d\d?)?", re.ASCII)
@@ -73,7 +74,7 @@ def _task(
         return config.source.task, ()
     if numbers is None or not survey.numeric_task_open or survey.classes:
         return "classification", ()
-    if parent and parent.layout.task and parent.reading.get("label") == survey.reading.get("label"):
+    if parent and parent.layout.task and parent.reading.label == survey.reading.label:
         if parent.layout.task == "regression" or (numbers % 1 == 0).all():
             return parent.layout.task, ()
     distinct = np.unique(numbers)

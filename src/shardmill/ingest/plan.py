@@ -7,18 +7,19 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from shardmill.config.model import Config
 from shardmill.errors import StaleError
-from shardmill.ingest.arrays import ContentSet, stable_order, where
-from shardmill.ingest.compare import Records
 from shardmill.ingest.draft import Draft
 from shardmill.ingest.scan import to_ipc
-from shardmill.ingest.units import Unit
+from shardmill.ingest.write import Unit
+from shardmill.records.grouping import ContentSet, stable_order, where
 from shardmill.records.hashes import checksum, key_of, mixed
 from shardmill.records.index import content_column
+from shardmill.schema.settings import Config
+from shardmill.schema.splits import SPLITS
 from shardmill.sources.parts import Parts
 from shardmill.storage.folder import Folder
-from shardmill.storage.manifest import SPLITS, Shard
+from shardmill.storage.manifest import Shard
+from shardmill.versions.match import Records
 
 _SMALL = 0.25  # Of shards.target_mb.
 _MOST_SMALL, _SMALL_LEFT = 16, 8

@@ -12,15 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import MissingError, StaleError
-from shardmill.ingest.arrays import ContentSet, occurrences, stable_order
 from shardmill.records.arrays import flat, offsets_of, sizes_of, whole
+from shardmill.records.grouping import ContentSet, occurrences, stable_order
 from shardmill.records.hashes import checksum, contents_of, keys_of, mixed
 from shardmill.records.index import content_column, contents_in, source_name
+from shardmill.schema.stored import Stored
 from shardmill.sources.base import Batch, Problem, Reader
 from shardmill.sources.parts import PART_BYTES, Part, Parts
 from shardmill.storage.folder import Folder
 from shardmill.storage.locations import open_folder
-from shardmill.storage.manifest import Stored
 
 
 @dataclass(frozen=True)

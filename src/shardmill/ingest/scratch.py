@@ -6,29 +6,30 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-import numpy as np
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 
 from shardmill import __version__
-from shardmill.config.model import Config
 from shardmill.config.resolve import cache_dir
-from shardmill.errors import DataError, MissingError
+from shardmill.errors import MissingError
+from shardmill.execution.progress import log
+from shardmill.execution.runner import Job, Runner
 from shardmill.records.hashes import key_of
-from shardmill.running.progress import log
-from shardmill.running.runner import Job, Runner
+from shardmill.schema.reading import Reading
+from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem
-from shardmill.sources.parts import PART_BYTES, Part
+from shardmill.sources.parts import Part, batched
+from shardmill.sources.surveyor import look_at_each
 from shardmill.storage.folder import Folder
 from shardmill.storage.local import explained
 from shardmill.storage.locations import open_folder
-from shardmill.storage.store import Shelf
+from shardmill.storage.store import DatasetStore
 
 T = TypeVar("T")
 
 
-def local_scratch(config: Config, shelf: Shelf) -> Folder:
-    return open_folder(os.path.join(cache_dir(config), "scratch", key_of(shelf.folder.url())))
+def local_scratch(config: Config, dataset: DatasetStore) -> Folder:
+    return open_folder(os.path.join(cache_dir(config), "scratch", key_of(dataset.folder.url())))
 
 
 @contextlib.contextmanager
@@ -48,45 +49,12 @@ def scratch_lock(scratch: Folder, wait: bool = True) -> Iterator[None]:
         lock.release()
 
 
-def batched(weights: Sequence[int] | np.ndarray) -> list[range]:
-    """Runs of neighbouring parts, each worth one job. A small source still keeps several workers busy."""
-    most, runs, start, size = min(512, max(16, len(weights) // 8)), [], 0, 0
-    for at, weight in enumerate(weights, start=1):
-        size += weight
-        if size >= PART_BYTES * 0.45 or at - start >= most or at == len(weights):
-            runs.append(range(start, at))
-            start, size = at, 0
-    return runs
-
-
-def look_at_each(look: Callable[[Part], T], parts: Sequence[Part]) -> list[T | Problem]:
-    answers: list[T | Problem] = []
-    for part in parts:
-        try:
-            answers.append(look(part))
-        except DataError as error:
-            answers.append(Problem(part.name, str(error), part.weight))
-    return answers
-
-
-@dataclass(frozen=True)
-class PlainSurveyor:
-    """A `Surveyor` that looks at each part in this process, and remembers nothing."""
-
-    config: Config
-    earlier_reading: dict[str, Any]
-    needs_labels: bool = True
-
-    def examine(self, title: str, look: Callable[[Part], T], kind: Any, parts: Sequence[Part]) -> list[T | Problem]:
-        return look_at_each(look, parts)
-
-
 @dataclass
-class Examiner:
+class CachingSurveyor:
     """A `Surveyor` that remembers its answers in the scratch folder."""
 
     config: Config
-    earlier_reading: dict[str, Any]
+    earlier_reading: Reading
     runner: Runner
     scratch: Folder
     needs_labels = True
@@ -115,8 +83,8 @@ def tidy(scratch: Folder, keep: set[str]) -> None:
     scratch.delete([entry.path for entry in scratch.walk() if entry.path not in keep])
 
 
-def clear_scratch(config: Config, shelf: Shelf) -> None:
+def clear_scratch(config: Config, dataset: DatasetStore) -> None:
     """Free the spools of ingests that never finished. Fingerprints stay, and a running ingest is left alone."""
-    scratch = local_scratch(config, shelf)
+    scratch = local_scratch(config, dataset)
     with contextlib.suppress(Timeout), scratch_lock(scratch, wait=False):
         tidy(scratch, {entry.path for entry in scratch.walk() if entry.path.endswith((".json", ".items"))})

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardmill.config.model import SplitSettings
 from shardmill.errors import ConfigError
-from shardmill.ingest.arrays import narrowed, run_starts, stable_order, where
+from shardmill.records.grouping import narrowed, run_starts, stable_order, where
 from shardmill.records.hashes import mixed
-from shardmill.storage.manifest import SPLITS
+from shardmill.schema.settings import SplitSettings
+from shardmill.schema.splits import SPLITS
 
 OPEN, TRAIN = -1, 0
 _AT_ONCE = 1 << 18  # Bounds the memory of temporary arrays.

@@ -5,11 +5,12 @@ import os
 from typing import Any
 
 from shardmill.config.load import DEFAULT_FILE, keys
-from shardmill.config.model import Config
 from shardmill.config.resolve import dataset_name, open_store
 from shardmill.errors import ConfigError
-from shardmill.ingest.scratch import Examiner, local_scratch, scratch_lock
-from shardmill.running.runner import Runner
+from shardmill.execution.runner import Runner
+from shardmill.ingest.scratch import CachingSurveyor, local_scratch, scratch_lock
+from shardmill.schema.reading import Reading
+from shardmill.schema.settings import Config
 from shardmill.sources.fetch.locate import fetch, list_source
 from shardmill.sources.formats import survey_source
 from shardmill.storage.locations import open_folder
@@ -39,9 +40,11 @@ def write_starter(config: Config, store: str | None, force: bool) -> dict[str, A
     }
     suggested, notes = dict(_SUGGESTED), []
     if uri := config.source.uri:
-        scratch = local_scratch(config, open_store(config).shelf(dataset_name(config)))
+        scratch = local_scratch(config, open_store(config).dataset(dataset_name(config)))
         with Runner(config) as runner, scratch_lock(scratch):
-            format, survey = survey_source(list_source(fetch(config), config, 0), Examiner(config, {}, runner, scratch))
+            format, survey = survey_source(
+                list_source(fetch(config), config, 0), CachingSurveyor(config, Reading(), runner, scratch)
+            )
         nearby = uri.startswith(os.getcwd() + os.sep)
         values |= {
             "name": dataset_name(config),

@@ -14,7 +14,7 @@ from shardmill.records.arrays import BINARY, flat, offsets_of, read_at, slices
 from shardmill.records.encode import EXACT_SUFFIX, FLOATS, INTEGERS, key_bytes
 from shardmill.records.framing import HEADER
 from shardmill.records.varints import decode_varints
-from shardmill.storage.manifest import Feature
+from shardmill.schema.features import Feature
 
 # The largest field, tag and size included, whose size takes 1, 2, 3 and 4 bytes.
 _FIELD_LIMITS = np.array([2 ** (7 * width) + width for width in (1, 2, 3, 4)])

@@ -28,7 +28,7 @@ from shardmill.records.arrays import (
     whole,
 )
 from shardmill.records.varints import encode_varints, varint
-from shardmill.storage.manifest import Feature
+from shardmill.schema.features import Feature
 
 INTEGERS = ("int64", "bool", "timestamp")
 FLOATS = ("float", "float32", "float64")

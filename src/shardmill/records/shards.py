@@ -20,7 +20,7 @@ _REMEDY = "Restore it from a copy, or ingest the source again with --set ingest.
 
 
 @contextlib.contextmanager
-def blaming(folder: Folder, shard: Shard) -> Iterator[None]:
+def reporting_damage(folder: Folder, shard: Shard) -> Iterator[None]:
     """Name the shard in every error about its bytes."""
     try:
         yield
@@ -60,7 +60,7 @@ def read_blocks(folder: Folder, shard: Shard, table: np.ndarray, blocks: range) 
     """Neighbouring blocks, in one read, checked."""
     begin = block_start(table, blocks.start)
     data = empty_bytes(block_start(table, blocks.stop) - begin)
-    with blaming(folder, shard):
+    with reporting_damage(folder, shard):
         folder.read_into([Range(shard.path, begin, len(data))], data.data)
         for block in blocks:
             if not is_sound(data[block_start(table, block) - begin : int(table[block, 0]) - begin].data, table, block):
@@ -74,7 +74,7 @@ def is_sound(data: bytes | memoryview, table: np.ndarray, block: int) -> bool:
 
 def read_shard(folder: Folder, shard: Shard, expected: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     """A shard's bytes and its records' bounds, once its size, framing, CRCs, count and checksum are right."""
-    with blaming(folder, shard):
+    with reporting_damage(folder, shard):
         entry = folder.stat(shard.path)
         if entry and entry.size != shard.size:
             raise FramingError(f"it has {entry.size:,} bytes and should have {shard.size:,}")
@@ -91,7 +91,7 @@ def read_shard(folder: Folder, shard: Shard, expected: np.ndarray | None = None)
 
 def check_companions(folder: Folder, shard: Shard, bounds: np.ndarray, blocks: np.ndarray) -> None:
     """Check the stored index and block table against the bounds and blocks of the sound shard."""
-    with blaming(folder, shard):
+    with reporting_damage(folder, shard):
         index = read_index(folder, shard, ["offset", "length"])
         if not (
             np.array_equal(index["offset"].to_numpy(), bounds[:-1])

@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from shardmill.records.arrays import whole
 from shardmill.records.decode import decode_records
-from shardmill.storage.manifest import Feature, FeatureStatistics, Layout
+from shardmill.schema.features import Feature, Layout
+from shardmill.schema.statistics import FeatureStatistics
 
 Statistics = dict[str, FeatureStatistics]
 

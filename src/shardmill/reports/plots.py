@@ -9,7 +9,7 @@ from matplotlib.figure import Figure as Canvas
 from matplotlib.ticker import MaxNLocator
 
 from shardmill.reports.sections import Figure, shortened
-from shardmill.runs.scores import Answers
+from shardmill.targets.scores import Predictions
 
 MOST_CLASSES = 25
 
@@ -36,7 +36,7 @@ def learning_curves(history: Sequence[dict[str, float]], best_epoch: int) -> Fig
     return _png(canvas, "Learning curves")
 
 
-def confusion_matrix(answers: Answers, classes: Sequence[str]) -> Figure:
+def confusion_matrix(answers: Predictions, classes: Sequence[str]) -> Figure:
     """With many classes, it shows those of the commonest confusions."""
     shown = np.arange(len(classes))
     if len(classes) > MOST_CLASSES:
@@ -61,7 +61,7 @@ def confusion_matrix(answers: Answers, classes: Sequence[str]) -> Figure:
     return _png(canvas, "Confusion matrix")
 
 
-def confusions(answers: Answers) -> list[tuple[int, int, int]]:
+def confusions(answers: Predictions) -> list[tuple[int, int, int]]:
     """True class, guessed class and count, the commonest first."""
     wrong = answers.labels != answers.guesses
     pairs, counts = np.unique(
@@ -70,7 +70,7 @@ def confusions(answers: Answers) -> list[tuple[int, int, int]]:
     return [(int(pairs[at, 0]), int(pairs[at, 1]), int(counts[at])) for at in np.argsort(-counts, kind="stable")[:100]]
 
 
-def predicted_against_true(answers: Answers) -> Figure:
+def predicted_against_true(answers: Predictions) -> Figure:
     labels, guesses = answers.labels[:5000], answers.guesses[:5000]
     canvas = Canvas(figsize=(9.5, 4.2), layout="constrained")
     scatter, histogram = canvas.subplots(1, 2)

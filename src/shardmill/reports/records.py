@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from shardmill.reports.sections import Block, Figure, Gallery, Table, cell_text, shortened
-from shardmill.storage.manifest import Feature, Layout
+from shardmill.schema.features import Feature, Layout
 
 _SIDE, _MOST_COLUMNS = 112, 12
 

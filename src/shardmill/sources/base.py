@@ -12,11 +12,12 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from shardmill.config.model import Config
 from shardmill.errors import StaleError
+from shardmill.schema.features import Layout
+from shardmill.schema.reading import Reading
+from shardmill.schema.settings import Config
 from shardmill.sources.parts import Part, Parts, printable
 from shardmill.storage.folder import Folder
-from shardmill.storage.manifest import Layout
 
 T = TypeVar("T")
 
@@ -105,7 +106,7 @@ class Survey:
     classes: tuple[str, ...] = ()
     """Class names that the source declares, for labels 0, 1, 2 and so on."""
     numeric_task_open: bool = False
-    reading: dict[str, Any] = field(default_factory=dict)
+    reading: Reading = field(default_factory=Reading)
     problems: tuple[Problem, ...] = ()
     skipped: int = 0
     dropped: int = 0
@@ -124,7 +125,7 @@ class Surveyor(Protocol):
     def config(self) -> Config: ...
 
     @property
-    def earlier_reading(self) -> dict[str, Any]: ...
+    def earlier_reading(self) -> Reading: ...
 
     @property
     def needs_labels(self) -> bool:

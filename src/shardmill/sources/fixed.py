@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from shardmill.config.model import LimitSettings, SourceSettings
 from shardmill.errors import ConfigError, DataError
+from shardmill.schema.settings import LimitSettings, SourceSettings
 from shardmill.sources import raw_images
 from shardmill.sources.base import Problem, RowReader, Rows, Survey, Surveyor
 from shardmill.sources.listing import Listing

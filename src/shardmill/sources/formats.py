@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from shardmill.config.model import Config, is_code_reference
 from shardmill.errors import ConfigError, DataError
+from shardmill.schema.settings import Config, is_code_reference
 from shardmill.sources import fixed, idx, lines, lists, numpy_arrays, whole_files
 from shardmill.sources.base import Survey, Surveyor
 from shardmill.sources.listing import Listing

@@ -14,9 +14,9 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from shardmill.config.model import LimitSettings
 from shardmill.errors import DataError
 from shardmill.records.arrays import empty_bytes
+from shardmill.schema.settings import LimitSettings
 from shardmill.sources import raw_images
 from shardmill.sources.base import RowReader, Rows, Survey, Surveyor
 from shardmill.sources.listing import Listing

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from shardmill.config.model import LimitSettings
 from shardmill.records.arrays import BINARY
 from shardmill.records.encode import encode_features
+from shardmill.schema.features import Layout
+from shardmill.schema.settings import LimitSettings
 from shardmill.sources import text_chunks
 from shardmill.sources.base import Problem, RowReader, Rows, Survey, Surveyor
 from shardmill.sources.encodings import as_text
@@ -17,7 +18,6 @@ from shardmill.sources.parts import NO_SPLIT, Part, Parts
 from shardmill.sources.paths import folder_of, read_tree, with_splits
 from shardmill.sources.streams import head_of
 from shardmill.sources.whole_files import TEXT_BODY
-from shardmill.storage.manifest import Layout
 
 
 @dataclass(frozen=True)

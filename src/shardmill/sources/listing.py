@@ -7,9 +7,9 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from shardmill.config.model import Config
 from shardmill.config.resolve import cache_dir, missing_source, store_location
 from shardmill.errors import ConfigError
+from shardmill.schema.settings import Config
 from shardmill.sources.parts import Part, Parts
 from shardmill.storage.folder import Entry, Folder
 from shardmill.storage.locations import open_folder

@@ -11,8 +11,9 @@ from functools import cached_property
 
 import numpy as np
 
-from shardmill.config.model import Config
 from shardmill.errors import ConfigError, DataError
+from shardmill.schema.names import find_column
+from shardmill.schema.settings import Config
 from shardmill.sources import pictures
 from shardmill.sources.base import Problem, Survey, Surveyor
 from shardmill.sources.encodings import as_text, decode_text
@@ -20,7 +21,6 @@ from shardmill.sources.listing import Listing, is_excluded
 from shardmill.sources.parts import Part, Parts
 from shardmill.sources.paths import class_name, folder_of, group_of, group_pattern, with_splits
 from shardmill.sources.streams import head_of, open_data
-from shardmill.sources.tables.names import find_column
 from shardmill.sources.whole_files import file_reader
 from shardmill.storage.folder import Entry
 

@@ -13,16 +13,16 @@ from typing import BinaryIO, NamedTuple, cast
 import numpy as np
 import pyarrow as pa
 
-from shardmill.config.model import Config, LimitSettings
 from shardmill.errors import ConfigError, DataError
 from shardmill.records.encode import encode_features
+from shardmill.schema.features import Feature, Layout
+from shardmill.schema.settings import Config, LimitSettings
 from shardmill.sources import raw_images, streams
 from shardmill.sources.base import RowReader, Rows, Survey, Surveyor
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import NO_SPLIT, Part, Parts
 from shardmill.sources.paths import split_in, with_splits
 from shardmill.storage.folder import Folder
-from shardmill.storage.manifest import Feature, Layout
 
 MAGIC = b"\x93NUMPY"
 _LABEL_WORDS = {"y", "label", "labels", "target", "targets", "class", "classes"}

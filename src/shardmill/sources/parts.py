@@ -131,3 +131,14 @@ class Parts:
             return whole(self.column("path")).cast(pa.large_string())
         except pa.ArrowInvalid:
             return pa.array((part.name for part in self), pa.large_string())
+
+
+def batched(weights: Sequence[int] | np.ndarray) -> list[range]:
+    """Runs of neighbouring parts, each worth one job. A small source still keeps several workers busy."""
+    most, runs, start, size = min(512, max(16, len(weights) // 8)), [], 0, 0
+    for at, weight in enumerate(weights, start=1):
+        size += weight
+        if size >= PART_BYTES * 0.45 or at - start >= most or at == len(weights):
+            runs.append(range(start, at))
+            start, size = at, 0
+    return runs

@@ -8,8 +8,8 @@ from itertools import takewhile
 
 import numpy as np
 
-from shardmill.config.model import Config
 from shardmill.errors import ConfigError
+from shardmill.schema.settings import Config
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import NO_SPLIT, Part, Parts, printable
 

@@ -11,7 +11,7 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
-from shardmill.config.model import ImageSettings, LimitSettings
+from shardmill.schema.settings import ImageSettings, LimitSettings
 
 SUFFIX = re.compile(r"\.(jpe?g|jpe|jfif|png|gif|bmp|webp|tiff?|avif|hei[cf]|p[bgp]m|jp2)$", re.IGNORECASE)
 _MAGIC = re.compile(

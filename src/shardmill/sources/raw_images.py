@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from shardmill.config.model import Config, LimitSettings
 from shardmill.errors import ConfigError, DataError
 from shardmill.records.arrays import joined, rows_as_strings
 from shardmill.records.encode import encode_features, feature_pieces
+from shardmill.schema.features import Feature, Layout
+from shardmill.schema.settings import Config, LimitSettings
 from shardmill.sources.encodings import decode_text
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import PART_BYTES, Part
-from shardmill.storage.manifest import Feature, Layout
 
 SHAPE = tuple(Feature(name=name, type="int64") for name in ("height", "width", "depth"))
 RAW_BODY = (Feature(name="image_raw", type="bytes"), *SHAPE)

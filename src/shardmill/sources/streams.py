@@ -12,9 +12,9 @@ from typing import IO, Any, BinaryIO, cast
 
 import pyarrow as pa
 
-from shardmill.config.model import LimitSettings
 from shardmill.errors import DataError, MissingError, StoreError
 from shardmill.records.framing import HEADER, frame_header
+from shardmill.schema.settings import LimitSettings
 from shardmill.sources.parts import Part, printable
 from shardmill.storage.folder import Folder, Range
 

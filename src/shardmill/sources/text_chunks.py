@@ -12,13 +12,13 @@ from typing import BinaryIO, NamedTuple, cast
 
 import numpy as np
 
-from shardmill.config.model import LimitSettings
 from shardmill.errors import DataError
+from shardmill.schema.settings import LimitSettings
+from shardmill.schema.stored import Stored
 from shardmill.sources.encodings import as_text, declared_encoding, narrow_encoding
 from shardmill.sources.parts import Part, printable
 from shardmill.sources.streams import Pulled, head_of, open_data
 from shardmill.storage.folder import Folder
-from shardmill.storage.manifest import Stored
 
 CHUNK_BYTES = 8 << 20
 _QUOTE, _NEWLINE, _RETURN = b'"\n\r'

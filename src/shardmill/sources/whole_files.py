@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from shardmill.config.model import Config, ImageSettings, LimitSettings
 from shardmill.errors import ConfigError, DamageError, MissingError, StoreError
 from shardmill.records.arrays import BINARY
 from shardmill.records.encode import encode_features
 from shardmill.records.hashes import as_contents
+from shardmill.schema.features import Feature, Layout
+from shardmill.schema.settings import Config, ImageSettings, LimitSettings
 from shardmill.sources import pictures
 from shardmill.sources.base import Batch, Known, Problem, Reader, Survey, Surveyor
 from shardmill.sources.encodings import as_text, decode_text
@@ -25,7 +26,6 @@ from shardmill.sources.raw_images import SHAPE
 from shardmill.sources.streams import raw_head
 from shardmill.sources.text_chunks import NOT_TEXT, too_long
 from shardmill.storage.folder import Folder
-from shardmill.storage.manifest import Feature, Layout
 
 IMAGE_BODY = (Feature(name="image", type="bytes"), *SHAPE)
 TEXT_BODY = (Feature(name="text", type="string"),)

@@ -7,10 +7,10 @@ import keras
 import tensorflow as tf
 
 from shardmill.feed.feed import Feed
+from shardmill.models.inputs import fitted_to
 from shardmill.training.augment import augmented
 from shardmill.training.devices import Devices
-from shardmill.training.evaluate import feed_errors
-from shardmill.training.inputs import fitted_to
+from shardmill.training.scorer import feed_errors
 
 
 def training_batches(feed: Feed, model: keras.Model, augment: tuple[str, ...], devices: Devices) -> Iterator[Any]:

@@ -8,16 +8,16 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from shardmill.errors import MissingError
+from shardmill.execution.progress import log
 from shardmill.feed.order import ALGORITHM
 from shardmill.records.hashes import checksum
-from shardmill.running.progress import log
 from shardmill.storage.folder import Folder
 from shardmill.storage.gc import CHECKPOINT
 
 Weights = list[np.ndarray]
 
 
-class Standing(BaseModel):
+class TrainingState(BaseModel):
     """Where training stands. `sums` adds up the loss, the metric and the records of the epoch under way."""
 
     order: str = ALGORITHM
@@ -31,7 +31,7 @@ class Standing(BaseModel):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    standing: Standing
+    state: TrainingState
     model: Weights
     optimizer: Weights
     best: Weights
@@ -48,8 +48,8 @@ def save_checkpoint(folder: Folder, checkpoint: Checkpoint) -> None:
     }
     arrays = {f"{name}-{at}": array for name, group in groups.items() for at, array in enumerate(group)}
     out = io.BytesIO()
-    np.savez(out, allow_pickle=False, standing=np.array(checkpoint.standing.model_dump_json()), **arrays)
-    path = f"checkpoints/{checkpoint.standing.step:012d}-{checksum(out.getbuffer())}.npz"
+    np.savez(out, allow_pickle=False, standing=np.array(checkpoint.state.model_dump_json()), **arrays)
+    path = f"checkpoints/{checkpoint.state.step:012d}-{checksum(out.getbuffer())}.npz"
     folder.write(path, out.getbuffer())
     folder.delete([other for other in _paths(folder) if other < path][1:])  # The one before stays as a spare.
 
@@ -64,11 +64,11 @@ def load_checkpoint(folder: Folder) -> Checkpoint | None:
             log.warning("%s is damaged, and is not used.", folder.url(path))
             continue
         with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
-            standing = Standing.model_validate_json(str(arrays["standing"]))
+            state = TrainingState.model_validate_json(str(arrays["standing"]))
             groups = (
                 [arrays[key] for key in arrays if key.startswith(f"{name}-")] for name in ("model", "optimizer", "best")
             )
-            return Checkpoint(standing, *groups) if standing.order == ALGORITHM else None
+            return Checkpoint(state, *groups) if state.order == ALGORITHM else None
     return None
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from shardmill.config.model import TrainSettings
 from shardmill.errors import TrainingError
+from shardmill.schema.settings import TrainSettings
 
 _REMEDY = (
     "Install Shardmill's gpu extra, which brings TensorFlow's CUDA libraries, and check the driver with nvidia-smi"

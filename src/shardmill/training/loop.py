@@ -11,12 +11,12 @@ import numpy as np
 import tensorflow as tf
 
 from shardmill.errors import TrainingError
-from shardmill.running.progress import advance, log
-from shardmill.runs.recipe import Recipe
+from shardmill.execution.progress import advance, log
+from shardmill.models.backbone import unfreeze
+from shardmill.models.recipe import Recipe
 from shardmill.storage.folder import Folder
-from shardmill.training.checkpoints import Checkpoint, Standing, Weights, load_checkpoint, save_checkpoint
+from shardmill.training.checkpoints import Checkpoint, TrainingState, Weights, load_checkpoint, save_checkpoint
 from shardmill.training.devices import Devices
-from shardmill.training.models.backbone import unfreeze
 from shardmill.training.step import Objective, training_step
 
 _WARM_UP = 0.15
@@ -56,26 +56,26 @@ class Loop:
     checkpoint_seconds: float
     batches: Callable[[int], Iterator[Any]]
     validate: Callable[[], dict[str, float]] | None
-    after_epoch: Callable[[Standing], object]
-    standing: Standing = field(default_factory=Standing)
+    after_epoch: Callable[[TrainingState], object]
+    state: TrainingState = field(default_factory=TrainingState)
     _best: Weights = field(default_factory=list)
     _saved: float = field(default_factory=time.monotonic)
 
-    def run(self, phases: list[Phase]) -> Standing:
+    def run(self, phases: list[Phase]) -> TrainingState:
         """Train to the end, and leave the model with its best epoch's weights."""
         checkpoint = self._restore()
-        batches = self.batches(self.standing.step)
+        batches = self.batches(self.state.step)
         for phase in phases:
-            if self.standing.step >= phase.epochs.stop * self.steps or self._out_of_patience():
+            if self.state.step >= phase.epochs.stop * self.steps or self._out_of_patience():
                 continue
             optimizer = self._optimizer(phase)
-            if checkpoint and checkpoint.standing.step > phase.epochs.start * self.steps:
+            if checkpoint and checkpoint.state.step > phase.epochs.start * self.steps:
                 _assign(optimizer.variables, checkpoint.optimizer)
             checkpoint = None
             self._train(phase, optimizer, batches)
         _assign(self.model.variables, self._best)
-        advance("Train", self.standing.step, self.standing.step)
-        return self.standing
+        advance("Train", self.state.step, self.state.step)
+        return self.state
 
     def _restore(self) -> Checkpoint | None:
         checkpoint = load_checkpoint(self.folder)
@@ -84,9 +84,9 @@ class Loop:
         if [array.shape for array in checkpoint.model] != [tuple(variable.shape) for variable in self.model.variables]:
             log.warning("The checkpoint is of another model than this one, so training starts over.")
             return None
-        self.standing, self._best = checkpoint.standing.model_copy(deep=True), checkpoint.best
+        self.state, self._best = checkpoint.state.model_copy(deep=True), checkpoint.best
         _assign(self.model.variables, checkpoint.model)
-        log.info("Resuming at step %s, in epoch %s.", self.standing.step, self.standing.step // self.steps + 1)
+        log.info("Resuming at step %s, in epoch %s.", self.state.step, self.state.step // self.steps + 1)
         return checkpoint
 
     def _optimizer(self, phase: Phase) -> keras.Optimizer:
@@ -111,46 +111,46 @@ class Loop:
         return optimizer
 
     def _train(self, phase: Phase, optimizer: keras.Optimizer, batches: Iterator[Any]) -> None:
-        standing, first = self.standing, self.standing.step
+        state, first = self.state, self.state.step
         step = training_step(self.model, optimizer, self.objective, self.devices, self.xla)
-        while standing.step < phase.epochs.stop * self.steps and not self._out_of_patience():
+        while state.step < phase.epochs.stop * self.steps and not self._out_of_patience():
             started = time.perf_counter()
             batch = next(batches)
             fetched = time.perf_counter()
             try:
                 sums = step(batch).numpy().tolist()
             except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
-                if not self.xla or standing.step > first:
+                if not self.xla or state.step > first:
                     raise
                 log.warning("XLA cannot compile this model, so it trains without.")
                 self.xla = False
                 step = training_step(self.model, optimizer, self.objective, self.devices, xla=False)
                 sums = step(batch).numpy().tolist()
             self._require_finite(sums[0])
-            if standing.step > first:  # The first step is mostly compiling.
-                standing.waited += fetched - started
-                standing.seconds += time.perf_counter() - started
-            standing.step += 1
-            standing.sums = [total + more for total, more in zip(standing.sums, sums, strict=True)]
-            loss = standing.sums[0] / standing.sums[2]
-            detail = f"epoch {len(standing.history) + 1}/{self.recipe.epochs}, loss {loss:.3f}"
-            advance("Train", standing.step - 1, self.recipe.epochs * self.steps, detail)
-            if standing.step % self.steps == 0:
+            if state.step > first:  # The first step is mostly compiling.
+                state.waited += fetched - started
+                state.seconds += time.perf_counter() - started
+            state.step += 1
+            state.sums = [total + more for total, more in zip(state.sums, sums, strict=True)]
+            loss = state.sums[0] / state.sums[2]
+            detail = f"epoch {len(state.history) + 1}/{self.recipe.epochs}, loss {loss:.3f}"
+            advance("Train", state.step - 1, self.recipe.epochs * self.steps, detail)
+            if state.step % self.steps == 0:
                 self._end_epoch()
-            if standing.step % self.steps == 0 or time.monotonic() - self._saved >= self.checkpoint_seconds:
-                save_checkpoint(self.folder, Checkpoint(standing, _values(self.model), _values(optimizer), self._best))
+            if state.step % self.steps == 0 or time.monotonic() - self._saved >= self.checkpoint_seconds:
+                save_checkpoint(self.folder, Checkpoint(state, _values(self.model), _values(optimizer), self._best))
                 self._saved = time.monotonic()
 
     def _require_finite(self, loss: float) -> None:
         if not math.isfinite(loss):
             raise TrainingError(
-                f"The loss became NaN or infinite at step {self.standing.step + 1}, so no model is published. Lower "
+                f"The loss became NaN or infinite at step {self.state.step + 1}, so no model is published. Lower "
                 f"train.learning_rate (now {self.recipe.learning_rate:g}), and look for extreme values in the data."
             )
 
     def _end_epoch(self) -> None:
-        standing, card = self.standing, self.objective.card
-        loss, metric, records = standing.sums
+        state, card = self.state, self.objective.card
+        loss, metric, records = state.sums
         squared = loss / records * card.profile.label_deviation**2
         epoch = (
             {"loss": loss / records, "accuracy": metric / records}
@@ -161,22 +161,22 @@ class Loop:
             validation = self.validate()
             self._require_finite(validation["loss"])
             epoch |= {f"validation_{name}": validation[name] for name in list(epoch)}
-        standing.history.append(epoch)
-        standing.sums = [0.0, 0.0, 0.0]
-        best = standing.history[standing.best_epoch - 1] if standing.best_epoch and self.validate else None
+        state.history.append(epoch)
+        state.sums = [0.0, 0.0, 0.0]
+        best = state.history[state.best_epoch - 1] if state.best_epoch and self.validate else None
         if best is None or _merit(epoch) > _merit(best):
-            standing.best_epoch, self._best = len(standing.history), _values(self.model)
+            state.best_epoch, self._best = len(state.history), _values(self.model)
         figures = ", ".join(f"{name.replace('_', ' ')} {value:.4g}" for name, value in epoch.items())
-        log.info("Epoch %s/%s: %s", len(standing.history), self.recipe.epochs, figures)
-        self.after_epoch(standing)
+        log.info("Epoch %s/%s: %s", len(state.history), self.recipe.epochs, figures)
+        self.after_epoch(state)
 
     def _out_of_patience(self) -> bool:
         """A small validation split's accuracy moves in jumps, so a falling loss counts as progress too."""
-        history = self.standing.history
+        history = self.state.history
         if not (self.recipe.patience and self.validate and history):
             return False
         lowest = int(np.argmin([epoch["validation_loss"] for epoch in history])) + 1
-        return len(history) - max(self.standing.best_epoch, lowest) >= self.recipe.patience
+        return len(history) - max(self.state.best_epoch, lowest) >= self.recipe.patience
 
 
 def _merit(epoch: dict[str, float]) -> tuple[float, float]:

@@ -13,13 +13,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from shardmill.config.model import is_code_reference
 from shardmill.config.user_code import load_user_code
 from shardmill.errors import ConfigError, DamageError
-from shardmill.sources.tables.names import unused_name
+from shardmill.models.card import CARD_NAME, Card
+from shardmill.models.inputs import named_inputs
+from shardmill.schema.names import unused_name
+from shardmill.schema.settings import is_code_reference
 from shardmill.storage.folder import Folder
-from shardmill.training.card import CARD_NAME, Card
-from shardmill.training.inputs import named_inputs
 
 
 @contextlib.contextmanager

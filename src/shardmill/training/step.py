@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from shardmill.training.card import Card
+from shardmill.models.card import Card
 from shardmill.training.devices import Devices
 
 

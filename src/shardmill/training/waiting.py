@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from shardmill.training.checkpoints import Standing
+from shardmill.training.checkpoints import TrainingState
 
 _HIGH_SHARE, _LEAST_SECONDS = 0.3, 0.5
 _READING = (
@@ -14,17 +14,19 @@ _DECODING_IMAGES = "decoding. Ingest with image.size set to the size that the mo
 _DECODING_COLUMNS = "decoding. Raise train.batch_size."
 
 
-def explain_wait(standing: Standing, reading: float, augment: Callable[[], object] | None, images: bool) -> str | None:
+def explain_wait(
+    state: TrainingState, reading: float, augment: Callable[[], object] | None, images: bool
+) -> str | None:
     """`reading` is the seconds for which the feed itself had no window ready. `augment` augments one batch.
 
     Decoding runs inside `tf.data`, where it cannot be timed, so it is what the other two leave unexplained.
     """
-    if standing.waited < max(_LEAST_SECONDS, _HIGH_SHARE * standing.seconds):
+    if state.waited < max(_LEAST_SECONDS, _HIGH_SHARE * state.seconds):
         return None
     decoding = _DECODING_IMAGES if images else _DECODING_COLUMNS
-    augmenting = _seconds(augment) * standing.step if augment else 0
-    _, cause = max((reading, _READING), (augmenting, _AUGMENTING), (standing.waited - reading - augmenting, decoding))
-    return f"Training waited for input {standing.waited / standing.seconds:.0%} of the time. The cause is {cause}"
+    augmenting = _seconds(augment) * state.step if augment else 0
+    _, cause = max((reading, _READING), (augmenting, _AUGMENTING), (state.waited - reading - augmenting, decoding))
+    return f"Training waited for input {state.waited / state.seconds:.0%} of the time. The cause is {cause}"
 
 
 def _seconds(work: Callable[[], object]) -> float:

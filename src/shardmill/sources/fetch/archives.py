@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from shardmill.config.model import LimitSettings
 from shardmill.errors import DataError
-from shardmill.running.progress import advance
+from shardmill.execution.progress import advance
+from shardmill.schema.settings import LimitSettings
 from shardmill.sources import streams
 from shardmill.sources.numpy_arrays import is_npz
 from shardmill.sources.parts import Part, printable

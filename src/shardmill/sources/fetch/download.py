@@ -15,10 +15,10 @@ import requests
 import urllib3
 from filelock import FileLock
 
-from shardmill.config.model import DownloadSettings
-from shardmill.config.secrets import with_secrets
 from shardmill.errors import DataError
-from shardmill.running.progress import advance, log
+from shardmill.execution.progress import advance, log
+from shardmill.schema.secrets import with_secrets
+from shardmill.schema.settings import DownloadSettings
 from shardmill.storage.local import explained
 
 

@@ -10,11 +10,11 @@ from urllib.parse import unquote
 from filelock import FileLock
 
 from shardmill.config.catalog import CATALOG
-from shardmill.config.model import Config, is_code_reference
 from shardmill.config.resolve import SAMPLE, cache_dir, mirror
-from shardmill.config.secrets import as_mirror, set_secrets_aside, with_secrets
 from shardmill.errors import DataError
 from shardmill.records.hashes import key_of
+from shardmill.schema.secrets import as_mirror, set_secrets_aside, with_secrets
+from shardmill.schema.settings import Config, is_code_reference
 from shardmill.sources.fetch.archives import is_archive, unpack
 from shardmill.sources.listing import Listing, list_files
 from shardmill.sources.parts import Parts

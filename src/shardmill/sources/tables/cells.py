@@ -6,8 +6,8 @@ import pyarrow.compute as pc
 
 from shardmill.records.arrays import BINARY, offsets_of
 from shardmill.records.encode import FLOATS, INTEGERS
+from shardmill.schema.reading import Column
 from shardmill.sources.tables import dates, numbers
-from shardmill.sources.tables.columns import Column
 from shardmill.sources.tables.evidence import among, is_list, simplified
 
 _TEXT = pa.large_string()

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 
-from shardmill.config.model import SourceSettings
 from shardmill.errors import ConfigError
+from shardmill.schema.features import Feature, ValueType
+from shardmill.schema.names import find_column
+from shardmill.schema.reading import Column
+from shardmill.schema.settings import SourceSettings
 from shardmill.sources.tables import dates
 from shardmill.sources.tables.evidence import ALWAYS_NULL, MAYBE_NULL, Evidence
-from shardmill.sources.tables.names import find_column
-from shardmill.storage.manifest import Feature, Stored, ValueType
 
 _PREFERRED: tuple[ValueType, ...] = ("bool", "int64", "float", "float32", "float64", "timestamp", "string", "bytes")
 _BY_HAND: dict[str, tuple[ValueType, ...]] = {
@@ -21,23 +22,11 @@ _POINT = ("point", "grouped_point", "comma", "grouped_comma", "either")
 _COMMA = ("comma", "grouped_comma", "point", "grouped_point", "either")
 
 
-class Column(Stored):
-    """How one column becomes a feature. Unless it is `checked`, some of its cells do not fit, and are rejects."""
-
-    name: str
-    feature: Feature
-    style: str = ""
-    nulls: tuple[str, ...] = ()
-    not_nulls: tuple[str, ...] = ()
-    checked: bool = True
-    empty: bool = False
-
-
 def null_words(settings: SourceSettings) -> tuple[str, ...]:
     return (*ALWAYS_NULL, *MAYBE_NULL) if settings.nulls is None else tuple(settings.nulls)
 
 
-class Chooser:
+class ColumnChooser:
     def __init__(
         self, evidence: Mapping[str, Evidence], settings: SourceSettings, earlier: Mapping[str, Column], where: str
     ) -> None:

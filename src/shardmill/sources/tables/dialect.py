@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from shardmill.config.model import SourceSettings
 from shardmill.errors import ConfigError, DataError
-from shardmill.sources.tables.names import plain, usable_names
+from shardmill.schema.names import plain, usable_names
+from shardmill.schema.settings import SourceSettings
 from shardmill.sources.text_chunks import TextFile, quoted_cells
 
 _DELIMITERS = "\t;|,"  # On a tie the first wins: commas are the likeliest to stand inside cells.

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardmill.schema.stored import Stored
 from shardmill.sources.pictures import is_picture
 from shardmill.sources.tables import dates, numbers
-from shardmill.storage.manifest import Stored
 
 ALWAYS_NULL = ("N/A", "n/a", "#N/A", "#NA", "<NA>", "NULL", "null", "(null)", "NaN", "nan", "NaT", "\\N")
 # In a column of text these may be values: NA is Namibia, and None a level of cover.

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.config.model import LimitSettings, SourceSettings
 from shardmill.records.arrays import whole
+from shardmill.schema.names import usable_names
+from shardmill.schema.settings import LimitSettings, SourceSettings
 from shardmill.sources.base import Problem
 from shardmill.sources.parts import Part
-from shardmill.sources.tables.names import usable_names
 from shardmill.storage.folder import Folder
 
 

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.config.model import ImageSettings, LimitSettings
 from shardmill.records.arrays import BINARY
+from shardmill.schema.features import Feature
+from shardmill.schema.settings import ImageSettings, LimitSettings
 from shardmill.sources.pictures import BadItem, prepare_picture
 from shardmill.sources.raw_images import RAW_BODY
 from shardmill.sources.tables.evidence import Evidence
 from shardmill.sources.whole_files import IMAGE_BODY
-from shardmill.storage.manifest import Feature
 
 _SHAPES = (("height", "width", "depth"), ("row", "col", "depth"), ("rows", "cols", "depth"))
 

@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 
+from shardmill.schema.names import usable_names
 from shardmill.sources import text_chunks
 from shardmill.sources.base import Problem
 from shardmill.sources.lines import TextLines, sound_lines
 from shardmill.sources.parts import Part
 from shardmill.sources.tables.frames import Frame, TableFormat, columns_of
-from shardmill.sources.tables.names import usable_names
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.records.encode import encode_features
+from shardmill.schema.features import Feature
+from shardmill.schema.reading import Column
 from shardmill.sources.base import Problem, RowReader, Rows
 from shardmill.sources.parts import Part
 from shardmill.sources.tables.cells import convert
-from shardmill.sources.tables.columns import Column
 from shardmill.sources.tables.frames import Frame, TableFormat
 from shardmill.sources.tables.image_rows import ImageColumns
 from shardmill.sources.tables.user_class import UserClass
-from shardmill.storage.manifest import Feature
 
 _WORDS = {"int64": "an integer", "bool": "true or false", "timestamp": "a date"}
 

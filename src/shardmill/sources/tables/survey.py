@@ -6,26 +6,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from shardmill.config.model import Config
 from shardmill.errors import ConfigError, DataError
 from shardmill.records.encode import EXACT_SUFFIX
+from shardmill.schema.features import Kind, Layout
+from shardmill.schema.names import find_column, unused_name
+from shardmill.schema.reading import Column, Reading
+from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem, Survey, Surveyor
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part, Parts
 from shardmill.sources.paths import with_splits
 from shardmill.sources.sniff import sniff_file
-from shardmill.sources.tables.columns import Chooser, Column, null_words
+from shardmill.sources.tables.columns import ColumnChooser, null_words
 from shardmill.sources.tables.delimited import Delimited
 from shardmill.sources.tables.evidence import Evidence, combined, weigh_text, weigh_typed
 from shardmill.sources.tables.frames import TableFormat
 from shardmill.sources.tables.image_rows import find_images
 from shardmill.sources.tables.json_lines import JsonLines
-from shardmill.sources.tables.names import find_column, unused_name
 from shardmill.sources.tables.parquet import Parquet
 from shardmill.sources.tables.reader import TableReader
 from shardmill.sources.tables.tfrecords import TFRecords
 from shardmill.sources.tables.user_class import UserClass
-from shardmill.storage.manifest import Kind, Layout
 
 FORMATS: dict[str, type[TableFormat]] = {
     "delimited": Delimited,
@@ -42,7 +43,7 @@ _NAMED = {
 
 
 @dataclass(frozen=True)
-class Scales:
+class TypeInference:
     format: TableFormat
 
     def __call__(self, part: Part) -> dict[str, Evidence]:
@@ -96,7 +97,7 @@ def _survey(listing: Listing, surveyor: Surveyor, format: TableFormat, files: li
     config, where = surveyor.config, listing.location
     cuts = surveyor.examine("Measure files", format.cut, list[Part], with_splits(files, listing, config))
     parts = [part for found in cuts if not isinstance(found, Problem) for part in found]
-    weighed = surveyor.examine("Infer types", Scales(format), dict[str, Evidence], parts)
+    weighed = surveyor.examine("Infer types", TypeInference(format), dict[str, Evidence], parts)
     problems = tuple(found for found in [*cuts, *weighed] if isinstance(found, Problem))
     sound = [(part, found) for part, found in zip(parts, weighed, strict=True) if not isinstance(found, Problem)]
     names = list(dict.fromkeys(name for _, found in sound for name in found))
@@ -104,8 +105,8 @@ def _survey(listing: Listing, surveyor: Surveyor, format: TableFormat, files: li
         raise DataError(problems[0].reason if problems else f"{where} holds no rows that can be read.")
     evidence = {name: combined(found[name] for _, found in sound if name in found) for name in names}
 
-    earlier = [Column.model_validate(column) for column in surveyor.earlier_reading.get("columns", [])]
-    chooser = Chooser(evidence, config.source, {column.name: column for column in earlier}, where)
+    earlier = surveyor.earlier_reading.columns
+    chooser = ColumnChooser(evidence, config.source, {column.name: column for column in earlier}, where)
     label = _label(config, chooser, evidence, where)
     if format.fixed_columns:
         _require_same_columns(sound, listing)
@@ -138,7 +139,7 @@ def _survey(listing: Listing, surveyor: Surveyor, format: TableFormat, files: li
         Parts.of(part for part, _ in sound),
         Layout(kind=kind, body=reader.body(columns), task="classification" if label else None),
         numeric_task_open=label is not None and label.feature.type not in ("string", "bytes"),
-        reading={"columns": [column.model_dump(mode="json") for column in columns], "label": label and label.name},
+        reading=Reading(columns=columns, label=label.name if label else None),
         problems=problems,
         skipped=max(0, len(listing.files) - len(files)),
         notes=(*_notes(detected, columns, label), *chooser.misfits, *chooser.notes),
@@ -152,7 +153,7 @@ def _essence(column: Column) -> tuple[object, ...]:
     return column.name, column.feature, column.nulls
 
 
-def _label(config: Config, chooser: Chooser, evidence: dict[str, Evidence], where: str) -> Column | None:
+def _label(config: Config, chooser: ColumnChooser, evidence: dict[str, Evidence], where: str) -> Column | None:
     wanted = config.source.label
     if wanted is None:
         wanted = next((name for name in evidence if name.lower() in ("label", "image/class/label")), None)

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 from google.protobuf.message import DecodeError
 
-from shardmill.config.model import LimitSettings
 from shardmill.errors import DataError
 from shardmill.records.framing import FOOTER, HEADER, masked_crc
+from shardmill.schema.settings import LimitSettings
 from shardmill.sources.base import Problem
 from shardmill.sources.parts import PART_BYTES, Part
 from shardmill.sources.streams import is_tfrecord, open_data

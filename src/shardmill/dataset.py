@@ -1,0 +1,98 @@
+"""The public Python interface to a stored version."""
+
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from shardmill.config.load import changed
+from shardmill.config.resolve import store_location
+from shardmill.errors import ConfigError
+from shardmill.schema.settings import Config
+from shardmill.schema.splits import SPLITS
+from shardmill.storage.manifest import Manifest
+from shardmill.storage.store import DatasetStore, Store
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+
+def open_dataset(dataset: str, store: "str | os.PathLike[str] | None" = None) -> "Dataset":
+    """Open `NAME` (its latest version) or `NAME@3`. The store defaults to SHARDMILL_STORE, else ./shardmill-store."""
+    return Dataset(*Store(store_location(store)).version(dataset))
+
+
+def checked_split(split: str) -> str:
+    if split not in SPLITS:
+        raise ConfigError(f"There is no split {split!r}. The splits are train, validation and test.")
+    return split
+
+
+class Dataset:
+    """One version of a dataset. It never changes. Get one from `open_dataset`."""
+
+    def __init__(self, dataset: DatasetStore, manifest: Manifest) -> None:
+        self._dataset, self._manifest = dataset, manifest
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{split} {self.count(split):,}" for split in SPLITS)
+        return f"<Dataset {self._manifest.reference}: {counts}>"
+
+    @property
+    def name(self) -> str:
+        return self._dataset.name
+
+    @property
+    def version(self) -> int:
+        return self._manifest.version
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names. A record's label is an index into them."""
+        return list(self._manifest.classes)
+
+    def count(self, split: str) -> int:
+        return self._manifest.count(checked_split(split))
+
+    def shards(self, split: str) -> list[str]:
+        """Absolute paths or s3:// URLs of plain TFRecord files."""
+        return [self._dataset.folder.url(shard.path) for shard in self._manifest.splits[checked_split(split)]]
+
+    def records(self, split: str) -> Iterator[dict[str, Any]]:
+        """Each record as Python values by feature name, checked, in the stored order. A null is None."""
+        from shardmill.versions.reading import read_records
+
+        return read_records(self._dataset.folder, self._manifest, checked_split(split))
+
+    def feed(
+        self,
+        split: str = "train",
+        batch_size: int = 128,
+        shuffle: bool | None = None,
+        seed: int = 0,
+        epochs: int = 1,
+        start_step: int = 0,
+        worker: tuple[int, int] = (0, 1),
+        drop_remainder: bool = False,
+        image_size: int | tuple[int, int] | None = None,
+        *,
+        threads: int | None = None,
+        window: int | None = None,
+        queue: int | None = None,
+        cache_mb: float | None = None,
+    ) -> "tf.data.Dataset":
+        """Batches of (inputs, label) for `model.fit`. Each new iteration goes on with the next epochs.
+
+        `shuffle` defaults to true for the train split alone. `start_step` leaves out the first batches of the
+        first iteration. `worker=(i, n)` gives one of n disjoint parts. The last four arguments are the settings
+        feed.threads, feed.window, feed.queue and cache.blocks_mb.
+        """
+        from shardmill.feed.feed import Feed
+        from shardmill.feed.request import Request
+
+        settings = {"feed.threads": threads, "feed.window": window, "feed.queue": queue, "cache.blocks_mb": cache_mb}
+        config = changed(Config(), {key: value for key, value in settings.items() if value is not None})
+        shuffled = split == "train" if shuffle is None else shuffle
+        request = Request(
+            checked_split(split), batch_size, shuffled, seed, epochs, start_step, worker, drop_remainder, image_size
+        )
+        return Feed(self._dataset.folder, self._manifest, request, config).dataset()

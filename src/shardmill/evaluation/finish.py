@@ -1,0 +1,102 @@
+"""Finish a run: score its model, and write its files to the store."""
+
+import json
+import platform
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+import keras
+import numpy as np
+
+from shardmill import __version__
+from shardmill.evaluation.report import run_sections
+from shardmill.execution.progress import log
+from shardmill.models.card import Card
+from shardmill.reports.html import render_html
+from shardmill.reports.sections import Section
+from shardmill.storage.manifest import Manifest
+from shardmill.storage.runs import Run
+from shardmill.storage.store import now
+from shardmill.targets.scores import Predictions
+from shardmill.training import saving
+from shardmill.training.checkpoints import TrainingState, clear_checkpoints
+from shardmill.training.jobs import TrainingJob
+from shardmill.training.scorer import Scorer
+
+_WITHOUT = {
+    "validation": "There is no validation split, so overfitting was not measured and the last epoch is kept.",
+    "test": "There is no test split, so the model's quality on unseen data was not measured.",
+}
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: keras.Model
+    card: Card
+    state: TrainingState
+    device: str
+    notes: tuple[str, ...]
+
+
+def finish_run(job: TrainingJob, trained: Trained) -> list[Section]:
+    """Returns the sections of the run's report."""
+    manifest, folder, state = job.manifest, job.folder, trained.state
+    answers = {split: _answers(job, trained, split) for split in _WITHOUT if manifest.count(split)}
+    unmeasured = [note for split, note in _WITHOUT.items() if split not in answers]
+    for note in unmeasured:
+        log.warning("%s", note)
+    reported = next(reversed(answers), "test")
+    metrics = {split: found.metrics() for split, found in answers.items()}
+    if answers:
+        metrics["baseline"] = _constant_guess(answers[reported], manifest, trained.card).metrics()
+
+    files = saving.save_model(folder, trained.model, trained.card) + saving.save_tensorboard(folder, state.history)
+    libraries = {name: version(name) for name in ("tensorflow", "keras", "numpy")}
+    run = Run(
+        run=job.run,
+        dataset=manifest.dataset,
+        version=manifest.version,
+        finished=now(),
+        model=job.recipe.model,
+        seed=job.config.train.seed,
+        device=trained.device,
+        epochs=len(state.history),
+        best_epoch=state.best_epoch,
+        seconds=round(state.seconds, 3),
+        input_wait=round(state.waited / (state.seconds or 1), 4),
+        metrics=metrics,
+        history=tuple(state.history),
+        libraries={"shardmill": __version__, "python": platform.python_version(), **libraries},
+        notes=(*trained.notes, *unmeasured),
+        files=(*files, "config.json", "metrics.json", "report.html"),
+    )
+    sections = run_sections(job.dataset, manifest, run, reported, answers.get(reported))
+    folder.write("report.html", render_html(f"{job.recipe.model} on {manifest.reference}", sections))
+    folder.write("metrics.json", json.dumps(metrics, indent=1).encode())
+    folder.write("config.json", json.dumps(_config_as_used(job), indent=1).encode())
+    folder.write("run.json", run.to_bytes())
+    clear_checkpoints(folder)
+    return sections
+
+
+def _answers(job: TrainingJob, trained: Trained, split: str) -> Predictions:
+    folder, size = job.dataset.folder, job.recipe.batch_size
+    return Scorer(trained.model, trained.card, folder, job.manifest, split, size, job.config).answers()
+
+
+def _constant_guess(answers: Predictions, manifest: Manifest, card: Card) -> Predictions:
+    """Always the train split's commonest class, or its mean."""
+    labels = answers.labels
+    if not answers.classifies:
+        return Predictions(labels, np.full(len(labels), card.profile.label_mean), np.empty(0), np.empty(0))
+    shares = np.array(manifest.class_counts["train"]) / manifest.count("train")
+    return Predictions(
+        labels, np.full(len(labels), shares.argmax()), np.full(len(labels), shares.max()), shares[labels]
+    )
+
+
+def _config_as_used(job: TrainingJob) -> dict[str, Any]:
+    config = job.config.model_dump(mode="json", include={"name", "store", "train", "feed", "retrain"})
+    config["train"] |= {key: value for key, value in vars(job.recipe).items() if key in config["train"]}
+    return config | job.manifest.settings.model_dump(mode="json")

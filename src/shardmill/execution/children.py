@@ -1,0 +1,125 @@
+"""Child processes that run one function call at a time, and never outlive their parent.
+
+They are plain subprocesses. `multiprocessing` would import the user's script again in each, and `fork`
+hangs s3fs. A killed child costs one call: the next call gets a new child.
+"""
+
+import contextlib
+import logging
+import os
+import queue
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from multiprocessing.connection import Pipe
+from typing import Any
+
+from shardmill.errors import KilledError, ShardmillError, TransientError
+
+
+class Child:
+    def __init__(self, preload: Sequence[str], environment: Mapping[str, str]) -> None:
+        self._channel, theirs = Pipe()
+        lifeline, self._lifeline = Pipe(duplex=False)
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        descriptors = (theirs.fileno(), lifeline.fileno())
+        with theirs, lifeline:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "shardmill.execution.child", *map(str, descriptors), *preload],
+                pass_fds=descriptors,
+                stdin=subprocess.DEVNULL,
+                stdout=2 if os.environ.get("SHARDMILL_DEBUG") else self._output,
+                stderr=subprocess.STDOUT,
+                env={**environment, **os.environ},
+                start_new_session=True,  # Ctrl-C reaches the parent alone, which ends its children.
+            )
+        self._channel.send(sys.path)
+
+    def call(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+        try:
+            self._channel.send((function, arguments))
+            while (message := self._channel.recv())[0] == "log":
+                logger = logging.getLogger(message[1].name)
+                if logger.isEnabledFor(message[1].levelno):
+                    logger.handle(message[1])
+        except (EOFError, OSError):
+            raise self._obituary() from None
+        if message[0] == "error":
+            message[1].__cause__ = RuntimeError(f"In a child process:\n{message[2]}")
+            raise message[1]
+        return message[1]
+
+    def _obituary(self) -> TransientError:
+        code = self._process.wait()
+        if code == -signal.SIGKILL:
+            return KilledError("A worker process was killed, perhaps for lack of memory. Finished work is kept.")
+        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - 500))
+        last_words = self._output.read().decode(errors="replace").strip()
+        return TransientError(f"A worker process died with exit code {code}. Its last output: {last_words or 'none'}")
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._lifeline.close()
+
+
+class Children:
+    """Up to `size` children, started when first needed and reused from call to call."""
+
+    def __init__(self, size: int, preload: Sequence[str], environment: Mapping[str, str]) -> None:
+        self.size = size
+        self._new = lambda: Child(preload, environment)
+        self._free: queue.LifoQueue[int] = queue.LifoQueue()
+        self._children: dict[int, Child] = {}
+        self._lock = threading.Lock()
+        self.closed = False
+        for slot in reversed(range(size)):
+            self._free.put(slot)
+
+    def start(self, count: int) -> None:
+        """Let children import their libraries while the parent does other work."""
+        for slot in range(min(count, self.size)):
+            self._child(slot)
+
+    def _child(self, slot: int) -> Child:
+        with self._lock:
+            if self.closed:
+                raise ShardmillError("The run was stopped.")
+            if slot not in self._children or not self._children[slot].alive:
+                self._children[slot] = self._new()
+            return self._children[slot]
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        slot = self._free.get()
+        try:
+            return self._child(slot).call(function, arguments)
+        except TransientError:
+            if self.closed:
+                raise ShardmillError("The run was stopped.") from None
+            raise
+        finally:
+            self._free.put(slot)
+
+    def release(self) -> None:
+        """End the children, and free their memory. A later call starts new ones."""
+        with self._lock:
+            for child in self._children.values():
+                child.kill()
+            for child in self._children.values():
+                with contextlib.suppress(OSError):
+                    child.close()
+            self._children.clear()
+
+    def close(self) -> None:
+        self.closed = True
+        self.release()

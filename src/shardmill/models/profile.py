@@ -1,0 +1,166 @@
+"""Learn from the train split alone what a model needs built in: scales, vocabularies, and which columns are ids."""
+
+import re
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field
+
+from shardmill.errors import DataError
+from shardmill.feed.tensors import MISSING_SUFFIX
+from shardmill.records.arrays import whole
+from shardmill.records.encode import INTEGERS
+from shardmill.schema.features import Feature
+from shardmill.schema.names import find_column
+from shardmill.schema.settings import TrainSettings
+from shardmill.schema.stored import Stored
+from shardmill.storage.folder import Folder
+from shardmill.storage.manifest import Manifest
+from shardmill.versions.reading import tables_of
+
+_SAMPLE_RECORDS, _SAMPLE_BYTES = 200_000, 64 << 20
+_MOST_CATEGORIES, _MOST_WORDS = 1000, 20_000
+_ID_NAME = re.compile(r"(^|[\W_])(?i:id|uuid|guid)$|[a-z](Id|ID)$|^(?i:id)[\W_]")
+_COUNTER_NAME = re.compile(r"(?i)index|row|unnamed|column_0|number|\bno\b|nr|key|code")
+_PUNCTUATION = r"[!-/:-@\[-`{-~]"  # What TextVectorization strips.
+
+
+class Input(Stored):
+    """`width` is a list's length. `flag` names the feed's column that marks an integer's nulls."""
+
+    name: str
+    role: Literal["number", "category", "words"]
+    width: int | None = None
+    mean: tuple[float, ...] = ()
+    deviation: tuple[float, ...] = ()
+    has_nulls: bool = False
+    flag: str | None = None
+    vocabulary: tuple[str, ...] = ()
+
+
+class Profile(Stored):
+    inputs: tuple[Input, ...] = ()
+    left_out: dict[str, str] = Field(default_factory=dict)
+    label_mean: float = 0
+    label_deviation: float = 1
+
+
+def _sample(folder: Folder, manifest: Manifest, columns: list[str]) -> pa.Table:
+    """The start of every shard. Shards are shuffled, so that is a fair sample."""
+    shards = manifest.splits["train"]
+    share = min(1, _SAMPLE_RECORDS / manifest.count("train"), _SAMPLE_BYTES / sum(shard.size for shard in shards))
+    tables = []
+    for shard in shards:
+        wanted = max(1, round(shard.records * share))
+        for table in tables_of(folder, shard, manifest.layout):
+            tables.append(table.select(columns).take(np.arange(min(wanted, len(table)))))
+            if (wanted := wanted - len(table)) <= 0:
+                break
+    return pa.concat_tables(tables)
+
+
+def learn_profile(folder: Folder, manifest: Manifest, settings: TrainSettings) -> Profile:
+    layout = manifest.layout
+    features = layout.body if layout.kind in ("table", "text") else ()
+    if not features and layout.task != "regression":
+        return Profile()
+    table = _sample(folder, manifest, ["label", *(feature.name for feature in features)])
+    names = [feature.name for feature in features]
+    excluded, included = (
+        {find_column(name, names, f"train.{key}", manifest.reference) for name in getattr(settings, key)}
+        for key in ("exclude", "include")
+    )
+    keys = {name.strip().casefold() for name in (manifest.settings.source.id, manifest.settings.split.group) if name}
+    inputs, left_out = [], {}
+    for feature in features:
+        column, name = whole(table[feature.name]), feature.name
+        found = _words(name, column) if layout.kind == "text" else _input(feature, column, manifest)
+        if name in excluded:
+            found = "train.exclude"
+        elif (
+            layout.kind == "table"
+            and name not in included
+            and (name.casefold() in keys or _is_id(feature, column, found))
+        ):
+            found = "an id"
+        if isinstance(found, str):
+            left_out[name] = found
+        else:
+            inputs.append(found)
+    labels = table["label"].to_numpy().astype(np.float64)
+    return Profile(inputs=tuple(inputs), left_out=left_out, label_mean=labels.mean(), label_deviation=labels.std() or 1)
+
+
+def require_inputs(profile: Profile) -> None:
+    if not profile.inputs:
+        reasons = ", ".join(f"{name} ({reason})" for name, reason in profile.left_out.items())
+        raise DataError(f"No column is left to learn from: {reasons}. Name some in train.include, or use --model.")
+
+
+def _is_id(feature: Feature, column: pa.Array, found: Input | str) -> bool:
+    if feature.repeated or feature.type not in ("int64", "string") or getattr(found, "role", "") == "words":
+        return False
+    values = column.drop_null()
+    distinct = len(values.unique())
+    if distinct < 10 or distinct <= len(values) / 3:
+        return False
+    if _ID_NAME.search(feature.name) or (feature.type == "string" and distinct > 0.8 * len(values)):
+        return True
+    if feature.type == "string":
+        return False
+    span = pc.max(values).as_py() - pc.min(values).as_py()
+    # Row numbers are all different and close together. Amounts may be all different too, but lie far apart.
+    dense = span < 2 * distinct
+    named = bool(_COUNTER_NAME.search(feature.name))
+    return (distinct == len(values) and (dense or named)) or (dense and named)
+
+
+def _input(feature: Feature, column: pa.Array, manifest: Manifest) -> Input | str:
+    """How the model reads a column, or why it does not."""
+    name, statistics = feature.name, manifest.statistics[feature.name]
+    shortest, longest = statistics.lengths or (1, 1)
+    if feature.type == "bytes" or (
+        feature.repeated and (feature.type == "string" or shortest != longest or not longest)
+    ):
+        return "bytes" if feature.type == "bytes" else "a list of text, or of varying length"
+    if not feature.repeated and len(column.unique()) < 2 and len(column) > 1:
+        return "one value"
+    if feature.type == "string":
+        distinct = column.drop_null().unique()
+        wordy = (pc.mean(pc.count_substring(distinct, " ")).as_py() or 0) >= 2
+        if wordy and len(distinct) > max(20, (len(column) - column.null_count) / 4):
+            return _words(name, column)
+        return Input(name=name, role="category", vocabulary=_commonest(column.fill_null(""), _MOST_CATEGORIES))
+    values = (column.flatten() if feature.repeated else column).to_numpy(zero_copy_only=False)
+    numbers = np.ma.masked_invalid(values.astype(np.float64).reshape(len(column), -1).clip(-3e38, 3e38))
+    deviation = numbers.std(axis=0).filled(0)
+    return Input(
+        name=name,
+        role="number",
+        width=longest if feature.repeated else None,
+        mean=tuple(numbers.mean(axis=0).filled(0).tolist()),
+        deviation=tuple(np.where(deviation > 1e-30, deviation, 1).tolist()),
+        has_nulls=bool(np.ma.is_masked(numbers)),
+        flag=name + MISSING_SUFFIX if feature.type in INTEGERS and statistics.nulls and not feature.repeated else None,
+    )
+
+
+def _commonest(values: pa.Array, most: int) -> tuple[str, ...]:
+    distinct, counts = pc.value_counts(values).flatten()
+    ranked = pa.table({"value": distinct, "count": counts}).sort_by([("count", "descending"), ("value", "ascending")])
+    return tuple(value for value in ranked["value"][:most].to_pylist() if value != "[UNK]" and "\0" not in value)
+
+
+def _words(name: str, column: pa.Array) -> Input | str:
+    """Words and pairs of words, as Keras's TextVectorization cuts them."""
+    lists = pc.ascii_split_whitespace(pc.replace_substring_regex(pc.ascii_lower(column.drop_null()), _PUNCTUATION, ""))
+    words, texts = lists.flatten(), pc.list_parent_indices(lists)
+    filled = pc.not_equal(words, "")
+    words, texts = words.filter(filled), texts.filter(filled)
+    if not len(words):
+        return "no words"
+    pairs = pc.binary_join_element_wise(words[:-1], words[1:], pa.scalar(" ", words.type))
+    terms = pa.concat_arrays([words, pairs.filter(pc.equal(texts[:-1], texts[1:]))])
+    return Input(name=name, role="words", vocabulary=_commonest(terms, _MOST_WORDS))

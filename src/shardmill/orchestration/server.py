@@ -1,0 +1,119 @@
+"""Start a Prefect server in a child process, on Prefect's own local database.
+
+Prefect can start a temporary server itself, but that one outlives a killed parent, dies of the Ctrl-C
+that it should record, and cannot start while other work goes on.
+"""
+
+import contextlib
+import http.client
+import os
+import socket
+import threading
+import time
+from collections.abc import Mapping
+from functools import cache
+
+from shardmill.errors import ConfigError, ShardmillError, TransientError
+from shardmill.execution.children import Child
+
+LOOPBACK = "127.0.0.1"
+_STARTUP_SECONDS = 180
+_DEFAULTS = {
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+    "DO_NOT_TRACK": "1",
+    # With Prefect's own values, a short-lived server has recorded few of the task runs when it ends.
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "100",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_READ_BATCH_SIZE": "100",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",  # Prefect rounds it down, and at 0 spins.
+    "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_FLUSH_INTERVAL": "0.3",
+}
+
+
+def configured_api_url() -> str | None:
+    from prefect.settings import get_current_settings
+
+    return get_current_settings().api.url
+
+
+def _serve(host: str, port: int, dashboard: bool, settings: Mapping[str, str]) -> None:
+    os.environ.update(settings)
+    import uvicorn
+    from filelock import FileLock
+    from prefect.server.api.server import create_app
+    from prefect.settings import get_current_settings
+
+    home = get_current_settings().home
+    home.mkdir(parents=True, exist_ok=True)
+    # Two servers that start at once would both migrate the database.
+    starting = FileLock(home / "shardmill-start.lock", thread_local=False)
+    starting.acquire()
+    app = create_app(ephemeral=not dashboard, final=True)
+    server = uvicorn.Server(uvicorn.Config(app, host, port, log_level="error", lifespan="on"))
+
+    def release_when_started() -> None:
+        while not server.started:
+            time.sleep(0.05)
+        starting.release()
+
+    threading.Thread(target=release_when_started, daemon=True).start()
+    server.run()
+
+
+class Server:
+    """It starts at once, in the background, and ends with this process. Port 0 is any free one."""
+
+    def __init__(self, host: str = LOOPBACK, port: int = 0, dashboard: bool = False) -> None:
+        from prefect.settings import get_current_settings
+
+        try:
+            with socket.create_server((host, port)) as probe:
+                self._port = probe.getsockname()[1]
+        except OSError as error:
+            raise ConfigError(
+                f"Cannot listen on {host}:{port}: {os.strerror(error.errno or 0)}. Choose another --port."
+            ) from None
+        self._host = LOOPBACK if host == "0.0.0.0" else host
+        self.url = f"http://{self._host}:{self._port}"
+        current = get_current_settings()
+        settings = current.to_environment_variables(exclude_unset=True) | {"PREFECT_SERVER_UI_API_URL": "/api"}
+        settings["PREFECT_SERVER_UI_ENABLED"] = str(dashboard)
+        # By default the dashboard is copied to where Prefect is installed, which a user may not write to.
+        settings.setdefault("PREFECT_SERVER_UI_STATIC_DIRECTORY", str(current.home / "ui"))
+        self._child, self._failure = Child([], _DEFAULTS), ""
+        threading.Thread(target=self._run, args=((host, self._port, dashboard, settings),), daemon=True).start()
+
+    def _run(self, arguments: tuple[object, ...]) -> None:
+        try:
+            self._child.call(_serve, arguments)
+        except ShardmillError as error:
+            self._failure = str(error)
+        self._failure = self._failure or "It stopped."
+
+    def wait_until_ready(self) -> str:
+        """Returns the API's URL."""
+        deadline = time.monotonic() + _STARTUP_SECONDS
+        while not self._failure and time.monotonic() < deadline:
+            with (
+                contextlib.suppress(OSError),
+                contextlib.closing(http.client.HTTPConnection(self._host, self._port, timeout=5)) as api,
+            ):
+                api.request("GET", "/api/health")
+                if api.getresponse().status == 200:
+                    return f"{self.url}/api"
+            time.sleep(0.1)
+        raise TransientError(f"Prefect's server did not start. {self._failure} To run without Prefect, add --direct.")
+
+    def wait_until_stopped(self) -> None:
+        while not self._failure:
+            time.sleep(0.5)
+        raise TransientError(f"Prefect's server has ended. {self._failure}")
+
+    def stop(self) -> None:
+        self._child.close()
+
+
+@cache
+def embedded_server() -> Server:
+    """The one server of a process that has none configured."""
+    return Server()

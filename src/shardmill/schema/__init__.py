@@ -1,0 +1,1 @@
+"""What data and settings look like: features, layouts, splits and typed settings. It reads and writes nothing."""

@@ -1,0 +1,36 @@
+"""The settings that decide a version's shards. Its manifest keeps them, and the next ingest starts from them."""
+
+from typing import Any, Self
+
+from pydantic import field_serializer
+
+from shardmill.schema.settings import Config, ImageSettings, Policy, ShardSettings, SourceSettings, SplitSettings
+from shardmill.schema.stored import Stored
+
+
+class CopyPolicies(Stored):
+    """Those of the quality settings that can leave items out."""
+
+    duplicates: Policy
+    conflicts: Policy
+    leaks: Policy
+
+
+class ConversionSettings(Stored):
+    """The sections of a Config that a version remembers."""
+
+    source: SourceSettings
+    split: SplitSettings
+    image: ImageSettings
+    shards: ShardSettings
+    quality: CopyPolicies
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        """What a version that is made with `config` remembers."""
+        return cls.model_validate(config.model_dump(exclude={"source": {"uri"}}))
+
+    @field_serializer("source")
+    def _without_location(self, source: SourceSettings) -> dict[str, Any]:
+        """The same data may lie anywhere, so its location is no setting of the conversion."""
+        return source.model_dump(mode="json", exclude={"uri"})

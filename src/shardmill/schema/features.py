@@ -1,0 +1,40 @@
+"""A record's features, and the layout that lists them."""
+
+from typing import Literal
+
+from shardmill.schema.stored import Stored
+
+Kind = Literal["raw_image", "image", "table", "text", "file"]
+
+
+Task = Literal["classification", "regression"]
+
+
+ValueType = Literal["int64", "bool", "timestamp", "float", "float32", "float64", "string", "bytes"]
+
+
+class Feature(Stored):
+    """`float` is a decimal of up to six digits, which float32 gives back exactly."""
+
+    name: str
+    type: ValueType
+    repeated: bool = False
+
+
+class Layout(Stored):
+    """What a record holds: its body's features, then `source` if it has one, then `label` if there is a task."""
+
+    kind: Kind
+    body: tuple[Feature, ...]
+    has_source: bool = False
+    task: Task | None = None
+
+    @property
+    def holds_images(self) -> bool:
+        return self.kind in ("raw_image", "image")
+
+    @property
+    def features(self) -> tuple[Feature, ...]:
+        source = [Feature(name="source", type="string")] if self.has_source else []
+        label = Feature(name="label", type="float32" if self.task == "regression" else "int64")
+        return (*self.body, *source, *([label] if self.task else []))

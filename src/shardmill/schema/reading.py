@@ -1,0 +1,31 @@
+"""How a table was read. The next version, and `predict`, read its columns the same way."""
+
+from typing import Any
+
+from pydantic import SerializerFunctionWrapHandler, model_serializer
+
+from shardmill.schema.features import Feature
+from shardmill.schema.stored import Stored
+
+
+class Column(Stored):
+    """How one column becomes a feature. Unless it is `checked`, some of its cells do not fit, and are rejects."""
+
+    name: str
+    feature: Feature
+    style: str = ""
+    nulls: tuple[str, ...] = ()
+    not_nulls: tuple[str, ...] = ()
+    checked: bool = True
+    empty: bool = False
+
+
+class Reading(Stored):
+    """A table's columns as they were read, and the name of its label's. Any other source has neither."""
+
+    columns: tuple[Column, ...] = ()
+    label: str | None = None
+
+    @model_serializer(mode="wrap")
+    def _empty_without_columns(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {} if self == Reading() else dict(serialise(self))

@@ -1,0 +1,250 @@
+"""Every setting. This model is the TOML file, the `--set` keys, the flows' form and docs/settings.md."""
+
+import os
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from shardmill.schema.secrets import set_secrets_aside
+
+_ACRONYMS = ("uri", "id", "mb", "xla", "sha256")
+
+
+def _text(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return str(value) if type(value) is int else value
+
+
+def _share_or_count(value: Any) -> Any:
+    whole = type(value) in (int, float) and value >= 0 and float(value).is_integer()
+    if whole and not (type(value) is float and value == 1):
+        return int(value)
+    if type(value) is not float or not 0 < value < 1:
+        raise ValueError("should be a share below 1, such as 0.1, or a whole number of records")
+    return value
+
+
+Text = Annotated[str, BeforeValidator(_text)]
+Location = Annotated[Text, AfterValidator(set_secrets_aside)]
+SplitSize = Annotated[int | float, BeforeValidator(_share_or_count)]
+Policy = Literal["warn", "fail", "drop"]
+ColumnType = Literal["int", "float", "string", "bool", "date"]
+
+
+def setting(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+def _title(key: str, _: object) -> str:
+    """For the dashboard's form: `target_mb` is "Target MB"."""
+    words = " ".join(word.upper() if word in _ACRONYMS else word for word in key.split("_"))
+    return words[0].upper() + words[1:]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        defer_build=True,
+        hide_input_in_errors=True,
+        field_title_generator=_title,
+        model_title_generator=lambda model: model.__name__.removesuffix("Settings"),
+    )
+
+
+class SourceSettings(Section):
+    """What to read, and how."""
+
+    uri: Location | None = setting(None, "A path, a glob, an http(s):// or s3:// URL, or a catalog name.")
+    format: str | None = setting(
+        None,
+        "idx, images, list, table, lines, texts, fixed, cifar10, cifar100, numpy, tfrecord, files, or your "
+        "own module:Class. Detected if unset.",
+    )
+    label: Text | None = setting(None, "The label's column or feature. With no header, its position, from 0.")
+    task: Literal["auto", "classification", "regression"] = setting("auto", "What the label is for.")
+    id: Text | None = setting(None, "A column that identifies a row, so that an edited row keeps its split.")
+    splits: bool | None = setting(
+        None, "Whether folder and file names such as train and test are splits. Detected if unset."
+    )
+    exclude: list[str] = setting([], "Glob patterns of files to drop, matched against paths in the source.")
+    header: bool | None = setting(None, "Whether a table or list has a header. A table has one if unset.")
+    skip_lines: int | None = setting(None, "Lines above a table's header. Detected if unset.", ge=0)
+    delimiter: str | None = setting(None, "The character between cells. Detected if unset.", pattern=r"^[\t -~]$")
+    encoding: str | None = setting(None, "The text encoding. UTF-8, UTF-16 and Windows-1252 are detected.")
+    decimal: Literal[".", ","] | None = setting(None, "The decimal mark. Detected if unset.")
+    day_first: bool | None = setting(None, "Whether 01/02/2024 is in February. Detected if unset.")
+    nulls: list[str] | None = setting(None, "The cells that mean no value, besides empty ones. Detected if unset.")
+    types: dict[str, ColumnType] = setting({}, "Types by column: int, float, string, bool or date.")
+    shape: list[int] | None = setting(None, "Fixed-length records: the image's height, width and depth.")
+    channels_first: bool | None = setting(None, "Fixed-length records and arrays: one colour plane after another.")
+    header_bytes: int = setting(0, "Fixed-length records: bytes before a file's first record.", ge=0)
+    footer_bytes: int = setting(0, "Fixed-length records: bytes after a file's last record.", ge=0)
+    label_bytes: int = setting(1, "Fixed-length records: bytes of little-endian label before the pixels.", ge=0, le=4)
+    options: dict[str, Any] = setting({}, "Keyword arguments for your own source class.")
+
+
+class DownloadSettings(Section):
+    """Fetching URLs and catalog datasets."""
+
+    mirror: Location | None = setting(None, "A URL or folder that holds the catalog's files. Or SHARDMILL_MIRROR.")
+    sha256: str | None = setting(None, "The checksum that a URL's file must have.", pattern=r"^[0-9a-fA-F]{64}$")
+    timeout: float = setting(30, "Seconds of silence after which a try is given up.", gt=0)
+    retries: int = setting(4, "Further tries after one that brought nothing new.", ge=0)
+
+
+class SplitSettings(Section):
+    """How records are divided."""
+
+    validation: SplitSize = setting(0.1, "A share or a count, cut from train unless the source brings the split.")
+    test: SplitSize = setting(0.1, "A share or a count, cut from train unless the source brings the split.")
+    group: Text | None = setting(
+        None, "Keeps a group in one split: a column, or for files a regular expression that finds it in the path."
+    )
+    seed: int = setting(0, "Decides the splits and the order in the shards.", ge=0, lt=2**63)
+
+    @model_validator(mode="after")
+    def _leaves_a_train_split(self) -> "SplitSettings":
+        if sum(size for size in (self.validation, self.test) if isinstance(size, float)) >= 1:
+            raise ValueError("split.validation and split.test add up to 1 or more, which leaves nothing to train on")
+        return self
+
+
+class ImageSettings(Section):
+    """How photos are stored."""
+
+    size: int | None = setting(None, "The shorter side to shrink to. Images are never enlarged.", ge=1)
+    quality: int = setting(90, "The quality of JPEGs that have to be encoded again.", ge=1, le=100)
+
+
+class ShardSettings(Section):
+    """The size of shards."""
+
+    target_mb: float = setting(64, "The size that a shard should have.", gt=0, le=2048)
+
+
+class QualitySettings(Section):
+    """The gates that a version must pass."""
+
+    max_rejected: float = setting(0.05, "Above this share of rejects, nothing is published.", ge=0, le=1)
+    duplicates: Policy = setting("warn", "Copies of one content. drop keeps the first with each label.")
+    conflicts: Policy = setting("warn", "Copies with different labels. drop leaves out all of them.")
+    leaks: Policy = setting("warn", "Copies in several of the source's splits. drop keeps those nearest to test.")
+    drift: Literal["warn", "fail"] = setting("warn", "What to do when a version drifts from its parent.")
+    max_drift: float = setting(0.15, "The drift score above which a feature counts as drifted.", ge=0)
+    max_lost: float = setting(0.5, "A source that lost more than this share of its items is refused.", ge=0, le=1)
+    allow_schema_change: bool = setting(False, "Accept removed columns, changed types and another kind of data.")
+
+
+class LimitSettings(Section):
+    """Bounds that stop a broken file from taking the machine's memory or disk."""
+
+    megapixels: float = setting(200, "Larger images are rejected.", gt=0)
+    record_mb: float = setting(256, "Larger files, lines and records are rejected.", gt=0, le=1900)
+    expansion: float = setting(200, "How many times its size an archive may unpack to, beyond 64 MB.", gt=0)
+
+
+class IngestSettings(Section):
+    """Where conversion runs."""
+
+    workers: int | None = setting(None, "Processes that convert. The usable cores if unset.", ge=1)
+    cluster: str | None = setting(None, "A Dask scheduler's address, or local. Needs the dask extra.")
+    rebuild: bool = setting(False, "Convert everything again, to replace damaged shards. Splits are kept.")
+
+
+class CacheSettings(Section):
+    """Disposable local files: downloads, fingerprints, work in progress and blocks read from S3."""
+
+    dir: Text | None = setting(None, "SHARDMILL_CACHE if unset, else ~/.cache/shardmill.")
+    blocks_mb: float = setting(10_000, "The most to keep of what the feed read from S3. 0 keeps nothing.", ge=0)
+
+
+class FeedSettings(Section):
+    """Reading for training."""
+
+    threads: int | None = setting(None, "Reader threads. 2 for a disk and 16 for S3 if unset.", ge=1)
+    window: int | None = setting(None, "Records shuffled together. 16,384 or 32 MB, if less, if unset.", ge=1)
+    queue: int = setting(2, "Windows that are read ahead.", ge=1)
+
+
+class TrainSettings(Section):
+    """The model and how it is trained. What is unset follows from the data."""
+
+    model: str | None = setting(
+        None, "softmax, cnn, table, text, a timm ResNet's Hugging Face id or folder, or your own module:function."
+    )
+    epochs: int | None = setting(None, "Passes over the train split.", ge=1)
+    batch_size: int | None = setting(None, "Records in a step, over all devices.", ge=1)
+    seed: int = setting(0, "Decides the first weights, the order and the augmentation.", ge=0, lt=2**31)
+    learning_rate: float | None = setting(None, "The peak learning rate.", gt=0)
+    image_size: int | None = setting(None, "The side of the square that the model sees.", ge=1)
+    augment: list[Literal["crop", "flip", "colour"]] | None = setting(None, "Random changes to training images.")
+    patience: int | None = setting(None, "Stop after this many epochs with no better validation score. 0: never.", ge=0)
+    class_weights: Literal["balanced"] | dict[str, Annotated[float, Field(ge=0)]] | None = setting(
+        None, "balanced, or a weight for each class by name."
+    )
+    unfreeze: int = setting(0, "A backbone's last convolution layers to train once the head is trained.", ge=0)
+    exclude: list[str] = setting([], "Columns that a table's model must not see.")
+    include: list[str] = setting([], "Columns that a table's model sees even if they look like ids.")
+    device: Literal["auto", "cpu", "gpu"] = setting("auto", "auto takes the GPUs that TensorFlow sees.")
+    mixed_precision: bool | None = setting(None, "On for GPUs that have it, if unset.")
+    xla: bool | None = setting(None, "On for one GPU and a model that compiles, if unset.")
+    checkpoint_seconds: float = setting(180, "The time between checkpoints within an epoch.", ge=0)
+
+
+class RetrainSettings(Section):
+    """When a new model replaces the one in use."""
+
+    metric: Literal["accuracy", "macro_f1", "loss", "rmse", "mae", "r2"] | None = setting(
+        None, "accuracy, or rmse for regression, if unset."
+    )
+    tolerance: float = setting(0, "How much worse than the promoted model a candidate may score.", ge=0)
+    floor: float | None = setting(None, "The worst score that may be promoted, whatever the promoted model's.")
+    min_new_records: int = setting(0, "Wait for this many added, changed or relabelled records.", ge=0)
+    warm_start: bool = setting(False, "Start from the promoted model's weights.")
+
+
+class DeploySettings(Section):
+    """Running unattended, with `serve` and `deploy`."""
+
+    cron: str | None = setting(None, "When to retrain, as a cron expression.")
+    interval: float | None = setting(None, "Or the seconds between retrains.", gt=0)
+    timezone: str = setting("UTC", "The schedule's time zone, such as Europe/Oslo.")
+    settle_seconds: float = setting(60, "In a deployment, files changed this recently wait for the next run.", ge=0)
+    train_on_publish: bool = setting(False, "Train whenever the ingest flow publishes a version.")
+    pool: str = setting("shardmill", "The work pool that `deploy` uses.")
+    train_pool: str | None = setting(None, "A separate work pool for training.")
+    credentials_block: str | None = setting(None, "A Prefect Secret block: a JSON object of environment variables.")
+
+    @model_validator(mode="after")
+    def _has_one_schedule(self) -> "DeploySettings":
+        if self.cron and self.interval:
+            raise ValueError("set deploy.cron or deploy.interval, not both")
+        return self
+
+
+class Config(Section):
+    """Shardmill's settings. Only a source is needed."""
+
+    name: Text | None = setting(None, "The dataset. The source's stem if unset. To train a version: NAME@3.")
+    store: Location | None = setting(None, "A folder or s3://bucket/prefix. SHARDMILL_STORE, else ./shardmill-store.")
+    code_dir: Text | None = setting(None, "Where your own modules are. The config file's folder, else the current one.")
+    source: SourceSettings = Field(default_factory=SourceSettings)
+    download: DownloadSettings = Field(default_factory=DownloadSettings)
+    split: SplitSettings = Field(default_factory=SplitSettings)
+    image: ImageSettings = Field(default_factory=ImageSettings)
+    shards: ShardSettings = Field(default_factory=ShardSettings)
+    quality: QualitySettings = Field(default_factory=QualitySettings)
+    limits: LimitSettings = Field(default_factory=LimitSettings)
+    ingest: IngestSettings = Field(default_factory=IngestSettings)
+    cache: CacheSettings = Field(default_factory=CacheSettings)
+    feed: FeedSettings = Field(default_factory=FeedSettings)
+    train: TrainSettings = Field(default_factory=TrainSettings)
+    retrain: RetrainSettings = Field(default_factory=RetrainSettings)
+    deploy: DeploySettings = Field(default_factory=DeploySettings)
+
+
+def is_code_reference(name: str) -> bool:
+    return bool(re.fullmatch(r"[\w.]+:\w+", name))

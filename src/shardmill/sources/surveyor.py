@@ -1,0 +1,35 @@
+"""Survey a source in this process."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from shardmill.errors import DataError
+from shardmill.schema.reading import Reading
+from shardmill.schema.settings import Config
+from shardmill.sources.base import Problem
+from shardmill.sources.parts import Part
+
+T = TypeVar("T")
+
+
+def look_at_each(look: Callable[[Part], T], parts: Sequence[Part]) -> list[T | Problem]:
+    answers: list[T | Problem] = []
+    for part in parts:
+        try:
+            answers.append(look(part))
+        except DataError as error:
+            answers.append(Problem(part.name, str(error), part.weight))
+    return answers
+
+
+@dataclass(frozen=True)
+class PlainSurveyor:
+    """A `Surveyor` that looks at each part in this process, and remembers nothing."""
+
+    config: Config
+    earlier_reading: Reading
+    needs_labels: bool = True
+
+    def examine(self, title: str, look: Callable[[Part], T], kind: Any, parts: Sequence[Part]) -> list[T | Problem]:
+        return look_at_each(look, parts)

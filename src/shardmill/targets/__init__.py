@@ -1,0 +1,1 @@
+"""What is predicted from a record: a class, or a number."""

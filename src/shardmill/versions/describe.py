@@ -1,0 +1,88 @@
+"""What `show` and `ingest` say about the store, as JSON values. It reads manifests alone, so it is quick."""
+
+from typing import Any
+
+from shardmill.schema.splits import SPLITS
+from shardmill.storage.manifest import Manifest
+from shardmill.storage.runs import Run, Verdict
+from shardmill.storage.store import DatasetStore, Store
+
+
+def describe_version(dataset: DatasetStore, manifest: Manifest) -> dict[str, Any]:
+    url, rejected = dataset.folder.url, manifest.rejected
+    return {
+        "dataset": dataset.name,
+        "version": manifest.version,
+        "created": manifest.created,
+        "source": manifest.source,
+        "format": manifest.format,
+        "kind": manifest.layout.kind,
+        "task": manifest.layout.task,
+        "features": {f.name: f"list of {f.type}" if f.repeated else f.type for f in manifest.layout.features},
+        "classes": list(manifest.classes),
+        "splits": {
+            split: {"records": manifest.count(split), "shards": [url(shard.path) for shard in manifest.splits[split]]}
+            for split in SPLITS
+        },
+        "skipped": manifest.skipped,
+        "dropped": manifest.dropped,
+        "rejected": {
+            "count": rejected.count,
+            "examples": [example.model_dump() for example in rejected.examples],
+            "file": url(rejected.path) if rejected.path else None,
+        },
+        "duplicates": manifest.duplicates.model_dump(exclude={"examples"}),
+        "changes": manifest.changes.model_dump(),
+        "drift": [drift.model_dump() for drift in manifest.drift],
+        "notes": list(manifest.notes),
+        "report": url(manifest.report) if manifest.report else None,
+    }
+
+
+def describe_run(dataset: DatasetStore, run: Run) -> dict[str, Any]:
+    url = dataset.run_folder(run.run).url
+    return run.model_dump(mode="json", exclude={"format_version", "history", "files", "model"}) | {
+        "dataset": dataset.name,
+        "architecture": run.model,
+        "model": url("model.keras"),
+        "saved_model": url("saved_model"),
+        "report": url("report.html"),
+        "config": url("config.json"),
+        "tensorboard": url("tensorboard"),
+    }
+
+
+def describe_dataset(dataset: DatasetStore, manifest: Manifest) -> dict[str, Any]:
+    """A version, the dataset's runs, and where its model in use comes from."""
+    runs, promotions = dataset.runs(), dataset.promotions(last=10)
+    in_use = next((run for run in runs if promotions and run.run == promotions[-1].run), None)
+    promoted = None
+    if in_use:
+        source = (manifest if manifest.version == in_use.version else dataset.manifest(in_use.version)).source
+        promoted = {"run": in_use.run, "version": in_use.version, "source": source}
+    verdicts = (dataset.load(Verdict, f"runs/{run.run}/verdict.json") for run in runs)
+    return describe_version(dataset, manifest) | {
+        "versions": dataset.versions(),
+        "runs": [
+            describe_run(dataset, run) | {"verdict": verdict and verdict.reason}
+            for run, verdict in zip(runs, verdicts, strict=True)
+        ],
+        "promoted": promoted,
+        "promotions": [promotion.model_dump(exclude={"format_version"}) for promotion in promotions],
+    }
+
+
+def describe_store(store: Store) -> dict[str, Any]:
+    latest = ((dataset, dataset.latest()) for dataset in store.datasets())
+    datasets = [
+        {
+            "dataset": dataset.name,
+            "version": manifest.version,
+            "kind": manifest.layout.kind,
+            "records": manifest.count(),
+            "promoted": dataset.promoted(),
+        }
+        for dataset, manifest in latest
+        if manifest
+    ]
+    return {"store": store.folder.url(), "datasets": datasets}

@@ -1,0 +1,55 @@
+"""How far one version's distributions lie from another's. A score of 0 is no drift.
+
+For classes, categories and nulls it is the share of records that would have to change. For numbers it
+is half the shift of the mean or of the deviation, in the older version's deviations.
+"""
+
+from collections.abc import Iterator, Mapping
+
+from shardmill.schema.features import Feature
+from shardmill.schema.statistics import FeatureStatistics
+from shardmill.storage.manifest import Drift, Manifest
+
+
+def class_totals(manifest: Manifest) -> dict[str, int]:
+    return dict(zip(manifest.classes, map(sum, zip(*manifest.class_counts.values(), strict=True)), strict=True))
+
+
+def measure_drift(old: Manifest, new: Manifest) -> list[Drift]:
+    """The largest drift of each feature that has any, worst first."""
+    found = []
+    for feature in new.layout.features:
+        if feature.name == "label" and old.classes and new.classes:
+            found.append(_shares("label", class_totals(old), old.count(), class_totals(new), new.count()))
+        elif feature.name in old.statistics and not (new.layout.has_source and feature.name == "source"):
+            drifts = _feature(
+                feature, old.statistics[feature.name], new.statistics[feature.name], old.count(), new.count()
+            )
+            found.append(max(drifts, key=lambda drift: drift.score))
+    return sorted((drift for drift in found if drift.score), key=lambda drift: -drift.score)
+
+
+def _feature(
+    feature: Feature, old: FeatureStatistics, new: FeatureStatistics, before: int, after: int
+) -> Iterator[Drift]:
+    was, now = old.nulls / before, new.nulls / after
+    yield Drift(feature=feature.name, score=round(abs(now - was), 4), detail=f"nulls went from {was:.0%} to {now:.0%}")
+    if old.mean is None or new.mean is None:
+        return
+    if feature.type == "string" and sum(count for _, count in old.common) >= 0.8 * old.values:
+        yield _shares(feature.name, dict(old.common), old.values, dict(new.common), new.values)
+    elif feature.type != "timestamp":  # Time always moves on.
+        spread = old.deviation or new.deviation or abs(old.mean) or 1
+        unit = "size" if feature.type in ("string", "bytes") else "value"
+        for name, was, now in (("mean", old.mean, new.mean), ("deviation", old.deviation or 0, new.deviation or 0)):
+            score = round(min(abs(now - was) / spread / 2, 1e6), 4)
+            yield Drift(
+                feature=feature.name, score=score, detail=f"the {name} of its {unit} went from {was:.4g} to {now:.4g}"
+            )
+
+
+def _shares(feature: str, old: Mapping[str, int], before: int, new: Mapping[str, int], after: int) -> Drift:
+    shifts = {name: new.get(name, 0) / after - old.get(name, 0) / before for name in {**old, **new}}
+    most = max(shifts, key=lambda name: abs(shifts[name]))
+    detail = f"{most} went from {old.get(most, 0) / before:.0%} to {new.get(most, 0) / after:.0%}"
+    return Drift(feature=feature, score=round(sum(map(abs, shifts.values())) / 2, 4), detail=detail)

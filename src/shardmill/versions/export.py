@@ -1,0 +1,109 @@
+"""Write a version for other tools: conventionally named shards, DALI's indexes and TFDS's metadata."""
+
+import gzip
+import json
+import re
+from itertools import pairwise
+from typing import Any
+
+from shardmill.errors import ConfigError
+from shardmill.execution.runner import Job, Runner
+from shardmill.records.shards import read_shard
+from shardmill.schema.features import Feature
+from shardmill.schema.splits import SPLITS
+from shardmill.storage.folder import Folder
+from shardmill.storage.locations import open_folder
+from shardmill.storage.manifest import Manifest, Shard
+from shardmill.storage.store import DatasetStore
+
+_FEATURES = "tensorflow_datasets.core.features"
+_DTYPES = {"int64": "int64", "bool": "int64", "timestamp": "int64", "string": "string", "bytes": "string"}
+
+
+def export(
+    dataset: DatasetStore, manifest: Manifest, destination: str, compress: bool, runner: Runner
+) -> dict[str, Any]:
+    target, suffix = open_folder(destination), ".tfrecord.gz" if compress else ".tfrecord"
+    target.check_writable()
+    names = {
+        split: [f"{split}-{at:05d}-of-{len(shards):05d}{suffix}" for at in range(len(shards))]
+        for split, shards in manifest.splits.items()
+    }
+    # What an interrupted export of this version left is written again. Anything else is not ours to replace.
+    ours = {name for split in SPLITS for name in names[split]} | {"index", "features.json", "label.labels.txt"}
+    if strangers := [name for name in target.names() if name not in ours and not name.startswith(".")]:
+        raise ConfigError(f"{target.url()} is not empty: it holds {strangers[0]}. Export to a new folder.")
+    jobs = [
+        Job(name, _copy, (dataset.folder, shard, target, name))
+        for split in SPLITS
+        for name, shard in zip(names[split], manifest.splits[split], strict=True)
+    ]
+    runner.map("Export shards", jobs)
+    if not compress:  # Neither TFDS nor DALI reads compressed shards.
+        target.write("features.json", json.dumps(_features(manifest), indent=1).encode())
+        if manifest.classes:
+            target.write(
+                "label.labels.txt", "".join(f"{' '.join(name.split())}\n" for name in manifest.classes).encode()
+            )
+        target.write("dataset_info.json", json.dumps(_info(manifest), indent=1).encode())
+    splits = {
+        split: {"records": manifest.count(split), "shards": list(map(target.url, names[split]))} for split in SPLITS
+    }
+    return {"dataset": dataset.name, "version": manifest.version, "destination": target.url(), "splits": splits}
+
+
+def _copy(folder: Folder, shard: Shard, target: Folder, name: str) -> None:
+    data, bounds = read_shard(folder, shard)
+    if name.endswith(".gz"):
+        target.write(name, gzip.compress(data.data, compresslevel=6, mtime=0))
+        return
+    target.write(name, data.data)
+    lines = "".join(f"{start} {end - start}\n" for start, end in pairwise(bounds.tolist()))
+    target.write(f"index/{name.removesuffix('.tfrecord')}.idx", lines.encode())
+
+
+def _info(manifest: Manifest) -> dict[str, Any]:
+    name = re.sub(r"[^a-z0-9]+", "_", manifest.dataset.lower()).strip("_")
+    splits = [
+        {
+            "name": split,
+            "numBytes": str(sum(shard.size for shard in shards)),
+            "shardLengths": [str(shard.records) for shard in shards],
+            "filepathTemplate": "{SPLIT}-{SHARD_X_OF_Y}.tfrecord",
+        }
+        for split, shards in manifest.splits.items()
+        if shards
+    ]
+    name = name if name[:1].isalpha() else f"dataset_{name}"
+    return {"name": name, "version": f"{manifest.version}.0.0", "fileFormat": "tfrecord", "splits": splits}
+
+
+def _features(manifest: Manifest) -> dict[str, Any]:
+    features = {feature.name: _feature(feature, manifest) for feature in manifest.layout.features}
+    return {"pythonClassName": f"{_FEATURES}.features_dict.FeaturesDict", "featuresDict": {"features": features}}
+
+
+def _feature(feature: Feature, manifest: Manifest) -> dict[str, Any]:
+    def tensor(dtype: str, dimensions: list[int], encoding: str = "none") -> dict[str, Any]:
+        spec = {"shape": {"dimensions": list(map(str, dimensions))}, "dtype": dtype, "encoding": encoding}
+        return {"pythonClassName": f"{_FEATURES}.tensor_feature.Tensor", "tensor": spec}
+
+    def only(name: str) -> int:
+        found = manifest.statistics[name]
+        return int(found.minimum or 0) if found.minimum == found.maximum else -1
+
+    kind = manifest.layout.kind
+    if feature.name == "label" and manifest.classes:
+        label = {"numClasses": str(len(manifest.classes))}
+        return {"pythonClassName": f"{_FEATURES}.class_label_feature.ClassLabel", "classLabel": label}
+    if (kind, feature.name) == ("raw_image", "image_raw"):
+        shape = list(map(only, ("height", "width", "depth")))
+        if -1 not in shape:
+            return tensor("uint8", shape, "bytes")
+    if (kind, feature.name) == ("image", "image"):
+        depth = int(manifest.statistics["depth"].maximum or 3)
+        image = {"shape": {"dimensions": ["-1", "-1", str(depth)]}, "dtype": "uint8"}
+        return {"pythonClassName": f"{_FEATURES}.image_feature.Image", "image": image}
+    # TFDS has no nulls, so such a feature is a list of no value or one.
+    varies = feature.repeated or manifest.statistics[feature.name].nulls
+    return tensor(_DTYPES.get(feature.type, "float32"), [-1] if varies else [])

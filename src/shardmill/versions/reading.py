@@ -1,0 +1,59 @@
+"""Read records without TensorFlow: all in their stored order, or a few chosen ones."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.records import shards
+from shardmill.records.decode import as_written, decode_records
+from shardmill.records.framing import HEADER, OVERHEAD, check_crcs, record_bounds
+from shardmill.records.index import read_index, source_name
+from shardmill.schema.features import Layout
+from shardmill.storage.folder import Folder, Range
+from shardmill.storage.manifest import Manifest, Shard
+
+_BLOCKS_AT_ONCE = 8
+
+
+def tables_of(folder: Folder, shard: Shard, layout: Layout) -> Iterator[pa.Table]:
+    with shards.reporting_damage(folder, shard):
+        table = shards.read_block_table(folder, shard)
+    for first in range(0, len(table), _BLOCKS_AT_ONCE):
+        data = shards.read_blocks(folder, shard, table, range(first, min(first + _BLOCKS_AT_ONCE, len(table))))
+        yield as_written(decode_records(data, record_bounds(data)[:-1] + HEADER, layout.features), layout.features)
+
+
+def read_records(folder: Folder, manifest: Manifest, split: str) -> Iterator[dict[str, Any]]:
+    for shard in manifest.splits[split]:
+        for table in tables_of(folder, shard, manifest.layout):
+            yield from table.to_pylist()
+
+
+def pick_records(folder: Folder, shard: Shard, layout: Layout, rows: Sequence[int]) -> list[tuple[str, dict[str, Any]]]:
+    """Some of a shard's records, each with its place in the source."""
+    with shards.reporting_damage(folder, shard):
+        index = read_index(folder, shard, ["offset", "length", "source", "position"]).take(list(rows)).to_pylist()
+        ranges = [Range(shard.path, entry["offset"], entry["length"] + OVERHEAD) for entry in index]
+        data = np.empty(sum(wanted.size for wanted in ranges), np.uint8)
+        folder.read_into(ranges, data.data)
+        check_crcs(data, bounds := record_bounds(data))
+    records = as_written(decode_records(data, bounds[:-1] + HEADER, layout.features), layout.features).to_pylist()
+    return [
+        (source_name(entry["source"], entry["position"]), record) for entry, record in zip(index, records, strict=True)
+    ]
+
+
+def pick_from_split(
+    folder: Folder, manifest: Manifest, split: str, rows: Sequence[int]
+) -> list[tuple[str, dict[str, Any]]]:
+    """The records at these places of a split's stored order."""
+    found: dict[int, tuple[str, dict[str, Any]]] = {}
+    start = 0
+    for shard in manifest.splits[split]:
+        if mine := [row for row in rows if start <= row < start + shard.records]:
+            picked = pick_records(folder, shard, manifest.layout, [row - start for row in mine])
+            found.update(zip(mine, picked, strict=True))
+        start += shard.records
+    return [found[row] for row in rows if row in found]

@@ -1,0 +1,165 @@
+"""The report on a version: what it holds, what was left out, and what looks wrong."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from shardmill.records.index import contents_in, read_index
+from shardmill.reports.records import records_block, shown
+from shardmill.reports.sections import Block, Section, Table, Text, shortened
+from shardmill.schema.features import Feature
+from shardmill.schema.splits import SPLITS
+from shardmill.schema.statistics import FeatureStatistics
+from shardmill.storage.manifest import Manifest
+from shardmill.storage.store import DatasetStore
+from shardmill.versions.reading import pick_from_split, pick_records
+
+_FINDINGS = {"leak": "Leaks between splits", "conflict": "Label conflicts", "duplicate": "Duplicates"}
+
+
+def artifacts(dataset: DatasetStore, manifest: Manifest) -> dict[str, Callable[[], list[Section]]]:
+    """The dashboard's pages, by key. They are built only where there is a dashboard."""
+    pages = {"dataset-card": lambda: dataset_sections(dataset, manifest), "shards": lambda: [_shards(manifest)]}
+    return pages | ({"drift": lambda: [_changes(manifest)]} if manifest.parent else {})
+
+
+def dataset_sections(dataset: DatasetStore, manifest: Manifest) -> list[Section]:
+    sections = [_overview(manifest), samples(dataset, manifest), class_counts(manifest), _features(manifest)]
+    sections += [_rejects(dataset, manifest), _copies(dataset, manifest), _changes(manifest)]
+    return [section for section in sections if section.blocks]
+
+
+def _overview(manifest: Manifest) -> Section:
+    counts = [*map(manifest.count, SPLITS), manifest.rejected.count, manifest.skipped, manifest.dropped]
+    return Section(
+        f"Dataset {manifest.reference}",
+        [
+            Text(f"From {manifest.source}, read as {manifest.format}. Task: {manifest.layout.task or 'none'}."),
+            Table([*SPLITS, "rejected", "skipped", "dropped"], [counts]),
+            *map(Text, manifest.notes),
+        ],
+    )
+
+
+def label_of(record: dict[str, Any], manifest: Manifest) -> str | float | None:
+    return manifest.classes[record["label"]] if manifest.classes else record.get("label")
+
+
+def samples(dataset: DatasetStore, manifest: Manifest) -> Section:
+    split = next(split for split in SPLITS if manifest.splits[split])
+    count = 16 if manifest.layout.holds_images else 5
+    picked = pick_from_split(dataset.folder, manifest, split, range(count)) if manifest.layout.kind != "file" else []
+    entries = [([label_of(record, manifest)], record) for _, record in picked]
+    return Section("Samples", [records_block(manifest.layout, ["label"], entries)] if entries else [])
+
+
+def class_counts(manifest: Manifest) -> Section:
+    rows = list(zip(manifest.classes, *(manifest.class_counts[split] for split in SPLITS), strict=True))
+    return Section("Class counts", [Table(["class", *SPLITS], rows)] if rows else [])
+
+
+def _features(manifest: Manifest) -> Section:
+    rows = [
+        _feature_row(feature, manifest.statistics[feature.name])
+        for feature in manifest.layout.features
+        if not (feature.name == "label" and manifest.classes)
+        and not (feature.name == "source" and manifest.layout.has_source)
+    ]
+    title = "Features and image sizes" if manifest.layout.holds_images else "Features"
+    return Section(title, [Table(["feature", "type", "nulls", "range", "mean", "common values"], rows)])
+
+
+def _feature_row(feature: Feature, found: FeatureStatistics) -> list[object]:
+    sized = feature.type in ("string", "bytes")
+    span = f"{shown(found.minimum, feature)} to {shown(found.maximum, feature)}" + " bytes" * sized
+    mean = shown(int(found.mean), feature) if feature.type == "timestamp" and found.mean else found.mean
+    common = [
+        f"{shown(int(value), feature) if feature.type in ('timestamp', 'bool') else shortened(value, 30)} ({count:,})"
+        for value, count in found.common[:4]
+        if count > 1
+    ]
+    kind = f"list of {feature.type}" if feature.repeated else feature.type
+    return [feature.name, kind, found.nulls, span if found.values else "", mean, ", ".join(common)]
+
+
+def _rejects(dataset: DatasetStore, manifest: Manifest) -> Section:
+    rejected = manifest.rejected
+    blocks: list[Block] = [
+        Text(
+            f"Rejected: {rejected.count:,}. All are listed in {dataset.folder.url(rejected.path or '')}.", warning=True
+        ),
+        Table(["reason", "rejects"], rejected.reasons),
+        Table(["source", "reason"], [(example.source, example.reason) for example in rejected.examples]),
+    ]
+    return Section("Rejects", blocks if rejected.count else [])
+
+
+def _copies(dataset: DatasetStore, manifest: Manifest) -> Section:
+    found = manifest.duplicates
+    if not found.count:
+        return Section("Duplicates", [Text("No duplicates, label conflicts or leaks between splits.")])
+    summary = f"Duplicates: {found.count:,}. Label conflicts: {found.label_conflicts:,}. "
+    summary += f"Leaks between splits: {found.across_splits:,}."
+    blocks: list[Block] = [Text(summary, warning=True)]
+    pictured = manifest.layout.holds_images
+    records = (
+        dict(_records_by_content(dataset, manifest, {example.content for example in found.examples}))
+        if pictured
+        else {}
+    )
+    for finding, title in _FINDINGS.items():
+        examples = [example for example in found.examples if example.finding == finding]
+        blocks += [Text(f"{title}:")] if examples else []
+        for example in examples if pictured else []:
+            entries = [([copy.source, copy.split, copy.label], records[example.content]) for copy in example.copies]
+            blocks.append(records_block(manifest.layout, [], entries))
+        if examples and not pictured:
+            rows = [(at, c.source, c.split, c.label) for at, example in enumerate(examples, 1) for c in example.copies]
+            blocks.append(Table(["content", "source", "split", "label"], rows))
+    return Section("Duplicates", blocks)
+
+
+def _records_by_content(
+    dataset: DatasetStore, manifest: Manifest, wanted: set[str]
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    for shard in manifest.shards:
+        if not wanted:
+            return
+        contents = contents_in(read_index(dataset.folder, shard, ["content"]))
+        halves = [int.from_bytes(bytes.fromhex(content)[:8], "little") for content in wanted]
+        rows = {
+            contents[row].tobytes().hex(): int(row)
+            for row in np.flatnonzero(np.isin(contents[:, 0], np.array(halves, np.uint64)))
+        }
+        if rows:
+            picked = pick_records(dataset.folder, shard, manifest.layout, list(rows.values()))
+            yield from zip(rows, (record for _, record in picked), strict=True)
+            wanted = wanted - rows.keys()
+
+
+def _changes(manifest: Manifest) -> Section:
+    if manifest.parent is None:
+        return Section("Changes", [])
+    changes = manifest.changes.model_dump()
+    drift = [(drift.feature, drift.score, drift.detail) for drift in manifest.drift]
+    warning: list[Block] = [
+        Text("These features have drifted.", warning=True),
+        Table(["feature", "score", "change"], drift),
+    ]
+    blocks = [
+        Table(list(changes), [list(changes.values())]),
+        *(warning if drift else [Text("No feature has drifted.")]),
+    ]
+    return Section(f"Changes and drift since version {manifest.parent}", blocks)
+
+
+def _shards(manifest: Manifest) -> Section:
+    rows = [
+        (split, shard.path.removeprefix("shards/"), shard.records, shard.size / 2**20, shard.cohort)
+        for split in SPLITS
+        for shard in manifest.splits[split]
+    ]
+    return Section(
+        f"Shards of {manifest.reference}", [Table(["split", "shard", "records", "MB", "shuffled in version"], rows)]
+    )

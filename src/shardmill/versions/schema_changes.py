@@ -1,0 +1,21 @@
+"""How the layouts of two versions differ."""
+
+from shardmill.schema.features import Layout
+
+_WIDER = {"int64": ("float", "float32", "float64"), "float": ("float64",), "float32": ("float64",)}
+
+
+def schema_changes(old: Layout, new: Layout, retypable: set[str]) -> tuple[list[str], list[str]]:
+    """The changes that are harmless, and those after which a reader of the old schema would misread."""
+    before, after = ({feature.name: feature for feature in layout.body} for layout in (old, new))
+    if old.kind != new.kind:
+        return [], [f"the data was of the kind {old.kind} and is now {new.kind}"]
+    harmless = [f"the feature {name} is new" for name in after if name not in before]
+    harmful = [f"the feature {name} is gone" for name in before if name not in after]
+    for name in (name for name in after if name in before and before[name] != after[name]):
+        was, now = (f"list of {f.type}" if f.repeated else f.type for f in (before[name], after[name]))
+        fine = name in retypable or now in _WIDER.get(was, ())
+        (harmless if fine else harmful).append(f"{name} was {was} and is now {now}")
+    if old.task != new.task:
+        (harmful if old.task else harmless).append(f"the task was {old.task or 'none'} and is now {new.task or 'none'}")
+    return harmless, harmful
