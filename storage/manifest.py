@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from shardmill.errors import DamageError, StoreError
 from shardmill.schema.conversion import ConversionSettings
 from shardmill.schema.features import Layout
+from shardmill.schema.notice import Notice
 from shardmill.schema.reading import Reading
 from shardmill.schema.splits import SPLITS
 from shardmill.schema.statistics import FeatureStatistics
@@ -135,6 +136,7 @@ class Manifest(Document):
     changes: Changes
     drift: tuple[Drift, ...] = ()
     notes: tuple[str, ...] = ()
+    warnings: tuple[Notice, ...] = ()
     report: str | None = None
 
     @property

@@ -114,8 +114,8 @@ def _items(batch: Batch, job: Scan, parts: list[Part], problems: list[tuple[int,
         columns["key"] = keys_of(batch.keys)
     if batch.groups is not None and batch.groups.null_count < len(batch.groups):
         columns["group"] = keys_of(batch.groups)
-    if batch.former_bodies is not None:
-        columns["former"] = contents_of(batch.former_bodies)[:, 0]
+    if batch.former_bodies:
+        columns["former"] = contents_of(batch.former_bodies[0])[:, 0]
     columns["rank"] = rank_of(contents, columns["key"] if "key" in columns else occurrences(contents[:, 0]), job.seed)
 
     refused = {"larger than limits.record_mb": sizes_of(batch.bodies) > job.largest}

@@ -15,7 +15,7 @@ from shardmill.errors import MissingError
 from shardmill.execution.progress import log
 from shardmill.execution.runner import Job, Runner
 from shardmill.records.hashes import key_of
-from shardmill.schema.reading import Reading
+from shardmill.schema.reading import Column, Reading
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem
 from shardmill.sources.parts import Part, batched
@@ -57,6 +57,7 @@ class CachingSurveyor:
     earlier_reading: Reading
     runner: Runner
     scratch: Folder
+    former_schemas: tuple[tuple[Column, ...], ...] = ()
     needs_labels = True
     used: set[str] = field(default_factory=set)
 

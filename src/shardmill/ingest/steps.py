@@ -86,6 +86,7 @@ class _Ingest:
     def _convert(self, listing: Listing) -> dict[str, Any]:
         config, runner, dataset, parent = self.config, self.runner, self.dataset, self.parent
         surveyor = CachingSurveyor(config, parent.reading if parent else Reading(), runner, self.scratch)
+        surveyor.former_schemas = (parent.reading.columns,) if parent and parent.reading.columns else ()
         format, survey = runner.step("Detect the format", lambda: survey_source(listing, surveyor))
         self.waiting += survey.waiting
         old = runner.step("Read the last version", lambda: load_records(dataset.folder, parent, config.ingest.rebuild))

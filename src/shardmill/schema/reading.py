@@ -25,6 +25,8 @@ class Reading(Stored):
 
     columns: tuple[Column, ...] = ()
     label: str | None = None
+    split: str | None = None
+    """The column that named each row's split. Like the label's, it is no feature."""
 
     @model_serializer(mode="wrap")
     def _empty_without_columns(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:

@@ -103,6 +103,8 @@ class SplitSettings(Section):
     group: Text | None = setting(
         None, "Keeps a group in one split: a column, or for files a regular expression that finds it in the path."
     )
+    column: Text | None = setting(None, "A column that names each record's split. One named split is taken unasked.")
+    time: Text | None = setting(None, "A column to split by: the latest records are test, those before validation.")
     seed: int = setting(0, "Decides the splits and the order in the shards.", ge=0, lt=2**63)
 
     @model_validator(mode="after")

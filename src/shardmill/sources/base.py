@@ -14,7 +14,8 @@ import pyarrow as pa
 
 from shardmill.errors import StaleError
 from shardmill.schema.features import Layout
-from shardmill.schema.reading import Reading
+from shardmill.schema.notice import Notice
+from shardmill.schema.reading import Column, Reading
 from shardmill.schema.settings import Config
 from shardmill.sources.parts import Part, Parts, printable
 from shardmill.storage.folder import Folder
@@ -41,9 +42,15 @@ class Batch:
     keys: pa.Array | None = None
     groups: pa.Array | None = None
     contents: np.ndarray | None = None
-    """What makes two items the same, if not their bodies."""
-    former_bodies: pa.Array | None = None
-    """The bodies under the last version's schema, by which rows are recognised after the schema changed."""
+    """A hash of all that decides each body, if that is not the body itself. A known one is not converted again."""
+    inputs: np.ndarray | None = None
+    """For an image with columns beside it: `contents_of` its bytes in the source, first half only."""
+    splits: np.ndarray | None = None
+    """Each item's own split, where its row gives one, and else NO_SPLIT. It overrules the part's."""
+    times: np.ndarray | None = None
+    """Each item's `split.time`, as float64. An item without one is a reject."""
+    former_bodies: tuple[pa.Array, ...] = ()
+    """The bodies under each of `Surveyor.former_schemas` that differs from today's, less the columns that are gone."""
 
 
 Known = Callable[[np.ndarray], np.ndarray]
@@ -79,7 +86,7 @@ class RowReader(Reader):
                         yield at, rows
                     elif len(rows.bodies):
                         which = np.full(len(rows.bodies), at)
-                        yield Batch(which, *rows[:5], former_bodies=rows.former_bodies)
+                        yield Batch(which, *rows[:5], former_bodies=(rows.former_bodies,) if rows.former_bodies else ())
             finally:  # An error too may come from a file that was changing.
                 self.check_part(part)
 
@@ -112,6 +119,12 @@ class Survey:
     dropped: int = 0
     waiting: int = 0
     notes: tuple[str, ...] = ()
+    warnings: tuple[Notice, ...] = ()
+    corrections: tuple[str, ...] = ()
+    """What the first release misread in a source like this one, each as a clause: "labels.csv gives the labels".
+
+    Over a version of that release, they let the schema and the classes change, and the new version says why.
+    """
     misfits: tuple[str, ...] = ()
     """Those of the notes that say why a column of numbers is read as text."""
     detected: dict[str, Any] = field(default_factory=dict)
@@ -126,6 +139,10 @@ class Surveyor(Protocol):
 
     @property
     def earlier_reading(self) -> Reading: ...
+
+    @property
+    def former_schemas(self) -> tuple[tuple[Column, ...], ...]:
+        """The columns under which the dataset has known rows, the last version's first. A new dataset has none."""
 
     @property
     def needs_labels(self) -> bool:

@@ -10,11 +10,12 @@ from shardmill.records.arrays import BINARY
 from shardmill.records.encode import encode_features
 from shardmill.schema.features import Layout
 from shardmill.schema.settings import LimitSettings
+from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources import text_chunks
 from shardmill.sources.base import Problem, RowReader, Rows, Survey, Surveyor
 from shardmill.sources.encodings import as_text
 from shardmill.sources.listing import Listing
-from shardmill.sources.parts import NO_SPLIT, Part, Parts
+from shardmill.sources.parts import Part, Parts
 from shardmill.sources.paths import folder_of, read_tree, with_splits
 from shardmill.sources.streams import head_of
 from shardmill.sources.whole_files import TEXT_BODY

@@ -17,10 +17,11 @@ from shardmill.errors import ConfigError, DataError
 from shardmill.records.encode import encode_features
 from shardmill.schema.features import Feature, Layout
 from shardmill.schema.settings import Config, LimitSettings
+from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources import raw_images, streams
 from shardmill.sources.base import RowReader, Rows, Survey, Surveyor
 from shardmill.sources.listing import Listing
-from shardmill.sources.parts import NO_SPLIT, Part, Parts
+from shardmill.sources.parts import Part, Parts
 from shardmill.sources.paths import split_in, with_splits
 from shardmill.storage.folder import Folder
 

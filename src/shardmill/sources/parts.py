@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.records.arrays import whole
+from shardmill.schema.splits import NO_SPLIT
 
-NO_SPLIT = -1
 PART_BYTES = 16 << 20
 
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from shardmill.errors import ConfigError
 from shardmill.schema.settings import Config
+from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.listing import Listing
-from shardmill.sources.parts import NO_SPLIT, Part, Parts, printable
+from shardmill.sources.parts import Part, Parts, printable
 
 _SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], 0),

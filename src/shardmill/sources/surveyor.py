@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from shardmill.errors import DataError
-from shardmill.schema.reading import Reading
+from shardmill.schema.reading import Column, Reading
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem
 from shardmill.sources.parts import Part
@@ -30,6 +30,7 @@ class PlainSurveyor:
     config: Config
     earlier_reading: Reading
     needs_labels: bool = True
+    former_schemas: tuple[tuple[Column, ...], ...] = ()
 
     def examine(self, title: str, look: Callable[[Part], T], kind: Any, parts: Sequence[Part]) -> list[T | Problem]:
         return look_at_each(look, parts)
