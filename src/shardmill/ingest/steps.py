@@ -105,7 +105,7 @@ class _Ingest:
         draft = runner.step("Compare and split", compare)
         if self.waiting and draft.changes.removed:
             return self._wait()
-        skipped = listing.skipped + survey.skipped + len(problems) - len(rejected)
+        skipped = len(listing.skipped) + len(survey.skipped) + len(problems) - len(rejected)
         left_out = LeftOut(rejected, skipped, listing.dropped + survey.dropped + draft.dropped)
         manifest, converted = None, 0
         if not (parent and len(old) == len(draft.kept) and draft.kept.all() and parent.classes == draft.labels.classes):

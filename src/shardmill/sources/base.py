@@ -115,7 +115,8 @@ class Survey:
     numeric_task_open: bool = False
     reading: Reading = field(default_factory=Reading)
     problems: tuple[Problem, ...] = ()
-    skipped: int = 0
+    skipped: tuple[str, ...] = ()
+    """The names of the listing's files that are not read as data."""
     dropped: int = 0
     waiting: int = 0
     notes: tuple[str, ...] = ()

@@ -115,6 +115,6 @@ def _survey(
         raw_images.raw_layout(reader.prefix > 0),
         raw_images.declared_classes(listing, class_files),
         problems=tuple(problem for problem in cuts if isinstance(problem, Problem)),
-        skipped=len(listing.files) - len(files),
+        skipped=listing.names_except(files),
         notes=notes,
     )

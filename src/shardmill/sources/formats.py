@@ -49,9 +49,8 @@ def survey_source(listing: Listing, surveyor: Surveyor) -> tuple[str, Survey]:
             f"source.format: {name!r} is unknown. Did you mean {nearest}? There are: {', '.join(FORMATS)}."
         )
     if not len(listing.files):
-        aside = f" ({listing.skipped + listing.dropped} were skipped or excluded)" * bool(
-            listing.skipped + listing.dropped
-        )
+        left_out = len(listing.skipped) + listing.dropped
+        aside = f" ({left_out} were skipped or excluded)" if left_out else ""
         raise DataError(f"{listing.location} is empty: it has no data files{aside}. Looked for {_LOOKED_FOR}.")
     if name:
         return name, FORMATS[name](listing, surveyor)

@@ -118,7 +118,8 @@ def survey(listing: Listing, surveyor: Surveyor) -> Survey:
         for part in raw_images.row_ranges(images, count, size, seekable):
             parts.append(part._replace(detail=json.dumps([*labels[:3], (part.stop - part.start) // size])))
     classes = raw_images.declared_classes(listing)
-    skipped = len(listing.files) - 2 * len(pairs) - (classes != listing.classes)
+    used = [file for pair in pairs.values() for file, *_ in pair.values()]
+    skipped = listing.names_except([*used, *filter(None, [raw_images.class_file(listing)])])
     return Survey(
         IdxReader(folder, config.limits), Parts.of(parts), raw_images.raw_layout(True), classes, skipped=skipped
     )

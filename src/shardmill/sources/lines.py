@@ -79,5 +79,5 @@ def survey(listing: Listing, surveyor: Surveyor) -> Survey:
         Parts.of(part for parts in cuts if not isinstance(parts, Problem) for part in parts),
         Layout(kind="text", body=TEXT_BODY, task="classification" if tree.labelled else None),
         problems=tuple(problem for problem in cuts if isinstance(problem, Problem)),
-        skipped=len(listing.files) - len(files),
+        skipped=listing.names_except(files),
     )

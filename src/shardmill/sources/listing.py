@@ -5,12 +5,12 @@ import os
 import re
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shardmill.config.resolve import cache_dir, missing_source, store_location
 from shardmill.errors import ConfigError
 from shardmill.schema.settings import Config
-from shardmill.sources.parts import Part, Parts
+from shardmill.sources.parts import Part, Parts, printable
 from shardmill.storage.folder import Entry, Folder
 from shardmill.storage.locations import open_folder
 
@@ -24,20 +24,30 @@ _CLUTTER = re.compile(
 
 @dataclass(frozen=True)
 class Listing:
-    """`waiting` counts files too new to take. A `sealed` source came from elsewhere, and may not name local files."""
+    """A source's data files, sorted by path, and what was set aside.
+
+    `skipped` names the clutter, `dropped` counts what `source.exclude` matched, and `waiting` the files too new to
+    take. A `single` source is one file. A `sealed` one came from elsewhere, and may not name local files.
+    """
 
     location: str
     folder: Folder
     files: Parts
     single: bool = False
     sealed: bool = False
-    skipped: int = 0
+    skipped: tuple[str, ...] = ()
     dropped: int = 0
     waiting: int = 0
     settle_seconds: float = 0
     classes: tuple[str, ...] = ()
 
+    def names_except(self, used: Iterable[Part]) -> tuple[str, ...]:
+        """The names of the files that are not among `used`."""
+        paths = {part.path for part in used}
+        return tuple(file.name for file in self.files if file.path not in paths)
+
     def unsettled(self, entry: Entry) -> bool:
+        """Whether a file changed so lately that it may still be arriving."""
         return abs(time.time() - entry.modified) < self.settle_seconds
 
 
@@ -56,24 +66,25 @@ def list_files(location: str, config: Config, settle_seconds: float = 0) -> List
     ours = tuple(f"{place}/" for place in (f"{store_location(config.store)}/datasets", cache_dir(config)))
     ours = tuple(place for place in ours if not f"{folder.url()}/".startswith(place))
     blank = Listing(location, folder, Parts.of([]), single, settle_seconds=settle_seconds)
-    counts = {"skipped": 0, "dropped": 0, "waiting": 0}
+    skipped: list[str] = []
+    dropped = waiting = 0
 
     def data_files() -> Iterator[Part]:
+        nonlocal dropped, waiting
         for entry in entries:
             if folder.url(entry.path).startswith(ours):
                 continue
             if not single and _CLUTTER.search(entry.path):
-                counts["skipped"] += 1
+                skipped.append(printable(entry.path))
             elif is_excluded(entry.path, config.source.exclude):
-                counts["dropped"] += 1
+                dropped += 1
             elif blank.unsettled(entry):
-                counts["waiting"] += 1
+                waiting += 1
             else:
                 yield Part(entry.path, entry.size, entry.stamp)
 
     files = Parts.by_path(data_files())
-    skipped, dropped, waiting = counts.values()
-    return Listing(location, folder, files, single, False, skipped, dropped, waiting, settle_seconds)
+    return replace(blank, files=files, skipped=tuple(sorted(skipped)), dropped=dropped, waiting=waiting)
 
 
 def _entries(location: str) -> tuple[Folder, Iterable[Entry], bool]:

@@ -182,16 +182,16 @@ def survey(listing: Listing, surveyor: Surveyor) -> Survey:
     )
     reader = file_reader(max(kinds, key=kinds.__getitem__, default="files"), listing.folder, config, listed=True)
     labelled = parts.column("label").null_count < len(parts)
-    unlisted = len(listing.files) - len(lists) - len(parts.column("path").unique())
-    if unlisted > 0:
-        tally.notes.append(f"{unlisted:,} files are in no list, and are skipped.")
+    unlisted = listing.names_except([*lists, *parts])
+    if unlisted:
+        tally.notes.append(f"{len(unlisted):,} files are in no list, and are skipped.")
     return Survey(
         reader,
         parts,
         reader.layout.model_copy(update={"task": "classification" if labelled else None}),
         numeric_task_open=True,
         problems=tuple(tally.problems),
-        skipped=max(unlisted, 0),
+        skipped=unlisted,
         dropped=tally.dropped if listing.single else 0,
         waiting=tally.waiting if listing.single else 0,
         notes=(f"The labels come from {', '.join(file.name for file in lists)}.", *tally.notes),

@@ -215,6 +215,6 @@ def survey(listing: Listing, surveyor: Surveyor) -> Survey:
         layout,
         raw_images.declared_classes(listing),
         numeric_task_open=True,
-        skipped=len(listing.files) - len({array.file.path for array in used}),
+        skipped=listing.names_except(array.file for array in used),
         notes=tuple(notes),
     )

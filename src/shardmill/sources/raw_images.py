@@ -48,16 +48,21 @@ def row_ranges(file: Part, count: int, record_size: int, seekable: bool) -> Iter
         yield file._replace(start=row * record_size, stop=min(row + step, count) * record_size, first=row + 1)
 
 
+def class_file(listing: Listing, names: tuple[str, ...] = CLASS_FILES) -> Part | None:
+    """The source's file of class names, if it has one."""
+    return next((file for file in listing.files if file.path.rpartition("/")[2].lower() in names), None)
+
+
 def declared_classes(listing: Listing, names: tuple[str, ...] = CLASS_FILES) -> tuple[str, ...]:
     """Class names from the catalog, or from a file with one on each line."""
-    for file in listing.files:
-        if file.path.rpartition("/")[2].lower() in names:
-            lines = decode_text(listing.folder.read(file.path), None, "replace").replace("\r", "\n").split("\n")
-            classes = tuple(line.strip() for line in lines if line.strip())
-            if len(set(classes)) < len(classes):
-                raise DataError(f"{listing.folder.url(file.name)} names a class twice. List each once.")
-            return classes
-    return listing.classes
+    file = class_file(listing, names)
+    if file is None:
+        return listing.classes
+    lines = decode_text(listing.folder.read(file.path), None, "replace").replace("\r", "\n").split("\n")
+    classes = tuple(line.strip() for line in lines if line.strip())
+    if len(set(classes)) < len(classes):
+        raise DataError(f"{listing.folder.url(file.name)} names a class twice. List each once.")
+    return classes
 
 
 def refuse_groups(config: Config, what: str) -> None:

@@ -141,7 +141,7 @@ def _survey(listing: Listing, surveyor: Surveyor, format: TableFormat, files: li
         numeric_task_open=label is not None and label.feature.type not in ("string", "bytes"),
         reading=Reading(columns=columns, label=label.name if label else None),
         problems=problems,
-        skipped=max(0, len(listing.files) - len(files)),
+        skipped=listing.names_except(files),
         notes=(*_notes(detected, columns, label), *chooser.misfits, *chooser.notes),
         misfits=tuple(chooser.misfits),
         detected=detected | ({"label": label.name} if label else {}),
