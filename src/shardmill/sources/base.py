@@ -86,7 +86,7 @@ class RowReader(Reader):
                         yield at, rows
                     elif len(rows.bodies):
                         which = np.full(len(rows.bodies), at)
-                        yield Batch(which, *rows[:5], former_bodies=(rows.former_bodies,) if rows.former_bodies else ())
+                        yield Batch(which, **rows._asdict())
             finally:  # An error too may come from a file that was changing.
                 self.check_part(part)
 
@@ -95,12 +95,24 @@ class RowReader(Reader):
 
 
 class Rows(NamedTuple):
+    """Items of one part. The fields are those of a `Batch`."""
+
     positions: np.ndarray
     bodies: pa.Array
     labels: pa.Array | None = None
     keys: pa.Array | None = None
     groups: pa.Array | None = None
-    former_bodies: pa.Array | None = None
+    inputs: np.ndarray | None = None
+    splits: np.ndarray | None = None
+    times: np.ndarray | None = None
+    former_bodies: tuple[pa.Array, ...] = ()
+
+    def take(self, indices: np.ndarray) -> "Rows":
+        """The rows at these indices."""
+        columns = self._asdict()
+        former = tuple(bodies.take(indices) for bodies in columns.pop("former_bodies"))
+        taken = {name: column.take(indices) for name, column in columns.items() if column is not None}
+        return Rows(**taken, former_bodies=former)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from shardmill.sources.parts import Part
 from shardmill.sources.paths import folder_of, read_tree
 from shardmill.sources.sniff import sniff_file
 from shardmill.sources.tables import survey as tables
+from shardmill.sources.tables.registry import TABLE_KINDS
 
 FORMATS: dict[str, Callable[[Listing, Surveyor], Survey]] = {
     "idx": idx.survey,
@@ -22,7 +23,7 @@ FORMATS: dict[str, Callable[[Listing, Surveyor], Survey]] = {
     "texts": partial(whole_files.survey, "texts"),
     "files": partial(whole_files.survey, "files"),
     "list": lists.survey,
-    "table": partial(tables.survey, ["delimited", "json_lines", "parquet"]),
+    "table": partial(tables.survey, TABLE_KINDS),
     "tfrecord": partial(tables.survey, ["tfrecord"]),
     "lines": lines.survey,
     "fixed": fixed.survey,
@@ -77,7 +78,7 @@ def detect(listing: Listing, config: Config) -> tuple[str, str]:
         return "list", 'Detected a list of files. To store its cells instead, set source.format="table".'
     if images:
         return "images", "Detected images."
-    tabular = sum(sizes[kind] for kind in ("delimited", "json_lines", "parquet"))
+    tabular = sum(sizes[kind] for kind in TABLE_KINDS)
     in_classes = len({label for label, _ in read_tree(folders["any"], _lenient(config)).places.values()} - {None}) > 1
     if counts["text"] > counts.total() / 2 and in_classes and config.source.label is None:
         return "texts", 'Detected one text in each file. For one on each line, set source.format="lines".'

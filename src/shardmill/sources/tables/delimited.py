@@ -1,5 +1,6 @@
 """CSV, TSV and their kin. Every cell is read as text, so nothing is lost before the types are known."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,15 +14,27 @@ from shardmill.records.arrays import whole
 from shardmill.sources import text_chunks
 from shardmill.sources.base import Problem
 from shardmill.sources.parts import Part
-from shardmill.sources.tables.dialect import Dialect, sniff_dialect, split_records
-from shardmill.sources.tables.frames import Frame, TableFormat
+from shardmill.sources.tables.dialect import Dialect, likeliest_delimiter, sniff_dialect, split_records
+from shardmill.sources.tables.frames import FileStart, Frame, TableFormat
 
 _TEXT = pa.large_string()
 
 
 @dataclass(frozen=True)
 class Delimited(TableFormat):
+    """Text whose cells are parted by one character."""
+
+    named = re.compile(r"\.(csv|tsv)(\.\w+)?$", re.IGNORECASE)
     untyped = True
+
+    @classmethod
+    def recognises(cls, start: FileStart) -> bool:
+        if not start.text or not start.lines or start.is_document:
+            return False
+        if cls.named.search(start.path):
+            return True
+        delimiter, evenness = likeliest_delimiter(start.text)
+        return evenness >= 0.9 and len(start.lines) > 1 and not _is_prose(start.text, start.lines[-1], delimiter)
 
     def cut(self, file: Part) -> list[Part]:
         text, head = text_chunks.look_at_text(self.folder, file, self.settings.encoding, self.limits)
@@ -45,6 +58,12 @@ class Delimited(TableFormat):
             columns, lines = _quickly(data, dialect, line) or _carefully(data, dialect, line, part, problems)
             yield from problems
             yield from _tidied(columns, lines, dialect, part)
+
+
+def _is_prose(text: str, line: str, delimiter: str) -> bool:
+    """Sentences have commas too, but a space after each, and no bare numbers between them."""
+    spaced = delimiter in ",;" and text.count(f"{delimiter} ") > text.count(delimiter) / 2
+    return spaced and not any(re.fullmatch(r"\s*[-\d.]+\s*", cell) for cell in line.split(delimiter))
 
 
 def _quickly(data: bytes, dialect: Dialect, first_line: int) -> tuple[list[pa.Array], np.ndarray] | None:

@@ -1,9 +1,11 @@
 """What a table's format must do: yield frames."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,21 +15,55 @@ from shardmill.records.arrays import whole
 from shardmill.schema.names import usable_names
 from shardmill.schema.settings import LimitSettings, SourceSettings
 from shardmill.sources.base import Problem
+from shardmill.sources.encodings import as_text
 from shardmill.sources.parts import Part
 from shardmill.storage.folder import Folder
 
+_DOCUMENT = re.compile(r'\s*(<!doctype|<html|<\?xml|\[\s*[{[]|\{\s*")', re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class FileStart:
+    """A file's name and first bytes, from which its format is told. `text` is None if they are binary."""
+
+    path: str
+    head: bytes
+    text: str | None
+
+    @classmethod
+    def of(cls, path: str, head: bytes, encoding: str | None) -> Self:
+        """Decode the head, with every line end as a newline."""
+        text = as_text(head, encoding)
+        return cls(path, head, text and text.replace("\r\n", "\n").replace("\r", "\n"))
+
+    @cached_property
+    def lines(self) -> list[str]:
+        """The first twenty lines that are not blank, trimmed."""
+        return [line.strip() for line in (self.text or "").lstrip().split("\n", 20)[:20] if line.strip()]
+
+    @property
+    def is_document(self) -> bool:
+        """Whether it opens as HTML, XML or JSON does."""
+        return bool(self.text and _DOCUMENT.match(self.text))
+
 
 class Frame(NamedTuple):
+    """Some rows of a table, as columns by name. `positions` holds each row's number or line in its file."""
+
     columns: dict[str, pa.Array]
     positions: np.ndarray
 
 
 @dataclass(frozen=True)
 class TableFormat(ABC):
+    """One way to keep a table in files. It is a frozen value, and is sent to the workers."""
+
     folder: Folder
     settings: SourceSettings
     limits: LimitSettings
 
+    named: ClassVar[re.Pattern[str]]
+    """The names that such files have. One that has the name and not the content is a reject."""
     untyped: ClassVar[bool] = False
     """Its cells are all text, and types must be inferred from their spelling."""
     text_dates: ClassVar[bool] = False
@@ -35,11 +71,18 @@ class TableFormat(ABC):
     fixed_columns: ClassVar[bool] = True
     """Every file must have the same columns."""
 
+    @classmethod
+    def recognises(cls, start: FileStart) -> bool:
+        """Whether a file that starts so has this format."""
+        return False
+
     def cut(self, file: Part) -> list[Part]:
+        """The parts of a file that can be read on their own."""
         return [file]
 
     @abstractmethod
-    def frames(self, part: Part) -> Iterator[Frame | Problem]: ...
+    def frames(self, part: Part) -> Iterator[Frame | Problem]:
+        """The part's rows in order, and those that cannot be read."""
 
     def describe(self, part: Part) -> dict[str, Any]:
         """The settings that were detected for a file."""

@@ -1,6 +1,7 @@
 """JSON Lines: an object on each line."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -15,13 +16,23 @@ from shardmill.sources import text_chunks
 from shardmill.sources.base import Problem
 from shardmill.sources.lines import TextLines, sound_lines
 from shardmill.sources.parts import Part
-from shardmill.sources.tables.frames import Frame, TableFormat, columns_of
+from shardmill.sources.tables.frames import FileStart, Frame, TableFormat, columns_of
 
 
 @dataclass(frozen=True)
 class JsonLines(TableFormat):
+    """Text with a JSON object on each line, each key a column."""
+
+    named = re.compile(r"\.(jsonl|ndjson)(\.\w+)?$", re.IGNORECASE)
     text_dates = True
     fixed_columns = False
+
+    @classmethod
+    def recognises(cls, start: FileStart) -> bool:
+        lines = start.lines
+        if len(lines) == 1 and re.search(r"\.jsonl|\.ndjson", start.path):  # The head may end inside the first line.
+            return True
+        return 2 * sum(map(_is_object, lines)) >= len(lines) > 0
 
     def cut(self, file: Part) -> list[Part]:
         return TextLines(self.folder, self.limits, self.settings.encoding).cut(file)
@@ -43,6 +54,13 @@ class JsonLines(TableFormat):
             keys = list(dict.fromkeys(key for row in objects for key in row))
             columns = [column_from([row.get(key) for row in objects]) for key in keys]
             yield Frame(dict(zip(usable_names(keys), columns, strict=True)), np.array(numbers, int))
+
+
+def _is_object(line: str) -> bool:
+    try:
+        return line.startswith("{") and isinstance(json.loads(line), dict)
+    except (ValueError, RecursionError):
+        return False
 
 
 def _quickly(chunk: text_chunks.Chunk) -> Frame | None:

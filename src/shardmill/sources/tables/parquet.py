@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -13,13 +14,19 @@ from shardmill.errors import DataError
 from shardmill.sources.base import Problem
 from shardmill.sources.parts import PART_BYTES, Part
 from shardmill.sources.streams import open_data
-from shardmill.sources.tables.frames import Frame, TableFormat, columns_of
-
-MAGIC = b"PAR1"
+from shardmill.sources.tables.frames import FileStart, Frame, TableFormat, columns_of
 
 
 @dataclass(frozen=True)
 class Parquet(TableFormat):
+    """Parquet files, whose columns bring their types."""
+
+    named = re.compile(r"\.(parquet|pq)$", re.IGNORECASE)
+
+    @classmethod
+    def recognises(cls, start: FileStart) -> bool:
+        return start.head.startswith(b"PAR1")
+
     @contextlib.contextmanager
     def _opened(self, file: Part) -> Iterator[pq.ParquetFile]:
         with open_data(self.folder, file, self.limits) as stream:

@@ -67,12 +67,12 @@ class TableReader(RowReader):
             labels=_labels(values[self.label.name], self.label) if self.label else None,
             keys=values[self.key] if self.key else None,
             groups=values[self.group] if self.group else None,
-            former_bodies=bodies(self.former, self._converted(frame, self.former, {})) if self.former else None,
+            former_bodies=(bodies(self.former, self._converted(frame, self.former, {})),) if self.former else (),
         )
         if reasons:
             yield from (Problem(f"{part.name}:{frame.positions[at]}", reasons[at]) for at in sorted(reasons))
             keep = np.setdiff1d(np.arange(len(frame.positions)), list(reasons))
-            rows = Rows(*(None if column is None else column.take(keep) for column in rows))  # type: ignore[arg-type]
+            rows = rows.take(keep)
         yield rows
 
     def _converted(self, frame: Frame, columns: tuple[Column, ...], reasons: dict[int, str]) -> dict[str, pa.Array]:

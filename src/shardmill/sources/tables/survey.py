@@ -18,28 +18,12 @@ from shardmill.sources.parts import Part, Parts
 from shardmill.sources.paths import with_splits
 from shardmill.sources.sniff import sniff_file
 from shardmill.sources.tables.columns import ColumnChooser, null_words
-from shardmill.sources.tables.delimited import Delimited
 from shardmill.sources.tables.evidence import Evidence, combined, weigh_text, weigh_typed
 from shardmill.sources.tables.frames import TableFormat
 from shardmill.sources.tables.image_rows import find_images
-from shardmill.sources.tables.json_lines import JsonLines
-from shardmill.sources.tables.parquet import Parquet
 from shardmill.sources.tables.reader import TableReader
-from shardmill.sources.tables.tfrecords import TFRecords
+from shardmill.sources.tables.registry import TABLE_FORMATS
 from shardmill.sources.tables.user_class import UserClass
-
-FORMATS: dict[str, type[TableFormat]] = {
-    "delimited": Delimited,
-    "json_lines": JsonLines,
-    "parquet": Parquet,
-    "tfrecord": TFRecords,
-}
-_NAMED = {
-    "delimited": re.compile(r"\.(csv|tsv)(\.\w+)?$", re.IGNORECASE),
-    "json_lines": re.compile(r"\.(jsonl|ndjson)(\.\w+)?$", re.IGNORECASE),
-    "parquet": re.compile(r"\.(parquet|pq)$", re.IGNORECASE),
-    "tfrecord": re.compile(r"tfrec", re.IGNORECASE),
-}
 
 
 @dataclass(frozen=True)
@@ -70,7 +54,7 @@ def table_files(listing: Listing, config: Config, wanted: Sequence[str]) -> tupl
     others = [
         file.name
         for file, kind in kinds.items()
-        if kind != chosen and kind in wanted and _NAMED[kind].search(file.path)
+        if kind != chosen and kind in wanted and TABLE_FORMATS[kind].named.search(file.path)
     ]
     if others and chosen != "tfrecord":
         raise ConfigError(
@@ -78,9 +62,11 @@ def table_files(listing: Listing, config: Config, wanted: Sequence[str]) -> tupl
             "Choose one with a glob such as 'folder/*.csv', or with source.exclude."
         )
     files = [
-        file for file, kind in kinds.items() if kind == chosen or _NAMED[chosen].search(file.path) or listing.single
+        file
+        for file, kind in kinds.items()
+        if kind == chosen or TABLE_FORMATS[chosen].named.search(file.path) or listing.single
     ]
-    return FORMATS[chosen](listing.folder, config.source, config.limits), files
+    return TABLE_FORMATS[chosen](listing.folder, config.source, config.limits), files
 
 
 def survey(wanted: Sequence[str], listing: Listing, surveyor: Surveyor) -> Survey:

@@ -1,5 +1,6 @@
 """TFRecords that others wrote. Their features may stand in any order, so the protobuf library parses them."""
 
+import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from shardmill.schema.settings import LimitSettings
 from shardmill.sources.base import Problem
 from shardmill.sources.parts import PART_BYTES, Part
 from shardmill.sources.streams import is_tfrecord, open_data
-from shardmill.sources.tables.frames import Frame, TableFormat
+from shardmill.sources.tables.frames import FileStart, Frame, TableFormat
 from shardmill.sources.text_chunks import is_utf8, too_long
 
 _TYPES = {"bytes_list": pa.large_binary(), "float_list": pa.float32(), "int64_list": pa.int64()}
@@ -89,7 +90,14 @@ def read_payloads(stream: BinaryIO, part: Part, limits: LimitSettings) -> Iterat
 
 @dataclass(frozen=True)
 class TFRecords(TableFormat):
+    """Files of `tf.train.Example`s, each feature a column."""
+
+    named = re.compile(r"tfrec", re.IGNORECASE)
     fixed_columns = False
+
+    @classmethod
+    def recognises(cls, start: FileStart) -> bool:
+        return is_tfrecord(start.head)
 
     def frames(self, part: Part) -> Iterator[Frame | Problem]:
         rows: dict[int, Values] = {}

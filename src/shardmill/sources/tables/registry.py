@@ -1,0 +1,23 @@
+"""The table formats by name, and which of them a file has. A new format is its own file and one line here."""
+
+from shardmill.sources.tables.delimited import Delimited
+from shardmill.sources.tables.frames import FileStart, TableFormat
+from shardmill.sources.tables.json_lines import JsonLines
+from shardmill.sources.tables.parquet import Parquet
+from shardmill.sources.tables.tfrecords import TFRecords
+
+TABLE_FORMATS: dict[str, type[TableFormat]] = {
+    "tfrecord": TFRecords,
+    "parquet": Parquet,
+    "json_lines": JsonLines,
+    "delimited": Delimited,
+}
+"""They are asked in this order, so those that are surest of a file come first."""
+
+TABLE_KINDS = tuple(reversed([kind for kind in TABLE_FORMATS if kind != "tfrecord"]))
+"""What `source.format = "table"` reads, the plainest first. TFRecords have a `source.format` of their own."""
+
+
+def table_kind(start: FileStart) -> str | None:
+    """The name of the table format that a file's first bytes and its name show, if they show one."""
+    return next((kind for kind, format in TABLE_FORMATS.items() if format.recognises(start)), None)
