@@ -46,6 +46,8 @@ def _client() -> Any:
 
 
 class S3Folder(Folder):
+    """The keys under `s3://bucket/prefix`, as a `Folder`."""
+
     remote = True
 
     def __init__(self, location: str) -> None:
@@ -112,14 +114,11 @@ class S3Folder(Folder):
         from fsspec.asyn import sync
 
         # Not cat_file: it would take "?versionId=" in a user's key for a version.
-        async def fetch(client: Any) -> bytes:
-            reply = await client._call_s3("get_object", Bucket=self._bucket, Key=self._key(path), **arguments)
-            try:
-                return await reply["Body"].read()
-            finally:
-                reply["Body"].close()
+        def fetch(client: Any) -> bytes:
+            reply = client.call_s3("get_object", Bucket=self._bucket, Key=self._key(path), **arguments)
+            return sync(client.loop, _drain, reply["Body"])
 
-        return self._retried(path, lambda client: sync(client.loop, fetch, client))
+        return self._retried(path, fetch)
 
     def read(self, path: str) -> bytes:
         return self._get(path)
@@ -195,11 +194,21 @@ class S3Folder(Folder):
         self._call("list_objects_v2", "", Prefix=self._prefix, MaxKeys=1)
 
 
+async def _drain(body: Any) -> bytes:
+    """A reply's bytes. Its stream belongs to the client's event loop, and can be read only there."""
+    try:
+        return await body.read()
+    finally:
+        body.close()
+
+
 def _entry(path: str, found: dict[str, Any]) -> Entry:
     return Entry(path, found["Size"], found["LastModified"].timestamp(), stamp_of(found["Size"], found["ETag"]))
 
 
 class _RangedStream(io.RawIOBase):
+    """A seekable stream over one object, which fetches each range as it is read."""
+
     def __init__(self, folder: Folder, entry: Entry) -> None:
         self._folder, self._entry, self._at = folder, entry, 0
 

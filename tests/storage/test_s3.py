@@ -107,3 +107,13 @@ def test_photos_go_from_a_killed_ingest_to_two_models_and_an_export(s3_mill, tmp
     assert s3_mill.cli("gc", "--keep", 1)["datasets"][0]["versions"] == []  # The promoted model's version stays.
     assert [s3_mill.cli("verify", version)["records"] for version in ("p@1", "p@2")] == [300, 320]
     assert sum(split["records"] for split in s3_mill.cli("export", "p", tmp_path / "out")["splits"].values()) == 320
+
+
+def test_a_key_that_looks_like_a_version_is_only_a_key(s3_mill):
+    folder = open_folder(s3_mill.store)
+    folder.write("a", b"another file")
+    folder.write("a?versionId=1", b"0123456789")
+    assert folder.read("a?versionId=1") == b"0123456789"
+    with folder.open("a?versionId=1") as stream:
+        stream.seek(7)
+        assert stream.read() == b"789"

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Listed(NamedTuple):
-    """`files` maps each name under `base` to its SHA-256."""
+    """A dataset of the catalog. `files` maps each name under the URL `base` to its SHA-256."""
 
     base: str
     files: dict[str, str]

@@ -5,9 +5,12 @@ import os
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from types import NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
 
 from shardmill.config.catalog import CATALOG
 from shardmill.errors import ConfigError
@@ -16,12 +19,17 @@ from shardmill.storage.locations import absolute
 
 DEFAULT_FILE = "shardmill.toml"
 ENVIRONMENT = {"store": "SHARDMILL_STORE", "cache.dir": "SHARDMILL_CACHE", "download.mirror": "SHARDMILL_MIRROR"}
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 Values = dict[str, Any]
+"""Settings that are not yet validated, nested by section as in the TOML file."""
 
 
 def load_config(file: str | None, flags: Mapping[str, Any], assignments: Iterable[str] = ()) -> Config:
-    """`flags` maps dotted keys to values, None for a flag not given. `assignments` are `key=value` texts."""
+    """The settings of one command: flags, over `--set`, over the environment, over the file.
+
+    `flags` maps dotted keys to values, None for a flag not given. `assignments` are `key=value` texts.
+    """
     if file is None and os.path.isfile(DEFAULT_FILE):
         file = DEFAULT_FILE
     values = _read(file) if file else {}
@@ -40,6 +48,7 @@ def load_config(file: str | None, flags: Mapping[str, Any], assignments: Iterabl
 
 
 def put(values: Values, key: str, value: Any) -> None:
+    """Set a dotted key in nested values."""
     *sections, last = key.split(".", 2)  # A column's name may hold dots.
     for section in sections:
         if not isinstance(values.get(section), dict):
@@ -75,6 +84,7 @@ def anchored(values: Values, base: str) -> Values:
 
 
 def validated(values: Values, file: str | None = None) -> Config:
+    """The Config that `values` describe. The error names each wrong setting, and the `file` if there is one."""
     try:
         return Config.model_validate(values)
     except ValidationError as error:
@@ -83,9 +93,9 @@ def validated(values: Values, file: str | None = None) -> Config:
         raise ConfigError(" ".join(problems) + where) from None
 
 
-def keys() -> dict[str, Any]:
+def keys() -> dict[str, FieldInfo]:
     """Every dotted key, with its pydantic field."""
-    found: dict[str, Any] = {}
+    found: dict[str, FieldInfo] = {}
     for name, field in Config.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             found |= {f"{name}.{key}": inner for key, inner in field.annotation.model_fields.items()}
@@ -95,16 +105,17 @@ def keys() -> dict[str, Any]:
 
 
 def _read(file: str) -> Values:
+    import charset_normalizer  # Most commands have no config file, and need not wait for it.
+
     try:
         data = Path(file).read_bytes()
     except OSError as error:
         raise ConfigError(f"Cannot read the config file {file}: {error.strerror}.") from None
+    decoded = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best()
+    if decoded is None:
+        raise ConfigError(f"The config file {file} is not text. Save it as UTF-8.")
     try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    try:
-        values = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        values = tomllib.loads(str(decoded).replace("\r\n", "\n").replace("\r", "\n"))
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(
             f"{file} is not valid TOML: {error}. Text needs quotes, and a path with backslashes single ones."
@@ -115,8 +126,8 @@ def _read(file: str) -> Values:
 def _parse(key: str, text: str) -> Any:
     """A value as people type it: TOML, or bare text, or a bare list such as crop,flip."""
     field = keys().get(key)
-    kind = str(field.annotation) if field else ""
-    if text.lower() in ("none", "null") and ("None" in kind or "Optional" in kind):
+    accepted = _accepted_types(field.annotation) if field else set()
+    if text.lower() in ("none", "null") and NoneType in accepted:
         return None
     if key == "source.delimiter":
         return {"tab": "\t", "\\t": "\t"}.get(text, text)
@@ -124,13 +135,23 @@ def _parse(key: str, text: str) -> Any:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         value = text
-    if "list[" in kind and not isinstance(value, list):
+    if list in accepted and not isinstance(value, list):
         return [word.strip().strip("\"'") for word in text.strip("[]").split(",") if word.strip()]
-    wants_text = "str" in kind and "[str" not in kind.replace("Annotated[str", "") and "dict" not in kind
-    return text if wants_text and not isinstance(value, str) else value
+    return text if str in accepted and not isinstance(value, str) else value
 
 
-def _explain(problem: Any) -> str:
+def _accepted_types(annotation: Any) -> set[Any]:
+    """The outer types that an annotation allows: for `list[str] | None`, `list` and `NoneType`."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return _accepted_types(arguments[0])
+    if origin in (Union, UnionType):
+        return set().union(*map(_accepted_types, arguments))
+    return {origin or annotation}
+
+
+def _explain(problem: ErrorDetails) -> str:
+    """One of pydantic's findings, as a sentence about a setting."""
     place = [str(part) for part in problem["loc"]]
     key = ".".join(place[:2])
     if problem["type"] != "extra_forbidden":

@@ -28,19 +28,23 @@ def located(config: Config) -> Config:
 
 
 def store_location(given: "str | os.PathLike[str] | None") -> str:
+    """The store's absolute location: the given one, else the environment's, else `./shardmill-store`."""
     return absolute(os.fspath(given or os.environ.get(ENVIRONMENT["store"]) or "shardmill-store"))
 
 
 def open_store(config: Config) -> Store:
+    """The store that the settings name."""
     return Store(store_location(config.store))
 
 
 def cache_dir(config: Config) -> str:
+    """The folder for downloads and other disposable files."""
     default = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "shardmill")
     return absolute(config.cache.dir or os.environ.get(ENVIRONMENT["cache.dir"]) or default)
 
 
 def missing_source(location: str) -> ConfigError:
+    """The error for a source that does not exist."""
     return ConfigError(
         f"The source {location} does not exist. Give a folder, a file, a glob, a URL, "
         f"or a catalog name: {', '.join(CATALOG)}."
@@ -48,10 +52,12 @@ def missing_source(location: str) -> ConfigError:
 
 
 def mirror(config: Config) -> str | None:
+    """The URL or folder that stands in for the catalog's servers, if there is one."""
     return config.download.mirror or os.environ.get(ENVIRONMENT["download.mirror"])
 
 
 def usable_cores() -> int:
+    """The cores that this process may use, within its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     try:
         with open("/sys/fs/cgroup/cpu.max") as limit:  # A container's quota.

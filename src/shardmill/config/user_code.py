@@ -8,6 +8,7 @@ from shardmill.errors import ConfigError
 
 
 def load_user_code(reference: str, code_dir: str | None, setting: str) -> Any:
+    """The object that `reference` names. `code_dir` is searched first, and the error names `setting`."""
     module_name, _, name = reference.partition(":")
     if code_dir and code_dir not in sys.path:
         sys.path.insert(0, code_dir)

@@ -24,7 +24,10 @@ T = TypeVar("T")
 
 
 class Problem(NamedTuple):
-    """A reject, or with no reason a skipped file. `lost` is the bytes of a file that could not be read as items."""
+    """An input that gives no record: a reject, or with no reason a skipped file.
+
+    `lost` is the bytes of a file that could not be read as items.
+    """
 
     source: str
     reason: str | None
@@ -59,6 +62,8 @@ Known = Callable[[np.ndarray], np.ndarray]
 
 @dataclass(frozen=True)
 class Reader(ABC):
+    """Reads a source's parts on a worker. Its repr is part of each part's fingerprint."""
+
     folder: Folder
 
     @abstractmethod
@@ -66,6 +71,7 @@ class Reader(ABC):
         """The parts' items in order, and their problems, each with the index of its part."""
 
     def check_unchanged(self, path: str, stamp: str) -> None:
+        """Raise StaleError if a file is no longer as it was listed."""
         entry = self.folder.stat(path)
         if (entry.stamp if entry else "") != stamp:
             raise StaleError(f"{printable(self.folder.url(path))} changed while it was being read.")

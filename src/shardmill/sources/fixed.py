@@ -20,9 +20,12 @@ from shardmill.sources.streams import content_size, open_data, skip
 _NOT_RECORDS = re.compile(r"\.(txt|html?|md|json|meta)$", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FixedReader(RowReader):
-    """The label is the bytes `label` of the `prefix` bytes that stand before the pixels."""
+    """Reads records of one length.
+
+    The label is the bytes `label` of the `prefix` bytes that stand before the pixels.
+    """
 
     limits: LimitSettings
     shape: tuple[int, ...]
@@ -34,9 +37,11 @@ class FixedReader(RowReader):
 
     @property
     def record_size(self) -> int:
+        """The bytes of one record."""
         return self.prefix + math.prod(self.shape)
 
     def cut(self, file: Part) -> list[Part]:
+        """A file's parts, once its size is seen to fit."""
         with open_data(self.folder, file, self.limits) as stream:
             size, seekable = content_size(stream) - self.header - self.footer, stream.seekable()
         if size < 0 or size % self.record_size:
@@ -63,36 +68,45 @@ class FixedReader(RowReader):
 
 
 def survey(listing: Listing, surveyor: Surveyor) -> Survey:
+    """Survey records whose form the [source] settings give."""
     source, limits = surveyor.config.source, surveyor.config.limits
     shape = _shape(source)
     raw_images.check_record_size(listing.location, math.prod(shape), limits)
-    size = source.label_bytes
     reader = FixedReader(
         listing.folder,
-        limits,
-        shape,
-        bool(source.channels_first),
-        size,
-        (0, size),
-        source.header_bytes,
-        source.footer_bytes,
+        limits=limits,
+        shape=shape,
+        channels_first=bool(source.channels_first),
+        prefix=source.label_bytes,
+        label=(0, source.label_bytes),
+        header=source.header_bytes,
+        footer=source.footer_bytes,
     )
     return _survey(listing, surveyor, reader, raw_images.CLASS_FILES)
 
 
 def survey_cifar10(listing: Listing, surveyor: Surveyor) -> Survey:
-    reader = FixedReader(listing.folder, surveyor.config.limits, (32, 32, 3), True, prefix=1, label=(0, 1))
+    """Survey CIFAR-10's binary edition."""
+    reader = _cifar_reader(listing, surveyor, prefix=1, label=(0, 1))
     return _survey(listing, surveyor, reader, raw_images.CLASS_FILES)
 
 
 def survey_cifar100(listing: Listing, surveyor: Surveyor) -> Survey:
+    """Survey CIFAR-100's binary edition, with its fine or its coarse labels."""
     which = (surveyor.config.source.label or "fine").strip().lower()
     if which not in ("coarse", "fine"):
         raise ConfigError(f"source.label: CIFAR-100 has the labels fine and coarse, not {which!r}.")
     label = (1, 2) if which == "fine" else (0, 1)
-    reader = FixedReader(listing.folder, surveyor.config.limits, (32, 32, 3), True, prefix=2, label=label)
+    reader = _cifar_reader(listing, surveyor, prefix=2, label=label)
     note = f"The label is the {which} one (--label fine or coarse)."
     return _survey(listing, surveyor, reader, (f"{which}_label_names.txt",), note)
+
+
+def _cifar_reader(listing: Listing, surveyor: Surveyor, prefix: int, label: tuple[int, int]) -> FixedReader:
+    limits = surveyor.config.limits
+    return FixedReader(
+        listing.folder, limits=limits, shape=(32, 32, 3), channels_first=True, prefix=prefix, label=label
+    )
 
 
 def _shape(source: SourceSettings) -> tuple[int, ...]:

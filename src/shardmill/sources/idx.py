@@ -3,36 +3,66 @@
 00 00 TYPE DIMENSIONS   a big-endian uint32 for each dimension   the values
 """
 
-import json
 import math
 import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import BinaryIO, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill.errors import DataError
 from shardmill.records.arrays import empty_bytes
-from shardmill.schema.settings import LimitSettings
+from shardmill.schema.settings import Config, LimitSettings
 from shardmill.sources import raw_images
 from shardmill.sources.base import RowReader, Rows, Survey, Surveyor
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part, Parts
 from shardmill.sources.paths import with_splits
 from shardmill.sources.streams import content_size, head_of, open_data, skip
+from shardmill.storage.folder import Folder
 
 NAME = re.compile(r"idx\d[-._]?(ubyte|int)|[-._]ubyte|\.idx\d?(\.|$)", re.IGNORECASE)
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4"}
 
 
+_Role = Literal["images", "labels"]
+
+
+class _Array(NamedTuple):
+    """One IDX file, as its header describes it. Only a `seekable` one can be read in several parts."""
+
+    file: Part
+    role: _Role
+    rows: int
+    row_size: int
+    seekable: bool
+
+    def parts(self) -> Iterator[Part]:
+        return raw_images.row_ranges(self.file, self.rows, self.row_size, self.seekable)
+
+
+_Pair = dict[_Role, _Array]
+
+
+class _LabelRange(NamedTuple):
+    """The detail of a part of images: the file of their labels, and how many they are."""
+
+    path: str
+    size: int
+    stamp: str
+    rows: int
+
+
 def is_idx(head: bytes) -> bool:
+    """Whether a file's first bytes are an IDX header."""
     return len(head) >= 8 and head[:2] == b"\0\0" and head[2] in _TYPES and 1 <= head[3] <= 4
 
 
 def read_header(stream: BinaryIO, url: str) -> tuple[np.dtype, tuple[int, ...]]:
+    """The type and shape of the array that a stream starts with."""
     magic = stream.read(4)
     if len(magic) == 4 and not is_idx(magic + bytes(4)):
         raise DataError(
@@ -54,6 +84,8 @@ def _wrong_size(url: str, found: int, promised: int) -> DataError:
 
 @dataclass(frozen=True)
 class IdxReader(RowReader):
+    """Reads ranges of a file of images, and the same rows of its labels."""
+
     limits: LimitSettings
 
     def rows(self, part: Part) -> Iterator[Rows]:
@@ -75,73 +107,88 @@ class IdxReader(RowReader):
                 raise _wrong_size(url, count * size + extra, count * size)
 
     def _labels(self, part: Part) -> np.ndarray:
-        file, rows = Part(*json.loads(part.detail)[:3]), json.loads(part.detail)[3]
+        detail = part.detail_as(_LabelRange)
+        file = Part(detail.path, detail.size, detail.stamp)
         with open_data(self.folder, file, self.limits) as stream:
             kind, _ = read_header(stream, self.folder.url(file.name))
             skip(stream, (part.first - 1) * kind.itemsize)
-            data = stream.read(rows * kind.itemsize)
+            data = stream.read(detail.rows * kind.itemsize)
         self.check_unchanged(file.path, file.stamp)
         return np.frombuffer(data, kind).astype(np.int64)
 
 
 def survey(listing: Listing, surveyor: Surveyor) -> Survey:
+    """Survey IDX files: pair each file of images with its file of labels."""
     config, folder = surveyor.config, listing.folder
     raw_images.refuse_groups(config, "IDX files")
-    found = [file for file in listing.files if NAME.search(file.path) or is_idx(head_of(folder, file, 4096))]
-    pairs: dict[str, dict[str, tuple[Part, int, int, bool]]] = {}
-    for file in with_splits(found, listing, config):
-        role, *measures = _measure(listing, file, config.limits)
-        stem = re.sub(r"images?|labels?|idx\d?|ubyte|\.(gz|bz2|xz|zst)$|[-._]", "", file.path.lower())
-        pair = pairs.setdefault(stem, {})
-        if role not in pair:
-            pair[role] = (file, *measures)  # type: ignore[assignment]
-        else:
-            _require_twins(listing, pair[role][0], file, config.limits)
-
+    pairs = _pairs(listing, config)
     parts: list[Part] = []
-    for pair in pairs.values():
-        if not surveyor.needs_labels:
-            parts += raw_images.row_ranges(*pair["images"]) if "images" in pair else []
-            continue
-        if len(pair) < 2:
-            ((role, (file, *_)),) = pair.items()
-            raise DataError(
-                f"{folder.url(file.name)} has no file of {'labels' if role == 'images' else 'images'} to go with it. "
-                "Give the folder that holds both, named like train-images-idx3-ubyte and train-labels-idx1-ubyte."
-            )
-        (images, count, size, seekable), (labels, label_count, _, _) = pair["images"], pair["labels"]
-        if count != label_count:
-            raise DataError(
-                f"{folder.url(images.name)} has {count:,} images, but {folder.url(labels.name)} has "
-                f"{label_count:,} labels. The counts must be equal: check that the files belong together."
-            )
-        for part in raw_images.row_ranges(images, count, size, seekable):
-            parts.append(part._replace(detail=json.dumps([*labels[:3], (part.stop - part.start) // size])))
-    classes = raw_images.declared_classes(listing)
-    used = [file for pair in pairs.values() for file, *_ in pair.values()]
-    skipped = listing.names_except([*used, *filter(None, [raw_images.class_file(listing)])])
+    for pair in pairs:
+        if surveyor.needs_labels:
+            parts += _labelled_parts(pair, folder)
+        elif "images" in pair:
+            parts += pair["images"].parts()
+    used = [array.file for pair in pairs for array in pair.values()]
     return Survey(
-        IdxReader(folder, config.limits), Parts.of(parts), raw_images.raw_layout(True), classes, skipped=skipped
+        IdxReader(folder, config.limits),
+        Parts.of(parts),
+        raw_images.raw_layout(True),
+        classes=raw_images.declared_classes(listing),
+        skipped=listing.names_except([*used, *filter(None, [raw_images.class_file(listing)])]),
     )
 
 
-def _measure(listing: Listing, file: Part, limits: LimitSettings) -> tuple[str, int, int, bool]:
-    """Whether it holds images or labels, their number and size, and whether it can be read in parts."""
+def _pairs(listing: Listing, config: Config) -> list[_Pair]:
+    """Files belong together if their names differ only in the words for their role and format."""
+    found = [file for file in listing.files if NAME.search(file.path) or is_idx(head_of(listing.folder, file, 4096))]
+    pairs: dict[str, _Pair] = {}
+    for file in with_splits(found, listing, config):
+        array = _measure(listing, file, config.limits)
+        stem = re.sub(r"images?|labels?|idx\d?|ubyte|\.(gz|bz2|xz|zst)$|[-._]", "", file.path.lower())
+        pair = pairs.setdefault(stem, {})
+        if array.role in pair:
+            _require_twins(listing, pair[array.role].file, file, config.limits)
+        else:
+            pair[array.role] = array
+    return list(pairs.values())
+
+
+def _labelled_parts(pair: _Pair, folder: Folder) -> Iterator[Part]:
+    if len(pair) < 2:
+        (alone,) = pair.values()
+        missing = "labels" if alone.role == "images" else "images"
+        raise DataError(
+            f"{folder.url(alone.file.name)} has no file of {missing} to go with it. "
+            "Give the folder that holds both, named like train-images-idx3-ubyte and train-labels-idx1-ubyte."
+        )
+    images, labels = pair["images"], pair["labels"]
+    if images.rows != labels.rows:
+        raise DataError(
+            f"{folder.url(images.file.name)} has {images.rows:,} images, but {folder.url(labels.file.name)} has "
+            f"{labels.rows:,} labels. The counts must be equal: check that the files belong together."
+        )
+    for part in images.parts():
+        rows = (part.stop - part.start) // images.row_size
+        yield part.with_detail(_LabelRange(labels.file.path, labels.file.size, labels.file.stamp, rows))
+
+
+def _measure(listing: Listing, file: Part, limits: LimitSettings) -> _Array:
     url = listing.folder.url(file.name)
     with open_data(listing.folder, file, limits) as stream:
         kind, (count, *shape) = read_header(stream, url)
-        role, size = "images" if shape else "labels", math.prod(shape) * kind.itemsize
-        named = "images" if "idx3" in file.path.rpartition("/")[2] else role
-        if named != role or (shape and (kind != np.uint8 or len(shape) < 2 or shape[2:] not in ([], [1], [3], [4]))):
+        role: _Role = "images" if shape or "idx3" in file.path.rpartition("/")[2] else "labels"
+        pixels = kind == np.uint8 and len(shape) >= 2 and shape[2:] in ([], [1], [3], [4])
+        if role == "images" and not pixels:
             raise DataError(
                 f"{url} has a wrong magic number for images: it holds {kind.name} values of shape "
                 f"{(count, *shape)}. Images are uint8, of shape (count, height, width)."
             )
+        size = math.prod(shape) * kind.itemsize
         raw_images.check_record_size(url, size, limits)
         # Compressed images are measured as they are read, so that they are unpacked only once.
-        if (stream.seekable() or not shape or not count) and (found := content_size(stream)) != count * size:
+        if (stream.seekable() or role == "labels" or not count) and (found := content_size(stream)) != count * size:
             raise _wrong_size(url, found, count * size)
-        return role, count, size, stream.seekable()
+        return _Array(file, role, count, size, stream.seekable())
 
 
 def _require_twins(listing: Listing, one: Part, other: Part, limits: LimitSettings) -> None:

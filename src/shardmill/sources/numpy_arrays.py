@@ -1,7 +1,6 @@
 """NumPy's .npy and .npz files. Headers and values are read directly, so nothing is ever unpickled."""
 
 import contextlib
-import json
 import math
 import re
 import zipfile
@@ -30,6 +29,8 @@ _LABEL_WORDS = {"y", "label", "labels", "target", "targets", "class", "classes"}
 
 
 class Array(NamedTuple):
+    """One array: an .npy file, or a `member` of an .npz."""
+
     file: Part
     member: str
     shape: tuple[int, ...]
@@ -37,17 +38,44 @@ class Array(NamedTuple):
 
     @property
     def name(self) -> str:
+        """What the user calls it: the member's or the file's name, without `.npy`."""
         return self.member.removesuffix(".npy") or re.sub(r"\.npy.*", "", self.file.name.rpartition("/")[2])
 
     @property
     def words(self) -> list[str]:
+        """The words and numbers of its name, in lower case."""
         return re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", self.name).lower())
 
 
+class _Pair(NamedTuple):
+    """An array of inputs, and that of their labels."""
+
+    inputs: Array
+    labels: Array | None
+
+
+class _Detail(NamedTuple):
+    """What a part's reader must know: its member of an .npz, the bytes of a row, and where its labels are."""
+
+    member: str
+    row_size: int
+    labels_path: str | None = None
+    labels_size: int = 0
+    labels_stamp: str = ""
+    labels_member: str = ""
+
+
+class _Header(NamedTuple):
+    """What an array's header says. A `fortran` array lies column by column."""
+
+    shape: tuple[int, ...]
+    fortran: bool
+    dtype: np.dtype
+
+
 @contextlib.contextmanager
-def _opened(
-    folder: Folder, file: Part, member: str, limits: LimitSettings
-) -> Iterator[tuple[BinaryIO, tuple[int, ...], bool, np.dtype]]:
+def _opened(folder: Folder, file: Part, member: str, limits: LimitSettings) -> Iterator[tuple[BinaryIO, _Header]]:
+    """An array's header, and a stream that stands at its first value."""
     url = f"{folder.url(file.name)} {member}".strip()
     with streams.open_data(folder, file, limits) as stream, streams.unpacking(url):
         if member:
@@ -57,25 +85,28 @@ def _opened(
             stream = cast(BinaryIO, archive.open(member))
         try:
             old = np.lib.format.read_magic(stream) == (1, 0)
-            header = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(stream)
+            read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+            header = _Header(*read_header(stream))
         except (ValueError, SyntaxError, TokenError) as error:
             raise DataError(f"{url} is not a NumPy array: {error}.") from error
-        if header[2].kind not in "biufUS":
+        if header.dtype.kind not in "biufUS":
             raise DataError(
-                f"{url} holds {'pickled objects, which are never loaded' if header[2].hasobject else header[2]}. "
+                f"{url} holds {'pickled objects, which are never loaded' if header.dtype.hasobject else header.dtype}. "
                 "Save plain arrays of numbers or strings, or a table as Parquet."
             )
-        yield stream, *header
+        yield stream, header
 
 
 @dataclass(frozen=True)
 class ArrayReader(RowReader):
+    """Reads ranges of an array's rows, and the same rows of its labels."""
+
     limits: LimitSettings
     layout: Layout
     channels_first: bool
 
     def _slabs(self, file: Part, member: str, rows: range) -> Iterator[np.ndarray]:
-        with _opened(self.folder, file, member, self.limits) as (stream, shape, fortran, dtype):
+        with _opened(self.folder, file, member, self.limits) as (stream, (shape, fortran, dtype)):
             size = math.prod(shape[1:]) * dtype.itemsize
 
             def take(count: int) -> np.ndarray:
@@ -92,16 +123,21 @@ class ArrayReader(RowReader):
         self.check_unchanged(file.path, file.stamp)
 
     def rows(self, part: Part) -> Iterator[Rows]:
-        member, size, label_file, label_member = json.loads(part.detail)
+        detail = part.detail_as(_Detail)
+        size = detail.row_size
         rows = range(part.start // size, part.stop // size, raw_images.rows_at_once(size))
-        labels = self._slabs(Part(*label_file), label_member, rows) if label_file else (None for _ in rows)
-        for row, slab, label in zip(rows, self._slabs(part, member, rows), labels, strict=True):
+        labels: Iterator[np.ndarray | None] = (None for _ in rows)
+        if detail.labels_path is not None:
+            file = Part(detail.labels_path, detail.labels_size, detail.labels_stamp)
+            labels = self._slabs(file, detail.labels_member, rows)
+        for row, slab, label in zip(rows, self._slabs(part, detail.member, rows), labels, strict=True):
             yield Rows(np.arange(len(slab)) + row + 1, self._bodies(slab), self._labels(label, part))
 
     def _bodies(self, slab: np.ndarray) -> pa.Array:
         if self.layout.kind == "raw_image":
-            slab = slab[..., None] if slab.ndim == 3 else slab.transpose(0, 2, 3, 1) if self.channels_first else slab
-            return raw_images.raw_bodies(slab)
+            if slab.ndim == 3:
+                return raw_images.raw_bodies(slab[..., None])
+            return raw_images.raw_bodies(slab.transpose(0, 2, 3, 1) if self.channels_first else slab)
         values = pa.array(slab.reshape(-1).astype(slab.dtype.newbyteorder("=")), from_pandas=False)
         try:
             return encode_features(self.layout.body, {"x": pa.FixedSizeListArray.from_arrays(values, slab[0].size)})
@@ -124,6 +160,7 @@ class ArrayReader(RowReader):
 
 
 def is_npz(folder: Folder, file: Part) -> bool:
+    """Whether a file is a zip of nothing but arrays."""
     with contextlib.suppress(zipfile.BadZipFile, OSError), folder.open(file.path) as stream:
         names = zipfile.ZipFile(stream).namelist()
         return bool(names) and all(name.endswith(".npy") and "/" not in name for name in names)
@@ -140,11 +177,12 @@ def _arrays(listing: Listing, config: Config) -> Iterator[Array]:
                 members = zipfile.ZipFile(stream).namelist()
         for member in members:
             split = split_in(member) if config.source.splits is not False else NO_SPLIT
-            with _opened(listing.folder, file, member, config.limits) as (_, shape, _, dtype):
-                yield Array(file if split == NO_SPLIT else file._replace(split=split), member, shape, dtype)
+            with _opened(listing.folder, file, member, config.limits) as (_, header):
+                placed = file if split == NO_SPLIT else file._replace(split=split)
+                yield Array(placed, member, header.shape, header.dtype)
 
 
-def _pair(arrays: list[Array], label: str | None) -> tuple[Array, Array | None]:
+def _pair(arrays: list[Array], label: str | None) -> _Pair:
     """The inputs and the labels among the arrays that belong together."""
     names = ", ".join(f"{array.name} {array.shape}" for array in arrays)
     numeric = [array for array in arrays if array.shape and array.dtype.kind not in "US"]
@@ -160,10 +198,11 @@ def _pair(arrays: list[Array], label: str | None) -> tuple[Array, Array | None]:
         raise DataError(f"{inputs.file.name}: the inputs and the labels differ in number: {names}.")
     if len(fitting) > 1 or (label and not fitting):
         raise ConfigError(f"Name the array of labels with --label. {inputs.file.name} comes with: {names}.")
-    return inputs, next(iter(fitting), None)
+    return _Pair(inputs, next(iter(fitting), None))
 
 
 def _layout(inputs: Array, labelled: bool, setting: bool | None) -> tuple[Layout, bool]:
+    """The records' layout, and whether the images' colour planes come first."""
     depths, shape = (1, 3, 4), inputs.shape
     first = len(shape) == 4 and (shape[1] in depths and shape[3] not in depths if setting is None else setting)
     if inputs.dtype == np.uint8 and (len(shape) == 3 or (len(shape) == 4 and shape[1 if first else 3] in depths)):
@@ -173,38 +212,56 @@ def _layout(inputs: Array, labelled: bool, setting: bool | None) -> tuple[Layout
     return Layout(kind="table", body=(feature,), task="classification" if labelled else None), False
 
 
-def survey(listing: Listing, surveyor: Surveyor) -> Survey:
-    config, arrays = surveyor.config, list(_arrays(listing, surveyor.config))
-    raw_images.refuse_groups(config, "arrays")
+def _pairs(arrays: list[Array], label: str | None) -> list[_Pair]:
+    """Arrays belong together if they share an .npz, or a folder and the numbers in their names, and a split."""
     together: dict[object, list[Array]] = {}
     for array in arrays:
         place = array.file.path if array.member else array.file.path.rpartition("/")[0]
         numbers = () if array.member else tuple(word for word in array.words if word.isdigit())
         together.setdefault((place, array.file.split, numbers), []).append(array)
-    pairs: list[tuple[Array, Array | None]] = []
+    pairs: list[_Pair] = []
     for some in together.values():
         alike = len({(array.shape[1:], array.dtype) for array in some}) == 1 and len(some[0].shape) > 1
-        unlabelled = alike and not config.source.label and not any(_LABEL_WORDS & set(a.words) for a in some)
-        pairs += [(array, None) for array in some] if unlabelled else [_pair(some, config.source.label)]
+        unlabelled = alike and not label and not any(_LABEL_WORDS & set(array.words) for array in some)
+        pairs += [_Pair(array, None) for array in some] if unlabelled else [_pair(some, label)]
+    return pairs
+
+
+def _parts(pair: _Pair, url: str, limits: LimitSettings) -> Iterator[Part]:
+    inputs, labels = pair
+    count, size = inputs.shape[0], math.prod(inputs.shape[1:]) * inputs.dtype.itemsize
+    raw_images.check_record_size(url, size, limits)
+    if count * size > streams.expansion_limit(inputs.file.size, limits):
+        raise DataError(f"{url} is cut short, or unpacks to more than limits.expansion allows.")
+    detail = _Detail(inputs.member, size)
+    if labels:
+        file = labels.file
+        detail = detail._replace(
+            labels_path=file.path, labels_size=file.size, labels_stamp=file.stamp, labels_member=labels.member
+        )
+    seekable = not inputs.member and inputs.file.size > count * size
+    return raw_images.row_ranges(inputs.file.with_detail(detail), count, size, seekable)
+
+
+def survey(listing: Listing, surveyor: Surveyor) -> Survey:
+    """Survey arrays: pair inputs with labels, and tell images from rows of numbers."""
+    config, arrays = surveyor.config, list(_arrays(listing, surveyor.config))
+    raw_images.refuse_groups(config, "arrays")
+    pairs = _pairs(arrays, config.source.label)
     if not pairs:
         raise DataError(f"{listing.location} holds no .npy or .npz file.")
 
-    labelled = any(labels for _, labels in pairs)
-    layout, channels_first = _layout(pairs[0][0], labelled, config.source.channels_first)
+    first, labelled = pairs[0], any(pair.labels for pair in pairs)
+    layout, channels_first = _layout(first.inputs, labelled, config.source.channels_first)
     parts: list[Part] = []
-    for inputs, labels in pairs:
-        url, size = listing.folder.url(inputs.file.name), math.prod(inputs.shape[1:]) * inputs.dtype.itemsize
+    for pair in pairs:
+        inputs, url = pair.inputs, listing.folder.url(pair.inputs.file.name)
         if _layout(inputs, labelled, config.source.channels_first) != (layout, channels_first):
-            raise DataError(f"{url}: {inputs.name} is {inputs.dtype} {inputs.shape}, unlike {pairs[0][0].name}.")
-        raw_images.check_record_size(url, size, config.limits)
-        if inputs.shape[0] * size > streams.expansion_limit(inputs.file.size, config.limits):
-            raise DataError(f"{url} is cut short, or unpacks to more than limits.expansion allows.")
-        detail = json.dumps([inputs.member, size, labels and labels.file[:3], labels and labels.member])
-        plain = not inputs.member and inputs.file.size > inputs.shape[0] * size
-        parts += raw_images.row_ranges(inputs.file._replace(detail=detail), inputs.shape[0], size, plain)
+            raise DataError(f"{url}: {inputs.name} is {inputs.dtype} {inputs.shape}, unlike {first.inputs.name}.")
+        parts += _parts(pair, url, config.limits)
 
     used = [array for pair in pairs for array in pair if array]
-    notes = [f"Inputs: {pairs[0][0].name}. Labels: {pairs[0][1].name if pairs[0][1] else 'none'} (--label)."]
+    notes = [f"Inputs: {first.inputs.name}. Labels: {first.labels.name if first.labels else 'none'} (--label)."]
     if unused := [array.name for array in arrays if array not in used]:
         notes.append(f"These arrays are not stored: {', '.join(unused[:20])}.")
     if layout.kind == "table":

@@ -3,9 +3,10 @@
 It is cheap to list, and equal parts hold equal items, so a part that was scanned once need not be read again.
 """
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, repeat
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,11 +14,16 @@ import pyarrow as pa
 from shardmill.records.arrays import whole
 from shardmill.schema.splits import NO_SPLIT
 
+D = TypeVar("D")
+
 PART_BYTES = 16 << 20
 
 
 class Part(NamedTuple):
-    """`start` and `stop` bound it in its file, and `first` numbers its first item. `detail` is the format's own."""
+    """A file, or a range of one, with what its path or a table says of it.
+
+    `start` and `stop` bound it in its file, and `first` numbers its first item. `detail` is the format's own.
+    """
 
     path: str
     size: int
@@ -32,12 +38,21 @@ class Part(NamedTuple):
 
     @property
     def name(self) -> str:
+        """Its path, fit to be shown and stored."""
         return printable(self.path)
 
     @property
     def weight(self) -> int:
         """About how many bytes it has."""
         return self.stop - self.start or self.size
+
+    def with_detail(self, detail: NamedTuple) -> "Part":
+        """This part, carrying a named tuple of plain values to its reader."""
+        return self._replace(detail=json.dumps(detail._asdict()))
+
+    def detail_as(self, kind: type[D]) -> D:
+        """The value that `with_detail` was given."""
+        return kind(**json.loads(self.detail))
 
 
 def printable(path: str) -> str:
@@ -60,10 +75,12 @@ class Parts:
 
     @classmethod
     def of(cls, parts: Iterable[Part]) -> "Parts":
+        """The parts, in the order given."""
         return cls(cls._columns_of(parts, Part._fields).combine_chunks())
 
     @classmethod
     def by_path(cls, parts: Iterable[Part]) -> "Parts":
+        """The parts, sorted by path."""
         ordered = cls(cls._columns_of(parts, Part._fields).sort_by("path"))
         pa.default_memory_pool().release_unused()
         return ordered
@@ -83,6 +100,7 @@ class Parts:
         return pa.concat_tables(tables, promote_options="default")
 
     def column(self, name: str) -> pa.ChunkedArray:
+        """One field of every part."""
         default = pa.scalar(Part._field_defaults.get(name), _TYPES[name])
         if name not in self._table.column_names:
             return pa.chunked_array([pa.repeat(default, len(self))])
@@ -110,7 +128,7 @@ class Parts:
             yield from map(Part._make, zip(decoded, *others, strict=False))
 
     def take(self, indices: np.ndarray) -> "Parts":
-        """Neighbours are not copied until they are sent to a worker."""
+        """The parts at these positions. Neighbours are not copied until they are sent to a worker."""
         if len(indices) and (np.diff(indices) == 1).all():
             return Parts(self._table.slice(int(indices[0]), len(indices)))
         return Parts(self._table.take(indices))
@@ -127,6 +145,7 @@ class Parts:
         return np.where(stop > 0, stop - start, sizes)
 
     def names(self) -> pa.Array:
+        """Each part's `name`."""
         try:
             return whole(self.column("path")).cast(pa.large_string())
         except pa.ArrowInvalid:

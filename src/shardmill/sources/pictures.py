@@ -27,10 +27,12 @@ _LOST_PIXELS = re.compile(r"premature end|bad huffman|bad arithmetic|instead of 
 
 
 class BadItem(Exception):
-    """The reason for a reject."""
+    """An item that cannot be stored. The message is the reason for its reject."""
 
 
 class Picture(NamedTuple):
+    """An image as it is stored: a JPEG or PNG file, and its shape."""
+
     image: bytes
     height: int
     width: int
@@ -38,6 +40,7 @@ class Picture(NamedTuple):
 
 
 def is_picture(head: bytes) -> bool:
+    """Whether a file's first bytes are those of an image format."""
     return bool(_MAGIC.match(head[:512]))
 
 

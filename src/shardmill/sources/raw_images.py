@@ -20,17 +20,19 @@ CLASS_FILES = ("classes.txt", "batches.meta.txt")
 
 
 def raw_layout(labelled: bool) -> Layout:
+    """The layout of records that hold raw pixels."""
     return Layout(kind="raw_image", body=RAW_BODY, task="classification" if labelled else None)
 
 
 def raw_bodies(images: np.ndarray) -> pa.Array:
-    """`images` is uint8, of shape (count, height, width, depth)."""
+    """A body for each of `images`, which is uint8, of shape (count, height, width, depth)."""
     sizes = {feature.name: pa.array([size]) for feature, size in zip(SHAPE, images.shape[1:], strict=True)}
     pixels = feature_pieces(RAW_BODY[:1], {"image_raw": rows_as_strings(images)})
     return joined(*pixels, encode_features(SHAPE, sizes)[0].as_py())
 
 
 def check_record_size(url: str, size: int, limits: LimitSettings) -> None:
+    """Refuse a file whose header promises empty or huge items."""
     if not size:
         raise DataError(f"{url} holds items of size 0.")
     if size > limits.record_mb * 2**20:
@@ -38,6 +40,7 @@ def check_record_size(url: str, size: int, limits: LimitSettings) -> None:
 
 
 def rows_at_once(record_size: int) -> int:
+    """How many records of this size make up one part."""
     return max(1, PART_BYTES // max(record_size, 64))
 
 
@@ -66,5 +69,6 @@ def declared_classes(listing: Listing, names: tuple[str, ...] = CLASS_FILES) -> 
 
 
 def refuse_groups(config: Config, what: str) -> None:
+    """Refuse `split.group`, which `what` has nothing to go by for."""
     if config.split.group:
         raise ConfigError(f"split.group needs a column or a path for each item, and {what} have neither.")

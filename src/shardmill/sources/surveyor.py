@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 
 def look_at_each(look: Callable[[Part], T], parts: Sequence[Part]) -> list[T | Problem]:
+    """What `look` finds in each part, or the Problem that stopped it."""
     answers: list[T | Problem] = []
     for part in parts:
         try:

@@ -23,6 +23,7 @@ _COST_OF_A_FILE = 512  # So that a million empty files count as expansion too.
 
 
 def is_archive(folder: Folder, file: Part) -> bool:
+    """Whether a file is a zip or tar of other files, and no data format that happens to be a zip."""
     head = streams.head_of(folder, file, 4096)
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         if b"[Content_Types].xml" in head or file.path.lower().endswith((".xlsx", ".ods")):
@@ -32,6 +33,7 @@ def is_archive(folder: Folder, file: Part) -> bool:
 
 
 def unpack(folder: Folder, file: Part, target: Path, limits: LimitSettings) -> None:
+    """Write an archive's files under `target`, within `limits.expansion`."""
     url, left = folder.url(file.name), streams.expansion_limit(file.size, limits)
     count = 0
     for count, (name, size, content) in enumerate(_members(folder, file, limits), start=1):

@@ -40,11 +40,14 @@ def download(url: str, target: Path, sha256: str | None, settings: DownloadSetti
 
 
 def sha256_of(path: Path) -> str:
+    """A file's SHA-256, in hex."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class _Download:
+    """One file's download: its tries, and the partial file that they add to."""
+
     def __init__(self, url: str, target: Path, sha256: str | None, settings: DownloadSettings) -> None:
         self._url, self._target, self._sha256, self._settings = url, target, sha256, settings
         self._partial = target.with_name(f".{target.name}.part")
@@ -52,6 +55,7 @@ class _Download:
         self._request = hashlib.sha256(with_secrets(url).encode()).hexdigest()
 
     def run(self) -> None:
+        """Try until the file is whole, or `download.retries` tries in a row have brought nothing new."""
         failures, furthest = 0, self._have()
         while True:
             try:

@@ -15,6 +15,7 @@ from shardmill.errors import DataError
 from shardmill.records.hashes import key_of
 from shardmill.schema.secrets import as_mirror, set_secrets_aside, with_secrets
 from shardmill.schema.settings import Config, is_code_reference
+from shardmill.schema.splits import TEST, VALIDATION
 from shardmill.sources.fetch.archives import is_archive, unpack
 from shardmill.sources.listing import Listing, list_files
 from shardmill.sources.parts import Parts
@@ -26,10 +27,12 @@ _ARCHIVE_SUFFIX = re.compile(r"\.(zip|tgz|tar(\.\w+)?)$", re.IGNORECASE)
 
 
 def source_uri(config: Config) -> str:
+    """The source that was given, else the bundled sample."""
     return config.source.uri or SAMPLE
 
 
 def needs_download(config: Config) -> bool:
+    """Whether the source is a URL or a name in the catalog."""
     uri = source_uri(config)
     custom = is_code_reference(config.source.format or "")
     return not custom and (uri in CATALOG or uri.lower().startswith(("http://", "https://")))
@@ -94,8 +97,14 @@ def list_source(location: str, config: Config, settle_seconds: float) -> Listing
     )
     if packed and (listing.single or config.source.format != "files"):
         inner = list_files(_unpacked(listing, config), config)
-        outer = {name: getattr(listing, name) + getattr(inner, name) for name in ("skipped", "dropped", "waiting")}
-        listing = replace(inner, sealed=True, single=len(inner.files) == 1, **outer)
+        listing = replace(
+            inner,
+            sealed=True,
+            single=len(inner.files) == 1,
+            skipped=listing.skipped + inner.skipped,
+            dropped=listing.dropped + inner.dropped,
+            waiting=listing.waiting + inner.waiting,
+        )
     classes = CATALOG[uri].classes if uri in CATALOG else ()
     return replace(listing, location=uri, sealed=listing.sealed or fetched, classes=classes)
 
@@ -127,12 +136,12 @@ def _unpacked(listing: Listing, config: Config) -> str:
 def _unwrap(folder: Path, keep_splits: bool) -> None:
     """An archive of a folder reads as that folder does."""
     names = [path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX"))]
-    if (
-        len(names) == 1
-        and names[0].is_dir()
-        and not (keep_splits and split_in(names[0].name) > 0 and names[0].name.isalpha())
-    ):
-        wrapper = names[0].rename(folder / ".shardmill-wrapper")
-        for path in wrapper.iterdir():
-            path.rename(folder / (path.name + "-inner" * (folder / path.name).exists()))
-        wrapper.rmdir()
+    if len(names) != 1 or not names[0].is_dir():
+        return
+    if keep_splits and names[0].name.isalpha() and split_in(names[0].name) in (VALIDATION, TEST):
+        return
+    wrapper = names[0].rename(folder / ".shardmill-wrapper")
+    for path in wrapper.iterdir():
+        taken = (folder / path.name).exists()
+        path.rename(folder / (f"{path.name}-inner" if taken else path.name))
+    wrapper.rmdir()
