@@ -49,7 +49,7 @@ def show(options: Options, reference: str | None) -> None:
 @click.option("-n", "--count", type=click.IntRange(0), default=5, show_default=True, help="How many records.")
 def head(options: Options, reference: str, split: str, count: int) -> None:
     """Print the first records of DATASET."""
-    from shardmill.reports.records import shown
+    from shardmill.reports.values import shown
     from shardmill.versions.reading import pick_from_split
 
     dataset, manifest = store_of(options).version(reference)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from shardmill.reports import plots
+from shardmill.evaluation import plots
 from shardmill.reports.records import records_block
 from shardmill.reports.sections import Block, Section, Table, Text
 from shardmill.storage.manifest import Manifest

@@ -8,7 +8,7 @@ from shardmill.errors import DataError
 from shardmill.ingest import gates
 from shardmill.ingest.copies import copies_to_drop, find_copies, judge_copies
 from shardmill.ingest.items import Items
-from shardmill.ingest.labels import Labels, settle_labels
+from shardmill.ingest.labels import settle_labels
 from shardmill.ingest.scan import rank_of
 from shardmill.ingest.splits import OPEN, Candidates, assign_splits
 from shardmill.records.grouping import content_ids
@@ -18,6 +18,7 @@ from shardmill.schema.settings import Config
 from shardmill.schema.splits import SPLITS
 from shardmill.sources.base import Survey
 from shardmill.storage.manifest import Changes, Copy, Duplicates, Manifest
+from shardmill.targets.base import Labels
 from shardmill.versions.match import Identities, Records, match
 
 
@@ -45,7 +46,7 @@ class Draft:
 
 def draft_version(items: Items, survey: Survey, config: Config, parent: Manifest | None, old: Records) -> Draft:
     labels = settle_labels(items, survey, config, parent)
-    layout = survey.layout.model_copy(update={"task": labels.task})
+    layout = survey.layout.model_copy(update={"task": labels.target.task})
     own = survey.parts.column("split").to_numpy()[items.part]
     ids, found = content_ids(items.content), len(items)
     if len(drop := copies_to_drop(ids, labels.values, own, config.quality)):
@@ -67,7 +68,7 @@ def draft_version(items: Items, survey: Survey, config: Config, parent: Manifest
         if parent.settings.split.model_dump() == config.split.model_dump():
             earlier, shares = np.where(matched >= 0, old.split[matched], earlier), parent.shares
 
-    strata = labels.values if labels.task == "classification" else np.zeros(len(items), np.int8)
+    strata = labels.target.strata(labels.values)
     ranks = (rank_of(items.content, np.zeros(1, np.uint64), config.split.seed) >> np.uint64(32)).astype(np.uint32)
     splits, shares = assign_splits(Candidates(own, earlier, strata, ids, items.group, ranks), config.split, shares)
 

@@ -119,16 +119,13 @@ class Planner:
         files[donors >= 0] = len(items.spools) + self.old.shard[donors[donors >= 0]]
         used, file_codes = _compacted(files)
         parts, part_codes = _compacted(items.part[rows])
-        label_type = pa.float64() if labels.task == "regression" else pa.int64()
         table = pa.table(
             {
                 "source": pa.DictionaryArray.from_arrays(part_codes, names.take(parts)),
                 "position": items.position[rows].astype(np.int64),
                 "content": content_column(items.content[rows]),
                 "key": items.key[rows] if len(items.key) else pa.nulls(len(rows), pa.uint64()),
-                "label": pa.array(labels.values[rows]).cast(label_type)
-                if labels.task
-                else pa.nulls(len(rows), label_type),
+                "label": labels.target.index_column(labels.values[rows]),
                 "body_length": self._bodies(rows, "length", donors),
                 "check": self._bodies(rows, "check", donors),
             }

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from shardmill.errors import DamageError, DataError, StaleError
 from shardmill.ingest.draft import Draft
 from shardmill.ingest.gates import rejects_file, summarise_rejects
@@ -50,11 +48,8 @@ def build_manifest(
     location, format, survey = found
     shards = [shard for split in SPLITS for shard in splits[split]]
     _check_present(dataset, shards)
-    classes, labels = draft.labels.classes, draft.labels.values
-    counts = {
-        split: tuple(np.bincount(labels[draft.splits == at], minlength=len(classes)).tolist()) if classes else ()
-        for at, split in enumerate(SPLITS)
-    }
+    target, labels = draft.labels.target, draft.labels.values
+    counts = {split: target.class_counts(labels[draft.splits == at]) for at, split in enumerate(SPLITS)}
     manifest = Manifest(
         dataset=dataset.name,
         version=parent.version + 1 if parent else 1,
@@ -64,7 +59,7 @@ def build_manifest(
         format=format,
         layout=draft.layout,
         reading=survey.reading,
-        classes=classes,
+        classes=target.classes,
         settings=ConversionSettings.of(config),
         shares=draft.shares,
         splits=splits,

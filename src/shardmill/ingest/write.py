@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from shardmill.errors import DamageError, MissingError, StaleError, TransientError
 from shardmill.ingest.scan import from_ipc
+from shardmill.modalities.registry import modality_of
 from shardmill.records import shards
 from shardmill.records.arrays import empty_bytes, flat, offsets_of, slices, strings, whole
 from shardmill.records.encode import feature_pieces
@@ -77,7 +78,9 @@ def _check_and_index(unit: Unit, plan: pa.Table, shard: Shard, expected: np.ndar
     data, bounds = shards.read_shard(unit.folder, shard, expected)
     index = plan.drop_columns(["file", "at"])
     index = index.add_column(0, "length", [np.diff(bounds) - OVERHEAD]).add_column(0, "offset", [bounds[:-1]])
-    encoded = index_bytes(index, measure(data, bounds[:-1] + HEADER, unit.layout))
+    opaque = modality_of(unit.layout).opaque(unit.layout)
+    statistics = measure(data, bounds[:-1] + HEADER, unit.layout.features, opaque)
+    encoded = index_bytes(index, statistics)
     shard = shard.model_copy(update={"index_checksum": checksum(encoded)})
     _put(unit.folder, shard.index_path, encoded)
     blocks = shards.block_table(data, bounds, shard.block_records)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from shardmill.records.arrays import whole
 from shardmill.records.decode import decode_records
-from shardmill.schema.features import Feature, Layout
+from shardmill.schema.features import Feature
 from shardmill.schema.statistics import FeatureStatistics
 
 Statistics = dict[str, FeatureStatistics]
@@ -21,9 +21,8 @@ _SHOWN_CHARACTERS = 80
 _CACHED_RECORDS = 8192  # Decoding visits each record once for every feature.
 
 
-def measure(data: np.ndarray, starts: np.ndarray, layout: Layout) -> Statistics:
-    features = layout.features
-    opaque = {f.name for f in features if not f.repeated and (f.type == "bytes" or layout.kind == "text")} - {"label"}
+def measure(data: np.ndarray, starts: np.ndarray, features: Sequence[Feature], opaque: set[str]) -> Statistics:
+    """The statistics of the records that start at `starts`. Of `opaque` features, only the sizes are measured."""
     runs = np.array_split(starts, len(starts) // _CACHED_RECORDS + 1)
     table = pa.concat_tables(decode_records(data, run, features, sizes_only=opaque) for run in runs)
     return {f.name: _measure(whole(table[f.name]), f, f.name in opaque) for f in features}
@@ -68,6 +67,7 @@ def _common(values: pa.Array | np.ndarray) -> tuple[tuple[str, int], ...]:
 
 
 def merge(shards: Iterable[Statistics]) -> Statistics:
+    """A version's statistics, from those of its shards."""
     merged: Statistics = {}
     common: dict[str, Counter[str]] = {}
     for shard in shards:

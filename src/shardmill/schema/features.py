@@ -2,13 +2,8 @@
 
 from typing import Literal
 
+from shardmill.schema.kinds import Kind, Task
 from shardmill.schema.stored import Stored
-
-Kind = Literal["raw_image", "image", "table", "text", "file"]
-
-
-Task = Literal["classification", "regression"]
-
 
 ValueType = Literal["int64", "bool", "timestamp", "float", "float32", "float64", "string", "bytes"]
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from shardmill.schema.kinds import TaskOrAuto
 from shardmill.schema.secrets import set_secrets_aside
 
 _ACRONYMS = ("uri", "id", "mb", "xla", "sha256")
@@ -64,7 +65,7 @@ class SourceSettings(Section):
         "own module:Class. Detected if unset.",
     )
     label: Text | None = setting(None, "The label's column or feature. With no header, its position, from 0.")
-    task: Literal["auto", "classification", "regression"] = setting("auto", "What the label is for.")
+    task: TaskOrAuto = setting("auto", "What the label is for.")
     id: Text | None = setting(None, "A column that identifies a row, so that an edited row keeps its split.")
     splits: bool | None = setting(
         None, "Whether folder and file names such as train and test are splits. Detected if unset."

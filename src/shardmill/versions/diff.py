@@ -9,6 +9,7 @@ from shardmill.records.index import read_index, source_name
 from shardmill.schema.splits import SPLITS
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
+from shardmill.targets.registry import target_of
 from shardmill.versions.drift import class_totals, measure_drift
 from shardmill.versions.match import Identities, Records, load_records, match
 from shardmill.versions.schema_changes import schema_changes
@@ -71,8 +72,7 @@ def diff(before: Version, after: Version) -> dict[str, Any]:
 
 def _identities(records: Records, manifest: Manifest, names: dict[str, int]) -> Identities:
     """Two datasets may give one class different ids, so labels are compared by name."""
-    ids = np.array([names[name] for name in manifest.classes], np.float64)
-    labels = ids[records.label.astype(int)] if manifest.classes else records.label
+    labels = target_of(manifest).renumbered(records.label, names)
     return Identities(records.key, records.content[:, 0], labels, records.split)
 
 
@@ -84,7 +84,7 @@ def _describe(version: Version, records: Records, rows: np.ndarray) -> list[dict
         if number not in indexes:
             indexes[number] = read_index(dataset.folder, records.shards[number], ["source", "position", "label"])
         entry = indexes[number].slice(row - np.searchsorted(records.shard, number), 1).to_pylist()[0]
-        label = manifest.classes[entry["label"]] if manifest.classes else entry["label"]
+        label = target_of(manifest).shown(entry["label"])
         source = source_name(entry["source"], entry["position"])
         described.append({"source": source, "split": SPLITS[records.split[row]], "label": label})
     return described

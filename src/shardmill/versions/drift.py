@@ -12,20 +12,28 @@ from shardmill.storage.manifest import Drift, Manifest
 
 
 def class_totals(manifest: Manifest) -> dict[str, int]:
-    return dict(zip(manifest.classes, map(sum, zip(*manifest.class_counts.values(), strict=True)), strict=True))
+    """The records of each class, over all splits."""
+    by_class = zip(*(counts for counts in manifest.class_counts.values() if counts), strict=True)
+    return dict(zip(manifest.classes, map(sum, by_class), strict=True))
+
+
+def measured_features(manifest: Manifest) -> list[Feature]:
+    """The features whose statistics mean something. Those of class ids and of a record's source do not."""
+    layout = manifest.layout
+    meaningless = {"label": bool(manifest.classes), "source": layout.has_source}
+    return [feature for feature in layout.features if not meaningless.get(feature.name)]
 
 
 def measure_drift(old: Manifest, new: Manifest) -> list[Drift]:
     """The largest drift of each feature that has any, worst first."""
+    before, after = old.count(), new.count()
     found = []
-    for feature in new.layout.features:
-        if feature.name == "label" and old.classes and new.classes:
-            found.append(_shares("label", class_totals(old), old.count(), class_totals(new), new.count()))
-        elif feature.name in old.statistics and not (new.layout.has_source and feature.name == "source"):
-            drifts = _feature(
-                feature, old.statistics[feature.name], new.statistics[feature.name], old.count(), new.count()
-            )
+    for feature in measured_features(new):
+        if feature.name in old.statistics:
+            drifts = _feature(feature, old.statistics[feature.name], new.statistics[feature.name], before, after)
             found.append(max(drifts, key=lambda drift: drift.score))
+    if old.classes and new.classes:
+        found.append(_shares("label", class_totals(old), before, class_totals(new), after))
     return sorted((drift for drift in found if drift.score), key=lambda drift: -drift.score)
 
 

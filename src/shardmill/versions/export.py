@@ -8,6 +8,7 @@ from typing import Any
 
 from shardmill.errors import ConfigError
 from shardmill.execution.runner import Job, Runner
+from shardmill.modalities.registry import modality_of
 from shardmill.records.shards import read_shard
 from shardmill.schema.features import Feature
 from shardmill.schema.splits import SPLITS
@@ -15,6 +16,7 @@ from shardmill.storage.folder import Folder
 from shardmill.storage.locations import open_folder
 from shardmill.storage.manifest import Manifest, Shard
 from shardmill.storage.store import DatasetStore
+from shardmill.targets.registry import target_of
 
 _FEATURES = "tensorflow_datasets.core.features"
 _DTYPES = {"int64": "int64", "bool": "int64", "timestamp": "int64", "string": "string", "bytes": "string"}
@@ -84,26 +86,12 @@ def _features(manifest: Manifest) -> dict[str, Any]:
 
 
 def _feature(feature: Feature, manifest: Manifest) -> dict[str, Any]:
-    def tensor(dtype: str, dimensions: list[int], encoding: str = "none") -> dict[str, Any]:
-        spec = {"shape": {"dimensions": list(map(str, dimensions))}, "dtype": dtype, "encoding": encoding}
-        return {"pythonClassName": f"{_FEATURES}.tensor_feature.Tensor", "tensor": spec}
-
-    def only(name: str) -> int:
-        found = manifest.statistics[name]
-        return int(found.minimum or 0) if found.minimum == found.maximum else -1
-
-    kind = manifest.layout.kind
-    if feature.name == "label" and manifest.classes:
-        label = {"numClasses": str(len(manifest.classes))}
-        return {"pythonClassName": f"{_FEATURES}.class_label_feature.ClassLabel", "classLabel": label}
-    if (kind, feature.name) == ("raw_image", "image_raw"):
-        shape = list(map(only, ("height", "width", "depth")))
-        if -1 not in shape:
-            return tensor("uint8", shape, "bytes")
-    if (kind, feature.name) == ("image", "image"):
-        depth = int(manifest.statistics["depth"].maximum or 3)
-        image = {"shape": {"dimensions": ["-1", "-1", str(depth)]}, "dtype": "uint8"}
-        return {"pythonClassName": f"{_FEATURES}.image_feature.Image", "image": image}
+    if feature.name == "label":
+        special = target_of(manifest).tfds_feature()
+    else:
+        special = modality_of(manifest.layout).tfds_feature(feature, manifest)
     # TFDS has no nulls, so such a feature is a list of no value or one.
     varies = feature.repeated or manifest.statistics[feature.name].nulls
-    return tensor(_DTYPES.get(feature.type, "float32"), [-1] if varies else [])
+    shape = {"dimensions": ["-1"] if varies else []}
+    tensor = {"shape": shape, "dtype": _DTYPES.get(feature.type, "float32"), "encoding": "none"}
+    return special or {"pythonClassName": f"{_FEATURES}.tensor_feature.Tensor", "tensor": tensor}

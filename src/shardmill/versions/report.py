@@ -5,14 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from shardmill.modalities.base import Exhibit
+from shardmill.modalities.registry import modality_of
 from shardmill.records.index import contents_in, read_index
-from shardmill.reports.records import records_block, shown
 from shardmill.reports.sections import Block, Section, Table, Text, shortened
+from shardmill.reports.values import shown
 from shardmill.schema.features import Feature
 from shardmill.schema.splits import SPLITS
 from shardmill.schema.statistics import FeatureStatistics
-from shardmill.storage.manifest import Manifest
+from shardmill.storage.manifest import Copies, Manifest
 from shardmill.storage.store import DatasetStore
+from shardmill.targets.registry import target_of
+from shardmill.versions.drift import measured_features
 from shardmill.versions.reading import pick_from_split, pick_records
 
 _FINDINGS = {"leak": "Leaks between splits", "conflict": "Label conflicts", "duplicate": "Duplicates"}
@@ -25,6 +29,7 @@ def artifacts(dataset: DatasetStore, manifest: Manifest) -> dict[str, Callable[[
 
 
 def dataset_sections(dataset: DatasetStore, manifest: Manifest) -> list[Section]:
+    """The whole report."""
     sections = [_overview(manifest), samples(dataset, manifest), class_counts(manifest), _features(manifest)]
     sections += [_rejects(dataset, manifest), _copies(dataset, manifest), _changes(manifest)]
     return [section for section in sections if section.blocks]
@@ -42,32 +47,27 @@ def _overview(manifest: Manifest) -> Section:
     )
 
 
-def label_of(record: dict[str, Any], manifest: Manifest) -> str | float | None:
-    return manifest.classes[record["label"]] if manifest.classes else record.get("label")
-
-
 def samples(dataset: DatasetStore, manifest: Manifest) -> Section:
-    split = next(split for split in SPLITS if manifest.splits[split])
-    count = 16 if manifest.layout.holds_images else 5
-    picked = pick_from_split(dataset.folder, manifest, split, range(count)) if manifest.layout.kind != "file" else []
-    entries = [([label_of(record, manifest)], record) for _, record in picked]
-    return Section("Samples", [records_block(manifest.layout, ["label"], entries)] if entries else [])
+    """The first few records, with their labels."""
+    modality, target = modality_of(manifest.layout), target_of(manifest)
+    split = next(split for split, shards in manifest.splits.items() if shards)
+    exhibits = []
+    for _, record in pick_from_split(dataset.folder, manifest, split, range(modality.samples)):
+        label = [target.shown(record.get("label"))]
+        exhibits.append(Exhibit(record, cells=label, caption=label))
+    return Section("Samples", [modality.show(manifest.layout, ["label"], exhibits)] if exhibits else [])
 
 
 def class_counts(manifest: Manifest) -> Section:
+    """The records of each class in each split."""
     rows = list(zip(manifest.classes, *(manifest.class_counts[split] for split in SPLITS), strict=True))
     return Section("Class counts", [Table(["class", *SPLITS], rows)] if rows else [])
 
 
 def _features(manifest: Manifest) -> Section:
-    rows = [
-        _feature_row(feature, manifest.statistics[feature.name])
-        for feature in manifest.layout.features
-        if not (feature.name == "label" and manifest.classes)
-        and not (feature.name == "source" and manifest.layout.has_source)
-    ]
-    title = "Features and image sizes" if manifest.layout.holds_images else "Features"
-    return Section(title, [Table(["feature", "type", "nulls", "range", "mean", "common values"], rows)])
+    rows = [_feature_row(feature, manifest.statistics[feature.name]) for feature in measured_features(manifest)]
+    table = Table(["feature", "type", "nulls", "range", "mean", "common values"], rows)
+    return Section(modality_of(manifest.layout).features_title, [table])
 
 
 def _feature_row(feature: Feature, found: FeatureStatistics) -> list[object]:
@@ -102,22 +102,29 @@ def _copies(dataset: DatasetStore, manifest: Manifest) -> Section:
     summary = f"Duplicates: {found.count:,}. Label conflicts: {found.label_conflicts:,}. "
     summary += f"Leaks between splits: {found.across_splits:,}."
     blocks: list[Block] = [Text(summary, warning=True)]
-    pictured = manifest.layout.holds_images
-    records = (
-        dict(_records_by_content(dataset, manifest, {example.content for example in found.examples}))
-        if pictured
-        else {}
-    )
     for finding, title in _FINDINGS.items():
-        examples = [example for example in found.examples if example.finding == finding]
-        blocks += [Text(f"{title}:")] if examples else []
-        for example in examples if pictured else []:
-            entries = [([copy.source, copy.split, copy.label], records[example.content]) for copy in example.copies]
-            blocks.append(records_block(manifest.layout, [], entries))
-        if examples and not pictured:
-            rows = [(at, c.source, c.split, c.label) for at, example in enumerate(examples, 1) for c in example.copies]
-            blocks.append(Table(["content", "source", "split", "label"], rows))
+        if examples := [example for example in found.examples if example.finding == finding]:
+            blocks += [Text(f"{title}:"), *_copies_shown(dataset, manifest, examples)]
     return Section("Duplicates", blocks)
+
+
+def _copies_shown(dataset: DatasetStore, manifest: Manifest, examples: list[Copies]) -> list[Block]:
+    """A row of pictures for each content, or else one table of where the copies are."""
+    modality = modality_of(manifest.layout)
+    if not modality.pictured:
+        rows = [
+            (number, copy.source, copy.split, copy.label)
+            for number, example in enumerate(examples, start=1)
+            for copy in example.copies
+        ]
+        return [Table(["content", "source", "split", "label"], rows)]
+    records = dict(_records_by_content(dataset, manifest, {example.content for example in examples}))
+    blocks = []
+    for example in examples:
+        record = records[example.content]
+        exhibits = [Exhibit(record, cells=(), caption=[copy.source, copy.split, copy.label]) for copy in example.copies]
+        blocks.append(modality.show(manifest.layout, [], exhibits))
+    return blocks
 
 
 def _records_by_content(

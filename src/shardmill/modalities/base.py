@@ -1,0 +1,86 @@
+"""The interface of a modality. Its defaults suit an input that is one feature, shown as a cell of a table."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from shardmill.reports.sections import Block, Table
+from shardmill.reports.values import shown
+from shardmill.schema.features import Feature, Layout
+from shardmill.storage.manifest import Manifest
+
+_MOST_COLUMNS = 12
+
+
+class ImageShape(NamedTuple):
+    """An image's size in pixels, and its number of channels."""
+
+    height: int
+    width: int
+    depth: int
+
+
+class Exhibit(NamedTuple):
+    """A record in a report. `cells` go before it in a table's row, and `caption` under its picture."""
+
+    record: dict[str, Any]
+    cells: Sequence[object]
+    caption: Sequence[object]
+
+
+class Modality:
+    """A kind of input: how it is measured, shown, exported and given to a model."""
+
+    subject: ClassVar[str]
+    """What users call such inputs, in the plural. A model says which subject it reads."""
+    batcher: ClassVar[str]
+    """Its TensorFlow side, a `Batcher`, as `module:Class`."""
+    samples: ClassVar[int] = 5
+    """How many records a report shows."""
+    pictured: ClassVar[bool] = False
+    """Whether `show` gives pictures, and not rows."""
+    free_text: ClassVar[bool] = False
+    """Whether its input is always read as words, and never as a category or an id."""
+    numeric: ClassVar[bool] = False
+    """Whether a batch is one dense array, which can be prefetched to a GPU and computed on in half precision."""
+    scoring_batch: ClassVar[int] = 256
+    features_title: ClassVar[str] = "Features"
+    slow_decoding_remedy: ClassVar[str] = "Raise train.batch_size."
+
+    def inputs(self, layout: Layout) -> tuple[Feature, ...]:
+        """The features that make up the input. The body's others are columns that came with it."""
+        return layout.body[:1]
+
+    def opaque(self, layout: Layout) -> set[str]:
+        """The features whose statistics are of their sizes alone."""
+        return {feature.name for feature in layout.body if feature.type == "bytes" and not feature.repeated}
+
+    def profiled(self, layout: Layout) -> tuple[Feature, ...]:
+        """The features whose scales or vocabularies a model learns from the train split."""
+        return ()
+
+    def image_shape(
+        self, manifest: Manifest, size: int | tuple[int, int] | None = None, depth: int | None = None
+    ) -> ImageShape | None:
+        """The shape of each image in a batch, given what is asked for. None if the inputs are not images."""
+        return None
+
+    def input_name(self, layout: Layout) -> str:
+        """What a served model calls its input, if it has only one."""
+        return layout.body[0].name
+
+    def show(self, layout: Layout, header: Sequence[str], exhibits: Sequence[Exhibit]) -> Block:
+        """Records for a report. `header` names the exhibits' cells."""
+        features = layout.body[:_MOST_COLUMNS]
+        rows = [
+            [*exhibit.cells, *(shown(exhibit.record[feature.name], feature) for feature in features)]
+            for exhibit in exhibits
+        ]
+        return Table([*header, *(feature.name for feature in features)], rows)
+
+    def tfds_feature(self, feature: Feature, manifest: Manifest) -> dict[str, Any] | None:
+        """TensorFlow Datasets' description of a feature, or None if it is a plain tensor."""
+        return None
+
+    def format_to_predict(self, trained_on: str, detected: str | None) -> str:
+        """The source format in which `predict` reads new input, from the training data's and the one it looks like."""
+        return trained_on

@@ -1,0 +1,14 @@
+"""The modality of whole files, whose bytes Shardmill does not look into."""
+
+from shardmill.modalities.base import Modality
+
+
+class WholeFiles(Modality):
+    """A record's first feature is a file's bytes. Only a user's own model reads them."""
+
+    subject = "whole files"
+    batcher = "shardmill.feed.columns:SingleColumnBatcher"
+    samples = 0
+
+    def format_to_predict(self, trained_on: str, detected: str | None) -> str:
+        return "files"

@@ -1,0 +1,20 @@
+"""The modality of tables: each record is a row."""
+
+from shardmill.modalities.base import Modality
+from shardmill.schema.features import Feature, Layout
+
+
+class Tables(Modality):
+    """Every column is an input, and a batch is a dict of them."""
+
+    subject = "tables"
+    batcher = "shardmill.feed.columns:TableBatcher"
+
+    def inputs(self, layout: Layout) -> tuple[Feature, ...]:
+        return layout.body
+
+    def profiled(self, layout: Layout) -> tuple[Feature, ...]:
+        return layout.body
+
+    def format_to_predict(self, trained_on: str, detected: str | None) -> str:
+        return detected if detected in ("tfrecord", "numpy") else "table"

@@ -1,0 +1,20 @@
+"""Show a record's values as text."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from shardmill.reports.sections import shortened
+from shardmill.schema.features import Feature
+
+
+def shown(value: Any, feature: Feature) -> str:
+    """One value, short enough for a cell."""
+    if isinstance(value, list):
+        return shortened("[" + ", ".join(shown(item, feature) for item in value[:20]) + "]", 60)
+    if isinstance(value, bytes):
+        return f"{len(value):,} bytes"
+    if value is not None and feature.type == "timestamp" and abs(value) < 6e16:
+        return str(datetime(1970, 1, 1) + timedelta(microseconds=value)).removesuffix(" 00:00:00")
+    if value is not None and feature.type == "bool":
+        return "true" if value else "false"
+    return "" if value is None else shortened(str(value), 200)

@@ -1,0 +1,157 @@
+"""The interface of a target: `Target` for ingest and versions, and `TrainableTarget` for models too."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.reports.sections import Section
+from shardmill.schema.settings import TrainSettings
+from shardmill.storage.manifest import Manifest
+from shardmill.targets.predictions import Predictions
+
+NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d\d?)?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class RawLabels:
+    """The items' labels as a source gave them: positions in `names`, or numbers if there are no names."""
+
+    values: np.ndarray
+    names: tuple[str, ...] | None
+    declared_classes: tuple[str, ...] = ()
+
+    @cached_property
+    def numbers(self) -> np.ndarray | None:
+        """Each item's label as a number, or None if some label is no number."""
+        if self.names is None:
+            return self.values
+        if all(map(NUMBER.fullmatch, self.names)):
+            return np.array([float(name) for name in self.names])[self.values]
+        return None
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The items' labels as they are stored, such as class ids. `notes` say what a user may not expect."""
+
+    target: "Target"
+    values: np.ndarray
+    notes: tuple[str, ...] = ()
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The class names, in the order of their ids."""
+        return self.target.classes
+
+    def name(self, item: int) -> str | None:
+        """One item's label, as text."""
+        label = self.target.shown(self.values[item])
+        return None if label is None else str(label)
+
+
+class Target(ABC):
+    """What a dataset's labels are. `classes` is empty for a target that has none."""
+
+    task: ClassVar[str | None]
+    """Its name in `schema/kinds.py`."""
+    batch_dtype: ClassVar[str | None]
+    """The type of a batch's labels, or None if the feed gives inputs alone."""
+
+    def __init__(self, classes: Sequence[str] = ()) -> None:
+        self.classes = tuple(classes)
+
+    @classmethod
+    @abstractmethod
+    def settle(cls, raw: RawLabels, earlier_classes: tuple[str, ...]) -> Labels:
+        """Turn a source's labels into stored values. The last version's classes keep their ids."""
+
+    @abstractmethod
+    def index_column(self, values: np.ndarray) -> pa.Array:
+        """Stored values as the `label` column of a shard's index."""
+
+    def strata(self, values: np.ndarray) -> np.ndarray:
+        """A small whole number for each label. Every split gets its share of each."""
+        return np.zeros(len(values), np.int8)
+
+    def class_counts(self, values: np.ndarray) -> tuple[int, ...]:
+        """How many of these labels each class has."""
+        return ()
+
+    def renumbered(self, values: np.ndarray, ids: Mapping[str, int]) -> np.ndarray:
+        """The same labels where classes have these `ids`, so that those of two versions can be compared."""
+        return values
+
+    def shown(self, value: Any) -> str | float | None:
+        """One stored value, as a user knows it."""
+        return value
+
+    def tfds_feature(self) -> dict[str, Any] | None:
+        """TensorFlow Datasets' description of the label, or None if it is a plain tensor."""
+        return None
+
+
+class Batch(NamedTuple):
+    """A batch's labels, and what a model gave for it."""
+
+    labels: np.ndarray
+    outputs: np.ndarray
+
+
+class Mistake(NamedTuple):
+    """A record that a model got wrong: its row among the predictions, its label, and the model's answer."""
+
+    row: int
+    true: str | float
+    predicted: str | float
+
+
+class TrainableTarget(Target):
+    """A target that a model can learn, be scored on, and answer with."""
+
+    objective: ClassVar[str]
+    """Its Keras side, an `Objective`, as `module:Class`."""
+    metrics: ClassVar[tuple[str, ...]]
+    """What its predictions are scored by. The first is the usual one."""
+    guess: ClassVar[str]
+    """What a constant guess answers, in words."""
+    mistakes_title: ClassVar[str]
+    scales_labels: ClassVar[bool] = False
+    """Whether a model needs the mean and deviation of the train split's labels."""
+
+    @property
+    @abstractmethod
+    def outputs(self) -> int:
+        """How many values a model gives for a record."""
+
+    def check_trainable(self, manifest: Manifest, settings: TrainSettings) -> None:
+        """Raise an error if these labels cannot be learnt with these settings."""
+
+    def loss_weights(self, manifest: Manifest, settings: TrainSettings) -> np.ndarray | None:
+        """How much each class counts in the loss, or None if all records count alike."""
+        return None
+
+    @abstractmethod
+    def predictions(self, batches: Iterable[Batch], model_classes: tuple[str, ...]) -> Predictions:
+        """Gather what a model gave on a split. The model may have been trained with other classes."""
+
+    @abstractmethod
+    def constant_guess(self, labels: np.ndarray, manifest: Manifest, label_mean: float) -> Predictions:
+        """The predictions of the best model that never looks at a record."""
+
+    @abstractmethod
+    def answer(self, output: np.ndarray) -> dict[str, Any]:
+        """What `predict` says about a record, from the model's output for it."""
+
+    @abstractmethod
+    def report(self, predictions: Any, split: str) -> list[Section]:
+        """The plots and tables that show how its `predictions` fare."""
+
+    @abstractmethod
+    def mistakes(self, predictions: Any, most: int) -> list[Mistake]:
+        """The worst of its `predictions`, worst first."""

@@ -1,0 +1,99 @@
+"""The target of regression: one number for each record."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.errors import ConfigError, DataError
+from shardmill.reports.plots import canvas_of, png
+from shardmill.reports.sections import Section
+from shardmill.storage.manifest import Manifest
+from shardmill.targets.base import NUMBER, Batch, Labels, Mistake, RawLabels, TrainableTarget
+from shardmill.targets.predictions import Predictions
+
+_MOST_CHECKED, _MOST_PLOTTED = 100_000, 5000
+
+
+@dataclass(frozen=True)
+class NumberPredictions(Predictions):
+    """The number guessed for each record."""
+
+    guesses: np.ndarray
+
+    @property
+    def errors(self) -> np.ndarray:
+        """Each guess less its label."""
+        return self.guesses.astype(np.float64) - self.labels
+
+    def score(self, metric: str, weights: np.ndarray | None = None) -> float:
+        if metric == "mae":
+            return float(np.average(np.abs(self.errors), weights=weights))
+        squared = float(np.average(self.errors**2, weights=weights))
+        if metric != "r2":
+            return {"loss": squared, "rmse": squared**0.5}[metric]
+        labels = self.labels.astype(np.float64)
+        spread = float(np.average((labels - np.average(labels, weights=weights)) ** 2, weights=weights))
+        return 1 - squared / spread if spread else float(squared == 0)
+
+
+class Number(TrainableTarget):
+    """A record's label is a float32. The shard's index keeps it as a float64."""
+
+    task = "regression"
+    batch_dtype = "float32"
+    objective = "shardmill.models.objectives.number:SquaredError"
+    metrics = ("rmse", "mae", "r2", "loss")
+    guess = "the mean"
+    mistakes_title = "The largest errors"
+    scales_labels = True
+
+    @classmethod
+    def settle(cls, raw: RawLabels, earlier_classes: tuple[str, ...]) -> Labels:
+        if raw.numbers is None:
+            example = next(name for name in raw.names or () if not NUMBER.fullmatch(name))
+            raise ConfigError(f"source.task is {cls.task}, but the label {example!r} is not a number.")
+        numbers = raw.numbers.astype(np.float64)
+        if np.abs(numbers).max() > np.finfo(np.float32).max:
+            raise DataError("A label is beyond the range of float32. Scale the labels down.")
+        some = numbers[:_MOST_CHECKED]
+        rounded = (some.astype(np.float32).astype(str).astype(float) != some).any()
+        note = "The label is rounded to float32 in the records. The shards' indexes keep its exact values."
+        return Labels(cls(), numbers, (note,) if rounded else ())
+
+    def index_column(self, values: np.ndarray) -> pa.Array:
+        return pa.array(values).cast(pa.float64())
+
+    @property
+    def outputs(self) -> int:
+        return 1
+
+    def predictions(self, batches: Iterable[Batch], model_classes: tuple[str, ...]) -> NumberPredictions:
+        labels, outputs = map(np.concatenate, zip(*batches, strict=True))
+        return NumberPredictions(labels, outputs[:, 0])
+
+    def constant_guess(self, labels: np.ndarray, manifest: Manifest, label_mean: float) -> NumberPredictions:
+        return NumberPredictions(labels, np.full(len(labels), label_mean))
+
+    def answer(self, output: np.ndarray) -> dict[str, Any]:
+        return {"value": float(str(output[0]))}  # By way of text, so that it has no more digits than a float32.
+
+    def report(self, predictions: NumberPredictions, split: str) -> list[Section]:
+        canvas = canvas_of(9.5, 4.2)
+        scatter, histogram = canvas.subplots(1, 2)
+        labels, guesses = predictions.labels[:_MOST_PLOTTED], predictions.guesses[:_MOST_PLOTTED]
+        scatter.scatter(labels, guesses, s=12, alpha=0.6)
+        scatter.axline((float(labels.mean()),) * 2, slope=1, color="grey", linestyle=":")
+        scatter.set(xlabel="true", ylabel="predicted", title="Predicted against true")
+        histogram.hist(predictions.errors, bins=30)
+        histogram.set(xlabel="predicted − true", ylabel="records", title="Errors")
+        return [Section(f"Errors on the {split} split", [png(canvas, "Predicted against true")])]
+
+    def mistakes(self, predictions: NumberPredictions, most: int) -> list[Mistake]:
+        sizes = np.abs(predictions.errors)
+        worst = np.argsort(-sizes, kind="stable")[:most].tolist()
+        return [
+            Mistake(row, float(predictions.labels[row]), float(predictions.guesses[row])) for row in worst if sizes[row]
+        ]

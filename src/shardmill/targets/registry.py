@@ -1,0 +1,38 @@
+"""Find the target of a version or a model. The names are listed in `schema/kinds.py`."""
+
+import pkgutil
+from typing import Protocol
+
+from shardmill.errors import DataError
+from shardmill.schema.features import Layout
+from shardmill.schema.kinds import TARGETS
+from shardmill.targets.base import Target, TrainableTarget
+from shardmill.targets.no_target import NoTarget
+
+
+class Labelled(Protocol):
+    """A version's manifest, or a model's card."""
+
+    @property
+    def layout(self) -> Layout: ...
+
+    @property
+    def classes(self) -> tuple[str, ...]: ...
+
+
+def target_named(task: str | None) -> type[Target]:
+    """The class that stands for a task."""
+    return pkgutil.resolve_name(TARGETS[task]) if task else NoTarget
+
+
+def target_of(subject: Labelled) -> Target:
+    """The target of a version or a model, with its classes."""
+    return target_named(subject.layout.task)(subject.classes)
+
+
+def trainable_target_of(subject: Labelled, name: str = "The dataset") -> TrainableTarget:
+    """`target_of`, for code that trains or scores. `name` is what the error calls a subject with no labels."""
+    target = target_of(subject)
+    if not isinstance(target, TrainableTarget):
+        raise DataError(f"{name} has no labels to train on. Ingest it with --label COLUMN, or in class folders.")
+    return target
