@@ -21,7 +21,7 @@ quality: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/python .ci/check_imports.py
+	$(BIN)/lint-imports --no-cache
 
 bench: install .tools/minio .tools/peers
 	$(BIN)/python benchmarks/run.py $(ONLY)

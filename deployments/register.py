@@ -23,7 +23,8 @@ from shardmill.config.load import changed
 from shardmill.config.resolve import dataset_name, inherited, located, open_store
 from shardmill.errors import ConfigError, ShardmillError
 from shardmill.execution.progress import log
-from shardmill.flows import definitions
+from shardmill.flows import ingest, pipeline, retrain, train
+from shardmill.flows.train_step import train_step
 from shardmill.orchestration.events import resource_id
 from shardmill.schema.secrets import with_secrets
 from shardmill.schema.settings import Config, DeploySettings
@@ -76,15 +77,11 @@ def _deployments(config: Config, on_pools: bool) -> Iterator[RunnerDeployment]:
     )
     training = settings.train_pool or settings.pool
     flows: list[tuple[Any, str, dict[str, Any]]] = [
-        (definitions.ingest, settings.pool, {}),
-        (definitions.train, training, {"triggers": [published] if settings.train_on_publish else []}),
-        (definitions.pipeline, settings.pool, {}),
-        (
-            definitions.retrain,
-            settings.pool,
-            {"triggers": [arrived], "schedules": list(filter(None, [schedule_of(settings)]))},
-        ),
-        *([(definitions.train_step, training, {})] if on_pools and settings.train_pool else []),
+        (ingest, settings.pool, {}),
+        (train, training, {"triggers": [published] if settings.train_on_publish else []}),
+        (pipeline, settings.pool, {}),
+        (retrain, settings.pool, {"triggers": [arrived], "schedules": list(filter(None, [schedule_of(settings)]))}),
+        *([(train_step, training, {})] if on_pools and settings.train_pool else []),
     ]
     for flow, pool, options in flows:
         yield RunnerDeployment.from_flow(
@@ -93,7 +90,7 @@ def _deployments(config: Config, on_pools: bool) -> Iterator[RunnerDeployment]:
             parameters={"config": config.model_dump(mode="json", exclude_unset=True)},
             tags=[TAG],
             # A training step runs in the place of the run that launched it.
-            concurrency_limit=None if flow is definitions.train_step else 1,
+            concurrency_limit=None if flow is train_step else 1,
             entrypoint_type=EntrypointType.MODULE_PATH,
             work_pool_name=pool if on_pools else None,
             job_variables={"env": HEARTBEAT} if on_pools else None,

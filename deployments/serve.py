@@ -19,7 +19,7 @@ from shardmill.config.resolve import dataset_name
 from shardmill.deployments.register import HEARTBEAT, deployable, place_name, register, schedule_of
 from shardmill.errors import ConfigError
 from shardmill.orchestration.connection import require_server
-from shardmill.orchestration.flow_run import drop_missed_runs
+from shardmill.orchestration.deployment import drop_missed_runs
 from shardmill.orchestration.server import Server, configured_api_url
 from shardmill.records.hashes import key_of
 from shardmill.schema.settings import Config

@@ -1,5 +1,8 @@
-"""The Prefect flows. Each takes a `shardmill.Config` and returns what `--json` prints."""
+"""The Prefect flows, one to a file. Each takes a `shardmill.Config` and returns what `--json` prints."""
 
-from shardmill.flows.definitions import ingest, pipeline, retrain, train
+from shardmill.flows.ingest import ingest
+from shardmill.flows.pipeline import pipeline
+from shardmill.flows.retrain import retrain
+from shardmill.flows.train import train
 
 __all__ = ["ingest", "pipeline", "retrain", "train"]

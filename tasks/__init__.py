@@ -1,1 +1,25 @@
-"""Prefect's side of running steps: tasks with retries, logs, artifacts, events, and the server to talk to."""
+"""Shardmill's Prefect tasks, for a flow of your own. In the order of the pipeline:
+
+    source = download(config)
+    found = scan(source)
+    encoded = encode.map(found.batches)
+    planned = plan(found, encoded)
+    shards = validate.map(convert.map(planned.shards))
+    version = publish(planned, shards)
+    verdict = promote(evaluate(train(config, version)))
+
+Each wraps one function of the core. Heavy work is done in child processes, so any task runner with threads will do.
+"""
+
+from shardmill.tasks.convert import convert
+from shardmill.tasks.download import download
+from shardmill.tasks.encode import encode
+from shardmill.tasks.evaluate import evaluate
+from shardmill.tasks.plan import plan
+from shardmill.tasks.promote import promote
+from shardmill.tasks.publish import publish
+from shardmill.tasks.scan import scan
+from shardmill.tasks.train import train
+from shardmill.tasks.validate import validate
+
+__all__ = ["convert", "download", "encode", "evaluate", "plan", "promote", "publish", "scan", "train", "validate"]

@@ -1,4 +1,3 @@
-import contextlib
 import json
 import os
 import subprocess
@@ -11,15 +10,15 @@ from support import servers
 
 import shardmill
 from shardmill.config.load import load_config
-from shardmill.execution.runner import Runner
-from shardmill.ingest.steps import ingest
+from shardmill.execution.pools import child_processes, in_training_process
+from shardmill.inference import jobs
+from shardmill.orchestration.mode import run_without_prefect
 from shardmill.storage.store import Store
-from shardmill.training import jobs
-from shardmill.training.runs import pipeline
 
 for _name in [name for name in os.environ if name.startswith(("SHARDMILL_", "PREFECT_", "AWS_"))]:
     del os.environ[_name]
 os.environ.update(servers.OFFLINE)
+run_without_prefect()  # In this process. The tests of Prefect's side start their own.
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -30,26 +29,30 @@ def require(available, what):
 
 
 class Mill:
-    """A store, and Shardmill's steps on it. Settings are written with `__` for the dot."""
+    """A store, and Shardmill's flows on it. Settings are written with `__` for the dot."""
 
-    def __init__(self, store, runner):
-        self.store, self.runner = str(store), runner
+    def __init__(self, store):
+        self.store = str(store)
 
     def config(self, source=None, **settings):
         flags = {key.replace("__", "."): value for key, value in settings.items()}
         return load_config(None, {"store": self.store, "name": "d", "source.uri": source and str(source)} | flags)
 
     def ingest(self, source, **settings):
-        return ingest(self.config(source, **settings), self.runner)
+        return shardmill.flows.ingest(self.config(source, **settings))
 
     def run(self, source, **settings):
-        return pipeline(self.config(source, **settings), self.runner)["train"]
+        return shardmill.flows.pipeline(self.config(source, **settings))["train"]
+
+    def train(self, **settings):
+        return shardmill.flows.train(self.config(**settings))
+
+    def retrain(self, source, **settings):
+        return shardmill.flows.retrain(self.config(source, **settings))
 
     def predict(self, *inputs):
         dataset, run = Store(self.store).run("d")
-        return self.runner.with_tensorflow(
-            "Predict", jobs.predict, dataset, run.run, [*map(str, inputs)], self.config()
-        )
+        return in_training_process(jobs.predict, dataset, run.run, [*map(str, inputs)], self.config())
 
     def open(self, name="d"):
         return shardmill.open_dataset(name, self.store)
@@ -77,15 +80,16 @@ def homes(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def runner(homes):
-    with Runner(shardmill.Config(ingest={"workers": 2})) as shared:
+def pools(homes):
+    """The child processes, which all tests share."""
+    with child_processes(2) as shared:
         yield shared
 
 
 @pytest.fixture
-def mill(tmp_path, runner, monkeypatch):
+def mill(tmp_path, pools, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return Mill(tmp_path / "store", runner)
+    return Mill(tmp_path / "store")
 
 
 @pytest.fixture(scope="session")
@@ -96,16 +100,29 @@ def minio(tmp_path_factory):
 
 
 @pytest.fixture
-def s3_through(minio, monkeypatch, mill):
-    """Makes a Mill whose store is in MinIO, reached at a given port."""
-    with contextlib.ExitStack() as stack:
+def s3_through(minio, monkeypatch, mill, pools):
+    """Makes a Mill whose store is in MinIO, reached at a given port. Children keep the environment they began with."""
 
-        def make(port):
-            for name, value in servers.s3_environment(port).items():
-                monkeypatch.setenv(name, value)
-            return Mill(f"s3://data/{uuid.uuid4().hex}", stack.enter_context(Runner(shardmill.Config())))
+    def end_children():
+        pools.workers.release()
+        pools.trainer.release()
 
-        yield make
+    def make(port):
+        for name, value in servers.s3_environment(port).items():
+            monkeypatch.setenv(name, value)
+        end_children()
+        return Mill(f"s3://data/{uuid.uuid4().hex}")
+
+    yield make
+    end_children()
+
+
+@pytest.fixture
+def in_process(pools, monkeypatch):
+    """Do the children's work in this process, one job at a time, where a test can reach into it."""
+    monkeypatch.setattr(pools.workers, "size", 1)
+    for children in (pools.workers, pools.trainer):
+        monkeypatch.setattr(children, "call", lambda function, *arguments: function(*arguments))
 
 
 @pytest.fixture

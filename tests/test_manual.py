@@ -75,7 +75,7 @@ def test_the_readme_works_from_a_git_url(clone, tmp_path):
 
 
 def test_the_examples_work_from_a_wheel(clone, tmp_path):
-    """The two that need a Prefect server are run by the tests of the flows."""
+    """Those that need a Prefect server are run by the tests of the flows."""
     subprocess.run([*PIP, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, clone], check=True)
     shell = installed(tmp_path, next(tmp_path.glob("*.whl")))
     shutil.copytree(ROOT / "examples", tmp_path / "work", dirs_exist_ok=True)
@@ -86,6 +86,6 @@ def test_the_examples_work_from_a_wheel(clone, tmp_path):
         path.stem: ast.get_docstring(ast.parse(path.read_text())).splitlines()[-1]
         for path in (ROOT / "examples").glob("*.py")
     }
-    assert commands.keys() == {"sqlite_source", "wide_model", "announce_new_data", "notify_on_failure"}
+    assert commands.keys() == {"sqlite_source", "wide_model", "announce_new_data", "notify_on_failure", "own_flow"}
     assert "published, 40 records converted" in shell(commands["sqlite_source"])
     assert "wide_model:build on the CPU" in shell(commands["wide_model"])

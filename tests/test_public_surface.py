@@ -28,7 +28,9 @@ def python_names():
             if not name.startswith("_"):
                 yield call(f"{kind.__name__}.{name}", member) if callable(member) else f"python {kind.__name__}.{name}"
     for name in shardmill.flows.__all__:
-        yield call(f"flows.{name}", getattr(shardmill.flows, name).fn)
+        yield call(f"flows.{name}", getattr(shardmill.flows, name))
+    for name in shardmill.tasks.__all__:
+        yield call(f"tasks.{name}", getattr(shardmill.tasks, name))
 
 
 def commands():

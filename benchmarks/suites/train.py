@@ -4,7 +4,7 @@ import inputs
 import rows
 from measure import ALL_TRAIN, ROUNDS, STORE, ingest, program, shardmill
 
-from shardmill.execution.runner import TENSORFLOW_ENVIRONMENT
+from shardmill.execution.pools import TENSORFLOW_ENVIRONMENT
 
 
 def train_speed():

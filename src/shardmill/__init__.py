@@ -25,8 +25,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "flows":
-        return importlib.import_module("shardmill.flows")
+    if name in ("flows", "tasks"):
+        return importlib.import_module(f"shardmill.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'shardmill' has no attribute {name!r}")
     return getattr(importlib.import_module(f"shardmill.{_HOMES[name]}"), name)

@@ -62,6 +62,15 @@ class KilledError(TransientError):
     """A child process got SIGKILL, as a rule from the kernel for lack of memory."""
 
 
+class StillArrivingError(ShardmillError):
+    """The source cannot be taken yet, since some of its files are too new. Its argument is their count."""
+
+    code = "arriving"
+
+    def __str__(self) -> str:
+        return f"Files that are still arriving: {self.args[0]}. The source waits for the next run."
+
+
 class StaleError(ShardmillError):
     """The source or the dataset changed under a running ingest, which then starts over."""
 

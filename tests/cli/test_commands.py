@@ -69,12 +69,6 @@ def test_users_text_stays_text():
     assert [inert(cell) for cell in ("=1+1", "@x", "-1.5", "ok")] == ["'=1+1", "'@x", "-1.5", "ok"]
 
 
-def test_the_import_check_can_fail(tmp_path):
-    write(tmp_path / "storage/a.py", "from shardmill.flows import ingest\nimport prefect\n")
-    done = subprocess.run([sys.executable, ROOT / ".ci/check_imports.py", tmp_path], capture_output=True, text=True)
-    assert (done.returncode, done.stdout.count("storage may not import")) == (1, 2)
-
-
 def test_the_settings_page_is_current():
     assert (
         subprocess.check_output([sys.executable, ROOT / "docs/generate_settings.py"], text=True)

@@ -4,16 +4,13 @@ import sys
 import pytest
 from support.data import write_photos
 
-from shardmill.evaluation.retrain import retrain
 from shardmill.storage.store import Store
 
 
 @pytest.fixture
 def again(mill, tmp_path):
     def call(**settings):
-        return retrain(
-            mill.config(tmp_path / "p", train__model="softmax", train__batch_size=8, **settings), mill.runner
-        )
+        return mill.retrain(tmp_path / "p", train__model="softmax", train__batch_size=8, **settings)
 
     write_photos(tmp_path / "p", range(30))
     return call

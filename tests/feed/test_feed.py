@@ -96,7 +96,7 @@ def test_damage_stops_every_reader_and_a_rebuild_mends_it(mill, data, tmp_path, 
     with pytest.raises(DamageError, match=shard.name):
         list(data.records("train"))
     with pytest.raises(DamageError, match=shard.name):
-        verify(*Store(mill.store).version("d"), mill.runner)
+        verify(*Store(mill.store).version("d"))
     until(no_readers, 10)
     mill.ingest(tmp_path / "i", ingest__rebuild=True)
     assert len(list(data.records("train"))) == 1003

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections import Counter
 
 import psutil
 import pytest
@@ -50,7 +51,8 @@ def test_local_runs_can_be_read_in_the_dashboard(mill, tmp_path, needs):
         tasks = api.find("task_runs", flow_runs={"id": {"any_": [runs["pipeline digits"]]}})
         assert {task["state_type"] for task in tasks} == {"COMPLETED"}
         shards = sum(len(split["shards"]) for split in result["ingest"]["splits"].values())
-        assert sum(task["name"].startswith("Shard ") for task in tasks) == shards
+        once = dict.fromkeys(("download", "scan", "encode", "plan", "publish", "train", "evaluate", "promote"), 1)
+        assert Counter(task["name"].split()[0] for task in tasks) == once | {"convert": shards, "validate": shards}
         artifacts = api.find("artifacts")
         keyed = {artifact["key"]: artifact["id"] for artifact in artifacts}
         assert {f"digits-{key}" for key in ("dataset-card", "shards", "metrics", "plots")} <= keyed.keys()

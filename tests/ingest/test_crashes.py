@@ -2,6 +2,7 @@ import errno
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -9,26 +10,18 @@ import pytest
 from support.data import numbered_images, write, write_idx, write_photos
 from support.servers import until
 
+import shardmill.tasks  # noqa: F401
 from shardmill.errors import StoreError
-from shardmill.execution.runner import Runner
-from shardmill.ingest.steps import ingest
 from shardmill.storage.gc import collect
 from shardmill.storage.leases import leased
 from shardmill.storage.store import Store
-
-
-class InProcess(Runner):
-    """Runs the workers' jobs here, where a test can reach into them."""
-
-    def map(self, title, jobs):
-        return [job.function(*job.arguments) for job in jobs]
 
 
 def names(result):
     return [Path(shard).name for split in result["splits"].values() for shard in split["shards"]]
 
 
-def test_a_failure_at_any_write_leaves_the_old_version_or_the_whole_new_one(mill, tmp_path, monkeypatch):
+def test_a_failure_at_any_write_leaves_the_old_version_or_the_whole_new_one(mill, tmp_path, monkeypatch, in_process):
     old, new = write_photos(tmp_path / "old", range(8)), write_photos(tmp_path / "new", range(1, 12))
     mill.ingest(old)
     expected, records = names(mill.ingest(new)), [mill.records("d@1"), mill.records()]
@@ -48,7 +41,7 @@ def test_a_failure_at_any_write_leaves_the_old_version_or_the_whole_new_one(mill
             patch.setattr(os, "replace", full_disk(os.replace))
             patch.setattr(os, "link", full_disk(os.link))
             try:
-                ingest(mill.config(new), InProcess(mill.config()))
+                mill.ingest(new)
                 break
             except StoreError as error:
                 assert "No space left" in str(error)
@@ -77,31 +70,45 @@ def test_a_killed_ingest_goes_on_to_the_bytes_of_an_undisturbed_one(mill, tmp_pa
     assert names(resumed) == names(mill.ingest(source, shards__target_mb=0.004))
 
 
-def test_a_file_that_changes_while_it_is_read_is_read_again(mill, tmp_path):
+def before_first_call(monkeypatch, task, function, action):
+    """Do something just before the core function that a task wraps is first called."""
+    module = sys.modules[f"shardmill.tasks.{task}"]
+    real = getattr(module, function)
+
+    def meddle(*arguments):
+        monkeypatch.setattr(module, function, real)
+        action()
+        return real(*arguments)
+
+    monkeypatch.setattr(module, function, meddle)
+
+
+def test_a_file_that_changes_while_it_is_read_is_read_again(mill, tmp_path, monkeypatch, in_process):
     source = write(tmp_path / "t.csv", "n,label\n1,a\n2,b\n")
-
-    class Meddling(InProcess):
-        def map(self, title, jobs):
-            if title == "Read and encode" and "3" not in source.read_text():
-                write(source, "n,label\n1,a\n2,b\n3,a\n")
-            return super().map(title, jobs)
-
-    ingest(mill.config(source), Meddling(mill.config()))
+    before_first_call(monkeypatch, "encode", "encode_parts", lambda: write(source, "n,label\n1,a\n2,b\n3,a\n"))
+    mill.ingest(source)
     assert sorted(record["n"] for record in mill.records()) == [1, 2, 3]
 
 
-def test_two_ingests_from_different_machines_both_end_cleanly(mill, tmp_path):
+def test_two_ingests_from_different_machines_both_end_cleanly(mill, tmp_path, monkeypatch):
     source = write_photos(tmp_path / "p", range(10))
 
-    class Overtaken(InProcess):
-        def map(self, title, jobs):
-            results = super().map(title, jobs)
-            if title.startswith("Write") and not (source / "blue").exists():
-                mill.ingest(write_photos(source, range(3), ["blue"]), cache__dir=str(tmp_path / "elsewhere"))
-            return results
+    def overtake():
+        mill.ingest(write_photos(source, range(3), ["blue"]), cache__dir=str(tmp_path / "elsewhere"))
 
-    result = ingest(mill.config(source), Overtaken(mill.config()))
+    before_first_call(monkeypatch, "publish", "publish_version", overtake)
+    result = mill.ingest(source)
     assert (result["version"], result["changed"], len(mill.records())) == (1, False, 23)
+
+
+def test_a_shard_that_the_store_spoilt_is_written_again_before_it_is_published(mill, tmp_path, monkeypatch, in_process):
+    def spoil():
+        (shard,) = tmp_path.glob("store/datasets/d/shards/*.tfrecord")
+        shard.write_bytes(shard.read_bytes()[:-1] + b"?")
+
+    before_first_call(monkeypatch, "validate", "validate_shard", spoil)
+    mill.ingest(write_idx(tmp_path / "i", *numbered_images(100)))
+    assert len(mill.records()) == 100
 
 
 def test_gc_frees_only_what_is_ours_and_not_in_use(mill, tmp_path):

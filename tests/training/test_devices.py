@@ -9,15 +9,8 @@ import tensorflow as tf
 from support.data import numbered_images, write, write_idx, write_photos
 
 from shardmill.errors import TrainingError
-from shardmill.execution.runner import Runner
 from shardmill.training import trainer as run
 from shardmill.training.devices import Devices, has_nvidia_card
-from shardmill.training.runs import train
-
-
-class InThisProcess(Runner):
-    def with_tensorflow(self, name, function, *arguments):
-        return function(*arguments)
 
 
 @pytest.mark.gpu
@@ -33,12 +26,11 @@ def test_a_gpu_trains_where_there_is_one_and_else_nothing_is_converted(mill, tmp
     assert has_nvidia_card(write(tmp_path / "pci/0/class", "0x030200\n").parents[1])
 
 
-def test_prefetching_float16_and_xla_work_with_a_cpu_in_the_gpus_place(mill, tmp_path, monkeypatch):
+def test_prefetching_float16_and_xla_work_with_a_cpu_in_the_gpus_place(mill, tmp_path, monkeypatch, in_process):
     card = Devices("stand-in", tf.distribute.get_strategy(), "/device:CPU:0", "mixed_float16", fast_half=True)
     monkeypatch.setattr(run, "choose_devices", lambda settings: card)
     mill.ingest(write_idx(tmp_path / "i", *numbered_images(400, 2)))
-    config = mill.config(train__model="softmax", train__batch_size=32, train__learning_rate=0.01)
-    result = train(config, InThisProcess(config))
+    result = mill.train(train__model="softmax", train__batch_size=32, train__learning_rate=0.01)
     assert {"It trains in mixed_float16.", "XLA compiled the training step."} <= set(result["notes"])
     assert result["metrics"]["test"]["accuracy"] > 0.9
     assert {layer.compute_dtype for layer in keras.saving.load_model(result["model"]).layers} == {"float32"}
@@ -72,15 +64,13 @@ import sys, tensorflow as tf
 (cpu,) = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 from shardmill import Config
-from shardmill.execution.runner import Runner
-from shardmill.runs.train import train
-
-class Here(Runner):
-    def with_tensorflow(self, name, function, *arguments):
-        return function(*arguments)
-
+from shardmill.execution.children import Children
+from shardmill.orchestration.mode import run_without_prefect
+Children.call = lambda self, function, *arguments: function(*arguments)
+run_without_prefect()
+from shardmill.flows import train
 config = Config(name="d", store=sys.argv[1], train={"epochs": 6, "batch_size": 29, "device": "cpu"})
-result = train(config, Here(config))
+result = train(config)
 print(result["device"], result["metrics"]["test"]["accuracy"] > 0.9)
 """
 

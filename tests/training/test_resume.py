@@ -10,7 +10,6 @@ from support import servers
 from support.data import numbered_images, write, write_idx
 
 from shardmill.storage.locations import open_folder
-from shardmill.training.runs import train
 
 pytestmark = pytest.mark.slow
 
@@ -24,7 +23,7 @@ def checkpoints(mill):
 
 
 def assert_like_an_undisturbed_run(mill, resumed, tmp_path):
-    undisturbed = train(mill.config(train__epochs=3, train__batch_size=8), mill.runner)
+    undisturbed = mill.train(train__epochs=3, train__batch_size=8)
     assert undisturbed["run"] == resumed["run"] + "-2"
 
     def weights(result):

@@ -7,8 +7,6 @@ import pytest
 from support import servers
 from support.data import encoded, numbered_images, write, write_idx
 
-from shardmill.training.runs import train
-
 pytestmark = pytest.mark.slow
 
 
@@ -18,9 +16,7 @@ def test_a_slow_store_is_named_as_the_cause_of_waiting(s3_through, minio, tmp_pa
     ) as port:
         mill = s3_through(port)
         mill.ingest(write_idx(tmp_path / "i", *numbered_images(1000)))
-        result = train(
-            mill.config(train__model="softmax", train__epochs=2, feed__threads=1, cache__blocks_mb=0), mill.runner
-        )
+        result = mill.train(train__model="softmax", train__epochs=2, feed__threads=1, cache__blocks_mb=0)
     assert result["input_wait"] > 0.3
     assert "The cause is reading from the store. Raise feed.threads" in " ".join(result["notes"])
 

@@ -1,5 +1,6 @@
 """The entry point, and the one place where errors become messages and exit codes."""
 
+import importlib
 import json
 import os
 import signal
@@ -10,13 +11,20 @@ from typing import NoReturn
 import click
 
 from shardmill import __version__
-from shardmill.cli import looking, operating, working
 from shardmill.cli.text import safe
 from shardmill.errors import ShardmillError
 from shardmill.execution.collector import collect_seldom
 
+_COMMANDS = (
+    *("run", "ingest", "train", "retrain"),
+    *("show", "head", "diff", "verify", "predict"),
+    *("promote", "export", "gc", "init", "ui", "serve", "deploy"),
+)
+
 
 class _Commands(click.Group):
+    """Lists the commands in the order in which a user meets them."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
@@ -30,23 +38,14 @@ def shardmill() -> None:
     """
 
 
-for _command in (*working.COMMANDS, *looking.COMMANDS, *operating.COMMANDS):
-    shardmill.add_command(_command)
+for _name in _COMMANDS:
+    shardmill.add_command(getattr(importlib.import_module(f"shardmill.cli.commands.{_name}"), _name))
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Run one command, and exit with its code."""
     collect_seldom()
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
-    # Options may also stand before the command.
-    command = next(
-        (
-            at
-            for at, word in enumerate(arguments)
-            if word in shardmill.commands and arguments[at - 1 : at] not in (["--store"], ["--name"])
-        ),
-        0,
-    )
-    arguments = [*arguments[command : command + 1], *arguments[:command], *arguments[command + 1 :]]
+    arguments = _command_first(list(sys.argv[1:] if arguments is None else arguments))
     if arguments[:1] in (["--help"], ["-h"]):
         del arguments[1:]
     if "--debug" in arguments:
@@ -67,6 +66,15 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         _fail(arguments, error.code, str(error), error.exit_code)
     except Exception as error:
         _fail(arguments, "internal", f"{type(error).__name__}: {error}. --debug shows where it happened.", 1)
+
+
+def _command_first(arguments: list[str]) -> list[str]:
+    """Options may also stand before the command."""
+    for at, word in enumerate(arguments):
+        is_a_value = at > 0 and arguments[at - 1] in ("--store", "--name")
+        if word in shardmill.commands and not is_a_value:
+            return [word, *arguments[:at], *arguments[at + 1 :]]
+    return arguments
 
 
 def _fail(arguments: list[str], code: str, message: str, exit_code: int) -> NoReturn:

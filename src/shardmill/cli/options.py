@@ -13,6 +13,7 @@ from shardmill.cli.text import echo
 
 if TYPE_CHECKING:
     from shardmill.schema.settings import Config
+    from shardmill.storage.store import Store
 
 _FLAGS = {
     "store": (
@@ -52,6 +53,8 @@ _ALWAYS = [
 
 @dataclass(frozen=True)
 class Options:
+    """The options that a command was given. `flags` has those that are settings, by their dotted keys."""
+
     flags: dict[str, Any]
     file: str | None
     assignments: tuple[str, ...]
@@ -59,7 +62,7 @@ class Options:
     as_json: bool
 
     def config(self, source: str | None = None, dataset: str | None = None) -> "Config":
-        """A source that ends in .toml is the config file."""
+        """The settings from the flags, the environment and the file. A source that ends in .toml is that file."""
         from shardmill.config.load import load_config
         from shardmill.config.resolve import located
 
@@ -70,7 +73,21 @@ class Options:
             file, source = source, None
         return located(load_config(file, flags | {"source.uri": source}, self.assignments))
 
+    def config_with_source(self, source: str | None) -> "Config":
+        """The settings of a command that needs a source."""
+        config = self.config(source)
+        if not config.source.uri:
+            raise click.UsageError("Give a SOURCE, or set source.uri in the config.")
+        return config
+
+    def store(self) -> "Store":
+        """The store that the settings name."""
+        from shardmill.config.resolve import open_store
+
+        return open_store(self.config())
+
     def print(self, result: dict[str, Any], summary: Callable[[dict[str, Any]], list[str]]) -> None:
+        """Print the result as JSON, or as the lines that `summary` makes of it."""
         if self.as_json:
             click.echo(json.dumps(result))
         else:

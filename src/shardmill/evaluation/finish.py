@@ -1,12 +1,10 @@
-"""Finish a run: score its model, and write its files to the store."""
+"""Finish a run: score its model, and write its report and its record to the store."""
 
 import json
 import platform
-from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
-import keras
 import numpy as np
 
 from shardmill import __version__
@@ -19,10 +17,9 @@ from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import Run
 from shardmill.storage.store import now
 from shardmill.targets.scores import Predictions
-from shardmill.training import saving
-from shardmill.training.checkpoints import TrainingState, clear_checkpoints
-from shardmill.training.jobs import TrainingJob
-from shardmill.training.scorer import Scorer
+from shardmill.training.checkpoints import clear_checkpoints
+from shardmill.training.jobs import TrainedModel, TrainingJob
+from shardmill.training.scorer import Scorer, load_for_scoring
 
 _WITHOUT = {
     "validation": "There is no validation split, so overfitting was not measured and the last epoch is kept.",
@@ -30,28 +27,24 @@ _WITHOUT = {
 }
 
 
-@dataclass(frozen=True)
-class Trained:
-    model: keras.Model
-    card: Card
-    state: TrainingState
-    device: str
-    notes: tuple[str, ...]
-
-
-def finish_run(job: TrainingJob, trained: Trained) -> list[Section]:
-    """Returns the sections of the run's report."""
+def finish_run(trained: TrainedModel) -> list[Section]:
+    """Score the model as it was saved, and write the report and run.json. Returns the report's sections."""
+    job = trained.job
     manifest, folder, state = job.manifest, job.folder, trained.state
-    answers = {split: _answers(job, trained, split) for split in _WITHOUT if manifest.count(split)}
+    model, card = load_for_scoring(job.dataset, job.run, job.config)
+    answers = {
+        split: Scorer(model, card, job.dataset.folder, manifest, split, job.recipe.batch_size, job.config).answers()
+        for split in _WITHOUT
+        if manifest.count(split)
+    }
     unmeasured = [note for split, note in _WITHOUT.items() if split not in answers]
     for note in unmeasured:
         log.warning("%s", note)
     reported = next(reversed(answers), "test")
     metrics = {split: found.metrics() for split, found in answers.items()}
     if answers:
-        metrics["baseline"] = _constant_guess(answers[reported], manifest, trained.card).metrics()
+        metrics["baseline"] = _constant_guess(answers[reported], manifest, card).metrics()
 
-    files = saving.save_model(folder, trained.model, trained.card) + saving.save_tensorboard(folder, state.history)
     libraries = {name: version(name) for name in ("tensorflow", "keras", "numpy")}
     run = Run(
         run=job.run,
@@ -69,7 +62,7 @@ def finish_run(job: TrainingJob, trained: Trained) -> list[Section]:
         history=tuple(state.history),
         libraries={"shardmill": __version__, "python": platform.python_version(), **libraries},
         notes=(*trained.notes, *unmeasured),
-        files=(*files, "config.json", "metrics.json", "report.html"),
+        files=(*trained.files, "config.json", "metrics.json", "report.html"),
     )
     sections = run_sections(job.dataset, manifest, run, reported, answers.get(reported))
     folder.write("report.html", render_html(f"{job.recipe.model} on {manifest.reference}", sections))
@@ -78,11 +71,6 @@ def finish_run(job: TrainingJob, trained: Trained) -> list[Section]:
     folder.write("run.json", run.to_bytes())
     clear_checkpoints(folder)
     return sections
-
-
-def _answers(job: TrainingJob, trained: Trained, split: str) -> Predictions:
-    folder, size = job.dataset.folder, job.recipe.batch_size
-    return Scorer(trained.model, trained.card, folder, job.manifest, split, size, job.config).answers()
 
 
 def _constant_guess(answers: Predictions, manifest: Manifest, card: Card) -> Predictions:

@@ -1,55 +1,39 @@
-"""ingest → train, unless that is done → judge, unless that is done → promote if no worse"""
+"""What a retrain has left to do: nothing, a verdict, or a training and a verdict."""
 
-from typing import Any
+from dataclasses import dataclass
 
 from shardmill.config.resolve import dataset_name, open_store
-from shardmill.evaluation.verdict import chosen_metric, judge, judging_settings
-from shardmill.evaluation.verdict_report import verdict_section
-from shardmill.execution.progress import log
-from shardmill.execution.runner import Runner
-from shardmill.ingest.steps import ingest
+from shardmill.evaluation.runs import FinishedRun
+from shardmill.evaluation.verdict import chosen_metric, judging_settings
 from shardmill.schema.settings import Config
-from shardmill.storage.leases import leased
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import Run, Verdict
 from shardmill.storage.store import DatasetStore
-from shardmill.targets.scores import Predictions
-from shardmill.training import jobs
-from shardmill.training.runs import check_training, on_version, promote, run_name, train_version
-from shardmill.versions.describe import describe_run
+from shardmill.training.runs import run_name
 from shardmill.versions.diff import compare_versions
 
 
-def retrain(config: Config, runner: Runner) -> dict[str, Any]:
-    ingested = ingest(config, runner, before_converting=lambda: check_training(config, runner))
+@dataclass(frozen=True)
+class WorkLeft:
+    """With a reason for being `idle`, there is none. An `unjudged` run needs only its verdict. Else all is to do."""
 
-    def idle(reason: str) -> dict[str, Any]:
-        log.info("%s", reason)
-        return {"ingest": ingested, "train": None, "promoted": False, "verdict": None, "reason": reason}
+    idle: str | None = None
+    unjudged: FinishedRun | None = None
 
-    if ingested["version"] is None:
-        return idle("The source is still arriving.")
-    config = on_version(config, ingested)
+
+def work_left(config: Config) -> WorkLeft:
+    """See how far an earlier retrain came with the version that `config` names."""
     dataset, manifest = open_store(config).version(dataset_name(config))
-    chosen_metric(manifest, config.retrain)
+    chosen_metric(manifest, config.retrain)  # A metric that does not suit the task is refused before any training.
     name = run_name(manifest, config, config.retrain.warm_start)
-    run = next(filter(None, (dataset.run(found) for found in dataset.run_ids() if found.startswith(name))), None)
-    if run and _is_judged(dataset, run, config):
-        return idle(f"{manifest.reference} is already trained and judged.")
-    if run is None:
-        if (new := _too_few_new_records(dataset, manifest, config)) is not None:
-            return idle(f"{manifest.reference} has {new:,} new records, fewer than retrain.min_new_records.")
-        runner.workers.release()
-        run = train_version(dataset, manifest, config, runner, config.retrain.warm_start)
-    verdict = _decide(dataset, manifest, run, config, runner)
-    runner.show("verdict", lambda: [verdict_section(verdict)])
-    return {
-        "ingest": ingested,
-        "train": describe_run(dataset, run) | {"promoted": verdict.promoted},
-        "promoted": verdict.promoted,
-        "verdict": verdict.model_dump(include={"against", "metric", "scores"}),
-        "reason": verdict.reason,
-    }
+    finished = (dataset.run(found) for found in dataset.run_ids() if found.startswith(name))
+    if run := next(filter(None, finished), None):
+        if _is_judged(dataset, run, config):
+            return WorkLeft(idle=f"{manifest.reference} is already trained and judged.")
+        return WorkLeft(unjudged=FinishedRun(dataset, manifest, run, config))
+    if (new := _too_few_new_records(dataset, manifest, config)) is not None:
+        return WorkLeft(idle=f"{manifest.reference} has {new:,} new records, fewer than retrain.min_new_records.")
+    return WorkLeft()
 
 
 def _is_judged(dataset: DatasetStore, run: Run, config: Config) -> bool:
@@ -68,19 +52,3 @@ def _too_few_new_records(dataset: DatasetStore, manifest: Manifest, config: Conf
     both = compare_versions((dataset, dataset.manifest(trained)), (dataset, manifest))
     new = int(((both.matched < 0) | both.relabelled | both.changed).sum())
     return new if new < config.retrain.min_new_records else None
-
-
-def _decide(dataset: DatasetStore, manifest: Manifest, run: Run, config: Config, runner: Runner) -> Verdict:
-    def answer(model: str, split: str) -> Predictions:
-        name = "Score the candidate" if model == run.run else "Score the promoted model"
-        return runner.with_tensorflow(name, jobs.answer, dataset, model, manifest, split, config)
-
-    with leased(dataset, "read", manifest.version, run.run):
-        while True:  # Until no other promotion gets in between.
-            current = dataset.promoted()
-            verdict = judge(dataset, manifest, run, dataset.run(current) if current else None, config.retrain, answer)
-            if not verdict.promoted or promote(dataset, run.run, current, verdict.reason, runner):
-                break
-        dataset.folder.write(f"runs/{run.run}/verdict.json", verdict.to_bytes())
-    log.info("%s is %s. %s", run.run, "promoted" if verdict.promoted else "not promoted", verdict.reason)
-    return verdict

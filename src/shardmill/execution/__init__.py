@@ -1,1 +1,1 @@
-"""How steps are run: in this process or in children, with their logs and progress passed back."""
+"""Where work runs: child processes, retries, and the logs and progress that come back from them."""

@@ -14,6 +14,8 @@ from shardmill.execution.collector import collect_seldom
 
 
 class _ToParent(logging.Handler):
+    """Sends log records and results to the parent, one at a time."""
+
     def __init__(self, channel: Connection) -> None:
         super().__init__()
         self._channel = channel
@@ -33,6 +35,7 @@ def _exit_with_parent(lifeline: int) -> None:
 
 
 def main(channel_descriptor: str, lifeline: str, *preload: str) -> None:
+    """Import `preload`, then answer each call that comes over the channel."""
     collect_seldom()
     threading.Thread(target=_exit_with_parent, args=(int(lifeline),), daemon=True).start()
     channel = Connection(int(channel_descriptor))

@@ -15,12 +15,16 @@ import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.connection import Pipe
-from typing import Any
+from typing import Any, TypeVar
 
 from shardmill.errors import KilledError, ShardmillError, TransientError
 
+T = TypeVar("T")
+
 
 class Child:
+    """One child process. It imports the modules in `preload` as soon as it starts."""
+
     def __init__(self, preload: Sequence[str], environment: Mapping[str, str]) -> None:
         self._channel, theirs = Pipe()
         lifeline, self._lifeline = Pipe(duplex=False)
@@ -39,6 +43,7 @@ class Child:
         self._channel.send(sys.path)
 
     def call(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+        """Have the child call the function, and pass its logs on meanwhile."""
         try:
             self._channel.send((function, arguments))
             while (message := self._channel.recv())[0] == "log":
@@ -46,13 +51,13 @@ class Child:
                 if logger.isEnabledFor(message[1].levelno):
                     logger.handle(message[1])
         except (EOFError, OSError):
-            raise self._obituary() from None
+            raise self._cause_of_death() from None
         if message[0] == "error":
             message[1].__cause__ = RuntimeError(f"In a child process:\n{message[2]}")
             raise message[1]
         return message[1]
 
-    def _obituary(self) -> TransientError:
+    def _cause_of_death(self) -> TransientError:
         code = self._process.wait()
         if code == -signal.SIGKILL:
             return KilledError("A worker process was killed, perhaps for lack of memory. Finished work is kept.")
@@ -65,9 +70,11 @@ class Child:
         return self._process.poll() is None
 
     def kill(self) -> None:
+        """Send the signal, without waiting."""
         self._process.kill()
 
     def close(self) -> None:
+        """End the process, and wait until it is gone."""
         self._process.kill()
         self._process.wait()
         self._lifeline.close()
@@ -99,7 +106,8 @@ class Children:
                 self._children[slot] = self._new()
             return self._children[slot]
 
-    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call the function in the first child that is free."""
         slot = self._free.get()
         try:
             return self._child(slot).call(function, arguments)
@@ -120,6 +128,12 @@ class Children:
                     child.close()
             self._children.clear()
 
+    def release_idle(self) -> None:
+        """Release the children, unless another flow of this process has one at work."""
+        if self._free.qsize() == self.size:
+            self.release()
+
     def close(self) -> None:
+        """End the children for good."""
         self.closed = True
         self.release()

@@ -10,6 +10,8 @@ _last_sent: dict[str, float] = {}
 
 
 class Progress(NamedTuple):
+    """How far a step has come. `total` is None while it is unknown."""
+
     title: str
     done: float
     total: float | None
@@ -25,4 +27,5 @@ def advance(title: str, done: float, total: float | None, detail: str = "") -> N
 
 
 def progress_in(record: logging.LogRecord) -> Progress | None:
+    """The progress that a log record carries, if it is not a plain message."""
     return getattr(record, "progress", None)

@@ -7,9 +7,9 @@ import numpy as np
 from shardmill.errors import DataError
 from shardmill.ingest import gates
 from shardmill.ingest.copies import copies_to_drop, find_copies, judge_copies
+from shardmill.ingest.encode import rank_of
 from shardmill.ingest.items import Items
 from shardmill.ingest.labels import settle_labels
-from shardmill.ingest.scan import rank_of
 from shardmill.ingest.splits import OPEN, Candidates, assign_splits
 from shardmill.records.grouping import content_ids
 from shardmill.records.index import source_name

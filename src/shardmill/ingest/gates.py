@@ -1,42 +1,14 @@
 """What stops a version from being published, before anything is written to the store."""
 
-import csv
-import io
-import re
-from collections import Counter
-
 from shardmill.errors import ConfigError, DataError
-from shardmill.records.hashes import checksum
-from shardmill.reports.spreadsheet import inert
+from shardmill.ingest.left_out import rejects_file, summarise_rejects
 from shardmill.schema.conversion import ConversionSettings
 from shardmill.schema.features import Layout
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem, Survey
 from shardmill.storage.folder import Folder
-from shardmill.storage.manifest import Manifest, Reject, Rejects
+from shardmill.storage.manifest import Manifest
 from shardmill.versions.schema_changes import schema_changes
-
-_EXAMPLES = 20
-
-
-def rejects_file(problems: list[Problem]) -> bytes:
-    out = io.StringIO()
-    rows = ([inert(problem.source), inert(problem.reason or "")] for problem in problems)
-    csv.writer(out).writerows([["source", "reason"], *rows])
-    return out.getvalue().encode()
-
-
-def summarise_rejects(problems: list[Problem]) -> Rejects:
-    if not problems:
-        return Rejects()
-    # What follows a colon or a bracket is the detail of one case.
-    reasons = Counter(re.split(r": | \((?!it is)", problem.reason or "")[0] for problem in problems)
-    return Rejects(
-        count=len(problems),
-        examples=tuple(Reject(source=problem.source, reason=problem.reason or "") for problem in problems[:_EXAMPLES]),
-        reasons=tuple(reasons.most_common(10)),
-        path=f"reports/{checksum(rejects_file(problems))}.csv",
-    )
 
 
 def check_rejects(problems: list[Problem], stored: int, survey: Survey, config: Config, folder: Folder) -> None:

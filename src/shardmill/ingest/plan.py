@@ -1,144 +1,84 @@
-"""Cut a draft into shards: old ones that stay, and units of work that write new ones."""
+"""Plan the next version: what it holds, and which of its shards must be written."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Iterator, Sequence
 
-import numpy as np
-import pyarrow as pa
+import attrs
 
-from shardmill.errors import StaleError
-from shardmill.ingest.draft import Draft
-from shardmill.ingest.scan import to_ipc
-from shardmill.ingest.write import Unit
-from shardmill.records.grouping import ContentSet, stable_order, where
-from shardmill.records.hashes import checksum, key_of, mixed
-from shardmill.records.index import content_column
-from shardmill.schema.settings import Config
-from shardmill.schema.splits import SPLITS
-from shardmill.sources.parts import Parts
-from shardmill.storage.folder import Folder
+from shardmill.errors import ConfigError, StaleError, StillArrivingError
+from shardmill.execution.pools import release_workers
+from shardmill.ingest import gates
+from shardmill.ingest.arriving import excused_by
+from shardmill.ingest.cut import ShardCutter
+from shardmill.ingest.draft import Draft, draft_version
+from shardmill.ingest.left_out import LeftOut
+from shardmill.ingest.scan import Scan
+from shardmill.ingest.write import ShardJob
+from shardmill.storage.leases import leased
 from shardmill.storage.manifest import Shard
-from shardmill.versions.match import Records
 
-_SMALL = 0.25  # Of shards.target_mb.
-_MOST_SMALL, _SMALL_LEFT = 16, 8
-_FIRST_SHARDS, _RECORD_OVERHEAD = 4, 40
+_MANY_ITEMS = 5_000_000
 
 
-@dataclass(frozen=True)
-class Planner:
-    """`old_bodies` is the contents whose bodies can be copied, and `old_order` the record that each is in."""
+@attrs.frozen
+class Plan:
+    """The next version. Each of its `splits` lists shards that stay and jobs for new ones; None means no change.
 
+    `scratch_files` are those that the next ingest can use.
+    """
+
+    scan: Scan
     draft: Draft
-    parts: Parts
-    old: Records
-    old_bodies: ContentSet
-    old_order: np.ndarray
-    config: Config
-    version: int
-    folder: Folder
-    scratch: Folder
+    left_out: LeftOut
+    splits: dict[str, list[Shard | ShardJob]] | None
+    scratch_files: set[str]
 
-    def plan(self) -> dict[str, list[Shard | Unit]]:
-        names = self.parts.names()
-        return {
-            SPLITS[split]: [
-                entry if isinstance(entry, Shard) else self._unit(*entry, names) for entry in self._shards(split)
-            ]
-            for split in range(len(SPLITS))
-        }
+    @property
+    def shards(self) -> list[ShardJob]:
+        """The jobs for `convert`."""
+        return [entry for entries in (self.splits or {}).values() for entry in entries if isinstance(entry, ShardJob)]
 
-    def _shards(self, split: int) -> Iterator[Shard | tuple[np.ndarray, int]]:
-        """Shards that stay, and the items and cohort of each that must be written."""
-        draft, old = self.draft, self.old
-        rows = where(draft.splits == split)
-        stays = np.zeros(len(rows), bool)
-        if len(old) and not draft.afresh:
-            stays = (draft.matched[rows] >= 0) & (old.split[draft.matched[rows]] == split)
-        new, rows = [rows[~stays]], rows[stays]
-        rows = rows[np.argsort(draft.matched[rows])]
-        numbers, starts = np.unique(old.shard[draft.matched[rows]], return_index=True)
-        merged = self._to_merge(numbers.tolist()) if len(new[0]) else set()
-        for number, members in zip(numbers.tolist(), np.split(rows, starts[1:]), strict=False):
-            shard = old.shards[number]
-            if number in merged:
-                new.append(members)
-            elif len(members) == shard.records and draft.kept[members].all():
-                yield shard
-            else:
-                yield members, shard.cohort
-        least = _FIRST_SHARDS if split == 0 and not len(rows) else 1
-        for members in self._cut(np.sort(np.concatenate(new)), least):
-            yield members, self.version
-
-    def _to_merge(self, numbers: list[int]) -> set[int]:
-        """Once many small shards have built up, the smallest join the new records."""
-        limit = self.config.shards.target_mb * 2**20 * _SMALL
-        small = sorted((n for n in numbers if self.old.shards[n].size < limit), key=lambda n: self.old.shards[n].size)
-        return set(small[:-_SMALL_LEFT]) if len(small) >= _MOST_SMALL else set()
-
-    def _cut(self, rows: np.ndarray, least: int) -> Iterator[np.ndarray]:
-        """Equal stretches of the seeded order. Each is shuffled again, since the splits were cut along that order."""
-        if not len(rows):
+    @contextlib.contextmanager
+    def safe_from_gc(self) -> Iterator[None]:
+        """Within this block `gc` leaves the dataset alone, and with it the shards that no version lists yet."""
+        if self.splits is None:
+            yield
             return
-        ranks = self.draft.items.rank
-        rows = rows[stable_order(ranks[rows])]
-        lengths = np.concatenate(
-            [self._bodies(some, "length") for some in np.array_split(rows, len(rows) // 2**18 + 1)]
-        )
-        ends = np.cumsum(lengths + _RECORD_OVERHEAD, dtype=np.int64)
-        count = max(math.ceil(ends[-1] / (self.config.shards.target_mb * 2**20)), min(least, len(rows) // 8))
-        for members in np.split(
-            rows, np.unique(np.searchsorted(ends, np.arange(1, count) * ends[-1] // count, "right"))
-        ):
-            if len(members):
-                yield members[stable_order(mixed(ranks[members]))]
-
-    def _donors(self, rows: np.ndarray) -> np.ndarray:
-        """The old record that each item's body is copied from, or -1 if it is in a spool."""
-        found = self.old_bodies.find(self.draft.items.content[rows]) if len(self.old_order) else np.full(len(rows), -1)
-        if (self.draft.items.spool[rows][found < 0] < 0).any():
-            raise StaleError("A working file was cleared.")
-        if not len(self.old_order):
-            return found
-        # Its own record is the best donor, since the unit then reads a single shard.
-        own = self.draft.matched[rows]
-        same = (own >= 0) & (self.old.content[own] == self.draft.items.content[rows]).all(axis=1)
-        return np.where(found < 0, -1, np.where(same, own, self.old_order[found]))
-
-    def _bodies(self, rows: np.ndarray, column: str, donors: np.ndarray | None = None) -> np.ndarray:
-        donors = self._donors(rows) if donors is None else donors
-        values = getattr(self.draft.items, column)[rows]
-        values[donors >= 0] = getattr(self.old, column)[donors[donors >= 0]]
-        return values
-
-    def _unit(self, rows: np.ndarray, cohort: int, names: pa.Array) -> Unit:
-        items, labels, donors = self.draft.items, self.draft.labels, self._donors(rows)
-        files = items.spool[rows].astype(np.int32)
-        files[donors >= 0] = len(items.spools) + self.old.shard[donors[donors >= 0]]
-        used, file_codes = _compacted(files)
-        parts, part_codes = _compacted(items.part[rows])
-        table = pa.table(
-            {
-                "source": pa.DictionaryArray.from_arrays(part_codes, names.take(parts)),
-                "position": items.position[rows].astype(np.int64),
-                "content": content_column(items.content[rows]),
-                "key": items.key[rows] if len(items.key) else pa.nulls(len(rows), pa.uint64()),
-                "label": labels.target.index_column(labels.values[rows]),
-                "body_length": self._bodies(rows, "length", donors),
-                "check": self._bodies(rows, "check", donors),
-            }
-        )
-        key = key_of(checksum(to_ipc(table)), self.draft.layout)  # Where the bodies lie is no part of the result.
-        table = table.append_column("file", [file_codes]).append_column("at", [self._bodies(rows, "offset", donors)])
-        self.scratch.write(f"plans/{key}.bin", to_ipc(table), durable=False)
-        spools = tuple(items.spools[file] for file in used.tolist() if file < len(items.spools))
-        shards = tuple(self.old.shards[file - len(items.spools)] for file in used.tolist()[len(spools) :])
-        return Unit(key, self.folder, self.scratch, spools, shards, self.draft.layout, cohort, int((donors < 0).sum()))
+        dataset, parent = self.scan.dataset, self.scan.parent
+        with leased(dataset, "ingest"):
+            if dataset.versions()[-1:] != ([parent.version] if parent else []):
+                raise StaleError("Another ingest has published a version.")
+            yield
 
 
-def _compacted(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`np.unique` with its inverse, for small numbers, without a sort."""
-    present = np.bincount(numbers) > 0
-    return np.flatnonzero(present), (np.cumsum(present, dtype=np.int32) - 1)[numbers]
+def plan_version(scan: Scan, receipt_keys: Sequence[str]) -> Plan:
+    """Plan from all that was read: by the scan's batches, whose `receipt_keys` these are, and by earlier ingests."""
+    for key in receipt_keys:
+        scan.receipts.add(key)
+    if len(scan.receipts.unread()):
+        raise ConfigError("plan needs what encode returned for every one of the scan's batches.")
+    encoded = scan.receipts.collect()
+    if len(encoded.items) > _MANY_ITEMS:
+        release_workers()
+
+    survey, problems = scan.survey, [*scan.survey.problems, *encoded.problems]
+    rejected = [problem for problem in problems if problem.reason]
+    with excused_by(scan.waiting):
+        gates.check_rejects(rejected, len(encoded.items), survey, scan.config, scan.dataset.folder)
+        draft = draft_version(encoded.items, survey, scan.config, scan.parent, scan.old)
+    if scan.waiting and draft.changes.removed:
+        raise StillArrivingError(scan.waiting)
+
+    left_out = LeftOut(
+        rejected=rejected,
+        skipped=len(scan.listing.skipped) + len(survey.skipped) + len(problems) - len(rejected),
+        dropped=scan.listing.dropped + survey.dropped + draft.dropped,
+    )
+    splits = None if _is_unchanged(draft, scan) else ShardCutter(scan, draft).cut()
+    return Plan(scan, draft, left_out, splits, encoded.files | scan.survey_files)
+
+
+def _is_unchanged(draft: Draft, scan: Scan) -> bool:
+    if scan.parent is None or scan.parent.classes != draft.labels.classes:
+        return False
+    return len(scan.old) == len(draft.kept) and bool(draft.kept.all())

@@ -1,10 +1,21 @@
 """Make the manifest of a planned version, and commit it."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
-from shardmill.errors import DamageError, DataError, StaleError
-from shardmill.ingest.draft import Draft
-from shardmill.ingest.gates import rejects_file, summarise_rejects
+import attrs
+
+from shardmill.config.load import changed
+from shardmill.config.resolve import located
+from shardmill.errors import ConfigError, DamageError, DataError, StaleError
+from shardmill.execution.progress import log
+from shardmill.ingest.arriving import excused_by
+from shardmill.ingest.plan import Plan
+from shardmill.ingest.scan import Scan
+from shardmill.ingest.scratch import tidy
+from shardmill.ingest.validate import ValidShard
+from shardmill.ingest.write import ShardJob
 from shardmill.records.hashes import checksum
 from shardmill.records.index import read_statistics
 from shardmill.records.shards import reporting_damage
@@ -13,39 +24,110 @@ from shardmill.reports.html import render_html
 from shardmill.schema.conversion import ConversionSettings
 from shardmill.schema.settings import Config
 from shardmill.schema.splits import SPLITS
-from shardmill.sources.base import Problem, Survey
-from shardmill.storage.manifest import Manifest, Rejects, Shard
+from shardmill.storage.manifest import Manifest, Shard
 from shardmill.storage.store import DatasetStore, now
+from shardmill.versions.describe import describe_version
 from shardmill.versions.drift import measure_drift
 from shardmill.versions.report import dataset_sections
 
-
-@dataclass(frozen=True)
-class LeftOut:
-    """What became of the inputs that are not stored."""
-
-    rejected: list[Problem]
-    skipped: int
-    dropped: int
-
-    def list_rejects(self, dataset: DatasetStore) -> Rejects:
-        rejects = summarise_rejects(self.rejected)
-        if rejects.path and not dataset.folder.stat(rejects.path):
-            dataset.folder.write(rejects.path, rejects_file(self.rejected))
-        return rejects
+Splits = dict[str, tuple[Shard, ...]]
 
 
-def build_manifest(
-    dataset: DatasetStore,
-    parent: Manifest | None,
-    config: Config,
-    found: tuple[str, str, Survey],
-    draft: Draft,
-    splits: dict[str, tuple[Shard, ...]],
-    left_out: LeftOut,
-) -> Manifest:
-    """`found` is the source's location, its format and its survey."""
-    location, format, survey = found
+@attrs.frozen
+class Version:
+    """A dataset's latest version, as an ingest left it.
+
+    It is `changed` if that ingest published it. `converted` counts the records that it put into shards from the
+    source, and `waiting` the files that were too new to take.
+    """
+
+    dataset: DatasetStore
+    manifest: Manifest
+    changed: bool = False
+    converted: int = 0
+    waiting: int = 0
+
+    @property
+    def reference(self) -> str:
+        """`NAME@3`, as `open_dataset` and the commands take it."""
+        return self.manifest.reference
+
+    def named_in(self, config: Config) -> Config:
+        """The same settings, for training this version."""
+        return changed(located(config), {"name": self.reference})
+
+    def describe(self) -> dict[str, Any]:
+        """What `ingest --json` prints."""
+        outcome = {"changed": self.changed, "converted": self.converted, "waiting": self.waiting}
+        return describe_version(self.dataset, self.manifest) | outcome
+
+
+def publish_version(plan: Plan, written: Sequence[ValidShard]) -> Version:
+    """Commit the planned version, given the shards of all its jobs. Without a change, the last version stands."""
+    scan, manifest = plan.scan, None
+    if plan.splits is not None:
+        splits = _with_written(plan.splits, written)
+        with plan.safe_from_gc(), excused_by(scan.waiting), ThreadPoolExecutor(2) as background:
+            for spool in plan.draft.items.spools:  # Freeing large files takes a while.
+                background.submit(scan.scratch.delete, [spool])
+            if not _only_mends(scan, splits):
+                manifest = _commit(scan.dataset, _manifest(plan, splits))
+        scan.dataset.folder.delete(job.receipt_path for job in plan.shards)
+    tidy(scan.scratch, plan.scratch_files)
+
+    if manifest:
+        for note in manifest.notes:
+            log.info("%s", note)
+        for warning in (*plan.draft.warnings, *(f"Drift in {d.feature}: {d.detail}." for d in manifest.drift)):
+            log.warning("%s", warning)
+    converted = sum(shard.converted for shard in written)
+    return Version(scan.dataset, manifest or _last_version(plan), manifest is not None, converted, scan.waiting)
+
+
+def _with_written(planned: dict[str, list[Shard | ShardJob]], written: Sequence[ValidShard]) -> Splits:
+    by_key = {valid.key: valid.shard for valid in written if isinstance(valid, ValidShard)}
+    try:
+        return {
+            split: tuple(entry if isinstance(entry, Shard) else by_key[entry.key] for entry in entries)
+            for split, entries in planned.items()
+        }
+    except KeyError:
+        raise ConfigError("publish needs what validate returned for every one of the plan's shards.") from None
+
+
+def _only_mends(scan: Scan, splits: Splits) -> bool:
+    """Whether a rebuild wrote the last version's very files again, and so needs no version of its own."""
+
+    def files(splits: Splits) -> dict[str, list[tuple[str, ...]]]:
+        return {split: [shard.paths for shard in shards] for split, shards in splits.items()}
+
+    return scan.parent is not None and scan.config.ingest.rebuild and files(splits) == files(scan.parent.splits)
+
+
+def _last_version(plan: Plan) -> Manifest:
+    """The records are the last version's, but what is not stored may differ."""
+    assert plan.scan.parent
+    left_out = plan.left_out
+    rejected = left_out.list_rejects(plan.scan.dataset)
+    return plan.scan.parent.model_copy(
+        update={"rejected": rejected, "skipped": left_out.skipped, "dropped": left_out.dropped}
+    )
+
+
+def _commit(dataset: DatasetStore, manifest: Manifest) -> Manifest:
+    page = render_html(manifest.reference, dataset_sections(dataset, manifest))
+    report = f"reports/{checksum(page)}.html"
+    dataset.folder.write(report, page)
+    manifest = manifest.model_copy(update={"report": report})
+    if not dataset.publish(manifest):
+        raise StaleError(f"Another ingest published {manifest.reference} first.")
+    return manifest
+
+
+def _manifest(plan: Plan, splits: Splits) -> Manifest:
+    scan, draft, left_out = plan.scan, plan.draft, plan.left_out
+    dataset, parent, config, survey = scan.dataset, scan.parent, scan.config, scan.survey
+    location, format = scan.listing.location, scan.format
     shards = [shard for split in SPLITS for shard in splits[split]]
     _check_present(dataset, shards)
     target, labels = draft.labels.target, draft.labels.values
@@ -89,12 +171,3 @@ def _check_present(dataset: DatasetStore, shards: list[Shard]) -> None:
         if sizes.get(shard.path) != shard.size or not all(path in sizes for path in shard.paths):
             with reporting_damage(dataset.folder, shard):
                 raise DamageError(f"{dataset.folder.url(shard.path)} is missing, cut short or lacks its index.")
-
-
-def commit(dataset: DatasetStore, manifest: Manifest) -> Manifest:
-    page = render_html(manifest.reference, dataset_sections(dataset, manifest))
-    manifest = manifest.model_copy(update={"report": f"reports/{checksum(page)}.html"})
-    dataset.folder.write(manifest.report or "", page)
-    if not dataset.publish(manifest):
-        raise StaleError(f"Another ingest published {manifest.reference} first.")
-    return manifest

@@ -1,163 +1,133 @@
-"""A worker's first job: read parts, and write their items' hashes and their new bodies to the scratch folder.
+"""Find out what a source holds, and which of its parts must be read."""
 
-KEY-0.spool   bodies, in the seeded order       KEY.json   the receipt, written last
-KEY-0.items   a row for each item, in the source's order
-"""
-
-from dataclasses import dataclass
-from functools import lru_cache
-
+import attrs
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from shardmill.errors import MissingError, StaleError
-from shardmill.records.arrays import flat, offsets_of, sizes_of, whole
-from shardmill.records.grouping import ContentSet, occurrences, stable_order
-from shardmill.records.hashes import checksum, contents_of, keys_of, mixed
-from shardmill.records.index import content_column, contents_in, source_name
-from shardmill.schema.stored import Stored
-from shardmill.sources.base import Batch, Problem, Reader
-from shardmill.sources.parts import PART_BYTES, Part, Parts
+from shardmill.config.resolve import inherited
+from shardmill.ingest import gates
+from shardmill.ingest.arriving import excused_by
+from shardmill.ingest.encode import EncodeJob
+from shardmill.ingest.receipts import Receipts
+from shardmill.ingest.scratch import scratch_folder
+from shardmill.ingest.source import LocatedSource
+from shardmill.ingest.surveyor import CachingSurveyor, Inspect
+from shardmill.records.grouping import ContentSet
+from shardmill.records.hashes import checksum, key_of
+from shardmill.schema.reading import Reading
+from shardmill.schema.settings import Config
+from shardmill.sources.base import Survey
+from shardmill.sources.fetch.locate import list_source
+from shardmill.sources.formats import survey_source
+from shardmill.sources.listing import Listing
+from shardmill.sources.parts import batched
 from shardmill.storage.folder import Folder
-from shardmill.storage.locations import open_folder
+from shardmill.storage.manifest import Manifest
+from shardmill.storage.store import DatasetStore
+from shardmill.versions.match import Records, load_records
+
+_ENCODING_BYTES = 1024  # What a body may have on top of limits.record_mb.
 
 
-@dataclass(frozen=True)
+@attrs.frozen
+class Listed:
+    """A source's files, and the version that they will be compared with. `config` has inherited that one's settings."""
+
+    config: Config
+    dataset: DatasetStore
+    parent: Manifest | None
+    listing: Listing
+
+
+@attrs.frozen
 class Scan:
-    """`known` is a file of the contents that the dataset has, whose bodies need no spooling."""
+    """What a source holds, as far as can be told without reading its items. `batches` are the jobs for `encode`.
 
-    key: str
-    scratch: Folder
-    reader: Reader
-    parts: Parts
-    fingerprints: np.ndarray
-    known: str | None
-    labelled: bool
-    seed: int
-    largest: int
-
-
-class Receipt(Stored):
-    """`fingerprints` is an array in hex, and `tables` each file of items' checksum.
-
-    A problem comes with its part's fingerprint.
+    `old` is the last version's records. `reusable` is the contents whose bodies can be copied from there, and
+    `reusable_rows` the record that has each. `waiting` counts the files that are too new to take.
     """
 
-    key: str
-    fingerprints: str
-    tables: tuple[str, ...]
-    items: int
-    problems: tuple[tuple[int, Problem], ...]
-
-    @property
-    def path(self) -> str:
-        return f"scans/{self.key}.json"
-
-
-def scan_path(key: str, number: int, kind: str) -> str:
-    return f"scans/{key}-{number}.{kind}"
-
-
-def rank_of(contents: np.ndarray, distinction: np.ndarray, seed: int) -> np.ndarray:
-    """An item's place in the seeded order. `distinction` sends copies of one content to different places."""
-    return mixed(contents[:, 0] ^ mixed(distinction), seed)
+    config: Config
+    dataset: DatasetStore
+    parent: Manifest | None
+    listing: Listing
+    format: str
+    survey: Survey
+    old: Records
+    reusable: ContentSet
+    reusable_rows: np.ndarray
+    scratch: Folder
+    survey_files: set[str]
+    receipts: Receipts
+    batches: list[EncodeJob]
+    waiting: int
 
 
-@lru_cache(maxsize=1)
-def _known_contents(location: str, path: str | None) -> ContentSet:
-    try:
-        return ContentSet(np.frombuffer(open_folder(location).read(path) if path else b"", "<u8").reshape(2, -1))
-    except MissingError as error:
-        raise StaleError("Another ingest cleared this one's working files.") from error
+def list_items(source: LocatedSource, settle_seconds: float) -> Listed:
+    """List the source's files."""
+    parent = source.dataset.latest()  # Before the listing, so that an older view never replaces a newer one.
+    config = inherited(source.config, parent)
+    return Listed(config, source.dataset, parent, list_source(source.location, config, settle_seconds))
 
 
-def scan(job: Scan) -> Receipt:
-    known = _known_contents(job.scratch.url(), job.known)
-    problems: list[tuple[int, Problem]] = []
-    tables: list[str] = []
-    pending: list[pa.Table] = []
-    parts, count = list(job.parts), 0
-    for found in job.reader.read(parts, known.has):
-        if isinstance(found, Batch):
-            pending.append(_items(found, job, parts, problems))
-            count += len(pending[-1])
-        else:
-            problems.append(found)
-        if sum(table.nbytes for table in pending) >= PART_BYTES // 2:
-            tables.append(_spool(pending, job, len(tables), known))
-    if pending:
-        tables.append(_spool(pending, job, len(tables), known))
-    receipt = Receipt(
-        key=job.key,
-        fingerprints=job.fingerprints.tobytes().hex(),
-        tables=tuple(tables),
-        items=count,
-        problems=tuple((int(job.fingerprints[at]), problem) for at, problem in problems),
+def scan_source(listed: Listed, inspect: Inspect) -> Scan:
+    """Survey the listed files, and make jobs of the parts that no earlier ingest has read."""
+    config, dataset, parent, listing = listed.config, listed.dataset, listed.parent, listed.listing
+    scratch = scratch_folder(config, dataset)
+    reading = parent.reading if parent else Reading()
+    surveyor = CachingSurveyor(config, reading, inspect, scratch, (reading.columns,) if reading.columns else ())
+    with excused_by(listing.waiting):
+        format, survey = survey_source(listing, surveyor)
+
+    old = load_records(dataset.folder, parent, config.ingest.rebuild)
+    same_bodies = parent and not gates.changed_settings(parent, config) and parent.layout.body == survey.layout.body
+    reusable, reusable_rows = ContentSet.of(old.content if same_bodies else old.content[:0])
+    receipts = Receipts(survey, config, scratch)
+    receipts.recall(reusable)
+    waiting = listing.waiting + survey.waiting
+    return Scan(
+        config=config,
+        dataset=dataset,
+        parent=parent,
+        listing=listing,
+        format=format,
+        survey=survey,
+        old=old,
+        reusable=reusable,
+        reusable_rows=reusable_rows,
+        scratch=scratch,
+        survey_files=surveyor.used,
+        receipts=receipts,
+        batches=_batches(survey, receipts, reusable, config, scratch, waiting),
+        waiting=waiting,
     )
-    job.scratch.write(receipt.path, receipt.model_dump_json().encode(), durable=False)
-    return receipt
 
 
-def _items(batch: Batch, job: Scan, parts: list[Part], problems: list[tuple[int, Problem]]) -> pa.Table:
-    hashes = contents_of(batch.bodies)
-    contents = hashes if batch.contents is None else batch.contents
-    columns = {
-        "part": job.fingerprints[batch.part],
-        "position": batch.positions.astype(np.int64),
-        "content": content_column(contents),
-        "body": batch.bodies,
-    }
-    if batch.contents is not None:
-        columns["check"] = hashes[:, 1]
-    if batch.keys is not None:
-        columns["key"] = keys_of(batch.keys)
-    if batch.groups is not None and batch.groups.null_count < len(batch.groups):
-        columns["group"] = keys_of(batch.groups)
-    if batch.former_bodies:
-        columns["former"] = contents_of(batch.former_bodies[0])[:, 0]
-    columns["rank"] = rank_of(contents, columns["key"] if "key" in columns else occurrences(contents[:, 0]), job.seed)
-
-    refused = {"larger than limits.record_mb": sizes_of(batch.bodies) > job.largest}
-    if job.labelled:
-        columns["label"] = labels = pa.nulls(len(contents), pa.int64()) if batch.labels is None else batch.labels
-        usable = pc.is_finite(labels).fill_null(False) if pa.types.is_floating(labels.type) else labels.is_valid()
-        reason = "has no label" + (" (it is in no class folder)" if batch.contents is not None else "")
-        refused[reason] = ~usable.to_numpy(zero_copy_only=False)
-    keep = np.ones(len(contents), bool)
-    for reason, rows in refused.items():
-        for at in np.flatnonzero(rows & keep).tolist():
-            part = int(batch.part[at])
-            problems.append((part, Problem(source_name(parts[part].name, batch.positions[at]), reason)))
-        keep &= ~rows
-    return pa.table(columns) if keep.all() else pa.table(columns).filter(keep)
-
-
-def _spool(pending: list[pa.Table], job: Scan, number: int, known: ContentSet) -> str:
-    table = pa.concat_tables(pending, promote_options="permissive")
-    pending.clear()
-    order = stable_order(table["rank"].to_numpy())
-    order = order[~known.has(contents_in(table))[order]]
-    bodies = whole(table["body"])
-    sizes, offsets = sizes_of(bodies), np.full(len(table), -1)
-    offsets[order] = offsets_of(sizes[order])[:-1]
-    if len(order):
-        job.scratch.write(scan_path(job.key, number, "spool"), flat(bodies.take(order))[0].data, durable=False)
-
-    table = (
-        table.drop_columns("body").append_column("offset", [offsets]).append_column("length", [sizes.astype(np.int32)])
-    )
-    data = to_ipc(table)
-    job.scratch.write(scan_path(job.key, number, "items"), data, durable=False)
-    return checksum(data)
-
-
-def to_ipc(table: pa.Table) -> memoryview:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table.combine_chunks())
-    return memoryview(sink.getvalue())
-
-
-def from_ipc(data: bytes) -> pa.Table:
-    return pa.ipc.open_stream(data).read_all()
+def _batches(
+    survey: Survey, receipts: Receipts, reusable: ContentSet, config: Config, scratch: Folder, waiting: int
+) -> list[EncodeJob]:
+    unread = receipts.unread()
+    if not len(unread):
+        return []
+    known = f"plans/{checksum(reusable.halves)}.bin" if reusable.halves.size else None
+    if known:
+        scratch.write(known, reusable.halves.data, durable=False)
+    runs, jobs = batched(survey.parts.weights()[unread]), []
+    for number, run in enumerate(runs, start=1):
+        chosen = unread[run.start : run.stop]
+        fingerprints = receipts.fingerprints[chosen]
+        job = EncodeJob(
+            name=f"{number}/{len(runs)}",
+            key=key_of(checksum(fingerprints), known),
+            scratch=scratch,
+            reader=survey.reader,
+            parts=survey.parts.take(chosen),
+            fingerprints=fingerprints,
+            known=known,
+            labelled=survey.layout.task is not None,
+            seed=config.split.seed,
+            largest=int(config.limits.record_mb * 2**20) + _ENCODING_BYTES,
+            waiting=waiting,
+            workers=config.ingest.workers,
+        )
+        jobs.append(job)
+    return jobs

@@ -1,34 +1,33 @@
-"""An ingest's disposable files: what was learnt of the source, spooled bodies, and units' plans."""
+"""An ingest's disposable files: what was learnt of the source, spooled bodies, and shards' plans."""
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from collections.abc import Iterator
 
+import pyarrow as pa
 from filelock import FileLock, Timeout
-from pydantic import TypeAdapter
 
 from shardmill import __version__
 from shardmill.config.resolve import cache_dir
-from shardmill.errors import MissingError
 from shardmill.execution.progress import log
-from shardmill.execution.runner import Job, Runner
 from shardmill.records.hashes import key_of
-from shardmill.schema.reading import Column, Reading
 from shardmill.schema.settings import Config
-from shardmill.sources.base import Problem
-from shardmill.sources.parts import Part, batched
-from shardmill.sources.surveyor import look_at_each
 from shardmill.storage.folder import Folder
 from shardmill.storage.local import explained
 from shardmill.storage.locations import open_folder
 from shardmill.storage.store import DatasetStore
 
-T = TypeVar("T")
+READER_VERSION = f"{__version__}-2"
+"""Part of every cached file's key. Raise it when a reader would find something else in the same bytes."""
+
+
+def scratch_folder(config: Config, dataset: DatasetStore) -> Folder:
+    """Where the workers keep their files: in the cache, or for a cluster in the store, which all of them see."""
+    return dataset.folder.child("work") if config.ingest.cluster else local_scratch(config, dataset)
 
 
 def local_scratch(config: Config, dataset: DatasetStore) -> Folder:
+    """The dataset's folder in this machine's cache."""
     return open_folder(os.path.join(cache_dir(config), "scratch", key_of(dataset.folder.url())))
 
 
@@ -49,38 +48,8 @@ def scratch_lock(scratch: Folder, wait: bool = True) -> Iterator[None]:
         lock.release()
 
 
-@dataclass
-class CachingSurveyor:
-    """A `Surveyor` that remembers its answers in the scratch folder."""
-
-    config: Config
-    earlier_reading: Reading
-    runner: Runner
-    scratch: Folder
-    former_schemas: tuple[tuple[Column, ...], ...] = ()
-    needs_labels = True
-    used: set[str] = field(default_factory=set)
-
-    def examine(self, title: str, look: Callable[[Part], T], kind: Any, parts: Sequence[Part]) -> list[T | Problem]:
-        adapter: TypeAdapter[list[Any]] = TypeAdapter(list[kind])
-        runs = [parts[run.start : run.stop] for run in batched([part.weight for part in parts])]
-        paths = [f"surveys/{key_of(__version__, look, run)}.json" for run in runs]
-        self.used.update(paths)
-        answers = {}
-        for path in paths:
-            with contextlib.suppress(MissingError, ValueError):
-                answers[path] = adapter.validate_json(self.scratch.read(path))
-        todo = [(path, run) for path, run in zip(paths, runs, strict=True) if path not in answers]
-        jobs = [Job(f"{title} {at}/{len(todo)}", look_at_each, (look, run)) for at, (_, run) in enumerate(todo, 1)]
-        for (path, _), answer in zip(todo, self.runner.map(title, jobs), strict=True):
-            answers[path] = answer
-            with contextlib.suppress(ValueError):  # A file name that is not Unicode cannot be JSON.
-                if not any(isinstance(one, Problem) for one in answer):
-                    self.scratch.write(path, adapter.dump_json(answer), durable=False)
-        return [one for path in paths for one in answers[path]]
-
-
 def tidy(scratch: Folder, keep: set[str]) -> None:
+    """Delete all but the files that the next ingest can use."""
     scratch.delete([entry.path for entry in scratch.walk() if entry.path not in keep])
 
 
@@ -89,3 +58,16 @@ def clear_scratch(config: Config, dataset: DatasetStore) -> None:
     scratch = local_scratch(config, dataset)
     with contextlib.suppress(Timeout), scratch_lock(scratch, wait=False):
         tidy(scratch, {entry.path for entry in scratch.walk() if entry.path.endswith((".json", ".items"))})
+
+
+def to_ipc(table: pa.Table) -> memoryview:
+    """A table as the bytes of a scratch file."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table.combine_chunks())
+    return memoryview(sink.getvalue())
+
+
+def from_ipc(data: bytes) -> pa.Table:
+    """The table in a scratch file."""
+    return pa.ipc.open_stream(data).read_all()

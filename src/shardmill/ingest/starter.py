@@ -7,8 +7,10 @@ from typing import Any
 from shardmill.config.load import DEFAULT_FILE, keys
 from shardmill.config.resolve import dataset_name, open_store
 from shardmill.errors import ConfigError
-from shardmill.execution.runner import Runner
-from shardmill.ingest.scratch import CachingSurveyor, local_scratch, scratch_lock
+from shardmill.execution.parallel import map_on_workers
+from shardmill.execution.pools import child_processes
+from shardmill.ingest.scratch import local_scratch, scratch_lock
+from shardmill.ingest.surveyor import CachingSurveyor, Inspection
 from shardmill.schema.reading import Reading
 from shardmill.schema.settings import Config
 from shardmill.sources.fetch.locate import fetch, list_source
@@ -41,9 +43,9 @@ def write_starter(config: Config, store: str | None, force: bool) -> dict[str, A
     suggested, notes = dict(_SUGGESTED), []
     if uri := config.source.uri:
         scratch = local_scratch(config, open_store(config).dataset(dataset_name(config)))
-        with Runner(config) as runner, scratch_lock(scratch):
+        with child_processes(config.ingest.workers), scratch_lock(scratch):
             format, survey = survey_source(
-                list_source(fetch(config), config, 0), CachingSurveyor(config, Reading(), runner, scratch)
+                list_source(fetch(config), config, 0), CachingSurveyor(config, Reading(), _inspect, scratch)
             )
         nearby = uri.startswith(os.getcwd() + os.sep)
         values |= {
@@ -63,6 +65,10 @@ def write_starter(config: Config, store: str | None, force: bool) -> dict[str, A
     values = {key: value for key, value in values.items() if value is not None}
     open_folder(".").write(DEFAULT_FILE, _toml(values, suggested, notes).encode(errors="replace"))
     return {"config": os.path.abspath(DEFAULT_FILE), "settings": values}
+
+
+def _inspect(title: str, inspections: list[Inspection]) -> list[list[Any]]:
+    return map_on_workers(title, Inspection.run, [(inspection,) for inspection in inspections])
 
 
 def _toml(values: dict[str, Any], suggested: dict[str, Any], notes: list[str]) -> str:

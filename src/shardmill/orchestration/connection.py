@@ -2,13 +2,12 @@
 
 import contextlib
 import time
-from collections import Counter
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 from uuid import UUID
 
 from prefect.client.orchestration import get_client
-from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
+from prefect.client.schemas.filters import TaskRunFilter
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogHandler
 from prefect.settings import PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES, temporary_settings
@@ -16,13 +15,31 @@ from prefect.settings import PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES, tempor
 from shardmill.errors import ShardmillError
 from shardmill.orchestration.server import configured_api_url, embedded_server
 
-finished_tasks: Counter[UUID] = Counter()
-"""By flow run, so that we know when the embedded server has recorded them all."""
+_unrecorded: set[UUID] = set()
+"""The task runs that the embedded server must have recorded before it may end."""
 
-_RECORDING_SECONDS = 15
+_RECORDING_SECONDS, _ASKED_AT_ONCE = 15, 500
+_FINAL_STATES = ["COMPLETED", "FAILED", "CRASHED", "CANCELLED"]
+
+
+def expect_task_run(identifier: UUID) -> None:
+    """Note a task run that has ended."""
+    _unrecorded.add(identifier)
+
+
+def server_answers() -> bool:
+    """Whether a server is configured and up. A command that is no flow starts none."""
+    try:
+        url = configured_api_url()
+        if url:
+            require_server(url)
+    except ShardmillError:
+        return False
+    return bool(url)
 
 
 def require_server(url: str) -> None:
+    """Raise an error that says what to do, unless the server answers."""
     try:
         with (
             temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}),
@@ -45,9 +62,11 @@ def require_server(url: str) -> None:
 
 @contextlib.contextmanager
 def connected() -> Iterator[None]:
+    """Within this block, Prefect's client has a server to talk to."""
     if url := configured_api_url():
         require_server(url)
         yield
+        _unrecorded.clear()
         return
     with temporary_settings({PREFECT_API_URL: embedded_server().wait_until_ready()}):
         try:
@@ -61,15 +80,14 @@ def _wait_until_recorded() -> None:
     """Task runs reach the database through a queue, which is lost when the embedded server ends."""
     EventsWorker.instance().wait_until_empty()
     APILogHandler().flush()
-    deadline, expected = time.monotonic() + _RECORDING_SECONDS, finished_tasks.total()
-    filters = {
-        "flow_runs": FlowRunFilter(id={"any_": list(finished_tasks)}),
-        "task_runs": TaskRunFilter(state={"type": {"any_": ["COMPLETED", "FAILED", "CRASHED", "CANCELLED"]}}),
-    }
-    body = {name: found.model_dump(mode="json", exclude_unset=True) for name, found in filters.items()}
+    deadline, waiting = time.monotonic() + _RECORDING_SECONDS, list(_unrecorded)
+    _unrecorded.clear()
     with get_client(sync_client=True) as client:
-        while expected and time.monotonic() < deadline:
-            if client.request("POST", "/task_runs/count", json=body).json() >= expected:
-                break
-            time.sleep(0.1)
-    finished_tasks.clear()
+        while waiting and time.monotonic() < deadline:
+            some = waiting[:_ASKED_AT_ONCE]
+            ended = TaskRunFilter(id={"any_": some}, state={"type": {"any_": _FINAL_STATES}})
+            body = {"task_runs": ended.model_dump(mode="json", exclude_unset=True)}
+            if client.request("POST", "/task_runs/count", json=body).json() == len(some):
+                del waiting[:_ASKED_AT_ONCE]
+            else:
+                time.sleep(0.1)

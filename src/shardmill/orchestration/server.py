@@ -31,6 +31,7 @@ _DEFAULTS = {
 
 
 def configured_api_url() -> str | None:
+    """The server that PREFECT_API_URL or the user's Prefect profile names."""
     from prefect.settings import get_current_settings
 
     return get_current_settings().api.url
@@ -61,7 +62,7 @@ def _serve(host: str, port: int, dashboard: bool, settings: Mapping[str, str]) -
 
 
 class Server:
-    """It starts at once, in the background, and ends with this process. Port 0 is any free one."""
+    """A Prefect server. It starts at once, in the background, and ends with this process. Port 0 is any free one."""
 
     def __init__(self, host: str = LOOPBACK, port: int = 0, dashboard: bool = False) -> None:
         from prefect.settings import get_current_settings
@@ -91,7 +92,7 @@ class Server:
         self._failure = self._failure or "It stopped."
 
     def wait_until_ready(self) -> str:
-        """Returns the API's URL."""
+        """Wait for the server to answer, and return its API's URL."""
         deadline = time.monotonic() + _STARTUP_SECONDS
         while not self._failure and time.monotonic() < deadline:
             with (
@@ -105,11 +106,13 @@ class Server:
         raise TransientError(f"Prefect's server did not start. {self._failure} To run without Prefect, add --direct.")
 
     def wait_until_stopped(self) -> None:
+        """Block for as long as the server runs."""
         while not self._failure:
             time.sleep(0.5)
         raise TransientError(f"Prefect's server has ended. {self._failure}")
 
     def stop(self) -> None:
+        """End the server."""
         self._child.close()
 
 

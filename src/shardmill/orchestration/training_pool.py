@@ -4,11 +4,6 @@ import contextlib
 import time
 from typing import cast
 
-from prefect.client.orchestration import get_client
-from prefect.client.schemas.objects import FlowRun
-from prefect.deployments import run_deployment
-from prefect.states import Cancelled, Cancelling
-
 from shardmill.errors import TrainingError
 from shardmill.execution.progress import log
 from shardmill.schema.settings import Config
@@ -16,8 +11,16 @@ from shardmill.schema.settings import Config
 TRAINING_FLOW = "train-step"
 
 
-def train_on_pool(dataset: str, config: Config, run: str) -> None:
-    """The result is read from the store: Prefect's own would lie on the other worker's disk."""
+def run_on_training_pool(dataset: str, config: Config, run: str) -> None:
+    """Launch the flow that trains, and wait for its end.
+
+    Its result is read from the store: Prefect's own would lie on the other worker's disk.
+    """
+    from prefect import get_client
+    from prefect.client.schemas.objects import FlowRun
+    from prefect.deployments import run_deployment
+    from prefect.states import Cancelled, Cancelling
+
     parameters = {"config": config.model_dump(mode="json", exclude_unset=True), "run": run}
     launched = cast(FlowRun, run_deployment(f"{TRAINING_FLOW}/{dataset}", parameters=parameters, timeout=0))
     log.info("Training runs on the work pool %s.", config.deploy.train_pool)

@@ -1,21 +1,20 @@
 """What the training process is asked to do. These functions are called in it, and only then import TensorFlow."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+
+import attrs
 
 from shardmill.models.recipe import Recipe
-from shardmill.reports.sections import Section
 from shardmill.schema.settings import Config, TrainSettings
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
-from shardmill.targets.scores import Predictions
+from shardmill.training.checkpoints import TrainingState
 
 
-@dataclass(frozen=True)
+@attrs.frozen
 class TrainingJob:
-    """`warm_start` is the run whose weights to start from."""
+    """One run to train: its version, its id and its settings. `warm_start` is the run whose weights to start from."""
 
     dataset: DatasetStore
     manifest: Manifest
@@ -26,28 +25,30 @@ class TrainingJob:
 
     @property
     def folder(self) -> Folder:
+        """Where the run's files go."""
         return self.dataset.run_folder(self.run)
 
 
+@dataclass(frozen=True)
+class TrainedModel:
+    """A model that is trained and in the store, but not yet scored. `files` are those that its run has so far."""
+
+    job: TrainingJob
+    state: TrainingState
+    device: str
+    notes: tuple[str, ...]
+    files: tuple[str, ...]
+
+
 def check_device(settings: TrainSettings) -> str:
+    """The name of the devices that would train, or an error if those that are asked for are not there."""
     from shardmill.training.devices import choose_devices
 
     return choose_devices(settings).name
 
 
-def fit(assignment: TrainingJob) -> list[Section]:
-    from shardmill.training.trainer import train_run
+def fit(job: TrainingJob) -> TrainedModel:
+    """Train from the start or from a checkpoint, and save the model."""
+    from shardmill.training.trainer import train_model
 
-    return train_run(assignment)
-
-
-def answer(dataset: DatasetStore, run: str, manifest: Manifest, split: str, config: Config) -> Predictions:
-    from shardmill.training.scorer import predictions_of_run
-
-    return predictions_of_run(dataset, run, manifest, split, config)
-
-
-def predict(dataset: DatasetStore, run: str, inputs: Sequence[str], config: Config) -> dict[str, Any]:
-    from shardmill.inference.predict import predict_inputs
-
-    return predict_inputs(dataset, run, inputs, config)
+    return train_model(job)

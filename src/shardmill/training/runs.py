@@ -1,60 +1,24 @@
-"""train → evaluate → report, and the pipeline that ingests first."""
-
-import contextlib
-import itertools
-import os
-from collections.abc import Iterator
-from typing import Any
-
-from filelock import FileLock, Timeout
+"""Start a run and have it trained, from outside the training process. No TensorFlow."""
 
 from shardmill.config.load import changed
-from shardmill.config.resolve import cache_dir, dataset_name, located, open_store
-from shardmill.errors import KilledError, TrainingError
+from shardmill.config.resolve import dataset_name, located, open_store
+from shardmill.errors import KilledError
+from shardmill.execution.pools import in_training_process
 from shardmill.execution.progress import log
-from shardmill.execution.runner import Runner
 from shardmill.feed.order import ALGORITHM
-from shardmill.ingest.steps import ingest
 from shardmill.models.recipe import choose_recipe, model_family
 from shardmill.records.hashes import key_of
 from shardmill.schema.settings import Config
-from shardmill.storage.leases import leased
-from shardmill.storage.local import explained
 from shardmill.storage.manifest import Manifest
-from shardmill.storage.runs import Run
-from shardmill.storage.store import DatasetStore
 from shardmill.training import jobs
-from shardmill.versions.describe import describe_run
+from shardmill.training.claims import claim_run, release_run
+from shardmill.training.jobs import TrainedModel, TrainingJob
 
 
-def pipeline(config: Config, runner: Runner) -> dict[str, Any]:
-    check_training(config, runner)
-    ingested = ingest(config, runner)
-    if ingested["version"] is None:
-        return {"ingest": ingested, "train": None}
-    runner.workers.release()
-    return {"ingest": ingested, "train": train(on_version(config, ingested), runner)}
-
-
-def check_training(config: Config, runner: Runner) -> None:
-    """Fail before any conversion on what is already known to stop training."""
+def check_model_name(config: Config) -> None:
+    """Refuse a `train.model` that names nothing, which can be told before there is any data."""
     if config.train.model:
         model_family(located(config).train.model or "")
-    if config.train.device == "gpu" and not runner.trains_elsewhere:
-        runner.with_tensorflow("Check the GPU", jobs.check_device, config.train)
-
-
-def on_version(config: Config, ingested: dict[str, Any]) -> Config:
-    return changed(located(config), {"name": f"{ingested['dataset']}@{ingested['version']}"})
-
-
-def train(config: Config, runner: Runner) -> dict[str, Any]:
-    config = located(config)
-    dataset, manifest = open_store(config).version(dataset_name(config))
-    run = train_version(dataset, manifest, config, runner, warm_start=False)
-    if dataset.promoted() is None:
-        promote(dataset, run.run, None, "the dataset's first finished run", runner)
-    return describe_run(dataset, run) | {"promoted": dataset.promoted() == run.run}
 
 
 def run_name(manifest: Manifest, config: Config, warm_start: bool) -> str:
@@ -65,60 +29,25 @@ def run_name(manifest: Manifest, config: Config, warm_start: bool) -> str:
     return f"{manifest.dataset}-v{manifest.version}-{key[:8]}"
 
 
-@contextlib.contextmanager
-def _claimed(dataset: DatasetStore, name: str, config: Config) -> Iterator[str]:
-    """The first run of that name that is neither finished nor under way on this machine."""
-    locks = os.path.join(cache_dir(config), "locks")
-    with explained("write", locks):
-        os.makedirs(locks, exist_ok=True)
-    for number in itertools.count(1):
-        run = name if number == 1 else f"{name}-{number}"
-        lock = FileLock(os.path.join(locks, key_of(dataset.run_folder(run).url())))
-        with contextlib.suppress(Timeout):
-            lock.acquire(blocking=False)
-        try:
-            if lock.is_locked and dataset.run(run) is None:
-                yield run
-                return
-        finally:
-            lock.release()
-
-
-def train_version(dataset: DatasetStore, manifest: Manifest, config: Config, runner: Runner, warm_start: bool) -> Run:
-    choose_recipe(manifest, config.train)
-    dataset.folder.check_writable()
-    config = changed(config, {"name": manifest.reference, "retrain.warm_start": warm_start})
-    with _claimed(dataset, run_name(manifest, config, warm_start), config) as run:
-        if runner.trains_elsewhere:
-            runner.train_elsewhere(config, run)
-        else:
-            train_here(config, run, runner)
-    finished = dataset.run(run)
-    if finished is None:
-        raise TrainingError(
-            f"{run} is not in {dataset.folder.url()} after training. Do all machines see the same store?"
-        )
-    return finished
-
-
-def train_here(config: Config, run: str, runner: Runner) -> None:
+def start_run(config: Config, warm_start: bool, run: str | None = None) -> TrainingJob:
+    """Claim a run for the version that `config` names, unless `run` is one that another machine has claimed for us."""
+    config = located(config)
     dataset, manifest = open_store(config).version(dataset_name(config))
     recipe = choose_recipe(manifest, config.train)
-    log.info("%s", recipe.note)
-    with leased(dataset, "read", manifest.version, run):
-        assignment = jobs.TrainingJob(
-            dataset, manifest, run, config, recipe, dataset.promoted() if config.retrain.warm_start else None
-        )
-        try:
-            sections = runner.with_tensorflow("Train and evaluate", jobs.fit, assignment)
-        except KilledError as error:
-            raise KilledError(f"{error} The batch size is {recipe.batch_size} (train.batch_size).") from error
-    runner.show("metrics", lambda: sections[:2])
-    runner.show("plots", lambda: sections[2:])
+    dataset.folder.check_writable()
+    config = changed(config, {"name": manifest.reference, "retrain.warm_start": warm_start})
+    earlier = dataset.promoted() if warm_start else None
+    run = run or claim_run(dataset, run_name(manifest, config, warm_start), manifest.version, config)
+    return TrainingJob(dataset, manifest, run, config, recipe, earlier)
 
 
-def promote(dataset: DatasetStore, run: str, replacing: str | None, reason: str, runner: Runner) -> bool:
-    promoted = dataset.promote(run, replacing, reason)
-    if promoted:
-        runner.announce("shardmill.model.promoted", dataset.name, {"run": run, "replaced": replacing, "reason": reason})
-    return promoted
+def train_model(job: TrainingJob) -> TrainedModel:
+    """Train in the training process. The run stays claimed for its evaluation, unless this fails."""
+    log.info("%s", job.recipe.note)
+    try:
+        return in_training_process(jobs.fit, job)
+    except BaseException as error:
+        release_run(job.dataset, job.run)
+        if isinstance(error, KilledError):
+            raise KilledError(f"{error} The batch size is {job.recipe.batch_size} (train.batch_size).") from error
+        raise

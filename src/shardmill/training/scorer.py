@@ -77,7 +77,12 @@ class Scorer:
         return Predictions(*map(np.concatenate, zip(*pieces, strict=True)))
 
 
-def predictions_of_run(dataset: DatasetStore, run: str, manifest: Manifest, split: str, config: Config) -> Predictions:
+def load_for_scoring(dataset: DatasetStore, run: str, config: Config) -> tuple[keras.Model, Card]:
+    """A run's model, on a GPU if there is one. Scoring never insists on one."""
     choose_devices(config.train.model_copy(update={"device": "cpu" if config.train.device == "cpu" else "auto"}))
-    model, card = load_model(dataset.run_folder(run), config.code_dir)
+    return load_model(dataset.run_folder(run), config.code_dir)
+
+
+def predictions_of_run(dataset: DatasetStore, run: str, manifest: Manifest, split: str, config: Config) -> Predictions:
+    model, card = load_for_scoring(dataset, run, config)
     return Scorer(model, card, dataset.folder, manifest, split, 32 if card.image_shape else 256, config).answers()

@@ -8,7 +8,6 @@ import numpy as np
 import tensorflow as tf
 
 from shardmill.errors import TrainingError
-from shardmill.evaluation.finish import Trained, finish_run
 from shardmill.execution.progress import log
 from shardmill.feed.feed import Feed
 from shardmill.feed.images import feed_shape
@@ -16,13 +15,12 @@ from shardmill.models import backbone, columns, small_images
 from shardmill.models.card import Card
 from shardmill.models.own import own_model
 from shardmill.models.profile import learn_profile
-from shardmill.reports.sections import Section
 from shardmill.training import saving
 from shardmill.training.augment import augmented
 from shardmill.training.batches import training_batches
 from shardmill.training.checkpoints import TrainingState
 from shardmill.training.devices import choose_devices
-from shardmill.training.jobs import TrainingJob
+from shardmill.training.jobs import TrainedModel, TrainingJob
 from shardmill.training.loop import Loop, phases_of
 from shardmill.training.scorer import Scorer, feed_errors, feed_for
 from shardmill.training.step import Objective
@@ -37,10 +35,10 @@ BUILDERS = {
 }
 
 
-def train_run(job: TrainingJob) -> list[Section]:
-    """Returns the sections of the run's report."""
+def train_model(job: TrainingJob) -> TrainedModel:
+    """Train from the start or from a checkpoint, and save the model."""
     try:
-        return finish_run(job, _Training(job).run())
+        return _Training(job).run()
     except (tf.errors.ResourceExhaustedError, MemoryError) as error:
         raise TrainingError(
             f"Training ran out of memory with a batch size of {job.recipe.batch_size}. "
@@ -60,7 +58,7 @@ class _Training:
         self.card = self._card()
         self.feeds: list[Feed] = []
 
-    def run(self) -> Trained:
+    def run(self) -> TrainedModel:
         policy = self._policy()
         with self.devices.strategy.scope():
             model = self._build(policy)
@@ -71,7 +69,9 @@ class _Training:
             weights = model.get_weights()
             model = self._build("float32")  # What is published runs on any machine.
             model.set_weights(weights)
-        return Trained(model, self.card, state, self.devices.name, tuple(self.notes))
+        files = saving.save_model(self.job.folder, model, self.card)
+        files += saving.save_tensorboard(self.job.folder, state.history)
+        return TrainedModel(self.job, state, self.devices.name, tuple(self.notes), tuple(files))
 
     def _note(self, note: str | None, warning: bool = False) -> None:
         if note:

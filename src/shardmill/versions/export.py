@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from shardmill.errors import ConfigError
-from shardmill.execution.runner import Job, Runner
+from shardmill.execution.parallel import map_on_workers
 from shardmill.modalities.registry import modality_of
 from shardmill.records.shards import read_shard
 from shardmill.schema.features import Feature
@@ -22,9 +22,7 @@ _FEATURES = "tensorflow_datasets.core.features"
 _DTYPES = {"int64": "int64", "bool": "int64", "timestamp": "int64", "string": "string", "bytes": "string"}
 
 
-def export(
-    dataset: DatasetStore, manifest: Manifest, destination: str, compress: bool, runner: Runner
-) -> dict[str, Any]:
+def export(dataset: DatasetStore, manifest: Manifest, destination: str, compress: bool) -> dict[str, Any]:
     target, suffix = open_folder(destination), ".tfrecord.gz" if compress else ".tfrecord"
     target.check_writable()
     names = {
@@ -36,11 +34,11 @@ def export(
     if strangers := [name for name in target.names() if name not in ours and not name.startswith(".")]:
         raise ConfigError(f"{target.url()} is not empty: it holds {strangers[0]}. Export to a new folder.")
     jobs = [
-        Job(name, _copy, (dataset.folder, shard, target, name))
+        (dataset.folder, shard, target, name)
         for split in SPLITS
         for name, shard in zip(names[split], manifest.splits[split], strict=True)
     ]
-    runner.map("Export shards", jobs)
+    map_on_workers("Export shards", _copy, jobs)
     if not compress:  # Neither TFDS nor DALI reads compressed shards.
         target.write("features.json", json.dumps(_features(manifest), indent=1).encode())
         if manifest.classes:

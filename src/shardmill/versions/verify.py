@@ -3,7 +3,7 @@
 from typing import Any
 
 from shardmill.errors import DamageError
-from shardmill.execution.runner import Job, Runner
+from shardmill.execution.parallel import map_on_workers
 from shardmill.records.shards import verify_shard
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest, Shard
@@ -18,9 +18,9 @@ def _damage_in(folder: Folder, shard: Shard) -> str | None:
     return None
 
 
-def verify(dataset: DatasetStore, manifest: Manifest, runner: Runner) -> dict[str, Any]:
+def verify(dataset: DatasetStore, manifest: Manifest) -> dict[str, Any]:
     shards = manifest.shards
-    found = runner.map("Verify shards", [Job(shard.path, _damage_in, (dataset.folder, shard)) for shard in shards])
+    found = map_on_workers("Verify shards", _damage_in, [(dataset.folder, shard) for shard in shards])
     damaged = [(shard, damage) for shard, damage in zip(shards, found, strict=True) if damage]
     if damaged:
         others = ", ".join(shard.path for shard, _ in damaged[1:])

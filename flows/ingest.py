@@ -1,0 +1,39 @@
+"""download → scan → encode → plan → convert → validate → publish"""
+
+from collections.abc import Callable
+from typing import Any
+
+from shardmill.ingest.attempts import NoVersion, until_source_is_still
+from shardmill.ingest.publish import Version
+from shardmill.ingest.source import LocatedSource
+from shardmill.orchestration.cluster import cluster_for
+from shardmill.orchestration.dashboard import rename_run
+from shardmill.orchestration.decorators import flow
+from shardmill.orchestration.fan_out import for_each
+from shardmill.schema.settings import Config
+from shardmill.tasks import convert, download, encode, plan, publish, scan, validate
+
+
+@flow("ingest")
+def ingest(config: Config) -> dict[str, Any]:
+    """Convert a source into validated shards, and publish a version unless nothing changed."""
+    result = ingest_source(config).describe()
+    rename_run(f"ingest {result['dataset']}" + (f"@{result['version']}" if result["changed"] else ": nothing new"))
+    return result
+
+
+def ingest_source(config: Config, before_encoding: Callable[[], None] = lambda: None) -> Version | NoVersion:
+    """The ingest of every flow. `before_encoding` is called only if there is something new to read."""
+
+    def steps(source: LocatedSource) -> Version:
+        found = scan(source)
+        if found.batches:
+            before_encoding()
+        encoded = for_each(found.batches, encode, title="Read and encode")
+        planned = plan(found, encoded)
+        with planned.safe_from_gc():
+            shards = for_each(planned.shards, convert, validate, title="Write and verify shards")
+            return publish(planned, shards)
+
+    with cluster_for(config.ingest):
+        return until_source_is_still(download(config), steps)

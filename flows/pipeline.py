@@ -1,0 +1,27 @@
+"""ingest → train → evaluate → promote, if it is the dataset's first model"""
+
+from typing import Any
+
+from shardmill.execution.pools import start_training_process
+from shardmill.flows.ingest import ingest_source
+from shardmill.flows.train import check_training, train_and_evaluate
+from shardmill.ingest.attempts import NoVersion
+from shardmill.orchestration.decorators import flow
+from shardmill.orchestration.deployment import trains_on_pool
+from shardmill.schema.settings import Config
+from shardmill.tasks.promote import promote_first
+
+
+@flow("pipeline")
+def pipeline(config: Config) -> dict[str, Any]:
+    """Ingest, then train."""
+    if not trains_on_pool(config):
+        start_training_process()
+    check_training(config)
+
+    version = ingest_source(config)
+    if isinstance(version, NoVersion):
+        return {"ingest": version.describe(), "train": None}
+    finished = train_and_evaluate(config, version)
+    promote_first(finished)
+    return {"ingest": version.describe(), "train": finished.describe()}

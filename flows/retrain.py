@@ -1,0 +1,48 @@
+"""ingest → train and evaluate, unless that is done → promote if no worse, unless that is judged"""
+
+from typing import Any
+
+from shardmill.evaluation.retrain import work_left
+from shardmill.execution.progress import log
+from shardmill.flows.ingest import ingest_source
+from shardmill.flows.train import check_training, train_and_evaluate
+from shardmill.ingest.attempts import NoVersion
+from shardmill.ingest.publish import Version
+from shardmill.orchestration.dashboard import completed, rename_run
+from shardmill.orchestration.decorators import flow
+from shardmill.orchestration.deployment import deployment_id, drop_missed_runs
+from shardmill.schema.settings import Config
+from shardmill.tasks import promote
+
+
+@flow("retrain")
+def retrain(config: Config) -> Any:
+    """Ingest. Unless this version is already trained and judged, train, and promote the model if it is no worse."""
+    if deployment := deployment_id():
+        drop_missed_runs(deployment)
+
+    version = ingest_source(config, before_encoding=lambda: check_training(config))
+    if isinstance(version, NoVersion):
+        return _nothing_new(version, "The source is still arriving.")
+    left = work_left(version.named_in(config))
+    if left.idle:
+        return _nothing_new(version, left.idle)
+    finished = left.unjudged or train_and_evaluate(config, version, config.retrain.warm_start)
+    verdict = promote(finished)
+
+    rename_run(f"retrain {version.reference}: {'promoted' if verdict.promoted else 'not promoted'}")
+    result = {
+        "ingest": version.describe(),
+        "train": finished.describe() | {"promoted": verdict.promoted},
+        "promoted": verdict.promoted,
+        "verdict": verdict.model_dump(include={"against", "metric", "scores"}),
+        "reason": verdict.reason,
+    }
+    return completed(result, verdict.reason)
+
+
+def _nothing_new(version: Version | NoVersion, reason: str) -> Any:
+    log.info("%s", reason)
+    rename_run(f"retrain {version.dataset.name}: nothing new")
+    result = {"ingest": version.describe(), "train": None, "promoted": False, "verdict": None, "reason": reason}
+    return completed(result, reason, state="NothingNew")

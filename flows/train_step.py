@@ -1,0 +1,14 @@
+"""train → evaluate, for a flow on another work pool"""
+
+from shardmill.orchestration.decorators import flow
+from shardmill.orchestration.training_pool import TRAINING_FLOW
+from shardmill.schema.settings import Config
+from shardmill.tasks import evaluate
+from shardmill.tasks.train import train_claimed
+
+
+@flow(TRAINING_FLOW)
+def train_step(config: Config, run: str) -> None:
+    """The training of a pipeline or a retrain, on the work pool that trains. It is not meant to be run by hand."""
+    trained = train_claimed(config, run)
+    evaluate(trained)

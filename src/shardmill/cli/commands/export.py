@@ -1,0 +1,23 @@
+"""`shardmill export`."""
+
+import click
+
+from shardmill.cli.options import Options, command
+from shardmill.cli.terminal import on_terminal
+
+
+@command("workers")
+@click.argument("reference", metavar="DATASET")
+@click.argument("destination", metavar="DEST")
+@click.option("--gzip", "compress", is_flag=True, help="Compress the shards. TFDS and DALI cannot read those.")
+def export(options: Options, reference: str, destination: str, compress: bool) -> None:
+    """Write DATASET to DEST for other tools, such as TFDS and DALI."""
+    from shardmill.execution.pools import child_processes
+    from shardmill.versions import export as exporting
+
+    dataset, manifest = options.store().version(reference)
+    with on_terminal(), child_processes(options.config().ingest.workers):
+        result = exporting.export(dataset, manifest, destination, compress)
+    options.print(
+        result, lambda _: [f"Exported {manifest.count():,} records of {manifest.reference} to {result['destination']}."]
+    )

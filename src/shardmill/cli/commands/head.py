@@ -1,0 +1,48 @@
+"""`shardmill head`."""
+
+import base64
+import math
+from typing import Any
+
+import click
+
+from shardmill.cli.options import Options, command
+from shardmill.cli.text import table
+
+
+@command()
+@click.argument("reference", metavar="DATASET")
+@click.option("--split", type=click.Choice(["train", "validation", "test"]), default="train", show_default=True)
+@click.option("-n", "--count", type=click.IntRange(0), default=5, show_default=True, help="How many records.")
+def head(options: Options, reference: str, split: str, count: int) -> None:
+    """Print the first records of DATASET."""
+    from shardmill.reports.values import shown
+    from shardmill.versions.reading import pick_from_split
+
+    dataset, manifest = options.store().version(reference)
+    picked = pick_from_split(dataset.folder, manifest, split, range(min(count, manifest.count(split))))
+    features = [f for f in manifest.layout.features if not (f.name == "source" and manifest.layout.has_source)]
+
+    def row(source: str, record: dict[str, Any]) -> list[str]:
+        cells = {feature.name: shown(record[feature.name], feature) for feature in features}
+        if manifest.classes:
+            cells["label"] += f" ({manifest.classes[record['label']]})"
+        return [source, *cells.values()]
+
+    result = {
+        "dataset": dataset.name,
+        "version": manifest.version,
+        "split": split,
+        "classes": manifest.classes,
+        "sources": [source for source, _ in picked],
+        "records": [{name: _as_json(value) for name, value in record.items()} for _, record in picked],
+    }
+    options.print(result, lambda _: table(["source", *(f.name for f in features)], (row(*entry) for entry in picked)))
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_as_json(item) for item in value]
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,14 @@
+"""`shardmill retrain`."""
+
+import click
+
+from shardmill.cli import summaries
+from shardmill.cli.flow_command import run_flow
+from shardmill.cli.options import Options, command
+
+
+@command("name", "label", "workers", "model", "epochs")
+@click.argument("source", required=False)
+def retrain(options: Options, source: str | None) -> None:
+    """Ingest; if there is something new, train, and promote if no worse."""
+    run_flow("retrain", options.config_with_source(source), options, summaries.both)

@@ -1,0 +1,18 @@
+"""`shardmill run`."""
+
+import click
+
+from shardmill.cli import summaries
+from shardmill.cli.flow_command import run_flow
+from shardmill.cli.options import Options, command
+
+
+@command("name", "label", "workers", "model", "epochs")
+@click.argument("source", required=False)
+def run(options: Options, source: str | None) -> None:
+    """Ingest SOURCE, then train on it.
+
+    SOURCE is a path, a glob, an http(s):// or s3:// URL, a catalog name or a .toml config.
+    With none given or configured, it is a bundled sample of Fashion-MNIST.
+    """
+    run_flow("pipeline", options.config(source), options, summaries.both)

@@ -1,0 +1,27 @@
+"""`shardmill serve`."""
+
+import os
+from typing import Any
+
+import click
+
+from shardmill.cli.options import Options, command
+from shardmill.cli.server_options import address, deployed
+from shardmill.cli.terminal import on_terminal
+
+
+@command("name", "label", "model", "epochs")
+@click.argument("config", required=False)
+@address
+def serve(options: Options, config: str | None, host: str, port: int) -> None:
+    """Register CONFIG's deployments, and run them here until stopped."""
+    settings = options.config_with_source(config)
+    os.environ.setdefault("DO_NOT_TRACK", "1")
+    from shardmill.deployments import serve as serving
+
+    def announce(result: dict[str, Any]) -> None:
+        options.print(result, deployed)
+        os.dup2(2, 1)  # From here on there are only the runs' logs.
+
+    with on_terminal():
+        serving.serve(settings, host, port, announce)

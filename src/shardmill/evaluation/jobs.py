@@ -1,0 +1,22 @@
+"""The scoring that the training process is asked to do. These functions import TensorFlow only when called in it."""
+
+from shardmill.reports.sections import Section
+from shardmill.schema.settings import Config
+from shardmill.storage.manifest import Manifest
+from shardmill.storage.store import DatasetStore
+from shardmill.targets.scores import Predictions
+from shardmill.training.jobs import TrainedModel
+
+
+def finish(trained: TrainedModel) -> list[Section]:
+    """Score a trained model and finish its run. Returns the sections of its report."""
+    from shardmill.evaluation.finish import finish_run
+
+    return finish_run(trained)
+
+
+def predict_split(dataset: DatasetStore, run: str, manifest: Manifest, split: str, config: Config) -> Predictions:
+    """A finished run's predictions on a split of any version."""
+    from shardmill.training.scorer import predictions_of_run
+
+    return predictions_of_run(dataset, run, manifest, split, config)

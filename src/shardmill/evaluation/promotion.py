@@ -1,0 +1,35 @@
+"""Put a run's model into use."""
+
+from shardmill.evaluation import jobs
+from shardmill.evaluation.runs import FinishedRun
+from shardmill.evaluation.verdict import judge
+from shardmill.execution.pools import in_training_process
+from shardmill.execution.progress import log
+from shardmill.storage.leases import leased
+from shardmill.storage.runs import Verdict
+from shardmill.targets.scores import Predictions
+
+FIRST_RUN = "the dataset's first finished run"
+
+
+def promote_if_first(finished: FinishedRun) -> bool:
+    """Promote a run without a verdict, if its dataset has no model in use."""
+    return finished.dataset.promote(finished.run.run, None, FIRST_RUN)
+
+
+def promote_if_no_worse(finished: FinishedRun) -> Verdict:
+    """Judge a run against the model in use, promote it if it wins, and store the verdict."""
+    dataset, manifest, run, config = finished.dataset, finished.manifest, finished.run, finished.config
+
+    def predict(model: str, split: str) -> Predictions:
+        return in_training_process(jobs.predict_split, dataset, model, manifest, split, config)
+
+    with leased(dataset, "read", manifest.version, run.run):
+        while True:  # Until no other promotion gets in between.
+            current = dataset.promoted()
+            verdict = judge(dataset, manifest, run, dataset.run(current) if current else None, config.retrain, predict)
+            if not verdict.promoted or current == run.run or dataset.promote(run.run, current, verdict.reason):
+                break
+        dataset.folder.write(f"runs/{run.run}/verdict.json", verdict.to_bytes())
+    log.info("%s is %s. %s", run.run, "promoted" if verdict.promoted else "not promoted", verdict.reason)
+    return verdict

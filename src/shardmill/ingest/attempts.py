@@ -1,0 +1,53 @@
+"""Ingest a source that others may be changing: take turns, start over, or leave it for the next run."""
+
+import contextlib
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from shardmill.errors import StaleError, StillArrivingError
+from shardmill.execution.progress import log
+from shardmill.ingest.publish import Version
+from shardmill.ingest.scratch import local_scratch, scratch_lock
+from shardmill.ingest.source import LocatedSource
+from shardmill.storage.leases import leased
+from shardmill.storage.store import DatasetStore
+
+_ATTEMPTS = 5
+
+
+@attrs.frozen
+class NoVersion:
+    """The outcome of a first ingest whose source is still arriving. `waiting` counts the files that are too new."""
+
+    dataset: DatasetStore
+    waiting: int
+
+    def describe(self) -> dict[str, Any]:
+        """What `ingest --json` prints."""
+        outcome = {"changed": False, "converted": 0, "waiting": self.waiting, "warnings": []}
+        return {"dataset": self.dataset.name, "version": None} | outcome
+
+
+def until_source_is_still(source: LocatedSource, steps: Callable[[LocatedSource], Version]) -> Version | NoVersion:
+    """Run an ingest's steps, alone on this machine, and again if the source or the dataset changes under them."""
+    dataset = source.dataset
+    with contextlib.ExitStack() as held:
+        held.enter_context(scratch_lock(local_scratch(source.config, dataset)))
+        if source.config.ingest.cluster:  # The working files are then in the store, where gc must leave them alone.
+            held.enter_context(leased(dataset, "ingest"))
+        for attempt in itertools.count(1):
+            try:
+                return steps(source)
+            except StillArrivingError as error:
+                log.info("%s", error)
+                latest, waiting = dataset.latest(), error.args[0]
+                return Version(dataset, latest, waiting=waiting) if latest else NoVersion(dataset, waiting)
+            except StaleError as error:
+                if attempt == _ATTEMPTS:
+                    message = f"{error} That was try {attempt}. Wait until it is still, then run again."
+                    raise StaleError(message) from error
+                log.warning("%s Starting over; finished work is kept.", error)
+    raise AssertionError("unreachable")

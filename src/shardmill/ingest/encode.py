@@ -1,0 +1,175 @@
+"""A worker's first job: read parts, and write their items' hashes and their new bodies to the scratch folder.
+
+KEY-0.spool   bodies, in the seeded order       KEY.json   the receipt, written last
+KEY-0.items   a row for each item, in the source's order
+"""
+
+from functools import lru_cache
+
+import attrs
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmill.errors import MissingError, StaleError
+from shardmill.ingest.arriving import excused_by
+from shardmill.ingest.scratch import to_ipc
+from shardmill.records.arrays import flat, offsets_of, sizes_of, whole
+from shardmill.records.grouping import ContentSet, occurrences, stable_order
+from shardmill.records.hashes import checksum, contents_of, keys_of, mixed
+from shardmill.records.index import content_column, contents_in, source_name
+from shardmill.schema.stored import Stored
+from shardmill.sources.base import Batch, Problem, Reader
+from shardmill.sources.parts import PART_BYTES, Part, Parts
+from shardmill.storage.folder import Folder
+from shardmill.storage.locations import open_folder
+
+
+@attrs.frozen
+class EncodeJob:
+    """One worker's share of the parts that must be read.
+
+    `known` is a file of the contents that the dataset has, whose bodies need no spooling. `largest` is the size
+    limit of a body, `waiting` counts the source's files that are still arriving, and `workers` is `ingest.workers`.
+    """
+
+    name: str
+    key: str
+    scratch: Folder
+    reader: Reader
+    parts: Parts
+    fingerprints: np.ndarray
+    known: str | None
+    labelled: bool
+    seed: int
+    largest: int
+    waiting: int
+    workers: int | None
+
+
+class Receipt(Stored):
+    """What one job read, by which a later ingest knows that it need not read those parts again.
+
+    `fingerprints` is the parts' array in hex, and `tables` has the checksum of each file of items. A problem comes
+    with its part's fingerprint.
+    """
+
+    key: str
+    fingerprints: str
+    tables: tuple[str, ...]
+    items: int
+    problems: tuple[tuple[int, Problem], ...]
+
+    @property
+    def path(self) -> str:
+        """Where it is kept, in the scratch folder."""
+        return receipt_path(self.key)
+
+
+def receipt_path(key: str) -> str:
+    """Where a job's receipt is kept."""
+    return f"scans/{key}.json"
+
+
+def scan_path(key: str, number: int, kind: str) -> str:
+    """Where one of a job's files is kept. `kind` is spool or items."""
+    return f"scans/{key}-{number}.{kind}"
+
+
+def rank_of(contents: np.ndarray, distinction: np.ndarray, seed: int) -> np.ndarray:
+    """An item's place in the seeded order. `distinction` sends copies of one content to different places."""
+    return mixed(contents[:, 0] ^ mixed(distinction), seed)
+
+
+@lru_cache(maxsize=1)
+def _known_contents(location: str, path: str | None) -> ContentSet:
+    try:
+        return ContentSet(np.frombuffer(open_folder(location).read(path) if path else b"", "<u8").reshape(2, -1))
+    except MissingError as error:
+        raise StaleError("Another ingest cleared this one's working files.") from error
+
+
+def encode_parts(job: EncodeJob) -> str:
+    """Read the job's parts into the scratch folder. Returns the key of its receipt."""
+    with excused_by(job.waiting):
+        receipt = _encode(job)
+    job.scratch.write(receipt.path, receipt.model_dump_json().encode(), durable=False)
+    return receipt.key
+
+
+def _encode(job: EncodeJob) -> Receipt:
+    known = _known_contents(job.scratch.url(), job.known)
+    problems: list[tuple[int, Problem]] = []
+    tables: list[str] = []
+    pending: list[pa.Table] = []
+    parts, count = list(job.parts), 0
+    for found in job.reader.read(parts, known.has):
+        if isinstance(found, Batch):
+            pending.append(_items(found, job, parts, problems))
+            count += len(pending[-1])
+        else:
+            problems.append(found)
+        if sum(table.nbytes for table in pending) >= PART_BYTES // 2:
+            tables.append(_spool(pending, job, len(tables), known))
+    if pending:
+        tables.append(_spool(pending, job, len(tables), known))
+    return Receipt(
+        key=job.key,
+        fingerprints=job.fingerprints.tobytes().hex(),
+        tables=tuple(tables),
+        items=count,
+        problems=tuple((int(job.fingerprints[at]), problem) for at, problem in problems),
+    )
+
+
+def _items(batch: Batch, job: EncodeJob, parts: list[Part], problems: list[tuple[int, Problem]]) -> pa.Table:
+    hashes = contents_of(batch.bodies)
+    contents = hashes if batch.contents is None else batch.contents
+    columns = {
+        "part": job.fingerprints[batch.part],
+        "position": batch.positions.astype(np.int64),
+        "content": content_column(contents),
+        "body": batch.bodies,
+    }
+    if batch.contents is not None:
+        columns["check"] = hashes[:, 1]
+    if batch.keys is not None:
+        columns["key"] = keys_of(batch.keys)
+    if batch.groups is not None and batch.groups.null_count < len(batch.groups):
+        columns["group"] = keys_of(batch.groups)
+    if batch.former_bodies:
+        columns["former"] = contents_of(batch.former_bodies[0])[:, 0]
+    columns["rank"] = rank_of(contents, columns["key"] if "key" in columns else occurrences(contents[:, 0]), job.seed)
+
+    refused = {"larger than limits.record_mb": sizes_of(batch.bodies) > job.largest}
+    if job.labelled:
+        columns["label"] = labels = pa.nulls(len(contents), pa.int64()) if batch.labels is None else batch.labels
+        usable = pc.is_finite(labels).fill_null(False) if pa.types.is_floating(labels.type) else labels.is_valid()
+        reason = "has no label" + (" (it is in no class folder)" if batch.contents is not None else "")
+        refused[reason] = ~usable.to_numpy(zero_copy_only=False)
+    keep = np.ones(len(contents), bool)
+    for reason, rows in refused.items():
+        for at in np.flatnonzero(rows & keep).tolist():
+            part = int(batch.part[at])
+            problems.append((part, Problem(source_name(parts[part].name, batch.positions[at]), reason)))
+        keep &= ~rows
+    return pa.table(columns) if keep.all() else pa.table(columns).filter(keep)
+
+
+def _spool(pending: list[pa.Table], job: EncodeJob, number: int, known: ContentSet) -> str:
+    table = pa.concat_tables(pending, promote_options="permissive")
+    pending.clear()
+    order = stable_order(table["rank"].to_numpy())
+    order = order[~known.has(contents_in(table))[order]]
+    bodies = whole(table["body"])
+    sizes, offsets = sizes_of(bodies), np.full(len(table), -1)
+    offsets[order] = offsets_of(sizes[order])[:-1]
+    if len(order):
+        job.scratch.write(scan_path(job.key, number, "spool"), flat(bodies.take(order))[0].data, durable=False)
+
+    table = (
+        table.drop_columns("body").append_column("offset", [offsets]).append_column("length", [sizes.astype(np.int32)])
+    )
+    data = to_ipc(table)
+    job.scratch.write(scan_path(job.key, number, "items"), data, durable=False)
+    return checksum(data)

@@ -1,0 +1,138 @@
+"""Know which parts were read before. For each part, one receipt in the scratch folder speaks."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from shardmill.errors import MissingError, StaleError
+from shardmill.ingest.encode import Receipt, receipt_path, scan_path
+from shardmill.ingest.items import ItemCollector, Items
+from shardmill.ingest.scratch import READER_VERSION, from_ipc
+from shardmill.records.grouping import ContentSet, occurrences
+from shardmill.records.hashes import checksum, key_of
+from shardmill.records.index import contents_in
+from shardmill.schema.settings import Config
+from shardmill.sources.base import Problem, Survey
+from shardmill.storage.folder import Folder
+
+_CLEARED = "A working file was cleared or damaged."
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """All that was read from the source. `files` are the scratch files that the next ingest can use."""
+
+    items: Items
+    problems: list[Problem]
+    files: set[str]
+
+
+class _ItemFile(NamedTuple):
+    """The rows of one file of items that still count, each row's part, and the spool that has their bodies."""
+
+    table: pa.Table
+    parts: np.ndarray
+    spool: str
+
+
+class Receipts:
+    """The receipts that cover a survey's parts.
+
+    A part is known by its fingerprint: a hash of its path, size and stamp, and of all that decides how it is read.
+    """
+
+    def __init__(self, survey: Survey, config: Config, scratch: Folder) -> None:
+        self._scratch = scratch
+        reading = key_of(READER_VERSION, survey.reader, survey.layout, config.split.seed, config.limits)
+        seed = int(reading[:16], 16)
+        hashes = (xxhash.xxh3_64_intdigest(ascii(tuple(part)).encode(), seed) for part in survey.parts)
+        self.fingerprints = np.fromiter(hashes, np.uint64, len(survey.parts))
+        self.fingerprints += occurrences(self.fingerprints)  # A list may have one line twice.
+        self._order = np.argsort(self.fingerprints)
+        self._sorted = self.fingerprints[self._order]
+        self._receipts: list[Receipt] = []
+        self._owner = np.full(len(survey.parts), -1, np.int32)  # Each part's receipt.
+
+    def unread(self) -> np.ndarray:
+        """The parts that no receipt covers."""
+        return np.flatnonzero(self._owner < 0)
+
+    def recall(self, known: ContentSet) -> None:
+        """Take over earlier receipts, newest first, for the parts whose bodies are all still in a spool or `known`."""
+        entries = sorted(self._scratch.walk("scans"), key=lambda entry: -entry.modified)
+        present = {entry.path for entry in entries}
+        for entry in entries if len(self._owner) else []:
+            if entry.path.endswith(".json"):
+                with contextlib.suppress(MissingError, ValueError):
+                    self._adopt(entry.path)
+        for number in self._owners():
+            try:
+                for table, parts, spool in self._item_files(number):
+                    spooled = (table["offset"].to_numpy() >= 0) & (spool in present)
+                    at_hand = spooled | known.has(contents_in(table))
+                    self._owner[parts[~at_hand]] = -1
+            except StaleError:
+                self._owner[self._owner == number] = -1
+
+    def add(self, key: str) -> None:
+        """Take the receipt of a job that has just ended."""
+        try:
+            self._adopt(receipt_path(key))
+        except (MissingError, ValueError) as error:
+            raise StaleError(_CLEARED) from error
+
+    def collect(self) -> Encoded:
+        """The items and problems of all parts, in the source's order."""
+        first_part = dict(zip(*np.unique(self._owner, return_index=True), strict=True))
+        owners = sorted(self._owners(), key=first_part.__getitem__)
+        collector = ItemCollector(sum(self._receipts[number].items for number in owners))
+        problems: list[tuple[int, Problem]] = []
+        files = set()
+        for number in owners:
+            receipt = self._receipts[number]
+            files |= {receipt.path, *(scan_path(receipt.key, at, "items") for at in range(len(receipt.tables)))}
+            for table, parts, spool in self._item_files(number):
+                collector.add(spool, parts, table)
+            parts = self._parts(np.array([fingerprint for fingerprint, _ in receipt.problems], np.uint64))
+            for part, (_, problem) in zip(parts.tolist(), receipt.problems, strict=True):
+                if part >= 0 and self._owner[part] == number:
+                    problems.append((part, problem))
+        problems.sort(key=lambda pair: pair[0])
+        return Encoded(collector.items(), [problem for _, problem in problems], files)
+
+    def _parts(self, fingerprints: np.ndarray) -> np.ndarray:
+        """Each fingerprint's part, or -1 if the source no longer has it."""
+        at = np.minimum(np.searchsorted(self._sorted, fingerprints), len(self._sorted) - 1)
+        return np.where(self._sorted[at] == fingerprints, self._order[at], -1)
+
+    def _adopt(self, path: str) -> None:
+        """Let a receipt speak for those of its parts that have none yet."""
+        receipt = Receipt.model_validate_json(self._scratch.read(path))
+        parts = self._parts(np.frombuffer(bytes.fromhex(receipt.fingerprints), np.uint64))
+        parts = parts[parts >= 0]
+        self._owner[parts[self._owner[parts] < 0]] = len(self._receipts)
+        self._receipts.append(receipt.model_copy(update={"fingerprints": ""}))
+
+    def _owners(self) -> list[int]:
+        return list(np.unique(self._owner[self._owner >= 0]).tolist())
+
+    def _item_files(self, number: int) -> Iterator[_ItemFile]:
+        receipt = self._receipts[number]
+        for at, expected in enumerate(receipt.tables):
+            try:
+                data = self._scratch.read(scan_path(receipt.key, at, "items"))
+            except MissingError as error:
+                raise StaleError(_CLEARED) from error
+            if checksum(data) != expected:
+                raise StaleError(_CLEARED)
+            table = from_ipc(data)
+            parts = self._parts(table["part"].to_numpy())
+            mine = (parts >= 0) & (self._owner[parts] == number)
+            if mine.any():
+                rows = table if mine.all() else table.filter(mine)
+                yield _ItemFile(rows, parts[mine], scan_path(receipt.key, at, "spool"))

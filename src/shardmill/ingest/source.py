@@ -1,0 +1,27 @@
+"""Where an ingest reads from, and the dataset that it writes to."""
+
+import attrs
+
+from shardmill.config.load import changed
+from shardmill.config.resolve import dataset_name, located, open_store
+from shardmill.schema.settings import Config
+from shardmill.sources.fetch.locate import fetch, source_uri
+from shardmill.storage.store import DatasetStore
+
+
+@attrs.frozen
+class LocatedSource:
+    """A source that can be read at `location`: where it lies, or its download in the cache."""
+
+    config: Config
+    dataset: DatasetStore
+    location: str
+
+
+def locate_source(config: Config) -> LocatedSource:
+    """Check that the store can be written to, and only then download the source."""
+    config = located(config)
+    dataset = open_store(config).dataset(dataset_name(config))
+    config = changed(config, {"source.uri": source_uri(config)})
+    dataset.folder.check_writable()
+    return LocatedSource(config, dataset, fetch(config))

@@ -1,0 +1,51 @@
+"""What differs when a run was started by a deployment, and not by hand."""
+
+import contextlib
+from datetime import UTC, datetime
+
+from shardmill.orchestration.mode import uses_prefect
+from shardmill.schema.settings import Config
+
+
+def deployment_id() -> str | None:
+    """The deployment that started this run, if one did."""
+    if not uses_prefect():
+        return None
+    from prefect import runtime
+
+    return runtime.deployment.id
+
+
+def settle_seconds(config: Config) -> float:
+    """How long a file must have been still, to be taken. By hand, every file is."""
+    return config.deploy.settle_seconds if deployment_id() else 0
+
+
+def trains_on_pool(config: Config) -> bool:
+    """Whether this run hands its training to `deploy.train_pool`. Only one that runs on a work pool does."""
+    deployment = deployment_id() if config.deploy.train_pool else None
+    if deployment is None:
+        return False
+    from prefect import get_client
+
+    with get_client(sync_client=True) as client:
+        return client.read_deployment(deployment).work_pool_name is not None
+
+
+def drop_missed_runs(deployment: str) -> None:
+    """Delete the scheduled runs that are overdue. A retrain sees all that has arrived, so they would find nothing."""
+    from prefect import get_client
+    from prefect.client.schemas.filters import FlowRunFilter
+    from prefect.exceptions import ObjectNotFound
+
+    overdue = FlowRunFilter(
+        deployment_id={"any_": [deployment]},
+        state={"type": {"any_": ["SCHEDULED"]}},
+        expected_start_time={"before_": datetime.now(UTC)},
+        tags={"all_": ["auto-scheduled"]},
+    )
+    with get_client(sync_client=True) as client:
+        while missed := client.read_flow_runs(flow_run_filter=overdue):
+            for run in missed:
+                with contextlib.suppress(ObjectNotFound):
+                    client.delete_flow_run(run.id)

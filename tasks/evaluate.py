@@ -1,0 +1,15 @@
+"""The task that scores a model."""
+
+from shardmill.evaluation.runs import FinishedRun, evaluate_model
+from shardmill.orchestration.dashboard import show
+from shardmill.orchestration.decorators import task
+from shardmill.training.jobs import TrainedModel
+
+
+@task("evaluate")
+def evaluate(trained: TrainedModel) -> FinishedRun:
+    """Score a trained model on the validation and test splits, and write its report. That finishes the run."""
+    finished, sections = evaluate_model(trained)
+    show(finished.dataset.name, "metrics", lambda: sections[:2])
+    show(finished.dataset.name, "plots", lambda: sections[2:])
+    return finished

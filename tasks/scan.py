@@ -1,0 +1,27 @@
+"""The task that finds out what a source holds."""
+
+from shardmill.execution.pools import child_processes, on_worker
+from shardmill.ingest.scan import Scan, list_items, scan_source
+from shardmill.ingest.source import LocatedSource
+from shardmill.ingest.surveyor import Inspection
+from shardmill.orchestration.cluster import current_cluster
+from shardmill.orchestration.decorators import task
+from shardmill.orchestration.deployment import settle_seconds
+from shardmill.orchestration.fan_out import for_each
+
+
+@task("scan")
+def scan(source: LocatedSource) -> Scan:
+    """List the source, detect its format, and cut what was not read before into batches for `encode`."""
+    listed = list_items(source, settle_seconds(source.config))
+    if cluster := current_cluster.get():
+        first = next(iter(listed.listing.files), None)
+        cluster.check_workers_see(source.dataset.folder, listed.listing.folder, first.path if first else None)
+    with child_processes(source.config.ingest.workers):
+        return scan_source(listed, lambda title, inspections: for_each(inspections, inspect, title=title))
+
+
+@task("inspect {inspection.name}")
+def inspect(inspection: Inspection) -> list[object]:
+    """Look into some files for `scan`: measure them, or infer their columns' types."""
+    return on_worker(Inspection.run, inspection)

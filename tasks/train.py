@@ -1,0 +1,46 @@
+"""The task that trains a model, and the two that stand beside it in Shardmill's own flows."""
+
+from shardmill.evaluation.runs import FinishedRun, finished_run
+from shardmill.execution.pools import in_training_process, release_workers
+from shardmill.ingest.publish import Version
+from shardmill.orchestration.decorators import task
+from shardmill.orchestration.training_pool import run_on_training_pool
+from shardmill.schema.settings import Config
+from shardmill.training import jobs
+from shardmill.training.claims import release_run
+from shardmill.training.jobs import TrainedModel
+from shardmill.training.runs import start_run, train_model
+
+
+@task("train")
+def train(config: Config, version: Version | None = None, *, warm_start: bool = False) -> TrainedModel:
+    """Train on a version, or else on the one that `config` names. A run that was killed goes on from its checkpoint.
+
+    With `warm_start`, it starts from the weights of the model in use. `evaluate` finishes the run.
+    """
+    release_workers()
+    return train_model(start_run(version.named_in(config) if version else config, warm_start))
+
+
+@task("train")
+def train_claimed(config: Config, run: str) -> TrainedModel:
+    """Train a run that a flow on another work pool has claimed."""
+    return train_model(start_run(config, config.retrain.warm_start, run))
+
+
+@task("train on the pool {config.deploy.train_pool}")
+def train_on_pool(config: Config, version: Version, warm_start: bool) -> FinishedRun:
+    """Have `deploy.train_pool` train and evaluate, and wait for it."""
+    release_workers()
+    job = start_run(version.named_in(config), warm_start)
+    try:
+        run_on_training_pool(job.dataset.name, job.config, job.run)
+    finally:
+        release_run(job.dataset, job.run)
+    return finished_run(job)
+
+
+@task("check the GPU")
+def check_gpu(config: Config) -> str:
+    """Fail at once if `train.device` asks for a GPU that is not there."""
+    return in_training_process(jobs.check_device, config.train)

@@ -1,0 +1,12 @@
+"""The task that checks a shard."""
+
+from shardmill.execution.pools import on_worker
+from shardmill.ingest.validate import ValidShard, validate_shard
+from shardmill.ingest.write import WrittenShard
+from shardmill.orchestration.decorators import task
+
+
+@task("validate {written.job.name}")
+def validate(written: WrittenShard) -> ValidShard:
+    """Read a shard back from the store, check every record, and write its index."""
+    return on_worker(validate_shard, written, workers=written.job.workers)
