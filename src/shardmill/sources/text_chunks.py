@@ -15,9 +15,9 @@ import numpy as np
 from shardmill.errors import DataError
 from shardmill.schema.settings import LimitSettings
 from shardmill.schema.stored import Stored
-from shardmill.sources.encodings import as_text, declared_encoding, narrow_encoding
+from shardmill.sources.encodings import as_text, encoding_of
 from shardmill.sources.parts import Part, printable
-from shardmill.sources.streams import Pulled, head_of, open_data
+from shardmill.sources.streams import Pulled, content_size, head_of, open_data
 from shardmill.storage.folder import Folder
 
 CHUNK_BYTES = 8 << 20
@@ -48,16 +48,16 @@ def look_at_text(folder: Folder, file: Part, setting: str | None, limits: LimitS
     head = head_of(folder, file, 1 << 18)
     if as_text(head, setting) is None:
         raise DataError(f"{printable(folder.url(file.path))} is not text. If it is, set source.encoding.")
-    encoding = declared_encoding(head, setting)
-    with open_data(folder, file, limits) as stream:  # Read to the end in any case: it may be cut short.
-        narrow = narrow_encoding(iter(lambda: stream.read(1 << 20), b""))
-    text = head.decode(encoding or narrow, "replace").removeprefix("\ufeff")
+    with open_data(folder, file, limits) as stream:
+        encoding = encoding_of(head, setting, iter(lambda: stream.read(1 << 20), b""))
+        content_size(stream)  # A compressed file is read to its end in any case: it may be cut short.
+    text = head.decode(encoding, "replace").removeprefix("\ufeff")
     unquoted = re.sub(r'"[^"]*"', "", text)
     bare_returns = unquoted.count("\r") > 2 * unquoted.count("\n")
     text = re.sub(r"\r\n?", "\n", text) if bare_returns else text
     if len(head) == 1 << 18 and "\n" in text:
         text = text[: text.rindex("\n") + 1]
-    return TextFile(encoding=encoding or narrow, bare_returns=bare_returns), text
+    return TextFile(encoding=encoding, bare_returns=bare_returns), text
 
 
 def cut(folder: Folder, file: Part, text: TextFile, limits: LimitSettings) -> list[Part]:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -41,9 +40,9 @@ class Delimited(TableFormat):
         dialect = sniff_dialect(head, text, self.settings, self.folder.url(file.name))
         return text_chunks.cut(self.folder, file._replace(detail=dialect.model_dump_json()), dialect, self.limits)
 
-    def describe(self, part: Part) -> dict[str, Any]:
+    def describe(self, part: Part) -> dict[str, str | int | bool]:
         dialect = Dialect.model_validate_json(part.detail)
-        found = {"delimiter": dialect.delimiter, "encoding": dialect.encoding}
+        found: dict[str, str | int | bool] = {"delimiter": dialect.delimiter or ",", "encoding": dialect.encoding}
         return found | ({"skip_lines": dialect.title_lines} if dialect.title_lines else {})
 
     def frames(self, part: Part) -> Iterator[Frame | Problem]:

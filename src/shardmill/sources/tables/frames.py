@@ -2,9 +2,10 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from shardmill.schema.settings import LimitSettings, SourceSettings
 from shardmill.sources.base import Problem
 from shardmill.sources.encodings import as_text
 from shardmill.sources.parts import Part
+from shardmill.sources.tables.evidence import Evidence
 from shardmill.storage.folder import Folder
 
 _DOCUMENT = re.compile(r'\s*(<!doctype|<html|<\?xml|\[\s*[{[]|\{\s*")', re.IGNORECASE)
@@ -52,6 +54,8 @@ class Frame(NamedTuple):
 
     columns: dict[str, pa.Array]
     positions: np.ndarray
+    declared: Mapping[str, Evidence] = MappingProxyType({})
+    """What the file says of a column, beyond what its cells show."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,11 @@ class TableFormat(ABC):
     fixed_columns: ClassVar[bool] = True
     """Every file must have the same columns."""
 
+    often_aside: ClassVar[bool] = False
+    """Such files often lie beside a table of another format, as its notes or its copy. That table is then read."""
+    reads_files: ClassVar[bool] = True
+    """Its parts are files of the folder."""
+
     @classmethod
     def recognises(cls, start: FileStart) -> bool:
         """Whether a file that starts so has this format."""
@@ -84,9 +93,35 @@ class TableFormat(ABC):
     def frames(self, part: Part) -> Iterator[Frame | Problem]:
         """The part's rows in order, and those that cannot be read."""
 
-    def describe(self, part: Part) -> dict[str, Any]:
+    def describe(self, part: Part) -> dict[str, str | int | bool]:
         """The settings that were detected for a file."""
         return {}
+
+    def correction(self, part: Part) -> str | None:
+        """How the first release misread this file, as a clause for `Survey.corrections`."""
+        return None
+
+
+@dataclass(frozen=True)
+class WrappedFormat(TableFormat):
+    """A format that changes the frames of another, and is like it in all else."""
+
+    inner: TableFormat
+
+    @classmethod
+    def around(cls, inner: TableFormat, **fields: Any) -> Self:
+        """One that wraps `inner`, with the subclass's own fields."""
+        return cls(inner.folder, inner.settings, inner.limits, inner, **fields)
+
+    def __post_init__(self) -> None:
+        for trait in ("untyped", "text_dates", "fixed_columns", "reads_files"):
+            object.__setattr__(self, trait, getattr(self.inner, trait))
+
+    def describe(self, part: Part) -> dict[str, str | int | bool]:
+        return self.inner.describe(part)
+
+    def correction(self, part: Part) -> str | None:
+        return self.inner.correction(part)
 
 
 def columns_of(table: pa.Table) -> dict[str, pa.Array]:

@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.records.arrays import BINARY
+from shardmill.records.encode import encode_features
+from shardmill.records.hashes import contents_of
 from shardmill.schema.features import Feature
 from shardmill.schema.settings import ImageSettings, LimitSettings
 from shardmill.sources.pictures import BadItem, prepare_picture
@@ -20,7 +22,10 @@ _SHAPES = (("height", "width", "depth"), ("row", "col", "depth"), ("rows", "cols
 
 @dataclass(frozen=True)
 class ImageColumns:
-    """`shape` names the columns of height, width and depth. An encoded image has none."""
+    """The columns of a table that hold its images.
+
+    `shape` names the columns of height, width and depth. An encoded image has none.
+    """
 
     column: str
     shape: tuple[str, ...]
@@ -28,10 +33,12 @@ class ImageColumns:
 
     @property
     def features(self) -> tuple[Feature, ...]:
+        """What an image is stored as."""
         return RAW_BODY if self.shape else IMAGE_BODY
 
     @property
     def replaced(self) -> set[str]:
+        """The columns that those features stand in for."""
         return {self.column, *(feature.name for feature in self.features)}
 
     def convert(self, values: Mapping[str, pa.Array], limits: LimitSettings) -> tuple[list[pa.Array], dict[int, str]]:
@@ -53,8 +60,16 @@ class ImageColumns:
         images, *sizes = zip(*rows, strict=True)
         return [pa.array(images, BINARY), *(pa.array(size, pa.int64()) for size in sizes)], reasons
 
+    def inputs(self, values: Mapping[str, pa.Array], made: Mapping[str, pa.Array], alone: bool) -> np.ndarray | None:
+        """A hash of each image as the source has it. Raw pixels that are `alone` in their body need none."""
+        if not self.shape:
+            return contents_of(values[self.column].cast(BINARY).fill_null(b""))[:, 0]
+        return None if alone else contents_of(encode_features(RAW_BODY, made))[:, 0]
+
 
 def find_images(evidence: Mapping[str, Evidence], settings: ImageSettings) -> ImageColumns | None:
+    """The one column of image files, or else raw pixels with their shape, if the table has either."""
+
     def fits(name: str, reading: str) -> bool:
         return name in evidence and reading in (evidence[name].fits or ()) and not evidence[name].repeated
 

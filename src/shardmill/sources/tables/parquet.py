@@ -2,18 +2,22 @@
 
 import contextlib
 import io
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from shardmill.errors import DataError
+from shardmill.schema.names import plain, unused_name
 from shardmill.sources.base import Problem
 from shardmill.sources.parts import PART_BYTES, Part
 from shardmill.sources.streams import open_data
+from shardmill.sources.tables.evidence import Evidence
 from shardmill.sources.tables.frames import FileStart, Frame, TableFormat, columns_of
 
 
@@ -31,7 +35,9 @@ class Parquet(TableFormat):
     def _opened(self, file: Part) -> Iterator[pq.ParquetFile]:
         with open_data(self.folder, file, self.limits) as stream:
             try:  # The footer is read first, so a compressed file has to be unpacked whole.
-                yield pq.ParquetFile(stream if stream.seekable() else io.BytesIO(stream.read()), buffer_size=1 << 20)
+                source = stream if stream.seekable() else io.BytesIO(stream.read())
+                # As nanoseconds, Spark's INT96 dates would wrap around outside the years 1677 to 2262.
+                yield pq.ParquetFile(source, buffer_size=1 << 20, coerce_int96_timestamp_unit="us")
             except (pa.ArrowException, OSError) as error:
                 raise DataError(f"{self.folder.url(file.name)} is not a sound Parquet file: {error}") from error
 
@@ -54,6 +60,44 @@ class Parquet(TableFormat):
         with self._opened(part) as parquet:
             rows = sum(parquet.metadata.row_group(group).num_rows for group in groups)
             step = min(65536, max(1, PART_BYTES * rows // max(1, part.stop)))
+            classes = class_labels(parquet.schema_arrow)
+            int96 = [plain(column.path) for column in parquet.schema if column.physical_type == "INT96"]
             for batch in parquet.iter_batches(step, groups, use_threads=False):
-                yield Frame(columns_of(pa.Table.from_batches([batch])), np.arange(len(batch)) + row)
+                columns = columns_of(pa.Table.from_batches([batch]))
+                wrapped = {name: Evidence(misread=True) for name in int96 if _beyond_nanoseconds(columns.get(name))}
+                yield Frame(columns, np.arange(len(batch)) + row, classes | wrapped)
                 row += len(batch)
+
+
+def class_labels(schema: pa.Schema) -> dict[str, Evidence]:
+    """The class names of each column that Hugging Face's metadata declares as a ClassLabel."""
+    try:
+        features = json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"]
+    except (KeyError, TypeError, ValueError):
+        return {}
+    return {name: Evidence(classes=names) for name, names in _class_names(features, "")}
+
+
+def _class_names(features: object, prefix: str) -> Iterator[tuple[str, tuple[str, ...]]]:
+    for name, feature in features.items() if isinstance(features, dict) else ():
+        if not isinstance(feature, dict):
+            continue
+        if feature.get("_type") == "ClassLabel" and isinstance(feature.get("names"), list):
+            yield plain(prefix + name), _distinct([str(name) for name in feature["names"]])
+        elif "_type" not in feature:  # A struct, whose fields are columns.
+            yield from _class_names(feature, f"{prefix}{name}.")
+
+
+def _distinct(names: list[str]) -> tuple[str, ...]:
+    """Two classes may share a name, as ImageNet's two cranes do, and must not become one."""
+    seen: set[str] = set()
+    for at, name in enumerate(names):
+        names[at] = unused_name(name, names) if name in seen else name
+        seen.add(name)
+    return tuple(names)
+
+
+def _beyond_nanoseconds(column: pa.Array | None) -> bool:
+    if column is None or not pa.types.is_timestamp(column.type):
+        return False
+    return (pc.max(pc.abs(column.cast(pa.int64()))).as_py() or 0) > 2**63 // 1000

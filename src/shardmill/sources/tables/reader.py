@@ -1,44 +1,58 @@
 """Turn a table's frames into encoded rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardmill.records.arrays import BINARY
 from shardmill.records.encode import encode_features
 from shardmill.schema.features import Feature
 from shardmill.schema.reading import Column
+from shardmill.schema.splits import NO_SPLIT, UNLABELLED
 from shardmill.sources.base import Problem, RowReader, Rows
 from shardmill.sources.parts import Part
-from shardmill.sources.tables.cells import convert
+from shardmill.sources.tables.arrow_types import TEXT
+from shardmill.sources.tables.cells import convert, misfit_reasons
+from shardmill.sources.tables.evidence import Evidence
 from shardmill.sources.tables.frames import Frame, TableFormat
 from shardmill.sources.tables.image_rows import ImageColumns
-from shardmill.sources.tables.user_class import UserClass
+from shardmill.sources.tables.roles import Roles
+from shardmill.sources.tables.split_columns import splits_of, times_of
 
-_WORDS = {"int64": "an integer", "bool": "true or false", "timestamp": "a date"}
+_NO_LABEL = -1
+"""What Hugging Face's ClassLabel holds for a row whose label is withheld."""
+
+Values = dict[str, pa.Array]
 
 
 @dataclass(frozen=True)
 class TableReader(RowReader):
-    """`former` is the last version's columns, if they differ."""
+    """Reads a table's parts as rows, whatever its format.
+
+    `columns` are the features, and `label` and `split` the columns that are read but not stored in the body. `classes`
+    are the label's declared names. `former` holds the features of earlier versions, under which rows are known again.
+    """
 
     format: TableFormat
     columns: tuple[Column, ...]
+    roles: Roles
     label: Column | None = None
-    key: str | None = None
-    group: str | None = None
+    split: Column | None = None
+    classes: tuple[str, ...] = ()
     images: ImageColumns | None = None
-    former: tuple[Column, ...] = ()
+    former: tuple[tuple[Column, ...], ...] = ()
 
     def body(self, columns: tuple[Column, ...]) -> tuple[Feature, ...]:
+        """The features of a body that holds these columns."""
         if self.images is None:
             return tuple(column.feature for column in columns)
         return (*self.images.features, *(c.feature for c in columns if c.name not in self.images.replaced))
 
     def check_part(self, part: Part) -> None:
-        if not isinstance(self.format, UserClass):
+        if self.format.reads_files:
             super().check_part(part)
 
     def rows(self, part: Part) -> Iterator[Rows | Problem]:
@@ -49,50 +63,85 @@ class TableReader(RowReader):
                 yield from self._rows(frame, part)
 
     def _rows(self, frame: Frame, part: Part) -> Iterator[Rows | Problem]:
-        reasons: dict[int, str] = {}
-        values = self._converted(frame, (*self.columns, *filter(None, [self.label])), reasons)
-        pictures = {}
+        values, reasons = self._converted(frame, (*self.columns, *filter(None, [self.label, self.split])))
+        pictures: Values = {}
+        inputs = splits = times = labels = None
         if self.images:
             made, broken = self.images.convert(values, self.format.limits)
             pictures = dict(zip((feature.name for feature in self.images.features), made, strict=True))
+            inputs = self.images.inputs(values, pictures, alone=self.body(self.columns) == self.images.features)
             reasons |= broken
-
-        def bodies(columns: tuple[Column, ...], values: dict[str, pa.Array]) -> pa.Array:
-            named = {column.feature.name: values[column.name] for column in columns}
-            return encode_features(self.body(columns), named | pictures)
-
+        if self.split:
+            splits, unnamed = splits_of(values[self.split.name], self.split.name)
+            reasons = unnamed | reasons
+        if self.roles.time:
+            times, undated = times_of(values[self.roles.time], self.roles.time)
+            reasons = undated | reasons
+        if self.label:
+            labels, splits = self._labels(values[self.label.name], self.label, frame, splits)
         rows = Rows(
             frame.positions,
-            bodies(self.columns, values),
-            labels=_labels(values[self.label.name], self.label) if self.label else None,
-            keys=values[self.key] if self.key else None,
-            groups=values[self.group] if self.group else None,
-            former_bodies=(bodies(self.former, self._converted(frame, self.former, {})),) if self.former else (),
+            self._bodies(self.columns, values, pictures, len(frame.positions)),
+            labels=labels,
+            keys=values[self.roles.key] if self.roles.key else None,
+            groups=values[self.roles.group] if self.roles.group else None,
+            inputs=inputs,
+            splits=None if part.split == UNLABELLED else splits,  # A row's own split must not overrule that.
+            times=times,
+            former_bodies=tuple(
+                self._bodies(columns, self._converted(frame, columns)[0], pictures, len(frame.positions))
+                for columns in self.former
+            ),
         )
-        if reasons:
-            yield from (Problem(f"{part.name}:{frame.positions[at]}", reasons[at]) for at in sorted(reasons))
-            keep = np.setdiff1d(np.arange(len(frame.positions)), list(reasons))
-            rows = rows.take(keep)
-        yield rows
+        yield from (Problem(f"{part.name}:{frame.positions[at]}", reasons[at]) for at in sorted(reasons))
+        yield rows.take(np.setdiff1d(np.arange(len(frame.positions)), list(reasons))) if reasons else rows
 
-    def _converted(self, frame: Frame, columns: tuple[Column, ...], reasons: dict[int, str]) -> dict[str, pa.Array]:
-        values = {}
+    def _converted(self, frame: Frame, columns: Iterable[Column]) -> tuple[Values, dict[int, str]]:
+        """The columns' values, and the reason for each row in which a cell does not fit."""
+        values: Values = {}
+        reasons: dict[int, str] = {}
         for column in columns:
-            cells = frame.columns.get(column.name, pa.nulls(len(frame.positions), pa.large_string()))
+            cells = frame.columns.get(column.name, pa.nulls(len(frame.positions), TEXT))
             values[column.name], misfits = convert(cells, column, self.format.untyped)
-            expected = _WORDS.get(column.feature.type, "a number")
-            for at in misfits.tolist():
-                reasons.setdefault(at, f"{column.name} is not {expected}: {str(cells[at].as_py())[:40]!r}")
-        return values
+            if len(misfits):
+                reasons = misfit_reasons(cells, column, misfits) | reasons
+        return values, reasons
+
+    def _bodies(self, columns: tuple[Column, ...], values: Values, pictures: Values, count: int) -> pa.Array:
+        features = self.body(columns)
+        if not features:
+            return pa.repeat(pa.scalar(b"", BINARY), count)
+        return encode_features(features, {column.feature.name: values[column.name] for column in columns} | pictures)
+
+    def _labels(
+        self, values: pa.Array, column: Column, frame: Frame, splits: np.ndarray | None
+    ) -> tuple[pa.Array, np.ndarray | None]:
+        """The rows' labels, and their splits with those that are declared to have no label as unlabelled."""
+        if not self.classes:
+            return _spelled(values, column), splits
+        withheld = pc.equal(values, _NO_LABEL).fill_null(False)
+        if withheld.true_count:
+            others = NO_SPLIT if splits is None else splits
+            splits = np.where(withheld.to_numpy(zero_copy_only=False), UNLABELLED, others).astype(np.int8)
+            values = pc.if_else(withheld, None, values)
+        return self._renumbered(values, frame.declared, column.name), splits
+
+    def _renumbered(self, ids: pa.Array, declared: Mapping[str, Evidence], name: str) -> pa.Array:
+        """One file's class ids as the whole table's, since files may list their classes in different orders."""
+        own = declared[name].classes if name in declared else ()
+        if own == self.classes[: len(own)]:
+            return ids
+        table_ids = pa.array([self.classes.index(name) for name in own], pa.int64())
+        return table_ids.take(pc.index_in(ids, pa.array(range(len(own)), pa.int64())))
 
 
-def _labels(values: pa.Array, column: Column) -> pa.Array:
+def _spelled(values: pa.Array, column: Column) -> pa.Array:
+    """Labels as numbers, or as the text that names their class."""
     if column.feature.type == "bool":
         return values.cast(pa.bool_()).cast(pa.string())
     if column.feature.type == "timestamp":
         return pc.replace_substring_regex(values.cast(pa.timestamp("us")).cast(pa.string()), r"( 00:00:00)?\.0+$", "")
     if column.feature.type == "bytes":
-        return pa.array(
-            [value and value.decode(errors="backslashreplace") for value in values.to_pylist()], pa.string()
-        )
+        texts = [value if value is None else value.decode(errors="backslashreplace") for value in values.to_pylist()]
+        return pa.array(texts, pa.string())
     return values

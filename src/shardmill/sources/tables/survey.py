@@ -1,175 +1,217 @@
 """Survey a table: cut its files, weigh every cell, and settle the schema."""
 
-import re
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from shardmill.errors import ConfigError, DataError
 from shardmill.records.encode import EXACT_SUFFIX
 from shardmill.schema.features import Kind, Layout
-from shardmill.schema.names import find_column, unused_name
+from shardmill.schema.names import unused_name
+from shardmill.schema.notice import Notice
 from shardmill.schema.reading import Column, Reading
-from shardmill.schema.settings import Config
+from shardmill.schema.splits import NO_SPLIT, UNLABELLED
 from shardmill.sources.base import Problem, Survey, Surveyor
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part, Parts
 from shardmill.sources.paths import with_splits
-from shardmill.sources.sniff import sniff_file
-from shardmill.sources.tables.columns import ColumnChooser, null_words
-from shardmill.sources.tables.evidence import Evidence, combined, weigh_text, weigh_typed
+from shardmill.sources.tables import file_shapes
+from shardmill.sources.tables.columns import ColumnChooser
+from shardmill.sources.tables.evidence import Evidence
+from shardmill.sources.tables.files import table_files, unread_tables
 from shardmill.sources.tables.frames import TableFormat
 from shardmill.sources.tables.image_rows import find_images
+from shardmill.sources.tables.inference import TypeInference, Weighed, by_file, evidence_of, weigh_parts
+from shardmill.sources.tables.partitions import with_partitions
 from shardmill.sources.tables.reader import TableReader
-from shardmill.sources.tables.registry import TABLE_FORMATS
+from shardmill.sources.tables.roles import Roles, find_roles, untaken_split_column
+from shardmill.sources.tables.split_columns import check_split_column, check_time_column
 from shardmill.sources.tables.user_class import UserClass
 
-
-@dataclass(frozen=True)
-class TypeInference:
-    format: TableFormat
-
-    def __call__(self, part: Part) -> dict[str, Evidence]:
-        found: dict[str, list[Evidence]] = {}
-        words = null_words(self.format.settings)
-        for frame in self.format.frames(part):
-            for name, cells in () if isinstance(frame, Problem) else frame.columns.items():
-                weighed = (
-                    weigh_text(cells, words) if self.format.untyped else weigh_typed(cells, self.format.text_dates)
-                )
-                found.setdefault(name, []).append(weighed)
-        return {name: combined(pieces) for name, pieces in found.items()}
-
-
-def table_files(listing: Listing, config: Config, wanted: Sequence[str]) -> tuple[TableFormat, list[Part]]:
-    """The format that most of the bytes have, and its files. A file that is only named like one is a reject."""
-    kinds = {file: sniff_file(listing.folder, file, config.source.encoding) for file in listing.files}
-    if listing.single or not set(kinds.values()) & set(wanted):
-        kinds = {file: "delimited" if kind == "text" else kind for file, kind in kinds.items()}
-    weights: Counter[str] = Counter()
-    for file, kind in kinds.items():
-        weights[kind] += file.size * (kind in wanted)
-    chosen = max(wanted, key=weights.__getitem__)
-    others = [
-        file.name
-        for file, kind in kinds.items()
-        if kind != chosen and kind in wanted and TABLE_FORMATS[kind].named.search(file.path)
-    ]
-    if others and chosen != "tfrecord":
-        raise ConfigError(
-            f"{listing.location} holds tables of several formats, such as {others[0]}. "
-            "Choose one with a glob such as 'folder/*.csv', or with source.exclude."
-        )
-    files = [
-        file
-        for file, kind in kinds.items()
-        if kind == chosen or TABLE_FORMATS[chosen].named.search(file.path) or listing.single
-    ]
-    return TABLE_FORMATS[chosen](listing.folder, config.source, config.limits), files
+__all__ = ["TypeInference", "survey", "survey_user_class", "table_files"]
 
 
 def survey(wanted: Sequence[str], listing: Listing, surveyor: Surveyor) -> Survey:
-    return _survey(listing, surveyor, *table_files(listing, surveyor.config, wanted))
+    """Survey the source's files that have one of the `wanted` table formats."""
+    format, files = table_files(listing, surveyor.config, wanted)
+    return _TableSurvey(listing, surveyor, warnings=unread_tables(listing, files)).run(format, files)
 
 
 def survey_user_class(listing: Listing, surveyor: Surveyor) -> Survey:
+    """Survey what the user's own `Source` class gives."""
     config = surveyor.config
     format = UserClass(listing.folder, config.source, config.limits, listing.location, config.code_dir)
-    return _survey(listing, surveyor, format, format.files())
+    return _TableSurvey(listing, surveyor).run(format, format.files())
 
 
-def _survey(listing: Listing, surveyor: Surveyor, format: TableFormat, files: list[Part]) -> Survey:
-    config, where = surveyor.config, listing.location
-    cuts = surveyor.examine("Measure files", format.cut, list[Part], with_splits(files, listing, config))
-    parts = [part for found in cuts if not isinstance(found, Problem) for part in found]
-    weighed = surveyor.examine("Infer types", TypeInference(format), dict[str, Evidence], parts)
-    problems = tuple(found for found in [*cuts, *weighed] if isinstance(found, Problem))
-    sound = [(part, found) for part, found in zip(parts, weighed, strict=True) if not isinstance(found, Problem)]
-    names = list(dict.fromkeys(name for _, found in sound for name in found))
-    if not names:
-        raise DataError(problems[0].reason if problems else f"{where} holds no rows that can be read.")
-    evidence = {name: combined(found[name] for _, found in sound if name in found) for name in names}
+@dataclass
+class _TableSurvey:
+    """The steps of one survey, and what they have to tell."""
 
-    earlier = surveyor.earlier_reading.columns
-    chooser = ColumnChooser(evidence, config.source, {column.name: column for column in earlier}, where)
-    label = _label(config, chooser, evidence, where)
-    if format.fixed_columns:
-        _require_same_columns(sound, listing)
-    order = {column.name: at for at, column in enumerate(earlier)}
-    features = sorted(
-        (name for name in names if not label or name != label.name), key=lambda n: order.get(n, len(order))
-    )
-    if not features:
-        raise DataError(f"{where} has no column besides the label. If it should have, set source.delimiter.")
-    columns = _without_clashes([chooser.column(name) for name in features], chooser.notes)
+    listing: Listing
+    surveyor: Surveyor
+    problems: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
+    corrections: list[str] = field(default_factory=list)
 
-    def optional(name: str | None, setting: str) -> str | None:
-        return None if name is None else find_column(name, names, setting, where)
+    @property
+    def where(self) -> str:
+        return self.listing.location
 
-    changed = earlier and [_essence(column) for column in earlier] != [_essence(column) for column in columns]
-    reader = TableReader(
-        listing.folder,
-        format,
-        columns,
-        label,
-        key=optional(config.source.id, "source.id"),
-        group=optional(config.split.group, "split.group"),
-        images=find_images(evidence, config.image),
-        former=tuple(column.model_copy(update={"checked": False}) for column in earlier) if changed else (),
-    )
-    kind: Kind = "table" if reader.images is None else "raw_image" if reader.images.shape else "image"
-    detected = format.describe(sound[0][0]) | ({"decimal": ","} if chooser.decimal == "," else {})
-    return Survey(
-        reader,
-        Parts.of(part for part, _ in sound),
-        Layout(kind=kind, body=reader.body(columns), task="classification" if label else None),
-        numeric_task_open=label is not None and label.feature.type not in ("string", "bytes"),
-        reading=Reading(columns=columns, label=label.name if label else None),
-        problems=problems,
-        skipped=listing.names_except(files),
-        notes=(*_notes(detected, columns, label), *chooser.misfits, *chooser.notes),
-        misfits=tuple(chooser.misfits),
-        detected=detected | ({"label": label.name} if label else {}),
-    )
+    def run(self, format: TableFormat, files: list[Part]) -> Survey:
+        config, earlier = self.surveyor.config, self.surveyor.earlier_reading
+        parts = self._cut(format, files)
+        format = with_partitions(format, parts, config, self.where)
+        weighed = self._weigh(format, parts)
+        submissions = self._submissions(weighed)
+        weighed = [one for one in weighed if one.file not in submissions]
+        self.corrections += dict.fromkeys(filter(None, (format.correction(one.part) for one in weighed)))
 
+        evidence = evidence_of(weighed)
+        chooser = ColumnChooser(evidence, format.settings, {c.name: c for c in earlier.columns}, self.where)
+        roles = find_roles(evidence, self.surveyor, self.where)
+        if format.fixed_columns:
+            file_shapes.require_same_columns(by_file(weighed), roles.label, config.source, self.where)
+        reader = self._reader(format, evidence, chooser, roles)
+        unlabelled = self._unlabelled(weighed, roles)
+        self._tell_of_columns(evidence, reader)
 
-def _essence(column: Column) -> tuple[object, ...]:
-    """What decides the bytes of a value."""
-    return column.name, column.feature, column.nulls
-
-
-def _label(config: Config, chooser: ColumnChooser, evidence: dict[str, Evidence], where: str) -> Column | None:
-    wanted = config.source.label
-    if wanted is None:
-        wanted = next((name for name in evidence if name.lower() in ("label", "image/class/label")), None)
-        if wanted is None or evidence[wanted].repeated:
-            return None
-    name = find_column(wanted, list(evidence), "source.label", where)
-    if evidence[name].repeated:
-        raise ConfigError(f"source.label: {name} holds lists, and a label is one value.")
-    if evidence[name].misfit and name not in chooser.by_hand and config.source.task != "classification":
-        raise ConfigError(
-            f"The label {name} has numbers, but also {evidence[name].misfit!r}. Reject such rows with "
-            f'source.types.{name}="float", or make every value a class with source.task="classification".'
+        label, images = reader.label, reader.images
+        kind: Kind = "table" if images is None else "raw_image" if images.shape else "image"
+        detected = format.describe(weighed[0].part) | ({"decimal": ","} if chooser.decimal == "," else {})
+        return Survey(
+            reader,
+            Parts.of(one.part._replace(split=UNLABELLED) if one.file in unlabelled else one.part for one in weighed),
+            Layout(kind=kind, body=reader.body(reader.columns), task="classification" if label else None),
+            classes=reader.classes,
+            numeric_task_open=label is not None and label.feature.type not in ("string", "bytes"),
+            reading=Reading(columns=reader.columns, label=roles.label, split=roles.split),
+            problems=tuple(self.problems),
+            skipped=self.listing.names_except(file for file in files if file.name not in submissions),
+            notes=(*_first_notes(detected, reader), *self.notes, *chooser.misfits, *chooser.notes),
+            warnings=(*self.warnings, *chooser.warnings),
+            corrections=tuple(self.corrections),
+            misfits=tuple(chooser.misfits),
+            detected=detected | ({"label": label.name} if label else {}),
         )
-    return chooser.column(name)
 
+    def _cut(self, format: TableFormat, files: list[Part]) -> list[Part]:
+        files = with_splits(files, self.listing, self.surveyor.config)
+        cuts = self.surveyor.examine("Measure files", format.cut, list[Part], files)
+        self.problems += [found for found in cuts if isinstance(found, Problem)]
+        return [part for found in cuts if not isinstance(found, Problem) for part in found]
 
-def _require_same_columns(sound: list[tuple[Part, dict[str, Evidence]]], listing: Listing) -> None:
-    """Files may gain or lack a few columns, which are then null. Different tables must not be mixed."""
-    named = [(part, {name for name in found if not re.fullmatch(r"column_\d+", name)}) for part, found in sound]
-    widest, most = max(named, key=lambda pair: len(pair[1]))
-    for part, names in named:
-        respelled = {name.casefold() for name in names - most} & {name.casefold() for name in most - names}
-        if names and (respelled or len(names & most) <= len(names | most) / 2):
+    def _weigh(self, format: TableFormat, parts: list[Part]) -> list[Weighed]:
+        weighed, problems = weigh_parts(format, parts, self.surveyor)
+        self.problems += problems
+        if not any(one.columns for one in weighed):
             raise DataError(
-                f"{listing.folder.url(part.name)} and {widest.name} have different columns, such as "
-                f"{', '.join(sorted(names ^ most)[:6])}. Give one file or a glob, or drop some with source.exclude."
+                self.problems[0].reason if self.problems else f"{self.where} holds no rows that can be read."
             )
+        return weighed
+
+    def _submissions(self, weighed: list[Weighed]) -> list[str]:
+        """The files that are skipped, as a competition's sample submission is."""
+        files = file_shapes.files_without_features(by_file(weighed), self.surveyor.config.source)
+        for file in files:
+            self.corrections.append(f"{file} has no features, and is skipped")
+            if file_shapes.is_named_submission(file):
+                self.notes.append(f"{file} has no features, as a sample submission has none, and is skipped.")
+            else:
+                message = f"{file} has labels but no features, and is skipped. To use them, add them to their rows."
+                self.warnings.append(Notice(code="unread_files", message=message))
+        return files
+
+    def _unlabelled(self, weighed: list[Weighed], roles: Roles) -> set[str]:
+        """The files that have no labels."""
+        if not self.surveyor.needs_labels:
+            return set()
+        files = by_file(weighed)
+        if roles.label is None:
+            self._suggest_label(files, weighed)
+            return set()
+        unlabelled = file_shapes.unlabelled_files(files, roles.label)
+        if unlabelled:
+            shown = ", ".join(unlabelled[:5]) + (f" and {len(unlabelled) - 5:,} more" if len(unlabelled) > 5 else "")
+            self.notes.append(f"There are no labels in {shown}, so those rows are the unlabelled split.")
+            self.corrections.append(f"the rows of {shown} are unlabelled")
+            self.warnings += file_shapes.renamed_label(files, unlabelled, roles.label, self.surveyor.config.source)
+        return set(unlabelled)
+
+    def _suggest_label(self, files: file_shapes.Files, weighed: list[Weighed]) -> None:
+        in_splits = [set(files[one.file]) for one in weighed if one.columns and one.part.split != NO_SPLIT]
+        if in_splits and len(partial := set.union(*in_splits) - set.intersection(*in_splits)) == 1:
+            self.notes.append(f"Only some of the splits have the column {partial.pop()}, which may be the label.")
+
+    def _reader(
+        self, format: TableFormat, evidence: Mapping[str, Evidence], chooser: ColumnChooser, roles: Roles
+    ) -> TableReader:
+        label = self._label(roles.label, evidence, chooser) if roles.label else None
+        columns = self._features([name for name in evidence if name not in (roles.label, roles.split)], chooser)
+        split = chooser.column(roles.split) if roles.split and self.surveyor.needs_labels else None
+        if split:
+            check_split_column(split, self.where)
+        for column in filter(None, [*columns, label, split]):
+            if column.name == roles.time:
+                check_time_column(column, self.where)
+        return TableReader(
+            self.listing.folder,
+            format,
+            columns,
+            roles,
+            label,
+            split,
+            classes=evidence[label.name].classes if label and label.feature.type == "int64" else (),
+            images=find_images(evidence, self.surveyor.config.image),
+            former=_former_schemas(self.surveyor.former_schemas, columns, set(evidence)),
+        )
+
+    def _label(self, name: str, evidence: Mapping[str, Evidence], chooser: ColumnChooser) -> Column:
+        misfit = evidence[name].misfit
+        settled = name in chooser.by_hand or self.surveyor.config.source.task == "classification"
+        if misfit and not settled and self.surveyor.needs_labels:
+            raise ConfigError(
+                f"The label {name} has numbers, but also {misfit!r}. Reject such rows with "
+                f'source.types.{name}="float", or, if the numbers name classes, set source.task="classification".'
+            )
+        return chooser.column(name)
+
+    def _features(self, names: list[str], chooser: ColumnChooser) -> tuple[Column, ...]:
+        """The last version's come first, in their order, so that rows keep their bytes when columns are moved."""
+        if not names:
+            raise DataError(f"{self.where} has no column besides the label. If it should have, set source.delimiter.")
+        order = {column.name: at for at, column in enumerate(self.surveyor.earlier_reading.columns)}
+        ordered = sorted(names, key=lambda name: order.get(name, len(order)))
+        return without_clashes([chooser.column(name) for name in ordered], chooser.notes)
+
+    def _tell_of_columns(self, evidence: Mapping[str, Evidence], reader: TableReader) -> None:
+        self.warnings += untaken_split_column(evidence, reader.roles, self.surveyor)
+        if reader.split:
+            self.notes.append(f"The column {reader.split.name} gives the splits, and is not stored (split.column).")
+        if reader.classes:
+            self.corrections.append("the files name the classes, and -1 is no label")
+        if misread := [name for name, found in evidence.items() if found.misread]:
+            self.corrections.append(f"the values of {', '.join(misread[:20])} are now read as they were written")
 
 
-def _without_clashes(columns: list[Column], notes: list[str]) -> tuple[Column, ...]:
+def _former_schemas(
+    schemas: Sequence[tuple[Column, ...]], columns: tuple[Column, ...], present: set[str]
+) -> tuple[tuple[Column, ...], ...]:
+    """Those that differ from today's, less the columns that are gone. Today's cells need not fit them."""
+
+    def essence(some: tuple[Column, ...]) -> list[object]:
+        """What decides the bytes of a body."""
+        return [(column.name, column.feature, column.nulls) for column in some]
+
+    return tuple(
+        tuple(column.model_copy(update={"checked": False}) for column in schema if column.name in present)
+        for schema in schemas
+        if essence(schema) != essence(columns)
+    )
+
+
+def without_clashes(columns: list[Column], notes: list[str]) -> tuple[Column, ...]:
+    """The columns, with another name for each feature whose own is taken. That is added to the notes."""
     names = [column.name for column in columns]
     reserved = {"label", *(f"{name}/missing" for name in names)}
     reserved |= {column.name + EXACT_SUFFIX for column in columns if column.feature.type == "float64"}
@@ -181,11 +223,12 @@ def _without_clashes(columns: list[Column], notes: list[str]) -> tuple[Column, .
     return tuple(columns)
 
 
-def _notes(detected: dict[str, Any], columns: tuple[Column, ...], label: Column | None) -> list[str]:
+def _first_notes(detected: Mapping[str, object], reader: TableReader) -> list[str]:
+    label = reader.label
     notes = [f"The label is the column {label.name}." if label else "There is no label. Name its column with --label."]
     if detected:
         notes.append("Read with " + ", ".join(f"source.{key}={value!r}" for key, value in detected.items()) + ".")
-    if exact := [column.feature.name for column in columns if column.feature.type == "float64"]:
+    if exact := [column.feature.name for column in reader.columns if column.feature.type == "float64"]:
         notes.append(
             f"float32 would round {', '.join(exact[:20])}. Each keeps its exact values too, as NAME{EXACT_SUFFIX}."
         )

@@ -20,6 +20,10 @@ from shardmill.sources.tables.frames import Frame, TableFormat, columns_of
 
 @dataclass(frozen=True)
 class UserClass(TableFormat):
+    """The table that a subclass of `shardmill.Source` gives."""
+
+    reads_files = False
+
     location: str
     code_dir: str | None
     code: str = field(init=False)
@@ -44,6 +48,7 @@ class UserClass(TableFormat):
             raise DataError(f"{name} failed on {self.location}: {type(error).__name__}: {error}") from error
 
     def files(self) -> list[Part]:
+        """The parts that the class names."""
         with self._source() as source:
             return [Part(str(name), PART_BYTES, str(fingerprint)) for name, fingerprint in source.parts()]
 

@@ -1,0 +1,62 @@
+"""Choose the one format that a source's table has, and the files that hold it."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from shardmill.errors import ConfigError
+from shardmill.schema.notice import Notice
+from shardmill.schema.settings import Config
+from shardmill.sources.listing import Listing
+from shardmill.sources.parts import Part
+from shardmill.sources.sniff import sniff_file
+from shardmill.sources.tables.file_shapes import is_named_submission
+from shardmill.sources.tables.frames import TableFormat
+from shardmill.sources.tables.registry import TABLE_FORMATS
+
+
+def table_files(listing: Listing, config: Config, wanted: Sequence[str]) -> tuple[TableFormat, list[Part]]:
+    """The format that most of the bytes have, and its files. A file that is only named like one is a reject."""
+    kinds = {file: sniff_file(listing.folder, file, config.source.encoding) for file in listing.files}
+    if listing.single or not set(kinds.values()) & set(wanted):
+        kinds = {file: "delimited" if kind == "text" else kind for file, kind in kinds.items()}
+    tables = {file: kind for file, kind in kinds.items() if kind in wanted}
+    # Files whose name and content agree on a format that is for data alone. They leave no room for another.
+    certain = {
+        file: kind
+        for file, kind in tables.items()
+        if TABLE_FORMATS[kind].named.search(file.path)
+        and not TABLE_FORMATS[kind].often_aside
+        and not is_named_submission(file.name)
+    }
+    weights: Counter[str] = Counter()
+    for file, kind in tables.items():
+        weights[kind] += 0 if certain and TABLE_FORMATS[kind].often_aside else file.size
+    chosen = max(wanted, key=weights.__getitem__)
+    if others := [file.name for file, kind in certain.items() if kind != chosen]:
+        raise ConfigError(
+            f"{listing.location} holds tables of several formats, such as {others[0]}. "
+            "Choose one with a glob such as 'folder/*.csv', or with source.exclude."
+        )
+    format = TABLE_FORMATS[chosen]
+    files = [file for file, kind in kinds.items() if kind == chosen or format.named.search(file.path) or listing.single]
+    return format(listing.folder, config.source, config.limits), files
+
+
+def unread_tables(listing: Listing, files: Sequence[Part]) -> list[Notice]:
+    """A warning, if files that are named as tables, and are too large to be mere notes on the data, are skipped."""
+    read, size = {file.path for file in files}, sum(file.size for file in files)
+    unread = [
+        file.name
+        for file in listing.files
+        if file.path not in read
+        and file.size > size / 10
+        and any(format.named.search(file.path) for format in TABLE_FORMATS.values())
+        and not is_named_submission(file.name)
+    ]
+    if not unread or not files:
+        return []
+    message = (
+        f"{', '.join(unread[:5])} may hold a table too, and is skipped: its format is not that of {files[0].name}. "
+        "To read it instead, give it as the source. To be rid of this warning, add it to source.exclude."
+    )
+    return [Notice(code="unread_files", message=message)]
