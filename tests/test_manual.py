@@ -86,6 +86,16 @@ def test_the_examples_work_from_a_wheel(clone, tmp_path):
         path.stem: ast.get_docstring(ast.parse(path.read_text())).splitlines()[-1]
         for path in (ROOT / "examples").glob("*.py")
     }
-    assert commands.keys() == {"sqlite_source", "wide_model", "announce_new_data", "notify_on_failure", "own_flow"}
+    assert commands.keys() == {
+        "sqlite_source",
+        "wide_model",
+        "announce_new_data",
+        "notify_on_failure",
+        "own_flow",
+        "tidy_rows",
+    }
     assert "published, 40 records converted" in shell(commands["sqlite_source"])
+    orders = "".join(f"2024-03-{n + 1:02},{n % 5},{n * 3},{n}@example.com,{'ny'[n % 2]}\n" for n in range(30))
+    write(tmp_path / "work/orders.csv", f"ordered,quantity,total,email,returned\n{orders}")
+    assert "published, 24 records converted" in shell(commands["tidy_rows"])
     assert "wide_model:build on the CPU" in shell(commands["wide_model"])

@@ -15,7 +15,8 @@ from shardmill.storage.store import Store
 SAMPLE = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "sample", "fashion-sample")
 
 _SUFFIXES = re.compile(
-    r"(\.(gz|bz2|xz|zst|tar|tgz|zip|csv|tsv|txt|jsonl?|ndjson|parquet|pq|npy|npz|bin|dat|data|tfrecords?))+$", re.I
+    r"(\.(gz|bz2|xz|zst|tar|tgz|zip|csv|tsv|txt|jsonl?|ndjson|parquet|pq|xls[xmb]?|ods|npy|npz|bin|dat|data|tfrecords?))+$",
+    re.I,
 )
 
 

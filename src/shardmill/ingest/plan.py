@@ -71,8 +71,8 @@ def plan_version(scan: Scan, receipt_keys: Sequence[str]) -> Plan:
 
     left_out = LeftOut(
         rejected=rejected,
-        skipped=len(scan.listing.skipped) + len(survey.skipped) + len(problems) - len(rejected),
-        dropped=scan.listing.dropped + survey.dropped + draft.dropped,
+        skipped=len(scan.listing.skipped) + len(survey.skipped) + sum(not (p.reason or p.dropped) for p in problems),
+        dropped=scan.listing.dropped + survey.dropped + draft.dropped + sum(p.dropped for p in problems),
     )
     splits = None if _is_unchanged(draft, scan) else ShardCutter(scan, draft).cut()
     return Plan(scan, draft, left_out, splits, encoded.files | scan.survey_files)

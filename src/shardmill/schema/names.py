@@ -7,10 +7,12 @@ from shardmill.errors import ColumnError
 
 
 def plain(name: str) -> str:
+    """A name with its accents composed, single spaces, and no byte order mark."""
     return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").split())
 
 
 def unused_name(name: str, taken: Iterable[str]) -> str:
+    """The name, or else the first of `name_2`, `name_3` and so on that is not taken."""
     taken, candidate, number = set(taken), name, 1
     while candidate in taken:
         number += 1
@@ -19,7 +21,7 @@ def unused_name(name: str, taken: Iterable[str]) -> str:
 
 
 def usable_names(header: Sequence[str]) -> list[str]:
-    """An empty name becomes `column_N`, and a repeated one gets a number."""
+    """A header as distinct names. An empty name becomes `column_N`, and a repeated one gets a number."""
     names = [plain(name) or f"column_{at}" for at, name in enumerate(header)]
     if len(set(names)) < len(names):
         for at, name in enumerate(names):
@@ -28,7 +30,7 @@ def usable_names(header: Sequence[str]) -> list[str]:
 
 
 def find_column(wanted: str, names: Sequence[str], setting: str, where: str) -> str:
-    """By exact name, else whatever the letter case and spaces, else by position."""
+    """The column that a setting means: by exact name, else whatever the letter case and spaces, else by position."""
     if wanted in names:
         return wanted
     alike = [name for name in names if plain(name).casefold() == plain(wanted).casefold()]

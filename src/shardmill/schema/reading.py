@@ -20,6 +20,15 @@ class Column(Stored):
     empty: bool = False
 
 
+class Transform(Stored):
+    """The user's function that a table passed through. `code` is the checksum of its module."""
+
+    function: str
+    code: str
+    columns: tuple[Column, ...]
+    """How the source's own columns were read for it."""
+
+
 class Reading(Stored):
     """A table's columns as they were read, and the name of its label's. Any other source has neither."""
 
@@ -27,6 +36,7 @@ class Reading(Stored):
     label: str | None = None
     split: str | None = None
     """The column that named each row's split. Like the label's, it is no feature."""
+    transform: Transform | None = None
 
     @model_serializer(mode="wrap")
     def _empty_without_columns(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:

@@ -74,6 +74,8 @@ class SourceSettings(Section):
     header: bool | None = setting(None, "Whether a table or list has a header. A table has one if unset.")
     skip_lines: int | None = setting(None, "Lines above a table's header. Detected if unset.", ge=0)
     delimiter: str | None = setting(None, "The character between cells. Detected if unset.", pattern=r"^[\t -~]$")
+    quotes: bool | None = setting(None, "Whether double quotes enclose cells. Detected for a TSV, else true, if unset.")
+    sheet: Text | None = setting(None, "The sheet of a workbook, or the key of the array in a JSON file, to read.")
     encoding: str | None = setting(None, "The text encoding. UTF-8, UTF-16 and Windows-1252 are detected.")
     decimal: Literal[".", ","] | None = setting(None, "The decimal mark. Detected if unset.")
     day_first: bool | None = setting(None, "Whether 01/02/2024 is in February. Detected if unset.")
@@ -84,6 +86,11 @@ class SourceSettings(Section):
     header_bytes: int = setting(0, "Fixed-length records: bytes before a file's first record.", ge=0)
     footer_bytes: int = setting(0, "Fixed-length records: bytes after a file's last record.", ge=0)
     label_bytes: int = setting(1, "Fixed-length records: bytes of little-endian label before the pixels.", ge=0, le=4)
+    transform: str | None = setting(
+        None,
+        "Your module:function, from an Arrow table to an Arrow table, which a table passes through.",
+        pattern=r"^([\w.]+:\w+)?$",
+    )
     options: dict[str, Any] = setting({}, "Keyword arguments for your own source class.")
 
 

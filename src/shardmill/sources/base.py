@@ -26,12 +26,14 @@ T = TypeVar("T")
 class Problem(NamedTuple):
     """An input that gives no record: a reject, or with no reason a skipped file.
 
-    `lost` is the bytes of a file that could not be read as items.
+    `lost` is the bytes of a file that could not be read as items. With `dropped`, it stands for that many rows
+    that the user's own rule left out, and is neither.
     """
 
     source: str
     reason: str | None
     lost: int = 0
+    dropped: int = 0
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 class Source(ABC):
-    """Subclass this, and set `source.format = "module:Class"`.
+    """A table that your own code reads. Subclass this, and set `source.format = "module:Class"`.
 
     It is built afresh in each worker, from `source.uri` and `source.options`.
     """

@@ -31,9 +31,18 @@ FORMATS: dict[str, Callable[[Listing, Surveyor], Survey]] = {
     "cifar100": fixed.survey_cifar100,
     "numpy": numpy_arrays.survey,
 }
-_ALIASES = {"csv": "table", "tsv": "table", "parquet": "table", "jsonl": "table", "npy": "numpy", "npz": "numpy"}
+_ALIASES = {
+    "csv": "table",
+    "tsv": "table",
+    "parquet": "table",
+    "jsonl": "table",
+    "json": "table",
+    "xlsx": "table",
+    "npy": "numpy",
+    "npz": "numpy",
+}
 _LOOKED_FOR = (
-    "images, lists of images, tables (CSV, TSV, Parquet, JSON Lines), text, IDX, CIFAR, NumPy arrays and TFRecords"
+    "images, lists of images, tables (CSV, TSV, Parquet, JSON, Excel), text, IDX, CIFAR, NumPy arrays and TFRecords"
 )
 _SAMPLES = 5
 
@@ -69,7 +78,7 @@ def detect(listing: Listing, config: Config) -> tuple[str, str]:
         if sizes[kind] > sizes.total() / 2 or (counts[kind] and counts[kind] >= counts.total() - counts["text"]):
             return kind, f"Detected the format {kind}."
     images = counts["image"] > 0 and (counts["image"] >= counts.total() / 4 or sizes["image"] > sizes.total() / 2)
-    listed = lists.list_files_in(listing, config) if counts["text"] + counts["delimited"] else []
+    listed = lists.list_files_in(listing, config) if counts["text"] + counts["delimited"] + counts["aligned"] else []
     if images and listed and config.source.label is None and len(folders["image"]) > 1:
         labels = {label for label, _ in read_tree(folders["image"], config).places.values()}
         if len(labels) > 1:
@@ -78,8 +87,12 @@ def detect(listing: Listing, config: Config) -> tuple[str, str]:
         return "list", 'Detected a list of files. To store its cells instead, set source.format="table".'
     if images:
         return "images", "Detected images."
-    tabular = sum(sizes[kind] for kind in TABLE_KINDS)
     in_classes = len({label for label, _ in read_tree(folders["any"], _lenient(config)).places.values()} - {None}) > 1
+    if in_classes and config.source.label is None:  # In class folders, such a file is one item and no table.
+        for tally in (counts, sizes):
+            tally["text"] += tally.pop("aligned", 0)
+            tally["document"] += tally.pop("json_array", 0) + tally.pop("workbook", 0)
+    tabular = sum(sizes[kind] for kind in TABLE_KINDS)
     if counts["text"] > counts.total() / 2 and in_classes and config.source.label is None:
         return "texts", 'Detected one text in each file. For one on each line, set source.format="lines".'
     if tabular > sizes["text"] / 2 + sizes["binary"] or (config.source.label is not None and sizes["text"]):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,12 +22,22 @@ from shardmill.sources.streams import head_of
 from shardmill.sources.whole_files import TEXT_BODY
 
 
+class Line(NamedTuple):
+    """A line's number in its file, and its UTF-8 without the line end."""
+
+    number: int
+    data: bytes
+
+
 @dataclass(frozen=True)
 class TextLines(RowReader):
+    """Reads each line of a text file as a record."""
+
     limits: LimitSettings
     encoding: str | None
 
     def cut(self, file: Part) -> list[Part]:
+        """The parts of a file that can be read on their own."""
         text, _ = text_chunks.look_at_text(self.folder, file, self.encoding, self.limits)
         return text_chunks.cut(self.folder, file._replace(detail=text.model_dump_json()), text, self.limits)
 
@@ -38,8 +49,8 @@ class TextLines(RowReader):
                 if isinstance(found, Problem):
                     yield found
                 else:
-                    numbers.append(found[0])
-                    lines.append(found[1])
+                    numbers.append(found.number)
+                    lines.append(found.data)
             labels, groups = (
                 pa.repeat(pa.scalar(value, pa.string()), len(lines)) for value in (part.label, part.group)
             )
@@ -47,7 +58,7 @@ class TextLines(RowReader):
             yield Rows(np.array(numbers, int), bodies, labels, groups=groups)
 
 
-def sound_lines(chunk: text_chunks.Chunk, part: Part, limits: LimitSettings) -> Iterator[tuple[int, bytes] | Problem]:
+def sound_lines(chunk: text_chunks.Chunk, part: Part, limits: LimitSettings) -> Iterator[Line | Problem]:
     """Each line that is not blank, with its number. Only a newline ends a line: U+2028 and form feed do not."""
     if chunk.data is None:
         yield Problem(f"{part.name}:{chunk.first_line}", text_chunks.too_long(limits))
@@ -57,10 +68,11 @@ def sound_lines(chunk: text_chunks.Chunk, part: Part, limits: LimitSettings) -> 
         if not sound and not text_chunks.is_utf8(line):
             yield Problem(f"{part.name}:{number}", text_chunks.NOT_TEXT)
         elif line.strip():
-            yield number, line.rstrip(b"\r")
+            yield Line(number, line.rstrip(b"\r"))
 
 
 def survey(listing: Listing, surveyor: Surveyor) -> Survey:
+    """Survey text files, whose folders may be classes and whose folders or names may be splits."""
     config = surveyor.config
     reader = TextLines(listing.folder, config.limits, config.source.encoding)
     files = [

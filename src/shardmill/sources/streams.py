@@ -23,10 +23,12 @@ _BROKEN = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
 def is_tfrecord(head: bytes) -> bool:
+    """Whether the bytes start with a record's size and its right CRC."""
     return len(head) >= HEADER and frame_header(int.from_bytes(head[:8], "little")) == head[:HEADER]
 
 
 def compression_of(head: bytes) -> str | None:
+    """The name of the compression that a file's first bytes show, if any."""
     if is_tfrecord(head):  # A record's size may begin with the same bytes as a compressed stream.
         return None
     for name, magic in (("gzip", b"\x1f\x8b\x08"), ("xz", b"\xfd7zXZ\0"), ("zstd", b"\x28\xb5\x2f\xfd")):
@@ -81,10 +83,12 @@ _OPENERS: dict[str, Callable[[BinaryIO], Any]] = {
 
 
 def expansion_limit(size: int, limits: LimitSettings) -> int:
+    """The most bytes that a file of `size` may unpack to."""
     return FREE_EXPANSION + int(size * limits.expansion)
 
 
 def too_expansive(url: str, limits: LimitSettings) -> DataError:
+    """The error for a file that unpacks to more than that."""
     return DataError(
         f"{url} unpacks to more than {limits.expansion:g} times its size. If it is sound, raise limits.expansion."
     )
@@ -128,6 +132,7 @@ def open_data(folder: Folder, file: Part, limits: LimitSettings) -> Iterator[Bin
 
 
 def raw_head(folder: Folder, file: Part, size: int) -> bytes:
+    """The start of a file as it is stored, compressed or not."""
     out = bytearray(min(size, file.size))
     folder.read_into([Range(file.path, 0, len(out))], memoryview(out))
     return bytes(out)
@@ -151,6 +156,7 @@ def head_of(folder: Folder, file: Part, size: int = 1 << 16) -> bytes:
 
 
 def skip(stream: BinaryIO, size: int) -> None:
+    """Move `size` bytes ahead, also in a stream that cannot seek."""
     if stream.seekable():
         stream.seek(size, io.SEEK_CUR)
         return

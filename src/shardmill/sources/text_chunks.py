@@ -28,7 +28,10 @@ codecs.register_error(_UNDECODABLE, lambda error: ("\udcff", cast(UnicodeDecodeE
 
 
 class TextFile(Stored):
-    """`delimiter` is set if cells may be quoted. `bare_returns` is the line end of old Macs."""
+    """How a file's text is written.
+
+    `delimiter` is set if cells may be quoted. `bare_returns` is the line end of old Macs.
+    """
 
     encoding: str
     bare_returns: bool
@@ -73,6 +76,7 @@ def cut(folder: Folder, file: Part, text: TextFile, limits: LimitSettings) -> li
 
 
 def read_chunks(folder: Folder, part: Part, text: TextFile, limits: LimitSettings) -> Iterator[Chunk]:
+    """The part's text as UTF-8, in chunks of whole records."""
     with open_data(folder, part, limits) as stream:
         chunks: Iterator[Chunk]
         if not part.stop:
@@ -165,7 +169,7 @@ def _chunk_end(data: bytes, delimiter: str | None, last: bool) -> int:
 
 
 def quoted_cells(delimiter: str) -> re.Pattern[bytes]:
-    """A quote that does not open a well-closed cell is an ordinary character."""
+    """The pattern of a cell in quotes. A quote that does not open a well-closed cell is an ordinary character."""
     mark, spaces = re.escape(delimiter.encode()), b"" if delimiter == " " else b" *+"
     return re.compile(rb'(?<![^%b\n])%b"((?:[^"]++|"")*+)"%b(?=%b|\r?\n|\Z)' % (mark, spaces, spaces, mark))
 
@@ -182,15 +186,18 @@ def regular_quotes(data: bytes, delimiter: str) -> np.ndarray | None:
 
 
 def record_ends(data: bytes, quotes: np.ndarray) -> np.ndarray:
+    """The position after each line end that stands outside the pairs of `quotes`."""
     newlines = np.flatnonzero(np.frombuffer(data, np.uint8) == _NEWLINE)
     return newlines[np.searchsorted(quotes, newlines) % 2 == 0] + 1
 
 
 def too_long(limits: LimitSettings) -> str:
+    """The reason for rejecting a record beyond the size limit."""
     return f"larger than limits.record_mb ({limits.record_mb:g} MB)"
 
 
 def is_utf8(data: bytes) -> bool:
+    """Whether all of the bytes are valid UTF-8."""
     with contextlib.suppress(UnicodeDecodeError):
         return data.isascii() or bool(data.decode())
     return False

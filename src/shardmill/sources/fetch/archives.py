@@ -16,6 +16,8 @@ from shardmill.schema.settings import LimitSettings
 from shardmill.sources import streams
 from shardmill.sources.numpy_arrays import is_npz
 from shardmill.sources.parts import Part, printable
+from shardmill.sources.tables.frames import FileStart
+from shardmill.sources.tables.workbook import Workbook
 from shardmill.storage.folder import Folder
 from shardmill.storage.local import explained
 
@@ -26,8 +28,10 @@ def is_archive(folder: Folder, file: Part) -> bool:
     """Whether a file is a zip or tar of other files, and no data format that happens to be a zip."""
     head = streams.head_of(folder, file, 4096)
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        if b"[Content_Types].xml" in head or file.path.lower().endswith((".xlsx", ".ods")):
-            raise DataError(f"{folder.url(file.name)} is an office document. Save the table as CSV.")
+        if Workbook.recognises(FileStart(file.path, head, None)):
+            return False
+        if b"[Content_Types].xml" in head:
+            raise DataError(f"{folder.url(file.name)} is an office document, and no workbook. Save its table as CSV.")
         return not is_npz(folder, file)
     return head[257:262] == b"ustar"
 

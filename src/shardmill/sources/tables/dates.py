@@ -29,6 +29,7 @@ _EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 
 
 def parse_date(text: str, style: str) -> int | None:
+    """The moment that one cell spells, or None. The style settles only dates such as 01/02/2024."""
     found = next(filter(None, (pattern.fullmatch(text) for pattern in _DATES)), None)
     if found is None:
         return None
@@ -36,7 +37,8 @@ def parse_date(text: str, style: str) -> int | None:
     if "one" in fields:
         if style == "unambiguous":
             return None
-        fields["day"], fields["month"] = (fields["one"], fields["two"])[:: 1 if style == "day_first" else -1]
+        order = ("day", "month") if style == "day_first" else ("month", "day")
+        fields |= {order[0]: fields["one"], order[1]: fields["two"]}
     if not fields["month"].isdigit():
         named = (at for at, name in enumerate(_MONTHS, start=1) if name.startswith(fields["month"].lower()))
         fields["month"] = str(next(named, 0))
@@ -57,7 +59,7 @@ def parse_date(text: str, style: str) -> int | None:
 
 
 def read_dates(cells: pa.Array, style: str) -> pa.Array:
-    """Cells that are no date become null."""
+    """The moments that the cells spell. Cells that are no date become null."""
     for zone in (None, "UTC"):
         try:  # Arrow is quick at ISO 8601, but slow to fail, so a few cells go first.
             cells[:8].cast(pa.timestamp("us", zone))

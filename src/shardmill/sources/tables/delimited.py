@@ -3,25 +3,34 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import csv
 
-from shardmill.records.arrays import whole
+from shardmill.records.arrays import BINARY, whole
 from shardmill.sources import text_chunks
 from shardmill.sources.base import Problem
 from shardmill.sources.parts import Part
-from shardmill.sources.tables.dialect import Dialect, likeliest_delimiter, sniff_dialect, split_records
+from shardmill.sources.tables.arrow_types import TEXT
+from shardmill.sources.tables.dialect import (
+    Dialect,
+    find_delimiter,
+    first_rows,
+    likeliest_delimiter,
+    sniff_dialect,
+    split_records,
+)
 from shardmill.sources.tables.frames import FileStart, Frame, TableFormat
-
-_TEXT = pa.large_string()
+from shardmill.sources.tables.header import named_frames, usual_width
+from shardmill.sources.tables.tab_quotes import quotes_are_characters
+from shardmill.sources.text_chunks import TextFile
 
 
 @dataclass(frozen=True)
 class Delimited(TableFormat):
-    """Text whose cells are parted by one character."""
+    """Text whose cells are parted by one character. A part's `detail` is its file's `Dialect`."""
 
     named = re.compile(r"\.(csv|tsv)(\.\w+)?$", re.IGNORECASE)
     untyped = True
@@ -37,26 +46,51 @@ class Delimited(TableFormat):
 
     def cut(self, file: Part) -> list[Part]:
         text, head = text_chunks.look_at_text(self.folder, file, self.settings.encoding, self.limits)
-        dialect = sniff_dialect(head, text, self.settings, self.folder.url(file.name))
-        return text_chunks.cut(self.folder, file._replace(detail=dialect.model_dump_json()), dialect, self.limits)
+        dialect = self._dialect(file, text, head)
+        return text_chunks.cut(self.folder, file._replace(detail=dialect.model_dump_json()), dialect.text, self.limits)
+
+    def _dialect(self, file: Part, text: TextFile, head: str) -> Dialect:
+        quoted = self.settings.quotes
+        if quoted is None:
+            delimiter, skip = find_delimiter(head, self.settings)
+            width = usual_width(first_rows(head, delimiter, skip))[0] if delimiter == "\t" else 0
+            chunks = (chunk.data or b"" for chunk in text_chunks.read_chunks(self.folder, file, text, self.limits))
+            quoted = width < 2 or not quotes_are_characters(chunks, width)
+        return sniff_dialect(head, text, self.settings, self.folder.url(file.name), quoted)
 
     def describe(self, part: Part) -> dict[str, str | int | bool]:
         dialect = Dialect.model_validate_json(part.detail)
-        found: dict[str, str | int | bool] = {"delimiter": dialect.delimiter or ",", "encoding": dialect.encoding}
-        return found | ({"skip_lines": dialect.title_lines} if dialect.title_lines else {})
+        found: dict[str, str | int | bool] = {} if dialect.gap else {"delimiter": dialect.delimiter}
+        found["encoding"] = dialect.text.encoding
+        if dialect.header.title_lines:
+            found["skip_lines"] = dialect.header.title_lines
+        return found if dialect.quoted else found | {"quotes": False}
+
+    def correction(self, part: Part) -> str | None:
+        return None if Dialect.model_validate_json(part.detail).quoted else "a quote is only a character"
 
     def frames(self, part: Part) -> Iterator[Frame | Problem]:
         dialect = Dialect.model_validate_json(part.detail)
-        for chunk in text_chunks.read_chunks(self.folder, part, dialect, self.limits):
+        first_row = dialect.header.end + 1
+        for chunk in text_chunks.read_chunks(self.folder, part, dialect.text, self.limits):
             if chunk.data is None:
                 yield Problem(f"{part.name}:{chunk.first_line}", text_chunks.too_long(self.limits))
                 continue
-            data = chunk.data.split(b"\n", max(0, dialect.header_end + 1 - chunk.first_line))[-1]
-            line = max(chunk.first_line, dialect.header_end + 1)
-            problems: list[Problem] = []
-            columns, lines = _quickly(data, dialect, line) or _carefully(data, dialect, line, part, problems)
-            yield from problems
-            yield from _tidied(columns, lines, dialect, part)
+            data = self._delimited(chunk.data.split(b"\n", max(0, first_row - chunk.first_line))[-1], dialect)
+            line = max(chunk.first_line, first_row)
+            parsed = _quickly(data, dialect, line) or _carefully(data, dialect, line, part)
+            yield from parsed.problems
+            yield from named_frames(parsed.columns, parsed.lines, dialect.header, part)
+
+    def _delimited(self, data: bytes, dialect: Dialect) -> bytes:
+        """Whole lines with the dialect's delimiter between their cells."""
+        return data
+
+
+class _Parsed(NamedTuple):
+    columns: list[pa.Array]
+    lines: np.ndarray
+    problems: list[Problem]
 
 
 def _is_prose(text: str, line: str, delimiter: str) -> bool:
@@ -65,18 +99,24 @@ def _is_prose(text: str, line: str, delimiter: str) -> bool:
     return spaced and not any(re.fullmatch(r"\s*[-\d.]+\s*", cell) for cell in line.split(delimiter))
 
 
-def _quickly(data: bytes, dialect: Dialect, first_line: int) -> tuple[list[pa.Array], np.ndarray] | None:
+def _quickly(data: bytes, dialect: Dialect, first_line: int) -> _Parsed | None:
     """pyarrow parses a chunk with regular quotes and even rows, as one block: it mangles CRLF at block edges."""
-    assert dialect.delimiter
-    quotes = text_chunks.regular_quotes(data, dialect.delimiter) if b'"' in data else np.empty(0, int)
+    has_quotes = dialect.quoted and b'"' in data
+    quotes = text_chunks.regular_quotes(data, dialect.delimiter) if has_quotes else np.empty(0, int)
     if not data or quotes is None or len(quotes) % 2 or data.startswith(b"\xef\xbb\xbf"):
         return None
+    names = dialect.header.names
     try:
         table = csv.read_csv(
             pa.BufferReader(data),
-            csv.ReadOptions(column_names=dialect.names, block_size=len(data) + 1, use_threads=False),
-            csv.ParseOptions(delimiter=dialect.delimiter, newlines_in_values=len(quotes) > 0, ignore_empty_lines=False),
-            csv.ConvertOptions(column_types=dict.fromkeys(dialect.names, _TEXT), null_values=[]),
+            csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
+            csv.ParseOptions(
+                delimiter=dialect.delimiter,
+                quote_char='"' if dialect.quoted else False,
+                newlines_in_values=has_quotes,
+                ignore_empty_lines=False,
+            ),
+            csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT), null_values=[]),
         )
     except pa.ArrowInvalid:
         return None
@@ -84,23 +124,21 @@ def _quickly(data: bytes, dialect: Dialect, first_line: int) -> tuple[list[pa.Ar
     ends = np.flatnonzero(np.searchsorted(quotes, newlines) % 2 == 0)
     if len(ends) != len(table):  # pyarrow also ends a row at a lone carriage return.
         return None
-    return [whole(column) for column in table.columns], np.append(0, ends[:-1] + 1) + first_line
+    return _Parsed([whole(column) for column in table.columns], np.append(0, ends[:-1] + 1) + first_line, [])
 
 
-def _carefully(
-    data: bytes, dialect: Dialect, first_line: int, part: Part, problems: list[Problem]
-) -> tuple[list[pa.Array], np.ndarray]:
-    assert dialect.delimiter
-    width, sound = len(dialect.names), text_chunks.is_utf8(data)
-    needed = max(set(range(width)) - set(dialect.unnamed), default=0) + 1
-    rows, lines = [], []
-    for line, _, cells in split_records(data, dialect.delimiter, first_line):
+def _carefully(data: bytes, dialect: Dialect, first_line: int, part: Part) -> _Parsed:
+    """Row by row, so that a bad one is a reject and the rest are kept."""
+    width, sound = len(dialect.header.names), text_chunks.is_utf8(data)
+    needed = max(set(range(width)) - set(dialect.header.unnamed), default=0) + 1
+    rows, lines, problems = [], [], []
+    for line, _, cells in split_records(data, dialect.delimiter, first_line, dialect.quoted):
         reason = None
         if cells is None:
-            reason = "a quote is never closed"
+            reason = "a quote is never closed (if quotes are only characters, set source.quotes=false)"
         elif not sound and not all(map(text_chunks.is_utf8, cells)):
             reason = text_chunks.NOT_TEXT
-        elif len(cells) == width or (len(cells) >= needed and not b"".join(cells[width:]).strip()):
+        elif len(cells) >= needed and not b"".join(cells[width:]).strip():
             rows.append((cells + [b""] * (width - len(cells)))[:width])
             lines.append(line)
         elif b"".join(cells).strip():
@@ -108,35 +146,4 @@ def _carefully(
         if reason:
             problems.append(Problem(f"{part.name}:{line}", reason))
     columns = zip(*rows, strict=True) if rows else [()] * width
-    return [pa.array(column, pa.large_binary()).cast(_TEXT) for column in columns], np.array(lines, int)
-
-
-def _tidied(columns: list[pa.Array], lines: np.ndarray, dialect: Dialect, part: Part) -> Iterator[Frame | Problem]:
-    """Trim the cells, and leave out blank rows, repeats of the header, and unnamed columns that are empty."""
-    columns = [pc.utf8_trim(column, " \t\u00a0") if _may_have_spaces(column) else column for column in columns]
-    blank = _rows_equal_to(columns, [""] * len(columns))
-    header = ["" if at in dialect.unnamed else name for at, name in enumerate(dialect.names)]
-    repeats = _rows_equal_to(columns, header) & ~blank & (len(columns) > 1)
-    for line in lines[repeats].tolist():
-        yield Problem(f"{part.name}:{line}", "repeats the header")
-    if (blank | repeats).any():
-        keep = ~(blank | repeats)
-        columns, lines = [column.filter(keep) for column in columns], lines[keep]
-    filled = [
-        at not in dialect.unnamed or pc.any(pc.not_equal(column, "")).as_py() for at, column in enumerate(columns)
-    ]
-    named = zip(dialect.names, columns, filled, strict=True)
-    yield Frame({name: column for name, column, wanted in named if wanted}, lines)
-
-
-def _may_have_spaces(column: pa.Array) -> bool:
-    data = np.frombuffer(column.buffers()[2] or b"", np.int8)
-    return bool(data.min(initial=127) <= ord(" "))  # Bytes beyond ASCII are negative here.
-
-
-def _rows_equal_to(columns: list[pa.Array], cells: list[str]) -> np.ndarray:
-    equal = np.ones(len(columns[0]), bool)
-    for column, cell in zip(columns, cells, strict=True):
-        if equal.any():
-            equal &= pc.equal(column, cell).to_numpy(zero_copy_only=False)
-    return equal
+    return _Parsed([pa.array(column, BINARY).cast(TEXT) for column in columns], np.array(lines, int), problems)

@@ -17,7 +17,7 @@ _UNNAMED = re.compile(r"column_\d+")
 
 def is_named_submission(file: str) -> bool:
     """Whether a file's name says that it is a competition's sample submission."""
-    return "submi" in file.rpartition("/")[2].lower()
+    return bool(re.search(r"submi(t|ssion)(?!s|ted)", file.rpartition("/")[2], re.IGNORECASE))
 
 
 def files_without_features(files: Files, settings: SourceSettings) -> list[str]:
@@ -37,7 +37,9 @@ def files_without_features(files: Files, settings: SourceSettings) -> list[str]:
 
     def has_no_features(file: str) -> bool:
         ids = {name.casefold() for name in files[file] if _has_id([name], settings)} or set(columns[file][:1])
-        return bool(features - ids) and not (features - ids) & set(columns[file])
+        maybe_label = 0 if labelled_elsewhere else 1  # With no label named, one shared column may be it.
+        shared = (features - ids) & set(columns[file])
+        return len(shared) <= maybe_label and shared != features - ids
 
     return [f for f in files if f in suspects and has_no_features(f) and (labelled_elsewhere or is_named_submission(f))]
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from posixpath import splitext
 
 from shardmill.errors import ConfigError
 from shardmill.schema.notice import Notice
@@ -38,8 +39,17 @@ def table_files(listing: Listing, config: Config, wanted: Sequence[str]) -> tupl
             "Choose one with a glob such as 'folder/*.csv', or with source.exclude."
         )
     format = TABLE_FORMATS[chosen]
-    files = [file for file, kind in kinds.items() if kind == chosen or format.named.search(file.path) or listing.single]
+    files = [file for file, kind in kinds.items() if listing.single or _belongs(file, kind, chosen)]
+    if chosen == "aligned":  # A file with few rows does not show that it is.
+        suffixes = {splitext(file.path)[1] for file in files}
+        files = [f for f, kind in kinds.items() if kind in (chosen, "text") and splitext(f.path)[1] in suffixes]
     return format(listing.folder, config.source, config.limits), files
+
+
+def _belongs(file: Part, kind: str, chosen: str) -> bool:
+    """Notes on a dataset are often JSON too, and are no rejects."""
+    is_note = chosen == "json_array" and kind in ("document", "json_lines")
+    return kind == chosen or (bool(TABLE_FORMATS[chosen].named.search(file.path)) and not is_note)
 
 
 def unread_tables(listing: Listing, files: Sequence[Part]) -> list[Notice]:

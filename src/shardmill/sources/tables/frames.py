@@ -21,6 +21,7 @@ from shardmill.sources.parts import Part
 from shardmill.sources.tables.evidence import Evidence
 from shardmill.storage.folder import Folder
 
+FRAME_ROWS = 65536
 _DOCUMENT = re.compile(r'\s*(<!doctype|<html|<\?xml|\[\s*[{[]|\{\s*")', re.IGNORECASE)
 
 
@@ -97,6 +98,10 @@ class TableFormat(ABC):
         """The settings that were detected for a file."""
         return {}
 
+    def sheet(self, part: Part) -> str | None:
+        """The name of the part's table, if such a file may hold several."""
+        return None
+
     def correction(self, part: Part) -> str | None:
         """How the first release misread this file, as a clause for `Survey.corrections`."""
         return None
@@ -119,6 +124,9 @@ class WrappedFormat(TableFormat):
 
     def describe(self, part: Part) -> dict[str, str | int | bool]:
         return self.inner.describe(part)
+
+    def sheet(self, part: Part) -> str | None:
+        return self.inner.sheet(part)
 
     def correction(self, part: Part) -> str | None:
         return self.inner.correction(part)

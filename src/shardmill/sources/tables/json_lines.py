@@ -18,6 +18,11 @@ from shardmill.sources.lines import TextLines, sound_lines
 from shardmill.sources.parts import Part
 from shardmill.sources.tables.frames import FileStart, Frame, TableFormat, columns_of
 
+Row = dict[str, Any]
+"""A JSON object's values by column."""
+
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
+
 
 @dataclass(frozen=True)
 class JsonLines(TableFormat):
@@ -32,7 +37,7 @@ class JsonLines(TableFormat):
         lines = start.lines
         if len(lines) == 1 and re.search(r"\.jsonl|\.ndjson", start.path):  # The head may end inside the first line.
             return True
-        return 2 * sum(map(_is_object, lines)) >= len(lines) > 0
+        return 2 * sum(map(is_object, lines)) >= len(lines) > 0
 
     def cut(self, file: Part) -> list[Part]:
         return TextLines(self.folder, self.limits, self.settings.encoding).cut(file)
@@ -43,20 +48,19 @@ class JsonLines(TableFormat):
             if frame := _quickly(chunk):
                 yield frame
                 continue
-            numbers, objects = [], []
+            rows: dict[int, Row] = {}
             for line in sound_lines(chunk, part, self.limits):
-                found = line if isinstance(line, Problem) else _parse(line[1], f"{part.name}:{line[0]}")
-                if isinstance(found, Problem):
-                    yield found
+                if isinstance(line, Problem):
+                    yield line
+                elif isinstance(row := _parse(line.data, f"{part.name}:{line.number}"), Problem):
+                    yield row
                 else:
-                    numbers.append(line[0])
-                    objects.append(found)
-            keys = list(dict.fromkeys(key for row in objects for key in row))
-            columns = [column_from([row.get(key) for row in objects]) for key in keys]
-            yield Frame(dict(zip(usable_names(keys), columns, strict=True)), np.array(numbers, int))
+                    rows[line.number] = row
+            yield frame_of(rows)
 
 
-def _is_object(line: str) -> bool:
+def is_object(line: str) -> bool:
+    """Whether a line is one whole JSON object."""
     try:
         return line.startswith("{") and isinstance(json.loads(line), dict)
     except (ValueError, RecursionError):
@@ -99,13 +103,29 @@ def _may_be_rounded(column: pa.Array) -> bool:
     return pa.types.is_floating(column.type) and (pc.max(pc.abs(column)).as_py() or 0) >= 2**53
 
 
-def _parse(line: bytes, source: str) -> dict[str, Any] | Problem:
+def _parse(line: bytes, source: str) -> Row | Problem:
     try:
-        value = json.loads(line)
-        json.dumps(value, ensure_ascii=False).encode()  # A lone surrogate cannot be stored.
+        return row_from(json.loads(line), source)
     except (ValueError, RecursionError):
         return Problem(source, "not valid JSON")
-    return dict(_flattened(value, "")) if isinstance(value, dict) else Problem(source, "not a JSON object")
+
+
+def row_from(value: Any, source: str) -> Row | Problem:
+    """A JSON value as a row, with the keys of nested objects as `outer.inner`."""
+    if not isinstance(value, dict):
+        return Problem(source, "not a JSON object")
+    try:
+        _as_json(value).encode()  # A lone surrogate cannot be stored.
+        return dict(_flattened(value, ""))
+    except (ValueError, RecursionError):
+        return Problem(source, "not valid JSON")
+
+
+def frame_of(rows: dict[int, Row]) -> Frame:
+    """The frame of some rows by their positions. A key that a row lacks is a null."""
+    keys = list(dict.fromkeys(key for row in rows.values() for key in row))
+    columns = [column_from([row.get(key) for row in rows.values()]) for key in keys]
+    return Frame(dict(zip(usable_names(keys), columns, strict=True)), np.array(list(rows), int))
 
 
 def _flattened(value: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
@@ -124,5 +144,5 @@ def column_from(values: list[Any]) -> pa.Array:
             return pa.array(values)
     except (pa.ArrowException, OverflowError):
         pass
-    texts = [v if v is None or isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in values]
+    texts = [v if v is None or isinstance(v, str) else _as_json(v) for v in values]
     return pa.array(texts, pa.large_string())

@@ -25,10 +25,12 @@ def _pattern(style: str, whole: bool, lenient: bool) -> str:
 
 
 def spelled_as(cells: pa.Array, style: str, whole: bool, lenient: bool = False) -> pa.Array:
+    """Which cells are numbers in this style."""
     return pc.match_substring_regex(cells, _pattern(style, whole, lenient))
 
 
 def all_spelled_as(cells: pa.Array, style: str, whole: bool) -> bool:
+    """Whether every cell is a number in this style."""
     if whole and pc.all(pc.ascii_is_decimal(cells)).as_py():  # Digits alone need no regular expression.
         lengths = pc.binary_length(cells).to_numpy()
         padded = pc.starts_with(cells, "0").to_numpy(zero_copy_only=False) & (lengths > 1)
@@ -37,7 +39,7 @@ def all_spelled_as(cells: pa.Array, style: str, whole: bool) -> bool:
 
 
 def read_numbers(cells: pa.Array, style: str, whole: bool, checked: bool) -> pa.Array:
-    """Cells that are no such number become null. `checked` says that all are known to be."""
+    """The cells as numbers. Those that are no such number become null. `checked` says that all are known to be."""
     kind = pa.int64() if whole else pa.float64()
     if not checked:
         cells = pc.if_else(spelled_as(cells, style, whole, lenient=True), cells, _NOTHING)

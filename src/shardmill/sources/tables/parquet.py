@@ -18,7 +18,7 @@ from shardmill.sources.base import Problem
 from shardmill.sources.parts import PART_BYTES, Part
 from shardmill.sources.streams import open_data
 from shardmill.sources.tables.evidence import Evidence
-from shardmill.sources.tables.frames import FileStart, Frame, TableFormat, columns_of
+from shardmill.sources.tables.frames import FRAME_ROWS, FileStart, Frame, TableFormat, columns_of
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Parquet(TableFormat):
         groups, row = [int(group) for group in part.detail.split()], part.first
         with self._opened(part) as parquet:
             rows = sum(parquet.metadata.row_group(group).num_rows for group in groups)
-            step = min(65536, max(1, PART_BYTES * rows // max(1, part.stop)))
+            step = min(FRAME_ROWS, max(1, PART_BYTES * rows // max(1, part.stop)))
             classes = class_labels(parquet.schema_arrow)
             int96 = [plain(column.path) for column in parquet.schema if column.physical_type == "INT96"]
             for batch in parquet.iter_batches(step, groups, use_threads=False):

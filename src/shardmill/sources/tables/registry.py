@@ -1,15 +1,21 @@
 """The table formats by name, and which of them a file has. A new format is its own file and one line here."""
 
+from shardmill.sources.tables.aligned import Aligned
 from shardmill.sources.tables.delimited import Delimited
 from shardmill.sources.tables.frames import FileStart, TableFormat
+from shardmill.sources.tables.json_array import JsonArray
 from shardmill.sources.tables.json_lines import JsonLines
 from shardmill.sources.tables.parquet import Parquet
 from shardmill.sources.tables.tfrecords import TFRecords
+from shardmill.sources.tables.workbook import Workbook
 
 TABLE_FORMATS: dict[str, type[TableFormat]] = {
     "tfrecord": TFRecords,
     "parquet": Parquet,
+    "workbook": Workbook,
+    "json_array": JsonArray,
     "json_lines": JsonLines,
+    "aligned": Aligned,
     "delimited": Delimited,
 }
 """They are asked in this order, so those that are surest of a file come first."""

@@ -25,6 +25,7 @@ from shardmill.sources.tables.partitions import with_partitions
 from shardmill.sources.tables.reader import TableReader
 from shardmill.sources.tables.roles import Roles, find_roles, untaken_split_column
 from shardmill.sources.tables.split_columns import check_split_column, check_time_column
+from shardmill.sources.tables.transform_step import with_transform
 from shardmill.sources.tables.user_class import UserClass
 
 __all__ = ["TypeInference", "survey", "survey_user_class", "table_files"]
@@ -59,19 +60,28 @@ class _TableSurvey:
         return self.listing.location
 
     def run(self, format: TableFormat, files: list[Part]) -> Survey:
-        config, earlier = self.surveyor.config, self.surveyor.earlier_reading
+        config = self.surveyor.config
         parts = self._cut(format, files)
         format = with_partitions(format, parts, config, self.where)
         weighed = self._weigh(format, parts)
         submissions = self._submissions(weighed)
         weighed = [one for one in weighed if one.file not in submissions]
+        self._tell_of_sheets(format, weighed)
         self.corrections += dict.fromkeys(filter(None, (format.correction(one.part) for one in weighed)))
 
+        own_columns = by_file(weighed)
+        step = with_transform(format, evidence_of(weighed), self.surveyor, self.where)
+        if step.transform:
+            format = step.format
+            weighed = self._weigh(step.unnumbered, [one.part for one in weighed])
+        self.notes += step.notes
+        self.warnings += step.warnings
+
         evidence = evidence_of(weighed)
-        chooser = ColumnChooser(evidence, format.settings, {c.name: c for c in earlier.columns}, self.where)
+        chooser = ColumnChooser(evidence, step.settings, step.earlier, self.where)
         roles = find_roles(evidence, self.surveyor, self.where)
         if format.fixed_columns:
-            file_shapes.require_same_columns(by_file(weighed), roles.label, config.source, self.where)
+            file_shapes.require_same_columns(own_columns, roles.label, config.source, self.where)
         reader = self._reader(format, evidence, chooser, roles)
         unlabelled = self._unlabelled(weighed, roles)
         self._tell_of_columns(evidence, reader)
@@ -85,7 +95,7 @@ class _TableSurvey:
             Layout(kind=kind, body=reader.body(reader.columns), task="classification" if label else None),
             classes=reader.classes,
             numeric_task_open=label is not None and label.feature.type not in ("string", "bytes"),
-            reading=Reading(columns=reader.columns, label=roles.label, split=roles.split),
+            reading=Reading(columns=reader.columns, label=roles.label, split=roles.split, transform=step.transform),
             problems=tuple(self.problems),
             skipped=self.listing.names_except(file for file in files if file.name not in submissions),
             notes=(*_first_notes(detected, reader), *self.notes, *chooser.misfits, *chooser.notes),
@@ -121,6 +131,14 @@ class _TableSurvey:
                 message = f"{file} has labels but no features, and is skipped. To use them, add them to their rows."
                 self.warnings.append(Notice(code="unread_files", message=message))
         return files
+
+    def _tell_of_sheets(self, format: TableFormat, weighed: list[Weighed]) -> None:
+        source = self.surveyor.config.source
+        sheets = dict.fromkeys(filter(None, (format.sheet(one.part) for one in weighed)))
+        if sheets:
+            self.notes.append(f"The rows are those of {', '.join(list(sheets)[:5])} (source.sheet).")
+        elif source.sheet is not None and self.surveyor.needs_labels:
+            raise ConfigError(f"source.sheet is set, but {self.where} has no sheets, and no arrays under keys.")
 
     def _unlabelled(self, weighed: list[Weighed], roles: Roles) -> set[str]:
         """The files that have no labels."""

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,16 @@ from shardmill.sources.tables.frames import FileStart, Frame, TableFormat
 from shardmill.sources.text_chunks import is_utf8, too_long
 
 _TYPES = {"bytes_list": pa.large_binary(), "float_list": pa.float32(), "int64_list": pa.int64()}
-Values = dict[str, tuple[str, list[Any]]]
+
+
+class FeatureValues(NamedTuple):
+    """One feature of an Example. `kind` is the name of its list, such as `float_list`."""
+
+    kind: str
+    values: list[Any]
+
+
+Values = dict[str, FeatureValues]
 
 
 @cache
@@ -60,12 +69,15 @@ def parse_example(payload: bytes) -> Values | str:
     if example.feature_lists:
         return "a tf.train.SequenceExample, whose feature lists cannot be stored"
     kinds = ((entry.key, entry.value, entry.value.WhichOneof("kind")) for entry in example.features.feature)
-    values = {name: (kind, getattr(value, kind).value[:] if kind else []) for name, value, kind in kinds}
+    values = {name: FeatureValues(kind, getattr(value, kind).value[:] if kind else []) for name, value, kind in kinds}
     return values or "an Example with no features"
 
 
 def read_payloads(stream: BinaryIO, part: Part, limits: LimitSettings) -> Iterator[tuple[int, bytes] | Problem]:
-    """A bad payload costs one record. A bad size costs the rest, since nothing marks where a record starts."""
+    """Each record's number and payload.
+
+    A bad payload costs one record. A bad size costs the rest, since nothing marks where a record starts.
+    """
     number = read = 0
     try:
         while header := stream.read(HEADER):
@@ -108,24 +120,25 @@ class TFRecords(TableFormat):
                 if isinstance(found, Problem):
                     yield found
                     continue
-                values = parse_example(found[1])
+                number, payload = found
+                values = parse_example(payload)
                 if isinstance(values, str):
-                    yield Problem(f"{part.name}:{found[0]}", values)
+                    yield Problem(f"{part.name}:{number}", values)
                     continue
                 mixed = any(kinds.get(name, kind) != kind for name, (kind, some) in values.items() if some)
                 if size >= PART_BYTES // 2 or mixed:  # A column of a frame has one type.
                     yield _frame(rows, kinds)
                     rows, kinds, size = {}, {}, 0
                 kinds.update((name, kind) for name, (kind, some) in values.items() if some)
-                rows[found[0]] = values
-                size += len(found[1])
+                rows[number] = values
+                size += len(payload)
         yield _frame(rows, kinds)
 
 
 def _frame(rows: dict[int, Values], kinds: dict[str, str]) -> Frame:
     columns = {}
     for name in sorted({name for row in rows.values() for name in row}):
-        lists = [row[name][1] if name in row else [] for row in rows.values()]
+        lists = [row[name].values if name in row else [] for row in rows.values()]
         kind = _TYPES[kinds[name]] if name in kinds else pa.null()
         if kind == pa.large_binary() and name != "image_raw":
             textual = all(b"\0" not in value and is_utf8(value) for values in lists for value in values)

@@ -1,0 +1,113 @@
+"""Parquet as Hugging Face, Spark and Arrow write it."""
+
+import datetime
+import json
+import math
+import uuid
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from support.data import encoded, write
+from support.tables import read_table, write_parquet
+
+
+def class_label(names, column="label"):
+    return {"huggingface": json.dumps({"info": {"features": {column: {"names": names, "_type": "ClassLabel"}}}})}
+
+
+def test_class_labels_have_their_names_in_any_order_and_minus_one_is_none(tmp_path):
+    write_parquet(tmp_path / "a.parquet", {"x": [1, 2, 3], "kind": [0, -1, 1]}, class_label(["rust", "spot"], "kind"))
+    write_parquet(tmp_path / "b.parquet", {"x": [4, 5], "kind": [0, 1]}, class_label(["mould", "rust"], "kind"))
+    read = read_table(tmp_path)
+    names = [None if label is None else read.survey.classes[label] for label in read.labels]
+    assert names == ["rust", None, "spot", "mould", "rust"]
+    assert read.splits == [None, "unlabelled", None, None, None]
+
+
+def test_two_classes_with_one_name_stay_two(tmp_path):
+    path = write_parquet(tmp_path / "t.parquet", {"x": [1], "label": [2]}, class_label(["crane", "crane", "owl"]))
+    assert read_table(path).survey.classes == ("crane", "crane_2", "owl")
+
+
+def test_minus_one_is_a_class_unless_the_file_says_otherwise(tmp_path):
+    read = read_table(write_parquet(tmp_path / "t.parquet", {"x": [1, 2], "label": [-1, 1]}))
+    assert (read.labels, read.splits, read.survey.corrections) == ([-1, 1], [None, None], ())
+
+
+def test_hive_partitions_are_columns(tmp_path):
+    columns = {"x": [1, 2], "year": [2023, None], "zip": ["007", "010"], "town": ["São/Paulo", "a=b"], "y": ["n", "y"]}
+    pq.write_to_dataset(pa.table(columns), tmp_path, partition_cols=["year", "zip", "town", "y"])
+    read = read_table(tmp_path, label="y")
+    assert [row | {"y": y} for row, y in zip(read.rows, read.labels, strict=True)] == pa.table(columns).to_pylist()
+    assert read.survey.corrections
+
+
+def test_a_partition_by_split_is_no_feature_and_others_work_for_csv(tmp_path):
+    write(tmp_path / "split=train/day=1970-01-02/part-0.csv", "x,label\n1,a\n")
+    write(tmp_path / "split=test/day=1970-01-01/part-0.csv", "x,label\n2,b\n")
+    for settings in ({}, {"split__column": "split"}):
+        read = read_table(tmp_path, **settings)
+        assert (read.rows, read.splits) == ([{"x": 2, "day": 0}, {"x": 1, "day": 86400_000000}], ["test", "train"])
+
+
+def test_int96_dates_do_not_wrap(tmp_path):
+    days = [datetime.datetime(2024, 1, 1), datetime.datetime(9999, 12, 31), datetime.datetime(1500, 1, 1)]
+    path = write_parquet(
+        tmp_path / "t.parquet", {"day": days}, use_deprecated_int96_timestamps=True, store_schema=False
+    )
+    read = read_table(path)
+    assert read.column("day") == [day.replace(tzinfo=datetime.UTC).timestamp() * 1e6 for day in days]
+    assert read.survey.corrections
+    assert not read_table(
+        write_parquet(path, {"day": days[:1]}, use_deprecated_int96_timestamps=True)
+    ).survey.corrections
+
+
+def test_images_in_a_binary_view_are_images(tmp_path):
+    png = encoded(np.zeros((2, 3), np.uint8))
+    read = read_table(write_parquet(tmp_path / "t.parquet", {"image": pa.array([png], pa.binary_view())}))
+    assert read.rows == [{"image": png, "height": 2, "width": 3, "depth": 1}]
+
+
+ID = uuid.UUID(int=5)
+TYPES = {
+    "string view": (pa.array(["é", None], pa.string_view()), ["é", None], ""),
+    "list of views": (pa.array([[b"\xff"], []], pa.list_(pa.binary_view())), [[b"\xff"], []], ""),
+    "list view": (pa.array([[1, 2], None], pa.list_view(pa.int8())), [[1, 2], []], ""),
+    "list of categories": (pa.array([["a"]], pa.list_(pa.dictionary(pa.int32(), pa.string()))), [["a"]], ""),
+    "tensor": (pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(4).reshape(1, 2, 2)), [[0, 1, 2, 3]], "2 x 2"),
+    "uuid": (pa.array([ID.bytes], pa.uuid()), [str(ID)], ""),
+    "json": (pa.array(['{"a": 1}'], pa.json_()), ['{"a": 1}'], ""),
+    "bool8": (pa.array([0, 7], pa.int8()).cast(pa.bool8()), [0, 1], ""),
+    "half": (pa.array(np.array([0.5], np.float16)), [0.5], ""),
+    "largest": (pa.array([2**64 - 1], pa.uint64()), [str(2**64 - 1)], ""),
+    "time": (pa.array([datetime.time(1, 2)], pa.time32("ms")), ["01:02:00.000"], "times of day"),
+    "duration": (pa.array([1_000_000_001], pa.duration("ns")), ['"0:00:01"'], "durations"),
+    "map": (pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int8())), ['[["a", 1]]'], "JSON text"),
+    "lists of lists": (pa.array([[[1], []]]), ["[[1], []]"], "JSON text"),
+    "nested nanoseconds": (
+        pa.array([[[1]]], pa.list_(pa.list_(pa.timestamp("ns")))),
+        ['[["1970-01-01 00:00:00"]]'],
+        "JSON",
+    ),
+    "null among texts": (pa.array([["a", None]]), [["a", ""]], "a null inside a list"),
+}
+
+
+@pytest.mark.parametrize("kind", TYPES)
+def test_a_type_keeps_its_meaning_or_a_note_says_what_became_of_it(tmp_path, kind):
+    column, expected, note = TYPES[kind]
+    read = read_table(write_parquet(tmp_path / "t.parquet", {"v": column}))
+    assert (read.column("v"), read.rejects) == (expected, {})
+    assert note in read.notes if note else "stored as" not in read.notes
+
+
+@pytest.mark.parametrize("number", [1.5, 1])
+def test_a_null_in_one_list_is_nan_and_the_other_lists_stay_lists(tmp_path, number):
+    write_parquet(tmp_path / "a.parquet", {"v": [[number, number]]})
+    as_text = read_table(write_parquet(tmp_path / "b.parquet", {"v": ["[1, null]"]})).survey.reading
+    write_parquet(tmp_path / "b.parquet", {"v": [[number, None]]})
+    whole, gapped = read_table(tmp_path, as_text).column("v")
+    assert (whole, gapped[0], math.isnan(gapped[1])) == ([number, number], number, True)
