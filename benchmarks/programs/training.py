@@ -6,30 +6,33 @@ Both use the training step of `shardmill train`. The batches in memory are alrea
 import json
 import sys
 import time
-from types import SimpleNamespace
 
 import keras
 
 from shardmill import Config
-from shardmill.models.small_images import cnn
+from shardmill.feed.request import Request
+from shardmill.models.card import Card
+from shardmill.models.networks.cnn import SmallCnn
+from shardmill.models.profile import Profile
 from shardmill.storage.store import Store
 from shardmill.training.batches import training_batches
 from shardmill.training.devices import choose_devices
 from shardmill.training.scorer import feed_for
-from shardmill.training.step import Objective, training_step
+from shardmill.training.step import training_step
 
 if __name__ == "__main__":
     store, rounds = sys.argv[1:]
     config, (dataset, manifest) = Config(), Store(store).version("bench")
-    card = SimpleNamespace(image_shape=(28, 28, 1), classes=manifest.classes, outputs=len(manifest.classes))
-    model, optimizer, devices = cnn(card), keras.optimizers.Adam(), choose_devices(config.train)
+    described = {name: getattr(manifest, name) for name in ("classes", "layout", "format", "reading", "settings")}
+    card = Card(model="cnn", image_shape=(28, 28, 1), profile=Profile(), **described)
+    network = SmallCnn(card)
+    model, optimizer, devices = network.build(None, None), keras.optimizers.Adam(), choose_devices(config.train)
     optimizer.build(model.trainable_weights)
-    step = training_step(model, optimizer, Objective(card, None), devices, xla=False)
+    step = training_step(model, optimizer, network.objective, devices, xla=False)
 
     def from_shards():
-        return training_batches(
-            feed_for(card, dataset.folder, manifest, config, "train", 128), model, ("crop",), devices
-        )
+        feed = feed_for(card, dataset.folder, manifest, Request("train", 128, shuffle=True), config)
+        return training_batches(feed, model, ("crop",), devices)
 
     def epoch(batches):
         started = time.perf_counter()

@@ -22,6 +22,7 @@ def open_dataset(dataset: str, store: "str | os.PathLike[str] | None" = None) ->
 
 
 def checked_split(split: str) -> str:
+    """The name of a split, or an error if it is none."""
     if split not in SPLITS:
         raise ConfigError(f"There is no split {split!r}. The splits are train, validation and test.")
     return split
@@ -39,10 +40,12 @@ class Dataset:
 
     @property
     def name(self) -> str:
+        """The dataset's name."""
         return self._dataset.name
 
     @property
     def version(self) -> int:
+        """The version's number, from 1."""
         return self._manifest.version
 
     @property
@@ -51,6 +54,7 @@ class Dataset:
         return list(self._manifest.classes)
 
     def count(self, split: str) -> int:
+        """How many records a split has."""
         return self._manifest.count(checked_split(split))
 
     def shards(self, split: str) -> list[str]:
@@ -93,6 +97,14 @@ class Dataset:
         config = changed(Config(), {key: value for key, value in settings.items() if value is not None})
         shuffled = split == "train" if shuffle is None else shuffle
         request = Request(
-            checked_split(split), batch_size, shuffled, seed, epochs, start_step, worker, drop_remainder, image_size
+            split=checked_split(split),
+            batch_size=batch_size,
+            shuffle=shuffled,
+            seed=seed,
+            epochs=epochs,
+            start_step=start_step,
+            worker=worker,
+            drop_remainder=drop_remainder,
+            image_size=image_size,
         )
         return Feed(self._dataset.folder, self._manifest, request, config).dataset()

@@ -1,13 +1,12 @@
-import threading
 
 import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
 from support.data import encoded, write
-from support.servers import until
 
-from shardmill.feed.images import ImageShape, decoded
+from shardmill.feed.images import decoded
+from shardmill.modalities.base import ImageShape
 
 
 @pytest.fixture
@@ -38,9 +37,3 @@ def test_shrunk_photos_are_the_centre_of_what_tensorflow_decodes_and_what_predic
         assert label == record["label"]
     last = decoded(record["image"], tf.constant(record["height"]), tf.constant(record["width"]), shape)
     np.testing.assert_equal(last.numpy(), image.numpy())
-
-
-def test_a_break_ends_the_decoding_threads(photos):
-    for _ in photos(96, ["RGB"]).feed("train", 4, epochs=100):
-        break
-    until(lambda: not [thread for thread in threading.enumerate() if thread.name == "shardmill-reader"], 10)

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 from support.data import numbered_images, write, write_idx, write_photos
@@ -69,14 +70,30 @@ from shardmill.orchestration.mode import run_without_prefect
 Children.call = lambda self, function, *arguments: function(*arguments)
 run_without_prefect()
 from shardmill.flows import train
-config = Config(name="d", store=sys.argv[1], train={"epochs": 6, "batch_size": 29, "device": "cpu"})
-result = train(config)
-print(result["device"], result["metrics"]["test"]["accuracy"] > 0.9)
+settings = {"model": "penalised:build", "epochs": 3, "batch_size": 29, "device": "cpu"}
+result = train(Config(name="d", store=sys.argv[1], train=settings))
+print(result["device"], result["model"], sep="\\n")
+"""
+
+# Adam undoes a wrong scale of the whole gradient, but not one between the loss and a penalty on the weights.
+PENALISED = """
+import keras
+
+def build(data):
+    pixels = keras.layers.Flatten()(keras.layers.Rescaling(1 / 255)(data.inputs))
+    return keras.Model(data.inputs, keras.layers.Dense(data.outputs, kernel_regularizer="l2")(pixels))
 """
 
 
 @pytest.mark.slow
-def test_two_devices_train_under_a_mirrored_strategy(mill, tmp_path):
-    mill.ingest(write_idx(tmp_path / "i", *numbered_images(400, 2)))  # The last batch has one record.
+def test_two_mirrored_devices_end_with_the_weights_of_one(mill, tmp_path):
+    write(tmp_path / "penalised.py", PENALISED)
+    mill.ingest(write_idx(tmp_path / "i", *numbered_images(400, 2)))  # Batches are odd, and the last has one record.
     done = subprocess.run([sys.executable, "-c", MIRRORED, mill.store], capture_output=True, text=True)
-    assert done.stdout.strip() == "2 x CPU True", done.stderr[-3000:]
+    assert done.returncode == 0, done.stderr[-3000:]
+    device, mirrored = done.stdout.splitlines()
+    alone = mill.train(train__model="penalised:build", train__epochs=3, train__batch_size=29, train__device="cpu")
+    assert (device, alone["device"]) == ("2 x CPU", "CPU")
+    weights = (keras.saving.load_model(path).get_weights() for path in (mirrored, alone["model"]))
+    for found, expected in zip(*weights, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-5)

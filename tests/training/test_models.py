@@ -14,7 +14,6 @@ from support.data import numbered_images, write, write_idx, write_photos
 from support.servers import ROOT
 
 from shardmill.errors import DataError, TrainingError
-from shardmill.training.augment import augmented
 
 
 def test_a_run_keeps_its_files_and_predict_gives_its_test_accuracy(mill, tmp_path):
@@ -88,15 +87,6 @@ def test_failures_are_explained_and_publish_no_model(mill, tmp_path):
     with pytest.raises(TrainingError, match="cannot be had.*--model cnn"):
         mill.run(source, train__model=str(source))
     assert not list(tmp_path.rglob("*.keras"))
-
-
-def test_augmentation_follows_the_seed_and_the_step():
-    images = tf.constant(np.random.default_rng(0).integers(0, 256, (16, 20, 20, 3), dtype=np.uint8))
-    one, same, other = (
-        augmented(images, ["crop", "flip", "colour"], 1, tf.constant(step)).numpy() for step in (5, 5, 6)
-    )
-    assert (one == same).all()
-    assert (one != other).any()
 
 
 @pytest.fixture

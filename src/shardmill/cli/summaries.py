@@ -9,6 +9,7 @@ Result = dict[str, Any]
 
 
 def version(result: Result) -> list[str]:
+    """A version, as `ingest` prints it."""
     if result["version"] is None:
         return [f"{result['dataset']}: the source is still arriving."]
     state = {
@@ -38,12 +39,13 @@ def version(result: Result) -> list[str]:
 def _score(metrics: dict[str, dict[str, float]]) -> str:
     for split in ("test", "validation"):
         if split in metrics:
-            name = "accuracy" if "accuracy" in metrics[split] else "rmse"
-            return f"{split} {name} {metrics[split][name]:.4g}"
+            name, score = next(iter(metrics[split].items()))  # A target's usual metric comes first.
+            return f"{split} {name} {score:.4g}"
     return "not measured"
 
 
 def run(result: Result) -> list[str]:
+    """A run, as `train` prints it."""
     baseline = next(iter(result["metrics"].get("baseline", {}).values()), None)
     guess = "" if baseline is None else f" (a constant guess scores {baseline:.4g})"
     return [
@@ -56,6 +58,7 @@ def run(result: Result) -> list[str]:
 
 
 def both(result: Result) -> list[str]:
+    """An ingest and the run after it, with the verdict if there is one."""
     lines = version(result["ingest"]) + (run(result["train"]) if result["train"] else [])
     if "reason" in result:
         outcome = (
@@ -66,6 +69,7 @@ def both(result: Result) -> list[str]:
 
 
 def store(result: Result) -> list[str]:
+    """The datasets of a store."""
     if not result["datasets"]:
         return [f"{result['store']} holds no dataset. Make one with `shardmill ingest SOURCE`."]
     keys = ("dataset", "version", "kind", "records", "promoted")
@@ -73,6 +77,7 @@ def store(result: Result) -> list[str]:
 
 
 def dataset(result: Result) -> list[str]:
+    """A version, with its dataset's runs."""
     features = ", ".join(f"{name} ({kind})" for name, kind in result["features"].items())
     lines = [*version(result), f"  Features   {shortened(features, 300)}"]
     lines.append(f"  Versions   {len(result['versions']):,}, the latest being {result['versions'][-1]}")
@@ -101,6 +106,7 @@ def dataset(result: Result) -> list[str]:
 
 
 def difference(result: Result) -> list[str]:
+    """What `diff` found."""
     kinds = ("added", "removed", "relabelled", "changed", "moved")
     lines = [f"{result['from']} to {result['to']}: " + ", ".join(f"{result[kind]:,} {kind}" for kind in kinds)]
     for kind in kinds:
@@ -116,6 +122,7 @@ def difference(result: Result) -> list[str]:
 
 
 def sweeps(result: Result) -> list[str]:
+    """What `gc` freed."""
     lines = []
     for sweep in result["datasets"]:
         if sweep["busy"]:

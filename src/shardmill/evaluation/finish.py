@@ -5,21 +5,18 @@ import platform
 from importlib.metadata import version
 from typing import Any
 
-import numpy as np
-
 from shardmill import __version__
 from shardmill.evaluation.report import run_sections
 from shardmill.execution.progress import log
-from shardmill.models.card import Card
+from shardmill.feed.request import Request
 from shardmill.reports.html import render_html
 from shardmill.reports.sections import Section
-from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import Run
 from shardmill.storage.store import now
-from shardmill.targets.scores import Predictions
+from shardmill.targets.registry import trainable_target_of
 from shardmill.training.checkpoints import clear_checkpoints
 from shardmill.training.jobs import TrainedModel, TrainingJob
-from shardmill.training.scorer import Scorer, load_for_scoring
+from shardmill.training.scorer import Scorer, feed_for, load_for_scoring
 
 _WITHOUT = {
     "validation": "There is no validation split, so overfitting was not measured and the last epoch is kept.",
@@ -32,18 +29,19 @@ def finish_run(trained: TrainedModel) -> list[Section]:
     job = trained.job
     manifest, folder, state = job.manifest, job.folder, trained.state
     model, card = load_for_scoring(job.dataset, job.run, job.config)
-    answers = {
-        split: Scorer(model, card, job.dataset.folder, manifest, split, job.recipe.batch_size, job.config).answers()
-        for split in _WITHOUT
-        if manifest.count(split)
-    }
+    target, answers = trainable_target_of(manifest), {}
+    for split in filter(manifest.count, _WITHOUT):
+        feed = feed_for(card, job.dataset.folder, manifest, Request(split, job.recipe.batch_size), job.config)
+        answers[split] = Scorer(model, card, feed).predictions()
     unmeasured = [note for split, note in _WITHOUT.items() if split not in answers]
     for note in unmeasured:
         log.warning("%s", note)
     reported = next(reversed(answers), "test")
-    metrics = {split: found.metrics() for split, found in answers.items()}
+    metrics = {split: found.scores(target.metrics) for split, found in answers.items()}
     if answers:
-        metrics["baseline"] = _constant_guess(answers[reported], manifest, card).metrics()
+        metrics["baseline"] = target.constant_guess(answers[reported].labels, manifest, card.profile.label_mean).scores(
+            target.metrics
+        )
 
     libraries = {name: version(name) for name in ("tensorflow", "keras", "numpy")}
     run = Run(
@@ -73,18 +71,7 @@ def finish_run(trained: TrainedModel) -> list[Section]:
     return sections
 
 
-def _constant_guess(answers: Predictions, manifest: Manifest, card: Card) -> Predictions:
-    """Always the train split's commonest class, or its mean."""
-    labels = answers.labels
-    if not answers.classifies:
-        return Predictions(labels, np.full(len(labels), card.profile.label_mean), np.empty(0), np.empty(0))
-    shares = np.array(manifest.class_counts["train"]) / manifest.count("train")
-    return Predictions(
-        labels, np.full(len(labels), shares.argmax()), np.full(len(labels), shares.max()), shares[labels]
-    )
-
-
 def _config_as_used(job: TrainingJob) -> dict[str, Any]:
     config = job.config.model_dump(mode="json", include={"name", "store", "train", "feed", "retrain"})
-    config["train"] |= {key: value for key, value in vars(job.recipe).items() if key in config["train"]}
+    config["train"] |= job.recipe.as_settings()
     return config | job.manifest.settings.model_dump(mode="json")

@@ -4,7 +4,7 @@ from shardmill.reports.sections import Section
 from shardmill.schema.settings import Config
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
-from shardmill.targets.scores import Predictions
+from shardmill.targets.predictions import Predictions
 from shardmill.training.jobs import TrainedModel
 
 

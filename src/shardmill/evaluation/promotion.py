@@ -7,7 +7,7 @@ from shardmill.execution.pools import in_training_process
 from shardmill.execution.progress import log
 from shardmill.storage.leases import leased
 from shardmill.storage.runs import Verdict
-from shardmill.targets.scores import Predictions
+from shardmill.targets.predictions import Predictions
 
 FIRST_RUN = "the dataset's first finished run"
 

@@ -10,7 +10,8 @@ from shardmill.schema.splits import SPLITS
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import Run, Verdict
 from shardmill.storage.store import DatasetStore
-from shardmill.targets.scores import LOWER_IS_BETTER, METRICS, Predictions
+from shardmill.targets.predictions import LOWER_IS_BETTER, Predictions
+from shardmill.targets.registry import trainable_target_of
 from shardmill.versions.diff import compare_versions
 
 
@@ -19,7 +20,7 @@ def judging_settings(settings: RetrainSettings) -> dict[str, object]:
 
 
 def chosen_metric(manifest: Manifest, settings: RetrainSettings) -> str:
-    metrics = METRICS[manifest.layout.task or "classification"]
+    metrics = trainable_target_of(manifest, manifest.reference).metrics
     if settings.metric and settings.metric not in metrics:
         raise ConfigError(
             f"retrain.metric: {manifest.layout.task} is scored by {', '.join(metrics)}, not {settings.metric}."
@@ -65,7 +66,7 @@ def judge(
         new, old = answer(candidate.run, split), answer(promoted.run, split)
         for name, rows in _fair_records(dataset, earlier, manifest, split).items():
             if len(rows):
-                pair = (answers.among(rows).metrics()[metric] for answers in (new, old))
+                pair = (answers.among(rows).score(metric) for answers in (new, old))
                 scores[name] = {"records": len(rows)} | dict(zip(("candidate", "promoted"), pair, strict=True))
 
     if settings.floor is not None and sign * (score - settings.floor) < 0:

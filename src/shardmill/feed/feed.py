@@ -10,21 +10,27 @@ import tensorflow as tf
 from shardmill.errors import ShardmillError
 from shardmill.feed.order import Order
 from shardmill.feed.request import Request
-from shardmill.feed.tensors import Labelled, tensors_for, without_autograph
+from shardmill.feed.tensors import Labelled, batcher_of, without_autograph
 from shardmill.feed.windows import WindowReader
+from shardmill.modalities.registry import modality_of
 from shardmill.records.decode import decode_records
 from shardmill.schema.settings import Config
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
+from shardmill.targets.registry import target_of
 
 
 class Feed:
+    """The batches of one split of a version. An epoch has `steps` of them."""
+
     def __init__(self, folder: Folder, manifest: Manifest, request: Request, config: Config) -> None:
-        self._layout, self.request = manifest.layout, request
+        self.manifest, self.request = manifest, request
+        self.modality = modality_of(manifest.layout)
+        self._label_dtype = target_of(manifest).batch_dtype
         shards = manifest.splits[request.split]
         self._order = Order(shards, request.shuffle, request.seed, config.feed.window, request.worker)
         self.reader = WindowReader(folder, shards, config)
-        self.tensors = tensors_for(manifest, request)
+        self.tensors = batcher_of(manifest.layout).tensors(manifest, request)
         self.error: ShardmillError | None = None
         """What stopped the feed. TensorFlow passes on only its message."""
         fewest = manifest.count(request.split) // request.worker[1]
@@ -33,8 +39,9 @@ class Feed:
         self._iterations = itertools.count()
 
     def dataset(self) -> tf.data.Dataset:
+        """Batches of (inputs, labels), or of inputs alone if there are no labels."""
         request = self.request
-        label = tf.TensorSpec([None], tf.float32 if self._layout.task == "regression" else tf.int64)
+        label = tf.TensorSpec([None], self._label_dtype or "int64")
 
         def epoch(number: tf.Tensor, first_step: tf.Tensor) -> tf.data.Dataset:
             signature = (self.tensors.specs, label)
@@ -47,7 +54,7 @@ class Feed:
         # Batching inside each epoch keeps a batch from spanning two.
         epochs = tf.data.Dataset.from_generator(self._epochs, output_signature=(tf.TensorSpec([], tf.int64),) * 2)
         batches = epochs.flat_map(without_autograph(epoch))
-        if self._layout.task is None:
+        if self._label_dtype is None:
             batches = batches.map(without_autograph(lambda inputs, _: inputs))
         if not request.start_step:
             batches = batches.apply(tf.data.experimental.assert_cardinality(self.steps * request.epochs))
@@ -72,6 +79,6 @@ class Feed:
             raise
 
     def _decode(self, data: np.ndarray, starts: np.ndarray, order: np.ndarray) -> Labelled:
-        table = decode_records(data, starts[order], self._layout.features)
-        labels = table["label"].to_numpy() if self._layout.task else np.zeros(len(table), np.int64)
+        table = decode_records(data, starts[order], self.manifest.layout.features)
+        labels = table["label"].to_numpy() if self._label_dtype else np.zeros(len(table), np.int64)
         return self.tensors.arrays(table), labels

@@ -1,33 +1,43 @@
 """Bring images to one size. The feed and `predict` both use this, so a model sees the same pixels from either."""
 
-from typing import NamedTuple
+from collections.abc import Callable
 
+import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 
-from shardmill.storage.manifest import Manifest
+from shardmill.config.resolve import usable_cores
+from shardmill.feed.tensors import DECODED_AHEAD, Arrays, Tensors, byte_strings, without_autograph
+from shardmill.modalities.base import ImageShape
 
-DEFAULT_SIDE = 224
-
-
-class ImageShape(NamedTuple):
-    height: int
-    width: int
-    depth: int
+Decoder = Callable[[tf.Tensor, tf.Tensor, tf.Tensor, ImageShape], tf.Tensor]
+"""From an image's bytes, height and width to its pixels at a shape."""
 
 
-def stored_shape(manifest: Manifest) -> ImageShape | None:
-    """The shape that all images share, if they do. One colour image makes all of them colour."""
-    height, width, depth = (manifest.statistics[name] for name in ImageShape._fields)
-    if (height.minimum, width.minimum) != (height.maximum, width.maximum):
-        return None
-    return ImageShape(int(height.maximum or 0), int(width.maximum or 0), int(depth.maximum or 0))
+class OneByOne(Tensors):
+    """Images that TensorFlow decodes or scales one by one, in parallel. `feature` holds their bytes."""
 
+    def __init__(self, feature: str, decode: Decoder, shape: ImageShape) -> None:
+        self._feature, self._decode, self._shape = feature, decode, shape
+        self.specs = {"data": tf.TensorSpec([None], tf.string), "size": tf.TensorSpec([None, 2], tf.int32)}
 
-def feed_shape(manifest: Manifest, size: int | tuple[int, int] | None, depth: int | None = None) -> ImageShape:
-    stored = stored_shape(manifest)
-    chosen = size or (stored[:2] if stored else manifest.settings.image.size or DEFAULT_SIDE)
-    height, width = chosen if isinstance(chosen, tuple | list) else (chosen, chosen)
-    return ImageShape(int(height), int(width), depth or int(manifest.statistics["depth"].maximum or 3))
+    def arrays(self, table: pa.Table) -> Arrays:
+        sizes = np.stack([table["height"].to_numpy(), table["width"].to_numpy()], axis=1)
+        return {"data": byte_strings(table[self._feature]), "size": sizes.astype(np.int32)}
+
+    def batched(self, windows: tf.data.Dataset, size: int, drop_remainder: bool) -> tf.data.Dataset:
+        decode = without_autograph(lambda record, label: (self._image(record), label))
+        images = windows.unbatch().map(decode, num_parallel_calls=2 * usable_cores())
+        return images.batch(size, drop_remainder).prefetch(DECODED_AHEAD)
+
+    def raw_batches(self, table: pa.Table) -> tf.data.Dataset:
+        """Batches of a table's images, without labels."""
+        records = tf.data.Dataset.from_tensor_slices(self.arrays(table))
+        decode = without_autograph(lambda record: self._image(record))
+        return records.map(decode, num_parallel_calls=tf.data.AUTOTUNE).batch(32)
+
+    def _image(self, record: dict[str, tf.Tensor]) -> tf.Tensor:
+        return self._decode(record["data"], record["size"][0], record["size"][1], self._shape)
 
 
 def pixels_of(data: tf.Tensor, depth: int) -> tf.Tensor:

@@ -37,18 +37,21 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Window:
-    """`salt` shuffles its records, and the first `skip` of the result are left out."""
+    """Records that are shuffled together. `salt` shuffles them, and the first `skip` of the result are left out."""
 
     pieces: list[Piece]
     salt: int | None
     skip: int
 
     def permutation(self) -> np.ndarray:
+        """The order in which the pieces' records are handed on."""
         rows = np.arange(sum(piece.stop - piece.start for piece in self.pieces))
         return (rows if self.salt is None else np.argsort(mixed(rows, self.salt)))[self.skip :]
 
 
 class Order:
+    """Which records one worker reads in each window of an epoch."""
+
     def __init__(
         self, shards: Sequence[Shard], shuffle: bool, seed: int, window: int | None, worker: tuple[int, int]
     ) -> None:

@@ -8,7 +8,10 @@ from shardmill.errors import ConfigError
 
 @dataclass(frozen=True)
 class Request:
-    """`depth` overrides the number of colour channels, for a model that was trained on another version."""
+    """What is asked of a feed: the arguments of `Dataset.feed`.
+
+    `depth` overrides the number of colour channels, for a model that was trained on another version.
+    """
 
     split: str
     batch_size: int

@@ -18,7 +18,7 @@ _open: "weakref.WeakSet[Readers]" = weakref.WeakSet()
 
 
 class Readers:
-    """Jobs start in the order of their submission, so one may wait for an earlier one."""
+    """A pool of threads. Jobs start in the order of their submission, so one may wait for an earlier one."""
 
     def __init__(self, most: int) -> None:
         self._most = most
@@ -29,6 +29,7 @@ class Readers:
         _open.add(self)
 
     def submit(self, work: Callable[[], T]) -> Future[T]:
+        """Queue a job, and start a thread for it if there is room for one."""
         future: Future[T] = Future()
         with self._lock:
             if self._closed:

@@ -29,6 +29,8 @@ Decoder = Callable[[np.ndarray, np.ndarray, np.ndarray], T]
 
 
 class WindowReader:
+    """Reads the windows of one split, from the store or from the cache of its blocks."""
+
     def __init__(self, folder: Folder, split: Sequence[Shard], config: Config) -> None:
         self._folder, self._shards, self._settings = folder, split, config.feed
         limit = int(config.cache.blocks_mb * 2**20)

@@ -3,6 +3,9 @@
 from shardmill.modalities.base import Modality
 from shardmill.schema.features import Feature, Layout
 
+MISSING_SUFFIX = "/missing"
+"""In a batch, the column that marks an integer's nulls has the integer's name and this."""
+
 
 class Tables(Modality):
     """Every column is an input, and a batch is a dict of them."""

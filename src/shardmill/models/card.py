@@ -1,5 +1,6 @@
 """The model's card: what is needed to use it on raw input. It is stored inside the `.keras` file."""
 
+from shardmill.modalities.base import ImageShape
 from shardmill.models.profile import Profile
 from shardmill.schema.conversion import ConversionSettings
 from shardmill.schema.features import Layout
@@ -10,15 +11,13 @@ CARD_NAME = "shardmill.json"
 
 
 class Card(Document):
+    """What a model is, what it was trained on, and how that was read."""
+
     model: str
     classes: tuple[str, ...]
     layout: Layout
-    image_shape: tuple[int, int, int] | None
+    image_shape: ImageShape | None
     profile: Profile
     format: str
     reading: Reading
     settings: ConversionSettings
-
-    @property
-    def outputs(self) -> int:
-        return len(self.classes) or 1

@@ -6,17 +6,18 @@ import keras
 import tensorflow as tf
 
 from shardmill.errors import DataError
-from shardmill.feed.tensors import MISSING_SUFFIX
+from shardmill.modalities.table import MISSING_SUFFIX
 
 
 def named_inputs(model: keras.Model) -> dict[str, Any] | None:
+    """A model's inputs by column, or None if it takes one tensor."""
     inputs = None if isinstance(model, keras.Sequential) else model.input
     return dict(inputs) if isinstance(inputs, dict) else None
 
 
 @tf.autograph.experimental.do_not_convert
 def fitted_to(model: keras.Model, batch: Any) -> Any:
-    """The batch may come from another version than the model did, in which other columns have nulls."""
+    """The batch as the model takes it. It may be of another version, in which other columns have nulls."""
     wanted = named_inputs(model)
     if wanted is None or not isinstance(batch, dict):
         return batch

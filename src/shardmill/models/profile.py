@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 from pydantic import Field
 
 from shardmill.errors import DataError
-from shardmill.feed.tensors import MISSING_SUFFIX
+from shardmill.modalities.registry import modality_of
+from shardmill.modalities.table import MISSING_SUFFIX
 from shardmill.records.arrays import whole
 from shardmill.records.encode import INTEGERS
 from shardmill.schema.features import Feature
@@ -18,6 +19,7 @@ from shardmill.schema.settings import TrainSettings
 from shardmill.schema.stored import Stored
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
+from shardmill.targets.registry import trainable_target_of
 from shardmill.versions.reading import tables_of
 
 _SAMPLE_RECORDS, _SAMPLE_BYTES = 200_000, 64 << 20
@@ -28,7 +30,10 @@ _PUNCTUATION = r"[!-/:-@\[-`{-~]"  # What TextVectorization strips.
 
 
 class Input(Stored):
-    """`width` is a list's length. `flag` names the feed's column that marks an integer's nulls."""
+    """How a model reads one column.
+
+    `width` is a list's length. `flag` names the feed's column that marks an integer's nulls.
+    """
 
     name: str
     role: Literal["number", "category", "words"]
@@ -41,6 +46,8 @@ class Input(Stored):
 
 
 class Profile(Stored):
+    """The columns that a model reads, why it leaves out the others, and the scale of its labels."""
+
     inputs: tuple[Input, ...] = ()
     left_out: dict[str, str] = Field(default_factory=dict)
     label_mean: float = 0
@@ -62,30 +69,27 @@ def _sample(folder: Folder, manifest: Manifest, columns: list[str]) -> pa.Table:
 
 
 def learn_profile(folder: Folder, manifest: Manifest, settings: TrainSettings) -> Profile:
-    layout = manifest.layout
-    features = layout.body if layout.kind in ("table", "text") else ()
-    if not features and layout.task != "regression":
+    """The profile of a version's train split."""
+    modality = modality_of(manifest.layout)
+    features = modality.profiled(manifest.layout)
+    if not features and not trainable_target_of(manifest).scales_labels:
         return Profile()
-    table = _sample(folder, manifest, ["label", *(feature.name for feature in features)])
     names = [feature.name for feature in features]
-    excluded, included = (
-        {find_column(name, names, f"train.{key}", manifest.reference) for name in getattr(settings, key)}
-        for key in ("exclude", "include")
-    )
+    excluded = {find_column(name, names, "train.exclude", manifest.reference) for name in settings.exclude}
+    included = {find_column(name, names, "train.include", manifest.reference) for name in settings.include}
     keys = {name.strip().casefold() for name in (manifest.settings.source.id, manifest.settings.split.group) if name}
+    table = _sample(folder, manifest, ["label", *names])
+
     inputs, left_out = [], {}
     for feature in features:
         column, name = whole(table[feature.name]), feature.name
-        found = _words(name, column) if layout.kind == "text" else _input(feature, column, manifest)
+        found = _words(name, column) if modality.free_text else _input(feature, column, manifest)
+        wanted = modality.free_text or name in included
         if name in excluded:
-            found = "train.exclude"
-        elif (
-            layout.kind == "table"
-            and name not in included
-            and (name.casefold() in keys or _is_id(feature, column, found))
-        ):
-            found = "an id"
-        if isinstance(found, str):
+            left_out[name] = "train.exclude"
+        elif not wanted and (name.casefold() in keys or _is_id(feature, column, found)):
+            left_out[name] = "an id"
+        elif isinstance(found, str):
             left_out[name] = found
         else:
             inputs.append(found)
@@ -94,6 +98,7 @@ def learn_profile(folder: Folder, manifest: Manifest, settings: TrainSettings) -
 
 
 def require_inputs(profile: Profile) -> None:
+    """Raise an error if the profile leaves out every column."""
     if not profile.inputs:
         reasons = ", ".join(f"{name} ({reason})" for name, reason in profile.left_out.items())
         raise DataError(f"No column is left to learn from: {reasons}. Name some in train.include, or use --model.")
@@ -121,10 +126,10 @@ def _input(feature: Feature, column: pa.Array, manifest: Manifest) -> Input | st
     """How the model reads a column, or why it does not."""
     name, statistics = feature.name, manifest.statistics[feature.name]
     shortest, longest = statistics.lengths or (1, 1)
-    if feature.type == "bytes" or (
-        feature.repeated and (feature.type == "string" or shortest != longest or not longest)
-    ):
-        return "bytes" if feature.type == "bytes" else "a list of text, or of varying length"
+    if feature.type == "bytes":
+        return "bytes"
+    if feature.repeated and (feature.type == "string" or shortest != longest or not longest):
+        return "a list of text, or of varying length"
     if not feature.repeated and len(column.unique()) < 2 and len(column) > 1:
         return "one value"
     if feature.type == "string":

@@ -7,6 +7,7 @@ from shardmill.reports.sections import Section
 
 
 def render_html(title: str, sections: Sequence[Section]) -> bytes:
+    """The page, in UTF-8."""
     from jinja2 import Template
 
     template = Template(Path(__file__).with_name("page.html").read_text(), autoescape=True, trim_blocks=True)

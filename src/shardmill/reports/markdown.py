@@ -19,6 +19,7 @@ def escaped(text: str) -> str:
 
 
 def render_markdown(sections: Sequence[Section]) -> str:
+    """The sections as one Markdown document. Long tables are cut short."""
     pieces = []
     for section in sections:
         pieces.append(f"## {escaped(section.title)}")

@@ -7,21 +7,27 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Text:
+    """A paragraph. A warning stands out."""
+
     text: str
     warning: bool = False
 
 
 @dataclass(frozen=True)
 class Table:
+    """Rows under a header. A cell is text, a number or None."""
+
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
 
     @property
     def cells(self) -> list[list[str]]:
+        """The rows as text."""
         return [[cell_text(cell) for cell in row] for row in self.rows]
 
     @property
     def numeric(self) -> list[bool]:
+        """For each column, whether it holds numbers, which are aligned right."""
         return [any(isinstance(row[at], int | float) for row in self.rows) for at in range(len(self.header))]
 
 
@@ -34,12 +40,15 @@ class Figure:
 
     @property
     def url(self) -> str:
+        """The picture as a `data:` URL."""
         kind = "png" if self.data.startswith(b"\x89PNG") else "jpeg"
         return f"data:image/{kind};base64,{base64.b64encode(self.data).decode()}"
 
 
 @dataclass(frozen=True)
 class Gallery:
+    """Small pictures side by side, each with its caption."""
+
     figures: Sequence[Figure]
 
 
@@ -48,11 +57,14 @@ Block = Text | Table | Figure | Gallery
 
 @dataclass(frozen=True)
 class Section:
+    """Blocks under a title."""
+
     title: str
     blocks: Sequence[Block]
 
 
 def cell_text(value: object) -> str:
+    """A value as a table shows it."""
     if isinstance(value, float):
         return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
     if isinstance(value, int) and not isinstance(value, bool):
@@ -61,4 +73,5 @@ def cell_text(value: object) -> str:
 
 
 def shortened(text: str, most: int = 80) -> str:
+    """The text, cut to at most `most` characters."""
     return text if len(text) <= most else text[: most - 1] + "…"

@@ -25,10 +25,6 @@ class Layout(Stored):
     task: Task | None = None
 
     @property
-    def holds_images(self) -> bool:
-        return self.kind in ("raw_image", "image")
-
-    @property
     def features(self) -> tuple[Feature, ...]:
         source = [Feature(name="source", type="string")] if self.has_source else []
         label = Feature(name="label", type="float32" if self.task == "regression" else "int64")

@@ -9,6 +9,7 @@ _COLOUR = 0.2
 
 
 def augmented(images: tf.Tensor, kinds: Collection[str], seed: int, step: tf.Tensor) -> tf.Tensor:
+    """The images, each changed in its own way. `kinds` are the names that `train.augment` takes."""
     count, (_, height, width, _) = tf.shape(images)[0], images.shape
     key = tf.stack([tf.constant(seed, tf.int64), tf.cast(step, tf.int64)])
     draws = tf.random.stateless_uniform([6, count, 1], key, -1, 1)

@@ -14,7 +14,7 @@ from shardmill.training.scorer import feed_errors
 
 
 def training_batches(feed: Feed, model: keras.Model, augment: tuple[str, ...], devices: Devices) -> Iterator[Any]:
-    """Each is the inputs, the labels, and each record's share of its batch."""
+    """The feed's batches, ready for a step. Each is the inputs, the labels, and each record's share of its batch."""
     request = feed.request
 
     def prepared(step: tf.Tensor, batch: tuple[Any, tf.Tensor]) -> tuple[Any, tf.Tensor]:
@@ -23,7 +23,7 @@ def training_batches(feed: Feed, model: keras.Model, augment: tuple[str, ...], d
 
     batches = feed.dataset().enumerate(request.start_step).map(prepared, num_parallel_calls=4 if augment else None)
     with feed_errors(feed):
-        yield from _on_devices(batches, devices, numeric=request.image_size is not None)
+        yield from _on_devices(batches, devices, numeric=feed.modality.numeric)
 
 
 def _on_devices(batches: tf.data.Dataset, devices: Devices, numeric: bool) -> Any:

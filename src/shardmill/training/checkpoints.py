@@ -31,6 +31,8 @@ class TrainingState(BaseModel):
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """All that a run needs to go on: the variables of its model and optimiser, and those of its best epoch."""
+
     state: TrainingState
     model: Weights
     optimizer: Weights
@@ -43,6 +45,7 @@ def _paths(folder: Folder) -> list[str]:
 
 
 def save_checkpoint(folder: Folder, checkpoint: Checkpoint) -> None:
+    """Write a checkpoint, and delete all older ones but the last."""
     groups: Mapping[str, Sequence[np.ndarray]] = {
         name: getattr(checkpoint, name) for name in ("model", "optimizer", "best")
     }
@@ -55,6 +58,7 @@ def save_checkpoint(folder: Folder, checkpoint: Checkpoint) -> None:
 
 
 def load_checkpoint(folder: Folder) -> Checkpoint | None:
+    """The latest sound checkpoint, unless it was made with another order of records."""
     for path in _paths(folder):
         try:
             data = folder.read(path)
@@ -73,4 +77,5 @@ def load_checkpoint(folder: Folder) -> Checkpoint | None:
 
 
 def clear_checkpoints(folder: Folder) -> None:
+    """Delete a finished run's checkpoints."""
     folder.delete(_paths(folder))

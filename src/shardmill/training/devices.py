@@ -16,7 +16,7 @@ _REMEDY = (
 
 @dataclass(frozen=True)
 class Devices:
-    """`half` is the mixed-precision policy that suits them, and `fast_half` whether it pays."""
+    """What trains. `half` is the mixed-precision policy that suits the devices, and `fast_half` whether it pays."""
 
     name: str
     strategy: tf.distribute.Strategy
@@ -27,6 +27,7 @@ class Devices:
 
 
 def has_nvidia_card(devices: Path = Path("/sys/bus/pci/devices")) -> bool:
+    """Whether the machine has a card, even one that TensorFlow cannot use."""
     for device in devices.glob("*"):
         with contextlib.suppress(OSError):
             vendor, kind = ((device / name).read_text().strip() for name in ("vendor", "class"))
@@ -36,6 +37,7 @@ def has_nvidia_card(devices: Path = Path("/sys/bus/pci/devices")) -> bool:
 
 
 def choose_devices(settings: TrainSettings) -> Devices:
+    """The devices that `train.device` asks for. TensorFlow is set up to use only those."""
     gpus = [] if settings.device == "cpu" else tf.config.list_physical_devices("GPU")
     if settings.device == "gpu" and not gpus:
         cause = (

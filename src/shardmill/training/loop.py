@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,58 +12,46 @@ import tensorflow as tf
 
 from shardmill.errors import TrainingError
 from shardmill.execution.progress import advance, log
-from shardmill.models.backbone import unfreeze
-from shardmill.models.recipe import Recipe
-from shardmill.storage.folder import Folder
-from shardmill.training.checkpoints import Checkpoint, TrainingState, Weights, load_checkpoint, save_checkpoint
+from shardmill.models.networks.base import Network
+from shardmill.models.objectives.base import Objective
+from shardmill.models.spec import Phase, Schedule
+from shardmill.targets.predictions import Predictions
+from shardmill.training.checkpoints import Checkpoint, TrainingState, Weights
 from shardmill.training.devices import Devices
-from shardmill.training.step import Objective, training_step
+from shardmill.training.history import best_epoch
+from shardmill.training.step import training_step
 
 _WARM_UP = 0.15
-_FINE_TUNING_RATE = 1 / 30
 
 
-@dataclass(frozen=True)
-class Phase:
-    """Epochs that share an optimiser. A backbone has two: the head alone, then `unfrozen` layers with it."""
-
-    epochs: range
-    learning_rate: float
-    unfrozen: int = 0
-
-
-def phases_of(recipe: Recipe, unfrozen: int) -> list[Phase]:
-    if recipe.family != "backbone" or not unfrozen or recipe.epochs < 2:
-        return [Phase(range(recipe.epochs), recipe.learning_rate)]
-    middle = recipe.epochs // 2
-    return [
-        Phase(range(middle), recipe.learning_rate),
-        Phase(range(middle, recipe.epochs), recipe.learning_rate * _FINE_TUNING_RATE, unfrozen),
-    ]
-
-
-@dataclass
+@dataclass(kw_only=True)
 class Loop:
-    """`batches(step)` iterates from that step on. `validate` is None if there is no validation split."""
+    """Trains one model, `steps` batches to an epoch.
+
+    `batches(step)` iterates from that step on. `validate` is None if there is nothing to validate on; else the epoch
+    with the best `metric` is kept. `save` is given a checkpoint after each epoch, and every `checkpoint_seconds`.
+    """
 
     model: keras.Model
-    recipe: Recipe
+    network: Network
     objective: Objective
+    schedule: Schedule
     devices: Devices
     xla: bool
     steps: int
-    folder: Folder
-    checkpoint_seconds: float
     batches: Callable[[int], Iterator[Any]]
-    validate: Callable[[], dict[str, float]] | None
+    validate: Callable[[], Predictions] | None
+    metric: str
+    save: Callable[[Checkpoint], object]
+    checkpoint_seconds: float
     after_epoch: Callable[[TrainingState], object]
     state: TrainingState = field(default_factory=TrainingState)
     _best: Weights = field(default_factory=list)
     _saved: float = field(default_factory=time.monotonic)
 
-    def run(self, phases: list[Phase]) -> TrainingState:
-        """Train to the end, and leave the model with its best epoch's weights."""
-        checkpoint = self._restore()
+    def run(self, phases: Sequence[Phase], checkpoint: Checkpoint | None) -> TrainingState:
+        """Train to the end, from the checkpoint if it fits, and leave the model with its best epoch's weights."""
+        checkpoint = self._restore(checkpoint) if checkpoint else None
         batches = self.batches(self.state.step)
         for phase in phases:
             if self.state.step >= phase.epochs.stop * self.steps or self._out_of_patience():
@@ -77,10 +65,7 @@ class Loop:
         advance("Train", self.state.step, self.state.step)
         return self.state
 
-    def _restore(self) -> Checkpoint | None:
-        checkpoint = load_checkpoint(self.folder)
-        if checkpoint is None:
-            return None
+    def _restore(self, checkpoint: Checkpoint) -> Checkpoint | None:
         if [array.shape for array in checkpoint.model] != [tuple(variable.shape) for variable in self.model.variables]:
             log.warning("The checkpoint is of another model than this one, so training starts over.")
             return None
@@ -91,7 +76,7 @@ class Loop:
 
     def _optimizer(self, phase: Phase) -> keras.Optimizer:
         rate: Any = phase.learning_rate
-        if self.recipe.anneals:
+        if self.schedule.anneals:
             total = len(phase.epochs) * self.steps
             warm_up = int(total * _WARM_UP)
             rate = keras.optimizers.schedules.CosineDecay(
@@ -101,9 +86,9 @@ class Loop:
                 warmup_steps=warm_up,
             )
         if phase.unfrozen:
-            unfreeze(self.model, phase.unfrozen)
+            self.network.unfreeze(self.model, phase.unfrozen)
         with self.devices.strategy.scope():
-            optimizer = keras.optimizers.Adam(rate, weight_decay=self.recipe.weight_decay or None)
+            optimizer = keras.optimizers.Adam(rate, weight_decay=self.schedule.weight_decay or None)
             optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
             if any(layer.compute_dtype == "float16" for layer in self.model.layers):
                 optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
@@ -133,54 +118,47 @@ class Loop:
             state.step += 1
             state.sums = [total + more for total, more in zip(state.sums, sums, strict=True)]
             loss = state.sums[0] / state.sums[2]
-            detail = f"epoch {len(state.history) + 1}/{self.recipe.epochs}, loss {loss:.3f}"
-            advance("Train", state.step - 1, self.recipe.epochs * self.steps, detail)
+            detail = f"epoch {len(state.history) + 1}/{self.schedule.epochs}, loss {loss:.3f}"
+            advance("Train", state.step - 1, self.schedule.epochs * self.steps, detail)
             if state.step % self.steps == 0:
                 self._end_epoch()
             if state.step % self.steps == 0 or time.monotonic() - self._saved >= self.checkpoint_seconds:
-                save_checkpoint(self.folder, Checkpoint(state, _values(self.model), _values(optimizer), self._best))
+                self.save(Checkpoint(state, _values(self.model), _values(optimizer), self._best))
                 self._saved = time.monotonic()
 
     def _require_finite(self, loss: float) -> None:
         if not math.isfinite(loss):
             raise TrainingError(
                 f"The loss became NaN or infinite at step {self.state.step + 1}, so no model is published. Lower "
-                f"train.learning_rate (now {self.recipe.learning_rate:g}), and look for extreme values in the data."
+                f"train.learning_rate (now {self.schedule.learning_rate:g}), and look for extreme values in the data."
             )
 
     def _end_epoch(self) -> None:
-        state, card = self.state, self.objective.card
-        loss, metric, records = state.sums
-        squared = loss / records * card.profile.label_deviation**2
-        epoch = (
-            {"loss": loss / records, "accuracy": metric / records}
-            if card.classes
-            else {"loss": squared, "rmse": squared**0.5}
-        )
+        state = self.state
+        loss, measure, records = state.sums
+        epoch = self.objective.epoch_scores(loss / records, measure / records)
         if self.validate:
-            validation = self.validate()
-            self._require_finite(validation["loss"])
-            epoch |= {f"validation_{name}": validation[name] for name in list(epoch)}
+            scores = self.validate().scores((*epoch, self.metric))
+            self._require_finite(scores["loss"])
+            epoch |= {f"validation_{name}": score for name, score in scores.items() if math.isfinite(score)}
         state.history.append(epoch)
         state.sums = [0.0, 0.0, 0.0]
-        best = state.history[state.best_epoch - 1] if state.best_epoch and self.validate else None
-        if best is None or _merit(epoch) > _merit(best):
+        if not self.validate or self._is_best():
             state.best_epoch, self._best = len(state.history), _values(self.model)
         figures = ", ".join(f"{name.replace('_', ' ')} {value:.4g}" for name, value in epoch.items())
-        log.info("Epoch %s/%s: %s", len(state.history), self.recipe.epochs, figures)
+        log.info("Epoch %s/%s: %s", len(state.history), self.schedule.epochs, figures)
         self.after_epoch(state)
+
+    def _is_best(self) -> bool:
+        return best_epoch(self.state.history, self.metric) == len(self.state.history)
 
     def _out_of_patience(self) -> bool:
         """A small validation split's accuracy moves in jumps, so a falling loss counts as progress too."""
         history = self.state.history
-        if not (self.recipe.patience and self.validate and history):
+        if not (self.schedule.patience and self.validate and history):
             return False
         lowest = int(np.argmin([epoch["validation_loss"] for epoch in history])) + 1
-        return len(history) - max(self.state.best_epoch, lowest) >= self.recipe.patience
-
-
-def _merit(epoch: dict[str, float]) -> tuple[float, float]:
-    return epoch.get("validation_accuracy", 0), -epoch["validation_loss"]
+        return len(history) - max(self.state.best_epoch, lowest) >= self.schedule.patience
 
 
 def _values(holder: keras.Model | keras.Optimizer) -> Weights:

@@ -6,7 +6,8 @@ from shardmill.errors import KilledError
 from shardmill.execution.pools import in_training_process
 from shardmill.execution.progress import log
 from shardmill.feed.order import ALGORITHM
-from shardmill.models.recipe import choose_recipe, model_family
+from shardmill.models.recipe import choose_recipe
+from shardmill.models.registry import spec_named
 from shardmill.records.hashes import key_of
 from shardmill.schema.settings import Config
 from shardmill.storage.manifest import Manifest
@@ -18,7 +19,7 @@ from shardmill.training.jobs import TrainedModel, TrainingJob
 def check_model_name(config: Config) -> None:
     """Refuse a `train.model` that names nothing, which can be told before there is any data."""
     if config.train.model:
-        model_family(located(config).train.model or "")
+        spec_named(located(config).train.model or "")
 
 
 def run_name(manifest: Manifest, config: Config, warm_start: bool) -> str:

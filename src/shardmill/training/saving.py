@@ -15,11 +15,14 @@ import tensorflow as tf
 
 from shardmill.config.user_code import load_user_code
 from shardmill.errors import ConfigError, DamageError
+from shardmill.modalities.registry import modality_of
 from shardmill.models.card import CARD_NAME, Card
 from shardmill.models.inputs import named_inputs
+from shardmill.models.objectives.base import objective_of
 from shardmill.schema.names import unused_name
 from shardmill.schema.settings import is_code_reference
 from shardmill.storage.folder import Folder
+from shardmill.training.history import curves
 
 
 @contextlib.contextmanager
@@ -29,7 +32,7 @@ def _scratch() -> Iterator[Path]:
 
 
 def save_model(folder: Folder, model: keras.Model, card: Card) -> list[str]:
-    """Returns the paths that were written."""
+    """Write model.keras and the SavedModel. Returns the paths that were written."""
     with _scratch() as directory:
         model.save(directory / "model.keras")
         with zipfile.ZipFile(directory / "model.keras", "a") as archive:
@@ -45,18 +48,13 @@ def _export(model: keras.Model, card: Card, directory: Path) -> None:
     """For TensorFlow Serving. An input's name is its column's, with `_` for what is not a letter or a digit."""
     named = named_inputs(model)
     specs: list[tf.TensorSpec] = []
-    for name, tensor in (named or {"image" if card.image_shape else card.layout.body[0].name: model.inputs[0]}).items():
+    for name, tensor in (named or {modality_of(card.layout).input_name(card.layout): model.inputs[0]}).items():
         plain = re.sub(r"^(?=[\d_])", "x", re.sub(r"[^A-Za-z0-9]", "_", name))
         specs.append(tf.TensorSpec(tensor.shape, tensor.dtype, unused_name(plain, (spec.name for spec in specs))))
 
     def serve(inputs: Sequence[tf.Tensor]) -> dict[str, Any]:
         outputs = model(dict(zip(named, inputs, strict=True)) if named else inputs[0], training=False)
-        if not card.classes:
-            return {"value": outputs[:, 0]}
-        return {
-            "class_name": tf.gather(tf.constant(card.classes), tf.argmax(outputs, axis=1)),
-            "probabilities": outputs,
-        }
+        return objective_of(card).served(outputs)
 
     archive = keras.export.ExportArchive()
     archive.track(model)
@@ -65,6 +63,7 @@ def _export(model: keras.Model, card: Card, directory: Path) -> None:
 
 
 def load_model(folder: Folder, code_dir: str | None) -> tuple[keras.Model, Card]:
+    """A run's model and its card. `code_dir` is where a user's own layers are defined."""
     data, url = folder.read("model.keras"), folder.url("model.keras")
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
@@ -89,16 +88,16 @@ def load_model(folder: Folder, code_dir: str | None) -> tuple[keras.Model, Card]
 def save_tensorboard(folder: Folder, history: Sequence[dict[str, float]]) -> list[str]:
     """Write the whole history afresh, so that the logs are right after a resume, and in S3."""
     paths = []
-    for split, prefix in (("train", ""), ("validation", "validation_")):
-        names = [name for name in ("loss", "accuracy", "rmse") if prefix + name in history[0]]
-        if not names:
+    for split in ("train", "validation"):
+        scores = {metric: by_split[split] for metric, by_split in curves(history).items() if split in by_split}
+        if not scores:
             continue
         with _scratch() as directory:
             writer = tf.summary.create_file_writer(str(directory))
             with writer.as_default():
-                for number, epoch in enumerate(history, start=1):
-                    for name in names:
-                        tf.summary.scalar(f"epoch_{name}", epoch[prefix + name], step=number)
+                for metric, curve in scores.items():
+                    for number, score in enumerate(curve, start=1):
+                        tf.summary.scalar(f"epoch_{metric}", score, step=number)
             writer.close()
             paths.append(f"tensorboard/{split}/events.out.tfevents.shardmill")
             folder.write(paths[-1], next(directory.iterdir()).read_bytes(), durable=False)

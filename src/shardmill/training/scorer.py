@@ -2,79 +2,62 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from shardmill.feed.feed import Feed
 from shardmill.feed.request import Request
+from shardmill.modalities.registry import modality_of
 from shardmill.models.card import Card
 from shardmill.models.inputs import fitted_to
 from shardmill.schema.settings import Config
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
-from shardmill.targets.scores import Predictions
+from shardmill.targets.base import Batch
+from shardmill.targets.predictions import Predictions
+from shardmill.targets.registry import trainable_target_of
 from shardmill.training.devices import choose_devices
 from shardmill.training.saving import load_model
 
 
-def feed_for(
-    card: Card, folder: Folder, manifest: Manifest, config: Config, split: str, batch_size: int, **options: int
-) -> Feed:
+def feed_for(card: Card, folder: Folder, manifest: Manifest, request: Request, config: Config) -> Feed:
     """A feed whose images have the model's shape."""
-    size, depth = (card.image_shape[:2], card.image_shape[2]) if card.image_shape else (None, None)
-    request = Request(split, batch_size, split == "train", image_size=size, depth=depth, **options)  # type: ignore[arg-type]
+    if shape := card.image_shape:
+        request = replace(request, image_size=(shape.height, shape.width), depth=shape.depth)
     return Feed(folder, manifest, request, config)
 
 
 @contextlib.contextmanager
-def feed_errors(*feeds: Feed) -> Iterator[None]:
+def feed_errors(feed: Feed) -> Iterator[None]:
     """Raise what stopped a feed, in place of TensorFlow's wrapping of it."""
     try:
         yield
     except tf.errors.OpError as wrapped:
-        for feed in feeds:
-            if feed.error:
-                raise feed.error from wrapped
+        if feed.error:
+            raise feed.error from wrapped
         raise
 
 
 class Scorer:
-    """Predictions in the ids of `manifest`'s classes. The model gives no probability to a class that it lacks."""
+    """Runs a model over an unshuffled feed, as often as it is asked. The model may be of another version."""
 
-    def __init__(
-        self,
-        model: keras.Model,
-        card: Card,
-        folder: Folder,
-        manifest: Manifest,
-        split: str,
-        batch_size: int,
-        config: Config,
-    ) -> None:
-        self._feed = feed_for(card, folder, manifest, config, split, batch_size)
-        self._batches = self._feed.dataset()
-        self._classifies = bool(card.classes)
+    def __init__(self, model: keras.Model, card: Card, feed: Feed) -> None:
+        self._card, self._feed = card, feed
+        self._batches = feed.dataset()
         self._outputs = tf.function(
             lambda inputs: tf.cast(model(fitted_to(model, inputs), training=False), tf.float32),
             input_signature=[self._batches.element_spec[0]],
             autograph=False,
         )
 
-    def answers(self) -> Predictions:
-        pieces = []
+    def predictions(self) -> Predictions:
+        """What the model, with the weights that it has now, says about each record."""
+        batches = (Batch(labels.numpy(), self._outputs(inputs).numpy()) for inputs, labels in self._batches)
         with feed_errors(self._feed):
-            for inputs, labels in self._batches:
-                outputs, labels = self._outputs(inputs).numpy(), labels.numpy()
-                if self._classifies:  # A class keeps its id, so the model's classes are the version's first ones.
-                    known = labels < outputs.shape[1]
-                    right = outputs[np.arange(len(labels)), labels * known] * known
-                    pieces.append((labels, outputs.argmax(axis=1), outputs.max(axis=1), right))
-                else:
-                    pieces.append((labels, outputs[:, 0], np.empty(0), np.empty(0)))
-        return Predictions(*map(np.concatenate, zip(*pieces, strict=True)))
+            return trainable_target_of(self._feed.manifest).predictions(batches, self._card.classes)
 
 
 def load_for_scoring(dataset: DatasetStore, run: str, config: Config) -> tuple[keras.Model, Card]:
@@ -84,5 +67,7 @@ def load_for_scoring(dataset: DatasetStore, run: str, config: Config) -> tuple[k
 
 
 def predictions_of_run(dataset: DatasetStore, run: str, manifest: Manifest, split: str, config: Config) -> Predictions:
+    """A finished run's predictions on a split of any version."""
     model, card = load_for_scoring(dataset, run, config)
-    return Scorer(model, card, dataset.folder, manifest, split, 32 if card.image_shape else 256, config).answers()
+    request = Request(split, modality_of(card.layout).scoring_batch)
+    return Scorer(model, card, feed_for(card, dataset.folder, manifest, request, config)).predictions()

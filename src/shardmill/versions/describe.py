@@ -9,6 +9,7 @@ from shardmill.storage.store import DatasetStore, Store
 
 
 def describe_version(dataset: DatasetStore, manifest: Manifest) -> dict[str, Any]:
+    """What a version holds, and where its files are."""
     url, rejected = dataset.folder.url, manifest.rejected
     return {
         "dataset": dataset.name,
@@ -40,6 +41,7 @@ def describe_version(dataset: DatasetStore, manifest: Manifest) -> dict[str, Any
 
 
 def describe_run(dataset: DatasetStore, run: Run) -> dict[str, Any]:
+    """How a run went, and where its files are."""
     url = dataset.run_folder(run.run).url
     return run.model_dump(mode="json", exclude={"format_version", "history", "files", "model"}) | {
         "dataset": dataset.name,
@@ -73,6 +75,7 @@ def describe_dataset(dataset: DatasetStore, manifest: Manifest) -> dict[str, Any
 
 
 def describe_store(store: Store) -> dict[str, Any]:
+    """The latest version of each dataset."""
     latest = ((dataset, dataset.latest()) for dataset in store.datasets())
     datasets = [
         {

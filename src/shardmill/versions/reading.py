@@ -18,6 +18,7 @@ _BLOCKS_AT_ONCE = 8
 
 
 def tables_of(folder: Folder, shard: Shard, layout: Layout) -> Iterator[pa.Table]:
+    """A shard's records, checked, a few blocks at a time."""
     with shards.reporting_damage(folder, shard):
         table = shards.read_block_table(folder, shard)
     for first in range(0, len(table), _BLOCKS_AT_ONCE):
@@ -26,6 +27,7 @@ def tables_of(folder: Folder, shard: Shard, layout: Layout) -> Iterator[pa.Table
 
 
 def read_records(folder: Folder, manifest: Manifest, split: str) -> Iterator[dict[str, Any]]:
+    """A split's records, each as Python values by feature name."""
     for shard in manifest.splits[split]:
         for table in tables_of(folder, shard, manifest.layout):
             yield from table.to_pylist()

@@ -1,4 +1,4 @@
-"""Models for tables and text. Scaling, lookups and missing values are layers of the model."""
+"""The network for tables. Scaling, lookups and missing values are layers of it."""
 
 import re
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 import keras
 from keras import layers, ops
 
-from shardmill.models.card import Card
-from shardmill.models.head import finished
+from shardmill.models.networks.base import TrunkAndHead
+from shardmill.models.networks.text import bag_of_words
 from shardmill.models.profile import Input, require_inputs
 
 _UNUSABLE_NAME = re.compile(
@@ -17,31 +17,28 @@ _UNUSABLE_NAME = re.compile(
 _FURTHEST = 10  # In deviations. One wild value must not decide a prediction.
 
 
-def table(card: Card) -> keras.Model:
+class LinearAndDeep(TrunkAndHead):
     """A linear model with a small network beside it. The network starts at zero, and learns what a line cannot."""
-    require_inputs(card.profile)
-    inputs: dict[str, Any] = {}
-    encoded = [piece for column in card.profile.inputs for piece in _encoded(column, inputs)]
-    features = layers.Concatenate()(encoded) if len(encoded) > 1 else encoded[0]
-    hidden = layers.Dropout(0.1)(layers.Dense(128, activation="relu")(features))
-    hidden = layers.Dense(64, activation="relu")(hidden)
-    scores = [layers.Dense(card.outputs, kernel_initializer="zeros")(x) for x in (features, hidden)]
-    return keras.Model(inputs, finished(layers.Add()(scores), card), name="table_model")
 
+    name = "table_model"
+    output_layers = 2
 
-def text(card: Card) -> keras.Model:
-    require_inputs(card.profile)
-    texts = keras.Input((), dtype="string", name="text")
-    hidden = layers.Dropout(0.5)(layers.Dense(32, activation="relu")(_bag_of_words(card.profile.inputs[0], texts)))
-    return keras.Model(texts, finished(layers.Dense(card.outputs)(hidden), card), name="text")
+    def trunk(self) -> tuple[Any, Any]:
+        require_inputs(self.card.profile)
+        inputs: dict[str, Any] = {}
+        encoded = [piece for column in self.card.profile.inputs for piece in _encoded(column, inputs)]
+        return inputs, layers.Concatenate()(encoded) if len(encoded) > 1 else encoded[0]
 
-
-def _bag_of_words(column: Input, texts: Any) -> Any:
-    vectorise = layers.TextVectorization(ngrams=2, output_mode="multi_hot", vocabulary=list(column.vocabulary))
-    return ops.cast(vectorise(texts), "float32")
+    def head(self, features: Any) -> Any:
+        hidden = layers.Dropout(0.1)(layers.Dense(128, activation="relu")(features))
+        hidden = layers.Dense(64, activation="relu")(hidden)
+        scores = [layers.Dense(self.outputs, kernel_initializer="zeros")(x) for x in (features, hidden)]
+        return layers.Add()(scores)
 
 
 def _encoded(column: Input, inputs: dict[str, Any]) -> list[Any]:
+    """A column as numbers. The `keras.Input`s that it needs are added to `inputs`."""
+
     def declare(name: str, dtype: str) -> Any:
         # The key is always the column's name. A layer's may not hold a slash, or be that of another layer.
         layer_name = f"input_{len(inputs)}" if _UNUSABLE_NAME.search(name) else name
@@ -49,7 +46,7 @@ def _encoded(column: Input, inputs: dict[str, Any]) -> list[Any]:
         return inputs[name]
 
     if column.role == "words":
-        return [_bag_of_words(column, declare(column.name, "string"))]
+        return [bag_of_words(column, declare(column.name, "string"))]
     if column.role == "category":
         ids = layers.StringLookup(vocabulary=list(column.vocabulary))(declare(column.name, "string"))
         return [ops.one_hot(ids, len(column.vocabulary) + 1)]

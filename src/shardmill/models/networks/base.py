@@ -1,0 +1,61 @@
+"""The interface of a model's Keras side."""
+
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import keras
+from keras import layers
+
+from shardmill.models.card import Card
+from shardmill.models.objectives.base import objective_of
+from shardmill.models.spec import ModelSpec
+
+
+class Network(ABC):
+    """Builds the Keras model that a card describes. Make it after the seed and the dtype policy are set."""
+
+    output_layers: ClassVar[int] = 1
+    """How many of the model's last layers with weights have a column for each output."""
+
+    def __init__(self, card: Card) -> None:
+        self.card = card
+        self.objective = objective_of(card)
+        self.outputs = self.objective.target.outputs
+
+    @abstractmethod
+    def build(self, first_batch: Callable[[], Any], code_dir: str | None) -> keras.Model:
+        """A new model. `first_batch` reads a batch of its inputs, and `code_dir` is where the user's modules are."""
+
+    def unfreeze(self, model: keras.Model, count: int) -> None:
+        """Make the last `count` frozen layers trainable, for a phase that asks for it."""
+        raise NotImplementedError(f"{type(self).__name__} has no frozen layers.")
+
+
+class TrunkAndHead(Network):
+    """A trunk turns inputs into features, a head turns those into scores, and the target's objective ends it."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def trunk(self) -> tuple[Any, Any]:
+        """The model's `keras.Input`, or a dict of them, and the features of those."""
+
+    def head(self, features: Any) -> Any:
+        """A score for each output."""
+        return layers.Dense(self.outputs)(features)
+
+    def build(self, first_batch: Callable[[], Any], code_dir: str | None) -> keras.Model:
+        inputs, features = self.trunk()
+        return keras.Model(inputs, self.objective.last_layer(self.head(features)), name=self.name)
+
+    def image_input(self) -> Any:
+        """The input of a model that reads the feed's images."""
+        return keras.Input(tuple(self.card.image_shape or ()), dtype="uint8", name="image")
+
+
+def network_of(spec: ModelSpec, card: Card) -> Network:
+    """The Keras side of a spec."""
+    network: Network = pkgutil.resolve_name(spec.network)(card)
+    return network

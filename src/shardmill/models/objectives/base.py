@@ -1,0 +1,52 @@
+"""The interface of a target's Keras side."""
+
+import pkgutil
+from abc import ABC, abstractmethod
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from shardmill.errors import ConfigError
+from shardmill.models.card import Card
+from shardmill.targets.registry import trainable_target_of
+
+
+class Objective(ABC):
+    """How a model ends, and what it is trained toward. `class_weights` come from the target's `loss_weights`."""
+
+    def __init__(self, card: Card, class_weights: np.ndarray | None = None) -> None:
+        self.card, self.class_weights = card, class_weights
+        self.target = trainable_target_of(card)
+
+    @abstractmethod
+    def last_layer(self, scores: Any) -> Any:
+        """A model's outputs, from its head's scores. Always float32, also under mixed precision."""
+
+    def adapted(self, model: keras.Model, sample: np.ndarray) -> keras.Model:
+        """A user's model, made to end as the built-in ones do. `sample` is what it gives for a batch."""
+        if sample.shape[1:] != (self.target.outputs,):
+            raise ConfigError(
+                f"train.model: {self.card.model} gives outputs of shape {sample.shape[1:]}, "
+                f"and needs ({self.target.outputs},)."
+            )
+        return model
+
+    @abstractmethod
+    def losses(self, outputs: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each record's loss, and a second measure of it that is averaged over the epoch."""
+
+    @abstractmethod
+    def epoch_scores(self, loss: float, measure: float) -> dict[str, float]:
+        """An epoch's scores on the train split, under the target's names, from the means of `losses`."""
+
+    @abstractmethod
+    def served(self, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        """What the SavedModel answers."""
+
+
+def objective_of(card: Card, class_weights: np.ndarray | None = None) -> Objective:
+    """The Keras side of a model's target."""
+    objective: Objective = pkgutil.resolve_name(trainable_target_of(card).objective)(card, class_weights)
+    return objective

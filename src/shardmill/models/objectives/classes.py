@@ -1,0 +1,43 @@
+"""The objective of classification."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers, ops
+
+from shardmill.models.objectives.base import Objective
+
+
+class CrossEntropy(Objective):
+    """A model gives a probability for each class. The second measure is whether its guess is right."""
+
+    def last_layer(self, scores: Any) -> Any:
+        return layers.Activation("softmax", dtype="float32", name="probabilities")(scores)
+
+    def adapted(self, model: keras.Model, sample: np.ndarray) -> keras.Model:
+        """A classifier may end in a softmax, in logits, or for two classes in one unit."""
+        inputs = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
+        scores = model.outputs[0]
+        if self.target.outputs == 2 and sample.shape[1:] == (1,):
+            squashed = getattr(model.layers[-1], "activation", None) is keras.activations.sigmoid
+            second = scores if squashed else ops.sigmoid(scores)
+            return keras.Model(inputs, layers.Concatenate(dtype="float32")([1 - second, second]))
+        model = super().adapted(model, sample)
+        if sample.min() >= 0 and np.allclose(sample.sum(axis=1), 1, atol=0.02):
+            return model
+        return keras.Model(inputs, layers.Activation("softmax", dtype="float32")(scores))
+
+    def losses(self, outputs: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        losses = keras.losses.sparse_categorical_crossentropy(labels, outputs)
+        if self.class_weights is not None:
+            losses *= tf.gather(self.class_weights.astype(np.float32), labels)
+        return losses, tf.cast(tf.argmax(outputs, axis=1) == labels, tf.float32)
+
+    def epoch_scores(self, loss: float, measure: float) -> dict[str, float]:
+        return {"loss": loss, "accuracy": measure}
+
+    def served(self, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        names = tf.gather(tf.constant(self.card.classes), tf.argmax(outputs, axis=1))
+        return {"class_name": names, "probabilities": outputs}

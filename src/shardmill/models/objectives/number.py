@@ -1,0 +1,27 @@
+"""The objective of regression."""
+
+from typing import Any
+
+import tensorflow as tf
+from keras import layers
+
+from shardmill.models.objectives.base import Objective
+
+
+class SquaredError(Objective):
+    """A model gives a value in the label's own unit. It trains on errors in the label's deviations."""
+
+    def last_layer(self, scores: Any) -> Any:
+        profile = self.card.profile
+        return layers.Rescaling(profile.label_deviation, profile.label_mean, dtype="float32", name="value")(scores)
+
+    def losses(self, outputs: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        scaled = tf.square((outputs[:, 0] - labels) / self.card.profile.label_deviation)
+        return scaled, scaled
+
+    def epoch_scores(self, loss: float, measure: float) -> dict[str, float]:
+        squared = loss * self.card.profile.label_deviation**2
+        return {"loss": squared, "rmse": squared**0.5}
+
+    def served(self, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"value": outputs[:, 0]}

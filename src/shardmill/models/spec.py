@@ -1,0 +1,78 @@
+"""The interface of a model: what it reads, its defaults and its phases. It imports no TensorFlow."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from shardmill.schema.settings import TrainSettings
+from shardmill.storage.manifest import Manifest
+
+
+class Default(NamedTuple):
+    """The model that is trained if none is named, and what to call the data that it is chosen for."""
+
+    model: str
+    chosen_for: str
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How long and how fast a model learns. With `anneals`, the rate rises and then falls to 0."""
+
+    epochs: int
+    learning_rate: float
+    anneals: bool = False
+    weight_decay: float = 0
+    patience: int = 0
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Epochs that share an optimiser. Before them, the trunk's last `unfrozen` layers are made trainable."""
+
+    epochs: range
+    learning_rate: float
+    unfrozen: int = 0
+
+
+class ModelSpec(ABC):
+    """A family of models. Its methods give the defaults for a version, which the user's settings override."""
+
+    name: ClassVar[str]
+    """What `train.model` calls it, or for a family, how an error describes it."""
+    reads: ClassVar[str | None]
+    """The `subject` of the modalities that it reads, or None for any."""
+    network: ClassVar[str]
+    """Its Keras side, a `Network`, as `module:Class`."""
+    channels: ClassVar[int | None] = None
+    """How many colour channels it needs, if not the data's own."""
+    uses_profile: ClassVar[bool] = True
+    """Whether it leaves out the columns that the profile does."""
+
+    def is_named(self, model: str) -> bool:
+        """Whether this value of `train.model` means a model of this family."""
+        return model == self.name
+
+    def default_for(self, manifest: Manifest) -> Default | None:
+        """The model to train on a version that it reads, if it is the one to choose unasked."""
+        return None
+
+    @abstractmethod
+    def schedule(self, steps: int, settings: TrainSettings) -> Schedule:
+        """The usual schedule, for `steps` batches in an epoch."""
+
+    def batch_size(self, manifest: Manifest) -> int:
+        """Records in a step."""
+        return 32 if manifest.count("train") < 2000 else 128
+
+    def image_size(self, manifest: Manifest) -> int | None:
+        """The side of the images that it sees. None is the feed's own choice."""
+        return None
+
+    def augment(self, manifest: Manifest) -> tuple[str, ...]:
+        """The random changes to make to its inputs."""
+        return ()
+
+    def phases(self, schedule: Schedule, settings: TrainSettings) -> tuple[Phase, ...]:
+        """The stretches of the training, in order."""
+        return (Phase(range(schedule.epochs), schedule.learning_rate),)

@@ -1,0 +1,20 @@
+"""The model `text`: a small network on words and pairs of words."""
+
+from shardmill.models.spec import Default, ModelSpec, Schedule
+from shardmill.schema.settings import TrainSettings
+from shardmill.storage.manifest import Manifest
+
+
+class TextModel(ModelSpec):
+    """The default for texts. A dataset with few steps in an epoch gets more epochs."""
+
+    name = "text"
+    reads = "texts"
+    network = "shardmill.models.networks.text:BagOfWords"
+
+    def default_for(self, manifest: Manifest) -> Default:
+        return Default(self.name, "texts")
+
+    def schedule(self, steps: int, settings: TrainSettings) -> Schedule:
+        epochs = max(4, min(30, 600 // steps))
+        return Schedule(epochs, learning_rate=3e-3, anneals=True, weight_decay=0.01, patience=5)
