@@ -1,7 +1,5 @@
 """The report on a run: how good the model is, and how far that figure can be trusted."""
 
-import math
-
 from shardmill.evaluation.curves import learning_curves
 from shardmill.modalities.base import Exhibit
 from shardmill.modalities.registry import modality_of
