@@ -1,8 +1,10 @@
 import hashlib
 import io
 import shutil
+import struct
 import tarfile
 import zipfile
+import zlib
 
 import pytest
 from support.data import REAL, numbered_images, write, write_idx, write_photos
@@ -10,8 +12,11 @@ from support.servers import file_server
 
 from shardmill.config.catalog import CATALOG, Listed
 from shardmill.errors import DataError
-from shardmill.schema.settings import DownloadSettings
+from shardmill.schema.settings import DownloadSettings, LimitSettings
+from shardmill.sources.fetch.archives import unpack
 from shardmill.sources.fetch.download import download
+from shardmill.sources.parts import Part
+from shardmill.storage.locations import open_folder
 
 DATA = bytes(range(256)) * 999 + b"end"
 SHA256, QUICK = hashlib.sha256(DATA).hexdigest(), DownloadSettings(timeout=0.3, retries=2)
@@ -92,3 +97,16 @@ def test_a_mirrors_query_goes_to_the_mirror_and_a_sources_does_not(mill, monkeyp
         mill.ingest("flowers", download__mirror=f"http://127.0.0.1:{port}/m?key=hush")
     assert [path for path, _ in seen] == ["/m/flowers/flower_photos.tgz?key=hush", "/m/flower_photos.tgz?key=hush"]
     assert "hush" not in str(caught.value)
+
+
+@pytest.mark.parametrize(("crc_of", "expected"), [(b"\x8a\xae\xe2.txt", "Кот.txt"), (b"renamed since", "è«Γ.txt")])
+def test_a_zips_unicode_path_field_names_its_member(tmp_path, crc_of, expected):
+    field = b"\x01" + struct.pack("<I", zlib.crc32(crc_of)) + "Кот.txt".encode()
+    member = zipfile.ZipInfo("???.txt")
+    member.extra = struct.pack("<HH", 0x7075, len(field)) + field
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        archive.writestr(member, "text")
+    data = packed.getvalue().replace(b"???.txt", "Кот.txt".encode("cp866"))  # As a Russian Windows stores it.
+    write(tmp_path / "a.zip", data)
+    unpack(open_folder(str(tmp_path)), Part("a.zip", len(data), ""), tmp_path / "out", LimitSettings())
+    assert [path.name for path in (tmp_path / "out").iterdir()] == [expected]

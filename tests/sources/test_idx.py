@@ -1,8 +1,11 @@
 import gzip
+import struct
 
+import numpy as np
 import pytest
 import tensorflow as tf
-from support.data import idx_bytes, numbered_images, write_idx
+from support.data import idx_bytes, numbered_images, write, write_idx
+from support.surveys import read
 
 from shardmill.errors import ConfigError, DataError
 
@@ -53,3 +56,36 @@ def test_a_count_is_exact_and_may_not_exceed_the_data(mill, tmp_path):
     write_idx(source, *numbered_images(100), zipped=True)  # The same files again, packed.
     splits = mill.ingest(source, split__validation=17, split__test=0)["splits"]
     assert [split["records"] for split in splits.values()] == [83, 17, 0]
+
+
+def write_wide_labels(folder, columns):
+    header = struct.pack(">III", 0xC02, *columns.shape)
+    write(folder / "q-train-labels-idx2-int.gz", gzip.compress(header + columns.astype(">i4").tobytes()))
+
+
+def test_the_labels_of_a_wide_array_are_its_first_column(tmp_path):
+    images, labels = numbered_images(12)
+    write(tmp_path / "q-train-images-idx3-ubyte", idx_bytes(images))
+    write_wide_labels(tmp_path, np.c_[labels, labels + 70_000, np.arange(12)])
+    found = read(tmp_path).records
+    assert [(r["image_raw"], r["label"]) for r in found] == list(zip(map(bytes, images), labels, strict=True))
+    write_wide_labels(tmp_path, np.eye(4)[labels])
+    with pytest.raises(DataError, match="one-hot"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize(("names", "classes"), [(("train", "test"), 4), (("train",), 6)])
+def test_two_sets_are_not_mixed(tmp_path, names, classes):
+    for name in names:
+        write_idx(tmp_path, *numbered_images(12), f"e-digits-{name}")
+        write_idx(tmp_path, *numbered_images(12, classes), f"e-letters-{name}")
+    with pytest.raises(DataError, match="e-digits and e-letters"):
+        read(tmp_path)
+    assert len(read(tmp_path / "e-digits*").records) == 12 * len(names)
+
+
+@pytest.mark.parametrize("names", [("train", "t10k"), ("part1", "part2"), ("monday", "tuesday")])
+def test_pieces_of_one_set_are_read_together(tmp_path, names):
+    for name in names:
+        write_idx(tmp_path, *numbered_images(12), name)
+    assert len(read(tmp_path).records) == 24

@@ -3,6 +3,7 @@ import struct
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 import simplejpeg
 import tensorflow as tf
@@ -10,7 +11,7 @@ from PIL import Image
 from support.data import encoded
 
 from shardmill.schema.settings import ImageSettings, LimitSettings
-from shardmill.sources.pictures import BadItem, prepare_picture
+from shardmill.sources.pictures import BadItem, is_picture, prepare_picture
 
 RGB = np.array([[[200, 30, 30], [30, 200, 30], [30, 30, 200]], [[9, 9, 9], [120, 120, 120], [240, 240, 20]]], np.uint8)
 RGB = RGB.repeat(16, 0).repeat(16, 1)
@@ -105,3 +106,17 @@ def test_sound_files_keep_their_bytes_and_shrinking_antialiases():
 def test_a_bad_image_has_a_reason(data, reason):
     with pytest.raises(BadItem, match=reason):
         prepared(data)
+
+
+@pytest.mark.parametrize(("orientation", "upright"), [(1, RGB), (6, np.rot90(RGB, -1)), (3, np.rot90(RGB, 2))])
+def test_a_heic_photo_becomes_an_upright_jpeg(orientation, upright):
+    pillow_heif.register_heif_opener()
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    data = encoded(RGB, "HEIF", exif=exif.tobytes(), quality=100, chroma=444)
+    assert is_picture(data)
+    picture = prepare_picture(data, ImageSettings(), LimitSettings())
+    assert picture.image.startswith(b"\xff\xd8")
+    assert np.abs(tf.io.decode_jpeg(picture.image).numpy().astype(int) - upright).mean() < 4
+    with pytest.raises(BadItem):
+        prepare_picture(data[:-60], ImageSettings(), LimitSettings())

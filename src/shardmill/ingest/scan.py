@@ -15,7 +15,7 @@ from shardmill.records.grouping import ContentSet
 from shardmill.records.hashes import checksum, key_of
 from shardmill.schema.reading import Reading
 from shardmill.schema.settings import Config
-from shardmill.sources.base import Survey
+from shardmill.sources.base import Earlier, Survey
 from shardmill.sources.fetch.locate import list_source
 from shardmill.sources.formats import survey_source
 from shardmill.sources.listing import Listing
@@ -75,6 +75,7 @@ def scan_source(listed: Listed, inspect: Inspect) -> Scan:
     scratch = scratch_folder(config, dataset)
     reading = parent.reading if parent else Reading()
     surveyor = CachingSurveyor(config, reading, inspect, scratch, (reading.columns,) if reading.columns else ())
+    surveyor.earlier = Earlier(parent.format, parent.layout) if parent else None
     with excused_by(listing.waiting):
         format, survey = survey_source(listing, surveyor)
 

@@ -13,7 +13,7 @@ from shardmill.ingest.scratch import READER_VERSION
 from shardmill.records.hashes import key_of
 from shardmill.schema.reading import Column, Reading
 from shardmill.schema.settings import Config
-from shardmill.sources.base import Problem
+from shardmill.sources.base import Earlier, Problem
 from shardmill.sources.parts import Part, batched
 from shardmill.sources.surveyor import look_at_each
 from shardmill.storage.folder import Folder
@@ -47,6 +47,7 @@ class CachingSurveyor:
     inspect: Inspect
     scratch: Folder
     former_schemas: tuple[tuple[Column, ...], ...] = ()
+    earlier: Earlier | None = None
     needs_labels = True
     used: set[str] = field(default_factory=set)
 

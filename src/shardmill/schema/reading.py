@@ -37,6 +37,8 @@ class Reading(Stored):
     split: str | None = None
     """The column that named each row's split. Like the label's, it is no feature."""
     transform: Transform | None = None
+    key: str | None = None
+    """The column that named each row's file, where a table was joined to files."""
 
     @model_serializer(mode="wrap")
     def _empty_without_columns(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:

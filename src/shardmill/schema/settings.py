@@ -61,10 +61,14 @@ class SourceSettings(Section):
     uri: Location | None = setting(None, "A path, a glob, an http(s):// or s3:// URL, or a catalog name.")
     format: str | None = setting(
         None,
-        "idx, images, list, table, lines, texts, fixed, cifar10, cifar100, numpy, tfrecord, files, or your "
-        "own module:Class. Detected if unset.",
+        "idx, images, list, sidecars, webdataset, table, lines, texts, fixed, cifar10, cifar100, numpy, tfrecord, "
+        "files, or your own module:Class. Detected if unset.",
     )
     label: Text | None = setting(None, "The label's column or feature. With no header, its position, from 0.")
+    labels: Text | None = setting(
+        None,
+        "The table that labels the files, or a folder or glob of such tables, within the source. Detected if unset.",
+    )
     task: TaskOrAuto = setting("auto", "What the label is for.")
     id: Text | None = setting(None, "A column that identifies a row, so that an edited row keeps its split.")
     splits: bool | None = setting(

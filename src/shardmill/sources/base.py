@@ -152,11 +152,22 @@ class Survey:
     """Settings that were detected, by their key in [source], for `shardmill init`."""
 
 
+class Earlier(NamedTuple):
+    """What a dataset's last version was read as."""
+
+    format: str
+    layout: Layout
+
+
 class Surveyor(Protocol):
     """What a format may use while it surveys."""
 
     @property
     def config(self) -> Config: ...
+
+    @property
+    def earlier(self) -> Earlier | None:
+        """The last version's format and layout. A new dataset has none."""
 
     @property
     def earlier_reading(self) -> Reading: ...

@@ -20,11 +20,12 @@ from shardmill.sources import raw_images
 from shardmill.sources.base import RowReader, Rows, Survey, Surveyor
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part, Parts
-from shardmill.sources.paths import with_splits
+from shardmill.sources.paths import SPLIT_WORDS, with_splits, words_in
 from shardmill.sources.streams import content_size, head_of, open_data, skip
 from shardmill.storage.folder import Folder
 
 NAME = re.compile(r"idx\d[-._]?(ubyte|int)|[-._]ubyte|\.idx\d?(\.|$)", re.IGNORECASE)
+_FORMAT_WORDS = ("image", "images", "idx", "ubyte", "gz", "bz", "xz", "zst")
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4"}
 
 
@@ -38,6 +39,7 @@ class _Array(NamedTuple):
     role: _Role
     rows: int
     row_size: int
+    row_values: int
     seekable: bool
 
     def parts(self) -> Iterator[Part]:
@@ -110,11 +112,12 @@ class IdxReader(RowReader):
         detail = part.detail_as(_LabelRange)
         file = Part(detail.path, detail.size, detail.stamp)
         with open_data(self.folder, file, self.limits) as stream:
-            kind, _ = read_header(stream, self.folder.url(file.name))
-            skip(stream, (part.first - 1) * kind.itemsize)
-            data = stream.read(detail.rows * kind.itemsize)
+            kind, (_, *shape) = read_header(stream, self.folder.url(file.name))
+            columns = math.prod(shape)
+            skip(stream, (part.first - 1) * columns * kind.itemsize)
+            data = stream.read(detail.rows * columns * kind.itemsize)
         self.check_unchanged(file.path, file.stamp)
-        return np.frombuffer(data, kind).astype(np.int64)
+        return np.frombuffer(data, kind).reshape(-1, columns)[:, 0].astype(np.int64)
 
 
 def survey(listing: Listing, surveyor: Surveyor) -> Survey:
@@ -128,6 +131,12 @@ def survey(listing: Listing, surveyor: Surveyor) -> Survey:
             parts += _labelled_parts(pair, folder)
         elif "images" in pair:
             parts += pair["images"].parts()
+    notes = []
+    if surveyor.needs_labels:
+        _require_one_set(pairs, listing, surveyor)
+        for labels in (pair["labels"] for pair in pairs if pair["labels"].row_values > 1):
+            _refuse_one_hot(labels, listing, config.limits)
+            notes.append(f"{labels.file.name} has {labels.row_values} columns. The labels are the first.")
     used = [array.file for pair in pairs for array in pair.values()]
     return Survey(
         IdxReader(folder, config.limits),
@@ -135,6 +144,7 @@ def survey(listing: Listing, surveyor: Surveyor) -> Survey:
         raw_images.raw_layout(True),
         classes=raw_images.declared_classes(listing),
         skipped=listing.names_except([*used, *filter(None, [raw_images.class_file(listing)])]),
+        notes=tuple(notes),
     )
 
 
@@ -144,7 +154,7 @@ def _pairs(listing: Listing, config: Config) -> list[_Pair]:
     pairs: dict[str, _Pair] = {}
     for file in with_splits(found, listing, config):
         array = _measure(listing, file, config.limits)
-        stem = re.sub(r"images?|labels?|idx\d?|ubyte|\.(gz|bz2|xz|zst)$|[-._]", "", file.path.lower())
+        stem = re.sub(r"images?|labels?|idx\d?([-._]?int)?|ubyte|\.(gz|bz2|xz|zst)$|[-._]", "", file.path.lower())
         pair = pairs.setdefault(stem, {})
         if array.role in pair:
             _require_twins(listing, pair[array.role].file, file, config.limits)
@@ -172,11 +182,52 @@ def _labelled_parts(pair: _Pair, folder: Folder) -> Iterator[Part]:
         yield part.with_detail(_LabelRange(labels.file.path, labels.file.size, labels.file.stamp, rows))
 
 
+def _require_one_set(pairs: list[_Pair], listing: Listing, surveyor: Surveyor) -> None:
+    """Refuse pairs whose names differ in more than a split and a number: each set numbers its own classes."""
+    sets: dict[tuple[str, ...], list[_Pair]] = {}
+    for pair in pairs:
+        name = tuple(word for word in words_in(pair["images"].file.path) if word not in (*SPLIT_WORDS, *_FORMAT_WORDS))
+        sets.setdefault(name, []).append(pair)
+    if len(sets) < 2:
+        return
+    limits = surveyor.config.limits
+    labels = {
+        frozenset(label for pair in some for label in np.unique(_all_labels(pair["labels"], listing, limits)[:, 0]))
+        for some in sets.values()
+    }
+    whole = sum(len({pair["images"].file.split for pair in some}) > 1 for some in sets.values())
+    # Arrivals such as monday and tuesday have the same labels. So have MNIST and Fashion-MNIST, but each has splits.
+    if len(labels) == 1 and (whole < 2 or surveyor.earlier):
+        return
+    names = " and ".join("-".join(name) or some[0]["images"].file.name for name, some in sets.items())
+    raise DataError(
+        f"{listing.location} holds {len(sets)} sets of IDX files, {names}, whose labels may stand for different "
+        "classes. Choose one with a glob, or drop the others with source.exclude. If they do share their classes, "
+        "name them alike but for a number."
+    )
+
+
+def _refuse_one_hot(labels: _Array, listing: Listing, limits: LimitSettings) -> None:
+    values = _all_labels(labels, listing, limits)
+    if len(values) and np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all():
+        raise DataError(
+            f"{listing.folder.url(labels.file.name)} holds one-hot labels. Save the class of each image as one number."
+        )
+
+
+def _all_labels(labels: _Array, listing: Listing, limits: LimitSettings) -> np.ndarray:
+    with open_data(listing.folder, labels.file, limits) as stream:
+        kind, _ = read_header(stream, listing.folder.url(labels.file.name))
+        return np.frombuffer(stream.read(), kind).reshape(-1, labels.row_values)
+
+
 def _measure(listing: Listing, file: Part, limits: LimitSettings) -> _Array:
     url = listing.folder.url(file.name)
     with open_data(listing.folder, file, limits) as stream:
         kind, (count, *shape) = read_header(stream, url)
-        role: _Role = "images" if shape or "idx3" in file.path.rpartition("/")[2] else "labels"
+        name = file.path.rpartition("/")[2].lower()
+        wide_labels = len(shape) == 1 and "label" in name
+        role: _Role = "images" if (shape and not wide_labels) or "idx3" in name else "labels"
         pixels = kind == np.uint8 and len(shape) >= 2 and shape[2:] in ([], [1], [3], [4])
         if role == "images" and not pixels:
             raise DataError(
@@ -188,7 +239,7 @@ def _measure(listing: Listing, file: Part, limits: LimitSettings) -> _Array:
         # Compressed images are measured as they are read, so that they are unpacked only once.
         if (stream.seekable() or role == "labels" or not count) and (found := content_size(stream)) != count * size:
             raise _wrong_size(url, found, count * size)
-        return _Array(file, role, count, size, stream.seekable())
+        return _Array(file, role, count, size, math.prod(shape), stream.seekable())
 
 
 def _require_twins(listing: Listing, one: Part, other: Part, limits: LimitSettings) -> None:

@@ -17,8 +17,9 @@ from shardmill.sources.base import Problem, RowReader, Rows, Survey, Surveyor
 from shardmill.sources.encodings import as_text
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part, Parts
-from shardmill.sources.paths import folder_of, read_tree, with_splits
+from shardmill.sources.paths import folder_of, group_pattern, with_splits
 from shardmill.sources.streams import head_of
+from shardmill.sources.tree import read_tree
 from shardmill.sources.whole_files import TEXT_BODY
 
 
@@ -81,7 +82,7 @@ def survey(listing: Listing, surveyor: Surveyor) -> Survey:
         if file.path.endswith(".txt") or as_text(head_of(listing.folder, file, 4096), reader.encoding) is not None
     ]
     tree = read_tree({folder_of(file.path) for file in files}, config)
-    files = list(tree.placed(files))
+    files = list(tree.placed(files, group_pattern(config)))
     if all(file.split == NO_SPLIT for file in files):
         named = with_splits([file._replace(path=file.path.rpartition("/")[2]) for file in files], listing, config)
         files = [file._replace(split=name.split) for file, name in zip(files, named, strict=True)]

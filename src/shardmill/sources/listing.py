@@ -27,7 +27,8 @@ class Listing:
     """A source's data files, sorted by path, and what was set aside.
 
     `skipped` names the clutter, `dropped` counts what `source.exclude` matched, and `waiting` the files too new to
-    take. A `single` source is one file. A `sealed` one came from elsewhere, and may not name local files.
+    take; `withheld` has the paths of both. A `single` source is one file. A `sealed` one came from elsewhere, and
+    may not name local files.
     """
 
     location: str
@@ -38,6 +39,7 @@ class Listing:
     skipped: tuple[str, ...] = ()
     dropped: int = 0
     waiting: int = 0
+    withheld: tuple[str, ...] = ()
     settle_seconds: float = 0
     classes: tuple[str, ...] = ()
 
@@ -49,6 +51,11 @@ class Listing:
     def unsettled(self, entry: Entry) -> bool:
         """Whether a file changed so lately that it may still be arriving."""
         return abs(time.time() - entry.modified) < self.settle_seconds
+
+
+def is_clutter(path: str) -> bool:
+    """Whether a file is hidden, or is one that systems and publishers put beside any data."""
+    return bool(_CLUTTER.search(path))
 
 
 def is_excluded(path: str, patterns: Iterable[str]) -> bool:
@@ -67,24 +74,31 @@ def list_files(location: str, config: Config, settle_seconds: float = 0) -> List
     ours = tuple(place for place in ours if not f"{folder.url()}/".startswith(place))
     blank = Listing(location, folder, Parts.of([]), single, settle_seconds=settle_seconds)
     skipped: list[str] = []
-    dropped = waiting = 0
+    dropped: list[str] = []
+    waiting: list[str] = []
 
     def data_files() -> Iterator[Part]:
-        nonlocal dropped, waiting
         for entry in entries:
             if folder.url(entry.path).startswith(ours):
                 continue
             if not single and _CLUTTER.search(entry.path):
                 skipped.append(printable(entry.path))
             elif is_excluded(entry.path, config.source.exclude):
-                dropped += 1
+                dropped.append(entry.path)
             elif blank.unsettled(entry):
-                waiting += 1
+                waiting.append(entry.path)
             else:
                 yield Part(entry.path, entry.size, entry.stamp)
 
     files = Parts.by_path(data_files())
-    return replace(blank, files=files, skipped=tuple(sorted(skipped)), dropped=dropped, waiting=waiting)
+    return replace(
+        blank,
+        files=files,
+        skipped=tuple(sorted(skipped)),
+        dropped=len(dropped),
+        waiting=len(waiting),
+        withheld=(*dropped, *waiting),
+    )
 
 
 def _entries(location: str) -> tuple[Folder, Iterable[Entry], bool]:

@@ -4,12 +4,14 @@ It is cheap to list, and equal parts hold equal items, so a part that was scanne
 """
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, repeat
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardmill.records.arrays import whole
 from shardmill.schema.splits import NO_SPLIT
@@ -58,6 +60,11 @@ class Part(NamedTuple):
 def printable(path: str) -> str:
     """A path as valid Unicode: bytes that are not UTF-8 become escapes."""
     return path if path.isascii() else path.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def some_of(names: Sequence[str], most: int = 3) -> str:
+    """The first few names, and how many more there are, for a message."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 _TYPES = (
@@ -132,6 +139,15 @@ class Parts:
         if len(indices) and (np.diff(indices) == 1).all():
             return Parts(self._table.slice(int(indices[0]), len(indices)))
         return Parts(self._table.take(indices))
+
+    def matching(self, pattern: re.Pattern[str]) -> np.ndarray:
+        """Whether each part's name holds a match, in any letter case. Arrow searches, so the pattern must be RE2's."""
+        found = pc.match_substring_regex(self.names(), pattern.pattern, ignore_case=True)
+        return np.asarray(found.to_numpy(zero_copy_only=False))
+
+    def where(self, mask: np.ndarray) -> "Parts":
+        """The parts for which `mask` is true."""
+        return self if mask.all() else self.take(np.flatnonzero(mask))
 
     def __reduce__(self) -> tuple[type["Parts"], tuple[pa.Table]]:
         return Parts, (self._table.take(np.arange(len(self))),)  # A slice would be sent with all that it is cut from.

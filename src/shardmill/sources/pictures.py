@@ -14,8 +14,10 @@ from PIL import Image
 from shardmill.schema.settings import ImageSettings, LimitSettings
 
 SUFFIX = re.compile(r"\.(jpe?g|jpe|jfif|png|gif|bmp|webp|tiff?|avif|hei[cf]|p[bgp]m|jp2)$", re.IGNORECASE)
+_HEIC = re.compile(rb".{4}ftyp(he[iv][cxms]|m[is]f1)", re.DOTALL)
 _MAGIC = re.compile(
-    rb"\xff\xd8\xff|\x89PNG\r\n\x1a\n|GIF8[79]a|BM.{4}\0{4}|RIFF.{4}WEBP|II[*+]\0|MM\0[*+]|.{4}ftypavi[fs]"
+    _HEIC.pattern
+    + rb"|\xff\xd8\xff|\x89PNG\r\n\x1a\n|GIF8[79]a|BM.{4}\0{4}|RIFF.{4}WEBP|II[*+]\0|MM\0[*+]|.{4}ftypavi[fs]"
     rb"|P[1-6]\s+(#.*?\n\s*)*\d+\s+\d|\0\0\0\x0cjP  ",
     re.DOTALL,
 )
@@ -50,11 +52,12 @@ def prepare_picture(data: bytes, settings: ImageSettings, limits: LimitSettings)
     kind = "image"
     try:
         with warnings.catch_warnings(action="ignore"):
-            image = Image.open(io.BytesIO(data), formats=_FORMATS)
+            image = _opened(data)
             kind = "JPEG" if image.format == "MPO" else image.format or kind
             if image.width * image.height > limits.megapixels * 1e6:
                 raise BadItem(f"{image.width} x {image.height} pixels is above limits.megapixels")
-            return (_jpeg if kind == "JPEG" else _lossless)(image, data, settings)
+            convert = {"JPEG": _jpeg, "HEIF": _heic}.get(kind, _lossless)
+            return convert(image, data, settings)
     except BadItem:
         raise
     except Image.UnidentifiedImageError:
@@ -66,6 +69,15 @@ def prepare_picture(data: bytes, settings: ImageSettings, limits: LimitSettings)
         ) from None
     except Exception as error:  # Pillow's decoders raise many kinds.
         raise BadItem(f"truncated {kind}" if "runcated" in str(error) else f"damaged {kind} ({error})") from None
+
+
+def _opened(data: bytes) -> Image.Image:
+    if not _HEIC.match(data):
+        return Image.open(io.BytesIO(data), formats=_FORMATS)
+    import pillow_heif  # Few sources have such photos, and the others need not wait for it.
+
+    pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+    return Image.open(io.BytesIO(data), formats=("AVIF", "HEIF"))  # An AVIF file may have the same brand.
 
 
 def _orientation(image: Image.Image) -> int:
@@ -96,8 +108,17 @@ def _jpeg(image: Image.Image, data: bytes, settings: ImageSettings) -> Picture:
         image = Image.fromarray(pixels[..., 0] if grey else pixels)
     else:
         return Picture(data, *pixels.shape)
-    image = _finished(image, size, orientation)
-    pixels = np.asarray(image).reshape(image.height, image.width, -1)
+    return _as_jpeg(_finished(image, size, orientation), settings, shrinks)
+
+
+def _heic(image: Image.Image, data: bytes, settings: ImageSettings) -> Picture:
+    """A phone's photo becomes a JPEG, since a PNG would be ten times its size. Its decoder has turned it upright."""
+    size = _shrunk(image, settings.size)
+    return _as_jpeg(_finished(_on_white(_eight_bits(image), None), size, 1), settings, size != image.size)
+
+
+def _as_jpeg(image: Image.Image, settings: ImageSettings, shrinks: bool) -> Picture:
+    pixels, grey = np.asarray(image).reshape(image.height, image.width, -1), image.mode == "L"
     # What is only turned or cleaned should look the same, so it gets more quality and full colour detail.
     quality, sampling = (settings.quality, "420") if shrinks else (max(settings.quality, 95), "444")
     encoded = simplejpeg.encode_jpeg(pixels, quality, "GRAY" if grey else "RGB", "Gray" if grey else sampling)

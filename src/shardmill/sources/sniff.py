@@ -12,6 +12,7 @@ _CIFAR = {"cifar10": (3073, (10,)), "cifar100": (3074, (20, 100))}
 
 
 def sniff_file(folder: Folder, file: Part, encoding: str | None) -> str:
+    """A file's kind: a format's name, or image, text, document, binary or empty."""
     head = head_of(folder, file)
     if is_tfrecord(head):
         return "tfrecord"

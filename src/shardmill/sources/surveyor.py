@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from shardmill.errors import DataError
 from shardmill.schema.reading import Column, Reading
 from shardmill.schema.settings import Config
-from shardmill.sources.base import Problem
+from shardmill.sources.base import Earlier, Problem
 from shardmill.sources.parts import Part
 
 T = TypeVar("T")
@@ -32,6 +32,7 @@ class PlainSurveyor:
     earlier_reading: Reading
     needs_labels: bool = True
     former_schemas: tuple[tuple[Column, ...], ...] = ()
+    earlier: Earlier | None = None
 
     def examine(self, title: str, look: Callable[[Part], T], kind: Any, parts: Sequence[Part]) -> list[T | Problem]:
         return look_at_each(look, parts)

@@ -1,26 +1,25 @@
-"""Sources in which each file is one item: images, texts and files of any kind, in class folders or flat."""
+"""Readers for sources in which each file is one item: an image, a text, or a file of any kind."""
 
+import base64
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 
-from shardmill.errors import ConfigError, DamageError, MissingError, StoreError
-from shardmill.records.arrays import BINARY
+from shardmill.errors import DamageError, MissingError, StoreError
+from shardmill.records.arrays import BINARY, joined
 from shardmill.records.encode import encode_features
 from shardmill.records.hashes import as_contents
 from shardmill.schema.features import Feature, Layout
 from shardmill.schema.settings import Config, ImageSettings, LimitSettings
 from shardmill.sources import pictures
-from shardmill.sources.base import Batch, Known, Problem, Reader, Survey, Surveyor
+from shardmill.sources.base import Batch, Known, Problem, Reader
 from shardmill.sources.encodings import as_text, decode_text
-from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part
-from shardmill.sources.paths import group_of, read_tree, with_named_splits
 from shardmill.sources.pictures import BadItem
 from shardmill.sources.raw_images import SHAPE
 from shardmill.sources.streams import raw_head
@@ -31,8 +30,39 @@ IMAGE_BODY = (Feature(name="image", type="bytes"), *SHAPE)
 TEXT_BODY = (Feature(name="text", type="string"),)
 
 
+FileKind = Literal["images", "texts", "files"]
+
+
+class Beside(NamedTuple):
+    """The detail of a file that a table speaks of: what its row adds to it.
+
+    `features` is the row's other columns, encoded and in base 64, and `key` its `source.id`.
+    """
+
+    features: str = ""
+    key: str | None = None
+    time: float | None = None
+
+
+_ALONE = Beside()
+
+
+class _Item(NamedTuple):
+    """One file, read. It has no `values` if the dataset has its body. `digest` also covers the `features` beside it."""
+
+    part: int
+    values: Sequence[Any] | None
+    digest: bytes
+    digest_alone: bytes
+    features: bytes
+    key: str
+    time: float | None
+
+
 @dataclass(frozen=True)
 class FileReader(Reader):
+    """Reads each part as one file, and makes it one item. A kind of file is a subclass."""
+
     limits: LimitSettings
     layout: ClassVar[Layout]
 
@@ -41,6 +71,7 @@ class FileReader(Reader):
         return True
 
     def recognises(self, head: bytes) -> bool:
+        """Whether a file's first bytes say that it is data."""
         return True
 
     def content(self, data: bytes) -> bytes:
@@ -67,31 +98,52 @@ class FileReader(Reader):
         finally:
             self.check_unchanged(part.path, part.stamp)
 
+    def fetch(self, parts: Sequence[Part]) -> Iterator[bytes | Problem]:
+        """Each file's bytes, or why it is left out."""
+        return self.folder.fetch_each(self._fetch, parts)
+
     def read(self, parts: Sequence[Part], known: Known) -> Iterator[Batch | tuple[int, Problem]]:
-        taken, digests, rows = [], [], []
-        for at, data in enumerate(self.folder.fetch_each(self._fetch, parts)):
+        items = []
+        for at, (part, data) in enumerate(zip(parts, self.fetch(parts), strict=True)):
             if isinstance(data, Problem):
                 yield at, data
                 continue
             try:
-                content = self.content(data)
-                digest = xxhash.xxh3_128_digest(content)
-                rows.append(None if known(as_contents(digest))[0] else self.convert(content))
+                items.append(self._item(at, part, data, known))
             except BadItem as reason:
-                yield at, Problem(parts[at].name, str(reason))
-            else:
-                taken.append(at)
-                digests.append(digest)
-        if taken:
-            labels, keys, groups = (
-                pa.array([getattr(parts[at], field) for at in taken], pa.string())
-                for field in ("label", "name", "group")
-            )
-            positions, contents = np.zeros(len(taken), int), as_contents(b"".join(digests))
-            yield Batch(np.array(taken), positions, self.bodies(rows), labels, keys, groups, contents)
+                yield at, Problem(part.name, str(reason))
+        if items:
+            yield self._batch(items, [parts[item.part] for item in items])
+
+    def _item(self, at: int, part: Part, data: bytes, known: Known) -> _Item:
+        beside = part.detail_as(Beside) if part.detail else _ALONE
+        content, features = self.content(data), base64.b64decode(beside.features)
+        alone = xxhash.xxh3_128_digest(content)
+        digest = xxhash.xxh3_128_digest(alone + features) if features else alone
+        values = None if known(as_contents(digest))[0] else self.convert(content)
+        return _Item(at, values, digest, alone, features, beside.key or part.name, beside.time)
+
+    def _batch(self, items: list[_Item], parts: list[Part]) -> Batch:
+        bodies, inputs, times = self.bodies([item.values for item in items]), None, None
+        if items[0].features:
+            bodies = joined(bodies, pa.array([item.features for item in items], BINARY))
+            inputs = as_contents(b"".join(item.digest_alone for item in items))[:, 0]
+        if any(item.time is not None for item in items):
+            times = np.array([item.time for item in items], np.float64)
+        return Batch(
+            part=np.array([item.part for item in items]),
+            positions=np.zeros(len(items), int),
+            bodies=bodies,
+            labels=pa.array([part.label for part in parts], pa.string()),
+            keys=pa.array([item.key for item in items], pa.string()),
+            groups=pa.array([part.group for part in parts], pa.string()),
+            contents=as_contents(b"".join(item.digest for item in items)),
+            inputs=inputs,
+            times=times,
+        )
 
     def bodies(self, rows: Sequence[Sequence[Any] | None]) -> pa.Array:
-        """Rows that were not converted get a body of nulls, which nothing uses."""
+        """The body of each row of values. One that was not converted gets a body of nulls, which nothing uses."""
         columns = {
             feature.name: pa.array([row and row[at] for row in rows], pa.int64() if feature.type == "int64" else BINARY)
             for at, feature in enumerate(self.layout.body)
@@ -101,6 +153,8 @@ class FileReader(Reader):
 
 @dataclass(frozen=True)
 class AnyFileReader(FileReader):
+    """Stores each file as it is."""
+
     layout = Layout(kind="file", body=(Feature(name="data", type="bytes"),), has_source=True)
 
     def convert(self, content: bytes) -> Sequence[Any]:
@@ -109,6 +163,8 @@ class AnyFileReader(FileReader):
 
 @dataclass(frozen=True)
 class ImageReader(FileReader):
+    """Checks and converts image files. If they are `listed`, one that is no image is a reject whatever its name."""
+
     settings: ImageSettings
     listed: bool = False
     layout = Layout(kind="image", body=IMAGE_BODY, has_source=True)
@@ -125,6 +181,8 @@ class ImageReader(FileReader):
 
 @dataclass(frozen=True)
 class TextReader(FileReader):
+    """Stores each file as UTF-8 text, with plain line ends."""
+
     encoding: str | None
     layout = Layout(kind="text", body=TEXT_BODY)
 
@@ -149,29 +207,10 @@ class TextReader(FileReader):
         return (content,)
 
 
-def file_reader(kind: str, folder: Folder, config: Config, listed: bool = False) -> FileReader:
+def file_reader(kind: FileKind, folder: Folder, config: Config, listed: bool = False) -> FileReader:
+    """The reader for one kind of file."""
     if kind == "images":
         return ImageReader(folder, config.limits, config.image, listed)
     if kind == "texts":
         return TextReader(folder, config.limits, config.source.encoding)
     return AnyFileReader(folder, config.limits)
-
-
-def survey(kind: str, listing: Listing, surveyor: Surveyor) -> Survey:
-    reader = file_reader(kind, listing.folder, surveyor.config)
-    every, expected, bare = set(), set(), set()
-    for file in listing.files:
-        folder, _, name = file.path.rpartition("/")
-        every.add(folder)
-        if folder not in expected and reader.expects(file):
-            expected.add(folder)
-        if "." not in name:
-            bare.add(folder)
-    # A folder of annotations must not decide the tree, but a class may hold only files with no extension.
-    tree = read_tree(expected | (bare - {""}) if expected else every, surveyor.config)
-    if tree.group and not any(group_of(file, tree.group) for file in listing.files):
-        raise ConfigError(f"split.group: the regular expression {tree.group.pattern} matches no file's path.")
-    layout = reader.layout.model_copy(update={"task": "classification" if tree.labelled else None})
-    labels = "Each folder is a class." if tree.labelled else "There are no class folders, so there are no labels."
-    parts = listing.files.updated(tree.placed(listing.files), "label", "split", "group")
-    return Survey(reader, with_named_splits(parts, surveyor.config), layout, notes=(f"{tree.note} {labels}".strip(),))

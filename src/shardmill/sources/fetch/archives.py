@@ -1,11 +1,14 @@
 """Unpack zip and tar archives. Only plain files are written, and only inside the target folder."""
 
+import contextlib
 import os
 import posixpath
 import shutil
 import stat
+import struct
 import tarfile
 import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -22,6 +25,8 @@ from shardmill.storage.folder import Folder
 from shardmill.storage.local import explained
 
 _COST_OF_A_FILE = 512  # So that a million empty files count as expansion too.
+_UTF8_NAME = 0x800
+_UNICODE_PATH = 0x7075
 
 
 def is_archive(folder: Folder, file: Part) -> bool:
@@ -94,7 +99,7 @@ def _members(folder: Folder, file: Part, limits: LimitSettings) -> Iterator[tupl
                     zipfile.ZipFile(stream), streams.expansion_limit(file.size, limits), url, limits
                 )
                 return
-            with tarfile.open(fileobj=stream, mode="r|", tarinfo=_StrictHeader) as tar:
+            with tarfile.open(fileobj=stream, mode="r|", tarinfo=StrictHeader) as tar:
                 for member in tar:
                     if member.issym():
                         yield member.name, 0, posixpath.join(posixpath.dirname(member.name), member.linkname)
@@ -114,10 +119,7 @@ def _zip_members(
     if sum(member.file_size for member in members) > limit:
         raise streams.too_expansive(url, limits)
     for member in members:
-        name = member.filename
-        if not member.flag_bits & 0x800:  # Many programs write UTF-8 names without saying so.
-            decoded = name.encode("cp437").decode(errors="replace")
-            name = name if "\ufffd" in decoded else decoded
+        name = _zip_name(member)
         with archive.open(member) as content:
             if stat.S_ISLNK(member.external_attr >> 16):
                 yield (name, 0, posixpath.join(posixpath.dirname(name), content.read(4096).decode(errors="replace")))
@@ -125,11 +127,35 @@ def _zip_members(
                 yield name, member.file_size, content
 
 
-class _StrictHeader(tarfile.TarInfo):
-    """tarfile takes a missing or broken header for the archive's end, and so drops the rest in silence."""
+def _zip_name(member: zipfile.ZipInfo) -> str:
+    """A member's name. Its `filename` will not do: Python 3.12 reads the Unicode-path field into it, 3.11 does not."""
+    if member.flag_bits & _UTF8_NAME:
+        return member.orig_filename
+    stored = member.orig_filename.encode("cp437")
+    for spelling in (*_unicode_paths(member.extra, stored), stored):  # Many programs write UTF-8 without saying so.
+        with contextlib.suppress(UnicodeDecodeError):
+            return spelling.decode()
+    return member.orig_filename
+
+
+def _unicode_paths(extra: bytes, stored: bytes) -> Iterator[bytes]:
+    """The names in a member's extra fields: 75 70, size, version 1, the CRC of the stored name, the name in UTF-8.
+
+    Another CRC means that a program has renamed the member since, and left the field as it was.
+    """
+    start = b"\x01" + struct.pack("<I", zlib.crc32(stored))
+    while len(extra) >= 4:
+        kind, size = struct.unpack_from("<HH", extra)
+        field, extra = extra[4 : 4 + size], extra[4 + size :]
+        if kind == _UNICODE_PATH and field.startswith(start) and len(field) > len(start):
+            yield field.removeprefix(start)
+
+
+class StrictHeader(tarfile.TarInfo):
+    """A tar header that must be sound. tarfile takes a broken one for the end, and drops the rest in silence."""
 
     @classmethod
-    def fromtarfile(cls, tarfile_: tarfile.TarFile) -> "_StrictHeader":
+    def fromtarfile(cls, tarfile_: tarfile.TarFile) -> "StrictHeader":
         try:
             return super().fromtarfile(tarfile_)
         except tarfile.HeaderError as error:

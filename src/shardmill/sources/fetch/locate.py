@@ -17,6 +17,7 @@ from shardmill.schema.secrets import as_mirror, set_secrets_aside, with_secrets
 from shardmill.schema.settings import Config, is_code_reference
 from shardmill.schema.splits import TEST, VALIDATION
 from shardmill.sources.fetch.archives import is_archive, unpack
+from shardmill.sources.joined.webdataset import is_webdataset
 from shardmill.sources.listing import Listing, list_files
 from shardmill.sources.parts import Parts
 from shardmill.sources.paths import split_in
@@ -95,7 +96,7 @@ def list_source(location: str, config: Config, settle_seconds: float) -> Listing
         (listing.single or _ARCHIVE_SUFFIX.search(file.path)) and is_archive(listing.folder, file)
         for file in listing.files
     )
-    if packed and (listing.single or config.source.format != "files"):
+    if packed and not _is_read_in_place(listing, config):
         inner = list_files(_unpacked(listing, config), config)
         listing = replace(
             inner,
@@ -107,6 +108,13 @@ def list_source(location: str, config: Config, settle_seconds: float) -> Listing
         )
     classes = CATALOG[uri].classes if uri in CATALOG else ()
     return replace(listing, location=uri, sealed=listing.sealed or fetched, classes=classes)
+
+
+def _is_read_in_place(archives: Listing, config: Config) -> bool:
+    format = (config.source.format or "").lower()
+    if format:
+        return format == "webdataset" or (format == "files" and not archives.single)
+    return is_webdataset(archives, config)
 
 
 def _unpacked(listing: Listing, config: Config) -> str:

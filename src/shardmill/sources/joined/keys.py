@@ -1,0 +1,181 @@
+"""Find the file that a key names. A key is a path from the table's folder, the end of a path, a name, or an id."""
+
+import posixpath
+import re
+import unicodedata
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+
+from shardmill.schema.settings import Config
+from shardmill.schema.splits import NO_SPLIT, TRAIN, VALIDATION
+from shardmill.sources.listing import Listing, is_excluded
+from shardmill.sources.parts import Part
+from shardmill.sources.paths import folder_of, nearest_split
+from shardmill.storage.folder import Entry
+
+_EXTENSION = re.compile(r"\.[^./]+$")
+
+
+def normal(path: str) -> str:
+    """A path in one spelling. macOS and Linux spell accented names in different code points."""
+    return path if path.isascii() else unicodedata.normalize("NFC", path)
+
+
+def stem_of(path: str) -> str:
+    """A path without its last extension."""
+    return _EXTENSION.sub("", path)
+
+
+class Keys(ABC):
+    """One way to read a table's keys."""
+
+    @abstractmethod
+    def __call__(self, key: str) -> Sequence[str]:
+        """The paths of all the files that the key fits."""
+
+    def path(self, key: str) -> str:
+        """The key as a path within the source, whether or not a file is there."""
+        return key
+
+
+@dataclass
+class FileIndex:
+    """A source's files, to be looked up by key. `items` are those that a name or an id may stand for."""
+
+    listing: Listing
+    config: Config
+    items: list[Part]
+    _by_name: dict[tuple[str, int], "NameKeys"] = field(default_factory=dict)
+
+    @cached_property
+    def files(self) -> dict[str, Part]:
+        """The files that may be read, by path. One that a key names and that is not here is excluded or too new."""
+        return {file.path: file for file in (*self.listing.files, *self.items)}
+
+    def readings(self, table: Part) -> Iterator[Keys]:
+        """The ways to read a table's keys, the narrowest first: train.csv's `7` is not test/7.jpg."""
+        folder = folder_of(table.path)
+        yield PathKeys(self, folder)
+        if not self.items:
+            return
+        while folder and not self._under(folder):
+            folder = folder_of(folder)
+        for scope in dict.fromkeys([(folder, nearest_split(table.path)), (folder, NO_SPLIT), ("", NO_SPLIT)]):
+            if scope not in self._by_name:
+                self._by_name[scope] = NameKeys(self._in_split(self._under(scope[0]), scope[1]), self.listing.withheld)
+            yield self._by_name[scope]
+
+    def at(self, path: str) -> str | None:
+        """The spelling under which a file exists. It may lie outside the listing, as where that is one list."""
+        spellings = [path] if path.isascii() else [path, normal(path), unicodedata.normalize("NFD", path)]
+        if listed := next((spelling for spelling in spellings if spelling in self.files), None):
+            return listed
+        folder = self.listing.folder
+        if "\0" in path or max(map(len, path.encode(errors="replace").split(b"/"))) > 255 or len(path) > 1000:
+            return None
+        if path.startswith(("/", "../")):
+            if self.listing.sealed or folder.remote:
+                return None
+            if path.startswith("/"):
+                return self.at(posixpath.relpath(path, folder.url()))
+        entry = next(filter(None, map(self._remote.get if folder.remote else folder.stat, spellings)), None)
+        if entry and not self.is_excluded(entry.path) and not self.listing.unsettled(entry):
+            self.files[entry.path] = Part(entry.path, entry.size, entry.stamp)
+        return entry.path if entry else None
+
+    def is_excluded(self, path: str) -> bool:
+        """Whether `source.exclude` drops the file."""
+        return is_excluded(path, self.config.source.exclude)
+
+    @cached_property
+    def _remote(self) -> dict[str, Entry]:
+        return {entry.path: entry for entry in self.listing.folder.walk()}
+
+    @cached_property
+    def _paths(self) -> list[str]:
+        return sorted(item.path for item in self.items)
+
+    def _under(self, folder: str) -> list[str]:
+        if not folder:
+            return self._paths
+        # "0" is the character after "/".
+        return self._paths[bisect_left(self._paths, f"{folder}/") : bisect_left(self._paths, f"{folder}0")]
+
+    @staticmethod
+    def _in_split(paths: list[str], split: int) -> list[str]:
+        """Those in the split's folders. Validation files often lie among those of train."""
+        split_of = cache(nearest_split)
+        for wanted in () if split == NO_SPLIT else (split, TRAIN) if split == VALIDATION else (split,):
+            if inside := [path for path in paths if split_of(folder_of(path)) == wanted]:
+                return inside
+        return paths
+
+
+@dataclass(frozen=True)
+class PathKeys(Keys):
+    """Keys that are paths from the folder `base`, or absolute ones."""
+
+    index: FileIndex
+    base: str
+
+    def path(self, key: str) -> str:
+        path = posixpath.normpath(posixpath.join(self.base, key.strip().replace("\\", "/")))
+        return path.removeprefix(self.index.listing.folder.url() + "/")
+
+    def __call__(self, key: str) -> Sequence[str]:
+        found = self.index.at(self.path(key))
+        return () if found is None else (found,)
+
+
+class NameKeys(Keys):
+    """Keys that are the ends of `paths`, with or without the extension. The `withheld` files come second."""
+
+    def __init__(self, paths: Sequence[str], withheld: Sequence[str] = ()) -> None:
+        self._paths = paths
+        self._withheld = NameKeys(withheld) if withheld else None
+        self._endings: dict[tuple[int, bool], dict[str, list[str]]] = {}
+
+    def __call__(self, key: str) -> Sequence[str]:
+        names = [name for name in normal(key).strip().replace("\\", "/").split("/") if name not in ("", ".", "..")]
+        if not names or len(names) > 20:
+            return ()
+        ending = "/".join(names)
+        found = self._by_ending(len(names), True).get(ending) or self._by_ending(len(names), False).get(ending)
+        return found or self._moved(names) or (self._withheld(key) if self._withheld else ())
+
+    def _moved(self, names: list[str]) -> list[str]:
+        """A table that was written elsewhere has more folders in front of a file's whole path."""
+        endings = ("/".join(names[at:]) for at in range(1, len(names)))
+        return next(([self._whole[ending]] for ending in endings if ending in self._whole), [])
+
+    @cached_property
+    def _whole(self) -> dict[str, str]:
+        return {normal(path): path for path in self._paths}
+
+    def _by_ending(self, depth: int, extension: bool) -> dict[str, list[str]]:
+        """The paths by their last `depth` names."""
+        if (depth, extension) not in self._endings:
+            endings = self._endings[depth, extension] = {}
+            for path in self._paths:
+                ending = normal("/".join(path.split("/")[-depth:]))
+                endings.setdefault(ending if extension else stem_of(ending), []).append(path)
+        return self._endings[depth, extension]
+
+
+def key_column(columns: dict[str, list[str]], keys: Keys, rows: int) -> str | None:
+    """The column that names files in about half of `rows` sampled rows, or more. Of several, the likeliest."""
+    scores = {}
+    for name, cells in columns.items():
+        found = {cell: paths for cell in set(cells) if cell and (paths := keys(cell))}
+        hits = sum(cell in found for cell in cells)
+        if hits < max(1, (rows - 3) / 2):
+            continue
+        # A column of row numbers, or of labels, may happen to fit files that are named by numbers.
+        whole_names = any(paths[0].endswith(cell.strip()[-4:]) and "." in cell for cell, paths in found.items())
+        named = bool(re.search(r"id\b|im(age|g)|file|path|name", name, re.IGNORECASE)) and "unnamed" not in name.lower()
+        if whole_names or isinstance(keys, PathKeys) or named or len(found) > hits / 2:
+            scores[name] = (whole_names, named and not whole_names, len(found))
+    return max(scores, key=scores.__getitem__, default=None)

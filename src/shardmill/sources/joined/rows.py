@@ -1,0 +1,108 @@
+"""Put the rows of a join's tables together, as one table with a row for each item.
+
+Each row of a table with labels is an item. A table without labels adds its columns and its split to the items that it
+shares with those before it, as `train.txt` or `patients.csv` does beside `labels.csv`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.errors import ConfigError
+from shardmill.schema.splits import NO_SPLIT
+from shardmill.sources.joined.facts import Facts, stacked
+from shardmill.sources.parts import Part
+
+
+class _Share(NamedTuple):
+    """What one table gives: its row `rows[n]` speaks of the item `items[n]`."""
+
+    table: Facts
+    label: str | None
+    items: list[int]
+    rows: list[int]
+
+
+@dataclass
+class JoinedRows:
+    """The items of a join. `tables` has the table that brought each, and `splits` the split that its tables give it."""
+
+    files: list[Part] = field(default_factory=list)
+    tables: list[Facts | None] = field(default_factory=list)
+    splits: list[int] = field(default_factory=list)
+    _shares: list[_Share] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, tables: Sequence[Facts], labels: Sequence[str | None], merge: bool) -> "JoinedRows":
+        """Join tables, each with its column of labels. Unless they `merge`, every row is an item of its own."""
+        joined, items_of = cls(), dict[str, list[int]]()
+        pairs = list(zip(tables, labels, strict=True))
+        if merge:
+            pairs.sort(key=lambda pair: (pair[1] is None, 0 if pair[1] else -len(pair[0].columns)))
+        for table, label in pairs:
+            if merge and label:
+                joined._refuse_rival(table, items_of)
+            share = joined._add(table, label, items_of if merge and not label else {})
+            for item in share.items if merge else ():
+                if joined.tables[item] is table:
+                    items_of.setdefault(joined.files[item].path, []).append(item)
+        return joined
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def append(self, file: Part, table: Facts | None = None) -> int:
+        """Add an item, and return its position."""
+        self.files.append(file)
+        self.tables.append(table)
+        self.splits.append(table.split if table else NO_SPLIT)
+        return len(self.files) - 1
+
+    def names(self) -> list[str]:
+        """The columns that are neither a table's key nor its label."""
+        names = (name for table, label, _, _ in self._shares for name in table.others if name != label)
+        return list(dict.fromkeys(names))
+
+    def column(self, name: str) -> pa.Array:
+        """Each item's cell, from the first of its tables that has the column."""
+        return self._gathered([(share, name) for share in self._shares if name in share.table.columns])
+
+    def is_untyped(self, name: str) -> bool:
+        """Whether a column's types are in the spelling of its cells."""
+        return any(share.table.untyped for share in self._shares if name in share.table.columns)
+
+    def labels(self) -> pa.Array:
+        """Each item's cell in its table's column of labels."""
+        return self._gathered([(share, share.label) for share in self._shares if share.label])
+
+    def _gathered(self, columns: list[tuple[_Share, str]]) -> pa.Array:
+        cells = stacked([share.table.columns[name] for share, name in columns])
+        chosen, end = np.full(len(self), -1), len(cells)
+        for share, name in reversed(columns):
+            end -= len(share.table.columns[name])
+            chosen[share.items] = np.array(share.rows, int) + end
+        return cells.take(pa.array(chosen, mask=chosen < 0))
+
+    def _add(self, table: Facts, label: str | None, shared: dict[str, list[int]]) -> _Share:
+        share = _Share(table, label, [], [])
+        for row, file in enumerate(table.files):
+            for item in shared.get(file.path) or [self.append(file, table)]:
+                share.items.append(item)
+                share.rows.append(row)
+                if self.splits[item] == NO_SPLIT:
+                    self.splits[item] = table.split
+        self._shares.append(share)
+        return share
+
+    def _refuse_rival(self, table: Facts, items_of: dict[str, list[int]]) -> None:
+        """Two tables that label the same files are two opinions, or two versions. A few shared files are copies."""
+        rivals = [self.tables[items_of[file.path][0]] for file in table.files if file.path in items_of]
+        rival = rivals[0] if rivals else None
+        if rival and len(rivals) > max(2, min(len(table.files), len(rival.files)) / 2):
+            raise ConfigError(
+                f"{rival.name} and {table.name} both label the same files. Name the table to read in source.labels, "
+                "or drop the other with source.exclude."
+            )

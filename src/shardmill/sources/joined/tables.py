@@ -1,0 +1,227 @@
+"""Find the tables whose rows name a source's files, and read them as facts."""
+
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.errors import ConfigError, DataError
+from shardmill.schema.settings import Config
+from shardmill.sources import pictures
+from shardmill.sources.base import Problem
+from shardmill.sources.encodings import decode_text
+from shardmill.sources.joined.facts import Facts, as_texts, stacked
+from shardmill.sources.joined.keys import FileIndex, Keys, PathKeys, key_column, stem_of
+from shardmill.sources.joined.path_lists import SAMPLE_ROWS, PathList, sniff_list
+from shardmill.sources.listing import Listing, is_excluded
+from shardmill.sources.parts import Part, Parts, printable
+from shardmill.sources.paths import with_splits
+from shardmill.sources.streams import head_of, open_data
+from shardmill.sources.tables.frames import FileStart, Frame, TableFormat
+from shardmill.sources.tables.registry import TABLE_FORMATS, TABLE_KINDS, table_kind
+
+SUBMISSION = re.compile(
+    r"(sample.?submission|submission.?(sample|format|example)|(^|/)submission)[^/]*$", re.IGNORECASE
+)
+"""A competition's example of an answer. Its rows name the test files, and its labels are made up."""
+_LIST = re.compile(r"\.(txt|csv|tsv|lst|list)(\.\w+)?$", re.IGNORECASE)
+_TABLE = re.compile(r"\.(txt|csv|tsv|lst|list|jsonl?|ndjson|parquet|pq|xlsx?|ods)(\.\w+)?$", re.IGNORECASE)
+_PLAIN_TEXT = ("delimited", "aligned")
+_TRIED = 20
+
+
+@dataclass(frozen=True)
+class KeyedTable:
+    """A table, how to read it, and how its column `key` names files."""
+
+    file: Part
+    format: TableFormat
+    key: str
+    keys: Keys
+
+    @property
+    def is_path_list(self) -> bool:
+        """As `Facts.path_list`."""
+        return isinstance(self.format, PathList) and isinstance(self.keys, PathKeys)
+
+
+def items_in(files: Parts) -> list[Part]:
+    """The files that a table would be about: the images, or else those with the commonest extension."""
+    images = files.matching(pictures.SUFFIX)
+    if images.sum() >= len(files) / 4 or files.weights()[images].sum() > files.weights().sum() / 2:
+        return list(files.where(images))
+    rest = list(files.where(~files.matching(_TABLE))) if len(files) else []
+    if len(rest) < len(files) / 4:
+        rest = [file for file in files if file.path.lower().endswith(".txt")]
+    extensions = Counter(file.path.removeprefix(stem_of(file.path)).lower() for file in rest)
+    commonest, count = max(extensions.items(), key=lambda pair: pair[1], default=("", 0))
+    if count < max(len(files) / 4, 4):
+        return []
+    return [file for file in rest if file.path.removeprefix(stem_of(file.path)).lower() == commonest]
+
+
+def find_tables(index: FileIndex, text_only: bool = False) -> list[KeyedTable]:
+    """The source's tables of files, or those that `source.labels` names."""
+    listing, config = index.listing, index.config
+    if config.source.labels:
+        found = [_named_table(file, index) for file in _named_files(listing, config)]
+    else:
+        found = _detected_tables(_candidates(index, _LIST if text_only else _TABLE), index, text_only)
+    placed = with_splits([table.file for table in found], listing, config)
+    return [replace(table, file=file) for file, table in zip(placed, found, strict=True)]
+
+
+def _candidates(index: FileIndex, named: re.Pattern[str]) -> list[Part]:
+    """The files that may be tables, the shallowest first. One that has an item's name speaks of that item alone."""
+    files = index.listing.files
+    if index.listing.single:
+        return list(files)
+    candidates = list(files.where(files.matching(named) & ~files.matching(SUBMISSION)))
+    stems = {_bare_name(item): item.path for item in index.items} if len(candidates) > 1 else {}
+    own = [file for file in candidates if stems.get(_bare_name(file), file.path) != file.path]
+    if len(own) > len(index.items) / 4:
+        candidates = [file for file in candidates if stems.get(_bare_name(file), file.path) == file.path]
+    return sorted(candidates, key=lambda file: file.path.count("/"))
+
+
+def _bare_name(file: Part) -> str:
+    return stem_of(file.path.rpartition("/")[2])
+
+
+def _detected_tables(candidates: list[Part], index: FileIndex, text_only: bool) -> list[KeyedTable]:
+    """A source may have a million texts. So a few files with each extension are tried, and all if one is a table."""
+    by_extension: dict[str, list[Part]] = {}
+    for file in candidates:
+        by_extension.setdefault(file.path.rpartition(".")[2].lower(), []).append(file)
+    items = {item.path for item in index.items} if candidates else set()
+    tables: dict[str, KeyedTable | None] = {}
+
+    def keyed(file: Part) -> KeyedTable | None:
+        if file.path not in tables:
+            tables[file.path] = _keyed(file, index, text_only, paths_only=file.path in items)
+        return tables[file.path]
+
+    for files in by_extension.values():
+        depths = {file.path.count("/") for file in files[:_TRIED] if keyed(file)}
+        for file in files if depths else ():
+            if file.path not in items or file.path.count("/") in depths:
+                keyed(file)
+    return [table for file in candidates if (table := tables.get(file.path))]
+
+
+def _keyed(
+    file: Part, index: FileIndex, text_only: bool = False, paths_only: bool = False, named: bool = False
+) -> KeyedTable | None:
+    """The table in a file, if its first rows name files. In one that the user has `named`, any row may."""
+    folder, config = index.listing.folder, index.config
+    start = FileStart.of(file.path, head_of(folder, file), config.source.encoding)
+    kind = table_kind(start)
+    readings = [PathKeys(index, file.path.rpartition("/")[0])] if paths_only else index.readings(file)
+    if kind in TABLE_KINDS and kind not in _PLAIN_TEXT:
+        format = TABLE_FORMATS[kind](folder, config.source, config.limits)
+        sample = {} if text_only else _sample(format, file, None if named else SAMPLE_ROWS)
+        rows = 0 if named else max(map(len, sample.values()), default=0)
+        for keys in readings:
+            if key := key_column(sample, keys, rows):
+                return KeyedTable(file, format, key, keys)
+    elif start.text and not start.is_document:
+        text, size = start.text, SAMPLE_ROWS
+        if named:
+            with open_data(folder, file, config.limits) as stream:
+                text, size = decode_text(stream.read(), config.source.encoding, errors="replace"), sys.maxsize
+        for keys in readings:
+            if dialect := sniff_list(text, keys, config.source, size):
+                format = PathList(folder, config.source, config.limits, dialect, keys)
+                return KeyedTable(file, format, dialect.names[dialect.key], keys)
+    return None
+
+
+def _sample(format: TableFormat, file: Part, rows: int | None) -> dict[str, list[str]]:
+    """A typed table's first cells. One that cannot be read, or holds the files' bytes itself, has none."""
+    try:
+        frame = next((frame for frame in _frames(format, file) if isinstance(frame, Frame)), None)
+    except DataError:
+        return {}
+    if frame is None or any("binary" in str(cells.type) for cells in frame.columns.values()):
+        return {}
+    return {name: as_texts(cells[:rows]) for name, cells in frame.columns.items()}
+
+
+def _frames(format: TableFormat, file: Part) -> Iterator[Frame | Problem]:
+    for part in format.cut(file):
+        yield from format.frames(part)
+
+
+def _named_files(listing: Listing, config: Config) -> list[Part]:
+    wanted = (config.source.labels or "").replace("\\", "/").removeprefix("./").removeprefix(f"{listing.folder.url()}/")
+    tables = list(listing.files.where(listing.files.matching(_TABLE)))
+    exact = [file for file in listing.files if file.path == wanted]
+    if found := exact or [f for f in tables if is_excluded(f.path, [wanted]) and not SUBMISSION.search(f.path)]:
+        return found
+    if (listing.folder.remote or not listing.sealed) and (entry := listing.folder.stat(wanted)):
+        return [Part(entry.path, entry.size, entry.stamp)]
+    there = f" It has: {', '.join(file.name for file in tables[:10])}." if tables else ""
+    raise ConfigError(f"source.labels: {listing.location} has no table {wanted}. Give a path from its top.{there}")
+
+
+def _named_table(file: Part, index: FileIndex) -> KeyedTable:
+    if table := _keyed(file, index) or _keyed(file, index, named=True):
+        return table
+    example = f", such as {index.items[0].name}" if index.items else ""
+    raise ConfigError(
+        f"source.labels: no column of {index.listing.folder.url(file.name)} names the source's files{example}. "
+        "A key is a file's path, its name, or its name without the extension."
+    )
+
+
+def read_facts(table: KeyedTable, index: FileIndex) -> Facts:
+    """Read a whole table, and find each row's file."""
+    format, name = table.format, table.file.name
+    found = list(_frames(format, table.file))
+    frames = [frame for frame in found if isinstance(frame, Frame)]
+    problems = [problem for problem in found if isinstance(problem, Problem)]
+    columns = {
+        column: stacked([frame.columns.get(column, pa.nulls(len(frame.positions))) for frame in frames])
+        for column in dict.fromkeys(column for frame in frames for column in frame.columns)
+    }
+    positions = np.concatenate([frame.positions for frame in frames]).tolist()
+
+    files, rows, dropped, waiting = [], [], 0, 0
+    for row, key in enumerate(as_texts(columns[table.key])):
+        paths = table.keys(key) if key else ()
+        if len(paths) > 1 and any(path in index.files for path in paths):
+            raise _ambiguous(f"{index.listing.folder.url(name)}:{positions[row]}", key, paths[0], paths[1])
+        if paths and paths[0] in index.files:
+            files.append(index.files[paths[0]])
+            rows.append(row)
+        elif index.is_excluded(paths[0] if paths else table.keys.path(key)):
+            dropped += 1
+        elif paths:
+            waiting += 1
+        else:
+            problems.append(Problem(f"{name}:{positions[row]}", f"no such file: {key[:200]}"))
+    return Facts(
+        name,
+        files,
+        {column: cells.take(np.array(rows, int)) for column, cells in columns.items()},
+        origins=(table.file,),
+        key=table.key,
+        split=table.file.split,
+        untyped=format.untyped,
+        headed=not isinstance(format, PathList) or bool(format.dialect.header),
+        path_list=table.is_path_list,
+        problems=tuple(problems),
+        dropped=dropped,
+        waiting=waiting,
+    )
+
+
+def _ambiguous(where: str, key: str, one: str, other: str) -> DataError:
+    return DataError(
+        f"{where}: {key[:200]!r} fits both {printable(one)} and {printable(other)}. Give whole paths in the table, "
+        "name the table for the split that it is about (as train.csv), or drop the other files with source.exclude."
+    )

@@ -1,0 +1,100 @@
+"""Survey and read a source in this process, with no store, and write small sources of files."""
+
+import io
+import tarfile
+import zlib
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardmill.config.load import validated
+from shardmill.records.decode import decode_bodies
+from shardmill.schema.reading import Reading
+from shardmill.schema.splits import ALL_SPLITS
+from shardmill.sources.base import Batch
+from shardmill.sources.fetch.locate import list_source
+from shardmill.sources.formats import survey_source
+from shardmill.sources.surveyor import PlainSurveyor
+from support.data import encoded, write
+
+
+@dataclass
+class Read:
+    format: str
+    survey: object
+    batches: list
+    records: list
+    rejects: dict
+    skipped: set
+
+    @property
+    def labels(self):
+        return {record["source"]: record["label"] for record in self.records}
+
+    @property
+    def counts(self):
+        return Counter((record["split"], record["label"]) for record in self.records)
+
+    @property
+    def features(self):
+        return {feature.name: feature.type for feature in self.survey.layout.body[4:]}
+
+    def column(self, name):
+        return {record["source"]: record[name] for record in self.records}
+
+    def warnings(self, code):
+        return " ".join(warning.message for warning in self.survey.warnings if warning.code == code)
+
+
+def read(source, earlier=None, reading=None, needs_labels=True, **settings):
+    """Settings are written with `__` for the dot."""
+    values = {"source": {"uri": str(source)}}
+    for key, value in settings.items():
+        section, name = key.split("__")
+        values.setdefault(section, {})[name] = value
+    config = validated(values)
+    listing = list_source(str(source), config, 0)
+    surveyor = PlainSurveyor(config, reading or Reading(), needs_labels=needs_labels, earlier=earlier)
+    format, survey = survey_source(listing, surveyor)
+    parts, batches, records, problems = list(survey.parts), [], [], list(survey.problems)
+    for found in survey.reader.read(parts, lambda contents: np.zeros(len(contents), bool)):
+        if not isinstance(found, Batch):
+            problems.append(found[1])
+            continue
+        batches.append(found)
+        labels = found.labels.to_pylist() if found.labels else [None] * len(found.part)
+        bodies = decode_bodies(found.bodies, survey.layout.body).to_pylist()
+        for part, label, body in zip((parts[at] for at in found.part), labels, bodies, strict=True):
+            split = ALL_SPLITS[part.split] if part.split >= 0 else None
+            records.append(body | {"source": part.name, "label": label, "split": split, "group": part.group})
+    skipped = {*listing.skipped, *survey.skipped, *(problem.source for problem in problems if not problem.reason)}
+    rejects = {problem.source: problem.reason for problem in problems if problem.reason}
+    return Read(format, survey, batches, records, rejects, skipped)
+
+
+def photo(name):
+    """A small PNG that only this name has."""
+    return encoded(np.random.default_rng(zlib.crc32(name.encode())).integers(0, 256, (6, 8, 3), dtype=np.uint8))
+
+
+def lay_out(folder, photos=(), files=None):
+    for name in photos:
+        write(folder / name, photo(name))
+    for name, data in (files or {}).items():
+        write(folder / name, data)
+    return folder
+
+
+def table(header, rows, delimiter=","):
+    return "".join(delimiter.join(map(str, row)) + "\n" for row in [*([header.split(",")] if header else []), *rows])
+
+
+def write_tar(path, members, mode="w"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(path, mode) as tar:
+        for name, data in members.items():
+            member, data = tarfile.TarInfo(name), data.encode() if isinstance(data, str) else data
+            member.size = len(data)
+            tar.addfile(member, io.BytesIO(data))
+    return path
