@@ -5,6 +5,7 @@ import errno
 import os
 import re
 import stat
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import BinaryIO
@@ -35,8 +36,18 @@ def explained(action: str, path: str) -> Iterator[None]:
         raise StoreError(f"Cannot {action} {path}: {error.strerror or error}. {remedy}".strip()) from error
 
 
+def on_disk(path: str) -> str:
+    """A path as this process can open it. Where the locale knows only ASCII, names are taken to be UTF-8."""
+    if path.isascii() or sys.getfilesystemencoding() != "ascii":
+        return path
+    return os.fsdecode(path.encode(errors="surrogateescape"))
+
+
 class LocalFolder(Folder):
     remote = False
+
+    def url(self, path: str = "") -> str:
+        return on_disk(super().url(path))
 
     def read(self, path: str) -> bytes:
         with explained("read", self.url(path)), self.open(path) as file:

@@ -1,11 +1,17 @@
 """The fuzzer's targets. Each takes any bytes, and must return or raise an error that is meant for users."""
 
 import contextlib
+import datetime
+import io
+import shutil
 import struct
+import zipfile
 from itertools import pairwise
 from pathlib import Path
+from urllib.parse import quote_from_bytes
 
 import numpy as np
+import openpyxl
 import pyarrow as pa
 
 from shardmill import Config, ShardmillError
@@ -28,6 +34,7 @@ from shardmill.sources.formats import survey_source
 from shardmill.sources.listing import list_files
 from shardmill.sources.surveyor import PlainSurveyor
 from support.data import encoded, idx_bytes, write
+from support.tables import read_table, write_parquet
 
 CUT = b"\xff--\xff"
 """Parts one input into several files or records."""
@@ -101,6 +108,45 @@ def tables(folder, data):
     return read(write(folder / ["t.csv", "t", "t.jsonl"][choice % 3], data[1:]), **settings[choice // 3 % 7])
 
 
+def json_documents(folder, data):
+    return read(write(folder / "t.json", data), format="table")
+
+
+def spaced_tables(folder, data):
+    """Aligned columns, and TSVs whose quotes may be characters."""
+    return read(write(folder / "t.data", data), format="table")
+
+
+def workbooks(folder, data):
+    """The bytes are a sheet's XML, since a change to the zip around it would only fail its CRC."""
+    with zipfile.ZipFile(out := io.BytesIO(), "w") as book:
+        for name, content in (_WORKBOOK | {_SHEET: data}).items():
+            book.writestr(name, content)
+    return read(write(folder / "t.xlsx", out.getvalue()))
+
+
+def parquet_metadata(folder, data):
+    """Hugging Face's features, then the name of a partition's folder."""
+    features, _, partition = data.partition(CUT)
+    shutil.rmtree(folder / "hive", ignore_errors=True)
+    path = folder / "hive" / f"k={quote_from_bytes(partition[:60], safe='')}" / "t.parquet"
+    write_parquet(path, {"x": [1, 2, 3], "label": [0, -1, 1]}, {"huggingface": features})
+    found = read_table(folder / "hive")
+    return [*found.rows, *found.survey.classes]
+
+
+def _workbook():
+    book = openpyxl.Workbook()
+    for row in (["n", "day", "label"], [1.5, datetime.date(2024, 1, 31), True], [2, None, False]):
+        book.active.append(row)
+    book.save(out := io.BytesIO())
+    with zipfile.ZipFile(out) as packed:
+        return {name: packed.read(name) for name in packed.namelist()}
+
+
+_WORKBOOK, _SHEET = _workbook(), "xl/worksheets/sheet1.xml"
+
+
 def _examples(columns=COLUMNS):
     data, bounds = frame_examples(feature_pieces(list(columns), {f.name: pa.array(v) for f, v in columns.items()}))
     return [data[start + HEADER : end - FOOTER].tobytes() for start, end in pairwise(bounds)]
@@ -127,6 +173,21 @@ SEEDS = {
     idx: [idx_bytes(np.ones((3, 2, 2))) + CUT + idx_bytes(np.arange(3))],
     fixed: [bytes([2, 1, 3, 1, 1, 1, 1]) + bytes(range(16))],
     lists: [b'path,label\na.png,x\nb c.png,y\n"d/e,f.png",x\n', b"a.png 0\r\nb c.png 1\r\nd\\e,f.png 1\r\n"],
+    json_documents: [
+        b'[{"a": 1, "b": [1.5, null], "c": {"d": "2024-01-31"}}, {"a": null, "e": true}]',
+        b'{"v": 1, "train": [{"a": 1, "label": "x"}], "test": [{"a": 2}]}',
+        b'{"columns": ["a", "b"], "data": [[1, "x"], [2, "y"]]}',
+        b'{"a": {"0": 1, "1": 2}, "b": {"0": "x", "1": "y"}}',
+    ],
+    spaced_tables: [
+        b'# a     b  c\n  1.5  10  "x y"\n 22.0   7  "z"\n  3.0   8  "w"\n',
+        b"town      n\n--------  --\nNew York  10\nOslo      7\nRio       8\n",
+        b'text\tsplit\tlabel\n"opens\ttrain\t1\nplain\ttest\t0\n12"\ttrain\t1\n',
+    ],
+    workbooks: [_WORKBOOK[_SHEET]],
+    parquet_metadata: [
+        b'{"info": {"features": {"label": {"names": ["a", "b"], "_type": "ClassLabel"}}}}' + CUT + b"2024"
+    ],
     tables: [bytes([choice]) + table for choice in range(21) for table in _TABLES],
 }
 

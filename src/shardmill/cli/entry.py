@@ -1,6 +1,7 @@
 """The entry point, and the one place where errors become messages and exit codes."""
 
 import importlib
+import io
 import json
 import os
 import signal
@@ -44,6 +45,8 @@ for _name in _COMMANDS:
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run one command, and exit with its code."""
+    if arguments is None:
+        _leave_ascii_behind()
     collect_seldom()
     arguments = _command_first(list(sys.argv[1:] if arguments is None else arguments))
     if arguments[:1] in (["--help"], ["-h"]):
@@ -66,6 +69,14 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         _fail(arguments, error.code, str(error), error.exit_code)
     except Exception as error:
         _fail(arguments, "internal", f"{type(error).__name__}: {error}. --debug shows where it happened.", 1)
+
+
+def _leave_ascii_behind() -> None:
+    """Under LC_ALL=C, start again in UTF-8 mode: arguments, file names and output all go by it, in children too."""
+    if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal in Latin-1 cannot show every class's name.
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _command_first(arguments: list[str]) -> list[str]:

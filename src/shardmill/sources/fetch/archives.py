@@ -22,7 +22,7 @@ from shardmill.sources.parts import Part, printable
 from shardmill.sources.tables.frames import FileStart
 from shardmill.sources.tables.workbook import Workbook
 from shardmill.storage.folder import Folder
-from shardmill.storage.local import explained
+from shardmill.storage.local import explained, on_disk
 
 _COST_OF_A_FILE = 512  # So that a million empty files count as expansion too.
 _UTF8_NAME = 0x800
@@ -49,7 +49,7 @@ def unpack(folder: Folder, file: Part, target: Path, limits: LimitSettings) -> N
         left -= size + _COST_OF_A_FILE
         if left < 0:
             raise streams.too_expansive(url, limits)
-        path = target / _inside(name, url)
+        path = target / on_disk(_inside(name, url))
         if os.path.lexists(path) or any(parent.is_file() for parent in path.parents):
             raise DataError(f"{url} holds {printable(name)} twice. Unpack it yourself, and give the folder.")
         with explained("write", str(path)):

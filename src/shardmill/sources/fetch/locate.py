@@ -21,7 +21,7 @@ from shardmill.sources.joined.webdataset import is_webdataset
 from shardmill.sources.listing import Listing, list_files
 from shardmill.sources.parts import Parts
 from shardmill.sources.paths import split_in
-from shardmill.storage.local import explained
+from shardmill.storage.local import explained, on_disk
 from shardmill.storage.locations import is_url, open_folder
 
 _ARCHIVE_SUFFIX = re.compile(r"\.(zip|tgz|tar(\.\w+)?)$", re.IGNORECASE)
@@ -52,7 +52,7 @@ def fetch(config: Config) -> str:
         set_secrets_aside(f"{uri}?{query.lstrip('?')}")
     name = re.sub(r"[^\w.+ -]", "_", unquote(uri.rstrip("/").rpartition("/")[2])).lstrip(".")[-100:] or "download"
     # The query is left out of the folder's name: a signed URL has a new one each time.
-    target = Path(cache_dir(config), "downloads", key_of(uri), name)
+    target = Path(cache_dir(config), "downloads", key_of(uri), on_disk(name))
     download(uri, target, config.download.sha256, config.download)
     return str(target)
 
