@@ -12,6 +12,7 @@ from shardmill.storage.store import DatasetStore, version_path
 _OURS = re.compile(
     r"versions/\d{6,}\.json"
     r"|shards/[0-9a-f]{32}\.(tfrecord|parquet|blocks)"
+    r"|history/[0-9a-f]{32}\.parquet"
     r"|reports/[0-9a-f]{32}\.(html|csv)"
     r"|work/(units|scans|plans|surveys)/[0-9a-f]{32}(-\d+)?\.(json|items|spool|bin)"
 )
@@ -59,8 +60,7 @@ def _sweep(dataset: DatasetStore, keep: int | None) -> tuple[Sweep, list[str]]:
     kept_versions |= {_version_of(run) for run in kept_runs}
     needed = set(leases)
     for manifest in (dataset.manifest(version) for version in versions if version in kept_versions):
-        needed |= {version_path(manifest.version), manifest.report or "", manifest.rejected.path or ""}
-        needed |= {path for shard in manifest.shards for path in shard.paths}
+        needed |= {version_path(manifest.version), *manifest.paths}
     in_use = {lease.run for lease in leases.values()}
 
     def unneeded(entry: Entry) -> bool:
@@ -73,7 +73,7 @@ def _sweep(dataset: DatasetStore, keep: int | None) -> tuple[Sweep, list[str]]:
                 return run in finished or run not in kept_runs
             return temporary or (run not in kept_runs and bool(_OURS_IN_A_RUN.fullmatch(inner)))
         if temporary:  # Those of leases and promotions may belong to a process that holds no lease.
-            return top in ("shards", "versions", "reports", "work")
+            return top in ("shards", "versions", "reports", "history", "work")
         return path not in needed and bool(_OURS.fullmatch(path) or LEASE_PATH.fullmatch(path))
 
     doomed = list(filter(unneeded, entries))

@@ -9,12 +9,12 @@ from shardmill.errors import DamageError, StoreError
 from shardmill.schema.conversion import ConversionSettings
 from shardmill.schema.features import Layout
 from shardmill.schema.notice import Notice
-from shardmill.schema.reading import Reading
-from shardmill.schema.splits import SPLITS
+from shardmill.schema.reading import Column, Reading
+from shardmill.schema.splits import ALL_SPLITS, SPLITS
 from shardmill.schema.statistics import FeatureStatistics
 from shardmill.schema.stored import Stored
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Document(Stored):
@@ -23,10 +23,12 @@ class Document(Stored):
     format_version: int = FORMAT_VERSION
 
     def to_bytes(self) -> bytes:
+        """The file's content."""
         return self.model_dump_json(indent=1).encode()
 
     @classmethod
     def from_bytes(cls, data: bytes, url: str) -> Self:
+        """Read the file at `url`. A newer format and a damaged file are errors that name it."""
         try:
             fields = json.loads(data)
             if fields["format_version"] > FORMAT_VERSION:
@@ -41,7 +43,10 @@ class Document(Stored):
 
 
 class Shard(Stored):
-    """Shards of one `cohort` were shuffled together, so any run of their records is a fair sample of all."""
+    """One file of records, which is named by its checksum.
+
+    Shards of one `cohort` were shuffled together, so any run of their records is a fair sample of all.
+    """
 
     checksum: str
     index_checksum: str
@@ -52,27 +57,35 @@ class Shard(Stored):
 
     @property
     def path(self) -> str:
+        """Its records."""
         return f"shards/{self.checksum}.tfrecord"
 
     @property
     def index_path(self) -> str:
+        """Its index, with a row for each record."""
         return f"shards/{self.index_checksum}.parquet"
 
     @property
     def blocks_path(self) -> str:
+        """The checksums of its blocks."""
         return f"shards/{self.checksum}.blocks"
 
     @property
     def paths(self) -> tuple[str, str, str]:
+        """All its files."""
         return self.path, self.index_path, self.blocks_path
 
 
 class Reject(Stored):
+    """An item that could not be stored."""
+
     source: str
     reason: str
 
 
 class Rejects(Stored):
+    """A version's rejects: the first few, the commonest reasons, and the `path` of the whole list."""
+
     count: int = 0
     examples: tuple[Reject, ...] = ()
     reasons: tuple[tuple[str, int], ...] = ()
@@ -80,6 +93,8 @@ class Rejects(Stored):
 
 
 class Copy(Stored):
+    """One of several records with the same content."""
+
     source: str
     split: str
     label: str | None
@@ -94,6 +109,8 @@ class Copies(Stored):
 
 
 class Duplicates(Stored):
+    """A version's copies beyond the first, and the contents whose copies differ in split or in label."""
+
     count: int = 0
     across_splits: int = 0
     label_conflicts: int = 0
@@ -101,6 +118,8 @@ class Duplicates(Stored):
 
 
 class Changes(Stored):
+    """How many records differ from those of the version before, by what happened to them."""
+
     added: int = 0
     removed: int = 0
     changed: int = 0
@@ -109,12 +128,33 @@ class Changes(Stored):
 
 
 class Drift(Stored):
+    """How far one feature's distribution has moved. See `versions/drift.py`."""
+
     feature: str
     score: float
     detail: str
 
 
+class HistoryFiles(Stored):
+    """Where a version keeps what the dataset's earlier versions did. See `versions/history.py`.
+
+    `schemas` are the columns under which the withdrawn rows of a table were hashed.
+    """
+
+    withdrawn: str | None = None
+    trained: str | None = None
+    groups: str | None = None
+    schemas: tuple[tuple[Column, ...], ...] = ()
+
+    @property
+    def paths(self) -> list[str]:
+        """The files that there are."""
+        return [path for path in (self.withdrawn, self.trained, self.groups) if path]
+
+
 class Manifest(Document):
+    """One version of a dataset. Writing this file publishes it. Those of format 1 have no `history`."""
+
     dataset: str
     version: int
     parent: int | None
@@ -138,14 +178,32 @@ class Manifest(Document):
     notes: tuple[str, ...] = ()
     warnings: tuple[Notice, ...] = ()
     report: str | None = None
+    skipped_list: str | None = None
+    history: HistoryFiles | None = None
 
     @property
     def reference(self) -> str:
+        """`NAME@3`, as commands take it."""
         return f"{self.dataset}@{self.version}"
 
     @property
     def shards(self) -> list[Shard]:
-        return [shard for split in SPLITS for shard in self.splits[split]]
+        """The shards of all splits, in order."""
+        return [shard for split in ALL_SPLITS for shard in self.splits.get(split, ())]
+
+    @property
+    def paths(self) -> set[str]:
+        """Every file of this version, but for the manifest itself."""
+        lists = filter(None, (self.report, self.rejected.path, self.skipped_list))
+        history = self.history.paths if self.history else []
+        return {*lists, *history, *(path for shard in self.shards for path in shard.paths)}
+
+    def as_in(self, split: str) -> Self:
+        """This manifest, with the layout and classes that a split's records have: unlabelled ones have no label."""
+        if split in SPLITS:
+            return self
+        return self.model_copy(update={"layout": self.layout.in_split(split), "classes": ()})
 
     def count(self, split: str | None = None) -> int:
-        return sum(shard.records for shard in (self.splits[split] if split else self.shards))
+        """The records of one split, or of all."""
+        return sum(shard.records for shard in (self.splits.get(split, ()) if split else self.shards))

@@ -1,16 +1,29 @@
-"""Items with the same content: duplicates, label conflicts and leaks between splits."""
+"""Items that belong together: duplicates, label conflicts, and copies or groups that leak between splits."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from shardmill.errors import DataError
-from shardmill.records.grouping import occurrences
+from shardmill.ingest.items import Items
+from shardmill.records.grouping import content_ids, occurrences, positions_in
 from shardmill.records.hashes import mixed
+from shardmill.schema.notice import Notice
 from shardmill.schema.settings import QualitySettings
+from shardmill.schema.splits import UNLABELLED
 from shardmill.storage.manifest import Copies, Copy, Duplicates
 
 _EXAMPLES, _COPIES_SHOWN = 8, 4
+
+
+def copy_ids(items: Items, own: np.ndarray) -> np.ndarray:
+    """For each item, the first that it is a copy of, or itself. Unlabelled ones are never trained on, and have none."""
+    unlabelled = np.flatnonzero(own == UNLABELLED)
+    if not len(items.input) and not len(unlabelled):
+        return content_ids(items.content)
+    subjects = items.subject.copy()
+    subjects[unlabelled] = mixed(unlabelled)
+    return positions_in(subjects, subjects)
 
 
 def _copied(ids: np.ndarray) -> np.ndarray:
@@ -26,6 +39,7 @@ def _disagreeing(ids: np.ndarray, rows: np.ndarray, values: np.ndarray) -> np.nd
 
 
 def copies_to_drop(ids: np.ndarray, labels: np.ndarray, own_splits: np.ndarray, quality: QualitySettings) -> np.ndarray:
+    """The items that a quality setting of "drop" leaves out."""
     rows = _copied(ids)
     drop = np.zeros(len(rows), bool)
     splits = np.maximum(own_splits[rows], 0)
@@ -45,6 +59,7 @@ def copies_to_drop(ids: np.ndarray, labels: np.ndarray, own_splits: np.ndarray, 
 def find_copies(
     ids: np.ndarray, contents: np.ndarray, labels: np.ndarray, splits: np.ndarray, describe: Callable[[int], Copy]
 ) -> Duplicates:
+    """Count the copies of each kind, and describe the first few."""
     rows = _copied(ids)
     firsts = np.unique(ids[rows])
     leaks, conflicts = _disagreeing(ids, rows, splits), _disagreeing(ids, rows, labels)
@@ -68,7 +83,7 @@ def find_copies(
     )
 
 
-def judge_copies(found: Duplicates, quality: QualitySettings) -> list[str]:
+def judge_copies(found: Duplicates, quality: QualitySettings) -> list[Notice]:
     """Warnings, or an error where a setting makes the finding fatal."""
     warnings = []
     for setting, finding, count, what in (
@@ -83,5 +98,26 @@ def judge_copies(found: Duplicates, quality: QualitySettings) -> list[str]:
                 raise DataError(
                     f'{message} Nothing is published. Fix the source, or set quality.{setting} to "drop" or "warn".'
                 )
-            warnings.append(f'{message} They are kept (quality.{setting} may be "drop" or "fail").')
+            message += f' They are kept (quality.{setting} may be "drop" or "fail").'
+            warnings.append(Notice(code=setting, message=message))
     return warnings
+
+
+def check_groups(
+    groups: np.ndarray, splits: np.ndarray, describe: Callable[[int], Copy], quality: QualitySettings
+) -> Iterator[Notice]:
+    """Warn of groups that are in two splits, or fail where `quality.leaks` says so."""
+    rows = np.flatnonzero((groups > 0) & (splits != UNLABELLED)) if len(groups) else np.empty(0, int)
+    firsts = rows[positions_in(groups[rows], groups[rows])]
+    astray = splits[rows] != splits[firsts]
+    if not astray.any():
+        return
+    one, other = describe(firsts[astray][0]), describe(rows[astray][0])
+    message = (
+        f"Groups that are in two splits: {len(np.unique(firsts[astray])):,}, such as that of {one.source} "
+        f"({one.split}) and {other.source} ({other.split})."
+    )
+    remedy = "If the source's own splits are the cause, mend those. Else a new split.seed divides all groups afresh."
+    if quality.leaks == "fail":
+        raise DataError(f"{message} Nothing is published, as quality.leaks says. {remedy}")
+    yield Notice(code="group_leak", message=f"{message} That flatters the scores. {remedy}")

@@ -15,7 +15,8 @@ from shardmill.ingest.write import ShardJob
 from shardmill.records.grouping import stable_order, where
 from shardmill.records.hashes import checksum, key_of, mixed
 from shardmill.records.index import content_column
-from shardmill.schema.splits import SPLITS
+from shardmill.schema.features import Layout
+from shardmill.schema.splits import ALL_SPLITS, SPLITS
 from shardmill.storage.manifest import Shard
 
 _SMALL = 0.25  # Of shards.target_mb.
@@ -40,10 +41,15 @@ class ShardCutter:
     def cut(self) -> dict[str, list[Shard | ShardJob]]:
         """Each split's shards, in order: those that stay, and a job for each that must be written."""
         part_names, splits = self.scan.survey.parts.names(), {}
-        for number, split in enumerate(SPLITS):
+        for number, split in enumerate(ALL_SPLITS):
             shards = list(self._shards(number))
+            if not shards and split not in SPLITS:
+                continue
+            layout = self.draft.layout.in_split(split)
             splits[split] = [
-                shard if isinstance(shard, Shard) else self._job(f"{split} {at}/{len(shards)}", shard, part_names)
+                shard
+                if isinstance(shard, Shard)
+                else self._job(f"{split} {at}/{len(shards)}", shard, layout, part_names)
                 for at, shard in enumerate(shards, start=1)
             ]
         return splits
@@ -54,10 +60,10 @@ class ShardCutter:
         rows = where(draft.splits == split)
         stays = np.zeros(len(rows), bool)
         if len(old) and not draft.afresh:
-            stays = (draft.matched[rows] >= 0) & (old.split[draft.matched[rows]] == split)
+            stays = (draft.matching.matched[rows] >= 0) & (old.split[draft.matching.matched[rows]] == split)
         new, rows = [rows[~stays]], rows[stays]
-        rows = rows[np.argsort(draft.matched[rows])]
-        numbers, starts = np.unique(old.shard[draft.matched[rows]], return_index=True)
+        rows = rows[np.argsort(draft.matching.matched[rows])]
+        numbers, starts = np.unique(old.shard[draft.matching.matched[rows]], return_index=True)
         merged = self._to_merge(numbers.tolist()) if len(new[0]) else set()
         for number, members in zip(numbers.tolist(), np.split(rows, starts[1:]), strict=False):
             shard = old.shards[number]
@@ -106,7 +112,7 @@ class ShardCutter:
         if not len(self.scan.reusable_rows):
             return found
         # Its own record is the best donor, since the job then reads a single shard.
-        own = self.draft.matched[rows]
+        own = self.draft.matching.matched[rows]
         same = (own >= 0) & (self.old.content[own] == self.draft.items.content[rows]).all(axis=1)
         return np.where(found < 0, -1, np.where(same, own, self.scan.reusable_rows[found]))
 
@@ -116,7 +122,7 @@ class ShardCutter:
         values[donors >= 0] = getattr(self.old, column)[donors[donors >= 0]]
         return values
 
-    def _job(self, name: str, shard: _NewShard, names: pa.Array) -> ShardJob:
+    def _job(self, name: str, shard: _NewShard, layout: Layout, names: pa.Array) -> ShardJob:
         """Write the shard's plan to the scratch folder: a row for each record, with where its body lies."""
         rows = shard.rows
         items, labels, donors = self.draft.items, self.draft.labels, self._donors(rows)
@@ -130,12 +136,16 @@ class ShardCutter:
                 "position": items.position[rows].astype(np.int64),
                 "content": content_column(items.content[rows]),
                 "key": items.key[rows] if len(items.key) else pa.nulls(len(rows), pa.uint64()),
-                "label": labels.target.index_column(labels.values[rows]),
+                "label": labels.target.index_column(labels.values[rows])
+                if layout.task
+                else pa.nulls(len(rows), pa.int64()),
                 "body_length": self._bodies(rows, "length", donors),
                 "check": self._bodies(rows, "check", donors),
             }
         )
-        key = key_of(checksum(to_ipc(table)), self.draft.layout)  # Where the bodies lie is no part of the result.
+        if (self.draft.identity[rows] != items.content[rows, 0]).any():
+            table = table.append_column("identity", [self.draft.identity[rows]])
+        key = key_of(checksum(to_ipc(table)), layout)  # Where the bodies lie is no part of the result.
         table = table.append_column("file", [file_codes]).append_column("at", [self._bodies(rows, "offset", donors)])
         self.scan.scratch.write(f"plans/{key}.bin", to_ipc(table), durable=False)
         spools = tuple(items.spools[file] for file in used.tolist() if file < len(items.spools))
@@ -147,7 +157,7 @@ class ShardCutter:
             scratch=self.scan.scratch,
             spools=spools,
             donors=shards,
-            layout=self.draft.layout,
+            layout=layout,
             cohort=shard.cohort,
             new_records=int((donors < 0).sum()),
             workers=self.config.ingest.workers,

@@ -1,130 +1,196 @@
 """Decide what the next version holds: which items, with which labels, in which splits."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shardmill.errors import DataError
+from shardmill.errors import DamageError, DataError
+from shardmill.execution.progress import log
 from shardmill.ingest import gates
-from shardmill.ingest.copies import copies_to_drop, find_copies, judge_copies
+from shardmill.ingest.class_checks import check_classes
+from shardmill.ingest.copies import check_groups, copies_to_drop, copy_ids, find_copies, judge_copies
 from shardmill.ingest.encode import rank_of
-from shardmill.ingest.items import Items
+from shardmill.ingest.items import Items, own_splits
 from shardmill.ingest.labels import settle_labels
-from shardmill.ingest.splits import OPEN, Candidates, assign_splits
-from shardmill.records.grouping import content_ids
+from shardmill.ingest.recognise import Recognition, recognise
+from shardmill.ingest.scan import Scan
+from shardmill.ingest.splits import Candidates, assign_splits
+from shardmill.records.grouping import looked_up
 from shardmill.records.index import source_name
 from shardmill.schema.features import Layout
-from shardmill.schema.settings import Config
-from shardmill.schema.splits import SPLITS
-from shardmill.sources.base import Survey
-from shardmill.storage.manifest import Changes, Copy, Duplicates, Manifest
+from shardmill.schema.notice import Notice
+from shardmill.schema.splits import ALL_SPLITS, NO_SPLIT, SPLITS, TEST, UNLABELLED, VALIDATION
+from shardmill.storage.manifest import Changes, Copy, Duplicates
 from shardmill.targets.base import Labels
-from shardmill.versions.match import Identities, Records, match
+from shardmill.versions.history import History, load_history
+from shardmill.versions.match import Matching
 
 
 @dataclass(frozen=True)
 class Draft:
-    """`matched` is each item's record in the last version, or -1. `kept` marks those whose record can stay as it is.
-
-    `afresh` gives the reasons, if there are any, for which no old shard can stay.
-    """
+    """The next version, before it is cut into shards. Each array has a value for each of its items."""
 
     items: Items
     labels: Labels
     layout: Layout
+    identity: np.ndarray
+    copy_ids: np.ndarray
+    """The first item that each is a copy of, or itself."""
     splits: np.ndarray
     shares: dict[str, float]
-    matched: np.ndarray
+    splits_stand: bool
+    """Whether earlier splits were kept. They are not after a change to the settings in [split]."""
+    matching: Matching
     kept: np.ndarray
+    """Whether its record in the last version can stay as it is."""
     afresh: tuple[str, ...]
+    """The reasons, if there are any, for which no old shard can stay."""
+    history: Callable[[], History]
+    """The last version's history, which is read only if it is needed."""
     dropped: int
     duplicates: Duplicates
     changes: Changes
     notes: tuple[str, ...]
-    warnings: tuple[str, ...]
+    warnings: tuple[Notice, ...]
 
 
-def draft_version(items: Items, survey: Survey, config: Config, parent: Manifest | None, old: Records) -> Draft:
-    labels = settle_labels(items, survey, config, parent)
+def draft_version(found: Items, scan: Scan, dropped_before: int) -> Draft:
+    """Draft a version of the items that were found. `dropped_before` counts those that the user's rules left out."""
+    config, survey = scan.config, scan.survey
+    own = own_splits(survey.parts.column("split").to_numpy()[found.part], found.row_split)
+    items, labels, own, copies = _without_dropped(found, settle_labels(found, own != UNLABELLED, scan), own, scan)
     layout = survey.layout.model_copy(update={"task": labels.target.task})
-    own = survey.parts.column("split").to_numpy()[items.part]
-    ids, found = content_ids(items.content), len(items)
-    if len(drop := copies_to_drop(ids, labels.values, own, config.quality)):
-        keep = np.delete(np.arange(found), drop)
-        if not len(keep):
-            raise DataError(f"Every item of {config.source.uri} is dropped by the quality settings.")
-        items, own, labels = items.take(keep), own[keep], replace(labels, values=labels.values[keep])
-        ids = content_ids(items.content)
 
-    matched = _match(items, labels, own, old)
-    afresh, earlier, shares = [], np.full(len(items), OPEN, np.int8), {}
-    if parent:
-        gates.check_same_dataset(
-            config, config.source.uri or parent.source, parent, _shares_content(items, matched, old)
-        )
-        afresh = gates.check_schema(parent, layout, survey, config) + gates.changed_settings(parent, config)
-        afresh = afresh or ([] if layout == parent.layout else ["the order of the features changed"])
-        gates.check_losses(found, parent, config)
-        if parent.settings.split.model_dump() == config.split.model_dump():
-            earlier, shares = np.where(matched >= 0, old.split[matched], earlier), parent.shares
-
-    strata = labels.target.strata(labels.values)
-    ranks = (rank_of(items.content, np.zeros(1, np.uint64), config.split.seed) >> np.uint64(32)).astype(np.uint32)
-    splits, shares = assign_splits(Candidates(own, earlier, strata, ids, items.group, ranks), config.split, shares)
+    history = _LazyHistory(scan)
+    known = recognise(items, labels, own, scan, history)
+    afresh = gates.check_against_parent(scan, layout, known.matching, len(found) + dropped_before)
+    splits_stand = _splits_stand(scan, own)
+    candidates = _candidates(items, labels, own, copies, known, history if splits_stand else None, config.split.seed)
+    splits, shares = assign_splits(candidates, config.split, scan.parent.shares if scan.parent and splits_stand else {})
 
     def describe(item: int) -> Copy:
         (part,) = survey.parts.take(items.part[item : item + 1])
-        return Copy(
-            source=source_name(part.name, items.position[item]), split=SPLITS[splits[item]], label=labels.name(item)
-        )
+        source = source_name(part.name, items.position[item])
+        return Copy(source=source, split=ALL_SPLITS[splits[item]], label=labels.name(item))
 
-    duplicates = find_copies(ids, items.content, labels.values, splits, describe)
-    kept, changes = _changes(items, labels, splits, matched, old)
-    notes = [*labels.notes, *([f"Everything is converted again, because {'; '.join(afresh)}."] if afresh else [])]
-    warnings = judge_copies(duplicates, config.quality)
+    duplicates = find_copies(copies, items.content, labels.values, splits, describe)
+    warnings = (
+        *survey.warnings,
+        *check_classes(labels, splits, own),
+        *check_groups(items.group, splits, describe, config.quality),
+        *judge_copies(duplicates, config.quality),
+    )
     return Draft(
-        items, labels, layout, splits, shares, matched, kept & (not afresh), tuple(afresh), found - len(items),
-        duplicates, changes, tuple(notes), tuple(warnings),
-    )  # fmt: skip
-
-
-def _keys(items: Items) -> np.ndarray:
-    return items.key if len(items.key) else np.broadcast_to(np.uint64(0), len(items))
-
-
-def _recognisable(items: Items) -> np.ndarray:
-    return items.former if len(items.former) else items.content[:, 0]
-
-
-def _match(items: Items, labels: Labels, own: np.ndarray, old: Records) -> np.ndarray:
-    brought = np.array([False, (own == 1).any(), (own == 2).any()])
-    return match(
-        Identities(old.key, old.content[:, 0], old.label, old.split * brought[old.split]),
-        Identities(_keys(items), _recognisable(items), labels.values, np.maximum(own, 0)),
+        items=items,
+        labels=labels,
+        layout=layout,
+        identity=known.identity,
+        copy_ids=copies,
+        splits=splits,
+        shares=shares,
+        splits_stand=splits_stand,
+        matching=known.matching,
+        kept=np.zeros(len(items), bool) if afresh else _kept(items, labels, splits, known, scan),
+        afresh=afresh,
+        history=history,
+        dropped=len(found) - len(items),
+        duplicates=duplicates,
+        changes=known.matching.changes(scan.old.split, splits),
+        notes=(*labels.notes, *_why_converted(afresh, scan)),
+        warnings=warnings,
     )
 
 
-def _shares_content(items: Items, matched: np.ndarray, old: Records) -> bool:
-    return bool(
-        (old.content[matched, 0] == _recognisable(items)).any() or np.isin(items.content[:, 0], old.content[:, 0]).any()
+class _LazyHistory:
+    """Reads the last version's history when it is first called."""
+
+    def __init__(self, scan: Scan) -> None:
+        self._dataset, self._parent, self._rebuilding = scan.dataset, scan.parent, scan.config.ingest.rebuild
+
+    def __call__(self) -> History:
+        return self._history
+
+    @functools.cached_property
+    def _history(self) -> History:
+        try:
+            return load_history(self._dataset, self._parent) if self._parent else History()
+        except DamageError:
+            if not self._rebuilding:
+                raise
+            log.warning("The history of the splits is damaged, so contents that were withdrawn will count as new.")
+            return History()
+
+
+def _without_dropped(
+    items: Items, labels: Labels, own: np.ndarray, scan: Scan
+) -> tuple[Items, Labels, np.ndarray, np.ndarray]:
+    """The items that the quality settings leave, with their labels, their own splits and their `copy_ids`."""
+    copies = copy_ids(items, own)
+    drop = copies_to_drop(copies, labels.values, own, scan.config.quality)
+    if not len(drop):
+        return items, labels, own, copies
+    keep = np.delete(np.arange(len(items)), drop)
+    if not len(keep):
+        raise DataError(f"Every item of {scan.config.source.uri} is dropped by the quality settings.")
+    items, own = items.take(keep), own[keep]
+    return items, replace(labels, values=labels.values[keep]), own, copy_ids(items, own)
+
+
+def _splits_stand(scan: Scan, own: np.ndarray) -> bool:
+    parent = scan.parent
+    if parent is None or parent.settings.split.model_dump() != scan.config.split.model_dump():
+        return False
+    # What was misread as the source's test split may be unlabelled. A real one must then be cut from train.
+    lost = [split for split in (VALIDATION, TEST) if SPLITS[split] not in parent.shares and not (own == split).any()]
+    return not (scan.corrections and lost)
+
+
+def _candidates(
+    items: Items,
+    labels: Labels,
+    own: np.ndarray,
+    copies: np.ndarray,
+    known: Recognition,
+    history: Callable[[], History] | None,
+    seed: int,
+) -> Candidates:
+    """What decides the splits. Without a `history`, the earlier ones do not count."""
+    earlier = known.earlier_split if history else np.full(len(items), NO_SPLIT, np.int8)
+    group_splits = None
+    if history and len(items.group) and (earlier == NO_SPLIT).any():
+        groups = history().groups
+        group_splits = looked_up(groups["group"], groups["split"], items.group, NO_SPLIT)
+    ranks = rank_of(items.content, np.zeros(1, np.uint64), seed) >> np.uint64(32)
+    return Candidates(
+        own=own,
+        earlier=earlier,
+        strata=labels.target.strata(labels.values),
+        copy_ids=copies,
+        groups=items.group,
+        group_splits=group_splits,
+        times=items.time,
+        ranks=ranks.astype(np.uint32),
     )
 
 
-def _changes(
-    items: Items, labels: Labels, splits: np.ndarray, matched: np.ndarray, old: Records
-) -> tuple[np.ndarray, Changes]:
-    paired = matched >= 0
-    if not paired.any():
-        return paired, Changes(added=len(items), removed=len(old))
-    changed = paired & (old.content[matched, 0] != _recognisable(items))
-    relabelled = paired & (old.label[matched] != labels.values)
-    moved = paired & ((old.key[matched] != _keys(items)) | (old.split[matched] != splits))
-    same_body = (old.content[matched, 0] == items.content[:, 0]) & (old.content[matched, 1] == items.content[:, 1])
-    changes = Changes(
-        added=int((~paired).sum()),
-        removed=len(old) - int(paired.sum()),
-        changed=int(changed.sum()),
-        relabelled=int(relabelled.sum()),
-        moved=int((moved & ~relabelled).sum()),
-    )
-    return paired & same_body & ~relabelled & ~moved, changes
+def _kept(items: Items, labels: Labels, splits: np.ndarray, known: Recognition, scan: Scan) -> np.ndarray:
+    old, matched = scan.old, known.matching.matched
+    if not len(old):
+        return np.zeros(len(items), bool)
+    kept = (matched >= 0) & ~known.matching.renamed
+    for half in (0, 1):
+        kept &= old.content[matched, half] == items.content[:, half]
+    for was, now in ((old.identity, known.identity), (old.label, labels.values), (old.split, splits)):
+        kept &= was[matched] == now
+    return kept
+
+
+def _why_converted(afresh: tuple[str, ...], scan: Scan) -> list[str]:
+    notes = [f"Everything is converted again, because {'; '.join(afresh)}."] if afresh else []
+    if scan.parent and scan.corrections:
+        notes.append(
+            f"An earlier release misread this source in {scan.parent.reference}: {'; '.join(scan.corrections)}."
+        )
+    return notes

@@ -13,11 +13,13 @@ import pyarrow.compute as pc
 
 from shardmill.errors import MissingError, StaleError
 from shardmill.ingest.arriving import excused_by
+from shardmill.ingest.items import own_splits
 from shardmill.ingest.scratch import to_ipc
 from shardmill.records.arrays import flat, offsets_of, sizes_of, whole
 from shardmill.records.grouping import ContentSet, occurrences, stable_order
 from shardmill.records.hashes import checksum, contents_of, keys_of, mixed
 from shardmill.records.index import content_column, contents_in, source_name
+from shardmill.schema.splits import UNLABELLED
 from shardmill.schema.stored import Stored
 from shardmill.sources.base import Batch, Problem, Reader
 from shardmill.sources.parts import PART_BYTES, Part, Parts
@@ -123,6 +125,7 @@ def _encode(job: EncodeJob) -> Receipt:
 
 
 def _items(batch: Batch, job: EncodeJob, parts: list[Part], problems: list[tuple[int, Problem]]) -> pa.Table:
+    """A batch as rows of `Items`, with their bodies. Those that must be rejected go to `problems`."""
     hashes = contents_of(batch.bodies)
     contents = hashes if batch.contents is None else batch.contents
     columns = {
@@ -137,16 +140,24 @@ def _items(batch: Batch, job: EncodeJob, parts: list[Part], problems: list[tuple
         columns["key"] = keys_of(batch.keys)
     if batch.groups is not None and batch.groups.null_count < len(batch.groups):
         columns["group"] = keys_of(batch.groups)
-    if batch.former_bodies:
-        columns["former"] = contents_of(batch.former_bodies[0])[:, 0]
+    if batch.inputs is not None:
+        columns["input"] = np.ascontiguousarray(batch.inputs)
+    if batch.splits is not None:
+        columns["row_split"] = batch.splits.astype(np.int8)
+    if batch.times is not None:
+        columns["time"] = batch.times
+    for number, bodies in enumerate(batch.former_bodies):
+        columns[f"former {number}"] = contents_of(bodies)[:, 0]
     columns["rank"] = rank_of(contents, columns["key"] if "key" in columns else occurrences(contents[:, 0]), job.seed)
 
     refused = {"larger than limits.record_mb": sizes_of(batch.bodies) > job.largest}
     if job.labelled:
-        columns["label"] = labels = pa.nulls(len(contents), pa.int64()) if batch.labels is None else batch.labels
-        usable = pc.is_finite(labels).fill_null(False) if pa.types.is_floating(labels.type) else labels.is_valid()
-        reason = "has no label" + (" (it is in no class folder)" if batch.contents is not None else "")
-        refused[reason] = ~usable.to_numpy(zero_copy_only=False)
+        part_splits = job.parts.column("split").to_numpy()[batch.part]
+        unlabelled = own_splits(part_splits, batch.splits) == UNLABELLED
+        columns["label"] = labels = _usable_labels(batch.labels, unlabelled)
+        in_folders = batch.contents is not None and batch.inputs is None
+        reason = "has no label" + (" (it is in no class folder)" if in_folders else "")
+        refused[reason] = labels.is_null().to_numpy(zero_copy_only=False) & ~unlabelled
     keep = np.ones(len(contents), bool)
     for reason, rows in refused.items():
         for at in np.flatnonzero(rows & keep).tolist():
@@ -156,7 +167,17 @@ def _items(batch: Batch, job: EncodeJob, parts: list[Part], problems: list[tuple
     return pa.table(columns) if keep.all() else pa.table(columns).filter(keep)
 
 
+def _usable_labels(labels: pa.Array | None, unlabelled: np.ndarray) -> pa.Array:
+    """The labels, with a null for each that is none. If all are, they have no type either."""
+    if labels is None or labels.null_count == len(labels) or unlabelled.all():
+        return pa.nulls(len(unlabelled))
+    if pa.types.is_floating(labels.type):
+        unlabelled = unlabelled | ~np.isfinite(labels.to_numpy(zero_copy_only=False))
+    return pc.if_else(unlabelled, pa.scalar(None, labels.type), labels) if unlabelled.any() else labels
+
+
 def _spool(pending: list[pa.Table], job: EncodeJob, number: int, known: ContentSet) -> str:
+    """Write the pending items, and those of their bodies that are new. Returns the checksum of the items."""
     table = pa.concat_tables(pending, promote_options="permissive")
     pending.clear()
     order = stable_order(table["rank"].to_numpy())

@@ -1,18 +1,21 @@
 """What stops a version from being published, before anything is written to the store."""
 
 from shardmill.errors import ConfigError, DataError
-from shardmill.ingest.left_out import rejects_file, summarise_rejects
-from shardmill.schema.conversion import ConversionSettings
+from shardmill.ingest.labels import has_another_label
+from shardmill.ingest.left_out import list_rejects
+from shardmill.ingest.scan import Scan
 from shardmill.schema.features import Layout
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem, Survey
 from shardmill.storage.folder import Folder
-from shardmill.storage.manifest import Manifest
-from shardmill.versions.schema_changes import schema_changes
+from shardmill.storage.manifest import Drift, Manifest
+from shardmill.versions.drift import measure_drift
+from shardmill.versions.match import Matching
+from shardmill.versions.schema_changes import changed_settings, schema_changes
 
 
 def check_rejects(problems: list[Problem], stored: int, survey: Survey, config: Config, folder: Folder) -> None:
-    """A file that cannot be read is one reject, but weighs as much as its share of the bytes."""
+    """Refuse a source with too many rejects. A file that cannot be read weighs as much as its share of the bytes."""
     where = config.source.uri
     if not stored and not problems:
         raise DataError(f"{where} is empty: it holds no items.")
@@ -24,8 +27,7 @@ def check_rejects(problems: list[Problem], stored: int, survey: Survey, config: 
         return
     if not stored and len(problems) == 1:
         raise DataError(f"{problems[0].source}: {problems[0].reason}")
-    rejects = summarise_rejects(problems)
-    folder.write(rejects.path or "", rejects_file(problems))
+    rejects = list_rejects(folder, problems)
     reasons = "; ".join(f"{reason.rstrip('.')} ({count:,})" for reason, count in rejects.reasons[:3])
     raise DataError(
         f"{share:.1%} of {where} was rejected, and quality.max_rejected allows {config.quality.max_rejected:.1%}. "
@@ -34,7 +36,27 @@ def check_rejects(problems: list[Problem], stored: int, survey: Survey, config: 
     )
 
 
-def check_same_dataset(config: Config, location: str, parent: Manifest, shares_content: bool) -> None:
+def check_against_parent(scan: Scan, layout: Layout, matching: Matching, found: int) -> tuple[str, ...]:
+    """Refuse a source that is unlike the last version. Returns the reasons for which no old shard can stay, if any.
+
+    `found` counts the items with those that the user's rules drop.
+    """
+    parent, config = scan.parent, scan.config
+    if parent is None:
+        return ()
+    if not scan.corrections:  # Else the last version is what is wrong.
+        _check_same_dataset(config, parent, matching)
+    reasons = _check_schema(scan, parent, layout) + changed_settings(parent, config)
+    if not scan.corrections:
+        _check_losses(len(matching.matched), found, parent, config)
+    if not reasons and layout != parent.layout:
+        reasons = ["the order of the features changed"]
+    return tuple(reasons)
+
+
+def _check_same_dataset(config: Config, parent: Manifest, matching: Matching) -> None:
+    location = config.source.uri or parent.source
+    shares_content = ((matching.matched >= 0) & ~matching.changed).any()
     if config.name is None and location != parent.source and not shares_content:
         raise ConfigError(
             f"The dataset {parent.dataset} comes from {parent.source}, and {location} shares nothing with it. "
@@ -42,25 +64,29 @@ def check_same_dataset(config: Config, location: str, parent: Manifest, shares_c
         )
 
 
-def check_losses(count: int, parent: Manifest, config: Config) -> None:
-    before = parent.count() + parent.dropped
-    if count < before * (1 - config.quality.max_lost):
+def _check_losses(stored: int, found: int, parent: Manifest, config: Config) -> None:
+    """What a rule of the user's drops is no loss, and neither is the going of what such a rule dropped."""
+    least, before = 1 - config.quality.max_lost, parent.count() + parent.dropped
+    if found < before * least and stored < parent.count() * least:
         raise DataError(
-            f"{config.source.uri} has {count:,} items, and {parent.reference} had {before:,}. Is a disk unmounted? "
+            f"{config.source.uri} has {found:,} items, and {parent.reference} had {before:,}. Is a disk unmounted? "
             "Nothing is published. If the loss is meant, set quality.max_lost=1."
         )
 
 
-def check_schema(parent: Manifest, layout: Layout, survey: Survey, config: Config) -> list[str]:
+def _check_schema(scan: Scan, parent: Manifest, layout: Layout) -> list[str]:
     """Describe how the schema changed. A change that the user's own new settings ask for is accepted."""
+    config, was = scan.config, parent.settings
     by_hand = {name.strip().casefold() for name in config.source.types}
     retypable = {feature.name for feature in layout.body if feature.name.casefold() in by_hand}
     retypable |= {column.feature.name for column in parent.reading.columns if column.empty}
     harmless, harmful = schema_changes(parent.layout, layout, retypable)
-    was, now = parent.settings.source, config.source
-    meant = (was.label, was.task) != (now.label, now.task) and parent.layout.kind == layout.kind
-    if harmful and not (meant or config.quality.allow_schema_change):
-        why = " ".join(survey.misfits)
+
+    before = (was.source.label, was.source.task, was.split.column)
+    now = (config.source.label, config.source.task, config.split.column)
+    meant = before != now and parent.layout.kind == layout.kind
+    if harmful and not (meant or config.quality.allow_schema_change or scan.corrections):
+        why = " ".join(scan.survey.misfits)
         raise DataError(
             f"The schema of {config.source.uri} differs from that of {parent.reference}: {'; '.join(harmful)}. {why} "
             "Nothing is published. Fix the source, set the type in source.types, use another --name, or set "
@@ -69,13 +95,18 @@ def check_schema(parent: Manifest, layout: Layout, survey: Survey, config: Confi
     return harmless + harmful
 
 
-def changed_settings(parent: Manifest, config: Config) -> list[str]:
-    """The changes that alter shards even though the items are the same."""
-    was, now = parent.settings.model_dump(), ConversionSettings.of(config).model_dump()
-    sections = ["split", "shards", *(["image"] if parent.layout.kind == "image" else [])]
-    return [
-        f"{section}.{key} changed from {was[section][key]} to {value}"
-        for section in sections
-        for key, value in now[section].items()
-        if was[section][key] != value
-    ] + (["ingest.rebuild is set"] if config.ingest.rebuild else [])
+def check_drift(scan: Scan, manifest: Manifest) -> list[Drift]:
+    """The features that have drifted from the last version, or an error where `quality.drift` makes that fatal."""
+    parent, quality = scan.parent, scan.config.quality
+    if parent is None or scan.corrections:
+        return []
+    drifted = [found for found in measure_drift(parent, manifest) if found.score > quality.max_drift]
+    if has_another_label(scan):
+        drifted = [found for found in drifted if found.feature != "label"]
+    if drifted and quality.drift == "fail":
+        details = "; ".join(f"{found.feature}: {found.detail}" for found in drifted[:5])
+        raise DataError(
+            f"{manifest.source} has drifted from {parent.reference} ({details}). Nothing is published. "
+            'If the change is real, raise quality.max_drift or set quality.drift="warn".'
+        )
+    return drifted

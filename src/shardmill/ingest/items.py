@@ -9,28 +9,39 @@ import pyarrow.compute as pc
 from shardmill.records.arrays import whole
 from shardmill.records.grouping import narrowed
 from shardmill.records.index import contents_in
+from shardmill.schema.splits import NO_SPLIT
+
+_OPTIONAL = {"check": 0, "key": 0, "group": 0, "input": 0, "time": 0, "row_split": NO_SPLIT}
+"""The columns that only some sources give, with what stands for none."""
 
 
 @dataclass(frozen=True)
 class Items:
-    """The source's items as columns, in the source's order. A column that the source lacks is empty.
-
-    `spool` indexes `spools`, and is -1 where the body is in the last version. `label` is a number, or
-    an index into `label_names`. `former` is half of the content under the last version's schema.
-    """
+    """The source's items as columns, in the source's order. A column that the source lacks is empty."""
 
     part: np.ndarray
     position: np.ndarray
     content: np.ndarray
+    """A hash of all that the body is made from, as two uint64."""
     check: np.ndarray
+    """A hash of the body."""
     rank: np.ndarray
+    """The item's place in the seeded order."""
     spool: np.ndarray
+    """Which of `spools` has the body, at `offset` and `length`, or -1 if the last version has it."""
     offset: np.ndarray
     length: np.ndarray
     label: np.ndarray
+    """A number, or an index into `label_names`."""
     key: np.ndarray
+    """A hash of the path or the id."""
     group: np.ndarray
+    input: np.ndarray
+    """A hash of the image alone, where columns stand beside it."""
+    time: np.ndarray
+    row_split: np.ndarray
     former: np.ndarray
+    """Half of the content under each of the dataset's former schemas: a column for each."""
     label_names: tuple[str, ...] | None
     spools: tuple[str, ...]
 
@@ -40,7 +51,25 @@ class Items:
     def take(self, which: np.ndarray) -> "Items":
         """Some of the items."""
         columns = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(self, **{name: c[which] for name, c in columns.items() if isinstance(c, np.ndarray) and len(c)})
+        taken = {name: c[which] for name, c in columns.items() if isinstance(c, np.ndarray) and len(c)}
+        return replace(self, **taken)
+
+    @property
+    def keys(self) -> np.ndarray:
+        """`key`, with 0 for each item if the source has none."""
+        return self.key if len(self.key) else np.broadcast_to(np.uint64(0), len(self))
+
+    @property
+    def subject(self) -> np.ndarray:
+        """What makes two items copies of each other: the image alone where there is one, else all the content."""
+        return np.where(self.input > 0, self.input, self.content[:, 0]) if len(self.input) else self.content[:, 0]
+
+
+def own_splits(part_splits: np.ndarray, row_splits: np.ndarray | None) -> np.ndarray:
+    """The split that the source gives each item: its row's, else its part's, else NO_SPLIT."""
+    if row_splits is None or not len(row_splits):
+        return part_splits
+    return np.where(row_splits == NO_SPLIT, part_splits, row_splits).astype(np.int8)
 
 
 class ItemCollector:
@@ -56,39 +85,48 @@ class ItemCollector:
         """Take in one file of items. `parts` has each row's part, and `spool` is the file of their bodies."""
         offsets = table["offset"].to_numpy()
         self._put("part", narrowed(parts))
-        self._put("content", contents_in(table))
-        self._put("spool", narrowed(np.where(offsets >= 0, len(self._spools), -1)))
         self._put("position", narrowed(table["position"].to_numpy()))
+        self._put("content", contents_in(table))
+        self._put("rank", table["rank"].to_numpy())
+        self._put("spool", narrowed(np.where(offsets >= 0, len(self._spools), -1)))
         self._put("offset", offsets.astype(np.uint32))
-        for name in {"check", "rank", "length", "key", "group", "former"} & set(table.column_names):
-            self._put(name, (table[name].fill_null(0) if table[name].null_count else table[name]).to_numpy())
+        self._put("length", table["length"].to_numpy())
+        for name in _OPTIONAL.keys() & table.column_names:
+            self._put(
+                name, (table[name].fill_null(_OPTIONAL[name]) if table[name].null_count else table[name]).to_numpy()
+            )
+        if former := [table[name].to_numpy() for name in table.column_names if name.startswith("former ")]:
+            self._put("former", np.stack(former, axis=1))
         if "label" in table.column_names:
             self._put("label", self._numbered(whole(table["label"])))
         self._spools.append(spool)
         self._count += len(table)
 
-    def _numbered(self, labels: pa.Array) -> np.ndarray:
-        if pa.types.is_integer(labels.type):
-            return narrowed(labels.to_numpy())
-        if pa.types.is_floating(labels.type):
-            return labels.to_numpy()
-        coded = pc.dictionary_encode(labels)
-        numbers = [self._names.setdefault(name, len(self._names)) for name in coded.dictionary.to_pylist()]
-        return np.array(numbers, np.int32)[coded.indices.to_numpy()]
-
-    def _put(self, name: str, values: np.ndarray) -> None:
-        if name not in self._columns:
-            self._columns[name] = np.zeros((self._most, *values.shape[1:]), values.dtype)
-        column = self._columns[name]
-        self._columns[name] = column = column.astype(np.result_type(column, values), copy=False)
-        column[self._count : self._count + len(values)] = values
-
     def items(self) -> Items:
         """All that was added."""
-        names = [field.name for field in fields(Items)[:-2]]
+        names = [field.name for field in fields(Items) if field.type is np.ndarray]
         columns = {name: self._columns.get(name, np.empty(0, np.uint64))[: self._count] for name in names}
         if "check" not in self._columns and self._count:  # A row's content is the hash of its body.
             columns["check"] = columns["content"][:, 1]
         items = Items(**columns, label_names=tuple(self._names) or None, spools=tuple(self._spools))
         in_order = (items.part[1:] >= items.part[:-1]).all()
         return items if in_order else items.take(np.argsort(items.part, kind="stable"))
+
+    def _numbered(self, labels: pa.Array) -> np.ndarray:
+        """Labels as numbers. An unlabelled item gets 0, which nothing reads."""
+        if labels.null_count == len(labels):
+            return np.zeros(len(labels), np.int8)
+        if pa.types.is_integer(labels.type):
+            return narrowed(labels.fill_null(0).to_numpy())
+        if pa.types.is_floating(labels.type):
+            return labels.fill_null(0).to_numpy()
+        coded = pc.dictionary_encode(labels)
+        numbers = [self._names.setdefault(name, len(self._names)) for name in coded.dictionary.to_pylist()]
+        return np.array(numbers, np.int32)[coded.indices.fill_null(0).to_numpy()]
+
+    def _put(self, name: str, values: np.ndarray) -> None:
+        if name not in self._columns:
+            self._columns[name] = np.full((self._most, *values.shape[1:]), _OPTIONAL.get(name, 0), values.dtype)
+        column = self._columns[name]
+        self._columns[name] = column = column.astype(np.result_type(column, values), copy=False)
+        column[self._count : self._count + len(values)] = values

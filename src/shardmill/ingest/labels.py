@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from shardmill.errors import DataError
 from shardmill.ingest.items import Items
+from shardmill.ingest.scan import Scan
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Survey
 from shardmill.storage.manifest import Manifest
@@ -12,15 +14,34 @@ from shardmill.targets.registry import target_named
 _FEW = 20
 
 
-def settle_labels(items: Items, survey: Survey, config: Config, parent: Manifest | None) -> Labels:
-    """The target of the next version, and a label value for each item."""
+def settle_labels(items: Items, labelled: np.ndarray, scan: Scan) -> Labels:
+    """The target of the next version, and a label value for each item. One that is not `labelled` gets 0."""
+    survey, parent = scan.survey, scan.parent
     if survey.layout.task is None:
         return Labels(target_named(None)(), np.zeros(len(items), np.int8))
-    raw = RawLabels(items.label, items.label_names, declared_classes=survey.classes)
-    task, notes = _task(raw.numbers, survey, config, parent)
+    if not labelled.any():
+        raise DataError(f"No item of {scan.config.source.uri} has a label. Check source.label.")
+    given = items.label if labelled.all() else items.label[labelled]
+    raw = RawLabels(given, items.label_names, declared_classes=survey.classes)
+    task, notes = _task(raw.numbers, survey, scan.config, None if scan.corrections else parent)
+
     earlier = parent.classes if parent and parent.layout.task == task else ()
-    labels = target_named(task).settle(raw, earlier)
-    return Labels(labels.target, labels.values, notes + labels.notes)
+    if earlier and (scan.corrections or has_another_label(scan)):
+        present = target_named(task).settle(raw, ()).classes
+        earlier = earlier if set(earlier) <= set(present) else ()  # Else they are the classes of something else.
+    settled = target_named(task).settle(raw, earlier)
+    values = np.zeros(len(items), settled.values.dtype)
+    values[labelled] = settled.values
+    return Labels(settled.target, values, notes + settled.notes)
+
+
+def has_another_label(scan: Scan) -> bool:
+    """Whether the label now comes from another column or array than in the last version."""
+    if scan.parent is None:
+        return False
+    was = scan.parent.reading.label or scan.parent.settings.source.label
+    now = scan.survey.reading.label or scan.config.source.label
+    return (was or "").casefold() != (now or "").casefold()
 
 
 def _task(

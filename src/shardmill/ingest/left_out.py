@@ -4,47 +4,57 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from shardmill.records.hashes import checksum
 from shardmill.reports.spreadsheet import inert
 from shardmill.sources.base import Problem
+from shardmill.sources.parts import printable
+from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Reject, Rejects
-from shardmill.storage.store import DatasetStore
 
-_EXAMPLES = 20
+_EXAMPLES, _REASONS = 20, 10
 
 
-def rejects_file(problems: list[Problem]) -> bytes:
-    out = io.StringIO()
-    rows = ([inert(problem.source), inert(problem.reason or "")] for problem in problems)
-    csv.writer(out).writerows([["source", "reason"], *rows])
-    return out.getvalue().encode()
+@dataclass(frozen=True)
+class LeftOut:
+    """The rejects, the names of the skipped files, and the count of what the user's rules dropped."""
+
+    rejected: list[Problem]
+    skipped: list[str]
+    dropped: int
 
 
 def summarise_rejects(problems: list[Problem]) -> Rejects:
-    if not problems:
-        return Rejects()
+    """The first few rejects, and the commonest reasons."""
     # What follows a colon or a bracket is the detail of one case.
     reasons = Counter(re.split(r": | \((?!it is)", problem.reason or "")[0] for problem in problems)
     return Rejects(
         count=len(problems),
         examples=tuple(Reject(source=problem.source, reason=problem.reason or "") for problem in problems[:_EXAMPLES]),
-        reasons=tuple(reasons.most_common(10)),
-        path=f"reports/{checksum(rejects_file(problems))}.csv",
+        reasons=tuple(reasons.most_common(_REASONS)),
     )
 
 
-@dataclass(frozen=True)
-class LeftOut:
-    """What became of the inputs that are not stored."""
+def list_rejects(folder: Folder, problems: list[Problem]) -> Rejects:
+    """Write all the rejects to a CSV file in the store, if there are any, and summarise them."""
+    rows = [(problem.source, problem.reason or "") for problem in problems]
+    return summarise_rejects(problems).model_copy(update={"path": _write_list(folder, ("source", "reason"), rows)})
 
-    rejected: list[Problem]
-    skipped: int
-    dropped: int
 
-    def list_rejects(self, dataset: DatasetStore) -> Rejects:
-        rejects = summarise_rejects(self.rejected)
-        if rejects.path and not dataset.folder.stat(rejects.path):
-            dataset.folder.write(rejects.path, rejects_file(self.rejected))
-        return rejects
+def list_skipped(folder: Folder, names: Iterable[str]) -> str | None:
+    """Write the skipped files' names to a CSV file in the store, if there are any, and return its path."""
+    return _write_list(folder, ("source",), [(printable(name),) for name in sorted(names)])
+
+
+def _write_list(folder: Folder, header: Sequence[str], rows: Sequence[Sequence[str]]) -> str | None:
+    if not rows:
+        return None
+    out = io.StringIO()
+    csv.writer(out).writerows([header, *([inert(cell) for cell in row] for row in rows)])
+    data = out.getvalue().encode()
+    path = f"reports/{checksum(data)}.csv"
+    if not folder.stat(path):
+        folder.write(path, data)
+    return path

@@ -63,17 +63,16 @@ def plan_version(scan: Scan, receipt_keys: Sequence[str]) -> Plan:
 
     survey, problems = scan.survey, [*scan.survey.problems, *encoded.problems]
     rejected = [problem for problem in problems if problem.reason]
+    skipped = [*scan.listing.skipped, *survey.skipped]
+    skipped += [problem.source for problem in problems if not (problem.reason or problem.dropped)]
+    dropped = scan.listing.dropped + survey.dropped + sum(problem.dropped for problem in problems)
     with excused_by(scan.waiting):
         gates.check_rejects(rejected, len(encoded.items), survey, scan.config, scan.dataset.folder)
-        draft = draft_version(encoded.items, survey, scan.config, scan.parent, scan.old)
+        draft = draft_version(encoded.items, scan, dropped)
     if scan.waiting and draft.changes.removed:
         raise StillArrivingError(scan.waiting)
 
-    left_out = LeftOut(
-        rejected=rejected,
-        skipped=len(scan.listing.skipped) + len(survey.skipped) + sum(not (p.reason or p.dropped) for p in problems),
-        dropped=scan.listing.dropped + survey.dropped + draft.dropped + sum(p.dropped for p in problems),
-    )
+    left_out = LeftOut(rejected, skipped, dropped + draft.dropped)
     splits = None if _is_unchanged(draft, scan) else ShardCutter(scan, draft).cut()
     return Plan(scan, draft, left_out, splits, encoded.files | scan.survey_files)
 
@@ -81,4 +80,6 @@ def plan_version(scan: Scan, receipt_keys: Sequence[str]) -> Plan:
 def _is_unchanged(draft: Draft, scan: Scan) -> bool:
     if scan.parent is None or scan.parent.classes != draft.labels.classes:
         return False
+    if scan.parent.duplicates.across_splits != draft.duplicates.across_splits:
+        return False  # The first release missed copies among a table's images. A new history keeps them out of scores.
     return len(scan.old) == len(draft.kept) and bool(draft.kept.all())

@@ -8,10 +8,13 @@ import attrs
 
 from shardmill.config.load import changed
 from shardmill.config.resolve import located
-from shardmill.errors import ConfigError, DamageError, DataError, StaleError
+from shardmill.errors import ConfigError, DamageError, StaleError
 from shardmill.execution.progress import log
+from shardmill.ingest import gates
 from shardmill.ingest.arriving import excused_by
+from shardmill.ingest.left_out import list_rejects, list_skipped
 from shardmill.ingest.plan import Plan
+from shardmill.ingest.remember import next_history
 from shardmill.ingest.scan import Scan
 from shardmill.ingest.scratch import tidy
 from shardmill.ingest.validate import ValidShard
@@ -22,12 +25,13 @@ from shardmill.records.shards import reporting_damage
 from shardmill.records.statistics import merge
 from shardmill.reports.html import render_html
 from shardmill.schema.conversion import ConversionSettings
+from shardmill.schema.notice import Notice
 from shardmill.schema.settings import Config
 from shardmill.schema.splits import SPLITS
-from shardmill.storage.manifest import Manifest, Shard
+from shardmill.storage.folder import Folder
+from shardmill.storage.manifest import Drift, HistoryFiles, Manifest, Rejects, Shard
 from shardmill.storage.store import DatasetStore, now
 from shardmill.versions.describe import describe_version
-from shardmill.versions.drift import measure_drift
 from shardmill.versions.report import dataset_sections
 
 Splits = dict[str, tuple[Shard, ...]]
@@ -70,16 +74,15 @@ def publish_version(plan: Plan, written: Sequence[ValidShard]) -> Version:
         with plan.safe_from_gc(), excused_by(scan.waiting), ThreadPoolExecutor(2) as background:
             for spool in plan.draft.items.spools:  # Freeing large files takes a while.
                 background.submit(scan.scratch.delete, [spool])
-            if not _only_mends(scan, splits):
-                manifest = _commit(scan.dataset, _manifest(plan, splits))
+            history = next_history(plan.draft, scan).save(scan.dataset.folder)
+            if not _only_mends(scan, splits, history):
+                manifest = _commit(scan.dataset, _manifest(plan, splits, history))
         scan.dataset.folder.delete(job.receipt_path for job in plan.shards)
     tidy(scan.scratch, plan.scratch_files)
 
     if manifest:
         for note in manifest.notes:
             log.info("%s", note)
-        for warning in (*plan.draft.warnings, *(f"Drift in {d.feature}: {d.detail}." for d in manifest.drift)):
-            log.warning("%s", warning)
     converted = sum(shard.converted for shard in written)
     return Version(scan.dataset, manifest or _last_version(plan), manifest is not None, converted, scan.waiting)
 
@@ -95,23 +98,36 @@ def _with_written(planned: dict[str, list[Shard | ShardJob]], written: Sequence[
         raise ConfigError("publish needs what validate returned for every one of the plan's shards.") from None
 
 
-def _only_mends(scan: Scan, splits: Splits) -> bool:
+def _only_mends(scan: Scan, splits: Splits, history: HistoryFiles) -> bool:
     """Whether a rebuild wrote the last version's very files again, and so needs no version of its own."""
 
     def files(splits: Splits) -> dict[str, list[tuple[str, ...]]]:
         return {split: [shard.paths for shard in shards] for split, shards in splits.items()}
 
-    return scan.parent is not None and scan.config.ingest.rebuild and files(splits) == files(scan.parent.splits)
+    if scan.parent is None or not scan.config.ingest.rebuild:
+        return False
+    history_is_lost = scan.parent.history is not None and bool(scan.parent.history.paths) and not history.paths
+    return files(splits) == files(scan.parent.splits) and not history_is_lost
 
 
 def _last_version(plan: Plan) -> Manifest:
-    """The records are the last version's, but what is not stored may differ."""
+    """The records are the last version's, but what is not stored, and what looks wrong, may differ."""
     assert plan.scan.parent
-    left_out = plan.left_out
-    rejected = left_out.list_rejects(plan.scan.dataset)
-    return plan.scan.parent.model_copy(
-        update={"rejected": rejected, "skipped": left_out.skipped, "dropped": left_out.dropped}
-    )
+    return plan.scan.parent.model_copy(update=_findings(plan, plan.scan.parent.drift))
+
+
+def _findings(plan: Plan, drift: Sequence[Drift]) -> dict[str, Any]:
+    """The fields of a manifest that say what was left out and what looks wrong. The lists are written on the way."""
+    folder, left_out = plan.scan.dataset.folder, plan.left_out
+    drifted = (Notice(code="drift", message=f"Drift in {found.feature}: {found.detail}.") for found in drift)
+    return {
+        "rejected": list_rejects(folder, left_out.rejected),
+        "skipped": len(left_out.skipped),
+        "skipped_list": list_skipped(folder, left_out.skipped),
+        "dropped": left_out.dropped,
+        "drift": tuple(drift),
+        "warnings": (*plan.draft.warnings, *drifted),
+    }
 
 
 def _commit(dataset: DatasetStore, manifest: Manifest) -> Manifest:
@@ -124,50 +140,41 @@ def _commit(dataset: DatasetStore, manifest: Manifest) -> Manifest:
     return manifest
 
 
-def _manifest(plan: Plan, splits: Splits) -> Manifest:
-    scan, draft, left_out = plan.scan, plan.draft, plan.left_out
-    dataset, parent, config, survey = scan.dataset, scan.parent, scan.config, scan.survey
-    location, format = scan.listing.location, scan.format
-    shards = [shard for split in SPLITS for shard in splits[split]]
-    _check_present(dataset, shards)
+def _manifest(plan: Plan, splits: Splits, history: HistoryFiles) -> Manifest:
+    scan, draft, parent, folder = plan.scan, plan.draft, plan.scan.parent, plan.scan.dataset.folder
+    shards = [shard for split in splits.values() for shard in split]
+    _check_present(folder, shards)
     target, labels = draft.labels.target, draft.labels.values
-    counts = {split: target.class_counts(labels[draft.splits == at]) for at, split in enumerate(SPLITS)}
     manifest = Manifest(
-        dataset=dataset.name,
+        dataset=scan.dataset.name,
         version=parent.version + 1 if parent else 1,
         parent=parent.version if parent else None,
         created=now(),
-        source=location,
-        format=format,
+        source=scan.listing.location,
+        format=scan.format,
         layout=draft.layout,
-        reading=survey.reading,
+        reading=scan.survey.reading,
         classes=target.classes,
-        settings=ConversionSettings.of(config),
+        settings=ConversionSettings.of(scan.config),
         shares=draft.shares,
         splits=splits,
-        class_counts=counts,
-        statistics=merge(dataset.folder.fetch_each(lambda shard: read_statistics(dataset.folder, shard), shards)),
-        skipped=left_out.skipped,
-        dropped=left_out.dropped,
-        rejected=left_out.list_rejects(dataset),
+        class_counts={split: target.class_counts(labels[draft.splits == at]) for at, split in enumerate(SPLITS)},
+        statistics=merge(folder.fetch_each(lambda shard: read_statistics(folder, shard), shards)),
+        skipped=0,
+        dropped=0,
+        rejected=Rejects(),
         duplicates=draft.duplicates,
         changes=draft.changes,
-        notes=(*survey.notes, *draft.notes),
+        notes=(*scan.survey.notes, *draft.notes),
+        history=history,
     )
-    drift = [d for d in measure_drift(parent, manifest) if d.score > config.quality.max_drift] if parent else []
-    if drift and parent and config.quality.drift == "fail":
-        details = "; ".join(f"{found.feature}: {found.detail}" for found in drift[:5])
-        raise DataError(
-            f"{location} has drifted from {parent.reference} ({details}). Nothing is published. "
-            'If the change is real, raise quality.max_drift or set quality.drift="warn".'
-        )
-    return manifest.model_copy(update={"drift": tuple(drift)})
+    return manifest.model_copy(update=_findings(plan, gates.check_drift(scan, manifest)))
 
 
-def _check_present(dataset: DatasetStore, shards: list[Shard]) -> None:
+def _check_present(folder: Folder, shards: list[Shard]) -> None:
     """New shards were read back a moment ago. A shared one must at least still be there, at its size."""
-    sizes = {entry.path: entry.size for entry in dataset.folder.walk("shards")}
+    sizes = {entry.path: entry.size for entry in folder.walk("shards")}
     for shard in shards:
         if sizes.get(shard.path) != shard.size or not all(path in sizes for path in shard.paths):
-            with reporting_damage(dataset.folder, shard):
-                raise DamageError(f"{dataset.folder.url(shard.path)} is missing, cut short or lacks its index.")
+            with reporting_damage(folder, shard):
+                raise DamageError(f"{folder.url(shard.path)} is missing, cut short or lacks its index.")

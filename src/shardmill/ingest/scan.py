@@ -4,7 +4,6 @@ import attrs
 import numpy as np
 
 from shardmill.config.resolve import inherited
-from shardmill.ingest import gates
 from shardmill.ingest.arriving import excused_by
 from shardmill.ingest.encode import EncodeJob
 from shardmill.ingest.receipts import Receipts
@@ -23,7 +22,9 @@ from shardmill.sources.parts import batched
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
-from shardmill.versions.match import Records, load_records
+from shardmill.versions.history import former_schemas
+from shardmill.versions.records import Records, load_records
+from shardmill.versions.schema_changes import changed_settings
 
 _ENCODING_BYTES = 1024  # What a body may have on top of limits.record_mb.
 
@@ -61,6 +62,11 @@ class Scan:
     batches: list[EncodeJob]
     waiting: int
 
+    @property
+    def corrections(self) -> tuple[str, ...]:
+        """What the last version has wrong, because the first release made it and misread this kind of source."""
+        return self.survey.corrections if self.parent and self.parent.format_version == 1 else ()
+
 
 def list_items(source: LocatedSource, settle_seconds: float) -> Listed:
     """List the source's files."""
@@ -74,13 +80,13 @@ def scan_source(listed: Listed, inspect: Inspect) -> Scan:
     config, dataset, parent, listing = listed.config, listed.dataset, listed.parent, listed.listing
     scratch = scratch_folder(config, dataset)
     reading = parent.reading if parent else Reading()
-    surveyor = CachingSurveyor(config, reading, inspect, scratch, (reading.columns,) if reading.columns else ())
+    surveyor = CachingSurveyor(config, reading, inspect, scratch, former_schemas(dataset, parent) if parent else ())
     surveyor.earlier = Earlier(parent.format, parent.layout) if parent else None
     with excused_by(listing.waiting):
         format, survey = survey_source(listing, surveyor)
 
     old = load_records(dataset.folder, parent, config.ingest.rebuild)
-    same_bodies = parent and not gates.changed_settings(parent, config) and parent.layout.body == survey.layout.body
+    same_bodies = parent and not changed_settings(parent, config) and parent.layout.body == survey.layout.body
     reusable, reusable_rows = ContentSet.of(old.content if same_bodies else old.content[:0])
     receipts = Receipts(survey, config, scratch)
     receipts.recall(reusable)

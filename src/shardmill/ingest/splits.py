@@ -1,6 +1,12 @@
-"""Give each item a split: the source's own, else its earlier one, else its copies' or group's, else by size.
+"""Give each item a split. The first of these that has an answer decides:
 
-Items that must stay together (copies, groups, and chains of those) form a *family*.
+1. the source's own split;
+2. the split that its content has had;
+3. that of its *family*: the items that must stay together, which are copies, groups, and chains of those;
+4. the one that its group has had;
+5. the sizes that are asked for, class by class, in the seeded order.
+
+`split.time` takes the place of 3 to 5, and may also move an item from 2 toward train.
 """
 
 from dataclasses import dataclass
@@ -8,147 +14,120 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardmill.errors import ConfigError
-from shardmill.records.grouping import narrowed, run_starts, stable_order, where
-from shardmill.records.hashes import mixed
+from shardmill.ingest.stratify import OpenFamilies, apportion
+from shardmill.ingest.time_splits import splits_by_time
+from shardmill.records.grouping import run_starts, stable_order
 from shardmill.schema.settings import SplitSettings
-from shardmill.schema.splits import SPLITS
+from shardmill.schema.splits import NO_SPLIT, SPLITS, TEST, TRAIN, UNLABELLED, VALIDATION
 
-OPEN, TRAIN = -1, 0
-_AT_ONCE = 1 << 18  # Bounds the memory of temporary arrays.
+_NOWHERE = UNLABELLED + 1  # Above every split, so that any of them is the lesser.
 
 
 @dataclass(frozen=True)
 class Candidates:
-    """`own` and `earlier` are OPEN where there is none. `ranks` is the seeded order, the same for copies."""
+    """The items to split. A split is NO_SPLIT where there is none, and `groups` and `times` may be empty."""
 
     own: np.ndarray
     earlier: np.ndarray
     strata: np.ndarray
-    content_ids: np.ndarray
+    copy_ids: np.ndarray
     groups: np.ndarray
+    group_splits: np.ndarray | None
+    times: np.ndarray
     ranks: np.ndarray
+    """The seeded order."""
 
 
 def assign_splits(
     items: Candidates, settings: SplitSettings, earlier_shares: dict[str, float]
 ) -> tuple[np.ndarray, dict[str, float]]:
-    """Each item's split, and the share that each cut split has from now on."""
-    brought = [split for split in (1, 2) if (items.own == split).any()]
-    overruled = (items.own == TRAIN) & np.isin(items.earlier, brought)
-    splits = np.where(items.own > TRAIN, items.own, np.where(overruled, TRAIN, items.earlier)).astype(np.int8)
-    families = _families(items.content_ids, items.groups)
-    _follow_families(splits, families, items.own, brought)
+    """Each item's split, and the share that each split that is cut has from now on."""
+    brought = [split for split in (VALIDATION, TEST) if (items.own == split).any()]
+    pool = items.own <= TRAIN  # What the splits that the source does not bring are cut from.
+    shares = _shares(settings, brought, int(pool.sum()), earlier_shares)
+    named_shares = {SPLITS[split]: share for split, share in shares.items()}
 
-    pool = items.own <= TRAIN
-    sizes = {split: getattr(settings, SPLITS[split]) for split in (1, 2) if split not in brought}
-    total = int(pool.sum())
-    shares = {
-        SPLITS[split]: earlier_shares.get(SPLITS[split], size / max(total, 1) if isinstance(size, int) else size)
-        for split, size in sizes.items()
-    }
+    splits = np.where(pool, _allowed(items.earlier, items.own, brought), items.own).astype(np.int8)
+    if settings.time:
+        if not len(items.times):
+            raise ConfigError(f"split.time: the source has no column {settings.time}. It needs a table.")
+        splits[pool] = splits_by_time(items.times[pool], splits[pool], shares, settings.time)
+        return np.where(pool, np.minimum(splits, _homes(splits, items.copy_ids)), splits), named_shares
+
+    families = _families(items.copy_ids, items.groups, items.own)
+    _follow(splits, _allowed(_homes(splits, families), items.own, brought))
+    if items.group_splits is not None:
+        remembered = np.where(items.own == UNLABELLED, NO_SPLIT, items.group_splits)
+        _follow(splits, _allowed(_homes(remembered, families), items.own, brought))
+    _cut_by_size(splits, families, items, pool, shares, settings.seed)
+    return splits, named_shares
+
+
+def _shares(settings: SplitSettings, brought: list[int], total: int, earlier: dict[str, float]) -> dict[int, float]:
+    """The share of each split that must be cut. A count is exact at first, and a share from then on."""
+    sizes = {split: getattr(settings, SPLITS[split]) for split in (VALIDATION, TEST) if split not in brought}
+    shares = {}
+    for split, size in sizes.items():
+        asked = size / max(total, 1) if isinstance(size, int) else size
+        shares[split] = earlier.get(SPLITS[split], asked)
     if total and sum(shares.values()) >= 1:
         asked = " and ".join(f"split.{SPLITS[split]}={size}" for split, size in sizes.items() if size)
         raise ConfigError(
             f"{asked} would leave nothing to train on: there are {total:,} records to divide. Ask for fewer."
         )
-
-    open_families = _OpenFamilies(splits == OPEN, families, items)
-    pooled = np.bincount(items.strata[pool], minlength=open_families.strata_count)
-    trained = np.bincount(items.strata[splits == TRAIN], minlength=len(pooled)) > 0
-    for split in sizes:
-        have = np.bincount(items.strata[pool & (splits == split)], minlength=len(pooled))
-        spare = np.maximum(open_families.free_by_stratum() - ~trained, 0)  # Each class keeps a record to train on.
-        wanted = int(shares[SPLITS[split]] * total + 0.5) - int(have.sum())
-        needs = _apportion(shares[SPLITS[split]] * pooled - have, wanted, spare, settings.seed + split)
-        open_families.cut(split, needs, max(wanted, int(needs.sum())), must=not have.any())
-    return np.where(splits == OPEN, open_families.splits(), splits), shares
+    return shares
 
 
-def _families(content_ids: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def _allowed(splits: np.ndarray, own: np.ndarray, brought: list[int]) -> np.ndarray:
+    """What the source calls train never joins a split that the source brings. Such a leak is reported, not hidden."""
+    return np.where((own == TRAIN) & np.isin(splits, brought), np.int8(TRAIN), splits)
+
+
+def _families(copy_ids: np.ndarray, groups: np.ndarray, own: np.ndarray) -> np.ndarray:
     """Each item's family, named by its first member."""
-    grouped = np.flatnonzero(groups)
+    grouped = np.flatnonzero((groups > 0) & (own != UNLABELLED)) if len(groups) else groups
     if not len(grouped):
-        return content_ids
-    order = grouped[stable_order(groups[grouped])]
-    left, right = content_ids[order], content_ids[order[run_starts(groups[order])]]
-    roots = np.arange(len(content_ids))
+        return copy_ids
+    # Link each item's content with that of its group's first member, then merge until no link is left open.
+    by_group = grouped[stable_order(groups[grouped])]
+    left, right = copy_ids[by_group], copy_ids[by_group[run_starts(groups[by_group])]]
+    roots = np.arange(len(copy_ids))
     while (apart := roots[left] != roots[right]).any():
         left, right = left[apart], right[apart]
         np.minimum.at(roots, np.maximum(roots[left], roots[right]), np.minimum(roots[left], roots[right]))
         while (roots != roots[roots]).any():
             roots = roots[roots]
-    return roots[content_ids]
+    return roots[copy_ids]
 
 
-def _follow_families(splits: np.ndarray, families: np.ndarray, own: np.ndarray, brought: list[int]) -> None:
-    decided = np.flatnonzero(splits != OPEN)
-    homes = np.full(len(splits), len(SPLITS), np.int8)
+def _homes(splits: np.ndarray, families: np.ndarray) -> np.ndarray:
+    """For each item, the split nearest to train that any of its family has."""
+    decided = np.flatnonzero(splits != NO_SPLIT)
+    homes = np.full(len(splits), _NOWHERE, np.int8)
     np.minimum.at(homes, families[decided], splits[decided])
-    homes = homes[families]
-    homes[(own == TRAIN) & np.isin(homes, brought)] = TRAIN  # A leak that the source has is reported, not hidden.
-    following = (splits == OPEN) & (homes < len(SPLITS))
+    return homes[families]
+
+
+def _follow(splits: np.ndarray, homes: np.ndarray) -> None:
+    following = (splits == NO_SPLIT) & (homes != _NOWHERE)
     splits[following] = homes[following]
 
 
-def _apportion(quotas: np.ndarray, total: int, spare: np.ndarray, seed: int) -> np.ndarray:
-    """Whole numbers near the quotas: the largest remainders are rounded up until the total is met."""
-    needs = np.minimum(np.floor(np.maximum(quotas, 0) + 1e-9).astype(np.int64), spare)
-    order = np.lexsort((mixed(np.arange(len(needs)), seed), np.round(needs - quotas, 9)))
-    order = order[(needs < spare)[order] & (needs < quotas)[order]]
-    needs[order[: max(0, total - int(needs.sum()))]] += 1
-    return needs
+def _cut_by_size(
+    splits: np.ndarray, families: np.ndarray, items: Candidates, pool: np.ndarray, shares: dict[int, float], seed: int
+) -> None:
+    """Give the items that are still open a split, so that each split comes as near to its share as they allow."""
+    is_open = splits == NO_SPLIT
+    open_families = OpenFamilies(is_open, families, items.strata, items.ranks)
 
+    def by_stratum(among: np.ndarray) -> np.ndarray:
+        return np.bincount(items.strata[among], minlength=open_families.strata_count)
 
-class _OpenFamilies:
-    """The families that have no split yet, by class and then in the seeded order."""
-
-    def __init__(self, open_items: np.ndarray, families: np.ndarray, items: Candidates) -> None:
-        # A family is open as a whole or not at all, and most have one member.
-        firsts = families == np.arange(len(families), dtype=families.dtype)
-        heads, others = where(open_items & firsts), where(open_items & ~firsts)
-        homes, ranks = np.searchsorted(heads, families[others]), items.ranks[heads]
-        np.minimum.at(ranks, homes, items.ranks[others])
-        sizes = narrowed(np.bincount(homes, minlength=len(heads)) + 1)
-        order = stable_order(items.strata[heads].astype(np.uint64) << np.uint64(32) | ranks)
-        self._heads, self._sizes, self._ranks = heads[order], sizes[order], ranks[order]
-        self._strata, self.strata_count = items.strata[self._heads], int(items.strata.max(initial=0)) + 1
-        self._chosen = np.zeros(len(heads), np.int8)
-        self._families = families
-
-    def free_by_stratum(self) -> np.ndarray:
-        free = self._sizes * (self._chosen == TRAIN)
-        return np.bincount(self._strata, free, self.strata_count).astype(np.int64)
-
-    def _take(self, split: int, among: np.ndarray, strata: np.ndarray, needs: np.ndarray) -> None:
-        """Take each stratum's first families, passing over those that are too large for what it still needs."""
-        for at in range(0, len(among), _AT_ONCE):
-            self._take_some(split, among[at : at + _AT_ONCE], strata[at : at + _AT_ONCE], needs)
-
-    def _take_some(self, split: int, among: np.ndarray, strata: np.ndarray, needs: np.ndarray) -> None:
-        while len(among := among[(fit := self._sizes[among] <= needs[strata])]):
-            strata, sizes = strata[fit], self._sizes[among]
-            ends = np.cumsum(sizes)
-            taken = ends - (ends - sizes)[run_starts(strata)] <= needs[strata]
-            self._chosen[among[taken]] = split
-            needs -= np.bincount(strata[taken], sizes[taken], len(needs)).astype(np.int64)
-            among, strata = among[~taken], strata[~taken]
-
-    def cut(self, split: int, needs: np.ndarray, total: int, must: bool) -> None:
-        free = where(self._chosen == TRAIN)
-        self._take(split, free, self._strata[free], needs.copy())
-        missing = total - int(self._sizes[self._chosen == split].sum())
-        if missing <= 0:
-            return
-        # Large families left a gap. Fill it from any class, but leave each class its last family.
-        free = where(self._chosen == TRAIN)
-        last = np.append(self._strata[free][1:] != self._strata[free][:-1], True)[: len(free)]
-        free = free[~last]
-        free = free[stable_order(self._ranks[free])]
-        self._take(split, free, np.zeros(len(free), int), np.array([missing]))
-        if must and len(free) and not (self._chosen == split).any():
-            self._chosen[free[self._sizes[free].argmin()]] = split
-
-    def splits(self) -> np.ndarray:
-        by_head = np.zeros(len(self._families), np.int8)
-        by_head[self._heads] = self._chosen
-        return by_head[self._families]
+    pooled, untrained = by_stratum(pool), by_stratum(splits == TRAIN) == 0
+    for split, share in shares.items():
+        have = by_stratum(pool & (splits == split))
+        spare = np.maximum(open_families.free_by_stratum() - untrained, 0)  # Each class keeps a record to train on.
+        wanted = int(share * int(pooled.sum()) + 0.5) - int(have.sum())
+        needs = apportion(share * pooled - have, wanted, spare, seed + split)
+        open_families.cut(split, needs, max(wanted, int(needs.sum())), must=not have.any())
+    splits[is_open] = open_families.splits()[is_open]

@@ -34,6 +34,8 @@ class Modality:
     """What users call such inputs, in the plural. A model says which subject it reads."""
     batcher: ClassVar[str]
     """Its TensorFlow side, a `Batcher`, as `module:Class`."""
+    conversion_sections: ClassVar[tuple[str, ...]] = ()
+    """The sections of the settings that decide how such an input is stored."""
     samples: ClassVar[int] = 5
     """How many records a report shows."""
     pictured: ClassVar[bool] = False

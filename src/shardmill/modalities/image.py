@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 class EncodedImages(Pictures):
     """A record's `image` is a JPEG or a PNG, of any size."""
 
+    conversion_sections = ("image",)
     batcher = "shardmill.feed.photos:PhotoBatcher"
 
     def picture(self, record: dict[str, Any]) -> "Image":

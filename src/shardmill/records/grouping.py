@@ -57,6 +57,26 @@ def content_ids(contents: np.ndarray) -> np.ndarray:
     return ids
 
 
+def positions_in(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """For each wanted hash, the index of the first known one that equals it, or -1."""
+    if not len(known):
+        return np.full(len(wanted), -1, np.int8)
+    order = stable_order(known)
+    ordered = known[order]
+    by_value = np.argsort(wanted)  # A search in order stays in the processor's cache, and is several times as quick.
+    at = np.empty(len(wanted), order.dtype)
+    at[by_value] = np.minimum(np.searchsorted(ordered, wanted[by_value]), len(known) - 1)
+    return np.where(ordered[at] == wanted, order[at], -1)
+
+
+def looked_up(known: np.ndarray, values: np.ndarray, wanted: np.ndarray, otherwise: np.ndarray | int) -> np.ndarray:
+    """For each wanted hash, the value of the first known one that equals it."""
+    found = np.array(np.broadcast_to(otherwise, len(wanted)), values.dtype)
+    at = positions_in(known, wanted)
+    found[at >= 0] = values[at[at >= 0]]
+    return found
+
+
 class ContentSet:
     """Contents, sorted for look-up. `halves` has the shape (2, count)."""
 

@@ -14,7 +14,7 @@ from shardmill.records.statistics import Statistics
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Shard
 
-_HASHES = ("content", "key", "check")  # They do not compress.
+_HASHES = ("content", "key", "check", "identity")  # They do not compress.
 _STATISTICS = TypeAdapter(Statistics)
 
 

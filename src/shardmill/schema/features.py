@@ -3,6 +3,7 @@
 from typing import Literal
 
 from shardmill.schema.kinds import Kind, Task
+from shardmill.schema.splits import SPLITS
 from shardmill.schema.stored import Stored
 
 ValueType = Literal["int64", "bool", "timestamp", "float", "float32", "float64", "string", "bytes"]
@@ -23,6 +24,10 @@ class Layout(Stored):
     body: tuple[Feature, ...]
     has_source: bool = False
     task: Task | None = None
+
+    def in_split(self, split: str) -> "Layout":
+        """The layout of one split's records. Unlabelled ones have no label."""
+        return self if split in SPLITS else self.model_copy(update={"task": None})
 
     @property
     def features(self) -> tuple[Feature, ...]:

@@ -123,6 +123,8 @@ class SplitSettings(Section):
     def _leaves_a_train_split(self) -> "SplitSettings":
         if sum(size for size in (self.validation, self.test) if isinstance(size, float)) >= 1:
             raise ValueError("split.validation and split.test add up to 1 or more, which leaves nothing to train on")
+        if self.time and self.group:
+            raise ValueError("split.time cuts through groups, so set split.time or split.group, not both")
         return self
 
 

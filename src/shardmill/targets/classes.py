@@ -35,7 +35,8 @@ class Classes(TrainableTarget):
             names, codes = tuple(map(_spelled, distinct.tolist())), np.searchsorted(distinct, codes)
         if declared:
             names = tuple(_declared(name, declared) for name in names)
-        if declared and all(map(str.isdecimal, earlier_classes)):  # The classes have now been given names.
+        unnamed = all(name.isdecimal() and int(name) < len(declared) for name in earlier_classes)
+        if unnamed and set(declared).isdisjoint(earlier_classes):  # The classes have now been given names.
             earlier_classes = tuple(_declared(name, declared) for name in earlier_classes)
         classes = tuple(dict.fromkeys([*earlier_classes, *declared, *_in_order(names)]))
         ids = {name: at for at, name in enumerate(classes)}

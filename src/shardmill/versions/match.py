@@ -1,117 +1,117 @@
-"""Match the source's items with the last version's records."""
+"""Say which item is which, between two versions. Ingest, `diff` and verdicts all go by this one matcher.
+
+Content comes before path: a file that was renamed is still itself, even if another has taken its old name. A path
+or an id pairs only what no content has paired, which is then an edit.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
-from shardmill.errors import DamageError
-from shardmill.execution.progress import log
-from shardmill.records.decode import size_inside
-from shardmill.records.framing import HEADER
 from shardmill.records.grouping import pair
 from shardmill.records.hashes import mixed
-from shardmill.records.index import contents_in, read_index
-from shardmill.records.shards import reporting_damage
-from shardmill.schema.splits import SPLITS
-from shardmill.storage.folder import Folder
-from shardmill.storage.manifest import Manifest, Shard
+from shardmill.schema.splits import UNLABELLED
+from shardmill.storage.manifest import Changes
+from shardmill.targets.base import Target
 
 
 @dataclass(frozen=True)
-class Records:
-    """A version's records, in the order of its shards. `offset` and `length` place a record's body."""
+class Clues:
+    """What the items of one side are recognised by. See `Records` for `content`, `identity` and `key`.
 
-    shards: list[Shard]
-    shard: np.ndarray
+    `label` is as `comparable_labels` gives it, and `split` is as far as it is known.
+    """
+
+    content: np.ndarray
+    identity: np.ndarray
+    key: np.ndarray
+    label: np.ndarray
     split: np.ndarray
-    content: np.ndarray
-    key: np.ndarray
-    label: np.ndarray
-    offset: np.ndarray
-    length: np.ndarray
-    check: np.ndarray
 
-    def __len__(self) -> int:
-        return len(self.shard)
-
-
-def load_records(folder: Folder, manifest: Manifest | None, despite_damage: bool = False) -> Records:
-    shards = manifest.shards if manifest else []
-    counts = [shard.records for shard in shards]
-    total = sum(counts)
-    records = Records(
-        shards,
-        np.repeat(np.arange(len(shards), dtype=np.int32), counts),
-        np.repeat(np.arange(3, dtype=np.int8), [manifest.count(split) if manifest else 0 for split in SPLITS]),
-        np.zeros((total, 2), np.uint64),
-        *(np.zeros(total, kind) for kind in (np.uint64, np.float64, np.uint32, np.int32, np.uint64)),
-    )
-
-    def read(shard: Shard) -> pa.Table | None:
-        try:
-            with reporting_damage(folder, shard):
-                return read_index(
-                    folder, shard, ["offset", "length", "content", "key", "label", "body_length", "check"]
-                )
-        except DamageError:
-            if not despite_damage:
-                raise
-            log.warning("The index of %s is damaged, so its records get their splits afresh.", shard.path)
-            return None
-
-    start = 0
-    for count, index in zip(counts, folder.fetch_each(read, shards), strict=True):
-        rows, start = slice(start, start + count), start + count
-        if index is not None:
-            lengths = index["length"].to_numpy()
-            records.offset[rows] = index["offset"].to_numpy() + HEADER + lengths - size_inside(lengths)
-            records.content[rows] = contents_in(index)
-            records.length[rows] = index["body_length"].to_numpy()
-            records.check[rows] = index["check"].to_numpy()
-            if index["key"].null_count == 0:
-                records.key[rows] = index["key"].to_numpy()
-            if index["label"].null_count == 0:
-                records.label[rows] = index["label"].to_numpy()
-    return records
-
-
-@dataclass(frozen=True)
-class Identities:
-    """What items are recognised by. `key` is 0 for an item with no path or id. `place` is a split that is given."""
-
-    key: np.ndarray
-    content: np.ndarray
-    label: np.ndarray
-    place: np.ndarray
-
-    def clues(self, rows: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
+    def hashed(self, rows: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
+        """For each of these rows, one hash of the named clues."""
         hashes = np.zeros(len(rows), np.uint64)
         for name in names:
             values = getattr(self, name)[rows]
-            hashes = mixed(
-                hashes ^ (values.astype(np.float64).view(np.uint64) if name == "label" else values.astype(np.uint64))
-            )
+            hashes = mixed(hashes ^ (values.view(np.uint64) if name == "label" else values.astype(np.uint64)))
         return hashes
 
 
-def match(old: Identities, new: Identities) -> np.ndarray:
-    """For each new item, the old one that it is, or -1. The surest clues go first."""
+@dataclass(frozen=True)
+class Matching:
+    """For each new item: the old one that it is, or -1, and what has happened to it."""
+
+    old_count: int
+    matched: np.ndarray
+    changed: np.ndarray
+    relabelled: np.ndarray
+    renamed: np.ndarray
+
+    def moved(self, old_splits: np.ndarray, new_splits: np.ndarray) -> np.ndarray:
+        """Which items have another path or split, and the same label."""
+        resplit = (self.matched >= 0) & (old_splits[self.matched] != new_splits) if self.old_count else False
+        return (self.renamed | resplit) & ~self.relabelled
+
+    def removed(self) -> np.ndarray:
+        """The old items that no new one is."""
+        gone = np.ones(self.old_count, bool)
+        gone[self.matched[self.matched >= 0]] = False
+        return np.flatnonzero(gone)
+
+    def changes(self, old_splits: np.ndarray, new_splits: np.ndarray) -> Changes:
+        """How many items each thing has happened to."""
+        paired = int((self.matched >= 0).sum())
+        return Changes(
+            added=len(self.matched) - paired,
+            removed=self.old_count - paired,
+            changed=int(self.changed.sum()),
+            relabelled=int(self.relabelled.sum()),
+            moved=int(self.moved(old_splits, new_splits).sum()),
+        )
+
+
+def comparable_labels(target: Target, other: Target, values: np.ndarray, splits: np.ndarray) -> np.ndarray:
+    """Labels that can be compared with those of the other side: a class is known by its name, whatever its id."""
+    ids = {name: at for at, name in enumerate(sorted({*target.classes, *other.classes}))}
+    labels = np.array(target.renumbered(values, ids), np.float64)
+    labels[(splits == UNLABELLED) | (target.task is None)] = np.inf
+    return labels
+
+
+def nothing_matched(count: int) -> Matching:
+    """The matching of a first version's items."""
+    no = np.broadcast_to(False, count)
+    return Matching(0, np.broadcast_to(np.int8(-1), count), changed=no, relabelled=no, renamed=no)
+
+
+def match(old: Clues, new: Clues, same_schema: bool) -> Matching:
+    """Pair the items of two sides. Unless they have the `same_schema`, another content alone is no edit."""
     matched = np.full(len(new.content), -1, np.min_scalar_type(-len(old.content) - 1))
     old_free = np.ones(len(old.content), bool)
-    for names in _clue_sets(keyed=bool(old.key.any() and new.key.any())):
+    for names in _clue_sets(old, new):
         old_rows, new_rows = np.flatnonzero(old_free), np.flatnonzero(matched < 0)
         if names == ("key",):
             old_rows, new_rows = old_rows[old.key[old_rows] > 0], new_rows[new.key[new_rows] > 0]
         if len(old_rows) and len(new_rows):
-            left, right = pair(old.clues(old_rows, names), new.clues(new_rows, names))
+            left, right = pair(old.hashed(old_rows, names), new.hashed(new_rows, names))
             matched[new_rows[right]] = old_rows[left]
             old_free[old_rows[left]] = False
-    return matched
+
+    def differ(clue: str) -> np.ndarray:
+        return (matched >= 0) & (getattr(old, clue)[matched] != getattr(new, clue))
+
+    changed = differ("content") if same_schema else differ("content") & differ("identity")
+    return Matching(len(old.content), matched, changed, relabelled=differ("label"), renamed=differ("key"))
 
 
-def _clue_sets(keyed: bool) -> Iterator[tuple[str, ...]]:
+def _clue_sets(old: Clues, new: Clues) -> Iterator[tuple[str, ...]]:
+    """The surest go first. Among copies of one content, the path, the label and the split tell which is which."""
+    keyed = bool(old.key.any() and new.key.any())
+    has_identities = any((side.identity != side.content).any() for side in (old, new))
+    for what in ("content", "identity") if has_identities else ("content",):
+        if keyed:
+            yield from [(what, "key", "label", "split"), (what, "key")]
+        yield from [(what, "label", "split"), (what, "label"), (what, "split"), (what,)]
     if keyed:
-        yield from [("key", "content", "label", "place"), ("key",)]
-    yield from [("content", "label", "place"), ("content", "place"), ("content",)]
+        yield ("key",)

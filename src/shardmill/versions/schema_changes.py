@@ -1,6 +1,10 @@
-"""How the layouts of two versions differ."""
+"""How the layouts and the settings of two versions differ."""
 
+from shardmill.modalities.registry import modality_of
+from shardmill.schema.conversion import ConversionSettings
 from shardmill.schema.features import Layout
+from shardmill.schema.settings import Config
+from shardmill.storage.manifest import Manifest
 
 _WIDER = {"int64": ("float", "float32", "float64"), "float": ("float64",), "float32": ("float64",)}
 
@@ -19,3 +23,15 @@ def schema_changes(old: Layout, new: Layout, retypable: set[str]) -> tuple[list[
     if old.task != new.task:
         (harmful if old.task else harmless).append(f"the task was {old.task or 'none'} and is now {new.task or 'none'}")
     return harmless, harmful
+
+
+def changed_settings(parent: Manifest, config: Config) -> list[str]:
+    """The changes that alter shards even though the items are the same."""
+    was, now = parent.settings.model_dump(), ConversionSettings.of(config).model_dump()
+    sections = ["split", "shards", *modality_of(parent.layout).conversion_sections]
+    return [
+        f"{section}.{key} changed from {was[section][key]} to {value}"
+        for section in sections
+        for key, value in now[section].items()
+        if was[section][key] != value
+    ] + (["ingest.rebuild is set"] if config.ingest.rebuild else [])

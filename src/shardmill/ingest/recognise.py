@@ -1,0 +1,109 @@
+"""Recognise the source's items: as records of the last version, or as contents that the dataset once had."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardmill.ingest.items import Items
+from shardmill.ingest.scan import Scan
+from shardmill.records.encode import encode_features
+from shardmill.records.grouping import looked_up, positions_in
+from shardmill.records.hashes import contents_of
+from shardmill.schema.splits import NO_SPLIT, TEST, TRAIN, UNLABELLED, VALIDATION
+from shardmill.storage.manifest import Manifest
+from shardmill.targets.base import Labels
+from shardmill.targets.registry import target_of
+from shardmill.versions.history import History
+from shardmill.versions.match import Clues, Matching, comparable_labels, match, nothing_matched
+from shardmill.versions.reading import tables_of
+from shardmill.versions.records import Records
+
+
+@dataclass(frozen=True)
+class Recognition:
+    """For each item: the lasting name of its content, and the split that it has had, or NO_SPLIT."""
+
+    identity: np.ndarray
+    earlier_split: np.ndarray
+    matching: Matching
+
+
+def recognise(items: Items, labels: Labels, own: np.ndarray, scan: Scan, history: Callable[[], History]) -> Recognition:
+    """Match the items with the last version. `history` is asked only if that leaves some of them unexplained."""
+    parent, old = scan.parent, scan.old
+    if parent is None:
+        return Recognition(items.subject, np.full(len(items), NO_SPLIT, np.int8), nothing_matched(len(items)))
+
+    old_contents = _old_contents(items, scan, parent)
+    contents, identity = _as_known_before(items, old, old_contents)
+    old_target = target_of(parent)
+    own_or_train = np.maximum(own, TRAIN)
+    brought = np.array([False, *((own == split).any() for split in (VALIDATION, TEST, UNLABELLED))])
+    old_labels = comparable_labels(old_target, labels.target, old.label, old.split)
+    new_labels = comparable_labels(labels.target, old_target, labels.values, own)
+    matching = match(
+        Clues(old_contents, old.identity, old.key, old_labels, old.split * brought[old.split]),
+        Clues(contents, identity, items.keys, new_labels, own_or_train),
+        same_schema=parent.layout.body == scan.survey.layout.body,
+    )
+
+    matched = matching.matched
+    same = (matched >= 0) & ((old_contents[matched] == contents) | (old.identity[matched] == identity))
+    identity = np.where(same, old.identity[matched], identity)
+    earlier = np.where((matched >= 0) & (old.split[matched] != UNLABELLED), old.split[matched], np.int8(NO_SPLIT))
+    if len(others := np.flatnonzero(~same | ((earlier == NO_SPLIT) & (own != UNLABELLED)))):
+        identity[others], earlier[others] = _recalled(
+            items.take(others), identity[others], earlier[others], old, history()
+        )
+    return Recognition(identity, earlier, matching)
+
+
+def _old_contents(items: Items, scan: Scan, parent: Manifest) -> np.ndarray:
+    """The last version's contents. If columns are gone, its rows are hashed again without them, as today's are."""
+    reading = scan.survey.reading
+    present = {*(column.name for column in reading.columns), reading.label, reading.split}
+    gone = {column.feature.name for column in parent.reading.columns if column.name not in present}
+    kept = [feature for feature in parent.layout.body if feature.name not in gone]
+    if not (gone and kept and len(items.former)):
+        return scan.old.content[:, 0]
+    hashes = [
+        contents_of(encode_features(kept, {feature.name: table[feature.name] for feature in kept}))[:, 0]
+        for split, shards in parent.splits.items()
+        for shard in shards
+        for table in tables_of(scan.dataset.folder, shard, parent.layout.in_split(split))
+    ]
+    return np.concatenate(hashes)
+
+
+def _as_known_before(items: Items, old: Records, old_contents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each item's content as the last version would have it, and the identity that it has there, else a new one."""
+    contents, identity = items.content[:, 0], items.subject
+    if not len(items.former) and np.array_equal(old.identity, old_contents) and not len(items.input):
+        return contents, identity
+    contents, identity = contents.copy(), identity.copy()
+    for hashes in (*(items.former.T if len(items.former) else ()), items.content[:, 0]):  # The surest goes last.
+        at = positions_in(old_contents, hashes)
+        known = at >= 0
+        contents[known], identity[known] = hashes[known], old.identity[at[known]]
+    return contents, identity
+
+
+def _recalled(
+    items: Items, identity: np.ndarray, by_path: np.ndarray, old: Records, history: History
+) -> tuple[np.ndarray, np.ndarray]:
+    """The identities and splits of items that are not simply a labelled record of the last version.
+
+    A copy of a content that is there goes where that is. A content that was withdrawn goes back to where it was.
+    Only what is neither, an edit, has the split of the record that its path or id named.
+    """
+    withdrawn, labelled = history.withdrawn, old.split != UNLABELLED
+    live = looked_up(old.identity[labelled], old.split[labelled], identity, NO_SPLIT)
+    recalled = identity
+    for hashes in (*(items.former.T if len(items.former) else ()), items.content[:, 0]):
+        recalled = looked_up(withdrawn["content"], withdrawn["identity"], hashes, recalled)
+    identity = np.where(live == NO_SPLIT, recalled, identity)
+
+    splits = looked_up(withdrawn["identity"], withdrawn["split"], identity, NO_SPLIT)
+    splits = looked_up(old.identity[labelled], old.split[labelled], identity, splits)
+    return identity, np.where(splits == NO_SPLIT, by_path, splits)

@@ -1,0 +1,104 @@
+"""A version's records as arrays of hashes and offsets, from its shards' indexes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.errors import DamageError
+from shardmill.execution.progress import log
+from shardmill.records.decode import size_inside
+from shardmill.records.framing import HEADER
+from shardmill.records.index import contents_in, read_index
+from shardmill.records.shards import reporting_damage
+from shardmill.schema.splits import ALL_SPLITS
+from shardmill.storage.folder import Folder
+from shardmill.storage.manifest import Manifest, Shard
+
+_COLUMNS = ["offset", "length", "content", "identity", "key", "label", "body_length", "check"]
+
+
+@dataclass(frozen=True)
+class Records:
+    """Records in the order of their shards. `shard` indexes `shards`, and `offset` and `length` place a body in it.
+
+    `content` is a hash of all that the body was made from, and `check` one of the body itself. `identity` is the
+    lasting name of a content: an image has the same whatever stands beside it, and a row keeps it when columns come
+    and go. `key` is a hash of the path or id, or 0.
+    """
+
+    shards: list[Shard]
+    shard: np.ndarray
+    split: np.ndarray
+    content: np.ndarray
+    identity: np.ndarray
+    key: np.ndarray
+    label: np.ndarray
+    offset: np.ndarray
+    length: np.ndarray
+    check: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.shard)
+
+
+def load_records(folder: Folder, manifest: Manifest | None, despite_damage: bool = False) -> Records:
+    """The records of a version, or none. With `despite_damage`, those of a damaged index have zeros for hashes."""
+    splits = manifest.splits if manifest else {}
+    placed = [(at, shard) for at, split in enumerate(ALL_SPLITS) for shard in splits.get(split, ())]
+    return load_shards(folder, placed, despite_damage)
+
+
+def load_shards(folder: Folder, placed: Sequence[tuple[int, Shard]], despite_damage: bool = False) -> Records:
+    """The records of some shards, each of which comes with its split."""
+    shards = [shard for _, shard in placed]
+    counts = [shard.records for shard in shards]
+    total = sum(counts)
+    content = np.zeros((total, 2), np.uint64)
+    key, check = np.zeros(total, np.uint64), np.zeros(total, np.uint64)
+    label, offset, length = np.zeros(total, np.float64), np.zeros(total, np.uint32), np.zeros(total, np.int32)
+    identities: list[tuple[slice, np.ndarray]] = []
+
+    def read(shard: Shard) -> pa.Table | None:
+        try:
+            with reporting_damage(folder, shard):
+                return read_index(folder, shard, _COLUMNS)
+        except DamageError:
+            if not despite_damage:
+                raise
+            log.warning("The index of %s is damaged, so its records get their splits afresh.", shard.path)
+            return None
+
+    start = 0
+    for count, index in zip(counts, folder.fetch_each(read, shards), strict=True):
+        rows, start = slice(start, start + count), start + count
+        if index is None:
+            continue
+        sizes = index["length"].to_numpy()
+        offset[rows] = index["offset"].to_numpy() + HEADER + sizes - size_inside(sizes)
+        length[rows] = index["body_length"].to_numpy()
+        content[rows] = contents_in(index)
+        check[rows] = index["check"].to_numpy()
+        if index["key"].null_count == 0:
+            key[rows] = index["key"].to_numpy()
+        if index["label"].null_count == 0:
+            label[rows] = index["label"].to_numpy()
+        if "identity" in index.column_names:  # An index has none if they are all the first half of the content.
+            identities.append((rows, index["identity"].to_numpy()))
+
+    identity = content[:, 0].copy() if identities else content[:, 0]
+    for rows, values in identities:
+        identity[rows] = values
+    return Records(
+        shards=shards,
+        shard=np.repeat(np.arange(len(shards), dtype=np.int32), counts),
+        split=np.repeat(np.array([split for split, _ in placed], np.int8), counts),
+        content=content,
+        identity=identity,
+        key=key,
+        label=label,
+        offset=offset,
+        length=length,
+        check=check,
+    )
