@@ -1,10 +1,13 @@
 """download → scan → encode → plan → convert → validate → publish"""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from shardmill.ingest.attempts import NoVersion, until_source_is_still
+from shardmill.ingest.plan import Plan
 from shardmill.ingest.publish import Version
+from shardmill.ingest.scratch import local_scratch, scratch_lock
 from shardmill.ingest.source import LocatedSource
 from shardmill.orchestration.cluster import cluster_for
 from shardmill.orchestration.dashboard import rename_run
@@ -37,3 +40,12 @@ def ingest_source(config: Config, before_encoding: Callable[[], None] = lambda: 
 
     with cluster_for(config.ingest):
         return until_source_is_still(download(config), steps)
+
+
+@contextlib.contextmanager
+def plan_only(config: Config) -> Iterator[Plan]:
+    """The same up to the plan, for a dry run. Its bodies can be read within the block."""
+    source = download(config)
+    with scratch_lock(local_scratch(source.config, source.dataset)):
+        found = scan(source)
+        yield plan(found, for_each(found.batches, encode, title="Read and encode"))

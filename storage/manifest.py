@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import ValidationError
 
-from shardmill.errors import DamageError, StoreError
+from shardmill.errors import ConfigError, DamageError, StoreError
 from shardmill.schema.conversion import ConversionSettings
 from shardmill.schema.features import Layout
 from shardmill.schema.notice import Notice
@@ -197,6 +197,13 @@ class Manifest(Document):
         lists = filter(None, (self.report, self.rejected.path, self.skipped_list))
         history = self.history.paths if self.history else []
         return {*lists, *history, *(path for shard in self.shards for path in shard.paths)}
+
+    def known_split(self, split: str) -> str:
+        """A split's name as a user gave it, or an error if this version has no such split."""
+        if split not in self.splits:
+            *others, last = self.splits
+            raise ConfigError(f"There is no split {split!r}. The splits are {', '.join(others)} and {last}.")
+        return split
 
     def as_in(self, split: str) -> Self:
         """This manifest, with the layout and classes that a split's records have: unlabelled ones have no label."""

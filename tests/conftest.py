@@ -59,9 +59,8 @@ class Mill:
 
     def records(self, name="d"):
         data = self.open(name)
-        return [
-            record | {"split": split} for split in ("train", "validation", "test") for record in data.records(split)
-        ]
+        splits = Store(self.store).version(name)[1].splits
+        return [record | {"split": split} for split in splits for record in data.records(split)]
 
     def command(self, *arguments):
         return [sys.executable, "-m", "shardmill", *map(str, arguments), "--store", self.store, "--json"]

@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from shardmill.config.load import changed
 from shardmill.config.resolve import store_location
-from shardmill.errors import ConfigError
 from shardmill.schema.settings import Config
-from shardmill.schema.splits import SPLITS
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore, Store
 
@@ -21,13 +19,6 @@ def open_dataset(dataset: str, store: "str | os.PathLike[str] | None" = None) ->
     return Dataset(*Store(store_location(store)).version(dataset))
 
 
-def checked_split(split: str) -> str:
-    """The name of a split, or an error if it is none."""
-    if split not in SPLITS:
-        raise ConfigError(f"There is no split {split!r}. The splits are train, validation and test.")
-    return split
-
-
 class Dataset:
     """One version of a dataset. It never changes. Get one from `open_dataset`."""
 
@@ -35,7 +26,7 @@ class Dataset:
         self._dataset, self._manifest = dataset, manifest
 
     def __repr__(self) -> str:
-        counts = ", ".join(f"{split} {self.count(split):,}" for split in SPLITS)
+        counts = ", ".join(f"{split} {self.count(split):,}" for split in self._manifest.splits)
         return f"<Dataset {self._manifest.reference}: {counts}>"
 
     @property
@@ -55,17 +46,19 @@ class Dataset:
 
     def count(self, split: str) -> int:
         """How many records a split has."""
-        return self._manifest.count(checked_split(split))
+        return self._manifest.count(self._manifest.known_split(split))
 
     def shards(self, split: str) -> list[str]:
         """Absolute paths or s3:// URLs of plain TFRecord files."""
-        return [self._dataset.folder.url(shard.path) for shard in self._manifest.splits[checked_split(split)]]
+        return [
+            self._dataset.folder.url(shard.path) for shard in self._manifest.splits[self._manifest.known_split(split)]
+        ]
 
     def records(self, split: str) -> Iterator[dict[str, Any]]:
         """Each record as Python values by feature name, checked, in the stored order. A null is None."""
         from shardmill.versions.reading import read_records
 
-        return read_records(self._dataset.folder, self._manifest, checked_split(split))
+        return read_records(self._dataset.folder, self._manifest, self._manifest.known_split(split))
 
     def feed(
         self,
@@ -97,7 +90,7 @@ class Dataset:
         config = changed(Config(), {key: value for key, value in settings.items() if value is not None})
         shuffled = split == "train" if shuffle is None else shuffle
         request = Request(
-            split=checked_split(split),
+            split=self._manifest.known_split(split),
             batch_size=batch_size,
             shuffle=shuffled,
             seed=seed,
@@ -107,4 +100,4 @@ class Dataset:
             drop_remainder=drop_remainder,
             image_size=image_size,
         )
-        return Feed(self._dataset.folder, self._manifest, request, config).dataset()
+        return Feed(self._dataset.folder, self._manifest.as_in(split), request, config).dataset()

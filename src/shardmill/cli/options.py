@@ -102,6 +102,9 @@ def command(*flags: str) -> Callable[[Callable[..., None]], click.Command]:
         def run(
             file: str | None, assignments: tuple[str, ...], direct: bool, as_json: bool, debug: bool, **given: Any
         ) -> None:
+            for name in _FLAGS.keys() - {"store", *flags}:
+                if given[name] is not None:
+                    click.echo(f"Warning: --{name} has no effect on `shardmill {function.__name__}`.", err=True)
             values = {key: given.pop(name) for name, (key, _) in _FLAGS.items()}
             function(Options(values, file, assignments, direct, as_json), **given)
 

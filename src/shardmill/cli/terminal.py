@@ -11,6 +11,8 @@ from shardmill.execution.progress import Progress, log, progress_in
 
 
 class _Lines(logging.Handler):
+    """Prints each log line, and the end of each step."""
+
     def emit(self, record: logging.LogRecord) -> None:
         if progress := progress_in(record):
             self.advance(progress)
@@ -26,6 +28,8 @@ class _Lines(logging.Handler):
 
 
 class _Bars(_Lines):
+    """Prints each log line above a progress bar for each step."""
+
     def __init__(self) -> None:
         from rich import progress
         from rich.console import Console
@@ -63,6 +67,7 @@ class _Bars(_Lines):
 
 @contextlib.contextmanager
 def on_terminal() -> Iterator[None]:
+    """Within this block, what Shardmill logs shows on standard error."""
     handler = _Bars() if sys.stderr.isatty() else _Lines()
     log.setLevel(logging.DEBUG)
     log.propagate = False

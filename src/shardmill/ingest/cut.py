@@ -54,6 +54,10 @@ class ShardCutter:
             ]
         return splits
 
+    def sample(self, rows: np.ndarray) -> ShardJob:
+        """A job for just these items, by which their bodies can be looked at."""
+        return self._job("sample", _NewShard(rows, self.version), self.draft.layout, self.scan.survey.parts.names())
+
     def _shards(self, split: int) -> Iterator[Shard | _NewShard]:
         """Shards that stay, and the items and cohort of each that must be written."""
         draft, old = self.draft, self.old

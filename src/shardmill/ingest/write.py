@@ -85,7 +85,7 @@ def bounds_path(job: ShardJob) -> str:
 def write_records(job: ShardJob) -> Shard:
     """Frame the job's records and write them. The shard that is returned has no index yet."""
     plan = job.plan()
-    bodies, places = _gather(job, plan)
+    bodies, places = gather_bodies(job, plan)
     tail = job.layout.features[len(job.layout.body) :]
     columns = {"source": whole(plan["source"]), "label": whole(plan["label"])}
     step = max(1, _FRAME_BYTES * len(bodies) // bodies.nbytes)
@@ -110,7 +110,7 @@ def write_records(job: ShardJob) -> Shard:
     return shard
 
 
-def _gather(job: ShardJob, plan: pa.Table) -> tuple[pa.Array, np.ndarray]:
+def gather_bodies(job: ShardJob, plan: pa.Table) -> tuple[pa.Array, np.ndarray]:
     """The bodies in the order in which they lie, and each record's place among them."""
     files, starts, lengths, checks = (plan[name].to_numpy() for name in ("file", "at", "body_length", "check"))
     _, first, places = np.unique(files.astype(np.int64) << 32 | starts, return_index=True, return_inverse=True)

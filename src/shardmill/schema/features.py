@@ -16,6 +16,11 @@ class Feature(Stored):
     type: ValueType
     repeated: bool = False
 
+    @property
+    def described(self) -> str:
+        """Its type, as users read it."""
+        return f"list of {self.type}" if self.repeated else self.type
+
 
 class Layout(Stored):
     """What a record holds: its body's features, then `source` if it has one, then `label` if there is a task."""

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from shardmill.schema.splits import SPLITS
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import Run, Verdict
 from shardmill.storage.store import DatasetStore, Store
@@ -19,13 +18,14 @@ def describe_version(dataset: DatasetStore, manifest: Manifest) -> dict[str, Any
         "format": manifest.format,
         "kind": manifest.layout.kind,
         "task": manifest.layout.task,
-        "features": {f.name: f"list of {f.type}" if f.repeated else f.type for f in manifest.layout.features},
+        "features": {feature.name: feature.described for feature in manifest.layout.features},
         "classes": list(manifest.classes),
         "splits": {
             split: {"records": manifest.count(split), "shards": [url(shard.path) for shard in manifest.splits[split]]}
-            for split in SPLITS
+            for split in manifest.splits
         },
         "skipped": manifest.skipped,
+        "skipped_file": url(manifest.skipped_list) if manifest.skipped_list else None,
         "dropped": manifest.dropped,
         "rejected": {
             "count": rejected.count,

@@ -33,7 +33,8 @@ def measure_drift(old: Manifest, new: Manifest) -> list[Drift]:
             drifts = _feature(feature, old.statistics[feature.name], new.statistics[feature.name], before, after)
             found.append(max(drifts, key=lambda drift: drift.score))
     if old.classes and new.classes:
-        found.append(_shares("label", class_totals(old), before, class_totals(new), after))
+        was, now = class_totals(old), class_totals(new)
+        found.append(_shares("label", was, sum(was.values()), now, sum(now.values())))
     return sorted((drift for drift in found if drift.score), key=lambda drift: -drift.score)
 
 

@@ -30,12 +30,12 @@ def export(dataset: DatasetStore, manifest: Manifest, destination: str, compress
         for split, shards in manifest.splits.items()
     }
     # What an interrupted export of this version left is written again. Anything else is not ours to replace.
-    ours = {name for split in SPLITS for name in names[split]} | {"index", "features.json", "label.labels.txt"}
+    ours = {name for split in names for name in names[split]} | {"index", "features.json", "label.labels.txt"}
     if strangers := [name for name in target.names() if name not in ours and not name.startswith(".")]:
         raise ConfigError(f"{target.url()} is not empty: it holds {strangers[0]}. Export to a new folder.")
     jobs = [
         (dataset.folder, shard, target, name)
-        for split in SPLITS
+        for split in names
         for name, shard in zip(names[split], manifest.splits[split], strict=True)
     ]
     map_on_workers("Export shards", _copy, jobs)
@@ -47,7 +47,7 @@ def export(dataset: DatasetStore, manifest: Manifest, destination: str, compress
             )
         target.write("dataset_info.json", json.dumps(_info(manifest), indent=1).encode())
     splits = {
-        split: {"records": manifest.count(split), "shards": list(map(target.url, names[split]))} for split in SPLITS
+        split: {"records": manifest.count(split), "shards": list(map(target.url, names[split]))} for split in names
     }
     return {"dataset": dataset.name, "version": manifest.version, "destination": target.url(), "splits": splits}
 
@@ -72,7 +72,7 @@ def _info(manifest: Manifest) -> dict[str, Any]:
             "filepathTemplate": "{SPLIT}-{SHARD_X_OF_Y}.tfrecord",
         }
         for split, shards in manifest.splits.items()
-        if shards
+        if shards and split in SPLITS  # TFDS has one list of features for all splits, and unlabelled has no label.
     ]
     name = name if name[:1].isalpha() else f"dataset_{name}"
     return {"name": name, "version": f"{manifest.version}.0.0", "fileFormat": "tfrecord", "splits": splits}

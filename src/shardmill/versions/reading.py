@@ -29,7 +29,7 @@ def tables_of(folder: Folder, shard: Shard, layout: Layout) -> Iterator[pa.Table
 def read_records(folder: Folder, manifest: Manifest, split: str) -> Iterator[dict[str, Any]]:
     """A split's records, each as Python values by feature name."""
     for shard in manifest.splits[split]:
-        for table in tables_of(folder, shard, manifest.layout):
+        for table in tables_of(folder, shard, manifest.layout.in_split(split)):
             yield from table.to_pylist()
 
 
@@ -55,7 +55,7 @@ def pick_from_split(
     start = 0
     for shard in manifest.splits[split]:
         if mine := [row for row in rows if start <= row < start + shard.records]:
-            picked = pick_records(folder, shard, manifest.layout, [row - start for row in mine])
+            picked = pick_records(folder, shard, manifest.layout.in_split(split), [row - start for row in mine])
             found.update(zip(mine, picked, strict=True))
         start += shard.records
     return [found[row] for row in rows if row in found]

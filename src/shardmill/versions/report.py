@@ -36,12 +36,12 @@ def dataset_sections(dataset: DatasetStore, manifest: Manifest) -> list[Section]
 
 
 def _overview(manifest: Manifest) -> Section:
-    counts = [*map(manifest.count, SPLITS), manifest.rejected.count, manifest.skipped, manifest.dropped]
+    counts = [*map(manifest.count, manifest.splits), manifest.rejected.count, manifest.skipped, manifest.dropped]
     return Section(
         f"Dataset {manifest.reference}",
         [
             Text(f"From {manifest.source}, read as {manifest.format}. Task: {manifest.layout.task or 'none'}."),
-            Table([*SPLITS, "rejected", "skipped", "dropped"], [counts]),
+            Table([*manifest.splits, "rejected", "skipped", "dropped"], [counts]),
             *map(Text, manifest.notes),
         ],
     )
@@ -164,8 +164,8 @@ def _changes(manifest: Manifest) -> Section:
 def _shards(manifest: Manifest) -> Section:
     rows = [
         (split, shard.path.removeprefix("shards/"), shard.records, shard.size / 2**20, shard.cohort)
-        for split in SPLITS
-        for shard in manifest.splits[split]
+        for split, shards in manifest.splits.items()
+        for shard in shards
     ]
     return Section(
         f"Shards of {manifest.reference}", [Table(["split", "shard", "records", "MB", "shuffled in version"], rows)]

@@ -17,7 +17,7 @@ def schema_changes(old: Layout, new: Layout, retypable: set[str]) -> tuple[list[
     harmless = [f"the feature {name} is new" for name in after if name not in before]
     harmful = [f"the feature {name} is gone" for name in before if name not in after]
     for name in (name for name in after if name in before and before[name] != after[name]):
-        was, now = (f"list of {f.type}" if f.repeated else f.type for f in (before[name], after[name]))
+        was, now = before[name].described, after[name].described
         fine = name in retypable or now in _WIDER.get(was, ())
         (harmless if fine else harmful).append(f"{name} was {was} and is now {now}")
     if old.task != new.task:

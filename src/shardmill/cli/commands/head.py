@@ -1,18 +1,17 @@
 """`shardmill head`."""
 
-import base64
-import math
 from typing import Any
 
 import click
 
 from shardmill.cli.options import Options, command
-from shardmill.cli.text import table
+from shardmill.cli.text import as_json, table
+from shardmill.schema.splits import ALL_SPLITS
 
 
 @command()
 @click.argument("reference", metavar="DATASET")
-@click.option("--split", type=click.Choice(["train", "validation", "test"]), default="train", show_default=True)
+@click.option("--split", type=click.Choice(ALL_SPLITS), default="train", show_default=True)
 @click.option("-n", "--count", type=click.IntRange(0), default=5, show_default=True, help="How many records.")
 def head(options: Options, reference: str, split: str, count: int) -> None:
     """Print the first records of DATASET."""
@@ -20,6 +19,7 @@ def head(options: Options, reference: str, split: str, count: int) -> None:
     from shardmill.versions.reading import pick_from_split
 
     dataset, manifest = options.store().version(reference)
+    classes, manifest = manifest.classes, manifest.as_in(manifest.known_split(split))
     picked = pick_from_split(dataset.folder, manifest, split, range(min(count, manifest.count(split))))
     features = [f for f in manifest.layout.features if not (f.name == "source" and manifest.layout.has_source)]
 
@@ -33,16 +33,8 @@ def head(options: Options, reference: str, split: str, count: int) -> None:
         "dataset": dataset.name,
         "version": manifest.version,
         "split": split,
-        "classes": manifest.classes,
+        "classes": classes,
         "sources": [source for source, _ in picked],
-        "records": [{name: _as_json(value) for name, value in record.items()} for _, record in picked],
+        "records": [{name: as_json(value) for name, value in record.items()} for _, record in picked],
     }
     options.print(result, lambda _: table(["source", *(f.name for f in features)], (row(*entry) for entry in picked)))
-
-
-def _as_json(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_as_json(item) for item in value]
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

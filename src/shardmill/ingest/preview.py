@@ -1,0 +1,79 @@
+"""Describe a plan without carrying it out, for `ingest --dry-run`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardmill.ingest.cut import ShardCutter
+from shardmill.ingest.left_out import summarise_rejects
+from shardmill.ingest.plan import Plan
+from shardmill.ingest.write import gather_bodies
+from shardmill.records.decode import as_written, decode_bodies
+from shardmill.records.index import source_name
+from shardmill.schema.splits import ALL_SPLITS, SPLITS, UNLABELLED
+from shardmill.sources.parts import printable
+
+_RECORDS_IN_A_SPLIT, _SKIPPED_SHOWN = 2, 20
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One record as it would be stored. `label` is a class's name or a number, and None if it has none."""
+
+    source: str
+    split: str
+    label: str | float | None
+    features: dict[str, object]
+
+
+def sample_records(plan: Plan) -> list[Sample]:
+    """A few records of each split."""
+    draft = plan.draft
+    rows = []
+    for split in range(len(ALL_SPLITS)):
+        members = np.flatnonzero(draft.splits == split)
+        rows += members[np.argsort(draft.items.rank[members])[:_RECORDS_IN_A_SPLIT]].tolist()
+    job = ShardCutter(plan.scan, draft).sample(np.array(rows))
+    index = job.plan()
+    bodies, places = gather_bodies(job, index)
+    records = as_written(decode_bodies(bodies.take(places), draft.layout.body), draft.layout.body).to_pylist()
+    return [
+        Sample(
+            source=source_name(entry["source"], entry["position"]),
+            split=ALL_SPLITS[draft.splits[row]],
+            label=None if draft.splits[row] == UNLABELLED else draft.labels.target.shown(entry["label"]),
+            features=record,
+        )
+        for row, entry, record in zip(rows, index.to_pylist(), records, strict=True)
+    ]
+
+
+def describe_plan(plan: Plan) -> dict[str, object]:
+    """What `ingest --dry-run --json` prints, but for the records. Fields mean what they do for a real ingest."""
+    scan, draft, left_out = plan.scan, plan.draft, plan.left_out
+    counts = np.bincount(draft.splits, minlength=len(ALL_SPLITS)).tolist()
+    rejects = summarise_rejects(left_out.rejected)
+    return {
+        "dry_run": True,
+        "dataset": scan.dataset.name,
+        "source": scan.listing.location,
+        "format": scan.format,
+        "kind": draft.layout.kind,
+        "task": draft.layout.task,
+        "features": {feature.name: feature.described for feature in draft.layout.features},
+        "classes": list(draft.labels.classes),
+        "splits": {
+            split: {"records": count}
+            for split, count in zip(ALL_SPLITS, counts, strict=True)
+            if count or split in SPLITS
+        },
+        "skipped": len(left_out.skipped),
+        "skipped_examples": [printable(name) for name in sorted(left_out.skipped)[:_SKIPPED_SHOWN]],
+        "dropped": left_out.dropped,
+        "rejected": {"count": rejects.count, "examples": [example.model_dump() for example in rejects.examples]},
+        "duplicates": draft.duplicates.model_dump(exclude={"examples"}),
+        "changed": plan.splits is not None,
+        "changes": draft.changes.model_dump(),
+        "notes": [*scan.survey.notes, *draft.notes],
+        "warnings": [warning.model_dump() for warning in draft.warnings],
+    }
