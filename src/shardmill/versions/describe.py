@@ -36,6 +36,7 @@ def describe_version(dataset: DatasetStore, manifest: Manifest) -> dict[str, Any
         "changes": manifest.changes.model_dump(),
         "drift": [drift.model_dump() for drift in manifest.drift],
         "notes": list(manifest.notes),
+        "warnings": [warning.model_dump() for warning in manifest.warnings],
         "report": url(manifest.report) if manifest.report else None,
     }
 
