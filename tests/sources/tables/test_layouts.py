@@ -50,6 +50,8 @@ def test_several_arrays_are_splits_or_a_question(tmp_path):
 def test_a_broken_document_names_the_place_and_a_broken_row_is_a_reject(tmp_path):
     with pytest.raises(DataError, match="t.json is not valid JSON.*line 4"):
         read_table(write(tmp_path / "t.json", JSON["indented"].replace("1.5", "1.5.5")))
+    with pytest.raises(DataError, match="t.json is not valid JSON.*line 1"):
+        read_table(write(tmp_path / "t.json", "// exported today\n" + JSON["indented"]))
     assert read_table(write(tmp_path / "t.json", '[{"x": 1}, 5]')).rejects == {"t.json:2": "not a JSON object"}
 
 
@@ -158,6 +160,20 @@ def test_a_point_among_both_decimal_marks_is_warned_of_and_either_remedy_works(t
         assert (read.rows[0], read.warnings) == ({"length": 30.5, "mass": mass, "ratio": 8.25}, {})
 
 
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("town,size,n\n,kg,pieces\nOslo,1.5,2\nRio,2,3\nBern,3,4\n", "t.csv:2"),
+        ("Place,Values,\ntown,size,n\nOslo,1.5,2\nRio,2,3\nBern,3,4\n", "t.csv:2"),
+        ("town,size,n\nOslo,1.5,2\nRio,2,3\nTOTAL:,3.5,5\n\n", "t.csv:4"),
+        ("town,size,n\nOslo,NA,?\nTotal,1.5,2\nRio,2,3\nTotal,3,4\n", None),
+    ],
+)
+def test_a_row_of_units_names_or_sums_is_warned_of(tmp_path, text, line):
+    warnings = read_table(write(tmp_path / "t.csv", text)).warnings
+    assert line in warnings["odd_row"] if line else not warnings
+
+
 def write_workbook(path, **sheets):
     book = openpyxl.Workbook()
     for name, rows in sheets.items():
@@ -179,8 +195,8 @@ def test_a_workbook_keeps_its_cells_types(tmp_path):
     ]
     read = read_table(write_workbook(tmp_path / "t.xlsx", orders=rows))
     assert [list(row.values()) for row in read.rows] == [
-        ["007", 3, 1.375, "1,5", 86400_000000, 1, 1e20],
-        ["010", None, 2.125, "2,5", 1_000000, 0, 0.5],
+        ["007", 3, 1.375, 1.5, 86400_000000, 1, 1e20],
+        ["010", None, 2.125, 2.5, 1_000000, 0, 0.5],
     ]
     assert read.sources == ["t.xlsx:4", "t.xlsx:6"]
     with_commas = read_table(tmp_path / "t.xlsx", decimal=",")

@@ -48,6 +48,8 @@ class Evidence(Stored):
     """The names that the file declares for the values 0, 1, 2 and so on."""
     remarks: frozenset[str] = frozenset()
     """What became of a type that a feature cannot hold, as words that follow the column's name."""
+    odd_rows: frozenset[str] = frozenset()
+    """Warnings of rows that may be no data."""
     misread: bool = False
     """The first release stored other values for it."""
 
@@ -73,6 +75,7 @@ def combined(pieces: Iterable[Evidence]) -> Evidence:
         only_split_names=all(piece.only_split_names for piece in pieces),
         classes=tuple(dict.fromkeys(name for piece in pieces for name in piece.classes)),
         remarks=frozenset().union(*(piece.remarks for piece in pieces)),
+        odd_rows=frozenset().union(*(piece.odd_rows for piece in pieces)),
         misread=any(piece.misread for piece in pieces),
     )
 

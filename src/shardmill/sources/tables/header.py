@@ -15,10 +15,12 @@ from shardmill.schema.settings import SourceSettings
 from shardmill.schema.stored import Stored
 from shardmill.sources.base import Problem
 from shardmill.sources.parts import Part
+from shardmill.sources.tables.evidence import Evidence
 from shardmill.sources.tables.frames import Frame
+from shardmill.sources.tables.numbers import looks_like_number
+from shardmill.sources.tables.odd_rows import odd_rows_of
 
 SAMPLE_ROWS, TITLE_ROWS = 200, 30
-_NUMBER = re.compile(r"[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?")
 _NAME = re.compile(r"[^\W\d][\w.-]*")
 
 
@@ -48,7 +50,7 @@ def usual_width(rows: Sequence[Row]) -> tuple[int, float]:
 
 def numbers_in(cells: Sequence[str]) -> set[int]:
     """The positions of the cells that look like numbers."""
-    return {at for at, cell in enumerate(cells) if _NUMBER.fullmatch(cell)}
+    return {at for at, cell in enumerate(cells) if looks_like_number(cell)}
 
 
 def find_header(rows: Sequence[Row], settings: SourceSettings, skipped: int, url: str) -> Header:
@@ -146,7 +148,8 @@ def named_frames(columns: list[pa.Array], lines: np.ndarray, header: Header, par
         for at, (name, column) in enumerate(zip(header.names, columns, strict=True))
         if at not in header.unnamed or pc.any(pc.not_equal(column, "")).as_py()
     }
-    yield Frame(named, lines)
+    odd_rows = frozenset(odd_rows_of(list(named.values()), lines, header.end, part.name))
+    yield Frame(named, lines, {next(iter(named)): Evidence(odd_rows=odd_rows)} if odd_rows else {})
 
 
 def _may_have_spaces(column: pa.Array) -> bool:

@@ -34,8 +34,10 @@ class JsonArray(TableFormat):
 
     @classmethod
     def recognises(cls, start: FileStart) -> bool:
-        if not start.text or not start.is_document:
+        if not start.text:
             return False
+        if not start.is_document:  # Such as one with a comment on top. Its error is better than its lines as texts.
+            return bool(cls.named.search(start.path) and _ARRAY.match(start.text.lstrip().partition("\n")[2]))
         if _ARRAY.match(start.text):
             return True
         is_lines = JsonLines.named.search(start.path) or (len(start.lines) > 1 and any(map(is_object, start.lines[:2])))

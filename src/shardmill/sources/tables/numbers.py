@@ -1,5 +1,7 @@
 """Read numbers from text, in each of the styles that people write them in."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,6 +13,12 @@ _SPACES = " '’\u00a0\u202f"
 _MARKS = {"point": ".", "comma": ",", "grouped_point": ".", "grouped_comma": ",", "either": ".,"}
 _GROUPS = {"grouped_point": "," + _SPACES, "grouped_comma": "." + _SPACES}
 _NOTHING = pa.scalar(None, pa.large_string())
+_ROUGHLY = re.compile(r"[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?")
+
+
+def looks_like_number(cell: str) -> bool:
+    """Whether one cell could be a number in some style. It is for guesses about a file's layout."""
+    return bool(_ROUGHLY.fullmatch(cell))
 
 
 def _pattern(style: str, whole: bool, lenient: bool) -> str:

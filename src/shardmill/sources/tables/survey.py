@@ -70,14 +70,16 @@ class _TableSurvey:
         self.corrections += dict.fromkeys(filter(None, (format.correction(one.part) for one in weighed)))
 
         own_columns = by_file(weighed)
-        step = with_transform(format, evidence_of(weighed), self.surveyor, self.where)
+        evidence = evidence_of(weighed)
+        self._tell_of_cells(evidence)
+        step = with_transform(format, evidence, self.surveyor, self.where)
         if step.transform:
             format = step.format
             weighed = self._weigh(step.unnumbered, [one.part for one in weighed])
+            evidence = evidence_of(weighed)
         self.notes += step.notes
         self.warnings += step.warnings
 
-        evidence = evidence_of(weighed)
         chooser = ColumnChooser(evidence, step.settings, step.earlier, self.where)
         roles = find_roles(evidence, self.surveyor, self.where)
         if format.fixed_columns:
@@ -208,6 +210,10 @@ class _TableSurvey:
             self.notes.append(f"The column {reader.split.name} gives the splits, and is not stored (split.column).")
         if reader.classes:
             self.corrections.append("the files name the classes, and -1 is no label")
+
+    def _tell_of_cells(self, evidence: Mapping[str, Evidence]) -> None:
+        odd_rows = sorted({message for found in evidence.values() for message in found.odd_rows})
+        self.warnings += [Notice(code="odd_row", message=message) for message in odd_rows[:3]]
         if misread := [name for name, found in evidence.items() if found.misread]:
             self.corrections.append(f"the values of {', '.join(misread[:20])} are now read as they were written")
 

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from python_calamine import CalamineWorkbook
 
 _ZIP, _OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+"""With one more zero, no column of text with decimal commas can make such a number a thousand times as large."""
 _INSIDE = re.compile(rb"xl/(workbook|worksheets/|_rels/)|mimetypeapplication/vnd.oasis.opendocument.spreadsheet")
 
 
@@ -40,11 +42,6 @@ class Workbook(TableFormat):
     named = re.compile(r"\.(xls[xmb]?|ods)$", re.IGNORECASE)
     untyped = True
     often_aside = True
-
-    def __post_init__(self) -> None:
-        # Numbers are spelled with this mark, so a column of text must not get to suggest the other.
-        settings = self.settings.model_copy(update={"decimal": self.settings.decimal or "."})
-        object.__setattr__(self, "settings", settings)
 
     @classmethod
     def recognises(cls, start: FileStart) -> bool:
@@ -92,23 +89,22 @@ class Workbook(TableFormat):
         with self._opened(part) as book:
             sheet = book.get_sheet_by_name(part.detail)
             top, cells = (sheet.start or (0, 0))[0] + 1, sheet.to_python()
-        mark, skip = self.settings.decimal or ".", self.settings.skip_lines or 0
-        rows = (
-            Row(line, line, [_spelled(cell, mark).strip() for cell in row]) for line, row in enumerate(cells, start=top)
-        )
+        skip = self.settings.skip_lines or 0
+        rows = (Row(line, line, [_spelled(cell).strip() for cell in row]) for line, row in enumerate(cells, start=top))
         sample = list(islice((row for row in rows if row.first > skip and any(row.cells)), SAMPLE_ROWS))
         header = find_header(sample, self.settings, skip, f"the sheet {part.detail} of {self.folder.url(part.name)}")
         for at in range(max(0, header.end + 1 - top), len(cells) + 1, FRAME_ROWS):
             some = cells[at : at + FRAME_ROWS]
-            columns = [pa.array([_spelled(row[n], mark) for row in some], TEXT) for n in range(len(header.names))]
+            columns = [pa.array([_spelled(row[n]) for row in some], TEXT) for n in range(len(header.names))]
             yield from named_frames(columns, np.arange(len(some)) + top + at + part.first - 1, header, part)
 
 
-def _spelled(cell: object, mark: str) -> str:
+def _spelled(cell: object) -> str:
     if isinstance(cell, float):
         if abs(cell) >= 1e15:  # As digits alone it would pass for an id.
-            return f"{cell:.16e}".replace(".", mark)
-        return str(int(cell)) if cell.is_integer() else repr(cell).replace(".", mark)
+            return f"{cell:.16e}"
+        text = str(int(cell)) if cell.is_integer() else repr(cell)
+        return text + "0" if _LIKE_THOUSANDS.fullmatch(text) else text
     if isinstance(cell, datetime.date | datetime.time):
         return cell.isoformat()
     return str(cell).upper() if isinstance(cell, bool) else str(cell)
