@@ -36,6 +36,7 @@ _SILENCE = timedelta(seconds=100)
 
 
 def schedule_of(settings: DeploySettings) -> Schedule | None:
+    """When to retrain, if a schedule is set."""
     try:
         if settings.cron:
             return Cron(settings.cron, timezone=settings.timezone)
@@ -45,7 +46,10 @@ def schedule_of(settings: DeploySettings) -> Schedule | None:
 
 
 def deployable(config: Config) -> Config:
-    """A run starts in another folder, and the dashboard's form fills in every unset value with its default."""
+    """The settings as a deployment needs them: with absolute paths, and with those that the last version gives.
+
+    A run starts in another folder, and the dashboard's form fills in every unset value with its default.
+    """
     if not config.source.uri:
         raise ConfigError(
             "source.uri is not set, and a deployment needs a source. `shardmill init SOURCE` writes a config."
@@ -62,6 +66,7 @@ def deployable(config: Config) -> Config:
 
 
 def place_name(dataset: str) -> str:
+    """The concurrency limit that a dataset's deployments share."""
     return f"shardmill-{dataset}"
 
 
@@ -99,7 +104,7 @@ def _deployments(config: Config, on_pools: bool) -> Iterator[RunnerDeployment]:
 
 
 def register(config: Config, server: Runner | None = None) -> dict[UUID, RunnerDeployment]:
-    """On `server`, or without one on work pools. The deployments share one place, so their runs never overlap."""
+    """Register the deployments on `server`, or else on work pools. They share one place, so runs never overlap."""
     name, on_pools, registered = dataset_name(config), server is None, {}
     try:
         deployments = list(_deployments(config, on_pools))

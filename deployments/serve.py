@@ -40,6 +40,7 @@ def _summary(config: Config, dashboard: str, deployments: dict[UUID, Any]) -> di
 
 
 def show_dashboard(host: str, port: int, announce: Announce) -> None:
+    """Announce the configured server's dashboard, or else run a local one until it is stopped."""
     if url := configured_api_url():
         announce({"dashboard": _configured_dashboard(url)})
         return
@@ -50,6 +51,7 @@ def show_dashboard(host: str, port: int, announce: Announce) -> None:
 
 
 def deploy(config: Config) -> dict[str, Any]:
+    """Register a dataset's deployments on work pools. Returns what `deploy --json` prints."""
     url = configured_api_url()
     if url is None:
         raise ConfigError(
@@ -61,6 +63,7 @@ def deploy(config: Config) -> dict[str, Any]:
 
 
 def serve(config: Config, host: str, port: int, announce: Announce) -> None:
+    """Register a dataset's deployments, and run them on this machine until it is stopped."""
     config = deployable(config)
     schedule_of(config.deploy)
     with _only_server_of(dataset_name(config)), _dashboard(host, port) as dashboard:

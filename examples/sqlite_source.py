@@ -14,6 +14,8 @@ import shardmill
 
 
 class SqliteSource(shardmill.Source):
+    """Rows from an SQLite file."""
+
     def parts(self) -> Iterator[tuple[str, str]]:
         status = os.stat(self.location)
         with closing(sqlite3.connect(self.location)) as database:

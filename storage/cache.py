@@ -16,7 +16,7 @@ _RECHECK_SECONDS = 60
 
 
 class BlockCache:
-    """When it is full, it evicts only blocks that have not been used since it was opened.
+    """Blocks by name. When it is full, it evicts only blocks that have not been used since it was opened.
 
     An epoch reads every block once, so evicting the least recently used would evict each block before
     its next use. Keeping what fits serves that share of every later epoch.
@@ -30,6 +30,7 @@ class BlockCache:
         self._full_until = 0.0
 
     def get(self, name: str) -> bytes | None:
+        """A block's bytes, unchecked, or None if it is not here."""
         try:
             os.utime(self._folder.url(name))
             return self._folder.read(name)

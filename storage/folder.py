@@ -25,11 +25,13 @@ class Entry(NamedTuple):
 
 
 def stamp_of(*facts: object) -> str:
-    """Short, since a listing holds one for each file."""
+    """A hash of what is known about a file. It is short, since a listing holds one for each file."""
     return xxhash.xxh3_64_hexdigest(repr(facts).encode())
 
 
 class Range(NamedTuple):
+    """Some of a file's bytes."""
+
     path: str
     offset: int
     size: int
@@ -47,9 +49,11 @@ class Folder(ABC):
         self.location = location
 
     def url(self, path: str = "") -> str:
+        """The absolute path or URL of a file, or of this folder."""
         return f"{self.location.rstrip('/')}/{path}" if path else self.location
 
     def child(self, path: str) -> Self:
+        """A folder inside this one."""
         return type(self)(self.url(path))
 
     def __repr__(self) -> str:
@@ -66,7 +70,8 @@ class Folder(ABC):
                 yield from threads.map(fetch, some)
 
     @abstractmethod
-    def read(self, path: str) -> bytes: ...
+    def read(self, path: str) -> bytes:
+        """A file's bytes."""
 
     @abstractmethod
     def read_into(self, ranges: Sequence[Range], out: memoryview) -> None:

@@ -26,6 +26,8 @@ CHECKPOINT = re.compile(r"checkpoints/\d{12}-[0-9a-f]{32}\.npz")
 
 @dataclass(frozen=True)
 class Sweep:
+    """What `gc` frees of one dataset. It frees nothing of one that is `busy` with an ingest."""
+
     dataset: str
     versions: tuple[int, ...] = ()
     runs: tuple[str, ...] = ()

@@ -27,6 +27,8 @@ Purpose = Literal["ingest", "read", "gc"]
 
 
 class Lease(Document):
+    """A process's word that it is at work on a dataset, and which version and run it needs."""
+
     purpose: Purpose
     machine: str
     pid: int
@@ -53,6 +55,7 @@ def _alive(lease: Lease, written: float) -> bool:
 
 
 def live_leases(dataset: DatasetStore) -> dict[str, Lease]:
+    """The leases whose processes are, as far as can be told, still running, by their paths."""
     found = {}
     for entry in dataset.folder.walk("leases"):
         with contextlib.suppress(DamageError):  # Leases are not synced, so a power cut can garble one.
@@ -66,6 +69,7 @@ def live_leases(dataset: DatasetStore) -> dict[str, Lease]:
 def leased(
     dataset: DatasetStore, purpose: Purpose, version: int | None = None, run: str | None = None
 ) -> Iterator[None]:
+    """Hold a lease within this block, which begins once no `gc` is at work."""
     started = psutil.Process().create_time()
     lease = Lease(purpose=purpose, machine=_machine(), pid=os.getpid(), started=started, version=version, run=run)
     path = f"leases/{os.urandom(8).hex()}.json"

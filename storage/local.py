@@ -44,6 +44,8 @@ def on_disk(path: str) -> str:
 
 
 class LocalFolder(Folder):
+    """A `Folder` on a disk."""
+
     remote = False
 
     def url(self, path: str = "") -> str:

@@ -9,6 +9,7 @@ from shardmill.storage.s3 import S3Folder
 
 
 def is_url(location: str) -> bool:
+    """Whether a location is not a path."""
     return "://" in location
 
 
@@ -21,6 +22,7 @@ def absolute(location: str, base: str = "") -> str:
 
 
 def open_folder(location: str) -> Folder:
+    """The folder at a path or an s3:// URL. It need not exist yet."""
     location = absolute(location)
     if location.startswith("s3://"):
         return S3Folder(location)

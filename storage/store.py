@@ -18,10 +18,12 @@ NAME = re.compile(r"\w[\w.+ -]{0,99}(?<![. ])")
 
 
 def now() -> str:
+    """The time, as the store's documents give it."""
     return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
 def version_path(version: int) -> str:
+    """Where a version's manifest lies in its dataset's folder."""
     return f"versions/{version:06d}.json"
 
 
@@ -33,6 +35,7 @@ class DatasetStore:
     folder: Folder
 
     def load(self, kind: type[D], path: str) -> D | None:
+        """A document of this dataset, or None if there is none at `path`."""
         try:
             return kind.from_bytes(self.folder.read(path), self.folder.url(path))
         except MissingError:
@@ -42,13 +45,16 @@ class DatasetStore:
         return sorted(int(name[:-5]) for name in self.folder.names(path) if re.fullmatch(r"\d{6,}\.json", name))
 
     def versions(self) -> list[int]:
+        """The numbers of the versions that the store has, in order."""
         return self._numbers("versions")
 
     def latest(self) -> Manifest | None:
+        """The latest version, if there is one."""
         versions = self.versions()
         return self.manifest(versions[-1]) if versions else None
 
     def manifest(self, version: int) -> Manifest:
+        """One version, or an error that names those that there are."""
         manifest = self.load(Manifest, version_path(version))
         if manifest is None:
             known = ", ".join(map(str, self.versions()[-10:])) or "none"
@@ -56,7 +62,7 @@ class DatasetStore:
         return manifest.model_copy(update={"dataset": self.name})  # The folder may have been renamed.
 
     def publish(self, manifest: Manifest) -> bool:
-        """False if another ingest took this version number first."""
+        """Commit a version. False if another ingest took this version number first."""
         return self.folder.create(version_path(manifest.version), manifest.to_bytes())
 
     def run_ids(self) -> list[str]:
@@ -64,9 +70,11 @@ class DatasetStore:
         return [name for name in self.folder.names("runs") if RUN_ID.fullmatch(name)]
 
     def run_folder(self, run: str) -> Folder:
+        """Where a run's files lie."""
         return self.folder.child(f"runs/{run}")
 
     def run(self, run: str) -> Run | None:
+        """A run, if it is finished."""
         return self.load(Run, f"runs/{run}/run.json")
 
     def runs(self) -> list[Run]:
@@ -74,10 +82,12 @@ class DatasetStore:
         return sorted(filter(None, map(self.run, self.run_ids())), key=lambda run: run.finished)
 
     def promotions(self, last: int) -> list[Promotion]:
+        """The latest promotions, oldest first."""
         paths = [f"promotions/{number:06d}.json" for number in self._numbers("promotions")[-last:]]
         return list(filter(None, (self.load(Promotion, path) for path in paths)))
 
     def promoted(self) -> str | None:
+        """The run whose model is in use, if there is one."""
         return next((promotion.run for promotion in self.promotions(last=1)), None)
 
     def promote(self, run: str, replacing: str | None, reason: str) -> bool:
@@ -91,10 +101,13 @@ class DatasetStore:
 
 
 class Store:
+    """A folder or S3 prefix that holds datasets."""
+
     def __init__(self, location: str) -> None:
         self.folder = open_folder(location)
 
     def dataset(self, name: str) -> DatasetStore:
+        """A dataset's part of the store, whether or not it has a version yet."""
         if not NAME.fullmatch(name):
             raise ConfigError(
                 f"{name!r} cannot name a dataset. Use up to 100 letters, digits, spaces and . _ + -, "
@@ -103,6 +116,7 @@ class Store:
         return DatasetStore(name, self.folder.child(f"datasets/{name}"))
 
     def datasets(self) -> list[DatasetStore]:
+        """All that have a folder in the store."""
         return [self.dataset(name) for name in self.folder.names("datasets") if NAME.fullmatch(name)]
 
     def version(self, reference: str) -> tuple[DatasetStore, Manifest]:

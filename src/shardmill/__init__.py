@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from shardmill.schema.settings import Config
     from shardmill.sources.custom import Source
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Config", "Dataset", "ShardmillError", "Source", "open_dataset"]
 
 _HOMES = {

@@ -1,3 +1,5 @@
+"""`python -m shardmill`."""
+
 from shardmill.cli import main
 
 main()

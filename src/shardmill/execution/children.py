@@ -67,6 +67,7 @@ class Child:
 
     @property
     def alive(self) -> bool:
+        """Whether the process is still running."""
         return self._process.poll() is None
 
     def kill(self) -> None:

@@ -29,6 +29,7 @@ _SUGGESTED = {
 
 
 def write_starter(config: Config, store: str | None, force: bool) -> dict[str, Any]:
+    """Write shardmill.toml in the current folder. Returns what `init --json` prints."""
     if os.path.exists(DEFAULT_FILE) and not force:
         raise ConfigError(f"{os.path.abspath(DEFAULT_FILE)} exists already. Edit it, or replace it with --force.")
     given = config.model_dump(

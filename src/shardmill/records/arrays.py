@@ -13,6 +13,7 @@ _SMALL_VALUE, _CACHED_BYTES = 4 << 10, 256 << 10
 
 
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """A column as one array, copied only if it has several chunks."""
     if not isinstance(column, pa.ChunkedArray):
         return column
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
@@ -24,6 +25,7 @@ def empty_bytes(size: int) -> np.ndarray:
 
 
 def offsets_of(sizes: np.ndarray) -> np.ndarray:
+    """Where pieces of these sizes start when laid end to end, and where the last one ends."""
     offsets = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, out=offsets[1:])
     return offsets
@@ -49,6 +51,7 @@ def flat(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def sizes_of(array: pa.Array) -> np.ndarray:
+    """Each byte string's size."""
     return np.diff(flat(array)[1])
 
 
@@ -119,6 +122,7 @@ def read_at(data: np.ndarray, positions: np.ndarray, dtype: str) -> np.ndarray:
 
 
 def write_at(data: np.ndarray, positions: np.ndarray, values: np.ndarray) -> None:
+    """The inverse of `read_at`."""
     _at_every_byte(data, values.dtype.str)[positions] = values
 
 

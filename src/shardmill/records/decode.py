@@ -34,6 +34,7 @@ def decode_records(
 
 
 def decode_bodies(bodies: pa.Array, features: Sequence[Feature]) -> pa.Table:
+    """Bodies, as `encode_features` made them."""
     data, offsets = flat(bodies)
     return _decode(data, offsets[:-1], offsets[1:], features, ())
 

@@ -46,6 +46,7 @@ def encode_features(features: Sequence[Feature], columns: Mapping[str, pa.Array]
 
 
 def feature_pieces(features: Sequence[Feature], columns: Mapping[str, pa.Array]) -> Pieces:
+    """The headers and payloads of each row's features, not yet joined."""
     pieces: Pieces = []
     for feature in features:
         column = whole(columns[feature.name])
@@ -69,10 +70,12 @@ def feature_pieces(features: Sequence[Feature], columns: Mapping[str, pa.Array])
 
 
 def field_header(size: int, tag: bytes = b"\x0a") -> bytes:
+    """The tag and size that stand before a field's bytes."""
     return tag + varint(size)
 
 
 def key_bytes(name: str) -> bytes:
+    """A feature's name, as its entry has it."""
     return field_header(len(name.encode())) + name.encode()
 
 

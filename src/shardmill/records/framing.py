@@ -24,11 +24,13 @@ class FramingError(Exception):
 
 
 def masked_crc(data: bytes) -> int:
+    """The CRC as a TFRecord stores it."""
     crc = crc32c(data)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def frame_header(size: int) -> bytes:
+    """What stands before a payload of this size."""
     packed = struct.pack("<Q", size)
     return packed + struct.pack("<I", masked_crc(packed))
 
@@ -63,6 +65,7 @@ def record_bounds(data: np.ndarray, expected: np.ndarray | None = None) -> np.nd
 
 
 def check_crcs(data: np.ndarray, bounds: np.ndarray) -> None:
+    """Raise FramingError unless both CRCs of every record are right."""
     sizes, which = np.unique(np.diff(bounds) - OVERHEAD, return_inverse=True)
     size_crcs = np.array([masked_crc(struct.pack("<Q", size)) for size in sizes.tolist()], np.uint32)
     wrong = read_at(data, bounds[:-1] + 8, "<u4") != size_crcs[which]

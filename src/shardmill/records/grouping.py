@@ -10,6 +10,7 @@ def narrowed(numbers: np.ndarray) -> np.ndarray:
 
 
 def where(mask: np.ndarray) -> np.ndarray:
+    """The indices at which a mask is true, in little memory."""
     return narrowed(np.flatnonzero(mask))
 
 
@@ -98,4 +99,5 @@ class ContentSet:
         return np.where((first[at] == contents[:, 0]) & (second[at] == contents[:, 1]), at, -1)
 
     def has(self, contents: np.ndarray) -> np.ndarray:
+        """Whether each content is in the set."""
         return self.find(contents) >= 0

@@ -29,6 +29,7 @@ def as_contents(digests: bytes) -> np.ndarray:
 
 
 def contents_of(array: pa.Array) -> np.ndarray:
+    """The 128-bit hash of each byte string."""
     return as_contents(b"".join(map(xxhash.xxh3_128_digest, each(array))))
 
 

@@ -19,6 +19,7 @@ _STATISTICS = TypeAdapter(Statistics)
 
 
 def index_bytes(table: pa.Table, statistics: Statistics) -> bytes:
+    """An index as its file."""
     sink = pa.BufferOutputStream()
     with pq.ParquetWriter(
         sink,
@@ -41,18 +42,22 @@ def _open(folder: Folder, shard: Shard) -> pq.ParquetFile:
 
 
 def read_index(folder: Folder, shard: Shard, columns: Sequence[str] | None = None) -> pa.Table:
+    """A shard's index, once it has passed its checksum. Columns that it lacks are left out."""
     return _open(folder, shard).read(columns, use_threads=False)
 
 
 def read_statistics(folder: Folder, shard: Shard) -> Statistics:
+    """A shard's statistics."""
     return _STATISTICS.validate_json(_open(folder, shard).metadata.metadata[b"shardmill.statistics"])
 
 
 def content_column(contents: np.ndarray) -> pa.Array:
+    """Contents as an Arrow column."""
     return pa.Array.from_buffers(pa.binary(16), len(contents), [None, pa.py_buffer(np.ascontiguousarray(contents))])
 
 
 def contents_in(table: pa.Table) -> np.ndarray:
+    """The inverse of `content_column`, for a table's column of that name."""
     column = whole(table["content"])
     return np.frombuffer(column.buffers()[1], "<u8").reshape(-1, 2)[column.offset : column.offset + len(column)]
 

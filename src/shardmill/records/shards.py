@@ -44,6 +44,7 @@ def block_table(data: np.ndarray, bounds: np.ndarray, block_records: int) -> np.
 
 
 def read_block_table(folder: Folder, shard: Shard) -> np.ndarray:
+    """A shard's `block_table` from the store, checked against the shard's size."""
     data = folder.read(shard.blocks_path)
     if len(data) == 16 * -(-shard.records // shard.block_records):
         table = np.frombuffer(data, "<u8").reshape(-1, 2)
@@ -53,6 +54,7 @@ def read_block_table(folder: Folder, shard: Shard) -> np.ndarray:
 
 
 def block_start(table: np.ndarray, block: int) -> int:
+    """The offset of a block's first byte."""
     return int(table[block - 1, 0]) if block else 0
 
 
@@ -69,6 +71,7 @@ def read_blocks(folder: Folder, shard: Shard, table: np.ndarray, blocks: range) 
 
 
 def is_sound(data: bytes | memoryview, table: np.ndarray, block: int) -> bool:
+    """Whether these are the bytes of a block."""
     return xxhash.xxh3_64_intdigest(data) == int(table[block, 1])
 
 
@@ -103,5 +106,6 @@ def check_companions(folder: Folder, shard: Shard, bounds: np.ndarray, blocks: n
 
 
 def verify_shard(folder: Folder, shard: Shard) -> None:
+    """Raise DamageError unless a shard, its index and its block table are all as they were written."""
     data, bounds = read_shard(folder, shard)
     check_companions(folder, shard, bounds, block_table(data, bounds, shard.block_records))

@@ -7,6 +7,7 @@ from shardmill.records.arrays import offsets_of, strings
 
 
 def varint(number: int) -> bytes:
+    """One number's bytes."""
     out = bytearray()
     while number > 0x7F:
         out.append(number & 0x7F | 0x80)

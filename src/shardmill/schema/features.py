@@ -36,6 +36,7 @@ class Layout(Stored):
 
     @property
     def features(self) -> tuple[Feature, ...]:
+        """All the features, in their stored order."""
         source = [Feature(name="source", type="string")] if self.has_source else []
         label = Feature(name="label", type="float32" if self.task == "regression" else "int64")
         return (*self.body, *source, *([label] if self.task else []))

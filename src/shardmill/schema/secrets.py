@@ -11,6 +11,7 @@ _mirrors: set[str] = set()
 
 
 def set_secrets_aside(url: str) -> str:
+    """A URL without its secrets, which `with_secrets` puts back."""
     if not url.lower().startswith(("http://", "https://")):
         return url
     parts = urlsplit(url)
@@ -32,5 +33,6 @@ def with_secrets(url: str) -> str:
 
 
 def as_mirror(url: str) -> str:
+    """`set_secrets_aside`, for a URL whose secrets also open the files under it."""
     _mirrors.add(bare := set_secrets_aside(url))
     return bare

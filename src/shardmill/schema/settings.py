@@ -35,6 +35,7 @@ ColumnType = Literal["int", "float", "string", "bool", "date"]
 
 
 def setting(default: Any, description: str, **limits: Any) -> Any:
+    """A key, with the words that the form and the settings page show for it."""
     return Field(default, description=description, **limits)
 
 
@@ -45,6 +46,8 @@ def _title(key: str, _: object) -> str:
 
 
 class Section(BaseModel):
+    """A table of settings. An unknown key is an error."""
+
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
@@ -263,4 +266,5 @@ class Config(Section):
 
 
 def is_code_reference(name: str) -> bool:
+    """Whether a setting names the user's own code, as `module:name`."""
     return bool(re.fullmatch(r"[\w.]+:\w+", name))

@@ -23,6 +23,7 @@ _DTYPES = {"int64": "int64", "bool": "int64", "timestamp": "int64", "string": "s
 
 
 def export(dataset: DatasetStore, manifest: Manifest, destination: str, compress: bool) -> dict[str, Any]:
+    """Write a version's shards and metadata to a new folder. Returns what `export --json` prints."""
     target, suffix = open_folder(destination), ".tfrecord.gz" if compress else ".tfrecord"
     target.check_writable()
     names = {
