@@ -33,6 +33,7 @@ _BY_HAND = {
     "float64": "float",
 }
 _CARRIED = {"header", "nulls", "day_first", "shape", "channels_first", "header_bytes", "footer_bytes", "label_bytes"}
+_CARRIED |= {"quotes", "transform"}
 _ONLY_FOR_TRAINING = ("label", "id", "types", "exclude")
 
 

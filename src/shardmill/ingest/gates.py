@@ -84,7 +84,8 @@ def _check_schema(scan: Scan, parent: Manifest, layout: Layout) -> list[str]:
 
     before = (was.source.label, was.source.task, was.split.column)
     now = (config.source.label, config.source.task, config.split.column)
-    meant = before != now and parent.layout.kind == layout.kind
+    transforms = {found and found.code for found in (parent.reading.transform, scan.survey.reading.transform)}
+    meant = (before != now or len(transforms) > 1) and parent.layout.kind == layout.kind
     if harmful and not (meant or config.quality.allow_schema_change or scan.corrections):
         why = " ".join(scan.survey.misfits)
         raise DataError(

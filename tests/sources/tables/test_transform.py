@@ -95,3 +95,28 @@ def test_an_ingest_counts_the_dropped_rows_and_converts_again_after_an_edit(mill
     step(tmp_path, "t.filter(pc.field('n') > 1)")
     edited = mill.ingest(path)
     assert (edited["version"], edited["dropped"], "has been edited" in " ".join(edited["notes"])) == (2, 2, True)
+
+
+def test_rows_keep_their_splits_when_a_new_or_edited_function_changes_their_values(mill, tmp_path):
+    path = write(tmp_path / "t.csv", "n,note,label\n" + "".join(f"{n},x{n},{'ab'[n % 2]}\n" for n in range(100)))
+    mill.ingest(path)
+    splits = {record["n"]: record["split"] for record in mill.records()}
+    for factor, then in ((1000, ""), (-1000, ""), (7000, ".drop_columns('note')")):
+        mill.ingest(
+            path, source__transform=step(tmp_path, f"t.set_column(0, 'n', pc.multiply(t['n'], {factor})){then}")
+        )
+        assert {record["n"] / factor: record["split"] for record in mill.records()} == splits
+        assert not mill.ingest(path)["changed"]
+
+
+@pytest.mark.slow
+def test_predict_applies_it_to_raw_rows(mill, tmp_path):
+    rows = "".join(f"{n}:{'up' if n % 2 else 'down'},{'ab'[n % 2]}\n" for n in range(200))
+    body = "t.set_column(0, 'way', pc.replace_substring_regex(t['code'], '.*:', '')).filter(pc.field('way') != 'x')"
+    mill.run(write(tmp_path / "t.csv", f"code,label\n{rows}"), source__transform=step(tmp_path, body))
+    result = mill.predict(write(tmp_path / "new.csv", "code\n900:x\n901:down\n902:up\n"))
+    assert [(found["source"][-9:], found["class"]) for found in result["predictions"]] == [
+        ("new.csv:3", "a"),
+        ("new.csv:4", "b"),
+    ]
+    assert [reject["reason"] for reject in result["rejected"]] == ["left out by source.transform"]

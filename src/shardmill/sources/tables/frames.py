@@ -57,6 +57,8 @@ class Frame(NamedTuple):
     positions: np.ndarray
     declared: Mapping[str, Evidence] = MappingProxyType({})
     """What the file says of a column, beyond what its cells show."""
+    untransformed: "Frame | None" = None
+    """The same rows as the file has them, if they have passed through the user's function."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from shardmill.records.arrays import BINARY
 from shardmill.records.encode import encode_features
+from shardmill.records.hashes import contents_of
 from shardmill.schema.features import Feature
 from shardmill.schema.reading import Column
 from shardmill.schema.splits import NO_SPLIT, UNLABELLED
@@ -34,6 +35,9 @@ class TableReader(RowReader):
 
     `columns` are the features, and `label` and `split` the columns that are read but not stored in the body. `classes`
     are the label's declared names. `former` holds the features of earlier versions, under which rows are known again.
+
+    Rows that pass through `source.transform` keep their splits when it changes their values. They are keyed by the
+    columns that it is `given`, and known by the features that they had `before_transform`, when it is new.
     """
 
     format: TableFormat
@@ -44,6 +48,8 @@ class TableReader(RowReader):
     classes: tuple[str, ...] = ()
     images: ImageColumns | None = None
     former: tuple[tuple[Column, ...], ...] = ()
+    given: tuple[Feature, ...] = ()
+    before_transform: tuple[Column, ...] = ()
 
     def body(self, columns: tuple[Column, ...]) -> tuple[Feature, ...]:
         """The features of a body that holds these columns."""
@@ -83,18 +89,29 @@ class TableReader(RowReader):
             frame.positions,
             self._bodies(self.columns, values, pictures, len(frame.positions)),
             labels=labels,
-            keys=values[self.roles.key] if self.roles.key else None,
+            keys=self._keys(values, frame),
             groups=values[self.roles.group] if self.roles.group else None,
             inputs=inputs,
             splits=None if part.split == UNLABELLED else splits,  # A row's own split must not overrule that.
             times=times,
-            former_bodies=tuple(
-                self._bodies(columns, self._converted(frame, columns)[0], pictures, len(frame.positions))
-                for columns in self.former
-            ),
+            former_bodies=tuple(self._former_bodies(frame, pictures)),
         )
         yield from (Problem(f"{part.name}:{frame.positions[at]}", reasons[at]) for at in sorted(reasons))
         yield rows.take(np.setdiff1d(np.arange(len(frame.positions)), list(reasons))) if reasons else rows
+
+    def _keys(self, values: Values, frame: Frame) -> pa.Array | None:
+        if self.roles.key:
+            return values[self.roles.key]
+        if frame.untransformed is None:
+            return None
+        return pa.array(contents_of(encode_features(self.given, frame.untransformed.columns))[:, 0])
+
+    def _former_bodies(self, frame: Frame, pictures: Values) -> Iterator[pa.Array]:
+        readings = [(frame, columns) for columns in self.former]
+        if frame.untransformed and self.before_transform:
+            readings.append((frame.untransformed, self.before_transform))
+        for rows, columns in readings:
+            yield self._bodies(columns, self._converted(rows, columns)[0], pictures, len(frame.positions))
 
     def _converted(self, frame: Frame, columns: Iterable[Column]) -> tuple[Values, dict[int, str]]:
         """The columns' values, and the reason for each row in which a cell does not fit."""

@@ -1,7 +1,7 @@
 """Survey a table: cut its files, weigh every cell, and settle the schema."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from shardmill.errors import ConfigError, DataError
 from shardmill.records.encode import EXACT_SUFFIX
@@ -85,6 +85,13 @@ class _TableSurvey:
         if format.fixed_columns:
             file_shapes.require_same_columns(own_columns, roles.label, config.source, self.where)
         reader = self._reader(format, evidence, chooser, roles)
+        if step.transform:
+            before = () if self.surveyor.earlier_reading.transform else self.surveyor.former_schemas[:1]
+            reader = replace(
+                reader,
+                given=tuple(column.feature for column in step.transform.columns),
+                before_transform=_unchecked(before[0], set(evidence)) if before else (),
+            )
         unlabelled = self._unlabelled(weighed, roles)
         self._tell_of_columns(evidence, reader)
 
@@ -221,17 +228,18 @@ class _TableSurvey:
 def _former_schemas(
     schemas: Sequence[tuple[Column, ...]], columns: tuple[Column, ...], present: set[str]
 ) -> tuple[tuple[Column, ...], ...]:
-    """Those that differ from today's, less the columns that are gone. Today's cells need not fit them."""
+    """Those that differ from today's, less the columns that are gone."""
 
     def essence(some: tuple[Column, ...]) -> list[object]:
         """What decides the bytes of a body."""
         return [(column.name, column.feature, column.nulls) for column in some]
 
-    return tuple(
-        tuple(column.model_copy(update={"checked": False}) for column in schema if column.name in present)
-        for schema in schemas
-        if essence(schema) != essence(columns)
-    )
+    return tuple(_unchecked(schema, present) for schema in schemas if essence(schema) != essence(columns))
+
+
+def _unchecked(schema: tuple[Column, ...], present: set[str]) -> tuple[Column, ...]:
+    """The columns that are still present, for cells that need not fit them."""
+    return tuple(column.model_copy(update={"checked": False}) for column in schema if column.name in present)
 
 
 def without_clashes(columns: list[Column], notes: list[str]) -> tuple[Column, ...]:

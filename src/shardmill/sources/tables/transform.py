@@ -139,12 +139,16 @@ class Transformed(WrappedFormat):
 
     def _transformed(self, table: pa.Table, positions: np.ndarray, part: Part) -> Iterator[Frame | Problem]:
         result = self.function(table, part)
-        kept = positions[self._origins(table, result, part) if self.numbered else slice(len(result))]
+        if not self.numbered:
+            yield Frame(columns_of(result), positions[: len(result)])
+            return
+        origins = self._origins(table, result, part)
+        kept = positions[origins]
         if self.rejects_left_out:
             yield from (Problem(f"{part.name}:{at}", LEFT_OUT) for at in np.setdiff1d(positions, kept).tolist())
         elif len(result) < len(table):
             yield Problem(part.name, None, dropped=len(table) - len(result))
-        yield Frame(columns_of(result), kept)
+        yield Frame(columns_of(result), kept, untransformed=Frame(columns_of(table.take(origins)), kept))
 
     def _typed(self, frame: Frame) -> tuple[pa.Table, dict[int, str]]:
         """The frame's sound rows as the function gets them, and the reason for each of the others."""
