@@ -107,6 +107,21 @@ def test_cells_of_numbers_and_spaces_stay_cells(tmp_path, delimiter):
     assert read_table(write(tmp_path / "t.csv", text)).column("pixels")[0] == "0 1 2 3"
 
 
+def test_a_tsv_whose_numbers_are_padded_stays_a_tsv(tmp_path):
+    path = write(tmp_path / "t.data", "petal size\tn\n" + "  1.5\t   10\n" * 30 + "\t    7\n")
+    assert read_table(path).rows[-1] == {"petal size": None, "n": 7}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "kind"), [("1.txt", "1 2\n3 4\n", "text"), ("1.json", JSON["array"], "file")]
+)
+def test_in_class_folders_each_such_file_stays_one_item(tmp_path, name, content, kind):
+    for label in "ab":
+        write(tmp_path / label / name, content)
+    read = read_table(tmp_path)
+    assert (read.survey.layout.kind, read.labels) == (kind, ["a", "b"])
+
+
 @pytest.mark.parametrize(
     "texts",
     [

@@ -125,3 +125,18 @@ def test_a_split_column_does_not_make_an_unlabelled_file_the_test_split(tmp_path
     write_parquet(tmp_path / "a.parquet", {"x": [1], "split": ["train"], "label": [0]})
     write_parquet(tmp_path / "b.parquet", {"x": [2], "split": ["test"], "label": pa.nulls(1, pa.int64())})
     assert read_table(tmp_path).splits == ["train", "unlabelled"]
+
+
+def test_an_ingest_goes_by_the_rows_splits_and_times_and_keeps_unlabelled_files_apart(mill, tmp_path):
+    rows = "".join(f"{n},{n % 7},{'test' if n % 5 == 0 else 'train'},{n % 2}\n" for n in range(40))
+    path = write(tmp_path / "data/rows.csv", f"id,x,split,target\n{rows}")
+    write(tmp_path / "data/test.csv", "id,x,split\n40,1,test\n41,2,test\n")
+    write(tmp_path / "data/sample_submission.csv", "id,target\n40,0\n41,0\n")
+
+    def ids(name, split):
+        return sorted(record["id"] for record in mill.open(name).records(split))
+
+    result = mill.ingest(tmp_path / "data", source__label="target")
+    assert (ids("d", "test"), ids("d", "unlabelled"), result["skipped"]) == (list(range(0, 40, 5)), [40, 41], 1)
+    mill.ingest(path, name="timed", source__label="target", split__time="id")
+    assert (ids("timed", "validation"), ids("timed", "test")) == ([32, 33, 34, 35], [36, 37, 38, 39])

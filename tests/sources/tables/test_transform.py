@@ -1,5 +1,9 @@
 """The user's own step, `source.transform`."""
 
+import pickle
+import subprocess
+import sys
+
 import pytest
 from support.data import write
 from support.tables import read_table, write_parquet
@@ -62,6 +66,15 @@ def test_an_edit_takes_effect_in_the_same_process_and_is_told(tmp_path):
     found = read(tmp_path, edited, earlier=earlier)
     assert (found.rows[1]["zip"], "steps:tidy has been edited" in found.notes) == (1, True)
     assert "transform_changed" in read(tmp_path, edited, earlier=earlier, needs_labels=False).warnings
+
+
+def test_a_worker_needs_no_copy_of_the_module(tmp_path):
+    survey = read(tmp_path, "t.slice(4)").survey
+    (tmp_path / "steps.py").unlink()
+    script = "import pickle, sys; reader, parts = pickle.load(sys.stdin.buffer); *_, rows = reader.read(parts, None)"
+    job = pickle.dumps((survey.reader, list(survey.parts)))
+    output = subprocess.check_output([sys.executable, "-c", f"{script}; print(rows.positions)"], input=job)
+    assert output.strip() == b"[6 7]"
 
 
 def test_at_predict_the_label_is_null_and_each_row_left_out_is_named(tmp_path):

@@ -39,7 +39,7 @@ def fetch_backbone(name: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             return str(hf_hub_download(repository, file))
 
     try:
-        with open(path("config.json")) as file:
+        with open(path("config.json"), encoding="utf-8") as file:
             config = json.load(file)
         if not str(config.get("architecture")).startswith(_PLAIN):
             raise _unsupported(name)

@@ -31,7 +31,11 @@ class Aligned(Delimited):
 
     @classmethod
     def recognises(cls, start: FileStart) -> bool:
-        return bool(start.text) and not start.is_document and find_gap(start.text or "") is not None
+        if not start.text or not start.lines or start.is_document:
+            return False
+        if Delimited.named.search(start.path) and re.search(r"[,;|\t]", start.lines[0]):
+            return False  # It is what its name says.
+        return find_gap(start.text) is not None
 
     def _dialect(self, file: Part, text: TextFile, head: str) -> Dialect:
         settings = self.settings
@@ -70,7 +74,7 @@ def find_gap(text: str, skip: int = 0) -> str | None:
     if not (narrow or wide):
         return None
     delimiter, evenness = likeliest_delimiter(sample)
-    if evenness >= 0.9 and not _only_looks_delimited(narrow, delimiter, padded):
+    if evenness >= 0.9 and not _only_looks_delimited(narrow, delimiter, sample, padded):
         return None
     if narrow and _mostly_numbers(narrow):
         same_text = wide and len(_words(wide)) < len(_words(narrow))
@@ -90,11 +94,13 @@ def _is_padded(lines: list[str]) -> bool:
     return 2 * sum("  " in line.rstrip() for line in lines) >= len(lines)
 
 
-def _only_looks_delimited(rows: list[Row], delimiter: str, padded: bool) -> bool:
+def _only_looks_delimited(rows: list[Row], delimiter: str, sample: str, padded: bool) -> bool:
     """Whether the commas are decimal marks, or the tabs are gaps among others."""
     if not rows or not _mostly_numbers(rows) or any(_OTHER_DELIMITER.search(cell) for cell in rows[-1].cells):
         return False
-    return padded if delimiter == "\t" else delimiter == "," and _is_decimal(rows)
+    if delimiter == "\t":
+        return padded and len(rows[0].cells) > usual_width(first_rows(sample, delimiter))[0]
+    return delimiter == "," and _is_decimal(rows)
 
 
 def _is_decimal(rows: list[Row]) -> bool:

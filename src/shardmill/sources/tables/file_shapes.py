@@ -6,6 +6,8 @@ from collections.abc import Collection, Mapping
 from shardmill.errors import DataError
 from shardmill.schema.notice import Notice
 from shardmill.schema.settings import SourceSettings
+from shardmill.schema.splits import TRAIN
+from shardmill.sources.paths import split_in
 from shardmill.sources.tables.evidence import Evidence
 
 Files = Mapping[str, Mapping[str, Evidence]]
@@ -91,12 +93,21 @@ def require_same_columns(files: Files, label: str | None, settings: SourceSettin
 
 
 def _require_same_positions(files: Files, label: str | None, where: str) -> None:
-    """With no header, a file that lacks a label in front has every other column one place too early."""
+    """With no header, a file that lacks a label in front has every other column one place too early.
+
+    That is taken to be so if it is held out, or has another kind of cell there. Else it lacks its last column.
+    """
     widest = max(files, key=lambda file: len(files[file]))
     for file, columns in files.items():
-        if label in columns and len(columns) == len(files[widest]) - 1:
+        if label is None or label not in columns or len(columns) != len(files[widest]) - 1:
+            continue
+        if split_in(file) > TRAIN or _is_text(columns[label]) != _is_text(files[widest][label]):
             raise DataError(
                 f"In {where}, {file} has {len(columns)} columns and {widest} has {len(files[widest])}. With no header, "
                 "nothing says which one it lacks. If it is the label, add it as an empty column, or give the files "
                 "headers."
             )
+
+
+def _is_text(found: Evidence) -> bool:
+    return found.fits == frozenset({"string"})
