@@ -15,7 +15,11 @@ PHOTOS = [f"images/a{n}.png" for n in range(4)]
     [
         ("labels/a{}.txt", "0 0.5 0.5 0.1 0.1", "YOLO"),
         ("Annotations/a{}.xml", "<annotation/>", "VOC"),
-        ("annotations/instances_val.json", '{"images": []}', "COCO"),
+        (
+            "annotations/instances_val.json",
+            '{"images": [{"file_name": "a0.png", "id": 0}], "annotations": [{"id": 1}]}',
+            "COCO",
+        ),
         ("masks/a{}.png", photo("mask"), "masks"),
         ("truth.csv", "key,y\nunknown,1\n", "source.labels"),
     ],

@@ -12,7 +12,8 @@ from shardmill.schema.settings import Config, SourceSettings, is_code_reference
 from shardmill.sources import fixed, folders, idx, lines, numpy_arrays
 from shardmill.sources.base import Survey, Surveyor
 from shardmill.sources.census import Census, take_census
-from shardmill.sources.joined import choice as joined
+from shardmill.sources.joined import choice
+from shardmill.sources.joined import surveys as joined
 from shardmill.sources.joined.webdataset import is_webdataset
 from shardmill.sources.listing import Listing
 from shardmill.sources.surveyor import PlainSurveyor
@@ -125,12 +126,12 @@ def _detect(listing: Listing, surveyor: Surveyor) -> _Detection:
     for kind in ("idx", "cifar10", "cifar100", "tfrecord", "numpy"):
         if census.is_mostly(kind):
             return _Detection(kind, f"Detected the format {kind}.")
-    if surveyor.needs_labels and (join := joined.detect(listing, surveyor)):
+    if surveyor.needs_labels and (join := choice.detect(listing, surveyor)):
         name, survey = join
         return _Detection(name, _JOIN_NOTES[name], survey)
     if census.of_images:
         return _Detection("images", "Detected images.")
-    if not surveyor.needs_labels and joined.is_list(listing, surveyor):
+    if not surveyor.needs_labels and choice.is_list(listing, surveyor):
         return _Detection("list", _JOIN_NOTES["list"])
     return _detect_tables_or_texts(listing, census, config)
 

@@ -20,7 +20,9 @@ from shardmill.sources.parts import Part, printable
 from shardmill.sources.paths import SPLIT_WORDS, class_name, folder_of, group_of, split_in, words_in
 
 _CONTAINERS = {"images", "image", "img", "imgs", "photos", "data", "files", "texts", "jpegimages"}
-_NUMBERED_HOLDER = re.compile(r"(shard|chunk)[-_ ]?\d+|(part|batch|data|train|test)[-_ ]?0\d{2,}", re.IGNORECASE)
+_NUMBERED_HOLDER = re.compile(
+    r"(shard|chunk|.*images[-_ ]?(part|batch))[-_ ]?\d+|(part|batch|data|train|test)[-_ ]?0\d{2,}", re.IGNORECASE
+)
 _UNLABELLED = re.compile(r"(^|/)(unsup|unlabell?ed([-_ ]?(data|images|set))?)(/|$)", re.IGNORECASE)
 _TO_PREDICT = {"pred", "predict", "prediction", "predictions"}
 _MASKS = re.compile(r"(masks?|labels?|annotations?|trimaps|segmentation\w*|gt|ground[-_ ]?truth)", re.IGNORECASE)

@@ -1,6 +1,7 @@
 """What a file's row makes of it: its label, its split and the columns beside it."""
 
 import json
+import shutil
 
 import numpy as np
 import pyarrow as pa
@@ -49,9 +50,9 @@ def test_with_no_other_columns_a_file_is_as_it_is_alone(tmp_path):
 
 
 def test_settings_name_the_columns(tmp_path):
-    found = read(with_columns(tmp_path, key="{}"), split__group="Patient", split__time="seen", source__id="age")
+    found = read(with_columns(tmp_path, key="{}"), split__group="Patient", source__id="age")
     assert found.column("group") == {name: f"p{n // 2}" for n, name in enumerate(PHOTOS)}
-    (batch,) = found.batches
+    (batch,) = read(tmp_path, split__time="seen", source__id="age").batches
     assert batch.keys.to_pylist() == [str(30 + n) for n in range(8)]
     assert np.diff(batch.times).tolist() == [86_400e6] * 7
     with pytest.raises(ConfigError, match="split.time: labels.csv has no column 'when'"):
@@ -247,3 +248,50 @@ def test_every_image_is_predicted_whatever_lies_beside_it(tmp_path):
     found = read(tmp_path, needs_labels=False, source__labels="elsewhere.csv", source__splits=False)
     assert (len(found.records), found.features, found.survey.warnings) == (9, {}, ())
     assert list(read(tmp_path / "labels.csv", needs_labels=False).labels) == PHOTOS
+
+
+def test_the_header_is_found_between_a_title_and_a_row_of_units(tmp_path):
+    rows = [("Survey", "", ""), ("id", "label", "weight"), ("", "", "kg"), *((n, "ab"[n % 2], n / 2) for n in range(8))]
+    found = read(lay_out(tmp_path, PHOTOS, {"l.csv": table("", rows)}))
+    assert (found.labels, found.features, list(found.rejects)) == (LABELS, {"weight": "float"}, ["l.csv:3"])
+
+
+def test_a_column_of_labels_that_is_empty_is_warned_of(tmp_path):
+    found = read(lay_out(tmp_path, PHOTOS, {"l.csv": table("file,label", [(name, "") for name in PHOTOS])}))
+    assert "label of l.csv is empty" in found.warnings("no_label")
+
+
+def test_lists_that_repeat_the_labels_give_the_splits(tmp_path):
+    rows = [(f"{n}", n % 2, 7, 7) for n in range(8)]
+    files = {"all.txt": "#Image ID\n#ID: 1:2 Class ids\n" + table("", rows, " ")}
+    files |= {"train.txt": table("", rows[:5], " "), "test.txt": table("", rows[5:], " ")}
+    with pytest.raises(ConfigError, match="--label.* column_1, column_2, column_3"):
+        read(lay_out(tmp_path, PHOTOS, files))
+    found = read(tmp_path, source__label=1)
+    assert [(r["label"], r["split"]) for r in found.records] == [
+        (str(n % 2), "train" if n < 5 else "test") for n in range(8)
+    ]
+
+
+def test_a_table_about_every_file_gives_no_split_by_its_name(tmp_path):
+    files = {"labels.csv": table("f,label", LABELS.items()), "eval_notes.csv": table("f,x", [(p, 1) for p in PHOTOS])}
+    assert read(lay_out(tmp_path, PHOTOS, files)).counts == {(None, "a"): 4, (None, "b"): 4}
+
+
+def test_lists_of_names_give_class_folders_their_splits(tmp_path):
+    photos = [f"images/{name}/{n}.png" for name in ("pie", "soup") for n in range(3)]
+    files = {
+        "meta/train.txt": "pie/0\npie/1\nsoup/0\nsoup/1",
+        "meta/test.txt": "pie/2\nsoup/2",
+        "meta/classes.txt": "pie",
+    }
+    expected = {("train", "pie"): 2, ("train", "soup"): 2, ("test", "pie"): 1, ("test", "soup"): 1}
+    assert read(lay_out(tmp_path, photos, files), source__labels="meta").counts == expected
+
+
+def test_archives_beside_a_table_are_unpacked(tmp_path):
+    lay_out(tmp_path / "raw", [f"train/{n}.png" for n in range(6)] + [f"test/t{n}.png" for n in range(2)])
+    source = lay_out(tmp_path / "download", files={"labels.csv": table("id,y", [(n, "ab"[n % 2]) for n in range(6)])})
+    for split in ("train", "test"):
+        shutil.make_archive(source / split, "zip", tmp_path / "raw", split)
+    assert read(source).counts == {("train", "a"): 3, ("train", "b"): 3, ("unlabelled", None): 2}

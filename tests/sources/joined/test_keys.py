@@ -39,6 +39,12 @@ def test_any_kind_of_key_in_any_kind_of_table_finds_its_file(tmp_path, key, name
     assert (found.labels, found.features, found.skipped, found.survey.warnings) == (LABELS, {}, set(), ())
 
 
+@pytest.mark.parametrize("entry", [lambda label: label, lambda label: {"label": label, "n": 1}])
+def test_a_json_object_may_map_keys_to_labels(tmp_path, entry):
+    entries = {name.rpartition("/")[2]: entry(label) for name, label in LABELS.items()}
+    assert read(lay_out(tmp_path, PHOTOS, {"y.json": json.dumps(entries)})).labels == LABELS
+
+
 def test_row_numbers_and_labels_that_fit_file_names_are_not_the_key(tmp_path):
     rows = [(n, n % 2, 7 - n) for n in range(8)]
     lay_out(tmp_path, [f"{n}.png" for n in range(8)], {"a.csv": table(",label,id", rows)})

@@ -25,6 +25,7 @@ from shardmill.storage.local import explained, on_disk
 from shardmill.storage.locations import is_url, open_folder
 
 _ARCHIVE_SUFFIX = re.compile(r"\.(zip|tgz|tar(\.\w+)?)$", re.IGNORECASE)
+_TABLE_AT_TOP = re.compile(r"[^/]*\.(csv|tsv|jsonl)", re.IGNORECASE)
 
 
 def source_uri(config: Config) -> str:
@@ -87,16 +88,12 @@ def _fetch_listed(name: str, config: Config) -> str:
 
 
 def list_source(location: str, config: Config, settle_seconds: float) -> Listing:
-    """List the source. An archive, or a folder of nothing but archives, is unpacked first."""
+    """List the source. An archive, or a folder of archives, is unpacked first."""
     uri, fetched = source_uri(config), needs_download(config)
     if is_code_reference(config.source.format or ""):
         return Listing(uri, open_folder("/" if is_url(uri) else uri), Parts.of([]))
     listing = list_files(location, config, 0 if fetched or uri == SAMPLE else settle_seconds)
-    packed = len(listing.files) > 0 and all(
-        (listing.single or _ARCHIVE_SUFFIX.search(file.path)) and is_archive(listing.folder, file)
-        for file in listing.files
-    )
-    if packed and not _is_read_in_place(listing, config):
+    if _is_packed(listing, config) and not _is_read_in_place(listing, config):
         inner = list_files(_unpacked(listing, config), config)
         listing = replace(
             inner,
@@ -108,6 +105,19 @@ def list_source(location: str, config: Config, settle_seconds: float) -> Listing
         )
     classes = CATALOG[uri].classes if uri in CATALOG else ()
     return replace(listing, location=uri, sealed=listing.sealed or fetched, classes=classes)
+
+
+def _is_packed(listing: Listing, config: Config) -> bool:
+    """Whether it is all archives, but for smaller tables at its top, as in train.zip, test.zip and labels.csv."""
+    archives = tables = 0
+    for file in listing.files:
+        if (listing.single or _ARCHIVE_SUFFIX.search(file.path)) and is_archive(listing.folder, file):
+            archives += file.size
+        elif _TABLE_AT_TOP.fullmatch(file.path) and config.source.format in (None, "list"):
+            tables += file.size
+        else:
+            return False
+    return archives > tables
 
 
 def _is_read_in_place(archives: Listing, config: Config) -> bool:
@@ -130,6 +140,9 @@ def _unpacked(listing: Listing, config: Config) -> str:
                 staging = home / "partial"
                 try:
                     for file in files:
+                        if not listing.single and _TABLE_AT_TOP.fullmatch(file.path):
+                            open_folder(str(staging)).write(file.path, listing.folder.read(file.path), durable=False)
+                            continue
                         into = staging if listing.single else staging / _ARCHIVE_SUFFIX.sub("", file.path)
                         into.mkdir(parents=True, exist_ok=True)
                         unpack(listing.folder, file, into, config.limits)

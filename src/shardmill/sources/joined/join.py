@@ -53,6 +53,9 @@ class Join:
         rows = JoinedRows.of(self.tables, roles.labels, merge=not self.bare)
         labels = self._labels(rows)
         labelled = any(label is not None for label in labels)
+        if roles.label and not labelled:
+            message = f"The column {roles.label} of {self.where} is empty, so it gives no labels."
+            self.warnings.append(Notice(code="no_label", message=message))
         skipped = self._add_unlisted(rows, labels, labelled)
         labelled = labelled or self.folder_labels
 

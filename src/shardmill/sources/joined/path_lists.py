@@ -19,7 +19,7 @@ from shardmill.schema.names import usable_names
 from shardmill.schema.settings import SourceSettings
 from shardmill.sources.base import Problem
 from shardmill.sources.encodings import decode_text
-from shardmill.sources.joined.keys import Keys, key_column
+from shardmill.sources.joined.keys import Keys, PathKeys, key_column
 from shardmill.sources.parts import Part
 from shardmill.sources.streams import open_data
 from shardmill.sources.tables.frames import Frame, TableFormat
@@ -96,7 +96,9 @@ def sniff_list(text: str, keys: Keys, settings: SourceSettings, sample: int = SA
 
 
 def _key_position(rows: list[list[str]], keys: Keys, patient: bool) -> int | None:
-    width = min(_MOST_COLUMNS, max(map(len, rows), default=0))
+    width = max(map(len, rows), default=0)
+    if isinstance(keys, PathKeys):  # Each of its cells costs a look at the disk.
+        width = min(width, _MOST_COLUMNS)
     # The first full row may be a header, whose names help to tell ids from other numbers.
     titles = next((row[:width] for row in rows if len(row) >= width), [])
     names = usable_names(["" if keys(title) else title for title in titles])
@@ -122,10 +124,15 @@ def _dialect(rows: list[list[str]], delimiter: str, key: int, keys: Keys, has_he
 
     start = next(at for at, row in enumerate(rows) if is_data(row))  # Titles and the header come before it.
     start = {None: start, False: 0, True: max(start, 1)}[has_header]
-    if start and len(rows[start - 1]) > width and delimiter not in (" ", _BLANKS) and all(rows[start - 1]):
-        width = len(rows[start - 1]) if max(map(len, found)) >= len(rows[start - 1]) else width  # Short rows.
-    header = rows[start - 1] if start and len(rows[start - 1]) == width else []
-    return ListDialect(delimiter, width, key, start, tuple(header))
+    if start and delimiter not in (" ", _BLANKS) and len(rows[start - 1]) in map(len, found):
+        width = max(width, len(rows[start - 1]))  # Some programs leave out a row's last cells if they are empty.
+    # The header is the fullest row above the data. A title above it and a row of units below it have gaps.
+    above = [at for at in reversed(range(start)) if len(rows[at]) == width]
+    comments = delimiter in (" ", _BLANKS) and start > 1 and rows[start - 1][0].startswith("#")
+    if not above or above[0] != start - 1 or comments:
+        return ListDialect(delimiter, width, key, start, header=())
+    header = max(above, key=lambda at: sum(map(bool, rows[at])))
+    return ListDialect(delimiter, width, key, header + 1, tuple(rows[header]))
 
 
 def _outline(key: str) -> str:
@@ -134,7 +141,7 @@ def _outline(key: str) -> str:
 
 def _has_number_columns(lines: list[str]) -> bool:
     """Whether the lines are like `name 3 0 1`, which is no label with spaces in it."""
-    rows = [line.split() for line in lines]
+    rows = [line.split() for line in lines if not line.startswith("#")]
     widths = Counter(len(row) for row in rows if len(row) > 2 and all(map(_NUMBER.fullmatch, row[2:])))
     width, count = max(widths.items(), key=lambda pair: pair[1], default=(0, 0))
     labelled_by_words = width == 3 and not all(_NUMBER.fullmatch(row[1]) for row in rows[3:] or rows if len(row) == 3)

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from shardmill.errors import ConfigError
 from shardmill.schema.splits import NO_SPLIT
-from shardmill.sources.joined.facts import Facts, stacked
+from shardmill.sources.joined.facts import Facts, as_texts, stacked
 from shardmill.sources.parts import Part
 
 
@@ -43,9 +43,8 @@ class JoinedRows:
         if merge:
             pairs.sort(key=lambda pair: (pair[1] is None, 0 if pair[1] else -len(pair[0].columns)))
         for table, label in pairs:
-            if merge and label:
-                joined._refuse_rival(table, items_of)
-            share = joined._add(table, label, items_of if merge and not label else {})
+            adds_to_others = merge and (label is None or joined._repeats(table, label, items_of))
+            share = joined._add(table, label, items_of if adds_to_others else {})
             for item in share.items if merge else ():
                 if joined.tables[item] is table:
                     items_of.setdefault(joined.files[item].path, []).append(item)
@@ -88,21 +87,31 @@ class JoinedRows:
 
     def _add(self, table: Facts, label: str | None, shared: dict[str, list[int]]) -> _Share:
         share = _Share(table, label, [], [])
+        # A table about every item, such as eval_scores.csv, marks out no split among them.
+        about_all = bool(shared) and shared.keys() <= {file.path for file in table.files}
         for row, file in enumerate(table.files):
             for item in shared.get(file.path) or [self.append(file, table)]:
                 share.items.append(item)
                 share.rows.append(row)
-                if self.splits[item] == NO_SPLIT:
+                if self.splits[item] == NO_SPLIT and not about_all:
                     self.splits[item] = table.split
         self._shares.append(share)
         return share
 
-    def _refuse_rival(self, table: Facts, items_of: dict[str, list[int]]) -> None:
-        """Two tables that label the same files are two opinions, or two versions. A few shared files are copies."""
-        rivals = [self.tables[items_of[file.path][0]] for file in table.files if file.path in items_of]
-        rival = rivals[0] if rivals else None
-        if rival and len(rivals) > max(2, min(len(table.files), len(rival.files)) / 2):
-            raise ConfigError(
-                f"{rival.name} and {table.name} both label the same files. Name the table to read in source.labels, "
-                "or drop the other with source.exclude."
-            )
+    def _repeats(self, table: Facts, label: str, items_of: dict[str, list[int]]) -> bool:
+        """Whether a table labels files again as another did, as train.txt does beside all.txt.
+
+        A few shared files are copies. Many, with other labels or in another split, are an error.
+        """
+        shared = [(row, items_of[file.path][0]) for row, file in enumerate(table.files) if file.path in items_of]
+        rival = self.tables[shared[0][1]] if shared else None
+        if rival is None or len(shared) <= max(2, min(len(table.files), len(rival.files)) / 2):
+            return False
+        own, theirs = table.texts(label), as_texts(self.labels())
+        one_split = NO_SPLIT in (table.split, rival.split) or table.split == rival.split
+        if one_split and all(own[row] == theirs[item] for row, item in shared):
+            return True
+        raise ConfigError(
+            f"{rival.name} and {table.name} both label the same files, and differ in their labels or their split. "
+            "Name the table to read in source.labels, or drop the other with source.exclude."
+        )

@@ -69,8 +69,9 @@ def _up_to_first_dot(path: str) -> str:
 def find_sidecars(listing: Listing, items: Sequence[Part], encoding: str | None) -> Sidecars:
     """The sidecars of the kinds that a good share of the items have. A stray note with a photo's name is none."""
     by_kind: dict[str, list[Part]] = {}
-    for file in listing.files.where(listing.files.matching(SIDECAR)):
-        by_kind.setdefault(extension_of(file), []).append(file)
+    for file in listing.files.where(listing.files.matching(SIDECAR)) if items else ():
+        if extension_of(file) != extension_of(items[0]):  # Where the items are texts, they are no sidecars.
+            by_kind.setdefault(extension_of(file), []).append(file)
     names = {name for item in items for name in (normal(item.path), stem_of(normal(item.path)))} if by_kind else set()
     wanted = []
     for kind, files in by_kind.items():
@@ -125,14 +126,12 @@ def _facts(folder: str, items: list[Part], sidecars: Sidecars, texts: Mapping[st
         else:
             files.append(item)
             rows.append(row)
-    keys = list(dict.fromkeys(key for row in rows for key in row))
-    columns: list[pa.Array] = [column_from([row.get(key) for row in rows]) for key in keys]
     origins = [file for item in items for file in sidecars[item.path]]
     kinds = "/".join(sorted({f".{extension_of(file)}" for file in origins}))
     return Facts(
         f"the {kinds} files" + (f" of {printable(folder)}" if folder else ""),
         files,
-        dict(zip(usable_names(keys), columns, strict=True)),
+        columns_from(rows),
         origins=(*origins, *refused),
         problems=tuple(problems),
     )
@@ -149,13 +148,25 @@ def _row(files: list[Part], texts: Mapping[str, str | Problem]) -> dict[str, Any
             row["text" if kind == "txt" else kind] = text.strip().replace("\r\n", "\n") or None
             continue
         try:
-            value = json.loads(text)
-            json.dumps(value, ensure_ascii=False).encode()  # A lone surrogate cannot be stored.
-            fields = dict(_fields(value, "")) if isinstance(value, dict) else {"json": value}
+            fields = json_fields(json.loads(text), "json")
         except (ValueError, RecursionError):
             return Problem(file.name, "not valid JSON")
         row |= {f"json.{key}" if key in row else key: inner for key, inner in fields.items()}
     return row
+
+
+def json_fields(value: Any, name: str) -> dict[str, Any]:
+    """An object's fields, with nested ones as `outer.inner`. Any other value is the one field `name`."""
+    json.dumps(value, ensure_ascii=False).encode()  # A lone surrogate cannot be stored, and raises a ValueError here.
+    return dict(_fields(value, "")) if isinstance(value, dict) else {name: value}
+
+
+def columns_from(rows: Sequence[dict[str, Any]]) -> dict[str, pa.Array]:
+    """Rows of fields as columns, with a null where a row lacks one."""
+    keys = list(dict.fromkeys(key for row in rows for key in row))
+    return {
+        name: column_from([row.get(key) for row in rows]) for name, key in zip(usable_names(keys), keys, strict=True)
+    }
 
 
 def _fields(value: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:

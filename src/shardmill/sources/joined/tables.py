@@ -15,6 +15,7 @@ from shardmill.sources import pictures
 from shardmill.sources.base import Problem
 from shardmill.sources.encodings import decode_text
 from shardmill.sources.joined.facts import Facts, as_texts, stacked
+from shardmill.sources.joined.json_map import JsonMap
 from shardmill.sources.joined.keys import FileIndex, Keys, PathKeys, key_column, stem_of
 from shardmill.sources.joined.path_lists import SAMPLE_ROWS, PathList, sniff_list
 from shardmill.sources.listing import Listing, is_excluded
@@ -31,6 +32,8 @@ SUBMISSION = re.compile(
 _LIST = re.compile(r"\.(txt|csv|tsv|lst|list)(\.\w+)?$", re.IGNORECASE)
 _TABLE = re.compile(r"\.(txt|csv|tsv|lst|list|jsonl?|ndjson|parquet|pq|xlsx?|ods)(\.\w+)?$", re.IGNORECASE)
 _PLAIN_TEXT = ("delimited", "aligned")
+_COCO = re.compile(r'\s*\{.*"images"\s*:\s*\[\s*\{[^{}]*"file_name"', re.DOTALL)
+_FIRST_ENTRY = re.compile(r'\s*\{\s*"([^"]+)"')
 _TRIED = 20
 
 
@@ -68,7 +71,7 @@ def find_tables(index: FileIndex, text_only: bool = False) -> list[KeyedTable]:
     """The source's tables of files, or those that `source.labels` names."""
     listing, config = index.listing, index.config
     if config.source.labels:
-        found = [_named_table(file, index) for file in _named_files(listing, config)]
+        found = _named_tables(_named_files(listing, config), index)
     else:
         found = _detected_tables(_candidates(index, _LIST if text_only else _TABLE), index, text_only)
     placed = with_splits([table.file for table in found], listing, config)
@@ -121,8 +124,12 @@ def _keyed(
     start = FileStart.of(file.path, head_of(folder, file), config.source.encoding)
     kind = table_kind(start)
     readings = [PathKeys(index, file.path.rpartition("/")[0])] if paths_only else index.readings(file)
-    if kind in TABLE_KINDS and kind not in _PLAIN_TEXT:
-        format = TABLE_FORMATS[kind](folder, config.source, config.limits)
+    if _COCO.match(start.text or ""):
+        return None
+    entry = None if text_only else _FIRST_ENTRY.match(start.text or "")
+    is_map = entry and any(keys(entry[1]) for keys in index.readings(file))
+    if is_map or (kind in TABLE_KINDS and kind not in _PLAIN_TEXT):
+        format = (JsonMap if is_map else TABLE_FORMATS[kind or ""])(folder, config.source, config.limits)
         sample = {} if text_only else _sample(format, file, None if named else SAMPLE_ROWS)
         rows = 0 if named else max(map(len, sample.values()), default=0)
         for keys in readings:
@@ -141,10 +148,12 @@ def _keyed(
 
 
 def _sample(format: TableFormat, file: Part, rows: int | None) -> dict[str, list[str]]:
-    """A typed table's first cells. One that cannot be read, or holds the files' bytes itself, has none."""
+    """A table's first `rows`. One that holds the files' bytes has none, nor has one that nobody named and is broken."""
     try:
         frame = next((frame for frame in _frames(format, file) if isinstance(frame, Frame)), None)
-    except DataError:
+    except (DataError, ConfigError):
+        if rows is None:
+            raise
         return {}
     if frame is None or any("binary" in str(cells.type) for cells in frame.columns.values()):
         return {}
@@ -168,12 +177,14 @@ def _named_files(listing: Listing, config: Config) -> list[Part]:
     raise ConfigError(f"source.labels: {listing.location} has no table {wanted}. Give a path from its top.{there}")
 
 
-def _named_table(file: Part, index: FileIndex) -> KeyedTable:
-    if table := _keyed(file, index) or _keyed(file, index, named=True):
-        return table
+def _named_tables(files: list[Part], index: FileIndex) -> list[KeyedTable]:
+    """A folder or a glob may also match other files, such as a list of the classes."""
+    for named in (False, True):
+        if tables := [table for file in files if (table := _keyed(file, index, named=named))]:
+            return tables
     example = f", such as {index.items[0].name}" if index.items else ""
     raise ConfigError(
-        f"source.labels: no column of {index.listing.folder.url(file.name)} names the source's files{example}. "
+        f"source.labels: no column of {index.listing.folder.url(files[0].name)} names the source's files{example}. "
         "A key is a file's path, its name, or its name without the extension."
     )
 

@@ -1,0 +1,119 @@
+"""A source as files that may have facts beside them, and how its dataset was read before."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+
+from shardmill.schema.reading import Reading
+from shardmill.schema.settings import Config
+from shardmill.sources import pictures
+from shardmill.sources.base import Surveyor
+from shardmill.sources.joined import sidecars
+from shardmill.sources.joined.facts import Facts
+from shardmill.sources.joined.keys import FileIndex
+from shardmill.sources.joined.roles import Roles
+from shardmill.sources.joined.tables import KeyedTable, items_in, read_facts
+from shardmill.sources.listing import Listing
+from shardmill.sources.parts import Part
+from shardmill.sources.paths import folder_of
+from shardmill.sources.streams import head_of
+from shardmill.sources.tree import Tree, mask_folders, tree_beside_labels
+from shardmill.sources.whole_files import FileKind, FileReader, file_reader
+
+_SAMPLE = 50
+
+
+@dataclass
+class FileSource:
+    """A listing, looked at as a join."""
+
+    listing: Listing
+    surveyor: Surveyor
+
+    @cached_property
+    def items(self) -> list[Part]:
+        """The files that facts would be about."""
+        items = [] if self.listing.single else items_in(self.listing.files)
+        masks = mask_folders({folder_of(item.path) for item in items})
+        return [item for item in items if folder_of(item.path) not in masks]
+
+    @cached_property
+    def index(self) -> FileIndex:
+        """The files, to be looked up by key."""
+        config = self.surveyor.config
+        return FileIndex(self.listing, config if self.surveyor.needs_labels else _without_labels(config), self.items)
+
+    @cached_property
+    def tree(self) -> Tree:
+        """What the items' folders mean."""
+        return tree_beside_labels({folder_of(item.path) for item in self.items}, self.surveyor.config)
+
+    @property
+    def in_classes(self) -> bool:
+        """Whether the items' folders could be classes."""
+        return len(self.tree.classes) > 1
+
+    @property
+    def was(self) -> str | None:
+        """The format of the dataset's last version."""
+        return self.surveyor.earlier.format if self.surveyor.earlier else None
+
+    @property
+    def was_in_classes(self) -> bool:
+        """Whether the last version took its labels from the folders."""
+        earlier = self.surveyor.earlier
+        return bool(earlier and earlier.format in ("images", "texts", "files") and earlier.layout.task)
+
+    @property
+    def label_is_asked(self) -> bool:
+        """Whether a setting says that a table has the labels."""
+        source = self.surveyor.config.source
+        return source.label is not None or source.labels is not None
+
+    @property
+    def keeps_first_release(self) -> bool:
+        """Whether the dataset is a list's files and labels alone, and no setting needs more of the list."""
+        config = self.surveyor.config
+        wanted = (config.source.labels, config.source.id, config.split.column, config.split.time)
+        return self.was == "list" and self.surveyor.earlier_reading == Reading() and not any(wanted)
+
+    def read_tables(self, found: list[KeyedTable]) -> list[Facts]:
+        """Read the tables. A dataset that was made of plain lists, or of a table's own cells, takes up no new kind."""
+        if self.keeps_first_release or self.was == "table":
+            found = [table for table in found if table.is_path_list] or ([] if self.was == "table" else found)
+        return [read_facts(table, self.index) for table in found]
+
+    def cuts_across_folders(self, tables: Sequence[Facts], roles: Roles) -> bool:
+        """Whether the labels are more than other names for the class folders, with a few put right."""
+        pairs = Counter(
+            (self.tree.place(file).label, text)
+            for table, label in zip(tables, roles.labels, strict=True)
+            if label
+            for file, text in zip(table.files, table.texts(label), strict=True)
+        )
+        commonest: dict[str | None, int] = {}
+        for (folder, _), count in pairs.items():
+            commonest[folder] = max(count, commonest.get(folder, 0))
+        return sum(commonest.values()) < 0.9 * pairs.total() or len(commonest) > len({text for _, text in pairs})
+
+    def read_sidecars(self, found: sidecars.Sidecars) -> list[Facts]:
+        """Read the sidecar files."""
+        return sidecars.sidecar_facts(self.items, found, sidecars.read_sidecars(found, self.listing, self.surveyor))
+
+    def reader(self, tables: Sequence[Facts]) -> FileReader:
+        """The reader for the kind that most of the first files have."""
+        kinds: Counter[FileKind] = Counter()
+        for file in islice((file for table in tables for file in table.files), _SAMPLE):
+            if pictures.SUFFIX.search(file.path) or pictures.is_picture(head_of(self.listing.folder, file, 512)):
+                kinds["images"] += 1
+            else:
+                kinds["texts" if file.path.lower().endswith(".txt") else "files"] += 1
+        kind: FileKind = kinds.most_common(1)[0][0] if kinds else "files"
+        return file_reader(kind, self.listing.folder, self.surveyor.config, listed=True)
+
+
+def _without_labels(config: Config) -> Config:
+    """Items that are to be predicted lie elsewhere than the table that labelled the dataset."""
+    return config.model_copy(update={"source": config.source.model_copy(update={"labels": None})})
