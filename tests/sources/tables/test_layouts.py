@@ -105,6 +105,7 @@ def test_lines_of_text_are_not_taken_for_columns(tmp_path, line):
 def test_cells_of_numbers_and_spaces_stay_cells(tmp_path, delimiter):
     text = "pixels,y\n0 1 2 3,1\n4 5 6 7,0\n8 9 1 2,1\n".replace(",", delimiter)
     assert read_table(write(tmp_path / "t.csv", text)).column("pixels")[0] == "0 1 2 3"
+    assert read_table(write(tmp_path / "t.csv", "pixels\n0 1 2\n3 4 5\n6 7 8\n")).column("pixels")[0] == "0 1 2"
 
 
 def test_a_tsv_whose_numbers_are_padded_stays_a_tsv(tmp_path):

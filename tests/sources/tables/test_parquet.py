@@ -85,6 +85,7 @@ TYPES = {
     "largest": (pa.array([2**64 - 1], pa.uint64()), [str(2**64 - 1)], ""),
     "time": (pa.array([datetime.time(1, 2)], pa.time32("ms")), ["01:02:00.000"], "times of day"),
     "duration": (pa.array([1_000_000_001], pa.duration("ns")), ['"0:00:01"'], "durations"),
+    "durations": (pa.array([[5]], pa.list_(pa.duration("ms"))), [["5"]], "counts ms"),
     "map": (pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int8())), ['[["a", 1]]'], "JSON text"),
     "lists of lists": (pa.array([[[1], []]]), ["[[1], []]"], "JSON text"),
     "nested nanoseconds": (

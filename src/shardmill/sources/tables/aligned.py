@@ -33,8 +33,8 @@ class Aligned(Delimited):
     def recognises(cls, start: FileStart) -> bool:
         if not start.text or not start.lines or start.is_document:
             return False
-        if Delimited.named.search(start.path) and re.search(r"[,;|\t]", start.lines[0]):
-            return False  # It is what its name says.
+        if Delimited.named.search(start.path) and re.search(r"[,;|\t]|^\S+$", start.lines[0]):
+            return False  # It is what its name says, if only with one column.
         return find_gap(start.text) is not None
 
     def _dialect(self, file: Part, text: TextFile, head: str) -> Dialect:

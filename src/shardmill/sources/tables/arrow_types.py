@@ -53,7 +53,7 @@ def simplified(column: pa.Array) -> pa.Array:
 
 def _plain_list(column: pa.Array) -> pa.Array:
     values = column.flatten()
-    plain = simplified(values)
+    plain = values if _types.is_duration(values.type) else simplified(values)
     if plain is values and not _is_list_view(column.type):
         return column
     ends = pc.cumulative_sum(pc.list_value_length(column).fill_null(0).cast(pa.int64()))
@@ -66,7 +66,7 @@ def _needs_json(kind: pa.DataType) -> bool:
         return _needs_json(kind.storage_type)
     if is_list(kind):
         inner = kind.value_type.storage_type if _extension(kind.value_type) else kind.value_type
-        return is_list(inner) or _needs_json(inner)
+        return is_list(inner) or (_needs_json(inner) and not _types.is_duration(inner))
     if _types.is_run_end_encoded(kind) or _types.is_dictionary(kind):
         return _needs_json(kind.value_type)
     return bool(_types.is_nested(kind) or _types.is_duration(kind) or _types.is_interval(kind))
@@ -102,6 +102,8 @@ def what_becomes_of(kind: pa.DataType) -> str | None:
     if _needs_json(kind):
         held = "durations" if _types.is_duration(kind) or _types.is_interval(kind) else "nested values"
         return f"holds {held}, and is stored as JSON text"
+    if is_list(kind) and _types.is_duration(kind.value_type):
+        return f"holds lists of durations, each stored as text that counts {kind.value_type.unit}"
     if _extension(kind) == "arrow.fixed_shape_tensor":
         return f"holds tensors of the shape {' x '.join(map(str, kind.shape))}, each stored as one flat list"
     if _extension(kind) not in ("", "arrow.uuid", "arrow.bool8", "arrow.json"):
