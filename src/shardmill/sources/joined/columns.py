@@ -18,8 +18,8 @@ from shardmill.sources.paths import class_name
 from shardmill.sources.tables.cells import convert
 from shardmill.sources.tables.columns import ColumnChooser, null_words
 from shardmill.sources.tables.evidence import Evidence, weigh_text, weigh_typed
+from shardmill.sources.tables.schemas import without_clashes
 from shardmill.sources.tables.split_columns import check_split_column, check_time_column, splits_of, times_of
-from shardmill.sources.tables.survey import without_clashes
 
 
 @dataclass

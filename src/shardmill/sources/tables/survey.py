@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from shardmill.errors import ConfigError, DataError
 from shardmill.records.encode import EXACT_SUFFIX
 from shardmill.schema.features import Kind, Layout
-from shardmill.schema.names import unused_name
 from shardmill.schema.notice import Notice
 from shardmill.schema.reading import Column, Reading
 from shardmill.schema.splits import NO_SPLIT, UNLABELLED
@@ -20,15 +19,14 @@ from shardmill.sources.tables.evidence import Evidence
 from shardmill.sources.tables.files import table_files, unread_tables
 from shardmill.sources.tables.frames import TableFormat
 from shardmill.sources.tables.image_rows import find_images
-from shardmill.sources.tables.inference import TypeInference, Weighed, by_file, evidence_of, weigh_parts
+from shardmill.sources.tables.inference import Weighed, by_file, evidence_of, weigh_parts
 from shardmill.sources.tables.partitions import with_partitions
 from shardmill.sources.tables.reader import TableReader
 from shardmill.sources.tables.roles import Roles, find_roles, untaken_split_column
+from shardmill.sources.tables.schemas import differing_schemas, still_present, without_clashes
 from shardmill.sources.tables.split_columns import check_split_column, check_time_column
 from shardmill.sources.tables.transform_step import with_transform
 from shardmill.sources.tables.user_class import UserClass
-
-__all__ = ["TypeInference", "survey", "survey_user_class", "table_files"]
 
 
 def survey(wanted: Sequence[str], listing: Listing, surveyor: Surveyor) -> Survey:
@@ -90,7 +88,7 @@ class _TableSurvey:
             reader = replace(
                 reader,
                 given=tuple(column.feature for column in step.transform.columns),
-                before_transform=_unchecked(before[0], set(evidence)) if before else (),
+                before_transform=still_present(before[0], set(evidence)) if before else (),
             )
         unlabelled = self._unlabelled(weighed, roles)
         self._tell_of_columns(evidence, reader)
@@ -190,7 +188,7 @@ class _TableSurvey:
             split,
             classes=evidence[label.name].classes if label and label.feature.type == "int64" else (),
             images=find_images(evidence, self.surveyor.config.image),
-            former=_former_schemas(self.surveyor.former_schemas, columns, set(evidence)),
+            former=differing_schemas(self.surveyor.former_schemas, columns, set(evidence)),
         )
 
     def _label(self, name: str, evidence: Mapping[str, Evidence], chooser: ColumnChooser) -> Column:
@@ -223,36 +221,6 @@ class _TableSurvey:
         self.warnings += [Notice(code="odd_row", message=message) for message in odd_rows[:3]]
         if misread := [name for name, found in evidence.items() if found.misread]:
             self.corrections.append(f"the values of {', '.join(misread[:20])} are now read as they were written")
-
-
-def _former_schemas(
-    schemas: Sequence[tuple[Column, ...]], columns: tuple[Column, ...], present: set[str]
-) -> tuple[tuple[Column, ...], ...]:
-    """Those that differ from today's, less the columns that are gone."""
-
-    def essence(some: tuple[Column, ...]) -> list[object]:
-        """What decides the bytes of a body."""
-        return [(column.name, column.feature, column.nulls) for column in some]
-
-    return tuple(_unchecked(schema, present) for schema in schemas if essence(schema) != essence(columns))
-
-
-def _unchecked(schema: tuple[Column, ...], present: set[str]) -> tuple[Column, ...]:
-    """The columns that are still present, for cells that need not fit them."""
-    return tuple(column.model_copy(update={"checked": False}) for column in schema if column.name in present)
-
-
-def without_clashes(columns: list[Column], notes: list[str]) -> tuple[Column, ...]:
-    """The columns, with another name for each feature whose own is taken. That is added to the notes."""
-    names = [column.name for column in columns]
-    reserved = {"label", *(f"{name}/missing" for name in names)}
-    reserved |= {column.name + EXACT_SUFFIX for column in columns if column.feature.type == "float64"}
-    for at, column in enumerate(columns):
-        if column.name in reserved:
-            name = unused_name(column.name, [*names, *reserved])
-            notes.append(f"The column {column.name} is stored as {name}, since its own name is taken.")
-            columns[at] = column.model_copy(update={"feature": column.feature.model_copy(update={"name": name})})
-    return tuple(columns)
 
 
 def _first_notes(detected: Mapping[str, object], reader: TableReader) -> list[str]:
