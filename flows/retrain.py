@@ -35,7 +35,7 @@ def retrain(config: Config) -> Any:
         "ingest": version.describe(),
         "train": finished.describe() | {"promoted": verdict.promoted},
         "promoted": verdict.promoted,
-        "verdict": verdict.model_dump(include={"against", "metric", "scores"}),
+        "verdict": verdict.model_dump(mode="json", include={"against", "metric", "scores", "slices", "warnings"}),
         "reason": verdict.reason,
     }
     return completed(result, verdict.reason)

@@ -17,11 +17,12 @@ _OURS = re.compile(
     r"|work/(units|scans|plans|surveys)/[0-9a-f]{32}(-\d+)?\.(json|items|spool|bin)"
 )
 _OURS_IN_A_RUN = re.compile(
-    r"(run|config|metrics|verdict|sections)\.json|model\.keras|report\.html"
+    r"(run|config|metrics|verdict|sections|code)\.json|model\.keras|report\.html"
     r"|tensorboard/(train|validation)/events\.out\.tfevents\.[\w.-]+"
     r"|saved_model/(saved_model\.pb|fingerprint\.pb|variables/variables\.(index|data-\d+-of-\d+))"
 )
 CHECKPOINT = re.compile(r"checkpoints/\d{12}-[0-9a-f]{32}\.npz")
+CLAIM = re.compile(r"claims/\d{6,}\.json")
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def _sweep(dataset: DatasetStore, keep: int | None) -> tuple[Sweep, list[str]]:
         if top == "runs" and RUN_ID.fullmatch(run):
             if run in in_use:
                 return False
-            if CHECKPOINT.fullmatch(inner):
+            if CHECKPOINT.fullmatch(inner) or CLAIM.fullmatch(inner):
                 return run in finished or run not in kept_runs
             return temporary or (run not in kept_runs and bool(_OURS_IN_A_RUN.fullmatch(inner)))
         if temporary:  # Those of leases and promotions may belong to a process that holds no lease.

@@ -44,14 +44,26 @@ def _machine() -> str:
     return socket.gethostname()
 
 
-def _alive(lease: Lease, written: float) -> bool:
+def own_lease(purpose: Purpose, version: int | None = None, run: str | None = None) -> Lease:
+    """A lease that names this process."""
+    started = psutil.Process().create_time()
+    return Lease(purpose=purpose, machine=_machine(), pid=os.getpid(), started=started, version=version, run=run)
+
+
+def holder_lives(lease: Lease) -> bool | None:
+    """Whether the process that a lease names still runs. None if it is on another machine."""
     if lease.machine != _machine():
-        return time.time() - written < _EXPIRY_SECONDS[lease.purpose]
+        return None
     try:
         process = psutil.Process(lease.pid)
         return process.status() != psutil.STATUS_ZOMBIE and abs(process.create_time() - lease.started) < 5
     except psutil.NoSuchProcess:
         return False
+
+
+def _alive(lease: Lease, written: float) -> bool:
+    lives = holder_lives(lease)
+    return time.time() - written < _EXPIRY_SECONDS[lease.purpose] if lives is None else lives
 
 
 def live_leases(dataset: DatasetStore) -> dict[str, Lease]:
@@ -70,8 +82,7 @@ def leased(
     dataset: DatasetStore, purpose: Purpose, version: int | None = None, run: str | None = None
 ) -> Iterator[None]:
     """Hold a lease within this block, which begins once no `gc` is at work."""
-    started = psutil.Process().create_time()
-    lease = Lease(purpose=purpose, machine=_machine(), pid=os.getpid(), started=started, version=version, run=run)
+    lease = own_lease(purpose, version, run)
     path = f"leases/{os.urandom(8).hex()}.json"
     done = threading.Event()
 

@@ -1,15 +1,34 @@
 """What the store keeps about training: runs, verdicts and promotions."""
 
+import math
 import re
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import AfterValidator, Field
+
+from shardmill.schema.notice import Notice
+from shardmill.schema.stored import Stored
 from shardmill.storage.manifest import Document
 
 RUN_ID = re.compile(r"(?P<dataset>.+)-v(?P<version>\d+)-(?P<key>[0-9a-f]{8})(?:-\d+)?")
 
+Score = Annotated[float | None, AfterValidator(lambda score: score if math.isfinite(score or 0) else None)]
+"""None where there is no score, since JSON has neither NaN nor infinity."""
+
+
+class ScoredRecords(Stored):
+    """How many of a split's records a run was scored on, and how many were left out since it had trained on them."""
+
+    records: int
+    left_out: int
+
 
 class Run(Document):
-    """Written last, so a run is finished exactly when this file is there."""
+    """A finished run. It is written last, so a run is finished exactly when this file is there, and never changes.
+
+    `metrics`, their 95% `intervals` and `scored` are by split. `metric` chose the best epoch. `trained_since` is the
+    oldest version that the weights, or any that they started from, trained on. Runs of format 1 have only `metrics`.
+    """
 
     run: str
     dataset: str
@@ -22,15 +41,36 @@ class Run(Document):
     best_epoch: int
     seconds: float
     input_wait: float
-    metrics: dict[str, dict[str, float]]
-    history: tuple[dict[str, float], ...]
+    metrics: dict[str, dict[str, Score]]
+    history: tuple[dict[str, Score], ...]
     libraries: dict[str, str]
     notes: tuple[str, ...]
     files: tuple[str, ...]
+    metric: str | None = None
+    intervals: dict[str, dict[str, tuple[float, float]]] = Field(default_factory=dict)
+    scored: dict[str, ScoredRecords] = Field(default_factory=dict)
+    trained_since: int | None = None
+    warnings: tuple[Notice, ...] = ()
+
+
+class SliceScore(Stored):
+    """Both models' scores on those of the records called `on` that have one value in a column."""
+
+    on: str
+    column: str
+    value: str
+    records: int
+    metric: str
+    candidate: Score
+    promoted: Score
+    tolerance: Score
 
 
 class Verdict(Document):
-    """`scores` maps each set of records to the candidate's score and the promoted model's."""
+    """Whether a run replaced the model in use, and why.
+
+    For each set of records, `scores` has their number, the candidate's score, the promoted model's, and the tolerance.
+    """
 
     run: str
     against: str | None
@@ -38,10 +78,14 @@ class Verdict(Document):
     reason: str
     metric: str
     settings: dict[str, Any]
-    scores: dict[str, dict[str, float]]
+    scores: dict[str, dict[str, Score]]
+    slices: tuple[SliceScore, ...] = ()
+    warnings: tuple[Notice, ...] = ()
 
 
 class Promotion(Document):
+    """A run going into use. The last one names the model in use."""
+
     run: str
     replaced: str | None
     at: str

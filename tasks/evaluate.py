@@ -9,7 +9,7 @@ from shardmill.training.jobs import TrainedModel
 @task("evaluate")
 def evaluate(trained: TrainedModel) -> FinishedRun:
     """Score a trained model on the validation and test splits, and write its report. That finishes the run."""
-    finished, sections = evaluate_model(trained)
-    show(finished.dataset.name, "metrics", lambda: sections[:2])
-    show(finished.dataset.name, "plots", lambda: sections[2:])
+    finished, report = evaluate_model(trained)
+    show(finished.dataset.name, "metrics", lambda: report.figures)
+    show(finished.dataset.name, "plots", lambda: report.pictures)
     return finished

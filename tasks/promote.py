@@ -15,7 +15,7 @@ def promote(finished: FinishedRun) -> Verdict:
     verdict = promote_if_no_worse(finished)
     if verdict.promoted and verdict.against != verdict.run:
         _announce(finished, verdict.against, verdict.reason)
-    show(finished.dataset.name, "verdict", lambda: [verdict_section(verdict)])
+    show(finished.dataset.name, "verdict", lambda: [verdict_section(verdict, finished.run)])
     return verdict
 
 

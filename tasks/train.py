@@ -7,7 +7,7 @@ from shardmill.orchestration.decorators import task
 from shardmill.orchestration.training_pool import run_on_training_pool
 from shardmill.schema.settings import Config
 from shardmill.training import jobs
-from shardmill.training.claims import release_run
+from shardmill.training.claims import offer, release
 from shardmill.training.jobs import TrainedModel
 from shardmill.training.runs import start_run, train_model
 
@@ -25,7 +25,7 @@ def train(config: Config, version: Version | None = None, *, warm_start: bool = 
 @task("train")
 def train_claimed(config: Config, run: str) -> TrainedModel:
     """Train a run that a flow on another work pool has claimed."""
-    return train_model(start_run(config, config.retrain.warm_start, run))
+    return train_model(start_run(config, config.retrain.warm_start, offered=run))
 
 
 @task("train on the pool {config.deploy.train_pool}")
@@ -34,9 +34,10 @@ def train_on_pool(config: Config, version: Version, warm_start: bool) -> Finishe
     release_workers()
     job = start_run(version.named_in(config), warm_start)
     try:
+        offer(job.claim)
         run_on_training_pool(job.dataset.name, job.config, job.run)
     finally:
-        release_run(job.dataset, job.run)
+        release(job.claim)
     return finished_run(job)
 
 

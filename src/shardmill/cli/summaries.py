@@ -8,8 +8,18 @@ from shardmill.reports.sections import shortened
 Result = dict[str, Any]
 
 
+def warnings(*results: Result | None) -> list[str]:
+    """The warnings of some results, each once. They go last, where they are seen."""
+    notices = (notice for result in filter(None, results) for notice in result.get("warnings", ()))
+    return list(dict.fromkeys(f"Warning: {notice['message']}" for notice in notices))
+
+
 def version(result: Result) -> list[str]:
     """A version, as `ingest` prints it."""
+    return _version(result) + warnings(result)
+
+
+def _version(result: Result) -> list[str]:
     if result["version"] is None:
         return [f"{result['dataset']}: the source is still arriving."]
     state = {
@@ -36,22 +46,35 @@ def version(result: Result) -> list[str]:
     return [*lines, f"  Report     {result['report']}"]
 
 
-def _score(metrics: dict[str, dict[str, float]]) -> str:
-    for split in ("test", "validation"):
-        if split in metrics:
-            name, score = next(iter(metrics[split].items()))  # A target's usual metric comes first.
-            return f"{split} {name} {score:.4g}"
-    return "not measured"
+def _number(score: float | None) -> str:
+    return "not measured" if score is None else f"{score:.4g}"
+
+
+def _score(result: Result, in_full: bool = False) -> str:
+    """A run's score by the metric that it went by. A run of format 1 went by its first."""
+    metrics = result["metrics"]
+    split = next((split for split in ("test", "validation") if split in metrics), None)
+    if split is None:
+        return "not measured"
+    metric = result["metric"] or next(iter(metrics[split]))
+    text = f"{split} {metric} {_number(metrics[split][metric])}"
+    if not in_full:
+        return text
+    if interval := result["intervals"].get(split, {}).get(metric):
+        text += f", 95% interval {' to '.join(map(_number, interval))}"
+    return f"{text} (a constant guess scores {_number(metrics['baseline'][metric])})"
 
 
 def run(result: Result) -> list[str]:
     """A run, as `train` prints it."""
-    baseline = next(iter(result["metrics"].get("baseline", {}).values()), None)
-    guess = "" if baseline is None else f" (a constant guess scores {baseline:.4g})"
+    return _run(result) + warnings(result)
+
+
+def _run(result: Result) -> list[str]:
     return [
         f"Run {result['run']}" + (", now the model in use" if result["promoted"] else ""),
         f"  Trained    {result['architecture']} on the {result['device']}, {result['epochs']} epochs",
-        f"  Result     {_score(result['metrics'])}{guess}",
+        f"  Result     {_score(result, in_full=True)}",
         f"  Model      {result['model']}",
         f"  Report     {result['report']}",
     ]
@@ -59,13 +82,13 @@ def run(result: Result) -> list[str]:
 
 def both(result: Result) -> list[str]:
     """An ingest and the run after it, with the verdict if there is one."""
-    lines = version(result["ingest"]) + (run(result["train"]) if result["train"] else [])
+    lines = _version(result["ingest"]) + (_run(result["train"]) if result["train"] else [])
     if "reason" in result:
         outcome = (
             "Nothing to train." if result["train"] is None else "Promoted." if result["promoted"] else "Not promoted."
         )
         lines.append(f"{outcome} {result['reason']}")
-    return lines
+    return lines + warnings(result["ingest"], result["train"], result.get("verdict"))
 
 
 def store(result: Result) -> list[str]:
@@ -79,7 +102,7 @@ def store(result: Result) -> list[str]:
 def dataset(result: Result) -> list[str]:
     """A version, with its dataset's runs."""
     features = ", ".join(f"{name} ({kind})" for name, kind in result["features"].items())
-    lines = [*version(result), f"  Features   {shortened(features, 300)}"]
+    lines = [*_version(result), f"  Features   {shortened(features, 300)}"]
     lines.append(f"  Versions   {len(result['versions']):,}, the latest being {result['versions'][-1]}")
     if promoted := result["promoted"]:
         lines.append(
@@ -94,15 +117,13 @@ def dataset(result: Result) -> list[str]:
             found["seed"],
             found["device"],
             found["libraries"]["tensorflow"],
-            _score(found["metrics"]),
+            _score(found),
         ]
         for found in result["runs"]
     ]
-    return lines + (
-        ["", *table(["run", "version", "model", "epochs", "seed", "device", "tensorflow", "result"], rows)]
-        if rows
-        else []
-    )
+    if rows:
+        lines += ["", *table(["run", "version", "model", "epochs", "seed", "device", "tensorflow", "result"], rows)]
+    return lines + warnings(result)
 
 
 def difference(result: Result) -> list[str]:

@@ -1,7 +1,5 @@
 """The plot of a run's learning curves."""
 
-from matplotlib.ticker import MaxNLocator
-
 from shardmill.reports.plots import canvas_of, png
 from shardmill.reports.sections import Figure
 from shardmill.storage.runs import Run
@@ -18,7 +16,7 @@ def learning_curves(run: Run) -> Figure:
             axes.plot(range(1, len(scores) + 1), scores, marker=".", color=colour, label=split)
         axes.axvline(run.best_epoch, color="grey", linestyle=":", label="epoch kept")
         axes.set(xlabel="epoch", title=metric)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.locator_params(axis="x", integer=True, min_n_ticks=1)
         axes.grid(alpha=0.3)
         axes.legend()
     return png(canvas, "Learning curves")

@@ -6,48 +6,48 @@ from importlib.metadata import version
 from typing import Any
 
 from shardmill import __version__
-from shardmill.evaluation.report import run_sections
+from shardmill.evaluation.report import RunReport, run_report
+from shardmill.evaluation.scores import RunScores, score_run
 from shardmill.execution.progress import log
 from shardmill.feed.request import Request
 from shardmill.reports.html import render_html
-from shardmill.reports.sections import Section
 from shardmill.storage.runs import Run
 from shardmill.storage.store import now
-from shardmill.targets.registry import trainable_target_of
+from shardmill.targets.predictions import Predictions
 from shardmill.training.checkpoints import clear_checkpoints
 from shardmill.training.jobs import TrainedModel, TrainingJob
 from shardmill.training.scorer import Scorer, feed_for, load_for_scoring
 
-_WITHOUT = {
-    "validation": "There is no validation split, so overfitting was not measured and the last epoch is kept.",
-    "test": "There is no test split, so the model's quality on unseen data was not measured.",
-}
 
-
-def finish_run(trained: TrainedModel) -> list[Section]:
-    """Score the model as it was saved, and write the report and run.json. Returns the report's sections."""
+def finish_run(trained: TrainedModel) -> RunReport:
+    """Score the model as it was saved, and write the report and run.json."""
     job = trained.job
-    manifest, folder, state = job.manifest, job.folder, trained.state
     model, card = load_for_scoring(job.dataset, job.run, job.config)
-    target, answers = trainable_target_of(manifest), {}
-    for split in filter(manifest.count, _WITHOUT):
-        feed = feed_for(card, job.dataset.folder, manifest, Request(split, job.recipe.batch_size), job.config)
-        answers[split] = Scorer(model, card, feed).predictions()
-    unmeasured = [note for split, note in _WITHOUT.items() if split not in answers]
-    for note in unmeasured:
-        log.warning("%s", note)
-    reported = next(reversed(answers), "test")
-    metrics = {split: found.scores(target.metrics) for split, found in answers.items()}
-    if answers:
-        metrics["baseline"] = target.constant_guess(answers[reported].labels, manifest, card.profile.label_mean).scores(
-            target.metrics
-        )
 
+    def predict(split: str) -> Predictions:
+        feed = feed_for(card, job.dataset.folder, job.manifest, Request(split, job.recipe.batch_size), job.config)
+        return Scorer(model, card, feed).predictions()
+
+    scores = score_run(trained, predict)
+    for notice in scores.warnings:
+        log.warning("%s", notice.message)
+    run = _record(trained, scores)
+    report = run_report(job, run, scores.reported)
+    job.claim.publish("report.html", render_html(f"{run.model} on {job.manifest.reference}", report.sections))
+    job.claim.publish("metrics.json", json.dumps(run.metrics, indent=1).encode())
+    job.claim.publish("config.json", json.dumps(_config_as_used(job), indent=1).encode())
+    job.claim.finish(run.to_bytes())
+    clear_checkpoints(job.folder)
+    return report
+
+
+def _record(trained: TrainedModel, scores: RunScores) -> Run:
+    job, state = trained.job, trained.state
     libraries = {name: version(name) for name in ("tensorflow", "keras", "numpy")}
-    run = Run(
+    return Run(
         run=job.run,
-        dataset=manifest.dataset,
-        version=manifest.version,
+        dataset=job.manifest.dataset,
+        version=job.manifest.version,
         finished=now(),
         model=job.recipe.model,
         seed=job.config.train.seed,
@@ -56,19 +56,17 @@ def finish_run(trained: TrainedModel) -> list[Section]:
         best_epoch=state.best_epoch,
         seconds=round(state.seconds, 3),
         input_wait=round(state.waited / (state.seconds or 1), 4),
-        metrics=metrics,
-        history=tuple(state.history),
+        metric=job.metric.name,
+        metrics=scores.metrics,
+        intervals=scores.intervals,
+        scored=scores.scored,
+        trained_since=trained.trained_since,
+        history=state.history,
         libraries={"shardmill": __version__, "python": platform.python_version(), **libraries},
-        notes=(*trained.notes, *unmeasured),
+        notes=(*trained.notes, *(notice.message for notice in scores.warnings)),
+        warnings=(*trained.warnings, *scores.warnings),
         files=(*trained.files, "config.json", "metrics.json", "report.html"),
     )
-    sections = run_sections(job.dataset, manifest, run, reported, answers.get(reported))
-    folder.write("report.html", render_html(f"{job.recipe.model} on {manifest.reference}", sections))
-    folder.write("metrics.json", json.dumps(metrics, indent=1).encode())
-    folder.write("config.json", json.dumps(_config_as_used(job), indent=1).encode())
-    folder.write("run.json", run.to_bytes())
-    clear_checkpoints(folder)
-    return sections
 
 
 def _config_as_used(job: TrainingJob) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The scoring that the training process is asked to do. These functions import TensorFlow only when called in it."""
 
-from shardmill.reports.sections import Section
+from shardmill.evaluation.report import RunReport
 from shardmill.schema.settings import Config
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
@@ -8,8 +8,8 @@ from shardmill.targets.predictions import Predictions
 from shardmill.training.jobs import TrainedModel
 
 
-def finish(trained: TrainedModel) -> list[Section]:
-    """Score a trained model and finish its run. Returns the sections of its report."""
+def finish(trained: TrainedModel) -> RunReport:
+    """Score a trained model and finish its run."""
     from shardmill.evaluation.finish import finish_run
 
     return finish_run(trained)

@@ -1,10 +1,15 @@
 """Put a run's model into use."""
 
+import contextlib
+
+from shardmill.errors import MissingError
 from shardmill.evaluation import jobs
 from shardmill.evaluation.runs import FinishedRun
 from shardmill.evaluation.verdict import judge
+from shardmill.evaluation.verdict_report import verdict_section
 from shardmill.execution.pools import in_training_process
 from shardmill.execution.progress import log
+from shardmill.reports.html import led_by
 from shardmill.storage.leases import leased
 from shardmill.storage.runs import Verdict
 from shardmill.targets.predictions import Predictions
@@ -18,7 +23,7 @@ def promote_if_first(finished: FinishedRun) -> bool:
 
 
 def promote_if_no_worse(finished: FinishedRun) -> Verdict:
-    """Judge a run against the model in use, promote it if it wins, and store the verdict."""
+    """Judge a run against the model in use, promote it if it wins, and store the verdict, also in its report."""
     dataset, manifest, run, config = finished.dataset, finished.manifest, finished.run, finished.config
 
     def predict(model: str, split: str) -> Predictions:
@@ -27,9 +32,12 @@ def promote_if_no_worse(finished: FinishedRun) -> Verdict:
     with leased(dataset, "read", manifest.version, run.run):
         while True:  # Until no other promotion gets in between.
             current = dataset.promoted()
-            verdict = judge(dataset, manifest, run, dataset.run(current) if current else None, config.retrain, predict)
+            verdict = judge(finished, dataset.run(current) if current else None, predict)
             if not verdict.promoted or current == run.run or dataset.promote(run.run, current, verdict.reason):
                 break
-        dataset.folder.write(f"runs/{run.run}/verdict.json", verdict.to_bytes())
+        folder = dataset.run_folder(run.run)
+        with contextlib.suppress(MissingError):  # A report that a user has deleted is no reason to lose the verdict.
+            folder.write("report.html", led_by(folder.read("report.html"), verdict_section(verdict, run)))
+        folder.write("verdict.json", verdict.to_bytes())
     log.info("%s is %s. %s", run.run, "promoted" if verdict.promoted else "not promoted", verdict.reason)
     return verdict

@@ -1,59 +1,101 @@
 """The report on a run: how good the model is, and how far that figure can be trusted."""
 
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardmill.evaluation.chance import interval
 from shardmill.evaluation.curves import learning_curves
+from shardmill.evaluation.scores import ScoredSplit
 from shardmill.modalities.base import Exhibit
 from shardmill.modalities.registry import modality_of
-from shardmill.reports.sections import Block, Section, Table, Text
+from shardmill.reports.sections import Block, Section, Table, Text, cell_text, warnings_section
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import Run
-from shardmill.storage.store import DatasetStore
-from shardmill.targets.predictions import Predictions
 from shardmill.targets.registry import trainable_target_of
+from shardmill.training.jobs import TrainingJob
 from shardmill.versions.reading import pick_from_split
 from shardmill.versions.report import class_counts, samples
+from shardmill.versions.slices import slices_of
 
 _MISTAKES = 16
 
 
-def run_sections(
-    dataset: DatasetStore, manifest: Manifest, run: Run, split: str, answers: Predictions | None
-) -> list[Section]:
-    """The figures come first, in two sections, and then the pictures."""
-    sections = [_result(run, manifest, split), _facts(run, manifest)]
-    sections.append(Section("Learning curves", [learning_curves(run)]))
-    if answers:
-        sections += [
-            *trainable_target_of(manifest).report(answers, split),
-            _mistakes(dataset, manifest, split, answers),
+@dataclass(frozen=True)
+class RunReport:
+    """A run's report, in the two parts that the dashboard shows as separate pages."""
+
+    figures: list[Section]
+    pictures: list[Section]
+
+    @property
+    def sections(self) -> list[Section]:
+        """The whole report."""
+        return [*self.figures, *self.pictures]
+
+
+def run_report(job: TrainingJob, run: Run, scored: ScoredSplit | None) -> RunReport:
+    """The report, with its details from the split that is `scored`."""
+    manifest = job.manifest
+    figures = [warnings_section(run.warnings), _result(run, manifest, scored)]
+    pictures = [Section("Learning curves", [learning_curves(run)])]
+    if scored and scored.predictions.answered.all():
+        figures.append(_by_slice(job, scored))
+        pictures += [
+            *trainable_target_of(manifest).report(scored.predictions, scored.held.split),
+            _mistakes(job, scored),
         ]
-    return [section for section in [*sections, samples(dataset, manifest), class_counts(manifest)] if section.blocks]
+    figures.append(_facts(run, manifest))
+    pictures += [samples(job.dataset, manifest), class_counts(manifest)]
+    return RunReport(*([section for section in part if section.blocks] for part in (figures, pictures)))
 
 
-def _result(run: Run, manifest: Manifest, split: str) -> Section:
+def _result(run: Run, manifest: Manifest, scored: ScoredSplit | None) -> Section:
     blocks: list[Block] = []
-    if split in run.metrics:
-        found, baseline, count = run.metrics[split], run.metrics["baseline"], manifest.count(split)
-        target = trainable_target_of(manifest)
-        metric = target.metrics[0]
-        blocks.append(Text(
-            f"The {split} {metric} is {found[metric]:.4g} on {count:,} records. "
-            f"Always guessing {target.guess} scores {baseline[metric]:.4g}."
-        ))  # fmt: skip
-        names = list(found)
-        blocks.append(Table(["", *names], [[name, *map(scores.get, names)] for name, scores in run.metrics.items()]))
-    if manifest.duplicates.across_splits:
-        leaks = manifest.duplicates.across_splits
-        blocks.append(
-            Text(f"{leaks:,} contents are in more than one split, which flatters these scores.", warning=True)
-        )
-    return Section(f"Run {run.run}", [*blocks, *map(Text, run.notes)])
+    if scored:
+        split, metric, baseline = scored.held.split, run.metric or "", run.metrics["baseline"]
+        if metric in run.intervals[split]:
+            score, guess = cell_text(run.metrics[split][metric]), trainable_target_of(manifest).guess
+            headline = (
+                f"The {split} {metric} is {score} on {len(scored.predictions):,} records "
+                f"(95% interval: {_span(run.intervals[split][metric])}). "
+                f"Always guessing {guess} scores {cell_text(baseline[metric])}."
+            )
+            blocks.append(Text(headline))
+        columns = [title for name in reversed(run.intervals) for title in (name, "95% interval")]
+        blocks.append(Table(["", *columns, "constant guess"], [_metric_row(run, name) for name in baseline]))
+    warned = {notice.message for notice in run.warnings}
+    return Section(f"Run {run.run}", [*blocks, *(Text(note) for note in run.notes if note not in warned)])
+
+
+def _metric_row(run: Run, metric: str) -> list[object]:
+    row: list[object] = [metric]
+    for split in reversed(run.intervals):
+        row += [run.metrics[split][metric], _span(run.intervals[split].get(metric))]
+    return [*row, run.metrics["baseline"][metric]]
+
+
+def _span(found: tuple[float, float] | None) -> str:
+    return " to ".join(map(cell_text, found or ()))
+
+
+def _by_slice(job: TrainingJob, scored: ScoredSplit) -> Section:
+    held, rows = scored.held, []
+    for part in slices_of(job.dataset.folder, job.manifest, held.split, job.config.retrain.slices, job.metric.name):
+        if len(some := scored.predictions.among(part.members[held.usable])):
+            found = interval(some, part.metric)
+            score = some.score(part.metric) if found else None
+            rows.append((part.column, part.value, len(some), part.metric, score, _span(found)))
+    table = Table(["column", "value", "records", "metric", "score", "95% interval"], rows)
+    return Section(f"Scores by slice of the {held.split} split", [table] if rows else [])
 
 
 def _facts(run: Run, manifest: Manifest) -> Section:
+    chosen_by = f", by its validation {run.metric}" if f"validation_{run.metric}" in run.history[0] else ""
     rows = [
         ("dataset", f"{manifest.reference}, from {manifest.source}"),
         ("model", run.model),
-        ("epochs", f"{run.epochs}, of which epoch {run.best_epoch} is kept"),
+        ("epochs", f"{run.epochs}, of which epoch {run.best_epoch} is kept{chosen_by}"),
         ("device", run.device),
         ("seed", str(run.seed)),
         ("training time", f"{run.seconds:.0f} s, of which {run.input_wait:.0%} waiting for input"),
@@ -62,13 +104,14 @@ def _facts(run: Run, manifest: Manifest) -> Section:
     return Section("How it was trained", [Table(["", ""], rows)])
 
 
-def _mistakes(dataset: DatasetStore, manifest: Manifest, split: str, answers: Predictions) -> Section:
-    target = trainable_target_of(manifest)
-    mistakes = target.mistakes(answers, _MISTAKES)
-    picked = pick_from_split(dataset.folder, manifest, split, [mistake.row for mistake in mistakes])
+def _mistakes(job: TrainingJob, scored: ScoredSplit) -> Section:
+    layout, target = job.manifest.layout, trainable_target_of(job.manifest)
+    mistakes = target.mistakes(scored.predictions, _MISTAKES)
+    places = np.flatnonzero(scored.held.usable)[[mistake.row for mistake in mistakes]]
+    picked = pick_from_split(job.dataset.folder, job.manifest, scored.held.split, places.tolist())
     exhibits = [
         Exhibit(record, cells=[source, true, predicted], caption=[f"{true}, taken for {predicted}", source])
         for (_, true, predicted), (source, record) in zip(mistakes, picked, strict=True)
     ]
-    shown = modality_of(manifest.layout).show(manifest.layout, ["source", "true", "predicted"], exhibits)
+    shown = modality_of(layout).show(layout, ["source", "true", "predicted"], exhibits)
     return Section(target.mistakes_title, [shown] if exhibits else [])

@@ -4,13 +4,15 @@ from dataclasses import dataclass
 
 from shardmill.config.resolve import dataset_name, open_store
 from shardmill.evaluation.runs import FinishedRun
-from shardmill.evaluation.verdict import chosen_metric, judging_settings
+from shardmill.evaluation.verdict import judging_settings
 from shardmill.schema.settings import Config
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import Run, Verdict
 from shardmill.storage.store import DatasetStore
+from shardmill.training.metric import chosen_metric
 from shardmill.training.runs import run_name
 from shardmill.versions.diff import compare_versions
+from shardmill.versions.slices import sliced_features
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,9 @@ class WorkLeft:
 def work_left(config: Config) -> WorkLeft:
     """See how far an earlier retrain came with the version that `config` names."""
     dataset, manifest = open_store(config).version(dataset_name(config))
-    chosen_metric(manifest, config.retrain)  # A metric that does not suit the task is refused before any training.
-    name = run_name(manifest, config, config.retrain.warm_start)
+    chosen_metric(manifest, config.retrain)  # A wrong metric or slice is refused even where there is nothing to do.
+    sliced_features(manifest, config.retrain.slices)
+    name = run_name(dataset, manifest, config, config.retrain.warm_start)
     finished = (dataset.run(found) for found in dataset.run_ids() if found.startswith(name))
     if run := next(filter(None, finished), None):
         if _is_judged(dataset, run, config):

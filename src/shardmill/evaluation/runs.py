@@ -1,18 +1,19 @@
 """Have a trained model scored, from outside the training process. No TensorFlow."""
 
+from dataclasses import replace
 from typing import Any
 
 import attrs
 
 from shardmill.errors import TrainingError
 from shardmill.evaluation import jobs
+from shardmill.evaluation.report import RunReport
 from shardmill.execution.pools import in_training_process
-from shardmill.reports.sections import Section
 from shardmill.schema.settings import Config
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import Run
 from shardmill.storage.store import DatasetStore
-from shardmill.training.claims import release_run
+from shardmill.training.claims import kept_to_the_end
 from shardmill.training.jobs import TrainedModel, TrainingJob
 from shardmill.versions.describe import describe_run
 
@@ -31,14 +32,12 @@ class FinishedRun:
         return describe_run(self.dataset, self.run) | {"promoted": self.dataset.promoted() == self.run.run}
 
 
-def evaluate_model(trained: TrainedModel) -> tuple[FinishedRun, list[Section]]:
-    """Score the model, which finishes its run. Returns that, and the sections of its report."""
-    job = trained.job
-    try:
-        sections = in_training_process(jobs.finish, trained)
-    finally:
-        release_run(job.dataset, job.run)
-    return finished_run(job), sections
+def evaluate_model(trained: TrainedModel) -> tuple[FinishedRun, RunReport]:
+    """Score the model, which finishes its run. Returns that, and its report."""
+    with kept_to_the_end(trained.job.claim) as claim:
+        job = attrs.evolve(trained.job, claim=claim)
+        report = in_training_process(jobs.finish, replace(trained, job=job))
+    return finished_run(job), report
 
 
 def finished_run(job: TrainingJob) -> FinishedRun:

@@ -1,21 +1,26 @@
-"""The verdict on a candidate model."""
+"""The verdict on a candidate model, as the first section of its report."""
 
-from shardmill.reports.sections import Section, Table, Text
-from shardmill.storage.runs import Verdict
+from shardmill.reports.sections import Block, Section, Table, Text
+from shardmill.storage.runs import Run, Verdict
 
 
-def verdict_section(verdict: Verdict) -> Section:
-    rows = [
-        (name, int(found["records"]), found["candidate"], found.get("promoted"))
-        for name, found in verdict.scores.items()
-    ]
-    return Section(
-        "Verdict: promoted" if verdict.promoted else "Verdict: not promoted",
-        [
-            Text(f"The candidate is {verdict.run}. {verdict.reason}"),
-            Table(
-                ["scored on", "records", f"candidate's {verdict.metric}", f"promoted model's {verdict.metric}"], rows
-            ),
-            Text(f"The model in use before: {verdict.against or 'none'}."),
-        ],
-    )
+def verdict_section(verdict: Verdict, run: Run) -> Section:
+    """The decision, its warnings beyond the run's own, and the scores behind it."""
+    blocks: list[Block] = [Text(f"The candidate is {verdict.run}. {verdict.reason}")]
+    blocks += [Text(notice.message, warning=True) for notice in verdict.warnings if notice not in run.warnings]
+    if verdict.scores:
+        header = ["scored on", "records", f"candidate's {verdict.metric}", f"promoted model's {verdict.metric}"]
+        rows = [
+            (on, int(found["records"] or 0), found["candidate"], found.get("promoted"), found.get("tolerance"))
+            for on, found in verdict.scores.items()
+        ]
+        blocks.append(Table([*header, "tolerance"], rows))
+    if verdict.slices:
+        header = ["slice", "of", "records", "metric", "candidate", "promoted model", "tolerance"]
+        by_slice = [
+            (f"{one.column}: {one.value}", one.on, one.records, one.metric, one.candidate, one.promoted, one.tolerance)
+            for one in verdict.slices
+        ]
+        blocks.append(Table(header, by_slice))
+    blocks.append(Text(f"The model in use before: {verdict.against or 'none'}."))
+    return Section("Verdict: promoted" if verdict.promoted else "Verdict: not promoted", blocks)

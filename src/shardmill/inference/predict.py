@@ -14,13 +14,17 @@ from shardmill.modalities.registry import modality_of
 from shardmill.modalities.table import MISSING_SUFFIX
 from shardmill.models.card import Card
 from shardmill.models.inputs import fitted_to, named_inputs
+from shardmill.schema.notice import Notice
 from shardmill.schema.secrets import set_secrets_aside
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem
+from shardmill.storage.runs import Run
 from shardmill.storage.store import DatasetStore
 from shardmill.targets.registry import trainable_target_of
 from shardmill.training.devices import choose_devices
 from shardmill.training.saving import load_model
+
+_LASTING_WARNINGS = ("no_better_than_guess", "label_leak")
 
 
 def predict_inputs(dataset: DatasetStore, run: str, inputs: Sequence[str], config: Config) -> dict[str, Any]:
@@ -44,7 +48,23 @@ def predict_inputs(dataset: DatasetStore, run: str, inputs: Sequence[str], confi
     if not predictions:
         cause = "{source}: {reason}".format(**rejected[0]) if rejected else "It holds no items of the model's kind."
         raise DataError(f"Nothing in the input could be predicted. {cause}")
-    return {"run": run, "classes": list(predictor.card.classes), "predictions": predictions, "rejected": rejected}
+    return {
+        "run": run,
+        "classes": list(predictor.card.classes),
+        "predictions": predictions,
+        "rejected": rejected,
+        "warnings": [notice.model_dump() for notice in _warnings(dataset.run(run), rejected)],
+    }
+
+
+def _warnings(run: Run | None, rejected: list[dict[str, str]]) -> list[Notice]:
+    """Those of the run's own that bear on its answers, and what became of the input."""
+    notices = [notice for notice in run.warnings if notice.code in _LASTING_WARNINGS] if run else []
+    if rejected:
+        first = "{source}: {reason}".format(**rejected[0])
+        message = f"{len(rejected):,} of the items could not be read, and got no prediction. The first is {first}."
+        notices.append(Notice(code="rejected", message=message))
+    return notices
 
 
 class _Predictor:

@@ -64,6 +64,7 @@ def write_starter(config: Config, store: str | None, force: bool) -> dict[str, A
             if survey.layout.kind != kind:
                 del suggested[key]
     values = {key: value for key, value in values.items() if value is not None}
+    values.setdefault("retrain.tolerance", "auto")
     open_folder(".").write(DEFAULT_FILE, _toml(values, suggested, notes).encode(errors="replace"))
     return {"config": os.path.abspath(DEFAULT_FILE), "settings": values}
 

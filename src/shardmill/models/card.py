@@ -5,7 +5,7 @@ from shardmill.models.profile import Profile
 from shardmill.schema.conversion import ConversionSettings
 from shardmill.schema.features import Layout
 from shardmill.schema.reading import Reading
-from shardmill.storage.manifest import Document
+from shardmill.storage.manifest import Document, Manifest
 
 CARD_NAME = "shardmill.json"
 
@@ -21,3 +21,14 @@ class Card(Document):
     format: str
     reading: Reading
     settings: ConversionSettings
+
+    def classes_as_in(self, manifest: Manifest) -> tuple[str, ...]:
+        """The model's classes, under the names that a version has for them.
+
+        Those are its own, unless it knew them only as numbers and the source has since been given names for them.
+        """
+        numbered = all(name.isdecimal() and int(name) < len(manifest.classes) for name in self.classes)
+        named_since = numbered and not any(map(str.isdecimal, manifest.classes))
+        if named_since and self.reading.label == manifest.reading.label:
+            return manifest.classes[: len(self.classes)]
+        return self.classes

@@ -20,6 +20,7 @@ from shardmill.schema.stored import Stored
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.targets.registry import trainable_target_of
+from shardmill.versions.drift import time_feature
 from shardmill.versions.reading import tables_of
 
 _SAMPLE_RECORDS, _SAMPLE_BYTES = 200_000, 64 << 20
@@ -54,8 +55,14 @@ class Profile(Stored):
     label_deviation: float = 1
 
 
-def _sample(folder: Folder, manifest: Manifest, columns: list[str]) -> pa.Table:
-    """The start of every shard. Shards are shuffled, so that is a fair sample."""
+def train_sample(folder: Folder, manifest: Manifest) -> pa.Table | None:
+    """The labels and the profiled columns of some train records, or None if a model needs neither.
+
+    They are the start of every shard. Shards are shuffled, so that is a fair sample.
+    """
+    columns = ["label", *(feature.name for feature in modality_of(manifest.layout).profiled(manifest.layout))]
+    if len(columns) == 1 and not trainable_target_of(manifest).scales_labels:
+        return None
     shards = manifest.splits["train"]
     share = min(1, _SAMPLE_RECORDS / manifest.count("train"), _SAMPLE_BYTES / sum(shard.size for shard in shards))
     tables = []
@@ -68,25 +75,21 @@ def _sample(folder: Folder, manifest: Manifest, columns: list[str]) -> pa.Table:
     return pa.concat_tables(tables)
 
 
-def learn_profile(folder: Folder, manifest: Manifest, settings: TrainSettings) -> Profile:
-    """The profile of a version's train split."""
-    modality = modality_of(manifest.layout)
-    features = modality.profiled(manifest.layout)
-    if not features and not trainable_target_of(manifest).scales_labels:
+def learn_profile(table: pa.Table | None, manifest: Manifest, settings: TrainSettings) -> Profile:
+    """The profile of a version, from its `train_sample`."""
+    if table is None:
         return Profile()
-    names = [feature.name for feature in features]
-    excluded = {find_column(name, names, "train.exclude", manifest.reference) for name in settings.exclude}
-    included = {find_column(name, names, "train.include", manifest.reference) for name in settings.include}
+    modality = modality_of(manifest.layout)
+    barred, included = _chosen_columns(manifest, settings)
     keys = {name.strip().casefold() for name in (manifest.settings.source.id, manifest.settings.split.group) if name}
-    table = _sample(folder, manifest, ["label", *names])
 
     inputs, left_out = [], {}
-    for feature in features:
+    for feature in modality.profiled(manifest.layout):
         column, name = whole(table[feature.name]), feature.name
         found = _words(name, column) if modality.free_text else _input(feature, column, manifest)
         wanted = modality.free_text or name in included
-        if name in excluded:
-            left_out[name] = "train.exclude"
+        if name in barred:
+            left_out[name] = barred[name]
         elif not wanted and (name.casefold() in keys or _is_id(feature, column, found)):
             left_out[name] = "an id"
         elif isinstance(found, str):
@@ -95,6 +98,31 @@ def learn_profile(folder: Folder, manifest: Manifest, settings: TrainSettings) -
             inputs.append(found)
     labels = table["label"].to_numpy().astype(np.float64)
     return Profile(inputs=tuple(inputs), left_out=left_out, label_mean=labels.mean(), label_deviation=labels.std() or 1)
+
+
+def _chosen_columns(manifest: Manifest, settings: TrainSettings) -> tuple[dict[str, str], set[str]]:
+    """The columns that the settings keep from a model, each with its setting, and those that they insist on."""
+    modality = modality_of(manifest.layout)
+    names = [feature.name for feature in modality.profiled(manifest.layout)]
+    if modality.free_text or not names:
+        return {}, set()
+    included = {find_column(name, names, "train.include", manifest.reference) for name in settings.include}
+    # Later records lie beyond every time that was trained on, so what a model learns from that column misleads it.
+    time = time_feature(manifest)
+    barred = {time: "split.time"} if time and time not in included else {}
+    barred |= {
+        find_column(name, names, "train.exclude", manifest.reference): "train.exclude" for name in settings.exclude
+    }
+    return barred, included
+
+
+def overruled_columns(profile: Profile, manifest: Manifest, settings: TrainSettings) -> set[str]:
+    """The columns on which the settings and an earlier model's profile disagree."""
+    barred, included = _chosen_columns(manifest, settings)
+    read = {column.name for column in profile.inputs}
+    by_choice = {name for name, reason in profile.left_out.items() if reason in ("train.exclude", "split.time")}
+    ids = {name for name, reason in profile.left_out.items() if reason == "an id"}
+    return (read & barred.keys()) | ((by_choice | (ids & included)) - barred.keys())
 
 
 def require_inputs(profile: Profile) -> None:

@@ -1,16 +1,26 @@
 """Render sections as one HTML page that loads nothing from anywhere."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from shardmill.reports.sections import Section
+
+# Users' text is escaped, so it cannot hold any of these tags.
+_TITLE_AND_LEAD = re.compile(rb"</h1>\n(<header>.*?</header>\n)?", re.DOTALL)
+_BODY = re.compile(rb"</h1>\n(.*)</body>", re.DOTALL)
 
 
 def render_html(title: str, sections: Sequence[Section]) -> bytes:
     """The page, in UTF-8."""
     from jinja2 import Template
 
-    template = Template(Path(__file__).with_name("page.html").read_text("utf-8"), autoescape=True, trim_blocks=True)
-    return template.render(title=title, sections=sections, kind=lambda block: type(block).__name__).encode(
-        errors="replace"
-    )
+    template = Template(Path(__file__).with_name("page.html").read_text(), autoescape=True, trim_blocks=True)
+    page = template.render(title=title, sections=sections, kind=lambda block: type(block).__name__)
+    return page.encode(errors="replace")
+
+
+def led_by(page: bytes, section: Section) -> bytes:
+    """A rendered page with a section put first, in place of any that was put there before."""
+    (lead,) = _BODY.findall(render_html("", [section]))
+    return _TITLE_AND_LEAD.sub(lambda _: b"</h1>\n<header>\n" + lead + b"</header>\n", page, count=1)

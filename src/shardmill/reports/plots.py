@@ -4,7 +4,7 @@ import io
 import warnings
 from typing import TYPE_CHECKING
 
-from shardmill.reports.sections import Figure
+from shardmill.reports.sections import Figure, shortened
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure as Canvas
@@ -23,3 +23,8 @@ def png(canvas: "Canvas", caption: str) -> Figure:
     with warnings.catch_warnings(action="ignore"):  # A class name may have a character that the font lacks.
         canvas.savefig(out, format="png", dpi=90)
     return Figure(out.getvalue(), caption)
+
+
+def short_label(name: str) -> str:
+    """A user's name for something, on one line that fits beside a plot."""
+    return shortened(" ".join(name.split()), 22)

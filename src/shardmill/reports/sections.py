@@ -4,6 +4,8 @@ import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from shardmill.schema.notice import Notice
+
 
 @dataclass(frozen=True)
 class Text:
@@ -61,6 +63,11 @@ class Section:
 
     title: str
     blocks: Sequence[Block]
+
+
+def warnings_section(notices: Sequence[Notice]) -> Section:
+    """The section that leads a report. It has no blocks if there is nothing to warn of."""
+    return Section("Warnings", [Text(notice.message, warning=True) for notice in notices])
 
 
 def cell_text(value: object) -> str:

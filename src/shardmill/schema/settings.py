@@ -1,5 +1,6 @@
 """Every setting. This model is the TOML file, the `--set` keys, the flows' form and docs/settings.md."""
 
+import contextlib
 import os
 import re
 from typing import Annotated, Any, Literal
@@ -27,10 +28,21 @@ def _share_or_count(value: Any) -> Any:
     return value
 
 
+def _amount_or_auto(value: Any) -> Any:
+    with contextlib.suppress(TypeError, ValueError):
+        if value == "auto" or float(value) >= 0:
+            return value
+    raise ValueError('should be a number from 0, or "auto"')
+
+
 Text = Annotated[str, BeforeValidator(_text)]
 Location = Annotated[Text, AfterValidator(set_secrets_aside)]
 SplitSize = Annotated[int | float, BeforeValidator(_share_or_count)]
 Policy = Literal["warn", "fail", "drop"]
+Metric = Literal[
+    "accuracy", "balanced_accuracy", "macro_f1", "roc_auc", "average_precision", "loss", "rmse", "mae", "r2"
+]
+Tolerance = Annotated[int | float | Literal["auto"], BeforeValidator(_amount_or_auto)]
 ColumnType = Literal["int", "float", "string", "bool", "date"]
 
 
@@ -216,10 +228,13 @@ class TrainSettings(Section):
 class RetrainSettings(Section):
     """When a new model replaces the one in use."""
 
-    metric: Literal["accuracy", "macro_f1", "loss", "rmse", "mae", "r2"] | None = setting(
-        None, "accuracy, or rmse for regression, if unset."
+    metric: Metric | None = setting(
+        None, "Decides the best epoch and the verdict. If unset: accuracy, balanced_accuracy for rare classes, or rmse."
     )
-    tolerance: float = setting(0, "How much worse than the promoted model a candidate may score.", ge=0)
+    tolerance: Tolerance = setting(
+        0, "How much worse than the promoted model a candidate may score. auto: as much as chance explains."
+    )
+    slices: list[str] = setting([], "Columns, or class, on each of whose values a candidate must not fall behind.")
     floor: float | None = setting(None, "The worst score that may be promoted, whatever the promoted model's.")
     min_new_records: int = setting(0, "Wait for this many added, changed or relabelled records.", ge=0)
     warm_start: bool = setting(False, "Start from the promoted model's weights.")

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from shardmill.reports.sections import Section
 from shardmill.schema.settings import TrainSettings
+from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.targets.predictions import Predictions
 
@@ -111,6 +112,13 @@ class Mistake(NamedTuple):
     predicted: str | float
 
 
+class MetricChoice(NamedTuple):
+    """A metric, and why it is chosen if it is not the target's usual one."""
+
+    name: str
+    because: str | None = None
+
+
 class TrainableTarget(Target):
     """A target that a model can learn, be scored on, and answer with."""
 
@@ -121,6 +129,8 @@ class TrainableTarget(Target):
     guess: ClassVar[str]
     """What a constant guess answers, in words."""
     mistakes_title: ClassVar[str]
+    class_metric: ClassVar[str | None] = None
+    """The metric for the records of a single class, if its labels are classes."""
     scales_labels: ClassVar[bool] = False
     """Whether a model needs the mean and deviation of the train split's labels."""
 
@@ -136,12 +146,28 @@ class TrainableTarget(Target):
         """How much each class counts in the loss, or None if all records count alike."""
         return None
 
-    @abstractmethod
-    def predictions(self, batches: Iterable[Batch], model_classes: tuple[str, ...]) -> Predictions:
-        """Gather what a model gave on a split. The model may have been trained with other classes."""
+    def suitable_metric(self, manifest: Manifest) -> MetricChoice:
+        """The metric to go by on this version, unless the user names one."""
+        return MetricChoice(self.metrics[0])
+
+    def why_unscorable(self, manifest: Manifest, split: str) -> str | None:
+        """Why a model that learnt from the train split can have no score on this one, if it cannot."""
+        return None
+
+    def is_given_away(self, ranks: np.ndarray, labels: np.ndarray) -> bool:
+        """Whether a column alone tells these labels. Its values come as their ranks, and equal ones share a rank."""
+        return False
+
+    def remedies(self, predictions: Any, manifest: Manifest) -> list[str]:
+        """What to try, for `predictions` that are no better than a constant guess."""
+        return []
 
     @abstractmethod
-    def constant_guess(self, labels: np.ndarray, manifest: Manifest, label_mean: float) -> Predictions:
+    def predictions(self, batches: Iterable[Batch], manifest: Manifest, model_classes: tuple[str, ...]) -> Predictions:
+        """Gather what a model gave on a split of a version. The model may have other classes, or other ids for them."""
+
+    @abstractmethod
+    def constant_guess(self, labels: np.ndarray, folder: Folder, manifest: Manifest) -> Predictions:
         """The predictions of the best model that never looks at a record."""
 
     @abstractmethod

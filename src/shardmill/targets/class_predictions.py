@@ -1,13 +1,16 @@
 """A classifier's answers, and their metrics."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from shardmill.targets.predictions import Predictions
+from shardmill.targets.predictions import Interval, Predictions
+from shardmill.targets.ranking import Ranking
 
 _LEAST_PROBABILITY = 1e-7  # As in Keras, so that one sure mistake does not make the loss infinite.
+_OF_RANKS = ("roc_auc", "average_precision")
 
 
 class ByClass(NamedTuple):
@@ -27,14 +30,25 @@ class ByClass(NamedTuple):
         """The share of each class's records that were found."""
         return self.right / np.maximum(self.records, 1)
 
+    @property
+    def f1(self) -> np.ndarray:
+        """The harmonic mean of each class's precision and recall."""
+        return 2 * self.right / np.maximum(self.records + self.guessed, 1)
+
 
 @dataclass(frozen=True)
 class ClassPredictions(Predictions):
-    """The class guessed for each record, the probability given to it, and the probability given to the label."""
+    """The class guessed for each record, the probability given to it, and the probability given to the label.
+
+    `probabilities` has those of all classes, or is None if there are too many to keep. Of two classes, `sought` is
+    the one that the metrics of ranks are about. With more, they are means over the classes that have records.
+    """
 
     guesses: np.ndarray
     confidence: np.ndarray
     label_probability: np.ndarray
+    probabilities: np.ndarray | None
+    sought: int | None
 
     def by_class(self, classes: int = 0, weights: np.ndarray | None = None) -> ByClass:
         """Counts for at least `classes` classes."""
@@ -46,12 +60,64 @@ class ClassPredictions(Predictions):
             right=np.bincount(self.labels, counted * (self.labels == self.guesses), size),
         )
 
-    def score(self, metric: str, weights: np.ndarray | None = None) -> float:
+    def followed_by(self, other: Self) -> Self:
+        """One model's 0.3 may mean what another's 0.9 does, so probabilities are mixed as ranks."""
+        return Predictions.followed_by(self._ranked(), other._ranked())
+
+    def known_interval(self, metric: str) -> Interval | None:
+        """Resampling cannot tell how sure a share of 0 or 1 is, and rare classes often have those."""
+        counts = self.by_class()
+        present = counts.records > 0
         if metric == "accuracy":
-            return float(np.average(self.labels == self.guesses, weights=weights))
+            return Interval(*map(float, _wilson(np.array(self.score(metric)), np.array(len(self)))))
+        if metric == "balanced_accuracy":  # The recalls are independent, so their errors add up in squares.
+            recall = counts.recall[present]
+            low, high = _wilson(recall, counts.records[present])
+            below, above = (np.linalg.norm(edge - recall) / len(recall) for edge in (low, high))
+            return Interval(float(recall.mean() - below), float(recall.mean() + above))
+        if metric != "loss" and (score := self.score(metric)) in (0, 1):
+            return Interval(*map(float, _wilson(np.array(score), counts.records[present].min())))
+        return None
+
+    def worth_of_a_record(self, metric: str) -> float:
+        if metric in ("loss", "accuracy"):
+            return 0 if metric == "loss" else 1 / len(self)
+        records = self.by_class().records
+        return float(1 / records[records > 0].min() / np.count_nonzero(records))
+
+    def cost(self, metric: str) -> int:
+        many = metric in _OF_RANKS and self.sought is None
+        return self.probabilities.size if many and self.probabilities is not None else len(self)
+
+    def _score(self, metric: str, weights: np.ndarray) -> float:
+        if metric == "accuracy":
+            return np.average(self.labels == self.guesses, weights=weights)
         if metric == "loss":
             losses = -np.log(np.maximum(self.label_probability, _LEAST_PROBABILITY), dtype=np.float64)
-            return float(np.average(losses, weights=weights))
+            return np.average(losses, weights=weights)
+        if metric in _OF_RANKS:
+            if self._ranking is None:
+                return np.nan
+            return self._ranking.roc_auc(weights) if metric == "roc_auc" else self._ranking.average_precision(weights)
         counts = self.by_class(weights=weights)
-        f1 = 2 * counts.right / np.maximum(counts.records + counts.guessed, 1)
-        return float({"macro_f1": f1}[metric][counts.records > 0].mean())
+        return {"balanced_accuracy": counts.recall, "macro_f1": counts.f1}[metric][counts.records > 0].mean()
+
+    @cached_property
+    def _ranking(self) -> Ranking | None:
+        if self.probabilities is None:
+            return None
+        classes = np.unique(self.labels) if self.sought is None else np.array([self.sought])
+        return Ranking(self.labels, self.probabilities, classes)
+
+    def _ranked(self) -> Self:
+        if self.probabilities is None:
+            return self
+        ranks = [np.searchsorted(np.sort(column), column) for column in self.probabilities.T]
+        return replace(self, probabilities=np.array(ranks, np.float32).T)
+
+
+def _wilson(share: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Wilson's 95% interval for a share of `count` records."""
+    spread = 1.959964**2 / count
+    centre, reach = share + spread / 2, np.sqrt(spread * share * (1 - share) + spread**2 / 4)
+    return np.clip((centre - reach) / (1 + spread), 0, share), np.clip((centre + reach) / (1 + spread), share, 1)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.reports.plots import canvas_of, png
-from shardmill.reports.sections import Block, Figure, Section, Table, Text, shortened
+from shardmill.reports.plots import canvas_of, png, short_label
+from shardmill.reports.sections import Block, Figure, Section, Table, Text
 from shardmill.targets.class_predictions import ClassPredictions
 
 _MOST_PLOTTED, _MOST_UNSORTED = 25, 50
@@ -60,7 +60,7 @@ def _matrix(predictions: ClassPredictions, classes: Sequence[str], shown: np.nda
     canvas = canvas_of(side, side)
     axes = canvas.subplots()
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    names = [shortened(" ".join(classes[at].split()), 22) for at in shown.tolist()]
+    names = [short_label(classes[at]) for at in shown.tolist()]
     axes.set_xticks(range(len(shown)), names, rotation=45, ha="right", rotation_mode="anchor", parse_math=False)
     axes.set_yticks(range(len(shown)), names, parse_math=False)
     axes.set(xlabel="predicted", ylabel="true")

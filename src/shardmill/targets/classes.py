@@ -10,11 +10,18 @@ from shardmill.errors import ConfigError, DataError
 from shardmill.records.grouping import narrowed
 from shardmill.reports.sections import Section
 from shardmill.schema.settings import TrainSettings
+from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
-from shardmill.targets.base import NUMBER, Batch, Labels, Mistake, RawLabels, TrainableTarget
+from shardmill.targets.base import NUMBER, Batch, Labels, MetricChoice, Mistake, RawLabels, TrainableTarget
 from shardmill.targets.class_predictions import ClassPredictions
+from shardmill.targets.class_report import class_sections
+from shardmill.targets.probability_report import probability_sections
 
 _MOST_ANSWERED = 20
+_MOST_PROBABILITIES = 10_000_000  # Of a split. Beyond this, they are not kept, and the metrics of ranks are left out.
+_UNBALANCED = 5  # From this ratio of the largest class to the smallest, accuracy hides the smallest.
+_FEW_RECORDS = 10
+_GIVEN_AWAY = 0.99
 
 
 class Classes(TrainableTarget):
@@ -23,7 +30,8 @@ class Classes(TrainableTarget):
     task = "classification"
     batch_dtype = "int64"
     objective = "shardmill.models.objectives.classes:CrossEntropy"
-    metrics = ("accuracy", "macro_f1", "loss")
+    metrics = ("accuracy", "macro_f1", "loss", "balanced_accuracy", "roc_auc", "average_precision")
+    class_metric = "accuracy"
     guess = "the commonest class"
     mistakes_title = "The most confident mistakes"
 
@@ -86,21 +94,81 @@ class Classes(TrainableTarget):
         counts = np.array(manifest.class_counts["train"])
         return counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
 
-    def predictions(self, batches: Iterable[Batch], model_classes: tuple[str, ...]) -> ClassPredictions:
-        pieces = []
-        for labels, outputs in batches:
-            known = labels < outputs.shape[1]
-            label_probability = outputs[np.arange(len(labels)), labels * known] * known
-            pieces.append((labels, outputs.argmax(axis=1), outputs.max(axis=1), label_probability))
-        return ClassPredictions(*map(np.concatenate, zip(*pieces, strict=True)))
+    def suitable_metric(self, manifest: Manifest) -> MetricChoice:
+        """A few stray records among many large classes do not count as a rare class."""
+        counts = sorted(filter(None, manifest.class_counts["train"]), reverse=True)
+        sizeable = [*counts[:2], *(count for count in counts[2:] if count >= _FEW_RECORDS)]
+        if not sizeable or sizeable[0] < _UNBALANCED * sizeable[-1]:
+            return super().suitable_metric(manifest)
+        sizes = f"{sizeable[0]:,} train records in one, {sizeable[-1]:,} in another"
+        return MetricChoice("balanced_accuracy", f"the classes are far from balanced ({sizes})")
 
-    def constant_guess(self, labels: np.ndarray, manifest: Manifest, label_mean: float) -> ClassPredictions:
-        shares = np.array(manifest.class_counts["train"]) / manifest.count("train")
+    def why_unscorable(self, manifest: Manifest, split: str) -> str | None:
+        present, learnt = (np.array(manifest.class_counts[name]) > 0 for name in (split, "train"))
+        if (present & learnt).any():
+            return None
+        example = self.classes[int(present.argmax())]
+        return f"No class of the {split} split, such as {example}, has a train record"
+
+    def is_given_away(self, ranks: np.ndarray, labels: np.ndarray) -> bool:
+        """If the column tells the class, then sorted by it, nearly every record lies beside one of its own class."""
+        ties = np.random.default_rng(0).random(len(ranks))  # In stored order, a class that came later lies together.
+        ordered = labels[np.lexsort((ties, ranks))]
+        alike = ordered[1:] == ordered[:-1]
+        beside_its_like = np.append(alike, False) | np.append(False, alike)
+        records = np.bincount(ordered)
+        shares = np.bincount(ordered, beside_its_like)[records > 1] / records[records > 1]
+        return bool(len(shares) > 1 and shares.mean() >= _GIVEN_AWAY)
+
+    def remedies(self, predictions: ClassPredictions, manifest: Manifest) -> list[str]:
+        if len(np.unique(predictions.labels)) == 1:
+            return ["These records are all of one class, so no model could show more. Hold out more (split.test)."]
+        if self.suitable_metric(manifest).because:
+            return [
+                'Set train.class_weights="balanced", if it is not, so that rare classes count as much as common ones.'
+            ]
+        return []
+
+    def predictions(
+        self, batches: Iterable[Batch], manifest: Manifest, model_classes: tuple[str, ...]
+    ) -> ClassPredictions:
+        """Classes are matched by name. One that the model lacks gets no probability."""
+        ids = {name: at for at, name in enumerate(dict.fromkeys([*self.classes, *model_classes]))}
+        columns = [ids[name] for name in model_classes]
+        if min(columns) >= len(self.classes):
+            raise DataError(f"It knows none of the classes of {manifest.reference}.")
+        pieces, kept, values = [], [], 0
+        for labels, outputs in batches:
+            probabilities = np.zeros((len(labels), len(ids)), np.float32)
+            probabilities[:, columns] = outputs
+            guesses = np.array(columns)[outputs.argmax(axis=1)]
+            of_label = probabilities[np.arange(len(labels)), labels]
+            pieces.append((labels, np.isfinite(outputs).all(axis=1), guesses, outputs.max(axis=1), of_label))
+            values += len(labels) * len(self.classes)
+            if values <= _MOST_PROBABILITIES:
+                kept.append(probabilities[:, : len(self.classes)])
+        labels, answered, guesses, confidence, label_probability = map(np.concatenate, zip(*pieces, strict=True))
         return ClassPredictions(
             labels=labels,
+            answered=answered,
+            guesses=guesses,
+            confidence=confidence,
+            label_probability=label_probability,
+            probabilities=np.concatenate(kept) if values <= _MOST_PROBABILITIES else None,
+            sought=_sought(manifest),
+        )
+
+    def constant_guess(self, labels: np.ndarray, folder: Folder, manifest: Manifest) -> ClassPredictions:
+        shares = np.array(manifest.class_counts["train"]) / manifest.count("train")
+        shape = (len(labels), len(shares))
+        return ClassPredictions(
+            labels=labels,
+            answered=np.ones(len(labels), bool),
             guesses=np.full(len(labels), shares.argmax()),
             confidence=np.full(len(labels), shares.max()),
             label_probability=shares[labels],
+            probabilities=np.broadcast_to(shares, shape) if np.prod(shape) <= _MOST_PROBABILITIES else None,
+            sought=_sought(manifest),
         )
 
     def answer(self, output: np.ndarray) -> dict[str, Any]:
@@ -110,9 +178,7 @@ class Classes(TrainableTarget):
         return {"class": name, "probability": probabilities[name], "probabilities": probabilities}
 
     def report(self, predictions: ClassPredictions, split: str) -> list[Section]:
-        from shardmill.targets.class_report import class_sections  # It loads Matplotlib.
-
-        return class_sections(predictions, self.classes, split)
+        return [*class_sections(predictions, self.classes, split), *probability_sections(predictions, self.classes)]
 
     def mistakes(self, predictions: ClassPredictions, most: int) -> list[Mistake]:
         labels, guesses, confidence = predictions.labels, predictions.guesses, predictions.confidence
@@ -122,6 +188,15 @@ class Classes(TrainableTarget):
             Mistake(row, self.classes[labels[row]], f"{self.classes[guesses[row]]} ({confidence[row]:.0%})")
             for row in worst.tolist()
         ]
+
+
+def _sought(manifest: Manifest) -> int | None:
+    """Of two classes, the rarer in train, or the second if neither is. Classes that have no records do not count."""
+    in_train = manifest.class_counts["train"]
+    used = [
+        at for at, counts in enumerate(zip(*filter(None, manifest.class_counts.values()), strict=True)) if any(counts)
+    ]
+    return min(reversed(used), key=lambda at: in_train[at]) if len(used) == 2 else None
 
 
 def _spelled(value: float) -> str:

@@ -8,13 +8,16 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.errors import ConfigError, DataError
+from shardmill.records.index import read_index
 from shardmill.reports.plots import canvas_of, png
 from shardmill.reports.sections import Section
+from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.targets.base import NUMBER, Batch, Labels, Mistake, RawLabels, TrainableTarget
 from shardmill.targets.predictions import Predictions
 
 _MOST_CHECKED, _MOST_PLOTTED = 100_000, 5000
+_GIVEN_AWAY = 0.999
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class NumberPredictions(Predictions):
         """Each guess less its label."""
         return self.guesses.astype(np.float64) - self.labels
 
-    def score(self, metric: str, weights: np.ndarray | None = None) -> float:
+    def _score(self, metric: str, weights: np.ndarray) -> float:
         if metric == "mae":
             return float(np.average(np.abs(self.errors), weights=weights))
         squared = float(np.average(self.errors**2, weights=weights))
@@ -70,12 +73,23 @@ class Number(TrainableTarget):
     def outputs(self) -> int:
         return 1
 
-    def predictions(self, batches: Iterable[Batch], model_classes: tuple[str, ...]) -> NumberPredictions:
-        labels, outputs = map(np.concatenate, zip(*batches, strict=True))
-        return NumberPredictions(labels, outputs[:, 0])
+    def is_given_away(self, ranks: np.ndarray, labels: np.ndarray) -> bool:
+        """If the column is the label in another unit or on another scale, the two put the records in the same order."""
+        _, label_ranks = np.unique(labels, return_inverse=True)
+        return bool(ranks.std() and label_ranks.std() and abs(np.corrcoef(ranks, label_ranks)[0, 1]) >= _GIVEN_AWAY)
 
-    def constant_guess(self, labels: np.ndarray, manifest: Manifest, label_mean: float) -> NumberPredictions:
-        return NumberPredictions(labels, np.full(len(labels), label_mean))
+    def predictions(
+        self, batches: Iterable[Batch], manifest: Manifest, model_classes: tuple[str, ...]
+    ) -> NumberPredictions:
+        labels, outputs = map(np.concatenate, zip(*batches, strict=True))
+        return NumberPredictions(labels, answered=np.isfinite(outputs[:, 0]), guesses=outputs[:, 0])
+
+    def constant_guess(self, labels: np.ndarray, folder: Folder, manifest: Manifest) -> NumberPredictions:
+        sums = folder.fetch_each(
+            lambda shard: read_index(folder, shard, ["label"])["label"].to_numpy().sum(), manifest.splits["train"]
+        )
+        mean = sum(sums) / manifest.count("train")
+        return NumberPredictions(labels, answered=np.ones(len(labels), bool), guesses=np.full(len(labels), mean))
 
     def answer(self, output: np.ndarray) -> dict[str, Any]:
         return {"value": float(str(output[0]))}  # By way of text, so that it has no more digits than a float32.

@@ -13,12 +13,17 @@ from shardmill.feed.order import ALGORITHM
 from shardmill.records.hashes import checksum
 from shardmill.storage.folder import Folder
 from shardmill.storage.gc import CHECKPOINT
+from shardmill.training.claims import Claim
 
 Weights = list[np.ndarray]
 
 
 class TrainingState(BaseModel):
-    """Where training stands. `sums` adds up the loss, the metric and the records of the epoch under way."""
+    """Where training stands. `sums` adds up the loss, the second measure and the records of the epoch under way.
+
+    `warm_start` is the run whose weights it began with, and `trained_since` the oldest version that they have seen.
+    A checkpoint of format 1 has neither.
+    """
 
     order: str = ALGORITHM
     step: int = 0
@@ -27,6 +32,8 @@ class TrainingState(BaseModel):
     best_epoch: int = 0
     seconds: float = 0
     waited: float = 0
+    warm_start: str | None = None
+    trained_since: int | None = None
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,7 @@ def _paths(folder: Folder) -> list[str]:
     return sorted(filter(CHECKPOINT.fullmatch, paths), reverse=True)
 
 
-def save_checkpoint(folder: Folder, checkpoint: Checkpoint) -> None:
+def save_checkpoint(claim: Claim, checkpoint: Checkpoint) -> None:
     """Write a checkpoint, and delete all older ones but the last."""
     groups: Mapping[str, Sequence[np.ndarray]] = {
         name: getattr(checkpoint, name) for name in ("model", "optimizer", "best")
@@ -53,8 +60,10 @@ def save_checkpoint(folder: Folder, checkpoint: Checkpoint) -> None:
     out = io.BytesIO()
     np.savez(out, allow_pickle=False, standing=np.array(checkpoint.state.model_dump_json()), **arrays)
     path = f"checkpoints/{checkpoint.state.step:012d}-{checksum(out.getbuffer())}.npz"
-    folder.write(path, out.getbuffer())
-    folder.delete([other for other in _paths(folder) if other < path][1:])  # The one before stays as a spare.
+    claim.write(path, out.getbuffer())
+    claim.folder.delete(
+        [other for other in _paths(claim.folder) if other < path][1:]
+    )  # The one before stays as a spare.
 
 
 def load_checkpoint(folder: Folder) -> Checkpoint | None:

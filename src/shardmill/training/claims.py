@@ -1,39 +1,229 @@
-"""A claim gives one process the right to write a run's folder, from its training to its evaluation."""
+"""A claim gives one process the right to write a run's folder, from its training to its evaluation.
+
+Claims are numbered files in the run's folder, and only the highest counts. Taking a run is creating the next one, which
+exactly one of several racers can do. The holder rewrites its file every few seconds, and looks for a higher one before
+each write, so a process that was taken for dead and comes back writes nothing.
+"""
 
 import contextlib
 import itertools
-import os
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
 
-from filelock import FileLock, Timeout
-
-from shardmill.config.resolve import cache_dir
-from shardmill.records.hashes import key_of
-from shardmill.schema.settings import Config
-from shardmill.storage.leases import leased
-from shardmill.storage.local import explained
+from shardmill.errors import DamageError, MissingError, ShardmillError, TrainingError
+from shardmill.execution.progress import log
+from shardmill.storage.folder import Bytes, Folder
+from shardmill.storage.gc import CLAIM
+from shardmill.storage.leases import Lease, holder_lives, leased, own_lease
+from shardmill.storage.manifest import Document
 from shardmill.storage.store import DatasetStore
 
-_held: dict[str, contextlib.ExitStack] = {}
+_HEARTBEAT_SECONDS = 10.0
+_SILENCE_SECONDS = 60.0
+_LONG_DEAD_SECONDS = 900  # More than two machines' clocks differ by.
+
+ClaimState = Literal["held", "offered", "released"]
 
 
-def claim_run(dataset: DatasetStore, name: str, version: int, config: Config) -> str:
-    """Claim the first run of that name that is neither finished nor under way on this machine."""
-    locks = os.path.join(cache_dir(config), "locks")
-    with explained("write", locks):
-        os.makedirs(locks, exist_ok=True)
-    for number in itertools.count(1):
-        run = name if number == 1 else f"{name}-{number}"
-        url = dataset.run_folder(run).url()
-        with contextlib.suppress(Timeout), contextlib.ExitStack() as stack:
-            stack.enter_context(FileLock(os.path.join(locks, key_of(url)), blocking=False, thread_local=False))
-            if dataset.run(run) is None:
-                stack.enter_context(leased(dataset, "read", version, run))
-                _held[url] = stack.pop_all()
-                return run
-    raise AssertionError("unreachable")
+class ClaimFile(Document):
+    """A claim as the store keeps it. `beat` counts its holder's signs of life."""
+
+    holder: Lease
+    state: ClaimState = "held"
+    beat: int = 0
 
 
-def release_run(dataset: DatasetStore, run: str) -> None:
-    """Give up this process's claim on a run, if it has one."""
-    if claim := _held.pop(dataset.run_folder(run).url(), None):
-        claim.close()
+@dataclass(frozen=True)
+class Claim:
+    """The right to write one run. It can be passed to another process, such as the one that trains."""
+
+    dataset: DatasetStore
+    run: str
+    version: int
+    number: int
+
+    @property
+    def folder(self) -> Folder:
+        """The run's folder."""
+        return self.dataset.run_folder(self.run)
+
+    @property
+    def path(self) -> str:
+        """The claim's own file in it."""
+        return _path(self.number)
+
+    def stands(self) -> bool:
+        """Whether no other process has taken the run since, and it is not finished."""
+        return _latest(self.folder) == self.number and not self.folder.stat("run.json")
+
+    def check(self) -> None:
+        """Raise an error unless the claim stands."""
+        if not self.stands():
+            raise self._lost()
+
+    def write(self, path: str, data: Bytes, durable: bool = True) -> None:
+        """Write or replace a file that matters only while the run is under way."""
+        self.check()
+        self.folder.write(path, data, durable=durable)
+
+    def publish(self, path: str, data: bytes) -> None:
+        """Write one of the run's results. However long the write stalls, it replaces none that a later holder made."""
+        self.check()
+        if not self.folder.create(path, data):
+            self.write(path, data)  # Since the claim stands, what is there was left by an earlier try.
+
+    def finish(self, record: bytes) -> None:
+        """Write run.json, after which no claim on the run stands."""
+        self.check()
+        if not self.folder.create("run.json", record):
+            raise self._lost()
+
+    def _lost(self) -> TrainingError:
+        return TrainingError(
+            f"Another process has taken over {self.run}, since this one gave no sign of life for a minute. "
+            "This one stops, and writes nothing more."
+        )
+
+
+class _Holder:
+    """Keeps a claim of this process alive, and keeps `gc` away from its run and version."""
+
+    def __init__(self, claim: Claim, record: ClaimFile) -> None:
+        self._claim, self._record = claim, record
+        self._writing, self._released = threading.Lock(), threading.Event()
+        self._lease = contextlib.ExitStack()
+        threading.Thread(target=self._beat, name="shardmill-claim", daemon=True).start()
+        try:
+            self._lease.enter_context(leased(claim.dataset, "read", claim.version, claim.run))  # It may wait for `gc`.
+        except BaseException:
+            self.release()
+            raise
+
+    def mark(self, state: ClaimState | None = None) -> None:
+        """Give a sign of life, and perhaps a new state."""
+        with self._writing:
+            changes = {"beat": self._record.beat + 1, "state": state or self._record.state}
+            self._record = self._record.model_copy(update=changes)
+            if self._claim.stands():
+                self._claim.folder.write(self._claim.path, self._record.to_bytes(), durable=False)
+
+    def release(self) -> None:
+        self._released.set()
+        with self._lease, contextlib.suppress(ShardmillError):  # If the store is away, the claim falls silent instead.
+            self.mark("released")
+            _clear_if_finished(self._claim.folder)
+
+    def _beat(self) -> None:
+        while not self._released.wait(_HEARTBEAT_SECONDS):
+            with contextlib.suppress(ShardmillError):
+                self.mark()
+
+
+_held: dict[tuple[str, int], _Holder] = {}
+
+
+def claim_run(dataset: DatasetStore, name: str, version: int) -> Claim:
+    """Claim the first run of that name that is neither finished nor under way, on any machine."""
+    runs = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    return next(filter(None, (_take(dataset, run, version, ("released",)) for run in runs)))
+
+
+def offer(claim: Claim) -> None:
+    """Let the flow on the training pool take the run. Until it does, the run stays this process's."""
+    _held[_key(claim)].mark("offered")
+
+
+def accept_run(dataset: DatasetStore, run: str, version: int) -> Claim:
+    """Claim a run that another flow has offered."""
+    claim = _take(dataset, run, version, ("released", "offered"))
+    if claim is None:
+        raise TrainingError(f"{run} is already finished, or another process is training it.")
+    return claim
+
+
+@contextlib.contextmanager
+def kept_to_the_end(claim: Claim) -> Iterator[Claim]:
+    """The claim, for a run's last step, after which it is released. It is taken again if an earlier try released it."""
+    if _key(claim) not in _held and claim.stands():
+        claim = _create(claim.dataset, claim.run, claim.version, claim.number + 1) or claim
+    try:
+        yield claim
+    finally:
+        release(claim)
+
+
+def release(claim: Claim) -> None:
+    """Give up a claim of this process, so that the next try can take the run at once."""
+    if holder := _held.pop(_key(claim), None):
+        holder.release()
+
+
+def _take(dataset: DatasetStore, run: str, version: int, free: tuple[ClaimState, ...]) -> Claim | None:
+    folder = dataset.run_folder(run)
+    if folder.stat("run.json"):
+        return None
+    latest = _latest(folder)
+    if latest and _is_held(folder, latest, free):
+        return None
+    return _create(dataset, run, version, latest + 1)
+
+
+def _create(dataset: DatasetStore, run: str, version: int, number: int) -> Claim | None:
+    claim, record = Claim(dataset, run, version, number), ClaimFile(holder=own_lease("read", version, run))
+    if not claim.folder.create(claim.path, record.to_bytes()):
+        return None
+    if not claim.stands():  # It was finished a moment ago.
+        _clear_if_finished(claim.folder)
+        return None
+    _held[_key(claim)] = _Holder(claim, record)
+    return claim
+
+
+def _is_held(folder: Folder, number: int, free: tuple[ClaimState, ...]) -> bool:
+    """A process on this machine can be looked up. One elsewhere is watched, until it writes or has long been silent."""
+    path = _path(number)
+    first = _read(folder, path)
+    if first and first.state in free:
+        return False
+    if first and (lives := holder_lives(first.holder)) is not None:
+        return lives
+    entry = folder.stat(path)
+    if entry is None or time.time() - entry.modified > _LONG_DEAD_SECONDS:
+        return False
+    log.info("Another machine has claimed this run. Waiting up to a minute to see whether it is still at work.")
+    deadline = time.monotonic() + _SILENCE_SECONDS
+    while time.monotonic() < deadline:
+        time.sleep(_HEARTBEAT_SECONDS / 10)
+        if (now := _read(folder, path)) != first:
+            return not (now and now.state in free)
+    return False
+
+
+def _read(folder: Folder, path: str) -> ClaimFile | None:
+    with contextlib.suppress(MissingError, DamageError):  # Heartbeats are not synced, so a power cut can garble one.
+        return ClaimFile.from_bytes(folder.read(path), folder.url(path))
+    return None
+
+
+def _key(claim: Claim) -> tuple[str, int]:
+    return claim.folder.url(), claim.number
+
+
+def _path(number: int) -> str:
+    return f"claims/{number:06d}.json"
+
+
+def _numbers(folder: Folder) -> list[int]:
+    return [int(name.removesuffix(".json")) for name in folder.names("claims") if CLAIM.fullmatch(f"claims/{name}")]
+
+
+def _latest(folder: Folder) -> int:
+    return max(_numbers(folder), default=0)
+
+
+def _clear_if_finished(folder: Folder) -> None:
+    if folder.stat("run.json"):
+        folder.delete(map(_path, _numbers(folder)))

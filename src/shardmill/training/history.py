@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from shardmill.targets.predictions import LOWER_IS_BETTER
+from shardmill.targets.predictions import lead
 
 Epoch = Mapping[str, float]
 
@@ -18,8 +18,8 @@ def curves(history: Sequence[Mapping[str, float | None]]) -> dict[str, dict[str,
     return found
 
 
-def best_epoch(history: Sequence[Epoch], metric: str) -> int:
-    """The number, from 1, of the first epoch with the best validation score. The lower loss settles a tie."""
-    sign = -1 if metric in LOWER_IS_BETTER else 1
-    merits = [(sign * epoch[f"validation_{metric}"], -epoch["validation_loss"]) for epoch in history]
-    return merits.index(max(merits)) + 1
+def is_better(epoch: Epoch, other: Epoch, metric: str) -> bool:
+    """Whether an epoch has the better validation score. The lower loss settles a tie, or the lack of a score."""
+    key = f"validation_{metric}"
+    ahead = lead(metric, epoch[key], other[key]) if key in epoch and key in other else 0
+    return ahead > 0 or (ahead == 0 and epoch["validation_loss"] < other["validation_loss"])

@@ -5,23 +5,32 @@ from dataclasses import dataclass
 import attrs
 
 from shardmill.models.recipe import Recipe
+from shardmill.schema.notice import Notice
 from shardmill.schema.settings import Config, TrainSettings
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
+from shardmill.targets.base import MetricChoice
 from shardmill.training.checkpoints import TrainingState
+from shardmill.training.claims import Claim
 
 
 @attrs.frozen
 class TrainingJob:
-    """One run to train: its version, its id and its settings. `warm_start` is the run whose weights to start from."""
+    """One run to train: its version, claim and settings. `warm_start` is the run whose weights to start from."""
 
     dataset: DatasetStore
     manifest: Manifest
-    run: str
+    claim: Claim
     config: Config
     recipe: Recipe
+    metric: MetricChoice
     warm_start: str | None
+
+    @property
+    def run(self) -> str:
+        """The run's id."""
+        return self.claim.run
 
     @property
     def folder(self) -> Folder:
@@ -36,7 +45,9 @@ class TrainedModel:
     job: TrainingJob
     state: TrainingState
     device: str
+    trained_since: int
     notes: tuple[str, ...]
+    warnings: tuple[Notice, ...]
     files: tuple[str, ...]
 
 

@@ -18,7 +18,7 @@ from shardmill.models.spec import Phase, Schedule
 from shardmill.targets.predictions import Predictions
 from shardmill.training.checkpoints import Checkpoint, TrainingState, Weights
 from shardmill.training.devices import Devices
-from shardmill.training.history import best_epoch
+from shardmill.training.history import is_better
 from shardmill.training.step import training_step
 
 _WARM_UP = 0.15
@@ -69,7 +69,8 @@ class Loop:
         if [array.shape for array in checkpoint.model] != [tuple(variable.shape) for variable in self.model.variables]:
             log.warning("The checkpoint is of another model than this one, so training starts over.")
             return None
-        self.state, self._best = checkpoint.state.model_copy(deep=True), checkpoint.best
+        lineage = {"warm_start": self.state.warm_start, "trained_since": self.state.trained_since}
+        self.state, self._best = checkpoint.state.model_copy(update=lineage, deep=True), checkpoint.best
         _assign(self.model.variables, checkpoint.model)
         log.info("Resuming at step %s, in epoch %s.", self.state.step, self.state.step // self.steps + 1)
         return checkpoint
@@ -150,7 +151,9 @@ class Loop:
         self.after_epoch(state)
 
     def _is_best(self) -> bool:
-        return best_epoch(self.state.history, self.metric) == len(self.state.history)
+        """Only the weights of the best epoch so far are at hand, so the last epoch is held against that one."""
+        history, kept = self.state.history, self.state.best_epoch
+        return not kept or is_better(history[-1], history[kept - 1], self.metric)
 
     def _out_of_patience(self) -> bool:
         """A small validation split's accuracy moves in jumps, so a falling loss counts as progress too."""

@@ -22,6 +22,7 @@ from shardmill.models.objectives.base import objective_of
 from shardmill.schema.names import unused_name
 from shardmill.schema.settings import is_code_reference
 from shardmill.storage.folder import Folder
+from shardmill.training.claims import Claim
 from shardmill.training.history import curves
 
 
@@ -31,7 +32,7 @@ def _scratch() -> Iterator[Path]:
         yield Path(directory)
 
 
-def save_model(folder: Folder, model: keras.Model, card: Card) -> list[str]:
+def save_model(claim: Claim, model: keras.Model, card: Card) -> list[str]:
     """Write model.keras and the SavedModel. Returns the paths that were written."""
     with _scratch() as directory:
         model.save(directory / "model.keras")
@@ -40,7 +41,7 @@ def save_model(folder: Folder, model: keras.Model, card: Card) -> list[str]:
         _export(model, card, directory / "saved_model")
         paths = sorted(path.relative_to(directory).as_posix() for path in directory.rglob("*") if path.is_file())
         for path in paths:
-            folder.write(path, (directory / path).read_bytes())
+            claim.publish(path, (directory / path).read_bytes())
     return paths
 
 
@@ -85,7 +86,7 @@ def load_model(folder: Folder, code_dir: str | None) -> tuple[keras.Model, Card]
             raise ConfigError(f"{url} has layers that Keras cannot load: {str(error)[:300]}") from error
 
 
-def save_tensorboard(folder: Folder, history: Sequence[dict[str, float]]) -> list[str]:
+def save_tensorboard(claim: Claim, history: Sequence[dict[str, float]]) -> list[str]:
     """Write the whole history afresh, so that the logs are right after a resume, and in S3."""
     paths = []
     for split in ("train", "validation"):
@@ -100,5 +101,5 @@ def save_tensorboard(folder: Folder, history: Sequence[dict[str, float]]) -> lis
                         tf.summary.scalar(f"epoch_{metric}", score, step=number)
             writer.close()
             paths.append(f"tensorboard/{split}/events.out.tfevents.shardmill")
-            folder.write(paths[-1], next(directory.iterdir()).read_bytes(), durable=False)
+            claim.write(paths[-1], next(directory.iterdir()).read_bytes(), durable=False)
     return paths

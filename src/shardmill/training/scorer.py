@@ -7,11 +7,13 @@ from dataclasses import replace
 import keras
 import tensorflow as tf
 
+from shardmill.errors import DataError
 from shardmill.feed.feed import Feed
 from shardmill.feed.request import Request
 from shardmill.modalities.registry import modality_of
 from shardmill.models.card import Card
 from shardmill.models.inputs import fitted_to
+from shardmill.reports.sections import shortened
 from shardmill.schema.settings import Config
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
@@ -47,17 +49,20 @@ class Scorer:
     def __init__(self, model: keras.Model, card: Card, feed: Feed) -> None:
         self._card, self._feed = card, feed
         self._batches = feed.dataset()
-        self._outputs = tf.function(
-            lambda inputs: tf.cast(model(fitted_to(model, inputs), training=False), tf.float32),
-            input_signature=[self._batches.element_spec[0]],
-            autograph=False,
+        outputs = tf.function(
+            lambda inputs: tf.cast(model(fitted_to(model, inputs), training=False), tf.float32), autograph=False
         )
+        try:
+            self._outputs = outputs.get_concrete_function(self._batches.element_spec[0])
+        except (ValueError, TypeError) as error:  # As for a list column that has changed its length.
+            raise DataError(f"The model cannot read {feed.manifest.reference}: {shortened(str(error), 300)}") from error
 
     def predictions(self) -> Predictions:
         """What the model, with the weights that it has now, says about each record."""
         batches = (Batch(labels.numpy(), self._outputs(inputs).numpy()) for inputs, labels in self._batches)
+        manifest = self._feed.manifest
         with feed_errors(self._feed):
-            return trainable_target_of(self._feed.manifest).predictions(batches, self._card.classes)
+            return trainable_target_of(manifest).predictions(batches, manifest, self._card.classes_as_in(manifest))
 
 
 def load_for_scoring(dataset: DatasetStore, run: str, config: Config) -> tuple[keras.Model, Card]:

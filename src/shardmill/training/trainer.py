@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from shardmill.errors import TrainingError
@@ -14,20 +13,25 @@ from shardmill.feed.feed import Feed
 from shardmill.feed.request import Request
 from shardmill.modalities.registry import modality_of
 from shardmill.models.card import Card
+from shardmill.models.leaks import label_leaks
 from shardmill.models.networks.base import Network, network_of
 from shardmill.models.objectives.base import objective_of
-from shardmill.models.profile import learn_profile
+from shardmill.models.profile import learn_profile, train_sample
+from shardmill.models.unused import unused_setting, unused_settings
+from shardmill.schema.notice import Notice
 from shardmill.targets.predictions import Predictions
 from shardmill.targets.registry import trainable_target_of
 from shardmill.training import saving
 from shardmill.training.augment import augmented
 from shardmill.training.batches import training_batches
-from shardmill.training.checkpoints import TrainingState, load_checkpoint, save_checkpoint
+from shardmill.training.checkpoints import TrainingState, clear_checkpoints, load_checkpoint, save_checkpoint
 from shardmill.training.devices import choose_devices
+from shardmill.training.held_out import held_out
 from shardmill.training.jobs import TrainedModel, TrainingJob
 from shardmill.training.loop import Loop
 from shardmill.training.scorer import Scorer, feed_errors, feed_for
 from shardmill.training.waiting import explain_wait
+from shardmill.training.warm_start import WarmStart, load_warm_start
 
 
 def train_model(job: TrainingJob) -> TrainedModel:
@@ -48,61 +52,98 @@ class _Training:
         self.job, self.settings = job, job.config.train
         self.modality, self.target = modality_of(job.manifest.layout), trainable_target_of(job.manifest)
         self.notes = [job.recipe.note]
+        self.warnings: list[Notice] = []
         self.devices = choose_devices(self.settings)
         log.info("Training on the %s.", self.devices.name)
-        self._note(self.devices.warning, warning=True)
-        self.earlier = self._earlier()
+        self._warn("unused_gpu", self.devices.warning)
+        for notice in unused_settings(job.manifest, self.settings, job.recipe):
+            self._warn(notice.code, notice.message)
+        if job.metric.because:
+            self._note(f"The best epoch and the verdict go by {job.metric.name}, since {job.metric.because}.")
+        self.checkpoint = load_checkpoint(job.folder)
+        self.earlier = self._warm_start()
+        self.trained_since = self._trained_since()
         self.card = self._card()
         self.train_feeds: list[Feed] = []
 
     def run(self) -> TrainedModel:
-        policy = self._policy()
+        job, policy = self.job, self._policy()
         with self.devices.strategy.scope():
             network, model = self._build(policy)
         if self.earlier:
-            _carry_over(self.earlier[0], model)
+            known = self.earlier.card.classes_as_in(job.manifest)
+            self.earlier.copy_into(model, self.card.classes, known, network.output_layers)
         state = self._fit(network, model)
         if policy != "float32" or self.devices.strategy.num_replicas_in_sync > 1:
             weights = model.get_weights()
             _, model = self._build("float32")  # What is published runs on any machine.
             model.set_weights(weights)
-        files = saving.save_model(self.job.folder, model, self.card)
-        files += saving.save_tensorboard(self.job.folder, state.history)
-        return TrainedModel(self.job, state, self.devices.name, tuple(self.notes), tuple(files))
-
-    def _note(self, note: str | None, warning: bool = False) -> None:
-        if note:
-            self.notes.append(note)
-            (log.warning if warning else log.info)("%s", note)
-
-    def _earlier(self) -> tuple[keras.Model, Card] | None:
-        job = self.job
-        if job.warm_start is None:
-            return None
-        model, card = saving.load_model(job.dataset.run_folder(job.warm_start), job.config.code_dir)
-        fits = (card.model, card.layout) == (job.recipe.model, job.manifest.layout)
-        self._note(
-            f"It starts from the weights of {job.warm_start}."
-            if fits
-            else f"It starts afresh: {job.warm_start} has another model or schema."
+        files = saving.save_model(job.claim, model, self.card) + saving.save_tensorboard(job.claim, state.history)
+        return TrainedModel(
+            job=job,
+            state=state,
+            device=self.devices.name,
+            trained_since=self.trained_since,
+            notes=tuple(self.notes),
+            warnings=tuple(self.warnings),
+            files=tuple(files),
         )
-        return (model, card) if fits else None
+
+    def _note(self, note: str) -> None:
+        self.notes.append(note)
+        log.info("%s", note)
+
+    def _warn(self, code: str, message: str | None) -> None:
+        if message:
+            self.notes.append(message)
+            self.warnings.append(Notice(code=code, message=message))
+            log.warning("%s", message)
+
+    def _warm_start(self) -> WarmStart | None:
+        """A resumed run goes on from the model that it began with, even if another is in use by now."""
+        job, earlier = self.job, None
+        if self.checkpoint and self.checkpoint.state.trained_since is not None:
+            if (began_with := self.checkpoint.state.warm_start) is None:
+                return None
+            if (earlier := load_warm_start(job, began_with)) is None:
+                log.warning("%s, which the checkpoint started from, is gone, so training starts over.", began_with)
+                clear_checkpoints(job.folder)
+                self.checkpoint = None
+        if earlier is None and job.warm_start:
+            earlier = load_warm_start(job, job.warm_start)
+        if earlier is None:
+            return None
+        if reason := earlier.why_unusable(job):
+            self._note(f"It starts afresh: {earlier.run} {reason}.")
+            return None
+        self._note(f"It starts from the weights of {earlier.run}.")
+        return earlier
+
+    def _trained_since(self) -> int:
+        """A checkpoint of format 1 does not say what it started from, so a warm one may have seen any version."""
+        version = self.job.manifest.version
+        if self.checkpoint:
+            return self.checkpoint.state.trained_since or (1 if self.job.warm_start else version)
+        return min(version, self.earlier.trained_since) if self.earlier else version
 
     def _card(self) -> Card:
         manifest, recipe = self.job.manifest, self.job.recipe
-        # Earlier weights only make sense with the vocabularies and scales that they were trained with.
-        profile = (
-            self.earlier[1].profile if self.earlier else learn_profile(self.job.dataset.folder, manifest, self.settings)
-        )
+        sample, image_shape = train_sample(self.job.dataset.folder, manifest), recipe.image_shape
+        if self.earlier:  # Its weights only make sense with the vocabularies and scales that they were trained with.
+            profile = self.earlier.card.profile
+            image_shape = image_shape if self.settings.image_size else self.earlier.card.image_shape
+        else:
+            profile = learn_profile(sample, manifest, self.settings)
         if profile.left_out and recipe.spec.uses_profile:
             listed = ", ".join(f"{name} ({reason})" for name, reason in profile.left_out.items())
-            self._note(f"The model leaves out these columns: {listed}. train.include keeps an id.")
-        keeps_shape = self.earlier and not self.settings.image_size
+            self._note(f"The model leaves out these columns: {listed}. train.include keeps an id or the time.")
+        for notice in label_leaks(sample, profile, self.target):
+            self._warn(notice.code, notice.message)
         return Card(
             model=recipe.model,
             classes=manifest.classes,
             layout=manifest.layout,
-            image_shape=self.earlier[1].image_shape if self.earlier and keeps_shape else recipe.image_shape,
+            image_shape=image_shape,
             profile=profile,
             format=manifest.format,
             reading=manifest.reading,
@@ -145,21 +186,25 @@ class _Training:
         if self.modality.numeric and (self.devices.fast_half if wanted is None else wanted):
             self._note(f"It trains in {self.devices.half}.")
             return self.devices.half
-        if wanted:
-            self._note("Mixed precision is for images only.")
         return "float32"
 
     def _wants_xla(self) -> bool:
         if self.devices.strategy.num_replicas_in_sync > 1:
+            if self.settings.xla:
+                unused = unused_setting("xla", "several devices train without it")
+                self._warn(unused.code, unused.message)
             return False
         if self.settings.xla is not None:
             return self.settings.xla
         return self.modality.numeric and self.devices.single_gpu is not None
 
     def _validation(self, model: keras.Model) -> Callable[[], Predictions] | None:
-        if not self.job.manifest.count("validation"):
+        job = self.job
+        held = held_out(job.dataset, job.manifest, "validation", self.trained_since)
+        if held.no_score:
             return None
-        return Scorer(model, self.card, self._feed(Request("validation", self.job.recipe.batch_size))).predictions
+        scorer = Scorer(model, self.card, self._feed(Request("validation", job.recipe.batch_size)))
+        return lambda: scorer.predictions().among(held.usable)
 
     def _fit(self, network: Network, model: keras.Model) -> TrainingState:
         job, recipe = self.job, self.job.recipe
@@ -177,15 +222,18 @@ class _Training:
             steps=self._train_feed().steps,
             batches=batches,
             validate=self._validation(model),
-            metric=self.target.metrics[0],
-            save=functools.partial(save_checkpoint, job.folder),
+            metric=job.metric.name,
+            save=functools.partial(save_checkpoint, job.claim),
             checkpoint_seconds=self.settings.checkpoint_seconds,
-            after_epoch=lambda state: saving.save_tensorboard(job.folder, state.history),
+            after_epoch=lambda state: saving.save_tensorboard(job.claim, state.history),
+            state=TrainingState(
+                warm_start=self.earlier.run if self.earlier else None, trained_since=self.trained_since
+            ),
         )
-        state = loop.run(recipe.phases, load_checkpoint(job.folder))
+        state = loop.run(recipe.phases, self.checkpoint)
         if loop.xla:
             self._note("XLA compiled the training step.")
-        self._note(self._cause_of_waiting(state), warning=True)
+        self._warn("slow_input", self._cause_of_waiting(state))
         return state
 
     def _cause_of_waiting(self, state: TrainingState) -> str | None:
@@ -193,13 +241,3 @@ class _Training:
         sample = functools.cache(self._first_batch)
         augment = (lambda: augmented(sample(), kinds, 0, tf.constant(0))) if kinds else None
         return explain_wait(state, reading, augment, self.modality.slow_decoding_remedy)
-
-
-def _carry_over(earlier: keras.Model, model: keras.Model) -> None:
-    """Copy what overlaps. A class keeps its id, so the head's first outputs are the old classes."""
-    for old, new in zip(earlier.weights, model.weights, strict=False):
-        if len(old.shape) == len(new.shape):
-            overlap = tuple(slice(min(sizes)) for sizes in zip(old.shape, new.shape, strict=True))
-            values = np.array(new.numpy())
-            values[overlap] = old.numpy()[overlap]
-            new.assign(values)

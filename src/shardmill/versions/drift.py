@@ -4,9 +4,12 @@ For classes, categories and nulls it is the share of records that would have to 
 is half the shift of the mean or of the deviation, in the older version's deviations.
 """
 
+import contextlib
 from collections.abc import Iterator, Mapping
 
+from shardmill.errors import ColumnError
 from shardmill.schema.features import Feature
+from shardmill.schema.names import find_column
 from shardmill.schema.statistics import FeatureStatistics
 from shardmill.storage.manifest import Drift, Manifest
 
@@ -24,12 +27,22 @@ def measured_features(manifest: Manifest) -> list[Feature]:
     return [feature for feature in layout.features if not meaningless.get(feature.name)]
 
 
+def time_feature(manifest: Manifest) -> str | None:
+    """The feature that `split.time` names, if the version is split by one."""
+    wanted = manifest.settings.split.time
+    features = {column.name: column.feature.name for column in manifest.reading.columns}
+    features = features or {feature.name: feature.name for feature in manifest.layout.body}
+    with contextlib.suppress(ColumnError):
+        return features[find_column(wanted, list(features), "split.time", manifest.reference)] if wanted else None
+    return None
+
+
 def measure_drift(old: Manifest, new: Manifest) -> list[Drift]:
     """The largest drift of each feature that has any, worst first."""
     before, after = old.count(), new.count()
-    found = []
+    found, new_time = [], time_feature(new)  # Time always moves on, even as a plain number.
     for feature in measured_features(new):
-        if feature.name in old.statistics:
+        if feature.name in old.statistics and feature.name != new_time:
             drifts = _feature(feature, old.statistics[feature.name], new.statistics[feature.name], before, after)
             found.append(max(drifts, key=lambda drift: drift.score))
     if old.classes and new.classes:
@@ -41,6 +54,7 @@ def measure_drift(old: Manifest, new: Manifest) -> list[Drift]:
 def _feature(
     feature: Feature, old: FeatureStatistics, new: FeatureStatistics, before: int, after: int
 ) -> Iterator[Drift]:
+    old, new = _without_rounding_noise(old), _without_rounding_noise(new)
     was, now = old.nulls / before, new.nulls / after
     yield Drift(feature=feature.name, score=round(abs(now - was), 4), detail=f"nulls went from {was:.0%} to {now:.0%}")
     if old.mean is None or new.mean is None:
@@ -55,6 +69,12 @@ def _feature(
             yield Drift(
                 feature=feature.name, score=score, detail=f"the {name} of its {unit} went from {was:.4g} to {now:.4g}"
             )
+
+
+def _without_rounding_noise(found: FeatureStatistics) -> FeatureStatistics:
+    """Sums leave a constant a deviation of some 1e-16, against which any noise in its mean is a great shift."""
+    constant = found.values and found.minimum == found.maximum
+    return found.model_copy(update={"mean": found.minimum, "deviation": 0}) if constant else found
 
 
 def _shares(feature: str, old: Mapping[str, int], before: int, new: Mapping[str, int], after: int) -> Drift:

@@ -8,7 +8,7 @@ import numpy as np
 from shardmill.modalities.base import Exhibit
 from shardmill.modalities.registry import modality_of
 from shardmill.records.index import contents_in, read_index
-from shardmill.reports.sections import Block, Section, Table, Text, shortened
+from shardmill.reports.sections import Block, Section, Table, Text, shortened, warnings_section
 from shardmill.reports.values import shown
 from shardmill.schema.features import Feature
 from shardmill.schema.splits import SPLITS
@@ -30,7 +30,8 @@ def artifacts(dataset: DatasetStore, manifest: Manifest) -> dict[str, Callable[[
 
 def dataset_sections(dataset: DatasetStore, manifest: Manifest) -> list[Section]:
     """The whole report."""
-    sections = [_overview(manifest), samples(dataset, manifest), class_counts(manifest), _features(manifest)]
+    sections = [warnings_section(manifest.warnings), _overview(manifest)]
+    sections += [samples(dataset, manifest), class_counts(manifest), _features(manifest)]
     sections += [_rejects(dataset, manifest), _copies(dataset, manifest), _changes(manifest)]
     return [section for section in sections if section.blocks]
 

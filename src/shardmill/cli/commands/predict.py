@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from shardmill.cli import summaries
 from shardmill.cli.options import Options, command
 from shardmill.cli.terminal import on_terminal
 from shardmill.cli.text import safe, table
@@ -45,6 +46,8 @@ def predict(options: Options, reference: str, inputs: tuple[str, ...], style: st
         options.print(result, lambda _: [f"Wrote {len(result['predictions']):,} predictions to {output}."])
     else:
         click.echo(_predictions(result, "json" if options.as_json else style or "table"), nl=False)
+    for line in summaries.warnings(result):
+        click.echo(safe(line), err=True)
 
 
 def _predictions(result: dict[str, Any], style: str) -> str:

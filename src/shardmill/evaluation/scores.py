@@ -1,0 +1,81 @@
+"""A trained model's scores on the validation and test splits, and what is wrong with them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from shardmill.evaluation.chance import interval
+from shardmill.evaluation.guess import check_against_guess
+from shardmill.schema.notice import Notice
+from shardmill.storage.runs import ScoredRecords
+from shardmill.targets.predictions import Interval, Predictions
+from shardmill.targets.registry import trainable_target_of
+from shardmill.training.held_out import HeldOut, held_out
+from shardmill.training.jobs import TrainedModel
+
+_UNMEASURED = {
+    "validation": "overfitting was not measured and the last epoch is kept",
+    "test": "the model's quality on unseen data was not measured",
+}
+
+
+@dataclass(frozen=True)
+class ScoredSplit:
+    """A split's held-out records, and the model's predictions for those alone."""
+
+    held: HeldOut
+    predictions: Predictions
+
+
+@dataclass
+class RunScores:
+    """By split, as a run stores them. `reported` is the test split, or the validation split if only that has scores."""
+
+    metrics: dict[str, dict[str, float]] = field(default_factory=dict)
+    intervals: dict[str, dict[str, Interval]] = field(default_factory=dict)
+    scored: dict[str, ScoredRecords] = field(default_factory=dict)
+    warnings: list[Notice] = field(default_factory=list)
+    reported: ScoredSplit | None = None
+
+
+def score_run(trained: TrainedModel, predict: Callable[[str], Predictions]) -> RunScores:
+    """Score a model on the records that it never trained on. `predict` gives its predictions on a whole split."""
+    job, scores = trained.job, RunScores()
+    target = trainable_target_of(job.manifest)
+    for split, consequence in _UNMEASURED.items():
+        held = held_out(job.dataset, job.manifest, split, trained.trained_since)
+        if held.no_score:
+            scores.warnings.append(Notice(code="no_score", message=f"{held.no_score}, so {consequence}."))
+            continue
+        predictions = predict(split).among(held.usable)
+        intervals = {metric: interval(predictions, metric) for metric in target.metrics}
+        scores.metrics[split] = predictions.scores(target.metrics)
+        scores.intervals[split] = {metric: found for metric, found in intervals.items() if found}
+        scores.scored[split] = ScoredRecords(records=len(predictions), left_out=held.left_out)
+        scores.warnings += _caveats(held, predictions)
+        scores.reported = ScoredSplit(held, predictions)
+    if scores.reported:
+        predictions = scores.reported.predictions
+        scores.metrics["baseline"] = target.constant_guess(predictions.labels, job.dataset.folder, job.manifest).scores(
+            target.metrics
+        )
+        scores.warnings += filter(
+            None, [check_against_guess(predictions, job.dataset.folder, job.manifest, job.metric.name)]
+        )
+    return scores
+
+
+def _caveats(held: HeldOut, predictions: Predictions) -> list[Notice]:
+    notices = []
+    if held.left_out:
+        message = (
+            f"{held.left_out:,} of the {len(held.usable):,} {held.split} records are left out of the scores, since "
+            "this model, or one that it started from, may have trained on them or on copies of them."
+        )
+        notices.append(Notice(code="trained_on", message=message))
+    if unanswered := int((~predictions.answered).sum()):
+        message = (
+            f"The model answers NaN or infinity for {unanswered:,} of the {held.split} records, so it has no score "
+            "there. Look for extreme or missing values in them."
+        )
+        notices.append(Notice(code="no_score", message=message))
+    return notices

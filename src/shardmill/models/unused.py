@@ -1,0 +1,35 @@
+"""Find the train settings that have no effect on a run."""
+
+from shardmill.modalities.registry import modality_of
+from shardmill.models.recipe import Recipe
+from shardmill.schema.notice import Notice
+from shardmill.schema.settings import TrainSettings
+from shardmill.storage.manifest import Manifest
+from shardmill.targets.registry import trainable_target_of
+
+
+def unused_settings(manifest: Manifest, settings: TrainSettings, recipe: Recipe) -> list[Notice]:
+    """A warning for each setting that is given, and that this version or this model has no use for."""
+    modality, target = modality_of(manifest.layout), trainable_target_of(manifest)
+    holds = f"{manifest.reference} holds {modality.subject}"
+    reasons: dict[str, str] = {}
+    if recipe.image_shape is None:
+        reasons |= dict.fromkeys(("image_size", "augment"), f"it is for images, and {holds}")
+    if not modality.numeric:
+        reasons["mixed_precision"] = f"it is for images, and {holds}"
+    if not any(phase.unfrozen for phase in recipe.phases):
+        reasons["unfreeze"] = "it needs a pretrained backbone, and two epochs or more"
+    if target.loss_weights(manifest, settings) is None:
+        reasons["class_weights"] = f"the task is {target.task}"
+    if modality.free_text or not modality.profiled(manifest.layout):
+        reasons |= dict.fromkeys(("exclude", "include"), f"it is for tables, and {holds}")
+    elif not recipe.spec.uses_profile:
+        reasons |= dict.fromkeys(("exclude", "include"), f"{recipe.model} is given every column, and picks its own")
+    if not manifest.count("validation"):
+        reasons["patience"] = "there is no validation split"
+    return [unused_setting(key, reason) for key, reason in reasons.items() if getattr(settings, key)]
+
+
+def unused_setting(key: str, reason: str) -> Notice:
+    """The warning that `train.<key>` has no effect."""
+    return Notice(code="unused_setting", message=f"train.{key} has no effect: {reason}.")

@@ -1,0 +1,211 @@
+"""Verdicts over a table's life."""
+
+import json
+import re
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score
+from support.data import numbered_images, write, write_idx, write_photos
+
+from shardmill.errors import ConfigError
+from shardmill.storage.store import Store
+from shardmill.training.held_out import trained_since
+
+QUICK = {"source__label": "y", "train__epochs": 4, "train__learning_rate": 0.03}
+
+
+def rows(count, seed=0, wrong=lambda row: False):
+    """`y` follows from `a` and `b`, but for one row in twenty."""
+    rng, made = np.random.default_rng(seed), []
+    for a, b, shop, luck in zip(
+        *rng.normal(size=(2, count)), rng.choice(list("nesw"), count), rng.random(count), strict=True
+    ):
+        row = {"a": f"{a:.5f}", "b": f"{b:.5f}", "shop": shop}
+        made.append(row | {"y": ["no", "yes"][int(a + b > 0) ^ int(luck < 0.05) ^ wrong(row)]})
+    return made
+
+
+def table(tmp_path, some, without=(), **more):
+    some = [{key: value for key, value in (row | more).items() if key not in without} for row in some]
+    return write(tmp_path / "t.csv", "\n".join([",".join(some[0]), *(",".join(row.values()) for row in some)]) + "\n")
+
+
+def codes(result):
+    return [notice["code"] for notice in result["warnings"]]
+
+
+def headings(run):
+    return re.findall(r"<h2>(.*?)</h2>", Path(run["report"]).read_text())
+
+
+def test_a_model_that_catches_a_rare_class_replaces_one_that_does_not_and_never_the_reverse(mill, tmp_path):
+    rng = np.random.default_rng(0)
+    fraud = rng.random(6000) < 0.012
+    amounts = rng.normal(size=6000) + 1.6 * fraud
+    source = table(
+        tmp_path,
+        [
+            {"x": f"{x:.5f}", "y": ["ok", "fraud"][is_fraud]}
+            for x, is_fraud in zip(amounts, fraud.tolist(), strict=True)
+        ],
+    )
+    settings = QUICK | {"split__test": 0.3, "train__epochs": 2}
+
+    blind = mill.retrain(source, train__class_weights={"fraud": 0.01}, **settings)
+    assert (blind["verdict"]["metric"], codes(blind["train"])) == ("balanced_accuracy", ["no_better_than_guess"])
+    useful = mill.retrain(source, train__class_weights="balanced", **settings)
+    found = useful["train"]["metrics"]["test"]
+    assert useful["promoted"]
+    assert found["accuracy"] < blind["train"]["metrics"]["test"]["accuracy"]
+    assert "go by balanced_accuracy, since the classes are far from balanced" in " ".join(useful["train"]["notes"])
+    history = json.loads(Path(useful["train"]["model"]).with_name("run.json").read_text())["history"]
+    best = max(epoch["validation_balanced_accuracy"] for epoch in history)
+    assert useful["train"]["metrics"]["validation"]["balanced_accuracy"] == best
+
+    records = list(mill.open().records("test"))
+    outputs = keras.saving.load_model(useful["train"]["model"])({"x": np.array([record["x"] for record in records])})
+    labels, outputs = np.array([record["label"] for record in records]), np.asarray(outputs)
+    assert found["balanced_accuracy"] == pytest.approx(balanced_accuracy_score(labels, outputs.argmax(axis=1)))
+    assert found["roc_auc"] == pytest.approx(roc_auc_score(labels == 0, outputs[:, 0]), abs=1e-4)
+    assert all(low < found[name] < high for name, (low, high) in useful["train"]["intervals"]["test"].items())
+    shown = headings(useful["train"])
+    assert shown[0] == "Verdict: promoted"
+    assert {"ROC and precision-recall curves", "Calibration", "What each threshold catches and flags"} <= set(shown)
+
+    again = {"train__class_weights": {"fraud": 0.02}, **settings}
+    assert not mill.retrain(source, **again)["promoted"]
+    lenient = mill.retrain(source, retrain__tolerance=1, **again)
+    assert (lenient["promoted"], "replaces no other" in lenient["reason"]) == (False, True)
+    assert headings(lenient["train"])[:2] == ["Verdict: not promoted", "Warnings"]
+
+
+def test_a_mislabelled_batch_is_refused_even_if_a_column_comes_with_it(mill, tmp_path):
+    mill.retrain(table(tmp_path, rows(1000)), **QUICK)
+    source = table(tmp_path, rows(1000) + rows(1500, 1, wrong=lambda row: True), colour="red")
+    result = mill.retrain(source, retrain__tolerance="auto", **QUICK)
+    assert (result["promoted"], result["verdict"]["scores"]["earlier test"]["records"]) == (False, 100)
+    assert "Worse on the earlier test records" in result["reason"]
+
+
+@pytest.mark.slow
+def test_with_no_earlier_records_a_verdict_warns_and_refuses_labels_that_the_old_model_gets_wrong(mill, tmp_path):
+    replaced = QUICK | {"retrain__tolerance": "auto"}
+    mill.retrain(table(tmp_path, rows(500)), **QUICK)
+    trained_on = {f"{record['a']:.5f}" for record in mill.open().records("train")}
+    kept = [row for row in rows(500) if row["a"] in trained_on][:5]  # Enough to show that it is the same dataset.
+    inverted = mill.retrain(table(tmp_path, kept + rows(500, 1, wrong=lambda row: True)), **replaced)
+    assert (inverted["promoted"], codes(inverted["verdict"])) == (False, ["no_earlier_records"])
+    sound = mill.retrain(table(tmp_path, kept + rows(500, 2)), **replaced)
+    assert (sound["promoted"], codes(sound["verdict"])) == (True, ["no_earlier_records"])
+    assert "no earlier records" in sound["reason"]
+
+
+@pytest.mark.slow
+def test_a_candidate_that_falls_behind_on_one_slice_is_refused(mill, tmp_path):
+    mill.retrain(table(tmp_path, rows(1500)), **QUICK)
+    spoilt = [row for row in rows(4000, 1, wrong=lambda row: True) if row["shop"] == "w"]
+    source, settings = table(tmp_path, rows(1500) + spoilt), QUICK | {"retrain__tolerance": 0.35}
+    result = mill.retrain(source, retrain__slices=["Shop", "class", "a"], **settings)
+    assert "Worse on the earlier test records whose shop is w" in result["reason"]
+    slices = [found for found in result["verdict"]["slices"] if found["on"] == "test"]
+    assert [found["value"] for found in slices[:6]] == ["e", "n", "s", "w", "no", "yes"]
+    assert sum(found["records"] for found in slices) == 3 * mill.open().count("test")
+    assert "Scores by slice of the test split" in headings(result["train"])
+    with pytest.raises(ConfigError, match="retrain.slices.*no column 'town'"):
+        mill.retrain(source, retrain__slices=["town"], **settings)
+    assert mill.retrain(source, **settings)["promoted"]
+
+
+def test_a_model_whose_column_is_gone_cannot_be_compared(mill, tmp_path):
+    mill.retrain(table(tmp_path, rows(300)), **QUICK)
+    settings = QUICK | {"quality__allow_schema_change": True}
+    result = mill.retrain(table(tmp_path, rows(300), without=["shop"]), **settings)
+    assert not result["promoted"]
+    assert re.search("cannot be compared.*needs the column shop.*shardmill promote", result["reason"])
+    assert mill.retrain(tmp_path / "t.csv", **settings)["train"] is None
+
+
+def test_after_a_new_seed_a_warm_start_is_scored_only_on_what_its_weights_never_saw(mill, tmp_path):
+    rng = np.random.default_rng(0)  # Pure noise, which the model can learn only by heart.
+    source = write_idx(tmp_path / "i", rng.integers(0, 256, (300, 28, 28)), rng.integers(0, 2, 300))
+    settings = {"train__model": "softmax", "train__epochs": 30, "train__learning_rate": 0.01, "split__validation": 0}
+    settings |= {"split__test": 0.4, "retrain__warm_start": True}
+    mill.retrain(source, **settings)
+    trained_on = {record["image_raw"] for record in mill.open().records("train")}
+    result = mill.retrain(source, split__seed=1, retrain__floor=0.7, **settings)
+    seen = sum(record["image_raw"] in trained_on for record in mill.open().records("test"))
+    run = result["train"]
+    assert (run["trained_since"], run["scored"]["test"]) == (1, {"records": 120 - seen, "left_out": seen})
+    assert "trained_on" in codes(run)
+    assert result["verdict"]["scores"]["test"]["candidate"] == run["metrics"]["test"]["accuracy"] < 0.7
+    assert "misses retrain.floor" in result["reason"]
+
+    dataset = Store(mill.store).dataset("d")
+    first, warm = (found.model_copy(update={"trained_since": None}) for found in dataset.runs())  # As in format 1.
+    assert (trained_since(dataset, first), trained_since(dataset, warm)) == (1, 1)
+    assert trained_since(dataset, warm.model_copy(update={"notes": ()})) == 2
+
+
+def test_a_warm_start_and_a_verdict_follow_a_class_to_its_new_id(mill, tmp_path):
+    settings = {"train__model": "softmax", "train__batch_size": 8, "retrain__warm_start": True}
+    source = write_photos(tmp_path / "p", range(30), ["red", "green", "blue"])
+    first = mill.retrain(source, **settings)["train"]
+    swapped = write_photos(tmp_path / "q", range(30), ["red"])  # Classes that arrive in another order get other ids.
+    for name in ("green", "blue"):
+        mill.ingest(swapped, name="e")
+        write_photos(swapped, range(30), [name])
+    mill.ingest(swapped, name="e")
+    assert (mill.open().classes, mill.open("e").classes) == (["blue", "green", "red"], ["red", "green", "blue"])
+    dataset, (other, version) = Store(mill.store).dataset("d"), Store(mill.store).version("e")
+    for path in version.paths:
+        dataset.folder.write(path, other.folder.read(path))
+    dataset.publish(version.model_copy(update={"version": 2}))
+
+    from shardmill.tasks import evaluate, promote, train
+
+    untrained = mill.config(train__epochs=1, train__learning_rate=1e-9, **settings)
+    verdict = promote(evaluate(train(untrained, warm_start=True)))
+    assert first["metrics"]["test"]["accuracy"] == 1
+    assert (verdict.scores["test"]["candidate"], verdict.scores["test"]["promoted"]) == (1, 1)
+
+
+NAN_FOR_BRIGHT = """
+import keras
+
+def build(data):
+    pixels = keras.layers.Flatten()(keras.layers.Rescaling(1 / 255)(data.inputs))
+    return keras.Model(data.inputs, keras.layers.Dense(data.outputs)(keras.ops.sqrt({limit} - pixels[:, 2:])))
+"""
+
+
+@pytest.mark.slow
+def test_a_nan_is_no_score_passes_no_floor_and_damages_nothing(mill, tmp_path):
+    write(tmp_path / "fragile.py", NAN_FOR_BRIGHT.format(limit=0.9))
+    images, labels = numbered_images(20, 2, start=500)
+    images[0, 3, 3] = 255
+    source = write_idx(write_idx(tmp_path / "i", *numbered_images(100, 2)), images, labels, "t10k")
+    settings = {"train__model": "fragile:build", "train__epochs": 1, "retrain__metric": "loss", "retrain__floor": 10}
+    result = mill.retrain(source, **settings)
+    assert (result["promoted"], result["train"]["metrics"]["test"]["loss"]) == (False, None)
+    assert "NaN or infinity for 1 of the test records" in result["reason"]
+    assert mill.retrain(source, **settings)["train"] is None
+    assert mill.cli("show", "d")["runs"][0]["metrics"]["test"]["accuracy"] is None
+    assert mill.cli("gc", "d")["datasets"][0]["runs"] == []
+
+
+@pytest.mark.slow
+def test_an_edit_to_a_users_model_trains_again_and_no_edit_does_not(mill, tmp_path):
+    source = write_idx(tmp_path / "i", *numbered_images(100, 2))
+
+    def retrained(code):
+        write(tmp_path / "edited.py", code)
+        return (mill.retrain(source, train__model="edited:build", train__epochs=1)["train"] or {}).get("run")
+
+    first = retrained(NAN_FOR_BRIGHT.format(limit=2))
+    (tmp_path / f"store/datasets/d/runs/{first}/code.json").unlink()  # As in format 1.
+    assert retrained(NAN_FOR_BRIGHT.format(limit=2) + "# A remark.\n") is None
+    assert retrained(NAN_FOR_BRIGHT.format(limit=30)) not in (None, first)
+    assert retrained(NAN_FOR_BRIGHT.format(limit=30)) is None
