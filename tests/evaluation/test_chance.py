@@ -75,3 +75,12 @@ def test_auto_holds_false_alarms_against_a_candidate_only_if_the_rare_class_has_
     with_alarms = labels | (np.arange(1000) >= 900)
     candidate, promoted = (classified(labels, np.eye(2)[guesses]) for guesses in (with_alarms, labels))
     assert refused(candidate, promoted, "balanced_accuracy", np.zeros(1000, bool)) == is_refused
+
+
+def test_earlier_records_without_the_rare_class_do_not_favour_a_model_that_never_answers_it():
+    labels, earlier = (np.arange(1000) >= 990).astype(int), np.arange(1000) < 500
+    useful, blind = (
+        classified(labels, np.eye(2)[guesses] * 0.8 + 0.1) for guesses in (labels | (np.arange(1000) < 50), labels * 0)
+    )
+    assert not refused(useful, blind, "balanced_accuracy", earlier)
+    assert refused(blind, useful, "balanced_accuracy", earlier)

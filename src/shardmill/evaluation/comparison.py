@@ -75,19 +75,24 @@ def compare(
     metric: str,
     tolerance: float | Literal["auto"],
 ) -> list[Comparison]:
-    """A comparison on each set of records that has any, then on each slice of each. The sets are masks, by name."""
+    """A comparison on each set of records that has any, then on each slice of each.
+
+    The sets are masks, by name, and the first holds all the others.
+    """
+    filled = {on: members for on, members in sets.items() if members.any()}
+    first = next(iter(filled.values()))
 
     def compared(on: str, members: np.ndarray, part: Slice | None, risk: float) -> Comparison:
-        ours, theirs, by = candidate.among(members), promoted.among(members), part.metric if part else metric
+        by = part.metric if part else metric
+        rows = promoted.filled_out(by, members, pool=first)
+        ours, theirs = candidate.among(rows), promoted.among(rows)
         scores = ours.score(by), theirs.score(by)
         if tolerance != "auto":
             allowed = float(tolerance)
         else:
             allowed = gap_by_chance(ours, theirs, by, risk) if all(map(math.isfinite, scores)) else math.nan
-        return Comparison(on, part, len(ours), by, candidate=scores[0], promoted=scores[1], tolerance=allowed)
+        return Comparison(on, part, int(members.sum()), by, candidate=scores[0], promoted=scores[1], tolerance=allowed)
 
-    filled = {on: members for on, members in sets.items() if members.any()}
-    first = next(iter(filled.values()))
     distinct = {on: members for on, members in filled.items() if members is first or (members != first).any()}
     parts = [(on, part) for on, members in distinct.items() for part in slices if (members & part.members).any()]
     whole = [compared(on, members, None, _RISK_IN_SETS / len(distinct)) for on, members in filled.items()]

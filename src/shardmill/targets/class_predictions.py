@@ -79,6 +79,13 @@ class ClassPredictions(Predictions):
             return Interval(*map(float, _wilson(np.array(score), counts.records[present].min())))
         return None
 
+    def filled_out(self, metric: str, members: np.ndarray, pool: np.ndarray) -> np.ndarray:
+        """On records that lack a rare class, the model that never answers it would win, so that class is borrowed."""
+        if metric in ("loss", "accuracy"):
+            return members
+        known = self.labels[self.label_probability > 0]
+        return members | (pool & np.isin(self.labels, np.setdiff1d(known, self.labels[members])))
+
     def worth_of_a_record(self, metric: str) -> float:
         if metric in ("loss", "accuracy"):
             return 0 if metric == "loss" else 1 / len(self)

@@ -57,6 +57,10 @@ class Predictions(ABC):
         """A metric's interval, where a formula gives a better one than resampling does."""
         return None
 
+    def filled_out(self, metric: str, members: np.ndarray, pool: np.ndarray) -> np.ndarray:
+        """A mask of some records, with those of `pool` added without which the metric would measure something else."""
+        return members
+
     def worth_of_a_record(self, metric: str) -> float:
         """How far a single record of the rarest kind can move a metric, if that is bounded. Else 0."""
         return 0

@@ -55,7 +55,7 @@ def _calibration(predictions: ClassPredictions, classes: Sequence[str]) -> Secti
     sought = predictions.sought
     if sought is not None and predictions.probabilities is not None:
         said, true = predictions.probabilities[:, sought], predictions.labels == sought
-        what = f"Of the records with each probability of {classes[sought]}, the share that are of that class."
+        what = f"Of the records with each probability of the class {classes[sought]}, the share that are of that class."
     else:
         said, true = predictions.confidence, predictions.labels == predictions.guesses
         what = "Of the guesses with each probability, the share that are right."
@@ -73,9 +73,7 @@ def _calibration(predictions: ClassPredictions, classes: Sequence[str]) -> Secti
     bars = histogram.bar((np.arange(_BINS) + 0.5) / _BINS, records, width=0.9 / _BINS)
     histogram.bar_label(bars, [f"{count:,}" if count else "" for count in records.tolist()], fontsize=8)
     histogram.set(title="Records behind each point", xlabel="probability given", ylabel="records", ymargin=0.1)
-    return Section(
-        "Calibration", [Text(f"{what} On the dotted line, they can be trusted."), png(canvas, "Calibration")]
-    )
+    return Section("Calibration", [Text(f"{what} True ones lie on the dotted line."), png(canvas, "Calibration")])
 
 
 def _thresholds(predictions: ClassPredictions, classes: Sequence[str]) -> Section:
