@@ -53,7 +53,7 @@ def predict_inputs(dataset: DatasetStore, run: str, inputs: Sequence[str], confi
         "classes": list(predictor.card.classes),
         "predictions": predictions,
         "rejected": rejected,
-        "warnings": [notice.model_dump() for notice in _warnings(dataset.run(run), rejected)],
+        "warnings": [notice.model_dump() for notice in (*predictor.warnings, *_warnings(dataset.run(run), rejected))],
     }
 
 
@@ -72,6 +72,7 @@ class _Predictor:
 
     def __init__(self, model: keras.Model, card: Card, config: Config) -> None:
         self.card, self._config = card, config
+        self.warnings: list[Notice] = []
         self._target = trainable_target_of(card)
         self._needed = {name.removesuffix(MISSING_SUFFIX) for name in named_inputs(model) or ()}
         self._call = tf.function(
@@ -80,7 +81,9 @@ class _Predictor:
 
     def predict(self, location: str) -> Iterator[dict[str, Any] | Problem]:
         """An answer or a problem for each item at a location."""
-        for found in RawInput(location, self.card, self._needed, self._config).read():
+        raw = RawInput(location, self.card, self._needed, self._config)
+        self.warnings += [notice for notice in raw.warnings if notice not in self.warnings]
+        for found in raw.read():
             if isinstance(found, Problem):
                 yield found
                 continue

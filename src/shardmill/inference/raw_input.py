@@ -15,6 +15,7 @@ from shardmill.records.decode import decode_bodies
 from shardmill.records.index import source_name
 from shardmill.schema.features import Feature, Layout
 from shardmill.schema.names import find_column
+from shardmill.schema.notice import Notice
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Batch, Problem, Survey
 from shardmill.sources.fetch.locate import fetch, list_source
@@ -34,6 +35,7 @@ _BY_HAND = {
 }
 _CARRIED = {"header", "nulls", "day_first", "shape", "channels_first", "header_bytes", "footer_bytes", "label_bytes"}
 _CARRIED |= {"quotes", "transform"}
+_BEAR_ON_ANSWERS = ("transform_changed", "decimal_mark", "odd_row")
 _ONLY_FOR_TRAINING = ("label", "id", "types", "exclude")
 
 
@@ -56,6 +58,11 @@ class RawInput:
             column.name: column.feature for column in card.reading.columns if column.feature.name in needed
         }
         self._listing, self._survey = self._open(config)
+
+    @property
+    def warnings(self) -> list[Notice]:
+        """The doubts about how its values are read."""
+        return [notice for notice in self._survey.warnings if notice.code in _BEAR_ON_ANSWERS]
 
     def read(self) -> Iterator[RawRecords | Problem]:
         """Its items, and those that cannot be read."""

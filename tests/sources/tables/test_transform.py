@@ -133,3 +133,5 @@ def test_predict_applies_it_to_raw_rows(mill, tmp_path):
         ("new.csv:4", "b"),
     ]
     assert [reject["reason"] for reject in result["rejected"]] == ["left out by source.transform"]
+    step(tmp_path, body.replace("'x'", "'y'"))
+    assert "transform_changed" in [warning["code"] for warning in mill.predict(tmp_path / "new.csv")["warnings"]]
