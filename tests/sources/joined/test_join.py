@@ -231,6 +231,8 @@ def test_a_dataset_stored_without_its_lists_columns_stays_so_until_a_setting_nee
     old = read(tmp_path, earlier("list", new), Reading(), split__group="patient")
     assert (old.features, old.labels, old.survey.reading, old.survey.corrections) == ({}, LABELS, Reading(), ())
     assert read(tmp_path, earlier("list", new), Reading(), split__time="seen").features == new.features
+    assert read(tmp_path, earlier("list", new), Reading(), retrain__slices=["age"]).features == new.features
+    assert read(tmp_path, earlier("list", new), Reading(), retrain__slices=["class"]).features == {}
     assert read(tmp_path, Earlier("list", new.survey.layout), new.survey.reading).features == new.features
 
 

@@ -5,6 +5,8 @@ import json
 import pytest
 from support.surveys import lay_out, photo, table, write_tar
 
+from shardmill.storage.locations import open_folder
+
 KINDS = ("daisy", "rose", "tulip")
 PHOTOS = [(f"p{n:02}", KINDS[n % 3], photo(str(n))) for n in range(30)]
 
@@ -40,6 +42,15 @@ def test_each_layout_gives_the_same_labelled_records(mill, tmp_path, publish):
     counts = {split: found["records"] for split, found in result["splits"].items()}
     assert counts == {"train": 24, "validation": 3, "test": 3} | ({"unlabelled": 4} if publish is competition else {})
     assert not mill.ingest(tmp_path / "source")["changed"]
+
+
+def test_tars_are_read_where_they_lie_in_s3(s3_mill, tmp_path):
+    source = open_folder(f"{s3_mill.store}-source")
+    for file in webdataset(tmp_path / "source").iterdir():
+        source.write(file.name, file.read_bytes())
+    classes = s3_mill.ingest(source.url())["classes"]
+    stored = sorted((record["image"], classes[record["label"]]) for record in s3_mill.records())
+    assert stored == sorted((data, kind) for _, kind, data in PHOTOS)
 
 
 def test_an_edited_row_converts_its_image_alone_and_keeps_its_split(mill, tmp_path):

@@ -77,7 +77,8 @@ class FileSource:
         """Whether the dataset is a list's files and labels alone, and no setting needs more of the list."""
         config = self.surveyor.config
         wanted = (config.source.labels, config.source.id, config.split.column, config.split.time)
-        return self.was == "list" and self.surveyor.earlier_reading == Reading() and not any(wanted)
+        sliced = set(config.retrain.slices) - {"class"}
+        return self.was == "list" and self.surveyor.earlier_reading == Reading() and not any(wanted) and not sliced
 
     def read_tables(self, found: list[KeyedTable]) -> list[Facts]:
         """Read the tables. A dataset that was made of plain lists, or of a table's own cells, takes up no new kind."""
