@@ -77,7 +77,7 @@ class FileSource:
         """Whether the dataset is a list's files and labels alone, and no setting needs more of the list."""
         config = self.surveyor.config
         wanted = (config.source.labels, config.source.id, config.split.column, config.split.time)
-        sliced = set(config.retrain.slices) - {"class"}
+        sliced = set(config.retrain.slices) - {"class", "classes", "label"}
         return self.was == "list" and self.surveyor.earlier_reading == Reading() and not any(wanted) and not sliced
 
     def read_tables(self, found: list[KeyedTable]) -> list[Facts]:
