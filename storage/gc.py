@@ -14,7 +14,7 @@ _OURS = re.compile(
     r"|shards/[0-9a-f]{32}\.(tfrecord|parquet|blocks)"
     r"|history/[0-9a-f]{32}\.parquet"
     r"|reports/[0-9a-f]{32}\.(html|csv)"
-    r"|work/(units|scans|plans|surveys)/[0-9a-f]{32}(-\d+)?\.(json|items|spool|bin)"
+    r"|work/(units|scans|plans|surveys)/[0-9a-f]{32}(-\d+)?\.(json|items|spool|labels|bin)"
 )
 _OURS_IN_A_RUN = re.compile(
     r"(run|config|metrics|verdict|sections|code)\.json|model\.keras|report\.html"

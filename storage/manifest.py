@@ -179,6 +179,7 @@ class Manifest(Document):
     warnings: tuple[Notice, ...] = ()
     report: str | None = None
     skipped_list: str | None = None
+    rejected_annotations: Rejects = Rejects()
     history: HistoryFiles | None = None
 
     @property
@@ -194,7 +195,7 @@ class Manifest(Document):
     @property
     def paths(self) -> set[str]:
         """Every file of this version, but for the manifest itself."""
-        lists = filter(None, (self.report, self.rejected.path, self.skipped_list))
+        lists = filter(None, (self.report, self.rejected.path, self.rejected_annotations.path, self.skipped_list))
         history = self.history.paths if self.history else []
         return {*lists, *history, *(path for shard in self.shards for path in shard.paths)}
 

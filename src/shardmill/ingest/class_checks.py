@@ -16,10 +16,10 @@ def check_classes(labels: Labels, splits: np.ndarray, own: np.ndarray) -> Iterat
     """The warnings `too_many_classes` and `split_classes`. The first explains the second, which it then replaces."""
     if not labels.classes:
         return
-    counts = np.array([labels.target.class_counts(labels.values[splits == split]) for split in range(len(SPLITS))])
+    counts = np.array([labels.class_counts(splits == split) for split in range(len(SPLITS))])
     totals = counts.sum(axis=0)
     alone = np.flatnonzero(totals == 1)
-    if len(alone) >= _LEAST_CLASSES and len(alone) > totals.sum() / 2:
+    if not labels.lists and len(alone) >= _LEAST_CLASSES and len(alone) > totals.sum() / 2:
         yield Notice(
             code="too_many_classes",
             message=f"{totals.sum():,} records have {np.count_nonzero(totals):,} classes, such as "

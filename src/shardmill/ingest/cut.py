@@ -96,6 +96,8 @@ class ShardCutter:
         lengths = np.concatenate(
             [self._bodies(some, "length") for some in np.array_split(rows, len(rows) // 2**18 + 1)]
         )
+        if self.draft.layout.annotation:
+            lengths += self.draft.items.annotation_length[rows]
         ends = np.cumsum(lengths + _RECORD_OVERHEAD, dtype=np.int64)
         count = max(math.ceil(ends[-1] / (self.config.shards.target_mb * 2**20)), min(least, len(rows) // 8))
         for members in np.split(
@@ -140,9 +142,7 @@ class ShardCutter:
                 "position": items.position[rows].astype(np.int64),
                 "content": content_column(items.content[rows]),
                 "key": items.key[rows] if len(items.key) else pa.nulls(len(rows), pa.uint64()),
-                "label": labels.target.index_column(labels.values[rows])
-                if layout.task
-                else pa.nulls(len(rows), pa.int64()),
+                **(labels.index_columns(rows) if layout.task else {"label": pa.nulls(len(rows), pa.int64())}),
                 "body_length": self._bodies(rows, "length", donors),
                 "check": self._bodies(rows, "check", donors),
             }
@@ -151,6 +151,9 @@ class ShardCutter:
             table = table.append_column("identity", [self.draft.identity[rows]])
         key = key_of(checksum(to_ipc(table)), layout)  # Where the bodies lie is no part of the result.
         table = table.append_column("file", [file_codes]).append_column("at", [self._bodies(rows, "offset", donors)])
+        annotation_files: tuple[str, ...] = ()
+        if layout.annotation:
+            table, annotation_files = self._with_annotations(table, rows)
         self.scan.scratch.write(f"plans/{key}.bin", to_ipc(table), durable=False)
         spools = tuple(items.spools[file] for file in used.tolist() if file < len(items.spools))
         shards = tuple(self.old.shards[file - len(items.spools)] for file in used.tolist()[len(spools) :])
@@ -161,11 +164,21 @@ class ShardCutter:
             scratch=self.scan.scratch,
             spools=spools,
             donors=shards,
+            annotation_files=annotation_files,
             layout=layout,
             cohort=shard.cohort,
             new_records=int((donors < 0).sum()),
             workers=self.config.ingest.workers,
         )
+
+    def _with_annotations(self, plan: pa.Table, rows: np.ndarray) -> tuple[pa.Table, tuple[str, ...]]:
+        """The plan with where each record's annotation lies, and the files that it then counts."""
+        items = self.draft.items
+        used, codes = _compacted(items.annotation_file[rows])
+        plan = plan.append_column("annotation_file", [codes])
+        for name in ("annotation_offset", "annotation_length", "annotation_check"):
+            plan = plan.append_column(name, [getattr(items, name)[rows]])
+        return plan, tuple(items.annotation_files[file] for file in used.tolist())
 
 
 def _compacted(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -135,7 +135,7 @@ def _without_dropped(
     if not len(keep):
         raise DataError(f"Every item of {scan.config.source.uri} is dropped by the quality settings.")
     items, own = items.take(keep), own[keep]
-    return items, replace(labels, values=labels.values[keep]), own, copy_ids(items, own)
+    return items, labels.take(keep), own, copy_ids(items, own)
 
 
 def _splits_stand(scan: Scan, own: np.ndarray) -> bool:
@@ -166,7 +166,7 @@ def _candidates(
     return Candidates(
         own=own,
         earlier=earlier,
-        strata=labels.target.strata(labels.values),
+        strata=labels.strata(),
         copy_ids=copies,
         groups=items.group,
         group_splits=group_splits,
@@ -179,6 +179,9 @@ def _kept(items: Items, labels: Labels, splits: np.ndarray, known: Recognition, 
     old, matched = scan.old, known.matching.matched
     if not len(old):
         return np.zeros(len(items), bool)
+    assert scan.parent
+    if labels.lists and labels.classes[: len(scan.parent.classes)] != scan.parent.classes:
+        return np.zeros(len(items), bool)  # The hashes are of the names, and do not show that the ids have changed.
     kept = (matched >= 0) & ~known.matching.renamed
     for half in (0, 1):
         kept &= old.content[matched, half] == items.content[:, half]

@@ -2,6 +2,7 @@
 
 KEY-0.spool   bodies, in the seeded order       KEY.json   the receipt, written last
 KEY-0.items   a row for each item, in the source's order
+KEY-0.labels  the items' annotations, if they have any, in the seeded order. Unlike the spool, it is kept.
 """
 
 from functools import lru_cache
@@ -15,7 +16,7 @@ from shardmill.errors import MissingError, StaleError
 from shardmill.ingest.arriving import excused_by
 from shardmill.ingest.items import own_splits
 from shardmill.ingest.scratch import to_ipc
-from shardmill.records.arrays import flat, offsets_of, sizes_of, whole
+from shardmill.records.arrays import BINARY, flat, offsets_of, sizes_of, whole
 from shardmill.records.grouping import ContentSet, occurrences, stable_order
 from shardmill.records.hashes import checksum, contents_of, keys_of, mixed
 from shardmill.records.index import content_column, contents_in, source_name
@@ -25,6 +26,8 @@ from shardmill.sources.base import Batch, Problem, Reader
 from shardmill.sources.parts import PART_BYTES, Part, Parts
 from shardmill.storage.folder import Folder
 from shardmill.storage.locations import open_folder
+
+_CLASS_LISTS = pa.large_list(pa.large_string())
 
 
 @attrs.frozen
@@ -74,7 +77,7 @@ def receipt_path(key: str) -> str:
 
 
 def scan_path(key: str, number: int, kind: str) -> str:
-    """Where one of a job's files is kept. `kind` is spool or items."""
+    """Where one of a job's files is kept. `kind` is spool, items or labels."""
     return f"scans/{key}-{number}.{kind}"
 
 
@@ -155,6 +158,8 @@ def _items(batch: Batch, job: EncodeJob, parts: list[Part], problems: list[tuple
         part_splits = job.parts.column("split").to_numpy()[batch.part]
         unlabelled = own_splits(part_splits, batch.splits) == UNLABELLED
         columns["label"] = labels = _usable_labels(batch.labels, unlabelled)
+        if pa.types.is_nested(labels.type) or batch.annotations is not None:
+            columns |= _annotated(batch, labels)
         in_folders = batch.contents is not None and batch.inputs is None
         reason = "has no label" + (" (it is in no class folder)" if in_folders else "")
         refused[reason] = labels.is_null().to_numpy(zero_copy_only=False) & ~unlabelled
@@ -165,6 +170,26 @@ def _items(batch: Batch, job: EncodeJob, parts: list[Part], problems: list[tuple
             problems.append((part, Problem(source_name(parts[part].name, batch.positions[at]), reason)))
         keep &= ~rows
     return pa.table(columns) if keep.all() else pa.table(columns).filter(keep)
+
+
+def _annotated(batch: Batch, labels: pa.Array) -> dict[str, pa.Array | np.ndarray]:
+    """The columns of items that each have a list of classes. Their `label` is a hash of that and of the annotation."""
+    classes = labels.cast(_CLASS_LISTS)
+    names = pc.binary_join(classes, pa.scalar("\0", pa.large_string())).cast(BINARY).fill_null(b"")
+    columns = {"classes": classes}
+    hashes = contents_of(names)[:, 0]
+    if batch.annotations is not None:
+        checks = contents_of(batch.annotations)[:, 1]
+        columns |= {"annotation": batch.annotations, "annotation_check": checks}
+        hashes = hashes ^ checks
+    if batch.amounts is not None:
+        columns["amounts"] = batch.amounts.cast(pa.large_list(pa.int64()))
+    # Labels are compared as float64, which holds 53 bits.
+    return columns | {
+        "label": pa.array(
+            (hashes >> np.uint64(11)).astype(np.int64), mask=labels.is_null().to_numpy(zero_copy_only=False)
+        )
+    }
 
 
 def _usable_labels(labels: pa.Array | None, unlabelled: np.ndarray) -> pa.Array:
@@ -181,16 +206,21 @@ def _spool(pending: list[pa.Table], job: EncodeJob, number: int, known: ContentS
     table = pa.concat_tables(pending, promote_options="permissive")
     pending.clear()
     order = stable_order(table["rank"].to_numpy())
-    order = order[~known.has(contents_in(table))[order]]
-    bodies = whole(table["body"])
-    sizes, offsets = sizes_of(bodies), np.full(len(table), -1)
-    offsets[order] = offsets_of(sizes[order])[:-1]
-    if len(order):
-        job.scratch.write(scan_path(job.key, number, "spool"), flat(bodies.take(order))[0].data, durable=False)
-
-    table = (
-        table.drop_columns("body").append_column("offset", [offsets]).append_column("length", [sizes.astype(np.int32)])
-    )
+    new = order[~known.has(contents_in(table))[order]]
+    table = _written(table, "body", new, job.scratch, scan_path(job.key, number, "spool"))
+    if "annotation" in table.column_names:
+        table = _written(table, "annotation", order, job.scratch, scan_path(job.key, number, "labels"))
     data = to_ipc(table)
     job.scratch.write(scan_path(job.key, number, "items"), data, durable=False)
     return checksum(data)
+
+
+def _written(table: pa.Table, column: str, rows: np.ndarray, scratch: Folder, path: str) -> pa.Table:
+    """Write some rows of a column of bytes to a file, end to end. The table gets their places in its stead."""
+    values = whole(table[column])
+    sizes, offsets = sizes_of(values), np.full(len(table), -1)
+    offsets[rows] = offsets_of(sizes[rows])[:-1]
+    if len(rows):
+        scratch.write(path, flat(values.take(rows))[0].data, durable=False)
+    table = table.drop_columns(column).append_column(f"{column}_offset", [offsets])
+    return table.append_column(f"{column}_length", [sizes.astype(np.int32)])

@@ -6,12 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.records.arrays import whole
+from shardmill.records.arrays import list_lengths, offsets_of, whole
 from shardmill.records.grouping import narrowed
 from shardmill.records.index import contents_in
 from shardmill.schema.splits import NO_SPLIT
+from shardmill.targets.class_lists import ClassLists
 
 _OPTIONAL = {"check": 0, "key": 0, "group": 0, "input": 0, "time": 0, "row_split": NO_SPLIT}
+_OPTIONAL |= dict.fromkeys(("annotation_offset", "annotation_length", "annotation_check"), 0)
 """The columns that only some sources give, with what stands for none."""
 
 
@@ -32,7 +34,7 @@ class Items:
     offset: np.ndarray
     length: np.ndarray
     label: np.ndarray
-    """A number, or an index into `label_names`."""
+    """A number, an index into `label_names`, or a hash if the item has a list of classes."""
     key: np.ndarray
     """A hash of the path or the id."""
     group: np.ndarray
@@ -42,8 +44,16 @@ class Items:
     row_split: np.ndarray
     former: np.ndarray
     """Half of the content under each of the dataset's former schemas: a column for each."""
+    annotation_file: np.ndarray
+    """Which of `annotation_files` has the item's annotation. The next three give its place there and its hash."""
+    annotation_offset: np.ndarray
+    annotation_length: np.ndarray
+    annotation_check: np.ndarray
+    class_lists: ClassLists | None
+    """Each item's classes, as indices into `label_names`, if it can have several."""
     label_names: tuple[str, ...] | None
     spools: tuple[str, ...]
+    annotation_files: tuple[str, ...]
 
     def __len__(self) -> int:
         return len(self.part)
@@ -52,7 +62,7 @@ class Items:
         """Some of the items."""
         columns = {field.name: getattr(self, field.name) for field in fields(self)}
         taken = {name: c[which] for name, c in columns.items() if isinstance(c, np.ndarray) and len(c)}
-        return replace(self, **taken)
+        return replace(self, **taken, class_lists=self.class_lists and self.class_lists.take(which))
 
     @property
     def keys(self) -> np.ndarray:
@@ -73,24 +83,29 @@ def own_splits(part_splits: np.ndarray, row_splits: np.ndarray | None) -> np.nda
 
 
 class ItemCollector:
-    """Gathers the workers' tables into arrays of the final size, so that they are never in memory all at once."""
+    """Gathers the workers' tables into arrays of the final size, so that they are never in memory all at once.
 
-    def __init__(self, most: int) -> None:
-        self._most, self._count = most, 0
+    The items are `listed` if each has a list of classes.
+    """
+
+    def __init__(self, most: int, listed: bool) -> None:
+        self._most, self._listed, self._count = most, listed, 0
         self._columns: dict[str, np.ndarray] = {}
         self._names: dict[str, int] = {}
         self._spools: list[str] = []
+        self._annotation_files: list[str] = []
+        self._lists: list[ClassLists] = []
 
-    def add(self, spool: str, parts: np.ndarray, table: pa.Table) -> None:
-        """Take in one file of items. `parts` has each row's part, and `spool` is the file of their bodies."""
-        offsets = table["offset"].to_numpy()
+    def add(self, table: pa.Table, parts: np.ndarray, spool: str, annotation_file: str) -> None:
+        """Take in one file of items. `parts` has each row's part, and the two files their bodies and annotations."""
+        offsets = table["body_offset"].to_numpy()
         self._put("part", narrowed(parts))
         self._put("position", narrowed(table["position"].to_numpy()))
         self._put("content", contents_in(table))
         self._put("rank", table["rank"].to_numpy())
         self._put("spool", narrowed(np.where(offsets >= 0, len(self._spools), -1)))
         self._put("offset", offsets.astype(np.uint32))
-        self._put("length", table["length"].to_numpy())
+        self._put("length", table["body_length"].to_numpy())
         for name in _OPTIONAL.keys() & table.column_names:
             self._put(
                 name, (table[name].fill_null(_OPTIONAL[name]) if table[name].null_count else table[name]).to_numpy()
@@ -99,7 +114,12 @@ class ItemCollector:
             self._put("former", np.stack(former, axis=1))
         if "label" in table.column_names:
             self._put("label", self._numbered(whole(table["label"])))
+        if "annotation_offset" in table.column_names:
+            self._put("annotation_file", narrowed(np.full(len(table), len(self._annotation_files))))
+        if self._listed:
+            self._lists.append(self._class_lists(table))
         self._spools.append(spool)
+        self._annotation_files.append(annotation_file)
         self._count += len(table)
 
     def items(self) -> Items:
@@ -108,9 +128,25 @@ class ItemCollector:
         columns = {name: self._columns.get(name, np.empty(0, np.uint64))[: self._count] for name in names}
         if "check" not in self._columns and self._count:  # A row's content is the hash of its body.
             columns["check"] = columns["content"][:, 1]
-        items = Items(**columns, label_names=tuple(self._names) or None, spools=tuple(self._spools))
+        items = Items(
+            **columns,
+            class_lists=ClassLists.joined(self._lists) if self._listed and self._count else None,
+            label_names=tuple(self._names) or None,
+            spools=tuple(self._spools),
+            annotation_files=tuple(self._annotation_files),
+        )
         in_order = (items.part[1:] >= items.part[:-1]).all()
         return items if in_order else items.take(np.argsort(items.part, kind="stable"))
+
+    def _class_lists(self, table: pa.Table) -> ClassLists:
+        """A file of unlabelled items has no such column, and gets empty lists."""
+        if "classes" not in table.column_names:
+            return ClassLists(np.zeros(len(table) + 1, np.int64), np.empty(0, np.int32))
+        classes = whole(table["classes"])
+        amounts = None
+        if "amounts" in table.column_names:
+            amounts = whole(table["amounts"]).filter(classes.is_valid()).flatten().to_numpy()
+        return ClassLists(offsets_of(list_lengths(classes)), self._numbered(classes.flatten()), amounts)
 
     def _numbered(self, labels: pa.Array) -> np.ndarray:
         """Labels as numbers. An unlabelled item gets 0, which nothing reads."""

@@ -1,5 +1,7 @@
 """Settle what the labels are for. The target that this picks then gives them their values."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from shardmill.errors import DataError
@@ -22,8 +24,10 @@ def settle_labels(items: Items, labelled: np.ndarray, scan: Scan) -> Labels:
     if not labelled.any():
         raise DataError(f"No item of {scan.config.source.uri} has a label. Check source.label.")
     given = items.label if labelled.all() else items.label[labelled]
-    raw = RawLabels(given, items.label_names, declared_classes=survey.classes)
-    task, notes = _task(raw.numbers, survey, scan.config, None if scan.corrections else parent)
+    raw = RawLabels(given, items.label_names, survey.classes, items.class_lists)
+    task, notes = survey.layout.task, tuple[str, ...]()
+    if raw.lists is None:  # One label to an item may be a class or a number.
+        task, notes = _task(raw.numbers, survey, scan.config, None if scan.corrections else parent)
 
     earlier = parent.classes if parent and parent.layout.task == task else ()
     if earlier and (scan.corrections or has_another_label(scan)):
@@ -32,7 +36,7 @@ def settle_labels(items: Items, labelled: np.ndarray, scan: Scan) -> Labels:
     settled = target_named(task).settle(raw, earlier)
     values = np.zeros(len(items), settled.values.dtype)
     values[labelled] = settled.values
-    return Labels(settled.target, values, notes + settled.notes)
+    return replace(settled, values=values, notes=notes + settled.notes)
 
 
 def has_another_label(scan: Scan) -> bool:

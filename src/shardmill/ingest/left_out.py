@@ -19,9 +19,10 @@ _EXAMPLES, _REASONS = 20, 10
 
 @dataclass(frozen=True)
 class LeftOut:
-    """The rejects, the names of the skipped files, and the count of what the user's rules dropped."""
+    """The rejects, the bad annotations, the skipped files' names, and the count of what the user's rules dropped."""
 
     rejected: list[Problem]
+    annotations: list[Problem]
     skipped: list[str]
     dropped: int
 

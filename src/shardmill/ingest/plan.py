@@ -14,6 +14,7 @@ from shardmill.ingest.draft import Draft, draft_version
 from shardmill.ingest.left_out import LeftOut
 from shardmill.ingest.scan import Scan
 from shardmill.ingest.write import ShardJob
+from shardmill.schema.notice import Notice
 from shardmill.storage.leases import leased
 from shardmill.storage.manifest import Shard
 
@@ -37,6 +38,15 @@ class Plan:
     def shards(self) -> list[ShardJob]:
         """The jobs for `convert`."""
         return [entry for entries in (self.splits or {}).values() for entry in entries if isinstance(entry, ShardJob)]
+
+    @property
+    def warnings(self) -> list[Notice]:
+        """What looks wrong, as far as can be told before the shards are written."""
+        warnings = list(self.draft.warnings)
+        if bad := self.left_out.annotations:
+            message = f"Annotations that are left out: {len(bad):,}. The first is in {bad[0].source}: {bad[0].reason}."
+            warnings.append(Notice(code="bad_annotations", message=f"{message} Their items are stored without them."))
+        return warnings
 
     @contextlib.contextmanager
     def safe_from_gc(self) -> Iterator[None]:
@@ -62,7 +72,8 @@ def plan_version(scan: Scan, receipt_keys: Sequence[str]) -> Plan:
         release_workers()
 
     survey, problems = scan.survey, [*scan.survey.problems, *encoded.problems]
-    rejected = [problem for problem in problems if problem.reason]
+    rejected = [problem for problem in problems if problem.reason and not problem.annotation]
+    annotations = [problem for problem in problems if problem.annotation]
     skipped = [*scan.listing.skipped, *survey.skipped]
     skipped += [problem.source for problem in problems if not (problem.reason or problem.dropped)]
     dropped = scan.listing.dropped + survey.dropped + sum(problem.dropped for problem in problems)
@@ -72,7 +83,7 @@ def plan_version(scan: Scan, receipt_keys: Sequence[str]) -> Plan:
     if scan.waiting and draft.changes.removed:
         raise StillArrivingError(scan.waiting)
 
-    left_out = LeftOut(rejected, skipped, dropped + draft.dropped)
+    left_out = LeftOut(rejected, annotations, skipped, dropped + draft.dropped)
     splits = None if _is_unchanged(draft, scan) else ShardCutter(scan, draft).cut()
     return Plan(scan, draft, left_out, splits, encoded.files | scan.survey_files)
 

@@ -7,7 +7,6 @@ import numpy as np
 from shardmill.ingest.cut import ShardCutter
 from shardmill.ingest.left_out import summarise_rejects
 from shardmill.ingest.plan import Plan
-from shardmill.ingest.write import gather_bodies
 from shardmill.records.decode import as_written, decode_bodies
 from shardmill.records.index import source_name
 from shardmill.schema.splits import ALL_SPLITS, SPLITS, UNLABELLED
@@ -35,13 +34,16 @@ def sample_records(plan: Plan) -> list[Sample]:
         rows += members[np.argsort(draft.items.rank[members])[:_RECORDS_IN_A_SPLIT]].tolist()
     job = ShardCutter(plan.scan, draft).sample(np.array(rows))
     index = job.plan()
-    bodies, places = gather_bodies(job, index)
-    records = as_written(decode_bodies(bodies.take(places), draft.layout.body), draft.layout.body).to_pylist()
+    records = as_written(
+        decode_bodies(job.bodies(index).take(slice(None)), draft.layout.body), draft.layout.body
+    ).to_pylist()
     return [
         Sample(
             source=source_name(entry["source"], entry["position"]),
             split=ALL_SPLITS[draft.splits[row]],
-            label=None if draft.splits[row] == UNLABELLED else draft.labels.target.shown(entry["label"]),
+            label=None
+            if draft.splits[row] == UNLABELLED
+            else draft.labels.target.shown(entry.get("classes", entry["label"])),
             features=record,
         )
         for row, entry, record in zip(rows, index.to_pylist(), records, strict=True)
@@ -75,5 +77,5 @@ def describe_plan(plan: Plan) -> dict[str, object]:
         "changed": plan.splits is not None,
         "changes": draft.changes.model_dump(),
         "notes": [*scan.survey.notes, *draft.notes],
-        "warnings": [warning.model_dump() for warning in draft.warnings],
+        "warnings": [warning.model_dump() for warning in plan.warnings],
     }

@@ -122,11 +122,12 @@ def _findings(plan: Plan, drift: Sequence[Drift]) -> dict[str, Any]:
     drifted = (Notice(code="drift", message=f"Drift in {found.feature}: {found.detail}.") for found in drift)
     return {
         "rejected": list_rejects(folder, left_out.rejected),
+        "rejected_annotations": list_rejects(folder, left_out.annotations),
         "skipped": len(left_out.skipped),
         "skipped_list": list_skipped(folder, left_out.skipped),
         "dropped": left_out.dropped,
         "drift": tuple(drift),
-        "warnings": (*plan.draft.warnings, *drifted),
+        "warnings": (*plan.warnings, *drifted),
     }
 
 
@@ -144,7 +145,6 @@ def _manifest(plan: Plan, splits: Splits, history: HistoryFiles) -> Manifest:
     scan, draft, parent, folder = plan.scan, plan.draft, plan.scan.parent, plan.scan.dataset.folder
     shards = [shard for split in splits.values() for shard in split]
     _check_present(folder, shards)
-    target, labels = draft.labels.target, draft.labels.values
     manifest = Manifest(
         dataset=scan.dataset.name,
         version=parent.version + 1 if parent else 1,
@@ -154,11 +154,11 @@ def _manifest(plan: Plan, splits: Splits, history: HistoryFiles) -> Manifest:
         format=scan.format,
         layout=draft.layout,
         reading=scan.survey.reading,
-        classes=target.classes,
+        classes=draft.labels.classes,
         settings=ConversionSettings.of(scan.config),
         shares=draft.shares,
         splits=splits,
-        class_counts={split: target.class_counts(labels[draft.splits == at]) for at, split in enumerate(SPLITS)},
+        class_counts={split: draft.labels.class_counts(draft.splits == at) for at, split in enumerate(SPLITS)},
         statistics=merge(folder.fetch_each(lambda shard: read_statistics(folder, shard), shards)),
         skipped=0,
         dropped=0,

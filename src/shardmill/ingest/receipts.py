@@ -19,6 +19,8 @@ from shardmill.records.index import contents_in
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem, Survey
 from shardmill.storage.folder import Folder
+from shardmill.targets.annotated import AnnotatedTarget
+from shardmill.targets.registry import target_named
 
 _CLEARED = "A working file was cleared or damaged."
 
@@ -33,11 +35,12 @@ class Encoded:
 
 
 class _ItemFile(NamedTuple):
-    """The rows of one file of items that still count, each row's part, and the spool that has their bodies."""
+    """The rows of a file of items that still count, their parts, and the files of their bodies and annotations."""
 
     table: pa.Table
     parts: np.ndarray
     spool: str
+    labels: str
 
 
 class Receipts:
@@ -48,6 +51,7 @@ class Receipts:
 
     def __init__(self, survey: Survey, config: Config, scratch: Folder) -> None:
         self._scratch = scratch
+        self._listed = issubclass(target_named(survey.layout.task), AnnotatedTarget)
         reading = key_of(READER_VERSION, survey.reader, survey.layout, config.split.seed, config.limits)
         seed = int(reading[:16], 16)
         hashes = (xxhash.xxh3_64_intdigest(ascii(tuple(part)).encode(), seed) for part in survey.parts)
@@ -72,9 +76,10 @@ class Receipts:
                     self._adopt(entry.path)
         for number in self._owners():
             try:
-                for table, parts, spool in self._item_files(number):
-                    spooled = (table["offset"].to_numpy() >= 0) & (spool in present)
+                for table, parts, spool, labels in self._item_files(number):
+                    spooled = (table["body_offset"].to_numpy() >= 0) & (spool in present)
                     at_hand = spooled | known.has(contents_in(table))
+                    at_hand &= "annotation_offset" not in table.column_names or labels in present
                     self._owner[parts[~at_hand]] = -1
             except StaleError:
                 self._owner[self._owner == number] = -1
@@ -90,14 +95,15 @@ class Receipts:
         """The items and problems of all parts, in the source's order."""
         first_part = dict(zip(*np.unique(self._owner, return_index=True), strict=True))
         owners = sorted(self._owners(), key=first_part.__getitem__)
-        collector = ItemCollector(sum(self._receipts[number].items for number in owners))
+        collector = ItemCollector(sum(self._receipts[number].items for number in owners), self._listed)
         problems: list[tuple[int, Problem]] = []
         files = set()
         for number in owners:
             receipt = self._receipts[number]
             files |= {receipt.path, *(scan_path(receipt.key, at, "items") for at in range(len(receipt.tables)))}
-            for table, parts, spool in self._item_files(number):
-                collector.add(spool, parts, table)
+            for table, parts, spool, labels in self._item_files(number):
+                collector.add(table, parts, spool, labels)
+                files.add(labels)
             parts = self._parts(np.array([fingerprint for fingerprint, _ in receipt.problems], np.uint64))
             for part, (_, problem) in zip(parts.tolist(), receipt.problems, strict=True):
                 if part >= 0 and self._owner[part] == number:
@@ -135,4 +141,6 @@ class Receipts:
             mine = (parts >= 0) & (self._owner[parts] == number)
             if mine.any():
                 rows = table if mine.all() else table.filter(mine)
-                yield _ItemFile(rows, parts[mine], scan_path(receipt.key, at, "spool"))
+                yield _ItemFile(
+                    rows, parts[mine], scan_path(receipt.key, at, "spool"), scan_path(receipt.key, at, "labels")
+                )

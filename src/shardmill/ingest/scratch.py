@@ -17,7 +17,7 @@ from shardmill.storage.local import explained
 from shardmill.storage.locations import open_folder
 from shardmill.storage.store import DatasetStore
 
-READER_VERSION = f"{__version__}-1"
+READER_VERSION = f"{__version__}-2"
 """Part of every cached file's key. Raise it when a reader would find something else in the same bytes."""
 
 
@@ -57,7 +57,7 @@ def clear_scratch(config: Config, dataset: DatasetStore) -> None:
     """Free the spools of ingests that never finished. Fingerprints stay, and a running ingest is left alone."""
     scratch = local_scratch(config, dataset)
     with contextlib.suppress(Timeout), scratch_lock(scratch, wait=False):
-        tidy(scratch, {entry.path for entry in scratch.walk() if entry.path.endswith((".json", ".items"))})
+        tidy(scratch, {entry.path for entry in scratch.walk() if entry.path.endswith((".json", ".items", ".labels"))})
 
 
 def to_ipc(table: pa.Table) -> memoryview:

@@ -56,9 +56,10 @@ def _expected_bounds(job: ShardJob) -> np.ndarray | None:
 
 def _check_and_index(job: ShardJob, shard: Shard) -> Shard:
     data, bounds = shards.read_shard(job.folder, shard, _expected_bounds(job))
-    index = job.plan().drop_columns(["file", "at"])
+    index = job.index_rows()
     index = index.add_column(0, "length", [np.diff(bounds) - OVERHEAD]).add_column(0, "offset", [bounds[:-1]])
     opaque = modality_of(job.layout).opaque(job.layout)
+    opaque |= {feature.name for feature in job.layout.annotation if feature.type == "bytes"}
     encoded = index_bytes(index, measure(data, bounds[:-1] + HEADER, job.layout.features, opaque))
     shard = shard.model_copy(update={"index_checksum": checksum(encoded)})
     write_unsynced(job.folder, shard.index_path, encoded)

@@ -1,25 +1,23 @@
 """A worker's second job: gather one shard's bodies, add their labels, and write them to the store."""
 
 import contextlib
-from collections.abc import Iterator
 
 import attrs
 import numpy as np
 import pyarrow as pa
 
-from shardmill.errors import DamageError, MissingError, StaleError
+from shardmill.errors import MissingError, StaleError
+from shardmill.ingest.gather import Gathered, Origin, Places, gather
 from shardmill.ingest.scratch import from_ipc
 from shardmill.records import shards
-from shardmill.records.arrays import empty_bytes, flat, offsets_of, slices, strings, whole
+from shardmill.records.arrays import offsets_of, whole
 from shardmill.records.encode import feature_pieces
-from shardmill.records.framing import FramingError, frame_examples
-from shardmill.records.hashes import checksum, contents_of
+from shardmill.records.framing import frame_examples
+from shardmill.records.hashes import checksum
 from shardmill.schema.features import Layout
-from shardmill.storage.folder import Bytes, Folder, Range
+from shardmill.storage.folder import Bytes, Folder
 from shardmill.storage.manifest import Shard
 
-_GAP_BYTES = 64 << 10  # Reading through a smaller gap is cheaper than another request.
-_READ_BYTES = 4 << 20
 _FRAME_BYTES = 2 << 20
 
 
@@ -37,6 +35,7 @@ class ShardJob:
     scratch: Folder
     spools: tuple[str, ...]
     donors: tuple[Shard, ...]
+    annotation_files: tuple[str, ...]
     layout: Layout
     cohort: int
     new_records: int
@@ -53,6 +52,24 @@ class ShardJob:
             return from_ipc(self.scratch.read(f"plans/{self.key}.bin"))
         except MissingError as error:
             raise StaleError("Another ingest cleared this one's working files.") from error
+
+    def bodies(self, plan: pa.Table) -> Gathered:
+        """The records' bodies, from the spools and the old shards."""
+        origins = [Origin(self.scratch, spool) for spool in self.spools]
+        origins += [Origin(self.folder, shard.path, shard) for shard in self.donors]
+        return gather(origins, Places(*(plan[name].to_numpy() for name in ("file", "at", "body_length", "check"))))
+
+    def annotations(self, plan: pa.Table) -> Gathered | None:
+        """The records' annotations, if their layout has any."""
+        if not self.annotation_files:
+            return None
+        places = Places(*(plan[f"annotation_{name}"].to_numpy() for name in ("file", "offset", "length", "check")))
+        return gather([Origin(self.scratch, path) for path in self.annotation_files], places)
+
+    def index_rows(self) -> pa.Table:
+        """The plan, less where things lay: what the shard's index keeps of it."""
+        plan = self.plan()
+        return plan.drop_columns([name for name in plan.column_names if name in ("file", "at") or "annotation" in name])
 
 
 @attrs.frozen
@@ -85,15 +102,19 @@ def bounds_path(job: ShardJob) -> str:
 def write_records(job: ShardJob) -> Shard:
     """Frame the job's records and write them. The shard that is returned has no index yet."""
     plan = job.plan()
-    bodies, places = gather_bodies(job, plan)
-    tail = job.layout.features[len(job.layout.body) :]
-    columns = {"source": whole(plan["source"]), "label": whole(plan["label"])}
-    step = max(1, _FRAME_BYTES * len(bodies) // bodies.nbytes)
+    layout, bodies, annotations = job.layout, job.bodies(plan), job.annotations(plan)
+    source = [feature for feature in layout.features[len(layout.body) :] if feature.name == "source"]
+    label = [feature for feature in layout.target_features if feature.name == "label"]
+    sources, labels = whole(plan["source"]), whole(plan["classes" if "classes" in plan.column_names else "label"])
+    step = max(1, _FRAME_BYTES * len(bodies.values) // bodies.values.nbytes)
     chunks, sizes = [], []
     for at in range(0, len(plan), step):
-        some = {name: column[at : at + step] for name, column in columns.items()}
-        some["source"] = some["source"].dictionary_decode() if job.layout.has_source else None
-        data, bounds = frame_examples([bodies.take(places[at : at + step]), *feature_pieces(tail, some)])
+        rows = slice(at, at + step)
+        pieces = [bodies.take(rows)]
+        pieces += feature_pieces(source, {"source": sources[rows].dictionary_decode()}) if source else []
+        pieces += [annotations.take(rows)] if annotations else []
+        pieces += feature_pieces(label, {"label": labels[rows]})
+        data, bounds = frame_examples(pieces)
         chunks.append(data.data)
         sizes.append(np.diff(bounds))
     size = sum(map(len, chunks))
@@ -108,50 +129,3 @@ def write_records(job: ShardJob) -> Shard:
     write_unsynced(job.folder, shard.path, *chunks)
     job.scratch.write(bounds_path(job), offsets_of(np.concatenate(sizes)).data, durable=False)
     return shard
-
-
-def gather_bodies(job: ShardJob, plan: pa.Table) -> tuple[pa.Array, np.ndarray]:
-    """The bodies in the order in which they lie, and each record's place among them."""
-    files, starts, lengths, checks = (plan[name].to_numpy() for name in ("file", "at", "body_length", "check"))
-    _, first, places = np.unique(files.astype(np.int64) << 32 | starts, return_index=True, return_inverse=True)
-    files, starts, lengths, checks = files[first], starts[first].astype(np.int64), lengths[first], checks[first]
-    offsets = offsets_of(lengths)
-    gathered = empty_bytes(offsets[-1])
-    folders = [job.scratch] * len(job.spools) + [job.folder] * len(job.donors)
-    paths = [*job.spools, *(shard.path for shard in job.donors)]
-
-    def copy(run: slice) -> None:
-        file, begin = files[run.start], starts[run.start]
-        ends = starts[run] + lengths[run] - begin
-        into = gathered[offsets[run.start] : offsets[run.stop]]
-        buffer = into if len(into) == ends[-1] else empty_bytes(ends[-1])
-        with _reporting_damage(job, file):
-            folders[file].read_into([Range(paths[file], int(begin), len(buffer))], buffer.data)
-            if buffer is not into:
-                into[:] = flat(slices(buffer, starts[run] - begin, ends))[0]
-            if (contents_of(strings(gathered, offsets[run.start : run.stop + 1]))[:, 1] != checks[run]).any():
-                raise FramingError("a record in it fails its checksum")
-
-    list(job.scratch.fetch_each(copy, _runs(files, starts, lengths)))
-    return strings(gathered, offsets), places
-
-
-def _runs(files: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> Iterator[slice]:
-    """Stretches of bodies that one read fetches."""
-    apart = (files[1:] != files[:-1]) | (starts[1:] - starts[:-1] - lengths[:-1] > _GAP_BYTES)
-    apart |= starts[1:] // _READ_BYTES != starts[:-1] // _READ_BYTES
-    edges = [0, *(np.flatnonzero(apart) + 1).tolist(), len(files)]
-    return map(slice, edges, edges[1:])
-
-
-@contextlib.contextmanager
-def _reporting_damage(job: ShardJob, file: int) -> Iterator[None]:
-    if file >= len(job.spools):
-        with shards.reporting_damage(job.folder, job.donors[file - len(job.spools)]):
-            yield
-        return
-    try:
-        yield
-    except (MissingError, DamageError, FramingError) as error:
-        job.scratch.delete([job.spools[file]])  # Its parts are then read again.
-        raise StaleError("A working file was cleared or damaged.") from error

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from shardmill.schema.kinds import Kind, Task
+from shardmill.schema.kinds import TARGET_FEATURES, Kind, Task
 from shardmill.schema.splits import SPLITS
 from shardmill.schema.stored import Stored
 
@@ -10,11 +10,17 @@ ValueType = Literal["int64", "bool", "timestamp", "float", "float32", "float64",
 
 
 class Feature(Stored):
-    """`float` is a decimal of up to six digits, which float32 gives back exactly."""
+    """A feature's name and type. `float` is a decimal of up to six digits, which float32 gives back exactly."""
 
     name: str
     type: ValueType
     repeated: bool = False
+
+    @classmethod
+    def described_as(cls, name: str, description: str) -> "Feature":
+        """The inverse of `described`."""
+        kind = description.removeprefix("list of ")
+        return cls.model_validate({"name": name, "type": kind, "repeated": kind != description})
 
     @property
     def described(self) -> str:
@@ -23,7 +29,7 @@ class Feature(Stored):
 
 
 class Layout(Stored):
-    """What a record holds: its body's features, then `source` if it has one, then `label` if there is a task."""
+    """What a record holds: its body's features, then `source` if it has one, then those of its target."""
 
     kind: Kind
     body: tuple[Feature, ...]
@@ -38,5 +44,15 @@ class Layout(Stored):
     def features(self) -> tuple[Feature, ...]:
         """All the features, in their stored order."""
         source = [Feature(name="source", type="string")] if self.has_source else []
-        label = Feature(name="label", type="float32" if self.task == "regression" else "int64")
-        return (*self.body, *source, *([label] if self.task else []))
+        return (*self.body, *source, *self.target_features)
+
+    @property
+    def target_features(self) -> tuple[Feature, ...]:
+        """The features that hold what is predicted."""
+        described = TARGET_FEATURES.get(self.task, {"label": "int64"}) if self.task else {}
+        return tuple(Feature.described_as(name, description) for name, description in described.items())
+
+    @property
+    def annotation(self) -> tuple[Feature, ...]:
+        """Those of the target's features that a source encodes itself, since they hold no class id to be settled."""
+        return tuple(feature for feature in self.target_features if feature.name != "label")

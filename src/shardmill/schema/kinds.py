@@ -17,6 +17,14 @@ MODALITIES = {
 
 TARGETS = {"classification": "shardmill.targets.classes:Classes", "regression": "shardmill.targets.number:Number"}
 
+TARGET_FEATURES = {
+    "regression": {"label": "float32"},
+    "multilabel": {"label": "list of int64"},
+    "detection": {"boxes": "list of float32", "crowd": "list of int64", "label": "list of int64"},
+    "segmentation": {"mask": "bytes"},
+}
+"""The features that a target adds to a record, if not one int64 `label`. `label` comes last."""
+
 
 def _one_of(name: str, *known: str) -> str:
     if name not in known:

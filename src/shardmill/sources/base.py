@@ -27,13 +27,15 @@ class Problem(NamedTuple):
     """An input that gives no record: a reject, or with no reason a skipped file.
 
     `lost` is the bytes of a file that could not be read as items. With `dropped`, it stands for that many rows
-    that the user's own rule left out, and is neither.
+    that the user's own rule left out, and is neither. A bad `annotation`, such as a box, is left out alone: its
+    item is stored.
     """
 
     source: str
     reason: str | None
     lost: int = 0
     dropped: int = 0
+    annotation: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Batch:
     positions: np.ndarray
     bodies: pa.Array
     labels: pa.Array | None = None
+    """A name or a number for each item. For an `AnnotatedTarget`, a list of class names: one for each tag or box."""
     keys: pa.Array | None = None
     groups: pa.Array | None = None
     contents: np.ndarray | None = None
@@ -56,6 +59,10 @@ class Batch:
     """Each item's `split.time`, as float64. An item without one is a reject."""
     former_bodies: tuple[pa.Array, ...] = ()
     """The bodies under each of `Surveyor.former_schemas` that differs from today's, less the columns that are gone."""
+    annotations: pa.Array | None = None
+    """Each item's `Layout.annotation`, as `encode_features` gives it. It is no part of the item's content."""
+    amounts: pa.Array | None = None
+    """For each class in an item's list, how much of it there is, such as a mask's pixels. Else each counts as one."""
 
 
 Known = Callable[[np.ndarray], np.ndarray]

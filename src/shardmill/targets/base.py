@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -14,6 +14,7 @@ from shardmill.reports.sections import Section
 from shardmill.schema.settings import TrainSettings
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
+from shardmill.targets.class_lists import ClassLists
 from shardmill.targets.predictions import Predictions
 
 NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d\d?)?", re.ASCII)
@@ -26,6 +27,8 @@ class RawLabels:
     values: np.ndarray
     names: tuple[str, ...] | None
     declared_classes: tuple[str, ...] = ()
+    lists: ClassLists | None = None
+    """If each item has a list of classes: those, as positions in `names`. `values` are then hashes of whole labels."""
 
     @cached_property
     def numbers(self) -> np.ndarray | None:
@@ -44,6 +47,27 @@ class Labels:
     target: "Target"
     values: np.ndarray
     notes: tuple[str, ...] = ()
+    lists: ClassLists | None = None
+    """If each item has a list of classes: their ids. `values` are then hashes of whole labels."""
+
+    def take(self, rows: np.ndarray) -> "Labels":
+        """The labels of some items."""
+        return replace(self, values=self.values[rows], lists=self.lists and self.lists.take(rows))
+
+    def strata(self) -> np.ndarray:
+        """A small whole number for each item. Every split gets its share of each."""
+        return self.lists.rarest(len(self.classes)) if self.lists else self.target.strata(self.values)
+
+    def class_counts(self, among: np.ndarray) -> tuple[int, ...]:
+        """How much each class has of the items that a mask picks."""
+        if self.lists:
+            return self.lists.take(np.flatnonzero(among)).totals(len(self.classes))
+        return self.target.class_counts(self.values[among])
+
+    def index_columns(self, rows: np.ndarray) -> dict[str, pa.Array]:
+        """What a shard's index says of these items' labels."""
+        columns = {"label": self.target.index_column(self.values[rows])}
+        return columns | ({"classes": self.lists.take(rows).as_column()} if self.lists else {})
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -52,7 +76,7 @@ class Labels:
 
     def name(self, item: int) -> str | None:
         """One item's label, as text."""
-        label = self.target.shown(self.values[item])
+        label = self.target.shown(self.lists.of(item) if self.lists else self.values[item])
         return None if label is None else str(label)
 
 
@@ -181,3 +205,8 @@ class TrainableTarget(Target):
     @abstractmethod
     def mistakes(self, predictions: Any, most: int) -> list[Mistake]:
         """The worst of its `predictions`, worst first."""
+
+
+def classes_in_order(names: tuple[str, ...]) -> list[str]:
+    """Class names, sorted. Numbers go by value, so that labels from 0 to n-1 are their own ids."""
+    return sorted(names, key=lambda name: (float(name), name)) if all(map(NUMBER.fullmatch, names)) else sorted(names)

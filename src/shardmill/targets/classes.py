@@ -12,7 +12,7 @@ from shardmill.reports.sections import Section
 from shardmill.schema.settings import TrainSettings
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
-from shardmill.targets.base import NUMBER, Batch, Labels, MetricChoice, Mistake, RawLabels, TrainableTarget
+from shardmill.targets.base import Batch, Labels, MetricChoice, Mistake, RawLabels, TrainableTarget, classes_in_order
 from shardmill.targets.class_predictions import ClassPredictions
 from shardmill.targets.class_report import class_sections
 from shardmill.targets.probability_report import probability_sections
@@ -46,7 +46,7 @@ class Classes(TrainableTarget):
         unnamed = all(name.isdecimal() and int(name) < len(declared) for name in earlier_classes)
         if unnamed and set(declared).isdisjoint(earlier_classes):  # The classes have now been given names.
             earlier_classes = tuple(_declared(name, declared) for name in earlier_classes)
-        classes = tuple(dict.fromkeys([*earlier_classes, *declared, *_in_order(names)]))
+        classes = tuple(dict.fromkeys([*earlier_classes, *declared, *classes_in_order(names)]))
         ids = {name: at for at, name in enumerate(classes)}
         alike = len({name.casefold() for name in classes}) < len(classes)
         notes = ("Some classes differ only in letter case, and are kept apart.",) if alike else ()
@@ -210,8 +210,3 @@ def _declared(name: str, classes: tuple[str, ...]) -> str:
     if name in classes:
         return name
     raise DataError(f"The source names {len(classes)} classes, but has the label {name}. Check its list of classes.")
-
-
-def _in_order(names: tuple[str, ...]) -> list[str]:
-    """Numbers by value, so that labels from 0 to n-1 are their own ids."""
-    return sorted(names, key=lambda name: (float(name), name)) if all(map(NUMBER.fullmatch, names)) else sorted(names)

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from shardmill.storage.manifest import Manifest
+from shardmill.storage.manifest import Manifest, Rejects
 from shardmill.storage.runs import Run, Verdict
 from shardmill.storage.store import DatasetStore, Store
 
 
 def describe_version(dataset: DatasetStore, manifest: Manifest) -> dict[str, Any]:
     """What a version holds, and where its files are."""
-    url, rejected = dataset.folder.url, manifest.rejected
+    url = dataset.folder.url
     return {
         "dataset": dataset.name,
         "version": manifest.version,
@@ -27,17 +27,22 @@ def describe_version(dataset: DatasetStore, manifest: Manifest) -> dict[str, Any
         "skipped": manifest.skipped,
         "skipped_file": url(manifest.skipped_list) if manifest.skipped_list else None,
         "dropped": manifest.dropped,
-        "rejected": {
-            "count": rejected.count,
-            "examples": [example.model_dump() for example in rejected.examples],
-            "file": url(rejected.path) if rejected.path else None,
-        },
+        "rejected": _describe_rejects(dataset, manifest.rejected),
+        "rejected_annotations": _describe_rejects(dataset, manifest.rejected_annotations),
         "duplicates": manifest.duplicates.model_dump(exclude={"examples"}),
         "changes": manifest.changes.model_dump(),
         "drift": [drift.model_dump() for drift in manifest.drift],
         "notes": list(manifest.notes),
         "warnings": [warning.model_dump() for warning in manifest.warnings],
         "report": url(manifest.report) if manifest.report else None,
+    }
+
+
+def _describe_rejects(dataset: DatasetStore, rejects: Rejects) -> dict[str, Any]:
+    return {
+        "count": rejects.count,
+        "examples": [example.model_dump() for example in rejects.examples],
+        "file": dataset.folder.url(rejects.path) if rejects.path else None,
     }
 
 

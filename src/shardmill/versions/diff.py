@@ -78,9 +78,11 @@ def _describe(version: Version, records: Records, rows: np.ndarray) -> list[dict
     for row in rows[:_EXAMPLES].tolist():
         number = records.shard[row]
         if number not in indexes:
-            indexes[number] = read_index(dataset.folder, records.shards[number], ["source", "position", "label"])
+            indexes[number] = read_index(
+                dataset.folder, records.shards[number], ["source", "position", "label", "classes"]
+            )
         entry = indexes[number].slice(row - np.searchsorted(records.shard, number), 1).to_pylist()[0]
-        label = target_of(manifest).shown(entry["label"])
+        label = target_of(manifest).shown(entry.get("classes", entry["label"]))
         source = source_name(entry["source"], entry["position"])
         described.append({"source": source, "split": ALL_SPLITS[records.split[row]], "label": label})
     return described

@@ -1,0 +1,92 @@
+"""Fetch many small byte strings from a few files, with few reads, and check each against its hash."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.errors import DamageError, MissingError, StaleError
+from shardmill.records.arrays import empty_bytes, flat, offsets_of, slices, strings
+from shardmill.records.framing import FramingError
+from shardmill.records.hashes import contents_of
+from shardmill.records.shards import reporting_damage
+from shardmill.storage.folder import Folder, Range
+from shardmill.storage.manifest import Shard
+
+_GAP_BYTES = 64 << 10  # Reading through a smaller gap is cheaper than another request.
+_READ_BYTES = 4 << 20
+
+
+class Origin(NamedTuple):
+    """A file to read from: a scratch file, or else a stored `shard`."""
+
+    folder: Folder
+    path: str
+    shard: Shard | None = None
+
+
+class Places(NamedTuple):
+    """For each byte string: its origin's number, its offset and size there, and the second half of its hash."""
+
+    files: np.ndarray
+    starts: np.ndarray
+    lengths: np.ndarray
+    checks: np.ndarray
+
+
+class Gathered(NamedTuple):
+    """Byte strings in the order in which they lay, and where among them each wanted one is."""
+
+    values: pa.Array
+    positions: np.ndarray
+
+    def take(self, wanted: slice) -> pa.Array:
+        """Some of the wanted ones, in the order in which they were wanted."""
+        return self.values.take(self.positions[wanted])
+
+
+def gather(origins: Sequence[Origin], wanted: Places) -> Gathered:
+    """Read what is wanted. A string that is wanted twice is read once."""
+    in_order = wanted.files.astype(np.int64) << 32 | wanted.starts
+    _, first, positions = np.unique(in_order, return_index=True, return_inverse=True)
+    files, starts, lengths, checks = (column[first] for column in wanted)
+    starts, offsets = starts.astype(np.int64), offsets_of(lengths)
+    gathered = empty_bytes(offsets[-1])
+
+    def copy(run: slice) -> None:
+        origin, begin = origins[files[run.start]], starts[run.start]
+        ends = starts[run] + lengths[run] - begin
+        into = gathered[offsets[run.start] : offsets[run.stop]]
+        buffer = into if len(into) == ends[-1] else empty_bytes(ends[-1])
+        with _reporting_damage(origin):
+            origin.folder.read_into([Range(origin.path, int(begin), len(buffer))], buffer.data)
+            if buffer is not into:
+                into[:] = flat(slices(buffer, starts[run] - begin, ends))[0]
+            if (contents_of(strings(gathered, offsets[run.start : run.stop + 1]))[:, 1] != checks[run]).any():
+                raise FramingError("a record in it fails its checksum")
+
+    list(origins[0].folder.fetch_each(copy, _runs(files, starts, lengths)))
+    return Gathered(strings(gathered, offsets), positions)
+
+
+def _runs(files: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> Iterator[slice]:
+    """Stretches of strings that one read fetches."""
+    apart = (files[1:] != files[:-1]) | (starts[1:] - starts[:-1] - lengths[:-1] > _GAP_BYTES)
+    apart |= starts[1:] // _READ_BYTES != starts[:-1] // _READ_BYTES
+    edges = [0, *(np.flatnonzero(apart) + 1).tolist(), len(files)]
+    return map(slice, edges, edges[1:])
+
+
+@contextlib.contextmanager
+def _reporting_damage(origin: Origin) -> Iterator[None]:
+    if origin.shard:
+        with reporting_damage(origin.folder, origin.shard):
+            yield
+        return
+    try:
+        yield
+    except (MissingError, DamageError, FramingError) as error:
+        origin.folder.delete([origin.path])  # Its parts are then read again.
+        raise StaleError("A working file was cleared or damaged.") from error
