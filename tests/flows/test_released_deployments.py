@@ -4,8 +4,9 @@ deployments.json was read back from a server by tests/pins/record.py. The datase
 `shardmill deploy` with a pool for training, and `by-yaml` is from deployments/prefect.yaml.
 """
 
-import inspect
 import json
+import subprocess
+import sys
 
 import pytest
 from pins import cases, inputs
@@ -15,19 +16,26 @@ from support.servers import until
 RELEASED = cases.released("deployments")
 
 
-@pytest.mark.parametrize("released", RELEASED["deployments"], ids=lambda released: released["entrypoint"])
-def test_an_entrypoint_is_a_flow_with_its_released_name_and_parameters(released):
-    from prefect.flows import Flow, load_flow_from_entrypoint
+LOAD = """
+import inspect, json, sys
+from prefect.flows import load_flow_from_entrypoint
 
+for released in json.load(sys.stdin):
     flow = load_flow_from_entrypoint(released["entrypoint"], use_placeholder_flow=False)
-    assert isinstance(flow, Flow)
-    assert flow.name == released["flow"]
-    names = released["parameter_openapi_schema"]["required"]
-    parameters = inspect.signature(flow.fn).parameters
-    assert list(parameters)[: len(names)] == names
-    assert [name for name, one in parameters.items() if one.default is one.empty] == names
-    given = {name: released["parameters"].get(name, "a-run") for name in names}
-    assert flow.validate_parameters(given)["config"].name == released["name"]
+    required = [name for name, one in inspect.signature(flow.fn).parameters.items() if one.default is one.empty]
+    given = {name: released["parameters"].get(name, "a-run") for name in required}
+    print(flow.name, *required, flow.validate_parameters(given)["config"].name)
+"""
+
+
+def test_each_entrypoint_is_a_flow_with_its_released_name_and_parameters():
+    """In a process of its own, since this one runs its flows without Prefect."""
+    deployments = RELEASED["deployments"]
+    loaded = subprocess.check_output([sys.executable, "-c", LOAD], input=json.dumps(deployments), text=True)
+    assert [line.split() for line in loaded.splitlines()] == [
+        [released["flow"], *released["parameter_openapi_schema"]["required"], released["name"]]
+        for released in deployments
+    ]
 
 
 def register(api, dataset, folder):
