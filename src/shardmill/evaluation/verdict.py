@@ -15,6 +15,8 @@ from shardmill.training.held_out import HeldOut, held_out, trained_since
 from shardmill.training.metric import chosen_metric
 from shardmill.versions.slices import slices_of
 
+_MOST_NAMED = 3  # Slices, in a reason.
+
 Predict = Callable[[str, str], Predictions]
 """From a run's id and a split of the candidate's version, to that run's predictions on it."""
 
@@ -120,8 +122,9 @@ class _Judge:
         sets = {split: fair.unseen, f"earlier {split}": fair.familiar}
         comparisons = compare(answers, theirs, sets, slices, self.metric, self.settings.tolerance)
         self._keep(comparisons)
-        if worse := next((found for found in comparisons if found.is_worse), None):
-            return worse.describe()
+        if worse := [found for found in comparisons if found.is_worse]:
+            whole_sets = [found for found in worse if found.slice is None]
+            return " ".join(found.describe() for found in whole_sets or worse[:_MOST_NAMED])
         return (
             None if fair.familiar.any() else self._without_earlier_records(promoted, theirs.among(fair.unseen), split)
         )
