@@ -25,7 +25,10 @@ _CAUSES = {
     "voc": f"Pascal VOC's annotations. {_NOT_READ}",
     "boxes": f"boxes, such as COCO's. {_NOT_READ}",
     "sidecars": 'a note for each file. If they hold labels or captions, set source.format="sidecars".',
-    "table": "labels. If one of them has the labels, name it in source.labels, and its column with --label.",
+    "table": (
+        "labels. If one of them has the labels, name it in source.labels, and its column with --label. "
+        "If there is one for each split, give a glob that takes them all."
+    ),
     "labels": "labels, which this format does not join to its items. Put the labels into the data itself.",
 }
 

@@ -83,7 +83,7 @@ def test_a_tar_that_is_cut_short_is_one_reject_that_weighs_as_its_bytes(tmp_path
     cut = write_tar(tmp_path / "01.tar", samples(range(4, 8)))
     cut.write_bytes(cut.read_bytes()[:size])
     found = read(tmp_path)
-    ((name, reason, lost, _),) = found.survey.problems
+    ((name, reason, lost, *_),) = found.survey.problems
     assert (len(found.records), name, "cut short" in reason, lost) == (4, "01.tar", True, size)
 
 

@@ -75,7 +75,7 @@ def _tables_beside_classes(source: FileSource, found: list[KeyedTable]) -> list[
     if source.was_in_classes or sum(len(table.files) for table in tables) < len(source.items) / 2:
         return []
     numbered = len({re.sub(r"\d+", "#", name) for name in source.tree.classes}) == 1
-    roles = find_roles(tables, source.surveyor, guess=True)
+    roles = source.without_ids_as_labels(tables, find_roles(tables, source.surveyor, guess=True))
     of_labels = "label" in " ".join([roles.label or "", *(table.name for table in tables)]).lower()
     return tables if roles.label and (numbered or of_labels) and source.cuts_across_folders(tables, roles) else []
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 
@@ -32,6 +32,8 @@ class Facts:
     """It is text that gives each file's path from the table's own folder. The first release read no other kind."""
     problems: tuple[Problem, ...] = ()
     """The rows that name no file, or cannot be read."""
+    classes: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The class names that the table declares for its columns of numbers."""
     dropped: int = 0
     waiting: int = 0
 

@@ -52,6 +52,7 @@ class Join:
         roles = self.roles
         rows = JoinedRows.of(self.tables, roles.labels, merge=not self.bare)
         labels = self._labels(rows)
+        classes = self._number_by_declared_classes(rows, labels)
         labelled = any(label is not None for label in labels)
         if roles.label and not labelled:
             message = f"The column {roles.label} of {self.where} is empty, so it gives no labels."
@@ -79,6 +80,7 @@ class Join:
             self.reader,
             parts,
             self.reader.layout.model_copy(update={"body": body, "task": "classification" if labelled else None}),
+            classes=classes,
             numeric_task_open=not self.folder_labels,
             reading=self._reading(columns),
             problems=(*(problem for table in self.tables for problem in table.problems), *rejects),
@@ -102,22 +104,49 @@ class Join:
             return [label or self.tree.place(file).label for label, file in zip(labels, rows.files, strict=True)]
         return labels
 
+    def _number_by_declared_classes(self, rows: JoinedRows, labels: list[str | None]) -> tuple[str, ...]:
+        """The classes that the tables name, as Hugging Face's Parquet does. There, a row with -1 is unlabelled.
+
+        Tables may list their classes in different orders, so `labels` become positions in the list of them all.
+        """
+        pairs = zip(self.tables, self.roles.labels, strict=True)
+        declared = {table.name: table.classes.get(label, ()) for table, label in pairs if label}
+        if self.folder_labels or not all(declared.values()):
+            return ()
+        classes = tuple(dict.fromkeys(name for names in declared.values() for name in names))
+        position = {name: str(at) for at, name in enumerate(classes)}
+        for at, (table, label) in enumerate(zip(rows.tables, labels, strict=True)):
+            if table is None or label is None:
+                continue
+            own = declared[table.name]
+            labels[at] = position[own[int(label)]] if label.isdecimal() and int(label) < len(own) else None
+            if label == "-1":
+                rows.splits[at] = UNLABELLED
+        return classes
+
     def _add_unlisted(self, rows: JoinedRows, labels: list[str | None], labelled: bool) -> list[str]:
         """Add the files in no row that their folders explain, and return the names of the others."""
         listed = {file.path for file in (*rows.files, *(file for table in self.tables for file in table.origins))}
         spoken_for = {self.tree.place(file).split for file in rows.files}
-        classes, skipped = set(labels) - {None}, []
+        classes, skipped, unplaced = set(labels) - {None}, [], []
         for file in (item for item in self.items if item.path not in listed):
             label, split = self.tree.place(file)
             whole_split = not self.bare and split not in spoken_for and split != NO_SPLIT
             if label is not None and (self.folder_labels or (whole_split and label in classes)):
                 labels.append(label)
                 rows.append(file)
+                unplaced += [file.name] * (split == NO_SPLIT)
             elif whole_split and split != TRAIN and (labelled or self.folder_labels):
                 labels.append(None)
                 rows.splits[rows.append(file)] = UNLABELLED
             else:
                 skipped.append(file.name)
+        if unplaced and any(table.split == TRAIN for table in self.tables):
+            message = (
+                f"{len(unplaced):,} files are in no row of {self.where}, and may be trained on all the same: "
+                f"{some_of(unplaced)}. If another list holds them out, give source.labels a glob that takes it too."
+            )
+            self.warnings.append(Notice(code="unlisted_files", message=message))
         return skipped
 
     def _splits(self, rows: JoinedRows, typed: TypedColumns) -> np.ndarray:

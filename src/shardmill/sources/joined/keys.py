@@ -8,15 +8,24 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from typing import NamedTuple
 
 from shardmill.schema.settings import Config
 from shardmill.schema.splits import NO_SPLIT, TRAIN, VALIDATION
+from shardmill.sources import pictures
 from shardmill.sources.listing import Listing, is_excluded
 from shardmill.sources.parts import Part
 from shardmill.sources.paths import folder_of, nearest_split
 from shardmill.storage.folder import Entry
 
 _EXTENSION = re.compile(r"\.[^./]+$")
+_FILE = "(image|img|file|path|photo|picture)"
+_OWN_NAME = rf"^{_FILE}[-_ .]?(id|name|path|no|number|index)?$"
+_KEY_NAMES = [
+    re.compile(pattern, re.IGNORECASE) for pattern in (rf"id\b|name|{_FILE}", rf"^(id|name)$|{_OWN_NAME}", _OWN_NAME)
+]
+_NAMELESS = re.compile(r"(column_)?\d+")
+_LABEL = re.compile(r"label|class|category|target", re.IGNORECASE)
 
 
 def normal(path: str) -> str:
@@ -165,17 +174,45 @@ class NameKeys(Keys):
         return self._endings[depth, extension]
 
 
+class _Fit(NamedTuple):
+    """How well a column would do as the key. The greater is the better."""
+
+    whole_names: bool
+    name_rank: int
+    files: int
+
+
 def key_column(columns: dict[str, list[str]], keys: Keys, rows: int) -> str | None:
-    """The column that names files in about half of `rows` sampled rows, or more. Of several, the likeliest."""
-    scores = {}
+    """The column that names files in about half of `rows` sampled rows, or more. Of several, the likeliest.
+
+    With no `rows`, the user has said that the table names files. Any column of counts fits files that are named by
+    numbers, so such a key needs more to speak for it, and of two that fit alike, neither is taken.
+    """
+    fits, numeric = {}, set()
     for name, cells in columns.items():
         found = {cell: paths for cell in set(cells) if cell and (paths := keys(cell))}
         hits = sum(cell in found for cell in cells)
         if hits < max(1, (rows - 3) / 2):
             continue
-        # A column of row numbers, or of labels, may happen to fit files that are named by numbers.
         whole_names = any(paths[0].endswith(cell.strip()[-4:]) and "." in cell for cell, paths in found.items())
-        named = bool(re.search(r"id\b|im(age|g)|file|path|name", name, re.IGNORECASE)) and "unnamed" not in name.lower()
-        if whole_names or isinstance(keys, PathKeys) or named or len(found) > hits / 2:
-            scores[name] = (whole_names, named and not whole_names, len(found))
-    return max(scores, key=scores.__getitem__, default=None)
+        rank, distinct = _name_rank(name), len(found) > hits / 2
+        if all(cell.strip().isdecimal() for cell in found):
+            numeric.add(name)
+            of_images = bool(pictures.SUFFIX.search(next(iter(found.values()))[0]))
+            expected = not rows or _NAMELESS.fullmatch(name) or (of_images and any(map(_LABEL.search, columns)))
+            likely = rank > 1 or (distinct and bool(rank or expected))
+        else:
+            likely = whole_names or isinstance(keys, PathKeys) or rank > 0 or distinct
+        if likely:
+            fits[name] = _Fit(whole_names, 0 if whole_names else rank, len(found))
+    best = max(fits, key=fits.__getitem__, default=None)
+    if best in numeric and not all(map(_NAMELESS.fullmatch, numeric)):
+        rivals = (name for name in numeric if fits.get(name) == fits[best])
+        if any(columns[name][1:] != columns[best][1:] for name in rivals):  # The first cell may be the header's.
+            return None
+    return best
+
+
+def _name_rank(name: str) -> int:
+    """How plainly a column's name says that it names files: `image_id` before `id`, and that before `patient_id`."""
+    return 0 if "unnamed" in name.lower() else sum(bool(pattern.search(name)) for pattern in _KEY_NAMES)

@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -99,8 +99,10 @@ def _key_position(rows: list[list[str]], keys: Keys, patient: bool) -> int | Non
     width = max(map(len, rows), default=0)
     if isinstance(keys, PathKeys):  # Each of its cells costs a look at the disk.
         width = min(width, _MOST_COLUMNS)
-    # The first full row may be a header, whose names help to tell ids from other numbers.
-    titles = next((row[:width] for row in rows if len(row) >= width), [])
+    # The fullest row above the data may be a header, whose names help to tell ids from other numbers.
+    full = [row[:width] for row in rows if len(row) >= width]
+    above = list(takewhile(lambda row: not any(cell and keys(cell) for cell in row), full[:3]))
+    titles = max(above or full[:1], key=lambda row: sum(map(bool, row)), default=[])
     names = usable_names(["" if keys(title) else title for title in titles])
     columns = {name: [row[at] for row in rows if len(row) > at] for at, name in enumerate(names)}
     key = key_column(columns, keys, 0 if patient else len(rows))

@@ -136,6 +136,11 @@ def _unasked(tables: Sequence[Facts], reserved: set[str], guess: bool) -> list[s
     return chosen
 
 
+def is_label_name(name: str) -> bool:
+    """Whether a column's name says that it is the label."""
+    return name.lower() in _LABEL_NAMES
+
+
 def is_caption(name: str, tables: Sequence[Facts]) -> bool:
     """Whether a column's cells are sentences that mostly differ. If it is named like captions, either will do."""
     cells = [table.columns[name][:_SAMPLE] for table in tables[:_SAMPLE] if name in table.columns]
@@ -179,6 +184,7 @@ def _named_as_label(table: Facts, reserved: set[str]) -> str | None:
     named = {name.lower(): name for name in plain if name.lower() in _LABEL_NAMES}
     first = next((named[name] for name in _FIRST_NAMES if name in named), None)
     rest = [name for name in named.values() if name not in reserved]
+    rest = rest or [name for name in plain if name in table.classes and name not in reserved]
     return first or (rest[0] if len(rest) == 1 else None)
 
 

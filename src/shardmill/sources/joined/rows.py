@@ -89,6 +89,8 @@ class JoinedRows:
         share = _Share(table, label, [], [])
         # A table about every item, such as eval_scores.csv, marks out no split among them.
         about_all = bool(shared) and shared.keys() <= {file.path for file in table.files}
+        if not about_all:
+            self._check_one_split(table, shared)
         for row, file in enumerate(table.files):
             for item in shared.get(file.path) or [self.append(file, table)]:
                 share.items.append(item)
@@ -97,6 +99,17 @@ class JoinedRows:
                     self.splits[item] = table.split
         self._shares.append(share)
         return share
+
+    def _check_one_split(self, table: Facts, shared: dict[str, list[int]]) -> None:
+        """Lists of several folds, as train1.txt and test2.txt, put most of their files in two splits."""
+        items = {item for file in table.files for item in shared.get(file.path, ())}
+        for rival, label, theirs, _ in self._shares:
+            clash = label is None and NO_SPLIT not in (rival.split, table.split) and rival.split != table.split
+            if clash and len(items.intersection(theirs)) > max(2, min(len(table.files), len(theirs)) / 10):
+                raise ConfigError(
+                    f"{rival.name} and {table.name} put the same files in different splits. If they are of different "
+                    'folds, name the lists of one in source.labels, with a glob such as "lists/*1.txt".'
+                )
 
     def _repeats(self, table: Facts, label: str, items_of: dict[str, list[int]]) -> bool:
         """Whether a table labels files again as another did, as train.txt does beside all.txt.

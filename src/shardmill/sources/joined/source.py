@@ -1,8 +1,9 @@
 """A source as files that may have facts beside them, and how its dataset was read before."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 
@@ -13,7 +14,7 @@ from shardmill.sources.base import Surveyor
 from shardmill.sources.joined import sidecars
 from shardmill.sources.joined.facts import Facts
 from shardmill.sources.joined.keys import FileIndex
-from shardmill.sources.joined.roles import Roles
+from shardmill.sources.joined.roles import Roles, is_label_name
 from shardmill.sources.joined.tables import KeyedTable, items_in, read_facts
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part
@@ -23,6 +24,7 @@ from shardmill.sources.tree import Tree, mask_folders, tree_beside_labels
 from shardmill.sources.whole_files import FileKind, FileReader, file_reader
 
 _SAMPLE = 50
+_DECIMAL = re.compile(r"[-+]?\d*[.,]\d+")
 
 
 @dataclass
@@ -98,6 +100,22 @@ class FileSource:
         for (folder, _), count in pairs.items():
             commonest[folder] = max(count, commonest.get(folder, 0))
         return sum(commonest.values()) < 0.9 * pairs.total() or len(commonest) > len({text for _, text in pairs})
+
+    def without_ids_as_labels(self, tables: Sequence[Facts], roles: Roles) -> Roles:
+        """Beside class folders, a column that was only guessed to be the label is none if it differs for each file.
+
+        Such are row numbers, and boxes written as text. Decimals are measurements, and may well be the label.
+        """
+        if not self.in_classes or self.surveyor.config.source.label is not None or self.surveyor.earlier_reading.label:
+            return roles
+        guessed = [(t, name) for t, name in zip(tables, roles.labels, strict=True) if name and not is_label_name(name)]
+        texts = [text for table, name in guessed for text in table.texts(name)]
+        files = {file.path for table, _ in guessed for file in table.files}
+        if self.keeps_first_release or len(set(texts)) <= max(len(self.tree.classes), 0.9 * len(files)):
+            return roles
+        if any(_DECIMAL.fullmatch(text) for text in texts):
+            return roles
+        return replace(roles, labels=tuple(name if name and is_label_name(name) else None for name in roles.labels))
 
     def read_sidecars(self, found: sidecars.Sidecars) -> list[Facts]:
         """Read the sidecar files."""

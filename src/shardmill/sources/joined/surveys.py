@@ -96,6 +96,7 @@ def join_tables(source: FileSource, tables: list[Facts]) -> Survey:
     roles = find_roles(tables, source.surveyor, guess=not beside_classes, bare=bare)
     if bare and roles.captions and not roles.label:
         bare, roles = False, find_roles(tables, source.surveyor, guess=True)
+    roles = source.without_ids_as_labels(tables, roles)
     tree = source.tree
     if not source.items:
         tree = tree_beside_labels({folder_of(file.path) for table in tables for file in table.files}, config)

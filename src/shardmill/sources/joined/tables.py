@@ -26,9 +26,10 @@ from shardmill.sources.tables.frames import FileStart, Frame, TableFormat
 from shardmill.sources.tables.registry import TABLE_FORMATS, TABLE_KINDS, table_kind
 
 SUBMISSION = re.compile(
-    r"(sample.?submission|submission.?(sample|format|example)|(^|/)submission)[^/]*$", re.IGNORECASE
+    r"(sample.?(submission|solution|prediction|answer)|submission.?(sample|format|example)|(^|/)submission)[^/]*$", re.IGNORECASE
 )
 """A competition's example of an answer. Its rows name the test files, and its labels are made up."""
+_PREDICTIONS = re.compile(r"(^|[^a-z])(preds|predictions?|submissions?)([^a-z/][^/]*)?$", re.IGNORECASE)
 _LIST = re.compile(r"\.(txt|csv|tsv|lst|list)(\.\w+)?$", re.IGNORECASE)
 _TABLE = re.compile(r"\.(txt|csv|tsv|lst|list|jsonl?|ndjson|parquet|pq|xlsx?|ods)(\.\w+)?$", re.IGNORECASE)
 _PLAIN_TEXT = ("delimited", "aligned")
@@ -74,6 +75,8 @@ def find_tables(index: FileIndex, text_only: bool = False) -> list[KeyedTable]:
         found = _named_tables(_named_files(listing, config), index)
     else:
         found = _detected_tables(_candidates(index, _LIST if text_only else _TABLE), index, text_only)
+        # A model's answers, left beside the data, are no labels of the test files.
+        found = [table for table in found if not _PREDICTIONS.search(table.file.path)] or found
     placed = with_splits([table.file for table in found], listing, config)
     return [replace(table, file=file) for file, table in zip(placed, found, strict=True)]
 
@@ -185,7 +188,8 @@ def _named_tables(files: list[Part], index: FileIndex) -> list[KeyedTable]:
     example = f", such as {index.items[0].name}" if index.items else ""
     raise ConfigError(
         f"source.labels: no column of {index.listing.folder.url(files[0].name)} names the source's files{example}. "
-        "A key is a file's path, its name, or its name without the extension."
+        "A key is a file's path, its name, or its name without the extension. If two columns of numbers could be "
+        "the key, call the right one file_id."
     )
 
 
@@ -226,6 +230,7 @@ def read_facts(table: KeyedTable, index: FileIndex) -> Facts:
         headed=not isinstance(format, PathList) or bool(format.dialect.header),
         path_list=table.is_path_list,
         problems=tuple(problems),
+        classes={column: known.classes for frame in frames for column, known in frame.declared.items() if known.classes},
         dropped=dropped,
         waiting=waiting,
     )
