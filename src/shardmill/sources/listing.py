@@ -15,7 +15,7 @@ from shardmill.storage.folder import Entry, Folder
 from shardmill.storage.locations import open_folder
 
 _CLUTTER = re.compile(
-    r"(^|/)(\.|__MACOSX/|__pycache__/|@eaDir/|\$RECYCLE\.BIN/|shardmill-store/|~\$)"
+    r"(^|/)(\.|__MACOSX/|__pycache__/|@eaDir/|\$RECYCLE\.BIN/|shardmill-store/|_temporary/|~\$)"
     r"|(^|/)(thumbs\.db|desktop\.ini|icon\r|shardmill\.toml|_success|_(common_)?metadata|(md5|sha\d+)sums)$"
     r"|(^|/)(read_?me|licen[cs]e|copying|citation|changelog)(\.(txt|md|rst|html?|pdf|cff)|[._-][^/]*\.(txt|md))?$",
     re.IGNORECASE,

@@ -10,6 +10,7 @@ from shardmill.schema.settings import Config
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part
 from shardmill.sources.sniff import sniff_file
+from shardmill.sources.tables.delta import not_in_present_state
 from shardmill.sources.tables.file_shapes import is_named_submission
 from shardmill.sources.tables.frames import TableFormat
 from shardmill.sources.tables.registry import TABLE_FORMATS
@@ -17,7 +18,9 @@ from shardmill.sources.tables.registry import TABLE_FORMATS
 
 def table_files(listing: Listing, config: Config, wanted: Sequence[str]) -> tuple[TableFormat, list[Part]]:
     """The format that most of the bytes have, and its files. A file that is only named like one is a reject."""
-    kinds = {file: sniff_file(listing.folder, file, config.source.encoding) for file in listing.files}
+    outdated = not_in_present_state(listing)
+    present = (file for file in listing.files if file.path not in outdated)
+    kinds = {file: sniff_file(listing.folder, file, config.source.encoding) for file in present}
     if listing.single or not set(kinds.values()) & set(wanted):
         kinds = {file: "delimited" if kind == "text" else kind for file, kind in kinds.items()}
     tables = {file: kind for file, kind in kinds.items() if kind in wanted}
@@ -55,6 +58,7 @@ def _belongs(file: Part, kind: str, chosen: str) -> bool:
 def unread_tables(listing: Listing, files: Sequence[Part]) -> list[Notice]:
     """A warning, if files that are named as tables, and are too large to be mere notes on the data, are skipped."""
     read, size = {file.path for file in files}, sum(file.size for file in files)
+    read |= not_in_present_state(listing)
     unread = [
         file.name
         for file in listing.files

@@ -15,6 +15,7 @@ from shardmill.sources.parts import Part, Parts
 from shardmill.sources.paths import with_splits
 from shardmill.sources.tables import file_shapes
 from shardmill.sources.tables.columns import ColumnChooser
+from shardmill.sources.tables.delta import not_in_present_state
 from shardmill.sources.tables.evidence import Evidence
 from shardmill.sources.tables.files import table_files, unread_tables
 from shardmill.sources.tables.frames import TableFormat
@@ -32,7 +33,10 @@ from shardmill.sources.tables.user_class import UserClass
 def survey(wanted: Sequence[str], listing: Listing, surveyor: Surveyor) -> Survey:
     """Survey the source's files that have one of the `wanted` table formats."""
     format, files = table_files(listing, surveyor.config, wanted)
-    return _TableSurvey(listing, surveyor, warnings=unread_tables(listing, files)).run(format, files)
+    found = _TableSurvey(listing, surveyor, warnings=unread_tables(listing, files))
+    if any(path.endswith(".parquet") for path in not_in_present_state(listing)):
+        found.corrections.append("files that the Delta log has replaced are skipped")
+    return found.run(format, files)
 
 
 def survey_user_class(listing: Listing, surveyor: Surveyor) -> Survey:
