@@ -8,7 +8,7 @@ from shardmill.sources.base import Survey, Surveyor
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Parts
 from shardmill.sources.paths import folder_of, group_of, group_pattern, with_named_splits
-from shardmill.sources.tree import mask_folders, read_tree
+from shardmill.sources.tree import masks_among, read_tree
 from shardmill.sources.whole_files import FileKind, FileReader, file_reader
 
 
@@ -17,7 +17,7 @@ def survey(kind: FileKind, listing: Listing, surveyor: Surveyor) -> Survey:
     config = surveyor.config
     reader = file_reader(kind, listing.folder, config)
     folders = _item_folders(listing.files, reader)
-    masks = mask_folders(folders) if kind == "images" and surveyor.needs_labels else set()
+    masks = masks_among(folders, listing.files) if kind == "images" and surveyor.needs_labels else set()
     tree = read_tree(folders - masks, config)
     group = group_pattern(config)
     if group and not any(group_of(file, group) for file in listing.files):

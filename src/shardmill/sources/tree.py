@@ -82,7 +82,9 @@ def read_tree(folders: set[str], config: Config, has_labels: bool = False) -> Tr
     aside = {folder for folder in folders if _UNLABELLED.search(folder)} | _to_predict(folders)
     if aside and aside != folders and ((rest := _read(folders - aside, config)).labelled or has_labels):
         places = rest.places | dict.fromkeys(aside, Place(None, UNLABELLED))
-        return Tree(places, rest.note, (*rest.corrections, f"{printable(min(aside))} has no labels"))
+        first = printable(min(aside))
+        note = f"{rest.note} The files in {first} are unlabelled. If it is a class, rename it.".strip()
+        return Tree(places, note, (*rest.corrections, f"{first} has no labels"))
     return _read(folders, config)
 
 
@@ -115,6 +117,23 @@ def mask_folders(folders: set[str]) -> set[str]:
         for folder, names in ((folder, folder.split("/")) for folder in folders)
         if any(_MASKS.fullmatch(name) and "/".join(names[:at]) in beside_holder for at, name in enumerate(names))
     }
+
+
+def masks_among(folders: set[str], files: Iterable[Part]) -> set[str]:
+    """The `mask_folders`, but for classes that only have such a name, as `mask` has beside `photos` and `no_mask`.
+
+    Where folders of other names lie beside them, masks must be named after the images.
+    """
+    masks = mask_folders(folders)
+    holders = {folder for folder in folders - masks if _CONTAINERS & set(folder.lower().split("/"))}
+    others = folders - masks - holders
+    doubtful = {mask for mask in masks if any(other and folder_of(other) == folder_of(mask) for other in others)}
+    if not doubtful:
+        return masks
+    stems = [(folder_of(file.path), file.path.rpartition("/")[2].partition(".")[0]) for file in files]
+    images = {stem for folder, stem in stems if folder in holders}
+    paired = {folder for folder, stem in stems if stem in images or re.sub(r"[-_][^-_]*$", "", stem) in images}
+    return masks - (doubtful - paired)
 
 
 def _to_predict(folders: set[str]) -> set[str]:
@@ -150,6 +169,8 @@ def _read(folders: set[str], config: Config) -> Tree:
             holders = wrappers[-1:]
     labels = {folder: path[0] if path else only_class for folder, path in levels.items()}
     places = {folder: Place(label and class_name(label), splits[folder]) for folder, label in labels.items()}
+    if holders and not any(labels.values()):
+        note = f"{note} A folder such as {printable(holders[0])} only holds files. If it is a class, rename it.".strip()
     corrections = (f"the folder {printable(holders[0])} is no class",) if holders else ()
     return Tree(places, note, corrections)
 

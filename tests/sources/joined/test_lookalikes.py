@@ -78,7 +78,9 @@ def test_lists_of_several_folds_are_an_error_whose_advice_works(tmp_path):
 
 
 def test_naming_the_train_list_alone_warns_of_the_held_out_files(tmp_path):
-    assert "6 files are in no row" in read(folds(tmp_path), source__labels="lists/train1.txt").warnings("unlisted_files")
+    assert "6 files are in no row" in read(folds(tmp_path), source__labels="lists/train1.txt").warnings(
+        "unlisted_files"
+    )
 
 
 def test_a_joined_parquet_table_names_its_classes_and_minus_one_is_no_label(tmp_path):
@@ -86,7 +88,9 @@ def test_a_joined_parquet_table_names_its_classes_and_minus_one_is_no_label(tmp_
     for name, first, classes in (("a", 0, ["rust", "healthy"]), ("b", 3, ["healthy", "rust"])):
         features = {"info": {"features": {"state": {"_type": "ClassLabel", "names": classes}}}}
         rows = pa.table({"file_name": NUMBERED[first : first + 3], "state": [0, 1, -1], "age": [1, 2, 3]})
-        pq.write_table(rows.replace_schema_metadata({"huggingface": json.dumps(features)}), tmp_path / f"{name}.parquet")
+        pq.write_table(
+            rows.replace_schema_metadata({"huggingface": json.dumps(features)}), tmp_path / f"{name}.parquet"
+        )
     found = read(tmp_path)
     names = [found.labels[path] and found.survey.classes[int(found.labels[path])] for path in NUMBERED[:6]]
     assert names == ["rust", "healthy", None, "healthy", "rust", None]

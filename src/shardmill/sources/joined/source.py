@@ -20,7 +20,7 @@ from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part
 from shardmill.sources.paths import folder_of
 from shardmill.sources.streams import head_of
-from shardmill.sources.tree import Tree, mask_folders, tree_beside_labels
+from shardmill.sources.tree import Tree, masks_among, tree_beside_labels
 from shardmill.sources.whole_files import FileKind, FileReader, file_reader
 
 _SAMPLE = 50
@@ -38,7 +38,7 @@ class FileSource:
     def items(self) -> list[Part]:
         """The files that facts would be about."""
         items = [] if self.listing.single else items_in(self.listing.files)
-        masks = mask_folders({folder_of(item.path) for item in items})
+        masks = masks_among({folder_of(item.path) for item in items}, items)
         return [item for item in items if folder_of(item.path) not in masks]
 
     @cached_property

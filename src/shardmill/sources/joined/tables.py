@@ -26,7 +26,8 @@ from shardmill.sources.tables.frames import FileStart, Frame, TableFormat
 from shardmill.sources.tables.registry import TABLE_FORMATS, TABLE_KINDS, table_kind
 
 SUBMISSION = re.compile(
-    r"(sample.?(submission|solution|prediction|answer)|submission.?(sample|format|example)|(^|/)submission)[^/]*$", re.IGNORECASE
+    r"(sample.?(submission|solution|prediction|answer)|submission.?(sample|format|example)|(^|/)submission)[^/]*$",
+    re.IGNORECASE,
 )
 """A competition's example of an answer. Its rows name the test files, and its labels are made up."""
 _PREDICTIONS = re.compile(r"(^|[^a-z])(preds|predictions?|submissions?)([^a-z/][^/]*)?$", re.IGNORECASE)
@@ -230,7 +231,9 @@ def read_facts(table: KeyedTable, index: FileIndex) -> Facts:
         headed=not isinstance(format, PathList) or bool(format.dialect.header),
         path_list=table.is_path_list,
         problems=tuple(problems),
-        classes={column: known.classes for frame in frames for column, known in frame.declared.items() if known.classes},
+        classes={
+            column: known.classes for frame in frames for column, known in frame.declared.items() if known.classes
+        },
         dropped=dropped,
         waiting=waiting,
     )
