@@ -14,7 +14,9 @@ from shardmill.sources.whole_files import FileReader, ImageReader
 
 _TABLE = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet|pq|xlsx?|lst)(\.\w+)?$", re.IGNORECASE)
 _TEXT = re.compile(r"\.(txt|json|xml|cls|mat|npy|ya?ml|list)(\.\w+)?$", re.IGNORECASE)
-_LABELS = re.compile(r"labels?([^a-z]|$)|annot|ground.?truth|caption|metadata|(^|/)(train|val|test)\.", re.IGNORECASE)
+_LABELS = re.compile(
+    r"labels?([^a-z]|$)|anno[st]|ground.?truth|caption|metadata|(^|/)(train|val|test)\.", re.IGNORECASE
+)
 _LIST = re.compile(r"(list|index|files|split|train|val|valid|test|images)[^/]*\.txt$")
 _BOXES = re.compile(r"(^|[^a-z])b?box(es)?([^a-z]|$)|coco|instances_", re.IGNORECASE)
 

@@ -95,3 +95,32 @@ def test_a_joined_parquet_table_names_its_classes_and_minus_one_is_no_label(tmp_
     names = [found.labels[path] and found.survey.classes[int(found.labels[path])] for path in NUMBERED[:6]]
     assert names == ["rust", "healthy", None, "healthy", "rust", None]
     assert found.counts["unlabelled", None] == 2
+
+
+def test_the_train_table_never_labels_test_files_of_the_same_numbers(tmp_path):
+    labels = table("id,label", [(n, "ab"[n % 2]) for n in range(6)])
+    found = read(lay_out(tmp_path, [f"test/{n}.png" for n in range(6)], {"train.csv": labels}))
+    assert set(found.labels.values()) == {None}
+    assert "train.csv" in found.warnings("unread_files")
+
+
+def test_the_table_of_an_excluded_folder_does_not_turn_to_the_files_of_train(tmp_path):
+    files = {
+        "train.csv": table("id,label", [(n, "ab"[n % 2]) for n in range(8)]),
+        "test.csv": table("id,label", [(n, "c") for n in range(2)]),
+    }
+    lay_out(tmp_path, [*(f"train/{n}.png" for n in range(8)), "test/0.png", "test/1.png"], files)
+    found = read(tmp_path, source__exclude=["test"])
+    assert (found.counts, found.rejects) == ({("train", "a"): 4, ("train", "b"): 4}, {})
+
+
+def test_a_header_may_give_the_key_no_name_and_a_list_of_partitions_is_no_label(tmp_path):
+    files = {
+        "attributes.txt": "12\n5_o_Clock Male\n" + "".join(f"{n}.png -1  {n % 2}\n" for n in range(12)),
+        "list_eval_partition.txt": "".join(f"{n}.png {n // 4}\n" for n in range(12)),
+    }
+    with pytest.raises(ConfigError, match=r"--label.*5_o_Clock, Male"):
+        read(lay_out(tmp_path, NUMBERED, files))
+    found = read(tmp_path, source__label="Male")
+    assert found.labels == {f"images/{n}.png": str(n % 2) for n in range(12)}
+    assert set(found.column("split").values()) == {None}

@@ -5,13 +5,13 @@ import re
 import unicodedata
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import NamedTuple
 
 from shardmill.schema.settings import Config
-from shardmill.schema.splits import NO_SPLIT, TRAIN, VALIDATION
+from shardmill.schema.splits import NO_SPLIT, TEST, TRAIN, VALIDATION
 from shardmill.sources import pictures
 from shardmill.sources.listing import Listing, is_excluded
 from shardmill.sources.parts import Part
@@ -57,7 +57,7 @@ class FileIndex:
     listing: Listing
     config: Config
     items: list[Part]
-    _by_name: dict[tuple[str, int], "NameKeys"] = field(default_factory=dict)
+    _by_name: dict[tuple[str, int, frozenset[int]], "NameKeys"] = field(default_factory=dict)
 
     @cached_property
     def files(self) -> dict[str, Part]:
@@ -72,10 +72,30 @@ class FileIndex:
             return
         while folder and not self._under(folder):
             folder = folder_of(folder)
-        for scope in dict.fromkeys([(folder, nearest_split(table.path)), (folder, NO_SPLIT), ("", NO_SPLIT)]):
-            if scope not in self._by_name:
-                self._by_name[scope] = NameKeys(self._in_split(self._under(scope[0]), scope[1]), self.listing.withheld)
-            yield self._by_name[scope]
+        own = nearest_split(table.path)
+        barred = self._barred(own) - {nearest_split(folder_of(table.path))}
+        for under, split in dict.fromkeys([(folder, own), (folder, NO_SPLIT), ("", NO_SPLIT)]):
+            if (under, split, barred) not in self._by_name:
+                paths = [path for path in self._under(under) if self._split_of(folder_of(path)) not in barred]
+                self._by_name[under, split, barred] = NameKeys(self._in_split(paths, split), self.listing.withheld)
+            yield self._by_name[under, split, barred]
+
+    def _barred(self, split: int) -> frozenset[int]:
+        """The splits whose files a table of this one cannot mean. Each split's files may be numbered from 0.
+
+        A held-out table may well name files of train, but not once its own folder has been excluded.
+        """
+        if split in (VALIDATION, TEST) and split in self._withheld_splits:
+            return frozenset({TRAIN, VALIDATION, TEST} - {split})
+        return frozenset({TEST} if split == TRAIN else ())
+
+    @cached_property
+    def _split_of(self) -> Callable[[str], int]:
+        return cache(nearest_split)
+
+    @cached_property
+    def _withheld_splits(self) -> set[int]:
+        return {self._split_of(folder_of(path)) for path in self.listing.withheld}
 
     def at(self, path: str) -> str | None:
         """The spelling under which a file exists. It may lie outside the listing, as where that is one list."""
@@ -113,12 +133,10 @@ class FileIndex:
         # "0" is the character after "/".
         return self._paths[bisect_left(self._paths, f"{folder}/") : bisect_left(self._paths, f"{folder}0")]
 
-    @staticmethod
-    def _in_split(paths: list[str], split: int) -> list[str]:
+    def _in_split(self, paths: list[str], split: int) -> list[str]:
         """Those in the split's folders. Validation files often lie among those of train."""
-        split_of = cache(nearest_split)
         for wanted in () if split == NO_SPLIT else (split, TRAIN) if split == VALIDATION else (split,):
-            if inside := [path for path in paths if split_of(folder_of(path)) == wanted]:
+            if inside := [path for path in paths if self._split_of(folder_of(path)) == wanted]:
                 return inside
         return paths
 

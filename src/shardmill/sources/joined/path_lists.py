@@ -128,6 +128,9 @@ def _dialect(rows: list[list[str]], delimiter: str, key: int, keys: Keys, has_he
     start = {None: start, False: 0, True: max(start, 1)}[has_header]
     if start and delimiter not in (" ", _BLANKS) and len(rows[start - 1]) in map(len, found):
         width = max(width, len(rows[start - 1]))  # Some programs leave out a row's last cells if they are empty.
+    if start and delimiter == _BLANKS and key == 0 and len(names := rows[start - 1]) == width - 1:
+        if all(name.isidentifier() or (name[0].isdigit() and not _NUMBER.fullmatch(name)) for name in names):
+            return ListDialect(delimiter, width, key, start, ("file", *names))  # R and CelebA give the key no name.
     # The header is the fullest row above the data. A title above it and a row of units below it have gaps.
     above = [at for at in reversed(range(start)) if len(rows[at]) == width]
     comments = delimiter in (" ", _BLANKS) and start > 1 and rows[start - 1][0].startswith("#")

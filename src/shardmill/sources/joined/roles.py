@@ -19,6 +19,7 @@ from shardmill.sources.tables.split_columns import split_named
 _FIRST_NAMES = ("cls", "label")
 _LABEL_NAMES = (*_FIRST_NAMES, "class", "category", "target")
 _CAPTION_NAME = re.compile(r"text|caption|sentence|description|prompt|comment|transcript", re.IGNORECASE)
+_OF_SPLITS = re.compile(r"(partition|split|fold)s?\.\w+$", re.IGNORECASE)
 _SAMPLE = 1000
 
 
@@ -131,7 +132,10 @@ def _unasked(tables: Sequence[Facts], reserved: set[str], guess: bool) -> list[s
     if len(left) == 1 and not any(chosen):
         chosen = [left[0] if table.headed and left[0] in table.others else None for table in tables]
     for at, table in enumerate(tables):
-        if not table.headed and len(own := [name for name in table.others if name not in reserved]) == 1:
+        own = [name for name in table.others if name not in reserved]
+        # Beside other tables, one such as partition.txt numbers the splits.
+        of_splits = len(tables) > 1 and _OF_SPLITS.search(table.name) and any(other.headed for other in tables)
+        if not table.headed and len(own) == 1 and not of_splits:
             chosen[at] = own[0]
     return chosen
 
