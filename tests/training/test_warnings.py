@@ -21,6 +21,7 @@ def test_a_leak_and_unused_settings_are_named_in_the_json_the_report_the_summary
     named = [message.split()[0] for message in messages(result, "unused_setting")]
     assert sorted(named) == ["train.augment", "train.image_size", "train.unfreeze"]
     assert summaries.run(result)[-1] == f"Warning: {leak}"
+    assert summaries.with_hint(summaries.run(result), "A hint")[-1] == f"Warning: {leak}"
     report = Path(result["report"]).read_text()
     assert report.index(leak) < report.index("<h2>Run ")
     assert messages(mill.predict(source), "label_leak") == [leak]

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from shardmill.cli.options import Options
+from shardmill.cli.summaries import with_hint
 from shardmill.cli.terminal import on_terminal
 from shardmill.errors import ConfigError
 from shardmill.execution.progress import log
@@ -41,8 +42,8 @@ def run_flow(name: str, config: "Config", options: Options, summary: Callable[[d
         else:
             _start_prefect()
         result = getattr(importlib.import_module("shardmill.flows"), name)(config)
-    dashboard = [] if options.direct else [f"To open the dashboard: {_this_program()} ui"]
-    options.print(dict(result), lambda result: summary(result) + dashboard)
+    hint = f"To open the dashboard: {_this_program()} ui"
+    options.print(dict(result), summary if options.direct else lambda result: with_hint(summary(result), hint))
 
 
 def quieten_prefect() -> None:

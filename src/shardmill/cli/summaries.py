@@ -6,12 +6,18 @@ from shardmill.cli.text import table
 from shardmill.reports.sections import shortened
 
 Result = dict[str, Any]
+_WARNING = "Warning: "
 
 
 def warnings(*results: Result | None) -> list[str]:
     """The warnings of some results, each once. They go last, where they are seen."""
     notices = (notice for result in filter(None, results) for notice in result.get("warnings", ()))
-    return list(dict.fromkeys(f"Warning: {notice['message']}" for notice in notices))
+    return list(dict.fromkeys(_WARNING + notice["message"] for notice in notices))
+
+
+def with_hint(lines: list[str], hint: str) -> list[str]:
+    """A summary with one more line, which goes before its warnings."""
+    return sorted([*lines, hint], key=lambda line: line.startswith(_WARNING))
 
 
 def version(result: Result) -> list[str]:
