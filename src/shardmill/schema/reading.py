@@ -37,6 +37,8 @@ class Reading(Stored):
     split: str | None = None
     """The column that named each row's split. Like the label's, it is no feature."""
     transform: Transform | None = None
+    once_given: tuple[Column, ...] = ()
+    """The columns of a transform that has been removed. Rows go on being keyed by them."""
     key: str | None = None
     """The column that named each row's file, where a table was joined to files."""
 

@@ -122,6 +122,15 @@ def test_rows_keep_their_splits_when_a_new_or_edited_function_changes_their_valu
         assert not mill.ingest(path)["changed"]
 
 
+def test_rows_keep_their_splits_when_the_function_is_removed(mill, tmp_path):
+    path = write(tmp_path / "t.csv", "n,label\n" + "".join(f"{n},{'ab'[n % 2]}\n" for n in range(1, 100)))
+    mill.ingest(path, source__transform=step(tmp_path, "t.set_column(0, 'n', pc.negate(t['n']))"))
+    splits = {-record["n"]: record["split"] for record in mill.records()}
+    mill.ingest(path, source__transform="")
+    assert {record["n"]: record["split"] for record in mill.records()} == splits
+    assert not mill.ingest(path)["changed"]
+
+
 @pytest.mark.slow
 def test_predict_applies_it_to_raw_rows(mill, tmp_path):
     rows = "".join(f"{n}:{'up' if n % 2 else 'down'},{'ab'[n % 2]}\n" for n in range(200))

@@ -18,10 +18,11 @@ from shardmill.sources.parts import Part
 from shardmill.sources.tables.arrow_types import TEXT
 from shardmill.sources.tables.cells import convert, misfit_reasons
 from shardmill.sources.tables.evidence import Evidence
-from shardmill.sources.tables.frames import Frame, TableFormat
+from shardmill.sources.tables.frames import Frame, TableFormat, columns_of
 from shardmill.sources.tables.image_rows import ImageColumns
 from shardmill.sources.tables.roles import Roles
 from shardmill.sources.tables.split_columns import splits_of, times_of
+from shardmill.sources.tables.transform import as_given
 
 _NO_LABEL = -1
 """What Hugging Face's ClassLabel holds for a row whose label is withheld."""
@@ -38,6 +39,7 @@ class TableReader(RowReader):
 
     Rows that pass through `source.transform` keep their splits when it changes their values. They are keyed by the
     columns that it is `given`, and known by the features that they had `before_transform`, when it is new.
+    Once it has been removed, they are keyed by the columns that it was `once_given`.
     """
 
     format: TableFormat
@@ -50,6 +52,7 @@ class TableReader(RowReader):
     former: tuple[tuple[Column, ...], ...] = ()
     given: tuple[Feature, ...] = ()
     before_transform: tuple[Column, ...] = ()
+    once_given: tuple[Column, ...] = ()
 
     def body(self, columns: tuple[Column, ...]) -> tuple[Feature, ...]:
         """The features of a body that holds these columns."""
@@ -102,6 +105,10 @@ class TableReader(RowReader):
     def _keys(self, values: Values, frame: Frame) -> pa.Array | None:
         if self.roles.key:
             return values[self.roles.key]
+        if self.once_given:
+            table, _ = as_given(frame, self.once_given, self.format.untyped)
+            features = [column.feature for column in self.once_given]
+            return pa.array(contents_of(encode_features(features, columns_of(table)))[:, 0])
         if frame.untransformed is None:
             return None
         return pa.array(contents_of(encode_features(self.given, frame.untransformed.columns))[:, 0])

@@ -94,6 +94,10 @@ class _TableSurvey:
                 given=tuple(column.feature for column in step.transform.columns),
                 before_transform=still_present(before[0], set(evidence)) if before else (),
             )
+        else:
+            earlier = self.surveyor.earlier_reading
+            once_given = earlier.transform.columns if earlier.transform else earlier.once_given
+            reader = replace(reader, once_given=still_present(once_given, set(evidence)))
         unlabelled = self._unlabelled(weighed, roles)
         self._tell_of_columns(evidence, reader)
 
@@ -106,7 +110,13 @@ class _TableSurvey:
             Layout(kind=kind, body=reader.body(reader.columns), task="classification" if label else None),
             classes=reader.classes,
             numeric_task_open=label is not None and label.feature.type not in ("string", "bytes"),
-            reading=Reading(columns=reader.columns, label=roles.label, split=roles.split, transform=step.transform),
+            reading=Reading(
+                columns=reader.columns,
+                label=roles.label,
+                split=roles.split,
+                transform=step.transform,
+                once_given=reader.once_given,
+            ),
             problems=tuple(self.problems),
             skipped=self.listing.names_except(file for file in files if file.name not in submissions),
             notes=(*_first_notes(detected, reader), *self.notes, *chooser.misfits, *chooser.notes),

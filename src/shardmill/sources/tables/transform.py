@@ -108,6 +108,19 @@ def _loaded(function: UserFunction) -> Callable[[pa.Table], Any]:
     return found
 
 
+def as_given(frame: Frame, given: tuple[Column, ...], untyped: bool) -> tuple[pa.Table, dict[int, str]]:
+    """A frame's rows with the types in which a function gets them, and the reason for each that does not fit."""
+    columns = {}
+    reasons: dict[int, str] = {}
+    for column in given:
+        cells = frame.columns.get(column.name, pa.nulls(len(frame.positions), TEXT))
+        cells = _with_class_names(cells, frame.declared, column.name)
+        values, misfits = convert(cells, column, untyped)
+        columns[column.name] = natural(values, column)
+        reasons = misfit_reasons(cells, column, misfits) | reasons
+    return pa.table(columns), reasons
+
+
 @dataclass(frozen=True)
 class Transformed(WrappedFormat):
     """A format whose frames pass through the user's function, which gets the `given` columns with their types.
@@ -152,16 +165,8 @@ class Transformed(WrappedFormat):
 
     def _typed(self, frame: Frame) -> tuple[pa.Table, dict[int, str]]:
         """The frame's sound rows as the function gets them, and the reason for each of the others."""
-        columns, count = {}, len(frame.positions)
-        reasons: dict[int, str] = {}
-        for column in self.given:
-            cells = frame.columns.get(column.name, pa.nulls(count, TEXT))
-            cells = _with_class_names(cells, frame.declared, column.name)
-            values, misfits = convert(cells, column, self.inner.untyped)
-            columns[column.name] = natural(values, column)
-            reasons = misfit_reasons(cells, column, misfits) | reasons
-        table = pa.table(columns)
-        return table.take(np.delete(np.arange(count), list(reasons))) if reasons else table, reasons
+        table, reasons = as_given(frame, self.given, self.inner.untyped)
+        return table.take(np.delete(np.arange(len(table)), list(reasons))) if reasons else table, reasons
 
     def _origins(self, table: pa.Table, result: pa.Table, part: Part) -> np.ndarray:
         """The row of `table` that each row of `result` came from.
