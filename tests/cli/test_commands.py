@@ -51,7 +51,8 @@ def test_init_writes_a_config_that_ingests_and_flags_beat_it(mill, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "heavy"), [(["--help"], "numpy"), (["show", "d"], "numpy"), (["ingest", "p", "--direct"], "keras")]
+    ("arguments", "heavy"),
+    [(["--help"], "numpy"), (["--help"], "pydantic"), (["show", "d"], "numpy"), (["ingest", "p", "--direct"], "keras")],
 )
 def test_light_commands_load_neither_tensorflow_nor_prefect(mill, tmp_path, arguments, heavy):
     mill.ingest(write_photos(tmp_path / "p", range(2)))

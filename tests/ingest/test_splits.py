@@ -104,6 +104,14 @@ def test_splits_that_disagree_on_their_classes_are_warned_of(mill, tmp_path):
         assert "no train record: '<=50K.', '>50K.'" in warnings(result)["split_classes"]
 
 
+def test_placeholder_labels_are_never_advised_into_train(mill, tmp_path):
+    table(tmp_path / "t/train.csv", "n,label", [f"{n},{n % 2}" for n in range(30)])
+    table(tmp_path / "t/test.csv", "n,label", [f"{n},0" for n in range(30, 40)])
+    message = warnings(mill.ingest(tmp_path / "t"))["split_classes"]
+    assert "placeholders" in message
+    assert "source.splits" not in message
+
+
 def test_labels_that_are_ids_are_warned_of(mill, tmp_path):
     source = table(tmp_path / "t.csv", "n,name,kind", [f"{n},item {n},{'ab'[n % 2]}" for n in range(30)])
     assert "--label" in warnings(mill.ingest(source, source__label="name"))["too_many_classes"]

@@ -12,7 +12,7 @@ import pytest
 from support.data import numbered_images, write, write_idx, write_photos
 from support.servers import ROOT
 
-from shardmill.errors import StoreError
+from shardmill.errors import ConfigError, DataError, StoreError
 
 FIXTURE = ROOT / "tests/fixtures/format-1"
 
@@ -34,6 +34,23 @@ def test_a_store_of_format_1_opens_whole_and_can_be_added_to(mill, tmp_path):
         == 1
     )
     assert len(mill.cli("predict", "rows", FIXTURE / "rows.csv")["predictions"]) == 12
+
+
+def test_a_kind_of_source_that_was_misread_says_so_and_still_meets_the_gates(mill, tmp_path):
+    shutil.copytree(FIXTURE / "store", mill.store)
+    write(tmp_path / "rows/test.csv", "n,x\n50,1.5\n")
+    write(tmp_path / "rows/train.csv", "n,x,label\n" + "".join(f"{n},0.5,{'ab'[n % 2]}\n" for n in range(20, 40)))
+    with pytest.raises(ConfigError, match="shares nothing with it"):
+        mill.ingest(tmp_path / "rows", name=None)
+
+    rows = (FIXTURE / "rows.csv").read_text().splitlines(keepends=True)
+    write(tmp_path / "rows/train.csv", "".join(rows[:4]))
+    with pytest.raises(DataError, match="quality.max_lost"):
+        mill.ingest(tmp_path / "rows", name="rows")
+
+    write(tmp_path / "rows/train.csv", "".join(rows))
+    notes = mill.ingest(tmp_path / "rows", name="rows")["notes"]
+    assert "The release that made rows@2 misread such sources. Now the rows of test.csv are unlabelled." in notes
 
 
 def test_a_newer_format_asks_for_an_upgrade(mill, tmp_path):

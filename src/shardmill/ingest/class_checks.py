@@ -32,27 +32,30 @@ def check_classes(labels: Labels, splits: np.ndarray, own: np.ndarray) -> Iterat
         untrained = np.flatnonzero((counts[split] > 0) & (counts[TRAIN] == 0))
         untested = np.flatnonzero((counts[split] == 0) & (counts[TRAIN] > 0) & brought)
         if len(untrained) or len(untested):
-            yield Notice(
-                code="split_classes", message=_disagreement(labels, SPLITS[split], untrained, untested, brought)
-            )
+            findings = _findings(labels, SPLITS[split], untrained, untested)
+            suspect = len(untrained) > 0 or np.count_nonzero(counts[split]) == 1
+            yield Notice(code="split_classes", message=f"{findings} {_remedy(SPLITS[split], brought, suspect)}")
 
 
-def _disagreement(labels: Labels, split: str, untrained: np.ndarray, untested: np.ndarray, brought: bool) -> str:
+def _findings(labels: Labels, split: str, untrained: np.ndarray, untested: np.ndarray) -> str:
     findings = []
     if len(untrained):
         findings.append(f"The {split} split has classes with no train record: {_named(labels.classes, untrained)}.")
     if len(untested):
         findings.append(f"The source's {split} split lacks classes of train: {_named(labels.classes, untested)}.")
-    if brought and len(untrained):
-        remedy = (
+    return " ".join(findings)
+
+
+def _remedy(split: str, brought: bool, suspect: bool) -> str:
+    """Labels that are `suspect` must not be mixed into train."""
+    if not brought:
+        return "No model can get those right until train has some. Check split.time and split.group."
+    if suspect:
+        return (
             f"Its labels may be spelled another way, or be placeholders. Mend them, or drop the {split} files with "
             "source.exclude, so that the split is cut from train."
         )
-    elif brought:
-        remedy = "Its score says nothing of those. source.splits=false cuts new splits from all the records."
-    else:
-        remedy = "No model can get those right until train has some. Check split.time and split.group."
-    return " ".join([*findings, remedy])
+    return "Its score says nothing of those. source.splits=false cuts new splits from all the records."
 
 
 def _named(classes: Sequence[str], ids: np.ndarray) -> str:

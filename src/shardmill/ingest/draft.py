@@ -194,6 +194,6 @@ def _why_converted(afresh: tuple[str, ...], scan: Scan) -> list[str]:
     notes = [f"Everything is converted again, because {'; '.join(afresh)}."] if afresh else []
     if scan.parent and scan.corrections:
         notes.append(
-            f"An earlier release misread this source in {scan.parent.reference}: {'; '.join(scan.corrections)}."
+            f"The release that made {scan.parent.reference} misread such sources. Now {'; '.join(scan.corrections)}."
         )
     return notes

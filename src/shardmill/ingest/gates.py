@@ -44,11 +44,11 @@ def check_against_parent(scan: Scan, layout: Layout, matching: Matching, found: 
     parent, config = scan.parent, scan.config
     if parent is None:
         return ()
-    if not scan.corrections:  # Else the last version is what is wrong.
-        _check_same_dataset(config, parent, matching)
+    _check_same_dataset(config, parent, matching)
     reasons = _check_schema(scan, parent, layout) + changed_settings(parent, config)
-    if not scan.corrections:
-        _check_losses(len(matching.matched), found, parent, config)
+    if scan.corrections:  # Files that were misread as items, such as masks, are skipped now and not lost.
+        found += max(0, len(scan.survey.skipped) - parent.skipped)
+    _check_losses(len(matching.matched), found, parent, config)
     if not reasons and layout != parent.layout:
         reasons = ["the order of the features changed"]
     return tuple(reasons)

@@ -3,8 +3,10 @@
 import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from shardmill.schema.notice import Notice
+if TYPE_CHECKING:  # `shardmill --help` imports this module, and must not wait for pydantic.
+    from shardmill.schema.notice import Notice
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Section:
     blocks: Sequence[Block]
 
 
-def warnings_section(notices: Sequence[Notice]) -> Section:
+def warnings_section(notices: Sequence["Notice"]) -> Section:
     """The section that leads a report. It has no blocks if there is nothing to warn of."""
     return Section("Warnings", [Text(notice.message, warning=True) for notice in notices])
 
