@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from numbers import Integral
 
+from shardmill.modalities.base import AudioShape
 from shardmill.errors import ConfigError
 
 
@@ -10,7 +11,7 @@ from shardmill.errors import ConfigError
 class Request:
     """What is asked of a feed: the arguments of `Dataset.feed`.
 
-    `depth` overrides the number of colour channels, for a model that was trained on another version.
+    `depth`, the number of colour channels, and `audio_shape` are a model's, which may be of another version.
     """
 
     split: str
@@ -23,6 +24,7 @@ class Request:
     drop_remainder: bool = False
     image_size: int | tuple[int, int] | None = None
     depth: int | None = None
+    audio_shape: AudioShape | None = None
 
     def __post_init__(self) -> None:
         for name, least in (("batch_size", 1), ("epochs", 1), ("start_step", 0), ("seed", 0)):

@@ -6,19 +6,19 @@ A reader thread calls `Tensors.arrays` on a whole window. `batched` then cuts th
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
 from shardmill.feed.request import Request
-from shardmill.modalities.base import ImageShape
 from shardmill.modalities.registry import modality_of
 from shardmill.records.arrays import BINARY, whole
 from shardmill.schema.features import Feature, Layout
 from shardmill.storage.manifest import Manifest
 
+Shape = TypeVar("Shape")
 Arrays = dict[str, np.ndarray]
 Labelled = tuple[Arrays, np.ndarray]
 DECODED_AHEAD = 4  # Batches.
@@ -54,7 +54,7 @@ class Tensors(ABC):
         return labelled.map(without_autograph(lambda arrays, label: (self.inputs(arrays), label)))
 
 
-class Batcher(ABC):
+class Batcher(ABC, Generic[Shape]):
     """Makes a modality's batches, from a version or from raw input. Both ways give a model the same values."""
 
     @abstractmethod
@@ -62,8 +62,8 @@ class Batcher(ABC):
         """The quickest way to feed this version as requested."""
 
     @abstractmethod
-    def raw_batches(self, table: pa.Table, inputs: Sequence[Feature], shape: ImageShape | None) -> tf.data.Dataset:
-        """Batches of records that are in no version, for `predict`. `shape` is that of the model's images."""
+    def raw_batches(self, table: pa.Table, inputs: Sequence[Feature], shape: Shape) -> tf.data.Dataset:
+        """Batches of records that are in no version, for `predict`. `shape` is that of the model's input."""
 
 
 def batcher_of(layout: Layout) -> Batcher:

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from shardmill.modalities.audio import cut_recordings
 from shardmill.errors import ConfigError, DataError
 from shardmill.feed.tensors import batcher_of
 from shardmill.inference.raw_input import RawInput, RawRecords
@@ -72,21 +73,30 @@ class _Predictor:
 
     def __init__(self, model: keras.Model, card: Card, config: Config) -> None:
         self.card, self._config = card, config
-        self.warnings: list[Notice] = []
+        self._notices: list[Notice] = []
+        self._longest_ms = 0
         self._target = trainable_target_of(card)
         self._needed = {name.removesuffix(MISSING_SUFFIX) for name in named_inputs(model) or ()}
         self._call = tf.function(
             lambda batch: model(fitted_to(model, batch), training=False), reduce_retracing=True, autograph=False
         )
 
+    @property
+    def warnings(self) -> list[Notice]:
+        """The doubts about the input so far."""
+        shape = self.card.audio_shape
+        return self._notices + (cut_recordings(self._longest_ms, shape) if shape else [])
+
     def predict(self, location: str) -> Iterator[dict[str, Any] | Problem]:
         """An answer or a problem for each item at a location."""
         raw = RawInput(location, self.card, self._needed, self._config)
-        self.warnings += [notice for notice in raw.warnings if notice not in self.warnings]
+        self._notices += [notice for notice in raw.warnings if notice not in self._notices]
         for found in raw.read():
             if isinstance(found, Problem):
                 yield found
                 continue
+            if self.card.audio_shape:
+                self._longest_ms = max(self._longest_ms, *found.table["duration_ms"].to_pylist())
             for source, output in zip(found.sources, self._outputs(found), strict=True):
                 yield {"source": source} | self._target.answer(output)
 
@@ -94,5 +104,5 @@ class _Predictor:
         # A model of raw images may be given photos, which are then decoded as photos are.
         same_subject = modality_of(records.layout).subject == modality_of(self.card.layout).subject
         batcher = batcher_of(records.layout if same_subject else self.card.layout)
-        batches = batcher.raw_batches(records.table, records.inputs, self.card.image_shape)
+        batches = batcher.raw_batches(records.table, records.inputs, self.card.image_shape or self.card.audio_shape)
         return np.concatenate([self._call(batch).numpy() for batch in batches])

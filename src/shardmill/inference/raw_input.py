@@ -85,7 +85,7 @@ class RawInput:
         values = config.model_dump(exclude_unset=True, exclude={"split"})
         given = {key: value for key, value in values.get("source", {}).items() if key not in _ONLY_FOR_TRAINING}
         source = card.settings.source.model_dump(include=_CARRIED) | given | {"uri": self._location, "splits": False}
-        values |= {"source": source, "image": card.settings.image.model_dump()}
+        values |= {"source": source, **card.settings.model_dump(include={"image", "audio"})}
         listing = list_source(fetch(validated(values)), validated(values), 0)
 
         source["format"] = modality.format_to_predict(card.format, _detected(listing, validated(values)))
@@ -94,7 +94,8 @@ class RawInput:
             _, survey = survey_source(listing, PlainSurveyor(validated(values), card.reading, needs_labels=False))
         except ColumnError as error:
             raise DataError(f"The model needs a column that is missing: {error.args[1]}") from None
-        if modality_of(survey.layout).pictured != modality.pictured:
+        found = modality_of(survey.layout)
+        if (found.pictured or modality.pictured) and found.subject != modality.subject:
             raise DataError(
                 f"{self._location} holds another kind of data than the model was trained on ({card.layout.kind})."
             )

@@ -19,6 +19,18 @@ class ImageShape(NamedTuple):
     depth: int
 
 
+class AudioShape(NamedTuple):
+    """The rate of the recordings in a batch, and how many samples each has."""
+
+    sample_rate: int
+    samples: int
+
+    @property
+    def seconds(self) -> float:
+        """How long each is."""
+        return self.samples / self.sample_rate
+
+
 class Exhibit(NamedTuple):
     """A record in a report. `cells` go before it in a table's row, and `caption` under its picture."""
 
@@ -64,6 +76,10 @@ class Modality:
         self, manifest: Manifest, size: int | tuple[int, int] | None = None, depth: int | None = None
     ) -> ImageShape | None:
         """The shape of each image in a batch, given what is asked for. None if the inputs are not images."""
+        return None
+
+    def audio_shape(self, manifest: Manifest, most_seconds: float | None = None) -> AudioShape | None:
+        """The shape of each recording in a batch. None if the inputs are not recordings."""
         return None
 
     def input_name(self, layout: Layout) -> str:

@@ -63,7 +63,7 @@ class Pictures(Modality, ABC):
         return Gallery(figures)
 
     def format_to_predict(self, trained_on: str, detected: str | None) -> str:
-        return "images" if detected is None or detected in ("lines", "texts", "files") else detected
+        return "images" if detected is None or detected in ("lines", "texts", "audio", "files") else detected
 
 
 def _thumbnail(image: "Image") -> bytes:

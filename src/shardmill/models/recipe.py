@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from shardmill.errors import ConfigError, DataError
-from shardmill.modalities.base import ImageShape
+from shardmill.modalities.base import AudioShape, ImageShape
 from shardmill.modalities.registry import modality_of
 from shardmill.models.registry import default_model, spec_named
 from shardmill.models.spec import ModelSpec, Phase, Schedule
 from shardmill.schema.settings import TrainSettings
 from shardmill.storage.manifest import Manifest
 from shardmill.targets.registry import trainable_target_of
+
+_MOST_AUDIO_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Recipe:
     batch_size: int
     image_size: int | None
     image_shape: ImageShape | None
+    audio_shape: AudioShape | None
     augment: tuple[str, ...]
     note: str
 
@@ -71,6 +74,14 @@ def choose_recipe(manifest: Manifest, settings: TrainSettings) -> Recipe:
         batch_size=batch_size,
         image_size=image_size,
         image_shape=image_shape,
+        audio_shape=_audio_shape(manifest, settings),
         augment=augment if image_shape else (),
         note=note,
     )
+
+
+def _audio_shape(manifest: Manifest, settings: TrainSettings) -> AudioShape | None:
+    shape = modality_of(manifest.layout).audio_shape(manifest, _MOST_AUDIO_SECONDS)
+    if shape and settings.audio_seconds:
+        return shape._replace(samples=math.ceil(settings.audio_seconds * shape.sample_rate))
+    return shape

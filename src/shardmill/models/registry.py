@@ -1,5 +1,6 @@
 """The registry of models."""
 
+from shardmill.models.audio import AudioModel
 from shardmill.errors import ConfigError
 from shardmill.modalities.registry import modality_of
 from shardmill.models.backbone import Backbone
@@ -11,7 +12,7 @@ from shardmill.models.table import TableModel
 from shardmill.models.text import TextModel
 from shardmill.storage.manifest import Manifest
 
-MODELS: list[ModelSpec] = [Softmax(), Cnn(), TableModel(), TextModel(), Backbone(), OwnModel()]
+MODELS: list[ModelSpec] = [Softmax(), Cnn(), TableModel(), TextModel(), AudioModel(), Backbone(), OwnModel()]
 """The first that fits is taken. Backbones follow the built-in names, since a folder may have one of those."""
 
 

@@ -15,8 +15,10 @@ def unused_settings(manifest: Manifest, settings: TrainSettings, recipe: Recipe)
     reasons: dict[str, str] = {}
     if recipe.image_shape is None:
         reasons |= dict.fromkeys(("image_size", "augment"), f"it is for images, and {holds}")
+    if recipe.audio_shape is None:
+        reasons["audio_seconds"] = f"it is for recordings, and {holds}"
     if not modality.numeric:
-        reasons["mixed_precision"] = f"it is for images, and {holds}"
+        reasons["mixed_precision"] = f"it is for images and recordings, and {holds}"
     if not any(phase.unfrozen for phase in recipe.phases):
         reasons["unfreeze"] = "it needs a pretrained backbone, and two epochs or more"
     if target.loss_weights(manifest, settings) is None:

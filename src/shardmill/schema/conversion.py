@@ -2,9 +2,9 @@
 
 from typing import Any, Self
 
-from pydantic import field_serializer
+from pydantic import Field, field_serializer
 
-from shardmill.schema.settings import Config, ImageSettings, Policy, ShardSettings, SourceSettings, SplitSettings
+from shardmill.schema.settings import AudioSettings, Config, ImageSettings, Policy, ShardSettings, SourceSettings, SplitSettings
 from shardmill.schema.stored import Stored
 
 
@@ -22,6 +22,7 @@ class ConversionSettings(Stored):
     source: SourceSettings
     split: SplitSettings
     image: ImageSettings
+    audio: AudioSettings = Field(default_factory=AudioSettings)
     shards: ShardSettings
     quality: CopyPolicies
 

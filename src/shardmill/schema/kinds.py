@@ -12,6 +12,7 @@ MODALITIES = {
     "image": "shardmill.modalities.image:EncodedImages",
     "table": "shardmill.modalities.table:Tables",
     "text": "shardmill.modalities.text:Texts",
+    "audio": "shardmill.modalities.audio:Recordings",
     "file": "shardmill.modalities.file:WholeFiles",
 }
 

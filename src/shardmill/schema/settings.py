@@ -77,7 +77,7 @@ class SourceSettings(Section):
     format: str | None = setting(
         None,
         "idx, images, list, sidecars, webdataset, table, lines, texts, fixed, cifar10, cifar100, numpy, tfrecord, "
-        "files, or your own module:Class. Detected if unset.",
+        "audio, files, or your own module:Class. Detected if unset.",
     )
     label: Text | None = setting(None, "The label's column or feature. With no header, its position, from 0.")
     labels: Text | None = setting(
@@ -150,6 +150,14 @@ class ImageSettings(Section):
     quality: int = setting(90, "The quality of JPEGs that have to be encoded again.", ge=1, le=100)
 
 
+class AudioSettings(Section):
+    """How recordings are stored."""
+
+    sample_rate: int | None = setting(
+        None, "The samples a second to resample to. Each recording keeps its own if unset.", ge=1000, le=384_000
+    )
+
+
 class ShardSettings(Section):
     """The size of shards."""
 
@@ -204,13 +212,16 @@ class TrainSettings(Section):
     """The model and how it is trained. What is unset follows from the data."""
 
     model: str | None = setting(
-        None, "softmax, cnn, table, text, a timm ResNet's Hugging Face id or folder, or your own module:function."
+        None, "softmax, cnn, table, text, audio, a timm ResNet's Hugging Face id or folder, or your own module:function."
     )
     epochs: int | None = setting(None, "Passes over the train split.", ge=1)
     batch_size: int | None = setting(None, "Records in a step, over all devices.", ge=1)
     seed: int = setting(0, "Decides the first weights, the order and the augmentation.", ge=0, lt=2**31)
     learning_rate: float | None = setting(None, "The peak learning rate.", gt=0)
     image_size: int | None = setting(None, "The side of the square that the model sees.", ge=1)
+    audio_seconds: float | None = setting(
+        None, "How much of each recording the model hears. As much as the longest has, up to 30, if unset.", gt=0
+    )
     augment: list[Literal["crop", "flip", "colour"]] | None = setting(None, "Random changes to training images.")
     patience: int | None = setting(None, "Stop after this many epochs with no better validation score. 0: never.", ge=0)
     class_weights: Literal["balanced"] | dict[str, Annotated[float, Field(ge=0)]] | None = setting(
@@ -269,6 +280,7 @@ class Config(Section):
     download: DownloadSettings = Field(default_factory=DownloadSettings)
     split: SplitSettings = Field(default_factory=SplitSettings)
     image: ImageSettings = Field(default_factory=ImageSettings)
+    audio: AudioSettings = Field(default_factory=AudioSettings)
     shards: ShardSettings = Field(default_factory=ShardSettings)
     quality: QualitySettings = Field(default_factory=QualitySettings)
     limits: LimitSettings = Field(default_factory=LimitSettings)

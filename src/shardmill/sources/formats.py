@@ -9,7 +9,7 @@ from typing import NamedTuple
 from shardmill.errors import ConfigError, DataError
 from shardmill.schema.reading import Reading
 from shardmill.schema.settings import Config, SourceSettings, is_code_reference
-from shardmill.sources import fixed, folders, idx, lines, numpy_arrays
+from shardmill.sources import audio, fixed, folders, idx, lines, numpy_arrays
 from shardmill.sources.base import Survey, Surveyor
 from shardmill.sources.census import Census, take_census
 from shardmill.sources.joined import choice
@@ -46,6 +46,7 @@ FORMATS = {
     "idx": Format(idx.survey),
     "images": Format(joined.survey_images, _PATHS),
     "texts": Format(partial(folders.survey, "texts"), _TEXT),
+    "audio": Format(partial(folders.survey, "audio"), _PATHS),
     "files": Format(partial(folders.survey, "files"), _PATHS),
     "list": Format(joined.survey_list, (_TABLE | _source("labels")) - _source("transform", "quotes")),
     "sidecars": Format(joined.survey_sidecars, _COLUMNS | _TEXT),
@@ -61,7 +62,7 @@ FORMATS = {
 _USER_CLASS = Format(tables.survey_user_class, _TYPED_TABLE | _source("options"))
 _ALIASES = dict.fromkeys(["csv", "tsv", "parquet", "jsonl", "json", "xlsx"], "table") | {"npy": "numpy", "npz": "numpy"}
 _LOOKED_FOR = (
-    "images, lists of images, tables (CSV, TSV, Parquet, JSON, Excel), text, IDX, CIFAR, NumPy arrays and TFRecords"
+    "images, lists of images, audio, tables (CSV, TSV, Parquet, JSON, Excel), text, IDX, CIFAR, NumPy arrays and TFRecords"
 )
 _JOIN_NOTES = {
     "list": 'Detected files and a table that names them. To store its cells alone, set source.format="table".',
@@ -131,6 +132,8 @@ def _detect(listing: Listing, surveyor: Surveyor) -> _Detection:
         return _Detection(name, _JOIN_NOTES[name], survey)
     if census.of_images:
         return _Detection("images", "Detected images.")
+    if (surveyor.earlier is None or surveyor.earlier.layout.kind == "audio") and audio.are_recordings(listing.files):
+        return _Detection("audio", 'Detected recordings. To store each file as it is, set source.format="files".')
     if not surveyor.needs_labels and choice.is_list(listing, surveyor):
         return _Detection("list", _JOIN_NOTES["list"])
     return _detect_tables_or_texts(listing, census, config)

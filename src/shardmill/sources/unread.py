@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 
 from shardmill.schema.notice import Notice
-from shardmill.sources import pictures
+from shardmill.sources import audio, pictures
 from shardmill.sources.base import Survey
 from shardmill.sources.joined.tables import SUBMISSION
 from shardmill.sources.parts import some_of
 from shardmill.sources.paths import folder_of
 from shardmill.sources.tree import is_named_as_masks
-from shardmill.sources.whole_files import FileReader, ImageReader
+from shardmill.sources.whole_files import AudioReader, FileReader, ImageReader
 
 _TABLE = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet|pq|xlsx?|lst)(\.\w+)?$", re.IGNORECASE)
 _TEXT = re.compile(r"\.(txt|json|xml|cls|mat|npy|ya?ml|list)(\.\w+)?$", re.IGNORECASE)
@@ -41,6 +41,8 @@ def unread_files(survey: Survey) -> list[Notice]:
     if isinstance(survey.reader, ImageReader) and not survey.reader.listed:
         others = survey.parts.where(~survey.parts.matching(pictures.SUFFIX))
         names += others.names().to_pylist()
+    if isinstance(survey.reader, AudioReader) and not survey.reader.listed:
+        names += survey.parts.where(~survey.parts.matching(audio.SUFFIX)).names().to_pylist()
     of_files = isinstance(survey.reader, FileReader)
     by_cause: dict[str, list[str]] = {}
     for name in names:

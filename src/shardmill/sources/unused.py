@@ -27,6 +27,8 @@ def check_settings(format: str, reads: Collection[str], survey: Survey, surveyor
     read = {*_READ_BY_ALL, *reads}
     if survey.layout.kind == "image":
         read |= _IMAGE
+    if survey.layout.kind == "audio":
+        read.add("audio.sample_rate")
     if survey.layout.task:
         read.add("source.task")
     if isinstance(survey.reader, TableReader) and not survey.reader.format.untyped:
@@ -50,5 +52,5 @@ def check_settings(format: str, reads: Collection[str], survey: Survey, surveyor
 
 def _given(config: Config) -> list[str]:
     """The keys that are not at their defaults."""
-    sections = config.model_dump(include={"source", "split", "image"}, exclude_defaults=True)
+    sections = config.model_dump(include={"source", "split", "image", "audio"}, exclude_defaults=True)
     return [f"{section}.{key}" for section, values in sections.items() for key, value in values.items() if value != ""]

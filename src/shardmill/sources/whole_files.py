@@ -1,4 +1,4 @@
-"""Readers for sources in which each file is one item: an image, a text, or a file of any kind."""
+"""Readers for sources in which each file is one item: an image, a text, a recording, or a file of any kind."""
 
 import base64
 from abc import abstractmethod
@@ -15,8 +15,8 @@ from shardmill.records.arrays import BINARY, joined
 from shardmill.records.encode import encode_features
 from shardmill.records.hashes import as_contents
 from shardmill.schema.features import Feature, Layout
-from shardmill.schema.settings import Config, ImageSettings, LimitSettings
-from shardmill.sources import pictures
+from shardmill.schema.settings import AudioSettings, Config, ImageSettings, LimitSettings
+from shardmill.sources import audio, pictures
 from shardmill.sources.base import Batch, Known, Problem, Reader
 from shardmill.sources.encodings import as_text, decode_text
 from shardmill.sources.parts import Part
@@ -30,7 +30,7 @@ IMAGE_BODY = (Feature(name="image", type="bytes"), *SHAPE)
 TEXT_BODY = (Feature(name="text", type="string"),)
 
 
-FileKind = Literal["images", "texts", "files"]
+FileKind = Literal["images", "texts", "audio", "files"]
 
 
 class Beside(NamedTuple):
@@ -180,6 +180,24 @@ class ImageReader(FileReader):
 
 
 @dataclass(frozen=True)
+class AudioReader(FileReader):
+    """Checks and converts recordings. If they are `listed`, a file that is none is a reject whatever its name."""
+
+    settings: AudioSettings
+    listed: bool = False
+    layout = Layout(kind="audio", body=audio.AUDIO_BODY, has_source=True)
+
+    def expects(self, part: Part) -> bool:
+        return self.listed or bool(audio.SUFFIX.search(part.path))
+
+    def recognises(self, head: bytes) -> bool:
+        return audio.is_recording(head)
+
+    def convert(self, content: bytes) -> Sequence[Any]:
+        return audio.prepare_recording(content, self.settings, self.limits)
+
+
+@dataclass(frozen=True)
 class TextReader(FileReader):
     """Stores each file as UTF-8 text, with plain line ends."""
 
@@ -211,6 +229,8 @@ def file_reader(kind: FileKind, folder: Folder, config: Config, listed: bool = F
     """The reader for one kind of file."""
     if kind == "images":
         return ImageReader(folder, config.limits, config.image, listed)
+    if kind == "audio":
+        return AudioReader(folder, config.limits, config.audio, listed)
     if kind == "texts":
         return TextReader(folder, config.limits, config.source.encoding)
     return AnyFileReader(folder, config.limits)

@@ -26,10 +26,10 @@ from shardmill.training.saving import load_model
 
 
 def feed_for(card: Card, folder: Folder, manifest: Manifest, request: Request, config: Config) -> Feed:
-    """A feed whose images have the model's shape."""
+    """A feed whose images or recordings have the model's shape."""
     if shape := card.image_shape:
         request = replace(request, image_size=(shape.height, shape.width), depth=shape.depth)
-    return Feed(folder, manifest, request, config)
+    return Feed(folder, manifest, replace(request, audio_shape=card.audio_shape), config)
 
 
 @contextlib.contextmanager

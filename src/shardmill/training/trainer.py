@@ -7,6 +7,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from shardmill.modalities.audio import cut_recordings
+from shardmill.modalities.base import AudioShape
 from shardmill.errors import TrainingError
 from shardmill.execution.progress import log
 from shardmill.feed.feed import Feed
@@ -144,11 +146,23 @@ class _Training:
             classes=manifest.classes,
             layout=manifest.layout,
             image_shape=image_shape,
+            audio_shape=self._audio_shape(),
             profile=profile,
             format=manifest.format,
             reading=manifest.reading,
             settings=manifest.settings,
         )
+
+    def _audio_shape(self) -> AudioShape | None:
+        shape = self.job.recipe.audio_shape
+        if shape is None:
+            return None
+        if self.earlier and (known := self.earlier.card.audio_shape):  # Its weights know the pitches of one rate.
+            shape = AudioShape(known.sample_rate, round(shape.seconds * known.sample_rate))
+        self._note(f"The model hears {shape.seconds:.3g} s of each recording, at {shape.sample_rate:,} Hz.")
+        for notice in cut_recordings(self.job.manifest.statistics["duration_ms"].maximum or 0, shape):
+            self._warn(notice.code, notice.message)
+        return shape
 
     def _feed(self, request: Request) -> Feed:
         return feed_for(self.card, self.job.dataset.folder, self.job.manifest, request, self.job.config)

@@ -24,6 +24,7 @@ class Description:
     outputs: int
     image_shape: tuple[int, int, int] | None
     inputs: Any
+    sample_rate: int | None = None
 
 
 class OwnNetwork(Network):
@@ -40,6 +41,7 @@ class OwnNetwork(Network):
             outputs=self.outputs,
             image_shape=card.image_shape,
             inputs=inputs,
+            sample_rate=card.audio_shape.sample_rate if card.audio_shape else None,
         )
         try:
             model = function(description)

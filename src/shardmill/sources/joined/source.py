@@ -9,7 +9,7 @@ from itertools import islice
 
 from shardmill.schema.reading import Reading
 from shardmill.schema.settings import Config
-from shardmill.sources import pictures
+from shardmill.sources import audio, pictures
 from shardmill.sources.base import Surveyor
 from shardmill.sources.joined import sidecars
 from shardmill.sources.joined.facts import Facts
@@ -66,7 +66,12 @@ class FileSource:
     def was_in_classes(self) -> bool:
         """Whether the last version took its labels from the folders."""
         earlier = self.surveyor.earlier
-        return bool(earlier and earlier.format in ("images", "texts", "files") and earlier.layout.task)
+        return bool(earlier and earlier.format in ("images", "texts", "audio", "files") and earlier.layout.task)
+
+    @property
+    def _was_whole_files(self) -> bool:
+        """Such a dataset goes on storing recordings as they are, since a user's model may read those bytes."""
+        return bool(self.surveyor.earlier and self.surveyor.earlier.layout.kind == "file")
 
     @property
     def label_is_asked(self) -> bool:
@@ -127,6 +132,8 @@ class FileSource:
         for file in islice((file for table in tables for file in table.files), _SAMPLE):
             if pictures.SUFFIX.search(file.path) or pictures.is_picture(head_of(self.listing.folder, file, 512)):
                 kinds["images"] += 1
+            elif audio.SUFFIX.search(file.path) and not self._was_whole_files:
+                kinds["audio"] += 1
             else:
                 kinds["texts" if file.path.lower().endswith(".txt") else "files"] += 1
         kind: FileKind = kinds.most_common(1)[0][0] if kinds else "files"

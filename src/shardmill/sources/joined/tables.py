@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from shardmill.errors import ConfigError, DataError
 from shardmill.schema.settings import Config
-from shardmill.sources import pictures
+from shardmill.sources import audio, pictures
 from shardmill.sources.base import Problem
 from shardmill.sources.encodings import decode_text
 from shardmill.sources.joined.facts import Facts, as_texts, stacked
@@ -55,10 +55,12 @@ class KeyedTable:
 
 
 def items_in(files: Parts) -> list[Part]:
-    """The files that a table would be about: the images, or else those with the commonest extension."""
+    """The files that a table would be about: the images, the recordings, or else those with the commonest extension."""
     images = files.matching(pictures.SUFFIX)
     if images.sum() >= len(files) / 4 or files.weights()[images].sum() > files.weights().sum() / 2:
         return list(files.where(images))
+    if audio.are_recordings(files):
+        return list(files.where(files.matching(audio.SUFFIX)))
     rest = list(files.where(~files.matching(_TABLE))) if len(files) else []
     if len(rest) < len(files) / 4:
         rest = [file for file in files if file.path.lower().endswith(".txt")]

@@ -1,0 +1,77 @@
+"""The modality of recordings: sound that is stored as 16-bit WAV."""
+
+import io
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from shardmill.modalities.base import AudioShape, Exhibit, Modality
+from shardmill.reports.sections import Block, Figure, Gallery, cell_text
+from shardmill.reports.spectrogram import spectrogram
+from shardmill.schema.features import Layout
+from shardmill.schema.notice import Notice
+from shardmill.storage.manifest import Manifest
+
+_SHOWN_SECONDS = 30
+
+
+class Recordings(Modality):
+    """A record's `audio` is a WAV of any rate, length and number of channels. A batch has one of each."""
+
+    subject = "recordings"
+    batcher = "shardmill.feed.audio:AudioBatcher"
+    conversion_sections = ("audio",)
+    samples = 16
+    pictured = True
+    numeric = True
+    scoring_batch = 32
+    features_title = "Features and durations"
+    slow_decoding_remedy = "Ingest with audio.sample_rate set, so that no recording is resampled on the way."
+
+    def audio_shape(self, manifest: Manifest, most_seconds: float | None = None) -> AudioShape:
+        """The commonest rate, and the length of the longest recording."""
+        rates, statistics = manifest.statistics["sample_rate"], manifest.statistics
+        rate = max((count, int(value)) for value, count in rates.common)[1]
+        if rates.minimum == rates.maximum:
+            longest = int(statistics["samples"].maximum or 1)
+        else:
+            longest = math.ceil(((statistics["duration_ms"].maximum or 0) + 0.5) * rate / 1000)
+        return AudioShape(rate, min(longest, math.ceil(most_seconds * rate)) if most_seconds else longest)
+
+    def show(self, layout: Layout, header: Sequence[str], exhibits: Sequence[Exhibit]) -> Block:
+        figures = []
+        for exhibit in exhibits:
+            record = exhibit.record
+            rate = record["sample_rate"]
+            signal = waveform(record["audio"], AudioShape(rate, _SHOWN_SECONDS * rate))
+            caption = [*map(cell_text, exhibit.caption), f"{record['duration_ms'] / 1000:.2f} s"]
+            figures.append(Figure(spectrogram(signal, rate), " · ".join(filter(None, caption))))
+        return Gallery(figures)
+
+    def format_to_predict(self, trained_on: str, detected: str | None) -> str:
+        return "list" if detected == "list" else "audio"
+
+
+def waveform(wav: bytes, shape: AudioShape) -> np.ndarray:
+    """The start of a recording, from -1 to 1: the mean of its channels, at the shape's rate and no longer than it."""
+    import soundfile
+    import soxr
+
+    with soundfile.SoundFile(io.BytesIO(wav)) as file:
+        rate = file.samplerate
+        signal = file.read(math.ceil(shape.seconds * rate) + 1, dtype="float32", always_2d=True).mean(axis=1)
+    if rate != shape.sample_rate:
+        signal = soxr.resample(signal, rate, shape.sample_rate)
+    return np.asarray(signal[: shape.samples])
+
+
+def cut_recordings(longest_ms: float, shape: AudioShape) -> list[Notice]:
+    """A warning, if the longest of some recordings is more than a model of this shape hears."""
+    if longest_ms <= 1000 * shape.seconds + 1:
+        return []
+    message = (
+        f"The model hears the first {shape.seconds:.3g} s of a recording, and the longest has {longest_ms / 1000:.3g} s. "
+        "Cut long recordings into pieces, or train with a higher train.audio_seconds."
+    )
+    return [Notice(code="cut_recordings", message=message)]
