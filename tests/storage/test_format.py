@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from support.data import numbered_images, write, write_idx, write_photos
 from support.servers import ROOT
+from support.sounds import sound_file, tone
 
 from shardmill.errors import ConfigError, DataError, StoreError
 
@@ -109,3 +110,26 @@ def test_tfds_opens_an_export(mill, tmp_path, needs):
         ["green", "red"],
         [[], [1.5]],
     ]
+
+
+READ_TAGGED_AUDIO_WITH_TFDS = """
+import json, tensorflow as tf, tensorflow_datasets as tfds
+builder = tfds.builder_from_directory("out")
+names = builder.info.features["label"].names
+rows = builder.as_dataset("train")
+print(json.dumps(sorted([len(tf.audio.decode_wav(r["audio"]).audio), [names[at] for at in r["label"]]] for r in rows)))
+"""
+
+
+@pytest.mark.slow
+def test_tfds_opens_recordings_with_tags(mill, tmp_path, needs):
+    needs((ROOT / ".tools/tfds/tensorflow_datasets").exists(), "TFDS")
+    for name, seconds in (("a", 0.1), ("b", 0.2)):
+        write(tmp_path / f"s/{name}.flac", sound_file(tone(440, seconds=seconds), format="FLAC"))
+    write(tmp_path / "s/tags.csv", "file,tags\na.flac,\nb.flac,wind|rain\n")
+    mill.ingest(tmp_path / "s", source__task="multilabel", split__validation=0, split__test=0)
+    mill.cli("export", "d", "out")
+    environment = os.environ | {"PYTHONPATH": str(ROOT / ".tools/tfds")}
+    found = subprocess.run([sys.executable, "-c", READ_TAGGED_AUDIO_WITH_TFDS], env=environment, capture_output=True)
+    assert found.returncode == 0, found.stderr
+    assert json.loads(found.stdout) == [[800, []], [1600, ["rain", "wind"]]]

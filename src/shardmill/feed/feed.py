@@ -26,7 +26,8 @@ class Feed:
     def __init__(self, folder: Folder, manifest: Manifest, request: Request, config: Config) -> None:
         self.manifest, self.request = manifest, request
         self.modality = modality_of(manifest.layout)
-        self._label_dtype = target_of(manifest).batch_dtype
+        self._target = target_of(manifest)
+        self._label_dtype = self._target.batch_dtype
         shards = manifest.splits[request.split]
         self._order = Order(shards, request.shuffle, request.seed, config.feed.window, request.worker)
         self.reader = WindowReader(folder, shards, config)
@@ -41,7 +42,7 @@ class Feed:
     def dataset(self) -> tf.data.Dataset:
         """Batches of (inputs, labels), or of inputs alone if there are no labels."""
         request = self.request
-        label = tf.TensorSpec([None], self._label_dtype or "int64")
+        label = tf.TensorSpec([None, *self._target.batch_shape], self._label_dtype or "int64")
 
         def epoch(number: tf.Tensor, first_step: tf.Tensor) -> tf.data.Dataset:
             signature = (self.tensors.specs, label)
@@ -80,5 +81,5 @@ class Feed:
 
     def _decode(self, data: np.ndarray, starts: np.ndarray, order: np.ndarray) -> Labelled:
         table = decode_records(data, starts[order], self.manifest.layout.features)
-        labels = table["label"].to_numpy() if self._label_dtype else np.zeros(len(table), np.int64)
+        labels = self._target.batch_labels(table) if self._label_dtype else np.zeros(len(table), np.int64)
         return self.tensors.arrays(table), labels

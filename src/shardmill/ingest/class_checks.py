@@ -24,7 +24,7 @@ def check_classes(labels: Labels, splits: np.ndarray, own: np.ndarray) -> Iterat
             code="too_many_classes",
             message=f"{totals.sum():,} records have {np.count_nonzero(totals):,} classes, such as "
             f"{_named(labels.classes, alone[:3])}. The labels look like ids, captions or sets of tags. Name the right "
-            'column with --label, or for numbers set source.task="regression".',
+            'column with --label, or set source.task to "regression" for numbers or "multilabel" for tags.',
         )
         return
     for split in (VALIDATION, TEST):

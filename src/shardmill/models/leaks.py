@@ -13,7 +13,7 @@ _FEWEST_RECORDS = 30
 
 def label_leaks(sample: pa.Table | None, profile: Profile, target: TrainableTarget) -> list[Notice]:
     """A warning for each of a model's columns that alone tells the label of nearly every record of the sample."""
-    if sample is None or len(sample) < _FEWEST_RECORDS:
+    if sample is None or len(sample) < _FEWEST_RECORDS or pa.types.is_nested(sample["label"].type):
         return []
     labels, notices = sample["label"].to_numpy(), []
     for column in profile.inputs:

@@ -96,6 +96,8 @@ def learn_profile(table: pa.Table | None, manifest: Manifest, settings: TrainSet
             left_out[name] = found
         else:
             inputs.append(found)
+    if pa.types.is_nested(table["label"].type):
+        return Profile(inputs=tuple(inputs), left_out=left_out)
     labels = table["label"].to_numpy().astype(np.float64)
     return Profile(inputs=tuple(inputs), left_out=left_out, label_mean=labels.mean(), label_deviation=labels.std() or 1)
 

@@ -42,6 +42,9 @@ class Reading(Stored):
     key: str | None = None
     """The column that named each row's file, where a table was joined to files."""
 
+    tag_separator: str | None = None
+    """What parted the tags, where one cell held them."""
+
     @model_serializer(mode="wrap")
     def _empty_without_columns(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
         return {} if self == Reading() else dict(serialise(self))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from shardmill.sources.joined.tags import TaggedReader
 from shardmill.schema.notice import Notice
 from shardmill.sources import audio, pictures
 from shardmill.sources.base import Survey
@@ -43,7 +44,7 @@ def unread_files(survey: Survey) -> list[Notice]:
         names += others.names().to_pylist()
     if isinstance(survey.reader, AudioReader) and not survey.reader.listed:
         names += survey.parts.where(~survey.parts.matching(audio.SUFFIX)).names().to_pylist()
-    of_files = isinstance(survey.reader, FileReader)
+    of_files = isinstance(survey.reader, FileReader | TaggedReader)
     by_cause: dict[str, list[str]] = {}
     for name in names:
         if cause := _cause(name) if of_files else "labels" if _LABELS.search(name) else None:

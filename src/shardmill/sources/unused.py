@@ -29,6 +29,9 @@ def check_settings(format: str, reads: Collection[str], survey: Survey, surveyor
         read |= _IMAGE
     if survey.layout.kind == "audio":
         read.add("audio.sample_rate")
+    read.discard("source.tag_separator")
+    if survey.reading.tag_separator:
+        read.add("source.tag_separator")
     if survey.layout.task:
         read.add("source.task")
     if isinstance(survey.reader, TableReader) and not survey.reader.format.untyped:
@@ -44,6 +47,8 @@ def check_settings(format: str, reads: Collection[str], survey: Survey, surveyor
                 raise ConfigError(f"{message}. To go on without it, leave the setting out.")
         elif key in _IMAGE:
             message += ", and only image files are resized or encoded (train.image_size scales any image for a model)"
+        elif key == "source.tag_separator":
+            message += ', and no cell is read as tags (source.task="multilabel")'
         elif key == "source.task":
             message += ", with no labels"
         warnings.append(Notice(code="unused_setting", message=f"{message}."))

@@ -100,6 +100,15 @@ class Target(ABC):
     def index_column(self, values: np.ndarray) -> pa.Array:
         """Stored values as the `label` column of a shard's index."""
 
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The shape of one record's label in a batch."""
+        return ()
+
+    def batch_labels(self, table: pa.Table) -> np.ndarray:
+        """The labels of some decoded records, as a batch has them."""
+        return np.asarray(table["label"].to_numpy())
+
     def strata(self, values: np.ndarray) -> np.ndarray:
         """A small whole number for each label. Every split gets its share of each."""
         return np.zeros(len(values), np.int8)

@@ -69,14 +69,14 @@ class ClassPredictions(Predictions):
         counts = self.by_class()
         present = counts.records > 0
         if metric == "accuracy":
-            return Interval(*map(float, _wilson(np.array(self.score(metric)), np.array(len(self)))))
+            return Interval(*map(float, wilson(np.array(self.score(metric)), np.array(len(self)))))
         if metric == "balanced_accuracy":  # The recalls are independent, so their errors add up in squares.
             recall = counts.recall[present]
-            low, high = _wilson(recall, counts.records[present])
+            low, high = wilson(recall, counts.records[present])
             below, above = (np.linalg.norm(edge - recall) / len(recall) for edge in (low, high))
             return Interval(float(recall.mean() - below), float(recall.mean() + above))
         if metric != "loss" and (score := self.score(metric)) in (0, 1):
-            return Interval(*map(float, _wilson(np.array(score), counts.records[present].min())))
+            return Interval(*map(float, wilson(np.array(score), counts.records[present].min())))
         return None
 
     def filled_out(self, metric: str, members: np.ndarray, pool: np.ndarray) -> np.ndarray:
@@ -123,7 +123,7 @@ class ClassPredictions(Predictions):
         return replace(self, probabilities=np.array(ranks, np.float32).T)
 
 
-def _wilson(share: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def wilson(share: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Wilson's 95% interval for a share of `count` records."""
     spread = 1.959964**2 / count
     centre, reach = share + spread / 2, np.sqrt(spread * share * (1 - share) + spread**2 / 4)

@@ -31,7 +31,10 @@ def curve_of(of_the_class: np.ndarray, probabilities: np.ndarray) -> Curve:
 
 
 class Ranking:
-    """The records in order of probability, for each of `classes`. The areas are means over those classes."""
+    """The records in order of probability, for each of `classes`. The areas are means over those classes.
+
+    `labels` has each record's class id, or for tags a row with a boolean for each class.
+    """
 
     def __init__(self, labels: np.ndarray, probabilities: np.ndarray, classes: np.ndarray) -> None:
         scores = probabilities[:, classes].T
@@ -42,7 +45,8 @@ class Ranking:
         tie_edges = np.append(np.flatnonzero(starts_tie), ranked.size)
 
         self._records = order.ravel()
-        self._hits = np.flatnonzero(labels[order] == classes[:, None])
+        hits = labels[order] == classes[:, None] if labels.ndim == 1 else labels[order, classes[:, None]]
+        self._hits = np.flatnonzero(hits)
         self._rows = self._hits // len(labels)
         ties = np.searchsorted(tie_edges, self._hits, "right")
         self._marks = np.stack([self._rows * len(labels), tie_edges[ties - 1], tie_edges[ties]])  # Row, tie, end.

@@ -47,7 +47,7 @@ def measure_drift(old: Manifest, new: Manifest) -> list[Drift]:
             found.append(max(drifts, key=lambda drift: drift.score))
     if old.classes and new.classes:
         was, now = class_totals(old), class_totals(new)
-        found.append(_shares("label", was, sum(was.values()), now, sum(now.values())))
+        found.append(_shares("label", was, sum(was.values()) or 1, now, sum(now.values()) or 1))
     return sorted((drift for drift in found if drift.score), key=lambda drift: -drift.score)
 
 

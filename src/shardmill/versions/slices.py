@@ -59,13 +59,19 @@ def slices_of(folder: Folder, manifest: Manifest, split: str, names: Sequence[st
     for feature in features:
         column = whole(table[feature.name])
         if feature.name == "label" and target.class_metric:
-            labels = column.to_numpy()
-            slices += [
-                Slice("class", target.classes[at], labels == at, target.class_metric) for at in np.unique(labels)
-            ]
+            slices += [Slice("class", target.classes[at], has, target.class_metric) for at, has in _by_class(column)]
         else:
             slices += [Slice(feature.name, value, members, metric) for value, members in _by_value(column, feature)]
     return [found for found in slices if found.members.any()]
+
+
+def _by_class(column: pa.Array) -> Iterator[tuple[int, np.ndarray]]:
+    """Each class's id, and which records have it. A record with a list of classes is in the slice of each."""
+    listed = pa.types.is_nested(column.type)
+    ids = (column.flatten() if listed else column).to_numpy()
+    rows = pc.list_parent_indices(column).to_numpy() if listed else np.arange(len(column))
+    for at in np.unique(ids).tolist():
+        yield at, np.bincount(rows[ids == at], minlength=len(column)) > 0
 
 
 def _by_value(column: pa.Array, feature: Feature) -> Iterator[tuple[str, np.ndarray]]:

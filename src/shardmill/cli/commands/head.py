@@ -16,6 +16,7 @@ from shardmill.schema.splits import ALL_SPLITS
 def head(options: Options, reference: str, split: str, count: int) -> None:
     """Print the first records of DATASET."""
     from shardmill.reports.values import shown
+    from shardmill.targets.registry import target_of
     from shardmill.versions.reading import pick_from_split
 
     dataset, manifest = options.store().version(reference)
@@ -25,8 +26,8 @@ def head(options: Options, reference: str, split: str, count: int) -> None:
 
     def row(source: str, record: dict[str, Any]) -> list[str]:
         cells = {feature.name: shown(record[feature.name], feature) for feature in features}
-        if manifest.classes:
-            cells["label"] += f" ({manifest.classes[record['label']]})"
+        if manifest.classes and "label" in record:
+            cells["label"] += f" ({target_of(manifest).shown(record['label'])})"
         return [source, *cells.values()]
 
     result = {

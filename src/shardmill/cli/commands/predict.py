@@ -50,13 +50,22 @@ def predict(options: Options, reference: str, inputs: tuple[str, ...], style: st
         click.echo(safe(line), err=True)
 
 
+def _cells(prediction: dict[str, Any]) -> dict[str, Any]:
+    """A prediction as a row. Tags share a cell, and so do their probabilities."""
+    if "tags" not in prediction:
+        return {key: value for key, value in prediction.items() if key != "probabilities"}
+    tags = prediction["tags"]
+    probabilities = "|".join(str(prediction["probabilities"][tag]) for tag in tags)
+    return {"source": prediction["source"], "tags": "|".join(tags), "probabilities": probabilities}
+
+
 def _predictions(result: dict[str, Any], style: str) -> str:
     from shardmill.reports.spreadsheet import inert
 
     if style == "json":
         return json.dumps(result) + "\n"
-    header = ["source", "class", "probability"] if result["classes"] else ["source", "value"]
-    rows = [[prediction[key] for key in header] for prediction in result["predictions"]]
+    answers = list(map(_cells, result["predictions"]))
+    header, rows = list(answers[0]), [list(answer.values()) for answer in answers]
     if style == "table":
         return "\n".join(table(header, rows)) + "\n"
     out = io.StringIO()

@@ -96,6 +96,8 @@ class Join:
     def _labels(self, rows: JoinedRows) -> list[str | None]:
         if self.roles.label is None:
             labels: list[str | None] = [None] * len(rows)
+        elif self.roles.tagged:
+            labels = rows.labels().to_pylist()
         elif self.bare or self.folder_labels:
             labels = class_names(rows.labels())
         else:

@@ -38,6 +38,8 @@ class Roles:
     time: str | None = None
     id: str | None = None
     group: str | None = None
+    tagged: bool = False
+    """Whether the labels are tags, which `joined_tags` has read already."""
 
     @property
     def label(self) -> str | None:
@@ -61,10 +63,11 @@ def settings_name_a_column(tables: Sequence[Facts], config: Config) -> bool:
     return any(column_named(name, table, by_position=False) for table in tables for name in wanted)
 
 
-def find_roles(tables: Sequence[Facts], surveyor: Surveyor, guess: bool, bare: bool = False) -> Roles:
+def find_roles(tables: Sequence[Facts], surveyor: Surveyor, guess: bool, bare: bool = False, tags: str | None = None) -> Roles:
     """From the settings and the columns' names. With `guess`, the only column that could be the label is that too.
 
-    For a `bare` join, each table is judged alone, and no column names the splits unasked.
+    For a `bare` join, each table is judged alone, and no column names the splits unasked. `tags` is the label's
+    column, if `joined_tags` has made it.
     """
     config = surveyor.config
     if not surveyor.needs_labels:
@@ -78,7 +81,9 @@ def find_roles(tables: Sequence[Facts], surveyor: Surveyor, guess: bool, bare: b
     group = next(filter(None, (column_named(config.split.group, t, by_position=False) for t in tables)), None)
 
     reserved = {*captions, *(name for name in names if _holds_lists(name, tables))}
-    if config.source.label is not None:
+    if tags:
+        labels = [tags if tags in table.columns else None for table in tables]
+    elif config.source.label is not None:
         labels = _asked_for(config.source.label, tables)
     elif bare:
         labels = [_unasked([table], reserved, guess=True)[0] for table in tables]
@@ -98,6 +103,7 @@ def find_roles(tables: Sequence[Facts], surveyor: Surveyor, guess: bool, bare: b
         time=time,
         id=id,
         group=group,
+        tagged=bool(tags),
     )
 
 

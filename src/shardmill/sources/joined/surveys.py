@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from shardmill.sources.joined.tags import JoinedTags, joined_tags
 from shardmill.errors import ConfigError, DataError
 from shardmill.schema.notice import Notice
 from shardmill.schema.splits import UNLABELLED
@@ -89,6 +90,8 @@ def survey_images(listing: Listing, surveyor: Surveyor) -> Survey:
 
 def join_tables(source: FileSource, tables: list[Facts]) -> Survey:
     """Join tables to the files that they name."""
+    if tags := joined_tags(tables, source.surveyor):
+        return _join_tags(source, tags, source.reader(tables))
     config = source.surveyor.config
     bare = source.keeps_first_release and all(table.path_list for table in tables)
     # A table that is read for a setting's sake need not hold a label.
@@ -120,6 +123,8 @@ def join_tables(source: FileSource, tables: list[Facts]) -> Survey:
 
 def join_sidecars(source: FileSource, facts: list[Facts], reader: FileReader) -> Survey:
     """Join sidecars to their files. A `classes.txt` names the classes, if the labels are numbers."""
+    if tags := joined_tags(facts, source.surveyor):
+        return _join_tags(source, tags, reader)
     roles = find_roles(facts, source.surveyor, guess=not source.in_classes)
     join = Join(source.listing, source.surveyor, reader, facts, roles, source.items, source.tree)
     settled = source.label_is_asked or source.surveyor.earlier_reading.label
@@ -134,6 +139,14 @@ def join_sidecars(source: FileSource, facts: list[Facts], reader: FileReader) ->
         return survey
     skipped = tuple(name for name in survey.skipped if name != names.name)
     return replace(survey, classes=raw_images.declared_classes(source.listing), skipped=skipped)
+
+
+def _join_tags(source: FileSource, tags: JoinedTags, reader: FileReader) -> Survey:
+    config, tree = source.surveyor.config, source.tree
+    if not source.items:
+        tree = tree_beside_labels({folder_of(file.path) for table in tags.tables for file in table.files}, config)
+    roles = find_roles(tags.tables, source.surveyor, guess=False, tags=tags.columns.label)
+    return tags.applied_to(Join(source.listing, source.surveyor, reader, tags.tables, roles, source.items, tree).survey())
 
 
 def _ask_for_label(join: Join, insist: bool) -> None:

@@ -80,6 +80,10 @@ def class_labels(schema: pa.Schema) -> dict[str, Evidence]:
 
 def _class_names(features: object, prefix: str) -> Iterator[tuple[str, tuple[str, ...]]]:
     for name, feature in features.items() if isinstance(features, dict) else ():
+        if isinstance(feature, list) and feature:  # A list of classes is declared as [...], or as a Sequence of them.
+            feature = feature[0]
+        elif isinstance(feature, dict) and "_type" in feature:
+            feature = feature.get("feature", feature)
         if not isinstance(feature, dict):
             continue
         if feature.get("_type") == "ClassLabel" and isinstance(feature.get("names"), list):

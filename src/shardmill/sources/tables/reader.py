@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardmill.sources.tags import TagColumns
 from shardmill.records.arrays import BINARY
 from shardmill.records.encode import encode_features
 from shardmill.records.hashes import contents_of
@@ -53,6 +54,7 @@ class TableReader(RowReader):
     given: tuple[Feature, ...] = ()
     before_transform: tuple[Column, ...] = ()
     once_given: tuple[Column, ...] = ()
+    tags: TagColumns | None = None
 
     def body(self, columns: tuple[Column, ...]) -> tuple[Feature, ...]:
         """The features of a body that holds these columns."""
@@ -88,6 +90,10 @@ class TableReader(RowReader):
             reasons = undated | reasons
         if self.label:
             labels, splits = self._labels(values[self.label.name], self.label, frame, splits)
+        if self.tags:
+            declared = frame.declared.get(self.tags.label)
+            labels, unread = self.tags.read(frame.columns, len(frame.positions), declared.classes if declared else ())
+            reasons = unread | reasons
         rows = Rows(
             frame.positions,
             self._bodies(self.columns, values, pictures, len(frame.positions)),

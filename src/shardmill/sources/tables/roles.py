@@ -23,16 +23,14 @@ class Roles:
     group: str | None = None
 
 
-def find_roles(evidence: Mapping[str, Evidence], surveyor: Surveyor, where: str) -> Roles:
-    """From the settings, and for the label and the split also from the columns' names."""
+def find_roles(evidence: Mapping[str, Evidence], surveyor: Surveyor, where: str, tagged: bool = False) -> Roles:
+    """From the settings, and for the label and the split also from the columns' names. Tags leave no other label."""
     config = surveyor.config
 
     def named(wanted: str | None, setting: str) -> str | None:
         return None if wanted is None else find_column(wanted, list(evidence), setting, where)
 
-    label = named(config.source.label, "source.label") or _label_unasked(evidence, surveyor)
-    if label and evidence[label].repeated:
-        raise ConfigError(f"source.label: {label} holds lists, and a label is one value.")
+    label = None if tagged else named(config.source.label, "source.label") or _label_unasked(evidence, surveyor)
     split = named(config.split.column, "split.column") or split_unasked(evidence, surveyor, label)
     if split and split == label:
         raise ConfigError(f"split.column: {split} is the label, and cannot name the splits too.")
@@ -50,7 +48,7 @@ def _label_unasked(evidence: Mapping[str, Evidence], surveyor: Surveyor) -> str 
     name = next((name for name in evidence if name.lower() in _LABEL_NAMES), None)
     if name is None:
         features = {column.name for column in surveyor.earlier_reading.columns}
-        declared = [name for name, found in evidence.items() if found.classes]
+        declared = [name for name, found in evidence.items() if found.classes and not found.repeated]
         name = declared[0] if len(declared) == 1 and declared[0] not in features else None
     return None if name is None or evidence[name].repeated else name
 

@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from shardmill.sources.parts import some_of
+from shardmill.sources.tables.tags import table_tags, untagged_files, without_tags
+from shardmill.sources.tags import TASK, TagColumns
 from shardmill.errors import ConfigError, DataError
 from shardmill.records.encode import EXACT_SUFFIX
 from shardmill.schema.features import Kind, Layout
@@ -82,11 +85,18 @@ class _TableSurvey:
         self.notes += step.notes
         self.warnings += step.warnings
 
+        tags = table_tags(format, [one.part for one in weighed], evidence, self.surveyor, self.where)
+        declared = (tags.classes or evidence[tags.label].classes) if tags else ()
+        evidence = without_tags(evidence, tags)
+        own_columns = {file: without_tags(columns, tags) for file, columns in own_columns.items()}
+
         chooser = ColumnChooser(evidence, step.settings, step.earlier, self.where)
-        roles = find_roles(evidence, self.surveyor, self.where)
+        roles = find_roles(evidence, self.surveyor, self.where, tagged=bool(tags))
         if format.fixed_columns:
             file_shapes.require_same_columns(own_columns, roles.label, config.source, self.where)
         reader = self._reader(format, evidence, chooser, roles)
+        if tags:
+            reader = replace(reader, tags=tags, classes=declared)
         if step.transform:
             before = () if self.surveyor.earlier_reading.transform else self.surveyor.former_schemas[:1]
             reader = replace(
@@ -98,7 +108,7 @@ class _TableSurvey:
             earlier = self.surveyor.earlier_reading
             once_given = earlier.transform.columns if earlier.transform else earlier.once_given
             reader = replace(reader, once_given=still_present(once_given, set(evidence)))
-        unlabelled = self._unlabelled(weighed, roles)
+        unlabelled = self._untagged(weighed, tags) if tags else self._unlabelled(weighed, roles)
         self._tell_of_columns(evidence, reader)
 
         label, images = reader.label, reader.images
@@ -107,12 +117,13 @@ class _TableSurvey:
         return Survey(
             reader,
             Parts.of(one.part._replace(split=UNLABELLED) if one.file in unlabelled else one.part for one in weighed),
-            Layout(kind=kind, body=reader.body(reader.columns), task="classification" if label else None),
+            Layout(kind=kind, body=reader.body(reader.columns), task=TASK if tags else "classification" if label else None),
             classes=reader.classes,
             numeric_task_open=label is not None and label.feature.type not in ("string", "bytes"),
             reading=Reading(
                 columns=reader.columns,
-                label=roles.label,
+                label=tags.label if tags else roles.label,
+                tag_separator=tags.separator if tags else None,
                 split=roles.split,
                 transform=step.transform,
                 once_given=reader.once_given,
@@ -177,6 +188,11 @@ class _TableSurvey:
             self.warnings += file_shapes.renamed_label(files, unlabelled, roles.label, self.surveyor.config.source)
         return set(unlabelled)
 
+    def _untagged(self, weighed: list[Weighed], tags: TagColumns) -> set[str]:
+        if files := untagged_files(by_file(weighed), tags):
+            self.notes.append(f"There are no tags in {some_of(files, 5)}, so those rows are the unlabelled split.")
+        return set(files)
+
     def _suggest_label(self, files: file_shapes.Files, weighed: list[Weighed]) -> None:
         in_splits = [set(files[one.file]) for one in weighed if one.columns and one.part.split != NO_SPLIT]
         if in_splits and len(partial := set.union(*in_splits) - set.intersection(*in_splits)) == 1:
@@ -227,7 +243,7 @@ class _TableSurvey:
         self.warnings += untaken_split_column(evidence, reader.roles, self.surveyor)
         if reader.split:
             self.notes.append(f"The column {reader.split.name} gives the splits, and is not stored (split.column).")
-        if reader.classes:
+        if reader.classes and reader.label:
             self.corrections.append("the files name the classes, and -1 is no label")
 
     def _tell_of_cells(self, evidence: Mapping[str, Evidence]) -> None:
@@ -240,6 +256,8 @@ class _TableSurvey:
 def _first_notes(detected: Mapping[str, object], reader: TableReader) -> list[str]:
     label = reader.label
     notes = [f"The label is the column {label.name}." if label else "There is no label. Name its column with --label."]
+    if reader.tags:
+        notes = [reader.tags.note]
     if detected:
         notes.append("Read with " + ", ".join(f"source.{key}={value!r}" for key, value in detected.items()) + ".")
     if exact := [column.feature.name for column in reader.columns if column.feature.type == "float64"]:

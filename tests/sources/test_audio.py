@@ -1,0 +1,100 @@
+import io
+import wave
+
+import numpy as np
+import pytest
+from support.data import write
+from support.sounds import pitch_of, sound_file, tone, write_tones
+
+from shardmill.schema.settings import AudioSettings, LimitSettings
+from shardmill.sources.audio import prepare_recording
+from shardmill.sources.pictures import BadItem
+
+
+def prepared(data, sample_rate=None, **limits):
+    return prepare_recording(data, AudioSettings(sample_rate=sample_rate), LimitSettings(**limits))
+
+
+def levels_and_rate(wav):
+    with wave.open(io.BytesIO(wav)) as file:
+        assert file.getsampwidth() == 2
+        return np.frombuffer(file.readframes(-1), "<i2").reshape(-1, file.getnchannels()), file.getframerate()
+
+
+@pytest.mark.parametrize("format", ["WAV", "FLAC"])
+def test_lossless_samples_are_stored_exactly(format):
+    levels = np.random.default_rng(0).integers(-32768, 32768, (800, 2)).astype(np.int16)
+    levels[0] = -32768, 32767
+    wav, *facts = prepared(sound_file(levels, 16000, format))
+    assert facts == [16000, 800, 2, 50]
+    assert (levels_and_rate(wav)[0] == levels).all()
+
+
+@pytest.mark.parametrize("format", ["WAV", "FLAC", "OGG", "MP3"])
+def test_resampling_keeps_pitch_and_duration(format):
+    recording = prepared(sound_file(tone(440, 44100, 1), 44100, format), sample_rate=16000)
+    levels, rate = levels_and_rate(recording.audio)
+    assert (rate, len(levels), recording.duration_ms, pitch_of(levels[:, 0], rate)) == (16000, 16000, 1000, 440)
+
+
+def test_floats_beyond_full_scale_are_turned_down_and_not_clipped():
+    levels, _ = levels_and_rate(prepared(sound_file(tone(500, loudness=900), subtype="FLOAT")).audio)
+    assert np.allclose(levels[:, 0] / 32768, tone(500, loudness=1), atol=1e-4)
+
+
+@pytest.mark.parametrize("format", ["WAV", "FLAC", "OGG", "MP3"])
+def test_a_file_that_is_cut_short_is_a_reject(format):
+    data = sound_file(np.random.default_rng(0).uniform(-0.5, 0.5, 80_000), 16000, format)
+    with pytest.raises(BadItem, match="cut short|cannot be decoded"):
+        prepared(data[: len(data) * 2 // 3])
+
+
+def test_a_wav_that_was_written_to_a_pipe_is_whole():
+    data = sound_file(tone(440))
+    assert prepared(data[:40] + b"\xff" * 4 + data[44:]).samples == 2000
+
+
+@pytest.mark.parametrize(
+    ("data", "reason"),
+    [
+        (b"", "empty"),
+        (b"<html>Not found</html>", "cannot be decoded"),
+        (sound_file(np.zeros(0)), "no samples"),
+        (sound_file(np.array([0, np.nan]), subtype="FLOAT"), "no numbers"),
+        (sound_file(np.zeros(600_000), format="FLAC"), "record_mb"),
+    ],
+    ids=["empty", "page", "no samples", "NaN", "too long"],
+)
+def test_what_is_no_recording_is_a_reject(data, reason):
+    with pytest.raises(BadItem, match=reason):
+        prepared(data, record_mb=1)
+
+
+def test_class_folders_are_detected_and_a_new_rate_converts_them_again(mill, tmp_path):
+    source = write_tones(tmp_path / "s", range(12))
+    write(source / "low/bad.mp3", "no sound")
+    result = mill.ingest(source)
+    assert (result["format"], result["classes"], result["rejected"]["count"]) == ("audio", ["high", "low"], 1)
+    assert {(r["sample_rate"], r["duration_ms"]) for r in mill.records()} == {(8000, 200), (8000, 225), (8000, 250)}
+    assert mill.ingest(source, audio__sample_rate=16000)["converted"] == 24
+    assert {levels_and_rate(record["audio"])[1] for record in mill.records()} == {16000}
+    assert not mill.ingest(source)["changed"]
+
+
+def test_a_table_labels_recordings_of_several_formats(mill, tmp_path):
+    names = [f"{n}.{['wav', 'flac', 'ogg', 'mp3'][n % 4]}" for n in range(8)]
+    for n, name in enumerate(names):
+        write(tmp_path / "s/clips" / name, sound_file(tone(300 + n), format=name[2:].upper()))
+    write(tmp_path / "s/meta.csv", "file,label,fold\n" + "".join(f"{x},{'ab'[n % 2]},{n}\n" for n, x in enumerate(names)))
+    assert mill.ingest(tmp_path / "s")["classes"] == ["a", "b"]
+    found = {(r["fold"], r["label"], pitch_of(levels_and_rate(r["audio"])[0][:, 0], 8000)) for r in mill.records()}
+    assert found == {(n, n % 2, 300 + n) for n in range(8)}
+
+
+def test_a_dataset_of_whole_files_stays_one(mill, tmp_path, monkeypatch):
+    source = write_tones(tmp_path / "s", range(4))
+    with monkeypatch.context() as before_audio:
+        before_audio.setattr("shardmill.sources.audio.are_recordings", lambda files: False)
+        assert mill.ingest(source)["format"] == "files"
+    assert mill.ingest(write_tones(source, [4]))["format"] == "files"
+    assert {record["data"] for record in mill.records()} == {path.read_bytes() for path in source.glob("*/*")}

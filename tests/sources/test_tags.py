@@ -1,0 +1,125 @@
+import csv
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from support.data import encoded, write
+
+from shardmill.errors import ConfigError, DataError
+
+TAGS = [["boat"], [], ["boat", "sea"], ["sea"]] * 3
+ONE_CELL = {"source__task": "multilabel"}
+
+
+def write_csv(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
+def stored(mill):
+    """Each labelled record's tags, in the order of its column n."""
+    classes, records = mill.open().classes, sorted(mill.records(), key=lambda record: record["n"])
+    return [[classes[at] for at in record["label"]] for record in records if record["split"] != "unlabelled"]
+
+
+@pytest.fixture(params=["table", "images"])
+def source(request, tmp_path, in_process):
+    """Writes rows as a table, or as a table that names images."""
+
+    def make(rows, name="rows.csv", first=0):
+        rows = [{"n": n, "size": n / 4} | row for n, row in enumerate(rows, first)]
+        for row in rows if request.param == "images" else ():
+            row["image"] = f"pic{row['n']}.png"
+            write(tmp_path / "s" / row["image"], encoded(np.full((4, 4, 3), row["n"], np.uint8)))
+        if name.endswith(".csv"):
+            write_csv(tmp_path / "s" / name, rows)
+        else:
+            write(tmp_path / "s" / name, "\n".join(map(json.dumps, rows)))
+        return tmp_path / "s"
+
+    return make
+
+
+@pytest.mark.parametrize("spell", [" ".join, "|".join, ", ".join, str, json.dumps, lambda tags: str(np.array(tags))])
+def test_tags_in_one_cell(mill, source, spell):
+    result = mill.ingest(source([{"tags": spell(tags[::-1])} for tags in TAGS]), **ONE_CELL)
+    assert (result["task"], result["classes"], stored(mill)) == ("multilabel", ["boat", "sea"], TAGS)
+
+
+def test_one_separator_holds_for_the_whole_column_and_for_later_versions(mill, source):
+    mill.ingest(source([{"tags": "film noir"}, {"tags": "drama; film noir"}]), **ONE_CELL)
+    assert stored(mill) == [["film noir"], ["drama", "film noir"]]
+    mill.ingest(source([{"tags": "film noir"}, {"tags": "drama"}]))
+    assert stored(mill) == [["film noir"], ["drama"]]
+    mill.ingest(source([{"tags": "film noir"}, {"tags": "drama"}]), source__tag_separator=" ")
+    assert stored(mill) == [["film", "noir"], ["drama"]]
+
+
+def test_a_column_of_lists(mill, source):
+    mill.ingest(source([{"seen": tags[::-1] * 2} for tags in TAGS], "rows.jsonl"), source__label="seen")
+    assert stored(mill) == TAGS
+
+
+def test_columns_of_0_and_1_keep_their_order_and_other_values_are_rejects(mill, source):
+    rows = [{"sea": int("sea" in tags), "boat": "true" * ("boat" in tags), "car": 0} for tags in TAGS]
+    folder = source([*rows, {"sea": -1, "boat": "", "car": 0}])
+    result = mill.ingest(folder, source__label="sea,boat,car", quality__max_rejected=0.1)
+    assert (result["classes"], stored(mill)) == (["sea", "boat", "car"], TAGS)
+    assert (result["rejected"]["count"], result["skipped"]) == (1, 0)
+    assert "sea" not in result["features"]
+
+
+def test_a_test_table_without_tags_is_unlabelled(mill, source):
+    source([{}] * 3, "test.csv", first=20)
+    rows = [{"sea": int("sea" in tags), "boat": int("boat" in tags)} for tags in TAGS]
+    result = mill.ingest(source(rows, "train.csv"), source__label="sea,boat")
+    assert (result["splits"]["unlabelled"]["records"], stored(mill)) == (3, TAGS)
+
+
+def test_another_order_is_no_change_and_another_tag_is_a_relabelling(mill, source):
+    rows = [{"tags": " ".join(tags)} for tags in TAGS]
+    mill.ingest(source(rows), **ONE_CELL)
+    rows[1:3] = [{"tags": "air"}, {"tags": "sea boat"}]
+    result = mill.ingest(source(rows))
+    assert (result["changes"]["relabelled"], result["classes"]) == (1, ["boat", "sea", "air"])
+
+
+def test_without_the_task_a_cell_is_one_class_as_before(mill, source):
+    result = mill.ingest(source([{"label": "sea boat"}, {"label": "sea"}] * 3))
+    assert (result["task"], result["classes"]) == ("classification", ["sea", "sea boat"])
+
+
+def test_vectors_are_not_taken_for_tags(mill, source):
+    with pytest.raises(DataError, match="vector of 0 and 1"):
+        mill.ingest(source([{"y": [0, 1, 0]}, {"y": [1, 1, 0]}], "rows.jsonl"), source__label="y")
+    with pytest.raises(ConfigError, match="no tags"):
+        mill.ingest(source([{"y": [0.5, 1.5]}, {"y": [2.5]}], "rows.jsonl"), source__label="y")
+
+
+def test_several_columns_are_no_single_class(mill, source):
+    with pytest.raises(ConfigError, match="several columns"):
+        mill.ingest(source([{"a": 0, "b": 1}] * 4), source__label="a,b", source__task="classification")
+
+
+def test_ids_in_a_list_get_the_names_that_parquet_declares(mill, tmp_path, in_process):
+    declared = {"labels": {"_type": "Sequence", "feature": {"_type": "ClassLabel", "names": ["joy", "fear", "awe"]}}}
+    table = pa.table({"n": [0, 1, 2], "labels": [[1, 0], [], [1]]})
+    metadata = {"huggingface": json.dumps({"info": {"features": declared}})}
+    pq.write_table(table.replace_schema_metadata(metadata), tmp_path / "t.parquet")
+    assert mill.ingest(tmp_path / "t.parquet", source__label="labels")["classes"] == ["joy", "fear", "awe"]
+    assert stored(mill) == [["fear", "joy"], [], ["fear"]]
+
+
+def test_texts_are_joined_to_their_tags(mill, tmp_path, in_process):
+    for n in range(len(TAGS)):
+        write(tmp_path / f"s/texts/doc{n}.txt", f"text {n}")
+    rows = [{"file": f"texts/doc{n}.txt", "n": n, "tags": "|".join(tags)} for n, tags in enumerate(TAGS)]
+    result = mill.ingest(write_csv(tmp_path / "s/tags.csv", rows).parent, **ONE_CELL)
+    assert "text" in result["features"]
+    assert stored(mill) == TAGS
