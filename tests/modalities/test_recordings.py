@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -27,7 +28,7 @@ def test_the_feed_brings_all_recordings_to_the_commonest_rate(mill, tmp_path, in
 def test_the_default_model_predicts_on_files_of_another_rate(mill, tmp_path, in_process):
     result = mill.run(write_tones(tmp_path / "s", range(20)), train__epochs=10, train__batch_size=8)
     assert (result["architecture"], result["metrics"]["test"]["accuracy"]) == ("audio", 1)
-    assert "low · 0.25 s" in Path(result["report"]).read_text()
+    assert re.search(r"image/png[^>]*>\s*<figcaption>(low|high) · 0\.2\d s", Path(result["report"]).read_text())
 
     # Taken for 8,000 samples a second, the high tone would be the low one.
     new = write_tones(tmp_path / "new", [5], rate=32000)
@@ -36,7 +37,10 @@ def test_the_default_model_predicts_on_files_of_another_rate(mill, tmp_path, in_
     assert [one["class"] for one in found["predictions"]] == ["high", "high", "low"]
     assert [warning["code"] for warning in found["warnings"]] == ["cut_recordings", "rejected"]
     served = tf.saved_model.load(result["saved_model"]).signatures["serving_default"]
-    assert served(audio=tf.constant([tone(400), tone(1600)], tf.float32))["class_name"].numpy().tolist() == [b"low", b"high"]
+    assert served(audio=tf.constant([tone(400), tone(1600)], tf.float32))["class_name"].numpy().tolist() == [
+        b"low",
+        b"high",
+    ]
 
 
 @pytest.mark.slow

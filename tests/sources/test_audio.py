@@ -1,4 +1,5 @@
 import io
+import re
 import wave
 
 import numpy as np
@@ -85,16 +86,23 @@ def test_a_table_labels_recordings_of_several_formats(mill, tmp_path):
     names = [f"{n}.{['wav', 'flac', 'ogg', 'mp3'][n % 4]}" for n in range(8)]
     for n, name in enumerate(names):
         write(tmp_path / "s/clips" / name, sound_file(tone(300 + n), format=name[2:].upper()))
-    write(tmp_path / "s/meta.csv", "file,label,fold\n" + "".join(f"{x},{'ab'[n % 2]},{n}\n" for n, x in enumerate(names)))
+    write(
+        tmp_path / "s/meta.csv", "file,label,fold\n" + "".join(f"{x},{'ab'[n % 2]},{n}\n" for n, x in enumerate(names))
+    )
     assert mill.ingest(tmp_path / "s")["classes"] == ["a", "b"]
     found = {(r["fold"], r["label"], pitch_of(levels_and_rate(r["audio"])[0][:, 0], 8000)) for r in mill.records()}
     assert found == {(n, n % 2, 300 + n) for n in range(8)}
 
 
-def test_a_dataset_of_whole_files_stays_one(mill, tmp_path, monkeypatch):
-    source = write_tones(tmp_path / "s", range(4))
+@pytest.mark.parametrize("format", ["files", "list"])
+def test_a_dataset_of_whole_files_stays_one(mill, tmp_path, monkeypatch, in_process, format):
+    def tones(numbers):
+        folder = write_tones(tmp_path / "s", numbers)
+        lines = [f"{path.relative_to(folder)} {path.parent.name}\n" for path in sorted(folder.glob("*/*"))]
+        return write(folder / "list.txt", "".join(lines)) if format == "list" else folder
+
     with monkeypatch.context() as before_audio:
-        before_audio.setattr("shardmill.sources.audio.are_recordings", lambda files: False)
-        assert mill.ingest(source)["format"] == "files"
-    assert mill.ingest(write_tones(source, [4]))["format"] == "files"
-    assert {record["data"] for record in mill.records()} == {path.read_bytes() for path in source.glob("*/*")}
+        before_audio.setattr("shardmill.sources.audio.SUFFIX", re.compile("no such name"))
+        assert mill.ingest(tones(range(4)))["format"] == format
+    assert mill.ingest(tones([4]))["format"] == format
+    assert {record["data"] for record in mill.records()} == {path.read_bytes() for path in tmp_path.glob("s/*/*")}

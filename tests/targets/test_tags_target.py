@@ -52,6 +52,7 @@ def test_another_models_tags_are_matched_by_name():
     assert found.probabilities[0].tolist() == pytest.approx([0.9, 0.2, 0])
 
 
+@pytest.mark.slow
 def test_a_table_goes_from_lists_to_predicted_tags_and_a_verdict(mill, tmp_path, in_process):
     settings = {"train__epochs": 12, "retrain__slices": ["class"], "retrain__tolerance": "auto"}
     result = mill.run(write_notes(tmp_path / "t.jsonl", 160), source__label="seen", **settings)

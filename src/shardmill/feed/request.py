@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from numbers import Integral
 
-from shardmill.modalities.base import AudioShape
 from shardmill.errors import ConfigError
+from shardmill.modalities.base import AudioShape
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from shardmill.modalities.audio import cut_recordings
 from shardmill.errors import ConfigError, DataError
 from shardmill.feed.tensors import batcher_of
 from shardmill.inference.raw_input import RawInput, RawRecords
+from shardmill.modalities.audio import cut_recordings
 from shardmill.modalities.registry import modality_of
 from shardmill.modalities.table import MISSING_SUFFIX
 from shardmill.models.card import Card

@@ -71,7 +71,7 @@ def cut_recordings(longest_ms: float, shape: AudioShape) -> list[Notice]:
     if longest_ms <= 1000 * shape.seconds + 1:
         return []
     message = (
-        f"The model hears the first {shape.seconds:.3g} s of a recording, and the longest has {longest_ms / 1000:.3g} s. "
-        "Cut long recordings into pieces, or train with a higher train.audio_seconds."
+        f"The model hears the first {shape.seconds:.3g} s of a recording, and the longest has "
+        f"{longest_ms / 1000:.3g} s. Cut long recordings into pieces, or train with a higher train.audio_seconds."
     )
     return [Notice(code="cut_recordings", message=message)]

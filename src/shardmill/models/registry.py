@@ -1,8 +1,8 @@
 """The registry of models."""
 
-from shardmill.models.audio import AudioModel
 from shardmill.errors import ConfigError
 from shardmill.modalities.registry import modality_of
+from shardmill.models.audio import AudioModel
 from shardmill.models.backbone import Backbone
 from shardmill.models.cnn import Cnn
 from shardmill.models.own import OwnModel

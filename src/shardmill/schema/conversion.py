@@ -4,7 +4,15 @@ from typing import Any, Self
 
 from pydantic import Field, field_serializer
 
-from shardmill.schema.settings import AudioSettings, Config, ImageSettings, Policy, ShardSettings, SourceSettings, SplitSettings
+from shardmill.schema.settings import (
+    AudioSettings,
+    Config,
+    ImageSettings,
+    Policy,
+    ShardSettings,
+    SourceSettings,
+    SplitSettings,
+)
 from shardmill.schema.stored import Stored
 
 

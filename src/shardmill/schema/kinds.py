@@ -16,8 +16,11 @@ MODALITIES = {
     "file": "shardmill.modalities.file:WholeFiles",
 }
 
-TARGETS = {"classification": "shardmill.targets.classes:Classes", "regression": "shardmill.targets.number:Number",
-"multilabel": "shardmill.targets.tags:Tags"}
+TARGETS = {
+    "classification": "shardmill.targets.classes:Classes",
+    "regression": "shardmill.targets.number:Number",
+    "multilabel": "shardmill.targets.tags:Tags",
+}
 
 TARGET_FEATURES = {
     "regression": {"label": "float32"},

@@ -79,7 +79,9 @@ class SourceSettings(Section):
         "idx, images, list, sidecars, webdataset, table, lines, texts, fixed, cifar10, cifar100, numpy, tfrecord, "
         "audio, files, or your own module:Class. Detected if unset.",
     )
-    label: Text | None = setting(None, "The label's column or feature. With no header, its position, from 0. For 0/1 tags: a,b,c.")
+    label: Text | None = setting(
+        None, "The label's column or feature. With no header, its position, from 0. For 0/1 tags: a,b,c."
+    )
     labels: Text | None = setting(
         None,
         "The table that labels the files, or a folder or glob of such tables, within the source. Detected if unset.",
@@ -213,7 +215,8 @@ class TrainSettings(Section):
     """The model and how it is trained. What is unset follows from the data."""
 
     model: str | None = setting(
-        None, "softmax, cnn, table, text, audio, a timm ResNet's Hugging Face id or folder, or your own module:function."
+        None,
+        "softmax, cnn, table, text, audio, a timm ResNet's Hugging Face id or folder, or your own module:function.",
     )
     epochs: int | None = setting(None, "Passes over the train split.", ge=1)
     batch_size: int | None = setting(None, "Records in a step, over all devices.", ge=1)

@@ -20,6 +20,7 @@ SUFFIX = re.compile(r"\.(wave?|flac|og[ga]|opus|mp3|aiff?|m4a|aac|wma)$", re.IGN
 _MAGIC = re.compile(rb"RIFF....WAVE|fLaC|OggS|ID3[\2-\4]|FORM....AIF[FC]", re.DOTALL)
 _SHORT_DATA = re.compile(r"^\s*(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
 _UNKNOWN_SIZE = 0x7FFF0000  # A program that writes a WAV to a pipe puts this, or more, for the size of its data.
+_MP3_HEADER, _MP3_FRAME = re.compile(rb"(Xing|Info)\0\0\0"), 1152
 _FULL_SCALE = 32768
 
 
@@ -59,6 +60,9 @@ def prepare_recording(data: bytes, settings: AudioSettings, limits: LimitSetting
             own_rate, rate = file.samplerate, settings.sample_rate or file.samplerate
             _check_size(file, rate, limits)
             signal = file.read(file.frames, dtype="float32", always_2d=True)
+            # Only an MP3 with such a header states its length. That of any other is an estimate.
+            if len(signal) + _MP3_FRAME < file.frames and (file.format != "MP3" or _MP3_HEADER.search(data)):
+                raise BadItem("audio that is cut short")
     except soundfile.LibsndfileError as error:
         raise BadItem(f"audio that cannot be decoded: {error.error_string.rstrip('.')}") from None
     if not np.isfinite(signal).all():
@@ -68,7 +72,7 @@ def prepare_recording(data: bytes, settings: AudioSettings, limits: LimitSetting
     if not len(signal):
         raise BadItem("audio with no samples")
 
-    # Floats, lossy codecs and resampling can pass full scale. Turning the whole down does not distort, as clipping does.
+    # Floats, lossy codecs and resampling can pass full scale. Clipping would distort, so the whole is turned down.
     gain = _FULL_SCALE / max(1, float(np.abs(signal).max()))
     levels = np.rint(signal * gain).clip(-_FULL_SCALE, _FULL_SCALE - 1).astype(np.int16)
     wav = io.BytesIO()

@@ -62,7 +62,8 @@ FORMATS = {
 _USER_CLASS = Format(tables.survey_user_class, _TYPED_TABLE | _source("options"))
 _ALIASES = dict.fromkeys(["csv", "tsv", "parquet", "jsonl", "json", "xlsx"], "table") | {"npy": "numpy", "npz": "numpy"}
 _LOOKED_FOR = (
-    "images, lists of images, audio, tables (CSV, TSV, Parquet, JSON, Excel), text, IDX, CIFAR, NumPy arrays and TFRecords"
+    "images, lists of images, audio, tables (CSV, TSV, Parquet, JSON, Excel), text, IDX, CIFAR, NumPy arrays and "
+    "TFRecords"
 )
 _JOIN_NOTES = {
     "list": 'Detected files and a table that names them. To store its cells alone, set source.format="table".',

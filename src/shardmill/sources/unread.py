@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from shardmill.sources.joined.tags import TaggedReader
 from shardmill.schema.notice import Notice
 from shardmill.sources import audio, pictures
 from shardmill.sources.base import Survey
 from shardmill.sources.joined.tables import SUBMISSION
+from shardmill.sources.joined.tags import TaggedReader
 from shardmill.sources.parts import some_of
 from shardmill.sources.paths import folder_of
 from shardmill.sources.tree import is_named_as_masks

@@ -17,7 +17,7 @@ _LEAST_PROBABILITY = 1e-7
 
 @dataclass(frozen=True)
 class TagPredictions(Predictions):
-    """`labels`, `given` and `probabilities` are `[records, tags]`. Metrics are means over the tags that have records."""
+    """`labels`, `given` and `probabilities` are `[records, tags]`. Metrics are means over the tags with records."""
 
     given: np.ndarray
     probabilities: np.ndarray

@@ -7,12 +7,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from shardmill.modalities.audio import cut_recordings
-from shardmill.modalities.base import AudioShape
 from shardmill.errors import TrainingError
 from shardmill.execution.progress import log
 from shardmill.feed.feed import Feed
 from shardmill.feed.request import Request
+from shardmill.modalities.audio import cut_recordings
+from shardmill.modalities.base import AudioShape
 from shardmill.modalities.registry import modality_of
 from shardmill.models.card import Card
 from shardmill.models.leaks import label_leaks

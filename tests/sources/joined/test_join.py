@@ -217,7 +217,7 @@ def test_a_short_list_of_names_hides_no_other_file(tmp_path):
     assert len(read(lay_out(tmp_path, PHOTOS, {"blurry.txt": "1.png\n2.png\n"})).records) == 8
 
 
-@pytest.mark.parametrize(("extension", "feature"), [("txt", "text"), ("wav", "data")])
+@pytest.mark.parametrize(("extension", "feature"), [("txt", "text"), ("dcm", "data")])
 def test_files_of_any_kind_are_joined(tmp_path, extension, feature):
     files = {f"all/k{n}.{extension}": f"body {n}" for n in range(6)}
     found = read(

@@ -63,7 +63,9 @@ def settings_name_a_column(tables: Sequence[Facts], config: Config) -> bool:
     return any(column_named(name, table, by_position=False) for table in tables for name in wanted)
 
 
-def find_roles(tables: Sequence[Facts], surveyor: Surveyor, guess: bool, bare: bool = False, tags: str | None = None) -> Roles:
+def find_roles(
+    tables: Sequence[Facts], surveyor: Surveyor, guess: bool, bare: bool = False, tags: str | None = None
+) -> Roles:
     """From the settings and the columns' names. With `guess`, the only column that could be the label is that too.
 
     For a `bare` join, each table is judged alone, and no column names the splits unasked. `tags` is the label's

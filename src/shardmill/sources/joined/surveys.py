@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from shardmill.sources.joined.tags import JoinedTags, joined_tags
 from shardmill.errors import ConfigError, DataError
 from shardmill.schema.notice import Notice
 from shardmill.schema.splits import UNLABELLED
@@ -15,6 +14,7 @@ from shardmill.sources.joined.keys import FileIndex
 from shardmill.sources.joined.roles import Roles, column_of_classes, find_roles, settings_name_a_column
 from shardmill.sources.joined.source import FileSource
 from shardmill.sources.joined.tables import find_tables, items_in, read_facts
+from shardmill.sources.joined.tags import JoinedTags, joined_tags
 from shardmill.sources.listing import Listing, list_files
 from shardmill.sources.parts import some_of
 from shardmill.sources.paths import folder_of
@@ -146,7 +146,9 @@ def _join_tags(source: FileSource, tags: JoinedTags, reader: FileReader) -> Surv
     if not source.items:
         tree = tree_beside_labels({folder_of(file.path) for table in tags.tables for file in table.files}, config)
     roles = find_roles(tags.tables, source.surveyor, guess=False, tags=tags.columns.label)
-    return tags.applied_to(Join(source.listing, source.surveyor, reader, tags.tables, roles, source.items, tree).survey())
+    return tags.applied_to(
+        Join(source.listing, source.surveyor, reader, tags.tables, roles, source.items, tree).survey()
+    )
 
 
 def _ask_for_label(join: Join, insist: bool) -> None:

@@ -61,7 +61,7 @@ def joined_tags(tables: Sequence[Facts], surveyor: Surveyor) -> JoinedTags | Non
     names = list(dict.fromkeys(name for name, _ in cells))
     lists = {name: _holds_names_or_ids(column) for name, column in cells if pa.types.is_nested(column.type)}
     columns = find_tags(names, lists, separators, surveyor, some_of([table.name for table in tables]))
-    return columns and JoinedTags(columns, [_with_tags(table, columns) for table in tables])
+    return JoinedTags(columns, [_with_tags(table, columns) for table in tables]) if columns else None
 
 
 def _holds_names_or_ids(cells: pa.Array) -> bool:

@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.sources.tags import TagColumns
 from shardmill.records.arrays import BINARY
 from shardmill.records.encode import encode_features
 from shardmill.records.hashes import contents_of
@@ -24,6 +23,7 @@ from shardmill.sources.tables.image_rows import ImageColumns
 from shardmill.sources.tables.roles import Roles
 from shardmill.sources.tables.split_columns import splits_of, times_of
 from shardmill.sources.tables.transform import as_given
+from shardmill.sources.tags import TagColumns
 
 _NO_LABEL = -1
 """What Hugging Face's ClassLabel holds for a row whose label is withheld."""

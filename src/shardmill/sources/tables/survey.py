@@ -3,9 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from shardmill.sources.parts import some_of
-from shardmill.sources.tables.tags import table_tags, untagged_files, without_tags
-from shardmill.sources.tags import TASK, TagColumns
 from shardmill.errors import ConfigError, DataError
 from shardmill.records.encode import EXACT_SUFFIX
 from shardmill.schema.features import Kind, Layout
@@ -14,7 +11,7 @@ from shardmill.schema.reading import Column, Reading
 from shardmill.schema.splits import NO_SPLIT, UNLABELLED
 from shardmill.sources.base import Problem, Survey, Surveyor
 from shardmill.sources.listing import Listing
-from shardmill.sources.parts import Part, Parts
+from shardmill.sources.parts import Part, Parts, some_of
 from shardmill.sources.paths import with_splits
 from shardmill.sources.tables import file_shapes
 from shardmill.sources.tables.columns import ColumnChooser
@@ -29,8 +26,10 @@ from shardmill.sources.tables.reader import TableReader
 from shardmill.sources.tables.roles import Roles, find_roles, untaken_split_column
 from shardmill.sources.tables.schemas import differing_schemas, still_present, without_clashes
 from shardmill.sources.tables.split_columns import check_split_column, check_time_column
+from shardmill.sources.tables.tags import table_tags, untagged_files, without_tags
 from shardmill.sources.tables.transform_step import with_transform
 from shardmill.sources.tables.user_class import UserClass
+from shardmill.sources.tags import TASK, TagColumns
 
 
 def survey(wanted: Sequence[str], listing: Listing, surveyor: Surveyor) -> Survey:
@@ -117,7 +116,9 @@ class _TableSurvey:
         return Survey(
             reader,
             Parts.of(one.part._replace(split=UNLABELLED) if one.file in unlabelled else one.part for one in weighed),
-            Layout(kind=kind, body=reader.body(reader.columns), task=TASK if tags else "classification" if label else None),
+            Layout(
+                kind=kind, body=reader.body(reader.columns), task=TASK if tags else "classification" if label else None
+            ),
             classes=reader.classes,
             numeric_task_open=label is not None and label.feature.type not in ("string", "bytes"),
             reading=Reading(

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from shardmill.sources.tables.file_shapes import Files
 from shardmill.sources.base import Problem, Surveyor
 from shardmill.sources.parts import Part
 from shardmill.sources.tables.evidence import Evidence
+from shardmill.sources.tables.file_shapes import Files
 from shardmill.sources.tables.frames import Frame, TableFormat
 from shardmill.sources.tags import TagColumns, find_tags, separators_in
 
