@@ -47,7 +47,7 @@ def test_the_default_model_predicts_on_files_of_another_rate(mill, tmp_path, in_
 def test_spoken_digits_are_learnt_by_a_model_that_loads_without_shardmill(mill):
     if not (REAL / "spoken-digits").exists():
         pytest.skip("the Free Spoken Digit Dataset is not here")
-    result = mill.run(REAL / "spoken-digits", train__epochs=12)
+    result = mill.run(REAL / "spoken-digits")
     assert result["metrics"]["test"]["accuracy"] >= 0.92
     script = (
         "import sys; sys.modules['shardmill'] = None; import keras, numpy, soundfile; "
