@@ -82,6 +82,59 @@ def test_a_model_that_catches_a_rare_class_replaces_one_that_does_not_and_never_
     assert headings(lenient["train"])[:2] == ["Verdict: not promoted", "Warnings"]
 
 
+def payments(month, frauds_until=28):
+    """Of a month's payments, 0.8% are frauds, which tend to be large."""
+    rng = np.random.default_rng(month)
+    days = rng.integers(1, 29, 3000)
+    fraud = (rng.random(3000) < 0.008) & (days <= frauds_until)
+    amounts = rng.normal(size=3000) + 2.2 * fraud
+    lines = (f"2026-{month:02}-{d:02},{x:.5f},{'fraud' if y else 'ok'}" for d, x, y in zip(days, amounts, fraud, strict=True))
+    return "\n".join(["day,x,y", *lines]) + "\n"
+
+
+@pytest.mark.slow
+def test_three_months_of_a_rare_class_split_by_time_end_with_a_useful_model_in_use(mill, tmp_path):
+    write(tmp_path / "pay/1.csv", payments(1))
+    mill.cli("init", "pay", "--name", "d", "--label", "y", "--set", "split.time=day")
+    for month in (1, 2, 3):
+        write(tmp_path / f"pay/{month}.csv", payments(month))
+        result = mill.cli("retrain", "--direct")
+    assert (result["verdict"]["metric"], codes(result["train"])) == ("balanced_accuracy", [])
+
+    dataset, run = Store(mill.store).run("d")
+    model = keras.saving.load_model(dataset.run_folder(run.run).url("model.keras"))
+    next_month = [line.split(",") for line in payments(4).splitlines()[1:]]
+    guesses = np.asarray(model({"x": np.array([float(x) for _, x, _ in next_month])})).argmax(axis=1)
+    assert balanced_accuracy_score([y for *_, y in next_month], np.array(mill.open().classes)[guesses]) > 0.75
+
+
+def test_a_rare_class_is_weighed_unasked_and_a_validation_split_without_it_picks_no_epoch(mill, tmp_path):
+    def flagged(**more):
+        run = mill.run(source, split__time="day", **QUICK, **more)
+        used = json.loads(Path(run["model"]).with_name("config.json").read_text())["train"]["class_weights"]
+        outputs = np.asarray(keras.saving.load_model(run["model"])({"x": np.array([-1.0, 1.8])}))
+        assert (run["best_epoch"], "cannot tell the best epoch" in " ".join(run["notes"])) == (4, True)
+        return used, [mill.open().classes[at] for at in outputs.argmax(axis=1)]
+
+    source = write(tmp_path / "t.csv", payments(1, frauds_until=20))
+    assert flagged() == ("balanced", ["ok", "fraud"])
+    assert flagged(train__class_weights={}) == ({}, ["ok", "ok"])
+
+
+def test_an_older_version_is_not_scored_on_what_a_later_one_trained_on(mill, tmp_path):
+    from shardmill.tasks import evaluate, promote, train
+
+    dated = [row | {"at": str(at)} for at, row in enumerate(rows(600))]
+    settings = QUICK | {"train__epochs": 1, "split__time": "at", "quality__max_lost": 1, "retrain__warm_start": True}
+    mill.ingest(table(tmp_path, dated[:200]), **settings)
+    mill.retrain(table(tmp_path, dated[:400]), **settings)  # It trains on the first version's test records.
+    assert mill.retrain(table(tmp_path, dated[200:]), retrain__tolerance=1, **settings)["promoted"]
+
+    finished = evaluate(train(mill.config(name="d@1", **settings), warm_start=True))
+    assert "has trained on a later version than d@1" in " ".join(finished.run.notes)
+    assert "may have trained on all of the test records" in promote(finished).reason
+
+
 def test_a_mislabelled_batch_is_refused_even_if_a_column_comes_with_it(mill, tmp_path):
     mill.retrain(table(tmp_path, rows(1000)), **QUICK)
     source = table(tmp_path, rows(1000) + rows(1500, 1, wrong=lambda row: True), colour="red")

@@ -15,7 +15,7 @@ from shardmill.storage.store import DatasetStore
 from shardmill.targets.predictions import Predictions, lead
 from shardmill.training.held_out import HeldOut, trained_since
 from shardmill.versions.diff import compare_versions
-from shardmill.versions.history import unseen
+from shardmill.versions.history import load_history, unseen
 from shardmill.versions.slices import Slice
 
 # How often an equally good candidate may be refused: over all whole sets, and over all slices.
@@ -35,12 +35,15 @@ class FairRecords(NamedTuple):
 
 def fair_records(dataset: DatasetStore, manifest: Manifest, held: HeldOut, promoted: Run) -> FairRecords:
     """Narrow the candidate's held-out records to those that the promoted model can be scored on too."""
-    both = compare_versions((dataset, dataset.manifest(promoted.version)), (dataset, manifest))
+    its_version, since = dataset.manifest(promoted.version), trained_since(dataset, promoted)
+    both = compare_versions((dataset, its_version), (dataset, manifest))
     rows = np.flatnonzero(both.new.split == SPLITS.index(held.split))
     matched = both.matched[rows]
     # The history knows contents. The match also knows a record that was edited since it was trained on.
     edited_since = (matched >= 0) & (both.old.split[matched] == TRAIN)
-    fair = held.usable & unseen(dataset, manifest, held.split, trained_since(dataset, promoted)) & ~edited_since
+    fair = held.usable & unseen(dataset, manifest, held.split, since) & ~edited_since
+    if promoted.version > manifest.version:  # Only the later history knows what happened in between.
+        fair &= load_history(dataset, its_version).last_trained(both.new.identity[rows]) < since
     return FairRecords(fair, fair & (matched >= 0) & ~both.relabelled[rows])
 
 

@@ -71,5 +71,5 @@ def _record(trained: TrainedModel, scores: RunScores) -> Run:
 
 def _config_as_used(job: TrainingJob) -> dict[str, Any]:
     config = job.config.model_dump(mode="json", include={"name", "store", "train", "feed", "retrain"})
-    config["train"] |= job.recipe.as_settings()
+    config["train"] |= job.recipe.as_settings() | {"class_weights": job.settings.class_weights}
     return config | job.manifest.settings.model_dump(mode="json")

@@ -229,7 +229,7 @@ class TrainSettings(Section):
     augment: list[Literal["crop", "flip", "colour"]] | None = setting(None, "Random changes to training images.")
     patience: int | None = setting(None, "Stop after this many epochs with no better validation score. 0: never.", ge=0)
     class_weights: Literal["balanced"] | dict[str, Annotated[float, Field(ge=0)]] | None = setting(
-        None, "balanced, or a weight for each class by name."
+        None, "balanced, or a weight for each class by name; {} for none. Unset: balanced if a class is rare."
     )
     unfreeze: int = setting(0, "A backbone's last convolution layers to train once the head is trained.", ge=0)
     exclude: list[str] = setting([], "Columns that a table's model must not see.")

@@ -183,6 +183,14 @@ class TrainableTarget(Target):
         """The metric to go by on this version, unless the user names one."""
         return MetricChoice(self.metrics[0])
 
+    def needs_balancing(self, manifest: Manifest, metric: str) -> bool:
+        """Whether a model that is judged by this metric should weigh its classes, unless the user says how."""
+        return False
+
+    def why_no_best_epoch(self, manifest: Manifest) -> str | None:
+        """Why the validation split would favour the wrong epoch, if it would."""
+        return None
+
     def why_unscorable(self, manifest: Manifest, split: str) -> str | None:
         """Why a model that learnt from the train split can have no score on this one, if it cannot."""
         return None

@@ -103,6 +103,17 @@ class Classes(TrainableTarget):
         sizes = f"{sizeable[0]:,} train records in one, {sizeable[-1]:,} in another"
         return MetricChoice("balanced_accuracy", f"the classes are far from balanced ({sizes})")
 
+    def needs_balancing(self, manifest: Manifest, metric: str) -> bool:
+        """Unweighed, the likeliest class is hardly ever a rare one, however well the model ranks the records."""
+        return metric == "balanced_accuracy" and self.suitable_metric(manifest).name == metric
+
+    def why_no_best_epoch(self, manifest: Manifest) -> str | None:
+        """Without a rare class to find, the epoch that never answers one scores best."""
+        present = np.flatnonzero(manifest.class_counts["validation"])
+        if len(present) == 1 and self.suitable_metric(manifest).because:
+            return f"All validation records are of the class {self.classes[present[0]]}"
+        return None
+
     def why_unscorable(self, manifest: Manifest, split: str) -> str | None:
         present, learnt = (np.array(manifest.class_counts[name]) > 0 for name in (split, "train"))
         if (present & learnt).any():

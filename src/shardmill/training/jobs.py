@@ -11,6 +11,7 @@ from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
 from shardmill.targets.base import MetricChoice
+from shardmill.targets.registry import trainable_target_of
 from shardmill.training.checkpoints import TrainingState
 from shardmill.training.claims import Claim
 
@@ -36,6 +37,14 @@ class TrainingJob:
     def folder(self) -> Folder:
         """Where the run's files go."""
         return self.dataset.run_folder(self.run)
+
+    @property
+    def settings(self) -> TrainSettings:
+        """The train settings, with the class weights that the metric needs if the user gave none."""
+        given, target = self.config.train, trainable_target_of(self.manifest)
+        if given.class_weights is None and target.needs_balancing(self.manifest, self.metric.name):
+            return given.model_copy(update={"class_weights": "balanced"})
+        return given
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ class _Training:
     """The steps of one run, and the notes that they leave for its report."""
 
     def __init__(self, job: TrainingJob) -> None:
-        self.job, self.settings = job, job.config.train
+        self.job, self.settings = job, job.settings
         self.modality, self.target = modality_of(job.manifest.layout), trainable_target_of(job.manifest)
         self.notes = [job.recipe.note]
         self.warnings: list[Notice] = []
@@ -62,6 +62,11 @@ class _Training:
             self._warn(notice.code, notice.message)
         if job.metric.because:
             self._note(f"The best epoch and the verdict go by {job.metric.name}, since {job.metric.because}.")
+        if self.settings.class_weights != job.config.train.class_weights:
+            self._note(
+                "Each class weighs the same in training, so rare ones get higher probabilities than their shares. "
+                "train.class_weights={} turns that off."
+            )
         self.checkpoint = load_checkpoint(job.folder)
         self.earlier = self._warm_start()
         self.trained_since = self._trained_since()
@@ -216,6 +221,9 @@ class _Training:
         job = self.job
         held = held_out(job.dataset, job.manifest, "validation", self.trained_since)
         if held.no_score:
+            return None
+        if reason := self.target.why_no_best_epoch(job.manifest):
+            self._note(f"{reason}, so they cannot tell the best epoch, and the last is kept.")
             return None
         scorer = Scorer(model, self.card, self._feed(Request("validation", job.recipe.batch_size)))
         return lambda: scorer.predictions().among(held.usable)

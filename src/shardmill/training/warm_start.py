@@ -14,15 +14,18 @@ from shardmill.training.saving import load_model
 
 @dataclass(frozen=True)
 class WarmStart:
-    """An earlier run's model. `trained_since` is the oldest version that its weights have seen."""
+    """An earlier run's model. Its weights have seen the versions from `trained_since` to `version`."""
 
     run: str
+    version: int
     model: keras.Model
     card: Card
     trained_since: int
 
     def why_unusable(self, job: TrainingJob) -> str | None:
         """What keeps the job from starting with these weights, if anything does."""
+        if self.version > job.manifest.version:  # A version's history cannot say what later ones train on.
+            return f"has trained on a later version than {job.manifest.reference}"
         if (self.card.model, self.card.layout) != (job.recipe.model, job.manifest.layout):
             return "has another model or schema"
         if job.recipe.spec.uses_profile and overruled_columns(self.card.profile, job.manifest, job.config.train):
@@ -55,4 +58,4 @@ def load_warm_start(job: TrainingJob, run: str) -> WarmStart | None:
     if finished is None:
         return None
     model, card = load_model(job.dataset.run_folder(run), job.config.code_dir)
-    return WarmStart(run, model, card, trained_since(job.dataset, finished))
+    return WarmStart(run, finished.version, model, card, trained_since(job.dataset, finished))
