@@ -4,6 +4,7 @@ import json
 import shutil
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from support.data import encoded, write, write_photos
 from support.servers import ROOT
 
 from shardmill.errors import DamageError, DataError
+from shardmill.sources.tables.image_rows import ImageColumns
 from shardmill.storage.gc import collect
 from shardmill.storage.store import Store
 from shardmill.versions.diff import diff
@@ -123,6 +125,27 @@ def test_copies_of_an_image_share_a_split_whatever_stands_beside_them(mill, tmp_
     assert result["duplicates"] == {"count": 50, "across_splits": 0, "label_conflicts": 0}
     assert len({(record["image"], record["split"]) for record in mill.records()}) == 50
     assert codes(result) == ["duplicates"]
+
+
+def test_a_tables_images_from_the_first_release_keep_their_splits_at_another_size(mill, tmp_path, in_process):
+    images = [encoded(np.random.default_rng(n).integers(0, 256, (40, 40, 3), np.uint8)) for n in range(60)]
+    pq.write_table(pa.table({"image": images, "n": range(60), "label": ["a", "b"] * 30}), tmp_path / "t.parquet")
+    with mock.patch.object(ImageColumns, "inputs", return_value=None):  # It kept no hash of the source's image.
+        mill.ingest(tmp_path / "t.parquet")
+    before = splits(mill, "n")
+    for version, size in enumerate((32, 16), start=1):
+        result = mill.ingest(tmp_path / "t.parquet", image__size=size)
+        assert changes(result) == difference(mill, version, version + 1) == {"changed": 60}
+        assert splits(mill, "n") == before
+    assert not mill.ingest(tmp_path / "t.parquet")["changed"]
+
+
+def test_rows_that_are_read_otherwise_keep_their_splits_and_count_as_changed(mill, tmp_path):
+    source = table(tmp_path / "t.csv", range(10, 80))
+    mill.ingest(source)
+    before = splits(mill, "n")
+    assert changes(mill.ingest(source, source__nulls=["6"])) == difference(mill, 1, 2) == {"changed": 10}
+    assert splits(mill, "n") == before
 
 
 def test_a_corrected_group_that_is_now_in_two_splits_is_a_leak(mill, tmp_path):

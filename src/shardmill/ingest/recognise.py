@@ -1,7 +1,7 @@
 """Recognise the source's items: as records of the last version, or as contents that the dataset once had."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -42,13 +42,16 @@ def recognise(items: Items, labels: Labels, own: np.ndarray, scan: Scan, history
     brought = np.array([False, *((own == split).any() for split in (VALIDATION, TEST, UNLABELLED))])
     old_labels = comparable_labels(old_target, labels.target, old.label, old.split)
     new_labels = comparable_labels(labels.target, old_target, labels.values, own)
+    same_schema = parent.layout.body == scan.survey.layout.body
     matching = match(
         Clues(old_contents, old.identity, old.key, old_labels, old.split * brought[old.split]),
         Clues(contents, identity, items.keys, new_labels, own_or_train),
-        same_schema=parent.layout.body == scan.survey.layout.body,
+        same_schema,
     )
 
     matched = matching.matched
+    if same_schema:  # A row that is known by how it was once read has changed all the same, as `diff` will say.
+        matching = replace(matching, changed=(matched >= 0) & (old.content[matched, 0] != items.content[:, 0]))
     same = (matched >= 0) & ((old_contents[matched] == contents) | (old.identity[matched] == identity))
     identity = np.where(same, old.identity[matched], identity)
     earlier = np.where((matched >= 0) & (old.split[matched] != UNLABELLED), old.split[matched], np.int8(NO_SPLIT))

@@ -81,7 +81,7 @@ def scan_source(listed: Listed, inspect: Inspect) -> Scan:
     scratch = scratch_folder(config, dataset)
     reading = parent.reading if parent else Reading()
     surveyor = CachingSurveyor(config, reading, inspect, scratch, former_schemas(dataset, parent) if parent else ())
-    surveyor.earlier = Earlier(parent.format, parent.layout) if parent else None
+    surveyor.earlier = Earlier(parent.format, parent.layout, parent.settings.image) if parent else None
     with excused_by(listing.waiting):
         format, survey = survey_source(listing, surveyor)
 

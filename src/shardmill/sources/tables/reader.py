@@ -51,6 +51,8 @@ class TableReader(RowReader):
     classes: tuple[str, ...] = ()
     images: ImageColumns | None = None
     former: tuple[tuple[Column, ...], ...] = ()
+    former_images: ImageColumns | None = None
+    """How the last version made its images, if otherwise. The first release knew a row only as it was stored."""
     given: tuple[Feature, ...] = ()
     before_transform: tuple[Column, ...] = ()
     once_given: tuple[Column, ...] = ()
@@ -103,7 +105,7 @@ class TableReader(RowReader):
             inputs=inputs,
             splits=None if part.split == UNLABELLED else splits,  # A row's own split must not overrule that.
             times=times,
-            former_bodies=tuple(self._former_bodies(frame, pictures)),
+            former_bodies=tuple(self._former_bodies(frame, values, pictures)),
         )
         yield from (Problem(f"{part.name}:{frame.positions[at]}", reasons[at]) for at in sorted(reasons))
         yield rows.take(np.setdiff1d(np.arange(len(frame.positions)), list(reasons))) if reasons else rows
@@ -119,8 +121,12 @@ class TableReader(RowReader):
             return None
         return pa.array(contents_of(encode_features(self.given, frame.untransformed.columns))[:, 0])
 
-    def _former_bodies(self, frame: Frame, pictures: Values) -> Iterator[pa.Array]:
+    def _former_bodies(self, frame: Frame, values: Values, pictures: Values) -> Iterator[pa.Array]:
         readings = [(frame, columns) for columns in self.former]
+        if self.former_images:
+            made, _ = self.former_images.convert(values, self.format.limits)
+            pictures = dict(zip(pictures, made, strict=True))
+            readings.append((frame, self.columns))
         if frame.untransformed and self.before_transform:
             readings.append((frame.untransformed, self.before_transform))
         for rows, columns in readings:

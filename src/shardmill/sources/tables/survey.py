@@ -210,6 +210,8 @@ class _TableSurvey:
         for column in filter(None, [*columns, label, split]):
             if column.name == roles.time:
                 check_time_column(column, self.where)
+        images, earlier = find_images(evidence, self.surveyor.config.image), self.surveyor.earlier
+        images_before = find_images(evidence, earlier.image) if earlier and earlier.image else images
         return TableReader(
             self.listing.folder,
             format,
@@ -218,7 +220,8 @@ class _TableSurvey:
             label,
             split,
             classes=evidence[label.name].classes if label and label.feature.type == "int64" else (),
-            images=find_images(evidence, self.surveyor.config.image),
+            images=images,
+            former_images=None if images_before == images else images_before,
             former=differing_schemas(self.surveyor.former_schemas, columns, set(evidence)),
         )
 
