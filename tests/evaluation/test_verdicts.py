@@ -88,7 +88,9 @@ def payments(month, frauds_until=28):
     days = rng.integers(1, 29, 3000)
     fraud = (rng.random(3000) < 0.008) & (days <= frauds_until)
     amounts = rng.normal(size=3000) + 2.2 * fraud
-    lines = (f"2026-{month:02}-{d:02},{x:.5f},{'fraud' if y else 'ok'}" for d, x, y in zip(days, amounts, fraud, strict=True))
+    lines = (
+        f"2026-{month:02}-{d:02},{x:.5f},{'fraud' if y else 'ok'}" for d, x, y in zip(days, amounts, fraud, strict=True)
+    )
     return "\n".join(["day,x,y", *lines]) + "\n"
 
 

@@ -16,7 +16,7 @@ from shardmill.errors import StaleError
 from shardmill.schema.features import Layout
 from shardmill.schema.notice import Notice
 from shardmill.schema.reading import Column, Reading
-from shardmill.schema.settings import ImageSettings, Config
+from shardmill.schema.settings import Config, ImageSettings
 from shardmill.sources.parts import Part, Parts, printable
 from shardmill.storage.folder import Folder
 
