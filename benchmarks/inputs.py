@@ -8,6 +8,7 @@ import pyarrow as pa
 from measure import WORK
 from PIL import Image, ImageOps
 from pyarrow import csv
+from support.annotations import voc
 from support.data import FASHION, REAL, encoded, read_idx, write, write_idx
 
 
@@ -78,3 +79,13 @@ def photos(path, numbers, side=None):
     for number in numbers:
         name, data = originals[number * 7 % len(originals)]
         write(path / name / f"{number}.jpg", data[:-2] + b"\xff\xfe\x00\x0a%08d" % number + data[-2:])
+
+
+@kept
+def annotated_photos(path, numbers):
+    """The same as `photos`, all in `images`, each with a Pascal VOC file of eight boxes."""
+    for file in photos(f"alone-{len(numbers)}", numbers).glob("*/*.jpg"):
+        write(path / "images" / file.name, file.read_bytes())
+        with Image.open(file) as image:
+            boxes = [(file.parent.name, at, at, image.width - at, image.height - at) for at in range(8)]
+            write(path / "Annotations" / f"{file.stem}.xml", voc(image.size, boxes))

@@ -52,6 +52,12 @@ def photo_ingest():
     rows.faster("The same; that loop with `draft`", ours, draft, 1.5)
 
 
+def annotated_ingest():
+    source = inputs.annotated_photos("annotated", range(3000))
+    alone, ours = alternately(lambda: ingest(source / "images", *SHRUNK), lambda: ingest(source, *SHRUNK))
+    rows.slower("3,000 photos with boxes; the same photos alone", ours, alone, 1.3)
+
+
 def versions():
     source, extra = inputs.photos("growing", range(20_000)), inputs.photos("extra", range(20_000, 20_200))
     first, same, added = [], [], []
@@ -66,4 +72,4 @@ def versions():
     rows.faster("Find that nothing changed; the same", same, first, 1 / 0.05)
 
 
-BENCHMARKS = (raw_ingest, table_ingest, large_table, photo_ingest, versions)
+BENCHMARKS = (raw_ingest, table_ingest, large_table, photo_ingest, annotated_ingest, versions)

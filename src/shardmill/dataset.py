@@ -85,6 +85,8 @@ class Dataset:
         """
         from shardmill.feed.feed import Feed
         from shardmill.feed.request import Request
+        from shardmill.targets.registry import target_of
+        from shardmill.targets.spatial import SpatialTarget
 
         settings = {"feed.threads": threads, "feed.window": window, "feed.queue": queue, "cache.blocks_mb": cache_mb}
         config = changed(Config(), {key: value for key, value in settings.items() if value is not None})
@@ -99,5 +101,6 @@ class Dataset:
             worker=worker,
             drop_remainder=drop_remainder,
             image_size=image_size,
+            pad=isinstance(target_of(self._manifest), SpatialTarget),
         )
         return Feed(self._dataset.folder, self._manifest.as_in(split), request, config).dataset()

@@ -27,7 +27,7 @@ PHOTOS = [f"images/a{n}.png" for n in range(4)]
 )
 def test_skipped_annotations_are_named_with_their_kind(tmp_path, name, content, cause):
     files = {name.format(n): content for n in range(4)}
-    found = read(lay_out(tmp_path, PHOTOS, files))
+    found = read(lay_out(tmp_path, PHOTOS, files), source__format="images")
     assert (found.labels, found.skipped) == (dict.fromkeys(PHOTOS), set(files))
     assert name.format(0) in found.warnings("unread_files")
     assert cause in found.warnings("unread_files")

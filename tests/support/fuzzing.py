@@ -33,6 +33,7 @@ from shardmill.sources.base import Batch
 from shardmill.sources.formats import survey_source
 from shardmill.sources.listing import list_files
 from shardmill.sources.surveyor import PlainSurveyor
+from support import annotations
 from support.data import encoded, idx_bytes, write
 from support.tables import read_table, write_parquet
 
@@ -135,6 +136,43 @@ def parquet_metadata(folder, data):
     return [*found.rows, *found.survey.classes]
 
 
+def _annotated(folder, format, files):
+    for name in ("a.png", "b.png"):
+        if not (folder / format / "images" / name).exists():
+            write(folder / format / "images" / name, encoded(np.zeros((6, 8), np.uint8)))
+    for name, data in files.items():
+        write(folder / format / name, data)
+    return read(folder / format, format=format)
+
+
+def voc_files(folder, data):
+    return _annotated(folder, "voc", {"Annotations/a.xml": data, "Annotations/b.xml": annotations.voc(*_BOXED)})
+
+
+def yolo_files(folder, data):
+    """A YAML file, then an image's boxes."""
+    names, _, lines = data.partition(CUT)
+    return _annotated(folder, "yolo", {"d.yaml": names, "labels/a.txt": lines, "labels/b.txt": "0 .5 .5 1 1"})
+
+
+def coco_files(folder, data):
+    return _annotated(folder, "coco", {"a.json": data})
+
+
+def box_tables(folder, data):
+    return _annotated(folder, "boxes", {"a.csv": data})
+
+
+def masks(folder, data):
+    """A file of classes, then a mask."""
+    names, _, mask = data.partition(CUT)
+    return _annotated(folder, "masks", {"classes.txt": names, "masks/a.png": mask, "masks/b.png": _MASK})
+
+
+_BOXED = (8, 6), [("red", 1, 1, 5, 4), ("blue", 0, 2, 8, 6)]
+_MASK = encoded(np.eye(6, 8, dtype=np.uint8))
+
+
 def _workbook():
     book = openpyxl.Workbook()
     for row in (["n", "day", "label"], [1.5, datetime.date(2024, 1, 31), True], [2, None, False]):
@@ -184,6 +222,11 @@ SEEDS = {
         b"town      n\n--------  --\nNew York  10\nOslo      7\nRio       8\n",
         b'text\tsplit\tlabel\n"opens\ttrain\t1\nplain\ttest\t0\n12"\ttrain\t1\n',
     ],
+    voc_files: [annotations.voc(*_BOXED).encode()],
+    yolo_files: [b"train: [images]\nnames: {0: a, 2: b}\n" + CUT + annotations.yolo(*_BOXED).encode()],
+    coco_files: [annotations.coco({"a.png": _BOXED, "b.png": _BOXED}).encode()],
+    box_tables: [annotations.box_table({"a.png": _BOXED, "b.png": _BOXED}).encode()],
+    masks: [names + CUT + _MASK for names in (b"0 a\n1 b\n", b"name,r,g,b\na,0,0,0\nb,1,1,1\n")],
     workbooks: [_WORKBOOK[_SHEET]],
     parquet_metadata: [
         b'{"info": {"features": {"label": {"names": ["a", "b"], "_type": "ClassLabel"}}}}' + CUT + b"2024"

@@ -49,7 +49,15 @@ def _version(result: Result) -> list[str]:
         )
     lines += [f"             {example['source']}: {example['reason']}" for example in rejected["examples"][:3]]
     lines += [f"  Rejects    {rejected['file']}"] if rejected["file"] else []
-    return [*lines, f"  Report     {result['report']}"]
+    return [*lines, *rejected_annotations(result), f"  Report     {result['report']}"]
+
+
+def rejected_annotations(result: Result) -> list[str]:
+    """The boxes and pixels that a version leaves out of the items that it stores."""
+    rejected = result["rejected_annotations"]
+    lines = [f"  Left out   {rejected['count']:,} bad annotations"] if rejected["count"] else []
+    lines += [f"             {example['source']}: {example['reason']}" for example in rejected["examples"][:3]]
+    return lines + ([f"  Listed in  {rejected['file']}"] if rejected.get("file") else [])
 
 
 def _number(score: float | None) -> str:

@@ -4,9 +4,7 @@ That gives the pixels that TensorFlow does, without its cost for each record. Th
 """
 
 import io
-from collections import deque
 from collections.abc import Generator, Iterator
-from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
@@ -15,7 +13,7 @@ import simplejpeg
 from PIL import Image
 
 from shardmill.config.resolve import usable_cores
-from shardmill.feed.threads import Readers
+from shardmill.feed.threads import in_order
 from shardmill.records.arrays import empty_bytes
 
 Files = tuple[Any, np.ndarray]
@@ -57,16 +55,8 @@ def _batches(windows: Iterator[Files], size: int) -> Iterator[Files]:
 
 def decoded_batches(windows: Iterator[Files], size: int, shape: tuple[int, int, int]) -> Generator[Batch, None, None]:
     """From windows of files and labels to batches of pixels and labels. Each core works on one batch."""
-    cores = usable_cores()
-    decoders = Readers(cores)
-    queue: deque[tuple[Future[np.ndarray], np.ndarray]] = deque()
-    try:
-        for number, (files, labels) in enumerate(_batches(windows, size)):
-            queue.append((decoders.submit(partial(centres, files, shape)), labels))
-            if number == 0 or len(queue) > cores:  # The first batch does not wait for the next window.
-                pixels, labels = queue.popleft()
-                yield pixels.result(), labels
-        for pixels, labels in queue:
-            yield pixels.result(), labels
-    finally:
-        decoders.close()
+
+    def decode(files: list[bytes], labels: np.ndarray) -> Batch:
+        return centres(files, shape), labels
+
+    return in_order((partial(decode, *batch) for batch in _batches(windows, size)), usable_cores())

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from shardmill.feed.crops import decoded_batches
 from shardmill.feed.images import OneByOne, decoded, pixels_of
+from shardmill.feed.padded import PaddedPhotos
 from shardmill.feed.request import Request
 from shardmill.feed.tensors import Arrays, Batcher, Labelled, Tensors
 from shardmill.modalities.base import ImageShape
@@ -16,6 +17,8 @@ from shardmill.modalities.pictures import stored_shape
 from shardmill.records.arrays import whole
 from shardmill.schema.features import Feature
 from shardmill.storage.manifest import Manifest
+from shardmill.targets.registry import target_of
+from shardmill.targets.spatial import SpatialTarget
 
 _PHOTO_PIXELS = 64 * 64  # Up to here, Python's cost for each image outweighs TensorFlow's.
 
@@ -25,6 +28,10 @@ class PhotoBatcher(Batcher):
 
     def tensors(self, manifest: Manifest, request: Request) -> Tensors:
         shape = EncodedImages().image_shape(manifest, request.image_size, request.depth)
+        if isinstance(target := target_of(manifest), SpatialTarget):
+            return PaddedPhotos(shape, target)
+        if request.pad:
+            return PaddedPhotos(shape, None)
         as_stored = shape == stored_shape(manifest)
         large = shape.height * shape.width > _PHOTO_PIXELS
         keeps_colours = shape.depth in (3, manifest.statistics["depth"].maximum)

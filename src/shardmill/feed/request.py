@@ -12,6 +12,7 @@ class Request:
     """What is asked of a feed: the arguments of `Dataset.feed`.
 
     `depth`, the number of colour channels, and `audio_shape` are a model's, which may be of another version.
+    With `pad`, photos without labels are padded as those with boxes or masks are.
     """
 
     split: str
@@ -25,6 +26,7 @@ class Request:
     image_size: int | tuple[int, int] | None = None
     depth: int | None = None
     audio_shape: AudioShape | None = None
+    pad: bool = False
 
     def __post_init__(self) -> None:
         for name, least in (("batch_size", 1), ("epochs", 1), ("start_step", 0), ("seed", 0)):

@@ -8,7 +8,7 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -66,6 +66,21 @@ class Readers:
         deadline = time.monotonic() + 2
         for thread in threads:
             thread.join(max(0, deadline - time.monotonic()))
+
+
+def in_order(jobs: Iterable[Callable[[], T]], threads: int) -> Generator[T, None, None]:
+    """The jobs' results, with as many under way as there are threads. The first does not wait for the next job."""
+    pool = Readers(threads)
+    queue: deque[Future[T]] = deque()
+    try:
+        for number, job in enumerate(jobs):
+            queue.append(pool.submit(job))
+            if number == 0 or len(queue) > threads:
+                yield queue.popleft().result()
+        while queue:
+            yield queue.popleft().result()
+    finally:
+        pool.close()
 
 
 @atexit.register

@@ -73,6 +73,7 @@ def describe_plan(plan: Plan) -> dict[str, object]:
         "skipped_examples": [printable(name) for name in sorted(left_out.skipped)[:_SKIPPED_SHOWN]],
         "dropped": left_out.dropped,
         "rejected": {"count": rejects.count, "examples": [example.model_dump() for example in rejects.examples]},
+        "rejected_annotations": summarise_rejects(left_out.annotations).model_dump(include={"count", "examples"}),
         "duplicates": draft.duplicates.model_dump(exclude={"examples"}),
         "changed": plan.splits is not None,
         "changes": draft.changes.model_dump(),

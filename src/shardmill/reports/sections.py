@@ -51,9 +51,10 @@ class Figure:
 
 @dataclass(frozen=True)
 class Gallery:
-    """Small pictures side by side, each with its caption."""
+    """Small pictures side by side, each with its caption. `large` ones show what is drawn on them."""
 
     figures: Sequence[Figure]
+    large: bool = False
 
 
 Block = Text | Table | Figure | Gallery

@@ -20,6 +20,8 @@ TARGETS = {
     "classification": "shardmill.targets.classes:Classes",
     "regression": "shardmill.targets.number:Number",
     "multilabel": "shardmill.targets.tags:Tags",
+    "detection": "shardmill.targets.boxes:Boxes",
+    "segmentation": "shardmill.targets.masks:Masks",
 }
 
 TARGET_FEATURES = {

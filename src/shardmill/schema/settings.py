@@ -77,17 +77,20 @@ class SourceSettings(Section):
     format: str | None = setting(
         None,
         "idx, images, list, sidecars, webdataset, table, lines, texts, fixed, cifar10, cifar100, numpy, tfrecord, "
-        "audio, files, or your own module:Class. Detected if unset.",
+        "audio, files, coco, voc, yolo, boxes, masks, or your own module:Class. Detected if unset.",
     )
     label: Text | None = setting(
         None, "The label's column or feature. With no header, its position, from 0. For 0/1 tags: a,b,c."
     )
     labels: Text | None = setting(
         None,
-        "The table that labels the files, or a folder or glob of such tables, within the source. Detected if unset.",
+        "The table, boxes or masks that label the files: a file, folder or glob within the source. Detected if unset.",
     )
     task: TaskOrAuto = setting("auto", "What the label is for.")
     tag_separator: str | None = setting(None, "What parts the tags in one cell. Detected if unset.", min_length=1)
+    upright: bool | None = setting(
+        None, "Whether boxes and masks were drawn on images as EXIF turns them. Their stated size tells, if it can."
+    )
     id: Text | None = setting(None, "A column that identifies a row, so that an edited row keeps its split.")
     splits: bool | None = setting(
         None, "Whether folder and file names such as train and test are splits. Detected if unset."

@@ -10,6 +10,7 @@ from shardmill.errors import ConfigError, DataError
 from shardmill.schema.reading import Reading
 from shardmill.schema.settings import Config, SourceSettings, is_code_reference
 from shardmill.sources import audio, fixed, folders, idx, lines, numpy_arrays
+from shardmill.sources.annotated import choice as annotated
 from shardmill.sources.base import Survey, Surveyor
 from shardmill.sources.census import Census, take_census
 from shardmill.sources.joined import choice
@@ -39,7 +40,8 @@ _PATHS = frozenset({"split.group"})
 _TEXT = _PATHS | _source("encoding")
 _COLUMNS = _PATHS | {"split.column", "split.time"} | _source("label", "id", "types", "nulls", "decimal", "day_first")
 _FIXED = _source("shape", "channels_first", "header_bytes", "footer_bytes", "label_bytes")
-_TABLE = (_COLUMNS | _source(*SourceSettings.model_fields)) - _FIXED - _source("labels", "options")
+_TABLE = (_COLUMNS | _source(*SourceSettings.model_fields)) - _FIXED - _source("labels", "options", "upright")
+_ANNOTATED = _TEXT | _source("labels", "upright")
 _TYPED_TABLE = _COLUMNS | _source("transform")
 
 FORMATS = {
@@ -51,6 +53,8 @@ FORMATS = {
     "list": Format(joined.survey_list, (_TABLE | _source("labels")) - _source("transform", "quotes")),
     "sidecars": Format(joined.survey_sidecars, _COLUMNS | _TEXT),
     "webdataset": Format(joined.survey_webdataset, _COLUMNS | _TEXT),
+    **{name: Format(partial(annotated.survey, name), _ANNOTATED) for name in ("coco", "voc", "yolo", "masks")},
+    "boxes": Format(partial(annotated.survey, "boxes"), _ANNOTATED | _source("label")),
     "table": Format(partial(tables.survey, TABLE_KINDS), _TABLE),
     "tfrecord": Format(partial(tables.survey, ["tfrecord"]), _TYPED_TABLE),
     "lines": Format(lines.survey, _TEXT),
@@ -121,6 +125,9 @@ def _detect(listing: Listing, surveyor: Surveyor) -> _Detection:
     census = take_census(listing, config.source.encoding)
     if config.source.shape:
         return _Detection("fixed", "Read as fixed-length records, since source.shape is set.")
+    if surveyor.needs_labels and census.counts["image"] and (found := annotated.detect(listing, surveyor)):
+        name, survey = found
+        return _Detection(name, f"Detected the format {name}, for {survey.layout.task} (source.task).", survey)
     if census.counts.keys() == {"image"} and not config.source.labels:
         return _Detection("images", "Detected images.")
     if is_webdataset(listing, config):

@@ -25,6 +25,7 @@ _MAGIC = re.compile(
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "AVIF", "PPM", "JPEG2000")
 _TURNS = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}  # From EXIF orientation to Image.Transpose.
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
+_PNG_EXIF = (b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp")
 _LOST_PIXELS = re.compile(r"premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
 
 
@@ -199,3 +200,38 @@ def _on_white(image: Image.Image, hidden: np.ndarray | None) -> Image.Image:
     else:
         return image.convert(mode)
     return Image.composite(image.convert(mode), Image.new(mode, image.size, "white"), alpha)
+
+
+class Header(NamedTuple):
+    """An image's EXIF orientation, its width and height when upright, and those at which it is stored."""
+
+    orientation: int
+    size: tuple[int, int]
+    stored_size: tuple[int, int]
+
+    @property
+    def size_in_file(self) -> tuple[int, int]:
+        """Its width and height before it is turned."""
+        return (self.size[1], self.size[0]) if self.orientation > 4 else self.size
+
+
+def read_header(data: bytes, settings: ImageSettings) -> Header:
+    """What `prepare_picture` does to the geometry of an image that it accepts, without decoding it."""
+    with warnings.catch_warnings(action="ignore"):
+        image = _opened(data)
+        # Pillow decodes a PNG to look for EXIF at its end.
+        upright = image.format == "HEIF" or (image.format == "PNG" and not any(mark in data for mark in _PNG_EXIF))
+        orientation = 1 if upright else _orientation(image)
+    order = -1 if orientation > 4 and image.format != "TIFF" else 1  # Pillow turns a TIFF itself.
+    (width, height), (stored_width, stored_height) = image.size[::order], _shrunk(image, settings.size)[::order]
+    return Header(orientation, (width, height), (stored_width, stored_height))
+
+
+def turned(image: Image.Image, orientation: int) -> Image.Image:
+    """The image upright, if it has this EXIF orientation."""
+    return _finished(image, image.size, orientation)
+
+
+def is_plain_png(image: Image.Image, data: bytes) -> bool:
+    """Whether a file is a sound 8-bit PNG with no metadata, so that every decoder gives the same values."""
+    return image.format == "PNG" and data[24] == 8 and not image.info and _is_sound_png(data)

@@ -21,12 +21,13 @@ _LABELS = re.compile(
 _LIST = re.compile(r"(list|index|files|split|train|val|valid|test|images)[^/]*\.txt$")
 _BOXES = re.compile(r"(^|[^a-z])b?box(es)?([^a-z]|$)|coco|instances_", re.IGNORECASE)
 
-_NOT_READ = "Shardmill does not read these, so the images are stored without them."
+_AS_MASKS = 'The images are stored without them. To read them, set source.task="segmentation".'
+_AS_BOXES = 'The images are stored without them. To read them, set source.task="detection".'
 _CAUSES = {
-    "masks": f"masks. {_NOT_READ}",
-    "yolo": f"YOLO's boxes. {_NOT_READ}",
-    "voc": f"Pascal VOC's annotations. {_NOT_READ}",
-    "boxes": f"boxes, such as COCO's. {_NOT_READ}",
+    "masks": f"masks. {_AS_MASKS}",
+    "yolo": f"YOLO's boxes. {_AS_BOXES}",
+    "voc": f"Pascal VOC's annotations. {_AS_BOXES}",
+    "boxes": f"boxes, such as COCO's. {_AS_BOXES}",
     "sidecars": 'a note for each file. If they hold labels or captions, set source.format="sidecars".',
     "table": (
         "labels. If one of them has the labels, name it in source.labels, and its column with --label. "

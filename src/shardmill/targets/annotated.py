@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from shardmill.errors import DataError
 from shardmill.targets.base import Labels, RawLabels, Target, classes_in_order
+from shardmill.targets.classes import Classes
 
 _MOST_SHOWN = 6
 
@@ -44,3 +45,9 @@ class AnnotatedTarget(Target):
         counts = Counter(value)
         named = [f"{count} {self.classes[at]}" if count > 1 else self.classes[at] for at, count in counts.items()]
         return ", ".join(named[:_MOST_SHOWN]) + (", …" if len(named) > _MOST_SHOWN else "")
+
+    def tfds_feature(self) -> dict[str, Any]:
+        return {
+            "pythonClassName": "tensorflow_datasets.core.features.sequence_feature.Sequence",
+            "sequence": {"feature": Classes(self.classes).tfds_feature(), "length": "-1"},
+        }

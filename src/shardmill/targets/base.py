@@ -129,6 +129,10 @@ class Target(ABC):
         """TensorFlow Datasets' description of the label, or None if it is a plain tensor."""
         return None
 
+    def tfds_annotation(self, name: str) -> dict[str, Any] | None:
+        """The same for one of its other features."""
+        return None
+
 
 class Batch(NamedTuple):
     """A batch's labels, and what a model gave for it."""

@@ -14,7 +14,6 @@ from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.targets.annotated import AnnotatedTarget
 from shardmill.targets.base import Batch, Mistake, TrainableTarget
-from shardmill.targets.classes import Classes
 from shardmill.targets.tag_predictions import THRESHOLD, TagPredictions
 
 _MOST_ANSWERED = 20
@@ -44,12 +43,6 @@ class Tags(AnnotatedTarget, TrainableTarget):
 
     def shown(self, value: Any) -> str | None:
         return _NONE if value is not None and not len(value) else super().shown(value)
-
-    def tfds_feature(self) -> dict[str, Any]:
-        return {
-            "pythonClassName": "tensorflow_datasets.core.features.sequence_feature.Sequence",
-            "sequence": {"feature": Classes(self.classes).tfds_feature(), "length": "-1"},
-        }
 
     @property
     def outputs(self) -> int:

@@ -17,30 +17,40 @@ from shardmill.storage.locations import open_folder
 from shardmill.storage.manifest import Manifest, Shard
 from shardmill.storage.store import DatasetStore
 from shardmill.targets.registry import target_of
+from shardmill.versions import object_detection
 
 _FEATURES = "tensorflow_datasets.core.features"
 _DTYPES = {"int64": "int64", "bool": "int64", "timestamp": "int64", "string": "string", "bytes": "string"}
 
 
-def export(dataset: DatasetStore, manifest: Manifest, destination: str, compress: bool) -> dict[str, Any]:
+def export(
+    dataset: DatasetStore, manifest: Manifest, destination: str, compress: bool, format: str = "tfds"
+) -> dict[str, Any]:
     """Write a version's shards and metadata to a new folder. Returns what `export --json` prints."""
+    for_detection = format == "object-detection"
+    if for_detection:
+        object_detection.check_has_boxes(manifest)
     target, suffix = open_folder(destination), ".tfrecord.gz" if compress else ".tfrecord"
     target.check_writable()
     names = {
         split: [f"{split}-{at:05d}-of-{len(shards):05d}{suffix}" for at in range(len(shards))]
         for split, shards in manifest.splits.items()
+        if split in SPLITS or not for_detection  # There, a record without labels would be one without objects.
     }
     # What an interrupted export of this version left is written again. Anything else is not ours to replace.
-    ours = {name for split in names for name in names[split]} | {"index", "features.json", "label.labels.txt"}
+    ours = {name for split in names for name in names[split]} | {"index"}
+    ours |= {object_detection.LABEL_MAP} if for_detection else {"features.json", "label.labels.txt"}
     if strangers := [name for name in target.names() if name not in ours and not name.startswith(".")]:
         raise ConfigError(f"{target.url()} is not empty: it holds {strangers[0]}. Export to a new folder.")
     jobs = [
-        (dataset.folder, shard, target, name)
+        (dataset.folder, shard, target, name, manifest if for_detection else None)
         for split in names
         for name, shard in zip(names[split], manifest.splits[split], strict=True)
     ]
     map_on_workers("Export shards", _copy, jobs)
-    if not compress:  # Neither TFDS nor DALI reads compressed shards.
+    if for_detection:
+        target.write(object_detection.LABEL_MAP, object_detection.label_map(manifest.classes))
+    elif not compress:  # Neither TFDS nor DALI reads compressed shards.
         target.write("features.json", json.dumps(_features(manifest), indent=1).encode())
         if manifest.classes:
             target.write(
@@ -53,8 +63,8 @@ def export(dataset: DatasetStore, manifest: Manifest, destination: str, compress
     return {"dataset": dataset.name, "version": manifest.version, "destination": target.url(), "splits": splits}
 
 
-def _copy(folder: Folder, shard: Shard, target: Folder, name: str) -> None:
-    data, bounds = read_shard(folder, shard)
+def _copy(folder: Folder, shard: Shard, target: Folder, name: str, to_convert: Manifest | None) -> None:
+    data, bounds = object_detection.converted(folder, shard, to_convert) if to_convert else read_shard(folder, shard)
     if name.endswith(".gz"):
         target.write(name, gzip.compress(data.data, compresslevel=6, mtime=0))
         return
@@ -87,6 +97,8 @@ def _features(manifest: Manifest) -> dict[str, Any]:
 def _feature(feature: Feature, manifest: Manifest) -> dict[str, Any]:
     if feature.name == "label":
         special = target_of(manifest).tfds_feature()
+    elif feature in manifest.layout.annotation:
+        special = target_of(manifest).tfds_annotation(feature.name)
     else:
         special = modality_of(manifest.layout).tfds_feature(feature, manifest)
     # TFDS has no nulls, so such a feature is a list of no value or one.

@@ -16,6 +16,8 @@ from shardmill.schema.statistics import FeatureStatistics
 from shardmill.storage.manifest import Copies, Manifest
 from shardmill.storage.store import DatasetStore
 from shardmill.targets.registry import target_of
+from shardmill.targets.spatial import SpatialTarget
+from shardmill.versions.annotations_report import drawn_samples, label_statistics, rejected_annotations
 from shardmill.versions.drift import measured_features
 from shardmill.versions.reading import pick_from_split, pick_records
 
@@ -31,8 +33,11 @@ def artifacts(dataset: DatasetStore, manifest: Manifest) -> dict[str, Callable[[
 def dataset_sections(dataset: DatasetStore, manifest: Manifest) -> list[Section]:
     """The whole report."""
     sections = [warnings_section(manifest.warnings), _overview(manifest)]
-    sections += [samples(dataset, manifest), class_counts(manifest), _features(manifest)]
-    sections += [_rejects(dataset, manifest), _copies(dataset, manifest), _changes(manifest)]
+    sections += [samples(dataset, manifest), class_counts(manifest)]
+    if isinstance(target := target_of(manifest), SpatialTarget):
+        sections += label_statistics(dataset, manifest, target)
+    sections += [_features(manifest), _rejects(dataset, manifest), rejected_annotations(dataset, manifest)]
+    sections += [_copies(dataset, manifest), _changes(manifest)]
     return [section for section in sections if section.blocks]
 
 
@@ -51,6 +56,8 @@ def _overview(manifest: Manifest) -> Section:
 def samples(dataset: DatasetStore, manifest: Manifest) -> Section:
     """The first few records, with their labels."""
     modality, target = modality_of(manifest.layout), target_of(manifest)
+    if isinstance(target, SpatialTarget):
+        return drawn_samples(dataset, manifest, target)
     split = next(split for split, shards in manifest.splits.items() if shards)
     exhibits = []
     for _, record in pick_from_split(dataset.folder, manifest, split, range(modality.samples)):
@@ -60,9 +67,11 @@ def samples(dataset: DatasetStore, manifest: Manifest) -> Section:
 
 
 def class_counts(manifest: Manifest) -> Section:
-    """The records of each class in each split."""
+    """The records, boxes or pixels of each class in each split."""
     rows = list(zip(manifest.classes, *(manifest.class_counts[split] for split in SPLITS), strict=True))
-    return Section("Class counts", [Table(["class", *SPLITS], rows)] if rows else [])
+    target = target_of(manifest)
+    title = f"{target.counted.capitalize()} by class" if isinstance(target, SpatialTarget) else "Class counts"
+    return Section(title, [Table(["class", *SPLITS], rows)] if rows else [])
 
 
 def _features(manifest: Manifest) -> Section:

@@ -1,0 +1,160 @@
+"""A source's images, and the search for the one that an annotation speaks of."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property
+from typing import Any, TypeVar
+
+from shardmill.errors import DataError
+from shardmill.schema.splits import NO_SPLIT
+from shardmill.sources import pictures
+from shardmill.sources.base import Problem, Surveyor
+from shardmill.sources.encodings import decode_text
+from shardmill.sources.joined.keys import normal, stem_of
+from shardmill.sources.listing import Listing, is_excluded
+from shardmill.sources.parts import Part
+from shardmill.sources.paths import folder_of, nearest_split
+from shardmill.sources.streams import raw_head
+from shardmill.sources.tree import masks_among
+
+T = TypeVar("T")
+
+_HOLDER = re.compile(r"(jpeg)?images?|imgs?|photos|labels?|annotations?|masks?|segmentationclass|\.*", re.IGNORECASE)
+
+
+class Images:
+    """The images of a listing, less its masks. `asked` says that a setting asks for annotations."""
+
+    def __init__(self, listing: Listing, surveyor: Surveyor, asked: bool, masks: set[str] | None = None) -> None:
+        self.listing, self.surveyor, self.config, self.asked = listing, surveyor, surveyor.config, asked
+        self.pictures = self.matching(pictures.SUFFIX)
+        self.masks = masks_among({folder_of(file.path) for file in self.pictures}, self.pictures) | (masks or set())
+        """The folders whose pictures are no images."""
+        self.files = [file for file in self.pictures if folder_of(file.path) not in self.masks]
+        self.split_of = cache(nearest_split)
+        self._telling = cache(_telling_names)
+
+    def matching(self, pattern: re.Pattern[str]) -> list[Part]:
+        """The listing's files whose paths hold a match."""
+        return list(self.listing.files.where(self.listing.files.matching(pattern)))
+
+    def named(self, files: Iterable[Part]) -> list[Part]:
+        """Those of the files that `source.labels` names, or all if it is unset."""
+        wanted = (self.config.source.labels or "").removeprefix(f"{self.listing.folder.url()}/").removeprefix("./")
+        return [file for file in files if not wanted or is_excluded(file.path, [wanted])]
+
+    def head(self, file: Part, size: int = 1 << 16) -> str:
+        """The start of a file, as text."""
+        return decode_text(raw_head(self.listing.folder, file, size), self.config.source.encoding, "replace")
+
+    def text(self, file: Part) -> str:
+        """All of a small file."""
+        return decode_text(self.listing.folder.read(file.path), self.config.source.encoding, "replace")
+
+    def parsed(self, parse: Callable[[Part], T], kind: Any, files: Sequence[Part]) -> list[T]:
+        """What `parse` finds in each file, or found while it was the same. One that cannot be parsed is an error."""
+        results = []
+        for found in self.surveyor.examine("Read annotations", parse, kind, files):
+            if isinstance(found, Problem):
+                raise DataError(f"{found.reason} Mend the file, or drop it with source.exclude.")
+            results.append(found)
+        return results
+
+    @cached_property
+    def waiting(self) -> list[str]:
+        """The paths of the files that are too new to take."""
+        return [path for path in self.listing.withheld if not is_excluded(path, self.config.source.exclude)]
+
+    def is_withheld(self, key: str) -> bool:
+        """Whether a key may stand for an image that is excluded, or too new to take."""
+        name = key.replace("\\", "/").rpartition("/")[2]
+        return name in self._withheld_stems or stem_of(name) in self._withheld_stems
+
+    def beside(self, path: str) -> Part | None:
+        """The image that has the stem of the file at this path."""
+        folder = folder_of(path)
+        files = self._by_place.get((self._telling(folder), _stem(path))) or self._by_stem.get(_stem(path), [])
+        return self._best(files, folder, self.split_of(folder), path)
+
+    def find(self, key: str, within: Part) -> Part | None:
+        """The image that a file calls `key`: a path, a name, or a name without its extension."""
+        folder, _, name = normal(key).replace("\\", "/").rpartition("/")
+        same_stem = self._by_stem.get(stem_of(name), []) if pictures.SUFFIX.search(name) else []
+        fitting = [file for file in same_stem if normal(file.path).rpartition("/")[2] == name]
+        if folder:
+            fitting = [file for file in fitting if f"/{normal(file.path)}".endswith(f"/{folder}/{name}")] or fitting
+        split = self.split_of(folder)
+        split = self.split_of(within.path) if split == NO_SPLIT else split
+        where = f"{folder_of(within.path)}/{folder}"
+        return self._best(fitting or self._by_stem.get(name, []), where, split, f"{key!r} in {within.name}")
+
+    def paired(self, files: Iterable[Part]) -> tuple[dict[str, Part], list[Part]]:
+        """Each image's own file among these, by the image's path, and the files that have no image."""
+        own: dict[str, Part] = {}
+        strays = []
+        for file in files:
+            image = self.beside(file.path)
+            if image is None:
+                strays.append(file)
+            elif (other := own.setdefault(image.path, file)) is not file:
+                fits = {self._fit(image, folder_of(one.path)): one for one in (file, other)}
+                if len(fits) == 1:
+                    raise DataError(
+                        f"{other.name} and {file.name} both fit {image.name}. Name the right folder in source.labels."
+                    )
+                own[image.path] = fits[max(fits)]
+                strays.append(fits[min(fits)])
+        return own, strays
+
+    def covered_by(self, annotated: Iterable[str]) -> bool:
+        """Whether enough images have an annotation to take the source for an annotated one."""
+        paths = set(annotated)
+        folders = set(map(folder_of, paths))
+        among = sum(folder_of(file.path) in folders for file in self.files)
+        return bool(paths) and (self.asked or len(paths) >= among / 4)
+
+    def _best(self, files: list[Part], folder: str, split: int, what: str) -> Part | None:
+        if split != NO_SPLIT and split in self._splits:  # labels/val/7.txt is not for images/train/7.jpg.
+            files = [file for file in files if self.split_of(folder_of(file.path)) in (split, NO_SPLIT)]
+        if len(files) <= 1:
+            return files[0] if files else None
+        first, second, *_ = sorted(files, key=lambda file: self._fit(file, folder), reverse=True)
+        if self._fit(first, folder) == self._fit(second, folder):
+            raise DataError(f"{what} fits both {first.name} and {second.name}. Drop one with source.exclude.")
+        return first
+
+    def _fit(self, image: Part, folder: str) -> int:
+        """How well an image's folder agrees with another. It is 0 at best."""
+        return -len(self._telling(folder_of(image.path)) ^ self._telling(folder))
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[Part]]:
+        by_stem: dict[str, list[Part]] = {}
+        for file in self.files:
+            by_stem.setdefault(_stem(file.path), []).append(file)
+        return by_stem
+
+    @cached_property
+    def _by_place(self) -> dict[tuple[frozenset[str], str], list[Part]]:
+        """It spares a search where each of many folders, such as a video's, has a 0001.jpg."""
+        by_place: dict[tuple[frozenset[str], str], list[Part]] = {}
+        for file in self.files:
+            by_place.setdefault((self._telling(folder_of(file.path)), _stem(file.path)), []).append(file)
+        return by_place
+
+    @cached_property
+    def _splits(self) -> set[int]:
+        return {self.split_of(folder_of(file.path)) for file in self.files}
+
+    @cached_property
+    def _withheld_stems(self) -> set[str]:
+        return {_stem(path) for path in self.listing.withheld if pictures.SUFFIX.search(path)}
+
+
+def _stem(path: str) -> str:
+    return stem_of(normal(path).rpartition("/")[2])
+
+
+def _telling_names(folder: str) -> frozenset[str]:
+    """The names in a folder's path, but for those that only say what kind of file it holds."""
+    return frozenset(name for name in normal(folder).split("/") if not _HOLDER.fullmatch(name))

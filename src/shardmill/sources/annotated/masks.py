@@ -1,0 +1,90 @@
+"""Masks: for each image, a picture with the same stem whose values are class ids."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardmill.errors import DataError
+from shardmill.schema.settings import LimitSettings
+from shardmill.sources.annotated.class_files import NAMES_FILE, ClassFile, read_classes
+from shardmill.sources.annotated.findings import Findings
+from shardmill.sources.annotated.images import Images
+from shardmill.sources.annotated.mask_reader import MaskFile, MaskReader, grey_ids, open_mask
+from shardmill.sources.parts import Part
+from shardmill.sources.paths import folder_of, words_in
+from shardmill.sources.pictures import BadItem
+from shardmill.storage.folder import Folder
+from shardmill.targets.masks import IGNORED
+
+_LOSSLESS = re.compile(r"\.(png|gif|bmp|tiff?|p[bgp]m)$", re.IGNORECASE)
+_CLASS_FILE = re.compile(NAMES_FILE.pattern + r"|(^|/)(class_dict|classes|labelmap|(label_)?colou?rs)\.(csv|txt)$")
+_MASK_WORDS = {"mask", "masks", "label", "labels", "annotations", "gt", "trimaps", "segmentation"}
+_SAMPLE = 16
+
+
+def find(images: Images) -> Findings | None:
+    """The source's masks, if it has them."""
+    images = _with_asked_folders(images)
+    files = images.named(file for file in images.pictures if folder_of(file.path) in images.masks)
+    files = [file for file in files if _LOSSLESS.search(file.path)]
+    files = [file for file in files if "segmentationclass/" in file.path.lower()] or files  # VOC's others are objects.
+    own, strays = images.paired(files)
+    if not images.covered_by(own):
+        return None
+    config, classes = images.config, read_classes(images, _CLASS_FILE)
+    binary = not classes.colours and _are_binary(list(own.values()), classes, images)
+    names = classes.names[:IGNORED]
+    if binary and len(names) < 2:
+        names = ("background", *(names or ["foreground"]))
+    folder, colours = images.listing.folder, classes.colours[:IGNORED]
+    reader = MaskReader(folder, config.limits, config.image, True, config.source.upright, names, colours, binary)
+    found = Findings("masks", reader, [*own.values(), *classes.files], names, lists="segmentation", among=images)
+    for path, file in own.items():
+        found.add(path, file.with_detail(MaskFile(file.path, file.size, file.stamp)).detail)
+    found.reject_strays(strays, images)
+    return found
+
+
+def _with_asked_folders(images: Images) -> Images:
+    """Where a setting asks for masks, they need not lie beside a folder that is named as one of images."""
+    if images.config.source.labels:
+        folders = {folder_of(file.path) for file in images.named(images.pictures)}
+    elif images.asked and not images.masks:
+        folders = {folder_of(file.path) for file in images.pictures}
+        folders = {folder for folder in folders if _MASK_WORDS.intersection(words_in(folder))}
+    else:
+        return images
+    return Images(images.listing, images.surveyor, images.asked, folders)
+
+
+def _are_binary(files: list[Part], classes: ClassFile, images: Images) -> bool:
+    """Whether the masks are of 0 and 255 alone. A sample tells, and the reader rejects any that then differs."""
+    count = _CountValues(images.listing.folder, images.config.limits)
+    pixels = np.zeros(256, np.int64)
+    for some in (files[:: max(1, len(files) // _SAMPLE)], files):
+        for counts in images.parsed(count, dict[int, int], some):
+            pixels[list(counts)] += np.array(list(counts.values()), np.int64)
+        if np.count_nonzero(pixels) > 1:
+            break
+    if np.count_nonzero(pixels[128:]) > 16 and pixels[0] + pixels[255] > 0.8 * pixels.sum():
+        raise DataError(
+            f"The masks in {folder_of(files[0].name)} are black and white with blurred edges, so their values are no "
+            "class ids. Save them with 0 and 255 alone."
+        )
+    return len(classes.names) <= 2 and bool(pixels[255]) and not pixels[1:255].any()
+
+
+@dataclass(frozen=True)
+class _CountValues:
+    """Counts a mask's pixels of each value. A mask that has no such values is left for the reader to reject."""
+
+    folder: Folder
+    limits: LimitSettings
+
+    def __call__(self, file: Part) -> dict[int, int]:
+        try:
+            counts = grey_ids(open_mask(self.folder.read(file.path), self.limits)).histogram()
+        except BadItem:
+            return {}
+        return {value: count for value, count in enumerate(counts) if count}

@@ -1,0 +1,81 @@
+"""The target of detection: a box and a class for each object."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.records.arrays import list_lengths, whole
+from shardmill.reports.sections import Section, Table, Text
+from shardmill.targets.spatial import LabelArray, Placement, SpatialTarget, colour_of
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+_AREAS = (32**2, 96**2)  # COCO's bounds between small, medium and large.
+_MEASURED_RECORDS = 1000
+
+
+class Boxes(SpatialTarget):
+    """`boxes` has ymin, xmin, ymax and xmax of each, from 0 to 1. `crowd` marks one that holds many objects."""
+
+    task = "detection"
+    counted = "boxes"
+
+    def label_arrays(self, height: int, width: int) -> dict[str, LabelArray]:
+        return {"boxes": LabelArray("float32", (None, 4)), "labels": LabelArray("int64", (None,))}
+
+    def placed_labels(self, records: pa.Table, placement: Placement) -> dict[str, np.ndarray]:
+        """Rows are padded with -1. A crowd is no single object, so it is left out."""
+        single = _values(records, "crowd") == 0
+        owners = _owners(records)[single]
+        slots = np.arange(len(owners)) - np.searchsorted(owners, owners)
+        most = int(slots.max(initial=0)) + 1
+        scales = np.tile(placement.sizes / (placement.height, placement.width), 2)
+        boxes, labels = np.full((len(records), most, 4), -1, np.float32), np.full((len(records), most), -1, np.int64)
+        boxes[owners, slots] = corners_in(records)[single] * scales[owners]
+        labels[owners, slots] = _values(records, "label")[single]
+        return {"boxes": boxes, "labels": labels}
+
+    def drawn(self, picture: "Image", record: dict[str, Any]) -> "Image":
+        from PIL import ImageDraw
+
+        draw = ImageDraw.Draw(picture)
+        corners = np.reshape(record["boxes"], (-1, 4)) * np.tile([picture.height - 1, picture.width - 1], 2)
+        for (top, left, bottom, right), label in zip(corners.tolist(), record["label"], strict=True):
+            draw.rectangle((left, top, right, bottom), outline=colour_of(label), width=2)
+        return picture
+
+    def statistics(self, records: Iterable[pa.Table]) -> list[Section]:
+        counts, seen = np.zeros((len(self.classes), len(_AREAS) + 1), np.int64), 0
+        for table in records:
+            top, left, bottom, right = corners_in(table).T
+            pixels = table["height"].to_numpy() * table["width"].to_numpy()
+            areas = np.rint((bottom - top) * (right - left) * pixels[_owners(table)])
+            np.add.at(counts, (_values(table, "label"), np.searchsorted(_AREAS, areas, side="right")), 1)
+            seen += len(table)
+            if seen >= _MEASURED_RECORDS:
+                break
+        rows = [[name, *sizes] for name, sizes in zip(self.classes, counts.tolist(), strict=True)]
+        about = f"In {seen:,} records. A small box has under 32 × 32 stored pixels, and a large one 96 × 96 or more."
+        return [Section("Boxes by size", [Text(about), Table(["class", "small", "medium", "large"], rows)])]
+
+    def tfds_annotation(self, name: str) -> dict[str, Any] | None:
+        tensor = {"shape": {"dimensions": ["-1", "4"]}, "dtype": "float32", "encoding": "none"}
+        described = {"pythonClassName": "tensorflow_datasets.core.features.tensor_feature.Tensor", "tensor": tensor}
+        return described if name == "boxes" else None
+
+
+def corners_in(records: pa.Table) -> np.ndarray:
+    """All the records' boxes, as rows of ymin, xmin, ymax and xmax."""
+    return _values(records, "boxes").reshape(-1, 4)
+
+
+def _values(records: pa.Table, name: str) -> np.ndarray:
+    return np.asarray(whole(records[name]).flatten().to_numpy())
+
+
+def _owners(records: pa.Table) -> np.ndarray:
+    """Each box's record."""
+    return np.repeat(np.arange(len(records)), list_lengths(whole(records["label"])))
