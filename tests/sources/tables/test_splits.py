@@ -140,3 +140,10 @@ def test_an_ingest_goes_by_the_rows_splits_and_times_and_keeps_unlabelled_files_
     assert (ids("d", "test"), ids("d", "unlabelled"), result["skipped"]) == (list(range(0, 40, 5)), [40, 41], 1)
     mill.ingest(path, name="timed", source__label="target", split__time="id")
     assert (ids("timed", "validation"), ids("timed", "test")) == ([32, 33, 34, 35], [36, 37, 38, 39])
+
+
+def test_folders_that_each_have_their_own_splits_are_said_to_be_merged(tmp_path):
+    for name in ("en/train.csv", "en/test.csv", "de/train.csv", "de/test.csv"):
+        write(tmp_path / "all" / name, TRAIN)
+    assert "2 folders, such as de and en, each have their own splits" in read_table(tmp_path / "all").notes
+    assert "own splits" not in read_table(tmp_path / "all/de").notes

@@ -8,7 +8,9 @@ from shardmill.errors import ConfigError
 from shardmill.schema.notice import Notice
 from shardmill.schema.settings import Config
 from shardmill.sources.listing import Listing
-from shardmill.sources.parts import Part
+from shardmill.sources.parts import Part, printable
+from shardmill.sources.paths import folder_of
+from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.sniff import sniff_file
 from shardmill.sources.tables.delta import not_in_present_state
 from shardmill.sources.tables.file_shapes import is_named_submission
@@ -74,3 +76,18 @@ def unread_tables(listing: Listing, files: Sequence[Part]) -> list[Notice]:
         "To read it instead, give it as the source. To be rid of this warning, add it to source.exclude."
     )
     return [Notice(code="unread_files", message=message)]
+
+
+def merged_subsets(parts: Sequence[Part]) -> list[str]:
+    """A note, if several folders each have their own splits, as the configurations of a Hugging Face dataset do."""
+    splits: dict[str, set[int]] = {}
+    for part in parts:
+        if part.split != NO_SPLIT:
+            splits.setdefault(folder_of(part.path), set()).add(part.split)
+    subsets = sorted(printable(folder) or "." for folder, own in splits.items() if len(own) > 1)
+    if len(subsets) < 2:
+        return []
+    return [
+        f"{len(subsets):,} folders, such as {subsets[0]} and {subsets[1]}, each have their own splits, and are read as "
+        "one dataset. To read only one, give that folder as the source."
+    ]

@@ -17,7 +17,7 @@ from shardmill.sources.tables import file_shapes
 from shardmill.sources.tables.columns import ColumnChooser
 from shardmill.sources.tables.delta import not_in_present_state
 from shardmill.sources.tables.evidence import Evidence
-from shardmill.sources.tables.files import table_files, unread_tables
+from shardmill.sources.tables.files import merged_subsets, table_files, unread_tables
 from shardmill.sources.tables.frames import TableFormat
 from shardmill.sources.tables.image_rows import find_images
 from shardmill.sources.tables.inference import Weighed, by_file, evidence_of, weigh_parts
@@ -66,6 +66,7 @@ class _TableSurvey:
     def run(self, format: TableFormat, files: list[Part]) -> Survey:
         config = self.surveyor.config
         parts = self._cut(format, files)
+        self.notes += merged_subsets(parts)
         format = with_partitions(format, parts, config, self.where)
         weighed = self._weigh(format, parts)
         submissions = self._submissions(weighed)
