@@ -7,10 +7,10 @@ from posixpath import splitext
 from shardmill.errors import ConfigError
 from shardmill.schema.notice import Notice
 from shardmill.schema.settings import Config
+from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part, printable
 from shardmill.sources.paths import folder_of
-from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.sniff import sniff_file
 from shardmill.sources.tables.delta import not_in_present_state
 from shardmill.sources.tables.file_shapes import is_named_submission
