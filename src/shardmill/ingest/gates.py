@@ -48,6 +48,7 @@ def check_against_parent(scan: Scan, layout: Layout, matching: Matching, found: 
     reasons = _check_schema(scan, parent, layout) + changed_settings(parent, config)
     if scan.corrections:  # Files that were misread as items, such as masks, are skipped now and not lost.
         found += max(0, len(scan.survey.skipped) - parent.skipped)
+        found += len(matching.matched) if layout.task == "segmentation" else 0  # Or each is now its image's label.
     _check_losses(len(matching.matched), found, parent, config)
     if not reasons and layout != parent.layout:
         reasons = ["the order of the features changed"]

@@ -35,6 +35,11 @@ def test_voc_split_lists_give_the_splits(tmp_path):
     assert found.skipped == {"JPEGImages/e.png", "ImageSets/Main/red_train.txt"}
 
 
+def test_a_test_list_alone_leaves_the_other_images_in(tmp_path):
+    write(write_scenes(tmp_path, "voc", range(3)) / "test.txt", "1\n")
+    assert [split for split, _ in placed(read(tmp_path)).values()] == [None, "test", None]
+
+
 def test_yolo_pairs_within_a_split_and_takes_names_from_its_yaml(tmp_path):
     photos = ["train/images/0.png", "train/images/1.png", "valid/images/0.png", "test/images/0.png"]
     files = {"train/labels/0.txt": yolo(SIZE, boxes("red")), "valid/labels/0.txt": yolo(SIZE, boxes("green"))}

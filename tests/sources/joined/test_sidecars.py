@@ -103,7 +103,7 @@ def test_class_folders_keep_their_names_and_an_older_dataset_its_records(tmp_pat
     assert (old.labels, old.features, old.survey.corrections) == (new.labels, {}, ())
 
 
-@pytest.mark.parametrize(("kind", "text"), [("txt", "0 0.5 0.5 0.2 0.1\n"), ("json", '{"version": "5", "shapes": []}')])
+@pytest.mark.parametrize(("kind", "text"), [("txt", "0 50 50 20 10\n"), ("json", '{"version": "5", "shapes": []}')])
 def test_boxes_beside_images_are_neither_labels_nor_captions(tmp_path, kind, text):
     found = read(lay_out(tmp_path, [f"{n}.png" for n in range(4)], {f"{n}.{kind}": text for n in range(4)}))
     assert (found.counts, found.features) == ({(None, None): 4}, {})

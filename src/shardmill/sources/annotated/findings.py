@@ -76,6 +76,7 @@ def survey_of(found: Findings, images: Images) -> Survey:
         image.path for path in images.listing.withheld if path.endswith(suffixes) and (image := images.beside(path))
     }
     lists, listed = _split_lists(images, found.lists)
+    lists_train = any(TRAIN in splits for splits in listed.values())  # Else the lists only hold some images out.
 
     def places(image: Part) -> list[tuple[str, int]]:
         folder = folder_of(image.path)
@@ -90,7 +91,7 @@ def survey_of(found: Findings, images: Images) -> Survey:
         image = image._replace(group=group_of(image, group))
         if not own and image.path in late:
             held_back += 1
-        elif lists and image.path not in listed and folder_of(image.path) in labelled_folders:
+        elif lists_train and image.path not in listed and folder_of(image.path) in labelled_folders:
             unlisted.append(image.name)
         elif not own and labelled.isdisjoint(places(image)):
             parts.append(image._replace(split=UNLABELLED))
