@@ -44,6 +44,15 @@ def test_the_default_model_predicts_on_files_of_another_rate(mill, tmp_path, in_
 
 
 @pytest.mark.slow
+def test_a_model_may_hear_less_than_one_window_and_train_in_half_precision(mill, tmp_path, in_process):
+    settings = {"train__audio_seconds": 0.01, "train__mixed_precision": True, "train__epochs": 1}
+    result = mill.run(write_tones(tmp_path / "s", range(10)), **settings)
+    assert np.isfinite(result["metrics"]["test"]["loss"])
+    assert "cut_recordings" in [warning["code"] for warning in result["warnings"]]
+    assert "The model hears 0.01 s of each recording, at 8,000 Hz." in result["notes"]
+
+
+@pytest.mark.slow
 def test_spoken_digits_are_learnt_by_a_model_that_loads_without_shardmill(mill):
     if not (REAL / "spoken-digits").exists():
         pytest.skip("the Free Spoken Digit Dataset is not here")
