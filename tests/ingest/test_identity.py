@@ -140,6 +140,19 @@ def test_a_tables_images_from_the_first_release_keep_their_splits_at_another_siz
     assert not mill.ingest(tmp_path / "t.parquet")["changed"]
 
 
+def test_copies_that_the_first_release_missed_get_one_version_that_says_why(mill, tmp_path, in_process):
+    rows = pa.table({"image": [picture(n % 50) for n in range(100)], "n": range(100), "label": ["a", "b"] * 50})
+    pq.write_table(rows, tmp_path / "t.parquet")
+    with mock.patch.object(ImageColumns, "inputs", return_value=None):
+        mill.ingest(tmp_path / "t.parquet")
+    before = splits(mill, "n")
+    pq.write_table(rows, tmp_path / "t.parquet", compression="none")  # So that it is read again.
+    assert [mill.ingest(tmp_path / "t.parquet")["version"] for _ in range(2)] == [2, 2]
+    assert "d@1 missed copies" in " ".join(Store(mill.store).version("d")[1].notes)
+    assert splits(mill, "n") == before
+    assert scored(mill, "n", 1) == {n for n in before if before[n] == "test" and before[(n + 50) % 100] != "train"}
+
+
 def test_rows_that_are_read_otherwise_keep_their_splits_and_count_as_changed(mill, tmp_path):
     source = table(tmp_path / "t.csv", range(10, 80))
     mill.ingest(source)

@@ -82,6 +82,7 @@ def draft_version(found: Items, scan: Scan, dropped_before: int) -> Draft:
         *check_groups(items.group, splits, describe, config.quality),
         *judge_copies(duplicates, config.quality),
     )
+    kept = np.zeros(len(items), bool) if afresh else _kept(items, labels, splits, known, scan)
     return Draft(
         items=items,
         labels=labels,
@@ -92,13 +93,13 @@ def draft_version(found: Items, scan: Scan, dropped_before: int) -> Draft:
         shares=shares,
         splits_stand=splits_stand,
         matching=known.matching,
-        kept=np.zeros(len(items), bool) if afresh else _kept(items, labels, splits, known, scan),
+        kept=kept,
         afresh=afresh,
         history=history,
         dropped=len(found) - len(items),
         duplicates=duplicates,
         changes=known.matching.changes(scan.old.split, splits),
-        notes=(*labels.notes, *_why_converted(afresh, scan)),
+        notes=(*labels.notes, *_why_converted(afresh, scan), *_why_published(kept, duplicates, scan)),
         warnings=warnings,
     )
 
@@ -197,3 +198,10 @@ def _why_converted(afresh: tuple[str, ...], scan: Scan) -> list[str]:
             f"The release that made {scan.parent.reference} misread such sources. Now {'; '.join(scan.corrections)}."
         )
     return notes
+
+
+def _why_published(kept: np.ndarray, duplicates: Duplicates, scan: Scan) -> list[str]:
+    """A note for a version whose records are all the last one's."""
+    if scan.parent and kept.all() and duplicates.across_splits > scan.parent.duplicates.across_splits:
+        return [f"No record has changed, but {scan.parent.reference} missed copies that must be left out of scores."]
+    return []
