@@ -70,8 +70,7 @@ def is_excluded(path: str, patterns: Iterable[str]) -> bool:
 def list_files(location: str, config: Config, settle_seconds: float = 0) -> Listing:
     """List a folder, one file, or a glob's matches."""
     folder, entries, single = _entries(location)
-    ours = tuple(f"{place}/" for place in (f"{store_location(config.store)}/datasets", cache_dir(config)))
-    ours = tuple(place for place in ours if not f"{folder.url()}/".startswith(place))
+    ours, exclude = _own_folders_in(folder, config), config.source.exclude
     blank = Listing(location, folder, Parts.of([]), single, settle_seconds=settle_seconds)
     skipped: list[str] = []
     dropped: list[str] = []
@@ -79,13 +78,13 @@ def list_files(location: str, config: Config, settle_seconds: float = 0) -> List
 
     def data_files() -> Iterator[Part]:
         for entry in entries:
-            if folder.url(entry.path).startswith(ours):
+            if entry.path.startswith(ours):
                 continue
             if not single and _CLUTTER.search(entry.path):
                 skipped.append(printable(entry.path))
-            elif is_excluded(entry.path, config.source.exclude):
+            elif exclude and is_excluded(entry.path, exclude):
                 dropped.append(entry.path)
-            elif blank.unsettled(entry):
+            elif settle_seconds and blank.unsettled(entry):
                 waiting.append(entry.path)
             else:
                 yield Part(entry.path, entry.size, entry.stamp)
@@ -99,6 +98,13 @@ def list_files(location: str, config: Config, settle_seconds: float = 0) -> List
         waiting=len(waiting),
         withheld=(*dropped, *waiting),
     )
+
+
+def _own_folders_in(folder: Folder, config: Config) -> tuple[str, ...]:
+    """How the paths of the store's and the cache's files begin, if those lie inside the folder."""
+    root = f"{folder.url().rstrip('/')}/"
+    places = (f"{store_location(config.store)}/datasets/", f"{cache_dir(config)}/")
+    return tuple(place.removeprefix(root) for place in places if place.startswith(root) and place != root)
 
 
 def _entries(location: str) -> tuple[Folder, Iterable[Entry], bool]:
