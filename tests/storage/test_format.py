@@ -54,6 +54,16 @@ def test_a_kind_of_source_that_was_misread_says_so_and_still_meets_the_gates(mil
     assert "The release that made rows@2 misread such sources. Now the rows of test.csv are unlabelled." in notes
 
 
+def test_a_run_of_format_1_whose_nan_was_stored_as_null_opens(mill, tmp_path):
+    shutil.copytree(FIXTURE / "store", mill.store)
+    path = tmp_path / "store/datasets/rows/runs/rows-v2-f50136bf/run.json"
+    run = json.loads(path.read_text())
+    run["metrics"]["test"]["loss"] = run["history"][0]["loss"] = None
+    path.write_text(json.dumps(run))
+    assert mill.cli("show", "rows")["runs"][0]["metrics"]["test"]["loss"] is None
+    assert mill.cli("gc", "rows")["datasets"][0]["runs"] == []
+
+
 def test_a_newer_format_asks_for_an_upgrade(mill, tmp_path):
     write(tmp_path / "store/datasets/d/versions/000001.json", '{"format_version": 99}')
     with pytest.raises(StoreError, match="Upgrade Shardmill"):
