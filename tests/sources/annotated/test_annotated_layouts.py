@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from support.annotations import coco, voc, write_scenes, yolo
+from PIL import Image
+from support.annotations import box_table, coco, voc, write_scenes, yolo
 from support.data import encoded, write
 from support.surveys import lay_out, read
 
@@ -118,3 +119,99 @@ def test_blurred_masks_are_refused(tmp_path):
     write(tmp_path / "masks/a.png", encoded(blurred))
     with pytest.raises(DataError, match="blurred edges"):
         read(tmp_path)
+
+
+@pytest.mark.parametrize("format", ["yolo", "coco"])
+def test_an_annotation_whose_image_is_missing_does_not_go_to_a_namesake_in_another_folder(tmp_path, format):
+    classes = {"a/0": "red", "b/0": "red", "b/1": "green"}
+    files = {f"labels/{name}.txt": yolo(SIZE, boxes(label)) for name, label in classes.items()}
+    if format == "coco":
+        files = {"all.json": coco({f"{name}.png": (SIZE, boxes(label)) for name, label in classes.items()})}
+    lay_out(tmp_path, ["images/a/0.png", "images/a/1.png", "images/b/0.png"], files)
+    found = read(tmp_path, source__format=format)
+    assert not found.labels.get("images/a/1.png")
+    assert [reason[:20] for reason in found.rejects.values()] == ["its image is missing"]
+
+
+@pytest.mark.parametrize(
+    ("file", "names"),
+    [("classes.txt", ["1 euro", "2 euros"]), ("classes.txt", ["#", "$"]), ("_darknet.labels", ["cat", "dog"])],
+)
+def test_a_yolo_class_is_its_line_in_the_file_of_names(tmp_path, file, names):
+    files = {"a.txt": yolo(SIZE, boxes("red") + boxes("green")), file: "\ufeff" + "\r\n".join(names)}
+    assert read(lay_out(tmp_path, ["a.png"], files)).labels == {"a.png": names}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"data.yaml": "train: images\nval: images/held\nnames: [red]"},
+        {"autosplit_train.txt": "./images/a.png\n", "autosplit_val.txt": "./images/held/b.png\n"},
+        {"trainval.txt": "a 1 1 1\n", "val.txt": "b 2 1 2\n"},
+    ],
+    ids=["one folder in another", "autosplit", "more after the name"],
+)
+def test_the_splits_are_the_sources_own(tmp_path, files):
+    files = files | {f"labels/{name}.txt": yolo(SIZE, boxes("red")) for name in ("a", "held/b")}
+    found = read(lay_out(tmp_path, ["images/a.png", "images/held/b.png"], files))
+    assert found.column("split") == {"images/a.png": "train", "images/held/b.png": "validation"}
+
+
+def test_a_voc_box_that_is_in_no_object_is_named_and_a_part_is_not(tmp_path):
+    head = "<part><name>head</name><bndbox/></part></object>"
+    files = {"a.xml": voc(SIZE, boxes("red")).replace("</object>", head)}
+    files["b.xml"] = voc(SIZE, boxes("red")).replace("object>", "item>")
+    found = read(lay_out(tmp_path, ["a.png", "b.png"], files))
+    assert (found.labels, list(found.rejects)) == ({"a.png": ["red"], "b.png": []}, ["b.png"])
+
+
+def test_a_table_says_that_it_found_no_classes_and_passes_over_empty_rows(tmp_path):
+    rows = box_table({"a.png": (SIZE, boxes("red"))}).replace("class", "species") + ",,,,,,,\n"
+    found = read(lay_out(tmp_path, ["a.png"], {"boxes.csv": rows}))
+    assert (found.labels, found.rejects) == ({"a.png": ["object"]}, {})
+    assert "--label" in " ".join(found.survey.notes)
+
+
+def mask(*values, format="PNG"):
+    return encoded(np.resize(np.array(values, np.uint8), SIZE[::-1]), format=format)
+
+
+@pytest.mark.parametrize(
+    ("images", "masks"),
+    [("images/{}.png", "masks/{}_mask.png"), ("train/{}.png", "train_masks/{}_mask.gif"), ("{}.png", "{}_mask.png")],
+)
+def test_a_mask_may_have_a_suffix(tmp_path, images, masks):
+    format = masks[-3:].upper()
+    files = {masks.format("a"): mask(0, 1, format=format), masks.format("b"): mask(0, 2, format=format)}
+    files |= {"_classes.csv": "Pixel Value, Class\n0, sky\n1, car\n2, bus\n", "README.dataset.txt": "Streets"}
+    found = read(lay_out(tmp_path, map(images.format, "ab"), files))
+    assert found.labels == {images.format("a"): ["sky", "car"], images.format("b"): ["sky", "bus"]}
+
+
+@pytest.mark.parametrize("in_folders", [True, False])
+def test_pictures_that_have_classes_are_no_masks_whatever_their_names(tmp_path, in_folders):
+    classes = {f"{name}{end}.png": label for name in "ab" for end, label in [("", "bare"), ("_mask", "worn")]}
+    if in_folders:
+        classes = {f"{label}/{name}": label for name, label in classes.items()}
+    files = {} if in_folders else {"train.txt": "".join(f"{name} {label}\n" for name, label in classes.items())}
+    assert read(lay_out(tmp_path, classes, files)).labels == classes
+
+
+@pytest.mark.parametrize("white", [1, 255])
+def test_white_in_a_mask_of_one_bit_is_the_class_of_the_other_masks(tmp_path, white):
+    files = {"masks/a.png": encoded(Image.new("1", SIZE, 1)), "masks/b.png": mask(0, white), "classes.txt": "no\nyes"}
+    found = read(lay_out(tmp_path, ["images/a.png", "images/b.png"], files))
+    assert found.labels == {"images/a.png": ["yes"], "images/b.png": ["no", "yes"]}
+
+
+def test_a_line_for_255_makes_no_classes_below_it(tmp_path):
+    files = {"masks/a.png": mask(0, 255), "classes.txt": "0 sky\n1 car\n255 void"}
+    found = read(lay_out(tmp_path, ["images/a.png"], files))
+    assert (found.survey.classes, found.labels) == (("sky", "car"), {"images/a.png": ["sky"]})
+
+
+def test_a_mask_in_transparency_alone_is_a_reject(tmp_path):
+    pixels = np.zeros((6, 8, 4), np.uint8)
+    pixels[:3, :, 3] = 255
+    found = read(lay_out(tmp_path, ["images/a.png"], {"masks/a.png": encoded(pixels)}))
+    assert "transparency" in found.rejects["images/a.png"]

@@ -134,8 +134,14 @@ COLOURS = np.array([[9, 9, 9], [128, 0, 0], [0, 64, 250]], np.uint8)
         (IDS, {"classes.txt": "a\nb"}, np.where(IDS == 2, 255, IDS), ["a", "b"]),
         (COLOURS[IDS], {"class_dict.csv": "name,r,g,b\na,9,9,9\nb,128,0,0\nc,0, 64, 250\n"}, IDS, ["a", "b", "c"]),
         (COLOURS[IDS], {"labelmap.txt": "# x\na:9,9,9::\nb:128,0,0::\n"}, np.where(IDS == 2, 255, IDS), ["a", "b"]),
+        (COLOURS[IDS], {"labelmap.txt": "a:9,9,9::\n4x4:128,0,0::\nc:0,64,250::"}, IDS, ["a", "4x4", "c"]),
+        (255 * (IDS // 2), {"class_dict.csv": "name,r,g,b\na,255,255,255\nb,0,0,0"}, IDS != 2, ["a", "b"]),
+        (255 * (IDS // 2), {"classes.txt": "0 a\n255 b"}, IDS == 2, ["a", "b"]),
     ],
-    ids=["grey", "16 bits", "grey as RGB", "palette", "0 and 255", "1 bit", "unknown id", "colour", "unknown colour"],
+    ids=[
+        *["grey", "16 bits", "grey as RGB", "palette", "0 and 255", "1 bit", "unknown id", "colour", "unknown colour"],
+        *["name with a digit", "named greys", "named 255"],
+    ],
 )
 def test_a_mask_is_stored_as_class_ids(tmp_path, mask, files, ids, classes):
     files |= {"images/a.png": encoded(np.zeros((2, 3), np.uint8)), "masks/a.png": encoded(mask)}

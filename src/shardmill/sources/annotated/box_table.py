@@ -49,8 +49,9 @@ class _Entry(NamedTuple):
 def find(images: Images) -> Findings | None:
     """The source's tables of boxes, if it has them."""
     files = [file for file in images.named(images.matching(_TABLE)) if not SUBMISSION.search(file.path)]
-    heads = ((file, re.split(r"[,;\t]", images.head(file, 4096).partition("\n")[0])) for file in files[:_MOST_FILES])
-    if not any({"image", *_EDGES} <= _columns(header).keys() for _, header in heads):
+    headers = (re.split(r"[,;\t]", images.head(file, 4096).partition("\n")[0]) for file in files[:_MOST_FILES])
+    columns = next((found for found in map(_columns, headers) if {"image", *_EDGES} <= found.keys()), None)
+    if columns is None:
         return None
     config, folder = images.config, images.listing.folder
     tables = images.parsed(_Parse(folder, config.source.encoding, config.source.label), list[_Entry], files)
@@ -58,6 +59,8 @@ def find(images: Images) -> Findings | None:
         return None  # A class for each image, and beside it where to crop.
     reader = BoxReader(folder, config.limits, config.image, True, config.source.upright)
     found = Findings("a table's boxes", reader, [], if_absent=ImageBoxes("").as_detail())
+    if "label" not in columns and not config.source.label:
+        found.notes = ('No column is named class or label, so each box is an "object". --label may name the column.',)
     for file, table in zip(files, tables, strict=True):
         found.used += [file] if table else []
         for entry in table:
@@ -111,7 +114,7 @@ class _Parse:
                 return
             if self.label:
                 columns["label"] = header.index(find_column(self.label, header, "source.label", file.name))
-            for row in filter(None, rows):
+            for row in filter(any, rows):
                 if len(row) != len(header):
                     raise csv.Error(f"it has {len(row)} cells, and the header has {len(header)}")
                 yield rows.line_num, {role: row[at].strip() for role, at in columns.items()}

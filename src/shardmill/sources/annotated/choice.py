@@ -16,7 +16,9 @@ from shardmill.sources.listing import Listing
 from shardmill.sources.paths import class_name, folder_of
 from shardmill.sources.tree import read_tree, with_any_splits
 
-_MAY_ANNOTATE = re.compile(r"\.(xml|txt|json|[ct]sv)$|(mask|label|annotation|trimap|segmentation|gt|truth)[^/]*/")
+_MAY_ANNOTATE = re.compile(
+    r"\.(xml|txt|json|[ct]sv)$|[-_]mask\.\w+$|(mask|label|annotation|trimap|segmentation|gt|truth)[^/]*/"
+)
 
 
 class _Format(NamedTuple):

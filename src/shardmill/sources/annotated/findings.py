@@ -14,8 +14,10 @@ from shardmill.sources.base import Problem, Survey
 from shardmill.sources.parts import Part, Parts, some_of
 from shardmill.sources.paths import folder_of, group_of, group_pattern, split_in
 
-_SPLIT_LIST = re.compile(r"(^|/)(train|trainval|val|valid|validation|test)(\d{4})?\.txt$", re.IGNORECASE)
-_SHARED_FILE = re.compile(r"\.(json|[ct]sv|ya?ml|names)$|(^|/)(classes|train\w*|val\w*|test)\.txt$", re.IGNORECASE)
+_SPLIT_LIST = re.compile(r"(^|/)(autosplit_)?(train|trainval|val|valid|validation|test)(\d{4})?\.txt$", re.IGNORECASE)
+_SHARED_FILE = re.compile(
+    r"\.(json|[ct]sv|ya?ml|names)$|(^|/)(classes|(autosplit_|train|val)\w*|test)\.txt$", re.IGNORECASE
+)
 
 
 class Annotated(NamedTuple):
@@ -42,6 +44,7 @@ class Findings:
     if_absent: str | None = None
     list_images: bool = False
     lists: str = "main"
+    notes: tuple[str, ...] = ()
     folder_splits: dict[str, int] = field(default_factory=dict)
     """The split of a folder of images, where that is not what its name says."""
     among: Images | None = None
@@ -106,6 +109,7 @@ def survey_of(found: Findings, images: Images) -> Survey:
             problems.append(Problem(image.name, "has no annotation file"))
 
     aside = set(images.listing.names_except([*images.files, *found.used, *lists]))
+    notes = (f"The splits are those of {some_of([file.name for file in lists], 4)}.",) if lists else ()
     return Survey(
         found.reader,
         Parts.of(parts),
@@ -115,7 +119,7 @@ def survey_of(found: Findings, images: Images) -> Survey:
         skipped=tuple(sorted(aside.union(unlisted))),
         waiting=held_back if images.waiting else 0,
         dropped=0 if images.waiting else held_back,
-        notes=(f"The splits are those of {some_of([file.name for file in lists], 4)}.",) if lists else (),
+        notes=(*found.notes, *notes),
         warnings=_warn_of(unlisted),
         corrections=(f"{found.title} are read",),
     )
@@ -130,7 +134,8 @@ def _split_lists(images: Images, folder: str) -> tuple[list[Part], dict[str, lis
     lists, splits, rest = [], dict[str, list[int]](), list[str]()
     for file in files:
         keys = [line.strip() for line in images.text(file).splitlines() if line.strip()]
-        paths = [image.path for key in keys if (image := images.find(key, file))]
+        # A line may go on after its image, with a class or a mask.
+        paths = [image.path for key in keys if (image := images.find(key, file) or images.find(key.split()[0], file))]
         if not paths:
             continue
         lists.append(file)

@@ -1,7 +1,7 @@
 """A source's images, and the search for the one that an annotation speaks of."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache, cached_property
 from typing import Any, TypeVar
 
@@ -20,17 +20,26 @@ from shardmill.sources.tree import masks_among
 T = TypeVar("T")
 
 _HOLDER = re.compile(r"(jpeg)?images?|imgs?|photos|labels?|annotations?|masks?|segmentationclass|\.*", re.IGNORECASE)
+_MASKS_OF_SPLIT = re.compile(r"((?:.*/)?(?:train|val|valid|test))[-_]masks", re.IGNORECASE)
+MASK_SUFFIX = re.compile(r"[-_]mask(?=\.\w+$)", re.IGNORECASE)
+"""What a mask's name may have after its image's stem."""
 
 
 class Images:
-    """The images of a listing, less its masks. `asked` says that a setting asks for annotations."""
+    """The images of a listing, less its masks. `asked` says that a setting asks for annotations.
 
-    def __init__(self, listing: Listing, surveyor: Surveyor, asked: bool, masks: set[str] | None = None) -> None:
+    `masks` has the paths of pictures that are masks, though their folders' names do not say so.
+    """
+
+    def __init__(self, listing: Listing, surveyor: Surveyor, asked: bool, masks: Collection[str] = ()) -> None:
         self.listing, self.surveyor, self.config, self.asked = listing, surveyor, surveyor.config, asked
         self.pictures = self.matching(pictures.SUFFIX)
-        self.masks = masks_among({folder_of(file.path) for file in self.pictures}, self.pictures) | (masks or set())
-        """The folders whose pictures are no images."""
-        self.files = [file for file in self.pictures if folder_of(file.path) not in self.masks]
+        folders = {folder_of(file.path) for file in self.pictures}
+        of_masks = masks_among(folders, self.pictures)
+        of_masks |= {found[0] for found in map(_MASKS_OF_SPLIT.fullmatch, folders) if found and found[1] in folders}
+        self.masks = {file.path for file in self.pictures if folder_of(file.path) in of_masks}.union(masks)
+        """The paths of the pictures that are no images."""
+        self.files = [file for file in self.pictures if file.path not in self.masks]
         self.split_of = cache(nearest_split)
         self._telling = cache(_telling_names)
 
@@ -68,12 +77,14 @@ class Images:
     def is_withheld(self, key: str) -> bool:
         """Whether a key may stand for an image that is excluded, or too new to take."""
         name = key.replace("\\", "/").rpartition("/")[2]
-        return name in self._withheld_stems or stem_of(name) in self._withheld_stems
+        return not self._withheld_stems.isdisjoint([name, stem_of(name), stem_of(MASK_SUFFIX.sub("", name))])
 
     def beside(self, path: str) -> Part | None:
-        """The image that has the stem of the file at this path."""
-        folder = folder_of(path)
-        files = self._by_place.get((self._telling(folder), _stem(path))) or self._by_stem.get(_stem(path), [])
+        """The image that has the stem of the file at this path, or else that stem less a `MASK_SUFFIX`."""
+        folder, stem = folder_of(path), _stem(path)
+        if stem not in self._by_stem and pictures.SUFFIX.search(path):
+            stem = _stem(MASK_SUFFIX.sub("", path))
+        files = self._by_place.get((self._telling(folder), stem)) or self._by_stem.get(stem, [])
         return self._best(files, folder, self.split_of(folder), path)
 
     def find(self, key: str, within: Part) -> Part | None:
@@ -86,7 +97,8 @@ class Images:
         split = self.split_of(folder)
         split = self.split_of(within.path) if split == NO_SPLIT else split
         where = f"{folder_of(within.path)}/{folder}"
-        return self._best(fitting or self._by_stem.get(name, []), where, split, f"{key!r} in {within.name}")
+        files = self._kept_to(folder, fitting or self._by_stem.get(name, []))
+        return self._best(files, where, split, f"{key!r} in {within.name}")
 
     def paired(self, files: Iterable[Part]) -> tuple[dict[str, Part], list[Part]]:
         """Each image's own file among these, by the image's path, and the files that have no image."""
@@ -114,6 +126,7 @@ class Images:
         return bool(paths) and (self.asked or len(paths) >= among / 4)
 
     def _best(self, files: list[Part], folder: str, split: int, what: str) -> Part | None:
+        files = self._kept_to(folder, files)
         if split != NO_SPLIT and split in self._splits:  # labels/val/7.txt is not for images/train/7.jpg.
             files = [file for file in files if self.split_of(folder_of(file.path)) in (split, NO_SPLIT)]
         if len(files) <= 1:
@@ -122,6 +135,13 @@ class Images:
         if self._fit(first, folder) == self._fit(second, folder):
             raise DataError(f"{what} fits both {first.name} and {second.name}. Drop one with source.exclude.")
         return first
+
+    def _kept_to(self, folder: str, files: list[Part]) -> list[Part]:
+        """A folder that has images of its own means those: labels/b/7.txt is not for images/a/7.jpg."""
+        names = self._telling(folder)
+        if names not in self._places:
+            return files
+        return [file for file in files if names <= self._telling(folder_of(file.path))]
 
     def _fit(self, image: Part, folder: str) -> int:
         """How well an image's folder agrees with another. It is 0 at best."""
@@ -141,6 +161,10 @@ class Images:
         for file in self.files:
             by_place.setdefault((self._telling(folder_of(file.path)), _stem(file.path)), []).append(file)
         return by_place
+
+    @cached_property
+    def _places(self) -> set[frozenset[str]]:
+        return {self._telling(folder_of(file.path)) for file in self.files}
 
     @cached_property
     def _splits(self) -> set[int]:

@@ -15,6 +15,7 @@ from shardmill.sources.whole_files import ImageReader
 from shardmill.targets.masks import IGNORED
 
 _FORMATS = ("PNG", "GIF", "BMP", "TIFF", "PPM")  # A JPEG's values are not those that were saved.
+_GREY = 0x010101
 _IN_COLOUR = "a mask in colour needs a table of colours, such as class_dict.csv with the columns name, r, g and b"
 
 
@@ -45,16 +46,25 @@ def grey_ids(mask: Image.Image) -> Image.Image:
     """A mask's own values: its greys, or its places in its palette. Raises BadItem."""
     if mask.mode == "L":
         return mask
+    # A GIF always has a palette, and its writer packs the greys that are used into the first places.
+    if mask.mode == "1" or (mask.format == "GIF" and _are_grey(np.reshape(mask.getpalette() or [], (-1, 3)))):
+        return mask.convert("L")
     values = np.asarray(mask)
     if values.ndim == 3:
-        if mask.mode.startswith("RGB") and (values[..., :3] != values[..., :1]).any():
+        if mask.mode.startswith("RGB") and not _are_grey(values):
             raise BadItem(_IN_COLOUR)
+        if mask.mode.endswith("A") and np.ptp(values[..., -1]) and not np.ptp(values[..., 0]):
+            raise BadItem("its mask is drawn in transparency alone, and must be saved in greys")
         values = values[..., 0]
     with np.errstate(invalid="ignore"):
         ids = values.astype(np.uint8)
     if (ids != values).any():
         raise BadItem("its mask has values that are no whole numbers from 0 to 255")
     return Image.fromarray(ids)
+
+
+def _are_grey(colours: np.ndarray) -> bool:
+    return bool((colours[..., :3] == colours[..., :1]).all())
 
 
 def _ids_of_colours(mask: Image.Image, colours: tuple[int, ...]) -> tuple[Image.Image, int | None]:
@@ -104,17 +114,25 @@ class MaskReader(AnnotatedReader):
 
     def _ids(self, mask: Image.Image, name: str) -> tuple[Image.Image, list[str]]:
         """The mask as class ids, and what is ignored in it because no class stands for it."""
-        if self.colours and mask.mode in ("P", "RGB", "RGBA"):
+        if self.colours and (mask.mode in ("P", "RGB", "RGBA") or self._has_named_greys(mask)):
             mask, stranger = _ids_of_colours(mask, self.colours)
             return mask, [] if stranger is None else [f"pixels of an unknown colour: #{stranger:06x} in {name}"]
+        binary = self.binary or mask.mode == "1"
         mask = grey_ids(mask)
         counts = mask.histogram()
-        if self.binary:
+        if binary:
             if any(counts[1:255]):
                 raise BadItem("its mask has values besides 0 and 255, unlike the others")
-            return mask.point([0] * 255 + [1]), []
+            mask = mask.point([0] * 255 + [1])
+            counts = mask.histogram()
         known = len(self.classes) or IGNORED
         if unknown := [value for value in range(known, IGNORED) if counts[value]]:
             kept = [*range(known), *[IGNORED] * (256 - known)]
             return mask.point(kept), [f"pixels of an unknown class: the value {unknown[0]} in {name}"]
         return mask, []
+
+    def _has_named_greys(self, mask: Image.Image) -> bool:
+        """Whether the table of colours is one of greys, and has each of the mask's. Those are then no ids."""
+        if mask.mode not in ("1", "L") or any(colour % _GREY for colour in self.colours):
+            return False
+        return all(value * _GREY in self.colours for value, count in enumerate(grey_ids(mask).histogram()) if count)

@@ -7,10 +7,11 @@ import numpy as np
 
 from shardmill.errors import DataError
 from shardmill.schema.settings import LimitSettings
-from shardmill.sources.annotated.class_files import NAMES_FILE, ClassFile, read_classes
+from shardmill.sources.annotated.class_files import NAMES_FILE, read_classes
 from shardmill.sources.annotated.findings import Findings
-from shardmill.sources.annotated.images import Images
+from shardmill.sources.annotated.images import MASK_SUFFIX, Images
 from shardmill.sources.annotated.mask_reader import MaskFile, MaskReader, grey_ids, open_mask
+from shardmill.sources.joined.keys import stem_of
 from shardmill.sources.parts import Part
 from shardmill.sources.paths import folder_of, words_in
 from shardmill.sources.pictures import BadItem
@@ -18,24 +19,30 @@ from shardmill.storage.folder import Folder
 from shardmill.targets.masks import IGNORED
 
 _LOSSLESS = re.compile(r"\.(png|gif|bmp|tiff?|p[bgp]m)$", re.IGNORECASE)
-_CLASS_FILE = re.compile(NAMES_FILE.pattern + r"|(^|/)(class_dict|classes|labelmap|(label_)?colou?rs)\.(csv|txt)$")
+_CLASS_FILE = re.compile(NAMES_FILE.pattern + r"|(^|/)(class_dict|_?classes|labelmap|(label_)?colou?rs)\.(csv|txt)$")
+_TABLE = re.compile(r"\.([ct]sv|jsonl?|parquet|xlsx)$|^[^.]*\.txt$")  # Not README.dataset.txt.
 _MASK_WORDS = {"mask", "masks", "label", "labels", "annotations", "gt", "trimaps", "segmentation"}
 _SAMPLE = 16
 
 
 def find(images: Images) -> Findings | None:
     """The source's masks, if it has them."""
-    images = _with_asked_folders(images)
-    files = images.named(file for file in images.pictures if folder_of(file.path) in images.masks)
+    images = _with_other_masks(images)
+    files = images.named(file for file in images.pictures if file.path in images.masks)
     files = [file for file in files if _LOSSLESS.search(file.path)]
     files = [file for file in files if "segmentationclass/" in file.path.lower()] or files  # VOC's others are objects.
     own, strays = images.paired(files)
     if not images.covered_by(own):
         return None
     config, classes = images.config, read_classes(images, _CLASS_FILE)
-    binary = not classes.colours and _are_binary(list(own.values()), classes, images)
-    names = classes.names[:IGNORED]
-    if binary and len(names) < 2:
+    names = classes.names
+    if len(names) > IGNORED:  # A line for 255 makes no classes of the values below it.
+        names = names[: max((at + 1 for at, name in enumerate(names[:IGNORED]) if name != str(at)), default=0)]
+    binary = not classes.colours and _are_binary(list(own.values()), names, images)
+    if binary and len(classes.names) > IGNORED:
+        binary = len(names) == 1  # Beside two other classes, 255 is what is ignored.
+        names += classes.names[IGNORED : IGNORED + binary]
+    elif binary and len(names) < 2:
         names = ("background", *(names or ["foreground"]))
     folder, colours = images.listing.folder, classes.colours[:IGNORED]
     reader = MaskReader(folder, config.limits, config.image, True, config.source.upright, names, colours, binary)
@@ -46,19 +53,28 @@ def find(images: Images) -> Findings | None:
     return found
 
 
-def _with_asked_folders(images: Images) -> Images:
-    """Where a setting asks for masks, they need not lie beside a folder that is named as one of images."""
+def _with_other_masks(images: Images) -> Images:
+    """Masks may lie among their images, with a suffix. Where a setting asks for them, they may lie in more folders."""
     if images.config.source.labels:
-        folders = {folder_of(file.path) for file in images.named(images.pictures)}
-    elif images.asked and not images.masks:
-        folders = {folder_of(file.path) for file in images.pictures}
-        folders = {folder for folder in folders if _MASK_WORDS.intersection(words_in(folder))}
-    else:
+        masks = {file.path for file in images.named(images.pictures)}
+    elif images.masks or (not images.asked and _may_have_labels(images)):
         return images
-    return Images(images.listing, images.surveyor, images.asked, folders)
+    else:
+        masks = {file.path for file in images.pictures if MASK_SUFFIX.search(file.path)}
+        stems = {stem_of(file.path) for file in images.pictures}
+        if stems.isdisjoint(stem_of(MASK_SUFFIX.sub("", path)) for path in masks):
+            folders = {folder_of(file.path) for file in images.pictures if images.asked}
+            folders = {folder for folder in folders if _MASK_WORDS.intersection(words_in(folder))}
+            masks = {file.path for file in images.pictures if folder_of(file.path) in folders}
+    return Images(images.listing, images.surveyor, images.asked, masks) if masks else images
 
 
-def _are_binary(files: list[Part], classes: ClassFile, images: Images) -> bool:
+def _may_have_labels(images: Images) -> bool:
+    """Whether a table or a list may give each picture a class, as to ann.png and ann_mask.png."""
+    return any(not _CLASS_FILE.search(file.path) for file in images.matching(_TABLE))
+
+
+def _are_binary(files: list[Part], names: tuple[str, ...], images: Images) -> bool:
     """Whether the masks are of 0 and 255 alone. A sample tells, and the reader rejects any that then differs."""
     count = _CountValues(images.listing.folder, images.config.limits)
     pixels = np.zeros(256, np.int64)
@@ -72,7 +88,7 @@ def _are_binary(files: list[Part], classes: ClassFile, images: Images) -> bool:
             f"The masks in {folder_of(files[0].name)} are black and white with blurred edges, so their values are no "
             "class ids. Save them with 0 and 255 alone."
         )
-    return len(classes.names) <= 2 and bool(pixels[255]) and not pixels[1:255].any()
+    return len(names) <= 2 and bool(pixels[255]) and not pixels[1:255].any()
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,8 @@ class _Parse:
         found = ImageBoxes(file.name, size)
         for number, element in enumerate(root.findall("object"), start=1):
             self._add(element, f"object {number}", found)
+        if len(root.findall(".//bndbox")) > len(root.findall("object/bndbox") + root.findall("object/part//bndbox")):
+            found.leave_out("<bndbox>", "that is not right inside an <object> of <annotation>")
         return found.as_detail()
 
     def _add(self, element: ElementTree.Element, place: str, found: ImageBoxes) -> None:

@@ -30,7 +30,7 @@ def find(images: Images) -> Findings | None:
     if not images.covered_by(own):
         return None
     config, folder = images.config, images.listing.folder
-    classes, folder_splits = _read_yaml(images) or (read_classes(images), {})
+    classes, folder_splits = _read_yaml(images) or (read_classes(images, from_zero=True), {})
     details = images.parsed(_Parse(folder, classes.names), str, list(own.values()))
     # YOLO's own tools read an image as a viewer shows it, and need no file for one that has no object.
     reader = BoxReader(folder, config.limits, config.image, True, config.source.upright is not False)
@@ -73,15 +73,16 @@ def _read_yaml(images: Images) -> tuple[ClassFile, dict[str, int]] | None:
 
 
 def _folder_splits(document: dict[str, object], images: Images) -> dict[str, int]:
-    """A folder that is given for two splits, as small examples do, has none."""
-    folders, splits = {folder_of(file.path) for file in images.files}, dict[str, int]()
+    """The path that is nearest to a folder counts. One that is given for two splits, as small examples do, has none."""
+    folders, fits = {folder_of(file.path) for file in images.files}, dict[str, dict[int, int]]()
     for key in ("train", "val", "test"):
         value = document.get(key)
         for path in value if isinstance(value, list) else [value]:
             inside = re.sub(r"^(\.*/)+|/+$", "", path) if isinstance(path, str) else ""
             for folder in (folder for folder in folders if inside and f"/{inside}/" in f"/{folder}/"):
-                splits[folder] = NO_SPLIT if folder in splits else SPLIT_WORDS[key]
-    return splits
+                by_end, end = fits.setdefault(folder, {}), f"/{folder}/".rindex(f"/{inside}/") + len(inside)
+                by_end[end] = SPLIT_WORDS[key] if by_end.get(end) in (None, SPLIT_WORDS[key]) else NO_SPLIT
+    return {folder: by_end[max(by_end)] for folder, by_end in fits.items()}
 
 
 @dataclass(frozen=True)
