@@ -46,7 +46,10 @@ def source(request, tmp_path, in_process):
     return make
 
 
-@pytest.mark.parametrize("spell", [" ".join, "|".join, ", ".join, str, json.dumps, lambda tags: str(np.array(tags))])
+@pytest.mark.parametrize(
+    "spell",
+    [" ".join, "|".join, ", ".join, str, json.dumps, lambda tags: str(np.array(tags)), lambda tags: str(tuple(tags))],
+)
 def test_tags_in_one_cell(mill, source, spell):
     result = mill.ingest(source([{"tags": spell(tags[::-1])} for tags in TAGS]), **ONE_CELL)
     assert (result["task"], result["classes"], stored(mill)) == ("multilabel", ["boat", "sea"], TAGS)
@@ -100,6 +103,24 @@ def test_vectors_are_not_taken_for_tags(mill, source):
         mill.ingest(source([{"y": [0, 1, 0]}, {"y": [1, 1, 0]}], "rows.jsonl"), source__label="y")
     with pytest.raises(ConfigError, match="no tags"):
         mill.ingest(source([{"y": [0.5, 1.5]}, {"y": [2.5]}], "rows.jsonl"), source__label="y")
+
+
+def test_a_vector_in_a_cell_of_text_is_not_taken_for_tags(mill, source):
+    with pytest.raises(DataError, match="vector of 0 and 1"):
+        mill.ingest(source([{"tags": "[0, 1, 0]"}, {"tags": "[1. 1. 0.]"}]), **ONE_CELL)
+
+
+def test_in_brackets_blanks_part_numbers_and_no_names(mill, source):
+    mill.ingest(source([{"tags": "[sea lion, boat]"}, {"tags": "[sea lion]"}, {"tags": "[3 7]"}]), **ONE_CELL)
+    assert list(map(sorted, stored(mill))) == [["boat", "sea lion"], ["sea lion"], ["3", "7"]]
+
+
+def test_the_rows_that_name_one_file_are_one_set_of_tags(mill, tmp_path, in_process):
+    for n in range(3):
+        write(tmp_path / f"s/pic{n}.png", encoded(np.full((4, 4, 3), 80 * n, np.uint8)))
+    rows = [{"image": f"pic{n}.png", "n": n, "tags": tag} for n, tag in [(0, "sea"), (1, "sea"), (0, "boat"), (2, "")]]
+    mill.ingest(write_csv(tmp_path / "s/tags.csv", rows).parent, **ONE_CELL)
+    assert stored(mill) == [["boat", "sea"], ["sea"], []]
 
 
 def test_several_columns_are_no_single_class(mill, source):

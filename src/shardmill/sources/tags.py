@@ -29,9 +29,12 @@ TASK = "multilabel"
 
 _USUAL_NAMES = ("label", "labels", "tags")
 _SEPARATORS = "|;,"  # The first of these that any cell has is taken, and else blanks.
-_IN_BRACKETS = re.compile(r"^\s*\[[^\[\]]*\]\s*$")
-_QUOTED_OR_BARE = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^\s,]+""")
+_IN_BRACKETS = re.compile(r"""^\s*(\[[^\[\]]*\]|[({]['"].*['"],?[)}]|\(\))\s*$""")  # Or Python's tuple or set.
+# Only numbers are parted by blanks alone, as NumPy prints them. So [sea lion, boat] has two tags.
+_QUOTED_OR_BARE = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|-?[\d.]+(?=[\d.\s-]*$)|[^\s,][^,]*""")
 _YES, _NO = ("1", "1.0", "true", "yes"), ("0", "0.0", "false", "no", "")
+_BITS = {"0", "1", "0.0", "1.0", "0.", "1."}
+_AS_VECTOR = "repeats a number, as a vector of 0 and 1 does. Give ids, or a column for each tag"
 
 
 class RowTags(NamedTuple):
@@ -78,17 +81,20 @@ class TagColumns:
         if is_list(cells[0].type):
             return self._listed(cells[0], declared)
         distinct = cells[0].cast(TEXT).fill_null("").dictionary_encode()
-        lists = [sorted(self._cut(cell.strip())) for cell in distinct.dictionary.to_pylist()]
-        return RowTags(pa.array(lists, pa.large_list(TEXT)).take(distinct.indices), {})
+        cuts = [self._cut(cell.strip()) for cell in distinct.dictionary.to_pylist()]
+        lists = pa.array([sorted(set(tags)) for tags in cuts], pa.large_list(TEXT)).take(distinct.indices)
+        vectors = np.array([len(tags) > len(set(tags)) and set(tags) <= _BITS for tags in cuts], bool)
+        rejected = np.flatnonzero(vectors[distinct.indices.to_numpy()])
+        return RowTags(lists, dict.fromkeys(rejected.tolist(), f"{self.label} {_AS_VECTOR}"))
 
-    def _cut(self, cell: str) -> set[str]:
+    def _cut(self, cell: str) -> list[str]:
         if cell in self.nulls:
-            return set()
+            return []
         if _IN_BRACKETS.match(cell):
             tags = [_unquoted(token) for token in _QUOTED_OR_BARE.findall(cell[1:-1])]
         else:
             tags = cell.split(None if self.separator == " " else self.separator)
-        return set(map(class_name, tags)) - {""}
+        return list(filter(None, map(class_name, tags)))
 
     def _listed(self, cells: pa.Array, declared: Sequence[str]) -> RowTags:
         values = cells.flatten()
@@ -99,10 +105,9 @@ class TagColumns:
         rows = np.repeat(np.arange(len(cells)), list_lengths(cells))
         pairs, repeats = np.unique(rows * len(names) + ranks[1:][distinct.indices.to_numpy()], return_counts=True)
         rows, ids = np.divmod(pairs, len(names))
-        reason = f"{self.label} repeats a number, as a vector of 0 and 1 does. Give ids, or a column for each tag"
         as_vector = np.isin(names, ("0", "1"))[ids] & (repeats > 1)
         lists = _lists(rows[ids > 0], pa.array(names, TEXT).take(ids[ids > 0]), len(cells))
-        return RowTags(lists, dict.fromkeys(rows[as_vector].tolist(), reason))
+        return RowTags(lists, dict.fromkeys(rows[as_vector].tolist(), f"{self.label} {_AS_VECTOR}"))
 
     def _flagged(self, cells: Sequence[pa.Array]) -> RowTags:
         flags, rejects = {}, dict[int, str]()

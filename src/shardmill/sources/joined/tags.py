@@ -1,6 +1,6 @@
 """Tags for files, from the tables that name them. On the way to a worker, a file's tags are one text: its label."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -69,6 +69,25 @@ def _holds_names_or_ids(cells: pa.Array) -> bool:
     return is_list(kind) and not (pa.types.is_floating(kind.value_type) or pa.types.is_boolean(kind.value_type))
 
 
+def _united(files: Sequence[Part], texts: list[str], rejects: Collection[int]) -> list[str]:
+    """Each row's tags, with those of the other rows that name its file."""
+    by_file: dict[str, str] = {}
+    for at, (file, text) in enumerate(zip(files, texts, strict=True)):
+        if at not in rejects and (earlier := by_file.setdefault(file.path, text)) != text:
+            by_file[file.path] = _BETWEEN.join(sorted({*earlier.split(_BETWEEN), *text.split(_BETWEEN)} - {""}))
+    return [by_file.get(file.path, "") for file in files]
+
+
+def _distinct_rows(table: Facts, tags: Collection[str], rejects: Collection[int]) -> list[int]:
+    """The rows to keep. One that differs from an earlier one in its tags alone has nothing more to say."""
+    rows = [at for at in range(len(table.files)) if at not in rejects]
+    if len({table.files[at].path for at in rows}) == len(rows):
+        return rows
+    others = [table.columns[name].to_pylist() for name in table.others if name not in tags]
+    first = {(table.files[at].path, repr([cells[at] for cells in others])): at for at in reversed(rows)}
+    return sorted(first.values())
+
+
 def _with_tags(table: Facts, columns: TagColumns) -> Facts:
     """A table in which all those cells are empty has no labels, as a competition's test table has none."""
     own = {name: table.columns[name] for name in columns.names if name in table.columns}
@@ -76,15 +95,16 @@ def _with_tags(table: Facts, columns: TagColumns) -> Facts:
         return table
     count = len(table.files)
     lists, rejects = columns.read(own, count)
-    texts = pc.binary_join(lists, pa.scalar(_BETWEEN, TEXT)).to_pylist()
+    texts = _united(table.files, pc.binary_join(lists, pa.scalar(_BETWEEN, TEXT)).to_pylist(), rejects)
     withheld = not any(cell not in (None, "") for cells in own.values() for cell in cells.to_pylist())
     labels = pa.array([None] * count if withheld else texts, TEXT)
-    kept = pa.array([at for at in range(count) if at not in rejects], pa.int64())
+    kept = _distinct_rows(table, own, rejects)
+    rows = pa.array(kept, pa.int64())
     others = {name: cells for name, cells in table.columns.items() if name not in own}
     return replace(
         table,
-        files=[file for at, file in enumerate(table.files) if at not in rejects],
-        columns={name: cells.take(kept) for name, cells in (others | {columns.label: labels}).items()},
+        files=[table.files[at] for at in kept],
+        columns={name: cells.take(rows) for name, cells in (others | {columns.label: labels}).items()},
         origins=(*table.origins, *(table.files[at] for at in rejects)),  # So they are not also counted as skipped.
         problems=(*table.problems, *(Problem(table.files[at].name, reason) for at, reason in sorted(rejects.items()))),
     )
