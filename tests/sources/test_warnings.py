@@ -20,10 +20,11 @@ PHOTOS = [f"images/a{n}.png" for n in range(4)]
             '{"images": [{"file_name": "a0.png", "id": 0}], "annotations": [{"id": 1}]}',
             "COCO",
         ),
+        ("annotations.xml", "<annotations/>", "CVAT"),
         ("masks/a{}.png", photo("mask"), "masks"),
         ("truth.csv", "key,y\nunknown,1\n", "source.labels"),
     ],
-    ids=["yolo", "voc", "coco", "masks", "table"],
+    ids=["yolo", "voc", "coco", "cvat", "masks", "table"],
 )
 def test_skipped_annotations_are_named_with_their_kind(tmp_path, name, content, cause):
     files = {name.format(n): content for n in range(4)}

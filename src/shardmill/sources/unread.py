@@ -27,6 +27,7 @@ _CAUSES = {
     "masks": f"masks. {_AS_MASKS}",
     "yolo": f"YOLO's boxes. {_AS_BOXES}",
     "voc": f"Pascal VOC's annotations. {_AS_BOXES}",
+    "one_xml": "annotations in one XML file, such as CVAT's. That is not read: export them as COCO, VOC or YOLO.",
     "boxes": f"boxes, such as COCO's. {_AS_BOXES}",
     "sidecars": 'a note for each file. If they hold labels or captions, set source.format="sidecars".',
     "table": (
@@ -64,7 +65,7 @@ def _cause(path: str) -> str | None:
     if SUBMISSION.search(path) or not (_TABLE.search(name) or _TEXT.search(name)):
         return None
     if name.endswith(".xml"):
-        return "voc"
+        return "one_xml" if name in ("annotations.xml", "labels.xml") else "voc"
     if _BOXES.search(name):
         return "boxes"
     if _TABLE.search(name) or _LABELS.search(name) or _LIST.search(name):
