@@ -34,9 +34,9 @@ def test_the_library_reads_files_with_accents_in_their_names(mill, tmp_path, sou
     with zipfile.ZipFile(tmp_path / "packed.zip", "w") as archive:
         archive.writestr("été.csv", TABLE)
     script = f"""
-import json, shardmill.flows
 from shardmill.orchestration.mode import run_without_prefect
 run_without_prefect()
+import json, shardmill.flows
 config = shardmill.Config(store={mill.store!r}, source=dict(uri={source!r}, label={"größe"!a}))
 print(json.dumps(shardmill.flows.ingest(config)["classes"]))
 """

@@ -15,7 +15,7 @@ def render_html(title: str, sections: Sequence[Section]) -> bytes:
     """The page, in UTF-8."""
     from jinja2 import Template
 
-    template = Template(Path(__file__).with_name("page.html").read_text(), autoescape=True, trim_blocks=True)
+    template = Template(Path(__file__).with_name("page.html").read_text("utf-8"), autoescape=True, trim_blocks=True)
     page = template.render(title=title, sections=sections, kind=lambda block: type(block).__name__)
     return page.encode(errors="replace")
 
