@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,7 @@ from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part, printable
 from shardmill.sources.paths import folder_of
 from shardmill.sources.streams import head_of
-from shardmill.sources.tables.json_lines import column_from
+from shardmill.sources.tables.json_lines import column_from, flattened
 from shardmill.storage.folder import Folder
 
 SIDECAR = re.compile(r"\.(cls|txt|json)$", re.IGNORECASE)
@@ -158,7 +158,7 @@ def _row(files: list[Part], texts: Mapping[str, str | Problem]) -> dict[str, Any
 def json_fields(value: Any, name: str) -> dict[str, Any]:
     """An object's fields, with nested ones as `outer.inner`. Any other value is the one field `name`."""
     json.dumps(value, ensure_ascii=False).encode()  # A lone surrogate cannot be stored, and raises a ValueError here.
-    return dict(_fields(value, "")) if isinstance(value, dict) else {name: value}
+    return dict(flattened(value, "")) if isinstance(value, dict) else {name: value}
 
 
 def columns_from(rows: Sequence[dict[str, Any]]) -> dict[str, pa.Array]:
@@ -167,11 +167,3 @@ def columns_from(rows: Sequence[dict[str, Any]]) -> dict[str, pa.Array]:
     return {
         name: column_from([row.get(key) for row in rows]) for name, key in zip(usable_names(keys), keys, strict=True)
     }
-
-
-def _fields(value: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, inner in value.items():
-        if isinstance(inner, dict):
-            yield from _fields(inner, f"{prefix}{key}.")
-        else:
-            yield prefix + key, inner

@@ -116,7 +116,7 @@ def row_from(value: Any, source: str) -> Row | Problem:
         return Problem(source, "not a JSON object")
     try:
         _as_json(value).encode()  # A lone surrogate cannot be stored.
-        return dict(_flattened(value, ""))
+        return dict(flattened(value, ""))
     except (ValueError, RecursionError):
         return Problem(source, "not valid JSON")
 
@@ -128,10 +128,11 @@ def frame_of(rows: dict[int, Row]) -> Frame:
     return Frame(dict(zip(usable_names(keys), columns, strict=True)), np.array(list(rows), int))
 
 
-def _flattened(value: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+def flattened(value: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    """The keys and values of a JSON object. Those of an inner object get dotted names."""
     for key, inner in value.items():
         if isinstance(inner, dict):
-            yield from _flattened(inner, f"{prefix}{key}.")
+            yield from flattened(inner, f"{prefix}{key}.")
         else:
             yield prefix + key, inner
 

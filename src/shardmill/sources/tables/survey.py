@@ -184,7 +184,7 @@ class _TableSurvey:
             return set()
         unlabelled = file_shapes.unlabelled_files(files, roles.label)
         if unlabelled:
-            shown = ", ".join(unlabelled[:5]) + (f" and {len(unlabelled) - 5:,} more" if len(unlabelled) > 5 else "")
+            shown = some_of(unlabelled, 5)
             self.notes.append(f"There are no labels in {shown}, so those rows are the unlabelled split.")
             self.corrections.append(f"the rows of {shown} are unlabelled")
             self.warnings += file_shapes.renamed_label(files, unlabelled, roles.label, self.surveyor.config.source)
