@@ -26,12 +26,21 @@ def training_batches(feed: Feed, model: keras.Model, augment: tuple[str, ...], d
         yield from _on_devices(batches, devices, numeric=feed.modality.numeric)
 
 
+def _widened(labels: tf.Tensor) -> tf.Tensor:
+    """Pad lists of labels to one of a few widths, since XLA compiles the step anew for each."""
+    width, widths = tf.shape(labels)[1], 8 * 4 ** tf.range(10)
+    more = tf.reduce_min(widths[widths >= width]) - width
+    return tf.pad(labels, [[0, 0], [0, more], *[[0, 0]] * (labels.shape.rank - 2)], constant_values=-1)
+
+
 def _on_devices(batches: tf.data.Dataset, devices: Devices, numeric: bool) -> Any:
     """Add each record's share of its batch, and prefetch to the devices. Images travel as uint8."""
     replicas = devices.strategy.num_replicas_in_sync
 
-    def weighed(inputs: Any, labels: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
-        count = tf.shape(labels)[0]
+    def weighed(inputs: Any, labels: Any) -> tuple[Any, Any, tf.Tensor]:
+        if isinstance(labels, dict):
+            labels = tf.nest.map_structure(_widened, labels)
+        count = tf.shape(tf.nest.flatten(labels)[0])[0]
         rows = tf.range(count + -count % replicas)
         if replicas > 1:  # Repeat records, with no share, until every replica has as many.
             inputs, labels = tf.nest.map_structure(lambda column: tf.gather(column, rows % count), (inputs, labels))

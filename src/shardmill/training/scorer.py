@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from shardmill.errors import DataError
@@ -59,7 +60,10 @@ class Scorer:
 
     def predictions(self) -> Predictions:
         """What the model, with the weights that it has now, says about each record."""
-        batches = (Batch(labels.numpy(), self._outputs(inputs).numpy()) for inputs, labels in self._batches)
+        batches = (
+            Batch(tf.nest.map_structure(np.asarray, labels), self._outputs(inputs).numpy())
+            for inputs, labels in self._batches
+        )
         manifest = self._feed.manifest
         with feed_errors(self._feed):
             return trainable_target_of(manifest).predictions(batches, manifest, self._card.classes_as_in(manifest))

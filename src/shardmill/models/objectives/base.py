@@ -6,7 +6,6 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from shardmill.errors import ConfigError
 from shardmill.models.card import Card
@@ -34,16 +33,19 @@ class Objective(ABC):
         return model
 
     @abstractmethod
-    def losses(self, outputs: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Each record's loss, and a second measure of it that is averaged over the epoch."""
+    def losses(self, outputs: Any, labels: Any) -> tuple[Any, Any]:
+        """Each record's loss, and a second measure of it that is averaged over the epoch. In `keras.ops` alone.
+
+        `labels` are the feed's: an array, or a dict of them whose second axis may be padded further with -1.
+        """
 
     @abstractmethod
     def epoch_scores(self, loss: float, measure: float) -> dict[str, float]:
         """An epoch's scores on the train split, under the target's names, from the means of `losses`."""
 
     @abstractmethod
-    def served(self, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
-        """What the SavedModel answers."""
+    def served(self, outputs: Any) -> dict[str, Any]:
+        """What the SavedModel answers. Only this method may import TensorFlow."""
 
 
 def objective_of(card: Card, class_weights: np.ndarray | None = None) -> Objective:

@@ -4,7 +4,6 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import layers, ops
 
 from shardmill.models.objectives.base import Objective
@@ -29,15 +28,17 @@ class CrossEntropy(Objective):
             return model
         return keras.Model(inputs, layers.Activation("softmax", dtype="float32")(scores))
 
-    def losses(self, outputs: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def losses(self, outputs: Any, labels: Any) -> tuple[Any, Any]:
         losses = keras.losses.sparse_categorical_crossentropy(labels, outputs)
         if self.class_weights is not None:
-            losses *= tf.gather(self.class_weights.astype(np.float32), labels)
-        return losses, tf.cast(tf.argmax(outputs, axis=1) == labels, tf.float32)
+            losses *= ops.take(self.class_weights.astype(np.float32), labels)
+        return losses, ops.cast(ops.argmax(outputs, axis=1) == ops.cast(labels, "int32"), "float32")
 
     def epoch_scores(self, loss: float, measure: float) -> dict[str, float]:
         return {"loss": loss, "accuracy": measure}
 
-    def served(self, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
+    def served(self, outputs: Any) -> dict[str, Any]:
+        import tensorflow as tf
+
         names = tf.gather(tf.constant(self.card.classes), tf.argmax(outputs, axis=1))
         return {"class_name": names, "probabilities": outputs}

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-import tensorflow as tf
-from keras import layers
+from keras import layers, ops
 
 from shardmill.models.objectives.base import Objective
 
@@ -15,13 +14,13 @@ class SquaredError(Objective):
         profile = self.card.profile
         return layers.Rescaling(profile.label_deviation, profile.label_mean, dtype="float32", name="value")(scores)
 
-    def losses(self, outputs: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        scaled = tf.square((outputs[:, 0] - labels) / self.card.profile.label_deviation)
+    def losses(self, outputs: Any, labels: Any) -> tuple[Any, Any]:
+        scaled = ops.square((outputs[:, 0] - labels) / self.card.profile.label_deviation)
         return scaled, scaled
 
     def epoch_scores(self, loss: float, measure: float) -> dict[str, float]:
         squared = loss * self.card.profile.label_deviation**2
         return {"loss": squared, "rmse": squared**0.5}
 
-    def served(self, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
+    def served(self, outputs: Any) -> dict[str, Any]:
         return {"value": outputs[:, 0]}

@@ -4,7 +4,6 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import layers
 
 from shardmill.errors import ConfigError
@@ -32,13 +31,15 @@ class BinaryCrossEntropy(Objective):
         inputs = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
         return keras.Model(inputs, layers.Activation("sigmoid", dtype="float32")(model.outputs[0]))
 
-    def losses(self, outputs: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def losses(self, outputs: Any, labels: Any) -> tuple[Any, Any]:
         losses = keras.losses.binary_crossentropy(labels, outputs)
         return losses, losses
 
     def epoch_scores(self, loss: float, measure: float) -> dict[str, float]:
         return {"loss": loss}
 
-    def served(self, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
+    def served(self, outputs: Any) -> dict[str, Any]:
+        import tensorflow as tf
+
         tags = tf.where(outputs > THRESHOLD, tf.constant(self.card.classes), "")
         return {"tags": tags, "probabilities": outputs}
