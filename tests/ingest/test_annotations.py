@@ -47,6 +47,15 @@ def test_an_edited_box_is_a_relabelling_and_decodes_no_image(mill, tmp_path, for
     assert "images/2.png" in json.dumps(diff(store.version("d@1"), store.version("d@2")))
 
 
+def test_images_with_no_box_drift_once_and_in_plain_words(mill, tmp_path, in_process):
+    source = write_scenes(tmp_path / "s", "yolo", range(6))
+    mill.ingest(source)
+    for seed in range(6, 12):
+        write(source / f"images/{seed}.png", encoded(scene(seed)[0]))
+    drifts = [warning["message"] for warning in mill.ingest(source)["warnings"] if warning["code"] == "drift"]
+    assert drifts == ["Drift in label: records with no class went from 0% to 50%."]
+
+
 def test_a_class_of_masks_is_its_value_in_every_version(mill, tmp_path, in_process, monkeypatch):
     source = write_scenes(tmp_path / "s", "masks", range(6))
     assert mill.ingest(source)["classes"] == ["0", "1", "2", "3"]

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from shardmill.errors import ColumnError
 from shardmill.schema.features import Feature
 from shardmill.schema.names import find_column
+from shardmill.schema.splits import SPLITS
 from shardmill.schema.statistics import FeatureStatistics
 from shardmill.storage.manifest import Drift, Manifest
 
@@ -42,13 +43,24 @@ def measure_drift(old: Manifest, new: Manifest) -> list[Drift]:
     before, after = old.count(), new.count()
     found, new_time = [], time_feature(new)  # Time always moves on, even as a plain number.
     for feature in measured_features(new):
-        if feature.name in old.statistics and feature.name != new_time:
+        if feature.name in old.statistics and feature.name != new_time and feature not in new.layout.annotation:
             drifts = _feature(feature, old.statistics[feature.name], new.statistics[feature.name], before, after)
             found.append(max(drifts, key=lambda drift: drift.score))
     if old.classes and new.classes:
         was, now = class_totals(old), class_totals(new)
-        found.append(_shares("label", was, sum(was.values()) or 1, now, sum(now.values()) or 1))
+        classes = _shares("label", was, sum(was.values()) or 1, now, sum(now.values()) or 1)
+        found.append(max(classes, _unmarked(old, new), key=lambda drift: drift.score))
     return sorted((drift for drift in found if drift.score), key=lambda drift: -drift.score)
+
+
+def _unmarked(old: Manifest, new: Manifest) -> Drift:
+    """The share of labelled records that have no class: no box, no tag, or a mask that is all ignored."""
+    was, now = (
+        manifest.statistics.get("label", FeatureStatistics()).nulls / (sum(map(manifest.count, SPLITS)) or 1)
+        for manifest in (old, new)
+    )
+    detail = f"records with no class went from {was:.0%} to {now:.0%}"
+    return Drift(feature="label", score=round(abs(now - was), 4), detail=detail)
 
 
 def _feature(
