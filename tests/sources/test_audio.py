@@ -3,9 +3,12 @@ import re
 import wave
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support.data import write
 from support.sounds import pitch_of, sound_file, tone, write_tones
+from support.surveys import write_tar
 
 from shardmill.schema.settings import AudioSettings, LimitSettings
 from shardmill.sources.audio import prepare_recording
@@ -106,3 +109,43 @@ def test_a_dataset_of_whole_files_stays_one(mill, tmp_path, monkeypatch, in_proc
         assert mill.ingest(tones(range(4)))["format"] == format
     assert mill.ingest(tones([4]))["format"] == format
     assert {record["data"] for record in mill.records()} == {path.read_bytes() for path in tmp_path.glob("s/*/*")}
+
+
+def packed_tones(folder, packing, count):
+    """Recordings of several formats, as Hugging Face's Audio feature or in WebDataset's tars. The last is no sound."""
+    kinds = [["wav", "flac", "ogg", "mp3"][n % 4] for n in range(count)]
+    files = [sound_file(tone(300 + n), format=kind.upper()) for n, kind in enumerate(kinds[:-1])] + [b"no sound"]
+    folder.mkdir(exist_ok=True)
+    if packing == "table":
+        clips = [{"bytes": data, "path": f"{n}.{kinds[n]}"} for n, data in enumerate(files)]
+        pq.write_table(pa.table({"audio": clips, "label": ["ab"[n % 2] for n in range(count)]}), folder / "0.parquet")
+    for shard in range(2) if packing == "webdataset" else ():
+        members = {}
+        for n in range(shard, count, 2):
+            members |= {f"{n}.{kinds[n]}": files[n], f"{n}.cls": "ab"[n % 2]}
+        write_tar(folder / f"shard-00{shard}.tar", members)
+    return folder
+
+
+@pytest.mark.parametrize("packing", ["table", "webdataset"])
+def test_recordings_inside_parquet_and_tars_are_audio(mill, tmp_path, packing, in_process):
+    source = packed_tones(tmp_path / "s", packing, 21)
+    result = mill.ingest(source)
+    assert (result["format"], result["classes"], result["rejected"]["count"]) == (packing, ["a", "b"], 1)
+    assert not mill.ingest(source)["changed"]
+
+    def heard(rate):
+        return {(pitch_of(levels_and_rate(r["audio"])[0][:, 0], rate), r["label"], r["split"]) for r in mill.records()}
+
+    before = heard(8000)
+    assert {found[:2] for found in before} == {(300 + n, n % 2) for n in range(20)}
+    mill.ingest(source, audio__sample_rate=16000)
+    assert heard(16000) == before
+    assert next(iter(mill.open().feed("train", batch_size=4)))[0].shape == (4, 4000)
+
+
+def test_a_table_that_stores_recordings_as_bytes_goes_on_doing_so(mill, tmp_path, monkeypatch, in_process):
+    with monkeypatch.context() as before_audio:
+        before_audio.setattr("shardmill.sources.tables.evidence.is_recording", lambda head: False)
+        mill.ingest(packed_tones(tmp_path / "s", "table", 4))
+    assert "audio.bytes" in mill.ingest(packed_tones(tmp_path / "s", "table", 6))["features"]

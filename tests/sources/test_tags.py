@@ -85,6 +85,14 @@ def test_a_test_table_without_tags_is_unlabelled(mill, source):
     assert (result["splits"]["unlabelled"]["records"], stored(mill)) == (3, TAGS)
 
 
+@pytest.mark.parametrize("name", ["more.csv", "more.jsonl"])
+def test_a_table_that_lacks_one_column_of_tags_is_an_error(mill, source, name):
+    source([{"sea": 1}] * 3, name, first=20)
+    folder = source([{"sea": 0, "boat": 1}] * 3, name.replace("more", "rows"))
+    with pytest.raises(DataError, match=f"{name}, but no column boat"):
+        mill.ingest(folder, source__label="sea,boat")
+
+
 def test_another_order_is_no_change_and_another_tag_is_a_relabelling(mill, source):
     rows = [{"tags": " ".join(tags)} for tags in TAGS]
     mill.ingest(source(rows), **ONE_CELL)

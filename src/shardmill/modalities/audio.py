@@ -50,7 +50,7 @@ class Recordings(Modality):
         return Gallery(figures)
 
     def format_to_predict(self, trained_on: str, detected: str | None) -> str:
-        return "list" if detected == "list" else "audio"
+        return detected if detected in ("list", "table", "webdataset") else "audio"
 
 
 def waveform(wav: bytes, shape: AudioShape) -> np.ndarray:

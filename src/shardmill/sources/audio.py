@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 SUFFIX = re.compile(r"\.(wave?|flac|og[ga]|opus|mp3|aiff?|m4a|aac|wma)$", re.IGNORECASE)
 """The last three cannot be decoded. They are listed so that such files are rejects, and not skipped."""
 
-_MAGIC = re.compile(rb"RIFF....WAVE|fLaC|OggS|ID3[\2-\4]|FORM....AIF[FC]", re.DOTALL)
+_MAGIC = re.compile(rb"RIFF....WAVE|fLaC|OggS|ID3[\2-\4]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]|FORM....AIF[FC]", re.DOTALL)
 _SHORT_DATA = re.compile(r"^\s*(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
 _UNKNOWN_SIZE = 0x7FFF0000  # A program that writes a WAV to a pipe puts this, or more, for the size of its data.
 _MP3_HEADER, _MP3_FRAME = re.compile(rb"(Xing|Info)\0\0\0"), 1152

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.errors import ColumnError, ConfigError
+from shardmill.errors import ColumnError, ConfigError, DataError
 from shardmill.records.arrays import list_lengths, offsets_of
 from shardmill.schema.names import find_column
 from shardmill.sources.base import Surveyor
@@ -72,6 +72,14 @@ class TagColumns:
             return f"The tags are the lists in the column {self.label}."
         between = "blanks" if self.separator == " " else repr(self.separator)
         return f"The tags are in the column {self.label}, with {between} between them (source.tag_separator)."
+
+    def require_all(self, present: Collection[str], table: str) -> None:
+        """A table that has tags must have every column of them. One that it lacks would pass for 0 in every row."""
+        if absent := [name for name in self.names if name not in present]:
+            raise DataError(
+                f"There are tags in {table}, but no column {some_of(absent, 20)}. Add it there, with 0 where the tag "
+                "does not apply, or leave it out of --label."
+            )
 
     def read(self, columns: Mapping[str, pa.Array], count: int, declared: Sequence[str] = ()) -> RowTags:
         """The tags of `count` rows. A list's numbers are positions in the `declared` classes, if there are any."""

@@ -50,15 +50,15 @@ def survey_sidecars(listing: Listing, surveyor: Surveyor) -> Survey:
 
 
 def survey_webdataset(listing: Listing, surveyor: Surveyor) -> Survey:
-    """Survey tars of images and their sidecar files."""
-    config, samples = surveyor.config, webdataset.read_samples(listing, surveyor)
-    if not samples.images:
-        cause = samples.problems[0].reason if samples.problems else f"The tars of {listing.location} hold no images."
-        raise DataError(cause)
-    facts = samples.facts if surveyor.needs_labels and samples.facts else [Facts("the tars", samples.images, {})]
+    """Survey tars of images or recordings and their sidecar files."""
+    samples = webdataset.read_samples(listing, surveyor)
+    if not samples.items:
+        empty = f"The tars of {listing.location} hold no images or recordings."
+        raise DataError(samples.problems[0].reason if samples.problems else empty)
+    facts = samples.facts if surveyor.needs_labels and samples.facts else [Facts("the tars", samples.items, {})]
     source = FileSource(listing, surveyor)
-    source.items, source.tree = samples.images, samples.tree
-    survey = join_sidecars(source, facts, webdataset.TarImageReader(listing.folder, config.limits, config.image, True))
+    source.items, source.tree = samples.items, samples.tree
+    survey = join_sidecars(source, facts, samples.reader)
     tars = {tar.name for tar in samples.tars}
     return replace(
         survey,

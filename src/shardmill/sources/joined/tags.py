@@ -97,6 +97,8 @@ def _with_tags(table: Facts, columns: TagColumns) -> Facts:
     lists, rejects = columns.read(own, count)
     texts = _united(table.files, pc.binary_join(lists, pa.scalar(_BETWEEN, TEXT)).to_pylist(), rejects)
     withheld = not any(cell not in (None, "") for cells in own.values() for cell in cells.to_pylist())
+    if not withheld:
+        columns.require_all(own, table.name)
     labels = pa.array([None] * count if withheld else texts, TEXT)
     kept = _distinct_rows(table, own, rejects)
     rows = pa.array(kept, pa.int64())

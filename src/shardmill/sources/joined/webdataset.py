@@ -1,7 +1,7 @@
-"""WebDataset: tars in which each image has its sidecar files next to it. They are read where they lie.
+"""WebDataset: tars in which each image or recording has its sidecar files next to it. They are read where they lie.
 
-The workers first index each tar, and read its sidecars on the way. An image is then a part of its own, which is named
-`shard.tar/member` and bounds the image's bytes in the tar. Compressed tars have no such places, and are unpacked.
+The workers first index each tar, and read its sidecars on the way. An item is then a part of its own, which is named
+`shard.tar/member` and bounds the item's bytes in the tar. Compressed tars have no such places, and are unpacked.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from typing import NamedTuple
 from shardmill.errors import DataError
 from shardmill.schema.settings import Config, LimitSettings
 from shardmill.schema.splits import NO_SPLIT
-from shardmill.sources import pictures
+from shardmill.sources import audio, pictures
 from shardmill.sources.base import Problem, Surveyor
 from shardmill.sources.encodings import decode_text
 from shardmill.sources.fetch.archives import StrictHeader
@@ -29,7 +29,7 @@ from shardmill.sources.paths import folder_of, with_splits, words_in
 from shardmill.sources.streams import open_data
 from shardmill.sources.text_chunks import too_long
 from shardmill.sources.tree import Place, Tree, tree_beside_labels
-from shardmill.sources.whole_files import ImageReader
+from shardmill.sources.whole_files import AudioReader, FileReader, ImageReader
 from shardmill.storage.folder import Folder
 
 _TAR = re.compile(r"\.tar$", re.IGNORECASE)
@@ -58,7 +58,7 @@ class TarIndex:
         return list(self.members(tar))
 
     def members(self, tar: Part) -> Iterator[Member]:
-        """The plain files, in their order. The images' bytes are passed over."""
+        """The plain files, in their order. The items' bytes are passed over."""
         try:
             with (
                 open_data(self.folder, tar, self.limits) as stream,
@@ -77,8 +77,8 @@ class TarIndex:
 
 
 @dataclass(frozen=True)
-class TarImageReader(ImageReader):
-    """Reads images out of their tars."""
+class _InTars(FileReader):
+    """Fetches a reader's files out of their tars."""
 
     def fetch(self, parts: Sequence[Part]) -> Iterator[bytes | Problem]:
         for (tar, stamp), members in groupby(parts, lambda part: (_MEMBER.split(part.path, 1)[0], part.stamp)):
@@ -90,6 +90,22 @@ class TarImageReader(ImageReader):
                         yield Problem(member.name, too_long(self.limits)) if large else stream.read(member.size)
             finally:
                 self.check_unchanged(tar, stamp)
+
+
+@dataclass(frozen=True)
+class _TarImageReader(_InTars, ImageReader):
+    """Reads images out of their tars."""
+
+
+@dataclass(frozen=True)
+class _TarAudioReader(_InTars, AudioReader):
+    """Reads recordings out of their tars."""
+
+
+def _item_suffix(members: Sequence[Member]) -> re.Pattern[str]:
+    """That of recordings, if they outnumber the images, or else that of images."""
+    images, recordings = (sum(bool(kind.SUFFIX.search(m.name)) for m in members) for kind in (pictures, audio))
+    return audio.SUFFIX if recordings > images else pictures.SUFFIX
 
 
 def tars_in(listing: Listing) -> list[Part]:
@@ -113,9 +129,10 @@ def is_webdataset(listing: Listing, config: Config) -> bool:
         members: list[Member] = []
         with contextlib.suppress(DataError):  # Unpacking it gives the error.
             members += islice(index.members(tar), _FIRST_MEMBERS)
-        images = {member.name.partition(".")[0] for member in members if pictures.SUFFIX.search(member.name)}
-        sidecars = [m for m in members if m.text is not None and m.name.partition(".")[0] in images]
-        if len(sidecars) < max(1, len(images) / 2) or holds_boxes(member.text or "" for member in sidecars):
+        suffix = _item_suffix(members)
+        items = {member.name.partition(".")[0] for member in members if suffix.search(member.name)}
+        sidecars = [m for m in members if m.text is not None and m.name.partition(".")[0] in items]
+        if len(sidecars) < max(1, len(items) / 2) or holds_boxes(member.text or "" for member in sidecars):
             continue
         flat = len(tars) == 1 and not any("/" in member.name for member in members)
         if numbered or flat or any(member.name.lower().endswith(".cls") for member in sidecars):
@@ -125,10 +142,11 @@ def is_webdataset(listing: Listing, config: Config) -> bool:
 
 @dataclass(frozen=True)
 class Samples:
-    """What a source's tars hold. `skipped` names the members that are neither images nor their sidecars."""
+    """What a source's tars hold. `skipped` names the members that are neither items nor their sidecars."""
 
     tars: list[Part]
-    images: list[Part]
+    reader: FileReader
+    items: list[Part]
     facts: list[Facts]
     tree: Tree
     problems: list[Problem]
@@ -137,14 +155,16 @@ class Samples:
 
 
 def read_samples(listing: Listing, surveyor: Surveyor) -> Samples:
-    """Index every tar, and match the images in it with their sidecars."""
+    """Index every tar, and match the items in it with their sidecars."""
     config = surveyor.config
     tars = with_splits(tars_in(listing), listing, config)
     if not tars:
         raise DataError(f"{listing.location} holds no .tar file. Leave source.format unset for compressed ones.")
     index = TarIndex(listing.folder, config.limits, config.source.encoding)
-    images, facts, problems, skipped, dropped = [], [], [], [], 0
-    for tar, members in zip(tars, surveyor.examine("Index tars", index, list[Member], tars), strict=True):
+    indexes = surveyor.examine("Index tars", index, list[Member], tars)
+    suffix = _item_suffix([member for members in indexes if not isinstance(members, Problem) for member in members])
+    items, facts, problems, skipped, dropped = [], [], [], [], 0
+    for tar, members in zip(tars, indexes, strict=True):
         if isinstance(members, Problem):
             problems.append(members)
             continue
@@ -159,19 +179,22 @@ def read_samples(listing: Listing, surveyor: Surveyor) -> Samples:
         ]
         dropped += len(files) - len(parts)
         data = [part for part in parts if not is_clutter(files[part.path].name)]
-        own = [part for part in data if pictures.SUFFIX.search(part.path)]
+        own = [part for part in data if suffix.search(part.path)]
         texts = {path: member.text for path, member in files.items() if member.text is not None}
         sidecars = match_sidecars(own, (part for part in data if part.path in texts), first_dot=True)
         used = {part.path for part in own} | {file.path for some in sidecars.values() for file in some}
         skipped += [part.name for part in parts if part.path not in used]
-        images += own
+        items += own
         facts += sidecar_facts(own, sidecars, texts)
-    return Samples(tars, images, facts, _tree(images, config), problems, skipped, dropped)
+    reader: FileReader = _TarImageReader(listing.folder, config.limits, config.image, True)
+    if suffix is audio.SUFFIX:
+        reader = _TarAudioReader(listing.folder, config.limits, config.audio, True)
+    return Samples(tars, reader, items, facts, _tree(items, config), problems, skipped, dropped)
 
 
-def _tree(images: list[Part], config: Config) -> Tree:
+def _tree(items: list[Part], config: Config) -> Tree:
     """A tar's name may give a split, but never a class. The folders inside the tars mean what any folders do."""
-    splits = {folder_of(image.path): image.split for image in images}
+    splits = {folder_of(item.path): item.split for item in items}
     inner = {folder: _MEMBER.split(f"{folder}/", 1)[1].rstrip("/") for folder in splits}
     tree = tree_beside_labels(set(inner.values()), config)
     places = {}

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from shardmill.records.arrays import BINARY
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.schema.stored import Stored
+from shardmill.sources.audio import is_recording
 from shardmill.sources.pictures import is_picture
 from shardmill.sources.tables import dates, numbers
 from shardmill.sources.tables.arrow_types import TEXT, is_bytes, is_list, simplified, was_misread, what_becomes_of
@@ -214,7 +215,8 @@ def _typed_fits(values: pa.Array, text_dates: bool) -> set[str]:
         return {"timestamp/unambiguous", "string"}
     if is_bytes(kind):
         heads = pc.binary_slice(values[:_SAMPLE].cast(BINARY), 0, 512).to_pylist()
-        return {"bytes", "picture"} if 2 * sum(map(is_picture, heads)) >= len(heads) else {"bytes"}
+        media = {"picture": is_picture, "recording": is_recording}
+        return {"bytes", *(fit for fit, fits in media.items() if 2 * sum(map(fits, heads)) >= len(heads))}
     dated = text_dates and "timestamp/unambiguous" in _date_fits(values.cast(TEXT))
     return {"string", "bytes", *(["timestamp/unambiguous"] if dated else [])}
 

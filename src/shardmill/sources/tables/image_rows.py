@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from shardmill.records.arrays import BINARY
 from shardmill.records.encode import encode_features
 from shardmill.records.hashes import contents_of
-from shardmill.schema.features import Feature
+from shardmill.schema.features import Feature, Kind
 from shardmill.schema.settings import ImageSettings, LimitSettings
 from shardmill.sources.pictures import BadItem, prepare_picture
 from shardmill.sources.raw_images import RAW_BODY
@@ -30,6 +30,11 @@ class ImageColumns:
     column: str
     shape: tuple[str, ...]
     settings: ImageSettings
+
+    @property
+    def kind(self) -> Kind:
+        """The modality of such a table."""
+        return "raw_image" if self.shape else "image"
 
     @property
     def features(self) -> tuple[Feature, ...]:

@@ -16,6 +16,7 @@ from shardmill.schema.splits import NO_SPLIT, UNLABELLED
 from shardmill.sources.base import Problem, RowReader, Rows
 from shardmill.sources.parts import Part
 from shardmill.sources.tables.arrow_types import TEXT
+from shardmill.sources.tables.audio_rows import AudioColumn
 from shardmill.sources.tables.cells import convert, misfit_reasons
 from shardmill.sources.tables.evidence import Evidence
 from shardmill.sources.tables.frames import Frame, TableFormat, columns_of
@@ -49,7 +50,7 @@ class TableReader(RowReader):
     label: Column | None = None
     split: Column | None = None
     classes: tuple[str, ...] = ()
-    images: ImageColumns | None = None
+    media: ImageColumns | AudioColumn | None = None
     former: tuple[tuple[Column, ...], ...] = ()
     former_images: ImageColumns | None = None
     """How the last version made its images, if otherwise. The first release knew a row only as it was stored."""
@@ -60,9 +61,9 @@ class TableReader(RowReader):
 
     def body(self, columns: tuple[Column, ...]) -> tuple[Feature, ...]:
         """The features of a body that holds these columns."""
-        if self.images is None:
+        if self.media is None:
             return tuple(column.feature for column in columns)
-        return (*self.images.features, *(c.feature for c in columns if c.name not in self.images.replaced))
+        return (*self.media.features, *(c.feature for c in columns if c.name not in self.media.replaced))
 
     def check_part(self, part: Part) -> None:
         if self.format.reads_files:
@@ -77,12 +78,12 @@ class TableReader(RowReader):
 
     def _rows(self, frame: Frame, part: Part) -> Iterator[Rows | Problem]:
         values, reasons = self._converted(frame, (*self.columns, *filter(None, [self.label, self.split])))
-        pictures: Values = {}
+        decoded: Values = {}
         inputs = splits = times = labels = None
-        if self.images:
-            made, broken = self.images.convert(values, self.format.limits)
-            pictures = dict(zip((feature.name for feature in self.images.features), made, strict=True))
-            inputs = self.images.inputs(values, pictures, alone=self.body(self.columns) == self.images.features)
+        if self.media:
+            made, broken = self.media.convert(values, self.format.limits)
+            decoded = dict(zip((feature.name for feature in self.media.features), made, strict=True))
+            inputs = self.media.inputs(values, decoded, alone=self.body(self.columns) == self.media.features)
             reasons |= broken
         if self.split:
             splits, unnamed = splits_of(values[self.split.name], self.split.name)
@@ -98,14 +99,14 @@ class TableReader(RowReader):
             reasons = unread | reasons
         rows = Rows(
             frame.positions,
-            self._bodies(self.columns, values, pictures, len(frame.positions)),
+            self._bodies(self.columns, values, decoded, len(frame.positions)),
             labels=labels,
             keys=self._keys(values, frame),
             groups=values[self.roles.group] if self.roles.group else None,
             inputs=inputs,
             splits=None if part.split == UNLABELLED else splits,  # A row's own split must not overrule that.
             times=times,
-            former_bodies=tuple(self._former_bodies(frame, values, pictures)),
+            former_bodies=tuple(self._former_bodies(frame, values, decoded)),
         )
         yield from (Problem(f"{part.name}:{frame.positions[at]}", reasons[at]) for at in sorted(reasons))
         yield rows.take(np.setdiff1d(np.arange(len(frame.positions)), list(reasons))) if reasons else rows
@@ -121,16 +122,16 @@ class TableReader(RowReader):
             return None
         return pa.array(contents_of(encode_features(self.given, frame.untransformed.columns))[:, 0])
 
-    def _former_bodies(self, frame: Frame, values: Values, pictures: Values) -> Iterator[pa.Array]:
+    def _former_bodies(self, frame: Frame, values: Values, decoded: Values) -> Iterator[pa.Array]:
         readings = [(frame, columns) for columns in self.former]
         if self.former_images:
             made, _ = self.former_images.convert(values, self.format.limits)
-            pictures = dict(zip(pictures, made, strict=True))
+            decoded = dict(zip(decoded, made, strict=True))
             readings.append((frame, self.columns))
         if frame.untransformed and self.before_transform:
             readings.append((frame.untransformed, self.before_transform))
         for rows, columns in readings:
-            yield self._bodies(columns, self._converted(rows, columns)[0], pictures, len(frame.positions))
+            yield self._bodies(columns, self._converted(rows, columns)[0], decoded, len(frame.positions))
 
     def _converted(self, frame: Frame, columns: Iterable[Column]) -> tuple[Values, dict[int, str]]:
         """The columns' values, and the reason for each row in which a cell does not fit."""
@@ -143,11 +144,11 @@ class TableReader(RowReader):
                 reasons = misfit_reasons(cells, column, misfits) | reasons
         return values, reasons
 
-    def _bodies(self, columns: tuple[Column, ...], values: Values, pictures: Values, count: int) -> pa.Array:
+    def _bodies(self, columns: tuple[Column, ...], values: Values, decoded: Values, count: int) -> pa.Array:
         features = self.body(columns)
         if not features:
             return pa.repeat(pa.scalar(b"", BINARY), count)
-        return encode_features(features, {column.feature.name: values[column.name] for column in columns} | pictures)
+        return encode_features(features, {column.feature.name: values[column.name] for column in columns} | decoded)
 
     def _labels(
         self, values: pa.Array, column: Column, frame: Frame, splits: np.ndarray | None

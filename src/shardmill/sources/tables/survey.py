@@ -14,6 +14,7 @@ from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part, Parts, some_of
 from shardmill.sources.paths import with_splits
 from shardmill.sources.tables import file_shapes
+from shardmill.sources.tables.audio_rows import find_recordings
 from shardmill.sources.tables.columns import ColumnChooser
 from shardmill.sources.tables.delta import not_in_present_state
 from shardmill.sources.tables.evidence import Evidence
@@ -111,8 +112,8 @@ class _TableSurvey:
         unlabelled = self._untagged(weighed, tags) if tags else self._unlabelled(weighed, roles)
         self._tell_of_columns(evidence, reader)
 
-        label, images = reader.label, reader.images
-        kind: Kind = "table" if images is None else "raw_image" if images.shape else "image"
+        label = reader.label
+        kind: Kind = reader.media.kind if reader.media else "table"
         detected = format.describe(weighed[0].part) | ({"decimal": ","} if chooser.decimal == "," else {})
         return Survey(
             reader,
@@ -191,8 +192,12 @@ class _TableSurvey:
         return set(unlabelled)
 
     def _untagged(self, weighed: list[Weighed], tags: TagColumns) -> set[str]:
-        if files := untagged_files(by_file(weighed), tags):
+        columns = by_file(weighed)
+        if files := untagged_files(columns, tags):
             self.notes.append(f"There are no tags in {some_of(files, 5)}, so those rows are the unlabelled split.")
+        for file, own in columns.items():
+            if any(own[name].fits is not None for name in tags.names if name in own):
+                tags.require_all(own, file)
         return set(files)
 
     def _suggest_label(self, files: file_shapes.Files, weighed: list[Weighed]) -> None:
@@ -213,6 +218,9 @@ class _TableSurvey:
                 check_time_column(column, self.where)
         images, earlier = find_images(evidence, self.surveyor.config.image), self.surveyor.earlier
         images_before = find_images(evidence, earlier.image) if earlier and earlier.image else images
+        recordings = find_recordings(evidence, self.surveyor.config.audio, self.surveyor.earlier_reading.columns)
+        if recordings and not images:
+            columns = recordings.marked(columns)
         return TableReader(
             self.listing.folder,
             format,
@@ -221,7 +229,7 @@ class _TableSurvey:
             label,
             split,
             classes=evidence[label.name].classes if label and label.feature.type == "int64" else (),
-            images=images,
+            media=images or recordings,
             former_images=None if images_before == images else images_before,
             former=differing_schemas(self.surveyor.former_schemas, columns, set(evidence)),
         )
