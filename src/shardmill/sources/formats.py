@@ -42,6 +42,7 @@ _COLUMNS = _PATHS | {"split.column", "split.time"} | _source("label", "id", "typ
 _FIXED = _source("shape", "channels_first", "header_bytes", "footer_bytes", "label_bytes")
 _TABLE = (_COLUMNS | _source(*SourceSettings.model_fields)) - _FIXED - _source("labels", "options", "upright")
 _ANNOTATED = _TEXT | _source("labels", "upright")
+_BOX_TABLE = _source("label", "sheet", "delimiter", "skip_lines", "quotes", "decimal", "nulls")
 _TYPED_TABLE = _COLUMNS | _source("transform")
 
 FORMATS = {
@@ -54,7 +55,7 @@ FORMATS = {
     "sidecars": Format(joined.survey_sidecars, _COLUMNS | _TEXT),
     "webdataset": Format(joined.survey_webdataset, _COLUMNS | _TEXT),
     **{name: Format(partial(annotated.survey, name), _ANNOTATED) for name in ("coco", "voc", "yolo", "masks")},
-    "boxes": Format(partial(annotated.survey, "boxes"), _ANNOTATED | _source("label")),
+    "boxes": Format(partial(annotated.survey, "boxes"), _ANNOTATED | _BOX_TABLE),
     "table": Format(partial(tables.survey, TABLE_KINDS), _TABLE),
     "tfrecord": Format(partial(tables.survey, ["tfrecord"]), _TYPED_TABLE),
     "lines": Format(lines.survey, _TEXT),

@@ -1,6 +1,12 @@
 """Which annotation is whose, which split an image is in, and what is said of files that fit nothing."""
 
+import json
+import math
+
 import numpy as np
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 from support.annotations import box_table, coco, voc, write_scenes, yolo
@@ -80,7 +86,13 @@ def test_coco_files_keep_their_splits_and_their_order_of_classes(tmp_path):
         ("yolo", "labels/1.txt", ("\n", "\n0 0.5\n"), "line 2"),
         ("coco", "annotations/instances.json", ("}]", "]"), "line 1 column"),
         ("coco", "annotations/instances.json", ('"image_id": 1', '"image": 1'), r"annotations\[3\]"),
+        ("coco", "annotations/instances.json", ('"bbox": [', '"bbox": ["x", '), r"annotations\[0\].bbox\[0\]"),
+        ("coco", "annotations/instances.json", ('"bbox": [', '"bbox": [1, '), r"annotations\[0\].*four numbers"),
+        ("coco", "annotations/instances.json", ('{"id": 1, ', "{"), r"images\[1\].*id"),
+        ("coco", "annotations/instances.json", ('{"id": 10', '{"id": 3'), "categories.*one id"),
+        ("coco", "annotations/instances.json", (', "categories"', ',\n\n ? "categories"'), "line 3 column 2"),
         ("boxes", "boxes.csv", ("green,", "green,x"), "line 3"),
+        ("boxes", "boxes.csv", ("green,", "green,1,"), "line 3"),
     ],
 )
 def test_a_file_that_cannot_be_parsed_is_an_error_that_names_the_place(tmp_path, format, name, change, place):
@@ -215,3 +227,100 @@ def test_a_mask_in_transparency_alone_is_a_reject(tmp_path):
     pixels[:3, :, 3] = 255
     found = read(lay_out(tmp_path, ["images/a.png"], {"masks/a.png": encoded(pixels)}))
     assert "transparency" in found.rejects["images/a.png"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_coco_is_read_as_python_and_windows_write_it(tmp_path, encoding):
+    document = json.loads(coco({"a.png": (SIZE, boxes("red") * 3)}))
+    document["categories"][-1]["name"] = "Zürich, NaN, süd"
+    first, second, third = document["annotations"]
+    first |= {"area": math.nan, "iscrowd": False, "segmentation": {"counts": "0:NaN]"}}
+    second |= {"image_id": "0", "bbox": ["1", "1", "4.0", 3], "iscrowd": "1"}
+    third["bbox"][2] = -math.inf
+    found = read(lay_out(tmp_path, ["a.png"], {"a.json": json.dumps(document, ensure_ascii=False).encode(encoding)}))
+    assert found.labels == {"a.png": ["Zürich, NaN, süd"] * 2}
+    assert "no numbers: annotations[2]" in found.rejects["a.png"]
+
+
+@pytest.mark.parametrize("folder", ["meta", "annotations"])
+@pytest.mark.parametrize("format", ["coco", "boxes", "voc", "yolo"])
+def test_a_stray_picture_beside_the_annotations_hides_no_image(tmp_path, format, folder):
+    images = {f"{n}.png": (SIZE, boxes("red")) for n in range(4)}
+    files = {
+        "coco": {"all.json": coco(images)},
+        "boxes": {"all.csv": box_table(images)},
+        "voc": {f"{n}.xml": voc(SIZE, boxes("red")) for n in range(4)},
+        "yolo": {f"{n}.txt": yolo(SIZE, boxes("red")) for n in range(4)} | {"classes.txt": "red"},
+    }[format] | {"test.txt": "3"}
+    photos = [f"{folder}/chart.png", *(f"frames/{name}" for name in images)]
+    found = read(lay_out(tmp_path, photos, {f"{folder}/{name}": text for name, text in files.items()}))
+    labelled = {name: place for name, place in placed(found).items() if place[0] != "unlabelled"}
+    assert labelled == {f"frames/{n}.png": ("test" if n == 3 else None, ["red"]) for n in range(4)}
+    assert not found.rejects
+
+
+def write_table(path, rows):
+    if path.suffix == ".parquet":
+        pq.write_table(pa.Table.from_pylist(rows), path)
+    elif path.suffix == ".xlsx":
+        book = openpyxl.Workbook()
+        for cells in [["Boxes"], list(rows[0]), *(list(row.values()) for row in rows)]:
+            book.active.append(cells)
+        book.save(path)
+    else:
+        write(path, json.dumps(rows) if path.suffix == ".json" else "\n".join(map(json.dumps, rows)))
+
+
+@pytest.mark.parametrize("name", ["boxes.parquet", "boxes.jsonl", "boxes.json", "boxes.xlsx"])
+def test_a_table_of_boxes_may_have_any_format(mill, tmp_path, name, in_process):
+    source = lay_out(tmp_path / "s", ["a.png", "b.png"], {"notes.parquet": "PAR1, and no more"})
+    cells = [("a.png", "cat", 2, 1.5, 6, 6, True), ("b.png", *[None] * 6), ("a.png", "dog", 0, 0, 4, 3, False)]
+    names = ["filename", "class", "xmin", "ymin", "xmax", "ymax", "iscrowd"]
+    write_table(source / name, [dict(zip(names, row, strict=True)) for row in cells])
+    assert mill.ingest(source)["classes"] == ["cat", "dog"]
+    assert {r["source"]: (r["label"], r["boxes"], r["crowd"]) for r in mill.records()} == {
+        "a.png": ([0, 1], [0.25, 0.25, 1, 0.75, 0, 0, 0.5, 0.5], [1, 0]),
+        "b.png": ([], [], []),
+    }
+
+
+def test_a_workbook_beside_a_table_of_boxes_is_taken_for_its_copy(tmp_path):
+    lay_out(tmp_path, ["a.png"], {"boxes.csv": box_table({"a.png": (SIZE, boxes("red"))})})
+    write_table(tmp_path / "boxes.xlsx", [{"file": "a.png", "class": "old", "x1": 1, "y1": 1, "x2": 4, "y2": 4}])
+    found = read(tmp_path)
+    assert [record["label"] for record in found.records] == [["red"]]
+    assert "boxes.xlsx" in found.warnings("unread_files")
+
+
+def test_lists_of_edges_are_not_read_as_images_with_no_box(tmp_path):
+    write_table(tmp_path / "t.jsonl", [{"file": "a.png", "xmin": [1], "ymin": [1], "xmax": [4], "ymax": [4]}])
+    with pytest.raises(DataError, match="no images with annotations"):
+        read(lay_out(tmp_path, ["a.png"]), source__task="detection")
+
+
+def with_masks(folder, values, files):
+    masks = {f"masks/{n:02}.png": mask(*own) for n, own in enumerate(values)}
+    return lay_out(folder, [name.replace("masks", "images") for name in masks], masks | files)
+
+
+@pytest.mark.parametrize("classes", ["sky\ncar\nbus", "sky 0 0 0\ncar 255 0 0\nbus 255 255 255"])
+def test_black_and_white_masks_cannot_have_three_classes(tmp_path, classes):
+    with pytest.raises(DataError, match="0 and 255 alone.*classes.txt names 3"):
+        read(with_masks(tmp_path, [(0, 255)] * 2, {"classes.txt": classes}))
+
+
+def test_one_mask_of_ids_among_many_shows_that_255_is_ignored(tmp_path):
+    found = read(with_masks(tmp_path, [(0, 255), (2, 255), *[(0, 255)] * 31], {"classes.txt": "sky\ncar\nbus"}))
+    assert (found.labels["images/00.png"], found.labels["images/01.png"]) == (["sky"], ["bus"])
+
+
+def test_white_in_a_grey_mask_is_the_second_of_two_colours(tmp_path):
+    found = read(with_masks(tmp_path, [(0, 255)], {"classes.txt": "sky 0 0 0\ncar 128 0 0"}))
+    assert found.labels == {"images/00.png": ["sky", "car"]}
+
+
+@pytest.mark.parametrize(
+    ("values", "warned"), [([(0, 128, 255)], True), ([(0, 1), (0, 255)], True), ([(0, 1, 255), (0, 255)], False)]
+)
+def test_a_255_that_looks_like_a_class_is_not_ignored_in_silence(tmp_path, values, warned):
+    assert bool(read(with_masks(tmp_path, values, {})).warnings("ignored_pixels")) == warned

@@ -4,21 +4,25 @@ Class folders stay classes, and a dataset that was joined to a table stays so, u
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
 from shardmill.errors import ConfigError, DataError
 from shardmill.sources.annotated import box_table, coco, masks, voc, yolo
-from shardmill.sources.annotated.findings import Findings, survey_of
+from shardmill.sources.annotated.findings import TABLE, Findings, survey_of
 from shardmill.sources.annotated.images import Images
 from shardmill.sources.base import Survey, Surveyor
+from shardmill.sources.joined.keys import stem_of
 from shardmill.sources.listing import Listing
 from shardmill.sources.paths import class_name, folder_of
 from shardmill.sources.tree import read_tree, with_any_splits
 
+_ANNOTATION = re.compile(rf"\.(xml|txt)$|(?i:{TABLE.pattern})")
 _MAY_ANNOTATE = re.compile(
-    r"\.(xml|txt|json|[ct]sv)$|[-_]mask\.\w+$|(mask|label|annotation|trimap|segmentation|gt|truth)[^/]*/"
+    rf"{_ANNOTATION.pattern}|[-_]mask\.\w+$|(mask|label|annotation|trimap|segmentation|gt|truth)[^/]*/"
 )
+_MOST_STRAYS = 3
 
 
 class _Format(NamedTuple):
@@ -33,7 +37,7 @@ ANNOTATED = {
     "coco": _Format("detection", coco.find, "COCO's JSON"),
     "voc": _Format("detection", voc.find, "an XML file for each image"),
     "yolo": _Format("detection", yolo.find, "a text file of five numbers to a line for each image"),
-    "boxes": _Format("detection", box_table.find, "a CSV file with filename, xmin, ymin, xmax and ymax"),
+    "boxes": _Format("detection", box_table.find, "a table with filename, xmin, ymin, xmax and ymax"),
     "masks": _Format("segmentation", masks.find, "a folder of PNG masks that have the images' stems"),
 }
 """The formats, in the order in which they are tried."""
@@ -81,6 +85,15 @@ def _first_found(names: list[str], images: Images) -> tuple[str, Survey] | None:
 
 
 def _in_class_folders(images: Images) -> bool:
-    tree = read_tree({folder_of(file.path) for file in images.files}, with_any_splits(images.config), has_labels=True)
+    tree = read_tree(_image_folders(images), with_any_splits(images.config), has_labels=True)
     own = {label for folder, (label, _) in tree.places.items() if label == class_name(folder.rpartition("/")[2])}
     return len(own) > 1
+
+
+def _image_folders(images: Images) -> set[str]:
+    """The folders of images, less those with just a few pictures beside annotations that are not their own."""
+    counts = Counter(folder_of(file.path) for file in images.files)
+    annotations = {stem_of(file.path) for file in images.matching(_ANNOTATION)}
+    paired = {folder_of(file.path) for file in images.files if stem_of(file.path) in annotations}
+    few = min(_MOST_STRAYS, max(counts.values(), default=0) // 4)
+    return set(counts) - {folder for folder in set(map(folder_of, annotations)) - paired if counts[folder] <= few}

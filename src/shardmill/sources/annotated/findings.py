@@ -14,9 +14,11 @@ from shardmill.sources.base import Problem, Survey
 from shardmill.sources.parts import Part, Parts, some_of
 from shardmill.sources.paths import folder_of, group_of, group_pattern, split_in
 
+TABLE = re.compile(r"\.([ct]sv|jsonl?|ndjson|parquet|pq|xls[xmb]?|ods)(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
+"""The files that may hold the boxes of many images."""
 _SPLIT_LIST = re.compile(r"(^|/)(autosplit_)?(train|trainval|val|valid|validation|test)(\d{4})?\.txt$", re.IGNORECASE)
 _SHARED_FILE = re.compile(
-    r"\.(json|[ct]sv|ya?ml|names)$|(^|/)(classes|(autosplit_|train|val)\w*|test)\.txt$", re.IGNORECASE
+    TABLE.pattern + r"|\.(ya?ml|names)$|(^|/)(classes|(autosplit_|train|val)\w*|test)\.txt$", re.IGNORECASE
 )
 
 
@@ -45,6 +47,7 @@ class Findings:
     list_images: bool = False
     lists: str = "main"
     notes: tuple[str, ...] = ()
+    warnings: tuple[Notice, ...] = ()
     folder_splits: dict[str, int] = field(default_factory=dict)
     """The split of a folder of images, where that is not what its name says."""
     among: Images | None = None
@@ -120,7 +123,7 @@ def survey_of(found: Findings, images: Images) -> Survey:
         waiting=held_back if images.waiting else 0,
         dropped=0 if images.waiting else held_back,
         notes=(*found.notes, *notes),
-        warnings=_warn_of(unlisted),
+        warnings=(*found.warnings, *_warn_of(unlisted)),
         corrections=(f"{found.title} are read",),
     )
 
@@ -135,7 +138,9 @@ def _split_lists(images: Images, folder: str) -> tuple[list[Part], dict[str, lis
     for file in files:
         keys = [line.strip() for line in images.text(file).splitlines() if line.strip()]
         # A line may go on after its image, with a class or a mask.
-        paths = [image.path for key in keys if (image := images.find(key, file) or images.find(key.split()[0], file))]
+        whole = images.find_all(keys, file)
+        cut = images.find_all([key.split()[0] for key, image in zip(keys, whole, strict=True) if not image], file)
+        paths = [image.path for image in (*whole, *cut) if image]
         if not paths:
             continue
         lists.append(file)

@@ -79,16 +79,20 @@ class Images:
         name = key.replace("\\", "/").rpartition("/")[2]
         return not self._withheld_stems.isdisjoint([name, stem_of(name), stem_of(MASK_SUFFIX.sub("", name))])
 
-    def beside(self, path: str) -> Part | None:
+    def beside(self, path: str, among_strays: bool = False) -> Part | None:
         """The image that has the stem of the file at this path, or else that stem less a `MASK_SUFFIX`."""
         folder, stem = folder_of(path), _stem(path)
         if stem not in self._by_stem and pictures.SUFFIX.search(path):
             stem = _stem(MASK_SUFFIX.sub("", path))
         files = self._by_place.get((self._telling(folder), stem)) or self._by_stem.get(stem, [])
-        return self._best(files, folder, self.split_of(folder), path)
+        return self._best(files if among_strays else self._kept_to(folder, files), folder, self.split_of(folder), path)
 
-    def find(self, key: str, within: Part) -> Part | None:
-        """The image that a file calls `key`: a path, a name, or a name without its extension."""
+    def find_all(self, keys: Sequence[str], within: Part) -> list[Part | None]:
+        """The image that a file means by each key: a path, a name, or a name without its extension."""
+        among_strays = self._has_only_strays(folder_of(within.path), keys)
+        return [self._find(key, within, among_strays) for key in keys]
+
+    def _find(self, key: str, within: Part, among_strays: bool) -> Part | None:
         folder, _, name = normal(key).replace("\\", "/").rpartition("/")
         same_stem = self._by_stem.get(stem_of(name), []) if pictures.SUFFIX.search(name) else []
         fitting = [file for file in same_stem if normal(file.path).rpartition("/")[2] == name]
@@ -98,14 +102,27 @@ class Images:
         split = self.split_of(within.path) if split == NO_SPLIT else split
         where = f"{folder_of(within.path)}/{folder}"
         files = self._kept_to(folder, fitting or self._by_stem.get(name, []))
+        files = files if among_strays else self._kept_to(where, files)
         return self._best(files, where, split, f"{key!r} in {within.name}")
 
-    def paired(self, files: Iterable[Part]) -> tuple[dict[str, Part], list[Part]]:
+    def _has_only_strays(self, folder: str, keys: Iterable[str]) -> bool:
+        """Whether the annotations in a folder name none of the pictures beside them, such as a chart or a cover."""
+        own = self._places.get(self._telling(folder), [])
+        if not own or any(folder_of(file.path) != folder for file in own):
+            return False
+        names = (normal(key).replace("\\", "/").rpartition("/")[2] for key in keys)
+        stems = {_stem(file.path) for file in own}
+        return not any(name in stems or stem_of(name) in stems for name in names)
+
+    def paired(self, files: Sequence[Part]) -> tuple[dict[str, Part], list[Part]]:
         """Each image's own file among these, by the image's path, and the files that have no image."""
         own: dict[str, Part] = {}
-        strays = []
+        strays, by_folder = [], dict[str, list[str]]()
         for file in files:
-            image = self.beside(file.path)
+            by_folder.setdefault(folder_of(file.path), []).append(file.path)
+        among_strays = {folder: self._has_only_strays(folder, paths) for folder, paths in by_folder.items()}
+        for file in files:
+            image = self.beside(file.path, among_strays[folder_of(file.path)])
             if image is None:
                 strays.append(file)
             elif (other := own.setdefault(image.path, file)) is not file:
@@ -126,7 +143,6 @@ class Images:
         return bool(paths) and (self.asked or len(paths) >= among / 4)
 
     def _best(self, files: list[Part], folder: str, split: int, what: str) -> Part | None:
-        files = self._kept_to(folder, files)
         if split != NO_SPLIT and split in self._splits:  # labels/val/7.txt is not for images/train/7.jpg.
             files = [file for file in files if self.split_of(folder_of(file.path)) in (split, NO_SPLIT)]
         if len(files) <= 1:
@@ -163,8 +179,11 @@ class Images:
         return by_place
 
     @cached_property
-    def _places(self) -> set[frozenset[str]]:
-        return {self._telling(folder_of(file.path)) for file in self.files}
+    def _places(self) -> dict[frozenset[str], list[Part]]:
+        places: dict[frozenset[str], list[Part]] = {}
+        for file in self.files:
+            places.setdefault(self._telling(folder_of(file.path)), []).append(file)
+        return places
 
     @cached_property
     def _splits(self) -> set[int]:

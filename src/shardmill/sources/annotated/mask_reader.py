@@ -15,7 +15,9 @@ from shardmill.sources.whole_files import ImageReader
 from shardmill.targets.masks import IGNORED
 
 _FORMATS = ("PNG", "GIF", "BMP", "TIFF", "PPM")  # A JPEG's values are not those that were saved.
-_GREY = 0x010101
+GREY = 0x010101
+COLOURED = ("P", "RGB", "RGBA")
+"""The modes of masks that a table of colours is for."""
 _IN_COLOUR = "a mask in colour needs a table of colours, such as class_dict.csv with the columns name, r, g and b"
 
 
@@ -114,7 +116,7 @@ class MaskReader(AnnotatedReader):
 
     def _ids(self, mask: Image.Image, name: str) -> tuple[Image.Image, list[str]]:
         """The mask as class ids, and what is ignored in it because no class stands for it."""
-        if self.colours and (mask.mode in ("P", "RGB", "RGBA") or self._has_named_greys(mask)):
+        if self.colours and (mask.mode in COLOURED or self._has_named_greys(mask)):
             mask, stranger = _ids_of_colours(mask, self.colours)
             return mask, [] if stranger is None else [f"pixels of an unknown colour: #{stranger:06x} in {name}"]
         binary = self.binary or mask.mode == "1"
@@ -133,6 +135,6 @@ class MaskReader(AnnotatedReader):
 
     def _has_named_greys(self, mask: Image.Image) -> bool:
         """Whether the table of colours is one of greys, and has each of the mask's. Those are then no ids."""
-        if mask.mode not in ("1", "L") or any(colour % _GREY for colour in self.colours):
+        if mask.mode not in ("1", "L") or any(colour % GREY for colour in self.colours):
             return False
-        return all(value * _GREY in self.colours for value, count in enumerate(grey_ids(mask).histogram()) if count)
+        return all(value * GREY in self.colours for value, count in enumerate(grey_ids(mask).histogram()) if count)

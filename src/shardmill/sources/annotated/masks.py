@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardmill.errors import DataError
+from shardmill.schema.notice import Notice
 from shardmill.schema.settings import LimitSettings
-from shardmill.sources.annotated.class_files import NAMES_FILE, read_classes
+from shardmill.sources.annotated.class_files import NAMES_FILE, ClassFile, read_classes
 from shardmill.sources.annotated.findings import Findings
 from shardmill.sources.annotated.images import MASK_SUFFIX, Images
-from shardmill.sources.annotated.mask_reader import MaskFile, MaskReader, grey_ids, open_mask
+from shardmill.sources.annotated.mask_reader import COLOURED, GREY, MaskFile, MaskReader, grey_ids, open_mask
 from shardmill.sources.joined.keys import stem_of
 from shardmill.sources.parts import Part
 from shardmill.sources.paths import folder_of, words_in
@@ -23,6 +24,8 @@ _CLASS_FILE = re.compile(NAMES_FILE.pattern + r"|(^|/)(class_dict|_?classes|labe
 _TABLE = re.compile(r"\.([ct]sv|jsonl?|parquet|xlsx)$|^[^.]*\.txt$")  # Not README.dataset.txt.
 _MASK_WORDS = {"mask", "masks", "label", "labels", "annotations", "gt", "trimaps", "segmentation"}
 _SAMPLE = 16
+_WHITE = 0xFFFFFF
+_LEAST_SHADE = 32  # Ids count up from 0 or 1. Greys that were chosen to be seen start far higher.
 
 
 def find(images: Images) -> Findings | None:
@@ -38,7 +41,13 @@ def find(images: Images) -> Findings | None:
     names = classes.names
     if len(names) > IGNORED:  # A line for 255 makes no classes of the values below it.
         names = names[: max((at + 1 for at, name in enumerate(names[:IGNORED]) if name != str(at)), default=0)]
-    binary = not classes.colours and _are_binary(list(own.values()), names, images)
+    values = _values(list(own.values()), classes, images)
+    binary = _black_and_white(values) and len(names) <= 2
+    if _black_and_white(values) and 2 < len(classes.names) <= IGNORED:
+        raise DataError(
+            f"The masks hold 0 and 255 alone, and {classes.files[0].name} names {len(names)} classes, so nothing says "
+            "which of them 255 is. Name two classes there, or save the masks with class ids."
+        )
     if binary and len(classes.names) > IGNORED:
         binary = len(names) == 1  # Beside two other classes, 255 is what is ignored.
         names += classes.names[IGNORED : IGNORED + binary]
@@ -47,6 +56,8 @@ def find(images: Images) -> Findings | None:
     folder, colours = images.listing.folder, classes.colours[:IGNORED]
     reader = MaskReader(folder, config.limits, config.image, True, config.source.upright, names, colours, binary)
     found = Findings("masks", reader, [*own.values(), *classes.files], names, lists="segmentation", among=images)
+    if not binary and len(classes.names) <= IGNORED:
+        found.warnings = _warn_of_white(values)
     for path, file in own.items():
         found.add(path, file.with_detail(MaskFile(file.path, file.size, file.stamp)).detail)
     found.reject_strays(strays, images)
@@ -74,33 +85,62 @@ def _may_have_labels(images: Images) -> bool:
     return any(not _CLASS_FILE.search(file.path) for file in images.matching(_TABLE))
 
 
-def _are_binary(files: list[Part], names: tuple[str, ...], images: Images) -> bool:
-    """Whether the masks are of 0 and 255 alone. A sample tells, and the reader rejects any that then differs."""
-    count = _CountValues(images.listing.folder, images.config.limits)
-    pixels = np.zeros(256, np.int64)
+def _values(files: list[Part], classes: ClassFile, images: Images) -> dict[str, set[int]]:
+    """The values in some of the masks, by their names. All are opened if a sample cannot tell what 255 is."""
+    if _WHITE in classes.colours and not any(colour % GREY for colour in classes.colours):
+        return {}
+    count = _CountValues(images.listing.folder, images.config.limits, bool(classes.colours))
     for some in (files[:: max(1, len(files) // _SAMPLE)], files):
-        for counts in images.parsed(count, dict[int, int], some):
+        counted = images.parsed(count, dict[int, int], some)
+        pixels = np.zeros(256, np.int64)
+        for counts in counted:
             pixels[list(counts)] += np.array(list(counts.values()), np.int64)
-        if np.count_nonzero(pixels) > 1:
+        in_colour = bool(classes.colours) and not pixels.any()
+        may_be_ids = len(classes.names) > 2 and not pixels[1:255].any()
+        if in_colour or (np.count_nonzero(pixels) > 1 and not may_be_ids):
             break
     if np.count_nonzero(pixels[128:]) > 16 and pixels[0] + pixels[255] > 0.8 * pixels.sum():
         raise DataError(
             f"The masks in {folder_of(files[0].name)} are black and white with blurred edges, so their values are no "
             "class ids. Save them with 0 and 255 alone."
         )
-    return len(names) <= 2 and bool(pixels[255]) and not pixels[1:255].any()
+    return {file.name: set(counts) for file, counts in zip(some, counted, strict=True)}
+
+
+def _black_and_white(values: dict[str, set[int]]) -> bool:
+    """Whether the masks are of 0 and 255 alone. The reader rejects any that then differs."""
+    return set().union(*values.values()) - {0} == {255}
+
+
+def _warn_of_white(values: dict[str, set[int]]) -> tuple[Notice, ...]:
+    """A warning if 255 looks like a class: among shades such as 128, or in some masks where others have 1."""
+    white = [name for name, own in values.items() if 255 in own]
+    between = set().union(*values.values()) - {0, 255}
+    in_place_of_1 = between == {1} and not any(1 in values[name] for name in white)
+    if not white or not between or not (in_place_of_1 or min(between) >= _LEAST_SHADE):
+        return ()
+    message = (
+        f"The value 255 is ignored, but in masks such as {white[0]} it looks like a class. If it is one, save the "
+        'masks with class ids, or give a table of their greys. If not, add a line "255 void" to a numbered classes.txt.'
+    )
+    return (Notice(code="ignored_pixels", message=message),)
 
 
 @dataclass(frozen=True)
 class _CountValues:
-    """Counts a mask's pixels of each value. A mask that has no such values is left for the reader to reject."""
+    """Counts a mask's pixels of each value. A mask that has no such values is left for the reader to reject.
+
+    Where the classes `have_colours`, only a grey mask has values.
+    """
 
     folder: Folder
     limits: LimitSettings
+    have_colours: bool
 
     def __call__(self, file: Part) -> dict[int, int]:
         try:
-            counts = grey_ids(open_mask(self.folder.read(file.path), self.limits)).histogram()
+            mask = open_mask(self.folder.read(file.path), self.limits)
+            counts = [] if self.have_colours and mask.mode in COLOURED else grey_ids(mask).histogram()
         except BadItem:
             return {}
         return {value: count for value, count in enumerate(counts) if count}
