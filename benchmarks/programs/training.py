@@ -31,8 +31,8 @@ if __name__ == "__main__":
     step = training_step(model, optimizer, network.objective, devices, xla=False)
 
     def from_shards():
-        feed = feed_for(card, dataset.folder, manifest, Request("train", 128, shuffle=True), config)
-        return training_batches(feed, model, ("crop",), devices)
+        feed = feed_for(card, dataset.folder, manifest, Request("train", 128, shuffle=True, augment=("crop",)), config)
+        return training_batches(feed, model, devices)
 
     def epoch(batches):
         started = time.perf_counter()

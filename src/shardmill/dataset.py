@@ -1,7 +1,7 @@
 """The public Python interface to a stored version."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from shardmill.config.load import changed
@@ -12,6 +12,8 @@ from shardmill.storage.store import DatasetStore, Store
 
 if TYPE_CHECKING:
     import tensorflow as tf
+
+    from shardmill.feed.feed import Batches, Feed
 
 
 def open_dataset(dataset: str, store: "str | os.PathLike[str] | None" = None) -> "Dataset":
@@ -60,6 +62,36 @@ class Dataset:
 
         return read_records(self._dataset.folder, self._manifest, self._manifest.known_split(split))
 
+    def batches(
+        self,
+        split: str = "train",
+        batch_size: int = 128,
+        shuffle: bool | None = None,
+        seed: int = 0,
+        epochs: int = 1,
+        start_step: int = 0,
+        worker: tuple[int, int] = (0, 1),
+        drop_remainder: bool = False,
+        image_size: int | tuple[int, int] | None = None,
+        *,
+        columns: Sequence[str] = (),
+        augment: Sequence[str] = (),
+        partitions: int | None = None,
+        threads: int | None = None,
+        window: int | None = None,
+        queue: int | None = None,
+        cache_mb: float | None = None,
+    ) -> "Batches":
+        """Batches of (inputs, labels) as NumPy arrays. Each new iteration goes on with the next epochs.
+
+        `shuffle` defaults to true for the train split alone. `start_step` leaves out the first batches of the
+        first iteration. `worker=(i, n)` gives one of n disjoint parts; with `partitions`, the workers' batches of a
+        step hold the same records for every n that divides it. `columns` adds features, and makes the inputs a dict.
+        `augment` takes the names that train.augment does. The last four arguments are the settings feed.threads,
+        feed.window, feed.queue and cache.blocks_mb.
+        """
+        return self._feed(**_arguments(locals())).iterable()
+
     def feed(
         self,
         split: str = "train",
@@ -72,35 +104,46 @@ class Dataset:
         drop_remainder: bool = False,
         image_size: int | tuple[int, int] | None = None,
         *,
+        columns: Sequence[str] = (),
+        augment: Sequence[str] = (),
+        partitions: int | None = None,
         threads: int | None = None,
         window: int | None = None,
         queue: int | None = None,
         cache_mb: float | None = None,
     ) -> "tf.data.Dataset":
-        """Batches of (inputs, label) for `model.fit`. Each new iteration goes on with the next epochs.
+        """The batches of `batches`, for TensorFlow's `model.fit`."""
+        return self._feed(**_arguments(locals())).dataset()
 
-        `shuffle` defaults to true for the train split alone. `start_step` leaves out the first batches of the
-        first iteration. `worker=(i, n)` gives one of n disjoint parts. The last four arguments are the settings
-        feed.threads, feed.window, feed.queue and cache.blocks_mb.
-        """
+    def _feed(
+        self,
+        split: str,
+        shuffle: bool | None,
+        columns: Sequence[str],
+        augment: Sequence[str],
+        threads: int | None,
+        window: int | None,
+        queue: int | None,
+        cache_mb: float | None,
+        **others: Any,
+    ) -> "Feed":
         from shardmill.feed.feed import Feed
-        from shardmill.feed.request import Request
-        from shardmill.targets.registry import target_of
-        from shardmill.targets.spatial import SpatialTarget
+        from shardmill.feed.images import scaling_for
+        from shardmill.feed.request import Request, names_in
 
         settings = {"feed.threads": threads, "feed.window": window, "feed.queue": queue, "cache.blocks_mb": cache_mb}
         config = changed(Config(), {key: value for key, value in settings.items() if value is not None})
-        shuffled = split == "train" if shuffle is None else shuffle
         request = Request(
             split=self._manifest.known_split(split),
-            batch_size=batch_size,
-            shuffle=shuffled,
-            seed=seed,
-            epochs=epochs,
-            start_step=start_step,
-            worker=worker,
-            drop_remainder=drop_remainder,
-            image_size=image_size,
-            pad=isinstance(target_of(self._manifest), SpatialTarget),
+            shuffle=split == "train" if shuffle is None else shuffle,
+            scaling=scaling_for(self._manifest),
+            columns=names_in("columns", columns),
+            augment=names_in("augment", augment),
+            **others,
         )
-        return Feed(self._dataset.folder, self._manifest.as_in(split), request, config).dataset()
+        return Feed(self._dataset.folder, self._manifest.as_in(split), request, config)
+
+
+def _arguments(names: dict[str, Any]) -> dict[str, Any]:
+    """A method's arguments, from its `locals()`."""
+    return {name: value for name, value in names.items() if name != "self"}

@@ -1,10 +1,11 @@
 import numpy as np
+import pyarrow as pa
 import pytest
 import tensorflow as tf
 from PIL import Image
 from support.data import encoded, write
 
-from shardmill.feed.images import decoded
+from shardmill.feed.images import PhotoBatcher
 from shardmill.modalities.base import ImageShape
 
 
@@ -34,5 +35,6 @@ def test_shrunk_photos_are_the_centre_of_what_tensorflow_decodes_and_what_predic
         whole = tf.io.decode_jpeg(record["image"], channels=shape.depth, dct_method="INTEGER_ACCURATE")
         np.testing.assert_equal(image.numpy(), tf.image.resize_with_crop_or_pad(whole, side, side).numpy())
         assert label == record["label"]
-    last = decoded(record["image"], tf.constant(record["height"]), tf.constant(record["width"]), shape)
-    np.testing.assert_equal(last.numpy(), image.numpy())
+    for scaling in ("cover", "tensorflow"):
+        [[last]] = PhotoBatcher().raw_batches(pa.Table.from_pylist([record]), (), shape, scaling)
+        np.testing.assert_equal(last, image.numpy())

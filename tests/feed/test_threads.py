@@ -3,13 +3,12 @@
 import gc
 import threading
 
-import numpy as np
-import pyarrow as pa
 import pytest
-from support.data import encoded, numbered_images, write_idx
+from support.data import numbered_images, write_idx
 from support.servers import until
 
-from shardmill.feed.crops import decoded_batches
+from shardmill.feed.decoding import Decoders
+from shardmill.feed.tensors import Work
 from shardmill.feed.threads import Readers
 
 
@@ -59,9 +58,8 @@ def test_a_break_drops_the_reads_ahead_and_leaves_no_thread(mill, tmp_path, stal
 
 
 def test_a_break_ends_the_decoding_threads(stall_after):
-    window = pa.array([encoded(np.zeros((4, 4, 3), np.uint8))] * 200), np.zeros(200)
     futures = stall_after(2)
-    batches = decoded_batches(iter([window]), 1, (4, 4, 3))
+    batches = Decoders(2).finished(Work({}, [dict]) for _ in range(200))
     next(batches), next(batches)
     assert len(futures) > 2
     batches.close()

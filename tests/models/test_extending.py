@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 from support.data import write
 
-from shardmill.feed.tensors import Batcher, Tensors
+from shardmill.feed.tensors import Batcher, Spec, Tensors
 from shardmill.modalities.base import Modality
 from shardmill.models import registry
 from shardmill.models.networks.base import TrunkAndHead
@@ -62,7 +62,7 @@ class Genes(Modality):
 
 
 class GeneBatcher(Batcher, Tensors):
-    specs = {"shares": tf.TensorSpec([None, 4], tf.float32)}  # noqa: RUF012
+    specs = {"shares": Spec("float32", (4,))}  # noqa: RUF012
 
     def tensors(self, manifest, request):
         return self
@@ -71,8 +71,8 @@ class GeneBatcher(Batcher, Tensors):
         shares = [[gene.count(base) / len(gene) for base in "ACGT"] for gene in table["text"].to_pylist()]
         return {"shares": np.array(shares, np.float32)}
 
-    def raw_batches(self, table, inputs, shape):
-        return tf.data.Dataset.from_tensors(self.arrays(table)["shares"])
+    def raw_batches(self, table, inputs, shape, scaling):
+        yield self.arrays(table)["shares"]
 
 
 class GeneModel(ModelSpec):

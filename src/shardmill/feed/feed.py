@@ -1,85 +1,169 @@
-"""A split as a `tf.data.Dataset`."""
+"""A split as batches of NumPy arrays."""
 
-import itertools
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import closing
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import tensorflow as tf
 
-from shardmill.errors import ShardmillError
-from shardmill.feed.order import Order
+from shardmill.errors import ConfigError, ShardmillError
+from shardmill.feed.columns import Columns, features_named
+from shardmill.feed.cutting import batches_of, length_of, runs_of
+from shardmill.feed.decoding import Decoders
+from shardmill.feed.order import Order, Window
+from shardmill.feed.partitions import PartitionedOrder
 from shardmill.feed.request import Request
-from shardmill.feed.tensors import Labelled, batcher_of, without_autograph
+from shardmill.feed.tensors import LABEL, Arrays, Decoded, Spec, Work, batcher_of
 from shardmill.feed.windows import WindowReader
 from shardmill.modalities.registry import modality_of
 from shardmill.records.decode import decode_records
+from shardmill.records.hashes import mixed
 from shardmill.schema.settings import Config
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.targets.registry import target_of
 
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+_KEYS = "\0\0keys"
+
 
 class Feed:
-    """The batches of one split of a version. An epoch has `steps` of them."""
+    """The batches of one split of a version. An epoch has `steps` of them.
 
-    def __init__(self, folder: Folder, manifest: Manifest, request: Request, config: Config) -> None:
+    `decoders` is the number of threads that decode photos and recordings: one for each core, if it is not given.
+    """
+
+    def __init__(
+        self, folder: Folder, manifest: Manifest, request: Request, config: Config, decoders: int | None = None
+    ) -> None:
         self.manifest, self.request = manifest, request
         self.modality = modality_of(manifest.layout)
+        if request.augment and self.modality.image_shape(manifest) is None:
+            raise ConfigError(f"feed: augment is for images, and {manifest.reference} holds {self.modality.subject}.")
         self._target = target_of(manifest)
-        self._label_dtype = self._target.batch_dtype
         shards = manifest.splits[request.split]
-        self._order = Order(shards, request.shuffle, request.seed, config.feed.window, request.worker)
+        ordering = (shards, request.shuffle, request.seed, config.feed.window, request.worker)
+        partitions = request.partitions or 1
+        self._order = PartitionedOrder(*ordering, partitions) if partitions > 1 else Order(*ordering)
         self.reader = WindowReader(folder, shards, config)
+        self.decoders = Decoders(decoders)
         self.tensors = batcher_of(manifest.layout).tensors(manifest, request)
+        self._columns = Columns(features_named(request.columns, manifest, self.tensors.specs), manifest)
+        self.specs = self.tensors.specs | self._columns.specs
+        """Of a batch's arrays, by name."""
+        if self._target.batch_dtype:
+            self.specs[LABEL] = Spec(self._target.batch_dtype, self._target.batch_shape)
+        self._labels = [name for name in self.specs if name.startswith(LABEL)]
+        self._named = self.tensors.named or bool(request.columns)
+        self._input = next(iter(self.specs))
         self.error: ShardmillError | None = None
         """What stopped the feed. TensorFlow passes on only its message."""
-        fewest = manifest.count(request.split) // request.worker[1]
-        size = request.batch_size
-        self.steps = fewest // size if request.drop_remainder else -(-self._order.count // size)
-        self._iterations = itertools.count()
+        self.steps = self._steps()
+        self._iterations = 0
 
-    def dataset(self) -> tf.data.Dataset:
-        """Batches of (inputs, labels), or of inputs alone if there are no labels."""
+    def _steps(self) -> int:
         request = self.request
-        label = tf.TensorSpec([None, *self._target.batch_shape], self._label_dtype or "int64")
+        records, total_batch = self.manifest.count(request.split), request.batch_size * request.worker[1]
+        if request.drop_remainder:
+            return records // total_batch
+        return -(-records // total_batch) if request.partitions else -(-self._order.count // request.batch_size)
 
-        def epoch(number: tf.Tensor, first_step: tf.Tensor) -> tf.data.Dataset:
-            signature = (self.tensors.specs, label)
-            windows = tf.data.Dataset.from_generator(
-                self._windows, args=(number, first_step), output_signature=signature
-            )
-            batches = self.tensors.batched(windows.prefetch(1), request.batch_size, request.drop_remainder)
-            return batches.take(self.steps - first_step)
+    @property
+    def next_steps(self) -> int:
+        """How many batches the next iteration has."""
+        return max(0, self.steps * self.request.epochs - (0 if self._iterations else self.request.start_step))
 
-        # Batching inside each epoch keeps a batch from spanning two.
-        epochs = tf.data.Dataset.from_generator(self._epochs, output_signature=(tf.TensorSpec([], tf.int64),) * 2)
-        batches = epochs.flat_map(without_autograph(epoch))
-        if self._label_dtype is None:
-            batches = batches.map(without_autograph(lambda inputs, _: inputs))
-        if not request.start_step:
-            batches = batches.apply(tf.data.experimental.assert_cardinality(self.steps * request.epochs))
-        options = tf.data.Options()
-        options.autotune.enabled = False  # Its thread costs more than it finds in so short a pipeline.
-        return batches.with_options(options)
+    def batches(self) -> Generator[Any, None, None]:
+        """The next iteration's batches: (inputs, labels), or inputs alone if there are no labels."""
+        return self.batches_in(self.runs())
 
-    def _epochs(self) -> Iterator[tuple[int, int]]:
-        """Each iteration's epochs, with the step at which each starts."""
-        iteration, epochs = next(self._iterations), self.request.epochs
-        skipped, step = divmod(self.request.start_step if iteration == 0 else 0, max(self.steps, 1))
-        for epoch in range(skipped, epochs if self.steps else 0):
-            yield iteration * epochs + epoch, step if epoch == skipped else 0
+    def iterable(self) -> "Batches":
+        """The batches of one iteration after another."""
+        return Batches(self)
 
-    def _windows(self, epoch: np.integer, first_step: np.integer) -> Iterator[Labelled]:
-        windows = self._order.windows(int(epoch), int(first_step) * self.request.batch_size)
+    def dataset(self) -> "tf.data.Dataset":
+        """The same batches, for TensorFlow."""
+        from shardmill.feed.tf_data import dataset_of
+
+        return dataset_of(self)
+
+    def runs(self) -> Generator[Arrays, None, None]:
+        """The next iteration, as runs of batches. Each iteration goes on with the next epochs."""
+        iteration, epochs = self._iterations, self.request.epochs
+        self._iterations += 1
+        skipped, step = divmod(0 if iteration else self.request.start_step, max(self.steps, 1))
+        first = iteration * epochs
+        return self.runs_in([(first + at, range(step * (at == skipped), self.steps)) for at in range(skipped, epochs)])
+
+    def runs_in(self, epochs: list[tuple[int, range]]) -> Generator[Arrays, None, None]:
+        """Some consecutive steps of each of some epochs, as runs. A decoded run is always a single batch."""
         try:
-            with closing(self.reader.read(windows, self._decode)) as read:
-                yield from self.tensors.handed_on(read, self.request.batch_size)
+            with closing(self._cut(epochs)) as runs:
+                if isinstance(tensors := self.tensors, Decoded):
+                    batches = (batch for run in runs for batch in batches_of(run, self.request.batch_size))
+                    yield from self.decoders.finished(self._begun(tensors, batch) for batch in batches)
+                else:
+                    yield from runs
         except ShardmillError as error:
             self.error = error
             raise
 
-    def _decode(self, data: np.ndarray, starts: np.ndarray, order: np.ndarray) -> Labelled:
+    def batches_in(self, runs: Generator[Arrays, None, None]) -> Generator[Any, None, None]:
+        """The batches of some runs."""
+        with closing(runs):
+            for run in runs:
+                yield from map(self.arranged, batches_of(run, self.request.batch_size))
+
+    def arranged(self, arrays: Arrays) -> Any:
+        """A batch's arrays, which it takes over, as a model gets them."""
+        if len(self._labels) == 1:
+            labels = arrays.pop(self._labels[0])
+        else:
+            labels = {name.removeprefix(LABEL): arrays.pop(name) for name in self._labels}
+        inputs = arrays if self._named else arrays[self._input]
+        return (inputs, labels) if self._labels else inputs
+
+    def _cut(self, epochs: list[tuple[int, range]]) -> Generator[Arrays, None, None]:
+        """Each epoch is cut by itself, so that no batch spans two."""
+        size = self.request.batch_size
+        for epoch, steps in epochs:
+            if steps:
+                windows = self._order.windows(epoch, steps.start * size)
+                with closing(self.reader.read(windows, partial(self._parse, epoch))) as read:
+                    yield from runs_of(read, size, len(steps) * size)
+                if steps[-1] * size >= self._order.count:  # With partitions, others have a record more, and a step.
+                    yield {name: spec.empty() for name, spec in self.specs.items()}
+
+    def _parse(self, epoch: int, window: Window, data: np.ndarray, starts: np.ndarray) -> Arrays:
+        order = window.permutation()
         table = decode_records(data, starts[order], self.manifest.layout.features)
-        labels = self._target.batch_labels(table) if self._label_dtype else np.zeros(len(table), np.int64)
-        return self.tensors.arrays(table), labels
+        arrays = self.tensors.arrays(table) | self._columns.arrays(table)
+        if self._target.batch_dtype:
+            arrays[LABEL] = self._target.batch_labels(table).astype(self._target.batch_dtype)
+        if isinstance(self.tensors, Decoded):
+            # By its place in the split, a record is augmented alike whichever worker and batch it falls to.
+            arrays[_KEYS] = mixed(window.places()[order], self._order.salt(epoch, "augment"))
+        return arrays
+
+    def _begun(self, tensors: Decoded, batch: Arrays) -> Work:
+        if not length_of(batch):
+            return Work(batch, [])
+        work = tensors.begin(batch, batch[_KEYS])
+        work.arrays.update({name: batch[name] for name in self.specs if name not in tensors.specs})
+        return work
+
+
+class Batches:
+    """Batches of NumPy arrays. Each new iteration goes on with the next epochs, and `len` is that of the next one."""
+
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
+
+    def __iter__(self) -> Generator[Any, None, None]:
+        return self._feed.batches()
+
+    def __len__(self) -> int:
+        return self._feed.next_steps

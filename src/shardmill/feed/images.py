@@ -1,76 +1,195 @@
-"""Bring images to one size. The feed and `predict` both use this, so a model sees the same pixels from either."""
+"""Batches of images. The feed and `predict` both use this, so a model sees the same pixels from either."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
-import tensorflow as tf
 
-from shardmill.config.resolve import usable_cores
-from shardmill.feed.tensors import DECODED_AHEAD, Arrays, Tensors, byte_strings, without_autograph
-from shardmill.modalities.base import ImageShape
+from shardmill.feed import augment, pixels
+from shardmill.feed.augment import Draws
+from shardmill.feed.decoding import decoded_table, parts
+from shardmill.feed.geometry import covering_areas, padded_placement
+from shardmill.feed.request import Request
+from shardmill.feed.tensors import LABEL, Arrays, Batcher, Decoded, Spec, Tensors, Work
+from shardmill.modalities.base import ImageShape, Scaling
+from shardmill.modalities.pictures import Pictures, stored_shape
+from shardmill.modalities.raw_image import has_one_depth
+from shardmill.modalities.registry import modality_of
+from shardmill.records.arrays import BINARY, each, empty_bytes, flat, whole
+from shardmill.schema.features import Feature
+from shardmill.storage.manifest import Manifest
+from shardmill.targets.registry import target_of
+from shardmill.targets.spatial import SpatialTarget
 
-Decoder = Callable[[tf.Tensor, tf.Tensor, tf.Tensor, ImageShape], tf.Tensor]
-"""From an image's bytes, height and width to its pixels at a shape."""
+Canvases = np.ndarray | list[np.ndarray]
+
+_SIZES = "\0\0sizes"
+_JOB_PIXELS = 16 * 224 * 224  # A thread fills so much of a batch at a time.
+_READERS: dict[str, pixels.Reader] = {"image": pixels.photo, "image_raw": pixels.raw}
 
 
-class OneByOne(Tensors):
-    """Images that TensorFlow decodes or scales one by one, in parallel. `feature` holds their bytes."""
+def scaling_for(manifest: Manifest) -> Scaling:
+    """How a version's images are scaled, unless a model that was trained otherwise is to read them."""
+    return "pad" if isinstance(target_of(manifest), SpatialTarget) else "cover"
 
-    def __init__(self, feature: str, decode: Decoder, shape: ImageShape) -> None:
-        self._feature, self._decode, self._shape = feature, decode, shape
-        self.specs = {"data": tf.TensorSpec([None], tf.string), "size": tf.TensorSpec([None, 2], tf.int32)}
+
+class PhotoBatcher(Batcher[ImageShape]):
+    """A batch is uint8 `[batch, height, width, depth]`, from JPEG and PNG files."""
+
+    feature: ClassVar[str] = "image"
+
+    def tensors(self, manifest: Manifest, request: Request) -> Tensors:
+        shape = _shape_for(manifest, request)
+        if isinstance(target := target_of(manifest), SpatialTarget):
+            return _Padded(self.feature, shape, request.augment, target)
+        return _SCALED[request.scaling](self.feature, shape, request.augment)
+
+    def raw_batches(
+        self, table: pa.Table, inputs: Sequence[Feature], shape: ImageShape, scaling: Scaling
+    ) -> Iterator[np.ndarray]:
+        return decoded_table(_SCALED[scaling](self.feature, shape, ()), table, Pictures.scoring_batch)
+
+
+class RawImageBatcher(PhotoBatcher):
+    """Raw pixels are handed on as they are, unless they need scaling or other channels."""
+
+    feature = "image_raw"
+
+    def tensors(self, manifest: Manifest, request: Request) -> Tensors:
+        shape = _shape_for(manifest, request)
+        if shape != stored_shape(manifest) or not has_one_depth(manifest) or "resized_crop" in request.augment:
+            return super().tensors(manifest, request)
+        return _AugmentedPixels(self.feature, shape, request.augment) if request.augment else _Pixels(shape)
+
+
+def _shape_for(manifest: Manifest, request: Request) -> ImageShape:
+    shape = modality_of(manifest.layout).image_shape(manifest, request.image_size, request.depth)
+    assert shape
+    return shape
+
+
+class _Pixels(Tensors):
+    """Raw images of one shape need no decoding: their bytes, end to end, are the batch."""
+
+    def __init__(self, shape: ImageShape) -> None:
+        self._shape = shape
+        self.specs = {"image": Spec("uint8", shape)}
 
     def arrays(self, table: pa.Table) -> Arrays:
-        sizes = np.stack([table["height"].to_numpy(), table["width"].to_numpy()], axis=1)
-        return {"data": byte_strings(table[self._feature]), "size": sizes.astype(np.int32)}
-
-    def batched(self, windows: tf.data.Dataset, size: int, drop_remainder: bool) -> tf.data.Dataset:
-        decode = without_autograph(lambda record, label: (self._image(record), label))
-        images = windows.unbatch().map(decode, num_parallel_calls=2 * usable_cores())
-        return images.batch(size, drop_remainder).prefetch(DECODED_AHEAD)
-
-    def raw_batches(self, table: pa.Table) -> tf.data.Dataset:
-        """Batches of a table's images, without labels."""
-        records = tf.data.Dataset.from_tensor_slices(self.arrays(table))
-        decode = without_autograph(lambda record: self._image(record))
-        return records.map(decode, num_parallel_calls=tf.data.AUTOTUNE).batch(32)
-
-    def _image(self, record: dict[str, tf.Tensor]) -> tf.Tensor:
-        return self._decode(record["data"], record["size"][0], record["size"][1], self._shape)
+        return {"image": _stacked(table["image_raw"], self._shape)}
 
 
-def pixels_of(data: tf.Tensor, depth: int) -> tf.Tensor:
-    """Of a JPEG or PNG. The accurate DCT gives the pixels that other decoders do."""
-    return tf.io.decode_jpeg(data, channels=min(depth, 3), dct_method="INTEGER_ACCURATE")
+def _stacked(raw: pa.ChunkedArray, shape: ImageShape) -> np.ndarray:
+    return flat(whole(raw).cast(BINARY))[0].reshape(-1, *shape)
 
 
-def decoded(data: tf.Tensor, height: tf.Tensor, width: tf.Tensor, shape: ImageShape) -> tf.Tensor:
-    """A JPEG or PNG of the given size, at `shape`."""
-    return fitted(pixels_of(data, shape.depth), height, width, shape)
+class _Covering(Decoded):
+    """Images that fill their canvas. `feature` holds their bytes."""
+
+    def __init__(self, feature: str, shape: ImageShape, kinds: Sequence[str]) -> None:
+        self._feature, self._shape, self._kinds = feature, shape, kinds
+        self.specs = {"image": Spec("uint8", shape)}
+
+    def arrays(self, table: pa.Table) -> Arrays:
+        return {"image": table, _SIZES: np.stack([table["height"].to_numpy(), table["width"].to_numpy()], axis=1)}
+
+    def begin(self, arrays: Arrays, keys: np.ndarray) -> Work:
+        files, stored, draws = arrays["image"][self._feature], arrays[_SIZES], Draws(self._kinds, keys)
+        height, width, _ = self._shape
+        images, areas = self._canvases(len(keys)), covering_areas(stored, height, width, draws)
+        shifts, flips, colours = draws.shifts(height, width), draws.flips(), draws.colours()
+
+        def job(rows: slice) -> None:
+            self._fill(images[rows], files[rows], stored[rows], areas[rows])
+            if self._kinds:
+                started = time.thread_time()
+                augment.shift(images[rows], shifts[rows])
+                augment.flip(images[rows], flips[rows])
+                if colours is not None:
+                    augment.recolour(images[rows], colours[rows])
+                self.augmenting += time.thread_time() - started
+
+        return Work({"image": images}, [partial(job, rows) for rows in self._parts(len(keys))])
+
+    def _canvases(self, count: int) -> np.ndarray:
+        height, width, depth = self._shape
+        return empty_bytes(count * height * width * depth).reshape(count, *self._shape)
+
+    def _parts(self, count: int) -> list[slice]:
+        return parts(count, _JOB_PIXELS // (self._shape.height * self._shape.width))
+
+    def _fill(self, canvases: Canvases, files: pa.ChunkedArray, stored: np.ndarray, areas: np.ndarray) -> None:
+        read, depth = _READERS[self._feature], self._shape.depth
+        factors = pixels.shrink_factors(areas, np.array([canvas.shape[:2] for canvas in canvases]))
+        plans = zip(stored.tolist(), areas.tolist(), factors.tolist(), strict=True)
+        for canvas, data, ((height, width), area, most) in zip(
+            canvases, each(whole(files).cast(BINARY)), plans, strict=True
+        ):
+            decoded, factor = read(data, height, width, depth, most)
+            # libjpeg rounds a shrunk size up. Scaling only the part that is image keeps the pixels under their labels.
+            pixels.paint(canvas, decoded, area if factor == 1 else [edge / factor for edge in area])
 
 
-def unpacked(data: tf.Tensor, height: tf.Tensor, width: tf.Tensor, shape: ImageShape) -> tf.Tensor:
-    """Raw pixels of any depth, at `shape`."""
-    image = tf.reshape(tf.io.decode_raw(data, tf.uint8), [height, width, -1])
-    if shape.depth == 1:
-        colour = tf.cast(image[..., :3], tf.float32)
-        image = tf.cast(tf.round(tf.reduce_mean(colour, axis=2, keepdims=True)), tf.uint8)
-    return fitted(image, height, width, shape)
+class _AugmentedPixels(_Covering):
+    """Raw images of the canvas's shape."""
+
+    def _fill(self, canvases: Canvases, files: pa.ChunkedArray, stored: np.ndarray, areas: np.ndarray) -> None:
+        canvases[:] = _stacked(files, self._shape)
 
 
-def fitted(image: tf.Tensor, height: tf.Tensor, width: tf.Tensor, shape: ImageShape) -> tf.Tensor:
-    """Scale to cover, then crop the centre. Cropping first gives the same, and leaves less to scale."""
-    scale = tf.minimum(height / shape.height, width / shape.width)
-    rows, columns = (tf.maximum(1, tf.cast(tf.round(side * scale), tf.int32)) for side in shape[:2])
-    top, left = (height - rows) // 2, (width - columns) // 2
-    image = tf.ensure_shape(image[top : top + rows, left : left + columns], [None, None, None])
-    image = tf.cond(
-        tf.logical_and(rows == shape.height, columns == shape.width),
-        lambda: image,
-        lambda: tf.saturate_cast(tf.round(tf.image.resize(image, shape[:2], antialias=True)), tf.uint8),
-    )
-    if shape.depth > 1:  # Grey becomes colour, and colour opaque.
-        image = tf.cond(tf.shape(image)[2] == 1, lambda: tf.repeat(image, 3, axis=2), lambda: image)
-        image = tf.pad(image, [[0, 0], [0, 0], [0, 1]], constant_values=255)[..., : shape.depth]
-    return tf.ensure_shape(image, shape)
+class _ByTensorFlow(_Covering):
+    """Images as the models of release 0.1 saw them."""
+
+    def __init__(self, feature: str, shape: ImageShape, kinds: Sequence[str]) -> None:
+        from shardmill.feed.tensorflow_scaling import scaler
+
+        super().__init__(feature, shape, kinds)
+        self._scaled = scaler(feature, shape)
+
+    def _fill(self, canvases: Canvases, files: pa.ChunkedArray, stored: np.ndarray, areas: np.ndarray) -> None:
+        canvases[:] = self._scaled(files.to_pylist(), stored.astype(np.int32)).numpy()
+
+
+class _Padded(_Covering):
+    """Photos that fit their canvas, with the labels of a spatial target or with none. Both move together."""
+
+    def __init__(
+        self, feature: str, shape: ImageShape, kinds: Sequence[str], target: SpatialTarget | None = None
+    ) -> None:
+        super().__init__(feature, shape, kinds)
+        self._target = target
+        labels = target.label_arrays(shape.height, shape.width) if target else {}
+        self.specs |= {LABEL + name: Spec(*array) for name, array in labels.items()}
+
+    def begin(self, arrays: Arrays, keys: np.ndarray) -> Work:
+        records, stored, draws, target = arrays["image"], arrays[_SIZES], Draws(self._kinds, keys), self._target
+        labelled = target.labelled_areas(records) if target else np.tile([0.0, 0.0, 1.0, 1.0], (len(keys), 1))
+        placement = padded_placement(stored, self._shape.height, self._shape.width, draws, labelled)
+        covered, areas, colours = placement.on_canvas(), placement.in_view() * np.tile(stored, 2), draws.colours()
+        images = self._canvases(len(keys))
+        made = {"image": images}
+
+        def place_photos(rows: slice) -> None:
+            images[rows] = 0
+            places = zip(images[rows], covered[rows].tolist(), strict=True)
+            photos = [image[top:bottom, left:right] for image, (top, left, bottom, right) in places]
+            self._fill(photos, records[self._feature][rows], stored[rows], areas[rows])
+            started = time.thread_time()
+            for at, photo in enumerate(photos if self._kinds else (), rows.start):
+                augment.flip(photo[None], placement.flipped[at : at + 1])
+                if colours is not None:
+                    augment.recolour(photo[None], colours[at : at + 1])
+            self.augmenting += time.thread_time() - started
+
+        def place_labels() -> None:
+            assert target
+            made.update({LABEL + name: array for name, array in target.placed_labels(records, placement).items()})
+
+        jobs = [partial(place_photos, rows) for rows in self._parts(len(keys))]
+        return Work(made, [place_labels, *jobs] if target else jobs)
+
+
+_SCALED = {"cover": _Covering, "pad": _Padded, "tensorflow": _ByTensorFlow}

@@ -27,12 +27,13 @@ _MOST_STREAMS = 32  # Each stream keeps a block open. Beyond this, neighbouring 
 
 
 class Piece(NamedTuple):
-    """Records `start` to `stop` of a block."""
+    """Records `start` to `stop` of a block, which begins at `place` in its split."""
 
     shard: int
     block: int
     start: int
     stop: int
+    place: int
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,10 @@ class Window:
         """The order in which the pieces' records are handed on."""
         rows = np.arange(sum(piece.stop - piece.start for piece in self.pieces))
         return (rows if self.salt is None else np.argsort(mixed(rows, self.salt)))[self.skip :]
+
+    def places(self) -> np.ndarray:
+        """Where in their split the pieces' records are stored."""
+        return np.concatenate([np.arange(piece.start, piece.stop) + piece.place for piece in self.pieces])
 
 
 class Order:
@@ -69,23 +74,22 @@ class Order:
         self._shard = np.repeat(np.arange(len(shards)), blocks)
         self._block = np.arange(len(self._shard)) - np.repeat(np.cumsum(blocks) - blocks, blocks)
         self._sizes = np.minimum(per_block[self._shard], counts[self._shard] - self._block * per_block[self._shard])
+        self._places = np.cumsum(self._sizes) - self._sizes
         cohorts, stream = np.unique([shard.cohort if shuffle else 0 for shard in shards], return_inverse=True)
         self._stream = (stream * min(len(cohorts), _MOST_STREAMS) // max(len(cohorts), 1))[self._shard]
 
-    def _salt(self, *what: object) -> int:
+    def salt(self, *what: object) -> int:
+        """A random number that follows from the seed and from `what`."""
         return int(key_of(self._seed, *what)[:15], 16)
 
     def windows(self, epoch: int, skip: int = 0) -> Iterator[Window]:
         """The epoch's windows, less its first `skip` records. Windows that are skipped whole are never read."""
         if skip >= self.count:
             return
-        order = np.arange(len(self._shard))
-        if self._shuffle:
-            order = np.lexsort((mixed(order, self._salt(epoch)), self._stream))
-        ends = np.cumsum(self._sizes[order])
-        begins, lengths = self._stretches()
+        order, ends = self._blocks(epoch)
+        begins, lengths = self._stretches(*self._worker)
         # A random phase keeps a tiny cohort from always falling in the last window.
-        phases = (mixed(np.arange(len(begins)), self._salt(epoch, "phase")) >> np.uint64(11)) / 2.0**53
+        phases = (mixed(np.arange(len(begins)), self.salt(epoch, "phase")) >> np.uint64(11)) / 2.0**53
         taken, goal, size = np.zeros(len(begins), np.int64), 0, self._first_window
         while goal < self.count:
             goal += min(size, self._window)
@@ -95,12 +99,18 @@ class Order:
             if skip < count:
                 spans = zip((begins + taken).tolist(), (begins + upto).tolist(), strict=True)
                 pieces = [piece for start, stop in spans for piece in self._pieces(order, ends, start, stop)]
-                yield Window(pieces, self._salt(epoch, self._worker, goal) if self._shuffle else None, skip)
+                yield Window(pieces, self.salt(epoch, self._worker, goal) if self._shuffle else None, skip)
             taken, skip = upto, max(0, skip - count)
 
-    def _stretches(self) -> tuple[np.ndarray, np.ndarray]:
-        """Where this worker's stretch of each stream begins, and its length, as if the records were dealt out."""
-        index, workers = self._worker
+    def _blocks(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        """The blocks of all streams in their order, and how many records there are up to the end of each."""
+        order = np.arange(len(self._shard))
+        if self._shuffle:
+            order = np.lexsort((mixed(order, self.salt(epoch)), self._stream))
+        return order, np.cumsum(self._sizes[order])
+
+    def _stretches(self, index: int, workers: int) -> tuple[np.ndarray, np.ndarray]:
+        """Where a worker's stretch of each stream begins, and its length, as if the records were dealt out."""
         edges = np.append(0, np.cumsum(np.bincount(self._stream, self._sizes).astype(np.int64)))
         dealt_before = np.diff(edges // workers * index + np.minimum(edges % workers, index))
         return edges[:-1] + dealt_before, np.diff((edges - index + workers - 1) // workers)
@@ -110,5 +120,6 @@ class Order:
         while start < stop:
             block, end = order[at], int(ends[at])
             begin = end - int(self._sizes[block])
-            yield Piece(int(self._shard[block]), int(self._block[block]), start - begin, min(stop, end) - begin)
+            shard, number, place = int(self._shard[block]), int(self._block[block]), int(self._places[block])
+            yield Piece(shard, number, start - begin, min(stop, end) - begin, place)
             start, at = end, at + 1

@@ -1,18 +1,21 @@
 """The arguments of a feed, checked."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from numbers import Integral
+from typing import get_args
 
 from shardmill.errors import ConfigError
-from shardmill.modalities.base import AudioShape
+from shardmill.modalities.base import AudioShape, Scaling
+from shardmill.schema.settings import Augmentation
 
 
 @dataclass(frozen=True)
 class Request:
-    """What is asked of a feed: the arguments of `Dataset.feed`.
+    """What is asked of a feed: the arguments of `Dataset.batches`.
 
-    `depth`, the number of colour channels, and `audio_shape` are a model's, which may be of another version.
-    With `pad`, photos without labels are padded as those with boxes or masks are.
+    `depth`, the number of colour channels, `audio_shape` and `scaling` are a model's, which may be of another version.
+    Photos with boxes or masks are padded whatever `scaling` says.
     """
 
     split: str
@@ -26,7 +29,10 @@ class Request:
     image_size: int | tuple[int, int] | None = None
     depth: int | None = None
     audio_shape: AudioShape | None = None
-    pad: bool = False
+    scaling: Scaling = "cover"
+    columns: tuple[str, ...] = ()
+    augment: tuple[str, ...] = ()
+    partitions: int | None = None
 
     def __post_init__(self) -> None:
         for name, least in (("batch_size", 1), ("epochs", 1), ("start_step", 0), ("seed", 0)):
@@ -36,6 +42,21 @@ class Request:
             raise ConfigError(f"feed: worker must be (i, n) with 0 <= i < n, not {self.worker!r}.")
         if not (self.image_size is None or _at_least(self.image_size, 1) or _is_pair(self.image_size, 1)):
             raise ConfigError(f"feed: image_size must be n or (height, width), not {self.image_size!r}.")
+        if unknown := [name for name in self.augment if name not in get_args(Augmentation)]:
+            raise ConfigError(f"feed: augment takes {', '.join(get_args(Augmentation))}, and not {unknown[0]!r}.")
+        if not (self.partitions is None or (_at_least(self.partitions, 1) and self.partitions % self.worker[1] == 0)):
+            raise ConfigError(
+                f"feed: partitions must be a multiple of the number of workers, {self.worker[1]}, "
+                f"not {self.partitions!r}."
+            )
+
+
+def names_in(argument: str, value: object) -> tuple[str, ...]:
+    """An argument that is a list of names. One name may stand alone, and None is none."""
+    names = (value,) if isinstance(value, str) else () if value is None else value
+    if not (isinstance(names, Collection) and all(isinstance(name, str) for name in names)):
+        raise ConfigError(f"feed: {argument} must be a list of names, not {value!r}.")
+    return tuple(names)
 
 
 def _at_least(value: object, least: int) -> bool:

@@ -1,57 +1,75 @@
-"""From decoded columns to batches of tensors: the TensorFlow side of a modality.
+"""From parsed records to a batch's arrays: the feed's side of a modality.
 
-A reader thread calls `Tensors.arrays` on a whole window. `batched` then cuts those arrays up inside `tf.data`.
+A reader thread calls `Tensors.arrays` on a whole window, and the feed cuts those arrays into batches. What is too
+large or too slow to do for a window, such as decoding photos, is left to `Decoded.begin`, a batch at a time.
 """
 
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import tensorflow as tf
 
 from shardmill.feed.request import Request
+from shardmill.modalities.base import Scaling
 from shardmill.modalities.registry import modality_of
-from shardmill.records.arrays import BINARY, whole
 from shardmill.schema.features import Feature, Layout
 from shardmill.storage.manifest import Manifest
 
 Shape = TypeVar("Shape")
-Arrays = dict[str, np.ndarray]
-Labelled = tuple[Arrays, np.ndarray]
-DECODED_AHEAD = 4  # Batches.
-without_autograph = tf.autograph.experimental.do_not_convert  # There is nothing to convert, and trying takes a second.
+Arrays = dict[str, Any]
+"""NumPy arrays with a row for each record. Until a batch is decoded, one may be an Arrow table."""
+LABEL = "\0"
+"""The names of a batch's label arrays begin with this, which no feature's does."""
+
+
+class Spec(NamedTuple):
+    """The type of one of a batch's arrays, and its shape for one record, in which None differs by batch.
+
+    Text and bytes have the type "object". A `ragged` array holds objects too: an array of `dtype` for each record.
+    """
+
+    dtype: str
+    shape: tuple[int | None, ...] = ()
+    ragged: bool = False
+
+    def empty(self) -> np.ndarray:
+        """The array of a batch with no records."""
+        if self.ragged:
+            return np.empty(0, object)
+        return np.empty((0, *(1 if side is None else side for side in self.shape)), self.dtype)
+
+
+class Work(NamedTuple):
+    """A batch in the making. The jobs may run at once; each fills a part of `arrays`, or adds to them."""
+
+    arrays: Arrays
+    jobs: Sequence[Callable[[], object]]
 
 
 class Tensors(ABC):
-    """One way to turn a version's windows into batches."""
+    """One way to turn a version's windows into a model's inputs."""
 
-    specs: dict[str, tf.TensorSpec]
-    """Of the arrays."""
+    specs: dict[str, Spec]
+    """Of a batch's inputs, by name, and then of any labels that are made along with them."""
+    named = False
+    """Whether a model gets them as a dict. Otherwise there is only one, which it gets as it is."""
+    augmenting = 0.0
+    """The processor seconds that have gone into augmentation."""
 
     @abstractmethod
     def arrays(self, table: pa.Table) -> Arrays:
-        """What `tf.data` needs of a window's records."""
+        """What the batches need of a window's records."""
 
-    def handed_on(self, windows: Iterator[Labelled], batch_size: int) -> Iterator[Labelled]:
-        """What `tf.data` gets, if that is not the windows as they are."""
-        return windows
 
-    def batched(self, windows: tf.data.Dataset, size: int, drop_remainder: bool) -> tf.data.Dataset:
-        """From windows of (arrays, label) to batches of (inputs, label).
+class Decoded(Tensors):
+    """Inputs that are decoded a batch at a time, on all cores."""
 
-        Cutting a window is so cheap that handing each batch over from another thread would cost more.
-        """
-        return self._as_inputs(windows).rebatch(size, drop_remainder)
-
-    def inputs(self, arrays: dict[str, tf.Tensor]) -> Any:
-        """What a model gets, from a batch of the arrays."""
-        return next(iter(arrays.values()))
-
-    def _as_inputs(self, labelled: tf.data.Dataset) -> tf.data.Dataset:
-        return labelled.map(without_autograph(lambda arrays, label: (self.inputs(arrays), label)))
+    @abstractmethod
+    def begin(self, arrays: Arrays, keys: np.ndarray) -> Work:
+        """From a batch of what `arrays` gave to what `specs` describes. `keys` has a random number for each record."""
 
 
 class Batcher(ABC, Generic[Shape]):
@@ -62,17 +80,11 @@ class Batcher(ABC, Generic[Shape]):
         """The quickest way to feed this version as requested."""
 
     @abstractmethod
-    def raw_batches(self, table: pa.Table, inputs: Sequence[Feature], shape: Shape) -> tf.data.Dataset:
-        """Batches of records that are in no version, for `predict`. `shape` is that of the model's input."""
+    def raw_batches(self, table: pa.Table, inputs: Sequence[Feature], shape: Shape, scaling: Scaling) -> Iterator[Any]:
+        """Batches of records that are in no version, for `predict`. `shape` and `scaling` are the model's."""
 
 
 def batcher_of(layout: Layout) -> Batcher:
-    """The TensorFlow side of a layout's modality."""
+    """The feed's side of a layout's modality."""
     batcher: Batcher = pkgutil.resolve_name(modality_of(layout).batcher)()
     return batcher
-
-
-def byte_strings(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    """Text or bytes as TensorFlow takes them. A null is empty."""
-    column = whole(column).cast(BINARY)
-    return (column.fill_null(b"") if column.null_count else column).to_numpy(zero_copy_only=False)

@@ -8,8 +8,9 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future
+from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -23,7 +24,7 @@ class Readers:
     def __init__(self, most: int) -> None:
         self._most = most
         self._jobs: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
-        self._threads: set[threading.Thread] = set()
+        self._threads: dict[threading.Thread, Future[Any] | None] = {}  # With the job that each is at.
         self._lock = threading.Lock()
         self._closed = False
         _open.add(self)
@@ -38,7 +39,7 @@ class Readers:
             self._jobs.append((future, work))
             if len(self._threads) < self._most:
                 thread = threading.Thread(target=self._work, name="shardmill-reader", daemon=True)
-                self._threads.add(thread)
+                self._threads[thread] = None
                 thread.start()
         return future
 
@@ -46,44 +47,34 @@ class Readers:
         while True:
             with self._lock:
                 if not self._jobs:
-                    self._threads.discard(threading.current_thread())
+                    del self._threads[threading.current_thread()]
                     return
                 future, work = self._jobs.popleft()
-            try:
-                future.set_result(work())
-            except BaseException as error:
-                future.set_exception(error)
+                self._threads[threading.current_thread()] = future
+            with suppress(InvalidStateError):  # `close` gave up on the job.
+                try:
+                    future.set_result(work())
+                except BaseException as error:
+                    future.set_exception(error)
             del future, work
 
     def close(self) -> None:
-        """Drop the jobs that have not started, and give the others a moment to end."""
+        """Drop the jobs that have not started, and give the others a moment to end. Then nobody waits for any."""
         with self._lock:
             self._closed = True
             dropped, self._jobs = self._jobs, deque()
-            threads = self._threads - {threading.current_thread()}
+            busy = {thread: job for thread, job in self._threads.items() if thread is not threading.current_thread()}
         for future, _ in dropped:
             future.cancel()
         deadline = time.monotonic() + 2
-        for thread in threads:
+        for thread, job in busy.items():
             thread.join(max(0, deadline - time.monotonic()))
-
-
-def in_order(jobs: Iterable[Callable[[], T]], threads: int) -> Generator[T, None, None]:
-    """The jobs' results, with as many under way as there are threads. The first does not wait for the next job."""
-    pool = Readers(threads)
-    queue: deque[Future[T]] = deque()
-    try:
-        for number, job in enumerate(jobs):
-            queue.append(pool.submit(job))
-            if number == 0 or len(queue) > threads:
-                yield queue.popleft().result()
-        while queue:
-            yield queue.popleft().result()
-    finally:
-        pool.close()
+            if job:
+                job.cancel()
 
 
 @atexit.register
-def _close_all() -> None:
+def close_all() -> None:
+    """Stop every feed of the process."""
     for readers in list(_open):
         readers.close()

@@ -1,4 +1,4 @@
-"""Fetch, check, decode and shuffle an epoch's windows on reader threads. No TensorFlow is needed."""
+"""Fetch, check, decode and shuffle an epoch's windows on reader threads."""
 
 import threading
 import time
@@ -24,8 +24,8 @@ from shardmill.storage.manifest import Shard
 T = TypeVar("T")
 Block = tuple[np.ndarray, np.ndarray]
 """Its bytes and its records' bounds."""
-Decoder = Callable[[np.ndarray, np.ndarray, np.ndarray], T]
-"""From a window's bytes, its payloads' starts and the order wanted, to what is handed on."""
+Decoder = Callable[[Window, np.ndarray, np.ndarray], T]
+"""From a window, its bytes and its payloads' starts, to what is handed on."""
 
 
 class WindowReader:
@@ -68,8 +68,10 @@ class WindowReader:
             if window := next(windows, None):
                 # A block that spans two windows is read once.
                 keys = [(piece.shard, piece.block) for piece in window.pieces]
-                blocks = {key: blocks.get(key) or readers.submit(partial(self._block, *key)) for key in keys}
-                queue.append(readers.submit(partial(_assemble, window, list(blocks.values()), decode)))
+                blocks = {
+                    key: blocks.get(key) or readers.submit(partial(self._block, *key)) for key in dict.fromkeys(keys)
+                }
+                queue.append(readers.submit(partial(_assemble, window, [blocks[key] for key in keys], decode)))
 
         try:
             submit_next()  # The first window has the threads to itself.
@@ -94,4 +96,4 @@ def _assemble(window: Window, blocks: list[Future[Block]], decode: Decoder[T]) -
     data = empty_bytes(offsets[-1])
     np.concatenate(stretches, out=data)
     payloads = np.concatenate([some + offset for some, offset in zip(starts, offsets, strict=False)]) + HEADER
-    return decode(data, payloads, window.permutation())
+    return decode(window, data, payloads)

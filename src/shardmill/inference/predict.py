@@ -104,5 +104,6 @@ class _Predictor:
         # A model of raw images may be given photos, which are then decoded as photos are.
         same_subject = modality_of(records.layout).subject == modality_of(self.card.layout).subject
         batcher = batcher_of(records.layout if same_subject else self.card.layout)
-        batches = batcher.raw_batches(records.table, records.inputs, self.card.image_shape or self.card.audio_shape)
+        shape = self.card.image_shape or self.card.audio_shape
+        batches = batcher.raw_batches(records.table, records.inputs, shape, self.card.scaling)
         return np.concatenate([self._call(batch).numpy() for batch in batches])

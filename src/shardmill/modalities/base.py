@@ -1,7 +1,7 @@
 """The interface of a modality. Its defaults suit an input that is one feature, shown as a cell of a table."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from shardmill.reports.sections import Block, Table
 from shardmill.reports.values import shown
@@ -9,6 +9,12 @@ from shardmill.schema.features import Feature, Layout
 from shardmill.storage.manifest import Manifest
 
 _MOST_COLUMNS = 12
+
+Scaling = Literal["cover", "pad", "tensorflow"]
+"""How an image is brought to a model's shape: scaled to cover it and cropped, or scaled to fit it and padded.
+
+"tensorflow" covers it too, with the very pixels of release 0.1, which TensorFlow decoded and scaled.
+"""
 
 
 class ImageShape(NamedTuple):
@@ -45,7 +51,7 @@ class Modality:
     subject: ClassVar[str]
     """What users call such inputs, in the plural. A model says which subject it reads."""
     batcher: ClassVar[str]
-    """Its TensorFlow side, a `Batcher`, as `module:Class`."""
+    """Its side of the feed, a `Batcher`, as `module:Class`."""
     conversion_sections: ClassVar[tuple[str, ...]] = ()
     """The sections of the settings that decide how such an input is stored."""
     samples: ClassVar[int] = 5

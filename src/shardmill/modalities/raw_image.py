@@ -20,7 +20,7 @@ def has_one_depth(manifest: Manifest) -> bool:
 class RawImages(Pictures):
     """A record's `image_raw` is a byte for each channel of each pixel, row by row."""
 
-    batcher = "shardmill.feed.raw_images:RawImageBatcher"
+    batcher = "shardmill.feed.images:RawImageBatcher"
 
     def picture(self, record: dict[str, Any]) -> "Image":
         from PIL import Image

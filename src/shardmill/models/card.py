@@ -1,6 +1,6 @@
 """The model's card: what is needed to use it on raw input. It is stored inside the `.keras` file."""
 
-from shardmill.modalities.base import AudioShape, ImageShape
+from shardmill.modalities.base import AudioShape, ImageShape, Scaling
 from shardmill.models.profile import Profile
 from shardmill.schema.conversion import ConversionSettings
 from shardmill.schema.features import Layout
@@ -22,6 +22,8 @@ class Card(Document):
     reading: Reading
     settings: ConversionSettings
     audio_shape: AudioShape | None = None
+    scaling: Scaling = "tensorflow"
+    """How its images were scaled. A card that does not say is from before there was another way."""
 
     def classes_as_in(self, manifest: Manifest) -> tuple[str, ...]:
         """The model's classes, under the names that a version has for them.

@@ -214,6 +214,9 @@ class FeedSettings(Section):
     queue: int = setting(2, "Windows that are read ahead.", ge=1)
 
 
+Augmentation = Literal["crop", "flip", "colour", "resized_crop"]
+
+
 class TrainSettings(Section):
     """The model and how it is trained. What is unset follows from the data."""
 
@@ -229,7 +232,7 @@ class TrainSettings(Section):
     audio_seconds: float | None = setting(
         None, "How much of each recording the model hears. As much as the longest has, up to 30, if unset.", gt=0
     )
-    augment: list[Literal["crop", "flip", "colour"]] | None = setting(None, "Random changes to training images.")
+    augment: list[Augmentation] | None = setting(None, "Random changes to training images.")
     patience: int | None = setting(None, "Stop after this many epochs with no better validation score. 0: never.", ge=0)
     class_weights: Literal["balanced"] | dict[str, Annotated[float, Field(ge=0)]] | None = setting(
         None, "balanced, or a weight for each class by name; {} for none. Unset: balanced if a class is rare."

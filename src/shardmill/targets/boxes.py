@@ -8,13 +8,14 @@ import pyarrow as pa
 
 from shardmill.records.arrays import list_lengths, whole
 from shardmill.reports.sections import Section, Table, Text
-from shardmill.targets.spatial import LabelArray, Placement, SpatialTarget, colour_of
+from shardmill.targets.spatial import LabelArray, Placement, SpatialTarget, colour_of, mirrored
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 _AREAS = (32**2, 96**2)  # COCO's bounds between small, medium and large.
 _MEASURED_RECORDS = 1000
+_LEAST_IN_VIEW = 0.25  # Of a box's area.
 
 
 class Boxes(SpatialTarget):
@@ -27,16 +28,31 @@ class Boxes(SpatialTarget):
         return {"boxes": LabelArray("float32", (None, 4)), "labels": LabelArray("int64", (None,))}
 
     def placed_labels(self, records: pa.Table, placement: Placement) -> dict[str, np.ndarray]:
-        """Rows are padded with -1. A crowd is no single object, so it is left out."""
-        single = _values(records, "crowd") == 0
-        owners = _owners(records)[single]
+        """Rows are padded with -1. A box is clipped to the canvas, and left out if little of it is there.
+
+        A crowd is no single object, so it is left out too.
+        """
+        owners, canvas = _owners(records), (placement.height, placement.width) * 2
+        upright = mirrored(corners_in(records), placement.flipped[owners])
+        moved = (upright * np.tile(placement.sizes, 2)[owners] + np.tile(placement.corners, 2)[owners]) / canvas
+        clipped = moved.clip(0, 1)
+        kept = (_values(records, "crowd") == 0) & (_area(clipped) >= _LEAST_IN_VIEW * _area(moved))
+        owners = owners[kept]
         slots = np.arange(len(owners)) - np.searchsorted(owners, owners)
         most = int(slots.max(initial=0)) + 1
-        scales = np.tile(placement.sizes / (placement.height, placement.width), 2)
         boxes, labels = np.full((len(records), most, 4), -1, np.float32), np.full((len(records), most), -1, np.int64)
-        boxes[owners, slots] = corners_in(records)[single] * scales[owners]
-        labels[owners, slots] = _values(records, "label")[single]
+        boxes[owners, slots] = clipped[kept]
+        labels[owners, slots] = _values(records, "label")[kept]
         return {"boxes": boxes, "labels": labels}
+
+    def labelled_areas(self, records: pa.Table) -> np.ndarray:
+        """The box around each record's boxes. One that has none keeps its middle."""
+        owners, corners = _owners(records), corners_in(records)
+        areas = np.full((len(records), 4), 0.5)
+        areas[owners] = corners
+        np.minimum.at(areas[:, :2], owners, corners[:, :2])
+        np.maximum.at(areas[:, 2:], owners, corners[:, 2:])
+        return areas
 
     def drawn(self, picture: "Image", record: dict[str, Any]) -> "Image":
         from PIL import ImageDraw
@@ -70,6 +86,10 @@ class Boxes(SpatialTarget):
 def corners_in(records: pa.Table) -> np.ndarray:
     """All the records' boxes, as rows of ymin, xmin, ymax and xmax."""
     return _values(records, "boxes").reshape(-1, 4)
+
+
+def _area(boxes: np.ndarray) -> np.ndarray:
+    return np.asarray((boxes[:, 2:] - boxes[:, :2]).prod(axis=1))
 
 
 def _values(records: pa.Table, name: str) -> np.ndarray:

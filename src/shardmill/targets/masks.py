@@ -35,9 +35,11 @@ class Masks(SpatialTarget):
 
     def placed_labels(self, records: pa.Table, placement: Placement) -> dict[str, np.ndarray]:
         masks = np.full((len(records), placement.height, placement.width), IGNORED, np.uint8)
-        for canvas, data, size in zip(masks, records["mask"].to_pylist(), placement.sizes.tolist(), strict=True):
-            height, width = size
-            canvas[:height, :width] = _scaled(data, width, height)
+        places = zip(placement.on_canvas().tolist(), placement.in_view().tolist(), placement.flipped, strict=True)
+        for canvas, data, (covered, area, flipped) in zip(masks, records["mask"].to_pylist(), places, strict=True):
+            top, left, bottom, right = covered
+            ids = _scaled(data, right - left, bottom - top, area)
+            canvas[top:bottom, left:right] = ids[:, ::-1] if flipped else ids
         return {"mask": masks}
 
     def drawn(self, picture: "Image", record: dict[str, Any]) -> "Image":
@@ -54,8 +56,11 @@ class Masks(SpatialTarget):
         }
 
 
-def _scaled(data: bytes, width: int, height: int) -> np.ndarray:
-    """A stored mask at a size. Each pixel takes its nearest one's id, since a mean of ids is no class."""
+def _scaled(data: bytes, width: int, height: int, area: Sequence[float] = (0, 0, 1, 1)) -> np.ndarray:
+    """An area of a stored mask at a size. Each pixel takes its nearest one's id, since a mean of ids is no class."""
     from PIL import Image
 
-    return np.asarray(Image.open(io.BytesIO(data), formats=["PNG"]).resize((width, height), Image.Resampling.NEAREST))
+    mask = Image.open(io.BytesIO(data), formats=["PNG"])
+    top, left, bottom, right = area
+    box = (left * mask.width, top * mask.height, right * mask.width, bottom * mask.height)
+    return np.asarray(mask.resize((width, height), Image.Resampling.NEAREST, box))

@@ -16,11 +16,30 @@ if TYPE_CHECKING:
 
 
 class Placement(NamedTuple):
-    """Where a batch's images lie on their `height` by `width` canvases: at the top left, each in its `sizes`."""
+    """Where a batch's images lie on their `height` by `width` canvases.
+
+    Each is scaled to its row of `sizes`, mirrored if it is `flipped`, and laid with its top left at its row of
+    `corners`, in whole pixels. It may reach over the canvas's edge.
+    """
 
     height: int
     width: int
     sizes: np.ndarray
+    corners: np.ndarray
+    flipped: np.ndarray
+
+    def on_canvas(self) -> np.ndarray:
+        """The pixels that each image covers: top, left, bottom and right."""
+        return np.hstack([self.corners, self.corners + self.sizes]).clip(0, (self.height, self.width) * 2)
+
+    def in_view(self) -> np.ndarray:
+        """The part of each stored image that lies there, likewise, from 0 to 1."""
+        return mirrored((self.on_canvas() - np.tile(self.corners, 2)) / np.tile(self.sizes, 2), self.flipped)
+
+
+def mirrored(boxes: np.ndarray, which: np.ndarray) -> np.ndarray:
+    """Rows of top, left, bottom and right from 0 to 1, of which some are flipped from left to right."""
+    return np.where(which[:, None], boxes[:, [0, 3, 2, 1]] * (1, -1, 1, -1) + (0, 1, 0, 1), boxes)
 
 
 class LabelArray(NamedTuple):
@@ -31,7 +50,7 @@ class LabelArray(NamedTuple):
 
 
 class SpatialTarget(AnnotatedTarget):
-    """A label that says where things are. Its images are padded and never cropped, so that none of it is lost."""
+    """A label that says where things are. Its images are padded and not cropped, so that none of it is lost."""
 
     batch_dtype = None  # The labels are made with the images, by `placed_labels`.
     counted: ClassVar[str]
@@ -44,6 +63,10 @@ class SpatialTarget(AnnotatedTarget):
     @abstractmethod
     def placed_labels(self, records: pa.Table, placement: Placement) -> dict[str, np.ndarray]:
         """The labels of a batch's records, moved to where their images lie."""
+
+    def labelled_areas(self, records: pa.Table) -> np.ndarray:
+        """The part of each image that a zoom must keep in view: top, left, bottom and right, from 0 to 1."""
+        return np.tile([0.0, 0.0, 1.0, 1.0], (len(records), 1))
 
     @abstractmethod
     def drawn(self, picture: "Image", record: dict[str, Any]) -> "Image":

@@ -1,4 +1,4 @@
-"""The batches of a training run: from the feed, augmented, and on their way to the devices."""
+"""The batches of a training run: from the feed, and on their way to the devices."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,20 +8,13 @@ import tensorflow as tf
 
 from shardmill.feed.feed import Feed
 from shardmill.models.inputs import fitted_to
-from shardmill.training.augment import augmented
 from shardmill.training.devices import Devices
 from shardmill.training.scorer import feed_errors
 
 
-def training_batches(feed: Feed, model: keras.Model, augment: tuple[str, ...], devices: Devices) -> Iterator[Any]:
+def training_batches(feed: Feed, model: keras.Model, devices: Devices) -> Iterator[Any]:
     """The feed's batches, ready for a step. Each is the inputs, the labels, and each record's share of its batch."""
-    request = feed.request
-
-    def prepared(step: tf.Tensor, batch: tuple[Any, tf.Tensor]) -> tuple[Any, tf.Tensor]:
-        inputs, labels = batch
-        return augmented(inputs, augment, request.seed, step) if augment else fitted_to(model, inputs), labels
-
-    batches = feed.dataset().enumerate(request.start_step).map(prepared, num_parallel_calls=4 if augment else None)
+    batches = feed.dataset().map(lambda inputs, labels: (fitted_to(model, inputs), labels))
     with feed_errors(feed):
         yield from _on_devices(batches, devices, numeric=feed.modality.numeric)
 

@@ -29,7 +29,7 @@ from shardmill.training.saving import load_model
 def feed_for(card: Card, folder: Folder, manifest: Manifest, request: Request, config: Config) -> Feed:
     """A feed whose images or recordings have the model's shape."""
     if shape := card.image_shape:
-        request = replace(request, image_size=(shape.height, shape.width), depth=shape.depth)
+        request = replace(request, image_size=(shape.height, shape.width), depth=shape.depth, scaling=card.scaling)
     return Feed(folder, manifest, replace(request, audio_shape=card.audio_shape), config)
 
 

@@ -10,6 +10,7 @@ import tensorflow as tf
 from shardmill.errors import TrainingError
 from shardmill.execution.progress import log
 from shardmill.feed.feed import Feed
+from shardmill.feed.images import scaling_for
 from shardmill.feed.request import Request
 from shardmill.modalities.audio import cut_recordings
 from shardmill.modalities.base import AudioShape
@@ -24,7 +25,6 @@ from shardmill.schema.notice import Notice
 from shardmill.targets.predictions import Predictions
 from shardmill.targets.registry import trainable_target_of
 from shardmill.training import saving
-from shardmill.training.augment import augmented
 from shardmill.training.batches import training_batches
 from shardmill.training.checkpoints import TrainingState, clear_checkpoints, load_checkpoint, save_checkpoint
 from shardmill.training.devices import choose_devices
@@ -152,6 +152,7 @@ class _Training:
             layout=manifest.layout,
             image_shape=image_shape,
             audio_shape=self._audio_shape(),
+            scaling=scaling_for(manifest),
             profile=profile,
             format=manifest.format,
             reading=manifest.reading,
@@ -181,6 +182,7 @@ class _Training:
             seed=self.settings.seed,
             epochs=recipe.schedule.epochs,
             start_step=start_step,
+            augment=recipe.augment,
         )
         self.train_feeds.append(self._feed(request))
         return self.train_feeds[-1]
@@ -232,7 +234,7 @@ class _Training:
         job, recipe = self.job, self.job.recipe
 
         def batches(start_step: int) -> Iterator[Any]:
-            return training_batches(self._train_feed(start_step), model, recipe.augment, self.devices)
+            return training_batches(self._train_feed(start_step), model, self.devices)
 
         loop = Loop(
             model=model,
@@ -259,7 +261,4 @@ class _Training:
         return state
 
     def _cause_of_waiting(self, state: TrainingState) -> str | None:
-        reading, kinds = sum(feed.reader.waited for feed in self.train_feeds), self.job.recipe.augment
-        sample = functools.cache(self._first_batch)
-        augment = (lambda: augmented(sample(), kinds, 0, tf.constant(0))) if kinds else None
-        return explain_wait(state, reading, augment, self.modality.slow_decoding_remedy)
+        return explain_wait(state, self.train_feeds, self.modality.slow_decoding_remedy)

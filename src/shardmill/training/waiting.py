@@ -1,8 +1,8 @@
 """Say why a run waited for its input, and which setting helps."""
 
-import time
-from collections.abc import Callable
+from collections.abc import Sequence
 
+from shardmill.feed.feed import Feed
 from shardmill.training.checkpoints import TrainingState
 
 _HIGH_SHARE, _LEAST_SECONDS = 0.3, 0.5
@@ -12,25 +12,14 @@ _READING = (
 _AUGMENTING = "augmenting. Choose fewer changes in train.augment, or a smaller train.image_size."
 
 
-def explain_wait(
-    state: TrainingState, reading: float, augment: Callable[[], object] | None, decoding_remedy: str
-) -> str | None:
-    """A warning, if a run waited long.
-
-    `reading` is the seconds for which the feed itself had no window ready. `augment` augments one batch.
-    Decoding runs inside `tf.data`, where it cannot be timed, so it is what the other two leave unexplained.
-    """
+def explain_wait(state: TrainingState, feeds: Sequence[Feed], decoding_remedy: str) -> str | None:
+    """A warning, if a run waited long. What reading does not explain goes to the busier of the two other stages."""
     if state.waited < max(_LEAST_SECONDS, _HIGH_SHARE * state.seconds):
         return None
-    decoding = f"decoding. {decoding_remedy}"
-    augmenting = _seconds(augment) * state.step if augment else 0
-    _, cause = max((reading, _READING), (augmenting, _AUGMENTING), (state.waited - reading - augmenting, decoding))
+    if 2 * sum(feed.reader.waited for feed in feeds) > state.waited:
+        cause = _READING
+    elif 2 * sum(feed.tensors.augmenting for feed in feeds) > sum(feed.decoders.seconds for feed in feeds):
+        cause = _AUGMENTING
+    else:
+        cause = f"decoding. {decoding_remedy}"
     return f"Training waited for input {state.waited / state.seconds:.0%} of the time. The cause is {cause}"
-
-
-def _seconds(work: Callable[[], object]) -> float:
-    work()
-    started = time.perf_counter()
-    for _ in range(3):
-        work()
-    return (time.perf_counter() - started) / 3

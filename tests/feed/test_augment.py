@@ -1,20 +1,19 @@
 import numpy as np
-import tensorflow as tf
+import pyarrow as pa
 
-from shardmill.training.augment import augmented
+from shardmill.feed.decoding import Decoders
+from shardmill.feed.images import _Covering
+from shardmill.modalities.base import ImageShape
+from shardmill.records.hashes import mixed
 
 IMAGES = np.random.default_rng(0).integers(60, 180, (200, 40, 20, 3), dtype=np.uint8)
 
 
-def changed(kinds, seed=1, step=5):
-    return augmented(tf.constant(IMAGES), kinds, seed, tf.constant(step)).numpy()
-
-
-def test_it_follows_the_seed_and_the_step():
-    kinds = ["crop", "flip", "colour"]
-    np.testing.assert_equal(changed(kinds), changed(kinds))
-    assert (changed(kinds) != changed(kinds, step=6)).any()
-    assert (changed(kinds) != changed(kinds, seed=2)).any()
+def changed(kinds):
+    table = pa.Table.from_pylist([{"image_raw": image.tobytes(), "height": 40, "width": 20} for image in IMAGES])
+    tensors = _Covering("image_raw", ImageShape(40, 20, 3), kinds)
+    [batch] = Decoders().finished([tensors.begin(tensors.arrays(table), mixed(np.arange(200)))])
+    return batch["image"]
 
 
 def test_flip_mirrors_about_half_of_the_images_left_to_right_and_leaves_the_rest():
