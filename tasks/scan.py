@@ -4,7 +4,7 @@ from shardmill.execution.pools import child_processes, on_worker
 from shardmill.ingest.scan import Scan, list_items, scan_source
 from shardmill.ingest.source import LocatedSource
 from shardmill.ingest.surveyor import Inspection
-from shardmill.orchestration.cluster import current_cluster
+from shardmill.orchestration.cluster import check_workers_see
 from shardmill.orchestration.decorators import task
 from shardmill.orchestration.deployment import settle_seconds
 from shardmill.orchestration.fan_out import for_each
@@ -14,9 +14,8 @@ from shardmill.orchestration.fan_out import for_each
 def scan(source: LocatedSource) -> Scan:
     """List the source, detect its format, and cut what was not read before into batches for `encode`."""
     listed = list_items(source, settle_seconds(source.config))
-    if cluster := current_cluster.get():
-        first = next(iter(listed.listing.files), None)
-        cluster.check_workers_see(source.dataset.folder, listed.listing.folder, first.path if first else None)
+    first = next(iter(listed.listing.files), None)
+    check_workers_see(source.dataset.folder, listed.listing.folder, first.path if first else None)
     with child_processes(source.config.ingest.workers):
         return scan_source(listed, lambda title, inspections: for_each(inspections, inspect, title=title))
 

@@ -7,9 +7,11 @@ import subprocess
 import numpy as np
 import pytest
 from distributed import Client
-from support.data import numbered_images, upload, write_idx, write_photos
+from support.annotations import write_scenes
+from support.data import numbered_images, upload, write, write_idx, write_photos
 from support.prefect import background, kill_family
 from support.servers import counting, free_port, until
+from support.sounds import write_tones
 
 from shardmill.storage.locations import open_folder
 
@@ -87,3 +89,25 @@ def test_a_local_cluster_writes_the_same_shards(mill, s3_mill, tmp_path):
     assert shard_names(s3_mill.cli("ingest", source, "--set", "ingest.cluster=local")) == shard_names(
         mill.ingest(source)
     )
+
+
+def test_tables_boxes_masks_tags_and_audio_give_the_shards_of_a_local_run(mill, s3_mill, api, tmp_path):
+    """Each source is in S3, and is read by Dask's workers under Prefect. The tags are those of recordings."""
+    sources = {format: write_scenes(tmp_path / format, format, range(10)) for format in ("coco", "masks")}
+    sources["table"] = write(
+        tmp_path / "t/t.csv", "n,label\n" + "".join(f"{n},{'ab'[n % 2]}\n" for n in range(20))
+    ).parent
+    sources["tags"] = tones = write_tones(tmp_path / "tags", range(5))
+    rows = (f"{path.relative_to(tones)},{n % 2},{n % 3 // 2}\n" for n, path in enumerate(sorted(tones.glob("*/*"))))
+    write(tones / "tags.csv", "file,odd,third\n" + "".join(rows))
+    kinds = []
+    with cluster(tmp_path) as (client, _):
+        for name, source in sources.items():
+            label = "odd,third" if name == "tags" else None
+            flags = ["--name", name, "--set", f"ingest.cluster={client.scheduler.address}"]
+            flags += ["--label", label] if label else []
+            remote = s3_mill.cli("ingest", upload(source, f"{s3_mill.store}-source/{name}"), *flags)
+            assert shard_names(remote) == shard_names(mill.ingest(source, name=name, source__label=label))
+            kinds.append(remote["task"])
+    assert kinds == ["detection", "segmentation", "classification", "multilabel"]
+    assert "audio" in remote["features"]

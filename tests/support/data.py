@@ -62,8 +62,8 @@ def write(path, data):
 
 
 def upload(folder, location):
-    """Copy class folders to S3."""
-    for file in folder.glob("*/*"):
+    """Copy a folder's files to S3."""
+    for file in filter(Path.is_file, folder.rglob("*")):
         open_folder(location).write(file.relative_to(folder).as_posix(), file.read_bytes())
     return location
 

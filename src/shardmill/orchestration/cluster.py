@@ -86,6 +86,15 @@ class Cluster:
         return futures
 
 
+def check_workers_see(store: Folder, source: Folder, source_file: str | None) -> None:
+    """The same check of the running flow's cluster, if it has one.
+
+    A task must not name `current_cluster` itself: it is pickled with its globals when it sends others to Dask.
+    """
+    if cluster := current_cluster.get():
+        cluster.check_workers_see(store, source, source_file)
+
+
 @contextlib.contextmanager
 def cluster_for(settings: IngestSettings) -> Iterator[None]:
     """Within this block, `for_each` sends its tasks to `ingest.cluster`, if that is set."""
