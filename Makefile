@@ -14,7 +14,7 @@ demo: install
 test: install .tools/minio
 	$(PYTEST) -m "not slow"
 
-test-all: install .tools/minio .tools/tfds
+test-all: install .tools/minio .tools/tfds .tools/publishers
 	$(PYTEST)
 
 quality: install
@@ -56,6 +56,10 @@ install: $(VENV)/.dependencies
 
 # TFDS goes beside the environment, not into it.
 .tools/tfds: tests/tfds-requirements.txt | install
+	-$(PIP) install --quiet --no-deps --upgrade --target $@ --requirement $<
+
+# The backbones' own libraries. They run on the PyTorch in .tools/torch.
+.tools/publishers: tests/publishers-requirements.txt | install
 	-$(PIP) install --quiet --no-deps --upgrade --target $@ --requirement $<
 
 .tools/atheris: | install

@@ -4,59 +4,35 @@ It is rebuilt from its weights' names and shapes in plain Keras layers. keras-hu
 not import with every Keras release, and a model made with it would need keras-hub wherever it is used.
 """
 
-import json
-import os
+import re
 from typing import Any
 
 import keras
 import numpy as np
 from keras import layers
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
 
-from shardmill.errors import ConfigError, TrainingError
+from shardmill.errors import ConfigError
 from shardmill.models.card import Card
 from shardmill.models.networks.base import TrunkAndHead
+from shardmill.models.published import not_rebuilt, published_config, published_weights
 
-_PLAIN = ("resnet", "resnext", "wide_resnet")
-_WAY_OUT = (
-    "Give a folder that holds the model's config.json and model.safetensors with --model FOLDER, "
-    "or train from scratch with --model cnn."
-)
+# A suffix or an infix, as in resnet50d and resnetaa50, changes the network, and not always its weights' names.
+_PLAIN = re.compile(r"resnet\d+|resnext\d+_\d+x\d+d|wide_resnet\d+_2")
 
 
 def fetch_backbone(name: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Its config and weights, from a folder or from Hugging Face."""
-    from huggingface_hub import hf_hub_download
-
-    def path(file: str) -> str:
-        if os.path.isdir(name):
-            return os.path.join(name, file)
-        repository = name.removeprefix("hf://")
-        try:  # What is cached needs no network, and stays the same for a resumed run.
-            return str(hf_hub_download(repository, file, local_files_only=True))
-        except OSError:
-            return str(hf_hub_download(repository, file))
-
-    try:
-        with open(path("config.json"), encoding="utf-8") as file:
-            config = json.load(file)
-        if not str(config.get("architecture")).startswith(_PLAIN):
-            raise _unsupported(name)
-        return config, load_file(path("model.safetensors"))
-    except ConfigError:
-        raise
-    except (Exception, SafetensorError) as error:
-        raise TrainingError(
-            f"The pretrained weights of {name} cannot be had ({type(error).__name__}). {_WAY_OUT}"
-        ) from error
+    """A plain timm ResNet's config and weights. Any other is refused before its weights are fetched."""
+    config = published_config(name)
+    architecture = config.get("architecture", config.get("model_type"))
+    if "architecture" not in config or not _PLAIN.fullmatch(str(architecture)):
+        raise not_rebuilt(name, f"its architecture, {architecture}, is not one of timm's plain ResNets")
+    if changes := sorted(set(config.get("model_args") or ()) - {"num_classes"}):
+        raise not_rebuilt(name, f"its model_args set {', '.join(changes)}")
+    return config, published_weights(name)
 
 
 def _unsupported(name: str) -> ConfigError:
-    return ConfigError(
-        f"train.model: {name} is not one of timm's plain ResNets or ResNeXts, such as timm/resnet50.a1_in1k. "
-        "Build another architecture in your own module:function."
-    )
+    return not_rebuilt(name, "its weights are not those of a plain ResNet")
 
 
 class PretrainedResNet(TrunkAndHead):
