@@ -22,6 +22,7 @@ _OURS_IN_A_RUN = re.compile(
     r"|saved_model/(saved_model\.pb|fingerprint\.pb|variables/variables\.(index|data-\d+-of-\d+))"
 )
 CHECKPOINT = re.compile(r"checkpoints/\d{12}-[0-9a-f]{32}\.npz")
+FEATURES = re.compile(r"features/(?P<key>[0-9a-f]{32})/(?P<shard>[0-9a-f]{32})-\d{6,}\.bin")
 CLAIM = re.compile(r"claims/\d{6,}\.json")
 
 
@@ -57,7 +58,8 @@ def _sweep(dataset: DatasetStore, keep: int | None) -> tuple[Sweep, list[str]]:
     if any(lease.purpose == "ingest" for lease in leases.values()):
         return Sweep(dataset.name, busy=True), []
 
-    versions, finished = dataset.versions(), [run.run for run in dataset.runs()]
+    versions, runs = dataset.versions(), dataset.runs()
+    finished = [run.run for run in runs]
     kept_runs = _kept_runs(dataset, finished, versions, list(leases.values()), keep)
     kept_versions = set(versions[-keep:] if keep else versions) | {lease.version for lease in leases.values()}
     kept_versions |= {_version_of(run) for run in kept_runs}
@@ -65,6 +67,10 @@ def _sweep(dataset: DatasetStore, keep: int | None) -> tuple[Sweep, list[str]]:
     for manifest in (dataset.manifest(version) for version in versions if version in kept_versions):
         needed |= {version_path(manifest.version), *manifest.paths}
     in_use = {lease.run for lease in leases.values()}
+    reading = any(lease.purpose == "read" for lease in leases.values())
+    # Only a finished run says which features it needs.
+    keeps_every_key = not keep or reading or not kept_runs.issubset(finished)
+    kept_keys = {run.features for run in runs if run.run in kept_runs}
 
     def unneeded(entry: Entry) -> bool:
         path, (top, run, inner) = entry.path, [*entry.path.split("/", 2), "", ""][:3]
@@ -75,6 +81,12 @@ def _sweep(dataset: DatasetStore, keep: int | None) -> tuple[Sweep, list[str]]:
             if CHECKPOINT.fullmatch(inner) or CLAIM.fullmatch(inner):
                 return run in finished or run not in kept_runs
             return temporary or (run not in kept_runs and bool(_OURS_IN_A_RUN.fullmatch(inner)))
+        if chunk := FEATURES.fullmatch(path):
+            return f"shards/{chunk['shard']}.tfrecord" not in needed or not (
+                keeps_every_key or chunk["key"] in kept_keys
+            )
+        if temporary and top == "features":
+            return not reading
         if temporary:  # Those of leases and promotions may belong to a process that holds no lease.
             return top in ("shards", "versions", "reports", "history", "work")
         return path not in needed and bool(_OURS.fullmatch(path) or LEASE_PATH.fullmatch(path))

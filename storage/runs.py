@@ -28,6 +28,8 @@ class Run(Document):
 
     `metrics`, their 95% `intervals` and `scored` are by split. `metric` chose the best epoch. `trained_since` is the
     oldest version that the weights, or any that they started from, trained on. Runs of format 1 have only `metrics`.
+    `features` is the key of the stored features that its head reads, and `embedded` how many records it had to put
+    through a frozen backbone for them.
     """
 
     run: str
@@ -50,6 +52,8 @@ class Run(Document):
     intervals: dict[str, dict[str, tuple[float, float]]] = Field(default_factory=dict)
     scored: dict[str, ScoredRecords] = Field(default_factory=dict)
     trained_since: int | None = None
+    features: str | None = None
+    embedded: int = 0
     warnings: tuple[Notice, ...] = ()
 
 

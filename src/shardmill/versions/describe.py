@@ -49,7 +49,7 @@ def _describe_rejects(dataset: DatasetStore, rejects: Rejects) -> dict[str, Any]
 def describe_run(dataset: DatasetStore, run: Run) -> dict[str, Any]:
     """How a run went, and where its files are."""
     url = dataset.run_folder(run.run).url
-    return run.model_dump(mode="json", exclude={"format_version", "history", "files", "model"}) | {
+    return run.model_dump(mode="json", exclude={"format_version", "history", "files", "model", "features"}) | {
         "dataset": dataset.name,
         "architecture": run.model,
         "model": url("model.keras"),

@@ -33,18 +33,24 @@ def read_records(folder: Folder, manifest: Manifest, split: str) -> Iterator[dic
             yield from table.to_pylist()
 
 
+def records_at(folder: Folder, shard: Shard, layout: Layout, index: pa.Table) -> pa.Table:
+    """The records, checked, that some rows of a shard's index place by their `offset` and `length`."""
+    places = zip(index["offset"].to_pylist(), index["length"].to_pylist(), strict=True)
+    ranges = [Range(shard.path, offset, length + OVERHEAD) for offset, length in places]
+    data = np.empty(sum(wanted.size for wanted in ranges), np.uint8)
+    with shards.reporting_damage(folder, shard):
+        folder.read_into(ranges, data.data)
+        check_crcs(data, bounds := record_bounds(data))
+    return decode_records(data, bounds[:-1] + HEADER, layout.features)
+
+
 def pick_records(folder: Folder, shard: Shard, layout: Layout, rows: Sequence[int]) -> list[tuple[str, dict[str, Any]]]:
     """Some of a shard's records, each with its place in the source."""
     with shards.reporting_damage(folder, shard):
-        index = read_index(folder, shard, ["offset", "length", "source", "position"]).take(list(rows)).to_pylist()
-        ranges = [Range(shard.path, entry["offset"], entry["length"] + OVERHEAD) for entry in index]
-        data = np.empty(sum(wanted.size for wanted in ranges), np.uint8)
-        folder.read_into(ranges, data.data)
-        check_crcs(data, bounds := record_bounds(data))
-    records = as_written(decode_records(data, bounds[:-1] + HEADER, layout.features), layout.features).to_pylist()
-    return [
-        (source_name(entry["source"], entry["position"]), record) for entry, record in zip(index, records, strict=True)
-    ]
+        index = read_index(folder, shard, ["offset", "length", "source", "position"]).take(list(rows))
+    records = as_written(records_at(folder, shard, layout, index), layout.features).to_pylist()
+    sources = [source_name(entry["source"], entry["position"]) for entry in index.to_pylist()]
+    return list(zip(sources, records, strict=True))
 
 
 def pick_from_split(

@@ -1,0 +1,84 @@
+"""A version's features: read from the store where it has them, and else computed and kept there."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.execution.progress import advance
+from shardmill.features.chunks import Catalogue, Chunk, ChunkFiles, Place, names_in, places_in
+from shardmill.features.embedder import Embedder
+from shardmill.records.index import read_index
+from shardmill.records.shards import reporting_damage
+from shardmill.storage.folder import Folder
+from shardmill.storage.manifest import Manifest, Shard
+from shardmill.versions.reading import records_at
+
+
+class FeatureStore:
+    """The features that an embedder gives for one version. Hold a read lease on the version while you use it.
+
+    `embedded` counts the records that this object has put through the embedder.
+    """
+
+    def __init__(self, folder: Folder, manifest: Manifest, embedder: Embedder) -> None:
+        self.folder, self.manifest, self.embedder = folder, manifest, embedder
+        self.embedded = 0
+        self._files = ChunkFiles(folder, embedder.key, embedder.width)
+        self._index = functools.lru_cache(maxsize=1)(self._read_index)
+
+    def stream(self, split: str) -> Iterator[np.ndarray]:
+        """A split's features in its stored order, as float32 `[records, width]`, up to 256 records at a time."""
+        self.compute([split])
+        for place in places_in(self.manifest.splits.get(split, ())):
+            yield self.read(split, place)
+
+    def compute(self, splits: Sequence[str], worker: tuple[int, int] = (0, 1)) -> None:
+        """Compute what the store lacks of these splits, or worker i of n's share. Each chunk is kept at once."""
+        places = [(split, place) for split in splits for place in places_in(self.manifest.splits.get(split, ()))]
+        stored = self._files.sizes()
+        lacking = [item for item in places[worker[0] :: worker[1]] if self._files.path(item[1]) not in stored]
+        done, total = 0, sum(len(place.rows) for _, place in lacking)
+        for split, place in lacking:
+            advance("Embed", done, total)
+            self.read(split, place)
+            done += len(place.rows)
+        if lacking:
+            advance("Embed", total, total)
+
+    def read(self, split: str, place: Place) -> np.ndarray:
+        """The features of one chunk of a split."""
+        path = self._files.path(place)
+        chunk = self._files.read(path)
+        if chunk is None:
+            chunk = self._computed(split, place)
+            self._files.write(path, chunk)
+        return chunk.features
+
+    @functools.cached_property
+    def _catalogue(self) -> Catalogue:
+        return Catalogue(self.folder, self._files)
+
+    def _read_index(self, shard: Shard) -> pa.Table:
+        with reporting_damage(self.folder, shard):
+            return read_index(self.folder, shard, ["offset", "length", "content", "check"])
+
+    def _computed(self, split: str, place: Place) -> Chunk:
+        index = self._index(place.shard).slice(place.rows.start, len(place.rows))
+        chunk = Chunk(names_in(index), np.empty((len(index), self.embedder.width), np.float32))
+        new, size = self._catalogue.fill(chunk), self.embedder.batch_size
+        batches = [new[start : start + size] for start in range(0, len(new), size)]
+        layout = self.manifest.layout.in_split(split)
+
+        def inputs(rows: np.ndarray) -> np.ndarray:
+            return self.embedder.inputs(records_at(self.folder, place.shard, layout, index.take(rows)), layout)
+
+        with ThreadPoolExecutor(1) as reader:
+            ahead = [reader.submit(inputs, rows) for rows in batches[:1]]
+            for at, rows in enumerate(batches):
+                ahead += [reader.submit(inputs, following) for following in batches[at + 1 : at + 2]]
+                chunk.features[rows] = self.embedder.features(ahead.pop(0).result())
+                self.embedded += len(rows)
+        return chunk
