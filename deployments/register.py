@@ -86,7 +86,7 @@ def _deployments(config: Config, on_pools: bool) -> Iterator[RunnerDeployment]:
         (train, training, {"triggers": [published] if settings.train_on_publish else []}),
         (pipeline, settings.pool, {}),
         (retrain, settings.pool, {"triggers": [arrived], "schedules": list(filter(None, [schedule_of(settings)]))}),
-        *([(train_step, training, {})] if on_pools and settings.train_pool else []),
+        *([(train_step, training, {})] if on_pools and (settings.train_pool or config.train.hosts > 1) else []),
     ]
     for flow, pool, options in flows:
         yield RunnerDeployment.from_flow(

@@ -16,7 +16,7 @@ from shardmill.tasks.promote import promote_first
 def pipeline(config: Config) -> dict[str, Any]:
     """Ingest, then train."""
     if not trains_on_pool(config):
-        start_training_process()
+        start_training_process(config.train.backend)
     check_training(config)
 
     version = ingest_source(config)

@@ -28,6 +28,9 @@ def retrain(config: Config) -> Any:
     if left.idle:
         return _nothing_new(version, left.idle)
     finished = left.unjudged or train_and_evaluate(config, version, config.retrain.warm_start)
+    if not finished.leads:
+        result = {"ingest": version.describe(), "train": finished.describe(), "promoted": False, "verdict": None}
+        return result | {"reason": "The first host judges the run."}
     verdict = promote(finished)
 
     rename_run(f"retrain {version.reference}: {'promoted' if verdict.promoted else 'not promoted'}")

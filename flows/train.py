@@ -3,6 +3,7 @@
 from typing import Any
 
 from shardmill.evaluation.runs import FinishedRun
+from shardmill.execution.pools import require_backend
 from shardmill.ingest.publish import Version
 from shardmill.orchestration.decorators import flow
 from shardmill.orchestration.deployment import trains_on_pool
@@ -26,7 +27,10 @@ def train(config: Config) -> dict[str, Any]:
 def check_training(config: Config) -> None:
     """Fail before any conversion on what is already known to stop training."""
     check_model_name(config)
-    if config.train.device == "gpu" and not trains_on_pool(config):
+    if trains_on_pool(config):
+        return
+    require_backend(config.train.backend)
+    if config.train.device == "gpu":
         check_gpu(config)
 
 

@@ -9,6 +9,6 @@ from shardmill.tasks.train import train_claimed
 
 @flow(TRAINING_FLOW)
 def train_step(config: Config, run: str) -> None:
-    """The training of a pipeline or a retrain, on the work pool that trains. It is not meant to be run by hand."""
+    """The training of a pipeline or a retrain, or one host of it, on the work pool that trains. Not run by hand."""
     trained = train_claimed(config, run)
     evaluate(trained)

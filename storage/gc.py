@@ -24,6 +24,7 @@ _OURS_IN_A_RUN = re.compile(
 CHECKPOINT = re.compile(r"checkpoints/\d{12}-[0-9a-f]{32}\.npz")
 FEATURES = re.compile(r"features/(?P<key>[0-9a-f]{32})/(?P<shard>[0-9a-f]{32})-\d{6,}\.bin")
 CLAIM = re.compile(r"claims/\d{6,}\.json")
+SEAT = re.compile(r"hosts/\d{6,}-\d{3}\.json")
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def _sweep(dataset: DatasetStore, keep: int | None) -> tuple[Sweep, list[str]]:
         if top == "runs" and RUN_ID.fullmatch(run):
             if run in in_use:
                 return False
-            if CHECKPOINT.fullmatch(inner) or CLAIM.fullmatch(inner):
+            if CHECKPOINT.fullmatch(inner) or CLAIM.fullmatch(inner) or SEAT.fullmatch(inner):
                 return run in finished or run not in kept_runs
             return temporary or (run not in kept_runs and bool(_OURS_IN_A_RUN.fullmatch(inner)))
         if chunk := FEATURES.fullmatch(path):

@@ -10,6 +10,7 @@ from shardmill.training.jobs import TrainedModel
 def evaluate(trained: TrainedModel) -> FinishedRun:
     """Score a trained model on the validation and test splits, and write its report. That finishes the run."""
     finished, report = evaluate_model(trained)
-    show(finished.dataset.name, "metrics", lambda: report.figures)
-    show(finished.dataset.name, "plots", lambda: report.pictures)
+    if report:
+        show(finished.dataset.name, "metrics", lambda: report.figures)
+        show(finished.dataset.name, "plots", lambda: report.pictures)
     return finished

@@ -1,10 +1,12 @@
 """The task that trains a model, and the two that stand beside it in Shardmill's own flows."""
 
+from shardmill.errors import HostLostError, TransientError
 from shardmill.evaluation.runs import FinishedRun, finished_run
 from shardmill.execution.pools import in_training_process, release_workers
 from shardmill.ingest.publish import Version
 from shardmill.orchestration.decorators import task
-from shardmill.orchestration.training_pool import run_on_training_pool
+from shardmill.orchestration.deployment import runs_on_pool
+from shardmill.orchestration.training_pool import other_hosts_launched, run_on_training_pool
 from shardmill.schema.settings import Config
 from shardmill.training import jobs
 from shardmill.training.claims import offer, release
@@ -19,12 +21,22 @@ def train(config: Config, version: Version | None = None, *, warm_start: bool = 
     With `warm_start`, it starts from the weights of the model in use. `evaluate` finishes the run.
     """
     release_workers()
-    return train_model(start_run(version.named_in(config) if version else config, warm_start))
+    job = start_run(version.named_in(config) if version else config, warm_start)
+    if job.claim.seat or job.config.train.hosts == 1 or not runs_on_pool():
+        return train_model(job)
+    try:
+        with other_hosts_launched(job.dataset.name, job.config, job.run) as check:
+            return train_model(job, while_gathering=check)
+    except BaseException as error:
+        release(job.claim)
+        if isinstance(error, HostLostError):  # Here, another try launches all the hosts again.
+            raise TransientError(str(error)) from error
+        raise
 
 
 @task("train")
 def train_claimed(config: Config, run: str) -> TrainedModel:
-    """Train a run that a flow on another work pool has claimed."""
+    """Train a run that a flow on another work pool has claimed, or be one of its hosts."""
     return train_model(start_run(config, config.retrain.warm_start, offered=run))
 
 
@@ -32,7 +44,7 @@ def train_claimed(config: Config, run: str) -> TrainedModel:
 def train_on_pool(config: Config, version: Version, warm_start: bool) -> FinishedRun:
     """Have `deploy.train_pool` train and evaluate, and wait for it."""
     release_workers()
-    job = start_run(version.named_in(config), warm_start)
+    job = start_run(version.named_in(config), warm_start, to_offer=True)
     try:
         offer(job.claim)
         run_on_training_pool(job.dataset.name, job.config, job.run)
@@ -44,4 +56,4 @@ def train_on_pool(config: Config, version: Version, warm_start: bool) -> Finishe
 @task("check the GPU")
 def check_gpu(config: Config) -> str:
     """Fail at once if `train.device` asks for a GPU that is not there."""
-    return in_training_process(jobs.check_device, config.train)
+    return in_training_process(jobs.check_device, config.train, backend=config.train.backend)

@@ -15,10 +15,11 @@ from shardmill.models.card import Card
 from shardmill.models.networks.cnn import SmallCnn
 from shardmill.models.profile import Profile
 from shardmill.storage.store import Store
-from shardmill.training.batches import training_batches
-from shardmill.training.devices import choose_devices
+from shardmill.training.backends.base import backend_of
+from shardmill.training.batches import on_devices
+from shardmill.training.criterion import Criterion
+from shardmill.training.feeding import partitions_for
 from shardmill.training.scorer import feed_for
-from shardmill.training.step import training_step
 
 if __name__ == "__main__":
     store, rounds = sys.argv[1:]
@@ -26,13 +27,13 @@ if __name__ == "__main__":
     described = {name: getattr(manifest, name) for name in ("classes", "layout", "format", "reading", "settings")}
     card = Card(model="cnn", image_shape=(28, 28, 1), profile=Profile(), **described)
     network = SmallCnn(card)
-    model, optimizer, devices = network.build(None, None), keras.optimizers.Adam(), choose_devices(config.train)
+    model, optimizer, backend = network.build(None, None), keras.optimizers.Adam(), backend_of(config.train)
     optimizer.build(model.trainable_weights)
-    step = training_step(model, optimizer, network.objective, devices, xla=False)
+    step = backend.step(Criterion(model, network.objective), optimizer, xla=False)
 
     def from_shards():
-        feed = feed_for(card, dataset.folder, manifest, Request("train", 128, shuffle=True, augment=("crop",)), config)
-        return training_batches(feed, model, devices)
+        request = Request("train", 128, shuffle=True, augment=("crop",), partitions=partitions_for(1))
+        return on_devices(feed_for(card, dataset.folder, manifest, request, config).batches(), model, backend)
 
     def epoch(batches):
         started = time.perf_counter()

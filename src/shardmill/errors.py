@@ -52,6 +52,15 @@ class TrainingError(ShardmillError):
     code = "training"
 
 
+class HostLostError(TrainingError):
+    """One of the hosts that train together has gone, so the others stop. Its argument is the cause."""
+
+    OPENING = "Training on several hosts broke off."
+
+    def __str__(self) -> str:
+        return f"{self.OPENING} {self.args[0]} The next try goes on from the last checkpoint."
+
+
 class TransientError(ShardmillError):
     """A fault that another try may not meet: a killed worker, a server that is busy."""
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from support.data import numbered_images, write, write_idx, write_photos
 
 from shardmill.errors import TrainingError
-from shardmill.training import trainer as run
+from shardmill.training.backends import tensorflow as backend
 from shardmill.training.devices import Devices, has_nvidia_card
 
 
@@ -28,8 +28,8 @@ def test_a_gpu_trains_where_there_is_one_and_else_nothing_is_converted(mill, tmp
 
 
 def test_prefetching_float16_and_xla_work_with_a_cpu_in_the_gpus_place(mill, tmp_path, monkeypatch, in_process):
-    card = Devices("stand-in", tf.distribute.get_strategy(), "/device:CPU:0", "mixed_float16", fast_half=True)
-    monkeypatch.setattr(run, "choose_devices", lambda settings: card)
+    card = Devices("stand-in", are_gpus=True, half="mixed_float16", fast_half=True)
+    monkeypatch.setattr(backend, "describe_devices", lambda *_: card)
     mill.ingest(write_idx(tmp_path / "i", *numbered_images(400, 2)))
     result = mill.train(train__model="softmax", train__batch_size=32, train__learning_rate=0.01)
     assert {"It trains in mixed_float16.", "XLA compiled the training step."} <= set(result["notes"])

@@ -36,7 +36,7 @@ def run_flow(name: str, config: "Config", options: Options, summary: Callable[[d
     with on_terminal(), child_processes(config.ingest.workers) as pools:
         if not config.deploy.credentials_block:  # Else the children need an environment that only the flow has.
             pools.workers.start(_EARLY_WORKERS if first_version and not config.ingest.cluster else 0)
-            pools.trainer.start(1 if trains else 0)
+            pools.trainers[config.train.backend].start(1 if trains and config.train.hosts == 1 else 0)
         if options.direct:
             run_without_prefect()
         else:

@@ -130,13 +130,13 @@ def dataset(result: Result) -> list[str]:
             found["epochs"],
             found["seed"],
             found["device"],
-            found["libraries"]["tensorflow"],
+            next(f"{name} {found['libraries'][name]}" for name in ("tensorflow", "jax") if name in found["libraries"]),
             _score(found),
         ]
         for found in result["runs"]
     ]
     if rows:
-        lines += ["", *table(["run", "version", "model", "epochs", "seed", "device", "tensorflow", "result"], rows)]
+        lines += ["", *table(["run", "version", "model", "epochs", "seed", "device", "back end", "result"], rows)]
     return lines + warnings(result)
 
 

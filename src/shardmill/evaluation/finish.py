@@ -22,11 +22,11 @@ from shardmill.training.scorer import Scorer, feed_for, load_for_scoring
 def finish_run(trained: TrainedModel) -> RunReport:
     """Score the model as it was saved, and write the report and run.json."""
     job = trained.job
-    model, card = load_for_scoring(job.dataset, job.run, job.config)
+    model, card, backend = load_for_scoring(job.dataset, job.run, job.config)
 
     def predict(split: str) -> Predictions:
         feed = feed_for(card, job.dataset.folder, job.manifest, Request(split, job.recipe.batch_size), job.config)
-        return Scorer(model, card, feed).predictions()
+        return Scorer(model, card, feed, backend).predictions()
 
     scores = score_run(trained, predict)
     for notice in scores.warnings:
@@ -43,7 +43,7 @@ def finish_run(trained: TrainedModel) -> RunReport:
 
 def _record(trained: TrainedModel, scores: RunScores) -> Run:
     job, state = trained.job, trained.state
-    libraries = {name: version(name) for name in ("tensorflow", "keras", "numpy")}
+    libraries = {name: version(name) for name in (job.config.train.backend, "keras", "numpy")}
     return Run(
         run=job.run,
         dataset=job.manifest.dataset,

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from shardmill.errors import MissingError
+from shardmill.errors import ConfigError, MissingError
 from shardmill.evaluation import jobs
 from shardmill.evaluation.runs import FinishedRun
 from shardmill.evaluation.verdict import judge
@@ -19,15 +19,21 @@ FIRST_RUN = "the dataset's first finished run"
 
 def promote_if_first(finished: FinishedRun) -> bool:
     """Promote a run without a verdict, if its dataset has no model in use."""
-    return finished.dataset.promote(finished.run.run, None, FIRST_RUN)
+    return finished.leads and finished.dataset.promote(finished.run.run, None, FIRST_RUN)
 
 
 def promote_if_no_worse(finished: FinishedRun) -> Verdict:
     """Judge a run against the model in use, promote it if it wins, and store the verdict, also in its report."""
+    if not finished.leads:
+        raise ConfigError(
+            f"Only the host that has written {finished.run.run} may judge it. Ask `finished.leads` first."
+        )
     dataset, manifest, run, config = finished.dataset, finished.manifest, finished.run, finished.config
 
     def predict(model: str, split: str) -> Predictions:
-        return in_training_process(jobs.predict_split, dataset, model, manifest, split, config)
+        return in_training_process(
+            jobs.predict_split, dataset, model, manifest, split, config, backend=config.train.backend
+        )
 
     with leased(dataset, "read", manifest.version, run.run):
         while True:  # Until no other promotion gets in between.

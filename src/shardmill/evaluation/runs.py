@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from shardmill.errors import TrainingError
+from shardmill.errors import HostLostError, TrainingError
 from shardmill.evaluation import jobs
 from shardmill.evaluation.report import RunReport
 from shardmill.execution.pools import in_training_process
@@ -13,30 +13,39 @@ from shardmill.schema.settings import Config
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import Run
 from shardmill.storage.store import DatasetStore
-from shardmill.training.claims import kept_to_the_end
+from shardmill.training.claims import kept_to_the_end, wait_for_holder
 from shardmill.training.jobs import TrainedModel, TrainingJob
 from shardmill.versions.describe import describe_run
 
 
 @attrs.frozen
 class FinishedRun:
-    """A run that is trained and scored, with the version that it was trained on and the settings to judge it by."""
+    """A run that is trained and scored, with the version that it was trained on and the settings to judge it by.
+
+    Of several hosts, only the one that `leads` promotes it.
+    """
 
     dataset: DatasetStore
     manifest: Manifest
     run: Run
     config: Config
+    leads: bool = True
 
     def describe(self) -> dict[str, Any]:
         """What `train --json` prints."""
         return describe_run(self.dataset, self.run) | {"promoted": self.dataset.promoted() == self.run.run}
 
 
-def evaluate_model(trained: TrainedModel) -> tuple[FinishedRun, RunReport]:
-    """Score the model, which finishes its run. Returns that, and its report."""
+def evaluate_model(trained: TrainedModel) -> tuple[FinishedRun, RunReport | None]:
+    """Score the model, which finishes its run. Returns that, and its report. Other hosts wait for the first."""
+    if trained.job.claim.seat:
+        wait_for_holder(trained.job.claim)
+        if not trained.job.dataset.run(trained.job.run):
+            raise HostLostError("Host 1 stopped before it had scored the model.")
+        return finished_run(trained.job), None
     with kept_to_the_end(trained.job.claim) as claim:
         job = attrs.evolve(trained.job, claim=claim)
-        report = in_training_process(jobs.finish, replace(trained, job=job))
+        report = in_training_process(jobs.finish, replace(trained, job=job), backend=job.config.train.backend)
     return finished_run(job), report
 
 
@@ -47,4 +56,4 @@ def finished_run(job: TrainingJob) -> FinishedRun:
         raise TrainingError(
             f"{job.run} is not in {job.dataset.folder.url()} after training. Do all machines see the same store?"
         )
-    return FinishedRun(job.dataset, job.manifest, run, job.config)
+    return FinishedRun(job.dataset, job.manifest, run, job.config, leads=not job.claim.seat)

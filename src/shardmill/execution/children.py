@@ -23,9 +23,12 @@ T = TypeVar("T")
 
 
 class Child:
-    """One child process. It imports the modules in `preload` as soon as it starts."""
+    """One child process. It imports the modules in `preload` as soon as it starts.
 
-    def __init__(self, preload: Sequence[str], environment: Mapping[str, str]) -> None:
+    The user's own variables go before those of `environment`, but not before those that are `fixed`.
+    """
+
+    def __init__(self, preload: Sequence[str], environment: Mapping[str, str], **fixed: str) -> None:
         self._channel, theirs = Pipe()
         lifeline, self._lifeline = Pipe(duplex=False)
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
@@ -37,7 +40,7 @@ class Child:
                 stdin=subprocess.DEVNULL,
                 stdout=2 if os.environ.get("SHARDMILL_DEBUG") else self._output,
                 stderr=subprocess.STDOUT,
-                env={**environment, **os.environ},
+                env={**environment, **os.environ, **fixed},
                 start_new_session=True,  # Ctrl-C reaches the parent alone, which ends its children.
             )
         self._channel.send(sys.path)
@@ -84,9 +87,9 @@ class Child:
 class Children:
     """Up to `size` children, started when first needed and reused from call to call."""
 
-    def __init__(self, size: int, preload: Sequence[str], environment: Mapping[str, str]) -> None:
+    def __init__(self, size: int, preload: Sequence[str], environment: Mapping[str, str], **fixed: str) -> None:
         self.size = size
-        self._new = lambda: Child(preload, environment)
+        self._new = lambda: Child(preload, environment, **fixed)
         self._free: queue.LifoQueue[int] = queue.LifoQueue()
         self._children: dict[int, Child] = {}
         self._lock = threading.Lock()

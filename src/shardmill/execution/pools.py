@@ -1,16 +1,18 @@
-"""This process's children: the workers that convert, and the one process that has TensorFlow.
+"""This process's children: the workers that convert, and the process that has Keras, one for each back end.
 
 They live for as long as any `child_processes` block is open. A flow opens one around all its tasks, so its children
 are reused from task to task; the command line opens one before that, so they import while it does.
 """
 
 import contextlib
+import importlib.util
 import platform
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from shardmill.config.resolve import usable_cores
+from shardmill.errors import ConfigError
 from shardmill.execution.children import Children
 from shardmill.execution.shared import Shared
 
@@ -19,6 +21,12 @@ T = TypeVar("T")
 TENSORFLOW_ENVIRONMENT = {"TF_CPP_MIN_LOG_LEVEL": "2", "KERAS_BACKEND": "tensorflow", "HF_HUB_DISABLE_TELEMETRY": "1"}
 if platform.machine() == "x86_64":  # TensorFlow leaves oneDNN off on some processors that it speeds up by a third.
     TENSORFLOW_ENVIRONMENT["TF_ENABLE_ONEDNN_OPTS"] = "1"
+# Neither library is to take all of a GPU's memory at once.
+_JAX_ENVIRONMENT = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+_WITHOUT = {
+    "tensorflow": 'TensorFlow is not installed. Install it, or for images and recordings set train.backend="jax".',
+    "jax": 'train.backend is "jax", but JAX is not installed. Install Shardmill\'s jax extra.',
+}
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
@@ -29,12 +37,17 @@ class Pools:
         self.workers = Children(
             workers or usable_cores(), ["shardmill.ingest.encode", "shardmill.ingest.validate"], _ONE_THREAD
         )
-        self.trainer = Children(1, ["shardmill.training.trainer"], TENSORFLOW_ENVIRONMENT)
+        self.trainers = {
+            backend: Children(1, ["shardmill.training.trainer"], TENSORFLOW_ENVIRONMENT | more, KERAS_BACKEND=backend)
+            for backend, more in (("tensorflow", {}), ("jax", _JAX_ENVIRONMENT))
+        }
+        self.trainer = self.trainers["tensorflow"]
 
     def close(self) -> None:
         """End every child, and with it the call that it is at."""
         self.workers.close()
-        self.trainer.close()
+        for trainer in self.trainers.values():
+            trainer.close()
 
 
 _pools: Shared[Pools] = Shared()
@@ -60,16 +73,34 @@ def on_worker(function: Callable[..., T], *arguments: Any, workers: int | None =
         return pools.workers.call(function, *arguments)
 
 
-def in_training_process(function: Callable[..., T], *arguments: Any) -> T:
-    """Call a function in the process that has TensorFlow."""
-    with child_processes() as pools:
-        return pools.trainer.call(function, *arguments)
+def is_installed(backend: str) -> bool:
+    """Whether a back end can be imported."""
+    return importlib.util.find_spec(backend) is not None
 
 
-def start_training_process() -> None:
-    """Let it import TensorFlow while other work goes on."""
+def require_backend(backend: str) -> None:
+    """Refuse one that is not installed."""
+    if not is_installed(backend):
+        raise ConfigError(_WITHOUT[backend])
+
+
+def in_training_process(function: Callable[..., T], *arguments: Any, backend: str = "tensorflow") -> T:
+    """Call a function in the process that has Keras on that back end."""
+    require_backend(backend)
     with child_processes() as pools:
-        pools.trainer.start(1)
+        return pools.trainers[backend].call(function, *arguments)
+
+
+def start_training_process(backend: str = "tensorflow") -> None:
+    """Let it import its libraries while other work goes on."""
+    with child_processes() as pools:
+        pools.trainers[backend].start(1)
+
+
+def end_training_process(backend: str) -> None:
+    """End it, and with it the call that it is at. The next call gets a new one."""
+    with child_processes() as pools:
+        pools.trainers[backend].release()
 
 
 def release_workers() -> None:

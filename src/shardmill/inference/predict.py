@@ -5,7 +5,6 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from shardmill.errors import ConfigError, DataError
 from shardmill.feed.tensors import batcher_of
@@ -22,7 +21,7 @@ from shardmill.sources.base import Problem
 from shardmill.storage.runs import Run
 from shardmill.storage.store import DatasetStore
 from shardmill.targets.registry import trainable_target_of
-from shardmill.training.devices import choose_devices
+from shardmill.training.backends.base import Backend, backend_of
 from shardmill.training.saving import load_model
 
 _LASTING_WARNINGS = ("no_better_than_guess", "label_leak")
@@ -30,8 +29,8 @@ _LASTING_WARNINGS = ("no_better_than_guess", "label_leak")
 
 def predict_inputs(dataset: DatasetStore, run: str, inputs: Sequence[str], config: Config) -> dict[str, Any]:
     """What `predict --json` prints. One input of several that cannot be read is a reject, and no error."""
-    choose_devices(config.train)
-    predictor = _Predictor(*load_model(dataset.run_folder(run), config.code_dir), config)
+    backend = backend_of(config.train)
+    predictor = _Predictor(*load_model(dataset.run_folder(run), config.code_dir), config, backend)
     predictions: list[dict[str, Any]] = []
     problems: list[Problem] = []
     for location in map(set_secrets_aside, inputs):
@@ -71,15 +70,14 @@ def _warnings(run: Run | None, rejected: list[dict[str, str]]) -> list[Notice]:
 class _Predictor:
     """A model, ready for raw input."""
 
-    def __init__(self, model: keras.Model, card: Card, config: Config) -> None:
+    def __init__(self, model: keras.Model, card: Card, config: Config, backend: Backend) -> None:
         self.card, self._config = card, config
         self._notices: list[Notice] = []
         self._longest_ms = 0
         self._target = trainable_target_of(card)
         self._needed = {name.removesuffix(MISSING_SUFFIX) for name in named_inputs(model) or ()}
-        self._call = tf.function(
-            lambda batch: model(fitted_to(model, batch), training=False), reduce_retracing=True, autograph=False
-        )
+        forward = backend.forward(model)
+        self._call = lambda batch: forward(fitted_to(model, batch))
 
     @property
     def warnings(self) -> list[Notice]:
@@ -106,4 +104,4 @@ class _Predictor:
         batcher = batcher_of(records.layout if same_subject else self.card.layout)
         shape = self.card.image_shape or self.card.audio_shape
         batches = batcher.raw_batches(records.table, records.inputs, shape, self.card.scaling)
-        return np.concatenate([self._call(batch).numpy() for batch in batches])
+        return np.concatenate([self._call(batch) for batch in batches])

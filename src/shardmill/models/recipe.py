@@ -44,8 +44,8 @@ class Recipe:
         }
 
 
-def choose_recipe(manifest: Manifest, settings: TrainSettings) -> Recipe:
-    """The recipe for a version, or an error that says why it cannot be trained on."""
+def choose_recipe(manifest: Manifest, settings: TrainSettings, devices: int = 1) -> Recipe:
+    """The recipe for a version on so many devices, or an error that says why it cannot be trained on."""
     target, modality = trainable_target_of(manifest, manifest.reference), modality_of(manifest.layout)
     if not manifest.count("train"):
         raise DataError(f"{manifest.reference} has no train split. Ingest it with --set source.splits=false.")
@@ -59,8 +59,13 @@ def choose_recipe(manifest: Manifest, settings: TrainSettings) -> Recipe:
     spec = spec_named(model)
     if spec.reads not in (None, modality.subject):
         raise ConfigError(f"train.model: {model} does not read {modality.subject}, which {manifest.reference} holds.")
+    if settings.backend != "tensorflow" and not modality.numeric:
+        raise ConfigError(
+            f"train.backend: {settings.backend} trains on images and recordings, and {manifest.reference} holds "
+            f"{modality.subject}, whose lookups of words need TensorFlow."
+        )
 
-    batch_size = settings.batch_size or spec.batch_size(manifest)
+    batch_size = settings.batch_size or spec.batch_size(manifest) * devices
     given = settings.model_dump(include={"epochs", "learning_rate", "patience"}, exclude_none=True)
     schedule = replace(spec.schedule(math.ceil(manifest.count("train") / batch_size), settings), **given)
     image_size = settings.image_size or spec.image_size(manifest)

@@ -62,7 +62,7 @@ class ModelSpec(ABC):
         """The usual schedule, for `steps` batches in an epoch."""
 
     def batch_size(self, manifest: Manifest) -> int:
-        """Records in a step."""
+        """Records in a step, for each device."""
         return 32 if manifest.count("train") < 2000 else 128
 
     def image_size(self, manifest: Manifest) -> int | None:

@@ -27,6 +27,8 @@ def unused_settings(manifest: Manifest, settings: TrainSettings, recipe: Recipe)
         reasons |= dict.fromkeys(("exclude", "include"), f"it is for tables, and {holds}")
     elif not recipe.spec.uses_profile:
         reasons |= dict.fromkeys(("exclude", "include"), f"{recipe.model} is given every column, and picks its own")
+    if settings.hosts == 1:
+        reasons["address"] = "train.hosts is 1"
     if not manifest.count("validation"):
         reasons["patience"] = "there is no validation split"
     return [unused_setting(key, reason) for key, reason in reasons.items() if getattr(settings, key)]

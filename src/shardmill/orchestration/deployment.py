@@ -23,7 +23,12 @@ def settle_seconds(config: Config) -> float:
 
 def trains_on_pool(config: Config) -> bool:
     """Whether this run hands its training to `deploy.train_pool`. Only one that runs on a work pool does."""
-    deployment = deployment_id() if config.deploy.train_pool else None
+    return bool(config.deploy.train_pool) and runs_on_pool()
+
+
+def runs_on_pool() -> bool:
+    """Whether a work pool's worker started this run."""
+    deployment = deployment_id()
     if deployment is None:
         return False
     from prefect import get_client

@@ -4,9 +4,11 @@ import contextlib
 import os
 import re
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from shardmill.errors import ConfigError
 from shardmill.schema.kinds import TaskOrAuto
 from shardmill.schema.secrets import set_secrets_aside
 
@@ -35,6 +37,21 @@ def _amount_or_auto(value: Any) -> Any:
     raise ValueError('should be a number from 0, or "auto"')
 
 
+def host_and_port(address: str) -> tuple[str | None, int | None]:
+    """The parts of `host:port`, either of which may be left out."""
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(f"//{address}")
+        if re.fullmatch(r"([\w.-]*|\[[0-9A-Fa-f:.]+\])(:\d+)?", address) and parts.port != 0:
+            return parts.hostname, parts.port
+    raise ConfigError("an address should be a host, host:port or :port, such as 10.0.0.5:7100")
+
+
+def _address(value: str) -> str:
+    host_and_port(value)
+    return value
+
+
+Address = Annotated[str, AfterValidator(_address)]
 Text = Annotated[str, BeforeValidator(_text)]
 Location = Annotated[Text, AfterValidator(set_secrets_aside)]
 SplitSize = Annotated[int | float, BeforeValidator(_share_or_count)]
@@ -225,7 +242,9 @@ class TrainSettings(Section):
         "softmax, cnn, table, text, audio, a timm ResNet's Hugging Face id or folder, or your own module:function.",
     )
     epochs: int | None = setting(None, "Passes over the train split.", ge=1)
-    batch_size: int | None = setting(None, "Records in a step, over all devices.", ge=1)
+    batch_size: int | None = setting(
+        None, "Records in a step, over all devices and hosts. If unset, it grows with them.", ge=1
+    )
     seed: int = setting(0, "Decides the first weights, the order and the augmentation.", ge=0, lt=2**31)
     learning_rate: float | None = setting(None, "The peak learning rate.", gt=0)
     image_size: int | None = setting(None, "The side of the square that the model sees.", ge=1)
@@ -240,7 +259,14 @@ class TrainSettings(Section):
     unfreeze: int = setting(0, "A backbone's last convolution layers to train once the head is trained.", ge=0)
     exclude: list[str] = setting([], "Columns that a table's model must not see.")
     include: list[str] = setting([], "Columns that a table's model sees even if they look like ids.")
-    device: Literal["auto", "cpu", "gpu"] = setting("auto", "auto takes the GPUs that TensorFlow sees.")
+    backend: Literal["tensorflow", "jax"] = setting(
+        "tensorflow", "What Keras trains, scores and predicts on. jax is an extra, for images and recordings."
+    )
+    device: Literal["auto", "cpu", "gpu"] = setting("auto", "auto takes the GPUs that the back end sees.")
+    hosts: int = setting(1, "How many machines train the model together.", ge=1, le=1000)
+    address: Address | None = setting(
+        None, "Where the other hosts reach this one: host:port. SHARDMILL_ADDRESS, else its name and a free port."
+    )
     mixed_precision: bool | None = setting(None, "On for GPUs that have it, if unset.")
     xla: bool | None = setting(None, "On for one GPU and a model that compiles, if unset.")
     checkpoint_seconds: float = setting(180, "The time between checkpoints within an epoch.", ge=0)

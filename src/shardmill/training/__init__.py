@@ -1,1 +1,1 @@
-"""What runs in the training process. Only this package and `feed` import TensorFlow."""
+"""What runs in the training process: one run, on the devices of one back end, on one host or several."""

@@ -1,49 +1,71 @@
-"""The batches of a training run: from the feed, and on their way to the devices."""
+"""The batches of a training run, on their way from the feed to the devices."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import keras
-import tensorflow as tf
+import numpy as np
 
-from shardmill.feed.feed import Feed
 from shardmill.models.inputs import fitted_to
-from shardmill.training.devices import Devices
-from shardmill.training.scorer import feed_errors
+from shardmill.training.backends.base import Backend
+
+Labelled = tuple[Any, Any]
+
+_AHEAD = 2
+_NARROWEST, _WIDER = 8, 4
 
 
-def training_batches(feed: Feed, model: keras.Model, devices: Devices) -> Iterator[Any]:
-    """The feed's batches, ready for a step. Each is the inputs, the labels, and each record's share of its batch."""
-    batches = feed.dataset().map(lambda inputs, labels: (fitted_to(model, inputs), labels))
-    with feed_errors(feed):
-        yield from _on_devices(batches, devices, numeric=feed.modality.numeric)
+class CommonShape(NamedTuple):
+    """What every host fills its batches up to, since none sees the others'. `spare` fills a batch with no records."""
+
+    rows: int
+    longest_list: int
+    spare: Labelled
 
 
-def _widened(labels: tf.Tensor) -> tf.Tensor:
+def on_devices(
+    batches: Iterable[Labelled], model: keras.Model, backend: Backend, common: CommonShape | None = None
+) -> Generator[Any, None, None]:
+    """NumPy batches, ready for a step: the inputs, the labels, and which rows are records. Images travel as uint8."""
+    devices = backend.devices.count // backend.hosts.count
+    yield from _ahead(backend.placed(_filled(batch, model, devices, common)) for batch in batches)
+
+
+def _filled(batch: Labelled, model: keras.Model, devices: int, common: CommonShape | None) -> tuple[Any, Any, Any]:
+    """Records are repeated, with no weight, until every device has as many."""
+    records = _rows(batch)
+    inputs, labels = common.spare if common and not records else batch
+    inputs = fitted_to(model, inputs)
+    if isinstance(labels, dict):
+        labels = {name: _widened(lists, common.longest_list if common else 0) for name, lists in labels.items()}
+    least = common.rows if common else records
+    rows = np.arange(least + -least % devices)
+    if len(rows) != records:
+        inputs, labels = keras.tree.map_structure(lambda column: column[rows % len(column)], (inputs, labels))
+    return inputs, labels, (rows < records).astype(np.float32)
+
+
+def _rows(batch: Labelled) -> int:
+    return len(keras.tree.flatten(batch[1])[0])
+
+
+def _widened(lists: np.ndarray, longest: int) -> np.ndarray:
     """Pad lists of labels to one of a few widths, since XLA compiles the step anew for each."""
-    width, widths = tf.shape(labels)[1], 8 * 4 ** tf.range(10)
-    more = tf.reduce_min(widths[widths >= width]) - width
-    return tf.pad(labels, [[0, 0], [0, more], *[[0, 0]] * (labels.shape.rank - 2)], constant_values=-1)
+    width = _NARROWEST
+    while width < max(lists.shape[1], longest):
+        width *= _WIDER
+    return np.pad(lists, [(0, 0), (0, width - lists.shape[1]), *[(0, 0)] * (lists.ndim - 2)], constant_values=-1)
 
 
-def _on_devices(batches: tf.data.Dataset, devices: Devices, numeric: bool) -> Any:
-    """Add each record's share of its batch, and prefetch to the devices. Images travel as uint8."""
-    replicas = devices.strategy.num_replicas_in_sync
-
-    def weighed(inputs: Any, labels: Any) -> tuple[Any, Any, tf.Tensor]:
-        if isinstance(labels, dict):
-            labels = tf.nest.map_structure(_widened, labels)
-        count = tf.shape(tf.nest.flatten(labels)[0])[0]
-        rows = tf.range(count + -count % replicas)
-        if replicas > 1:  # Repeat records, with no share, until every replica has as many.
-            inputs, labels = tf.nest.map_structure(lambda column: tf.gather(column, rows % count), (inputs, labels))
-        return inputs, labels, tf.cast(rows < count, tf.float32) / tf.cast(count, tf.float32)
-
-    batches = batches.map(weighed)
-    if replicas > 1:
-        options = tf.data.Options()
-        options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-        return devices.strategy.experimental_distribute_dataset(batches.prefetch(2).with_options(options))
-    if devices.single_gpu and numeric:
-        return batches.apply(tf.data.experimental.prefetch_to_device(devices.single_gpu, 2))
-    return batches.prefetch(2)
+def _ahead(batches: Generator[Any, None, None]) -> Iterator[Any]:
+    """A thread fetches the next few, so that their copying overlaps the steps."""
+    thread = ThreadPoolExecutor(1, "shardmill-batches")
+    try:
+        coming = [thread.submit(next, batches, None) for _ in range(_AHEAD)]
+        while (batch := coming.pop(0).result()) is not None:
+            coming.append(thread.submit(next, batches, None))
+            yield batch
+    finally:
+        thread.submit(batches.close)
+        thread.shutdown(wait=False)

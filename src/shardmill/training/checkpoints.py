@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from shardmill.errors import MissingError
 from shardmill.execution.progress import log
-from shardmill.feed.order import ALGORITHM
+from shardmill.feed import order, partitions
 from shardmill.records.hashes import checksum
 from shardmill.storage.folder import Folder
 from shardmill.storage.gc import CHECKPOINT
@@ -19,13 +19,14 @@ Weights = list[np.ndarray]
 
 
 class TrainingState(BaseModel):
-    """Where training stands. `sums` adds up the loss, the second measure and the records of the epoch under way.
+    """Where training stands. `sums` adds up those of the criterion, over the epoch under way.
 
     `warm_start` is the run whose weights it began with, and `trained_since` the oldest version that they have seen.
-    A checkpoint of format 1 has neither.
+    `batch_size` and `partitions` fix the order, so a run keeps them on other devices. A checkpoint of format 1 has none
+    of the four.
     """
 
-    order: str = ALGORITHM
+    order: str = order.ALGORITHM
     step: int = 0
     sums: list[float] = Field(default_factory=lambda: [0.0, 0.0, 0.0])
     history: list[dict[str, float]] = Field(default_factory=list)
@@ -34,6 +35,8 @@ class TrainingState(BaseModel):
     waited: float = 0
     warm_start: str | None = None
     trained_since: int | None = None
+    batch_size: int | None = None
+    partitions: int | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,11 @@ class Checkpoint:
     model: Weights
     optimizer: Weights
     best: Weights
+
+
+def order_of(count: int | None) -> str:
+    """The name of the order that records come in, with so many partitions."""
+    return partitions.ALGORITHM if count else order.ALGORITHM
 
 
 def _paths(folder: Folder) -> list[str]:
@@ -81,7 +89,7 @@ def load_checkpoint(folder: Folder) -> Checkpoint | None:
             groups = (
                 [arrays[key] for key in arrays if key.startswith(f"{name}-")] for name in ("model", "optimizer", "best")
             )
-            return Checkpoint(state, *groups) if state.order == ALGORITHM else None
+            return Checkpoint(state, *groups) if state.order == order_of(state.partitions) else None
     return None
 
 

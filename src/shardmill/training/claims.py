@@ -9,14 +9,14 @@ import contextlib
 import itertools
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from shardmill.errors import DamageError, MissingError, ShardmillError, TrainingError
 from shardmill.execution.progress import log
 from shardmill.storage.folder import Bytes, Folder
-from shardmill.storage.gc import CLAIM
+from shardmill.storage.gc import CLAIM, SEAT
 from shardmill.storage.leases import Lease, holder_lives, leased, own_lease
 from shardmill.storage.manifest import Document
 from shardmill.storage.store import DatasetStore
@@ -29,21 +29,26 @@ ClaimState = Literal["held", "offered", "released"]
 
 
 class ClaimFile(Document):
-    """A claim as the store keeps it. `beat` counts its holder's signs of life."""
+    """A claim as the store keeps it. `beat` counts its holder's signs of life. It trains on so many `hosts`."""
 
     holder: Lease
     state: ClaimState = "held"
     beat: int = 0
+    hosts: int = 1
 
 
 @dataclass(frozen=True)
 class Claim:
-    """The right to write one run. It can be passed to another process, such as the one that trains."""
+    """The right to write one run. It can be passed to another process, such as the one that trains.
+
+    A host that trains along with the holder has a copy with its `seat`, which gives no right to write.
+    """
 
     dataset: DatasetStore
     run: str
     version: int
     number: int
+    seat: int = 0
 
     @property
     def folder(self) -> Folder:
@@ -61,7 +66,7 @@ class Claim:
 
     def check(self) -> None:
         """Raise an error unless the claim stands."""
-        if not self.stands():
+        if self.seat or not self.stands():
             raise self._lost()
 
     def write(self, path: str, data: Bytes, durable: bool = True) -> None:
@@ -125,10 +130,13 @@ class _Holder:
 _held: dict[tuple[str, int], _Holder] = {}
 
 
-def claim_run(dataset: DatasetStore, name: str, version: int) -> Claim:
-    """Claim the first run of that name that is neither finished nor under way, on any machine."""
+Taking = Callable[[DatasetStore, str, int, tuple[ClaimState, ...]], Claim | None]
+
+
+def claim_run(dataset: DatasetStore, name: str, version: int, taking: Taking | None = None) -> Claim:
+    """Claim the first run of that name that is neither finished nor under way. `taking` stands in for `take`."""
     runs = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-    return next(filter(None, (_take(dataset, run, version, ("released",)) for run in runs)))
+    return next(filter(None, ((taking or take)(dataset, run, version, ("released",)) for run in runs)))
 
 
 def offer(claim: Claim) -> None:
@@ -136,9 +144,9 @@ def offer(claim: Claim) -> None:
     _held[_key(claim)].mark("offered")
 
 
-def accept_run(dataset: DatasetStore, run: str, version: int) -> Claim:
+def accept_run(dataset: DatasetStore, run: str, version: int, taking: Taking | None = None) -> Claim:
     """Claim a run that another flow has offered."""
-    claim = _take(dataset, run, version, ("released", "offered"))
+    claim = (taking or take)(dataset, run, version, ("released", "offered"))
     if claim is None:
         raise TrainingError(f"{run} is already finished, or another process is training it.")
     return claim
@@ -161,18 +169,35 @@ def release(claim: Claim) -> None:
         holder.release()
 
 
-def _take(dataset: DatasetStore, run: str, version: int, free: tuple[ClaimState, ...]) -> Claim | None:
+def shared_claim(dataset: DatasetStore, run: str, version: int, hosts: int) -> Claim | None:
+    """Another process's claim on a run, if that is to train on so many hosts."""
+    claim = Claim(dataset, run, version, _latest(dataset.run_folder(run)))
+    record = _read(claim.folder, claim.path)
+    return claim if record and (record.state, record.hosts) == ("held", hosts) and claim.stands() else None
+
+
+def wait_for_holder(claim: Claim) -> None:
+    """Wait until another process has finished the run, or has given it up."""
+    while not claim.folder.stat("run.json") and _is_held(
+        claim.folder, _latest(claim.folder), ("released",), quiet=True
+    ):
+        time.sleep(_HEARTBEAT_SECONDS / 20)
+
+
+def take(dataset: DatasetStore, run: str, version: int, free: tuple[ClaimState, ...], hosts: int = 1) -> Claim | None:
+    """Claim a run, unless it is finished, or a living process has it in a state that is not `free`."""
     folder = dataset.run_folder(run)
     if folder.stat("run.json"):
         return None
     latest = _latest(folder)
     if latest and _is_held(folder, latest, free):
         return None
-    return _create(dataset, run, version, latest + 1)
+    return _create(dataset, run, version, latest + 1, hosts)
 
 
-def _create(dataset: DatasetStore, run: str, version: int, number: int) -> Claim | None:
-    claim, record = Claim(dataset, run, version, number), ClaimFile(holder=own_lease("read", version, run))
+def _create(dataset: DatasetStore, run: str, version: int, number: int, hosts: int = 1) -> Claim | None:
+    claim = Claim(dataset, run, version, number)
+    record = ClaimFile(holder=own_lease("read", version, run), hosts=hosts)
     if not claim.folder.create(claim.path, record.to_bytes()):
         return None
     if not claim.stands():  # It was finished a moment ago.
@@ -182,7 +207,7 @@ def _create(dataset: DatasetStore, run: str, version: int, number: int) -> Claim
     return claim
 
 
-def _is_held(folder: Folder, number: int, free: tuple[ClaimState, ...]) -> bool:
+def _is_held(folder: Folder, number: int, free: tuple[ClaimState, ...], quiet: bool = False) -> bool:
     """A process on this machine can be looked up. One elsewhere is watched, until it writes or has long been silent."""
     path = _path(number)
     first = _read(folder, path)
@@ -193,7 +218,8 @@ def _is_held(folder: Folder, number: int, free: tuple[ClaimState, ...]) -> bool:
     entry = folder.stat(path)
     if entry is None or time.time() - entry.modified > _LONG_DEAD_SECONDS:
         return False
-    log.info("Another machine has claimed this run. Waiting up to a minute to see whether it is still at work.")
+    if not quiet:
+        log.info("Another machine has claimed this run. Waiting up to a minute to see whether it is still at work.")
     deadline = time.monotonic() + _SILENCE_SECONDS
     while time.monotonic() < deadline:
         time.sleep(_HEARTBEAT_SECONDS / 10)
@@ -226,4 +252,5 @@ def _latest(folder: Folder) -> int:
 
 def _clear_if_finished(folder: Folder) -> None:
     if folder.stat("run.json"):
-        folder.delete(map(_path, _numbers(folder)))
+        seats = filter(SEAT.fullmatch, (f"hosts/{name}" for name in folder.names("hosts")))
+        folder.delete([*map(_path, _numbers(folder)), *seats])

@@ -1,33 +1,43 @@
-"""Choose the devices to train on, and what they can do."""
+"""What trains, and what it can do."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-
-import tensorflow as tf
+from typing import NamedTuple
 
 from shardmill.errors import TrainingError
 from shardmill.schema.settings import TrainSettings
 
-_REMEDY = (
-    "Install Shardmill's gpu extra, which brings TensorFlow's CUDA libraries, and check the driver with nvidia-smi"
-)
+
+class Library(NamedTuple):
+    """A back end's name, and how to make it see a GPU."""
+
+    name: str
+    remedy: str
+
+
+class Gpu(NamedTuple):
+    """A card. `generation` is the first number of its compute capability."""
+
+    name: str
+    generation: int
 
 
 @dataclass(frozen=True)
 class Devices:
-    """What trains. `half` is the mixed-precision policy that suits the devices, and `fast_half` whether it pays."""
+    """The `count` devices of all hosts. `half` is their mixed-precision policy, and `fast_half` whether it pays."""
 
     name: str
-    strategy: tf.distribute.Strategy
-    single_gpu: str | None = None
+    count: int = 1
+    are_gpus: bool = False
     half: str = "mixed_bfloat16"
     fast_half: bool = False
     warning: str | None = None
 
 
 def has_nvidia_card(devices: Path = Path("/sys/bus/pci/devices")) -> bool:
-    """Whether the machine has a card, even one that TensorFlow cannot use."""
+    """Whether the machine has a card, even one that the back end cannot use."""
     for device in devices.glob("*"):
         with contextlib.suppress(OSError):
             vendor, kind = ((device / name).read_text().strip() for name in ("vendor", "class"))
@@ -36,34 +46,21 @@ def has_nvidia_card(devices: Path = Path("/sys/bus/pci/devices")) -> bool:
     return Path("/dev/nvidiactl").exists()
 
 
-def choose_devices(settings: TrainSettings) -> Devices:
-    """The devices that `train.device` asks for. TensorFlow is set up to use only those."""
-    gpus = [] if settings.device == "cpu" else tf.config.list_physical_devices("GPU")
-    if settings.device == "gpu" and not gpus:
+def describe_devices(library: Library, settings: TrainSettings, gpus: Sequence[Gpu], count: int, hosts: int) -> Devices:
+    """What a back end has found: `count` devices in all, and this host's `gpus`. An error, if those must be there."""
+    times, where = f"{count} x " if count > 1 else "", f" of {hosts} hosts" if hosts > 1 else ""
+    if gpus:
+        generation = min(gpu.generation for gpu in gpus)
+        half = "mixed_bfloat16" if generation >= 8 else "mixed_float16"
+        return Devices(f"{times}GPU ({gpus[0].name}){where}", count, True, half, fast_half=generation >= 7)
+    remedy = f"{library.remedy}, and check the driver with nvidia-smi"
+    if settings.device == "gpu":
         cause = (
-            f"{_REMEDY}, or set"
+            f"{remedy}, or set"
             if has_nvidia_card()
-            else f"This machine shows no NVIDIA card. On one that has: {_REMEDY}. Here, set"
+            else f"This machine shows no NVIDIA card. On one that has: {remedy}. Here, set"
         )
-        raise TrainingError(f'train.device is "gpu", but TensorFlow sees none. {cause} train.device="auto".')
-    with contextlib.suppress(RuntimeError):  # Already set, for an earlier job in this process.
-        tf.config.set_visible_devices(gpus, "GPU")
-        for gpu in gpus:
-            tf.config.experimental.set_memory_growth(gpu, True)
-
-    logical = [device.name for device in tf.config.list_logical_devices("GPU" if gpus else "CPU")]
-    strategy = tf.distribute.MirroredStrategy(logical) if len(logical) > 1 else tf.distribute.get_strategy()
-    count = f"{len(logical)} x " if len(logical) > 1 else ""
-    if not gpus:
-        unused = settings.device == "auto" and has_nvidia_card()
-        warning = f"This machine has an NVIDIA card that TensorFlow cannot use, so the CPU trains. {_REMEDY}."
-        return Devices(f"{count}CPU", strategy, warning=warning if unused else None)
-    details = [tf.config.experimental.get_device_details(gpu) for gpu in gpus]
-    generation = min(found.get("compute_capability", (0, 0))[0] for found in details)
-    return Devices(
-        f"{count}GPU ({details[0].get('device_name', 'unknown')})",
-        strategy,
-        logical[0] if len(logical) == 1 else None,
-        half="mixed_bfloat16" if generation >= 8 else "mixed_float16",
-        fast_half=generation >= 7,
-    )
+        raise TrainingError(f'train.device is "gpu", but {library.name} sees none. {cause} train.device="auto".')
+    unused = settings.device == "auto" and has_nvidia_card()
+    warning = f"This machine has an NVIDIA card that {library.name} cannot use, so the CPU trains. {remedy}."
+    return Devices(f"{times}CPU{where}", count, warning=warning if unused else None)

@@ -1,4 +1,4 @@
-"""What the training process is asked to do. These functions are called in it, and only then import TensorFlow."""
+"""What the training process is asked to do. These functions are called in it, and only then import Keras."""
 
 from dataclasses import dataclass
 
@@ -14,11 +14,15 @@ from shardmill.targets.base import MetricChoice
 from shardmill.targets.registry import trainable_target_of
 from shardmill.training.checkpoints import TrainingState
 from shardmill.training.claims import Claim
+from shardmill.training.hosts import ALONE, Hosts
 
 
 @attrs.frozen
 class TrainingJob:
-    """One run to train: its version, claim and settings. `warm_start` is the run whose weights to start from."""
+    """One run to train: its version, claim and settings. `warm_start` is the run whose weights to start from.
+
+    With several `hosts`, those are known once all are there.
+    """
 
     dataset: DatasetStore
     manifest: Manifest
@@ -27,6 +31,7 @@ class TrainingJob:
     recipe: Recipe
     metric: MetricChoice
     warm_start: str | None
+    hosts: Hosts = ALONE
 
     @property
     def run(self) -> str:
@@ -62,9 +67,9 @@ class TrainedModel:
 
 def check_device(settings: TrainSettings) -> str:
     """The name of the devices that would train, or an error if those that are asked for are not there."""
-    from shardmill.training.devices import choose_devices
+    from shardmill.training.backends.base import backend_of
 
-    return choose_devices(settings).name
+    return backend_of(settings).devices.name
 
 
 def fit(job: TrainingJob) -> TrainedModel:
@@ -72,3 +77,10 @@ def fit(job: TrainingJob) -> TrainedModel:
     from shardmill.training.trainer import train_model
 
     return train_model(job)
+
+
+def export(job: TrainingJob) -> list[str]:
+    """Write the SavedModel of a model that another back end has trained. Returns its paths."""
+    from shardmill.training.saved_model import export_stored
+
+    return export_stored(job)

@@ -1,21 +1,34 @@
 """Start a run and have it trained, from outside the training process. No TensorFlow."""
 
 import json
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import attrs
 
 from shardmill.config.load import changed
 from shardmill.config.resolve import dataset_name, located, open_store
-from shardmill.errors import KilledError
-from shardmill.execution.pools import in_training_process
+from shardmill.errors import ConfigError, KilledError
+from shardmill.execution.pools import (
+    end_training_process,
+    in_training_process,
+    is_installed,
+    require_backend,
+    start_training_process,
+)
 from shardmill.execution.progress import log
 from shardmill.feed.order import ALGORITHM
 from shardmill.models.recipe import choose_recipe
 from shardmill.models.registry import spec_named
 from shardmill.records.hashes import key_of
+from shardmill.schema.notice import Notice
 from shardmill.schema.settings import Config, is_code_reference
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
 from shardmill.training import jobs
 from shardmill.training.claims import accept_run, claim_run, release
+from shardmill.training.gathering import Gathering, lead_or_join
 from shardmill.training.jobs import TrainedModel, TrainingJob
 from shardmill.training.metric import chosen_metric
 from shardmill.training.own_code import code_digest
@@ -30,7 +43,9 @@ def check_model_name(config: Config) -> None:
 
 def run_name(dataset: DatasetStore, manifest: Manifest, config: Config, warm_start: bool) -> str:
     """Equal data, settings and model code give an equal name, by which a killed run is found again."""
-    settings = config.train.model_dump(exclude={"device", "checkpoint_seconds"}, exclude_defaults=True)
+    settings = config.train.model_dump(
+        exclude={"device", "checkpoint_seconds", "hosts", "address"}, exclude_defaults=True
+    )
     shards = [shard.checksum for shard in manifest.shards]
     facts = (shards, manifest.classes, settings, config.feed.window, ALGORITHM, warm_start)
     plain = f"{manifest.dataset}-v{manifest.version}-{key_of(*facts)[:8]}"
@@ -49,8 +64,13 @@ def run_name(dataset: DatasetStore, manifest: Manifest, config: Config, warm_sta
     return plain if folder.read("code.json") == record else edited
 
 
-def start_run(config: Config, warm_start: bool, offered: str | None = None) -> TrainingJob:
-    """Claim a run for the version that `config` names: a new one, a killed one, or one that a flow has `offered`."""
+def start_run(config: Config, warm_start: bool, offered: str | None = None, to_offer: bool = False) -> TrainingJob:
+    """Claim a run for the version that `config` names: a new one, a killed one, or one that a flow has `offered`.
+
+    With several hosts, the first claims it and the others join. A run that is claimed `to_offer` it is not joined.
+    """
+    if not to_offer:
+        require_backend(config.train.backend)
     config = located(config)
     dataset, manifest = open_store(config).version(dataset_name(config))
     recipe, metric = choose_recipe(manifest, config.train), chosen_metric(manifest, config.retrain)
@@ -58,20 +78,59 @@ def start_run(config: Config, warm_start: bool, offered: str | None = None) -> T
     dataset.folder.check_writable()
     config = changed(config, {"name": manifest.reference, "retrain.warm_start": warm_start})
     earlier = dataset.promoted() if warm_start else None
+    taking = partial(lead_or_join, hosts=1 if to_offer else config.train.hosts)
     if offered:
-        claim = accept_run(dataset, offered, manifest.version)
+        claim = accept_run(dataset, offered, manifest.version, taking)
     else:
-        claim = claim_run(dataset, run_name(dataset, manifest, config, warm_start), manifest.version)
+        claim = claim_run(dataset, run_name(dataset, manifest, config, warm_start), manifest.version, taking)
     return TrainingJob(dataset, manifest, claim, config, recipe, metric, warm_start=earlier)
 
 
-def train_model(job: TrainingJob) -> TrainedModel:
+def train_model(job: TrainingJob, while_gathering: Callable[[], object] = lambda: None) -> TrainedModel:
     """Train in the training process. The run stays claimed for its evaluation, unless this fails."""
     log.info("%s", job.recipe.note)
     try:
-        return in_training_process(jobs.fit, job)
-    except BaseException as error:
+        trained = _fit(job) if job.config.train.hosts == 1 else _fit_together(job, while_gathering)
+        return trained if job.claim.seat or job.config.train.backend == "tensorflow" else _with_saved_model(trained)
+    except BaseException:
         release(job.claim)
-        if isinstance(error, KilledError):
-            raise KilledError(f"{error} The batch size is {job.recipe.batch_size} (train.batch_size).") from error
         raise
+
+
+def _fit(job: TrainingJob) -> TrainedModel:
+    try:
+        return in_training_process(jobs.fit, job, backend=job.config.train.backend)
+    except KilledError as error:
+        each = "" if job.config.train.batch_size else " for each device"
+        raise KilledError(f"{error} The batch size is {job.recipe.batch_size}{each} (train.batch_size).") from error
+
+
+def _fit_together(job: TrainingJob, while_gathering: Callable[[], object]) -> TrainedModel:
+    """A process can connect to other hosts only once, and before it computes. So each try has one of its own."""
+    settings = job.config.train
+    stop = partial(end_training_process, settings.backend)
+    gathering = Gathering(job.claim, settings.hosts, stop)
+    stop()
+    start_training_process(settings.backend)
+    try:
+        with gathering.attended(settings.address):
+            hosts, warm_start = gathering.hosts(job.warm_start, while_gathering)
+            trained = _fit(attrs.evolve(job, hosts=hosts, warm_start=warm_start))
+            if job.claim.seat:
+                gathering.wait_for_leader()
+            return trained
+    finally:
+        stop()
+
+
+def _with_saved_model(trained: TrainedModel) -> TrainedModel:
+    """TensorFlow's own process makes it from the `.keras` file, so it is the same whichever back end has trained."""
+    cause = "TensorFlow is not installed."
+    if is_installed("tensorflow"):
+        try:
+            return replace(trained, files=(*trained.files, *in_training_process(jobs.export, trained.job)))
+        except ConfigError as error:
+            cause = str(error)
+    notice = Notice(code="no_saved_model", message=f"The SavedModel was left out. {cause}")
+    log.warning("%s", notice.message)
+    return replace(trained, notes=(*trained.notes, notice.message), warnings=(*trained.warnings, notice))

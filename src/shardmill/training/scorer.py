@@ -1,12 +1,9 @@
 """Run a model over a split."""
 
-import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
 import keras
-import numpy as np
-import tensorflow as tf
 
 from shardmill.errors import DataError
 from shardmill.feed.feed import Feed
@@ -22,7 +19,7 @@ from shardmill.storage.store import DatasetStore
 from shardmill.targets.base import Batch
 from shardmill.targets.predictions import Predictions
 from shardmill.targets.registry import trainable_target_of
-from shardmill.training.devices import choose_devices
+from shardmill.training.backends.base import Backend, backend_of
 from shardmill.training.saving import load_model
 
 
@@ -33,50 +30,38 @@ def feed_for(card: Card, folder: Folder, manifest: Manifest, request: Request, c
     return Feed(folder, manifest, replace(request, audio_shape=card.audio_shape), config)
 
 
-@contextlib.contextmanager
-def feed_errors(feed: Feed) -> Iterator[None]:
-    """Raise what stopped a feed, in place of TensorFlow's wrapping of it."""
-    try:
-        yield
-    except tf.errors.OpError as wrapped:
-        if feed.error:
-            raise feed.error from wrapped
-        raise
-
-
 class Scorer:
     """Runs a model over an unshuffled feed, as often as it is asked. The model may be of another version."""
 
-    def __init__(self, model: keras.Model, card: Card, feed: Feed) -> None:
-        self._card, self._feed = card, feed
-        self._batches = feed.dataset()
-        outputs = tf.function(
-            lambda inputs: tf.cast(model(fitted_to(model, inputs), training=False), tf.float32), autograph=False
-        )
-        try:
-            self._outputs = outputs.get_concrete_function(self._batches.element_spec[0])
-        except (ValueError, TypeError) as error:  # As for a list column that has changed its length.
-            raise DataError(f"The model cannot read {feed.manifest.reference}: {shortened(str(error), 300)}") from error
+    def __init__(self, model: keras.Model, card: Card, feed: Feed, backend: Backend) -> None:
+        self._model, self._card, self._feed = model, card, feed
+        self._forward = backend.forward(model)
+
+    def batches(self) -> Iterator[Batch]:
+        """The labels, and what the model gives with the weights that it has now."""
+        for inputs, labels in self._feed.batches():
+            fitted = fitted_to(self._model, inputs)
+            try:
+                outputs = self._forward(fitted)
+            except (ValueError, TypeError) as error:  # As for a list column that has changed its length.
+                reference = self._feed.manifest.reference
+                raise DataError(f"The model cannot read {reference}: {shortened(str(error), 300)}") from error
+            yield Batch(labels, outputs)
 
     def predictions(self) -> Predictions:
-        """What the model, with the weights that it has now, says about each record."""
-        batches = (
-            Batch(tf.nest.map_structure(np.asarray, labels), self._outputs(inputs).numpy())
-            for inputs, labels in self._batches
-        )
+        """What the model says about each record."""
         manifest = self._feed.manifest
-        with feed_errors(self._feed):
-            return trainable_target_of(manifest).predictions(batches, manifest, self._card.classes_as_in(manifest))
+        return trainable_target_of(manifest).predictions(self.batches(), manifest, self._card.classes_as_in(manifest))
 
 
-def load_for_scoring(dataset: DatasetStore, run: str, config: Config) -> tuple[keras.Model, Card]:
+def load_for_scoring(dataset: DatasetStore, run: str, config: Config) -> tuple[keras.Model, Card, Backend]:
     """A run's model, on a GPU if there is one. Scoring never insists on one."""
-    choose_devices(config.train.model_copy(update={"device": "cpu" if config.train.device == "cpu" else "auto"}))
-    return load_model(dataset.run_folder(run), config.code_dir)
+    backend = backend_of(config.train.model_copy(update={"device": "cpu" if config.train.device == "cpu" else "auto"}))
+    return *load_model(dataset.run_folder(run), config.code_dir), backend
 
 
 def predictions_of_run(dataset: DatasetStore, run: str, manifest: Manifest, split: str, config: Config) -> Predictions:
     """A finished run's predictions on a split of any version."""
-    model, card = load_for_scoring(dataset, run, config)
+    model, card, backend = load_for_scoring(dataset, run, config)
     request = Request(split, modality_of(card.layout).scoring_batch)
-    return Scorer(model, card, feed_for(card, dataset.folder, manifest, request, config)).predictions()
+    return Scorer(model, card, feed_for(card, dataset.folder, manifest, request, config), backend).predictions()

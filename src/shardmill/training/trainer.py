@@ -1,11 +1,11 @@
 """One run, from its start or its checkpoint to a trained model."""
 
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any
+from dataclasses import replace
 
+import attrs
 import keras
-import tensorflow as tf
+import numpy as np
 
 from shardmill.errors import TrainingError
 from shardmill.execution.progress import log
@@ -20,29 +20,36 @@ from shardmill.models.leaks import label_leaks
 from shardmill.models.networks.base import Network, network_of
 from shardmill.models.objectives.base import objective_of
 from shardmill.models.profile import learn_profile, train_sample
+from shardmill.models.recipe import choose_recipe
 from shardmill.models.unused import unused_setting, unused_settings
 from shardmill.schema.notice import Notice
-from shardmill.targets.predictions import Predictions
 from shardmill.targets.registry import trainable_target_of
 from shardmill.training import saving
-from shardmill.training.batches import training_batches
-from shardmill.training.checkpoints import TrainingState, clear_checkpoints, load_checkpoint, save_checkpoint
-from shardmill.training.devices import choose_devices
+from shardmill.training.backends.base import Backend, backend_of
+from shardmill.training.batches import Labelled
+from shardmill.training.checkpoints import TrainingState, clear_checkpoints, load_checkpoint, order_of, save_checkpoint
+from shardmill.training.compiled import OwnCriterion
+from shardmill.training.criterion import Criterion
+from shardmill.training.feeding import Feeding, partitions_for
 from shardmill.training.held_out import held_out
 from shardmill.training.jobs import TrainedModel, TrainingJob
 from shardmill.training.loop import Loop
-from shardmill.training.scorer import Scorer, feed_errors, feed_for
+from shardmill.training.scorer import Scorer, feed_for
 from shardmill.training.waiting import explain_wait
 from shardmill.training.warm_start import WarmStart, load_warm_start
 
 
 def train_model(job: TrainingJob) -> TrainedModel:
     """Train from the start or from a checkpoint, and save the model."""
+    backend = backend_of(job.config.train, job.hosts)
+    training = _Training(job, backend)
     try:
-        return _Training(job).run()
-    except (tf.errors.ResourceExhaustedError, MemoryError) as error:
+        return training.run()
+    except Exception as error:
+        if not any(isinstance(one, MemoryError) or backend.is_out_of_memory(one) for one in (error, error.__cause__)):
+            raise
         raise TrainingError(
-            f"Training ran out of memory with a batch size of {job.recipe.batch_size}. "
+            f"Training ran out of memory with a batch size of {training.job.recipe.batch_size}. "
             "Lower train.batch_size, or for images train.image_size."
         ) from error
 
@@ -50,12 +57,12 @@ def train_model(job: TrainingJob) -> TrainedModel:
 class _Training:
     """The steps of one run, and the notes that they leave for its report."""
 
-    def __init__(self, job: TrainingJob) -> None:
-        self.job, self.settings = job, job.settings
+    def __init__(self, job: TrainingJob, backend: Backend) -> None:
+        self.job, self.settings, self.backend = job, job.settings, backend
         self.modality, self.target = modality_of(job.manifest.layout), trainable_target_of(job.manifest)
         self.notes = [job.recipe.note]
         self.warnings: list[Notice] = []
-        self.devices = choose_devices(self.settings)
+        self.devices = backend.devices
         log.info("Training on the %s.", self.devices.name)
         self._warn("unused_gpu", self.devices.warning)
         for notice in unused_settings(job.manifest, self.settings, job.recipe):
@@ -70,24 +77,20 @@ class _Training:
         self.checkpoint = load_checkpoint(job.folder)
         self.earlier = self._warm_start()
         self.trained_since = self._trained_since()
+        self._choose_recipe()
         self.card = self._card()
-        self.train_feeds: list[Feed] = []
 
     def run(self) -> TrainedModel:
         job, policy = self.job, self._policy()
-        with self.devices.strategy.scope():
+        with self.backend.scope():
             network, model = self._build(policy)
         if self.earlier:
             known = self.earlier.card.classes_as_in(job.manifest)
             self.earlier.copy_into(model, self.card.classes, known, network.output_layers)
         state = self._fit(network, model)
-        if policy != "float32" or self.devices.strategy.num_replicas_in_sync > 1:
-            weights = model.get_weights()
-            _, model = self._build("float32")  # What is published runs on any machine.
-            model.set_weights(weights)
-        files = saving.save_model(job.claim, model, self.card) + saving.save_tensorboard(job.claim, state.history)
+        files = self._save(model, policy, state) if self.backend.hosts.leads else []
         return TrainedModel(
-            job=job,
+            job=self.job,
             state=state,
             device=self.devices.name,
             trained_since=self.trained_since,
@@ -95,6 +98,31 @@ class _Training:
             warnings=tuple(self.warnings),
             files=tuple(files),
         )
+
+    def _save(self, model: keras.Model, policy: str, state: TrainingState) -> list[str]:
+        if policy != "float32" or self.devices.count > 1:
+            weights = model.get_weights()
+            _, model = self._build("float32")  # What is published runs on any machine.
+            model.set_weights(weights)
+        files = saving.save_model(self.job.claim, model, self.card)
+        if keras.config.backend() == "tensorflow":
+            from shardmill.training.saved_model import export_model
+
+            files += export_model(self.job.claim, model, self.card)
+        return files + saving.save_tensorboard(self.job.claim, state.history)
+
+    def _choose_recipe(self) -> None:
+        """The default batch grows with the devices, but a run keeps the one that it began with."""
+        settings, devices = self.job.config.train, self.devices.count
+        if self.checkpoint:  # In format 1, it did not grow.
+            settings = settings.model_copy(
+                update={"batch_size": self.checkpoint.state.batch_size or settings.batch_size}
+            )
+            devices = 1
+        recipe = choose_recipe(self.job.manifest, settings, devices)
+        if recipe.batch_size != self.job.recipe.batch_size:
+            self._note(f"A batch has {recipe.batch_size:,} records, over all devices.")
+        self.job = attrs.evolve(self.job, recipe=recipe)
 
     def _note(self, note: str) -> None:
         self.notes.append(note)
@@ -106,6 +134,10 @@ class _Training:
             self.warnings.append(Notice(code=code, message=message))
             log.warning("%s", message)
 
+    def _unused(self, key: str, reason: str) -> None:
+        notice = unused_setting(key, reason)
+        self._warn(notice.code, notice.message)
+
     def _warm_start(self) -> WarmStart | None:
         """A resumed run goes on from the model that it began with, even if another is in use by now."""
         job, earlier = self.job, None
@@ -114,7 +146,8 @@ class _Training:
                 return None
             if (earlier := load_warm_start(job, began_with)) is None:
                 log.warning("%s, which the checkpoint started from, is gone, so training starts over.", began_with)
-                clear_checkpoints(job.folder)
+                if job.hosts.leads:
+                    clear_checkpoints(job.folder)
                 self.checkpoint = None
         if earlier is None and job.warm_start:
             earlier = load_warm_start(job, job.warm_start)
@@ -173,32 +206,37 @@ class _Training:
     def _feed(self, request: Request) -> Feed:
         return feed_for(self.card, self.job.dataset.folder, self.job.manifest, request, self.job.config)
 
-    def _train_feed(self, start_step: int = 0) -> Feed:
-        recipe = self.job.recipe
+    def _feeding(self, partitions: int | None) -> Feeding:
+        recipe, hosts = self.job.recipe, self.job.hosts
         request = Request(
             "train",
             recipe.batch_size,
             shuffle=True,
             seed=self.settings.seed,
             epochs=recipe.schedule.epochs,
-            start_step=start_step,
             augment=recipe.augment,
+            partitions=partitions,
         )
-        self.train_feeds.append(self._feed(request))
-        return self.train_feeds[-1]
+        feeding = Feeding(request, hosts, self._feed)
+        if not feeding.is_shared_out:
+            self._warn(
+                "slow_input",
+                f"Each host reads all the records, since {hosts.count} hosts do not divide both the batch of "
+                f"{recipe.batch_size} and the run's {partitions or 1} partitions.",
+            )
+        return feeding
 
-    def _first_batch(self) -> Any:
-        feed = self._feed(Request("train", self.job.recipe.batch_size, shuffle=True))
-        with feed_errors(feed):
-            inputs, _ = next(iter(feed.dataset()))
-        return inputs
+    def _first_batch(self) -> Labelled:
+        size = max(1, self.job.recipe.batch_size // self.devices.count)
+        batch: Labelled = next(self._feed(Request("train", size, shuffle=True)).batches())
+        return batch
 
     def _build(self, policy: str) -> tuple[Network, keras.Model]:
         keras.config.set_dtype_policy(policy)
         keras.utils.set_random_seed(self.settings.seed)
         try:
             network = network_of(self.job.recipe.spec, self.card)
-            return network, network.build(self._first_batch, self.job.config.code_dir)
+            return network, network.build(lambda: self._first_batch()[0], self.job.config.code_dir)
         finally:
             keras.config.set_dtype_policy("float32")
 
@@ -210,16 +248,40 @@ class _Training:
         return "float32"
 
     def _wants_xla(self) -> bool:
-        if self.devices.strategy.num_replicas_in_sync > 1:
+        if self.backend.compiles_always:
+            if self.settings.xla is False:
+                self._unused("xla", f"{self.settings.backend} always compiles with it")
+            return True
+        if self.devices.count > 1:
             if self.settings.xla:
-                unused = unused_setting("xla", "several devices train without it")
-                self._warn(unused.code, unused.message)
+                self._unused("xla", "several devices train without it")
             return False
         if self.settings.xla is not None:
             return self.settings.xla
-        return self.modality.numeric and self.devices.single_gpu is not None
+        return self.modality.numeric and self.devices.are_gpus
 
-    def _validation(self, model: keras.Model) -> Callable[[], Predictions] | None:
+    def _criterion(self, network: Network, model: keras.Model) -> Criterion:
+        job = self.job
+        objective = objective_of(self.card, self.target.loss_weights(job.manifest, self.settings))
+        if network.compiled is None:
+            return Criterion(model, objective)
+        if self.checkpoint and self.checkpoint.state.batch_size is None:
+            self._note("The run began before a model's own loss and optimiser were used, and goes on without them.")
+            return Criterion(model, objective)
+        own = OwnCriterion(model, objective, network.compiled, self._first_batch(), pads=self.devices.count > 1)
+        self._note("The model is compiled, so it trains with its own loss, optimiser and metrics.")
+        for part in own.ignored:
+            self._warn("unused_setting", f"{job.recipe.model} trains without {part}.")
+        if own.optimizer:
+            rate = float(f"{float(own.optimizer.learning_rate):g}")
+            if self.settings.learning_rate not in (None, rate):
+                self._unused("learning_rate", f"{job.recipe.model} is compiled with an optimiser of its own")
+            schedule = replace(job.recipe.schedule, learning_rate=rate or job.recipe.schedule.learning_rate)
+            self.job = attrs.evolve(job, recipe=replace(job.recipe, schedule=schedule))
+        return own
+
+    def _held_out(self) -> np.ndarray | None:
+        """The validation records that can tell the best epoch, if any can."""
         job = self.job
         held = held_out(job.dataset, job.manifest, "validation", self.trained_since)
         if held.no_score:
@@ -227,38 +289,47 @@ class _Training:
         if reason := self.target.why_no_best_epoch(job.manifest):
             self._note(f"{reason}, so they cannot tell the best epoch, and the last is kept.")
             return None
-        scorer = Scorer(model, self.card, self._feed(Request("validation", job.recipe.batch_size)))
-        return lambda: scorer.predictions().among(held.usable)
+        return held.usable
+
+    def _validator(self, model: keras.Model) -> Scorer:
+        """Validation runs on one device."""
+        size = max(1, self.job.recipe.batch_size // self.devices.count)
+        return Scorer(model, self.card, self._feed(Request("validation", size)), self.backend)
 
     def _fit(self, network: Network, model: keras.Model) -> TrainingState:
+        criterion = self._criterion(network, model)
         job, recipe = self.job, self.job.recipe
-
-        def batches(start_step: int) -> Iterator[Any]:
-            return training_batches(self._train_feed(start_step), model, self.devices)
-
+        partitions = self.checkpoint.state.partitions if self.checkpoint else partitions_for(job.hosts.count)
+        feeding = self._feeding(partitions)
         loop = Loop(
-            model=model,
+            criterion=criterion,
             network=network,
-            objective=objective_of(self.card, self.target.loss_weights(job.manifest, self.settings)),
             schedule=recipe.schedule,
-            devices=self.devices,
+            backend=self.backend,
             xla=self._wants_xla(),
-            steps=self._train_feed().steps,
-            batches=batches,
-            validate=self._validation(model),
+            steps=feeding.steps,
+            batches=feeding.batches,
+            common=feeding.common_shape(self._first_batch),
             metric=job.metric.name,
             save=functools.partial(save_checkpoint, job.claim),
             checkpoint_seconds=self.settings.checkpoint_seconds,
             after_epoch=lambda state: saving.save_tensorboard(job.claim, state.history),
             state=TrainingState(
-                warm_start=self.earlier.run if self.earlier else None, trained_since=self.trained_since
+                warm_start=self.earlier.run if self.earlier else None,
+                trained_since=self.trained_since,
+                batch_size=recipe.batch_size,
+                partitions=partitions,
+                order=order_of(partitions),
             ),
         )
+        if (usable := self._held_out()) is not None:
+            scorer = self._validator(model)
+            loop.validate = lambda: scorer.predictions().among(usable)
+            if isinstance(criterion, OwnCriterion) and criterion.metrics:
+                raw = self._validator(criterion.raw)
+                loop.more_validation = lambda: criterion.metrics_on(raw.batches(), usable)
         state = loop.run(recipe.phases, self.checkpoint)
         if loop.xla:
             self._note("XLA compiled the training step.")
-        self._warn("slow_input", self._cause_of_waiting(state))
+        self._warn("slow_input", explain_wait(state, feeding.feeds, self.modality.slow_decoding_remedy))
         return state
-
-    def _cause_of_waiting(self, state: TrainingState) -> str | None:
-        return explain_wait(state, self.train_feeds, self.modality.slow_decoding_remedy)

@@ -53,7 +53,7 @@ def describe_run(dataset: DatasetStore, run: Run) -> dict[str, Any]:
         "dataset": dataset.name,
         "architecture": run.model,
         "model": url("model.keras"),
-        "saved_model": url("saved_model"),
+        "saved_model": url("saved_model") if any(path.startswith("saved_model/") for path in run.files) else None,
         "report": url("report.html"),
         "config": url("config.json"),
         "tensorboard": url("tensorboard"),

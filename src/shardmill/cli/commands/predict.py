@@ -34,7 +34,10 @@ def predict(options: Options, reference: str, inputs: tuple[str, ...], style: st
 
     config, (dataset, run) = options.config(), options.store().run(reference)
     with on_terminal():
-        result = retried("predict", lambda: in_training_process(jobs.predict, dataset, run.run, inputs, config))
+        result = retried(
+            "predict",
+            lambda: in_training_process(jobs.predict, dataset, run.run, inputs, config, backend=config.train.backend),
+        )
     for reject in islice(result["rejected"], 100):
         click.echo(safe(f"Warning: {reject['source']} is rejected: {reject['reason']}"), err=True)
     if output:

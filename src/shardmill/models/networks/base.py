@@ -3,7 +3,7 @@
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import keras
 from keras import layers
@@ -13,11 +13,20 @@ from shardmill.models.objectives.base import objective_of
 from shardmill.models.spec import ModelSpec
 
 
+class Compiled(NamedTuple):
+    """A user's compiled `model`, and `raw`, which gives its outputs before the target's last layer is added."""
+
+    model: keras.Model
+    raw: keras.Model
+
+
 class Network(ABC):
     """Builds the Keras model that a card describes. Make it after the seed and the dtype policy are set."""
 
     output_layers: ClassVar[int] = 1
     """How many of the model's last layers with weights have a column for each output."""
+    compiled: Compiled | None = None
+    """Set by `build`, for a model that brings its own loss, optimiser and metrics."""
 
     def __init__(self, card: Card) -> None:
         self.card = card

@@ -6,12 +6,12 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from shardmill.config.user_code import load_user_code
 from shardmill.errors import ConfigError
-from shardmill.models.inputs import fitted_to
-from shardmill.models.networks.base import Network
+from shardmill.models.endings import end_in_float32, ending_in, with_activation_apart
+from shardmill.models.inputs import as_tensors, fitted_to, keras_dtype
+from shardmill.models.networks.base import Compiled, Network
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,9 @@ class OwnNetwork(Network):
     def build(self, first_batch: Callable[[], Any], code_dir: str | None) -> keras.Model:
         card, batch = self.card, first_batch()
         function = load_user_code(card.model, code_dir, "train.model")
-        inputs = tf.nest.map_structure(lambda column: keras.Input(column.shape[1:], dtype=column.dtype.name), batch)
+        inputs = keras.tree.map_structure(
+            lambda column: keras.Input(column.shape[1:], dtype=keras_dtype(column)), batch
+        )
         description = Description(
             kind=card.layout.kind,
             task=card.layout.task or "",
@@ -44,14 +46,16 @@ class OwnNetwork(Network):
             sample_rate=card.audio_shape.sample_rate if card.audio_shape else None,
         )
         try:
-            model = function(description)
-            if not isinstance(model, keras.Model):
-                raise TypeError(f"it returned {type(model).__name__}, not a Keras model")
-            if not getattr(model, "inputs", None):
-                model = keras.Model(inputs, model(inputs))
-            sample = np.asarray(model(fitted_to(model, batch)), np.float32)
-        except (tf.errors.ResourceExhaustedError, MemoryError):
-            raise
+            own = function(description)
+            if not isinstance(own, keras.Model):
+                raise TypeError(f"it returned {type(own).__name__}, not a Keras model")
+            model = own if getattr(own, "inputs", None) else keras.Model(inputs, own(inputs))
+            end_in_float32(model)
+            sample = np.asarray(model(as_tensors(fitted_to(model, batch))), np.float32)
         except Exception as error:
             raise ConfigError(f"train.model: {card.model} failed: {type(error).__name__}: {error}") from error
-        return self.objective.adapted(model, sample)
+        if not own.compiled:
+            return self.objective.adapted(with_activation_apart(model), sample)
+        # Its loss needs its outputs as they are. The new model is not compiled, so it loads without the user's loss.
+        self.compiled = Compiled(own, raw=ending_in(model, model.outputs[0]))
+        return self.objective.adapted(self.compiled.raw, sample)

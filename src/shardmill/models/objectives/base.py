@@ -2,6 +2,7 @@
 
 import pkgutil
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -10,6 +11,8 @@ import numpy as np
 from shardmill.errors import ConfigError
 from shardmill.models.card import Card
 from shardmill.targets.registry import trainable_target_of
+
+Losses = Callable[[Any, Any], tuple[Any, Any]]
 
 
 class Objective(ABC):
@@ -38,6 +41,14 @@ class Objective(ABC):
 
         `labels` are the feed's: an array, or a dict of them whose second axis may be padded further with -1.
         """
+
+    def for_training(self, model: keras.Model) -> tuple[keras.Model, Losses]:
+        """As much of the model as a step runs, and the `losses` of what that gives."""
+        return model, self.losses
+
+    def record_weights(self, labels: Any) -> Any:
+        """How much each record counts in `losses`, or None if all count the same."""
+        return None
 
     @abstractmethod
     def epoch_scores(self, loss: float, measure: float) -> dict[str, float]:

@@ -1,12 +1,14 @@
 """The objective of classification."""
 
+from functools import partial
 from typing import Any
 
 import keras
 import numpy as np
 from keras import layers, ops
 
-from shardmill.models.objectives.base import Objective
+from shardmill.models.endings import ending_in, logits_of
+from shardmill.models.objectives.base import Losses, Objective
 
 
 class CrossEntropy(Objective):
@@ -17,22 +19,31 @@ class CrossEntropy(Objective):
 
     def adapted(self, model: keras.Model, sample: np.ndarray) -> keras.Model:
         """A classifier may end in a softmax, in logits, or for two classes in one unit."""
-        inputs = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
         scores = model.outputs[0]
         if self.target.outputs == 2 and sample.shape[1:] == (1,):
             squashed = getattr(model.layers[-1], "activation", None) is keras.activations.sigmoid
-            second = scores if squashed else ops.sigmoid(scores)
-            return keras.Model(inputs, layers.Concatenate(dtype="float32")([1 - second, second]))
+            both = layers.Concatenate(dtype="float32")
+            if (logit := logits_of(model, "sigmoid") if squashed else scores) is None:
+                return ending_in(model, both([1 - scores, scores]))
+            return ending_in(model, layers.Activation("softmax", dtype="float32")(both([0 * logit, logit])))
         model = super().adapted(model, sample)
         if sample.min() >= 0 and np.allclose(sample.sum(axis=1), 1, atol=0.02):
             return model
-        return keras.Model(inputs, layers.Activation("softmax", dtype="float32")(scores))
+        return ending_in(model, layers.Activation("softmax", dtype="float32")(scores))
 
-    def losses(self, outputs: Any, labels: Any) -> tuple[Any, Any]:
-        losses = keras.losses.sparse_categorical_crossentropy(labels, outputs)
-        if self.class_weights is not None:
-            losses *= ops.take(self.class_weights.astype(np.float32), labels)
+    def for_training(self, model: keras.Model) -> tuple[keras.Model, Losses]:
+        if (logits := logits_of(model, "softmax")) is None:
+            return model, self.losses
+        return ending_in(model, logits), partial(self.losses, from_logits=True)
+
+    def losses(self, outputs: Any, labels: Any, from_logits: bool = False) -> tuple[Any, Any]:
+        losses = keras.losses.sparse_categorical_crossentropy(labels, outputs, from_logits=from_logits)
+        if (weights := self.record_weights(labels)) is not None:
+            losses *= weights
         return losses, ops.cast(ops.argmax(outputs, axis=1) == ops.cast(labels, "int32"), "float32")
+
+    def record_weights(self, labels: Any) -> Any:
+        return None if self.class_weights is None else ops.take(self.class_weights.astype(np.float32), labels)
 
     def epoch_scores(self, loss: float, measure: float) -> dict[str, float]:
         return {"loss": loss, "accuracy": measure}

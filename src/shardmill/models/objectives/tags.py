@@ -1,5 +1,6 @@
 """The objective of several labels."""
 
+from functools import partial
 from typing import Any
 
 import keras
@@ -7,7 +8,8 @@ import numpy as np
 from keras import layers
 
 from shardmill.errors import ConfigError
-from shardmill.models.objectives.base import Objective
+from shardmill.models.endings import ending_in, logits_of
+from shardmill.models.objectives.base import Losses, Objective
 from shardmill.targets.tag_predictions import THRESHOLD
 
 
@@ -28,11 +30,15 @@ class BinaryCrossEntropy(Objective):
             )
         if activation is keras.activations.sigmoid or (activation is None and 0 < sample.min() <= sample.max() <= 1):
             return model
-        inputs = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
-        return keras.Model(inputs, layers.Activation("sigmoid", dtype="float32")(model.outputs[0]))
+        return ending_in(model, layers.Activation("sigmoid", dtype="float32")(model.outputs[0]))
 
-    def losses(self, outputs: Any, labels: Any) -> tuple[Any, Any]:
-        losses = keras.losses.binary_crossentropy(labels, outputs)
+    def for_training(self, model: keras.Model) -> tuple[keras.Model, Losses]:
+        if (logits := logits_of(model, "sigmoid")) is None:
+            return model, self.losses
+        return ending_in(model, logits), partial(self.losses, from_logits=True)
+
+    def losses(self, outputs: Any, labels: Any, from_logits: bool = False) -> tuple[Any, Any]:
+        losses = keras.losses.binary_crossentropy(labels, outputs, from_logits=from_logits)
         return losses, losses
 
     def epoch_scores(self, loss: float, measure: float) -> dict[str, float]:
