@@ -236,7 +236,7 @@ def test_coco_is_read_as_python_and_windows_write_it(tmp_path, encoding):
     first, second, third = document["annotations"]
     first |= {"area": math.nan, "iscrowd": False, "segmentation": {"counts": "0:NaN]"}}
     second |= {"image_id": "0", "bbox": ["1", "1", "4.0", 3], "iscrowd": "1"}
-    third["bbox"][2] = -math.inf
+    third["bbox"][2:] = -math.inf, None
     found = read(lay_out(tmp_path, ["a.png"], {"a.json": json.dumps(document, ensure_ascii=False).encode(encoding)}))
     assert found.labels == {"a.png": ["Zürich, NaN, süd"] * 2}
     assert "no numbers: annotations[2]" in found.rejects["a.png"]
@@ -324,3 +324,10 @@ def test_white_in_a_grey_mask_is_the_second_of_two_colours(tmp_path):
 )
 def test_a_255_that_looks_like_a_class_is_not_ignored_in_silence(tmp_path, values, warned):
     assert bool(read(with_masks(tmp_path, values, {})).warnings("ignored_pixels")) == warned
+
+
+@pytest.mark.parametrize("format", ["voc", "yolo", "coco", "boxes"])
+def test_extensions_may_be_in_capitals(tmp_path, format):
+    for file in list(write_scenes(tmp_path, format, range(2)).rglob("*.*")):
+        file.rename(file.with_suffix(file.suffix.upper()))
+    assert read(tmp_path).labels == {f"images/{n}.PNG": ["red", "green", "blue"] for n in range(2)}

@@ -18,7 +18,7 @@ from shardmill.sources.listing import Listing
 from shardmill.sources.paths import class_name, folder_of
 from shardmill.sources.tree import read_tree, with_any_splits
 
-_ANNOTATION = re.compile(rf"\.(xml|txt)$|(?i:{TABLE.pattern})")
+_ANNOTATION = re.compile(rf"(?i:\.(xml|txt)$|{TABLE.pattern})")
 _MAY_ANNOTATE = re.compile(
     rf"{_ANNOTATION.pattern}|[-_]mask\.\w+$|(mask|label|annotation|trimap|segmentation|gt|truth)[^/]*/"
 )

@@ -7,7 +7,7 @@ from shardmill.sources.annotated.findings import Findings
 from shardmill.sources.annotated.images import Images
 from shardmill.sources.base import Problem
 
-_JSON = re.compile(r"\.json$")
+_JSON = re.compile(r"\.json$", re.IGNORECASE)
 _INSTANCES = re.compile(r"(^|/)instances_[^/]*$")
 _LOOKS_LIKE = re.compile(r'"(images|annotations|categories)"\s*:\s*\[\s*\{')
 _HAS_FIELDS = re.compile(r'"(file_name|image_id|coco_url|supercategory|segmentation)"\s*:')

@@ -1,6 +1,7 @@
 """Parse one COCO file. Outlines are most of it, and the decoder passes over them without making a value of any."""
 
 import codecs
+import math
 import re
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
@@ -55,7 +56,7 @@ class _Image(msgspec.Struct, gc=False):
 class _Annotation(msgspec.Struct, gc=False):
     image_id: int | str | msgspec.UnsetType = msgspec.UNSET
     category_id: int | str | msgspec.UnsetType | None = msgspec.UNSET
-    bbox: tuple[float, ...] | msgspec.UnsetType | None = msgspec.UNSET
+    bbox: tuple[float | None, ...] | msgspec.UnsetType | None = msgspec.UNSET
     iscrowd: bool | None = None
 
 
@@ -170,5 +171,5 @@ def _add(annotation: _Annotation, place: str, names: dict[str, str], found: Imag
     elif len(annotation.bbox) != 4:
         raise _Misshapen(place, "a bbox is four numbers")
     else:
-        left, top, width, height = annotation.bbox
+        left, top, width, height = (math.nan if side is None else side for side in annotation.bbox)
         found.boxes.append(Box(place, name, left, top, left + width, top + height, bool(annotation.iscrowd)))

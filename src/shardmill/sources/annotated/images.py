@@ -96,6 +96,7 @@ class Images:
         folder, _, name = normal(key).replace("\\", "/").rpartition("/")
         same_stem = self._by_stem.get(stem_of(name), []) if pictures.SUFFIX.search(name) else []
         fitting = [file for file in same_stem if normal(file.path).rpartition("/")[2] == name]
+        fitting = fitting or [file for file in same_stem if normal(file.path).lower().endswith(name.lower())]
         if folder:
             fitting = [file for file in fitting if f"/{normal(file.path)}".endswith(f"/{folder}/{name}")] or fitting
         split = self.split_of(folder)

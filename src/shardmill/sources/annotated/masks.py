@@ -20,8 +20,10 @@ from shardmill.storage.folder import Folder
 from shardmill.targets.masks import IGNORED
 
 _LOSSLESS = re.compile(r"\.(png|gif|bmp|tiff?|p[bgp]m)$", re.IGNORECASE)
-_CLASS_FILE = re.compile(NAMES_FILE.pattern + r"|(^|/)(class_dict|_?classes|labelmap|(label_)?colou?rs)\.(csv|txt)$")
-_TABLE = re.compile(r"\.([ct]sv|jsonl?|parquet|xlsx)$|^[^.]*\.txt$")  # Not README.dataset.txt.
+_CLASS_FILE = re.compile(
+    NAMES_FILE.pattern + r"|(^|/)(class_dict|_?classes|labelmap|(label_)?colou?rs)\.(csv|txt)$", re.IGNORECASE
+)
+_TABLE = re.compile(r"\.([ct]sv|jsonl?|parquet|xlsx)$|^[^.]*\.txt$", re.IGNORECASE)  # Not README.dataset.txt.
 _MASK_WORDS = {"mask", "masks", "label", "labels", "annotations", "gt", "trimaps", "segmentation"}
 _SAMPLE = 16
 _WHITE = 0xFFFFFF

@@ -13,7 +13,7 @@ from shardmill.sources.parts import Part
 from shardmill.sources.paths import class_name
 from shardmill.storage.folder import Folder
 
-_XML = re.compile(r"\.xml$")
+_XML = re.compile(r"\.xml$", re.IGNORECASE)
 _SAMPLE = 20
 
 

@@ -14,7 +14,7 @@ from shardmill.sources.parts import Part
 from shardmill.sources.paths import SPLIT_WORDS, folder_of
 from shardmill.storage.folder import Folder
 
-_TEXT, _YAML = re.compile(r"\.txt$"), re.compile(r"\.ya?ml$")
+_TEXT, _YAML = re.compile(r"\.txt$", re.IGNORECASE), re.compile(r"\.ya?ml$", re.IGNORECASE)
 _LINE = re.compile(r"\s*\d+(\.0*)?([ \t]+-?([01]?\.\d+|[01]|\d(\.\d+)?e[-+]\d+)){4}[ \t]*(\r|\n|$)")
 _SAMPLE = 20
 
