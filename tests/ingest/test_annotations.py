@@ -13,10 +13,8 @@ from support.annotations import BOX_FORMATS, scene, write_boxes, write_scenes
 from support.data import REAL, encoded, write
 from support.servers import ROOT
 
-from shardmill.errors import DataError
 from shardmill.sources import pictures
 from shardmill.storage.store import Store
-from shardmill.targets.registry import trainable_target_of
 from shardmill.versions.diff import diff
 from shardmill.versions.export import export
 
@@ -67,8 +65,6 @@ def test_a_class_of_masks_is_its_value_in_every_version(mill, tmp_path, in_proce
     manifest = Store(mill.store).version("d")[1]
     assert sum(counts[11] for counts in manifest.class_counts.values()) == width * height
     assert "Pixels by class" in Path(result["report"]).read_text()
-    with pytest.raises(DataError, match=r"no model .* yet.*open_dataset"):
-        trainable_target_of(manifest)
 
 
 def test_boxes_are_exported_for_the_object_detection_api(mill, tmp_path, in_process):

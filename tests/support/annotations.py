@@ -103,3 +103,34 @@ def write_scenes(folder, format, seeds, suffix="png"):
         if format == "masks":
             write(folder / f"masks/{seed}.png", encoded(mask))
     return folder if format == "masks" else write_boxes(folder, format, images)
+
+
+def coco_scores(labels, found, classes):
+    """What pycocotools makes of each record's `Objects` and `Detections`."""
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
+    def entries(records, name, values):
+        return [
+            {"image_id": row, "category_id": int(at), "bbox": [left, top, right - left, bottom - top], name: value}
+            for row, boxes in enumerate(records)
+            for (top, left, bottom, right), at, value in zip(
+                boxes.corners.tolist(), boxes.classes, getattr(boxes, values).tolist(), strict=True
+            )
+        ]
+
+    truth = COCO()
+    truth.dataset = {
+        "info": {},
+        "images": [{"id": row} for row in range(len(labels))],
+        "categories": [{"id": at} for at in range(classes)],
+        "annotations": [
+            entry | {"id": at, "area": 1} for at, entry in enumerate(entries(labels, "iscrowd", "crowd"), 1)
+        ],
+    }
+    truth.createIndex()
+    evaluation = COCOeval(truth, truth.loadRes(entries(found, "score", "probabilities")), "bbox")
+    evaluation.evaluate()
+    evaluation.accumulate()
+    evaluation.summarize()
+    return {"map": evaluation.stats[0], "map50": evaluation.stats[1]}

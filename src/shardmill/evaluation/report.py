@@ -2,23 +2,17 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from shardmill.evaluation.chance import interval
 from shardmill.evaluation.curves import learning_curves
+from shardmill.evaluation.mistakes import worst_mistakes
 from shardmill.evaluation.scores import ScoredSplit
-from shardmill.modalities.base import Exhibit
-from shardmill.modalities.registry import modality_of
 from shardmill.reports.sections import Block, Section, Table, Text, cell_text, warnings_section
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import Run
 from shardmill.targets.registry import trainable_target_of
 from shardmill.training.jobs import TrainingJob
-from shardmill.versions.reading import pick_from_split
 from shardmill.versions.report import class_counts, samples
 from shardmill.versions.slices import slices_of
-
-_MISTAKES = 16
 
 
 @dataclass(frozen=True)
@@ -43,7 +37,7 @@ def run_report(job: TrainingJob, run: Run, scored: ScoredSplit | None) -> RunRep
         figures.append(_by_slice(job, scored))
         pictures += [
             *trainable_target_of(manifest).report(scored.predictions, scored.held.split),
-            _mistakes(job, scored),
+            worst_mistakes(job, scored),
         ]
     figures.append(_facts(run, manifest))
     pictures += [samples(job.dataset, manifest), class_counts(manifest)]
@@ -102,16 +96,3 @@ def _facts(run: Run, manifest: Manifest) -> Section:
         ("libraries", ", ".join(f"{name} {version}" for name, version in run.libraries.items())),
     ]
     return Section("How it was trained", [Table(["", ""], rows)])
-
-
-def _mistakes(job: TrainingJob, scored: ScoredSplit) -> Section:
-    layout, target = job.manifest.layout, trainable_target_of(job.manifest)
-    mistakes = target.mistakes(scored.predictions, _MISTAKES)
-    places = np.flatnonzero(scored.held.usable)[[mistake.row for mistake in mistakes]]
-    picked = pick_from_split(job.dataset.folder, job.manifest, scored.held.split, places.tolist())
-    exhibits = [
-        Exhibit(record, cells=[source, true, predicted], caption=[f"{true}, taken for {predicted}", source])
-        for (_, true, predicted), (source, record) in zip(mistakes, picked, strict=True)
-    ]
-    shown = modality_of(layout).show(layout, ["source", "true", "predicted"], exhibits)
-    return Section(target.mistakes_title, [shown] if exhibits else [])

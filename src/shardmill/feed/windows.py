@@ -32,7 +32,7 @@ class WindowReader:
     """Reads the windows of one split, from the store or from the cache of its blocks."""
 
     def __init__(self, folder: Folder, split: Sequence[Shard], config: Config) -> None:
-        self._folder, self._shards, self._settings = folder, split, config.feed
+        self.folder, self._shards, self._settings = folder, split, config.feed
         limit = int(config.cache.blocks_mb * 2**20)
         self._cache = BlockCache(cache_dir(config), limit) if folder.remote and limit else None
         self._tables = lru_cache(maxsize=4096)(self._read_table)
@@ -41,8 +41,8 @@ class WindowReader:
         """Seconds for which the consumer found no window ready."""
 
     def _read_table(self, shard: int) -> np.ndarray:
-        with shards.reporting_damage(self._folder, self._shards[shard]):
-            return shards.read_block_table(self._folder, self._shards[shard])
+        with shards.reporting_damage(self.folder, self._shards[shard]):
+            return shards.read_block_table(self.folder, self._shards[shard])
 
     def _block(self, shard: int, block: int) -> Block:
         with self._table_locks[shard % 64]:
@@ -52,14 +52,14 @@ class WindowReader:
         if cached is not None and shards.is_sound(cached, table, block):
             data = np.frombuffer(cached, np.uint8)
         else:
-            data = shards.read_blocks(self._folder, self._shards[shard], table, range(block, block + 1))
+            data = shards.read_blocks(self.folder, self._shards[shard], table, range(block, block + 1))
             if self._cache:
                 self._cache.put(name, data.data)
         return data, record_bounds(data)
 
     def read(self, windows: Iterator[Window], decode: Decoder[T]) -> Generator[T, None, None]:
         """The decoded windows, in order. At most `feed.queue` are under way or waiting at any time."""
-        readers = Readers(self._settings.threads or (PARALLEL_REQUESTS if self._folder.remote else 2))
+        readers = Readers(self._settings.threads or (PARALLEL_REQUESTS if self.folder.remote else 2))
         queue: deque[Future[T]] = deque()
         blocks: dict[tuple[int, int], Future[Block]] = {}
 

@@ -1,10 +1,10 @@
 """Label raw input with a run's model."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import keras
-import numpy as np
 
 from shardmill.errors import ConfigError, DataError
 from shardmill.feed.tensors import batcher_of
@@ -21,16 +21,22 @@ from shardmill.sources.base import Problem
 from shardmill.storage.runs import Run
 from shardmill.storage.store import DatasetStore
 from shardmill.targets.registry import trainable_target_of
+from shardmill.targets.spatial_task import SpatialTask
 from shardmill.training.backends.base import Backend, backend_of
+from shardmill.training.located import on_photos
 from shardmill.training.saving import load_model
 
 _LASTING_WARNINGS = ("no_better_than_guess", "label_leak")
 
 
-def predict_inputs(dataset: DatasetStore, run: str, inputs: Sequence[str], config: Config) -> dict[str, Any]:
+def predict_inputs(
+    dataset: DatasetStore, run: str, inputs: Sequence[str], config: Config, threshold: float | None
+) -> dict[str, Any]:
     """What `predict --json` prints. One input of several that cannot be read is a reject, and no error."""
     backend = backend_of(config.train)
     predictor = _Predictor(*load_model(dataset.run_folder(run), config.code_dir), config, backend)
+    if threshold is not None:
+        predictor.target.threshold = threshold
     predictions: list[dict[str, Any]] = []
     problems: list[Problem] = []
     for location in map(set_secrets_aside, inputs):
@@ -74,7 +80,7 @@ class _Predictor:
         self.card, self._config = card, config
         self._notices: list[Notice] = []
         self._longest_ms = 0
-        self._target = trainable_target_of(card)
+        self.target = trainable_target_of(card)
         self._needed = {name.removesuffix(MISSING_SUFFIX) for name in named_inputs(model) or ()}
         forward = backend.forward(model)
         self._call = lambda batch: forward(fitted_to(model, batch))
@@ -96,12 +102,16 @@ class _Predictor:
             if self.card.audio_shape:
                 self._longest_ms = max(self._longest_ms, *found.table["duration_ms"].to_pylist())
             for source, output in zip(found.sources, self._outputs(found), strict=True):
-                yield {"source": source} | self._target.answer(output)
+                yield {"source": source} | self.target.answer(output)
 
-    def _outputs(self, records: RawRecords) -> np.ndarray:
+    def _outputs(self, records: RawRecords) -> Iterator[Any]:
         # A model of raw images may be given photos, which are then decoded as photos are.
         same_subject = modality_of(records.layout).subject == modality_of(self.card.layout).subject
         batcher = batcher_of(records.layout if same_subject else self.card.layout)
         shape = self.card.image_shape or self.card.audio_shape
         batches = batcher.raw_batches(records.table, records.inputs, shape, self.card.scaling)
-        return np.concatenate([self._call(batch) for batch in batches])
+        outputs: Iterator[Any] = map(self._call, batches)
+        if isinstance(self.target, SpatialTask):
+            sizes = records.table.select(["height", "width"]).to_pylist()
+            outputs = (batch.outputs for batch in on_photos(self.target, self.card, outputs, sizes))
+        return chain.from_iterable(outputs)

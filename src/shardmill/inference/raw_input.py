@@ -86,6 +86,8 @@ class RawInput:
         given = {key: value for key, value in values.get("source", {}).items() if key not in _ONLY_FOR_TRAINING}
         source = card.settings.source.model_dump(include=_CARRIED) | given | {"uri": self._location, "splits": False}
         values |= {"source": source, **card.settings.model_dump(include={"image", "audio"})}
+        if card.scaling == "pad":  # Boxes and masks are given at a photo's own size, which shrinking would forget.
+            values["image"]["size"] = None
         listing = list_source(fetch(validated(values)), validated(values), 0)
 
         source["format"] = modality.format_to_predict(card.format, _detected(listing, validated(values)))

@@ -10,13 +10,13 @@ from shardmill.ingest.scan import Scan
 from shardmill.records.encode import encode_features
 from shardmill.records.grouping import looked_up, positions_in
 from shardmill.records.hashes import contents_of
+from shardmill.records.tables import tables_of
 from shardmill.schema.splits import NO_SPLIT, TEST, TRAIN, UNLABELLED, VALIDATION
 from shardmill.storage.manifest import Manifest
 from shardmill.targets.base import Labels
 from shardmill.targets.registry import target_of
 from shardmill.versions.history import History
 from shardmill.versions.match import Clues, Matching, comparable_labels, match, nothing_matched
-from shardmill.versions.reading import tables_of
 from shardmill.versions.records import Records
 
 

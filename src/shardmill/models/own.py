@@ -5,6 +5,7 @@ from shardmill.models.image_defaults import holds_photos
 from shardmill.models.spec import ModelSpec, Schedule
 from shardmill.schema.settings import TrainSettings, is_code_reference
 from shardmill.storage.manifest import Manifest
+from shardmill.targets.base import TrainableTarget
 
 
 class OwnModel(ModelSpec):
@@ -17,6 +18,9 @@ class OwnModel(ModelSpec):
 
     def is_named(self, model: str) -> bool:
         return is_code_reference(model)
+
+    def learns(self, target: TrainableTarget) -> bool:
+        return True
 
     def schedule(self, steps: int, settings: TrainSettings) -> Schedule:
         return Schedule(epochs=10, learning_rate=1e-3)

@@ -13,6 +13,7 @@ from shardmill.modalities.registry import modality_of
 from shardmill.modalities.table import MISSING_SUFFIX
 from shardmill.records.arrays import whole
 from shardmill.records.encode import INTEGERS
+from shardmill.records.tables import tables_of
 from shardmill.schema.features import Feature
 from shardmill.schema.names import find_column
 from shardmill.schema.settings import TrainSettings
@@ -21,7 +22,6 @@ from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.targets.registry import trainable_target_of
 from shardmill.versions.drift import time_feature
-from shardmill.versions.reading import tables_of
 
 _SAMPLE_RECORDS, _SAMPLE_BYTES = 200_000, 64 << 20
 _MOST_CATEGORIES, _MOST_WORDS = 1000, 20_000

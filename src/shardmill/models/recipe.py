@@ -7,11 +7,13 @@ from typing import Any
 from shardmill.errors import ConfigError, DataError
 from shardmill.modalities.base import AudioShape, ImageShape
 from shardmill.modalities.registry import modality_of
-from shardmill.models.registry import default_model, spec_named
+from shardmill.models.canvas import canvas_for
+from shardmill.models.registry import default_model, spec_for
 from shardmill.models.spec import ModelSpec, Phase, Schedule
 from shardmill.schema.settings import TrainSettings
 from shardmill.storage.manifest import Manifest
 from shardmill.targets.registry import trainable_target_of
+from shardmill.targets.spatial_task import SpatialTask
 
 _MOST_AUDIO_SECONDS = 30
 
@@ -56,9 +58,7 @@ def choose_recipe(manifest: Manifest, settings: TrainSettings, devices: int = 1)
     else:
         model, chosen_for = default_model(manifest)
         note = f"The model is {model}, the default for {chosen_for}. --model picks another."
-    spec = spec_named(model)
-    if spec.reads not in (None, modality.subject):
-        raise ConfigError(f"train.model: {model} does not read {modality.subject}, which {manifest.reference} holds.")
+    spec = spec_for(model, manifest)
     if settings.backend != "tensorflow" and not modality.numeric:
         raise ConfigError(
             f"train.backend: {settings.backend} trains on images and recordings, and {manifest.reference} holds "
@@ -69,7 +69,8 @@ def choose_recipe(manifest: Manifest, settings: TrainSettings, devices: int = 1)
     given = settings.model_dump(include={"epochs", "learning_rate", "patience"}, exclude_none=True)
     schedule = replace(spec.schedule(math.ceil(manifest.count("train") / batch_size), settings), **given)
     image_size = settings.image_size or spec.image_size(manifest)
-    image_shape = modality.image_shape(manifest, image_size, spec.channels)
+    size = canvas_for(manifest, image_size) if isinstance(target, SpatialTask) else image_size
+    image_shape = modality.image_shape(manifest, size, spec.channels)
     augment = spec.augment(manifest) if settings.augment is None else tuple(settings.augment)
     return Recipe(
         model=model,

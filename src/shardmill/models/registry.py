@@ -5,14 +5,16 @@ from shardmill.modalities.registry import modality_of
 from shardmill.models.audio import AudioModel
 from shardmill.models.backbone import Backbone
 from shardmill.models.cnn import Cnn
+from shardmill.models.decoder import Decoder
 from shardmill.models.own import OwnModel
 from shardmill.models.softmax import Softmax
 from shardmill.models.spec import Default, ModelSpec
 from shardmill.models.table import TableModel
 from shardmill.models.text import TextModel
 from shardmill.storage.manifest import Manifest
+from shardmill.targets.registry import trainable_target_of
 
-MODELS: list[ModelSpec] = [Softmax(), Cnn(), TableModel(), TextModel(), AudioModel(), Backbone(), OwnModel()]
+MODELS: list[ModelSpec] = [Softmax(), Cnn(), TableModel(), TextModel(), AudioModel(), Backbone(), Decoder(), OwnModel()]
 """The first that fits is taken. Backbones follow the built-in names, since a folder may have one of those."""
 
 
@@ -21,14 +23,29 @@ def spec_named(model: str) -> ModelSpec:
     for spec in MODELS:
         if spec.is_named(model):
             return spec
-    *others, last = (spec.name for spec in MODELS)
+    *others, last = (spec.name for spec in MODELS if not isinstance(spec, Decoder))
     raise ConfigError(f"train.model: {model!r} is unknown. Choose {', '.join(others)}, or {last}.")
+
+
+def spec_for(model: str, manifest: Manifest) -> ModelSpec:
+    """The spec that a value of `train.model` means on a version, or an error if it cannot learn from that."""
+    named, subject = spec_named(model), modality_of(manifest.layout).subject
+    if named.reads not in (None, subject):
+        raise ConfigError(f"train.model: {model} does not read {subject}, which {manifest.reference} holds.")
+    target = trainable_target_of(manifest)
+    able = [spec for spec in MODELS if spec.reads in (None, subject) and spec.learns(target)]
+    if found := next((spec for spec in able if spec.is_named(model)), None):
+        return found
+    raise ConfigError(
+        f"train.model: {model} cannot learn {target.task}, the task of {manifest.reference}. "
+        f"Choose {', or '.join(spec.name for spec in able)}."
+    )
 
 
 def default_model(manifest: Manifest) -> Default:
     """The model for a version, if the user names none."""
-    subject = modality_of(manifest.layout).subject
+    subject, target = modality_of(manifest.layout).subject, trainable_target_of(manifest)
     for spec in MODELS:
-        if spec.reads == subject and (default := spec.default_for(manifest)):
+        if spec.reads == subject and spec.learns(target) and (default := spec.default_for(manifest)):
             return default
     raise ConfigError(f"No built-in model reads {subject}. Give your own with --model module:function.")

@@ -6,6 +6,8 @@ from typing import ClassVar, NamedTuple
 
 from shardmill.schema.settings import TrainSettings
 from shardmill.storage.manifest import Manifest
+from shardmill.targets.base import TrainableTarget
+from shardmill.targets.spatial_task import SpatialTask
 
 
 class Default(NamedTuple):
@@ -52,6 +54,10 @@ class ModelSpec(ABC):
     def is_named(self, model: str) -> bool:
         """Whether this value of `train.model` means a model of this family."""
         return model == self.name
+
+    def learns(self, target: TrainableTarget) -> bool:
+        """Whether it can learn such labels. Most models give a record one vector, which cannot say where things are."""
+        return not isinstance(target, SpatialTask)
 
     def default_for(self, manifest: Manifest) -> Default | None:
         """The model to train on a version that it reads, if it is the one to choose unasked."""

@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:  # `shardmill --help` imports this module, and must not wait for pydantic.
     from shardmill.schema.notice import Notice
@@ -51,10 +51,10 @@ class Figure:
 
 @dataclass(frozen=True)
 class Gallery:
-    """Small pictures side by side, each with its caption. `large` ones show what is drawn on them."""
+    """Small pictures side by side, each with its caption. Wider ones show what is drawn on them."""
 
     figures: Sequence[Figure]
-    large: bool = False
+    width: Literal["small", "large", "double"] = "small"
 
 
 Block = Text | Table | Figure | Gallery

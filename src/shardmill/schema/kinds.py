@@ -20,8 +20,8 @@ TARGETS = {
     "classification": "shardmill.targets.classes:Classes",
     "regression": "shardmill.targets.number:Number",
     "multilabel": "shardmill.targets.tags:Tags",
-    "detection": "shardmill.targets.boxes:Boxes",
-    "segmentation": "shardmill.targets.masks:Masks",
+    "detection": "shardmill.targets.detection:Detection",
+    "segmentation": "shardmill.targets.segmentation:Segmentation",
 }
 
 TARGET_FEATURES = {

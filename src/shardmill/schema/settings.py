@@ -57,7 +57,19 @@ Location = Annotated[Text, AfterValidator(set_secrets_aside)]
 SplitSize = Annotated[int | float, BeforeValidator(_share_or_count)]
 Policy = Literal["warn", "fail", "drop"]
 Metric = Literal[
-    "accuracy", "balanced_accuracy", "macro_f1", "roc_auc", "average_precision", "loss", "rmse", "mae", "r2"
+    "accuracy",
+    "balanced_accuracy",
+    "macro_f1",
+    "roc_auc",
+    "average_precision",
+    "loss",
+    "rmse",
+    "mae",
+    "r2",
+    "map",
+    "map50",
+    "mean_iou",
+    "pixel_accuracy",
 ]
 Tolerance = Annotated[int | float | Literal["auto"], BeforeValidator(_amount_or_auto)]
 ColumnType = Literal["int", "float", "string", "bool", "date"]
@@ -247,7 +259,9 @@ class TrainSettings(Section):
     )
     seed: int = setting(0, "Decides the first weights, the order and the augmentation.", ge=0, lt=2**31)
     learning_rate: float | None = setting(None, "The peak learning rate.", gt=0)
-    image_size: int | None = setting(None, "The side of the square that the model sees.", ge=1)
+    image_size: int | None = setting(
+        None, "The side of the square that the model sees. With boxes or masks, the longer side.", ge=1
+    )
     audio_seconds: float | None = setting(
         None, "How much of each recording the model hears. As much as the longest has, up to 30, if unset.", gt=0
     )
@@ -276,7 +290,7 @@ class RetrainSettings(Section):
     """When a new model replaces the one in use."""
 
     metric: Metric | None = setting(
-        None, "Decides the best epoch and the verdict. If unset: accuracy, balanced_accuracy for rare classes, or rmse."
+        None, "Decides the best epoch and the verdict. If unset, the one that suits the labels."
     )
     tolerance: Tolerance = setting(
         0, "How much worse than the promoted model a candidate may score. auto: as much as chance explains."

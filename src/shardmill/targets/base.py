@@ -137,8 +137,8 @@ class Target(ABC):
 class Batch(NamedTuple):
     """A batch's labels, and what a model gave for it."""
 
-    labels: np.ndarray
-    outputs: np.ndarray
+    labels: Any
+    outputs: Any
 
 
 class Mistake(NamedTuple):
@@ -168,6 +168,8 @@ class TrainableTarget(Target):
     mistakes_title: ClassVar[str]
     class_metric: ClassVar[str | None] = None
     """The metric for the records of a single class, if its labels are classes."""
+    threshold: float | None = None
+    """The probability from which `answer` gives a tag or a box, if it has such a choice to make."""
     scales_labels: ClassVar[bool] = False
     """Whether a model needs the mean and deviation of the train split's labels."""
 
@@ -216,8 +218,12 @@ class TrainableTarget(Target):
         """The predictions of the best model that never looks at a record."""
 
     @abstractmethod
-    def answer(self, output: np.ndarray) -> dict[str, Any]:
+    def answer(self, output: Any) -> dict[str, Any]:
         """What `predict` says about a record, from the model's output for it."""
+
+    def rows(self, answer: dict[str, Any]) -> list[dict[str, Any]]:
+        """An answer as the rows of a table."""
+        return [{key: value for key, value in answer.items() if key != "probabilities"}]
 
     @abstractmethod
     def report(self, predictions: Any, split: str) -> list[Section]:

@@ -33,11 +33,6 @@ def target_of(subject: Labelled) -> Target:
 def trainable_target_of(subject: Labelled, name: str = "The dataset") -> TrainableTarget:
     """`target_of`, for code that trains or scores. `name` is what the error calls a subject with no labels."""
     target = target_of(subject)
-    if target.task and not isinstance(target, TrainableTarget):
-        raise DataError(
-            f"{name} is stored, but its task is {target.task}, which no model of Shardmill's learns yet. "
-            "shardmill.open_dataset(...).feed() gives its batches, for a training loop of your own."
-        )
     if not isinstance(target, TrainableTarget):
         raise DataError(f"{name} has no labels to train on. Ingest it with --label COLUMN, or in class folders.")
     return target

@@ -30,6 +30,7 @@ class Tags(AnnotatedTarget, TrainableTarget):
     class_metric = "macro_f1"
     guess = "each tag's share of the train records"
     mistakes_title = "The worst mistakes"
+    threshold: float = THRESHOLD
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -74,10 +75,15 @@ class Tags(AnnotatedTarget, TrainableTarget):
         return TagPredictions.of(labels, np.broadcast_to(shares, labels.shape))
 
     def answer(self, output: np.ndarray) -> dict[str, Any]:
-        given = int((output > THRESHOLD).sum())
+        given = int((output > self.threshold).sum())
         likeliest = np.argsort(-output, kind="stable")[: max(given, _MOST_ANSWERED)]
         probabilities = {self.classes[at]: round(float(output[at]), 6) for at in likeliest}
         return {"tags": list(probabilities)[:given], "probabilities": probabilities}
+
+    def rows(self, answer: dict[str, Any]) -> list[dict[str, Any]]:
+        """Tags share a cell, and so do their probabilities."""
+        probabilities = (str(answer["probabilities"][tag]) for tag in answer["tags"])
+        return [{"tags": "|".join(answer["tags"]), "probabilities": "|".join(probabilities)}]
 
     def report(self, predictions: TagPredictions, split: str) -> list[Section]:
         counts = predictions.by_tag()

@@ -146,9 +146,10 @@ class Loop:
         state, leads = self.state, self.backend.hosts.leads
         epoch = self.criterion.epoch_scores(state.sums, self.steps)
         if self.validate and leads:
-            known = self.criterion.objective.epoch_scores(0, 0)
-            scores = self.validate().scores((*known, self.metric)) | self.more_validation()
-            if not math.isfinite(scores["loss"]):
+            objective, predictions = self.criterion.objective, self.validate()
+            known = [name for name in objective.epoch_scores(0, 0) if name in objective.target.metrics]
+            scores = predictions.scores((*known, self.metric)) | self.more_validation()
+            if not predictions.answered.all() or not math.isfinite(scores.get("loss", 0)):
                 raise self._diverged()
             epoch |= {f"validation_{name}": score for name, score in scores.items()}
         state.history.append({name: score for name, score in epoch.items() if math.isfinite(score)})
@@ -170,7 +171,7 @@ class Loop:
         history = self.state.history
         if not (self.schedule.patience and self.validate and history and self.backend.hosts.leads):
             return False
-        lowest = int(np.argmin([epoch["validation_loss"] for epoch in history])) + 1
+        lowest = int(np.argmin([epoch.get("validation_loss", math.inf) for epoch in history])) + 1
         return len(history) - max(self.state.best_epoch, lowest) >= self.schedule.patience
 
 

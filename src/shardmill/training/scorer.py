@@ -19,8 +19,11 @@ from shardmill.storage.store import DatasetStore
 from shardmill.targets.base import Batch
 from shardmill.targets.predictions import Predictions
 from shardmill.targets.registry import trainable_target_of
+from shardmill.targets.spatial_task import SpatialTask
 from shardmill.training.backends.base import Backend, backend_of
+from shardmill.training.located import on_photos
 from shardmill.training.saving import load_model
+from shardmill.versions.reading import read_records
 
 
 def feed_for(card: Card, folder: Folder, manifest: Manifest, request: Request, config: Config) -> Feed:
@@ -50,8 +53,12 @@ class Scorer:
 
     def predictions(self) -> Predictions:
         """What the model says about each record."""
-        manifest = self._feed.manifest
-        return trainable_target_of(manifest).predictions(self.batches(), manifest, self._card.classes_as_in(manifest))
+        feed, manifest = self._feed, self._feed.manifest
+        target, batches = trainable_target_of(manifest), self.batches()
+        if isinstance(target, SpatialTask):
+            records = read_records(feed.reader.folder, manifest, feed.request.split)
+            batches = on_photos(target, self._card, (batch.outputs for batch in batches), records)
+        return target.predictions(batches, manifest, self._card.classes_as_in(manifest))
 
 
 def load_for_scoring(dataset: DatasetStore, run: str, config: Config) -> tuple[keras.Model, Card, Backend]:

@@ -8,11 +8,11 @@ from shardmill.errors import ConfigError
 from shardmill.records.arrays import list_lengths, offsets_of, whole
 from shardmill.records.encode import feature_pieces
 from shardmill.records.framing import frame_examples
+from shardmill.records.tables import tables_of
 from shardmill.schema.features import Feature
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest, Shard
 from shardmill.targets.boxes import Boxes, corners_in
-from shardmill.versions.reading import tables_of
 
 LABEL_MAP = "label_map.pbtxt"
 

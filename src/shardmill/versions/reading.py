@@ -10,20 +10,10 @@ from shardmill.records import shards
 from shardmill.records.decode import as_written, decode_records
 from shardmill.records.framing import HEADER, OVERHEAD, check_crcs, record_bounds
 from shardmill.records.index import read_index, source_name
+from shardmill.records.tables import tables_of
 from shardmill.schema.features import Layout
 from shardmill.storage.folder import Folder, Range
 from shardmill.storage.manifest import Manifest, Shard
-
-_BLOCKS_AT_ONCE = 8
-
-
-def tables_of(folder: Folder, shard: Shard, layout: Layout) -> Iterator[pa.Table]:
-    """A shard's records, checked, a few blocks at a time."""
-    with shards.reporting_damage(folder, shard):
-        table = shards.read_block_table(folder, shard)
-    for first in range(0, len(table), _BLOCKS_AT_ONCE):
-        data = shards.read_blocks(folder, shard, table, range(first, min(first + _BLOCKS_AT_ONCE, len(table))))
-        yield as_written(decode_records(data, record_bounds(data)[:-1] + HEADER, layout.features), layout.features)
 
 
 def read_records(folder: Folder, manifest: Manifest, split: str) -> Iterator[dict[str, Any]]:

@@ -9,16 +9,18 @@ import pyarrow.compute as pc
 
 from shardmill.errors import ConfigError
 from shardmill.records.arrays import whole
+from shardmill.records.index import read_index
+from shardmill.records.tables import tables_of
 from shardmill.reports.values import shown
 from shardmill.schema.features import Feature
 from shardmill.schema.names import find_column
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.targets.registry import trainable_target_of
-from shardmill.versions.reading import tables_of
 
 _MOST_NUMBERS, _MOST_TEXTS = 20, 100
 _FOR_THE_LABEL = ("label", "class", "classes")
+_CLASSES_OF_A_MASK = Feature(name="label", type="int64", repeated=True)  # The index lists them.
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ def sliced_features(manifest: Manifest, names: Sequence[str]) -> list[Feature]:
     """The features that the names mean, or an error for one that cannot be sliced by."""
     layout = manifest.layout
     usable = {f.name: f for f in layout.body if f.type != "bytes" and not f.repeated}
-    label = next(feature for feature in reversed(layout.features) if feature.name == "label")
+    label = next((feature for feature in reversed(layout.features) if feature.name == "label"), _CLASSES_OF_A_MASK)
     for alias in filter(None, (manifest.reading.label, *_FOR_THE_LABEL)):
         usable.setdefault(alias, label)
     found = (usable[find_column(name, list(usable), "retrain.slices", manifest.reference)] for name in names)
@@ -50,14 +52,14 @@ def slices_of(folder: Folder, manifest: Manifest, split: str, names: Sequence[st
     features, target = sliced_features(manifest, names), trainable_target_of(manifest)
     if not features:
         return []
-    table = pa.concat_tables(
-        some.select([feature.name for feature in features])
-        for shard in manifest.splits[split]
-        for some in tables_of(folder, shard, manifest.layout)
-    )
+    shards, stored = manifest.splits[split], [f.name for f in features if f is not _CLASSES_OF_A_MASK]
+    tables = [some.select(stored) for shard in shards if stored for some in tables_of(folder, shard, manifest.layout)]
     slices = []
     for feature in features:
-        column = whole(table[feature.name])
+        if feature is _CLASSES_OF_A_MASK:
+            column = whole(pa.concat_tables(read_index(folder, shard, ["classes"]) for shard in shards)["classes"])
+        else:
+            column = whole(pa.concat_tables(tables)[feature.name])
         if feature.name == "label" and target.class_metric:
             slices += [Slice("class", target.classes[at], has, target.class_metric) for at, has in _by_class(column)]
         else:

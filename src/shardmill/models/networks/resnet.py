@@ -43,17 +43,25 @@ class PretrainedResNet(TrunkAndHead):
     def __init__(self, card: Card) -> None:
         super().__init__(card)
         self._dropout = layers.Dropout(0.2)  # Made first, so that its seed does not depend on the trunk's depth.
+        self._trunk_convolutions: list[layers.Conv2D] = []
 
     def trunk(self) -> tuple[Any, Any]:
         image = self.image_input()
-        return image, _ResNetBuilder(self.card.model).features(image)
+        return image, layers.GlobalAveragePooling2D()(self.stages(image)[-1])
+
+    def stages(self, image: Any) -> list[Any]:
+        """The features after each stage: at a quarter of the image's size, an eighth, and so on."""
+        builder = _ResNetBuilder(self.card.model)
+        stages = builder.stages(image)
+        self._trunk_convolutions = builder.convolutions
+        return stages
 
     def head(self, features: Any) -> Any:
         return layers.Dense(self.outputs, kernel_initializer="zeros")(self._dropout(features))
 
     def unfreeze(self, model: keras.Model, count: int) -> None:
         """Normalisation stays frozen: small batches would spoil its statistics."""
-        for layer in [layer for layer in model.layers if isinstance(layer, layers.Conv2D)][-count:]:
+        for layer in [layer for layer in model.layers if layer in self._trunk_convolutions][-count:]:
             layer.trainable = True
 
 
@@ -63,20 +71,22 @@ class _ResNetBuilder:
     def __init__(self, name: str) -> None:
         self._name = name
         self._config, self._weights = fetch_backbone(name)
+        self.convolutions: list[layers.Conv2D] = []
         self._unused = {key for key in self._weights if not key.startswith("fc.") and not key.endswith("_tracked")}
 
-    def features(self, image: Any) -> Any:
-        """The pooled features of uint8 images."""
+    def stages(self, image: Any) -> list[Any]:
+        """The features of uint8 images after each stage."""
         mean, deviation = (np.array(self._config["pretrained_cfg"][key]) for key in ("mean", "std"))
         x = layers.Rescaling((1 / 255 / deviation).tolist(), (-mean / deviation).tolist())(image)
         x = layers.ReLU()(self._convolved(x, "conv1", "bn1", stride=2))
         x = layers.MaxPooling2D(3, 2)(layers.ZeroPadding2D(1)(x))
         places = (key.removeprefix("layer").split(".") for key in self._weights if key.startswith("layer"))
+        after: dict[int, Any] = {}
         for stage, number in sorted({(int(stage), int(number)) for stage, number, *_ in places}):
-            x = self._block(x, f"layer{stage}.{number}", stride=2 if stage > 1 and number == 0 else 1)
+            x = after[stage] = self._block(x, f"layer{stage}.{number}", stride=2 if stage > 1 and number == 0 else 1)
         if self._unused:
             raise _unsupported(self._name)
-        return layers.GlobalAveragePooling2D()(x)
+        return list(after.values())
 
     def _block(self, x: Any, block: str, stride: int) -> Any:
         is_bottleneck = f"{block}.conv3.weight" in self._weights
@@ -104,6 +114,7 @@ class _ResNetBuilder:
         )
         normalisation = layers.BatchNormalization(epsilon=1e-5, trainable=False)
         x = normalisation(convolution(x))
+        self.convolutions.append(convolution)
         convolution.set_weights([kernel.transpose(2, 3, 1, 0)])
         normalisation.set_weights(statistics)
         return x

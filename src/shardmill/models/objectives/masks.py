@@ -1,0 +1,59 @@
+"""The objective of segmentation."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers, ops
+
+from shardmill.errors import ConfigError
+from shardmill.models.objectives.base import Objective
+from shardmill.targets.masks import IGNORED
+
+_TINY = 1e-12
+
+
+class PixelCrossEntropy(Objective):
+    """A model gives `[height, width, classes]`: each pixel's probabilities. An ignored pixel adds no loss."""
+
+    def last_layer(self, scores: Any) -> Any:
+        """The scores may be of a coarser grid."""
+        return layers.Activation("softmax", dtype="float32", name="probabilities")(self._enlarged(scores))
+
+    def adapted(self, model: keras.Model, sample: np.ndarray) -> keras.Model:
+        """A user's model may end in a softmax, in logits, or for two classes in one channel."""
+        classes = self.target.outputs
+        if sample.ndim != 4 or sample.shape[-1] not in ({1, 2} if classes == 2 else {classes}):
+            raise ConfigError(
+                f"train.model: {self.card.model} gives outputs of shape {sample.shape[1:]}, "
+                f"and needs (height, width, {classes})."
+            )
+        inputs = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
+        scores = model.outputs[0]
+        if sample.shape[-1] == 1:
+            squashed = getattr(model.layers[-1], "activation", None) is keras.activations.sigmoid
+            second = self._enlarged(scores if squashed else ops.sigmoid(scores))
+            return keras.Model(inputs, layers.Concatenate(dtype="float32")([1 - second, second]))
+        if sample.min() >= 0 and np.allclose(sample.sum(axis=-1), 1, atol=0.02):
+            return keras.Model(inputs, self._enlarged(scores))
+        return keras.Model(inputs, self.last_layer(scores))
+
+    def losses(self, outputs: Any, labels: Any) -> tuple[Any, Any]:
+        known = ops.cast(labels != IGNORED, "float32")
+        ids = ops.cast(labels, "int32") * ops.cast(known, "int32")
+        entropy = -ops.log(ops.sum(outputs * ops.one_hot(ids, self.target.outputs), axis=-1) + _TINY) * known
+        if self.class_weights is not None:
+            entropy *= ops.take(self.class_weights.astype(np.float32), ids)
+        losses = ops.sum(entropy, axis=(1, 2)) / ops.maximum(ops.sum(known, axis=(1, 2)), 1)
+        return losses, losses
+
+    def epoch_scores(self, loss: float, measure: float) -> dict[str, float]:
+        return {"loss": loss}
+
+    def served(self, outputs: Any) -> dict[str, Any]:
+        return {"mask": ops.cast(ops.argmax(outputs, axis=-1), "uint8"), "probabilities": outputs}
+
+    def _enlarged(self, scores: Any) -> Any:
+        assert self.card.image_shape
+        size = self.card.image_shape[:2]
+        return scores if scores.shape[1:3] == size else layers.Resizing(*size, dtype="float32")(scores)

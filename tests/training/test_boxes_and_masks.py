@@ -1,0 +1,136 @@
+"""Boxes and masks, from their files to a trained model and its answers on raw photos."""
+
+import base64
+import csv
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from support.annotations import CLASSES, scene, write_scenes
+from support.data import REAL, write
+
+from shardmill.errors import ConfigError
+from shardmill.inference.mask_files import check_mask_folder, write_masks
+from shardmill.targets.segmentation import Segmentation
+
+SMALL_MODEL = """
+import keras
+
+def build(description):
+    x = keras.layers.Rescaling(1 / 255)(description.inputs)
+    for stride in (2, 2, 1, 1, 1) if description.task == "detection" else (1,):
+        x = keras.layers.Conv2D(16, 3, stride, padding="same")(x)
+        x = keras.layers.ReLU()(keras.layers.BatchNormalization(momentum=0.8)(x))
+    return keras.Model(description.inputs, keras.layers.Conv2D(description.outputs, 1)(x))
+
+def flat(description):
+    x = keras.layers.Flatten()(keras.layers.Rescaling(1)(description.inputs))
+    return keras.Model(description.inputs, keras.layers.Dense(description.outputs)(x))
+"""
+OWN = {"train__model": "small:build", "train__batch_size": 8, "train__learning_rate": 0.01, "train__image_size": 64}
+
+
+@pytest.fixture
+def own(tmp_path):
+    write(tmp_path / "small.py", SMALL_MODEL)
+    return OWN | {"code_dir": str(tmp_path)}
+
+
+@pytest.fixture
+def photo(tmp_path):
+    """A scene that no model has seen, five times as large as those that it has, and stored on its side."""
+    picture, mask, boxes = scene(999, size=(96, 64))
+    large, turn = picture.resize((480, 320), Image.Resampling.NEAREST), Image.Exif()
+    turn[0x0112] = 6
+    large.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "new.jpg", quality=95, subsampling=0, exif=turn)
+    return tmp_path / "new.jpg", np.asarray(mask).repeat(5, 0).repeat(5, 1), boxes
+
+
+def served(result, canvases):
+    import tensorflow as tf
+
+    model = tf.saved_model.load(str(Path(result["model"]).with_name("saved_model")))
+    return {name: value.numpy() for name, value in model.signatures["serving_default"](image=canvases).items()}
+
+
+def test_a_detector_finds_boxes_in_the_pixels_of_a_large_turned_photo(mill, tmp_path, own, photo):
+    source = write_scenes(tmp_path / "scenes", "coco", range(120))
+    result = mill.run(source, image__size=56, train__epochs=25, retrain__slices=["class"], **own)
+    assert result["metrics"]["test"]["map50"] > 0.9 > 0.3 > result["metrics"]["baseline"]["map50"]
+    low, high = result["intervals"]["test"]["map"]
+    assert low < result["metrics"]["test"]["map"] < high
+    assert "Scores by slice" in Path(result["report"]).read_text()
+
+    path, _, boxes = photo
+    (found,) = mill.predict(path)["predictions"]
+    assert (found["width"], found["height"]) == (480, 320)
+    for name, *edges in boxes:
+        box = next(box for box in found["boxes"] if box["label"] == name)
+        assert [box[key] / 5 for key in ("xmin", "ymin", "xmax", "ymax")] == pytest.approx(edges, abs=4)
+
+    command = [*mill.command("predict", "d", path, "--threshold", 1, "--format", "csv")[:-1]]
+    rows = list(csv.reader(subprocess.run(command, capture_output=True, text=True).stdout.splitlines()))
+    assert rows == [["source", "label", "probability", "xmin", "ymin", "xmax", "ymax"], [str(path), *[""] * 6]]
+
+    import keras
+
+    shape = keras.saving.load_model(result["model"]).input_shape[1:3]
+    canvases, labels = next(mill.open().feed("test", 1, image_size=shape).as_numpy_iterator())
+    answer = served(result, canvases)
+    for corners, label in zip(labels["boxes"][0], labels["labels"][0], strict=True):
+        place = answer["class_names"][0].tolist().index(CLASSES[label].encode())
+        assert answer["boxes"][0, place] == pytest.approx(corners, abs=0.06)
+
+
+def test_a_segmenter_answers_at_the_size_of_a_large_turned_photo(mill, tmp_path, own, photo):
+    source = write_scenes(tmp_path / "scenes", "masks", range(60))
+    settings = own | {"image__size": 56, "retrain__slices": ["class"]}
+    first = mill.retrain(source, train__epochs=10, **settings)
+    assert first["promoted"]
+    assert first["train"]["metrics"]["test"]["mean_iou"] > 0.7 > 0.3 > first["train"]["metrics"]["baseline"]["mean_iou"]
+
+    path, mask, _ = photo
+    (found,) = mill.cli("predict", "d", path, "--masks", tmp_path / "out")["predictions"]
+    assert found["mask_file"] == str(tmp_path / "out/new.png")
+    given = np.asarray(Image.open(found["mask_file"]))
+    assert given.shape == mask.shape
+    assert min((given[mask == at] == at).mean() for at in range(4)) > 0.8
+
+    untrained = settings | {"train__epochs": 1, "train__learning_rate": 1e-6, "train__image_size": 96}
+    write_scenes(source, "masks", range(60, 64))
+    second = mill.retrain(source, **untrained)
+    assert not second["promoted"]
+    assert "Worse on the test records: mean_iou" in second["reason"]
+    assert {found["value"] for found in second["verdict"]["slices"]} == {"0", "1", "2", "3"}
+
+
+@pytest.mark.parametrize(("format", "task"), [("yolo", "detection"), ("masks", "segmentation")])
+def test_a_model_that_cannot_say_where_is_refused(mill, tmp_path, own, format, task):
+    mill.ingest(write_scenes(tmp_path / "scenes", format, range(10)))
+    with pytest.raises(ConfigError, match=f"cnn cannot learn {task}.*a ResNet such as"):
+        mill.train(train__model="cnn")
+    with pytest.raises(ConfigError, match=r"small:flat gives outputs of shape \(\d,\), and needs"):
+        mill.train(**own | {"train__model": "small:flat"})
+
+
+def test_masks_are_named_as_their_photos_and_replace_nothing(tmp_path):
+    sources = ["/in/a/x.jpg", "/in/b/x.jpg", "/in/b/y.jpg", "/in/b/y.png", "/in/../t.parquet:7", "/in/a/x.jpg"]
+    predictions = [{"source": source, "mask": base64.b64encode(source.encode()).decode()} for source in sources]
+    write_masks(predictions, str(tmp_path))
+    names = [Path(found["mask_file"]).relative_to(tmp_path).as_posix() for found in predictions]
+    assert names == ["a/x.jpg.png", "b/x.png", "b/y.jpg.png", "b/y.png.png", "t.parquet:7.png", "a/x.jpg_2.png"]
+    assert [Path(found["mask_file"]).read_text() for found in predictions] == sources
+    with pytest.raises(ConfigError, match="no empty folder"):
+        check_mask_folder(str(tmp_path), Segmentation(), "a-run")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not REAL.exists(), reason="the real datasets are not here")
+@pytest.mark.parametrize(
+    ("folder", "epochs", "split", "metric", "floor"),
+    [("blood-cells", 8, "test", "map50", 0.70), ("streets", 6, "validation", "mean_iou", 0.45)],
+)
+def test_the_default_models_reach_their_floors_in_a_third_of_their_epochs(mill, folder, epochs, split, metric, floor):
+    assert mill.run(REAL / folder, train__epochs=epochs)["metrics"][split][metric] >= floor
