@@ -41,6 +41,10 @@ def longer(work, ours, baseline, most=None):
     _print(work, _spread(ours), _spread(baseline), f"{extra:.1f} s longer", goal)
 
 
+def score(work, value, least):
+    _print(work, f"{value:.3f}", "", "", _goal(f"{least:g}", value >= least))
+
+
 def _megabytes(size):
     return f"{size / 1e6:,.0f} MB"
 

@@ -119,18 +119,18 @@ def test_a_damaged_chunk_is_computed_again_and_never_copied(mill, tmp_path, dama
 def test_an_epoch_is_every_record_once_with_its_label_and_resumes_at_any_step(mill, tmp_path):
     images, labels = numbered_images(1000)
     mill.ingest(write_idx(tmp_path / "i", images, labels), shards__target_mb=0.05, **ALL_TRAIN)
-    batches = FeatureBatches(store_of(mill), "train", 48)
+    batches = FeatureBatches(store_of(mill), "train")
 
     def numbers(**options):
         found = []
-        for features, given in batches.shuffled(epochs=2, window=300, **options):
+        for features, given in batches.shuffled(48, epochs=2, window=300, **options):
             found.append((features[:, 0] * 256 + features[:, 1]).astype(int).tolist())
             np.testing.assert_array_equal(given, labels[found[-1]])
         return found
 
     whole = numbers(seed=1)
     assert list(map(len, whole)) == ([48] * 20 + [40]) * 2
-    assert batches.steps == 21
+    assert batches.steps(48) == 21
     first, second = np.concatenate(whole).reshape(2, -1).tolist()
     assert sorted(first) == sorted(second) == list(range(1000))
     assert first != second
@@ -144,18 +144,18 @@ def test_numbers_and_tags_come_as_the_feed_gives_them(mill, tmp_path, task, labe
     rows = [f"red/{number}.png,{labels[number % len(labels)]}" for number in range(9)]
     write(tmp_path / "p/labels.csv", "\n".join(["file,label", *rows]))
     mill.ingest(tmp_path / "p", source__task=task, **ALL_TRAIN)
-    ((_, found),) = FeatureBatches(store_of(mill), "train", 9).in_order()
-    ((_, fed),) = mill.open().feed("train", 9, shuffle=False)
-    np.testing.assert_array_equal(found, fed.numpy(), strict=True)
+    ((_, found),) = FeatureBatches(store_of(mill), "train").in_order()
+    ((_, fed),) = mill.open().batches("train", 9, shuffle=False)
+    np.testing.assert_array_equal(found, fed, strict=True)
 
 
 def test_memory_does_not_grow_with_the_dataset(mill, tmp_path):
     def peak(count):
         mill.ingest(write_idx(tmp_path / f"i{count}", *numbered_images(count)), name=f"n{count}", **ALL_TRAIN)
-        batches = FeatureBatches(store_of(mill, f"n{count}", width=6000), "train", 32)
+        batches = FeatureBatches(store_of(mill, f"n{count}", width=6000), "train")
         tracemalloc.start()
         try:
-            assert sum(len(labels) for _, labels in batches.shuffled(0, 1, window=256)) == count
+            assert sum(len(labels) for _, labels in batches.shuffled(32, 0, 1, window=256)) == count
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()

@@ -1,4 +1,4 @@
-"""A backbone that is small enough for quick tests."""
+"""Backbones that are small enough for quick tests."""
 
 import json
 
@@ -30,5 +30,22 @@ def tiny_dinov2(folder, seed=0, **changes):
     write(folder / "config.json", json.dumps(config | {"image_size": 16} | changes))
     write(folder / "preprocessor_config.json", json.dumps({"image_mean": [0.5] * 3, "image_std": [0.25] * 3}))
     weights = {name: rng.normal(0, 0.3, shape).astype(np.float32) for name, shape in shapes.items()}
+    save_file(weights, folder / "model.safetensors")
+    return folder
+
+
+def tiny_resnet(folder):
+    """A folder like a timm model's: a stem and two blocks, with random weights."""
+    rng, weights = np.random.default_rng(0), {}
+    shapes = {"": {"conv1": (8, 3, 7)}, "layer1.0.": {"conv1": (8, 8, 3), "conv2": (8, 8, 3)}}
+    shapes["layer2.0."] = {"conv1": (16, 8, 3), "conv2": (16, 16, 3), "downsample.0": (16, 8, 1)}
+    for block, convolutions in shapes.items():
+        for name, (filters, inputs, side) in convolutions.items():
+            weights[f"{block}{name}.weight"] = rng.normal(0, 0.1, (filters, inputs, side, side)).astype(np.float32)
+            norm = block + name.replace("conv", "bn").replace(".0", ".1")
+            for part, value in {"weight": 1, "bias": 0, "running_mean": 0, "running_var": 1}.items():
+                weights[f"{norm}.{part}"] = np.full(filters, value, np.float32)
+    config = {"architecture": "resnet10", "pretrained_cfg": {"mean": [0.5] * 3, "std": [0.25] * 3}}
+    write(folder / "config.json", json.dumps(config))
     save_file(weights, folder / "model.safetensors")
     return folder

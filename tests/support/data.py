@@ -68,12 +68,12 @@ def upload(folder, location):
     return location
 
 
-def write_photos(folder, numbers, classes=("red", "green"), looks_like=None):
+def write_photos(folder, numbers, classes=("red", "green"), looks_like=None, size=(12, 16)):
     """Small PNGs, each different, whose colour tells their class."""
     for name in classes:
         channel = {"red": 0, "green": 1}.get(looks_like or name, 2)
         for number in numbers:
-            pixels = np.random.default_rng([number, *name.encode()]).integers(0, 90, (12, 16, 3), dtype=np.uint8)
+            pixels = np.random.default_rng([number, *name.encode()]).integers(0, 90, (*size, 3), dtype=np.uint8)
             pixels[..., channel] += 150
             write(folder / name / f"{number}.png", encoded(pixels))
     return folder

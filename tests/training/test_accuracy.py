@@ -23,8 +23,10 @@ def test_softmax_reaches_083_on_fashion_mnist(mill, needs):
 
 
 @real
-def test_fine_tuning_reaches_080_on_the_flowers(mill):
-    assert accuracy(mill.run(REAL / "flowers")) >= 0.8
+def test_the_default_reaches_088_on_the_flowers(mill):
+    result = mill.run(REAL / "flowers")
+    assert (result["architecture"], result["embedded"]) == ("facebook/dinov2-small", 600)
+    assert accuracy(result) >= 0.88  # On 60 photos.
 
 
 @real

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file
+from support.backbones import tiny_resnet
 from support.data import numbered_images, write, write_idx, write_photos
 from support.servers import ROOT
 
@@ -89,26 +90,11 @@ def test_failures_are_explained_and_publish_no_model(mill, tmp_path):
     assert not list(tmp_path.rglob("*.keras"))
 
 
-@pytest.fixture
-def tiny_resnet(tmp_path):
-    """A folder like a timm model's: a stem and two blocks, with random weights."""
-    rng, weights = np.random.default_rng(0), {}
-    shapes = {"": {"conv1": (8, 3, 7)}, "layer1.0.": {"conv1": (8, 8, 3), "conv2": (8, 8, 3)}}
-    shapes["layer2.0."] = {"conv1": (16, 8, 3), "conv2": (16, 16, 3), "downsample.0": (16, 8, 1)}
-    for block, convolutions in shapes.items():
-        for name, (filters, inputs, side) in convolutions.items():
-            weights[f"{block}{name}.weight"] = rng.normal(0, 0.1, (filters, inputs, side, side)).astype(np.float32)
-            norm = block + name.replace("conv", "bn").replace(".0", ".1")
-            for part, value in {"weight": 1, "bias": 0, "running_mean": 0, "running_var": 1}.items():
-                weights[f"{norm}.{part}"] = np.full(filters, value, np.float32)
-    config = {"architecture": "resnet10", "pretrained_cfg": {"mean": [0.5] * 3, "std": [0.25] * 3}}
-    folder = write(tmp_path / "resnet/config.json", json.dumps(config)).parent
-    save_file(weights, folder / "model.safetensors")
-    return folder, [array.transpose(2, 3, 1, 0) for array in weights.values() if array.ndim == 4]
-
-
-def test_only_the_layers_that_the_user_unfreezes_are_tuned(mill, tmp_path, tiny_resnet):
-    folder, pretrained = tiny_resnet
+def test_only_the_layers_that_the_user_unfreezes_are_tuned(mill, tmp_path):
+    folder = tiny_resnet(tmp_path / "resnet")
+    stored = load_file(folder / "model.safetensors")
+    names = ["conv1", "layer1.0.conv1", "layer1.0.conv2", "layer2.0.conv1", "layer2.0.conv2", "layer2.0.downsample.0"]
+    pretrained = [stored[f"{name}.weight"].transpose(2, 3, 1, 0) for name in names]
     source = write_photos(tmp_path / "p", range(20))
     result = mill.run(source, train__model=str(folder), train__unfreeze=2, train__epochs=4, split__validation=0)
     model = keras.saving.load_model(result["model"])

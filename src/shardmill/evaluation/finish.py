@@ -9,25 +9,18 @@ from shardmill import __version__
 from shardmill.evaluation.report import RunReport, run_report
 from shardmill.evaluation.scores import RunScores, score_run
 from shardmill.execution.progress import log
-from shardmill.feed.request import Request
 from shardmill.reports.html import render_html
 from shardmill.storage.runs import Run
 from shardmill.storage.store import now
-from shardmill.targets.predictions import Predictions
 from shardmill.training.checkpoints import clear_checkpoints
 from shardmill.training.jobs import TrainedModel, TrainingJob
-from shardmill.training.scorer import Scorer, feed_for, load_for_scoring
+from shardmill.training.scorer import predictor_of_run
 
 
 def finish_run(trained: TrainedModel) -> RunReport:
     """Score the model as it was saved, and write the report and run.json."""
     job = trained.job
-    model, card, backend = load_for_scoring(job.dataset, job.run, job.config)
-
-    def predict(split: str) -> Predictions:
-        feed = feed_for(card, job.dataset.folder, job.manifest, Request(split, job.recipe.batch_size), job.config)
-        return Scorer(model, card, feed, backend).predictions()
-
+    predict = predictor_of_run(job.dataset, job.run, job.manifest, job.config, job.recipe.batch_size)
     scores = score_run(trained, predict)
     for notice in scores.warnings:
         log.warning("%s", notice.message)
@@ -61,6 +54,8 @@ def _record(trained: TrainedModel, scores: RunScores) -> Run:
         intervals=scores.intervals,
         scored=scores.scored,
         trained_since=trained.trained_since,
+        features=state.features,
+        embedded=trained.embedded,
         history=state.history,
         libraries={"shardmill": __version__, "python": platform.python_version(), **libraries},
         notes=(*trained.notes, *(notice.message for notice in scores.warnings)),

@@ -22,14 +22,16 @@ _KEPT_INDEXES = 64
 class FeatureBatches:
     """Batches of (features, labels). The first 64 MB of features stay in memory, and the rest are read each epoch."""
 
-    def __init__(self, store: FeatureStore, split: str, batch_size: int) -> None:
-        self._store, self._split, self._batch_size = store, split, batch_size
+    def __init__(self, store: FeatureStore, split: str) -> None:
+        self._store, self._split = store, split
         self._shards, self._target = store.manifest.splits[split], target_of(store.manifest)
         self._kept: dict[Place, np.ndarray] = {}
         self._most_kept = _KEPT_BYTES // (4 * store.embedder.width * CHUNK_RECORDS)
         self._label_column = functools.lru_cache(_KEPT_INDEXES)(self._read_label_column)
-        self.steps = -(-store.manifest.count(split) // batch_size)
-        """The batches of an epoch."""
+
+    def steps(self, size: int) -> int:
+        """The batches of so many records that an epoch has."""
+        return -(-self._store.manifest.count(self._split) // size)
 
     def in_order(self) -> Iterator[Labelled]:
         """The split once, in its stored order, a chunk at a time."""
@@ -37,15 +39,17 @@ class FeatureBatches:
         for place in places_in(self._shards):
             yield self._features(place), self._labels(place.shard, place.rows)
 
-    def shuffled(self, seed: int, epochs: int, start_step: int = 0, window: int | None = None) -> Iterator[Labelled]:
+    def shuffled(
+        self, size: int, seed: int, epochs: int, start_step: int = 0, window: int | None = None
+    ) -> Iterator[Labelled]:
         """Every record once in each epoch, mixed as the feed mixes them, with chunks for its blocks."""
-        row_bytes, size = 4 * self._store.embedder.width, self._batch_size
+        row_bytes = 4 * self._store.embedder.width
         as_chunks = [
             shard.model_copy(update={"block_records": CHUNK_RECORDS, "size": shard.records * row_bytes})
             for shard in self._shards
         ]
         order = Order(as_chunks, True, seed, window, (0, 1))
-        first_epoch, first_step = divmod(start_step, self.steps)
+        first_epoch, first_step = divmod(start_step, self.steps(size))
         for epoch in range(first_epoch, epochs):
             left_over: list[Labelled] = []
             for found in order.windows(epoch, first_step * size if epoch == first_epoch else 0):

@@ -1,29 +1,29 @@
-"""A pretrained backbone with a new head, named by its Hugging Face id or its folder."""
+"""A pretrained backbone that every epoch goes through, named by its Hugging Face id or its folder."""
 
 import os
 
-from shardmill.models.image_defaults import holds_photos, safe_augmentation, usual_side
-from shardmill.models.spec import Default, ModelSpec, Phase, Schedule
+from shardmill.models.image_defaults import safe_augmentation, usual_side
+from shardmill.models.spec import ModelSpec, Phase, Schedule
 from shardmill.schema.settings import TrainSettings
 from shardmill.storage.manifest import Manifest
 
-DEFAULT_BACKBONE = "timm/resnet18.a1_in1k"
+RELEASED_DEFAULT = "timm/resnet18.a1_in1k"
 _FINE_TUNING_RATE = 1 / 30
 
 
 class Backbone(ModelSpec):
-    """The default for photos. The head trains alone, and with `train.unfreeze` the last layers join it half way."""
+    """The head trains alone, and with `train.unfreeze` the last layers join it half way.
 
-    name = f"a backbone such as {DEFAULT_BACKBONE}"
+    Release 0.1 trained photos so, and a run of that release resumes so. New runs on photos use `FrozenBackbone`.
+    """
+
+    name = f"a backbone such as {RELEASED_DEFAULT}"
     reads = "images"
     network = "shardmill.models.networks.resnet:PretrainedResNet"
     channels = 3
 
     def is_named(self, model: str) -> bool:
         return "/" in model or os.path.isdir(model)
-
-    def default_for(self, manifest: Manifest) -> Default | None:
-        return Default(DEFAULT_BACKBONE, "photos") if holds_photos(manifest) else None
 
     def schedule(self, steps: int, settings: TrainSettings) -> Schedule:
         return Schedule(epochs=8 if settings.unfreeze else 5, learning_rate=1e-2, anneals=True, weight_decay=0.01)

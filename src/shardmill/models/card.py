@@ -24,6 +24,8 @@ class Card(Document):
     audio_shape: AudioShape | None = None
     scaling: Scaling = "tensorflow"
     """How its images were scaled. A card that does not say is from before there was another way."""
+    stored_features: bool = False
+    """Whether its trunk was frozen all along, so that it can be scored from the features in the store."""
 
     def classes_as_in(self, manifest: Manifest) -> tuple[str, ...]:
         """The model's classes, under the names that a version has for them.

@@ -32,6 +32,12 @@ class Recipe:
     audio_shape: AudioShape | None
     augment: tuple[str, ...]
     note: str
+    head_schedule: Schedule | None = None
+
+    @property
+    def trains_head_alone(self) -> bool:
+        """Whether its epochs are over stored features, and never go through the trunk."""
+        return self.spec.stores_features and self.head_schedule is None
 
     def as_settings(self) -> dict[str, Any]:
         """The train settings that would give this recipe, whatever the defaults."""
@@ -46,7 +52,9 @@ class Recipe:
         }
 
 
-def choose_recipe(manifest: Manifest, settings: TrainSettings, devices: int = 1) -> Recipe:
+def choose_recipe(
+    manifest: Manifest, settings: TrainSettings, devices: int = 1, spec: ModelSpec | None = None
+) -> Recipe:
     """The recipe for a version on so many devices, or an error that says why it cannot be trained on."""
     target, modality = trainable_target_of(manifest, manifest.reference), modality_of(manifest.layout)
     if not manifest.count("train"):
@@ -58,7 +66,7 @@ def choose_recipe(manifest: Manifest, settings: TrainSettings, devices: int = 1)
     else:
         model, chosen_for = default_model(manifest)
         note = f"The model is {model}, the default for {chosen_for}. --model picks another."
-    spec = spec_for(model, manifest)
+    spec = spec or spec_for(model, manifest)
     if settings.backend != "tensorflow" and not modality.numeric:
         raise ConfigError(
             f"train.backend: {settings.backend} trains on images and recordings, and {manifest.reference} holds "
@@ -83,6 +91,7 @@ def choose_recipe(manifest: Manifest, settings: TrainSettings, devices: int = 1)
         audio_shape=_audio_shape(manifest, settings),
         augment=augment if image_shape else (),
         note=note,
+        head_schedule=spec.head_schedule(schedule, settings),
     )
 
 

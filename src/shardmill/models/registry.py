@@ -3,9 +3,9 @@
 from shardmill.errors import ConfigError
 from shardmill.modalities.registry import modality_of
 from shardmill.models.audio import AudioModel
-from shardmill.models.backbone import Backbone
 from shardmill.models.cnn import Cnn
 from shardmill.models.decoder import Decoder
+from shardmill.models.frozen import FrozenBackbone
 from shardmill.models.own import OwnModel
 from shardmill.models.softmax import Softmax
 from shardmill.models.spec import Default, ModelSpec
@@ -14,7 +14,16 @@ from shardmill.models.text import TextModel
 from shardmill.storage.manifest import Manifest
 from shardmill.targets.registry import trainable_target_of
 
-MODELS: list[ModelSpec] = [Softmax(), Cnn(), TableModel(), TextModel(), AudioModel(), Backbone(), Decoder(), OwnModel()]
+MODELS: list[ModelSpec] = [
+    Softmax(),
+    Cnn(),
+    TableModel(),
+    TextModel(),
+    AudioModel(),
+    FrozenBackbone(),
+    Decoder(),
+    OwnModel(),
+]
 """The first that fits is taken. Backbones follow the built-in names, since a folder may have one of those."""
 
 

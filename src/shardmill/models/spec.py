@@ -50,6 +50,10 @@ class ModelSpec(ABC):
     """How many colour channels it needs, if not the data's own."""
     uses_profile: ClassVar[bool] = True
     """Whether it leaves out the columns that the profile does."""
+    stores_features: ClassVar[bool] = False
+    """Whether its trunk is frozen and ends in a layer named `features`, whose outputs the store then keeps."""
+    learns_positions: ClassVar[bool] = False
+    """Whether its weights suit only the image size that it was built for."""
 
     def is_named(self, model: str) -> bool:
         """Whether this value of `train.model` means a model of this family."""
@@ -62,6 +66,10 @@ class ModelSpec(ABC):
     def default_for(self, manifest: Manifest) -> Default | None:
         """The model to train on a version that it reads, if it is the one to choose unasked."""
         return None
+
+    def of_family(self, model: str, on_gpu: bool) -> "ModelSpec":
+        """The spec for one model of this family on a kind of device. It may fetch files, so only training asks."""
+        return self
 
     @abstractmethod
     def schedule(self, steps: int, settings: TrainSettings) -> Schedule:
@@ -78,6 +86,10 @@ class ModelSpec(ABC):
     def augment(self, manifest: Manifest) -> tuple[str, ...]:
         """The random changes to make to its inputs."""
         return ()
+
+    def head_schedule(self, schedule: Schedule, settings: TrainSettings) -> Schedule | None:
+        """How to fit the head on stored features, if the epochs of `schedule` then go through the trunk."""
+        return None
 
     def phases(self, schedule: Schedule, settings: TrainSettings) -> tuple[Phase, ...]:
         """The stretches of the training, in order."""

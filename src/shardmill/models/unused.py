@@ -19,8 +19,10 @@ def unused_settings(manifest: Manifest, settings: TrainSettings, recipe: Recipe)
         reasons["audio_seconds"] = f"it is for recordings, and {holds}"
     if not modality.numeric:
         reasons["mixed_precision"] = f"it is for images and recordings, and {holds}"
+    if recipe.trains_head_alone:
+        reasons["mixed_precision"] = "only a head trains, on stored features that are computed in float32"
     if not any(phase.unfrozen for phase in recipe.phases):
-        reasons["unfreeze"] = "it needs a pretrained backbone, and two epochs or more"
+        reasons["unfreeze"] = "it needs a pretrained backbone, and for boxes or masks two epochs or more"
     if target.loss_weights(manifest, settings) is None:
         reasons["class_weights"] = f"the task is {target.task}"
     if modality.free_text or not modality.profiled(manifest.layout):

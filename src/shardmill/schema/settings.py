@@ -250,8 +250,7 @@ class TrainSettings(Section):
     """The model and how it is trained. What is unset follows from the data."""
 
     model: str | None = setting(
-        None,
-        "softmax, cnn, table, text, audio, a timm ResNet's Hugging Face id or folder, or your own module:function.",
+        None, "softmax, cnn, table, text, audio, a backbone's Hugging Face id or folder, or your own module:function."
     )
     epochs: int | None = setting(None, "Passes over the train split.", ge=1)
     batch_size: int | None = setting(
@@ -270,7 +269,7 @@ class TrainSettings(Section):
     class_weights: Literal["balanced"] | dict[str, Annotated[float, Field(ge=0)]] | None = setting(
         None, "balanced, or a weight for each class by name; {} for none. Unset: balanced if a class is rare."
     )
-    unfreeze: int = setting(0, "A backbone's last convolution layers to train once the head is trained.", ge=0)
+    unfreeze: int = setting(0, "A backbone's last blocks, or a ResNet's convolutions, to train once the head is.", ge=0)
     exclude: list[str] = setting([], "Columns that a table's model must not see.")
     include: list[str] = setting([], "Columns that a table's model sees even if they look like ids.")
     backend: Literal["tensorflow", "jax"] = setting(

@@ -22,8 +22,9 @@ class TrainingState(BaseModel):
     """Where training stands. `sums` adds up those of the criterion, over the epoch under way.
 
     `warm_start` is the run whose weights it began with, and `trained_since` the oldest version that they have seen.
-    `batch_size` and `partitions` fix the order, so a run keeps them on other devices. A checkpoint of format 1 has none
-    of the four.
+    `batch_size` and `partitions` fix the order, so a run keeps them on other devices, as it does its `model` and
+    `image_size`. `features` is the key of the stored features that its head has learnt from. A checkpoint of format 1
+    has none of these.
     """
 
     order: str = order.ALGORITHM
@@ -37,6 +38,9 @@ class TrainingState(BaseModel):
     trained_since: int | None = None
     batch_size: int | None = None
     partitions: int | None = None
+    model: str | None = None
+    image_size: int | None = None
+    features: str | None = None
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,7 @@ class TrainedModel:
     notes: tuple[str, ...]
     warnings: tuple[Notice, ...]
     files: tuple[str, ...]
+    embedded: int = 0
 
 
 def check_device(settings: TrainSettings) -> str:

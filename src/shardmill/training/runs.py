@@ -19,7 +19,6 @@ from shardmill.execution.pools import (
 )
 from shardmill.execution.progress import log
 from shardmill.feed.order import ALGORITHM
-from shardmill.models.recipe import choose_recipe
 from shardmill.models.registry import spec_named
 from shardmill.records.hashes import key_of
 from shardmill.schema.notice import Notice
@@ -27,6 +26,7 @@ from shardmill.schema.settings import Config, is_code_reference
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
 from shardmill.training import jobs
+from shardmill.training.architecture import opening_recipe
 from shardmill.training.claims import accept_run, claim_run, release
 from shardmill.training.gathering import Gathering, lead_or_join
 from shardmill.training.jobs import TrainedModel, TrainingJob
@@ -73,7 +73,7 @@ def start_run(config: Config, warm_start: bool, offered: str | None = None, to_o
         require_backend(config.train.backend)
     config = located(config)
     dataset, manifest = open_store(config).version(dataset_name(config))
-    recipe, metric = choose_recipe(manifest, config.train), chosen_metric(manifest, config.retrain)
+    recipe, metric = opening_recipe(dataset, manifest, config.train), chosen_metric(manifest, config.retrain)
     sliced_features(manifest, config.retrain.slices)  # A wrong name is refused before any training.
     dataset.folder.check_writable()
     config = changed(config, {"name": manifest.reference, "retrain.warm_start": warm_start})

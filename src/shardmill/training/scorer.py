@@ -1,11 +1,14 @@
 """Run a model over a split."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import keras
 
 from shardmill.errors import DataError
+from shardmill.features.backbone import BackboneEmbedder, head_of, trunk_of
+from shardmill.features.batches import FeatureBatches
+from shardmill.features.store import FeatureStore
 from shardmill.feed.feed import Feed
 from shardmill.feed.request import Request
 from shardmill.modalities.registry import modality_of
@@ -61,14 +64,50 @@ class Scorer:
         return target.predictions(batches, manifest, self._card.classes_as_in(manifest))
 
 
+def feature_store(model: keras.Model, card: Card, folder: Folder, manifest: Manifest, backend: Backend) -> FeatureStore:
+    """A version's features, by the trunk of a float32 model."""
+    trunk = trunk_of(model)
+    embedder = BackboneEmbedder(trunk, backend.forward(trunk), card.scaling, backend.devices.are_gpus)
+    return FeatureStore(folder, manifest, embedder)
+
+
+class HeadScorer:
+    """Gives what a `Scorer` of the whole model would, from its trunk's stored features."""
+
+    def __init__(self, model: keras.Model, card: Card, store: FeatureStore, split: str, backend: Backend) -> None:
+        self._card, self._manifest = card, store.manifest
+        self._forward, self._batches = backend.forward(head_of(model)), FeatureBatches(store, split)
+
+    def predictions(self) -> Predictions:
+        """What the head, with the weights that it has now, says about each record."""
+        batches = (Batch(labels, self._forward(features)) for features, labels in self._batches.in_order())
+        manifest = self._manifest
+        return trainable_target_of(manifest).predictions(batches, manifest, self._card.classes_as_in(manifest))
+
+
 def load_for_scoring(dataset: DatasetStore, run: str, config: Config) -> tuple[keras.Model, Card, Backend]:
     """A run's model, on a GPU if there is one. Scoring never insists on one."""
     backend = backend_of(config.train.model_copy(update={"device": "cpu" if config.train.device == "cpu" else "auto"}))
     return *load_model(dataset.run_folder(run), config.code_dir), backend
 
 
+def predictor_of_run(
+    dataset: DatasetStore, run: str, manifest: Manifest, config: Config, batch_size: int | None = None
+) -> Callable[[str], Predictions]:
+    """From a split of any version to what a run's saved model says about it."""
+    model, card, backend = load_for_scoring(dataset, run, config)
+    if card.stored_features:
+        store = feature_store(model, card, dataset.folder, manifest, backend)
+        return lambda split: HeadScorer(model, card, store, split, backend).predictions()
+
+    def through_the_feed(split: str) -> Predictions:
+        request = Request(split, batch_size or modality_of(card.layout).scoring_batch)
+        feed = feed_for(card, dataset.folder, manifest, request, config)
+        return Scorer(model, card, feed, backend).predictions()
+
+    return through_the_feed
+
+
 def predictions_of_run(dataset: DatasetStore, run: str, manifest: Manifest, split: str, config: Config) -> Predictions:
     """A finished run's predictions on a split of any version."""
-    model, card, backend = load_for_scoring(dataset, run, config)
-    request = Request(split, modality_of(card.layout).scoring_batch)
-    return Scorer(model, card, feed_for(card, dataset.folder, manifest, request, config), backend).predictions()
+    return predictor_of_run(dataset, run, manifest, config)(split)

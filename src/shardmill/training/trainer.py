@@ -9,6 +9,8 @@ import numpy as np
 
 from shardmill.errors import TrainingError
 from shardmill.execution.progress import log
+from shardmill.features.backbone import head_of
+from shardmill.features.store import FeatureStore
 from shardmill.feed.feed import Feed
 from shardmill.feed.images import scaling_for
 from shardmill.feed.request import Request
@@ -18,23 +20,25 @@ from shardmill.modalities.registry import modality_of
 from shardmill.models.card import Card
 from shardmill.models.leaks import label_leaks
 from shardmill.models.networks.base import Network, network_of
-from shardmill.models.objectives.base import objective_of
+from shardmill.models.objectives.base import Objective, objective_of
 from shardmill.models.profile import learn_profile, train_sample
-from shardmill.models.recipe import choose_recipe
 from shardmill.models.unused import unused_setting, unused_settings
 from shardmill.schema.notice import Notice
+from shardmill.schema.splits import SPLITS
 from shardmill.targets.registry import trainable_target_of
 from shardmill.training import saving
+from shardmill.training.architecture import settled_recipe
 from shardmill.training.backends.base import Backend, backend_of
 from shardmill.training.batches import Labelled
 from shardmill.training.checkpoints import TrainingState, clear_checkpoints, load_checkpoint, order_of, save_checkpoint
 from shardmill.training.compiled import OwnCriterion
 from shardmill.training.criterion import Criterion
 from shardmill.training.feeding import Feeding, partitions_for
+from shardmill.training.head import HeadFeeding, fit_head, standardise
 from shardmill.training.held_out import held_out
 from shardmill.training.jobs import TrainedModel, TrainingJob
 from shardmill.training.loop import Loop
-from shardmill.training.scorer import Scorer, feed_for
+from shardmill.training.scorer import HeadScorer, Scorer, feature_store, feed_for
 from shardmill.training.waiting import explain_wait
 from shardmill.training.warm_start import WarmStart, load_warm_start
 
@@ -65,7 +69,9 @@ class _Training:
         self.devices = backend.devices
         log.info("Training on the %s.", self.devices.name)
         self._warn("unused_gpu", self.devices.warning)
-        for notice in unused_settings(job.manifest, self.settings, job.recipe):
+        self.checkpoint = load_checkpoint(job.folder)
+        self._choose_recipe()
+        for notice in unused_settings(job.manifest, self.settings, self.job.recipe):
             self._warn(notice.code, notice.message)
         if job.metric.because:
             self._note(f"The best epoch and the verdict go by {job.metric.name}, since {job.metric.because}.")
@@ -74,11 +80,10 @@ class _Training:
                 "Each class weighs the same in training, so rare ones get higher probabilities than their shares. "
                 "train.class_weights={} turns that off."
             )
-        self.checkpoint = load_checkpoint(job.folder)
         self.earlier = self._warm_start()
         self.trained_since = self._trained_since()
-        self._choose_recipe()
         self.card = self._card()
+        self.features: FeatureStore | None = None
 
     def run(self) -> TrainedModel:
         job, policy = self.job, self._policy()
@@ -87,6 +92,8 @@ class _Training:
         if self.earlier:
             known = self.earlier.card.classes_as_in(job.manifest)
             self.earlier.copy_into(model, self.card.classes, known, network.output_layers)
+        if job.recipe.spec.stores_features:
+            self._prepare_head(network, model, policy)
         state = self._fit(network, model)
         files = self._save(model, policy, state) if self.backend.hosts.leads else []
         return TrainedModel(
@@ -97,13 +104,37 @@ class _Training:
             notes=tuple(self.notes),
             warnings=tuple(self.warnings),
             files=tuple(files),
+            embedded=self.features.embedded if self.features else 0,
         )
 
+    def _plain(self, model: keras.Model, policy: str) -> keras.Model:
+        """The model in float32 and on one device, as it runs on any machine."""
+        if policy == "float32" and self.devices.count == 1:
+            return model
+        _, plain = self._build("float32")
+        plain.set_weights(model.get_weights())
+        return plain
+
+    def _prepare_head(self, network: Network, model: keras.Model, policy: str) -> None:
+        """Have the backbone's features in the store. If the epochs go through the backbone, fit the head first."""
+        job, head = self.job, head_of(model)
+        store = feature_store(self._plain(model, policy), self.card, job.dataset.folder, job.manifest, self.backend)
+        self.features = store
+        if self.checkpoint and self.checkpoint.state.features != store.embedder.key:
+            log.warning("The backbone has changed since the checkpoint, so training starts over.")
+            if job.hosts.leads:
+                clear_checkpoints(job.folder)
+            self.checkpoint = None
+        store.compute(SPLITS if self.card.stored_features else ["train"], (job.hosts.index, job.hosts.count))
+        if not (self.checkpoint or self.earlier):
+            standardise(head, store)
+        if job.recipe.head_schedule:
+            self._note("The head is first fitted on stored features. The epochs then go through the backbone.")
+            if not self.checkpoint:
+                fit_head(job, network, head, self._objective(), store, job.recipe.head_schedule, self.backend)
+
     def _save(self, model: keras.Model, policy: str, state: TrainingState) -> list[str]:
-        if policy != "float32" or self.devices.count > 1:
-            weights = model.get_weights()
-            _, model = self._build("float32")  # What is published runs on any machine.
-            model.set_weights(weights)
+        model = self._plain(model, policy)
         files = saving.save_model(self.job.claim, model, self.card)
         if keras.config.backend() == "tensorflow":
             from shardmill.training.saved_model import export_model
@@ -119,7 +150,18 @@ class _Training:
                 update={"batch_size": self.checkpoint.state.batch_size or settings.batch_size}
             )
             devices = 1
-        recipe = choose_recipe(self.job.manifest, settings, devices)
+        resumed = self.checkpoint.state if self.checkpoint else None
+        recipe = settled_recipe(
+            self.job.dataset,
+            self.job.manifest,
+            settings,
+            devices=devices,
+            on_gpu=self.devices.are_gpus,
+            resumed=resumed,
+        )
+        if recipe.note != self.job.recipe.note:
+            self.notes[0] = recipe.note
+            log.info("%s", recipe.note)
         if recipe.batch_size != self.job.recipe.batch_size:
             self._note(f"A batch has {recipe.batch_size:,} records, over all devices.")
         self.job = attrs.evolve(self.job, recipe=recipe)
@@ -186,6 +228,7 @@ class _Training:
             image_shape=image_shape,
             audio_shape=self._audio_shape(),
             scaling=scaling_for(manifest),
+            stored_features=recipe.spec.stores_features and not self.settings.unfreeze,
             profile=profile,
             format=manifest.format,
             reading=manifest.reading,
@@ -242,6 +285,8 @@ class _Training:
 
     def _policy(self) -> str:
         wanted = self.settings.mixed_precision
+        if self.job.recipe.trains_head_alone:
+            return "float32"
         if self.modality.numeric and (self.devices.fast_half if wanted is None else wanted):
             self._note(f"It trains in {self.devices.half}.")
             return self.devices.half
@@ -260,9 +305,11 @@ class _Training:
             return self.settings.xla
         return self.modality.numeric and self.devices.are_gpus
 
+    def _objective(self) -> Objective:
+        return objective_of(self.card, self.target.loss_weights(self.job.manifest, self.settings))
+
     def _criterion(self, network: Network, model: keras.Model) -> Criterion:
-        job = self.job
-        objective = objective_of(self.card, self.target.loss_weights(job.manifest, self.settings))
+        job, objective = self.job, self._objective()
         if network.compiled is None:
             return Criterion(model, objective)
         if self.checkpoint and self.checkpoint.state.batch_size is None:
@@ -297,10 +344,16 @@ class _Training:
         return Scorer(model, self.card, self._feed(Request("validation", size)), self.backend)
 
     def _fit(self, network: Network, model: keras.Model) -> TrainingState:
-        criterion = self._criterion(network, model)
-        job, recipe = self.job, self.job.recipe
-        partitions = self.checkpoint.state.partitions if self.checkpoint else partitions_for(job.hosts.count)
-        feeding = self._feeding(partitions)
+        criterion = self._criterion(network, head_of(model) if self.job.recipe.trains_head_alone else model)
+        job, recipe, features = self.job, self.job.recipe, self.features
+        feeding: Feeding | HeadFeeding
+        if features and recipe.trains_head_alone:
+            partitions, feeding = None, HeadFeeding(job, features, recipe.schedule.epochs)
+            common = feeding.common_shape()
+        else:
+            partitions = self.checkpoint.state.partitions if self.checkpoint else partitions_for(job.hosts.count)
+            feeding = self._feeding(partitions)
+            common = feeding.common_shape(self._first_batch)
         loop = Loop(
             criterion=criterion,
             network=network,
@@ -309,7 +362,7 @@ class _Training:
             xla=self._wants_xla(),
             steps=feeding.steps,
             batches=feeding.batches,
-            common=feeding.common_shape(self._first_batch),
+            common=common,
             metric=job.metric.name,
             save=functools.partial(save_checkpoint, job.claim),
             checkpoint_seconds=self.settings.checkpoint_seconds,
@@ -320,10 +373,17 @@ class _Training:
                 batch_size=recipe.batch_size,
                 partitions=partitions,
                 order=order_of(partitions),
+                model=recipe.model,
+                image_size=recipe.image_size,
+                features=features.embedder.key if features else None,
             ),
         )
         if (usable := self._held_out()) is not None:
-            scorer = self._validator(model)
+            scorer = (
+                HeadScorer(model, self.card, features, "validation", self.backend)
+                if features and self.card.stored_features
+                else self._validator(model)
+            )
             loop.validate = lambda: scorer.predictions().among(usable)
             if isinstance(criterion, OwnCriterion) and criterion.metrics:
                 raw = self._validator(criterion.raw)
@@ -331,5 +391,6 @@ class _Training:
         state = loop.run(recipe.phases, self.checkpoint)
         if loop.xla:
             self._note("XLA compiled the training step.")
-        self._warn("slow_input", explain_wait(state, feeding.feeds, self.modality.slow_decoding_remedy))
+        if isinstance(feeding, Feeding):
+            self._warn("slow_input", explain_wait(state, feeding.feeds, self.modality.slow_decoding_remedy))
         return state

@@ -28,6 +28,9 @@ class WarmStart:
             return f"has trained on a later version than {job.manifest.reference}"
         if (self.card.model, self.card.layout) != (job.recipe.model, job.manifest.layout):
             return "has another model or schema"
+        resized = job.config.train.image_size and self.card.image_shape != job.recipe.image_shape
+        if resized and job.recipe.spec.learns_positions:
+            return "has learnt the positions of another image size"
         if job.recipe.spec.uses_profile and overruled_columns(self.card.profile, job.manifest, job.config.train):
             return "reads other columns than the settings now ask for"
         return None

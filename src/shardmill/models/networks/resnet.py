@@ -47,7 +47,7 @@ class PretrainedResNet(TrunkAndHead):
 
     def trunk(self) -> tuple[Any, Any]:
         image = self.image_input()
-        return image, layers.GlobalAveragePooling2D()(self.stages(image)[-1])
+        return image, layers.GlobalAveragePooling2D(name="features")(self.stages(image)[-1])
 
     def stages(self, image: Any) -> list[Any]:
         """The features after each stage: at a quarter of the image's size, an eighth, and so on."""
