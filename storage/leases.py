@@ -13,8 +13,6 @@ import time
 from collections.abc import Iterator
 from typing import Literal
 
-import psutil
-
 from shardmill.errors import DamageError, ShardmillError
 from shardmill.storage.manifest import Document
 from shardmill.storage.store import DatasetStore
@@ -46,6 +44,8 @@ def _machine() -> str:
 
 def own_lease(purpose: Purpose, version: int | None = None, run: str | None = None) -> Lease:
     """A lease that names this process."""
+    import psutil  # A reader does without it.
+
     started = psutil.Process().create_time()
     return Lease(purpose=purpose, machine=_machine(), pid=os.getpid(), started=started, version=version, run=run)
 
@@ -54,6 +54,8 @@ def holder_lives(lease: Lease) -> bool | None:
     """Whether the process that a lease names still runs. None if it is on another machine."""
     if lease.machine != _machine():
         return None
+    import psutil
+
     try:
         process = psutil.Process(lease.pid)
         return process.status() != psutil.STATUS_ZOMBIE and abs(process.create_time() - lease.started) < 5

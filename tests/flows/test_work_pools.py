@@ -11,6 +11,7 @@ from support.prefect import background
 from support.servers import ROOT, SECRET, until
 
 pytestmark = pytest.mark.slow
+HOSTS = 'train.hosts = 2\ntrain.address = "127.0.0.1"\ntrain.device = "cpu"\n'
 
 
 def worker(folder, pool, **environment):
@@ -30,7 +31,7 @@ def test_an_event_retrains_on_two_pools_and_a_failed_training_fails_its_parent(s
     script = f"from prefect.blocks.system import Secret; Secret(value={secret!r}).save('keys')"
     subprocess.run([sys.executable, "-c", script], check=True)
     deploy = '[deploy]\nsettle_seconds = 0\npool = "cpu"\ntrain_pool = "gpu"\ncredentials_block = "keys"\n'
-    write(tmp_path / "c.toml", f'source.uri = "{source}"\ntrain.model = "softmax"\n{deploy}')
+    write(tmp_path / "c.toml", f'source.uri = "{source}"\ntrain.model = "softmax"\n{HOSTS}{deploy}')
     assert s3_mill.cli("deploy", "c.toml")["pools"] == ["cpu", "gpu"]
 
     blind = {"AWS_ACCESS_KEY_ID": "none", "AWS_SECRET_ACCESS_KEY": "none"}
@@ -39,6 +40,7 @@ def test_an_event_retrains_on_two_pools_and_a_failed_training_fails_its_parent(s
         assert first_run(api, "retrain", "pooled")["name"] == "retrain pooled@1: promoted"
         state = api.ended(api.start("retrain", "pooled", train={"model": "absent:build"}), 300)["state"]
     assert (state["type"], "cannot load absent:build" in state["message"]) == ("FAILED", True)
+    assert [run["device"] for run in s3_mill.cli("show", "pooled")["runs"]] == ["2 x CPU of 2 hosts"]
     assert ["Epoch 1/10" in (tmp_path / pool / "log").read_text() for pool in ("cpu", "gpu")] == [False, True]
     wanted = {"shardmill.version.published", "shardmill.model.promoted", "shardmill.run.failed"}
     until(lambda: wanted <= {e["event"] for e in api.events("shardmill.") if e["payload"].get("dataset") == "pooled"})
@@ -48,11 +50,12 @@ def test_an_event_retrains_on_two_pools_and_a_failed_training_fails_its_parent(s
 def test_a_published_version_can_start_training(mill, api, tmp_path):
     write_photos(tmp_path / "chained", range(20))
     deploy = '[deploy]\nsettle_seconds = 0\npool = "chained"\ntrain_on_publish = true\n'
-    mill.cli("deploy", write(tmp_path / "c.toml", f'source.uri = "chained"\ntrain.model = "softmax"\n{deploy}'))
+    mill.cli("deploy", write(tmp_path / "c.toml", f'source.uri = "chained"\ntrain.model = "softmax"\n{HOSTS}{deploy}'))
     with worker(tmp_path, "chained"):
         subprocess.run([sys.executable, "-m", "prefect", "deployment", "run", "ingest/chained"], check=True)
         assert first_run(api, "train", "chained")["state_type"] == "COMPLETED"
     assert mill.cli("show", "chained")["promoted"]["version"] == 1
+    assert [run["device"] for run in mill.cli("show", "chained")["runs"]] == ["2 x CPU of 2 hosts"]
 
 
 def test_the_yaml_file_deploys_with_prefects_own_command(mill, api, tmp_path):

@@ -73,6 +73,26 @@ from shardmill.flows import train
 settings = {"model": "penalised:build", "epochs": 3, "batch_size": 29, "device": "cpu"}
 result = train(Config(name="d", store=sys.argv[1], train=settings))
 print(result["device"], result["model"], sep="\\n")
+again = train(Config(name="d", store=sys.argv[1], train={"model": "softmax", "epochs": 1, "device": "cpu"}))
+print(again["notes"][1])
+
+import keras, numpy as np
+from shardmill.training.backends.base import backend_of
+
+class Product:
+    def __call__(self, inputs, *_):
+        return tf.reduce_sum(self.model(inputs)), tf.zeros(3)
+
+backend, criterion = backend_of(Config(train=settings).train), Product()
+with backend.scope():
+    criterion.model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, None, False, "ones")])
+    optimizer = backend.loss_scaled(keras.optimizers.SGD(0.125))
+    optimizer.build(criterion.model.weights)
+step, seen = backend.step(criterion, optimizer, xla=False), []
+for second in (1e38, 2):  # The gradient on the second device overflows, and then does not.
+    step(backend.placed((np.float32([[1], [second]]), np.zeros(2), np.ones(2, np.float32))))
+    seen += [criterion.model.get_weights()[0].item(), optimizer.dynamic_scale.numpy()]
+print(*seen)
 """
 
 # Adam undoes a wrong scale of the whole gradient, but not one between the loss and a penalty on the weights.
@@ -86,12 +106,14 @@ def build(data):
 
 
 @pytest.mark.slow
-def test_two_mirrored_devices_end_with_the_weights_of_one(mill, tmp_path):
+def test_two_mirrored_devices_end_with_the_weights_of_one_train_again_and_skip_an_overflow(mill, tmp_path):
     write(tmp_path / "penalised.py", PENALISED)
     mill.ingest(write_idx(tmp_path / "i", *numbered_images(400, 2)))  # Batches are odd, and the last has one record.
     done = subprocess.run([sys.executable, "-c", MIRRORED, mill.store], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
-    device, mirrored = done.stdout.splitlines()
+    device, mirrored, second_run, overflow = done.stdout.splitlines()
+    assert second_run == "A batch has 256 records, over all devices."
+    assert overflow == "1.0 16384.0 0.625 16384.0"
     alone = mill.train(train__model="penalised:build", train__epochs=3, train__batch_size=29, train__device="cpu")
     assert (device, alone["device"]) == ("2 x CPU", "CPU")
     weights = (keras.saving.load_model(path).get_weights() for path in (mirrored, alone["model"]))

@@ -20,7 +20,7 @@ from shardmill.training.scorer import predictor_of_run
 def finish_run(trained: TrainedModel) -> RunReport:
     """Score the model as it was saved, and write the report and run.json."""
     job = trained.job
-    predict = predictor_of_run(job.dataset, job.run, job.manifest, job.config, job.recipe.batch_size)
+    predict = predictor_of_run(job.dataset, job.run, job.manifest, job.config, trained.device_batch)
     scores = score_run(trained, predict)
     for notice in scores.warnings:
         log.warning("%s", notice.message)

@@ -11,11 +11,22 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from ipaddress import ip_address
 from typing import Any, Literal
 
-from shardmill.errors import DamageError, HostLostError, MissingError, ShardmillError, TrainingError, TransientError
+from pydantic import Field
+
+from shardmill.errors import (
+    ConfigError,
+    DamageError,
+    HostLostError,
+    MissingError,
+    ShardmillError,
+    TrainingError,
+    TransientError,
+)
 from shardmill.execution.progress import log
 from shardmill.schema.settings import host_and_port
 from shardmill.storage.leases import Lease, holder_lives, own_lease
@@ -30,11 +41,15 @@ _GATHERING_SECONDS = 900  # A work pool may have to start machines first.
 
 
 class Seat(Document):
-    """A host, as the store keeps it. Only the leader's has all the `addresses`, and the run to `warm_start` from."""
+    """A host, as the store keeps it. Only the leader's has all the `addresses`, and the run to `warm_start` from.
+
+    One that has `failed` would fail again, unlike one whose work `broke off`.
+    """
 
     holder: Lease
+    machine: str = Field(default_factory=socket.gethostname)
     beat: int = 0
-    state: Literal["at work", "done", "failed"] = "at work"
+    state: Literal["at work", "done", "broke off", "failed"] = "at work"
     failure: str | None = None
     address: str | None = None
     addresses: tuple[str, ...] = ()
@@ -66,20 +81,21 @@ class _Watch:
         self._changed = dict.fromkeys(seats, time.monotonic())
         self.seen: dict[int, Seat] = {}
 
-    def loss(self) -> str | None:
-        """Read the seats again, and say which host is lost, if one is."""
+    def loss(self) -> TrainingError | None:
+        """Read the seats again, and give the error to stop with, if a host is lost."""
         for number in self._changed:
             with contextlib.suppress(MissingError, DamageError, TransientError):
                 path = _path(self._claim, number)
                 seat = Seat.from_bytes(self._claim.folder.read(path), self._claim.folder.url(path))
                 if seat != self.seen.get(number):
                     self.seen[number], self._changed[number] = seat, time.monotonic()
-            if cause := self._cause(number):
-                seat_seen = self.seen.get(number)
-                return (
-                    f"Host {number + 1}{f' ({seat_seen.address})' if seat_seen and seat_seen.address else ''} {cause}"
-                )
+            if error := self._error(number):
+                return error
         return None
+
+    def all_done(self) -> bool:
+        """Whether each had done its part, at the last look."""
+        return all(number in self.seen and self.seen[number].state == "done" for number in self._changed)
 
     def all_at_work(self) -> bool:
         """Watch until each has given a sign of life, or one is lost."""
@@ -93,16 +109,17 @@ class _Watch:
             time.sleep(_BEAT_SECONDS)
         return False
 
-    def _cause(self, number: int) -> str | None:
+    def _error(self, number: int) -> TrainingError | None:
         seat = self.seen.get(number)
-        if (seat is None and number) or (seat and seat.state == "done"):  # It is yet to come, or has left in order.
+        if (seat is None and number) or (seat and seat.state == "done"):  # It is yet to come, or has done its part.
             return None
-        if seat and seat.state == "failed":
-            return f"has stopped: {seat.failure}"
+        host = f"Host {number + 1} ({seat.machine})" if seat else "Host 1"
+        if seat and seat.state != "at work":
+            return (TrainingError if seat.state == "failed" else HostLostError)(f"{host} has stopped: {seat.failure}")
         if seat and holder_lives(seat.holder) is False:
-            return "has died."
+            return HostLostError(f"{host} has died.")
         if time.monotonic() - self._changed[number] > _SILENCE_SECONDS:
-            return f"has given no sign of life in the store for {_SILENCE_SECONDS:.0f} s."
+            return HostLostError(f"{host} has given no sign of life in the store for {_SILENCE_SECONDS:.0f} s.")
         return None
 
 
@@ -114,7 +131,7 @@ class Gathering:
         self._seat = Seat(holder=own_lease("read", claim.version, claim.run))
         self._watch = _Watch(claim, [0] if claim.seat else range(1, count))
         self._writing, self._left = threading.Lock(), threading.Event()
-        self._loss: str | None = None
+        self._loss: ShardmillError | None = None
 
     @contextlib.contextmanager
     def attended(self, address: str | None) -> Iterator[None]:
@@ -124,20 +141,22 @@ class Gathering:
         try:
             self._mark(address=_own_address(address))
             yield
+            self._leave()
         except BaseException as error:
             self._left.set()
-            thread.join(_SILENCE_SECONDS)
-            is_clear = isinstance(error, ShardmillError) and type(error) is not ShardmillError
-            broke_off = isinstance(error, TransientError) or (isinstance(error, Exception) and not is_clear)
-            loss = self._loss or (self._watch.loss() if broke_off else None)
+            thread.join(2 * _BEAT_SECONDS)
+            cause = error
+            if isinstance(error, TransientError) or type(error) is ShardmillError:  # As when a collective fails.
+                cause = self._loss or self._watch.loss() or HostLostError(str(error))
+            lasting = isinstance(cause, Exception) and not isinstance(cause, HostLostError)
             with contextlib.suppress(ShardmillError):
-                self._mark(state="failed", failure=loss or str(error) or "It was interrupted.")
-            if loss or broke_off:
-                raise HostLostError(loss or str(error)) from error
-            raise
-        self._left.set()
-        if not self._number:
-            self._mark(state="done")
+                failure = str(cause.args[0]) if isinstance(cause, HostLostError) else str(cause)
+                self._mark(state="failed" if lasting else "broke off", failure=failure or "It was interrupted.")
+            if cause is error:
+                raise
+            raise cause from error
+        finally:
+            self._left.set()
 
     def hosts(self, warm_start: str | None, meanwhile: Callable[[], object]) -> tuple[Hosts, str | None]:
         """Wait until all are there. Returns them, and the leader's `warm_start`. `meanwhile` may raise an error."""
@@ -146,9 +165,10 @@ class Gathering:
         )
         deadline = time.monotonic() + _GATHERING_SECONDS
         while not (leader := self._watch.seen.get(0) if self._number else self._seat) or not leader.addresses:
-            others = [seat.address for _, seat in sorted(self._watch.seen.copy().items()) if seat.address]
+            others = [seat for _, seat in sorted(self._watch.seen.copy().items()) if seat.address]
             if not self._number and len(others) == self._count - 1:
-                self._mark(addresses=(self._seat.address, *others), warm_start=warm_start)
+                _check_addresses([self._seat, *others])
+                self._mark(addresses=tuple(seat.address for seat in (self._seat, *others)), warm_start=warm_start)
             elif time.monotonic() > deadline and not self._number:
                 raise TrainingError(
                     f"Only {len(others) + 1} of {self._count} hosts came to {self._claim.run} in "
@@ -157,22 +177,20 @@ class Gathering:
             else:
                 meanwhile()
                 self._pause()
-        if len(set(leader.addresses)) < self._count:
-            raise TrainingError(f"train.address: the hosts need one each, and have {', '.join(leader.addresses)}.")
         return Hosts(leader.addresses, self._number), leader.warm_start
 
-    def wait_for_leader(self) -> None:
-        """The leader's process still has the model to save, and JAX would end it if another host left."""
-        while not self._leader_is_done():
+    def _leave(self) -> None:
+        """JAX ends a process whose partner goes, so none goes until the leader has saved and all have their result."""
+        if self._number:
+            self._mark(state="done")
+        while not (self._watch.all_done() or self._claim.folder.stat("run.json")):
             self._pause()
-
-    def _leader_is_done(self) -> bool:
-        leader = self._watch.seen.get(0)
-        return bool(leader and leader.state == "done") or self._claim.folder.stat("run.json") is not None
+        if not self._number:
+            self._mark(state="done")
 
     def _pause(self) -> None:
         if self._loss:
-            raise HostLostError(self._loss)
+            raise self._loss
         time.sleep(_BEAT_SECONDS / 4)
 
     def _attend(self) -> None:
@@ -182,8 +200,8 @@ class Gathering:
             try:
                 self._loss = self._loss or self._watch.loss()
             except ShardmillError as error:
-                self._loss = str(error)
-            if self._loss:
+                self._loss = error
+            if self._loss and not self._left.is_set():
                 self._stop()
 
     def _mark(self, **changes: Any) -> None:
@@ -195,12 +213,26 @@ class Gathering:
 def _own_address(setting: str | None) -> str:
     """Where the others reach this host. A deployment has one config for all, so there each worker's variable says."""
     name, port = host_and_port(setting or os.environ.get("SHARDMILL_ADDRESS", ""))
-    if port is None:
-        with socket.socket() as probe:
-            probe.bind(("", 0))
-            port = probe.getsockname()[1]
     name = name or socket.gethostname()
-    return f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
+    try:
+        family, *_, where = min(socket.getaddrinfo(name, port or 0, type=socket.SOCK_STREAM))
+        with socket.create_server(where[:2], family=family) as probe:
+            number, port = probe.getsockname()[:2]
+    except OSError as error:
+        raise ConfigError(
+            f"train.address: this machine cannot listen at {name}{f':{port}' if port else ''} ({error.strerror}). "
+            "Give one of its own addresses, and a free port or none."
+        ) from error
+    return f"[{number}]:{port}" if family == socket.AF_INET6 else f"{number}:{port}"
+
+
+def _check_addresses(seats: Sequence[Seat]) -> None:
+    addresses = [seat.address or "" for seat in seats]
+    if len(set(addresses)) < len(addresses):
+        raise ConfigError(f"train.address: the hosts need one each, and have {', '.join(addresses)}.")
+    local = [address for address in addresses if ip_address(host_and_port(address)[0] or "").is_loopback]
+    if local and len({seat.machine for seat in seats}) > 1:  # Debian gives a machine's own name such an address.
+        raise ConfigError(f"train.address: other machines cannot reach a host at {local[0]}. Set it on each.")
 
 
 def _path(claim: Claim, seat: int) -> str:

@@ -54,11 +54,15 @@ class TrainingJob:
 
 @dataclass(frozen=True)
 class TrainedModel:
-    """A model that is trained and in the store, but not yet scored. `files` are those that its run has so far."""
+    """A model that is trained and in the store, but not yet scored. `files` are those that its run has so far.
+
+    `device_batch` is one device's part of a batch, which is as much as scoring can be sure to have room for.
+    """
 
     job: TrainingJob
     state: TrainingState
     device: str
+    device_batch: int
     trained_since: int
     notes: tuple[str, ...]
     warnings: tuple[Notice, ...]

@@ -115,10 +115,7 @@ def _fit_together(job: TrainingJob, while_gathering: Callable[[], object]) -> Tr
     try:
         with gathering.attended(settings.address):
             hosts, warm_start = gathering.hosts(job.warm_start, while_gathering)
-            trained = _fit(attrs.evolve(job, hosts=hosts, warm_start=warm_start))
-            if job.claim.seat:
-                gathering.wait_for_leader()
-            return trained
+            return _fit(attrs.evolve(job, hosts=hosts, warm_start=warm_start))
     finally:
         stop()
 

@@ -37,6 +37,9 @@ def published(claim: Claim, directory: Path) -> list[str]:
 
 def save_model(claim: Claim, model: keras.Model, card: Card) -> list[str]:
     """Write model.keras. Returns the paths that were written."""
+    for part in model._flatten_layers():
+        if isinstance(part, keras.Model):  # Were it saved as compiled, it would load only with the user's loss at hand.
+            part.compiled, part.optimizer = False, None
     with scratch() as directory:
         model.save(directory / "model.keras")
         with zipfile.ZipFile(directory / "model.keras", "a") as archive:

@@ -85,6 +85,10 @@ class _Training:
         self.card = self._card()
         self.features: FeatureStore | None = None
 
+    @property
+    def _device_batch(self) -> int:
+        return max(1, self.job.recipe.batch_size // self.devices.count)
+
     def run(self) -> TrainedModel:
         job, policy = self.job, self._policy()
         with self.backend.scope():
@@ -100,6 +104,7 @@ class _Training:
             job=self.job,
             state=state,
             device=self.devices.name,
+            device_batch=self._device_batch,
             trained_since=self.trained_since,
             notes=tuple(self.notes),
             warnings=tuple(self.warnings),
@@ -270,8 +275,7 @@ class _Training:
         return feeding
 
     def _first_batch(self) -> Labelled:
-        size = max(1, self.job.recipe.batch_size // self.devices.count)
-        batch: Labelled = next(self._feed(Request("train", size, shuffle=True)).batches())
+        batch: Labelled = next(self._feed(Request("train", self._device_batch, shuffle=True)).batches())
         return batch
 
     def _build(self, policy: str) -> tuple[Network, keras.Model]:
@@ -320,7 +324,7 @@ class _Training:
         for part in own.ignored:
             self._warn("unused_setting", f"{job.recipe.model} trains without {part}.")
         if own.optimizer:
-            rate = float(f"{float(own.optimizer.learning_rate):g}")
+            rate = float(f"{keras.ops.convert_to_numpy(own.optimizer.learning_rate):g}")
             if self.settings.learning_rate not in (None, rate):
                 self._unused("learning_rate", f"{job.recipe.model} is compiled with an optimiser of its own")
             schedule = replace(job.recipe.schedule, learning_rate=rate or job.recipe.schedule.learning_rate)
@@ -340,8 +344,7 @@ class _Training:
 
     def _validator(self, model: keras.Model) -> Scorer:
         """Validation runs on one device."""
-        size = max(1, self.job.recipe.batch_size // self.devices.count)
-        return Scorer(model, self.card, self._feed(Request("validation", size)), self.backend)
+        return Scorer(model, self.card, self._feed(Request("validation", self._device_batch)), self.backend)
 
     def _fit(self, network: Network, model: keras.Model) -> TrainingState:
         criterion = self._criterion(network, head_of(model) if self.job.recipe.trains_head_alone else model)

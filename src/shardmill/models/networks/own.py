@@ -56,6 +56,6 @@ class OwnNetwork(Network):
             raise ConfigError(f"train.model: {card.model} failed: {type(error).__name__}: {error}") from error
         if not own.compiled:
             return self.objective.adapted(with_activation_apart(model), sample)
-        # Its loss needs its outputs as they are. The new model is not compiled, so it loads without the user's loss.
+        # Its loss needs its outputs as they are.
         self.compiled = Compiled(own, raw=ending_in(model, model.outputs[0]))
         return self.objective.adapted(self.compiled.raw, sample)

@@ -1,6 +1,7 @@
 """The interface of a back end."""
 
 import contextlib
+import os
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from typing import Any, ClassVar
 import keras
 import numpy as np
 
-from shardmill.schema.settings import TrainSettings
+from shardmill.schema.settings import TrainSettings, host_and_port
 from shardmill.training.criterion import Criterion
 from shardmill.training.devices import Devices
 from shardmill.training.hosts import ALONE, Hosts
@@ -43,6 +44,8 @@ class Backend(ABC):
 
     def __init__(self, settings: TrainSettings, hosts: Hosts) -> None:
         self.hosts = hosts
+        if hosts.count > 1:  # gRPC would send the hosts' traffic to a proxy that is meant for downloads.
+            os.environ.update(no_grpc_proxy=",".join(host_and_port(one)[0] or "" for one in hosts.addresses))
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         """Where to make the variables of a model that is to be trained, and those of its optimiser."""

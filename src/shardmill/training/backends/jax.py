@@ -11,7 +11,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from shardmill.errors import TrainingError
-from shardmill.schema.settings import TrainSettings
+from shardmill.schema.settings import TrainSettings, host_and_port
 from shardmill.training.backends.base import Backend, Step, as_float32
 from shardmill.training.criterion import Criterion
 from shardmill.training.devices import Gpu, Library, describe_devices
@@ -80,7 +80,14 @@ def _connect(hosts: Hosts) -> None:
         hosts.count,
         hosts.index,
         cluster_detection_method="deactivate",  # Detection would ask cloud metadata addresses.
+        coordinator_bind_address=hosts.addresses[0],
     )
+    # JAX has no setting for where the collectives of CPUs listen, and would go by the machine's name.
+    from jax._src import distributed, lib, xla_bridge
+
+    name, _ = host_and_port(hosts.addresses[hosts.index])
+    collectives = lib._jax.make_gloo_tcp_collectives(distributed.global_state.client, hostname=name)
+    xla_bridge.register_backend_factory("cpu", functools.partial(xla_bridge.make_cpu_client, collectives))
 
 
 class _Step(Step):
