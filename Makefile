@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 SOURCES := src/shardmill flows tasks storage deployments
 PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile
 
-.PHONY: demo test test-all quality bench soak fuzz install pins docs
+.PHONY: demo test test-all quality bench bench-gpu soak fuzz install pins docs
 
 demo: install
 	@$(BIN)/shardmill run
@@ -14,7 +14,7 @@ demo: install
 test: install .tools/minio
 	$(PYTEST) -m "not slow"
 
-test-all: install .tools/minio .tools/tfds .tools/publishers
+test-all: install .tools/minio .tools/tfds .tools/jax .tools/publishers
 	$(PYTEST)
 
 quality: install
@@ -25,6 +25,10 @@ quality: install
 
 bench: install .tools/minio .tools/peers
 	$(BIN)/python benchmarks/run.py $(ONLY)
+
+# It installs nothing, since a machine with a GPU may have no network: without this folder's environment it uses $(PYTHON).
+bench-gpu:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) benchmarks/gpu.py $(ONLY)
 
 soak: install .tools/minio
 	$(BIN)/python benchmarks/soak.py
@@ -60,6 +64,9 @@ install: $(VENV)/.dependencies
 
 # The backbones' own libraries. They run on the PyTorch in .tools/torch.
 .tools/publishers: tests/publishers-requirements.txt | install
+	-$(PIP) install --quiet --no-deps --upgrade --target $@ --requirement $<
+
+.tools/jax: tests/jax-requirements.txt | install
 	-$(PIP) install --quiet --no-deps --upgrade --target $@ --requirement $<
 
 .tools/atheris: | install
