@@ -26,8 +26,8 @@ class _Taken(Exception):
 
 
 @cache
-def _connect(environment: tuple[tuple[str, str], ...]) -> Any:
-    """One client for each set of credentials that the process has had."""
+def _connect(process: int, environment: tuple[tuple[str, str], ...]) -> Any:
+    """One client for each set of credentials that the process has had. A forked process cannot use its parent's."""
     import s3fs
 
     timeout = float(dict(environment).get("SHARDMILL_S3_TIMEOUT", 15))
@@ -42,7 +42,7 @@ def _connect(environment: tuple[tuple[str, str], ...]) -> Any:
 
 def _client() -> Any:
     names = [name for name in os.environ if name.startswith(("AWS_", "SHARDMILL_S3_"))]
-    return _connect(tuple((name, os.environ[name]) for name in sorted(names)))
+    return _connect(os.getpid(), tuple((name, os.environ[name]) for name in sorted(names)))
 
 
 class S3Folder(Folder):
