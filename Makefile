@@ -14,7 +14,7 @@ demo: install
 test: install .tools/minio
 	$(PYTEST) -m "not slow"
 
-test-all: install .tools/minio .tools/tfds .tools/jax .tools/publishers
+test-all: install .tools/minio .tools/tfds .tools/torch .tools/jax .tools/publishers
 	$(PYTEST)
 
 quality: install
@@ -58,8 +58,11 @@ install: $(VENV)/.dependencies
 .tools/minio:
 	-micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge minio-server
 
-# TFDS goes beside the environment, not into it.
+# TFDS and PyTorch go beside the environment, not into it.
 .tools/tfds: tests/tfds-requirements.txt | install
+	-$(PIP) install --quiet --no-deps --upgrade --target $@ --requirement $<
+
+.tools/torch: tests/torch-requirements.txt | install
 	-$(PIP) install --quiet --no-deps --upgrade --target $@ --requirement $<
 
 # The backbones' own libraries. They run on the PyTorch in .tools/torch.

@@ -75,7 +75,7 @@ def test_the_readme_works_from_a_git_url(clone, tmp_path):
 
 
 def test_the_examples_work_from_a_wheel(clone, tmp_path):
-    """Those that need a Prefect server are run by the tests of the flows."""
+    """Those that need a Prefect server are run by the tests of the flows, and the loops by those of the feed."""
     subprocess.run([*PIP, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, clone], check=True)
     shell = installed(tmp_path, next(tmp_path.glob("*.whl")))
     shutil.copytree(ROOT / "examples", tmp_path / "work", dirs_exist_ok=True)
@@ -93,6 +93,8 @@ def test_the_examples_work_from_a_wheel(clone, tmp_path):
         "notify_on_failure",
         "own_flow",
         "tidy_rows",
+        "torch_loop",
+        "jax_loop",
     }
     assert "published, 40 records converted" in shell(commands["sqlite_source"])
     orders = "".join(f"2024-03-{n + 1:02},{n % 5},{n * 3},{n}@example.com,{'ny'[n % 2]}\n" for n in range(30))

@@ -1,19 +1,25 @@
 """The public Python interface to a stored version."""
 
 import os
+import warnings
 from collections.abc import Iterator, Sequence
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from shardmill.config.load import changed
 from shardmill.config.resolve import store_location
+from shardmill.errors import ConfigError
 from shardmill.schema.settings import Config
+from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore, Store
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
-    from shardmill.feed.feed import Batches, Feed
+    from shardmill.feed.feed import Batches
+    from shardmill.feed.pytorch import TorchBatches
+    from shardmill.feed.request import Request
 
 
 def open_dataset(dataset: str, store: "str | os.PathLike[str] | None" = None) -> "Dataset":
@@ -62,6 +68,18 @@ class Dataset:
 
         return read_records(self._dataset.folder, self._manifest, self._manifest.known_split(split))
 
+    def record(self, split: str, position: int) -> dict[str, Any]:
+        """The record that `records` gives at a position, from 0. A negative position counts from the end."""
+        from shardmill.versions.reading import pick_from_split
+
+        count = self.count(split)
+        if not (isinstance(position, Integral) and -count <= position < count):
+            raise ConfigError(
+                f"The {split} split of {self._manifest.reference} has {count:,} records, and none at {position!r}."
+            )
+        [(_, record)] = pick_from_split(self._dataset.folder, self._manifest, split, [int(position) % count])
+        return record
+
     def batches(
         self,
         split: str = "train",
@@ -90,7 +108,10 @@ class Dataset:
         `augment` takes the names that train.augment does. The last four arguments are the settings feed.threads,
         feed.window, feed.queue and cache.blocks_mb.
         """
-        return self._feed(**_arguments(locals())).iterable()
+        asked = self._asked(**_arguments(locals()))
+        from shardmill.feed.feed import Batches, Feed
+
+        return Batches(Feed(*asked))
 
     def feed(
         self,
@@ -113,9 +134,40 @@ class Dataset:
         cache_mb: float | None = None,
     ) -> "tf.data.Dataset":
         """The batches of `batches`, for TensorFlow's `model.fit`."""
-        return self._feed(**_arguments(locals())).dataset()
+        asked = self._asked(**_arguments(locals()))
+        from shardmill.feed.feed import Feed
 
-    def _feed(
+        return Feed(*asked).dataset()
+
+    def torch(
+        self,
+        split: str = "train",
+        batch_size: int = 128,
+        shuffle: bool | None = None,
+        seed: int = 0,
+        *,
+        worker: tuple[int, int] | None = None,
+        drop_remainder: bool | None = None,
+        image_size: int | tuple[int, int] | None = None,
+        columns: Sequence[str] = (),
+        augment: Sequence[str] = (),
+        partitions: int | None = None,
+        threads: int | None = None,
+        window: int | None = None,
+        queue: int | None = None,
+        cache_mb: float | None = None,
+    ) -> "TorchBatches":
+        """The batches of `batches`, as a PyTorch `IterableDataset`. Each iteration is the next epoch.
+
+        Iterate over it, or give it to a `DataLoader` with `batch_size=None`. `worker` defaults to the rank and size of
+        the process group, and `drop_remainder` to true where several ranks shuffle.
+        """
+        arguments: dict[str, Any] = _arguments(locals()) | {"worker": worker or (0, 1), "drop_remainder": False}
+        from shardmill.feed.pytorch import TorchBatches
+
+        return TorchBatches(*self._asked(**arguments), worker, drop_remainder)
+
+    def _asked(
         self,
         split: str,
         shuffle: bool | None,
@@ -126,9 +178,9 @@ class Dataset:
         queue: int | None,
         cache_mb: float | None,
         **others: Any,
-    ) -> "Feed":
-        from shardmill.feed.feed import Feed
-        from shardmill.feed.images import scaling_for
+    ) -> tuple[Folder, Manifest, "Request", Config]:
+        """What a `Feed` is made from."""
+        from shardmill.feed.images import large_batches, scaling_for
         from shardmill.feed.request import Request, names_in
 
         settings = {"feed.threads": threads, "feed.window": window, "feed.queue": queue, "cache.blocks_mb": cache_mb}
@@ -141,7 +193,9 @@ class Dataset:
             augment=names_in("augment", augment),
             **others,
         )
-        return Feed(self._dataset.folder, self._manifest.as_in(split), request, config)
+        if not request.image_size and (warning := large_batches(self._manifest, request.batch_size, "image_size")):
+            warnings.warn(warning, stacklevel=3)
+        return self._dataset.folder, self._manifest.as_in(split), request, config
 
 
 def _arguments(names: dict[str, Any]) -> dict[str, Any]:

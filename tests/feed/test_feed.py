@@ -93,10 +93,11 @@ def test_damage_stops_every_reader_and_a_rebuild_mends_it(mill, data, tmp_path, 
     assert len(list(data.records("train"))) == 1003
 
 
-def test_an_open_feed_does_not_hold_up_the_exit(mill, data):
+@pytest.mark.parametrize("ahead", ["", ".prefetch(10**7)"], ids=["alone", "with a thread that is always in it"])
+def test_an_open_feed_does_not_hold_up_the_exit(mill, data, ahead):
     script = (
         "import shardmill, signal\n"
-        f"feed = iter(shardmill.open_dataset('d', {mill.store!r}).feed(epochs=9999)); next(feed)\n"
+        f"feed = iter(shardmill.open_dataset('d', {mill.store!r}).feed(epochs=9999){ahead}); next(feed)\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler); signal.raise_signal(signal.SIGINT)"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120).returncode == -2

@@ -120,3 +120,15 @@ def test_a_retrain_on_new_data_is_judged_against_the_released_model(mill, tmp_pa
     assert result["train"]["version"] == 3
     assert result["verdict"]["against"] == RELEASED["shown"]["visits"]["promoted"]["run"]
     assert result["verdict"]["scores"]["test"]["promoted"] > 0.7  # It had 0.875 on its own version.
+
+
+def test_a_released_model_keeps_its_scaling(mill):
+    from shardmill.feed.request import Request
+    from shardmill.storage.store import Store
+    from shardmill.training.scorer import feed_for, load_for_scoring
+
+    dataset, run = Store(mill.store).run("photos")
+    card = load_for_scoring(dataset, run.run, mill.config())[1]
+    feed = feed_for(card, dataset.folder, dataset.latest(), Request("train", 8), mill.config())
+    assert card.scaling == feed.request.scaling == "tensorflow"
+    assert next(feed.batches())[0].shape == (8, *card.image_shape)

@@ -4,18 +4,20 @@ Each image's changes follow from its key alone, which the feed makes from the se
 Each step works on several images at once and releases the GIL. `geometry` has the changes that need scaling.
 """
 
+import math
 from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from shardmill.records.arrays import empty_bytes
 from shardmill.records.hashes import mixed
 
 _SHIFT = 1 / 20  # Of the side, each way.
 _LEAST_SHIFTED_SIDE = 12
 _COLOUR = 0.2
-_CACHED_VALUES = 1 << 19  # Colours are changed in floats, for as many images as stay in the processor's cache.
+_CACHED_VALUES = 1 << 20  # Colours are changed in floats, for as many images as stay in the processor's cache.
 
 
 class Draws(NamedTuple):
@@ -51,7 +53,8 @@ def shift(images: np.ndarray, shifts: np.ndarray) -> None:
     if not (reach := int(np.abs(shifts).max())):
         return
     count, height, width, depth = images.shape
-    padded = np.empty((count, height + 2 * reach, width + 2 * reach, depth), np.uint8)
+    shape = (count, height + 2 * reach, width + 2 * reach, depth)
+    padded = empty_bytes(math.prod(shape)).reshape(shape)
     middle = padded[:, reach:-reach]
     middle[:, :, reach:-reach] = images
     middle[:, :, :reach] = images[:, :, :1].repeat(reach, axis=2)
@@ -66,24 +69,40 @@ def flip(images: np.ndarray, which: np.ndarray) -> None:
     if which.any():
         chosen = images[which]
         flipped = np.empty_like(chosen)
-        for channel in range(images.shape[3]):  # NumPy is five times as slow with three bytes in its inner loop.
-            flipped[..., channel] = chosen[:, :, ::-1, channel]
+        # A channel at a time: assigning would make a pixel's bytes the inner loop, which is five times as slow.
+        np.positive(chosen[:, :, ::-1].transpose(3, 0, 1, 2), flipped.transpose(3, 0, 1, 2), order="C")
         images[which] = flipped
 
 
-def recolour(images: np.ndarray, factors: np.ndarray) -> None:
-    """Change saturation, contrast and brightness, by each image's row of `Draws.colours`. Opacity stays."""
-    step = max(1, _CACHED_VALUES // images[0].size)
-    for at in range(0, len(images), step):
-        channels = images[at : at + step, ..., :3].transpose(3, 0, 1, 2)
-        brightness, contrast, saturation = factors[at : at + step].T[..., None, None]
-        planes = channels.astype(np.float32, order="C")
-        grey = planes.sum(axis=0)  # Times the number of channels.
-        mean = grey.sum(axis=(1, 2), keepdims=True, dtype=np.float64) / (len(planes) * grey[0].size)
-        # ((grey + (pixel - grey) * saturation - mean) * contrast + mean) * brightness, multiplied out and rounded.
-        grey *= ((1 - saturation) * contrast * brightness / len(planes)).astype(np.float32)
-        grey += (mean * (1 - contrast) * brightness + 0.5).astype(np.float32)
-        planes *= (saturation * contrast * brightness).astype(np.float32)
-        planes += grey
-        for channel, plane in zip(channels, planes.clip(0, 255, out=planes).astype(np.uint8), strict=True):
-            channel[...] = plane
+def recolour(images: np.ndarray, factors: np.ndarray, covered: np.ndarray | None = None) -> None:
+    """Change saturation, contrast and brightness, by each image's row of `Draws.colours`. Opacity stays.
+
+    `covered` has the top, left, bottom and right of each padded photo. The padding is black, and stays so.
+    """
+    count, height, width, depth = images.shape
+    depth, step = min(depth, 3), min(count, max(1, _CACHED_VALUES // images[0].size))
+    pixels = np.full(count, height * width) if covered is None else (covered[:, 2:] - covered[:, :2]).prod(axis=1)
+    # ((grey + (pixel - grey) * saturation - mean) * contrast + mean) * brightness, multiplied out.
+    brightness, contrast, saturation = factors.T[..., None, None]
+    of_pixel = (saturation * contrast * brightness).astype(np.float32)
+    of_sum = ((1 - saturation) * contrast * brightness / depth).astype(np.float32)
+    of_total = (1 - contrast) * brightness / (depth * pixels[:, None, None])
+    memory = empty_bytes(4 * (depth + 1) * step * height * width).view(np.float32).reshape(-1, step, height, width)
+    for at in range(0, count, step):
+        rows = slice(at, at + step)
+        channels = images[rows, ..., :depth].transpose(3, 0, 1, 2)
+        planes, sums = memory[:depth, : channels.shape[1]], memory[depth, : channels.shape[1]]
+        planes[...] = channels
+        np.add.reduce(planes, out=sums)
+        totals = np.add.reduce(np.add.reduce(sums, 2, keepdims=True), 1, np.float64, keepdims=True)
+        offsets = (totals * of_total[rows] + 0.5).astype(np.float32)  # The half is for rounding.
+        sums *= of_sum[rows]
+        if covered is None:
+            sums += offsets
+        else:
+            for image, (top, left, bottom, right), offset in zip(sums, covered[rows].tolist(), offsets, strict=True):
+                image[top:bottom, left:right] += offset
+        planes *= of_pixel[rows]
+        planes += sums
+        planes.clip(0, 255, out=planes)
+        np.positive(planes.astype(np.uint8), channels, order="C")  # A copy, with a row as its inner loop.

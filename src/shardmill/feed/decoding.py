@@ -22,7 +22,7 @@ class Decoders:
     def __init__(self, threads: int | None = None) -> None:
         self._threads = threads or usable_cores()
         self.seconds = 0.0
-        """The processor time that the jobs took."""
+        """How long the jobs took, all together."""
 
     def finished(self, batches: Iterable[Work]) -> Generator[Arrays, None, None]:
         """The batches' arrays, in order."""
@@ -65,8 +65,8 @@ def decoded_table(tensors: Decoded, table: pa.Table, size: int) -> Iterator[np.n
 
 def _timed(job: Callable[[], object]) -> Callable[[], float]:
     def run() -> float:
-        started = time.thread_time()
+        started = time.perf_counter()
         job()
-        return time.thread_time() - started
+        return time.perf_counter() - started
 
     return run

@@ -1,6 +1,6 @@
 """A split as batches of NumPy arrays."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
 _KEYS = "\0\0keys"
+_SMALL_RECORD = 512  # Bytes.
 
 
 class Feed:
@@ -80,10 +81,6 @@ class Feed:
         """The next iteration's batches: (inputs, labels), or inputs alone if there are no labels."""
         return self.batches_in(self.runs())
 
-    def iterable(self) -> "Batches":
-        """The batches of one iteration after another."""
-        return Batches(self)
-
     def dataset(self) -> "tf.data.Dataset":
         """The same batches, for TensorFlow."""
         from shardmill.feed.tf_data import dataset_of
@@ -96,9 +93,10 @@ class Feed:
         self._iterations += 1
         skipped, step = divmod(0 if iteration else self.request.start_step, max(self.steps, 1))
         first = iteration * epochs
-        return self.runs_in([(first + at, range(step * (at == skipped), self.steps)) for at in range(skipped, epochs)])
+        numbers = range(skipped, epochs if self.steps else 0)
+        return self.runs_in((first + at, range(step if at == skipped else 0, self.steps)) for at in numbers)
 
-    def runs_in(self, epochs: list[tuple[int, range]]) -> Generator[Arrays, None, None]:
+    def runs_in(self, epochs: Iterable[tuple[int, range]]) -> Generator[Arrays, None, None]:
         """Some consecutive steps of each of some epochs, as runs. A decoded run is always a single batch."""
         try:
             with closing(self._cut(epochs)) as runs:
@@ -126,7 +124,7 @@ class Feed:
         inputs = arrays if self._named else arrays[self._input]
         return (inputs, labels) if self._labels else inputs
 
-    def _cut(self, epochs: list[tuple[int, range]]) -> Generator[Arrays, None, None]:
+    def _cut(self, epochs: Iterable[tuple[int, range]]) -> Generator[Arrays, None, None]:
         """Each epoch is cut by itself, so that no batch spans two."""
         size = self.request.batch_size
         for epoch, steps in epochs:
@@ -139,7 +137,11 @@ class Feed:
 
     def _parse(self, epoch: int, window: Window, data: np.ndarray, starts: np.ndarray) -> Arrays:
         order = window.permutation()
-        table = decode_records(data, starts[order], self.manifest.layout.features)
+        features = self.manifest.layout.features
+        if len(data) < _SMALL_RECORD * len(starts):  # Parsing in the stored order is quicker, at the price of a copy.
+            table = decode_records(data, starts, features).take(order)
+        else:
+            table = decode_records(data, starts[order], features)
         arrays = self.tensors.arrays(table) | self._columns.arrays(table)
         if self._target.batch_dtype:
             arrays[LABEL] = self._target.batch_labels(table).astype(self._target.batch_dtype)

@@ -1,76 +1,99 @@
-"""Bring an area of one stored image into its place in a batch. The decoders and the scaler release the GIL."""
+"""Bring an area of a stored image into its place in a batch. Whatever touches its pixels releases the GIL."""
 
-import io
-import threading
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
-import simplejpeg
-from cykooz_resizer import CropBox, FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
-from PIL import Image
+import pyarrow as pa
+from simplejpeg import decode_jpeg
 
-Reader = Callable[[Any, int, int, int, int], tuple[np.ndarray, int]]
-"""From an image's bytes, height and width, the depth wanted and the factor by which it may be shrunk, to its pixels
-and the factor by which they are."""
+from shardmill.feed.scaler import Scaler
+from shardmill.records.arrays import BINARY, each, whole
+from shardmill.records.png import png_pixels
 
-_PIXEL_TYPES = {1: PixelType.U8, 3: PixelType.U8x3, 4: PixelType.U8x4}
-_BILINEAR = ResizeAlg.convolution(FilterType.bilinear)  # It widens as it shrinks, so it does not alias.
-
-
-def photo(data: Any, height: int, width: int, depth: int, factor: int) -> tuple[np.ndarray, int]:
-    """A JPEG or PNG. libjpeg spares most of its work when it shrinks by 2, 4 or 8."""
-    if data[0] != 0xFF:
-        image = Image.open(io.BytesIO(data), formats=["PNG"])
-        mode = "L" if depth == 1 else "RGB"
-        return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode))), 1
-    colours = "GRAY" if depth == 1 else "RGB"
-    if factor == 1:
-        return simplejpeg.decode_jpeg(data, colours, strict=False), 1
-    rows, columns = -(-height // factor), -(-width // factor)
-    return simplejpeg.decode_jpeg(data, colours, min_height=rows, min_width=columns, strict=False), factor
+_JPEG_COLOURS = {1: "GRAY", 3: "RGB", 4: "RGBA"}
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
-def raw(data: Any, height: int, width: int, depth: int, factor: int) -> tuple[np.ndarray, int]:
-    """Pixels as they were stored, of any depth."""
+class Cuts(NamedTuple):
+    """For each of some images: its bytes, its height and width, the area that is wanted, and whether mirrored.
+
+    An area is a top, left, bottom and right in the stored pixels.
+    """
+
+    files: pa.ChunkedArray
+    stored: np.ndarray
+    areas: np.ndarray
+    flips: np.ndarray
+
+    def of(self, rows: slice) -> "Cuts":
+        """Those of some of the images."""
+        return Cuts(self.files[rows], self.stored[rows], self.areas[rows], self.flips[rows])
+
+
+class Painter:
+    """Fills canvases with JPEGs and PNGs, or with raw pixels if `encoded` is false. Threads may share it."""
+
+    def __init__(self, encoded: bool) -> None:
+        self._encoded = encoded
+        self._unpack: Callable[[Any, int, int, int], np.ndarray] = _photo if encoded else _raw
+        self._idle: list[Scaler] = []
+
+    def paint(self, canvases: Iterable[np.ndarray], cuts: Cuts) -> None:
+        """Fill each canvas with its cut."""
+        try:
+            scaler = self._idle.pop()
+        except IndexError:
+            scaler = Scaler()
+        files = each(whole(cuts.files).cast(BINARY))
+        wanted = zip(canvases, files, cuts.stored.tolist(), cuts.areas.tolist(), cuts.flips.tolist(), strict=True)
+        for canvas, data, (height, width), (top, left, bottom, right), flip in wanted:
+            rows, columns, depth = canvas.shape
+            if bottom - top == rows and right - left == columns and top % 1 == left % 1 == 0:
+                pixels = self._unpack(data, height, width, depth)[int(top) : int(bottom), int(left) : int(right)]
+            elif self._encoded and data[0] == 0xFF:
+                # libjpeg spares much of its work when it shrinks by 2, 4 or 8. It rounds the size up, so only the
+                # part that is image is scaled, which keeps the pixels under their labels.
+                spare = min((bottom - top) / rows, (right - left) / columns)
+                by = 8 if spare >= 8 else 4 if spare >= 4 else 2 if spare >= 2 else 1
+                shape = (-(-height // by), -(-width // by), 1 if depth == 1 else 4)
+                least = shape[:2] if by > 1 else (0, 0)
+                decode_jpeg(data, _JPEG_COLOURS[shape[2]], False, False, *least, 1, scaler.source(shape), False)
+                pixels = scaler.scaled(top / by, left / by, bottom / by, right / by, rows, columns)
+            else:
+                pixels = self._unpack(data, height, width, depth)
+                _copy(scaler.source((height, width, 1 if pixels.shape[2] == 1 else 4)), pixels)
+                pixels = scaler.scaled(top, left, bottom, right, rows, columns)
+            _copy(canvas, pixels, flip)
+        self._idle.append(scaler)
+
+
+def _photo(data: Any, height: int, width: int, depth: int) -> np.ndarray:
+    """A JPEG or PNG. It is grey if the depth is 1, and may otherwise have any."""
+    if data[0] == 0xFF:
+        return np.asarray(decode_jpeg(data, _JPEG_COLOURS[depth], strict=False))
+    pixels = png_pixels(data)
+    if depth == 1 and pixels.shape[2] > 1:
+        return np.rint((pixels[..., :3] * _LUMA).sum(axis=2, keepdims=True)).astype(np.uint8)
+    return pixels
+
+
+def _raw(data: Any, height: int, width: int, depth: int) -> np.ndarray:
+    """Raw pixels, likewise."""
     pixels = np.frombuffer(data, np.uint8).reshape(height, width, -1)
     if depth == 1 and pixels.shape[2] > 1:
-        pixels = np.rint(pixels[..., :3].mean(axis=2, keepdims=True)).astype(np.uint8)
-    return pixels[..., :depth], 1
+        return np.rint(pixels[..., :3].mean(axis=2, keepdims=True)).astype(np.uint8)
+    return pixels
 
 
-def shrink_factors(areas: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """By how much each image can be shrunk as it is decoded, and still have more pixels in its area than are wanted."""
-    spare = ((areas[:, 2:] - areas[:, :2]) / sizes).min(axis=1)
-    return 2 ** np.log2(spare.clip(1, 8)).astype(np.int64)
-
-
-class _Scaler(threading.local):
-    """Each thread keeps its own, and the scratch memory in it."""
-
-    def __init__(self) -> None:
-        self.resizer = Resizer()
-        self.options = ResizeOptions(_BILINEAR, use_alpha=False)
-
-
-_scaler = _Scaler()
-
-
-def paint(out: np.ndarray, pixels: np.ndarray, area: Sequence[float]) -> None:
-    """Scale an area of the pixels (top, left, bottom, right) into `out`. Grey becomes colour, and colour opaque."""
-    rows, columns, channels = out.shape
-    height, width, depth = pixels.shape
-    top, left, bottom, right = area
-    if (bottom - top, right - left) == (rows, columns) and top % 1 == left % 1 == 0:
-        scaled = pixels[int(top) : int(bottom), int(left) : int(right)]
-    else:
-        # An area that ends at the edge may, by rounding, reach a hair beyond it, which the scaler refuses.
-        _scaler.options.crop_box = CropBox(left, top, min(right, width - 1e-9) - left, min(bottom, height - 1e-9) - top)
-        kind = _PIXEL_TYPES[depth]
-        result = ImageData(columns, rows, kind)
-        _scaler.resizer.resize(ImageData(width, height, kind, pixels.tobytes()), result, _scaler.options)
-        scaled = np.ndarray((rows, columns, depth), np.uint8, result.get_buffer())
-    if depth < channels == 4:
-        out[..., :3], out[..., 3] = scaled, 255
-    else:
-        out[...] = scaled
+def _copy(out: np.ndarray, pixels: np.ndarray, flip: bool = False) -> None:
+    """Grey becomes colour, and colour opaque."""
+    wanted, depth = out.shape[2], pixels.shape[2]
+    if depth == wanted and not flip:
+        out[...] = pixels
+        return
+    if depth < wanted == 4:
+        out[..., 3] = 255
+        out, wanted = out[..., :3], 3
+    # A channel at a time: assigning would make a pixel's bytes the inner loop, which is five times as slow.
+    np.positive(pixels[:, :: -1 if flip else 1, :wanted].transpose(2, 0, 1), out.transpose(2, 0, 1), order="C")

@@ -57,7 +57,7 @@ class Tensors(ABC):
     named = False
     """Whether a model gets them as a dict. Otherwise there is only one, which it gets as it is."""
     augmenting = 0.0
-    """The processor seconds that have gone into augmentation."""
+    """The seconds of its jobs that have gone into augmentation."""
 
     @abstractmethod
     def arrays(self, table: pa.Table) -> Arrays:

@@ -1,6 +1,5 @@
 """The target of segmentation: a class for each pixel."""
 
-import io
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -58,9 +57,10 @@ class Masks(SpatialTarget):
 
 def _scaled(data: bytes, width: int, height: int, area: Sequence[float] = (0, 0, 1, 1)) -> np.ndarray:
     """An area of a stored mask at a size. Each pixel takes its nearest one's id, since a mean of ids is no class."""
-    from PIL import Image
+    from shardmill.records.png import png_pixels
 
-    mask = Image.open(io.BytesIO(data), formats=["PNG"])
+    ids = png_pixels(data)[..., 0]
     top, left, bottom, right = area
-    box = (left * mask.width, top * mask.height, right * mask.width, bottom * mask.height)
-    return np.asarray(mask.resize((width, height), Image.Resampling.NEAREST, box))
+    rows = (top + (bottom - top) * (np.arange(height) + 0.5) / height) * ids.shape[0]
+    columns = (left + (right - left) * (np.arange(width) + 0.5) / width) * ids.shape[1]
+    return ids.take(rows.astype(np.intp), axis=0).take(columns.astype(np.intp), axis=1)
