@@ -34,11 +34,13 @@ def tiny_dinov2(folder, seed=0, **changes):
     return folder
 
 
-def tiny_resnet(folder):
-    """A folder like a timm model's: a stem and two blocks, with random weights."""
+def tiny_resnet(folder, stages=2):
+    """A folder like a timm model's: a stem and a block for each stage, with random weights."""
     rng, weights = np.random.default_rng(0), {}
     shapes = {"": {"conv1": (8, 3, 7)}, "layer1.0.": {"conv1": (8, 8, 3), "conv2": (8, 8, 3)}}
-    shapes["layer2.0."] = {"conv1": (16, 8, 3), "conv2": (16, 16, 3), "downsample.0": (16, 8, 1)}
+    for stage in range(2, stages + 1):
+        width = 8 if stage == 2 else 16
+        shapes[f"layer{stage}.0."] = {"conv1": (16, width, 3), "conv2": (16, 16, 3), "downsample.0": (16, width, 1)}
     for block, convolutions in shapes.items():
         for name, (filters, inputs, side) in convolutions.items():
             weights[f"{block}{name}.weight"] = rng.normal(0, 0.1, (filters, inputs, side, side)).astype(np.float32)
