@@ -73,8 +73,8 @@ class _Training:
         self._choose_recipe()
         for notice in unused_settings(job.manifest, self.settings, self.job.recipe):
             self._warn(notice.code, notice.message)
-        if not job.recipe.image_size:
-            self._warn("large_batches", large_batches(job.manifest, job.recipe.batch_size, "train.image_size"))
+        if not self.job.recipe.image_size:
+            self._warn("large_batches", large_batches(job.manifest, self.job.recipe.batch_size, "train.image_size"))
         if job.metric.because:
             self._note(f"The best epoch and the verdict go by {job.metric.name}, since {job.metric.because}.")
         if self.settings.class_weights != job.config.train.class_weights:
