@@ -21,6 +21,8 @@ from shardmill.models.networks.vit import transformer_features
 from shardmill.storage.gc import collect
 from shardmill.storage.store import Store
 from shardmill.training import architecture, trainer
+from shardmill.training.backends.base import backend_of
+from shardmill.training.embedding import usual_features
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -96,6 +98,23 @@ def test_features_go_by_weights_and_size_and_gc_keeps_those_of_kept_runs(mill, t
     collect(Store(mill.store).dataset("d"), 1, dry_run=False)
     assert len({file.parent for file in Path(mill.store).glob("datasets/d/features/*/*")}) == 2
     assert mill.train(train__epochs=1)["embedded"] == 0
+
+
+def test_a_datasets_usual_features_are_shared_with_its_runs(mill, photos, default):
+    def usual():
+        dataset, manifest = Store(mill.store).version("d")
+        store = usual_features(dataset, manifest, backend_of(mill.config().train))
+        found = [rows for split in manifest.splits for rows in store.stream(split)]
+        return store.embedded, np.concatenate(found)
+
+    mill.ingest(photos)
+    assert (usual()[0], mill.train(train__epochs=1)["embedded"]) == (40, 0)
+    mill.ingest(write_photos(photos, [50], size=(66, 70)))
+    count, by_the_promoted_model = usual()
+    shutil.rmtree(Path(mill.store) / "datasets/d/features")
+    shutil.rmtree(Path(mill.store) / "datasets/d/promotions")
+    assert count == 2
+    np.testing.assert_allclose(by_the_promoted_model, usual()[1], atol=1e-5)
 
 
 def test_a_dataset_keeps_the_architecture_and_size_of_its_promoted_model(mill, tmp_path, photos, default):

@@ -13,6 +13,8 @@ from shardmill.modalities.registry import modality_of
 from shardmill.records.hashes import checksum, key_of
 from shardmill.schema.features import Layout
 
+Forward = Callable[[np.ndarray], np.ndarray]
+
 _BATCH_ON_CPU, _BATCH_ON_GPU = 8, 64
 _DECIDING = ("scale", "offset", "epsilon", "activation", "strides", "padding", "pool_size")
 """What a layer computes follows from its class, its weights and these of its settings."""
@@ -29,18 +31,13 @@ def head_of(model: keras.Model) -> keras.Model:
 
 
 class BackboneEmbedder(Embedder):
-    """Puts images through a float32 trunk. The key is of the weights that it has, whatever they are called.
-
-    `forward` runs the trunk on a NumPy batch.
-    """
+    """Puts images through a float32 trunk. `forward` runs that on a NumPy batch."""
 
     def __init__(
-        self, trunk: keras.Model, forward: Callable[[np.ndarray], np.ndarray], scaling: Scaling, on_gpu: bool
+        self, *, key: str, width: int, shape: ImageShape, scaling: Scaling, forward: Forward, on_gpu: bool
     ) -> None:
-        self._forward, self._shape, self._scaling = forward, ImageShape(*trunk.input.shape[1:]), scaling
-        self.key = key_of(self._shape, scaling, [_described(layer) for layer in trunk.layers])
-        self.width = trunk.output.shape[-1]
-        self.batch_size = _BATCH_ON_GPU if on_gpu else _BATCH_ON_CPU
+        self.key, self.width, self.batch_size = key, width, _BATCH_ON_GPU if on_gpu else _BATCH_ON_CPU
+        self._shape, self._scaling, self._forward = shape, scaling, forward
 
     def inputs(self, records: pa.Table, layout: Layout) -> np.ndarray:
         inputs = modality_of(layout).inputs(layout)
@@ -50,6 +47,13 @@ class BackboneEmbedder(Embedder):
         """A short batch is filled up, since each new shape would be compiled anew."""
         filled = np.resize(inputs, (self.batch_size, *self._shape))
         return self._forward(filled)[: len(inputs)]
+
+
+def embedder_of(trunk: keras.Model, forward: Forward, scaling: Scaling, on_gpu: bool) -> BackboneEmbedder:
+    """Its key is of the weights that the trunk has now, whatever they are called."""
+    shape, width = ImageShape(*trunk.input.shape[1:]), trunk.output.shape[-1]
+    key = key_of(shape, scaling, [_described(layer) for layer in trunk.layers])
+    return BackboneEmbedder(key=key, width=width, shape=shape, scaling=scaling, forward=forward, on_gpu=on_gpu)
 
 
 def _described(layer: keras.Layer) -> object:

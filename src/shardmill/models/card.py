@@ -24,8 +24,8 @@ class Card(Document):
     audio_shape: AudioShape | None = None
     scaling: Scaling = "tensorflow"
     """How its images were scaled. A card that does not say is from before there was another way."""
-    stored_features: bool = False
-    """Whether its trunk was frozen all along, so that it can be scored from the features in the store."""
+    features: str | None = None
+    """The key of its trunk's stored features, if that was frozen all along. It can then be scored by its head alone."""
 
     def classes_as_in(self, manifest: Manifest) -> tuple[str, ...]:
         """The model's classes, under the names that a version has for them.

@@ -15,6 +15,7 @@ from shardmill.models.inputs import named_inputs
 from shardmill.models.objectives.base import objective_of
 from shardmill.reports.sections import shortened
 from shardmill.schema.names import unused_name
+from shardmill.schema.settings import is_code_reference
 from shardmill.training.claims import Claim
 from shardmill.training.jobs import TrainingJob
 from shardmill.training.saving import published, scratch
@@ -47,11 +48,17 @@ def _export(model: keras.Model, card: Card, directory: Path) -> None:
         plain = re.sub(r"^(?=[\d_])", "x", re.sub(r"[^A-Za-z0-9]", "_", name))
         specs.append(tf.TensorSpec(tensor.shape, tensor.dtype, unused_name(plain, (spec.name for spec in specs))))
 
+    def call(inputs: Sequence[tf.Tensor]) -> Any:
+        return model(dict(zip(named, inputs, strict=True)) if named else inputs[0], training=False)
+
+    # Tracing a deep model takes seconds. Saving would trace it again for the signature, and for a tracked model.
+    outputs = tf.function(call).get_concrete_function(specs)
+
     def serve(inputs: Sequence[tf.Tensor]) -> dict[str, Any]:
-        outputs = model(dict(zip(named, inputs, strict=True)) if named else inputs[0], training=False)
-        return objective_of(card).served(outputs)
+        return objective_of(card).served(outputs(inputs))
 
     archive = keras.export.ExportArchive()
-    archive.track(model)
+    for tracked in [model] if is_code_reference(card.model) else model.layers:
+        archive.track(tracked)
     archive.add_endpoint("serving_default", serve, input_signature=[specs])
     archive.write_out(str(directory), verbose=False)

@@ -6,7 +6,6 @@ from dataclasses import replace
 import keras
 
 from shardmill.errors import DataError
-from shardmill.features.backbone import BackboneEmbedder, head_of, trunk_of
 from shardmill.features.batches import FeatureBatches
 from shardmill.features.store import FeatureStore
 from shardmill.feed.feed import Feed
@@ -24,8 +23,9 @@ from shardmill.targets.predictions import Predictions
 from shardmill.targets.registry import trainable_target_of
 from shardmill.targets.spatial_task import SpatialTask
 from shardmill.training.backends.base import Backend, backend_of
+from shardmill.training.embedding import features_of_model
 from shardmill.training.located import on_photos
-from shardmill.training.saving import load_model
+from shardmill.training.saving import SavedKeras, load_model
 from shardmill.versions.reading import read_records
 
 
@@ -64,19 +64,12 @@ class Scorer:
         return target.predictions(batches, manifest, self._card.classes_as_in(manifest))
 
 
-def feature_store(model: keras.Model, card: Card, folder: Folder, manifest: Manifest, backend: Backend) -> FeatureStore:
-    """A version's features, by the trunk of a float32 model."""
-    trunk = trunk_of(model)
-    embedder = BackboneEmbedder(trunk, backend.forward(trunk), card.scaling, backend.devices.are_gpus)
-    return FeatureStore(folder, manifest, embedder)
-
-
 class HeadScorer:
     """Gives what a `Scorer` of the whole model would, from its trunk's stored features."""
 
-    def __init__(self, model: keras.Model, card: Card, store: FeatureStore, split: str, backend: Backend) -> None:
+    def __init__(self, head: keras.Model, card: Card, store: FeatureStore, split: str, backend: Backend) -> None:
         self._card, self._manifest = card, store.manifest
-        self._forward, self._batches = backend.forward(head_of(model)), FeatureBatches(store, split)
+        self._forward, self._batches = backend.forward(head), FeatureBatches(store, split)
 
     def predictions(self) -> Predictions:
         """What the head, with the weights that it has now, says about each record."""
@@ -85,9 +78,13 @@ class HeadScorer:
         return trainable_target_of(manifest).predictions(batches, manifest, self._card.classes_as_in(manifest))
 
 
+def _scoring_backend(config: Config) -> Backend:
+    return backend_of(config.train.model_copy(update={"device": "cpu" if config.train.device == "cpu" else "auto"}))
+
+
 def load_for_scoring(dataset: DatasetStore, run: str, config: Config) -> tuple[keras.Model, Card, Backend]:
     """A run's model, on a GPU if there is one. Scoring never insists on one."""
-    backend = backend_of(config.train.model_copy(update={"device": "cpu" if config.train.device == "cpu" else "auto"}))
+    backend = _scoring_backend(config)
     return *load_model(dataset.run_folder(run), config.code_dir), backend
 
 
@@ -95,10 +92,12 @@ def predictor_of_run(
     dataset: DatasetStore, run: str, manifest: Manifest, config: Config, batch_size: int | None = None
 ) -> Callable[[str], Predictions]:
     """From a split of any version to what a run's saved model says about it."""
-    model, card, backend = load_for_scoring(dataset, run, config)
-    if card.stored_features:
-        store = feature_store(model, card, dataset.folder, manifest, backend)
-        return lambda split: HeadScorer(model, card, store, split, backend).predictions()
+    backend, saved = _scoring_backend(config), SavedKeras(dataset.run_folder(run))
+    card = saved.card
+    if card.features:
+        store = features_of_model(saved, dataset, manifest, backend)
+        return lambda split: HeadScorer(saved.head, card, store, split, backend).predictions()
+    model = saved.model(config.code_dir)
 
     def through_the_feed(split: str) -> Predictions:
         request = Request(split, batch_size or modality_of(card.layout).scoring_batch)

@@ -9,7 +9,7 @@ import numpy as np
 
 from shardmill.errors import TrainingError
 from shardmill.execution.progress import log
-from shardmill.features.backbone import head_of
+from shardmill.features.backbone import embedder_of, head_of, trunk_of
 from shardmill.features.store import FeatureStore
 from shardmill.feed.feed import Feed
 from shardmill.feed.images import large_batches, scaling_for
@@ -38,7 +38,7 @@ from shardmill.training.head import HeadFeeding, fit_head, standardise
 from shardmill.training.held_out import held_out
 from shardmill.training.jobs import TrainedModel, TrainingJob
 from shardmill.training.loop import Loop
-from shardmill.training.scorer import HeadScorer, Scorer, feature_store, feed_for
+from shardmill.training.scorer import HeadScorer, Scorer, feed_for
 from shardmill.training.waiting import explain_wait
 from shardmill.training.warm_start import WarmStart, load_warm_start
 
@@ -125,14 +125,18 @@ class _Training:
     def _prepare_head(self, network: Network, model: keras.Model, policy: str) -> None:
         """Have the backbone's features in the store. If the epochs go through the backbone, fit the head first."""
         job, head = self.job, head_of(model)
-        store = feature_store(self._plain(model, policy), self.card, job.dataset.folder, job.manifest, self.backend)
+        trunk = trunk_of(self._plain(model, policy))
+        embedder = embedder_of(trunk, self.backend.forward(trunk), self.card.scaling, self.devices.are_gpus)
+        store = FeatureStore(job.dataset.folder, job.manifest, embedder)
         self.features = store
+        if not self.settings.unfreeze:
+            self.card = self.card.model_copy(update={"features": store.embedder.key})
         if self.checkpoint and self.checkpoint.state.features != store.embedder.key:
             log.warning("The backbone has changed since the checkpoint, so training starts over.")
             if job.hosts.leads:
                 clear_checkpoints(job.folder)
             self.checkpoint = None
-        store.compute(SPLITS if self.card.stored_features else ["train"], (job.hosts.index, job.hosts.count))
+        store.compute(SPLITS if self.card.features else ["train"], (job.hosts.index, job.hosts.count))
         if not (self.checkpoint or self.earlier):
             standardise(head, store)
         if job.recipe.head_schedule:
@@ -235,7 +239,6 @@ class _Training:
             image_shape=image_shape,
             audio_shape=self._audio_shape(),
             scaling=scaling_for(manifest),
-            stored_features=recipe.spec.stores_features and not self.settings.unfreeze,
             profile=profile,
             format=manifest.format,
             reading=manifest.reading,
@@ -385,8 +388,8 @@ class _Training:
         )
         if (usable := self._held_out()) is not None:
             scorer = (
-                HeadScorer(model, self.card, features, "validation", self.backend)
-                if features and self.card.stored_features
+                HeadScorer(head_of(model), self.card, features, "validation", self.backend)
+                if features and self.card.features
                 else self._validator(model)
             )
             loop.validate = lambda: scorer.predictions().among(usable)
