@@ -52,6 +52,12 @@ class TrainingError(ShardmillError):
     code = "training"
 
 
+class ExportError(ShardmillError):
+    """A model cannot be made into a SavedModel. The model itself is sound."""
+
+    code = "export"
+
+
 class HostLostError(TrainingError):
     """One of the hosts that train together has gone, so the others stop. Its argument is the cause."""
 

@@ -97,7 +97,7 @@ def test_only_the_layers_that_the_user_unfreezes_are_tuned(mill, tmp_path):
     pretrained = [stored[f"{name}.weight"].transpose(2, 3, 1, 0) for name in names]
     source = write_photos(tmp_path / "p", range(20))
     result = mill.run(source, train__model=str(folder), train__unfreeze=2, train__epochs=4, split__validation=0)
-    model = keras.saving.load_model(result["model"])
+    model = keras.saving.load_model(result["model"]).layers[-1]  # Behind the layers that scale.
     kernels = [layer.kernel.numpy() for layer in model.layers if isinstance(layer, keras.layers.Conv2D)]
     kept = [any(np.array_equal(kernel, given) for kernel in kernels) for given in pretrained]
     assert (kept[:4], kept[4:]) == ([True] * 4, [False] * 2)

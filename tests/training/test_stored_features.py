@@ -171,7 +171,7 @@ def test_a_default_run_of_the_first_release_resumes_as_a_resnet(mill, tmp_path, 
 def test_epochs_through_the_backbone_start_from_the_fitted_head(mill, photos, default, settings, tuned):
     result = mill.run(photos, train__epochs=1, train__learning_rate=0.02, **settings)
     assert Store(mill.store).run("d")[1].history[0]["loss"] < 0.1  # A new head starts at 0.69.
-    model = keras.saving.load_model(result["model"])
+    model = keras.saving.load_model(result["model"]).layers[-1]  # Behind the layers that scale.
     image = keras.Input((36, 36, 3), dtype="uint8")
     published = keras.Model(image, transformer_features(default, image))
     changed = {

@@ -34,7 +34,7 @@ def scaler(feature: str, shape: ImageShape) -> Callable[..., Any]:
 def _decoded(data: tf.Tensor, height: tf.Tensor, width: tf.Tensor, shape: ImageShape) -> tf.Tensor:
     """A JPEG or PNG of the given size, at `shape`."""
     image = tf.io.decode_jpeg(data, channels=min(shape.depth, 3), dct_method="INTEGER_ACCURATE")
-    return _fitted(image, height, width, shape)
+    return fitted(image, height, width, shape)
 
 
 def _unpacked(data: tf.Tensor, height: tf.Tensor, width: tf.Tensor, shape: ImageShape) -> tf.Tensor:
@@ -43,10 +43,10 @@ def _unpacked(data: tf.Tensor, height: tf.Tensor, width: tf.Tensor, shape: Image
     if shape.depth == 1:
         colour = tf.cast(image[..., :3], tf.float32)
         image = tf.cast(tf.round(tf.reduce_mean(colour, axis=2, keepdims=True)), tf.uint8)
-    return _fitted(image, height, width, shape)
+    return fitted(image, height, width, shape)
 
 
-def _fitted(image: tf.Tensor, height: tf.Tensor, width: tf.Tensor, shape: ImageShape) -> tf.Tensor:
+def fitted(image: tf.Tensor, height: tf.Tensor, width: tf.Tensor, shape: ImageShape) -> tf.Tensor:
     """Scale to cover, then crop the centre. Cropping first gives the same, and leaves less to scale."""
     scale = tf.minimum(height / shape.height, width / shape.width)
     rows, columns = (tf.maximum(1, tf.cast(tf.round(side * scale), tf.int32)) for side in shape[:2])

@@ -86,6 +86,6 @@ def fit(job: TrainingJob) -> TrainedModel:
 
 def export(job: TrainingJob) -> list[str]:
     """Write the SavedModel of a model that another back end has trained. Returns its paths."""
-    from shardmill.training.saved_model import export_stored
+    from shardmill.training.export.saved_model import export_stored
 
     return export_stored(job)

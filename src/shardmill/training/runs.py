@@ -9,7 +9,7 @@ import attrs
 
 from shardmill.config.load import changed
 from shardmill.config.resolve import dataset_name, located, open_store
-from shardmill.errors import ConfigError, KilledError
+from shardmill.errors import ExportError, KilledError
 from shardmill.execution.pools import (
     end_training_process,
     in_training_process,
@@ -126,7 +126,7 @@ def _with_saved_model(trained: TrainedModel) -> TrainedModel:
     if is_installed("tensorflow"):
         try:
             return replace(trained, files=(*trained.files, *in_training_process(jobs.export, trained.job)))
-        except ConfigError as error:
+        except (ExportError, KilledError) as error:
             cause = str(error)
     notice = Notice(code="no_saved_model", message=f"The SavedModel was left out. {cause}")
     log.warning("%s", notice.message)

@@ -15,6 +15,7 @@ from tensorboard.summary import Writer
 from shardmill.config.user_code import load_user_code
 from shardmill.errors import ConfigError, DamageError
 from shardmill.features.backbone import head_of
+from shardmill.models.any_size import as_trained
 from shardmill.models.card import CARD_NAME, Card
 from shardmill.schema.settings import is_code_reference
 from shardmill.storage.folder import Folder
@@ -49,7 +50,7 @@ def save_model(claim: Claim, model: keras.Model, card: Card) -> list[str]:
         with zipfile.ZipFile(directory / "model.keras", "a") as archive:
             archive.writestr(CARD_NAME, card.to_bytes())
             if card.features:
-                head_of(model).save(directory / _HEAD_NAME)
+                head_of(as_trained(model)).save(directory / _HEAD_NAME)
                 archive.write(directory / _HEAD_NAME, _HEAD_NAME)
                 (directory / _HEAD_NAME).unlink()
         return published(claim, directory)
@@ -70,7 +71,7 @@ class SavedKeras:
             raise DamageError(f"{self._url} is damaged ({error}). Restore it from a copy, or train again.") from error
 
     def model(self, code_dir: str | None) -> keras.Model:
-        """The whole model. `code_dir` is where a user's own layers are defined."""
+        """The whole model, as it was trained. `code_dir` is where a user's own layers are defined."""
         try:
             return _loaded(self._data)
         except (TypeError, ValueError) as error:
@@ -90,7 +91,7 @@ class SavedKeras:
 def _loaded(data: bytes) -> keras.Model:
     with scratch() as directory:
         (directory / "model.keras").write_bytes(data)
-        return keras.saving.load_model(directory / "model.keras", compile=False)
+        return as_trained(keras.saving.load_model(directory / "model.keras", compile=False))
 
 
 def load_model(folder: Folder, code_dir: str | None) -> tuple[keras.Model, Card]:

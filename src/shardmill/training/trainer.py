@@ -7,7 +7,7 @@ import attrs
 import keras
 import numpy as np
 
-from shardmill.errors import TrainingError
+from shardmill.errors import ExportError, TrainingError
 from shardmill.execution.progress import log
 from shardmill.features.backbone import embedder_of, head_of, trunk_of
 from shardmill.features.store import FeatureStore
@@ -17,6 +17,7 @@ from shardmill.feed.request import Request
 from shardmill.modalities.audio import cut_recordings
 from shardmill.modalities.base import AudioShape
 from shardmill.modalities.registry import modality_of
+from shardmill.models.any_size import for_default_batches
 from shardmill.models.card import Card
 from shardmill.models.leaks import label_leaks
 from shardmill.models.networks.base import Network, network_of
@@ -146,11 +147,14 @@ class _Training:
 
     def _save(self, model: keras.Model, policy: str, state: TrainingState) -> list[str]:
         model = self._plain(model, policy)
-        files = saving.save_model(self.job.claim, model, self.card)
+        files = saving.save_model(self.job.claim, for_default_batches(model, self.card, self.job.manifest), self.card)
         if keras.config.backend() == "tensorflow":
-            from shardmill.training.saved_model import export_model
+            from shardmill.training.export.saved_model import export_model
 
-            files += export_model(self.job.claim, model, self.card)
+            try:
+                files += export_model(self.job.claim, model, self.card)
+            except ExportError as error:
+                self._warn("no_saved_model", f"The SavedModel was left out. {error}")
         return files + saving.save_tensorboard(self.job.claim, state.history)
 
     def _choose_recipe(self) -> None:

@@ -56,7 +56,11 @@ class Objective(ABC):
 
     @abstractmethod
     def served(self, outputs: Any) -> dict[str, Any]:
-        """What the SavedModel answers. Only this method may import TensorFlow."""
+        """What the SavedModel answers. Only this method and the next may import TensorFlow."""
+
+    def served_on_photos(self, outputs: Any, sizes: Any, covered: Any) -> dict[str, Any]:
+        """What it answers for files. Each has a height and a width, and covers so much of its canvas."""
+        return self.served(outputs)
 
 
 def objective_of(card: Card, class_weights: np.ndarray | None = None) -> Objective:

@@ -78,6 +78,24 @@ class GridOfBoxes(Objective):
         names = tf.where(tf.sequence_mask(count, MOST_BOXES), names, "")
         return {"boxes": boxes, "class_names": names, "probabilities": probabilities, "count": count}
 
+    def served_on_photos(self, outputs: Any, sizes: Any, covered: Any) -> dict[str, Any]:
+        """Corners go from 0 to 1 of each photo. A box that lies wholly in the padding is left out."""
+        import tensorflow as tf
+
+        assert self.card.image_shape
+        answer = self.served(outputs)
+        shares = tf.cast(covered, tf.float32) / self.card.image_shape[:2]
+        boxes = tf.minimum(answer["boxes"] / tf.tile(shares, [1, 2])[:, None], 1.0)
+        kept = tf.reduce_all(boxes[..., 2:] > boxes[..., :2], axis=2)
+        kept_first = tf.argsort(tf.cast(~kept, tf.int32), stable=True)
+        places = {
+            "boxes": tf.where(kept[..., None], boxes, 0.0),
+            "class_names": tf.where(kept, answer["class_names"], ""),
+            "probabilities": tf.where(kept, answer["probabilities"], 0.0),
+        }
+        counts = {"count": tf.reduce_sum(tf.cast(kept, tf.int32), axis=1), "height": sizes[:, 0], "width": sizes[:, 1]}
+        return {name: tf.gather(values, kept_first, batch_dims=1) for name, values in places.items()} | counts
+
 
 def _centres(rows: int, columns: int) -> np.ndarray:
     """Each cell's y and x, from 0 to 1."""

@@ -53,6 +53,17 @@ class PixelCrossEntropy(Objective):
     def served(self, outputs: Any) -> dict[str, Any]:
         return {"mask": ops.cast(ops.argmax(outputs, axis=-1), "uint8"), "probabilities": outputs}
 
+    def served_on_photos(self, outputs: Any, sizes: Any, covered: Any) -> dict[str, Any]:
+        """Masks differ in size, so each is a PNG. TensorFlow Serving's JSON needs such a name to end in `_bytes`."""
+        import tensorflow as tf
+
+        def png(photo: tuple[Any, Any, Any]) -> Any:
+            ids, size, seen = photo
+            return tf.io.encode_png(tf.image.resize(ids[: seen[0], : seen[1], None], size, "nearest"))
+
+        masks = tf.map_fn(png, (self.served(outputs)["mask"], sizes, covered), fn_output_signature=tf.string)
+        return {"mask_bytes": masks, "height": sizes[:, 0], "width": sizes[:, 1]}
+
     def _enlarged(self, scores: Any) -> Any:
         assert self.card.image_shape
         size = self.card.image_shape[:2]
