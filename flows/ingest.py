@@ -8,7 +8,7 @@ from shardmill.ingest.attempts import NoVersion, until_source_is_still
 from shardmill.ingest.plan import Plan
 from shardmill.ingest.publish import Version
 from shardmill.ingest.scratch import local_scratch, scratch_lock
-from shardmill.ingest.source import LocatedSource
+from shardmill.ingest.source import LocatedSource, locate_source
 from shardmill.orchestration.cluster import cluster_for
 from shardmill.orchestration.dashboard import rename_run
 from shardmill.orchestration.decorators import flow
@@ -45,7 +45,7 @@ def ingest_source(config: Config, before_encoding: Callable[[], None] = lambda: 
 @contextlib.contextmanager
 def plan_only(config: Config) -> Iterator[Plan]:
     """The same up to the plan, for a dry run. Its bodies can be read within the block."""
-    source = download(config)
+    source = locate_source(config, dry_run=True)
     with scratch_lock(local_scratch(source.config, source.dataset)):
         found = scan(source)
         yield plan(found, for_each(found.batches, encode, title="Read and encode"))

@@ -1,1 +1,1 @@
-"""The store: the only package that knows whether a location is a disk or S3."""
+"""The store: the only package that knows whether a location is a disk, S3 or another service."""

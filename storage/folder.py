@@ -1,5 +1,6 @@
-"""One interface over a directory on a disk and a prefix in S3."""
+"""One interface over a directory on a disk, a prefix in S3, and a URL that fsspec reads."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +30,11 @@ def stamp_of(*facts: object) -> str:
     return xxhash.xxh3_64_hexdigest(repr(facts).encode())
 
 
+def temporary_name() -> str:
+    """A name for a file that is about to be renamed or deleted. `gc` knows it."""
+    return f".shardmill-{os.urandom(8).hex()}.tmp"
+
+
 class Range(NamedTuple):
     """Some of a file's bytes."""
 
@@ -52,9 +58,13 @@ class Folder(ABC):
         """The absolute path or URL of a file, or of this folder."""
         return f"{self.location.rstrip('/')}/{path}" if path else self.location
 
+    def at(self, location: str) -> Self:
+        """Another folder, which is reached in the same way as this one."""
+        return type(self)(location)
+
     def child(self, path: str) -> Self:
         """A folder inside this one."""
-        return type(self)(self.url(path))
+        return self.at(self.url(path))
 
     def __repr__(self) -> str:
         return f"Folder({self.location!r})"
@@ -72,6 +82,10 @@ class Folder(ABC):
     @abstractmethod
     def read(self, path: str) -> bytes:
         """A file's bytes."""
+
+    def read_stamped(self, path: str) -> tuple[bytes, str | None]:
+        """A file's bytes, and their `Entry.stamp` if the same request tells it."""
+        return self.read(path), None
 
     @abstractmethod
     def read_into(self, ranges: Sequence[Range], out: memoryview) -> None:
@@ -111,3 +125,7 @@ class Folder(ABC):
     @abstractmethod
     def check_writable(self) -> None:
         """Raise StoreError if it can be told, without writing, that writes will fail."""
+
+    def check_create_only(self) -> None:
+        """Try out `create`, on which every commit rests, and raise StoreError if it cannot work. Nothing is left."""
+        self.check_writable()

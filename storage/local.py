@@ -11,10 +11,11 @@ from itertools import groupby
 from typing import BinaryIO
 
 from shardmill.errors import DamageError, MissingError, StoreError
-from shardmill.storage.folder import Bytes, Entry, Folder, Range, stamp_of
+from shardmill.storage.folder import Bytes, Entry, Folder, Range, stamp_of, temporary_name
 
 TEMPORARY = re.compile(r"\.shardmill-[0-9a-f]{16}\.tmp")
 
+_NO_LINKS = {errno.EPERM, errno.EACCES, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK, errno.EXDEV, errno.EINVAL}
 _REMEDIES = {
     errno.ENOSPC: "Free some space and run the same command again; finished work is kept.",
     errno.EDQUOT: "Free some space and run the same command again; finished work is kept.",
@@ -92,7 +93,7 @@ class LocalFolder(Folder):
     @contextlib.contextmanager
     def _staged(self, target: str, chunks: Iterable[Bytes], durable: bool) -> Iterator[str]:
         directory = os.path.dirname(target)
-        temporary = os.path.join(directory, f".shardmill-{os.urandom(8).hex()}.tmp")
+        temporary = os.path.join(directory, temporary_name())
         with explained("write", target):
             _make_directory(directory, durable)
             try:
@@ -152,10 +153,29 @@ class LocalFolder(Folder):
             with explained("delete", self.url(path)), contextlib.suppress(FileNotFoundError):
                 os.unlink(self.url(path))
 
-    def check_writable(self) -> None:
+    def _nearest_existing(self) -> str:
         existing = self.location
         while not os.path.lexists(existing):
             existing = os.path.dirname(existing)
+        return existing
+
+    def check_create_only(self) -> None:
+        self.check_writable()
+        link = os.path.join(self._nearest_existing(), temporary_name())
+        with self._staged(link, [], durable=False) as temporary:
+            try:
+                os.link(temporary, link)
+            except OSError as error:
+                if error.errno not in _NO_LINKS:
+                    raise
+                raise StoreError(
+                    f"{self.location} is on a mount that has no hard links, which a store needs to commit a version. "
+                    "Keep the store on another disk, or give a mounted bucket as s3://bucket/prefix."
+                ) from error
+            os.unlink(link)
+
+    def check_writable(self) -> None:
+        existing = self._nearest_existing()
         if not os.path.isdir(existing):
             cause = f"{existing} is not a folder"
         elif not os.access(existing, os.W_OK | os.X_OK):

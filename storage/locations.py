@@ -3,8 +3,10 @@
 import os
 
 from shardmill.errors import ConfigError
+from shardmill.storage.drivers import DriverFolder
 from shardmill.storage.folder import Folder
 from shardmill.storage.local import LocalFolder
+from shardmill.storage.platforms import refuse_windows
 from shardmill.storage.s3 import S3Folder
 
 
@@ -23,10 +25,19 @@ def absolute(location: str, base: str = "") -> str:
 
 def open_folder(location: str) -> Folder:
     """The folder at a path or an s3:// URL. It need not exist yet."""
+    refuse_windows()
     location = absolute(location)
     if location.startswith("s3://"):
         return S3Folder(location)
     if is_url(location):
         scheme = location.partition("://")[0]
-        raise ConfigError(f"{scheme}:// locations are not supported here. Use a path or s3://bucket/prefix.")
+        raise ConfigError(f"{scheme}:// can only be a source. To write, use a path or s3://bucket/prefix.")
     return LocalFolder(location)
+
+
+def open_source(location: str, requester_pays: bool = False) -> Folder:
+    """A folder that is only read: a path, or any URL that fsspec has a driver for."""
+    location = absolute(location)
+    if location.startswith("s3://"):
+        return S3Folder(location, requester_pays)
+    return DriverFolder(location, requester_pays) if is_url(location) else open_folder(location)

@@ -46,6 +46,10 @@ class MissingError(StoreError):
     code = "missing"
 
 
+class DeniedError(StoreError):
+    """A bucket's policy, or the lack of credentials, forbids a request."""
+
+
 class TrainingError(ShardmillError):
     """Training cannot give a usable model."""
 

@@ -64,11 +64,11 @@ def s3_environment(port):
 
 
 @contextlib.contextmanager
-def minio(directory):
-    """Yields the port of a server that has the bucket `data`."""
+def minio(directory, port=None):
+    """Yields the port of a server that has the bucket `data`. With the `port` that it had before, it is a restart."""
     import s3fs
 
-    port = free_port()
+    is_new, port = port is None, port or free_port()
     environment = os.environ | OFFLINE | {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "MINIO_BROWSER": "off"}
     command = [
         minio_program(),
@@ -82,7 +82,8 @@ def minio(directory):
     with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
             until(lambda: answers(port, "/minio/health/cluster"))
-            s3fs.S3FileSystem(key=KEY, secret=SECRET, endpoint_url=f"http://127.0.0.1:{port}").mkdir("data")
+            if is_new:
+                s3fs.S3FileSystem(key=KEY, secret=SECRET, endpoint_url=f"http://127.0.0.1:{port}").mkdir("data")
             yield port
         finally:
             server.kill()

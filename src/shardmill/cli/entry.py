@@ -15,6 +15,7 @@ from shardmill import __version__
 from shardmill.cli.text import safe
 from shardmill.errors import ShardmillError
 from shardmill.execution.collector import collect_seldom
+from shardmill.storage.platforms import refuse_windows
 
 _COMMANDS = (
     *("run", "ingest", "train", "retrain"),
@@ -56,6 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its threads slow NumPy's import, and nothing here needs them.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
+        refuse_windows()
         sys.exit(shardmill.main(arguments, "shardmill", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())

@@ -15,6 +15,7 @@ from shardmill.config.resolve import usable_cores
 from shardmill.errors import ConfigError
 from shardmill.execution.children import Children
 from shardmill.execution.shared import Shared
+from shardmill.storage.platforms import refuse_windows
 
 T = TypeVar("T")
 
@@ -34,6 +35,7 @@ class Pools:
     """The workers and the training process. None is started before it is asked for."""
 
     def __init__(self, workers: int | None) -> None:
+        refuse_windows()
         self.workers = Children(
             workers or usable_cores(), ["shardmill.ingest.encode", "shardmill.ingest.validate"], _ONE_THREAD
         )

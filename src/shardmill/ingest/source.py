@@ -18,10 +18,12 @@ class LocatedSource:
     location: str
 
 
-def locate_source(config: Config) -> LocatedSource:
-    """Check that the store can be written to, and only then download the source."""
+def locate_source(config: Config, dry_run: bool = False) -> LocatedSource:
+    """Check that the store can take a commit, and only then download the source."""
     config = located(config)
     dataset = open_store(config).dataset(dataset_name(config))
     config = changed(config, {"source.uri": source_uri(config)})
     dataset.folder.check_writable()
+    if not dry_run:
+        dataset.folder.check_create_only()
     return LocatedSource(config, dataset, fetch(config))

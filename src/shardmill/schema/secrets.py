@@ -4,21 +4,39 @@ Prefect stores flow parameters, and manifests store the source's location. So a 
 URL, and the whole one stays in this process's memory.
 """
 
+import re
 from urllib.parse import urlsplit, urlunsplit
 
+from shardmill.errors import ConfigError
+
+_S3_WITH_KEYS = re.compile(r"s3://[^/]*[:@]")
+_DRIVER_SECRETS = re.compile(r"(?<=://)[^/:]*:[^/]*@|\?[^/=]*=.*?(?=::|$)")
+"""A user with a password, and a query. In az://container@account and in a glob's `?` there is no secret."""
 _whole_urls: dict[str, str] = {}
 _mirrors: set[str] = set()
 
 
 def set_secrets_aside(url: str) -> str:
     """A URL without its secrets, which `with_secrets` puts back."""
-    if not url.lower().startswith(("http://", "https://")):
+    if url.lower().startswith(("http://", "https://")):
+        bare = without_secrets(url)
+        has_secrets = bare != url.partition("#")[0]
+    elif _S3_WITH_KEYS.match(url):
+        raise ConfigError("an S3 location is s3://bucket/prefix. Its keys go in AWS_ACCESS_KEY_ID and its kin")
+    elif "://" in url and not url.startswith(("s3://", "file://")):
+        bare = _DRIVER_SECRETS.sub("", url)
+        has_secrets = bare != url
+    else:
         return url
-    parts = urlsplit(url)
-    bare = urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "", ""))
-    if parts.query or "@" in parts.netloc:
+    if has_secrets:
         _whole_urls[bare] = url
     return bare
+
+
+def without_secrets(url: str) -> str:
+    """An http(s) URL's scheme, host and path."""
+    parts = urlsplit(url)
+    return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "", ""))
 
 
 def with_secrets(url: str) -> str:

@@ -102,7 +102,7 @@ class Section(BaseModel):
 class SourceSettings(Section):
     """What to read, and how."""
 
-    uri: Location | None = setting(None, "A path, a glob, an http(s):// or s3:// URL, or a catalog name.")
+    uri: Location | None = setting(None, "A path, a glob, a catalog name, or a URL: http(s), s3, gs, az, hf and more.")
     format: str | None = setting(
         None,
         "idx, images, list, sidecars, webdataset, table, lines, texts, fixed, cifar10, cifar100, numpy, tfrecord, "
@@ -155,6 +155,7 @@ class DownloadSettings(Section):
     sha256: str | None = setting(None, "The checksum that a URL's file must have.", pattern=r"^[0-9a-fA-F]{64}$")
     timeout: float = setting(30, "Seconds of silence after which a try is given up.", gt=0)
     retries: int = setting(4, "Further tries after one that brought nothing new.", ge=0)
+    requester_pays: bool = setting(False, "Agree to pay for reading a source in a requester-pays bucket, on S3 or GCS.")
 
 
 class SplitSettings(Section):

@@ -1,5 +1,6 @@
 """List a source's files, and set aside those that are not data."""
 
+import contextlib
 import fnmatch
 import os
 import re
@@ -8,11 +9,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from shardmill.config.resolve import cache_dir, missing_source, store_location
-from shardmill.errors import ConfigError
+from shardmill.errors import ConfigError, DeniedError
 from shardmill.schema.settings import Config
 from shardmill.sources.parts import Part, Parts, printable
 from shardmill.storage.folder import Entry, Folder
-from shardmill.storage.locations import open_folder
+from shardmill.storage.locations import open_source
 
 _CLUTTER = re.compile(
     r"(^|/)(\.|__MACOSX/|__pycache__/|@eaDir/|\$RECYCLE\.BIN/|shardmill-store/|_temporary/|~\$)"
@@ -69,7 +70,7 @@ def is_excluded(path: str, patterns: Iterable[str]) -> bool:
 
 def list_files(location: str, config: Config, settle_seconds: float = 0) -> Listing:
     """List a folder, one file, or a glob's matches."""
-    folder, entries, single = _entries(location)
+    folder, entries, single = _entries(location, config)
     ours, exclude = _own_folders_in(folder, config), config.source.exclude
     blank = Listing(location, folder, Parts.of([]), single, settle_seconds=settle_seconds)
     skipped: list[str] = []
@@ -107,24 +108,30 @@ def _own_folders_in(folder: Folder, config: Config) -> tuple[str, ...]:
     return tuple(place.removeprefix(root) for place in places if place.startswith(root) and place != root)
 
 
-def _entries(location: str) -> tuple[Folder, Iterable[Entry], bool]:
-    folder = open_folder(location)
+def _entries(location: str, config: Config) -> tuple[Folder, Iterable[Entry], bool]:
+    folder = open_source(location, config.download.requester_pays)
     above, _, name = folder.location.rpartition("/")
-    if not above.endswith(":/"):  # Not a whole bucket.
-        parent = open_folder(above or "/")
-        if entry := parent.stat(name):
-            return parent, [entry], True
+    if name and (not above.endswith(":/") or "::" in location):  # Not a whole bucket.
+        parent = _folder_at(folder, f"{above}/")
+        with contextlib.suppress(DeniedError):  # A policy for photos/* does not say whether photos is a file.
+            if entry := parent.stat(name):
+                return parent, [entry], True
     if os.path.isdir(folder.location) or folder.names():
         return folder, folder.walk(), False
 
     wildcard = re.search(r"/[^/]*[*?[]", folder.location)
     if wildcard:
-        root = open_folder(folder.location[: wildcard.start()] or "/")
+        root = _folder_at(folder, folder.location[: wildcard.start() + 1])
         pattern = folder.location[wildcard.start() + 1 :].split("/")
         if found := [entry for entry in root.walk() if _matches(entry.path.split("/"), pattern)]:
             return root, found, False
         raise ConfigError(f"No file matches {location}. Check the pattern.")
     raise missing_source(location)
+
+
+def _folder_at(like: Folder, start: str) -> Folder:
+    """The folder that a location's `start` names, up to and with a slash."""
+    return like.at(start if start == "/" or start.endswith("://") else start[:-1])
 
 
 def _matches(path: list[str], pattern: list[str]) -> bool:

@@ -83,12 +83,14 @@ class FileReader(Reader):
         """The values of the body's features. Raises BadItem."""
 
     def _fetch(self, part: Part) -> bytes | Problem:
+        stamp = None
         try:
             if not self.expects(part) and not self.recognises(raw_head(self.folder, part, 4096)):
                 return Problem(part.name, None)
             if part.size > self.limits.record_mb * 2**20:
                 return Problem(part.name, too_long(self.limits))
-            return self.folder.read(part.path)
+            data, stamp = self.folder.read_stamped(part.path)
+            return data
         except (MissingError, DamageError):
             return Problem(part.name, "a link to a file that does not exist")
         except StoreError as error:
@@ -96,7 +98,8 @@ class FileReader(Reader):
                 raise
             return Problem(part.name, "permission denied")
         finally:
-            self.check_unchanged(part.path, part.stamp)
+            if stamp != part.stamp:
+                self.check_unchanged(part.path, part.stamp)
 
     def fetch(self, parts: Sequence[Part]) -> Iterator[bytes | Problem]:
         """Each file's bytes, or why it is left out."""

@@ -75,7 +75,7 @@ def start_run(config: Config, warm_start: bool, offered: str | None = None, to_o
     dataset, manifest = open_store(config).version(dataset_name(config))
     recipe, metric = opening_recipe(dataset, manifest, config.train), chosen_metric(manifest, config.retrain)
     sliced_features(manifest, config.retrain.slices)  # A wrong name is refused before any training.
-    dataset.folder.check_writable()
+    dataset.folder.check_create_only()
     config = changed(config, {"name": manifest.reference, "retrain.warm_start": warm_start})
     earlier = dataset.promoted() if warm_start else None
     taking = partial(lead_or_join, hosts=1 if to_offer else config.train.hosts)

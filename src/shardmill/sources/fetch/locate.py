@@ -22,7 +22,7 @@ from shardmill.sources.listing import Listing, list_files
 from shardmill.sources.parts import Parts
 from shardmill.sources.paths import split_in
 from shardmill.storage.local import explained, on_disk
-from shardmill.storage.locations import is_url, open_folder
+from shardmill.storage.locations import is_url, open_folder, open_source
 
 _ARCHIVE_SUFFIX = re.compile(r"\.(zip|tgz|tar(\.\w+)?)$", re.IGNORECASE)
 _TABLE_AT_TOP = re.compile(r"[^/]*\.(csv|tsv|jsonl)", re.IGNORECASE)
@@ -66,7 +66,7 @@ def _fetch_listed(name: str, config: Config) -> str:
     folder = Path(cache_dir(config), "downloads", name)
     for file, sha256 in listed.files.items():
         if base and not base.startswith("http"):
-            source = open_folder(base)
+            source = open_source(base, config.download.requester_pays)
             path = f"{name}/{file}" if source.stat(f"{name}/{file}") else file
             if not (folder / file).exists() or sha256_of(folder / file) != sha256:
                 open_folder(str(folder)).write(file, source.read(path))

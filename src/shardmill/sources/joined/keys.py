@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import NamedTuple
 
+from shardmill.errors import DeniedError
 from shardmill.schema.settings import Config
 from shardmill.schema.splits import NO_SPLIT, TEST, TRAIN, VALIDATION
 from shardmill.sources import pictures
@@ -121,7 +122,10 @@ class FileIndex:
 
     @cached_property
     def _remote(self) -> dict[str, Entry]:
-        return {entry.path: entry for entry in self.listing.folder.walk()}
+        try:
+            return {entry.path: entry for entry in self.listing.folder.walk()}
+        except DeniedError:  # A policy may allow one table, and nothing around it.
+            return {}
 
     @cached_property
     def _paths(self) -> list[str]:
