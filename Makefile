@@ -23,7 +23,7 @@ quality: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: install .tools/minio .tools/peers
+bench: install .tools/minio .tools/peers .tools/ffmpeg
 	$(BIN)/python benchmarks/run.py $(ONLY)
 
 # It installs nothing, since a machine with a GPU may have no network: without this folder's environment it uses $(PYTHON).
@@ -76,11 +76,16 @@ install: $(VENV)/.dependencies
 	$(PIP) install --quiet --no-deps --target $@ atheris==3.0.0
 
 # It sees the main environment's packages, so the peers run on the same TensorFlow and NumPy. Nothing sees it.
-.tools/peers: benchmarks/peers-requirements.txt | install
+.tools/peers: benchmarks/peers-requirements.txt | install .tools/torch
 	$(BIN)/python -m venv --clear $@
 	echo $(abspath $(VENV))/lib/python3*/site-packages > $$(echo $@/lib/python3*/site-packages)/main.pth
+	echo $(abspath .tools/torch) > $$(echo $@/lib/python3*/site-packages)/torch.pth
 	$@/bin/pip install --quiet --requirement $<
 	$@/bin/pip install --quiet --no-deps litdata==0.2.76
+
+# SPDL decodes with FFmpeg's libraries.
+.tools/ffmpeg:
+	-micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge ffmpeg=7
 
 pins: install
 	$(PIP) freeze --all --exclude-editable > constraints.txt

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 from measure import WORK
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 from pyarrow import csv
 from support.annotations import voc
 from support.data import FASHION, REAL, encoded, read_idx, write, write_idx
@@ -89,3 +89,17 @@ def annotated_photos(path, numbers):
         with Image.open(file) as image:
             boxes = [(file.parent.name, at, at, image.width - at, image.height - at) for at in range(8)]
             write(path / "Annotations" / f"{file.stem}.xml", voc(image.size, boxes))
+
+
+@kept
+def masked_photos(path, numbers):
+    """The same as `photos`, all in `images`, each with a mask of eight ellipses."""
+    for file in photos(f"alone-{len(numbers)}", numbers).glob("*/*.jpg"):
+        write(path / "images" / file.name, file.read_bytes())
+        with Image.open(file) as image:
+            mask = Image.new("L", image.size)
+        for at in range(1, 9):
+            ImageDraw.Draw(mask).ellipse(
+                [side * (0.5 + way * (9 - at) / 18) for way in (-1, 1) for side in mask.size], at
+            )
+        write(path / "masks" / f"{file.stem}.png", encoded(mask))

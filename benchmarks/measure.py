@@ -92,7 +92,12 @@ def alternately(*ways, rounds=ROUNDS):
     return list(zip(*([way().seconds for way in ways] for _ in range(rounds)), strict=True))
 
 
-def feeds(*ways, store=STORE, source="", rounds=ROUNDS, **environment):
+def feeds(*ways, ours="ours", store=STORE, source="", rounds=ROUNDS, **environment):
     """The memory of Shardmill's feed above its imports, and a function from a way and a key to its seconds."""
-    found = program("feeds", store, source, rounds, *ways, **environment).json
+    found = program("feeds", store, source, rounds, ours, *ways, **environment).json
     return found["memory"], lambda way, key="seconds": [epoch[key] for epoch in found["epochs"][way]]
+
+
+def photo_epochs(*ways, rounds=ROUNDS):
+    """The seconds of each way of `programs/photos.py`, which is given with its store."""
+    return program("photos", rounds, *(f"{way}:{store}" for way, store in ways)).json

@@ -45,6 +45,10 @@ def score(work, value, least):
     _print(work, f"{value:.3f}", "", "", _goal(f"{least:g}", value >= least))
 
 
+def share(work, value, most):
+    _print(work, f"{value:.1%}", "", "", _goal(f"under {most:.0%}", value < most))
+
+
 def _megabytes(size):
     return f"{size / 1e6:,.0f} MB"
 

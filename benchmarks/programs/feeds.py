@@ -1,6 +1,6 @@
 """Time an epoch of each way to feed, in alternating rounds. Run as `feeds.py STORE FOLDER ROUNDS WAY...`; prints JSON.
 
-FOLDER is the source, for the way that reads it and not the shards.
+The first way is Shardmill's. FOLDER is the source, for the way that reads it and not the shards.
 """
 
 import json
@@ -38,9 +38,13 @@ def ours(data, source):
     return data.feed("train", BATCH, cache_mb=0)
 
 
+def batches(data, source):
+    return data.batches("train", BATCH, cache_mb=0)
+
+
 def tuned(data, source):
-    batches = shuffled(data.shards("train")).batch(BATCH)
-    return batches.map(lambda batch: pixels(tf.io.parse_example(batch, RAW), -1), AUTO).prefetch(AUTO)
+    records = shuffled(data.shards("train")).batch(BATCH)
+    return records.map(lambda batch: pixels(tf.io.parse_example(batch, RAW), -1), AUTO).prefetch(AUTO)
 
 
 def guide(data, source):
@@ -123,11 +127,11 @@ def epoch(way, data, source, most=None):
 
 if __name__ == "__main__":
     store, source, rounds, *names = sys.argv[1:]
-    data, ways = shardmill.open_dataset("bench", store), {name: globals()[name] for name in ("ours", *names)}
+    data, ways = shardmill.open_dataset("bench", store), {name: globals()[name] for name in names}
     imported = psutil.Process().memory_info().rss
     with Watch(psutil.Process()) as watch:
-        epoch(ours, data, source)
-    for name in set(names) - {"queues"}:  # Untimed, so that no way pays for its first call.
+        epoch(ways[names[0]], data, source)
+    for name in set(names[1:]) - {"queues"}:  # Untimed, so that no way pays for its first call.
         epoch(ways[name], data, source, most=BUFFER)
     results = {name: [] for name in ways}
     for _ in range(int(rounds)):
