@@ -23,7 +23,7 @@ from shardmill.config.load import changed
 from shardmill.config.resolve import dataset_name, inherited, located, open_store
 from shardmill.errors import ConfigError, ShardmillError
 from shardmill.execution.progress import log
-from shardmill.flows import ingest, pipeline, retrain, train
+from shardmill.flows import ingest, pipeline, predict, retrain, train
 from shardmill.flows.train_step import train_step
 from shardmill.orchestration.events import resource_id
 from shardmill.schema.secrets import with_secrets
@@ -43,6 +43,19 @@ def schedule_of(settings: DeploySettings) -> Schedule | None:
         return Interval(timedelta(seconds=settings.interval), timezone=settings.timezone) if settings.interval else None
     except ValueError as error:
         raise ConfigError(f"deploy.cron or deploy.timezone is wrong: {error}") from None
+
+
+def _predict_schedules(config: Config) -> list[Schedule]:
+    settings = config.deploy
+    if not settings.predict_cron:
+        return []
+    if not (_has_input(config) and config.predict.output):
+        raise ConfigError("deploy.predict_cron needs predict.output, and predict.inputs or predict.split.")
+    return [Cron(settings.predict_cron, timezone=settings.timezone)]
+
+
+def _has_input(config: Config) -> bool:
+    return bool(config.predict.inputs or config.predict.split)
 
 
 def deployable(config: Config) -> Config:
@@ -88,6 +101,8 @@ def _deployments(config: Config, on_pools: bool) -> Iterator[RunnerDeployment]:
         (retrain, settings.pool, {"triggers": [arrived], "schedules": list(filter(None, [schedule_of(settings)]))}),
         *([(train_step, training, {})] if on_pools and (settings.train_pool or config.train.hosts > 1) else []),
     ]
+    if (schedules := _predict_schedules(config)) or _has_input(config):
+        flows.append((predict, settings.pool, {"schedules": schedules}))
     for flow, pool, options in flows:
         yield RunnerDeployment.from_flow(
             flow,
@@ -117,7 +132,9 @@ def register(config: Config, server: Runner | None = None) -> dict[UUID, RunnerD
                 client.create_work_pool(WorkPoolCreate(name=pool, type="process", base_job_template=template))
         for deployment in deployments:
             registered[cast(UUID, server.add_deployment(deployment) if server else deployment.apply())] = deployment
-    _share_one_place(name, [identifier for identifier, found in registered.items() if found.concurrency_limit])
+    limited = {identifier: found for identifier, found in registered.items() if found.concurrency_limit}
+    # Predicting publishes nothing, so it keeps a place of its own and need not wait for a training.
+    _share_one_place(name, [identifier for identifier, found in limited.items() if found.flow_name != predict.name])
     _crash_silent_runs()
     return registered
 

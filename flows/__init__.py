@@ -2,7 +2,8 @@
 
 from shardmill.flows.ingest import ingest
 from shardmill.flows.pipeline import pipeline
+from shardmill.flows.predict import predict
 from shardmill.flows.retrain import retrain
 from shardmill.flows.train import train
 
-__all__ = ["ingest", "pipeline", "retrain", "train"]
+__all__ = ["ingest", "pipeline", "predict", "retrain", "train"]

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
+from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self, TypeVar
 
 import xxhash
@@ -98,6 +99,10 @@ class Folder(ABC):
     @abstractmethod
     def write(self, path: str, *chunks: Bytes, durable: bool = True) -> None:
         """Write or replace a file. Without `durable`, a power cut may lose or damage it."""
+
+    def copy_in(self, path: str, file: Path) -> None:
+        """`write`, from a file on a disk. Only a bucket needs it in memory for that."""
+        self.write(path, file.read_bytes())
 
     def sync(self, paths: Iterable[str]) -> None:  # noqa: B027
         """Make earlier writes durable."""

@@ -8,6 +8,7 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
+from pathlib import Path
 from typing import BinaryIO
 
 from shardmill.errors import DamageError, MissingError, StoreError
@@ -75,6 +76,12 @@ class LocalFolder(Folder):
     def write(self, path: str, *chunks: Bytes, durable: bool = True) -> None:
         with self._staged(self.url(path), chunks, durable) as temporary:
             os.replace(temporary, self.url(path))
+
+    def copy_in(self, path: str, file: Path) -> None:
+        with file.open("rb") as source:
+            chunks = iter(lambda: source.read(1 << 20), b"")
+            with self._staged(self.url(path), chunks, durable=True) as temporary:
+                os.replace(temporary, self.url(path))
 
     def sync(self, paths: Iterable[str]) -> None:
         files = [self.url(path) for path in paths]

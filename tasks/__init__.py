@@ -16,10 +16,23 @@ from shardmill.tasks.download import download
 from shardmill.tasks.encode import encode
 from shardmill.tasks.evaluate import evaluate
 from shardmill.tasks.plan import plan
+from shardmill.tasks.predict import predict
 from shardmill.tasks.promote import promote
 from shardmill.tasks.publish import publish
 from shardmill.tasks.scan import scan
 from shardmill.tasks.train import train
 from shardmill.tasks.validate import validate
 
-__all__ = ["convert", "download", "encode", "evaluate", "plan", "promote", "publish", "scan", "train", "validate"]
+__all__ = [
+    "convert",
+    "download",
+    "encode",
+    "evaluate",
+    "plan",
+    "predict",
+    "promote",
+    "publish",
+    "scan",
+    "train",
+    "validate",
+]

@@ -10,8 +10,7 @@ from support import servers
 
 import shardmill
 from shardmill.config.load import load_config
-from shardmill.execution.pools import child_processes, in_training_process
-from shardmill.inference import jobs
+from shardmill.execution.pools import child_processes
 from shardmill.orchestration.mode import run_without_prefect
 from shardmill.storage.store import Store
 
@@ -50,9 +49,9 @@ class Mill:
     def retrain(self, source, **settings):
         return shardmill.flows.retrain(self.config(source, **settings))
 
-    def predict(self, *inputs):
-        dataset, run = Store(self.store).run("d")
-        return in_training_process(jobs.predict, dataset, run.run, [*map(str, inputs)], self.config())
+    def predict(self, *inputs, **settings):
+        settings = {f"predict__{key}": value for key, value in settings.items()}
+        return shardmill.flows.predict(self.config(predict__inputs=[*map(str, inputs)], **settings))
 
     def open(self, name="d"):
         return shardmill.open_dataset(name, self.store)
@@ -89,6 +88,12 @@ def pools(homes):
 def mill(tmp_path, pools, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return Mill(tmp_path / "store")
+
+
+@pytest.fixture(scope="session")
+def mill_at(pools):
+    """Makes a Mill on a given store, for a fixture that several tests share."""
+    return Mill
 
 
 @pytest.fixture(scope="session")

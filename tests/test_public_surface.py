@@ -23,7 +23,7 @@ def python_names():
     for name in shardmill.__all__:
         value = getattr(shardmill, name)
         yield f"python {name}" if inspect.isclass(value) else call(name, value)
-    for kind in (shardmill.Dataset, shardmill.Source):
+    for kind in (shardmill.Dataset, shardmill.Model, shardmill.Source):
         for name, member in vars(kind).items():
             if not name.startswith("_"):
                 yield call(f"{kind.__name__}.{name}", member) if callable(member) else f"python {kind.__name__}.{name}"

@@ -9,16 +9,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from shardmill.dataset import Dataset, open_dataset
     from shardmill.errors import ShardmillError
+    from shardmill.inference.model import Model, load_model
     from shardmill.schema.settings import Config
     from shardmill.sources.custom import Source
 
 __version__ = "0.2.0"
-__all__ = ["Config", "Dataset", "ShardmillError", "Source", "open_dataset"]
+__all__ = ["Config", "Dataset", "Model", "ShardmillError", "Source", "load_model", "open_dataset"]
 
 _HOMES = {
     "Config": "schema.settings",
     "Dataset": "dataset",
     "open_dataset": "dataset",
+    "Model": "inference.model",
+    "load_model": "inference.model",
     "ShardmillError": "errors",
     "Source": "sources.custom",
 }

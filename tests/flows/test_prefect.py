@@ -1,6 +1,7 @@
 """The Prefect servers that Shardmill starts: the embedded one, and those of `ui` and `serve`."""
 
 import contextlib
+import csv
 import json
 import os
 import shutil
@@ -109,6 +110,19 @@ def test_a_served_run_leaves_files_that_are_still_arriving_behind_a_password(mil
         assert api.ended(api.start("ingest", "p"))["name"] == "ingest p@1"
     assert len(mill.records("p")) == 20
     assert mill.cli("ingest", config, "--direct")["converted"] == 6  # By hand, every file is taken.
+
+
+def test_a_served_config_labels_a_folder_on_its_schedule(mill, tmp_path):
+    mill.run(write_photos(tmp_path / "p", range(10)), train__model="softmax", train__epochs=1)
+    settings = '[predict]\ninputs = ["p/red"]\noutput = "out/{time}.csv"\n[deploy]\npredict_cron = "0 3 1 1 *"\n'
+    with started(mill, "serve", write(tmp_path / "c.toml", f'name = "d"\nsource.uri = "p"\n{settings}')) as api:
+        deployment = api.deployment("predict", "d")
+        assert [one["schedule"]["cron"] for one in deployment["schedules"]] == ["0 3 1 1 *"]
+        assert deployment["global_concurrency_limit"]["name"] != "shardmill-d"
+        assert api.ended(api.start("predict", "d"))["state"]["message"].startswith("10 predictions by d-v1-")
+        assert "d-predictions" in [artifact["key"] for artifact in api.find("artifacts")]
+    [output] = (tmp_path / "out").iterdir()
+    assert [row["id"] for row in csv.DictReader(output.read_text().splitlines())] == list("0123456789")
 
 
 def test_a_run_starts_from_the_dashboards_form(mill, tmp_path, needs):

@@ -2,6 +2,7 @@
 
 import base64
 import csv
+import io
 import subprocess
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from support.data import REAL, write
 
 from shardmill.errors import ConfigError
 from shardmill.inference.mask_files import check_mask_folder, write_masks
+from shardmill.inference.run_diff import diff_runs
+from shardmill.storage.store import Store
 from shardmill.targets.segmentation import Segmentation
 
 SMALL_MODEL = """
@@ -55,6 +58,13 @@ def served(result, canvases):
     return {name: value.numpy() for name, value in model.signatures["serving_default"](image=canvases).items()}
 
 
+def from_bytes(result, path):
+    import tensorflow as tf
+
+    answer = tf.saved_model.load(result["saved_model"]).signatures["from_bytes"](image=tf.constant([path.read_bytes()]))
+    return {name: value.numpy() for name, value in answer.items()}
+
+
 def test_a_detector_finds_boxes_in_the_pixels_of_a_large_turned_photo(mill, tmp_path, own, photo):
     source = write_scenes(tmp_path / "scenes", "coco", range(120))
     result = mill.run(source, image__size=56, train__epochs=25, retrain__slices=["class"], **own)
@@ -70,9 +80,17 @@ def test_a_detector_finds_boxes_in_the_pixels_of_a_large_turned_photo(mill, tmp_
         box = next(box for box in found["boxes"] if box["label"] == name)
         assert [box[key] / 5 for key in ("xmin", "ymin", "xmax", "ymax")] == pytest.approx(edges, abs=4)
 
+    answer = from_bytes(result, path)
+    for box in found["boxes"]:
+        corners = answer["boxes"][0, answer["class_names"][0] == box["label"].encode()] * [320, 480, 320, 480]
+        assert np.abs(corners - [box[key] for key in ("ymin", "xmin", "ymax", "xmax")]).max(axis=1).min() < 3
+
     command = [*mill.command("predict", "d", path, "--threshold", 1, "--format", "csv")[:-1]]
     rows = list(csv.reader(subprocess.run(command, capture_output=True, text=True).stdout.splitlines()))
-    assert rows == [["source", "label", "probability", "xmin", "ymin", "xmax", "ymax"], [str(path), *[""] * 6]]
+    assert rows == [
+        ["source", "label", "probability", "xmin", "ymin", "xmax", "ymax", "id"],
+        [str(path), *[""] * 6, "new"],
+    ]
 
     import keras
 
@@ -97,6 +115,8 @@ def test_a_segmenter_answers_at_the_size_of_a_large_turned_photo(mill, tmp_path,
     given = np.asarray(Image.open(found["mask_file"]))
     assert given.shape == mask.shape
     assert min((given[mask == at] == at).mean() for at in range(4)) > 0.8
+    [png] = from_bytes(first["train"], path)["mask_bytes"]
+    assert (np.asarray(Image.open(io.BytesIO(png))) == given).mean() > 0.98
 
     untrained = settings | {"train__epochs": 1, "train__learning_rate": 1e-6, "train__image_size": 96}
     write_scenes(source, "masks", range(60, 64))
@@ -104,6 +124,9 @@ def test_a_segmenter_answers_at_the_size_of_a_large_turned_photo(mill, tmp_path,
     assert not second["promoted"]
     assert "Worse on the test records: mean_iou" in second["reason"]
     assert {found["value"] for found in second["verdict"]["slices"]} == {"0", "1", "2", "3"}
+    store = Store(mill.store)
+    found = diff_runs(store.run("d"), store.run(second["train"]["run"]), mill.config(**own))
+    assert found["disagreements"]["count"] == found["disagreements"]["records"]
 
 
 @pytest.mark.parametrize(("format", "task"), [("yolo", "detection"), ("masks", "segmentation")])
@@ -118,7 +141,7 @@ def test_a_model_that_cannot_say_where_is_refused(mill, tmp_path, own, format, t
 def test_masks_are_named_as_their_photos_and_replace_nothing(tmp_path):
     sources = ["/in/a/x.jpg", "/in/b/x.jpg", "/in/b/y.jpg", "/in/b/y.png", "/in/../t.parquet:7", "/in/a/x.jpg"]
     predictions = [{"source": source, "mask": base64.b64encode(source.encode()).decode()} for source in sources]
-    write_masks(predictions, str(tmp_path))
+    predictions = list(write_masks(predictions, str(tmp_path)))
     names = [Path(found["mask_file"]).relative_to(tmp_path).as_posix() for found in predictions]
     assert names == ["a/x.jpg.png", "b/x.png", "b/y.jpg.png", "b/y.png.png", "t.parquet:7.png", "a/x.jpg_2.png"]
     assert [Path(found["mask_file"]).read_text() for found in predictions] == sources

@@ -23,6 +23,7 @@ from shardmill.storage.store import Store
 from shardmill.training import architecture, trainer
 from shardmill.training.backends.base import backend_of
 from shardmill.training.embedding import usual_features
+from shardmill.training.saving import SavedKeras
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -85,6 +86,16 @@ def test_the_whole_network_is_published_and_a_retrain_embeds_only_new_photos(mil
     again = mill.retrain(photos)
     assert (again["train"]["embedded"], again["verdict"]["against"]) == (2, first["run"])
     assert sum(seen) == 2
+
+
+def test_a_stored_split_is_labelled_from_its_features_as_its_files_are(mill, photos, default, monkeypatch):
+    mill.run(photos, train__epochs=1)
+    of_files = {found["source"]: found["probabilities"] for found in mill.predict(photos)["predictions"]}
+    monkeypatch.delattr(SavedKeras, "model")
+    stored = mill.predict(split="train")["predictions"]
+    assert len(stored) == 32
+    for found in stored:
+        assert found["probabilities"] == pytest.approx(of_files[str(photos / found["source"])], abs=1e-4)
 
 
 def test_features_go_by_weights_and_size_and_gc_keeps_those_of_kept_runs(mill, tmp_path, photos, default):

@@ -80,7 +80,16 @@ def anchored(values: Values, base: str) -> Values:
             is_path = key != "source.uri" or value not in CATALOG or os.path.exists(path)
         if is_path:
             put(values, key, path)
+    if isinstance(predict := values.get("predict"), dict):
+        for name in predict.keys() & {"inputs", "output", "masks", "submission"}:
+            predict[name] = _anchored_paths(predict[name], base)
     return values
+
+
+def _anchored_paths(value: Any, base: str) -> Any:
+    if isinstance(value, list):
+        return [_anchored_paths(item, base) for item in value]
+    return absolute(value, base) if isinstance(value, str) and value else value
 
 
 def validated(values: Values, file: str | None = None) -> Config:

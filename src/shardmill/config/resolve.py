@@ -10,6 +10,7 @@ from shardmill.errors import ConfigError
 from shardmill.schema.settings import Config
 from shardmill.storage.locations import absolute
 from shardmill.storage.manifest import Manifest
+from shardmill.storage.runs import RUN_ID
 from shardmill.storage.store import Store
 
 SAMPLE = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "sample", "fashion-sample")
@@ -72,6 +73,8 @@ def dataset_name(config: Config) -> str:
     """The name that was given, else the source's stem."""
     if config.name:
         return config.name
+    if (model := config.predict.model) and not config.source.uri:
+        return run["dataset"] if (run := RUN_ID.fullmatch(model)) else model
     uri = config.source.uri or SAMPLE
     parts = (unquote(uri) if uri.startswith("http") else uri).rstrip("/").split("/")
     if not os.path.exists(uri):  # A glob is named for the folder that it searches.

@@ -1,16 +1,14 @@
 """The predicting that the training process is asked to do. TensorFlow is imported only when it is called there."""
 
-from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
 
+from shardmill.inference.answers import Answers
 from shardmill.schema.settings import Config
 from shardmill.storage.store import DatasetStore
 
 
-def predict(
-    dataset: DatasetStore, run: str, inputs: Sequence[str], config: Config, threshold: float | None = None
-) -> dict[str, Any]:
-    """Label raw input with a run's model. Returns what `predict --json` prints."""
-    from shardmill.inference.predict import predict_inputs
+def predict(dataset: DatasetStore, run: str, config: Config, id_column: str | None, file: Path) -> Answers:
+    """Label what `config.predict` names with a run's model. The answers go into `file`."""
+    from shardmill.inference.predictor import predict_into
 
-    return predict_inputs(dataset, run, inputs, config, threshold)
+    return predict_into(file, dataset, run, config, id_column)

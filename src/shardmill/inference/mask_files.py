@@ -1,16 +1,19 @@
 """Write predicted masks as PNG files, laid out as their photos are."""
 
 import base64
+import json
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from shardmill.errors import ConfigError
+from shardmill.inference.answers import Answers, Prediction
 from shardmill.schema.names import unused_name
 from shardmill.storage.local import explained
+from shardmill.storage.locations import open_folder
 from shardmill.targets.base import TrainableTarget
 from shardmill.targets.segmentation import Segmentation
 
@@ -19,18 +22,24 @@ def check_mask_folder(folder: str, target: TrainableTarget, run: str) -> None:
     """Predictions must never replace someone's own masks, nor be mixed with an earlier model's."""
     if not isinstance(target, Segmentation):
         raise ConfigError(f"--masks is for segmentation, and the task of {run} is {target.task}.")
-    if os.path.lexists(folder) and (not os.path.isdir(folder) or os.listdir(folder)):
+    if os.path.isfile(folder) or open_folder(folder).names():
         raise ConfigError(f"--masks: {folder} is there already, and is no empty folder. Name a new one.")
 
 
-def write_masks(predictions: Sequence[dict[str, Any]], folder: str) -> None:
-    """Each prediction's `mask` goes into a file, which its `mask_file` then names."""
+def with_mask_files(answers: Answers, folder: str) -> Answers:
+    """The same answers, each with a `mask_file` in place of its `mask`."""
+    named = answers.file.with_stem("with-mask-files")
+    with explained("write", str(named)), named.open("w") as lines:
+        lines.writelines(json.dumps(prediction) + "\n" for prediction in write_masks(answers, folder))
+    return replace(answers, file=named)
+
+
+def write_masks(predictions: Iterable[Prediction], folder: str) -> Iterator[Prediction]:
+    """Each prediction's `mask` goes into a file, which its `mask_file` then names. They are gone through twice."""
+    destination = open_folder(folder)
     for prediction, name in zip(predictions, _names([found["source"] for found in predictions]), strict=True):
-        path = Path(folder, name)
-        with explained("write", str(path)):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(base64.b64decode(prediction.pop("mask")))
-        prediction["mask_file"] = str(path)
+        destination.write(name, base64.b64decode(prediction.pop("mask")), durable=False)
+        yield prediction | {"mask_file": os.path.join(folder, name)}
 
 
 def _names(sources: Sequence[str]) -> list[str]:

@@ -1,117 +1,129 @@
-"""Label raw input with a run's model."""
+"""Do what the settings in [predict] say. The command, the task and `diff` all come through here."""
 
-from collections.abc import Iterator, Sequence
-from itertools import chain
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
-import keras
-
-from shardmill.errors import ConfigError, DataError
-from shardmill.feed.tensors import batcher_of
-from shardmill.inference.raw_input import RawInput, RawRecords
-from shardmill.modalities.audio import cut_recordings
-from shardmill.modalities.registry import modality_of
-from shardmill.modalities.table import MISSING_SUFFIX
-from shardmill.models.card import Card
-from shardmill.models.inputs import fitted_to, named_inputs
-from shardmill.schema.notice import Notice
-from shardmill.schema.secrets import set_secrets_aside
-from shardmill.schema.settings import Config
-from shardmill.sources.base import Problem
-from shardmill.storage.runs import Run
+from shardmill.config.load import changed
+from shardmill.config.resolve import cache_dir, dataset_name, open_store
+from shardmill.errors import ConfigError
+from shardmill.execution.pools import in_training_process
+from shardmill.inference import jobs
+from shardmill.inference.answers import Answers
+from shardmill.inference.mask_files import check_mask_folder, with_mask_files
+from shardmill.inference.output import check_destination, csv_lines, json_pieces, staged, write_parquet, write_text
+from shardmill.inference.stored_input import split_named
+from shardmill.inference.submission import Submission
+from shardmill.schema.settings import Config, PredictSettings
+from shardmill.storage.leases import leased
+from shardmill.storage.local import explained
 from shardmill.storage.store import DatasetStore
+from shardmill.targets.base import TrainableTarget
 from shardmill.targets.registry import trainable_target_of
-from shardmill.targets.spatial_task import SpatialTask
-from shardmill.training.backends.base import Backend, backend_of
-from shardmill.training.located import on_photos
-from shardmill.training.saving import load_model
 
-_LASTING_WARNINGS = ("no_better_than_guess", "label_leak")
+_FORMATS = {".json": "json", ".parquet": "parquet", ".pq": "parquet"}
 
 
-def predict_inputs(
-    dataset: DatasetStore, run: str, inputs: Sequence[str], config: Config, threshold: float | None
-) -> dict[str, Any]:
-    """What `predict --json` prints. One input of several that cannot be read is a reject, and no error."""
-    backend = backend_of(config.train)
-    predictor = _Predictor(*load_model(dataset.run_folder(run), config.code_dir), config, backend)
-    if threshold is not None:
-        predictor.target.threshold = threshold
-    predictions: list[dict[str, Any]] = []
-    problems: list[Problem] = []
-    for location in map(set_secrets_aside, inputs):
-        try:
-            for found in predictor.predict(location):
-                if isinstance(found, Problem):
-                    problems.append(found)
-                else:
-                    predictions.append(found)
-        except (DataError, ConfigError) as error:
-            if len(inputs) == 1:
-                raise
-            problems.append(Problem(location, str(error)))
-    rejected = [{"source": problem.source, "reason": problem.reason} for problem in problems if problem.reason]
-    if not predictions:
-        cause = "{source}: {reason}".format(**rejected[0]) if rejected else "It holds no items of the model's kind."
-        raise DataError(f"Nothing in the input could be predicted. {cause}")
-    return {
-        "run": run,
-        "classes": list(predictor.card.classes),
-        "predictions": predictions,
-        "rejected": rejected,
-        "warnings": [notice.model_dump() for notice in (*predictor.warnings, *_warnings(dataset.run(run), rejected))],
-    }
+class Predicting:
+    """One request, checked before a model is loaded. `output` is where its predictions go, if into a file."""
+
+    def __init__(self, config: Config) -> None:
+        settings = config.predict
+        if bool(settings.inputs) == bool(settings.split):
+            raise ConfigError("Give either the input to label (predict.inputs) or a stored split (--split).")
+        self._dataset, run = open_store(config).run(settings.model or dataset_name(config))
+        self._run, target = run.run, trainable_target_of(self._dataset.manifest(run.version))
+        check_options(target, run.run, settings.threshold, settings.probabilities)
+
+        started = datetime.now(UTC)
+        self.output = settings.output and _filled(settings.output, run.run, started)
+        self._masks = settings.masks and _filled(settings.masks, run.run, started)
+        self.format = settings.format or _format_by(settings)
+        if self.output:
+            check_destination(self.output)
+        elif self.format == "parquet":
+            raise ConfigError("Parquet needs a file to go into. Name one with --output.")
+        if self._masks:
+            check_mask_folder(self._masks, target, run.run)
+
+        self._submission = None
+        if settings.submission:
+            if self.format != "csv":
+                raise ConfigError(f"A submission is a CSV file, and cannot be written as {self.format}.")
+            self._submission = Submission(settings.submission, target, settings.probabilities)
+            config = changed(config, {"predict.probabilities": self._submission.has_probabilities})
+        self._config = config
+
+    @contextlib.contextmanager
+    def answers(self) -> Iterator[Answers]:
+        """Run the model. Its answers can be read within this block."""
+        id_column = self._config.source.id or (self._submission.id_column if self._submission else None)
+        with answers_of(self._dataset, self._run, self._config, id_column) as answers:
+            if self._masks:
+                answers = with_mask_files(answers, self._masks)
+            if self._submission:
+                answers = replace(answers, warnings=(*answers.warnings, *self._submission.fill(answers)))
+            yield answers
+
+    def text(self, answers: Answers) -> Iterator[str]:
+        """The answers as JSON, or else as CSV."""
+        if self._submission:
+            return self._submission.lines()
+        return json_pieces(answers) if self.format == "json" else csv_lines(answers)
+
+    def write(self, answers: Answers) -> None:
+        """Put the answers into `output`, which appears whole or not at all."""
+        assert self.output
+        with staged(self.output, answers.file.parent) as file:
+            if self.format == "parquet":
+                write_parquet(answers, file)
+            else:
+                write_text(self.text(answers), file)
 
 
-def _warnings(run: Run | None, rejected: list[dict[str, str]]) -> list[Notice]:
-    """Those of the run's own that bear on its answers, and what became of the input."""
-    notices = [notice for notice in run.warnings if notice.code in _LASTING_WARNINGS] if run else []
-    if rejected:
-        first = "{source}: {reason}".format(**rejected[0])
-        message = f"{len(rejected):,} of the items could not be read, and got no prediction. The first is {first}."
-        notices.append(Notice(code="rejected", message=message))
-    return notices
+def predict(config: Config) -> dict[str, Any]:
+    """What `predict --json` prints. Predictions that go into a file are left out of it, and `output` names that."""
+    request = Predicting(config)
+    if config.predict.submission and not request.output:
+        raise ConfigError("predict.submission needs predict.output, the file to write.")
+    with request.answers() as answers:
+        if not request.output:
+            return answers.summary | {"predictions": list(answers)}
+        request.write(answers)
+        return answers.summary | {"output": request.output}
 
 
-class _Predictor:
-    """A model, ready for raw input."""
+@contextlib.contextmanager
+def answers_of(dataset: DatasetStore, run: str, config: Config, id_column: str | None = None) -> Iterator[Answers]:
+    """A run's answers for the inputs or the split of `config.predict`, which lie in the cache within this block."""
+    with contextlib.ExitStack() as stack:
+        if config.predict.split:
+            manifest, split = split_named(dataset, config.predict.split)
+            config = changed(config, {"predict.split": f"{split}@{manifest.version}"})
+            stack.enter_context(leased(dataset, "read", manifest.version, run))
+        home = Path(cache_dir(config), "predictions")
+        with explained("write", str(home)):
+            home.mkdir(parents=True, exist_ok=True)
+            file = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=home)), "answers.jsonl")
+        yield in_training_process(jobs.predict, dataset, run, config, id_column, file, backend=config.train.backend)
 
-    def __init__(self, model: keras.Model, card: Card, config: Config, backend: Backend) -> None:
-        self.card, self._config = card, config
-        self._notices: list[Notice] = []
-        self._longest_ms = 0
-        self.target = trainable_target_of(card)
-        self._needed = {name.removesuffix(MISSING_SUFFIX) for name in named_inputs(model) or ()}
-        forward = backend.forward(model)
-        self._call = lambda batch: forward(fitted_to(model, batch))
 
-    @property
-    def warnings(self) -> list[Notice]:
-        """The doubts about the input so far."""
-        shape = self.card.audio_shape
-        return self._notices + (cut_recordings(self._longest_ms, shape) if shape else [])
+def check_options(target: TrainableTarget, run: str, threshold: float | None, probabilities: bool) -> None:
+    """Refuse those that would have no effect on a run's answers."""
+    if threshold is not None and target.threshold is None:
+        raise ConfigError(f"--threshold is for boxes and tags, and the task of {run} is {target.task}.")
+    if probabilities and not target.rates_each_class:
+        raise ConfigError(f"--probabilities is for classes and tags, and the task of {run} is {target.task}.")
 
-    def predict(self, location: str) -> Iterator[dict[str, Any] | Problem]:
-        """An answer or a problem for each item at a location."""
-        raw = RawInput(location, self.card, self._needed, self._config)
-        self._notices += [notice for notice in raw.warnings if notice not in self._notices]
-        for found in raw.read():
-            if isinstance(found, Problem):
-                yield found
-                continue
-            if self.card.audio_shape:
-                self._longest_ms = max(self._longest_ms, *found.table["duration_ms"].to_pylist())
-            for source, output in zip(found.sources, self._outputs(found), strict=True):
-                yield {"source": source} | self.target.answer(output)
 
-    def _outputs(self, records: RawRecords) -> Iterator[Any]:
-        # A model of raw images may be given photos, which are then decoded as photos are.
-        same_subject = modality_of(records.layout).subject == modality_of(self.card.layout).subject
-        batcher = batcher_of(records.layout if same_subject else self.card.layout)
-        shape = self.card.image_shape or self.card.audio_shape
-        batches = batcher.raw_batches(records.table, records.inputs, shape, self.card.scaling)
-        outputs: Iterator[Any] = map(self._call, batches)
-        if isinstance(self.target, SpatialTask):
-            sizes = records.table.select(["height", "width"]).to_pylist()
-            outputs = (batch.outputs for batch in on_photos(self.target, self.card, outputs, sizes))
-        return chain.from_iterable(outputs)
+def _format_by(settings: PredictSettings) -> str:
+    return _FORMATS.get(Path(settings.output or "").suffix.lower(), "csv")
+
+
+def _filled(location: str, run: str, started: datetime) -> str:
+    """Other braces are a part of the name."""
+    return location.replace("{time}", f"{started:%Y%m%dT%H%M%SZ}").replace("{run}", run)

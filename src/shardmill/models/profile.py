@@ -188,12 +188,17 @@ def _commonest(values: pa.Array, most: int) -> tuple[str, ...]:
     return tuple(value for value in ranked["value"][:most].to_pylist() if value != "[UNK]" and "\0" not in value)
 
 
-def _words(name: str, column: pa.Array) -> Input | str:
-    """Words and pairs of words, as Keras's TextVectorization cuts them."""
+def words_in(column: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """The words of some texts as Keras's TextVectorization cuts them, and the number of the text that each is in."""
     lists = pc.ascii_split_whitespace(pc.replace_substring_regex(pc.ascii_lower(column.drop_null()), _PUNCTUATION, ""))
     words, texts = lists.flatten(), pc.list_parent_indices(lists)
     filled = pc.not_equal(words, "")
-    words, texts = words.filter(filled), texts.filter(filled)
+    return words.filter(filled), texts.filter(filled)
+
+
+def _words(name: str, column: pa.Array) -> Input | str:
+    """The commonest words and pairs of words."""
+    words, texts = words_in(column)
     if not len(words):
         return "no words"
     pairs = pc.binary_join_element_wise(words[:-1], words[1:], pa.scalar(" ", words.type))

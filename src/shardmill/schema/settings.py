@@ -301,11 +301,28 @@ class RetrainSettings(Section):
     warm_start: bool = setting(False, "Start from the promoted model's weights.")
 
 
+class PredictSettings(Section):
+    """What the predict flow labels, and where its answers go. `shardmill predict` has a flag for each."""
+
+    model: str | None = setting(None, "A run id, or a dataset for its promoted model. This dataset if unset.")
+    inputs: list[Location] = setting([], "The files, folders, globs or URLs to label.")
+    split: str | None = setting(None, "Or a stored split: unlabelled, or test@3 for that of version 3.")
+    output: Location | None = setting(None, "A file or s3://bucket/key. {time} and {run} in it are filled in.")
+    format: Literal["csv", "json", "parquet"] | None = setting(None, "What the output ends in, else csv, if unset.")
+    probabilities: bool = setting(False, "Add a column for each class.")
+    threshold: float | None = setting(
+        None, "The probability from which a box or a tag is given. 0.3 and 0.5 if unset.", ge=0, le=1
+    )
+    masks: Location | None = setting(None, "A new folder for the predicted masks. {time} and {run} are filled in.")
+    submission: Location | None = setting(None, "A competition's sample submission, whose columns and ids to write.")
+
+
 class DeploySettings(Section):
     """Running unattended, with `serve` and `deploy`."""
 
     cron: str | None = setting(None, "When to retrain, as a cron expression.")
     interval: float | None = setting(None, "Or the seconds between retrains.", gt=0)
+    predict_cron: str | None = setting(None, "When to label what [predict] names, as a cron expression.")
     timezone: str = setting("UTC", "The schedule's time zone, such as Europe/Oslo.")
     settle_seconds: float = setting(60, "In a deployment, files changed this recently wait for the next run.", ge=0)
     train_on_publish: bool = setting(False, "Train whenever the ingest flow publishes a version.")
@@ -339,6 +356,7 @@ class Config(Section):
     feed: FeedSettings = Field(default_factory=FeedSettings)
     train: TrainSettings = Field(default_factory=TrainSettings)
     retrain: RetrainSettings = Field(default_factory=RetrainSettings)
+    predict: PredictSettings = Field(default_factory=PredictSettings)
     deploy: DeploySettings = Field(default_factory=DeploySettings)
 
 

@@ -170,6 +170,10 @@ class TrainableTarget(Target):
     """The metric for the records of a single class, if its labels are classes."""
     threshold: float | None = None
     """The probability from which `answer` gives a tag or a box, if it has such a choice to make."""
+    rates_each_class: ClassVar[bool] = False
+    """Whether a model's output for a record is a probability for each class."""
+    column_types: ClassVar[dict[str, pa.DataType]] = {}
+    """The types of those columns of `rows` that may be empty, so that a cell does not tell."""
     scales_labels: ClassVar[bool] = False
     """Whether a model needs the mean and deviation of the train split's labels."""
 
@@ -224,6 +228,14 @@ class TrainableTarget(Target):
     def rows(self, answer: dict[str, Any]) -> list[dict[str, Any]]:
         """An answer as the rows of a table."""
         return [{key: value for key, value in answer.items() if key != "probabilities"}]
+
+    def in_brief(self, answer: dict[str, Any]) -> Any:
+        """An answer as one cell. Here and below, it may have a `source` and other keys beside its own."""
+        return next(value for key, value in answer.items() if key != "source")
+
+    def disagreement(self, one: dict[str, Any], other: dict[str, Any], manifest: Manifest) -> float:
+        """How far apart two models' answers for a record of a version are. It is 0 if they say much the same."""
+        return float(self.in_brief(one) != self.in_brief(other))
 
     @abstractmethod
     def report(self, predictions: Any, split: str) -> list[Section]:

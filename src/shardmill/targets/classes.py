@@ -29,6 +29,7 @@ class Classes(TrainableTarget):
 
     task = "classification"
     batch_dtype = "int64"
+    rates_each_class = True
     objective = "shardmill.models.objectives.classes:CrossEntropy"
     metrics = ("accuracy", "macro_f1", "loss", "balanced_accuracy", "roc_auc", "average_precision")
     class_metric = "accuracy"
@@ -187,6 +188,9 @@ class Classes(TrainableTarget):
         probabilities = {self.classes[at]: round(float(output[at]), 6) for at in likeliest}
         name = self.classes[likeliest[0]]
         return {"class": name, "probability": probabilities[name], "probabilities": probabilities}
+
+    def disagreement(self, one: dict[str, Any], other: dict[str, Any], manifest: Manifest) -> float:
+        return 0 if one["class"] == other["class"] else float(one["probability"] + other["probability"])
 
     def report(self, predictions: ClassPredictions, split: str) -> list[Section]:
         return [*class_sections(predictions, self.classes, split), *probability_sections(predictions, self.classes)]

@@ -1,12 +1,14 @@
 """Boxes as what a model learns, is scored on, and answers with."""
 
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+import pyarrow as pa
 
 from shardmill.errors import DataError
 from shardmill.records.tables import tables_of
@@ -18,15 +20,18 @@ from shardmill.targets.base import Batch, Mistake
 from shardmill.targets.box_predictions import BoxPredictions, Objects
 from shardmill.targets.boxes import Boxes
 from shardmill.targets.class_predictions import ByClass
-from shardmill.targets.detections import SURE, Detections, areas, proposals
+from shardmill.targets.detections import MOST_OVERLAP, SURE, Detections, areas, overlaps, proposals
 from shardmill.targets.spatial_task import Frame, SpatialTask
 
 _GUESSED_FROM = 200  # Train records.
+
+_CORNERS = ("ymin", "xmin", "ymax", "xmax")
 
 
 class Detection(Boxes, SpatialTask):
     """A model proposes a box in each cell of a grid."""
 
+    column_types: ClassVar = dict.fromkeys(("probability", *_CORNERS), pa.float64())
     objective = "shardmill.models.objectives.boxes:GridOfBoxes"
     metrics = ("map", "map50")
     class_metric = "map"
@@ -84,6 +89,18 @@ class Detection(Boxes, SpatialTask):
     def rows(self, answer: dict[str, Any]) -> list[dict[str, Any]]:
         """A row for each box. A photo with none has an empty one."""
         return answer["boxes"] or [dict.fromkeys(("label", "probability", "xmin", "ymin", "xmax", "ymax"))]
+
+    def in_brief(self, answer: dict[str, Any]) -> str:
+        counts = Counter(box["label"] for box in answer["boxes"])
+        return ", ".join(f"{count} {name}" for name, count in sorted(counts.items())) or "no boxes"
+
+    def disagreement(self, one: dict[str, Any], other: dict[str, Any], manifest: Manifest) -> float:
+        """The boxes of either that the other has nothing like."""
+        both = one["boxes"], other["boxes"]
+        corners = (np.reshape([[box[key] for key in _CORNERS] for box in boxes], (-1, 4)) for boxes in both)
+        ours, theirs = (np.array([box["label"] for box in boxes], str) for boxes in both)
+        alike = (overlaps(next(corners), next(corners)) > MOST_OVERLAP) & (ours[:, None] == theirs)
+        return int((~alike.any(axis=1)).sum() + (~alike.any(axis=0)).sum())
 
     def as_label(self, predictions: BoxPredictions, row: int) -> dict[str, Any]:
         found = predictions.found[row]

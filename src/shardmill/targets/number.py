@@ -17,6 +17,7 @@ from shardmill.targets.base import NUMBER, Batch, Labels, Mistake, RawLabels, Tr
 from shardmill.targets.predictions import Predictions
 
 _MOST_CHECKED, _MOST_PLOTTED = 100_000, 5000
+_MUCH_THE_SAME = 0.1  # Of the labels' standard deviation.
 _GIVEN_AWAY = 0.999
 
 
@@ -93,6 +94,10 @@ class Number(TrainableTarget):
 
     def answer(self, output: np.ndarray) -> dict[str, Any]:
         return {"value": float(str(output[0]))}  # By way of text, so that it has no more digits than a float32.
+
+    def disagreement(self, one: dict[str, Any], other: dict[str, Any], manifest: Manifest) -> float:
+        gap = float(abs(one["value"] - other["value"]))
+        return gap if gap > _MUCH_THE_SAME * (manifest.statistics["label"].deviation or 0) else 0
 
     def report(self, predictions: NumberPredictions, split: str) -> list[Section]:
         canvas = canvas_of(9.5, 4.2)

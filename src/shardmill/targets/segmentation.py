@@ -3,9 +3,10 @@
 import base64
 import io
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from shardmill.errors import DataError
 from shardmill.reports.sections import Section, Table
@@ -18,6 +19,8 @@ from shardmill.targets.mask_predictions import MaskPredictions, overlap_by_class
 from shardmill.targets.masks import IGNORED, Masks
 from shardmill.targets.spatial import colour_of
 from shardmill.targets.spatial_task import Frame, SpatialTask
+
+_MUCH_THE_SAME = 0.05  # Of the pixels.
 
 
 class Segments(NamedTuple):
@@ -38,6 +41,7 @@ class Segments(NamedTuple):
 class Segmentation(Masks, SpatialTask):
     """A model gives each pixel a probability for each class."""
 
+    column_types: ClassVar = {"shares": pa.map_(pa.string(), pa.float64())}
     objective = "shardmill.models.objectives.masks:PixelCrossEntropy"
     metrics = ("mean_iou", "pixel_accuracy")
     class_metric = "mean_iou"
@@ -104,9 +108,18 @@ class Segmentation(Masks, SpatialTask):
         }
 
     def rows(self, answer: dict[str, Any]) -> list[dict[str, Any]]:
-        shares = [f"{name} {share:.1%}" for name, share in answer["shares"].items()]
-        row = {"width": answer["width"], "height": answer["height"], "shares": "|".join(shares)}
-        return [row | ({"mask_file": answer["mask_file"]} if "mask_file" in answer else {})]
+        return [answer | ({"mask": base64.b64decode(answer["mask"])} if "mask" in answer else {})]
+
+    def in_brief(self, answer: dict[str, Any]) -> str:
+        return ", ".join(f"{name} {share:.0%}" for name, share in list(answer["shares"].items())[:3])
+
+    def disagreement(self, one: dict[str, Any], other: dict[str, Any], manifest: Manifest) -> float:
+        """The share of the pixels that get different classes. A class keeps its id for a dataset's whole life."""
+        from PIL import Image
+
+        ours, theirs = (np.asarray(Image.open(io.BytesIO(base64.b64decode(found["mask"])))) for found in (one, other))
+        share = float((ours != theirs).mean())
+        return share if share > _MUCH_THE_SAME else 0
 
     def as_label(self, predictions: MaskPredictions, row: int) -> dict[str, Any]:
         return {"mask": predictions.masks[row]}

@@ -1,7 +1,7 @@
 """The target of several labels: any number of tags for each record."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +25,8 @@ class Tags(AnnotatedTarget, TrainableTarget):
 
     task = "multilabel"
     batch_dtype = "float32"
+    rates_each_class = True
+    column_types: ClassVar = {"tags": pa.list_(pa.string()), "probabilities": pa.list_(pa.float64())}
     objective = "shardmill.models.objectives.tags:BinaryCrossEntropy"
     metrics = ("average_precision", "macro_f1", "loss")
     class_metric = "macro_f1"
@@ -82,8 +84,13 @@ class Tags(AnnotatedTarget, TrainableTarget):
 
     def rows(self, answer: dict[str, Any]) -> list[dict[str, Any]]:
         """Tags share a cell, and so do their probabilities."""
-        probabilities = (str(answer["probabilities"][tag]) for tag in answer["tags"])
-        return [{"tags": "|".join(answer["tags"]), "probabilities": "|".join(probabilities)}]
+        return [{"tags": answer["tags"], "probabilities": [answer["probabilities"][tag] for tag in answer["tags"]]}]
+
+    def in_brief(self, answer: dict[str, Any]) -> str:
+        return ", ".join(sorted(answer["tags"])) or _NONE
+
+    def disagreement(self, one: dict[str, Any], other: dict[str, Any], manifest: Manifest) -> float:
+        return len(set(one["tags"]) ^ set(other["tags"]))
 
     def report(self, predictions: TagPredictions, split: str) -> list[Section]:
         counts = predictions.by_tag()

@@ -78,13 +78,14 @@ class HeadScorer:
         return trainable_target_of(manifest).predictions(batches, manifest, self._card.classes_as_in(manifest))
 
 
-def _scoring_backend(config: Config) -> Backend:
+def scoring_backend(config: Config) -> Backend:
+    """On a GPU if there is one. Scoring never insists on one."""
     return backend_of(config.train.model_copy(update={"device": "cpu" if config.train.device == "cpu" else "auto"}))
 
 
 def load_for_scoring(dataset: DatasetStore, run: str, config: Config) -> tuple[keras.Model, Card, Backend]:
-    """A run's model, on a GPU if there is one. Scoring never insists on one."""
-    backend = _scoring_backend(config)
+    """A run's model, and the back end that it is loaded on."""
+    backend = scoring_backend(config)
     return *load_model(dataset.run_folder(run), config.code_dir), backend
 
 
@@ -92,7 +93,7 @@ def predictor_of_run(
     dataset: DatasetStore, run: str, manifest: Manifest, config: Config, batch_size: int | None = None
 ) -> Callable[[str], Predictions]:
     """From a split of any version to what a run's saved model says about it."""
-    backend, saved = _scoring_backend(config), SavedKeras(dataset.run_folder(run))
+    backend, saved = scoring_backend(config), SavedKeras(dataset.run_folder(run))
     card = saved.card
     if card.features:
         store = features_of_model(saved, dataset, manifest, backend)

@@ -1,10 +1,9 @@
 """`shardmill predict`."""
 
-import csv
-import io
-import json
+import contextlib
+import sys
+from collections.abc import Iterable, Iterator
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,83 +11,101 @@ import click
 from shardmill.cli import summaries
 from shardmill.cli.options import Options, command
 from shardmill.cli.terminal import on_terminal
-from shardmill.cli.text import safe, table
-from shardmill.errors import ConfigError
+from shardmill.cli.text import echo, safe, table
 
 if TYPE_CHECKING:
-    from shardmill.targets.base import TrainableTarget
+    from shardmill.inference.answers import Answers
+    from shardmill.schema.settings import Config
+
+_ALIGNED_AT_ONCE = 10_000
+_OF_ONE_JOB = ("inputs", "split", "output", "format", "masks", "submission")
 
 
 @command()
 @click.argument("reference", metavar="MODEL")
-@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@click.argument("inputs", metavar="[INPUT...]", nargs=-1)
 @click.option(
-    "--format", "style", type=click.Choice(["table", "csv", "json"]), help="[table, or what --output ends in]"
+    "--format",
+    "style",
+    type=click.Choice(["table", "csv", "json", "parquet"]),
+    help="[table, or what --output ends in]",
 )
-@click.option("-o", "--output", metavar="FILE", help="Write the predictions to a file.")
+@click.option("-o", "--output", metavar="FILE", help="Write the predictions to a file, or to s3://bucket/key.")
 @click.option(
     "--threshold",
     type=click.FloatRange(0, 1),
     help="The probability from which a box or a tag is given. [0.3 for boxes, 0.5 for tags]",
 )
 @click.option("--masks", metavar="FOLDER", help="Write each predicted mask as a PNG of class ids, into a new folder.")
-def predict(
-    options: Options,
-    reference: str,
-    inputs: tuple[str, ...],
-    style: str | None,
-    output: str | None,
-    threshold: float | None,
-    masks: str | None,
-) -> None:
-    """Label raw files, folders or a table.
+@click.option("--split", metavar="NAME", help="Label a stored split, such as unlabelled or test@3, in place of INPUT.")
+@click.option("--probabilities", is_flag=True, help="Add a column for each class.")
+@click.option("--submission", metavar="SAMPLE", help="Write the columns and ids of a competition's sample submission.")
+def predict(options: Options, reference: str, inputs: tuple[str, ...], style: str | None, **flags: Any) -> None:
+    """Label raw files, folders, a table or a stored split.
 
     MODEL is a run id, or a dataset's name for its promoted model.
     """
-    from shardmill.execution.pools import in_training_process
     from shardmill.execution.retries import retried
-    from shardmill.inference import jobs
-    from shardmill.inference.mask_files import check_mask_folder, write_masks
-    from shardmill.storage.local import explained
-    from shardmill.targets.registry import trainable_target_of
+    from shardmill.inference.output import json_pieces, staged, write_text
+    from shardmill.inference.predict import Predicting
 
-    config, (dataset, run) = options.config(), options.store().run(reference)
-    target = trainable_target_of(dataset.manifest(run.version))
-    if threshold is not None and target.threshold is None:
-        raise ConfigError(f"--threshold is for boxes and tags, and the task of {run.run} is {target.task}.")
-    if masks:
-        check_mask_folder(masks, target, run.run)
-    with on_terminal():
-        arguments = (dataset, run.run, inputs, config, threshold)
-        result = retried("predict", lambda: in_training_process(jobs.predict, *arguments, backend=config.train.backend))
-    if masks:
-        write_masks(result["predictions"], masks)
-    for reject in islice(result["rejected"], 100):
+    flags |= {"model": reference, "inputs": list(inputs), "format": None if style == "table" else style}
+    config = _config(options, flags)
+    request, settings = Predicting(config), config.predict
+    aligned = not settings.submission and (style == "table" or not (settings.format or request.output))
+
+    with contextlib.ExitStack() as stack:
+        with on_terminal():
+            answers = retried("predict", lambda: stack.enter_context(request.answers()))
+        if request.output and aligned:
+            with staged(request.output, answers.file.parent) as file:
+                write_text(_aligned(answers), file)
+        elif request.output:
+            request.write(answers)
+        if options.as_json:
+            _print(json_pieces(answers))
+        elif request.output:
+            echo([f"Wrote {answers.count:,} predictions to {request.output}."])
+        else:
+            _print(_aligned(answers) if aligned else request.text(answers))
+    for reject in islice(answers.rejected, 100):
         click.echo(safe(f"Warning: {reject['source']} is rejected: {reject['reason']}"), err=True)
-    if output:
-        with explained("write", output):
-            style = style or ("json" if output.endswith(".json") else "csv")
-            Path(output).write_text(
-                _predictions(result, style, target), encoding="utf-8", errors="backslashreplace", newline=""
-            )
-        options.print(result, lambda _: [f"Wrote {len(result['predictions']):,} predictions to {output}."])
-    else:
-        click.echo(_predictions(result, "json" if options.as_json else style or "table", target), nl=False)
-    for line in summaries.warnings(result):
+    for line in summaries.warnings(answers.summary):
         click.echo(safe(line), err=True)
 
 
-def _predictions(result: dict[str, Any], style: str, target: "TrainableTarget") -> str:
-    from shardmill.reports.spreadsheet import inert
+def _config(options: Options, flags: dict[str, Any]) -> "Config":
+    """A config file's [predict] may be a scheduled job's. Other input must not end up in that job's output."""
+    from shardmill.config.load import validated
 
-    if style == "json":
-        return json.dumps(result) + "\n"
-    answers = [{"source": found["source"]} | row for found in result["predictions"] for row in target.rows(found)]
-    header, rows = list(answers[0]), [list(answer.values()) for answer in answers]
-    if style == "table":
-        return "\n".join(table(header, rows)) + "\n"
-    out = io.StringIO()
-    csv.writer(out).writerows(
-        [inert(cell) if isinstance(cell, str) else cell for cell in row] for row in [header, *rows]
-    )
-    return out.getvalue()
+    values = options.config().model_dump(exclude_unset=True)
+    section = values.get("predict", {})
+    if flags["inputs"] or flags["split"]:
+        assigned = {assignment.partition("=")[0].strip() for assignment in options.assignments}
+        section = {key: section[key] for key in section if key not in _OF_ONE_JOB or f"predict.{key}" in assigned}
+    given = {key: value for key, value in flags.items() if value or type(value) is float}
+    if not (section | given).keys() & {"inputs", "split"}:
+        raise click.UsageError("Give the INPUT to label, or a stored split with --split.")
+    return validated(values | {"predict": section | given})
+
+
+def _aligned(answers: "Answers") -> Iterator[str]:
+    from shardmill.inference.output import text_rows
+
+    rows, skipped = text_rows(answers), 0
+    header = next(rows)
+    while some := list(islice(rows, _ALIGNED_AT_ONCE)):
+        yield "\n".join(table(header, some)[skipped:]) + "\n"
+        skipped = 1
+
+
+def _print(pieces: Iterable[str]) -> None:
+    """Not through click, which would cut escape sequences out of the names that go to a pipe or a file."""
+    if sys.stdout.isatty():
+        pieces = map(_for_a_terminal, pieces)
+    sys.stdout.writelines(pieces)
+    sys.stdout.flush()
+
+
+def _for_a_terminal(piece: str) -> str:
+    return "\n".join(map(safe, piece.replace("\r\n", "\n").split("\n")))

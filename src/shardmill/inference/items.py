@@ -1,0 +1,128 @@
+"""Items as a model takes them, whether they come from raw input or from a stored split, and the id of each."""
+
+import posixpath
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from shardmill.errors import ColumnError, DataError
+from shardmill.modalities.registry import modality_of
+from shardmill.models.card import Card
+from shardmill.schema.features import Feature, Layout
+from shardmill.schema.names import find_column, plain
+from shardmill.schema.reading import Reading
+from shardmill.sources.base import Problem
+
+FILE_ID = "id"
+_FEW = 32
+
+
+@dataclass(frozen=True)
+class Items:
+    """Some items. `table` has the model's `inputs`, under the model's names for them.
+
+    `id_name` is what their ids are called, if they have any. Only stored ones may have `labels`.
+    """
+
+    sources: list[str]
+    ids: list[str | None]
+    id_name: str | None
+    table: pa.Table
+    inputs: tuple[Feature, ...]
+    layout: Layout
+    labels: list[str | float | None] | None = None
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What is taken from an input: the `features` that a table's model reads, and the `id_column` that a user names."""
+
+    card: Card
+    features: frozenset[str] = frozenset()
+    id_column: str | None = None
+
+    @property
+    def columns(self) -> dict[str, Feature]:
+        """The model's features, by the names of the columns that they were read from."""
+        return {one.name: one.feature for one in self.card.reading.columns if one.feature.name in self.features}
+
+    def check_kind(self, layout: Layout, where: str) -> None:
+        """Refuse images for a model of something else, and the reverse."""
+        found, own = modality_of(layout), modality_of(self.card.layout)
+        if (found.pictured or own.pictured) and found.subject != own.subject:
+            raise DataError(
+                f"{where} holds another kind of data than the model was trained on ({self.card.layout.kind})."
+            )
+
+    def items(
+        self, table: pa.Table, sources: list[str], layout: Layout, reading: Reading, where: str, are_files: bool
+    ) -> Items:
+        """From decoded records. A file's id is its name without the extension, unless a column gives it one."""
+        read = {column.name: column.feature for column in reading.columns if column.feature.name in table.column_names}
+        ids: list[str | None] = [None] * len(sources)
+        if id_name := self._id_among(list(read)):
+            ids = _as_text(table, read[id_name])
+        elif are_files:
+            id_name, ids = FILE_ID, [posixpath.splitext(posixpath.basename(source))[0] for source in sources]
+        if not (columns := self.columns):
+            return Items(sources, ids, id_name, table, modality_of(layout).inputs(layout), layout)
+        inputs, arrays = [], {}
+        for name, wanted in columns.items():
+            try:
+                found = read[find_column(name, list(read), "predict", where)]
+            except ColumnError as error:
+                raise missing_column(error) from None
+            inputs.append(found.model_copy(update={"name": wanted.name}))
+            arrays[wanted.name] = table[found.name]
+        return Items(sources, ids, id_name, pa.table(arrays), tuple(inputs), layout)
+
+    def _id_among(self, names: Sequence[str]) -> str | None:
+        """The one that is asked for, else the dataset's `source.id`, else what training took for an id."""
+        card = self.card
+        left_out = [one.name for one in card.reading.columns if card.profile.left_out.get(one.feature.name) == "an id"]
+        by_spelling = {plain(name).casefold(): name for name in names}
+        for wanted in filter(None, [self.id_column, card.settings.source.id, FILE_ID, *left_out]):
+            if wanted in names:
+                return wanted
+            if found := by_spelling.get(plain(wanted).casefold()) or by_spelling.get(f"column_{wanted}"):
+                return found
+        return None
+
+
+def missing_column(error: ColumnError) -> DataError:
+    """The error for input that lacks one of the model's columns."""
+    return DataError(f"The model needs a column that is missing: {error.args[1]}")
+
+
+def in_fuller_batches(found: Iterable[Items | Problem]) -> Iterator[Items | Problem]:
+    """Join neighbours that are few and alike, as files that are named one by one are."""
+    held: Items | None = None
+    for items in found:
+        if isinstance(items, Problem):
+            yield items
+        elif held and len(held.sources) < _FEW and _are_alike(held, items):
+            table = pa.concat_tables([held.table, items.table])
+            held = replace(held, sources=held.sources + items.sources, ids=held.ids + items.ids, table=table)
+        else:
+            if held:
+                yield held
+            held = items
+    if held:
+        yield held
+
+
+def _are_alike(one: Items, other: Items) -> bool:
+    return (one.layout, one.id_name) == (other.layout, other.id_name) and one.table.schema == other.table.schema
+
+
+def _as_text(table: pa.Table, feature: Feature) -> list[str | None]:
+    column = table[feature.name]
+    if feature.type == "timestamp":
+        times = column.cast(pa.timestamp("us")).to_pylist()
+        return [time and time.isoformat(" ").removesuffix(" 00:00:00") for time in times]
+    if feature.type == "bytes" and not feature.repeated:
+        return [value and value.decode(errors="backslashreplace") for value in column.to_pylist()]
+    if not feature.repeated:  # Arrow writes a float32 with the digits that it was read with.
+        column = column.cast(pa.large_string())
+    return [None if value is None else str(value) for value in column.to_pylist()]

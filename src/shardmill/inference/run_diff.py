@@ -1,0 +1,128 @@
+"""Compare two runs: the settings that differ, the scores, and the records on which their models disagree."""
+
+import heapq
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+from shardmill.config.load import validated
+from shardmill.errors import ConfigError, DataError
+from shardmill.evaluation import jobs
+from shardmill.evaluation.comparison import fair_records
+from shardmill.execution.pools import in_training_process
+from shardmill.inference.answers import Answers
+from shardmill.inference.predict import answers_of
+from shardmill.inference.stored_input import split_named
+from shardmill.schema.settings import Config
+from shardmill.schema.splits import SPLITS
+from shardmill.storage.leases import leased
+from shardmill.storage.manifest import Manifest
+from shardmill.storage.runs import Run
+from shardmill.storage.store import DatasetStore
+from shardmill.targets.registry import trainable_target_of
+from shardmill.training.held_out import held_out, trained_since
+
+MOST_LISTED = 100
+_NO_SETTINGS = ("name", "store")
+
+
+def diff_runs(
+    first: tuple[DatasetStore, Run], second: tuple[DatasetStore, Run], config: Config, split: str | None = None
+) -> dict[str, Any]:
+    """What `diff RUN RUN --json` prints. Each pair in it has the first run's value and then the second's."""
+    (dataset, one), (other_dataset, other) = first, second
+    result: dict[str, Any] = {
+        "from": one.run,
+        "to": other.run,
+        "versions": [f"{dataset.name}@{one.version}", f"{other_dataset.name}@{other.version}"],
+        "settings": _differing(_settings(dataset, one), _settings(other_dataset, other)),
+        "scores": _paired(one.metrics, other.metrics),
+        "same_records": None,
+        "disagreements": None,
+        "notes": [],
+    }
+    if dataset.name != other_dataset.name:
+        return result | {"notes": ["The runs are of two datasets, so they share no records."]}
+    earlier, later = sorted((one, other), key=lambda run: run.version)
+    manifest = dataset.manifest(later.version)
+    if dataset.manifest(earlier.version).layout.task != manifest.layout.task:
+        return result | {"notes": ["The runs are for different tasks, so their answers cannot be compared."]}
+
+    split = split or next(name for name in reversed(SPLITS) if manifest.count(name))
+    manifest, split = split_named(dataset, split if "@" in split else f"{split}@{manifest.version}")
+    config = validated(config.model_dump(exclude_unset=True) | {"predict": {"split": f"{split}@{manifest.version}"}})
+    try:
+        with answers_of(dataset, one.run, config) as ours, answers_of(dataset, other.run, config) as theirs:
+            result["disagreements"] = _disagreements(ours, theirs, manifest, split)
+        if split in SPLITS:
+            result["same_records"] = _on_the_same_records(dataset, one, other, manifest, split, config)
+    except (DataError, ConfigError) as error:
+        result["notes"].append(f"They cannot both be run on {manifest.reference}. {error}")
+    return result
+
+
+def _settings(dataset: DatasetStore, run: Run) -> dict[str, Any]:
+    """By dotted key, with the defaults as the run settled them."""
+    sections = json.loads(dataset.run_folder(run.run).read("config.json"))
+    return {
+        f"{section}.{key}": value
+        for section, values in sections.items()
+        if section not in _NO_SETTINGS
+        for key, value in values.items()
+    }
+
+
+def _differing(one: dict[str, Any], other: dict[str, Any]) -> dict[str, list[Any]]:
+    """A setting that an older release did not have is no difference."""
+    return {key: [value, other[key]] for key, value in one.items() if other.get(key, value) != value}
+
+
+def _paired(one: dict[str, dict[str, Any]], other: dict[str, dict[str, Any]]) -> dict[str, dict[str, list[Any]]]:
+    scores = {split: (one.get(split, {}), other.get(split, {})) for split in one | other}
+    return {
+        split: {metric: [ours.get(metric), theirs.get(metric)] for metric in ours | theirs}
+        for split, (ours, theirs) in scores.items()
+    }
+
+
+def _disagreements(ours: Answers, theirs: Answers, manifest: Manifest, split: str) -> dict[str, Any]:
+    """Their number, and the widest of them."""
+    if unanswered := ours.rejected or theirs.rejected:
+        raise DataError("{source}: {reason}.".format(**unanswered[0]))
+    target, count = ours.columns.target, 0
+    widest: list[tuple[float, int, dict[str, Any]]] = []
+    for at, (one, other) in enumerate(zip(ours, theirs, strict=True)):
+        if gap := target.disagreement(one, other, manifest):
+            count += 1
+            answers = {"from": target.in_brief(one), "to": target.in_brief(other)}
+            heapq.heappush(widest, (gap, -at, {"source": one["source"], "label": one.get("label"), **answers}))
+            if len(widest) > MOST_LISTED:
+                heapq.heappop(widest)
+    examples = [example for *_, example in sorted(widest, reverse=True)]
+    return {"version": manifest.reference, "split": split, "records": ours.count, "count": count, "examples": examples}
+
+
+def _on_the_same_records(
+    dataset: DatasetStore, one: Run, other: Run, manifest: Manifest, split: str, config: Config
+) -> dict[str, Any] | None:
+    """Both models' scores on those of a split's records that neither trained on, if there are any."""
+    fair = np.ones(manifest.count(split), bool)
+    for run in (one, other):
+        held = held_out(dataset, manifest, split, trained_since(dataset, run))
+        if held.no_score:
+            return None
+        fair &= fair_records(dataset, manifest, held, run).unseen
+    if not fair.any():
+        return None
+    metrics = trainable_target_of(manifest).metrics
+    scores: dict[str, list[float | None]] = {metric: [] for metric in metrics}
+    for run in (one, other):
+        with leased(dataset, "read", manifest.version, run.run):
+            predictions = in_training_process(
+                jobs.predict_split, dataset, run.run, manifest, split, config, backend=config.train.backend
+            )
+        for metric, score in predictions.among(fair).scores(metrics).items():
+            scores[metric].append(score if math.isfinite(score) else None)
+    return {"version": manifest.reference, "split": split, "records": int(fair.sum()), "scores": scores}

@@ -1,0 +1,94 @@
+"""Notice when much of a column is unlike what a model learnt from: M and F for male and female, or grams for kilograms.
+
+A model answers all the same, and its answers look as sound as any.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmill.models.profile import Input, Profile, words_in
+from shardmill.records.arrays import whole
+from shardmill.reports.sections import shortened
+from shardmill.schema.notice import Notice
+
+_MUCH, _NEARLY_ALL = 0.3, 0.8
+_FEW_CATEGORIES = 50
+"""A column with more, like one of words, has new values in any new rows. It takes nearly all of them to be a sign."""
+_FAR = 10
+"""In standard deviations. At most 1% of any distribution lies so far from its mean."""
+_LEAST_WORDS, _EXAMPLES = 20, 3
+
+
+@dataclass
+class _Tally:
+    """How many values one column has had so far, and how many of them the model does not know."""
+
+    learnt: Input
+    values: int = 0
+    unknown: int = 0
+    examples: dict[str, None] = field(default_factory=dict)
+
+    def add(self, column: pa.Array) -> None:
+        if self.learnt.role == "number":
+            values, unknown = self._numbers(column)
+        elif pa.types.is_large_string(column.type) or pa.types.is_string(column.type):
+            values = words_in(column)[0] if self.learnt.role == "words" else column.fill_null("")
+            unknown = values.filter(pc.invert(pc.is_in(values, pa.array(self.learnt.vocabulary, values.type))))
+        else:
+            return
+        self.values += len(values)
+        self.unknown += len(unknown)
+        if len(self.examples) < _EXAMPLES:
+            self.examples |= dict.fromkeys(map(_shown, unknown.unique()[:_EXAMPLES].to_pylist()))
+
+    def _numbers(self, column: pa.Array) -> tuple[pa.Array, pa.Array]:
+        if self.learnt.width or not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
+            return pa.nulls(0), pa.nulls(0)
+        numbers = column.to_numpy(zero_copy_only=False).astype(np.float64)
+        far = np.abs(numbers - self.learnt.mean[0]) > _FAR * self.learnt.deviation[0]
+        return column, column.filter(far if self.learnt.has_nulls else far | np.isnan(numbers))
+
+    def notice(self) -> Notice | None:
+        learnt = self.learnt
+        is_open = learnt.role == "words" or len(learnt.vocabulary) > _FEW_CATEGORIES
+        too_few = self.values < (_LEAST_WORDS if is_open else 1)
+        if too_few or self.unknown < (_NEARLY_ALL if is_open else _MUCH) * self.values:
+            return None
+        if learnt.role == "number":
+            known = f"numbers around {learnt.mean[0]:.4g}, with a deviation of {learnt.deviation[0]:.4g}"
+        else:
+            first = [value for value in learnt.vocabulary if value][: _EXAMPLES + 1]
+            known = ", ".join(map(_shown, first[:_EXAMPLES])) + " and others" * (len(first) > _EXAMPLES)
+        message = (
+            f"{self.unknown / self.values:.0%} of the {'words' if learnt.role == 'words' else 'values'} in "
+            f"{learnt.name} are unknown to the model, such as {', '.join(list(self.examples)[:_EXAMPLES])}. "
+            f"It learnt {known}, so its answers may be wrong."
+        )
+        return Notice(code="unseen_values", message=message)
+
+
+class UnseenValues:
+    """Counts, over all of a model's input, the values of each column that it does not know."""
+
+    def __init__(self, profile: Profile) -> None:
+        self._tallies = [_Tally(learnt) for learnt in profile.inputs]
+
+    def add(self, table: pa.Table) -> None:
+        """Count some more rows."""
+        for tally in self._tallies:
+            if tally.learnt.name in table.column_names:
+                tally.add(whole(table[tally.learnt.name]))
+
+    @property
+    def warnings(self) -> list[Notice]:
+        """One for each column of which much is unknown."""
+        return list(filter(None, (tally.notice() for tally in self._tallies)))
+
+
+def _shown(value: str | float | None) -> str:
+    if value is None or value == "":
+        return "an empty cell"
+    return repr(shortened(value, 40)) if isinstance(value, str) else f"{value:.6g}"
