@@ -130,6 +130,5 @@ if __name__ == "__main__":
     if action == "build":
         work(Path(source), output)
     else:
-        for _ in work(Path(source), output):  # Its imports are not timed.
-            break
+        epoch(work, Path(source), output)  # For the imports. Part of an epoch would leave reads going in the timed one.
         print(json.dumps(epoch(work, Path(source), output)))

@@ -22,43 +22,45 @@ def original_photos():
     rows.slower(f"{PHOTOS:,} original photos at 224 px; decoding them alone", ours, alone, 2)
 
 
-def against_loaders(loaders, target, built=False, **environment):
-    """`built` says that they read a format of their own, and not the files."""
+def against_loader(peer, name, target, built=False, **environment):
+    """`built` says that it reads a format of its own, and not the files."""
     if not peers.PYTHON.exists():
         raise inputs.Lacking("run `make .tools/peers`")
     source = ingest_photos()
 
-    def call(action, peer):
+    def call(action):
         return program(
             "loaders", action, peer, source, WORK / peer, python=peers.PYTHON, **peers.OFFLINE, **environment
         )
 
-    def theirs(peer):
-        seconds, count = call("read", peer).json
-        assert count == PHOTOS, f"{peer} gave {count} photos"
-        return seconds
-
-    for peer in loaders if built else ():
+    if built:
         clear(WORK / peer)
-        call("build", peer)
-    rounds = [[photo_epochs(("plain", STORE), rounds=1)[0][0], *map(theirs, loaders)] for _ in range(ROUNDS)]
-    ours, *others = zip(*rounds, strict=True)
-    for name, seconds in zip(loaders.values(), others, strict=True):
-        rows.faster(f"{PHOTOS:,} original photos at 224 px; {name}", ours, seconds, target)
+        call("build")
+    ours, theirs = [], []
+    for _ in range(ROUNDS):
+        ours += photo_epochs(("plain", STORE), rounds=1)[0]
+        seconds, count = call("read").json
+        assert count == PHOTOS, f"{name} gave {count} photos"
+        theirs.append(seconds)
+    rows.faster(f"{PHOTOS:,} original photos at 224 px; {name}", ours, theirs, target)
 
 
 def against_pytorch():
-    against_loaders({"torch": "PyTorch's `DataLoader`"}, 2)
+    against_loader("torch", "PyTorch's `DataLoader`", 2)
 
 
 def against_spdl():
     if not FFMPEG.exists():
         raise inputs.Lacking("run `make .tools/ffmpeg`")
-    against_loaders({"spdl": "SPDL"}, 1, LD_LIBRARY_PATH=str(FFMPEG))
+    against_loader("spdl", "SPDL", 1, LD_LIBRARY_PATH=str(FFMPEG))
 
 
-def against_grain_and_litdata():
-    against_loaders({"grain": "Grain", "litdata": "LitData"}, 1, built=True)
+def against_grain():
+    against_loader("grain", "Grain", 1, built=True)
+
+
+def against_litdata():
+    against_loader("litdata", "LitData", 1, built=True)
 
 
 def annotated_batches():
@@ -94,7 +96,8 @@ BENCHMARKS = (
     original_photos,
     against_pytorch,
     against_spdl,
-    against_grain_and_litdata,
+    against_grain,
+    against_litdata,
     annotated_batches,
     raw_batches,
     table_batches,
