@@ -18,6 +18,7 @@ from prefect.states import Crashed
 from shardmill.config.resolve import dataset_name
 from shardmill.deployments.register import HEARTBEAT, deployable, place_name, register, schedule_of
 from shardmill.errors import ConfigError
+from shardmill.orchestration.abandoned import keep_crashing_abandoned_runs
 from shardmill.orchestration.connection import require_server
 from shardmill.orchestration.deployment import drop_missed_runs
 from shardmill.orchestration.server import Server, configured_api_url
@@ -45,7 +46,7 @@ def show_dashboard(host: str, port: int, announce: Announce) -> None:
         announce({"dashboard": _configured_dashboard(url)})
         return
     server = Server(host, port, dashboard=True)
-    server.wait_until_ready()
+    keep_crashing_abandoned_runs(server.wait_until_ready())
     announce({"dashboard": server.url})
     server.wait_until_stopped()
 
@@ -100,11 +101,15 @@ def _only_server_of(dataset: str) -> Iterator[None]:
 @contextlib.contextmanager
 def _dashboard(host: str, port: int) -> Iterator[str]:
     if url := configured_api_url():
-        yield _configured_dashboard(url)
+        dashboard = _configured_dashboard(url)
+        keep_crashing_abandoned_runs(url)
+        yield dashboard
         return
     server = Server(host, port, dashboard=True)
     try:
-        with temporary_settings({PREFECT_API_URL: server.wait_until_ready()}):
+        url = server.wait_until_ready()
+        keep_crashing_abandoned_runs(url)
+        with temporary_settings({PREFECT_API_URL: url}):
             yield server.url
     finally:
         server.stop()

@@ -10,19 +10,18 @@ from shardmill.ingest.publish import Version
 from shardmill.ingest.scratch import local_scratch, scratch_lock
 from shardmill.ingest.source import LocatedSource, locate_source
 from shardmill.orchestration.cluster import cluster_for
-from shardmill.orchestration.dashboard import rename_run
 from shardmill.orchestration.decorators import flow
 from shardmill.orchestration.fan_out import for_each
+from shardmill.orchestration.outcomes import ingested
 from shardmill.schema.settings import Config
 from shardmill.tasks import convert, download, encode, plan, publish, scan, validate
 
 
 @flow("ingest")
-def ingest(config: Config) -> dict[str, Any]:
+def ingest(config: Config) -> Any:
     """Convert a source into validated shards, and publish a version unless nothing changed."""
-    result = ingest_source(config).describe()
-    rename_run(f"ingest {result['dataset']}" + (f"@{result['version']}" if result["changed"] else ": nothing new"))
-    return result
+    version = ingest_source(config)
+    return ingested(version.describe(), version)
 
 
 def ingest_source(config: Config, before_encoding: Callable[[], None] = lambda: None) -> Version | NoVersion:

@@ -8,12 +8,13 @@ from shardmill.flows.train import check_training, train_and_evaluate
 from shardmill.ingest.attempts import NoVersion
 from shardmill.orchestration.decorators import flow
 from shardmill.orchestration.deployment import trains_on_pool
+from shardmill.orchestration.outcomes import ingested, trained
 from shardmill.schema.settings import Config
 from shardmill.tasks.promote import promote_first
 
 
-@flow("pipeline")
-def pipeline(config: Config) -> dict[str, Any]:
+@flow("pipeline", trains=True)
+def pipeline(config: Config) -> Any:
     """Ingest, then train."""
     if not trains_on_pool(config):
         start_training_process(config.train.backend)
@@ -21,7 +22,7 @@ def pipeline(config: Config) -> dict[str, Any]:
 
     version = ingest_source(config)
     if isinstance(version, NoVersion):
-        return {"ingest": version.describe(), "train": None}
+        return ingested({"ingest": version.describe(), "train": None}, version)
     finished = train_and_evaluate(config, version)
     promote_first(finished)
-    return {"ingest": version.describe(), "train": finished.describe()}
+    return trained({"ingest": version.describe(), "train": finished.describe()}, finished)

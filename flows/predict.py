@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shardmill.orchestration.dashboard import completed
+from shardmill.orchestration.dashboard import completed, in_background
 from shardmill.orchestration.decorators import flow
 from shardmill.orchestration.deployment import deployment_id, drop_missed_runs
 from shardmill.schema.settings import Config
@@ -13,6 +13,6 @@ from shardmill.tasks import predict as label_input
 def predict(config: Config) -> Any:
     """Label predict.inputs or predict.split with the model in use, and write the answers to predict.output."""
     if deployment := deployment_id():
-        drop_missed_runs(deployment)
+        in_background("the removal of missed runs", lambda: drop_missed_runs(deployment))
     result = label_input(config)
     return completed(result, f"{result['count']:,} predictions by {result['run']}.")

@@ -8,18 +8,19 @@ from shardmill.flows.ingest import ingest_source
 from shardmill.flows.train import check_training, train_and_evaluate
 from shardmill.ingest.attempts import NoVersion
 from shardmill.ingest.publish import Version
-from shardmill.orchestration.dashboard import completed, rename_run
+from shardmill.orchestration.dashboard import in_background
 from shardmill.orchestration.decorators import flow
 from shardmill.orchestration.deployment import deployment_id, drop_missed_runs
+from shardmill.orchestration.outcomes import ingested, trained
 from shardmill.schema.settings import Config
 from shardmill.tasks import promote
 
 
-@flow("retrain")
+@flow("retrain", trains=True)
 def retrain(config: Config) -> Any:
     """Ingest. Unless this version is already trained and judged, train, and promote the model if it is no worse."""
     if deployment := deployment_id():
-        drop_missed_runs(deployment)
+        in_background("the removal of missed runs", lambda: drop_missed_runs(deployment))
 
     version = ingest_source(config, before_encoding=lambda: check_training(config))
     if isinstance(version, NoVersion):
@@ -33,7 +34,6 @@ def retrain(config: Config) -> Any:
         return result | {"reason": "The first host judges the run."}
     verdict = promote(finished)
 
-    rename_run(f"retrain {version.reference}: {'promoted' if verdict.promoted else 'not promoted'}")
     result = {
         "ingest": version.describe(),
         "train": finished.describe() | {"promoted": verdict.promoted},
@@ -41,11 +41,10 @@ def retrain(config: Config) -> Any:
         "verdict": verdict.model_dump(mode="json", include={"against", "metric", "scores", "slices", "warnings"}),
         "reason": verdict.reason,
     }
-    return completed(result, verdict.reason)
+    return trained(result, finished, verdict)
 
 
 def _nothing_new(version: Version | NoVersion, reason: str) -> Any:
     log.info("%s", reason)
-    rename_run(f"retrain {version.dataset.name}: nothing new")
     result = {"ingest": version.describe(), "train": None, "promoted": False, "verdict": None, "reason": reason}
-    return completed(result, reason, state="NothingNew")
+    return ingested(result, version, reason)

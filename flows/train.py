@@ -7,6 +7,7 @@ from shardmill.execution.pools import require_backend
 from shardmill.ingest.publish import Version
 from shardmill.orchestration.decorators import flow
 from shardmill.orchestration.deployment import trains_on_pool
+from shardmill.orchestration.outcomes import trained
 from shardmill.schema.settings import Config
 from shardmill.tasks import evaluate
 from shardmill.tasks import train as train_model
@@ -15,13 +16,13 @@ from shardmill.tasks.train import check_gpu, train_on_pool
 from shardmill.training.runs import check_model_name
 
 
-@flow("train")
-def train(config: Config) -> dict[str, Any]:
+@flow("train", trains=True)
+def train(config: Config) -> Any:
     """Train on a version, evaluate the model, and write its report."""
-    trained = train_model(config)
-    finished = evaluate(trained)
+    model = train_model(config)
+    finished = evaluate(model)
     promote_first(finished)
-    return finished.describe()
+    return trained(finished.describe(), finished)
 
 
 def check_training(config: Config) -> None:
@@ -38,5 +39,5 @@ def train_and_evaluate(config: Config, version: Version, warm_start: bool = Fals
     """The training of a flow that has ingested: here, or on the work pool that trains."""
     if trains_on_pool(config):
         return train_on_pool(config, version, warm_start)
-    trained = train_model(config, version, warm_start=warm_start)
-    return evaluate(trained)
+    model = train_model(config, version, warm_start=warm_start)
+    return evaluate(model)

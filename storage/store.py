@@ -41,12 +41,13 @@ class DatasetStore:
         except MissingError:
             return None
 
-    def _numbers(self, path: str) -> list[int]:
+    def numbers(self, path: str) -> list[int]:
+        """The numbers of the documents in a folder such as `versions`, in order."""
         return sorted(int(name[:-5]) for name in self.folder.names(path) if re.fullmatch(r"\d{6,}\.json", name))
 
     def versions(self) -> list[int]:
         """The numbers of the versions that the store has, in order."""
-        return self._numbers("versions")
+        return self.numbers("versions")
 
     def latest(self) -> Manifest | None:
         """The latest version, if there is one."""
@@ -83,7 +84,7 @@ class DatasetStore:
 
     def promotions(self, last: int) -> list[Promotion]:
         """The latest promotions, oldest first."""
-        paths = [f"promotions/{number:06d}.json" for number in self._numbers("promotions")[-last:]]
+        paths = [f"promotions/{number:06d}.json" for number in self.numbers("promotions")[-last:]]
         return list(filter(None, (self.load(Promotion, path) for path in paths)))
 
     def promoted(self) -> str | None:
@@ -92,7 +93,7 @@ class DatasetStore:
 
     def promote(self, run: str, replacing: str | None, reason: str) -> bool:
         """Make `run` the model in use. False if `replacing` no longer is."""
-        number = max(self._numbers("promotions"), default=0)
+        number = max(self.numbers("promotions"), default=0)
         current = self.load(Promotion, f"promotions/{number:06d}.json")
         if (current.run if current else None) != replacing:
             return False

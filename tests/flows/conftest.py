@@ -10,6 +10,6 @@ def server(tmp_path_factory):
 
 @pytest.fixture
 def api(server, monkeypatch):
-    """The module's `prefect server start`, which this test's commands use. Each test names its own datasets."""
+    """The module's Prefect server, which this test's commands use. Each test names its own datasets."""
     monkeypatch.setenv("PREFECT_API_URL", server.url)
     return server

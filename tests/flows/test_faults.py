@@ -11,7 +11,7 @@ import psutil
 import pytest
 from support import servers
 from support.data import write
-from support.prefect import background, browser_page, click_until, is_gone, kill_family
+from support.prefect import background, browser_page, is_gone, kill_family
 from support.servers import ROOT, until
 
 pytestmark = pytest.mark.slow
@@ -67,7 +67,9 @@ def cancel_in_the_dashboard(api, run):
         page.goto(f"{api.dashboard}/v2/runs/flow-run/{run}")
         page.get_by_role("button", name="Open menu").first.click()
         page.get_by_role("menuitem", name="Cancel").click()
-        click_until(page, "Cancel Flow Run", lambda: api.run(run)["state_type"] in ("CANCELLING", "CANCELLED"))
+        with page.expect_response("**/set_state") as reply:
+            page.get_by_role("button", name="Cancel Flow Run").click()
+        assert reply.value.ok
 
 
 @pytest.mark.parametrize("how", [Gated.served, Gated.deployed])

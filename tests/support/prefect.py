@@ -4,11 +4,9 @@ import contextlib
 import os
 import shutil
 import sys
-import time
 
 import psutil
 import requests
-from requests.adapters import HTTPAdapter, Retry
 
 from support.servers import answers, free_port, until
 
@@ -44,29 +42,19 @@ def is_gone(process):
 
 @contextlib.contextmanager
 def prefect_server(folder):
+    """That of `shardmill ui`. `prefect server start` answers some writes with 503, which only retries would hide."""
     port = free_port()
-    settings = {
-        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui"),
-        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
-        "PREFECT_SERVER_UI_API_URL": "/api",
-    }
-    with background(folder, "prefect", "server", "start", "--host", "127.0.0.1", "--port", port, **settings):
+    with background(folder, "shardmill", "ui", "--port", port, PREFECT_API_URL=""):
         until(lambda: answers(port, "/api/health"), 200)
-        yield Api(f"http://127.0.0.1:{port}")
+        yield Api(f"http://127.0.0.1:{port}", home=folder)
 
 
 class Api:
-    def __init__(self, dashboard, auth=None):
-        self.dashboard, self.url, self._auth = dashboard, f"{dashboard}/api", auth
-        # The server answers 503 while its SQLite file is locked, and Prefect's own client tries again too.
-        self._retry = HTTPAdapter(
-            max_retries=Retry(8, status_forcelist=[503], allowed_methods=None, backoff_factor=0.2)
-        )
+    def __init__(self, dashboard, auth=None, home=None):
+        self.dashboard, self.url, self._auth, self.home = dashboard, f"{dashboard}/api", auth, home
 
     def post(self, path, **body):
-        with requests.Session() as session:
-            session.mount("http://", self._retry)
-            reply = session.post(f"{self.url}/{path}", json=body, auth=self._auth, timeout=60)
+        reply = requests.post(f"{self.url}/{path}", json=body, auth=self._auth, timeout=120)
         assert reply.ok, reply.text
         return reply.content and reply.json()
 
@@ -95,23 +83,15 @@ class Api:
         until(lambda: self.run(identifier)["state_type"] in final, seconds, pause=0.5)
         return self.run(identifier)
 
+    def named(self, name):
+        return self.find("flow_runs", flow_runs={"name": {"any_": [name]}})
+
+    def pages(self, key):
+        """The editions of an artifact, the latest first."""
+        return self.find("artifacts", artifacts={"key": {"any_": [key]}}, sort="CREATED_DESC")
+
     def events(self, prefix):
         return self.post("events/filter", filter={"event": {"prefix": [prefix]}})["events"]
-
-
-def click_until(page, button, done):
-    """The dashboard does not try again when the server is busy, so this does, as a user would."""
-    from playwright.sync_api import TimeoutError
-
-    def clicked():
-        with contextlib.suppress(TimeoutError):
-            page.get_by_role("button", name=button).click(timeout=5000)
-        deadline = time.monotonic() + 5
-        while not done() and time.monotonic() < deadline:
-            page.wait_for_timeout(200)
-        return done()
-
-    return until(clicked, 120)
 
 
 @contextlib.contextmanager
@@ -121,7 +101,7 @@ def browser_page():
     flags = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-        page = browser.new_page(viewport={"width": 1400, "height": 1000})
+        page = browser.new_page(viewport={"width": 1280, "height": 1000})
         page.set_default_timeout(90_000)
         try:
             yield page

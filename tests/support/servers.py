@@ -141,7 +141,7 @@ def proxy(port, fault=lambda request: None, delay=0.0):
                 data = answer.read()
             return None if what == "lost" else self.reply(answer.status, data, headers, what == "cut")
 
-        do_GET = do_PUT = do_HEAD = do_DELETE = do_POST = relay
+        do_GET = do_PUT = do_HEAD = do_DELETE = do_PATCH = do_POST = relay
 
     return serving(Proxy)
 

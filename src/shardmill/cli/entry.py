@@ -56,6 +56,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         os.environ["SHARDMILL_DEBUG"] = "1"
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its threads slow NumPy's import, and nothing here needs them.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    if os.name == "posix" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+        signal.signal(signal.SIGHUP, _stop_without_terminal)
     try:
         refuse_windows()
         sys.exit(shardmill.main(arguments, "shardmill", standalone_mode=False) or 0)
@@ -71,6 +73,14 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         _fail(arguments, error.code, str(error), error.exit_code)
     except Exception as error:
         _fail(arguments, "internal", f"{type(error).__name__}: {error}. --debug shows where it happened.", 1)
+
+
+def _stop_without_terminal(*_: object) -> NoReturn:
+    """A closed terminal stops the command as Ctrl-C does, so that Prefect hears of it."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # Both the terminal and the shell send one.
+    for output in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), output)
+    raise KeyboardInterrupt
 
 
 def _leave_ascii_behind() -> None:

@@ -36,15 +36,23 @@ def load_config(file: str | None, flags: Mapping[str, Any], assignments: Iterabl
     for key, variable in ENVIRONMENT.items():
         if os.environ.get(variable):
             put(values, key, os.environ[variable])
-    for assignment in assignments:
-        key, equals, text = assignment.partition("=")
-        if not equals:
-            raise ConfigError(f"--set takes section.key=value, such as train.epochs=3, and got {key!r}.")
-        put(values, key.strip(), _parse(key.strip(), text))
+    for key, value in assigned(assignments).items():
+        put(values, key, value)
     for key, value in flags.items():
         if value is not None:
             put(values, key, value)
     return validated(values, file)
+
+
+def assigned(assignments: Iterable[str]) -> dict[str, Any]:
+    """The values of `key=value` texts, by dotted key."""
+    found = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise ConfigError(f"--set takes section.key=value, such as train.epochs=3, and got {key!r}.")
+        found[key.strip()] = _parse(key.strip(), text)
+    return found
 
 
 def put(values: Values, key: str, value: Any) -> None:

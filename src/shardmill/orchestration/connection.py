@@ -10,7 +10,7 @@ from prefect.client.orchestration import get_client
 from prefect.client.schemas.filters import TaskRunFilter
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogHandler
-from prefect.settings import PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES, temporary_settings
+from prefect.settings import PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES, get_current_settings, temporary_settings
 
 from shardmill.errors import ShardmillError
 from shardmill.orchestration.server import configured_api_url, embedded_server
@@ -27,15 +27,9 @@ def expect_task_run(identifier: UUID) -> None:
     _unrecorded.add(identifier)
 
 
-def server_answers() -> bool:
-    """Whether a server is configured and up. A command that is no flow starts none."""
-    try:
-        url = configured_api_url()
-        if url:
-            require_server(url)
-    except ShardmillError:
-        return False
-    return bool(url)
+def has_dashboard() -> bool:
+    """Whether a server is configured, or earlier runs have left a local database for `ui` to show."""
+    return bool(configured_api_url()) or (get_current_settings().home / "prefect.db").exists()
 
 
 def require_server(url: str) -> None:

@@ -1,30 +1,57 @@
-"""What a flow tells the dashboard: its pages, and its outcome. Under `--direct` there is none to tell."""
+"""The pages that a flow puts on the dashboard, as artifacts. Under `--direct` there is none, and none is built."""
 
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from shardmill.orchestration import background
 from shardmill.orchestration.mode import uses_prefect
-from shardmill.reports.markdown import render_markdown
+from shardmill.records.hashes import key_of
+from shardmill.reports.markdown import escaped, render_markdown
 from shardmill.reports.sections import Section
 
 
-def show(dataset: str, page: str, sections: Callable[[], Sequence[Section]]) -> None:
-    """Put a page on the dashboard, as an artifact. It is built only if there is one."""
-    if uses_prefect():
-        from prefect.artifacts import create_markdown_artifact
+def page_key(dataset: str, page: str) -> str:
+    """Prefect allows only a-z, 0-9 and `-`, which leave too little of a name in another script to tell it by."""
+    name = dataset if dataset.isascii() else f"{dataset}-{key_of(dataset)[:8]}"
+    return re.sub(r"[^a-z0-9]+", "-", f"{name}-{page}".lower()).strip("-")
 
-        key = re.sub(r"[^a-z0-9]+", "-", f"{dataset}-{page}".lower()).strip("-")  # All that Prefect allows.
-        create_markdown_artifact(render_markdown(sections()), key, page.replace("-", " ").capitalize())
+
+def show(dataset: str, page: str, sections: Callable[[], Sequence[Section]]) -> None:
+    """Have a page built and put on the dashboard, while the work goes on."""
+    title = f"{page.replace('-', ' ').capitalize()} of {dataset}"
+    in_background(f"the page {page}", lambda: put_page(dataset, page, title, render_markdown(sections())))
+
+
+def in_background(what: str, call: Callable[[], object]) -> None:
+    """Make a call that only shows something, if there is a dashboard. Its failure is a warning."""
+    if uses_prefect():
+        background.pages.send(what, call)
+
+
+def put_page(dataset: str, page: str, description: str, markdown: str) -> None:
+    """Create the artifact now. Its card shows the `description`."""
+    from prefect import get_client, runtime
+    from prefect.client.schemas.actions import ArtifactCreate
+
+    artifact = ArtifactCreate(
+        key=page_key(dataset, page),
+        type="markdown",
+        description=escaped(description),
+        data=markdown.encode(errors="replace").decode(),  # A file's name need not be text.
+        flow_run_id=runtime.flow_run.id,
+        task_run_id=runtime.task_run.id,
+    )
+    with get_client(sync_client=True) as client:
+        client.create_artifact(artifact)
 
 
 def rename_run(name: str) -> None:
-    """Name the flow's run for its outcome, so that the list of runs shows it."""
+    """Name the flow's run for its outcome, so that the list of runs shows it. A name that someone typed stays."""
     if uses_prefect():
-        from prefect import get_client, runtime
+        from shardmill.orchestration.run_names import rename_unless_typed
 
-        with get_client(sync_client=True) as client:
-            client.set_flow_run_name(runtime.flow_run.id, name)
+        in_background("the run's name", lambda: rename_unless_typed(name))
 
 
 def completed(result: dict[str, Any], message: str, state: str = "Completed") -> Any:
@@ -33,4 +60,4 @@ def completed(result: dict[str, Any], message: str, state: str = "Completed") ->
         return result
     from prefect.states import Completed
 
-    return Completed(name=state, message=message, data=result)
+    return Completed(name=state, message=message.encode(errors="replace").decode(), data=result)

@@ -34,8 +34,11 @@ def task(run_name: str) -> Callable[[Callable[P, R]], "Task[P, R]"]:
     return decorate
 
 
-def flow(name: str) -> Callable[[Callable[..., Any]], "Flow[..., Any]"]:
-    """A flow whose first argument is a Config. Its tasks share one set of child processes."""
+def flow(name: str, trains: bool = False) -> Callable[[Callable[..., Any]], "Flow[..., Any]"]:
+    """A flow whose first argument is a Config. Its tasks share one set of child processes.
+
+    The form of one that `trains` asks for the epochs and the model.
+    """
 
     def decorate(function: Callable[..., Any]) -> "Flow[..., Any]":
         @functools.wraps(function)
@@ -46,7 +49,7 @@ def flow(name: str) -> Callable[[Callable[..., Any]], "Flow[..., Any]"]:
         if uses_prefect():
             from shardmill.orchestration.flow_run import prefect_flow
 
-            return prefect_flow(with_children, name)
+            return prefect_flow(with_children, name, trains)
         return cast("Flow[..., Any]", with_children)
 
     return decorate

@@ -1,18 +1,39 @@
 """What surrounds every Prefect flow: a server to talk to, a readable name, credentials, logs, and the failure event."""
 
+import contextlib
 import functools
 from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
+import httpx
 from prefect import Flow, runtime
+from prefect.states import State
 
 from shardmill.config.load import validated
 from shardmill.config.resolve import dataset_name
+from shardmill.execution.progress import log
+from shardmill.orchestration import background
+from shardmill.orchestration.abandoned import crash_abandoned_runs, watched
 from shardmill.orchestration.connection import connected
 from shardmill.orchestration.credentials import credentials_from
 from shardmill.orchestration.events import announce
+from shardmill.orchestration.run_form import RunForm
 from shardmill.orchestration.run_logs import logging_to_run
+from shardmill.orchestration.run_names import first_name
 from shardmill.schema.settings import Config
+
+
+@dataclass
+class _Call:
+    """A flow that was called, and not started by a deployment. `held` is closed once Prefect is done with it."""
+
+    held: contextlib.ExitStack
+    results: list[Any] = field(default_factory=list)
+
+
+_call: ContextVar[_Call | None] = ContextVar("call", default=None)
 
 
 class _ConnectedFlow(Flow[..., Any]):
@@ -20,27 +41,51 @@ class _ConnectedFlow(Flow[..., Any]):
 
     def __call__(self, config: Config | dict[str, Any], *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
         config = _as_config(config)  # That takes the secrets out of URLs, before Prefect stores the parameter.
-        with connected():
-            return super().__call__(config, *arguments, **options)
+        call = _Call(contextlib.ExitStack())
+        try:
+            with connected(), call.held:
+                call.held.callback(_call.reset, _call.set(call))
+                return super().__call__(config, *arguments, **options)
+        except httpx.HTTPError as error:
+            if not call.results:
+                raise
+            log.warning("The work is done, but Prefect could not be told so (%s).", background.cause_of(error))
+            (result,) = call.results
+            return result.data if isinstance(result, State) else result
 
 
-def prefect_flow(function: Callable[..., Any], name: str) -> Flow[..., Any]:
+def prefect_flow(function: Callable[..., Any], name: str, trains: bool) -> Flow[..., Any]:
     """The function as a flow, whose runs are named for their dataset."""
+    form = RunForm(function, trains)
 
     def run_name() -> str:
-        return f"{name} {dataset_name(_as_config(runtime.flow_run.parameters['config']))}"
+        return first_name(name, dataset_name(_as_config(runtime.flow_run.parameters["config"])))
 
     @functools.wraps(function)
     def run(config: Config, *arguments: Any, **options: Any) -> Any:
+        call = _call.get()
         try:
-            with logging_to_run(), credentials_from(config.deploy.credentials_block):
-                return function(config, *arguments, **options)
+            config, options = form.applied(config, options)
+            with credentials_from(config.deploy.credentials_block), logging_to_run():
+                if call:
+                    _watch(call)
+                result = function(config, *arguments, **options)
         except Exception as error:
             details = {"code": getattr(error, "code", "failed"), "message": str(error)}
             announce("shardmill.run.failed", dataset_name(config).partition("@")[0], details)
             raise
+        if call:
+            call.results = [result]
+        return result
 
+    form.declare(run)
     return _ConnectedFlow(run, name=name, flow_run_name=run_name, persist_result=False)
+
+
+def _watch(call: _Call) -> None:
+    with contextlib.suppress(OSError):  # A home that is read-only is no reason not to run.
+        call.held.enter_context(watched(str(runtime.flow_run.id)))
+    background.pages.send("the end of an earlier run", crash_abandoned_runs)
 
 
 def _as_config(config: Config | dict[str, Any]) -> Config:

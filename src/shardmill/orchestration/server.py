@@ -41,16 +41,18 @@ def _serve(host: str, port: int, dashboard: bool, settings: Mapping[str, str]) -
     os.environ.update(settings)
     import uvicorn
     from filelock import FileLock
-    from prefect.server.api.server import create_app
     from prefect.settings import get_current_settings
+
+    from shardmill.orchestration.report_links import SERVES_REPORTS
+    from shardmill.orchestration.server_app import server_app
 
     home = get_current_settings().home
     home.mkdir(parents=True, exist_ok=True)
     # Two servers that start at once would both migrate the database.
     starting = FileLock(home / "shardmill-start.lock", thread_local=False)
     starting.acquire()
-    app = create_app(ephemeral=not dashboard, final=True)
-    server = uvicorn.Server(uvicorn.Config(app, host, port, log_level="error", lifespan="on"))
+    app, headers = server_app(dashboard), [(SERVES_REPORTS, "yes")]
+    server = uvicorn.Server(uvicorn.Config(app, host, port, log_level="error", lifespan="on", headers=headers))
 
     def release_when_started() -> None:
         while not server.started:

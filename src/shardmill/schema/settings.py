@@ -92,6 +92,7 @@ class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
+        validate_default=True,  # So a default of 200 is 200.0 like a given one, and both make one cache key.
         defer_build=True,
         hide_input_in_errors=True,
         field_title_generator=_title,

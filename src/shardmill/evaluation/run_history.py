@@ -1,0 +1,165 @@
+"""A dataset's runs side by side: the model in use and why, their scores, their verdicts and how they differ."""
+
+import contextlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from shardmill.errors import MissingError
+from shardmill.reports.markdown import Link
+from shardmill.reports.plots import canvas_of, png
+from shardmill.reports.sections import Block, Figure, Section, Table, Text, cell_text
+from shardmill.storage.runs import Promotion, Run, Verdict
+from shardmill.storage.store import DatasetStore
+
+_MOST_RUNS = 50
+_COLOURS = {"in use": "C2", "replaced": "C0", "not promoted": "C3", "not judged": "C7"}
+
+
+@dataclass(frozen=True)
+class Score:
+    """The figure that a run goes by."""
+
+    split: str
+    metric: str
+    value: float
+    interval: tuple[float, float] | None
+
+    @property
+    def span(self) -> str:
+        """The 95% interval, if there is one."""
+        return " to ".join(map(cell_text, self.interval or ()))
+
+    def __str__(self) -> str:
+        interval = f" (95% interval: {self.span})" if self.interval else ""
+        return f"a {self.split} {self.metric} of {cell_text(self.value)}{interval}"
+
+
+def score_of(run: Run, metric: str | None = None) -> Score | None:
+    """On the test split, else on validation. By the run's own metric, or by its first if it is of format 1."""
+    split = next((split for split in ("test", "validation") if run.metrics.get(split)), None)
+    if split is None:
+        return None
+    metric = metric or run.metric or next(iter(run.metrics[split]))
+    value = run.metrics[split].get(metric)
+    return None if value is None else Score(split, metric, value, run.intervals.get(split, {}).get(metric))
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """A run with what became of it. `status` is a key of `_COLOURS`."""
+
+    run: Run
+    score: Score | None
+    status: str
+    reason: str
+    settings: dict[str, Any]
+    link: Link
+
+
+def history_sections(dataset: DatasetStore, link_to: Callable[[str], str | None]) -> list[Section]:
+    """None for a dataset without a finished run. `link_to` gives the URL of a report, from its location."""
+    runs, promotions = dataset.runs(), dataset.promotions(last=10 * _MOST_RUNS)
+    if not runs:
+        return []
+    in_use = next((run for run in runs if promotions and run.run == promotions[-1].run), None)
+    leading = score_of(in_use or runs[-1])
+    metric = leading.metric if leading else None
+
+    def entry(run: Run) -> _Entry:
+        status, reason = _fate(run, dataset.load(Verdict, f"runs/{run.run}/verdict.json"), promotions)
+        link = Link(run.run, link_to(dataset.run_folder(run.run).url("report.html")))
+        return _Entry(run, score_of(run, metric), status, reason, _settings(dataset, run), link)
+
+    shown = [run for at, run in enumerate(reversed(runs)) if at < _MOST_RUNS or run is in_use]
+    entries = list(dataset.folder.fetch_each(entry, shown))
+    title = "All runs" if len(shown) == len(runs) else f"The latest {_MOST_RUNS} of {len(runs):,} runs"
+    sections = [
+        _in_use(dataset, next((one for one in entries if one.run is in_use), None), promotions),
+        Section(f"{title}, the newest first", _scores(entries, leading)),
+        Section("Why", [Table(["run", "verdict"], [(one.run.run, one.reason) for one in entries])]),
+        Section("Settings that differ", _differences(entries)),
+    ]
+    return [section for section in sections if section.blocks]
+
+
+def _fate(run: Run, verdict: Verdict | None, promotions: Sequence[Promotion]) -> tuple[str, str]:
+    own = [promotion for promotion in promotions if promotion.run == run.run]
+    if own:
+        return "in use" if own[-1] is promotions[-1] else "replaced", own[-1].reason
+    if verdict:
+        return "replaced" if verdict.promoted else "not promoted", verdict.reason
+    return "not judged", "Only retrain compares a model with the one in use."
+
+
+def _in_use(dataset: DatasetStore, entry: _Entry | None, promotions: Sequence[Promotion]) -> Section:
+    if entry is None:
+        why = f"{promotions[-1].run} was promoted, and is missing." if promotions else "None has been promoted."
+        return Section(f"{dataset.name} has no model in use", [Text(why)])
+    run, promotion = entry.run, promotions[-1]
+    rows = [
+        ("model", f"{run.model}, trained on {dataset.name}@{run.version}"),
+        ("score", str(entry.score or "none").removeprefix("a ")),
+        ("in use since", f"{promotion.at[:16].replace('T', ' ')} UTC"),
+        ("why", promotion.reason),
+        ("it replaced", promotion.replaced or "none"),
+        ("report", Link("Open the full report", entry.link.url) if entry.link.url else "report.html, in its folder"),
+        ("folder", dataset.run_folder(run.run).url()),
+    ]
+    return Section(f"In use: {run.run}", [Table(["", ""], rows)])
+
+
+def _scores(entries: Sequence[_Entry], leading: Score | None) -> list[Block]:
+    def comparable(score: Score | None) -> Score | None:
+        return score if score and leading and score.split == leading.split else None
+
+    title = f"{leading.split} {leading.metric}" if leading else "score"
+    scored = [(one, score) for one in entries if (score := comparable(one.score))]
+    rows = []
+    for one in entries:
+        score = comparable(one.score)
+        rows.append((one.link, one.run.version, score and score.value, score and score.span, one.status))
+    table = Table(["run", "version", title, "95% interval", "status"], rows)
+    caution = Text("Each score is on its own version's records. A verdict compares two models on the same records.")
+    return [table, _plot(scored, title), caution] if scored else [table]
+
+
+def _plot(scored: Sequence[tuple[_Entry, Score]], title: str) -> Figure:
+    canvas = canvas_of(7, 3)
+    axes = canvas.subplots()
+    for status, colour in _COLOURS.items():
+        points = [(one.run.version, score) for one, score in scored if one.status == status]
+        if points:
+            versions, values = [version for version, _ in points], [score.value for _, score in points]
+            axes.scatter(versions, values, color=colour, label=status, marker="*" if status == "in use" else "o", s=90)
+        for version, score in points:
+            axes.vlines(version, *(score.interval or (score.value, score.value)), color=colour, alpha=0.4)
+    axes.set(xlabel="dataset version", ylabel=title)
+    axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+    axes.grid(alpha=0.3)
+    canvas.legend(loc="outside upper center", ncols=len(_COLOURS), frameon=False)
+    return png(canvas, "The score over versions")
+
+
+def _settings(dataset: DatasetStore, run: Run) -> dict[str, Any]:
+    """By dotted key. A config.json that a user has deleted or damaged gives none."""
+    with contextlib.suppress(MissingError, ValueError):
+        config = json.loads(dataset.run_folder(run.run).read("config.json"))
+        sections = {name: section for name, section in config.items() if isinstance(section, dict)}
+        return {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}
+    return {}
+
+
+def _differences(entries: Sequence[_Entry]) -> list[Block]:
+    keys = []
+    for key in dict.fromkeys(key for one in entries for key in one.settings):
+        values = [one.settings[key] for one in entries if key in one.settings]
+        if any(value != values[0] for value in values):
+            keys.append(key)
+    rows = [(one.run.run, *(_as_typed(one.settings.get(key, "")) for key in keys)) for one in entries]
+    return [Table(["run", *keys], rows)] if keys else []
+
+
+def _as_typed(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,39 @@
+"""The page `NAME-models`: which model is in use, why, and how it compares with the dataset's others."""
+
+from shardmill.evaluation.run_history import history_sections
+from shardmill.orchestration.dashboard import in_background, page_key, put_page
+from shardmill.orchestration.report_links import report_links
+from shardmill.reports.markdown import escaped, render_markdown
+from shardmill.storage.store import DatasetStore
+
+PAGE = "models"
+
+
+def models_link(dataset: str) -> str:
+    """Where the dashboard lists the page's editions, the latest first."""
+    return f"/v2/artifacts/key/{page_key(dataset, PAGE)}"
+
+
+def show_models(dataset: DatasetStore, unless_current: bool = False) -> None:
+    """Make a new edition of the page. `unless_current` costs little, and catches up with work done under `--direct`."""
+
+    def put() -> None:
+        in_use, runs = dataset.promoted(), len(dataset.run_ids())
+        description = f"In use: {in_use or 'no model'}. Runs of {dataset.name}: {runs}."
+        if not runs or (unless_current and _latest_description(dataset.name) == escaped(description)):
+            return
+        if sections := history_sections(dataset, report_links()):
+            put_page(dataset.name, PAGE, description, render_markdown(sections))
+
+    in_background(f"the page {PAGE}", put)
+
+
+def _latest_description(dataset: str) -> str | None:
+    from prefect import get_client
+    from prefect.client.schemas.filters import ArtifactFilter
+    from prefect.client.schemas.sorting import ArtifactSort
+
+    of_page = ArtifactFilter(key={"any_": [page_key(dataset, PAGE)]})
+    with get_client(sync_client=True) as client:
+        pages = client.read_artifacts(artifact_filter=of_page, sort=ArtifactSort.CREATED_DESC, limit=1)
+    return pages[0].description if pages else None

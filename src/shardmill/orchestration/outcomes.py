@@ -1,0 +1,125 @@
+"""How a flow ends: the run's name, its state, its message and its summary. The flow's caller gets `result`.
+
+Prefect repeats the message in the run's last log line. Under `--direct` these functions only return the result.
+"""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+from shardmill.evaluation.run_history import score_of
+from shardmill.evaluation.runs import FinishedRun
+from shardmill.ingest.attempts import NoVersion
+from shardmill.ingest.publish import Version
+from shardmill.orchestration.dashboard import completed, in_background, put_page, rename_run
+from shardmill.orchestration.events import running_flow
+from shardmill.orchestration.mode import uses_prefect
+from shardmill.orchestration.models_page import models_link, show_models
+from shardmill.orchestration.owed_events import send_owed_events
+from shardmill.orchestration.report_links import report_links
+from shardmill.reports.markdown import Link, render_location, render_markdown
+from shardmill.reports.sections import Section, Text
+from shardmill.storage.manifest import Manifest
+from shardmill.storage.runs import Verdict
+from shardmill.storage.store import DatasetStore
+
+NOTHING_NEW, NOT_PROMOTED = "NothingNew", "NotPromoted"
+_MODEL = "Model"
+
+
+def ingested(result: dict[str, Any], version: Version | NoVersion, remark: str = "") -> Any:
+    """The end of a run that has trained nothing. `remark` says why, if it might have."""
+    if not uses_prefect():
+        return result
+    if isinstance(version, NoVersion) or not version.changed:
+        return _nothing_new(result, version, remark)
+    rename_run(f"{running_flow()} {version.reference}" + (": not trained" if remark else ""))
+    sentences = [
+        f"Published {version.reference}, with {version.manifest.count():,} records.",
+        remark,
+        _waiting(version),
+    ]
+    warnings = [notice.message for notice in version.manifest.warnings]
+    message = _summarise(version.dataset.name, sentences, warnings, _dataset_report(version.dataset, version.manifest))
+    return completed(result, message, NOTHING_NEW if remark else "Completed")
+
+
+def trained(result: dict[str, Any], finished: FinishedRun, verdict: Verdict | None = None) -> Any:
+    """The end of a run that has a model, whether or not it was judged."""
+    if not uses_prefect() or not finished.leads:
+        return result
+    dataset, run = finished.dataset, finished.run
+    if verdict:
+        outcome = "promoted" if verdict.promoted else "not promoted"
+        rename_run(f"{running_flow()} {finished.manifest.reference}: {outcome}")
+    decision = f"{outcome.capitalize()}. {verdict.reason}" if verdict else ""
+    score, in_use = score_of(run), dataset.promoted()
+    sentences = [
+        f"{run.run} has {score}." if score else f"{run.run} has no score, for lack of held-out records.",
+        decision,
+        "It is the model in use." if in_use == run.run else f"The model in use is {in_use or 'none'}.",
+        "" if verdict or in_use == run.run else f"`shardmill promote {run.run}` replaces that.",
+    ]
+    folder = dataset.run_folder(run.run)
+    places = {"Report": folder.url("report.html"), _MODEL: folder.url("model.keras")}
+    warnings = dict.fromkeys(notice.message for notice in (*run.warnings, *(verdict.warnings if verdict else ())))
+    message = _summarise(dataset.name, sentences, list(warnings), places | _dataset_report(dataset, finished.manifest))
+    return completed(result, message, NOT_PROMOTED if verdict and not verdict.promoted else "Completed")
+
+
+def _nothing_new(result: dict[str, Any], version: Version | NoVersion, remark: str) -> Any:
+    dataset, in_use = version.dataset, version.dataset.promoted()
+    name = f"{running_flow()} {dataset.name}: nothing new"
+    rename_run(name + (f", {version.waiting:,} waiting" if version.waiting else ""))
+    in_background("the removal of earlier checks", lambda: _delete_earlier_checks(name))
+    send_owed_events(dataset)  # A source that is still arriving never reaches `publish`.
+    show_models(dataset, unless_current=True)
+    state = "The source is still arriving." if isinstance(version, NoVersion) else f"{version.reference} is up to date."
+    sentences = [remark or state, _waiting(version), f"The model in use is {in_use}." if in_use else ""]
+    return completed(result, " ".join(filter(None, sentences)), NOTHING_NEW)
+
+
+def _waiting(version: Version | NoVersion) -> str:
+    files = (
+        "1 file is too new, and waits" if version.waiting == 1 else f"{version.waiting:,} files are too new, and wait"
+    )
+    return f"{files} for the next run." if version.waiting else ""
+
+
+def _dataset_report(dataset: DatasetStore, manifest: Manifest) -> dict[str, str]:
+    return {"Dataset report": dataset.folder.url(manifest.report)} if manifest.report else {}
+
+
+def _summarise(dataset: str, sentences: Sequence[str], warnings: Sequence[str], places: dict[str, str]) -> str:
+    """Show the page `NAME-summary`, and return the same as a message."""
+    words = " ".join(filter(None, sentences))
+
+    def put() -> None:
+        link_to = report_links()
+        blocks = [*map(Text, filter(None, sentences)), *(Text(warning, warning=True) for warning in warnings)]
+        parts = [render_markdown([Section(f"Summary of this run of {dataset}", blocks)])]
+        for title, location in places.items():
+            parts.append(render_location(Link(title, None if title == _MODEL else link_to(location)), location))
+        if _MODEL in places:
+            parts.append(Link(f"All models of {dataset}", models_link(dataset)).markdown)
+        put_page(dataset, "summary", words, "\n\n".join(parts))
+
+    in_background("the page summary", put)
+    return " ".join([words, *(f"{title}: {location}" for title, location in places.items())])
+
+
+def _delete_earlier_checks(name: str) -> None:
+    """Checks that found nothing would bury the real runs. One that another flow has started is that flow's record."""
+    from prefect import get_client
+    from prefect.client.schemas.filters import FlowRunFilter
+    from prefect.exceptions import ObjectNotFound
+
+    checks = FlowRunFilter(
+        name={"like_": name}, state={"name": {"any_": [NOTHING_NEW]}}, parent_task_run_id={"is_null_": True}
+    )
+    with get_client(sync_client=True) as client:
+        # `like_` ignores case, and takes `_` for any character.
+        for run in client.read_flow_runs(flow_run_filter=checks):
+            if run.name.partition(",")[0] == name:
+                with contextlib.suppress(ObjectNotFound):
+                    client.delete_flow_run(run.id)
