@@ -46,7 +46,7 @@ def devices(monkeypatch, in_process, tmp_path):
         monkeypatch.setattr(backend, "describe_devices", lambda *_: card)
 
     have("mixed_float16")
-    monkeypatch.setattr("shardmill.training.saved_model.export_model", lambda *_: [])  # It is most of a run's time.
+    monkeypatch.setattr("shardmill.training.export.saved_model.export_model", lambda *_: [])  # It takes long.
     return have
 
 
