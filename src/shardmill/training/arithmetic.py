@@ -1,0 +1,33 @@
+"""How a run computes: its precision, and whether XLA compiles it."""
+
+from shardmill.modalities.registry import modality_of
+from shardmill.training.backends.base import Backend
+from shardmill.training.devices import Devices
+from shardmill.training.jobs import TrainingJob
+from shardmill.training.notes import Notes
+
+
+def dtype_policy(job: TrainingJob, devices: Devices, notes: Notes) -> str:
+    """The name of the Keras policy to build the model under."""
+    wanted = job.settings.mixed_precision
+    if job.recipe.trains_head_alone:
+        return "float32"
+    if modality_of(job.manifest.layout).numeric and (devices.fast_half if wanted is None else wanted):
+        notes.add(f"It trains in {devices.half}.")
+        return devices.half
+    return "float32"
+
+
+def wants_xla(job: TrainingJob, backend: Backend, notes: Notes) -> bool:
+    """Whether to try to compile the training step."""
+    if backend.compiles_always:
+        if job.settings.xla is False:
+            notes.unused("xla", f"{job.settings.backend} always compiles with it")
+        return True
+    if backend.devices.count > 1:
+        if job.settings.xla:
+            notes.unused("xla", "several devices train without it")
+        return False
+    if job.settings.xla is not None:
+        return job.settings.xla
+    return modality_of(job.manifest.layout).numeric and backend.devices.are_gpus

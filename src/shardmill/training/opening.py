@@ -1,0 +1,95 @@
+"""What a run begins with: a checkpoint, an earlier run's weights, or neither."""
+
+import attrs
+
+from shardmill.execution.progress import log
+from shardmill.feed.images import large_batches
+from shardmill.models.unused import unused_settings
+from shardmill.training.architecture import settled_recipe
+from shardmill.training.checkpoints import clear_checkpoints, load_checkpoint
+from shardmill.training.devices import Devices
+from shardmill.training.jobs import TrainingJob
+from shardmill.training.notes import Notes
+from shardmill.training.warm_start import WarmStart, load_warm_start
+
+
+class Opening:
+    """Its `job` has the recipe for these devices. The weights have seen the versions from `trained_since` on."""
+
+    def __init__(self, job: TrainingJob, devices: Devices, notes: Notes) -> None:
+        self.job, self.settings, self.devices, self.notes = job, job.settings, devices, notes
+        self.checkpoint = load_checkpoint(job.folder)
+        self._choose_recipe()
+        self._note_settings()
+        self.earlier = self._warm_start()
+        self.trained_since = self._trained_since()
+
+    def start_over(self) -> None:
+        """Give up the checkpoint."""
+        if self.job.hosts.leads:
+            clear_checkpoints(self.job.folder)
+        self.checkpoint = None
+
+    def _choose_recipe(self) -> None:
+        """The default batch grows with the devices, but a run keeps the one that it began with."""
+        settings, devices = self.job.config.train, self.devices.count
+        if self.checkpoint:  # In format 1, it did not grow.
+            settings = settings.model_copy(
+                update={"batch_size": self.checkpoint.state.batch_size or settings.batch_size}
+            )
+            devices = 1
+        resumed = self.checkpoint.state if self.checkpoint else None
+        recipe = settled_recipe(
+            self.job.dataset,
+            self.job.manifest,
+            settings,
+            devices=devices,
+            on_gpu=self.devices.are_gpus,
+            resumed=resumed,
+        )
+        if recipe.note != self.job.recipe.note:
+            self.notes.lines[0] = recipe.note
+            log.info("%s", recipe.note)
+        if recipe.batch_size != self.job.recipe.batch_size:
+            self.notes.add(f"A batch has {recipe.batch_size:,} records, over all devices.")
+        self.job = attrs.evolve(self.job, recipe=recipe)
+
+    def _note_settings(self) -> None:
+        job = self.job
+        for notice in unused_settings(job.manifest, self.settings, job.recipe):
+            self.notes.warn(notice.code, notice.message)
+        if not job.recipe.image_size:
+            self.notes.warn("large_batches", large_batches(job.manifest, job.recipe.batch_size, "train.image_size"))
+        if job.metric.because:
+            self.notes.add(f"The best epoch and the verdict go by {job.metric.name}, since {job.metric.because}.")
+        if self.settings.class_weights != job.config.train.class_weights:
+            self.notes.add(
+                "Each class weighs the same in training, so rare ones get higher probabilities than their shares. "
+                "train.class_weights={} turns that off."
+            )
+
+    def _warm_start(self) -> WarmStart | None:
+        """A resumed run goes on from the model that it began with, even if another is in use by now."""
+        job, earlier = self.job, None
+        if self.checkpoint and self.checkpoint.state.trained_since is not None:
+            if (began_with := self.checkpoint.state.warm_start) is None:
+                return None
+            if (earlier := load_warm_start(job, began_with)) is None:
+                log.warning("%s, which the checkpoint started from, is gone, so training starts over.", began_with)
+                self.start_over()
+        if earlier is None and job.warm_start:
+            earlier = load_warm_start(job, job.warm_start)
+        if earlier is None:
+            return None
+        if reason := earlier.why_unusable(job):
+            self.notes.add(f"It starts afresh: {earlier.run} {reason}.")
+            return None
+        self.notes.add(f"It starts from the weights of {earlier.run}.")
+        return earlier
+
+    def _trained_since(self) -> int:
+        """A checkpoint of format 1 does not say what it started from, so a warm one may have seen any version."""
+        version = self.job.manifest.version
+        if self.checkpoint:
+            return self.checkpoint.state.trained_since or (1 if self.job.warm_start else version)
+        return min(version, self.earlier.trained_since) if self.earlier else version
