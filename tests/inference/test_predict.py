@@ -6,6 +6,8 @@ import json
 import os
 import pty
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -122,6 +124,24 @@ def test_other_input_stays_out_of_a_scheduled_jobs_output(passengers, tmp_path):
     assert json.loads((tmp_path / f"out/{printed['run']}.json").read_text()) == printed
 
 
+def test_a_signed_url_is_read_and_its_signature_is_in_no_answer(passengers):
+    mill, home = passengers
+
+    class Signed(BaseHTTPRequestHandler):
+        def do_GET(self):
+            rows = (home / "in/test.csv").read_bytes()
+            self.send_response(200 if self.path.endswith("?signature=sesame") else 403)
+            self.send_header("Content-Length", str(len(rows)))
+            self.end_headers()
+            self.wfile.write(rows)
+
+    with HTTPServer(("127.0.0.1", 0), Signed) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        result = mill.predict(f"http://127.0.0.1:{server.server_port}/new.csv?signature=sesame")
+        server.shutdown()
+    assert (result["count"], "sesame" in json.dumps(result)) == (20, False)
+
+
 def test_files_get_names_unchanged_and_a_terminal_gets_no_escapes(photos, tmp_path, monkeypatch):
     mill, home = photos
     monkeypatch.setattr(answers, "_CELLS_AT_ONCE", 1)
@@ -172,6 +192,21 @@ def test_a_loaded_model_takes_files_bytes_arrays_and_tables(photos, passengers):
         model.predict(pa.table({"sex": ["F"], "age": [21.5]}))
     with pytest.raises(DataError, match="needs a column that is missing"):
         model.predict({"sex": ["male"]})
+
+
+def test_texts_are_labelled_from_files_and_from_memory(mill, tmp_path):
+    for number in range(40):
+        mood = ["bad", "good"][number % 2]
+        write(tmp_path / f"reviews/{mood}/{number}.txt", f"It was {mood}, take {number}.")
+    mill.run(tmp_path / "reviews")
+    [found] = mill.predict(tmp_path / "reviews/good/7.txt")["predictions"]
+    assert (found["id"], found["class"]) == ("7", "good")
+    model = shardmill.load_model("d", mill.store)
+    texts = ["It was good, take 7.", "It was bad, take 8."]
+    for given in ({"text": texts}, [text.encode() for text in texts]):
+        table = model.predict(given)
+        assert table["class"].to_pylist() == ["good", "bad"]
+        assert table["probability"][0].as_py() == pytest.approx(found["probability"], abs=1e-5)
 
 
 def test_two_runs_differ_in_settings_scores_and_answers(passengers):

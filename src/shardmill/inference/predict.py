@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from shardmill.config.load import changed
-from shardmill.config.resolve import cache_dir, dataset_name, open_store
+from shardmill.config.resolve import cache_dir, dataset_name, located, open_store
 from shardmill.errors import ConfigError
 from shardmill.execution.pools import in_training_process
 from shardmill.inference import jobs
@@ -18,6 +18,7 @@ from shardmill.inference.mask_files import check_mask_folder, with_mask_files
 from shardmill.inference.output import check_destination, csv_lines, json_pieces, staged, write_parquet, write_text
 from shardmill.inference.stored_input import split_named
 from shardmill.inference.submission import Submission
+from shardmill.schema.secrets import with_secrets
 from shardmill.schema.settings import Config, PredictSettings
 from shardmill.storage.leases import leased
 from shardmill.storage.local import explained
@@ -87,7 +88,7 @@ class Predicting:
 
 def predict(config: Config) -> dict[str, Any]:
     """What `predict --json` prints. Predictions that go into a file are left out of it, and `output` names that."""
-    request = Predicting(config)
+    request = Predicting(located(config))
     if config.predict.submission and not request.output:
         raise ConfigError("predict.submission needs predict.output, the file to write.")
     with request.answers() as answers:
@@ -109,7 +110,8 @@ def answers_of(dataset: DatasetStore, run: str, config: Config, id_column: str |
         with explained("write", str(home)):
             home.mkdir(parents=True, exist_ok=True)
             file = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=home)), "answers.jsonl")
-        yield in_training_process(jobs.predict, dataset, run, config, id_column, file, backend=config.train.backend)
+        arguments = (dataset, run, config, [*map(with_secrets, config.predict.inputs)], id_column, file)
+        yield in_training_process(jobs.predict, *arguments, backend=config.train.backend)
 
 
 def check_options(target: TrainableTarget, run: str, threshold: float | None, probabilities: bool) -> None:

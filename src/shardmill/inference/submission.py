@@ -11,7 +11,7 @@ from shardmill.inference.answers import Answers, Prediction
 from shardmill.inference.output import as_csv
 from shardmill.schema.notice import Notice
 from shardmill.sources.parts import some_of
-from shardmill.storage.locations import absolute, open_folder
+from shardmill.storage.locations import absolute, open_source
 from shardmill.targets.base import TrainableTarget, classes_in_order
 from shardmill.targets.spatial_task import SpatialTask
 
@@ -95,7 +95,7 @@ def _names_of(found: Prediction) -> Iterator[str]:
 
 def _read(location: str) -> tuple[list[str], list[str]]:
     above, _, name = absolute(location).rpartition("/")
-    data = open_folder(above or "/").read(name)
+    data = open_source(above or "/").read(name)
     try:
         rows = filter(None, csv.reader(io.StringIO(data.decode("utf-8-sig"), newline="")))
         header, ids = next(rows, []), [row[0] for row in rows]
