@@ -1,9 +1,11 @@
 import numpy as np
 import pyarrow as pa
+import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shardmill.records import framing
 from shardmill.records.decode import decode_records
 from shardmill.records.encode import encode_features
 from shardmill.records.framing import HEADER, check_crcs, frame_examples, record_bounds
@@ -51,3 +53,19 @@ def test_a_null_takes_the_default_in_tensorflows_parser():
         -1,
         3,
     ]
+
+
+@pytest.mark.parametrize("block_bytes", [50, 1 << 19])
+def test_every_flipped_bit_fails_the_crc_of_its_own_record(tmp_path, monkeypatch, block_bytes):
+    monkeypatch.setattr(framing, "_CHECKED_BYTES", block_bytes)
+    with tf.io.TFRecordWriter(str(tmp_path / "shard")) as writer:
+        for size in (3, 0, 70, 1, 9):
+            writer.write(bytes(range(size)))
+    data = np.fromfile(tmp_path / "shard", np.uint8)
+    bounds = record_bounds(data)
+    check_crcs(data, bounds)
+    for bit in range(8 * len(data)):
+        damaged = data.copy()
+        damaged[bit // 8] ^= 1 << bit % 8
+        with pytest.raises(framing.FramingError, match=f"record {np.searchsorted(bounds, bit // 8, 'right')} fails"):
+            check_crcs(damaged, bounds)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from shardmill.storage.manifest import Shard
 _SMALL = 0.25  # Of shards.target_mb.
 _MOST_SMALL, _SMALL_LEFT = 16, 8
 _FIRST_SHARDS, _RECORD_OVERHEAD = 4, 40
+_THREADS = 2  # Each holds a shard's plan in memory.
 
 
 class _NewShard(NamedTuple):
@@ -46,12 +48,14 @@ class ShardCutter:
             if not shards and split not in SPLITS:
                 continue
             layout = self.draft.layout.in_split(split)
-            splits[split] = [
-                shard
-                if isinstance(shard, Shard)
-                else self._job(f"{split} {at}/{len(shards)}", shard, layout, part_names)
-                for at, shard in enumerate(shards, start=1)
-            ]
+            with ThreadPoolExecutor(_THREADS) as threads:
+                entries = [
+                    shard
+                    if isinstance(shard, Shard)
+                    else threads.submit(self._job, f"{split} {at}/{len(shards)}", shard, layout, part_names)
+                    for at, shard in enumerate(shards, start=1)
+                ]
+            splits[split] = [entry if isinstance(entry, Shard) else entry.result() for entry in entries]
         return splits
 
     def sample(self, rows: np.ndarray) -> ShardJob:

@@ -3,6 +3,8 @@
 KEY-0.spool   bodies, in the seeded order       KEY.json   the receipt, written last
 KEY-0.items   a row for each item, in the source's order
 KEY-0.labels  the items' annotations, if they have any, in the seeded order. Unlike the spool, it is kept.
+
+Raw images that can be read again from the source get no spool: the receipt has their `Slab`.
 """
 
 from functools import lru_cache
@@ -24,6 +26,7 @@ from shardmill.schema.splits import UNLABELLED
 from shardmill.schema.stored import Stored
 from shardmill.sources.base import Batch, Problem, Reader
 from shardmill.sources.parts import PART_BYTES, Part, Parts
+from shardmill.sources.slabs import Slab
 from shardmill.storage.folder import Folder
 from shardmill.storage.locations import open_folder
 
@@ -36,6 +39,7 @@ class EncodeJob:
 
     `known` is a file of the contents that the dataset has, whose bodies need no spooling. `largest` is the size
     limit of a body, `waiting` counts the source's files that are still arriving, and `workers` is `ingest.workers`.
+    With `in_place`, bodies may be left in the source.
     """
 
     name: str
@@ -50,6 +54,7 @@ class EncodeJob:
     largest: int
     waiting: int
     workers: int | None
+    in_place: bool = False
 
 
 class Receipt(Stored):
@@ -64,6 +69,7 @@ class Receipt(Stored):
     tables: tuple[str, ...]
     items: int
     problems: tuple[tuple[int, Problem], ...]
+    slab: Slab | None = None
 
     @property
     def path(self) -> str:
@@ -108,6 +114,7 @@ def _encode(job: EncodeJob) -> Receipt:
     tables: list[str] = []
     pending: list[pa.Table] = []
     parts, count = list(job.parts), 0
+    slab = job.reader.slab(parts[0]) if job.in_place and len(parts) == 1 else None
     for found in job.reader.read(parts, known.has):
         if isinstance(found, Batch):
             pending.append(_items(found, job, parts, problems))
@@ -115,15 +122,16 @@ def _encode(job: EncodeJob) -> Receipt:
         else:
             problems.append(found)
         if sum(table.nbytes for table in pending) >= PART_BYTES // 2:
-            tables.append(_spool(pending, job, len(tables), known))
+            tables.append(_spool(pending, job, len(tables), known, slab))
     if pending:
-        tables.append(_spool(pending, job, len(tables), known))
+        tables.append(_spool(pending, job, len(tables), known, slab))
     return Receipt(
         key=job.key,
         fingerprints=job.fingerprints.tobytes().hex(),
         tables=tuple(tables),
         items=count,
         problems=tuple((int(job.fingerprints[at]), problem) for at, problem in problems),
+        slab=slab,
     )
 
 
@@ -201,13 +209,16 @@ def _usable_labels(labels: pa.Array | None, unlabelled: np.ndarray) -> pa.Array:
     return pc.if_else(unlabelled, pa.scalar(None, labels.type), labels) if unlabelled.any() else labels
 
 
-def _spool(pending: list[pa.Table], job: EncodeJob, number: int, known: ContentSet) -> str:
+def _spool(pending: list[pa.Table], job: EncodeJob, number: int, known: ContentSet, slab: Slab | None) -> str:
     """Write the pending items, and those of their bodies that are new. Returns the checksum of the items."""
     table = pa.concat_tables(pending, promote_options="permissive")
     pending.clear()
     order = stable_order(table["rank"].to_numpy())
-    new = order[~known.has(contents_in(table))[order]]
-    table = _written(table, "body", new, job.scratch, scan_path(job.key, number, "spool"))
+    if slab:
+        table = _with_places(table, "body", table["position"].to_numpy() - 1, sizes_of(whole(table["body"])))
+    else:
+        new = order[~known.has(contents_in(table))[order]]
+        table = _written(table, "body", new, job.scratch, scan_path(job.key, number, "spool"))
     if "annotation" in table.column_names:
         table = _written(table, "annotation", order, job.scratch, scan_path(job.key, number, "labels"))
     data = to_ipc(table)
@@ -222,5 +233,9 @@ def _written(table: pa.Table, column: str, rows: np.ndarray, scratch: Folder, pa
     offsets[rows] = offsets_of(sizes[rows])[:-1]
     if len(rows):
         scratch.write(path, flat(values.take(rows))[0].data, durable=False)
+    return _with_places(table, column, offsets, sizes)
+
+
+def _with_places(table: pa.Table, column: str, offsets: np.ndarray, sizes: np.ndarray) -> pa.Table:
     table = table.drop_columns(column).append_column(f"{column}_offset", [offsets])
     return table.append_column(f"{column}_length", [sizes.astype(np.int32)])

@@ -12,6 +12,8 @@ from shardmill.records.arrays import empty_bytes, flat, offsets_of, slices, stri
 from shardmill.records.framing import FramingError
 from shardmill.records.hashes import contents_of
 from shardmill.records.shards import reporting_damage
+from shardmill.sources.raw_images import raw_bodies
+from shardmill.sources.slabs import Slab
 from shardmill.storage.folder import Folder, Range
 from shardmill.storage.manifest import Shard
 
@@ -20,11 +22,12 @@ _READ_BYTES = 4 << 20
 
 
 class Origin(NamedTuple):
-    """A file to read from: a scratch file, or else a stored `shard`."""
+    """A file to read from: a scratch file, or else a stored `shard`, or the `slab` that a scratch file names."""
 
     folder: Folder
     path: str
     shard: Shard | None = None
+    slab: Slab | None = None
 
 
 class Places(NamedTuple):
@@ -56,19 +59,26 @@ def gather(origins: Sequence[Origin], wanted: Places) -> Gathered:
     gathered = empty_bytes(offsets[-1])
 
     def copy(run: slice) -> None:
-        origin, begin = origins[files[run.start]], starts[run.start]
-        ends = starts[run] + lengths[run] - begin
-        into = gathered[offsets[run.start] : offsets[run.stop]]
-        buffer = into if len(into) == ends[-1] else empty_bytes(ends[-1])
+        origin, into = origins[files[run.start]], gathered[offsets[run.start] : offsets[run.stop]]
         with _reporting_damage(origin):
-            origin.folder.read_into([Range(origin.path, int(begin), len(buffer))], buffer.data)
-            if buffer is not into:
-                into[:] = flat(slices(buffer, starts[run] - begin, ends))[0]
+            if origin.slab:
+                into[:] = flat(raw_bodies(origin.slab.images(starts[run])))[0]
+            else:
+                _read(origin, starts[run], lengths[run], into)
             if (contents_of(strings(gathered, offsets[run.start : run.stop + 1]))[:, 1] != checks[run]).any():
                 raise FramingError("a record in it fails its checksum")
 
     list(origins[0].folder.fetch_each(copy, _runs(files, starts, lengths)))
     return Gathered(strings(gathered, offsets), positions)
+
+
+def _read(origin: Origin, starts: np.ndarray, lengths: np.ndarray, into: np.ndarray) -> None:
+    """Read the strings in one request, and lay them end to end."""
+    ends = starts + lengths - starts[0]
+    buffer = into if len(into) == ends[-1] else empty_bytes(ends[-1])
+    origin.folder.read_into([Range(origin.path, int(starts[0]), len(buffer))], buffer.data)
+    if buffer is not into:
+        into[:] = flat(slices(buffer, starts - starts[0], ends))[0]
 
 
 def _runs(files: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> Iterator[slice]:
@@ -89,4 +99,4 @@ def _reporting_damage(origin: Origin) -> Iterator[None]:
         yield
     except (MissingError, DamageError, FramingError) as error:
         origin.folder.delete([origin.path])  # Its parts are then read again.
-        raise StaleError("A working file was cleared or damaged.") from error
+        raise StaleError("The source changed." if origin.slab else "A working file was cleared or damaged.") from error

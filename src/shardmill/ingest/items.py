@@ -1,6 +1,7 @@
 """Every item of the source, as arrays. The planner has no Python object for an item."""
 
 from dataclasses import dataclass, fields, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,11 +11,19 @@ from shardmill.records.arrays import list_lengths, offsets_of, whole
 from shardmill.records.grouping import narrowed
 from shardmill.records.index import contents_in
 from shardmill.schema.splits import NO_SPLIT
+from shardmill.sources.slabs import Slab
 from shardmill.targets.class_lists import ClassLists
 
 _OPTIONAL = {"check": 0, "key": 0, "group": 0, "input": 0, "time": 0, "row_split": NO_SPLIT}
 _OPTIONAL |= dict.fromkeys(("annotation_offset", "annotation_length", "annotation_check"), 0)
 """The columns that only some sources give, with what stands for none."""
+
+
+class Spool(NamedTuple):
+    """A scratch file of bodies. With a `slab` they are still in the source, and `path` is the receipt that says so."""
+
+    path: str
+    slab: Slab | None = None
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,8 @@ class Items:
     rank: np.ndarray
     """The item's place in the seeded order."""
     spool: np.ndarray
-    """Which of `spools` has the body, at `offset` and `length`, or -1 if the last version has it."""
+    """Which of `spools` has the body, at `offset` and `length`, or -1 if the last version has it. A slab's offsets
+    count images."""
     offset: np.ndarray
     length: np.ndarray
     label: np.ndarray
@@ -52,7 +62,7 @@ class Items:
     class_lists: ClassLists | None
     """Each item's classes, as indices into `label_names`, if it can have several."""
     label_names: tuple[str, ...] | None
-    spools: tuple[str, ...]
+    spools: tuple[Spool, ...]
     annotation_files: tuple[str, ...]
 
     def __len__(self) -> int:
@@ -92,11 +102,11 @@ class ItemCollector:
         self._most, self._listed, self._count = most, listed, 0
         self._columns: dict[str, np.ndarray] = {}
         self._names: dict[str, int] = {}
-        self._spools: list[str] = []
+        self._spools: list[Spool] = []
         self._annotation_files: list[str] = []
         self._lists: list[ClassLists] = []
 
-    def add(self, table: pa.Table, parts: np.ndarray, spool: str, annotation_file: str) -> None:
+    def add(self, table: pa.Table, parts: np.ndarray, spool: Spool, annotation_file: str) -> None:
         """Take in one file of items. `parts` has each row's part, and the two files their bodies and annotations."""
         offsets = table["body_offset"].to_numpy()
         self._put("part", narrowed(parts))

@@ -73,7 +73,8 @@ def publish_version(plan: Plan, written: Sequence[ValidShard]) -> Version:
         splits = _with_written(plan.splits, written)
         with plan.safe_from_gc(), excused_by(scan.waiting), ThreadPoolExecutor(2) as background:
             for spool in plan.draft.items.spools:  # Freeing large files takes a while.
-                background.submit(scan.scratch.delete, [spool])
+                if not spool.slab:
+                    background.submit(scan.scratch.delete, [spool.path])
             history = next_history(plan.draft, scan).save(scan.dataset.folder)
             if not _only_mends(scan, splits, history):
                 manifest = _commit(scan.dataset, _manifest(plan, splits, history))

@@ -11,7 +11,7 @@ import xxhash
 
 from shardmill.errors import MissingError, StaleError
 from shardmill.ingest.encode import Receipt, receipt_path, scan_path
-from shardmill.ingest.items import ItemCollector, Items
+from shardmill.ingest.items import ItemCollector, Items, Spool
 from shardmill.ingest.scratch import READER_VERSION, from_ipc
 from shardmill.records.grouping import ContentSet, occurrences
 from shardmill.records.hashes import checksum, key_of
@@ -39,7 +39,7 @@ class _ItemFile(NamedTuple):
 
     table: pa.Table
     parts: np.ndarray
-    spool: str
+    spool: Spool
     labels: str
 
 
@@ -77,7 +77,7 @@ class Receipts:
         for number in self._owners():
             try:
                 for table, parts, spool, labels in self._item_files(number):
-                    spooled = (table["body_offset"].to_numpy() >= 0) & (spool in present)
+                    spooled = (table["body_offset"].to_numpy() >= 0) & (spool.path in present)
                     at_hand = spooled | known.has(contents_in(table))
                     at_hand &= "annotation_offset" not in table.column_names or labels in present
                     self._owner[parts[~at_hand]] = -1
@@ -141,6 +141,5 @@ class Receipts:
             mine = (parts >= 0) & (self._owner[parts] == number)
             if mine.any():
                 rows = table if mine.all() else table.filter(mine)
-                yield _ItemFile(
-                    rows, parts[mine], scan_path(receipt.key, at, "spool"), scan_path(receipt.key, at, "labels")
-                )
+                spool = Spool(receipt.path if receipt.slab else scan_path(receipt.key, at, "spool"), receipt.slab)
+                yield _ItemFile(rows, parts[mine], spool, scan_path(receipt.key, at, "labels"))

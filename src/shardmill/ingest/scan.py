@@ -2,6 +2,7 @@
 
 import attrs
 import numpy as np
+import psutil
 
 from shardmill.config.resolve import inherited
 from shardmill.ingest.arriving import excused_by
@@ -27,6 +28,7 @@ from shardmill.versions.records import Records, load_records
 from shardmill.versions.schema_changes import changed_settings
 
 _ENCODING_BYTES = 1024  # What a body may have on top of limits.record_mb.
+_CACHED_SHARE = 0.25
 
 
 @attrs.frozen
@@ -118,7 +120,10 @@ def _batches(
     known = f"plans/{checksum(reusable.halves)}.bin" if reusable.halves.size else None
     if known:
         scratch.write(known, reusable.halves.data, durable=False)
-    runs, jobs = batched(survey.parts.weights()[unread]), []
+    weights = survey.parts.weights()[unread]
+    # Every shard takes items from all over the source. That is quick only while the system can keep it in memory.
+    in_place = not config.ingest.cluster and weights.sum() < psutil.virtual_memory().available * _CACHED_SHARE
+    runs, jobs = batched(weights), []
     for number, run in enumerate(runs, start=1):
         chosen = unread[run.start : run.stop]
         fingerprints = receipts.fingerprints[chosen]
@@ -135,6 +140,7 @@ def _batches(
             largest=int(config.limits.record_mb * 2**20) + _ENCODING_BYTES,
             waiting=waiting,
             workers=config.ingest.workers,
+            in_place=bool(in_place),
         )
         jobs.append(job)
     return jobs

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from shardmill.errors import MissingError, StaleError
 from shardmill.ingest.gather import Gathered, Origin, Places, gather
+from shardmill.ingest.items import Spool
 from shardmill.ingest.scratch import from_ipc
 from shardmill.records import shards
 from shardmill.records.arrays import offsets_of, whole
@@ -33,7 +34,7 @@ class ShardJob:
     key: str
     folder: Folder
     scratch: Folder
-    spools: tuple[str, ...]
+    spools: tuple[Spool, ...]
     donors: tuple[Shard, ...]
     annotation_files: tuple[str, ...]
     layout: Layout
@@ -55,7 +56,7 @@ class ShardJob:
 
     def bodies(self, plan: pa.Table) -> Gathered:
         """The records' bodies, from the spools and the old shards."""
-        origins = [Origin(self.scratch, spool) for spool in self.spools]
+        origins = [Origin(self.scratch, spool.path, slab=spool.slab) for spool in self.spools]
         origins += [Origin(self.folder, shard.path, shard) for shard in self.donors]
         return gather(origins, Places(*(plan[name].to_numpy() for name in ("file", "at", "body_length", "check"))))
 

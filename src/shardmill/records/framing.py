@@ -6,6 +6,7 @@ Numbers are little-endian, and a CRC is CRC32C, rotated and offset.
 """
 
 import struct
+from itertools import pairwise
 
 import numpy as np
 from fastcrc.crc32 import iscsi as crc32c
@@ -15,6 +16,10 @@ from shardmill.records.encode import Pieces, field_header
 
 HEADER, FOOTER = 12, 4
 OVERHEAD = HEADER + FOOTER
+
+_RESET = np.uint32(0x9BE09BAB)
+"""The four bytes whose CRC is 0."""
+_CHECKED_BYTES = 1 << 19
 
 _size_at = struct.Struct("<Q").unpack_from
 
@@ -66,12 +71,31 @@ def record_bounds(data: np.ndarray, expected: np.ndarray | None = None) -> np.nd
 
 def check_crcs(data: np.ndarray, bounds: np.ndarray) -> None:
     """Raise FramingError unless both CRCs of every record are right."""
-    sizes, which = np.unique(np.diff(bounds) - OVERHEAD, return_inverse=True)
-    size_crcs = np.array([masked_crc(struct.pack("<Q", size)) for size in sizes.tolist()], np.uint32)
-    wrong = read_at(data, bounds[:-1] + 8, "<u4") != size_crcs[which]
+    firsts = np.unique(np.searchsorted(bounds, np.arange(0, bounds[-1], _CHECKED_BYTES), "right") - 1).tolist()
+    for first, stop in pairwise([*firsts, len(bounds) - 1]):
+        block, edges = data[bounds[first] : bounds[stop]], bounds[first : stop + 1] - bounds[first]
+        if not _crcs_hold(block, edges):
+            raise FramingError(f"record {first + _first_with_wrong_crc(block, edges) + 1:,} fails its CRC")
+
+
+def _crcs_hold(data: np.ndarray, bounds: np.ndarray) -> bool:
+    """Check all the records' CRCs in one call.
+
+    Any bytes followed by their own CRC xor _RESET leave the CRC's register as it started. So with each stored CRC
+    rewritten that way, the whole has the CRC of no bytes, 0. A wrong one leaves a difference that the rest carry on.
+    """
+    places = np.concatenate([bounds[:-1] + 8, bounds[1:] - FOOTER])
+    rotated = read_at(data, places, "<u4") - np.uint32(0xA282EAD8)
+    rewritten = data.copy()
+    write_at(rewritten, places, (rotated << 15 | rotated >> 17) ^ _RESET)
+    return crc32c(rewritten.data) == 0
+
+
+def _first_with_wrong_crc(data: np.ndarray, bounds: np.ndarray) -> int:
+    size_crcs = [masked_crc(data[at : at + 8].tobytes()) for at in bounds[:-1].tolist()]
+    wrong = read_at(data, bounds[:-1] + 8, "<u4") != size_crcs
     wrong |= read_at(data, bounds[1:] - FOOTER, "<u4") != _payload_crcs(data, bounds)
-    if wrong.any():
-        raise FramingError(f"record {int(wrong.argmax()) + 1:,} fails its CRC")
+    return int(wrong.argmax())
 
 
 def _payload_crcs(data: np.ndarray, bounds: np.ndarray) -> np.ndarray:

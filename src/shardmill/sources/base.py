@@ -18,6 +18,7 @@ from shardmill.schema.notice import Notice
 from shardmill.schema.reading import Column, Reading
 from shardmill.schema.settings import Config, ImageSettings
 from shardmill.sources.parts import Part, Parts, printable
+from shardmill.sources.slabs import Slab
 from shardmill.storage.folder import Folder
 
 T = TypeVar("T")
@@ -78,6 +79,10 @@ class Reader(ABC):
     @abstractmethod
     def read(self, parts: Sequence[Part], known: Known) -> Iterator[Batch | tuple[int, Problem]]:
         """The parts' items in order, and their problems, each with the index of its part."""
+
+    def slab(self, part: Part) -> Slab | None:
+        """Where the raw images of a part's file can be read again by their positions, if they can."""
+        return None
 
     def check_unchanged(self, path: str, stamp: str) -> None:
         """Raise StaleError if a file is no longer as it was listed."""

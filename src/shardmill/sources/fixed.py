@@ -15,6 +15,7 @@ from shardmill.sources.base import Problem, RowReader, Rows, Survey, Surveyor
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part, Parts
 from shardmill.sources.paths import with_splits
+from shardmill.sources.slabs import Slab
 from shardmill.sources.streams import content_size, open_data, skip
 
 _NOT_RECORDS = re.compile(r"\.(txt|html?|md|json|meta)$", re.IGNORECASE)
@@ -65,6 +66,13 @@ class FixedReader(RowReader):
                 labels = pa.array(label @ 256 ** np.arange(label.shape[1])) if self.prefix else None
                 positions = np.arange(len(data)) + at // self.record_size + 1
                 yield Rows(positions, raw_images.raw_bodies(pixels.reshape(-1, *self.shape)), labels)
+
+    def slab(self, part: Part) -> Slab | None:
+        height, width, depth = self.shape
+        shape = (depth, height, width) if self.channels_first else self.shape
+        with open_data(self.folder, part, self.limits) as stream:
+            skip(stream, self.header)
+            return Slab.at(stream, self.folder, part.path, shape, self.prefix, self.channels_first)
 
 
 def survey(listing: Listing, surveyor: Surveyor) -> Survey:

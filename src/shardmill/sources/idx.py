@@ -21,6 +21,7 @@ from shardmill.sources.base import RowReader, Rows, Survey, Surveyor
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part, Parts
 from shardmill.sources.paths import SPLIT_WORDS, with_splits, words_in
+from shardmill.sources.slabs import Slab
 from shardmill.sources.streams import content_size, head_of, open_data, skip
 from shardmill.storage.folder import Folder
 
@@ -107,6 +108,11 @@ class IdxReader(RowReader):
                 yield Rows(positions, raw_images.raw_bodies(images), some)
             if stop == count and (extra := content_size(stream)):
                 raise _wrong_size(url, count * size + extra, count * size)
+
+    def slab(self, part: Part) -> Slab | None:
+        with open_data(self.folder, part, self.limits) as stream:
+            _, (_, *shape) = read_header(stream, self.folder.url(part.name))
+            return Slab.at(stream, self.folder, part.path, (*shape, 1)[:3])
 
     def _labels(self, part: Part) -> np.ndarray:
         detail = part.detail_as(_LabelRange)

@@ -22,6 +22,7 @@ from shardmill.sources.base import RowReader, Rows, Survey, Surveyor
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part, Parts
 from shardmill.sources.paths import split_in, with_splits
+from shardmill.sources.slabs import Slab
 from shardmill.storage.folder import Folder
 
 MAGIC = b"\x93NUMPY"
@@ -105,7 +106,7 @@ class ArrayReader(RowReader):
     layout: Layout
     channels_first: bool
 
-    def _slabs(self, file: Part, member: str, rows: range) -> Iterator[np.ndarray]:
+    def _blocks(self, file: Part, member: str, rows: range) -> Iterator[np.ndarray]:
         with _opened(self.folder, file, member, self.limits) as (stream, (shape, fortran, dtype)):
             size = math.prod(shape[1:]) * dtype.itemsize
 
@@ -129,34 +130,41 @@ class ArrayReader(RowReader):
         labels: Iterator[np.ndarray | None] = (None for _ in rows)
         if detail.labels_path is not None:
             file = Part(detail.labels_path, detail.labels_size, detail.labels_stamp)
-            labels = self._slabs(file, detail.labels_member, rows)
-        for row, slab, label in zip(rows, self._slabs(part, detail.member, rows), labels, strict=True):
-            yield Rows(np.arange(len(slab)) + row + 1, self._bodies(slab), self._labels(label, part))
+            labels = self._blocks(file, detail.labels_member, rows)
+        for row, block, label in zip(rows, self._blocks(part, detail.member, rows), labels, strict=True):
+            yield Rows(np.arange(len(block)) + row + 1, self._bodies(block), self._labels(label, part))
 
-    def _bodies(self, slab: np.ndarray) -> pa.Array:
+    def slab(self, part: Part) -> Slab | None:
+        if self.layout.kind != "raw_image" or part.detail_as(_Detail).member:
+            return None
+        with _opened(self.folder, part, "", self.limits) as (stream, (shape, fortran, _)):
+            channels_first = self.channels_first and len(shape) == 4
+            return None if fortran else Slab.at(stream, self.folder, part.path, (*shape[1:], 1)[:3], 0, channels_first)
+
+    def _bodies(self, block: np.ndarray) -> pa.Array:
         if self.layout.kind == "raw_image":
-            if slab.ndim == 3:
-                return raw_images.raw_bodies(slab[..., None])
-            return raw_images.raw_bodies(slab.transpose(0, 2, 3, 1) if self.channels_first else slab)
-        values = pa.array(slab.reshape(-1).astype(slab.dtype.newbyteorder("=")), from_pandas=False)
+            if block.ndim == 3:
+                return raw_images.raw_bodies(block[..., None])
+            return raw_images.raw_bodies(block.transpose(0, 2, 3, 1) if self.channels_first else block)
+        values = pa.array(block.reshape(-1).astype(block.dtype.newbyteorder("=")), from_pandas=False)
         try:
-            return encode_features(self.layout.body, {"x": pa.FixedSizeListArray.from_arrays(values, slab[0].size)})
+            return encode_features(self.layout.body, {"x": pa.FixedSizeListArray.from_arrays(values, block[0].size)})
         except pa.ArrowInvalid as error:
             raise DataError(f"{self.folder.url()} holds a number that int64 cannot: {error}.") from error
 
-    def _labels(self, slab: np.ndarray | None, part: Part) -> pa.Array | None:
-        if slab is None:
+    def _labels(self, block: np.ndarray | None, part: Part) -> pa.Array | None:
+        if block is None:
             return None
-        slab = slab.reshape(len(slab), -1)
-        if slab.shape[1] > 1:
-            if slab.dtype.kind in "US" or not (np.isin(slab, (0, 1)).all() and (slab.sum(axis=1) == 1).all()):
+        block = block.reshape(len(block), -1)
+        if block.shape[1] > 1:
+            if block.dtype.kind in "US" or not (np.isin(block, (0, 1)).all() and (block.sum(axis=1) == 1).all()):
                 raise DataError(f"The labels of {self.folder.url(part.name)} are neither one a row nor one-hot.")
-            return pa.array(slab.argmax(axis=1))
-        if slab.dtype.kind in "US":
+            return pa.array(block.argmax(axis=1))
+        if block.dtype.kind in "US":
             return pa.array(
-                [text.decode(errors="replace") if isinstance(text, bytes) else text for text in slab[:, 0].tolist()]
+                [text.decode(errors="replace") if isinstance(text, bytes) else text for text in block[:, 0].tolist()]
             )
-        return pa.array(slab[:, 0].astype(np.float64 if slab.dtype.kind == "f" else np.int64), from_pandas=True)
+        return pa.array(block[:, 0].astype(np.float64 if block.dtype.kind == "f" else np.int64), from_pandas=True)
 
 
 def is_npz(folder: Folder, file: Part) -> bool:

@@ -1,0 +1,55 @@
+"""Raw images that lie in a plain file on a disk. Any of them can be read again, so none needs a copy in the cache."""
+
+import math
+import mmap
+from typing import BinaryIO
+
+import numpy as np
+
+from shardmill.errors import DamageError
+from shardmill.schema.stored import Stored
+from shardmill.storage.folder import Folder
+from shardmill.storage.local import explained
+
+
+class Slab(Stored):
+    """Where the images are in `file`: the first at byte `start`, and each next one `stride` bytes on.
+
+    `shape` is an image's as it lies there, with the channels first or last.
+    """
+
+    file: str
+    start: int
+    stride: int
+    shape: tuple[int, ...]
+    channels_first: bool = False
+
+    @classmethod
+    def at(
+        cls,
+        stream: BinaryIO,
+        folder: Folder,
+        path: str,
+        shape: tuple[int, ...],
+        gap: int = 0,
+        channels_first: bool = False,
+    ) -> "Slab | None":
+        """The slab that starts where the stream stands, unless its file is remote or compressed."""
+        file = folder.url(path)
+        if folder.remote or not stream.seekable() or not file.isprintable():  # A receipt holds only Unicode.
+            return None
+        stride = math.prod(shape) + gap
+        return cls(file=file, start=stream.tell() + gap, stride=stride, shape=shape, channels_first=channels_first)
+
+    def images(self, rows: np.ndarray) -> np.ndarray:
+        """Copies of the images with these ascending numbers, with their channels last."""
+        size, count = math.prod(self.shape), int(rows[-1]) + 1
+        with explained("read", self.file), open(self.file, "rb") as file:
+            try:
+                mapped = mmap.mmap(file.fileno(), self.start + (count - 1) * self.stride + size, prot=mmap.PROT_READ)
+            except ValueError as error:
+                raise DamageError(f"{self.file} has become shorter.") from error
+        with mapped:
+            images = np.ndarray((count, size), np.uint8, mapped, self.start, (self.stride, 1))[rows]
+        images = images.reshape(-1, *self.shape)
+        return images.transpose(0, 2, 3, 1) if self.channels_first else images
