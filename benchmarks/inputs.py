@@ -58,6 +58,15 @@ def table(path, rows):
             csv.write_csv(pa.table(columns), file, csv.WriteOptions(include_header=not start, quoting_style="none"))
 
 
+@kept
+def small_tables(path, files, rows):
+    """The first rows of a `table`, twice: as many files in `many`, and as `one.csv`."""
+    header, *lines = table(f"rows-{files * rows}.csv", files * rows).read_text().splitlines(keepends=True)
+    write(path / "one.csv", header + "".join(lines))
+    for number in range(files):
+        write(path / "many" / f"{number:04}.csv", header + "".join(lines[number * rows : (number + 1) * rows]))
+
+
 def photo_files():
     """JPEGs in class folders, such as TensorFlow's flower photos."""
     files = sorted(Path(os.environ.get("PHOTOS", REAL / "flowers")).glob("*/*.jpg"))

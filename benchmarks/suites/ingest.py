@@ -1,12 +1,16 @@
 """The whole `shardmill ingest --direct` process, against the scripts that people write."""
 
+import itertools
 import os
 import shutil
 import time
+from functools import partial
 
 import inputs
 import rows
 from measure import ROUNDS, SHRUNK, STORE, WORK, Ran, alternately, ingest, program
+
+LABEL = ("--label", "i_label")
 
 
 def loop(name, source):
@@ -35,20 +39,43 @@ def raw_ingest():
 
 def table_ingest():
     source = inputs.table("rows-1000000.csv", 10**6)
-    baseline, ours = alternately(loop("table", source), lambda: ingest(source, "--label", "i_label"))
-    rows.faster("A CSV of a million rows; `csv` and the loop", ours, baseline, 8)
+    baseline, ours = alternately(loop("table", source), lambda: ingest(source, *LABEL))
+    rows.faster("A CSV of a million rows; `csv` and the loop", ours, baseline, 20)
+
+
+def small_tables():
+    source = inputs.small_tables("small-tables", 2000, 20)
+    one, many = alternately(*(partial(ingest, source / name, *LABEL) for name in ("one.csv", "many")))
+    rows.slower("2,000 CSVs of 20 rows; the same rows in one file", many, one, 3)
+
+
+def appended_table():
+    source, longer = inputs.table("rows-10000000.csv", 10**7), inputs.table("rows-10250000.csv", 10_250_000)
+    with longer.open("rb") as file:
+        file.seek(source.stat().st_size)
+        more = b"".join(itertools.islice(file, 100_000))
+    first, appended = [], []
+    for _ in range(ROUNDS):
+        growing = shutil.copyfile(source, WORK / "growing.csv")
+        first.append(ingest(growing, *LABEL).seconds)
+        with growing.open("ab") as file:
+            file.write(more)
+        again = ingest(growing, fresh=False)
+        assert again.json["converted"] == 100_000
+        appended.append(again.seconds)
+    rows.faster("Append 1% to a CSV of 10 million rows; its first ingest", appended, first, 1 / 0.15)
 
 
 def large_table():
     source = inputs.table("large.csv", 19_500_000)
-    peak = ingest(source, "--label", "i_label", watch=True).memory.peak
+    peak = ingest(source, *LABEL, watch=True).memory.peak
     rows.memory(f"Peak memory on a {source.stat().st_size / 1e9:.1f} GB CSV", peak, 2e9)
 
 
 def photo_ingest():
     source = inputs.photos("photos", range(3000))
     usual, draft, ours = alternately(loop("photos", source), loop("draft", source), lambda: ingest(source, *SHRUNK))
-    rows.faster("3,000 photos at 128 px; the Pillow loop", ours, usual, 2.5)
+    rows.faster("3,000 photos at 128 px; the Pillow loop", ours, usual, 4)
     rows.faster("The same; that loop with `draft`", ours, draft, 1.5)
 
 
@@ -69,7 +96,16 @@ def versions():
         shutil.copytree(extra, source, dirs_exist_ok=True)
         added.append(ingest(source, fresh=False).seconds)
     rows.faster("Add 1% to 20,000 photos; their first ingest", added, first, 1 / 0.15)
-    rows.faster("Find that nothing changed; the same", same, first, 1 / 0.05)
+    rows.faster("Find that nothing changed; the same", same, first, 30)
 
 
-BENCHMARKS = (raw_ingest, table_ingest, large_table, photo_ingest, annotated_ingest, versions)
+BENCHMARKS = (
+    raw_ingest,
+    table_ingest,
+    small_tables,
+    appended_table,
+    large_table,
+    photo_ingest,
+    annotated_ingest,
+    versions,
+)

@@ -21,7 +21,14 @@ def idx(folder):
 
 def fixed(folder):
     write(folder / "data.bin", b"head" + np.column_stack([LABELS, PLANES.reshape(COUNT, -1)]).tobytes() + b"end")
-    settings = dict(format="fixed", shape=[5, 6, 3], channels_first=True, label_bytes=1, header_bytes=4, footer_bytes=3)
+    settings = {
+        "format": "fixed",
+        "shape": [5, 6, 3],
+        "channels_first": True,
+        "label_bytes": 1,
+        "header_bytes": 4,
+        "footer_bytes": 3,
+    }
     return {f"source__{key}": value for key, value in settings.items()}
 
 

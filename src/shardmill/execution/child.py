@@ -46,6 +46,8 @@ def main(channel_descriptor: str, lifeline: str, *preload: str) -> None:
     log.setLevel(logging.DEBUG)
     for module in preload:
         importlib.import_module(module)
+    if arrow := sys.modules.get("pyarrow"):  # Or it starts a thread for each CSV, to watch for Ctrl-C.
+        arrow.enable_signal_handlers(False)
     while True:
         try:
             function, arguments = channel.recv()

@@ -113,16 +113,17 @@ def _encode(job: EncodeJob) -> Receipt:
     problems: list[tuple[int, Problem]] = []
     tables: list[str] = []
     pending: list[pa.Table] = []
-    parts, count = list(job.parts), 0
+    parts, count, held = list(job.parts), 0, 0
     slab = job.reader.slab(parts[0]) if job.in_place and len(parts) == 1 else None
     for found in job.reader.read(parts, known.has):
         if isinstance(found, Batch):
             pending.append(_items(found, job, parts, problems))
-            count += len(pending[-1])
+            count, held = count + len(pending[-1]), held + pending[-1].nbytes
         else:
             problems.append(found)
-        if sum(table.nbytes for table in pending) >= PART_BYTES // 2:
+        if held >= PART_BYTES // 2:
             tables.append(_spool(pending, job, len(tables), known, slab))
+            held = 0
     if pending:
         tables.append(_spool(pending, job, len(tables), known, slab))
     return Receipt(
@@ -159,7 +160,9 @@ def _items(batch: Batch, job: EncodeJob, parts: list[Part], problems: list[tuple
         columns["time"] = batch.times
     for number, bodies in enumerate(batch.former_bodies):
         columns[f"former {number}"] = contents_of(bodies)[:, 0]
-    columns["rank"] = rank_of(contents, columns["key"] if "key" in columns else occurrences(contents[:, 0]), job.seed)
+    # Copies are counted within each part, so that an item's place does not depend on which parts share a batch.
+    distinction = columns["key"] if "key" in columns else occurrences(contents[:, 0] ^ columns["part"])
+    columns["rank"] = rank_of(contents, distinction, job.seed)
 
     refused = {"larger than limits.record_mb": sizes_of(batch.bodies) > job.largest}
     if job.labelled:

@@ -54,7 +54,7 @@ class Receipts:
         self._listed = issubclass(target_named(survey.layout.task), AnnotatedTarget)
         reading = key_of(READER_VERSION, survey.reader, survey.layout, config.split.seed, config.limits)
         seed = int(reading[:16], 16)
-        hashes = (xxhash.xxh3_64_intdigest(ascii(tuple(part)).encode(), seed) for part in survey.parts)
+        hashes = (xxhash.xxh3_64_intdigest(ascii(tuple(part.lasting)).encode(), seed) for part in survey.parts)
         self.fingerprints = np.fromiter(hashes, np.uint64, len(survey.parts))
         self.fingerprints += occurrences(self.fingerprints)  # A list may have one line twice.
         self._order = np.argsort(self.fingerprints)

@@ -55,7 +55,8 @@ class CachingSurveyor:
         """What `look` finds in each part. `kind` is the type of a finding, by which it is stored as JSON."""
         adapter: TypeAdapter[list[Any]] = TypeAdapter(list[kind])
         batches = [parts[run.start : run.stop] for run in batched([part.weight for part in parts])]
-        paths = [f"surveys/{key_of(READER_VERSION, look, batch)}.json" for batch in batches]
+        keys = [key_of(READER_VERSION, look, [part.lasting for part in batch]) for batch in batches]
+        paths = [f"surveys/{key}.json" for key in keys]
         self.used.update(paths)
 
         findings = {}

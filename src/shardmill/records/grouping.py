@@ -58,15 +58,21 @@ def content_ids(contents: np.ndarray) -> np.ndarray:
     return ids
 
 
+def _nearest(ordered: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Where each wanted hash is among the ordered ones, if it is anywhere."""
+    by_value = np.argsort(wanted)  # A search in order stays in the processor's cache, and is several times as quick.
+    at = np.empty(len(wanted), np.min_scalar_type(-len(ordered) - 1))
+    at[by_value] = np.minimum(np.searchsorted(ordered, wanted[by_value]), len(ordered) - 1)
+    return at
+
+
 def positions_in(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """For each wanted hash, the index of the first known one that equals it, or -1."""
     if not len(known):
         return np.full(len(wanted), -1, np.int8)
     order = stable_order(known)
     ordered = known[order]
-    by_value = np.argsort(wanted)  # A search in order stays in the processor's cache, and is several times as quick.
-    at = np.empty(len(wanted), order.dtype)
-    at[by_value] = np.minimum(np.searchsorted(ordered, wanted[by_value]), len(known) - 1)
+    at = _nearest(ordered, wanted)
     return np.where(ordered[at] == wanted, order[at], -1)
 
 
@@ -95,7 +101,7 @@ class ContentSet:
         first, second = self.halves
         if not len(first):
             return np.full(len(contents), -1)
-        at = np.minimum(np.searchsorted(first, contents[:, 0]), len(first) - 1)
+        at = _nearest(first, contents[:, 0])
         return np.where((first[at] == contents[:, 0]) & (second[at] == contents[:, 1]), at, -1)
 
     def has(self, contents: np.ndarray) -> np.ndarray:

@@ -108,10 +108,7 @@ class RowReader(Reader):
                         which = np.full(len(rows.bodies), at)
                         yield Batch(which, **rows._asdict())
             finally:  # An error too may come from a file that was changing.
-                self.check_part(part)
-
-    def check_part(self, part: Part) -> None:
-        self.check_unchanged(part.path, part.stamp)
+                self.check_unchanged(part.path, part.stamp)
 
 
 class Rows(NamedTuple):

@@ -25,6 +25,7 @@ class Part(NamedTuple):
     """A file, or a range of one, with what its path or a table says of it.
 
     `start` and `stop` bound it in its file, and `first` numbers its first item. `detail` is the format's own.
+    `digest` is a hash of the range's bytes, if they were read to find its bounds.
     """
 
     path: str
@@ -37,6 +38,7 @@ class Part(NamedTuple):
     stop: int = 0
     first: int = 1
     detail: str = ""
+    digest: str = ""
 
     @property
     def name(self) -> str:
@@ -47,6 +49,11 @@ class Part(NamedTuple):
     def weight(self) -> int:
         """About how many bytes it has."""
         return self.stop - self.start or self.size
+
+    @property
+    def lasting(self) -> "Part":
+        """What decides its items. A range with a digest stays the same part while the rest of its file changes."""
+        return self._replace(size=0, stamp="") if self.digest else self
 
     def with_detail(self, detail: NamedTuple) -> "Part":
         """This part, carrying a named tuple of plain values to its reader."""
@@ -68,7 +75,7 @@ def some_of(names: Sequence[str], most: int = 3) -> str:
 
 
 _TYPES = (
-    dict.fromkeys(("stamp", "label", "group", "detail"), pa.large_string())
+    dict.fromkeys(("stamp", "label", "group", "detail", "digest"), pa.large_string())
     | dict.fromkeys(("size", "start", "stop", "first"), pa.int64())
     | {"path": pa.large_binary(), "split": pa.int8()}
 )

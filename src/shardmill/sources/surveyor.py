@@ -1,5 +1,7 @@
 """Survey a source in this process."""
 
+import contextlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -11,10 +13,22 @@ from shardmill.sources.base import Earlier, Problem
 from shardmill.sources.parts import Part
 
 T = TypeVar("T")
+_MANY_PARTS = 16
+
+
+class JointLook(ABC):
+    """A look that is quicker at many small parts together than at one after another."""
+
+    @abstractmethod
+    def together(self, parts: Sequence[Part]) -> list[Any]:
+        """What it finds in each part."""
 
 
 def look_at_each(look: Callable[[Part], T], parts: Sequence[Part]) -> list[T | Problem]:
     """What `look` finds in each part, or the Problem that stopped it."""
+    if isinstance(look, JointLook) and len(parts) >= _MANY_PARTS:
+        with contextlib.suppress(DataError):  # One by one, it shows which part is at fault.
+            return look.together(parts)
     answers: list[T | Problem] = []
     for part in parts:
         try:

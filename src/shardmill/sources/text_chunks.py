@@ -12,7 +12,8 @@ from typing import BinaryIO, NamedTuple, cast
 
 import numpy as np
 
-from shardmill.errors import DataError
+from shardmill.errors import DataError, StaleError
+from shardmill.records.hashes import checksum
 from shardmill.schema.settings import LimitSettings
 from shardmill.schema.stored import Stored
 from shardmill.sources.encodings import as_text, encoding_of
@@ -70,7 +71,8 @@ def cut(folder: Folder, file: Part, text: TextFile, limits: LimitSettings) -> li
             return [file]
         parts, at = [], 0
         for chunk in _chunks(stream, text.delimiter, limits):
-            parts.append(file._replace(start=at, stop=at + chunk.size, first=chunk.first_line))
+            digest = "" if chunk.data is None else checksum(chunk.data)
+            parts.append(file._replace(start=at, stop=at + chunk.size, first=chunk.first_line, digest=digest))
             at += chunk.size
         return parts
 
@@ -85,7 +87,10 @@ def read_chunks(folder: Folder, part: Part, text: TextFile, limits: LimitSetting
             chunks = iter([Chunk(None, part.first, size)])
         else:
             stream.seek(part.start)
-            chunks = iter([Chunk(stream.read(size), part.first, size)])
+            found = stream.read(size)
+            if part.digest and checksum(found) != part.digest:
+                raise StaleError(f"{printable(folder.url(part.path))} changed while it was being read.")
+            chunks = iter([Chunk(found, part.first, size)])
         for chunk in chunks:
             data = chunk.data
             if data is not None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -59,7 +60,7 @@ class Delimited(TableFormat):
         return sniff_dialect(head, text, self.settings, self.folder.url(file.name), quoted)
 
     def describe(self, part: Part) -> dict[str, str | int | bool]:
-        dialect = Dialect.model_validate_json(part.detail)
+        dialect = _dialect_of(part.detail)
         found: dict[str, str | int | bool] = {} if dialect.gap else {"delimiter": dialect.delimiter}
         found["encoding"] = dialect.text.encoding
         if dialect.header.title_lines:
@@ -67,10 +68,10 @@ class Delimited(TableFormat):
         return found if dialect.quoted else found | {"quotes": False}
 
     def correction(self, part: Part) -> str | None:
-        return None if Dialect.model_validate_json(part.detail).quoted else "a quote is only a character"
+        return None if _dialect_of(part.detail).quoted else "a quote is only a character"
 
     def frames(self, part: Part) -> Iterator[Frame | Problem]:
-        dialect = Dialect.model_validate_json(part.detail)
+        dialect = _dialect_of(part.detail)
         first_row = dialect.header.end + 1
         for chunk in text_chunks.read_chunks(self.folder, part, dialect.text, self.limits):
             if chunk.data is None:
@@ -91,6 +92,11 @@ class _Parsed(NamedTuple):
     columns: list[pa.Array]
     lines: np.ndarray
     problems: list[Problem]
+
+
+@lru_cache(maxsize=16)
+def _dialect_of(detail: str) -> Dialect:
+    return Dialect.model_validate_json(detail)
 
 
 def _is_prose(text: str, line: str, delimiter: str) -> bool:

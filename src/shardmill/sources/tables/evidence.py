@@ -62,7 +62,9 @@ class Evidence(Stored):
 
 def combined(pieces: Iterable[Evidence]) -> Evidence:
     """The evidence of a column, from that of its pieces."""
-    pieces = list(pieces)
+    pieces = list({id(piece): piece for piece in pieces}.values())  # Small files share theirs.
+    if len(pieces) == 1:
+        return pieces[0]
     fits = [piece.fits for piece in pieces if piece.fits is not None]
     return Evidence(
         fits=frozenset.intersection(*fits) if fits else None,

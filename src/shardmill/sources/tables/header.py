@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import ConfigError, DataError
+from shardmill.records.arrays import sizes_of
 from shardmill.schema.names import plain, usable_names
 from shardmill.schema.settings import SourceSettings
 from shardmill.schema.stored import Stored
@@ -160,6 +161,8 @@ def _may_have_spaces(column: pa.Array) -> bool:
 def _rows_equal_to(columns: list[pa.Array], cells: list[str]) -> np.ndarray:
     equal = np.ones(len(columns[0]), bool)
     for column, cell in zip(columns, cells, strict=True):
-        if equal.any():
-            equal &= pc.equal(column, cell).to_numpy(zero_copy_only=False)
+        equal &= sizes_of(column) == len(cell.encode())
+        if not equal.any():
+            break
+        equal &= pc.equal(column, cell).to_numpy(zero_copy_only=False)
     return equal

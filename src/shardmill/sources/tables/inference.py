@@ -5,32 +5,56 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from shardmill.records.arrays import offsets_of
 from shardmill.schema.splits import ALL_SPLITS
 from shardmill.sources.base import Problem, Surveyor
 from shardmill.sources.parts import Part
+from shardmill.sources.surveyor import JointLook
+from shardmill.sources.tables.bundles import Bundle, bundled
 from shardmill.sources.tables.columns import null_words
-from shardmill.sources.tables.evidence import Evidence, combined, weigh_text, weigh_typed
+from shardmill.sources.tables.evidence import Evidence, among, combined, weigh_text, weigh_typed
 from shardmill.sources.tables.frames import TableFormat
 
 
 @dataclass(frozen=True)
-class TypeInference:
+class TypeInference(JointLook):
     """A job that gives the evidence of each column of one part."""
 
     format: TableFormat
 
     def __call__(self, part: Part) -> dict[str, Evidence]:
-        pieces: dict[str, list[Evidence]] = {}
-        for frame in self.format.frames(part):
-            if isinstance(frame, Problem):
+        return self.together([part])[0]
+
+    def together(self, parts: Sequence[Part]) -> list[dict[str, Evidence]]:
+        """Small parts with the same columns are weighed as if they were one file, and share what that shows."""
+        pieces: list[dict[str, list[Evidence]]] = [{} for _ in parts]
+        for bundle in bundled((at, frame) for at, part in enumerate(parts) for frame in self.format.frames(part)):
+            if not isinstance(bundle, Bundle):
                 continue
-            for name, cells in frame.columns.items():
-                pieces.setdefault(name, []).append(self._weigh(cells))
-                if name in frame.declared:
-                    pieces[name].append(frame.declared[name])
-        return {name: combined(some) for name, some in pieces.items()}
+            for name, cells in bundle.merged().columns.items():
+                shared = self._weigh(cells)
+                for at, frame, filled in zip(bundle.parts, bundle.frames, self._filled(cells, bundle), strict=True):
+                    pieces[at].setdefault(name, []).append(shared if filled else self._weigh(frame.columns[name]))
+                    if name in frame.declared:
+                        pieces[at][name].append(frame.declared[name])
+        return [{name: combined(some) for name, some in columns.items()} for columns in pieces]
+
+    def _filled(self, cells: pa.Array, bundle: Bundle) -> list[bool]:
+        """Which frames surely have a value. One that has none must say so: its file may be the unlabelled one."""
+        if len(bundle.frames) == 1:
+            return [True]
+        if self.format.untyped:
+            filled = pc.invert(among(cells, ["", *null_words(self.format.settings)]))
+        elif pa.types.is_nested(cells.type):
+            return [False] * len(bundle.frames)
+        else:
+            filled = cells.is_valid()
+        starts = offsets_of(np.array(bundle.lengths))[:-1]
+        return list(np.logical_or.reduceat(filled.to_numpy(zero_copy_only=False), starts))
 
     def _weigh(self, cells: pa.Array) -> Evidence:
         if self.format.untyped:

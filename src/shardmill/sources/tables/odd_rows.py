@@ -33,6 +33,11 @@ def odd_rows_of(columns: list[pa.Array], lines: np.ndarray, header_end: int, fil
 
 
 def _starts_with_words(columns: list[pa.Array]) -> bool:
-    heads = [column[: _BELOW + 1].to_pylist() for column in columns]
-    above_numbers = [first for first, *below in heads if all(map(looks_like_number, below))]
-    return any(first not in _NOTHING for first in above_numbers) and not any(map(looks_like_number, above_numbers))
+    has_word = False
+    for column in columns:
+        first, *below = column[: _BELOW + 1].to_pylist()
+        if all(map(looks_like_number, below)):
+            if looks_like_number(first):
+                return False
+            has_word |= first not in _NOTHING
+    return has_word

@@ -1,6 +1,6 @@
 """Turn a table's frames into encoded rows."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,10 +13,11 @@ from shardmill.records.hashes import contents_of
 from shardmill.schema.features import Feature
 from shardmill.schema.reading import Column
 from shardmill.schema.splits import NO_SPLIT, UNLABELLED
-from shardmill.sources.base import Problem, RowReader, Rows
+from shardmill.sources.base import Batch, Known, Problem, Reader, Rows
 from shardmill.sources.parts import Part
 from shardmill.sources.tables.arrow_types import TEXT
 from shardmill.sources.tables.audio_rows import AudioColumn
+from shardmill.sources.tables.bundles import Bundle, bundled
 from shardmill.sources.tables.cells import convert, misfit_reasons
 from shardmill.sources.tables.evidence import Evidence
 from shardmill.sources.tables.frames import Frame, TableFormat, columns_of
@@ -33,7 +34,7 @@ Values = dict[str, pa.Array]
 
 
 @dataclass(frozen=True)
-class TableReader(RowReader):
+class TableReader(Reader):
     """Reads a table's parts as rows, whatever its format.
 
     `columns` are the features, and `label` and `split` the columns that are read but not stored in the body. `classes`
@@ -65,18 +66,32 @@ class TableReader(RowReader):
             return tuple(column.feature for column in columns)
         return (*self.media.features, *(c.feature for c in columns if c.name not in self.media.replaced))
 
-    def check_part(self, part: Part) -> None:
-        if self.format.reads_files:
-            super().check_part(part)
+    def read(self, parts: Sequence[Part], known: Known) -> Iterator[Batch | tuple[int, Problem]]:
+        for found in bundled(self._frames(parts), lambda at: parts[at].split == UNLABELLED):
+            if not isinstance(found, Bundle):
+                yield found
+                continue
+            which = np.repeat(found.parts, found.lengths)
+            rows, reasons = self._rows(found.merged(), parts[found.parts[0]].split == UNLABELLED)
+            for row in sorted(reasons):
+                yield int(which[row]), Problem(f"{parts[which[row]].name}:{rows.positions[row]}", reasons[row])
+            if reasons:
+                sound = np.setdiff1d(np.arange(len(which)), list(reasons))
+                rows, which = rows.take(sound), which[sound]
+            if len(which):
+                yield Batch(which, **rows._asdict())
 
-    def rows(self, part: Part) -> Iterator[Rows | Problem]:
-        for frame in self.format.frames(part):
-            if isinstance(frame, Problem):
-                yield frame
-            elif len(frame.positions):
-                yield from self._rows(frame, part)
+    def _frames(self, parts: Sequence[Part]) -> Iterator[tuple[int, Frame | Problem]]:
+        for at, part in enumerate(parts):
+            try:
+                frames = self.format.frames(part)
+                yield from ((at, frame) for frame in frames if isinstance(frame, Problem) or len(frame.positions))
+            finally:  # An error too may come from a file that was changing.
+                if self.format.reads_files:
+                    self.check_unchanged(part.path, part.stamp)
 
-    def _rows(self, frame: Frame, part: Part) -> Iterator[Rows | Problem]:
+    def _rows(self, frame: Frame, unlabelled: bool) -> tuple[Rows, dict[int, str]]:
+        """All the frame's rows, and why each of those that must be rejected is."""
         values, reasons = self._converted(frame, (*self.columns, *filter(None, [self.label, self.split])))
         decoded: Values = {}
         inputs = splits = times = labels = None
@@ -104,12 +119,11 @@ class TableReader(RowReader):
             keys=self._keys(values, frame),
             groups=values[self.roles.group] if self.roles.group else None,
             inputs=inputs,
-            splits=None if part.split == UNLABELLED else splits,  # A row's own split must not overrule that.
+            splits=None if unlabelled else splits,  # A row's own split must not overrule that.
             times=times,
             former_bodies=tuple(self._former_bodies(frame, values, decoded)),
         )
-        yield from (Problem(f"{part.name}:{frame.positions[at]}", reasons[at]) for at in sorted(reasons))
-        yield rows.take(np.setdiff1d(np.arange(len(frame.positions)), list(reasons))) if reasons else rows
+        return rows, reasons
 
     def _keys(self, values: Values, frame: Frame) -> pa.Array | None:
         if self.roles.key:
