@@ -92,6 +92,24 @@ class Rejects(Stored):
     path: str | None = None
 
 
+class Corrections(Stored):
+    """How many items the user's corrections relabel and exclude, and the edited rows that matched none.
+
+    `path` is the file from which the next ingest takes the corrections, and `listing` a CSV of them.
+    """
+
+    relabelled: int = 0
+    excluded: int = 0
+    unmatched: Rejects = Rejects()
+    path: str | None = None
+    listing: str | None = None
+
+    @property
+    def paths(self) -> list[str]:
+        """The files that there are."""
+        return [path for path in (self.path, self.listing, self.unmatched.path) if path]
+
+
 class Copy(Stored):
     """One of several records with the same content."""
 
@@ -181,6 +199,7 @@ class Manifest(Document):
     skipped_list: str | None = None
     rejected_annotations: Rejects = Rejects()
     history: HistoryFiles | None = None
+    corrections: Corrections = Corrections()
 
     @property
     def reference(self) -> str:
@@ -197,7 +216,7 @@ class Manifest(Document):
         """Every file of this version, but for the manifest itself."""
         lists = filter(None, (self.report, self.rejected.path, self.rejected_annotations.path, self.skipped_list))
         history = self.history.paths if self.history else []
-        return {*lists, *history, *(path for shard in self.shards for path in shard.paths)}
+        return {*lists, *history, *self.corrections.paths, *(path for shard in self.shards for path in shard.paths)}
 
     def known_split(self, split: str) -> str:
         """A split's name as a user gave it, or an error if this version has no such split."""

@@ -75,7 +75,7 @@ def changed(config: Config, updates: Mapping[str, Any]) -> Config:
 
 def anchored(values: Values, base: str) -> Values:
     """Make the paths in `values` absolute. A catalog name or a model's name is a path only if one exists."""
-    for key in ("store", "code_dir", "source.uri", "cache.dir", "download.mirror", "train.model"):
+    for key in ("store", "code_dir", "source.uri", "ingest.corrections", "cache.dir", "download.mirror", "train.model"):
         section, _, name = key.rpartition(".")
         holder = values.get(section) if section else values
         value = holder.get(name) if isinstance(holder, dict) else None

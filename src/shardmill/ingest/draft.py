@@ -11,6 +11,7 @@ from shardmill.execution.progress import log
 from shardmill.ingest import gates
 from shardmill.ingest.class_checks import check_classes
 from shardmill.ingest.copies import check_groups, copies_to_drop, copy_ids, find_copies, judge_copies
+from shardmill.ingest.corrections.apply import Corrected, correct
 from shardmill.ingest.encode import rank_of
 from shardmill.ingest.items import Items, own_splits
 from shardmill.ingest.labels import settle_labels
@@ -50,6 +51,7 @@ class Draft:
     history: Callable[[], History]
     """The last version's history, which is read only if it is needed."""
     dropped: int
+    corrected: Corrected
     duplicates: Duplicates
     changes: Changes
     notes: tuple[str, ...]
@@ -60,10 +62,12 @@ def draft_version(found: Items, scan: Scan, dropped_before: int) -> Draft:
     """Draft a version of the items that were found. `dropped_before` counts those that the user's rules left out."""
     config, survey = scan.config, scan.survey
     own = own_splits(survey.parts.column("split").to_numpy()[found.part], found.row_split)
-    items, labels, own, copies = _without_dropped(found, settle_labels(found, own != UNLABELLED, scan), own, scan)
+    history = _LazyHistory(scan)
+    labels, corrected = correct(found, settle_labels(found, own != UNLABELLED, scan), own, scan, history)
+    items, labels, own = _without_excluded(found, labels, own, corrected.excluded, scan)
+    items, labels, own, copies = _without_dropped(items, labels, own, scan)
     layout = survey.layout.model_copy(update={"task": labels.target.task})
 
-    history = _LazyHistory(scan)
     known = recognise(items, labels, own, scan, history)
     afresh = gates.check_against_parent(scan, layout, known.matching, len(found) + dropped_before)
     splits_stand = _splits_stand(scan, own)
@@ -78,6 +82,7 @@ def draft_version(found: Items, scan: Scan, dropped_before: int) -> Draft:
     duplicates = find_copies(copies, items.content, labels.values, splits, describe)
     warnings = (
         *survey.warnings,
+        *corrected.warnings,
         *check_classes(labels, splits, own),
         *check_groups(items.group, splits, describe, config.quality),
         *judge_copies(duplicates, config.quality),
@@ -97,6 +102,7 @@ def draft_version(found: Items, scan: Scan, dropped_before: int) -> Draft:
         afresh=afresh,
         history=history,
         dropped=len(found) - len(items),
+        corrected=corrected,
         duplicates=duplicates,
         changes=known.matching.changes(scan.old.split, splits),
         notes=(*labels.notes, *_why_converted(afresh, scan), *_why_published(kept, duplicates, scan)),
@@ -122,6 +128,17 @@ class _LazyHistory:
                 raise
             log.warning("The history of the splits is damaged, so contents that were withdrawn will count as new.")
             return History()
+
+
+def _without_excluded(
+    items: Items, labels: Labels, own: np.ndarray, excluded: np.ndarray, scan: Scan
+) -> tuple[Items, Labels, np.ndarray]:
+    if not len(excluded):
+        return items, labels, own
+    keep = np.delete(np.arange(len(items)), excluded)
+    if not len(keep):
+        raise DataError(f"Every item of {scan.config.source.uri} is excluded by the corrections.")
+    return items.take(keep), labels.take(keep), own[keep]
 
 
 def _without_dropped(

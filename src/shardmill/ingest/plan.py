@@ -89,7 +89,7 @@ def plan_version(scan: Scan, receipt_keys: Sequence[str]) -> Plan:
 
 
 def _is_unchanged(draft: Draft, scan: Scan) -> bool:
-    if scan.parent is None or scan.parent.classes != draft.labels.classes:
+    if scan.parent is None or scan.parent.classes != draft.labels.classes or draft.corrected.changed:
         return False
     if scan.parent.duplicates.across_splits != draft.duplicates.across_splits:
         return False  # The first release missed copies among a table's images. A new history keeps them out of scores.

@@ -54,7 +54,7 @@ def describe_plan(plan: Plan) -> dict[str, object]:
     """What `ingest --dry-run --json` prints, but for the records. Fields mean what they do for a real ingest."""
     scan, draft, left_out = plan.scan, plan.draft, plan.left_out
     counts = np.bincount(draft.splits, minlength=len(ALL_SPLITS)).tolist()
-    rejects = summarise_rejects(left_out.rejected)
+    rejects, corrections = summarise_rejects(left_out.rejected), draft.corrected.summary()
     return {
         "dry_run": True,
         "dataset": scan.dataset.name,
@@ -74,6 +74,11 @@ def describe_plan(plan: Plan) -> dict[str, object]:
         "dropped": left_out.dropped,
         "rejected": {"count": rejects.count, "examples": [example.model_dump() for example in rejects.examples]},
         "rejected_annotations": summarise_rejects(left_out.annotations).model_dump(include={"count", "examples"}),
+        "corrections": {
+            "relabelled": corrections.relabelled,
+            "excluded": corrections.excluded,
+            "unmatched": corrections.unmatched.model_dump(include={"count", "examples"}),
+        },
         "duplicates": draft.duplicates.model_dump(exclude={"examples"}),
         "changed": plan.splits is not None,
         "changes": draft.changes.model_dump(),

@@ -76,7 +76,7 @@ def publish_version(plan: Plan, written: Sequence[ValidShard]) -> Version:
                 if not spool.slab:
                     background.submit(scan.scratch.delete, [spool.path])
             history = next_history(plan.draft, scan).save(scan.dataset.folder)
-            if not _only_mends(scan, splits, history):
+            if plan.draft.corrected.changed or not _only_mends(scan, splits, history):
                 manifest = _commit(scan.dataset, _manifest(plan, splits, history))
         scan.dataset.folder.delete(job.receipt_path for job in plan.shards)
     tidy(scan.scratch, plan.scratch_files)
@@ -127,6 +127,7 @@ def _findings(plan: Plan, drift: Sequence[Drift]) -> dict[str, Any]:
         "skipped": len(left_out.skipped),
         "skipped_list": list_skipped(folder, left_out.skipped),
         "dropped": left_out.dropped,
+        "corrections": plan.draft.corrected.saved(folder),
         "drift": tuple(drift),
         "warnings": (*plan.warnings, *drifted),
     }

@@ -62,6 +62,14 @@ def recognise(items: Items, labels: Labels, own: np.ndarray, scan: Scan, history
     return Recognition(identity, earlier, matching)
 
 
+def lasting_identities(items: Items, scan: Scan, history: Callable[[], History]) -> np.ndarray:
+    """The name by which the dataset knows each item's content, whatever its label, and even if it is left out."""
+    if scan.parent is None:
+        return items.subject
+    _, identity = _as_known_before(items, scan.old, _old_contents(items, scan, scan.parent))
+    return _recalled(items, identity, np.full(len(items), NO_SPLIT, np.int8), scan.old, history())[0]
+
+
 def _old_contents(items: Items, scan: Scan, parent: Manifest) -> np.ndarray:
     """The last version's contents. If columns are gone, its rows are hashed again without them, as today's are."""
     reading = scan.survey.reading

@@ -228,6 +228,9 @@ class IngestSettings(Section):
     workers: int | None = setting(None, "Processes that convert. The usable cores if unset.", ge=1)
     cluster: str | None = setting(None, "A Dask scheduler's address, or local. Needs the dask extra.")
     rebuild: bool = setting(False, "Convert everything again, to replace damaged shards. Splits are kept.")
+    corrections: Location | None = setting(
+        None, "An audit's CSV, edited with new labels and exclusions. The dataset keeps them from then on."
+    )
 
 
 class CacheSettings(Section):

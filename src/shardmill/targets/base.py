@@ -125,6 +125,10 @@ class Target(ABC):
         """One stored value, as a user knows it."""
         return value
 
+    def value_of(self, text: str, decimal_comma: bool = False) -> float:
+        """The inverse of `shown`, for a label that was typed into a spreadsheet. A ValueError says why it is none."""
+        raise ValueError("such labels cannot be corrected in a cell. Exclude the item, or mend it in the source.")
+
     def tfds_feature(self) -> dict[str, Any] | None:
         """TensorFlow Datasets' description of the label, or None if it is a plain tensor."""
         return None

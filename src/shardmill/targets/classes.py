@@ -1,6 +1,9 @@
 """The target of classification: one class for each record."""
 
+import re
+import unicodedata
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -67,6 +70,16 @@ class Classes(TrainableTarget):
 
     def shown(self, value: Any) -> str | None:
         return None if value is None else self.classes[value]
+
+    def value_of(self, text: str, decimal_comma: bool = False) -> int:
+        """A spreadsheet makes TRUE of true and 7 of 007, so those do too, where they can mean only one class."""
+        if text in self.classes:
+            return self.classes.index(text)
+        typed = _loosely(text.replace(",", ".") if decimal_comma and re.fullmatch(r"-?\d+,\d+", text) else text)
+        alike = [at for at, name in enumerate(self.classes) if _loosely(name) == typed]
+        if len(alike) != 1:
+            raise ValueError(f"there is no class {text!r}. There are: {', '.join(self.classes[:50])}.")
+        return alike[0]
 
     def tfds_feature(self) -> dict[str, Any]:
         return {
@@ -212,6 +225,11 @@ def _sought(manifest: Manifest) -> int | None:
         at for at, counts in enumerate(zip(*filter(None, manifest.class_counts.values()), strict=True)) if any(counts)
     ]
     return min(reversed(used), key=lambda at: in_train[at]) if len(used) == 2 else None
+
+
+def _loosely(name: str) -> str | Decimal:
+    name = unicodedata.normalize("NFC", name).removeprefix("'").strip().casefold()
+    return Decimal(name) if re.fullmatch(r"[-+]?\d+(\.\d+)?", name) else name
 
 
 def _spelled(value: float) -> str:

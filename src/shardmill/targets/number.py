@@ -1,5 +1,6 @@
 """The target of regression: one number for each record."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -69,6 +70,14 @@ class Number(TrainableTarget):
 
     def index_column(self, values: np.ndarray) -> pa.Array:
         return pa.array(values).cast(pa.float64())
+
+    def value_of(self, text: str, decimal_comma: bool = False) -> float:
+        if decimal_comma and re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", text):
+            raise ValueError(f"{text} may have thousands or decimals. Leave out the mark, or add a decimal place.")
+        plain = text.replace(",", ".") if decimal_comma else text
+        if not NUMBER.fullmatch(plain) or abs(float(plain)) > float(np.finfo(np.float32).max):
+            raise ValueError(f"{text!r} is no number that a label can be. Write it like 1234.5.")
+        return float(plain)
 
     @property
     def outputs(self) -> int:

@@ -29,6 +29,12 @@ def describe_version(dataset: DatasetStore, manifest: Manifest) -> dict[str, Any
         "dropped": manifest.dropped,
         "rejected": _describe_rejects(dataset, manifest.rejected),
         "rejected_annotations": _describe_rejects(dataset, manifest.rejected_annotations),
+        "corrections": {
+            "relabelled": manifest.corrections.relabelled,
+            "excluded": manifest.corrections.excluded,
+            "unmatched": _describe_rejects(dataset, manifest.corrections.unmatched),
+            "file": url(manifest.corrections.listing) if manifest.corrections.listing else None,
+        },
         "duplicates": manifest.duplicates.model_dump(exclude={"examples"}),
         "changes": manifest.changes.model_dump(),
         "drift": [drift.model_dump() for drift in manifest.drift],

@@ -43,12 +43,17 @@ def dataset_sections(dataset: DatasetStore, manifest: Manifest) -> list[Section]
 
 def _overview(manifest: Manifest) -> Section:
     counts = [*map(manifest.count, manifest.splits), manifest.rejected.count, manifest.skipped, manifest.dropped]
+    made = manifest.corrections
+    corrected = (
+        f"Your corrections relabel {made.relabelled:,} items, and exclude {made.excluded:,} of those that are dropped."
+    )
     return Section(
         f"Dataset {manifest.reference}",
         [
             Text(f"From {manifest.source}, read as {manifest.format}. Task: {manifest.layout.task or 'none'}."),
             Table([*manifest.splits, "rejected", "skipped", "dropped"], [counts]),
             *map(Text, manifest.notes),
+            *([Text(corrected)] if made.relabelled or made.excluded else []),
         ],
     )
 
