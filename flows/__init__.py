@@ -1,9 +1,10 @@
 """The Prefect flows, one to a file. Each takes a `shardmill.Config` and returns what `--json` prints."""
 
+from shardmill.flows.audit import audit
 from shardmill.flows.ingest import ingest
 from shardmill.flows.pipeline import pipeline
 from shardmill.flows.predict import predict
 from shardmill.flows.retrain import retrain
 from shardmill.flows.train import train
 
-__all__ = ["ingest", "pipeline", "predict", "retrain", "train"]
+__all__ = ["audit", "ingest", "pipeline", "predict", "retrain", "train"]

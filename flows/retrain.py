@@ -1,4 +1,4 @@
-"""ingest → train and evaluate, unless that is done → promote if no worse, unless that is judged"""
+"""ingest → train and evaluate, unless that is done → promote if no worse, unless that is judged → audit what is new"""
 
 from typing import Any
 
@@ -14,6 +14,7 @@ from shardmill.orchestration.deployment import deployment_id, drop_missed_runs
 from shardmill.orchestration.outcomes import ingested, trained
 from shardmill.schema.settings import Config
 from shardmill.tasks import promote
+from shardmill.tasks.audit import audit_new_records
 
 
 @flow("retrain", trains=True)
@@ -31,8 +32,9 @@ def retrain(config: Config) -> Any:
     finished = left.unjudged or train_and_evaluate(config, version, config.retrain.warm_start)
     if not finished.leads:
         result = {"ingest": version.describe(), "train": finished.describe(), "promoted": False, "verdict": None}
-        return result | {"reason": "The first host judges the run."}
+        return result | {"reason": "The first host judges the run.", "audit": None}
     verdict = promote(finished)
+    audited = audit_new_records(finished, verdict)
 
     result = {
         "ingest": version.describe(),
@@ -40,6 +42,7 @@ def retrain(config: Config) -> Any:
         "promoted": verdict.promoted,
         "verdict": verdict.model_dump(mode="json", include={"against", "metric", "scores", "slices", "warnings"}),
         "reason": verdict.reason,
+        "audit": audited,
     }
     return trained(result, finished, verdict)
 
@@ -47,4 +50,4 @@ def retrain(config: Config) -> Any:
 def _nothing_new(version: Version | NoVersion, reason: str) -> Any:
     log.info("%s", reason)
     result = {"ingest": version.describe(), "train": None, "promoted": False, "verdict": None, "reason": reason}
-    return ingested(result, version, reason)
+    return ingested(result | {"audit": None}, version, reason)

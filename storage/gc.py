@@ -21,6 +21,8 @@ _OURS_IN_A_RUN = re.compile(
     r"|tensorboard/(train|validation)/events\.out\.tfevents\.[\w.-]+"
     r"|saved_model/(saved_model\.pb|fingerprint\.pb|variables/variables\.(index|data-\d+-of-\d+))"
 )
+# An audit's CSV is never freed, since the user may have edited it where it lies.
+_AUDIT_PAGE = re.compile(r"audits/(?P<version>\d{6,})-[0-9a-f]{32}\.html")
 CHECKPOINT = re.compile(r"checkpoints/\d{12}-[0-9a-f]{32}\.npz")
 FEATURES = re.compile(r"features/(?P<key>[0-9a-f]{32})/(?P<shard>[0-9a-f]{32})-\d{6,}\.bin")
 CLAIM = re.compile(r"claims/\d{6,}\.json")
@@ -86,7 +88,9 @@ def _sweep(dataset: DatasetStore, keep: int | None) -> tuple[Sweep, list[str]]:
             return f"shards/{chunk['shard']}.tfrecord" not in needed or not (
                 keeps_every_key or chunk["key"] in kept_keys
             )
-        if temporary and top == "features":
+        if page := _AUDIT_PAGE.fullmatch(path):
+            return int(page["version"]) not in kept_versions
+        if temporary and top in ("features", "audits"):
             return not reading
         if temporary:  # Those of leases and promotions may belong to a process that holds no lease.
             return top in ("shards", "versions", "reports", "history", "work")

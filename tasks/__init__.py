@@ -6,11 +6,13 @@
     planned = plan(found, encoded)
     shards = validate.map(convert.map(planned.shards))
     version = publish(planned, shards)
+    findings = audit(config, version)
     verdict = promote(evaluate(train(config, version)))
 
 Each wraps one function of the core. Heavy work is done in child processes, so any task runner with threads will do.
 """
 
+from shardmill.tasks.audit import audit
 from shardmill.tasks.convert import convert
 from shardmill.tasks.download import download
 from shardmill.tasks.encode import encode
@@ -24,6 +26,7 @@ from shardmill.tasks.train import train
 from shardmill.tasks.validate import validate
 
 __all__ = [
+    "audit",
     "convert",
     "download",
     "encode",

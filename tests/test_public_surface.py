@@ -61,6 +61,7 @@ def json_fields(mill, tmp_path):
     yield from fields("train", retrained["train"])
     calls = [("show",), ("show", "p"), ("head", "p"), ("diff", "p@1", "p@1"), ("verify", "p"), ("export", "p", "out")]
     calls += [
+        ("audit", "p", "--direct"),
         ("predict", "p", "p/red/0.png"),
         ("promote", retrained["train"]["run"], "--direct"),
         ("gc",),

@@ -19,7 +19,7 @@ from shardmill.storage.platforms import refuse_windows
 
 _COMMANDS = (
     *("run", "ingest", "train", "retrain"),
-    *("show", "head", "diff", "verify", "predict"),
+    *("show", "head", "diff", "verify", "audit", "predict"),
     *("promote", "export", "gc", "init", "ui", "serve", "deploy"),
 )
 

@@ -25,11 +25,17 @@ if TYPE_CHECKING:
 _EARLY_WORKERS = 4
 
 
-def run_flow(name: str, config: "Config", options: Options, summary: Callable[[dict[str, Any]], list[str]]) -> None:
-    """Run the flow of that name, and print its result."""
+def run_flow(
+    name: str,
+    config: "Config",
+    options: Options,
+    summary: Callable[[dict[str, Any]], list[str]],
+    then: Callable[[dict[str, Any]], dict[str, Any]] = dict,
+) -> None:
+    """Run the flow of that name, and print what `then` makes of its result."""
     from shardmill.execution.pools import child_processes
 
-    ingests, trains = name != "train", name in ("train", "pipeline")
+    ingests, trains = name not in ("train", "audit"), name in ("train", "pipeline")
     if options.direct and config.ingest.cluster and ingests:
         raise ConfigError("ingest.cluster works through Prefect. Leave out --direct, or unset it.")
     first_version = _check_early(config, ingests)
@@ -43,7 +49,7 @@ def run_flow(name: str, config: "Config", options: Options, summary: Callable[[d
             _start_prefect()
         result = getattr(importlib.import_module("shardmill.flows"), name)(config)
     hint = f"To open the dashboard: {_this_program()} ui"
-    options.print(dict(result), summary if options.direct else lambda result: with_hint(summary(result), hint))
+    options.print(then(result), summary if options.direct else lambda result: with_hint(summary(result), hint))
 
 
 def quieten_prefect() -> None:

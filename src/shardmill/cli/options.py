@@ -30,6 +30,10 @@ _FLAGS = {
         "ingest.workers",
         click.option("--workers", type=int, help="Processes that convert. [the usable cores]"),
     ),
+    "corrections": (
+        "ingest.corrections",
+        click.option("--corrections", metavar="FILE", help="An audit's CSV, edited with new labels and exclusions."),
+    ),
     "model": (
         "train.model",
         click.option("--model", help="softmax, cnn, table, text, a Hugging Face id, a folder or module:function."),

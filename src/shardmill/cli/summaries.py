@@ -49,7 +49,17 @@ def _version(result: Result) -> list[str]:
         )
     lines += [f"             {example['source']}: {example['reason']}" for example in rejected["examples"][:3]]
     lines += [f"  Rejects    {rejected['file']}"] if rejected["file"] else []
-    return [*lines, *rejected_annotations(result), f"  Report     {result['report']}"]
+    return [*lines, *rejected_annotations(result), *corrections(result), f"  Report     {result['report']}"]
+
+
+def corrections(result: Result) -> list[str]:
+    """What the user's corrections do to a version."""
+    made = result["corrections"]
+    if not (made["relabelled"] or made["excluded"] or made["unmatched"]["count"]):
+        return []
+    lines = [f"  Corrected  {made['relabelled']:,} relabelled, {made['excluded']:,} excluded"]
+    lines += [f"  Listed in  {made['file']}"] if made.get("file") else []
+    return lines + ([f"  Unmatched  {made['unmatched']['file']}"] if made["unmatched"].get("file") else [])
 
 
 def rejected_annotations(result: Result) -> list[str]:
@@ -102,7 +112,37 @@ def both(result: Result) -> list[str]:
             "Nothing to train." if result["train"] is None else "Promoted." if result["promoted"] else "Not promoted."
         )
         lines.append(f"{outcome} {result['reason']}")
-    return lines + warnings(result["ingest"], result["train"], result.get("verdict"))
+    if (new := result.get("audit")) and new["suspect_labels"]:
+        lines += [f"Of {new['new_records']:,} new records, {new['counts']['suspect_labels']:,} have suspect labels:"]
+        lines += [*_suspects(new), f"  Page       {new['report']}", f"  CSV        {new['csv']}"]
+    return lines + warnings(result["ingest"], result["train"], result.get("verdict"), new)
+
+
+def _suspects(result: Result) -> list[str]:
+    first = result["suspect_labels"][:5]
+    return [f"             {one['source']}: {one['label']}, but looks like {one['suggested']}" for one in first]
+
+
+def audit(result: Result) -> list[str]:
+    """What `audit` found, with the first few of each kind."""
+
+    def found(kind: str, what: str) -> str:
+        count = result["counts"][kind]
+        return f"{count:,} {what}" if count or result["checks"][kind]["done"] else "not checked"
+
+    across = f"groups of near-duplicates, {result['counts']['across_splits']:,} across splits"
+    return [
+        f"{result['dataset']}@{result['version']}: audited {result['records']:,} records",
+        f"  Labels     {found('suspect_labels', 'suspect')}",
+        *_suspects(result),
+        f"  Copies     {found('near_duplicates', across)}",
+        *(f"             {shortened(', '.join(group['sources']), 100)}" for group in result["near_duplicates"][:3]),
+        f"  Outliers   {found('outliers', 'unlike the rest')}",
+        *(f"             {outlier['source']}" for outlier in result["outliers"][:3]),
+        f"  Page       {result['report']}",
+        f"  CSV        {result['csv']}",
+        *warnings(result),
+    ]
 
 
 def store(result: Result) -> list[str]:

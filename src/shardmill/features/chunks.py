@@ -60,6 +60,13 @@ class ChunkFiles:
     def __init__(self, folder: Folder, key: str, width: int) -> None:
         self._folder, self._prefix, self._width = folder, f"features/{key}", width
 
+    @classmethod
+    def as_wide_as(cls, folder: Folder, key: str, place: Place) -> "ChunkFiles":
+        """For a reader that has no embedder: the size of one chunk tells the width of all."""
+        entry = folder.stat(cls(folder, key, 0).path(place))
+        row_bytes = (entry.size - _CHECKSUM_BYTES) // len(place.rows) if entry else 0
+        return cls(folder, key, max(0, row_bytes - _NAME_BYTES) // 4)
+
     def path(self, place: Place) -> str:
         """Where a chunk lies, once it is computed."""
         return f"{self._prefix}/{place.shard.checksum}-{place.number:06d}.bin"

@@ -7,7 +7,7 @@ from shardmill.cli.flow_command import run_flow
 from shardmill.cli.options import Options, command
 
 
-@command("name", "label", "workers")
+@command("name", "label", "workers", "corrections")
 @click.argument("source", required=False)
 @click.option("--dry-run", is_flag=True, help="Only show what would be read, as what, with a few records.")
 def ingest(options: Options, source: str | None, dry_run: bool) -> None:

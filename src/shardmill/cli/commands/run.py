@@ -7,7 +7,7 @@ from shardmill.cli.flow_command import run_flow
 from shardmill.cli.options import Options, command
 
 
-@command("name", "label", "workers", "model", "epochs")
+@command("name", "label", "workers", "corrections", "model", "epochs")
 @click.argument("source", required=False)
 def run(options: Options, source: str | None) -> None:
     """Ingest SOURCE, then train on it.

@@ -1,0 +1,63 @@
+"""What an audit asks of child processes. These functions import their libraries only when they are called there."""
+
+from typing import Any
+
+import attrs
+
+from shardmill.models.registry import spec_named
+from shardmill.reports.sections import Section
+from shardmill.schema.settings import Config
+from shardmill.storage.manifest import Manifest
+from shardmill.storage.runs import Run
+from shardmill.storage.store import DatasetStore
+
+
+@attrs.frozen
+class AuditJob:
+    """A version to audit. `features` is the key of a backbone's features, if the store has them for its photos."""
+
+    dataset: DatasetStore
+    manifest: Manifest
+    config: Config
+    features: str | None = None
+
+    @property
+    def backbone(self) -> str | None:
+        """The pretrained backbone that `train.model` names, if it names one."""
+        model = self.config.train.model
+        return model if model and spec_named(model).stores_features else None
+
+    def run_to_share_with(self) -> Run | None:
+        """The promoted run, if it has kept features and the settings ask for no others."""
+        promoted = None if self.config.train.image_size else self.dataset.promoted()
+        run = self.dataset.run(promoted) if promoted else None
+        return run if run and run.features and self.backbone in (None, run.model) else None
+
+
+@attrs.frozen
+class Report:
+    """What `--json` prints, and a short form of the page for the dashboard."""
+
+    result: dict[str, Any]
+    sections: list[Section]
+
+
+def embed(job: AuditJob) -> tuple[str, int]:
+    """Compute the features that the store lacks. Returns their key, and how many photos that took."""
+    from shardmill.audit.backbone import embed_photos
+
+    return embed_photos(job)
+
+
+def examine(job: AuditJob) -> Report:
+    """Audit the whole version."""
+    from shardmill.audit.examine import examine
+
+    return examine(job)
+
+
+def review(job: AuditJob, since: int) -> Report | None:
+    """Audit what is new since an earlier version."""
+    from shardmill.audit.review import review
+
+    return review(job, since)

@@ -1,0 +1,100 @@
+"""Audit what a retrain has gained. It reads samples, and of photos only the features that training has kept."""
+
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from shardmill.audit.examine import list_suspects, why_no_judge
+from shardmill.audit.findings import Check, Findings
+from shardmill.audit.jobs import AuditJob, Report
+from shardmill.audit.judges import JUDGES, classifier, fit
+from shardmill.audit.measure import Wanted, vectors_of
+from shardmill.audit.records import VersionRecords, sampled
+from shardmill.audit.report import write_report
+from shardmill.audit.vectors import Vectors
+from shardmill.schema.notice import Notice
+from shardmill.sources.parts import some_of
+from shardmill.versions.diff import compare_versions
+
+_MOST_OLD, _MOST_NEW = 5000, 20_000
+_FEWEST_COMPARED, _MOST_COMPARED, _FOLDS = 20, 600, 3
+_MANY_SUSPECTS = 0.2
+
+
+class FeatureDrift(NamedTuple):
+    """How well a model tells new records from old: 0 is not at all, 1 is always. `chance` may explain so much of it."""
+
+    score: float
+    chance: float
+
+
+def review(job: AuditJob, since: int) -> Report | None:
+    """Judge the records that are added, changed or relabelled since a version, if there are any."""
+    dataset, manifest, findings = job.dataset, job.manifest, Findings()
+    both = compare_versions((dataset, dataset.manifest(since)), (dataset, manifest))
+    records = VersionRecords(dataset.folder, manifest, both.new)
+    arrived = ((both.matched < 0) | both.changed) & records.labelled
+    fresh = arrived | (both.relabelled & records.labelled)
+    if not fresh.any():
+        return None
+    rows = np.union1d(
+        sampled(np.flatnonzero(records.labelled & ~fresh), _MOST_OLD), sampled(np.flatnonzero(fresh), _MOST_NEW)
+    )
+    old, new = np.flatnonzero(~fresh[rows]), np.flatnonzero(fresh[rows])
+    vectors = vectors_of(Wanted(records, rows, job.config.train, job.features, compared=True))
+
+    reason, strata = why_no_judge(records), np.zeros(len(rows), int)
+    if reason or isinstance(vectors, str):
+        list_suspects(reason or str(vectors), records, rows, len(new), findings)
+    else:
+        judge = JUDGES[records.target.task](vectors, records.index.label[rows])
+        list_suspects(judge.against(old, new), records, rows, len(new), findings)
+        strata = judge.strata
+    findings.entries = records.entries(np.array(findings.rows))
+    if len(findings.suspects) >= max(3, _MANY_SUSPECTS * len(new)):
+        named = some_of([findings.entries[one.row].source for one in findings.suspects])
+        message = f"{findings.counts['suspect_labels']:,} of {len(new):,} new labels look wrong: {named}."
+        findings.warnings.append(Notice(code="suspect_labels", message=message))
+
+    drift = vectors if isinstance(vectors, str) else feature_drift(vectors, old, np.flatnonzero(arrived[rows]), strata)
+    described = _report_drift(drift, since, job.config.quality.max_drift, findings)
+    summary = {"since": since, "new_records": int(fresh.sum()), "drift": described}
+    return write_report(f"New in {manifest.reference} since version {since}", records, findings, summary)
+
+
+def feature_drift(vectors: Vectors, old: np.ndarray, new: np.ndarray, strata: np.ndarray) -> FeatureDrift | str:
+    """New rows are compared with old ones of the same classes, since class counts have a drift score of their own."""
+    new = sampled(new[np.isin(strata[new], strata[old])], _MOST_COMPARED)
+    has, wants = (np.bincount(strata[rows], minlength=strata.max() + 1) for rows in (old, new))
+    wants = np.minimum(wants, has)
+    if wants.sum() < _FEWEST_COMPARED:
+        return f"it takes {_FEWEST_COMPARED} new records, of classes that had as many before"
+    present = np.flatnonzero(wants)
+    times = int(min(_MOST_COMPARED / wants.sum(), (has[present] / wants[present]).min()))
+    sides = [
+        np.concatenate([sampled(rows[strata[rows] == at], wants[at] * factor) for at in present])
+        for rows, factor in ((old, times), (new, 1))
+    ]
+    rows, is_new = np.concatenate(sides), np.repeat([False, True], [len(side) for side in sides])
+    model, folds, areas = classifier(vectors, 2), np.arange(len(rows)) % _FOLDS, []
+    for fold in range(_FOLDS):
+        learnt, judged = folds != fold, folds == fold
+        fit(model, vectors.inputs[rows[learnt]], is_new[learnt])
+        areas.append(roc_auc_score(is_new[judged], model.predict_proba(vectors.inputs[rows[judged]])[:, 1]))
+    error = 2 * np.sqrt((len(rows) + 1) / (12 * len(sides[0]) * len(sides[1])))  # Mann and Whitney's.
+    return FeatureDrift(max(0.0, 2 * float(np.mean(areas)) - 1), 2.5 * float(error))
+
+
+def _report_drift(drift: FeatureDrift | str, since: int, most: float, findings: Findings) -> dict[str, object] | None:
+    if isinstance(drift, str):
+        findings.checks["drift"] = Check(False, drift)
+        return None
+    detail = (
+        f"a model tells the new records from those of version {since} with a score of {drift.score:.2f}, "
+        f"where 1 is always and chance explains up to {drift.chance:.2f}"
+    )
+    findings.checks["drift"] = Check(True, detail)
+    if drifted := drift.score - drift.chance > most:
+        findings.warnings.append(Notice(code="feature_drift", message=f"Drift in the features: {detail}."))
+    return {"score": round(drift.score, 3), "chance": round(drift.chance, 3), "drifted": drifted}

@@ -1,0 +1,29 @@
+"""The tasks that look for wrong labels, near-duplicates and outliers."""
+
+from typing import Any
+
+from shardmill.audit.run import audit_version, review_run
+from shardmill.evaluation.runs import FinishedRun
+from shardmill.ingest.publish import Version
+from shardmill.orchestration.dashboard import show
+from shardmill.orchestration.decorators import task
+from shardmill.schema.settings import Config
+from shardmill.storage.runs import Verdict
+
+
+@task("audit")
+def audit(config: Config, version: Version | None = None) -> dict[str, Any]:
+    """Audit a version, or else the one that `config` names. Returns what `audit --json` prints."""
+    report = audit_version(version.named_in(config) if version else config)
+    show(report.result["dataset"], "audit", lambda: report.sections)
+    return report.result
+
+
+@task("audit the new records")
+def audit_new_records(finished: FinishedRun, verdict: Verdict) -> dict[str, Any] | None:
+    """Name the suspect labels among a judged run's new records, and measure the drift of their features."""
+    report = review_run(finished, verdict)
+    if report is None:
+        return None
+    show(finished.dataset.name, "new-records", lambda: report.sections)
+    return report.result
