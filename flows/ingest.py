@@ -9,12 +9,14 @@ from shardmill.ingest.plan import Plan
 from shardmill.ingest.publish import Version
 from shardmill.ingest.scratch import local_scratch, scratch_lock
 from shardmill.ingest.source import LocatedSource, locate_source
+from shardmill.ingest.unchanged import starts_cold
 from shardmill.orchestration.cluster import cluster_for
 from shardmill.orchestration.decorators import flow
 from shardmill.orchestration.fan_out import for_each
 from shardmill.orchestration.outcomes import ingested
 from shardmill.schema.settings import Config
 from shardmill.tasks import convert, download, encode, plan, publish, scan, validate
+from shardmill.tasks.compare import compare
 
 
 @flow("ingest")
@@ -37,6 +39,8 @@ def ingest_source(config: Config, before_encoding: Callable[[], None] = lambda: 
             shards = for_each(planned.shards, convert, validate, title="Write and verify shards")
             return publish(planned, shards)
 
+    if starts_cold(config) and (unchanged := compare(config)):
+        return unchanged
     with cluster_for(config.ingest):
         return until_source_is_still(download(config), steps)
 

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from shardmill.storage.fingerprints import load_fingerprints
 from shardmill.storage.folder import Entry
 from shardmill.storage.leases import LEASE_PATH, Lease, leased, live_leases
 from shardmill.storage.local import TEMPORARY
@@ -12,9 +13,10 @@ from shardmill.storage.store import DatasetStore, version_path
 _OURS = re.compile(
     r"versions/\d{6,}\.json"
     r"|shards/[0-9a-f]{32}\.(tfrecord|parquet|blocks)"
+    r"|fingerprints/(index\.json|[0-9a-f]{32}\.bin)"
     r"|history/[0-9a-f]{32}\.parquet"
     r"|reports/[0-9a-f]{32}\.(html|csv)"
-    r"|work/(units|scans|plans|surveys)/[0-9a-f]{32}(-\d+)?\.(json|items|spool|labels|bin)"
+    r"|work/(units|scans|plans|surveys|links)/[0-9a-f]{32}(-\d+)?\.(json|items|spool|labels|bin)"
 )
 _OURS_IN_A_RUN = re.compile(
     r"(run|config|metrics|verdict|sections|code)\.json|model\.keras|report\.html"
@@ -66,7 +68,8 @@ def _sweep(dataset: DatasetStore, keep: int | None) -> tuple[Sweep, list[str]]:
     kept_runs = _kept_runs(dataset, finished, versions, list(leases.values()), keep)
     kept_versions = set(versions[-keep:] if keep else versions) | {lease.version for lease in leases.values()}
     kept_versions |= {_version_of(run) for run in kept_runs}
-    needed = set(leases)
+    fingerprints = load_fingerprints(dataset)
+    needed = set(leases) | (fingerprints.paths if fingerprints else set())
     for manifest in (dataset.manifest(version) for version in versions if version in kept_versions):
         needed |= {version_path(manifest.version), *manifest.paths}
     in_use = {lease.run for lease in leases.values()}
@@ -93,7 +96,7 @@ def _sweep(dataset: DatasetStore, keep: int | None) -> tuple[Sweep, list[str]]:
         if temporary and top in ("features", "audits"):
             return not reading
         if temporary:  # Those of leases and promotions may belong to a process that holds no lease.
-            return top in ("shards", "versions", "reports", "history", "work")
+            return top in ("shards", "versions", "reports", "history", "work", "fingerprints")
         return path not in needed and bool(_OURS.fullmatch(path) or LEASE_PATH.fullmatch(path))
 
     doomed = list(filter(unneeded, entries))

@@ -1,5 +1,6 @@
 """The task that finds out what a source holds."""
 
+from shardmill.execution.parallel import gathered, on_threads
 from shardmill.execution.pools import child_processes, on_worker
 from shardmill.ingest.scan import Scan, list_items, scan_source
 from shardmill.ingest.source import LocatedSource
@@ -8,6 +9,8 @@ from shardmill.orchestration.cluster import check_workers_see
 from shardmill.orchestration.decorators import task
 from shardmill.orchestration.deployment import settle_seconds
 from shardmill.orchestration.fan_out import for_each
+from shardmill.sources.links.downloads import BATCHES_AT_ONCE, LinkBatch
+from shardmill.sources.links.files import Failure
 
 
 @task("scan")
@@ -17,7 +20,18 @@ def scan(source: LocatedSource) -> Scan:
     first = next(iter(listed.listing.files), None)
     check_workers_see(source.dataset.folder, listed.listing.folder, first.path if first else None)
     with child_processes(source.config.ingest.workers):
-        return scan_source(listed, lambda title, inspections: for_each(inspections, inspect, title=title))
+        return scan_source(listed, lambda title, inspections: for_each(inspections, inspect, title=title), _download)
+
+
+def _download(batches: list[LinkBatch]) -> list[dict[str, Failure]]:
+    """In this process, also where there is a cluster, so that the limit for each host holds for all of them."""
+    return gathered("Download links", len(batches), on_threads(download_links, batches, threads=BATCHES_AT_ONCE))
+
+
+@task("download links {batch.name}")
+def download_links(batch: LinkBatch) -> dict[str, Failure]:
+    """Download some of the images that a table's URLs name, for `scan`."""
+    return batch.run()
 
 
 @task("inspect {inspection.name}")

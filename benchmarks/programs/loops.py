@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import requests
 import tensorflow as tf
 from PIL import Image
 
@@ -65,11 +66,26 @@ def photos(source, draft=False):
             }
 
 
+def links(source):
+    """One request after another, on a connection that is kept. Each photo is stored as it comes."""
+    labels = {}
+    with source.open(newline="") as file, requests.Session() as session:
+        for row in csv.DictReader(file):
+            reply = session.get(row["url"], timeout=30)
+            reply.raise_for_status()
+            width, height = Image.open(io.BytesIO(reply.content)).size
+            yield {
+                "image": blob(reply.content),
+                "height": integer(height),
+                "width": integer(width),
+                "label": integer(labels.setdefault(row["label"], len(labels))),
+            }
+
+
 if __name__ == "__main__":
     name, source, output = sys.argv[1:]
-    records = {"raw": raw, "table": table, "photos": photos, "draft": lambda source: photos(source, True)}[name](
-        Path(source)
-    )
+    loops = {"raw": raw, "table": table, "photos": photos, "draft": lambda source: photos(source, True), "links": links}
+    records = loops[name](Path(source))
     with tf.io.TFRecordWriter(output) as writer:
         for features in records:
             writer.write(tf.train.Example(features=tf.train.Features(feature=features)).SerializeToString())

@@ -9,6 +9,7 @@ from functools import partial
 import inputs
 import rows
 from measure import ROUNDS, SHRUNK, STORE, WORK, Ran, alternately, ingest, program
+from support import servers
 
 LABEL = ("--label", "i_label")
 
@@ -85,6 +86,24 @@ def annotated_ingest():
     rows.slower("3,000 photos with boxes; the same photos alone", ours, alone, 1.3)
 
 
+def link_ingest():
+    """Small photos from one host, as thumbnails from a CDN are. The server shares the cores, so it does little."""
+    photos = inputs.photos("linked", range(5000), 128)
+    files = {f"/{file.parent.name}/{file.name}": file.read_bytes() for file in sorted(photos.glob("*/*"))}
+
+    class Late(servers.Handler):
+        def do_GET(self):
+            time.sleep(0.05)
+            self.reply(200, files[self.path])
+
+    with servers.serving(Late) as port:
+        source = WORK / "links.csv"
+        source.write_text("url,label\n" + "".join(f"http://127.0.0.1:{port}{at},{at.split('/')[1]}\n" for at in files))
+        allowed = ("--set", "download.allow_private=127.0.0.1")
+        baseline, ours = alternately(loop("links", source), lambda: ingest(source, *allowed))
+    rows.faster("5,000 URLs of photos, 50 ms away; a loop of `requests`", ours, baseline, 20)
+
+
 def versions():
     source, extra = inputs.photos("growing", range(20_000)), inputs.photos("extra", range(20_000, 20_200))
     first, same, added = [], [], []
@@ -107,5 +126,6 @@ BENCHMARKS = (
     large_table,
     photo_ingest,
     annotated_ingest,
+    link_ingest,
     versions,
 )

@@ -13,7 +13,7 @@ import uuid
 import botocore.session
 import pytest
 from support import servers
-from support.data import write_photos
+from support.data import upload, write_photos
 
 from shardmill.cli import main
 from shardmill.errors import ConfigError, DeniedError, StoreError, TransientError
@@ -21,13 +21,6 @@ from shardmill.storage import s3_requests
 from shardmill.storage.locations import open_folder
 
 TABLE = b"a,label\n1,x\n2,y\n"
-
-
-def upload(source, target):
-    source, target = open_folder(str(source)), open_folder(target)
-    for entry in source.walk():
-        target.write(entry.path, source.read(entry.path))
-    return target.location
 
 
 def client(service):

@@ -177,7 +177,7 @@ def file_server(files, script=(), seen=None):
             headers = {"ETag": f'"{hash(data)}"'}
             if self.headers.get("If-None-Match") == headers["ETag"]:
                 return self.reply(304)
-            start = 0 if what == "whole" else int(self.headers.get("Range", "bytes=0-")[6:-1])
+            start = 0 if what == "whole" else int(self.headers.get("Range", "bytes=0-")[6:].partition("-")[0])
             headers |= {"Content-Range": f"bytes {start}-{len(data) - 1}/{len(data)}"} if start else {}
             return self.reply(
                 206 if start else 200, (data[::-1] if what == "wrong" else data)[start:], headers, what == "cut"

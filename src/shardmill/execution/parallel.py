@@ -24,19 +24,21 @@ def gathered(title: str, count: int, finished: Iterator[tuple[int, T]]) -> list[
     return [results[at] for at in range(count)]
 
 
-def on_threads(work: Callable[[J], T], jobs: Sequence[J], workers: int | None = None) -> Iterator[tuple[int, T]]:
-    """Each job's position and result, as they finish. There is a thread for each worker."""
+def on_threads(
+    work: Callable[[J], T], jobs: Sequence[J], workers: int | None = None, threads: int | None = None
+) -> Iterator[tuple[int, T]]:
+    """Each job's position and result, as they finish. There is a thread for each worker, unless told."""
     with child_processes(workers) as pools:
-        threads = ThreadPoolExecutor(pools.workers.size)
+        executor = ThreadPoolExecutor(threads or pools.workers.size)
         try:
-            futures = {threads.submit(copy_context().run, work, job): at for at, job in enumerate(jobs)}
+            futures = {executor.submit(copy_context().run, work, job): at for at, job in enumerate(jobs)}
             for future in as_completed(futures):
                 yield futures[future], future.result()
         except Exception:
-            threads.shutdown(cancel_futures=True)  # Jobs under way may finish; their work is kept.
+            executor.shutdown(cancel_futures=True)  # Jobs under way may finish; their work is kept.
             raise
         finally:
-            threads.shutdown(wait=False, cancel_futures=True)
+            executor.shutdown(wait=False, cancel_futures=True)
 
 
 def map_on_workers(title: str, function: Callable[..., T], calls: Sequence[tuple[Any, ...]]) -> list[T]:

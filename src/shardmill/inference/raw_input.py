@@ -1,7 +1,9 @@
 """Read raw input for a model. It takes the path that the training data took: the same sources and encoder."""
 
 import os
+import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import numpy as np
@@ -17,10 +19,18 @@ from shardmill.schema.settings import Config
 from shardmill.sources.base import Batch, Problem, Survey
 from shardmill.sources.fetch.locate import fetch, list_source
 from shardmill.sources.formats import detect, survey_source
+from shardmill.sources.links.downloads import (
+    BATCHES_AT_ONCE,
+    LinkBatch,
+    download_links,
+    downloading_into,
+    without_failed,
+)
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import batched, printable
 from shardmill.sources.surveyor import PlainSurveyor
 from shardmill.sources.whole_files import FileReader
+from shardmill.storage.locations import is_url, open_folder
 
 _BY_HAND = {
     "string": "string",
@@ -32,7 +42,7 @@ _BY_HAND = {
     "float64": "float",
 }
 _CARRIED = {"header", "nulls", "day_first", "shape", "channels_first", "header_bytes", "footer_bytes", "label_bytes"}
-_CARRIED |= {"quotes", "transform"}
+_CARRIED |= {"quotes", "transform", "url_column"}
 _BEAR_ON_ANSWERS = ("transform_changed", "decimal_mark", "odd_row")
 _ONLY_FOR_TRAINING = ("label", "id", "types", "exclude")
 
@@ -89,10 +99,20 @@ class RawInput:
         except ColumnError as error:
             raise missing_column(error) from None
         self._needs.check_kind(survey.layout, self._location)
-        return listing, survey
+        return listing, self._downloaded(survey, config) if survey.links else survey
+
+    def _downloaded(self, survey: Survey, config: Config) -> Survey:
+        """The images of a table's links lie in a temporary folder for as long as this input lives."""
+        self._downloads = tempfile.TemporaryDirectory(prefix="shardmill-links-")
+        survey = downloading_into(open_folder(self._downloads.name), survey)
+        with ThreadPoolExecutor(BATCHES_AT_ONCE) as threads:
+            failures = download_links(survey, survey.parts, config, lambda all: list(threads.map(LinkBatch.run, all)))
+        return without_failed(survey, failures)
 
     def _in_full(self, source: str) -> str:
         """An item's name within the input, as a path that the user can open."""
+        if self._survey.links and is_url(source):
+            return source
         if self._listing.single:
             return printable(self._location) + source.removeprefix(next(iter(self._listing.files)).name)
         return os.path.join(printable(self._listing.folder.url() if "*" in self._location else self._location), source)

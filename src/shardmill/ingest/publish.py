@@ -8,15 +8,17 @@ import attrs
 
 from shardmill.config.load import changed
 from shardmill.config.resolve import located
-from shardmill.errors import ConfigError, DamageError, StaleError
+from shardmill.errors import ConfigError, DamageError, StaleError, StoreError, TransientError
 from shardmill.execution.progress import log
 from shardmill.ingest import gates
 from shardmill.ingest.arriving import excused_by
+from shardmill.ingest.fingerprints import store_fingerprints
 from shardmill.ingest.left_out import list_rejects, list_skipped
 from shardmill.ingest.plan import Plan
 from shardmill.ingest.remember import next_history
 from shardmill.ingest.scan import Scan
 from shardmill.ingest.scratch import tidy
+from shardmill.ingest.unchanged import whole_fingerprint
 from shardmill.ingest.validate import ValidShard
 from shardmill.ingest.write import ShardJob
 from shardmill.records.hashes import checksum
@@ -85,7 +87,21 @@ def publish_version(plan: Plan, written: Sequence[ValidShard]) -> Version:
         for note in manifest.notes:
             log.info("%s", note)
     converted = sum(shard.converted for shard in written)
-    return Version(scan.dataset, manifest or _last_version(plan), manifest is not None, converted, scan.waiting)
+    version = Version(scan.dataset, manifest or _last_version(plan), manifest is not None, converted, scan.waiting)
+    _leave_fingerprints(plan, version.manifest)
+    return version
+
+
+def _leave_fingerprints(plan: Plan, manifest: Manifest) -> None:
+    """Where the source and the store are both on a disk, reading again downloads nothing, and none are kept."""
+    scan = plan.scan
+    if not (scan.dataset.folder.remote or scan.listing.digest or scan.survey.links):
+        return
+    paths = () if scan.config.ingest.cluster else plan.scratch_files  # A cluster's are in the store already.
+    try:
+        store_fingerprints(scan.dataset, scan.scratch, paths, manifest, *whole_fingerprint(scan, manifest))
+    except (StoreError, TransientError) as error:
+        log.warning("The source's fingerprints are not stored, so another machine will read it again. %s", error)
 
 
 def _with_written(planned: dict[str, list[Shard | ShardJob]], written: Sequence[ValidShard]) -> Splits:

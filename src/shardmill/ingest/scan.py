@@ -1,5 +1,7 @@
 """Find out what a source holds, and which of its parts must be read."""
 
+from dataclasses import replace
+
 import attrs
 import numpy as np
 import psutil
@@ -7,6 +9,8 @@ import psutil
 from shardmill.config.resolve import inherited
 from shardmill.ingest.arriving import excused_by
 from shardmill.ingest.encode import EncodeJob
+from shardmill.ingest.fingerprints import restore_fingerprints
+from shardmill.ingest.links import link_files, with_downloads
 from shardmill.ingest.receipts import Receipts
 from shardmill.ingest.scratch import scratch_folder
 from shardmill.ingest.source import LocatedSource
@@ -18,6 +22,7 @@ from shardmill.schema.settings import Config
 from shardmill.sources.base import Earlier, Survey
 from shardmill.sources.fetch.locate import list_source
 from shardmill.sources.formats import survey_source
+from shardmill.sources.links.downloads import Download
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import batched
 from shardmill.storage.folder import Folder
@@ -74,13 +79,16 @@ def list_items(source: LocatedSource, settle_seconds: float) -> Listed:
     """List the source's files."""
     parent = source.dataset.latest()  # Before the listing, so that an older view never replaces a newer one.
     config = inherited(source.config, parent)
-    return Listed(config, source.dataset, parent, list_source(source.location, config, settle_seconds))
+    listing = list_source(source.location, config, settle_seconds)
+    return Listed(config, source.dataset, parent, replace(listing, digest=source.tag or listing.digest))
 
 
-def scan_source(listed: Listed, inspect: Inspect) -> Scan:
+def scan_source(listed: Listed, inspect: Inspect, download: Download) -> Scan:
     """Survey the listed files, and make jobs of the parts that no earlier ingest has read."""
     config, dataset, parent, listing = listed.config, listed.dataset, listed.parent, listed.listing
     scratch = scratch_folder(config, dataset)
+    if parent:
+        restore_fingerprints(dataset, scratch)
     reading = parent.reading if parent else Reading()
     surveyor = CachingSurveyor(config, reading, inspect, scratch, former_schemas(dataset, parent) if parent else ())
     surveyor.earlier = Earlier(parent.format, parent.layout, parent.settings.image) if parent else None
@@ -90,8 +98,16 @@ def scan_source(listed: Listed, inspect: Inspect) -> Scan:
     old = load_records(dataset.folder, parent, config.ingest.rebuild)
     same_bodies = parent and not changed_settings(parent, config) and parent.layout.body == survey.layout.body
     reusable, reusable_rows = ContentSet.of(old.content if same_bodies else old.content[:0])
-    receipts = Receipts(survey, config, scratch)
-    receipts.recall(reusable)
+
+    def recall(survey: Survey) -> Receipts:
+        receipts = Receipts(survey, config, scratch)
+        receipts.recall(reusable)
+        return receipts
+
+    if survey.links:
+        survey, receipts = with_downloads(survey, config, scratch, recall, download)
+    else:
+        receipts = recall(survey)
     waiting = listing.waiting + survey.waiting
     return Scan(
         config=config,
@@ -104,7 +120,7 @@ def scan_source(listed: Listed, inspect: Inspect) -> Scan:
         reusable=reusable,
         reusable_rows=reusable_rows,
         scratch=scratch,
-        survey_files=surveyor.used,
+        survey_files=surveyor.used | link_files(survey, scratch),
         receipts=receipts,
         batches=_batches(survey, receipts, reusable, config, scratch, waiting),
         waiting=waiting,

@@ -54,10 +54,11 @@ def tidy(scratch: Folder, keep: set[str]) -> None:
 
 
 def clear_scratch(config: Config, dataset: DatasetStore) -> None:
-    """Free the spools of ingests that never finished. Fingerprints stay, and a running ingest is left alone."""
+    """Free the spools of ingests that never finished. Fingerprints and downloads stay; a running ingest is spared."""
     scratch = local_scratch(config, dataset)
     with contextlib.suppress(Timeout), scratch_lock(scratch, wait=False):
-        tidy(scratch, {entry.path for entry in scratch.walk() if entry.path.endswith((".json", ".items", ".labels"))})
+        paths = (entry.path for entry in scratch.walk())
+        tidy(scratch, {p for p in paths if p.endswith((".json", ".items", ".labels")) or p.startswith("links/")})
 
 
 def to_ipc(table: pa.Table) -> memoryview:

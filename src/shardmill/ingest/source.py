@@ -5,17 +5,21 @@ import attrs
 from shardmill.config.load import changed
 from shardmill.config.resolve import dataset_name, located, open_store
 from shardmill.schema.settings import Config
-from shardmill.sources.fetch.locate import fetch, source_uri
+from shardmill.sources.fetch.locate import fetch, source_uri, tag_in_cache
 from shardmill.storage.store import DatasetStore
 
 
 @attrs.frozen
 class LocatedSource:
-    """A source that can be read at `location`: where it lies, or its download in the cache."""
+    """A source that can be read at `location`: where it lies, or its download in the cache.
+
+    `tag` says which content a download has, if its checksum or its server tells.
+    """
 
     config: Config
     dataset: DatasetStore
     location: str
+    tag: str | None = None
 
 
 def locate_source(config: Config, dry_run: bool = False) -> LocatedSource:
@@ -26,4 +30,5 @@ def locate_source(config: Config, dry_run: bool = False) -> LocatedSource:
     dataset.folder.check_writable()
     if not dry_run:
         dataset.folder.check_create_only()
-    return LocatedSource(config, dataset, fetch(config))
+    location = fetch(config)
+    return LocatedSource(config, dataset, location, tag_in_cache(config, location))

@@ -1,6 +1,7 @@
 """Every setting. This model is the TOML file, the `--set` keys, the flows' form and docs/settings.md."""
 
 import contextlib
+import ipaddress
 import os
 import re
 from typing import Annotated, Any, Literal
@@ -51,6 +52,15 @@ def _address(value: str) -> str:
     return value
 
 
+def _network(value: str) -> str:
+    try:
+        ipaddress.ip_network(value, strict=False)
+    except ValueError:
+        raise ValueError("should be IP addresses or networks, such as 10.0.0.0/8") from None
+    return value
+
+
+Network = Annotated[str, AfterValidator(_network)]
 Address = Annotated[str, AfterValidator(_address)]
 Text = Annotated[str, BeforeValidator(_text)]
 Location = Annotated[Text, AfterValidator(set_secrets_aside)]
@@ -106,8 +116,8 @@ class SourceSettings(Section):
     uri: Location | None = setting(None, "A path, a glob, a catalog name, or a URL: http(s), s3, gs, az, hf and more.")
     format: str | None = setting(
         None,
-        "idx, images, list, sidecars, webdataset, table, lines, texts, fixed, cifar10, cifar100, numpy, tfrecord, "
-        "audio, files, coco, voc, yolo, boxes, masks, or your own module:Class. Detected if unset.",
+        "idx, images, list, urls, sidecars, webdataset, table, lines, texts, fixed, cifar10, cifar100, numpy, "
+        "tfrecord, audio, files, coco, voc, yolo, boxes, masks, or your own module:Class. Detected if unset.",
     )
     label: Text | None = setting(
         None, "The label's column or feature. With no header, its position, from 0. For 0/1 tags: a,b,c."
@@ -116,6 +126,7 @@ class SourceSettings(Section):
         None,
         "The table, boxes or masks that label the files: a file, folder or glob within the source. Detected if unset.",
     )
+    url_column: Text | None = setting(None, "The column of http(s) URLs of images to download. Detected if unset.")
     task: TaskOrAuto = setting("auto", "What the label is for.")
     tag_separator: str | None = setting(None, "What parts the tags in one cell. Detected if unset.", min_length=1)
     upright: bool | None = setting(
@@ -157,6 +168,11 @@ class DownloadSettings(Section):
     timeout: float = setting(30, "Seconds of silence after which a try is given up.", gt=0)
     retries: int = setting(4, "Further tries after one that brought nothing new.", ge=0)
     requester_pays: bool = setting(False, "Agree to pay for reading a source in a requester-pays bucket, on S3 or GCS.")
+    per_host: int = setting(64, "A table's links: the most requests to one host at a time.", ge=1)
+    connections: int = setting(128, "A table's links: the most requests at a time, to all hosts together.", ge=1)
+    allow_private: list[Network] = setting(
+        [], "A table's links: the private addresses or networks that they may lead to, such as 10.0.0.0/8."
+    )
 
 
 class SplitSettings(Section):

@@ -5,7 +5,7 @@ is sent to the workers.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -159,6 +159,8 @@ class Survey:
     """Those of the notes that say why a column of numbers is read as text."""
     detected: dict[str, Any] = field(default_factory=dict)
     """Settings that were detected, by their key in [source], for `shardmill init`."""
+    links: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """For parts that must be downloaded before they are read: each one's URL, secrets and all, by its stamp."""
 
 
 class Earlier(NamedTuple):

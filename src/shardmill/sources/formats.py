@@ -16,6 +16,7 @@ from shardmill.sources.census import Census, take_census
 from shardmill.sources.joined import choice
 from shardmill.sources.joined import surveys as joined
 from shardmill.sources.joined.webdataset import is_webdataset
+from shardmill.sources.links import tables as links
 from shardmill.sources.listing import Listing
 from shardmill.sources.surveyor import PlainSurveyor
 from shardmill.sources.tables import survey as tables
@@ -40,7 +41,9 @@ _PATHS = frozenset({"split.group"})
 _TEXT = _PATHS | _source("encoding")
 _COLUMNS = _PATHS | {"split.column", "split.time"} | _source("label", "id", "types", "nulls", "decimal", "day_first")
 _FIXED = _source("shape", "channels_first", "header_bytes", "footer_bytes", "label_bytes")
-_TABLE = (_COLUMNS | _source(*SourceSettings.model_fields)) - _FIXED - _source("labels", "options", "upright")
+_TABLE = (
+    (_COLUMNS | _source(*SourceSettings.model_fields)) - _FIXED - _source("labels", "options", "upright", "url_column")
+)
 _ANNOTATED = _TEXT | _source("labels", "upright")
 _BOX_TABLE = _source("label", "sheet", "delimiter", "skip_lines", "quotes", "decimal", "nulls")
 _TYPED_TABLE = _COLUMNS | _source("transform")
@@ -52,6 +55,7 @@ FORMATS = {
     "audio": Format(partial(folders.survey, "audio"), _PATHS),
     "files": Format(partial(folders.survey, "files"), _PATHS),
     "list": Format(joined.survey_list, (_TABLE | _source("labels")) - _source("transform", "quotes")),
+    "urls": Format(links.survey, (_TABLE | _source("url_column")) - _source("transform")),
     "sidecars": Format(joined.survey_sidecars, _COLUMNS | _TEXT),
     "webdataset": Format(joined.survey_webdataset, _COLUMNS | _TEXT),
     **{name: Format(partial(annotated.survey, name), _ANNOTATED) for name in ("coco", "voc", "yolo", "masks")},
@@ -143,6 +147,8 @@ def _detect(listing: Listing, surveyor: Surveyor) -> _Detection:
         return _Detection("images", "Detected images.")
     if (surveyor.earlier is None or surveyor.earlier.layout.kind == "audio") and audio.are_recordings(listing.files):
         return _Detection("audio", 'Detected recordings. To store each file as it is, set source.format="files".')
+    if links.has_links(listing, surveyor):
+        return _Detection("urls", 'Detected URLs of images. To store the cells alone, set source.format="table".')
     if not surveyor.needs_labels and choice.is_list(listing, surveyor):
         return _Detection("list", _JOIN_NOTES["list"])
     return _detect_tables_or_texts(listing, census, config)

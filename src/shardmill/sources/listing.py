@@ -7,6 +7,9 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
+
+import xxhash
 
 from shardmill.config.resolve import cache_dir, missing_source, store_location
 from shardmill.errors import ConfigError, DeniedError
@@ -29,7 +32,7 @@ class Listing:
 
     `skipped` names the clutter, `dropped` counts what `source.exclude` matched, and `waiting` the files too new to
     take; `withheld` has the paths of both. A `single` source is one file. A `sealed` one came from elsewhere, and
-    may not name local files.
+    may not name local files. A remote one has a `digest`, which changes with any of its files, set aside or not.
     """
 
     location: str
@@ -43,6 +46,20 @@ class Listing:
     withheld: tuple[str, ...] = ()
     settle_seconds: float = 0
     classes: tuple[str, ...] = ()
+    digest: str | None = None
+
+    @cached_property
+    def around(self) -> dict[str, Entry]:
+        """All the files of a remote folder, by path. A list may name some that the source itself does not take in."""
+        try:
+            return {entry.path: entry for entry in self.folder.walk()}
+        except DeniedError:  # A policy may allow one table, and nothing around it.
+            return {}
+
+    @property
+    def has_looked_around(self) -> bool:
+        """Whether `around` was asked for."""
+        return "around" in vars(self)
 
     def names_except(self, used: Iterable[Part]) -> tuple[str, ...]:
         """The names of the files that are not among `used`."""
@@ -76,11 +93,14 @@ def list_files(location: str, config: Config, settle_seconds: float = 0) -> List
     skipped: list[str] = []
     dropped: list[str] = []
     waiting: list[str] = []
+    digest = _Digest()
 
     def data_files() -> Iterator[Part]:
         for entry in entries:
             if entry.path.startswith(ours):
                 continue
+            if folder.remote:
+                digest.add(entry)
             if not single and _CLUTTER.search(entry.path):
                 skipped.append(printable(entry.path))
             elif exclude and is_excluded(entry.path, exclude):
@@ -98,7 +118,30 @@ def list_files(location: str, config: Config, settle_seconds: float = 0) -> List
         dropped=len(dropped),
         waiting=len(waiting),
         withheld=(*dropped, *waiting),
+        digest=str(digest) if folder.remote else None,
     )
+
+
+class _Digest:
+    """A hash of files' paths and stamps, in whatever order they are listed."""
+
+    def __init__(self) -> None:
+        self._sum = 0
+
+    def add(self, entry: Entry) -> None:
+        self._sum += xxhash.xxh3_128_intdigest(ascii((entry.path, entry.stamp)).encode())
+
+    def __str__(self) -> str:
+        return f"{self._sum:x}"
+
+
+def digest_around(listing: Listing, config: Config) -> str:
+    """As `Listing.digest`, for the files of `Listing.around`."""
+    ours, digest = _own_folders_in(listing.folder, config), _Digest()
+    for entry in listing.around.values():
+        if not entry.path.startswith(ours):
+            digest.add(entry)
+    return str(digest)
 
 
 def _own_folders_in(folder: Folder, config: Config) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from shardmill.cli.options import Options, command
 def run(options: Options, source: str | None) -> None:
     """Ingest SOURCE, then train on it.
 
-    SOURCE is a path, a glob, an http(s):// or s3:// URL, a catalog name or a .toml config.
+    SOURCE is a path, a glob, a URL (http, s3, gs, az, hf), a catalog name or a .toml config.
     With none given or configured, it is a bundled sample of Fashion-MNIST.
     """
     run_flow("pipeline", options.config(source), options, summaries.both)

@@ -39,6 +39,21 @@ def download(url: str, target: Path, sha256: str | None, settings: DownloadSetti
                 _Download(url, target, sha256, settings).run()
 
 
+def etag_kept(url: str, target: Path) -> str | None:
+    """The ETag that came with the file at `target`."""
+    return _Download(url, target, None, DownloadSettings()).noted().get("whole")
+
+
+def etag_served(url: str, settings: DownloadSettings) -> str | None:
+    """The file's ETag today, if the server gives one. It asks for a byte, since a signed URL may allow only GET."""
+    headers = {"Accept-Encoding": "identity", "Range": "bytes=0-0"}
+    try:
+        with requests.get(with_secrets(url), headers=headers, stream=True, timeout=settings.timeout) as reply:
+            return reply.headers.get("ETag") if reply.ok else None
+    except requests.RequestException:  # The download that follows will try again, and say what is wrong.
+        return None
+
+
 def sha256_of(path: Path) -> str:
     """A file's SHA-256, in hex."""
     with path.open("rb") as file:
@@ -77,7 +92,7 @@ class _Download:
     def _have(self) -> int:
         return self._partial.stat().st_size if self._partial.exists() else 0
 
-    def _noted(self) -> dict[str, str | None]:
+    def noted(self) -> dict[str, str | None]:
         """The server's tags for what is here. Another query may mean another file, so they do not carry over."""
         with contextlib.suppress(OSError, ValueError):
             return dict(json.loads(self._notes.read_text()).get(self._request, {}))
@@ -87,7 +102,7 @@ class _Download:
         self._notes.write_text(json.dumps({self._request: tags}))
 
     def _try(self) -> None:
-        headers, noted = {"Accept-Encoding": "identity"}, self._noted()
+        headers, noted = {"Accept-Encoding": "identity"}, self.noted()
         version = noted.get("partial")
         if self._have() and (version or self._sha256):  # Else nothing would show that the file changed meanwhile.
             headers |= {"Range": f"bytes={self._have()}-"} | ({"If-Range": version} if version else {})

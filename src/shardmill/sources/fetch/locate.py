@@ -3,9 +3,10 @@
 import os
 import re
 import shutil
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from filelock import FileLock
 
@@ -49,13 +50,44 @@ def fetch(config: Config) -> str:
 
     if uri in CATALOG:
         return _fetch_listed(uri, config)
-    if with_secrets(uri) == uri and (query := os.environ.get("SHARDMILL_SOURCE_QUERY")):  # As a deployment gets it.
-        set_secrets_aside(f"{uri}?{query.lstrip('?')}")
+    _take_deployed_query(uri)
     name = re.sub(r"[^\w.+ -]", "_", unquote(uri.rstrip("/").rpartition("/")[2])).lstrip(".")[-100:] or "download"
     # The query is left out of the folder's name: a signed URL has a new one each time.
     target = Path(cache_dir(config), "downloads", key_of(uri), on_disk(name))
     download(uri, target, config.download.sha256, config.download)
     return str(target)
+
+
+def _take_deployed_query(uri: str) -> None:
+    if with_secrets(uri) == uri and (query := os.environ.get("SHARDMILL_SOURCE_QUERY")):
+        set_secrets_aside(f"{uri}?{query.lstrip('?')}")
+
+
+def tag_in_cache(config: Config, location: str) -> str | None:
+    """What tells the content that `fetch` has left at `location` from any other, if it is a download."""
+    if not needs_download(config):
+        return None
+    from shardmill.sources.fetch.download import etag_kept
+
+    return _tag(config, lambda uri: etag_kept(uri, Path(location)))
+
+
+def tag_at_server(config: Config) -> str | None:
+    """What `tag_in_cache` would be after a download, without making one."""
+    from shardmill.sources.fetch.download import etag_served
+
+    return _tag(config, lambda uri: etag_served(uri, config.download))
+
+
+def _tag(config: Config, etag_of: Callable[[str], str | None]) -> str | None:
+    uri = source_uri(config)
+    if uri in CATALOG:
+        return key_of(CATALOG[uri].files)
+    if config.download.sha256:
+        return config.download.sha256.lower()
+    _take_deployed_query(uri)
+    etag = etag_of(uri)
+    return etag and key_of(etag, urlsplit(with_secrets(uri)).query)  # Another query may mean another file.
 
 
 def _fetch_listed(name: str, config: Config) -> str:
@@ -98,6 +130,7 @@ def list_source(location: str, config: Config, settle_seconds: float) -> Listing
         listing = replace(
             inner,
             sealed=True,
+            digest=listing.digest,
             single=len(inner.files) == 1,
             skipped=listing.skipped + inner.skipped,
             dropped=listing.dropped + inner.dropped,

@@ -10,14 +10,12 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from shardmill.errors import DeniedError
 from shardmill.schema.settings import Config
 from shardmill.schema.splits import NO_SPLIT, TEST, TRAIN, VALIDATION
 from shardmill.sources import pictures
 from shardmill.sources.listing import Listing, is_excluded
 from shardmill.sources.parts import Part
 from shardmill.sources.paths import folder_of, nearest_split
-from shardmill.storage.folder import Entry
 
 _EXTENSION = re.compile(r"\.[^./]+$")
 _FILE = "(image|img|file|path|photo|picture)"
@@ -111,7 +109,7 @@ class FileIndex:
                 return None
             if path.startswith("/"):
                 return self.at(posixpath.relpath(path, folder.url()))
-        entry = next(filter(None, map(self._remote.get if folder.remote else folder.stat, spellings)), None)
+        entry = next(filter(None, map(self.listing.around.get if folder.remote else folder.stat, spellings)), None)
         if entry and not self.is_excluded(entry.path) and not self.listing.unsettled(entry):
             self.files[entry.path] = Part(entry.path, entry.size, entry.stamp)
         return entry.path if entry else None
@@ -119,13 +117,6 @@ class FileIndex:
     def is_excluded(self, path: str) -> bool:
         """Whether `source.exclude` drops the file."""
         return is_excluded(path, self.config.source.exclude)
-
-    @cached_property
-    def _remote(self) -> dict[str, Entry]:
-        try:
-            return {entry.path: entry for entry in self.listing.folder.walk()}
-        except DeniedError:  # A policy may allow one table, and nothing around it.
-            return {}
 
     @cached_property
     def _paths(self) -> list[str]:

@@ -52,6 +52,13 @@ class FileSource:
         """What the items' folders mean."""
         return tree_beside_labels({folder_of(item.path) for item in self.items}, self.surveyor.config)
 
+    def tree_around(self, tables: Sequence[Facts]) -> Tree:
+        """The same, or where the listing has no items, what the folders of the tables' files mean."""
+        if self.items:
+            return self.tree
+        folders = {folder_of(file.path) for table in tables for file in table.files}
+        return tree_beside_labels(folders, self.surveyor.config)
+
     @property
     def in_classes(self) -> bool:
         """Whether the items' folders could be classes."""

@@ -17,8 +17,6 @@ from shardmill.sources.joined.tables import find_tables, items_in, read_facts
 from shardmill.sources.joined.tags import JoinedTags, joined_tags
 from shardmill.sources.listing import Listing, list_files
 from shardmill.sources.parts import some_of
-from shardmill.sources.paths import folder_of
-from shardmill.sources.tree import tree_beside_labels
 from shardmill.sources.whole_files import FileReader
 
 _FIRST_RELEASE_LISTS = 20
@@ -100,9 +98,7 @@ def join_tables(source: FileSource, tables: list[Facts]) -> Survey:
     if bare and roles.captions and not roles.label:
         bare, roles = False, find_roles(tables, source.surveyor, guess=True)
     roles = source.without_ids_as_labels(tables, roles)
-    tree = source.tree
-    if not source.items:
-        tree = tree_beside_labels({folder_of(file.path) for table in tables for file in table.files}, config)
+    tree = source.tree_around(tables)
     join = Join(source.listing, source.surveyor, source.reader(tables), tables, roles, source.items, tree)
     join.bare = bare or not source.surveyor.needs_labels
     join.folder_labels = (
@@ -142,9 +138,7 @@ def join_sidecars(source: FileSource, facts: list[Facts], reader: FileReader) ->
 
 
 def _join_tags(source: FileSource, tags: JoinedTags, reader: FileReader) -> Survey:
-    config, tree = source.surveyor.config, source.tree
-    if not source.items:
-        tree = tree_beside_labels({folder_of(file.path) for table in tags.tables for file in table.files}, config)
+    tree = source.tree_around(tags.tables)
     roles = find_roles(tags.tables, source.surveyor, guess=False, tags=tags.columns.label)
     return tags.applied_to(
         Join(source.listing, source.surveyor, reader, tags.tables, roles, source.items, tree).survey()

@@ -32,11 +32,12 @@ SUBMISSION = re.compile(
 """A competition's example of an answer. Its rows name the test files, and its labels are made up."""
 _PREDICTIONS = re.compile(r"(^|[^a-z])(preds|predictions?|submissions?)([^a-z/][^/]*)?$", re.IGNORECASE)
 _LIST = re.compile(r"\.(txt|csv|tsv|lst|list)(\.\w+)?$", re.IGNORECASE)
-_TABLE = re.compile(r"\.(txt|csv|tsv|lst|list|jsonl?|ndjson|parquet|pq|xlsx?|ods)(\.\w+)?$", re.IGNORECASE)
+TABLE = re.compile(r"\.(txt|csv|tsv|lst|list|jsonl?|ndjson|parquet|pq|xlsx?|ods)(\.\w+)?$", re.IGNORECASE)
 _PLAIN_TEXT = ("delimited", "aligned")
 _COCO = re.compile(r'\s*\{.*"images"\s*:\s*\[\s*\{[^{}]*"file_name"', re.DOTALL)
 _FIRST_ENTRY = re.compile(r'\s*\{\s*"([^"]+)"')
 _TRIED = 20
+NO_SUCH_FILE = "no such file"
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def items_in(files: Parts) -> list[Part]:
         return list(files.where(images))
     if audio.are_recordings(files):
         return list(files.where(files.matching(audio.SUFFIX)))
-    rest = list(files.where(~files.matching(_TABLE))) if len(files) else []
+    rest = list(files.where(~files.matching(TABLE))) if len(files) else []
     if len(rest) < len(files) / 4:
         rest = [file for file in files if file.path.lower().endswith(".txt")]
     extensions = Counter(file.path.removeprefix(stem_of(file.path)).lower() for file in rest)
@@ -77,7 +78,7 @@ def find_tables(index: FileIndex, text_only: bool = False) -> list[KeyedTable]:
     if config.source.labels:
         found = _named_tables(_named_files(listing, config), index)
     else:
-        found = _detected_tables(_candidates(index, _LIST if text_only else _TABLE), index, text_only)
+        found = _detected_tables(_candidates(index, _LIST if text_only else TABLE), index, text_only)
         # A model's answers, left beside the data, are no labels of the test files.
         found = [table for table in found if not _PREDICTIONS.search(table.file.path)] or found
     placed = with_splits([table.file for table in found], listing, config)
@@ -136,7 +137,7 @@ def _keyed(
     is_map = entry and any(keys(entry[1]) for keys in index.readings(file))
     if is_map or (kind in TABLE_KINDS and kind not in _PLAIN_TEXT):
         format = (JsonMap if is_map else TABLE_FORMATS[kind or ""])(folder, config.source, config.limits)
-        sample = {} if text_only else _sample(format, file, None if named else SAMPLE_ROWS)
+        sample = {} if text_only else sample_of(format, file, None if named else SAMPLE_ROWS)
         rows = 0 if named else max(map(len, sample.values()), default=0)
         for keys in readings:
             if key := key_column(sample, keys, rows):
@@ -153,7 +154,7 @@ def _keyed(
     return None
 
 
-def _sample(format: TableFormat, file: Part, rows: int | None) -> dict[str, list[str]]:
+def sample_of(format: TableFormat, file: Part, rows: int | None) -> dict[str, list[str]]:
     """A table's first `rows`. One that holds the files' bytes has none, nor has one that nobody named and is broken."""
     try:
         frame = next((frame for frame in _frames(format, file) if isinstance(frame, Frame)), None)
@@ -173,7 +174,7 @@ def _frames(format: TableFormat, file: Part) -> Iterator[Frame | Problem]:
 
 def _named_files(listing: Listing, config: Config) -> list[Part]:
     wanted = (config.source.labels or "").replace("\\", "/").removeprefix("./").removeprefix(f"{listing.folder.url()}/")
-    tables = list(listing.files.where(listing.files.matching(_TABLE)))
+    tables = list(listing.files.where(listing.files.matching(TABLE)))
     exact = [file for file in listing.files if file.path == wanted]
     if found := exact or [f for f in tables if is_excluded(f.path, [wanted]) and not SUBMISSION.search(f.path)]:
         return found
@@ -221,7 +222,7 @@ def read_facts(table: KeyedTable, index: FileIndex) -> Facts:
         elif paths:
             waiting += 1
         else:
-            problems.append(Problem(f"{name}:{positions[row]}", f"no such file: {key[:200]}"))
+            problems.append(Problem(f"{name}:{positions[row]}", f"{NO_SUCH_FILE}: {key[:200]}"))
     return Facts(
         name,
         files,

@@ -1,0 +1,18 @@
+"""The task that spares a machine with an empty cache the reading of a source that has not changed."""
+
+from shardmill.ingest.publish import Version
+from shardmill.ingest.unchanged import unchanged_version
+from shardmill.orchestration.decorators import task
+from shardmill.orchestration.owed_events import send_owed_events
+from shardmill.schema.settings import Config
+
+
+@task("compare")
+def compare(config: Config) -> Version | None:
+    """The latest version, if the source's listing has the fingerprint that the store keeps. No file is read."""
+    found = unchanged_version(config)
+    if found is None:
+        return None
+    dataset, manifest = found
+    send_owed_events(dataset)  # As `publish` would have.
+    return Version(dataset, manifest)
