@@ -32,7 +32,7 @@ def run_report(job: TrainingJob, run: Run, scored: ScoredSplit | None) -> RunRep
     """The report, with its details from the split that is `scored`."""
     manifest = job.manifest
     figures = [warnings_section(run.warnings), _result(run, manifest, scored)]
-    pictures = [Section("Learning curves", [learning_curves(run)])]
+    pictures = [Section("Learning curves", learning_curves(run))]
     if scored and scored.predictions.answered.all():
         figures.append(_by_slice(job, scored))
         pictures += [

@@ -99,7 +99,10 @@ class Modality:
             [*exhibit.cells, *(shown(exhibit.record[feature.name], feature) for feature in features)]
             for exhibit in exhibits
         ]
-        return Table([*header, *(feature.name for feature in features)], rows)
+        names = [*header, *(feature.name for feature in features)]
+        if hidden := len(layout.body) - len(features):
+            return Table([*names, f"and {hidden:,} more"], [[*row, "…"] for row in rows])
+        return Table(names, rows)
 
     def tfds_feature(self, feature: Feature, manifest: Manifest) -> dict[str, Any] | None:
         """TensorFlow Datasets' description of a feature, or None if it is a plain tensor."""

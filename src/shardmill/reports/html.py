@@ -7,7 +7,7 @@ from pathlib import Path
 from shardmill.reports.sections import Section
 
 # Users' text is escaped, so it cannot hold any of these tags.
-_TITLE_AND_LEAD = re.compile(rb"</h1>\n(<header>.*?</header>\n)?", re.DOTALL)
+_TITLE_AND_LEAD = re.compile(rb"(</h1>\n(?:<aside>.*?</aside>\n)?)(<header>.*?</header>\n)?", re.DOTALL)
 _BODY = re.compile(rb"</h1>\n(.*)</body>", re.DOTALL)
 
 
@@ -21,6 +21,6 @@ def render_html(title: str, sections: Sequence[Section]) -> bytes:
 
 
 def led_by(page: bytes, section: Section) -> bytes:
-    """A rendered page with a section put first, in place of any that was put there before."""
+    """A rendered page with a section put first but for the warnings, in place of any that was put there before."""
     (lead,) = _BODY.findall(render_html("", [section]))
-    return _TITLE_AND_LEAD.sub(lambda _: b"</h1>\n<header>\n" + lead + b"</header>\n", page, count=1)
+    return _TITLE_AND_LEAD.sub(lambda top: top[1] + b"<header>\n" + lead + b"</header>\n", page, count=1)

@@ -1,6 +1,7 @@
 """The pieces of a report. Their text is plain, and each renderer escapes it."""
 
 import base64
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
@@ -18,8 +19,23 @@ class Text:
 
 
 @dataclass(frozen=True)
+class Histogram:
+    """A table's cell that shows counts as small bars. As text, they are block characters."""
+
+    counts: Sequence[int]
+
+    @property
+    def heights(self) -> list[float]:
+        """Each bar's share of the tallest. A bin with any record has a bar that can be seen."""
+        return [count and max(count / max(self.counts), 0.06) for count in self.counts]
+
+    def __str__(self) -> str:
+        return "".join("▁▂▃▄▅▆▇█"[math.ceil(height * 7)] for height in self.heights)
+
+
+@dataclass(frozen=True)
 class Table:
-    """Rows under a header. A cell is text, a number or None."""
+    """Rows under a header. A cell is text, a number, a histogram or None."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
@@ -47,6 +63,20 @@ class Figure:
         """The picture as a `data:` URL."""
         kind = "png" if self.data.startswith(b"\x89PNG") else "jpeg"
         return f"data:image/{kind};base64,{base64.b64encode(self.data).decode()}"
+
+
+@dataclass(frozen=True)
+class HeatMap(Figure):
+    """The picture of a square table of counts. A page that can shade cells shows the table, with its names whole."""
+
+    names: Sequence[str]
+    counts: Sequence[Sequence[int]]
+    shares: Sequence[Sequence[float]]
+
+
+@dataclass(frozen=True)
+class HeatMapKey(Text):
+    """The names behind the numbers on a heat map's picture. It is shown only where the picture is."""
 
 
 @dataclass(frozen=True)

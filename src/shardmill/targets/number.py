@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from shardmill.errors import ConfigError, DataError
 from shardmill.records.index import read_index
-from shardmill.reports.plots import canvas_of, png
+from shardmill.reports.plots import panel, png
 from shardmill.reports.sections import Section
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
@@ -109,15 +109,17 @@ class Number(TrainableTarget):
         return gap if gap > _MUCH_THE_SAME * (manifest.statistics["label"].deviation or 0) else 0
 
     def report(self, predictions: NumberPredictions, split: str) -> list[Section]:
-        canvas = canvas_of(9.5, 4.2)
-        scatter, histogram = canvas.subplots(1, 2)
+        (scatter_canvas, scatter), (histogram_canvas, histogram) = panel(3.8), panel(3.8)
         labels, guesses = predictions.labels[:_MOST_PLOTTED], predictions.guesses[:_MOST_PLOTTED]
         scatter.scatter(labels, guesses, s=12, alpha=0.6)
         scatter.axline((float(labels.mean()),) * 2, slope=1, color="grey", linestyle=":")
         scatter.set(xlabel="true", ylabel="predicted", title="Predicted against true")
         histogram.hist(predictions.errors, bins=30)
         histogram.set(xlabel="predicted − true", ylabel="records", title="Errors")
-        return [Section(f"Errors on the {split} split", [png(canvas, "Predicted against true")])]
+        for axes in (scatter, histogram):
+            axes.locator_params(axis="x", nbins=4)  # Long numbers would run into each other.
+        pictures = [png(scatter_canvas, "Predicted against true"), png(histogram_canvas, "Errors")]
+        return [Section(f"Errors on the {split} split", pictures)]
 
     def mistakes(self, predictions: NumberPredictions, most: int) -> list[Mistake]:
         sizes = np.abs(predictions.errors)

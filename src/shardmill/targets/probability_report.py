@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from shardmill.reports.plots import canvas_of, png, short_label
+from shardmill.reports.plots import labels_for, panel, png
 from shardmill.reports.sections import Section, Table, Text
 from shardmill.targets.class_predictions import ClassPredictions
 from shardmill.targets.ranking import curve_of
@@ -34,8 +34,7 @@ def _curves(predictions: ClassPredictions, classes: Sequence[str]) -> Section:
         which = f"the {_MOST_CURVES} classes with the lowest recall" if len(present) > _MOST_CURVES else "each class"
         what = f"For {which}, against all others."
 
-    canvas = canvas_of(9.5, 4)
-    roc, precision = canvas.subplots(1, 2)
+    (roc_canvas, roc), (precision_canvas, precision) = panel(3.8), panel(3.8)
     lines = []
     for at in drawn:
         caught, false_alarms = curve_of(predictions.labels == at, predictions.probabilities[:, at])
@@ -45,10 +44,12 @@ def _curves(predictions: ClassPredictions, classes: Sequence[str]) -> Section:
     roc.axline((0, 0), slope=1, color="grey", linestyle=":")
     _unit_square(roc, "ROC", "false positive rate", "recall")
     _unit_square(precision, "Precision and recall", "recall", "precision")
-    legend = canvas.legend(lines, [short_label(classes[at]) for at in drawn], loc="outside right upper")
+    labels, key = labels_for([classes[at] for at in drawn])
+    legend = roc.legend(lines, labels, loc="lower right", ncols=1 + bool(key and len(lines) > 5), fontsize=9)
     for text in legend.get_texts():
         text.set_parse_math(False)
-    return Section(title, [Text(what), png(canvas, title)])
+    pictures = [png(roc_canvas, "ROC curves"), png(precision_canvas, "Precision-recall curves")]
+    return Section(title, [Text(what), *pictures, *([Text(key)] if key else [])])
 
 
 def _calibration(predictions: ClassPredictions, classes: Sequence[str]) -> Section:
@@ -65,15 +66,15 @@ def _calibration(predictions: ClassPredictions, classes: Sequence[str]) -> Secti
         np.bincount(bins, some, _BINS)[records > 0] / records[records > 0] for some in (said, true)
     )
 
-    canvas = canvas_of(9.5, 3.6)
-    curve, histogram = canvas.subplots(1, 2)
+    (curve_canvas, curve), (histogram_canvas, histogram) = panel(), panel()
     curve.plot(mean_said, share_true, marker="o")
     curve.axline((0, 0), slope=1, color="grey", linestyle=":")
     _unit_square(curve, "Calibration", "probability given", "share that it holds for")
     bars = histogram.bar((np.arange(_BINS) + 0.5) / _BINS, records, width=0.9 / _BINS)
     histogram.bar_label(bars, [f"{count:,}" if count else "" for count in records.tolist()], fontsize=8)
     histogram.set(title="Records behind each point", xlabel="probability given", ylabel="records", ymargin=0.1)
-    return Section("Calibration", [Text(f"{what} True ones lie on the dotted line."), png(canvas, "Calibration")])
+    pictures = [png(curve_canvas, "Calibration"), png(histogram_canvas, "Records behind each point")]
+    return Section("Calibration", [Text(f"{what} True ones lie on the dotted line."), *pictures])
 
 
 def _thresholds(predictions: ClassPredictions, classes: Sequence[str]) -> Section:

@@ -8,7 +8,7 @@ import numpy as np
 from shardmill.modalities.base import Exhibit
 from shardmill.modalities.registry import modality_of
 from shardmill.records.index import contents_in, read_index
-from shardmill.reports.sections import Block, Section, Table, Text, shortened, warnings_section
+from shardmill.reports.sections import Block, Section, Table, Text, cell_text, shortened, warnings_section
 from shardmill.reports.values import shown
 from shardmill.schema.features import Feature
 from shardmill.schema.splits import SPLITS
@@ -19,6 +19,7 @@ from shardmill.targets.registry import target_of
 from shardmill.targets.spatial import SpatialTarget
 from shardmill.versions.annotations_report import drawn_samples, label_statistics, rejected_annotations
 from shardmill.versions.drift import measured_features
+from shardmill.versions.histograms import histograms
 from shardmill.versions.reading import pick_from_split, pick_records
 
 _FINDINGS = {"leak": "Leaks between splits", "conflict": "Label conflicts", "duplicate": "Duplicates"}
@@ -32,13 +33,24 @@ def artifacts(dataset: DatasetStore, manifest: Manifest) -> dict[str, Callable[[
 
 def dataset_sections(dataset: DatasetStore, manifest: Manifest) -> list[Section]:
     """The whole report."""
-    sections = [warnings_section(manifest.warnings), _overview(manifest)]
+    sections = [_warnings(manifest), _overview(manifest)]
     sections += [samples(dataset, manifest), class_counts(manifest)]
     if isinstance(target := target_of(manifest), SpatialTarget):
         sections += label_statistics(dataset, manifest, target)
-    sections += [_features(manifest), _rejects(dataset, manifest), rejected_annotations(dataset, manifest)]
+    sections += [_features(manifest), histograms(dataset.folder, manifest)]
+    sections += [_rejects(dataset, manifest), rejected_annotations(dataset, manifest)]
     sections += [_copies(dataset, manifest), _changes(manifest)]
     return [section for section in sections if section.blocks]
+
+
+def _warnings(manifest: Manifest) -> Section:
+    """The version's warnings, and a pointer to what it left out, which would else be far down the page."""
+    section = warnings_section(manifest.warnings)
+    counts = {"items": manifest.rejected.count, "annotations": manifest.rejected_annotations.count}
+    left_out = [
+        Text(f"Rejected {what}: {count:,}. See below.", warning=True) for what, count in counts.items() if count
+    ]
+    return Section(section.title, [*section.blocks, *left_out])
 
 
 def _overview(manifest: Manifest) -> Section:
@@ -87,8 +99,10 @@ def _features(manifest: Manifest) -> Section:
 
 def _feature_row(feature: Feature, found: FeatureStatistics) -> list[object]:
     sized = feature.type in ("string", "bytes")
-    span = f"{shown(found.minimum, feature)} to {shown(found.maximum, feature)}" + " bytes" * sized
+    span = f"{shown(found.minimum, feature)} to {shown(found.maximum, feature)}"
     mean = shown(int(found.mean), feature) if feature.type == "timestamp" and found.mean else found.mean
+    if sized:  # Text has no mean. Its figures are of its length.
+        span, mean = f"{span} bytes long, {cell_text(found.mean)} on average", None
     common = [
         f"{shown(int(value), feature) if feature.type in ('timestamp', 'bool') else shortened(value, 30)} ({count:,})"
         for value, count in found.common[:4]
