@@ -1,13 +1,19 @@
 """Free what no kept version or run needs. Only files with names that Shardmill gives are ever deleted."""
 
+import contextlib
+import errno
 import re
-from dataclasses import dataclass
+import shlex
+from dataclasses import dataclass, replace
+from itertools import groupby
 
+from shardmill.errors import ConfigError, StoreError
 from shardmill.storage.fingerprints import load_fingerprints
 from shardmill.storage.folder import Entry
+from shardmill.storage.kept import Kept, kept_for
 from shardmill.storage.leases import LEASE_PATH, Lease, leased, live_leases
 from shardmill.storage.local import TEMPORARY
-from shardmill.storage.runs import RUN_ID
+from shardmill.storage.runs import RUN_ID, Run
 from shardmill.storage.store import DatasetStore, version_path
 
 _OURS = re.compile(
@@ -33,7 +39,10 @@ SEAT = re.compile(r"hosts/\d{6,}-\d{3}\.json")
 
 @dataclass(frozen=True)
 class Sweep:
-    """What `gc` frees of one dataset. It frees nothing of one that is `busy` with an ingest."""
+    """What `gc` frees of one dataset. It frees nothing of one that is `busy` with an ingest.
+
+    `kept` says what keeps the rest. After an erasure, `left` says what of the past is still there.
+    """
 
     dataset: str
     versions: tuple[int, ...] = ()
@@ -41,36 +50,72 @@ class Sweep:
     files: int = 0
     bytes: int = 0
     busy: bool = False
+    kept: tuple[Kept, ...] = ()
+    left: tuple[str, ...] = ()
 
 
-def collect(dataset: DatasetStore, keep: int | None, dry_run: bool) -> Sweep:
-    """Keep the latest `keep` versions and runs (all, for None), the promoted run, and what those need."""
+def collect(dataset: DatasetStore, keep: int | None, dry_run: bool, erase: bool = False) -> Sweep:
+    """Keep the latest `keep` versions and runs (all, for None), the promoted run, and what those need.
+
+    To `erase` is to keep only the latest version, and the finished runs that have seen no other.
+    """
     if dry_run:
-        return _sweep(dataset, keep)[0]
-    with leased(dataset, "gc"):
-        sweep, doomed = _sweep(dataset, keep)
-        # Commit files go first, so that a kill never leaves a version or a run with parts missing.
-        commits = {path for path in doomed if path.startswith("versions/") or path.endswith("/run.json")}
-        dataset.folder.delete(path for path in commits if path.startswith("runs/"))
-        dataset.folder.delete(path for path in commits if path.startswith("versions/"))
-        dataset.folder.delete(path for path in doomed if path not in commits)
+        return _sweep(dataset, keep, erase)[0]
+    with contextlib.ExitStack() as held:
+        if _took_lease(dataset, held):
+            return _free(dataset, *_sweep(dataset, keep, erase))
+        # The disk is full. While that lasts, no other process can write its lease either, and so none begins.
+        planned, doomed = _sweep(dataset, keep, erase)
+        for count, entry in enumerate(doomed, start=1):
+            dataset.folder.delete([entry.path])
+            if _took_lease(dataset, held):
+                rest = _free(dataset, *_sweep(dataset, keep, erase))
+                freed = sum(entry.size for entry in doomed[:count]) + rest.bytes
+                return replace(planned, files=count + rest.files, bytes=freed, busy=rest.busy, kept=rest.kept)
+        return planned
+
+
+def _took_lease(dataset: DatasetStore, held: contextlib.ExitStack) -> bool:
+    """False if the disk has no room for it."""
+    try:
+        held.enter_context(leased(dataset, "gc"))
+    except StoreError as error:
+        if getattr(error.__cause__, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        return False
+    return True
+
+
+def _free(dataset: DatasetStore, sweep: Sweep, doomed: list[Entry]) -> Sweep:
+    for _, entries in groupby(doomed, key=_turn):
+        dataset.folder.delete(entry.path for entry in entries)
     return sweep
 
 
-def _sweep(dataset: DatasetStore, keep: int | None) -> tuple[Sweep, list[str]]:
+def _turn(entry: Entry) -> int:
+    """Commit files go first, so that a kill never leaves a version or a run with parts missing."""
+    return 0 if entry.path.endswith("/run.json") else 1 if entry.path.startswith("versions/") else 2
+
+
+def _sweep(dataset: DatasetStore, keep: int | None, erase: bool) -> tuple[Sweep, list[Entry]]:
     entries = list(dataset.folder.walk())
     leases = live_leases(dataset)
+    if erase and any(lease.purpose != "gc" for lease in leases.values()):
+        raise StoreError(f"{dataset.name} is in use, so nothing is erased. Try again once that run has ended.")
     if any(lease.purpose == "ingest" for lease in leases.values()):
         return Sweep(dataset.name, busy=True), []
 
     versions, runs = dataset.versions(), dataset.runs()
     finished = [run.run for run in runs]
     kept_runs = _kept_runs(dataset, finished, versions, list(leases.values()), keep)
+    if erase:
+        kept_runs = _runs_without_a_past(dataset, runs, versions[-1])
     kept_versions = set(versions[-keep:] if keep else versions) | {lease.version for lease in leases.values()}
     kept_versions |= {_version_of(run) for run in kept_runs}
-    fingerprints = load_fingerprints(dataset)
+    fingerprints = None if erase else load_fingerprints(dataset)  # They may name items that have gone.
     needed = set(leases) | (fingerprints.paths if fingerprints else set())
-    for manifest in (dataset.manifest(version) for version in versions if version in kept_versions):
+    manifests = [dataset.manifest(version) for version in versions if version in kept_versions]
+    for manifest in manifests:
         needed |= {version_path(manifest.version), *manifest.paths}
     in_use = {lease.run for lease in leases.values()}
     reading = any(lease.purpose == "read" for lease in leases.values())
@@ -99,15 +144,44 @@ def _sweep(dataset: DatasetStore, keep: int | None) -> tuple[Sweep, list[str]]:
             return top in ("shards", "versions", "reports", "history", "work", "fingerprints")
         return path not in needed and bool(_OURS.fullmatch(path) or LEASE_PATH.fullmatch(path))
 
-    doomed = list(filter(unneeded, entries))
+    def of_the_past(entry: Entry) -> bool:
+        """What only an erasure frees: audits, which name items, and all that lies with a run that goes."""
+        top, inner = [*entry.path.split("/"), ""][:2]
+        return top == "audits" or (top == "runs" and bool(RUN_ID.fullmatch(inner)) and inner not in kept_runs)
+
+    doomed = sorted((entry for entry in entries if unneeded(entry) or (erase and of_the_past(entry))), key=_turn)
+    staying = set(entries).difference(doomed)
+    strangers = sorted(entry.path for entry in staying if entry.path not in needed) if erase else []
     sweep = Sweep(
         dataset.name,
         versions=tuple(version for version in versions if version not in kept_versions),
         runs=tuple(run for run in finished if run not in kept_runs),
         files=len(doomed),
         bytes=sum(entry.size for entry in doomed),
+        kept=kept_for(
+            staying, manifests, [run for run in runs if run.run in kept_runs], dataset.promoted(), [*leases.values()]
+        ),
+        left=tuple(
+            f"{dataset.folder.url(path)} is not Shardmill's to delete."
+            for path in strangers
+            if not path.startswith(("runs/", "promotions/", "features/", "events/"))
+        ),
     )
-    return sweep, [entry.path for entry in doomed]
+    return sweep, doomed
+
+
+def _runs_without_a_past(dataset: DatasetStore, runs: list[Run], latest: int) -> set[str]:
+    """A model holds what it has seen, in its weights and its vocabulary, and hands both on in a warm start."""
+    clean = {run.run for run in runs if (run.trained_since or 1) == latest}
+    promoted = dataset.promoted()
+    if promoted and promoted not in clean:
+        promote = f"`shardmill promote {shlex.quote(max(clean) if clean else 'RUN')}`"
+        first = "" if clean else f"`shardmill train {shlex.quote(dataset.name)}`, which starts afresh, and then "
+        raise ConfigError(
+            f"Nothing is erased: the model in use, {promoted}, has seen versions before {dataset.name}@{latest}. "
+            f"Run {first}{promote}."
+        )
+    return clean
 
 
 def _kept_runs(

@@ -208,4 +208,10 @@ def sweeps(result: Result) -> list[str]:
             if sweep[kind]
         ]
     verb = "Would free" if result["dry_run"] else "Freed"
-    return [*lines, f"{verb} {result['bytes'] / 1e6:,.1f} MB in {result['files']:,} files."]
+    lines.append(f"{verb} {result['bytes'] / 1e6:,.1f} MB in {result['files']:,} files.")
+    for sweep in (sweep for sweep in result["datasets"] if sweep["kept"]):
+        lines.append(f"{sweep['dataset']} keeps {sum(kept['bytes'] for kept in sweep['kept']) / 1e6:,.1f} MB:")
+        # A line that says 0.0 MB explains nothing.
+        shown = [kept for kept in sweep["kept"] if kept["bytes"] >= 50_000] or sweep["kept"][:1]
+        lines += [f"{kept['bytes'] / 1e6:>10,.1f} MB  {kept['reason']}" for kept in shown]
+    return lines + [_WARNING + left for sweep in result["datasets"] for left in sweep["left"]]

@@ -3,8 +3,11 @@
 import gzip
 import json
 import re
+import zlib
 from itertools import pairwise
 from typing import Any
+
+import numpy as np
 
 from shardmill.errors import ConfigError
 from shardmill.execution.parallel import map_on_workers
@@ -47,6 +50,14 @@ def export(
         for split in names
         for name, shard in zip(names[split], manifest.splits[split], strict=True)
     ]
+    # Shards of other data have the same names, so only their bytes tell whose they are.
+    present = set(target.names())
+    again = [job for job in jobs if job[3] in present]
+    if not all(map_on_workers("Compare shards", _is_same, again)):
+        raise ConfigError(
+            f"{target.url()} is not empty: it holds an export of other records than those of {manifest.reference}. "
+            "Export to a new folder."
+        )
     map_on_workers("Export shards", _copy, jobs)
     if for_detection:
         target.write(object_detection.LABEL_MAP, object_detection.label_map(manifest.classes))
@@ -63,8 +74,21 @@ def export(
     return {"dataset": dataset.name, "version": manifest.version, "destination": target.url(), "splits": splits}
 
 
+def _records(folder: Folder, shard: Shard, to_convert: Manifest | None) -> tuple[np.ndarray, np.ndarray]:
+    return object_detection.converted(folder, shard, to_convert) if to_convert else read_shard(folder, shard)
+
+
+def _is_same(folder: Folder, shard: Shard, target: Folder, name: str, to_convert: Manifest | None) -> bool:
+    there = target.read(name)
+    try:
+        there = gzip.decompress(there) if name.endswith(".gz") else there
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        return False
+    return np.array_equal(np.frombuffer(there, np.uint8), _records(folder, shard, to_convert)[0])
+
+
 def _copy(folder: Folder, shard: Shard, target: Folder, name: str, to_convert: Manifest | None) -> None:
-    data, bounds = object_detection.converted(folder, shard, to_convert) if to_convert else read_shard(folder, shard)
+    data, bounds = _records(folder, shard, to_convert)
     if name.endswith(".gz"):
         target.write(name, gzip.compress(data.data, compresslevel=6, mtime=0))
         return

@@ -1,0 +1,150 @@
+"""gc on a full disk, what it says of the rest, and erasing a person's records."""
+
+import errno
+import io
+import os
+import zipfile
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+from support.data import write
+
+from shardmill.cli import summaries
+from shardmill.errors import ConfigError, StoreError
+from shardmill.ingest.erasure import erase_past
+from shardmill.storage import local
+from shardmill.storage.gc import collect
+from shardmill.storage.leases import leased
+from shardmill.storage.locations import open_folder
+from shardmill.storage.store import Store
+
+PERSON = "zelindaquovax"
+
+
+def rows(count, extra=""):
+    return (
+        "size,name,label\n" + "".join(f"{n},{['ann', 'bo', 'cy'][n % 3]},{'ab'[n % 2]}\n" for n in range(count)) + extra
+    )
+
+
+def three_versions(mill, tmp_path):
+    for count in (60, 50, 40):
+        mill.ingest(write(tmp_path / "t.csv", rows(count)))
+    return Store(mill.store).dataset("d")
+
+
+def size_of(dataset):
+    return sum(entry.size for entry in dataset.folder.walk())
+
+
+@pytest.mark.parametrize("lacking", [1, 5_000, 10**9], ids=["just full", "fuller", "full whatever is freed"])
+def test_gc_frees_a_full_disk(mill, tmp_path, monkeypatch, lacking):
+    dataset = three_versions(mill, tmp_path)
+    before, planned = size_of(dataset), collect(dataset, 1, dry_run=True)
+
+    def open_if_there_is_room(path, mode="r", **options):
+        if "x" in mode and size_of(dataset) > before - lacking:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return open(path, mode, **options)
+
+    monkeypatch.setattr(local, "open", open_if_there_is_room, raising=False)
+    with pytest.raises(StoreError, match="No space left"):
+        dataset.folder.write("probe", b"")
+    assert collect(dataset, 1, dry_run=False) == planned
+    assert (dataset.versions(), size_of(dataset)) == ([3], before - planned.bytes)
+    assert len(mill.records()) == 40
+
+
+def test_gc_says_what_keeps_each_byte(mill, tmp_path):
+    dataset = three_versions(mill, tmp_path)
+    dataset.folder.write("notes.txt", bytes(70_000))
+    latest = sum(dataset.folder.stat(path).size for path in [*dataset.latest().paths, "versions/000003.json"])
+    result = mill.cli("gc")
+    assert {kept["reason"]: kept["bytes"] for kept in result["datasets"][0]["kept"]} == {
+        "the latest version, 3": latest,
+        "other earlier versions (see --keep)": size_of(dataset) - latest - 70_000,
+        "other files": 70_000,
+    }
+    assert "       0.1 MB  other files" in summaries.sweeps(result)
+
+
+def unpacked(name, data):
+    """A file's bytes, and what it holds in compressed form."""
+    yield data
+    if zipfile.is_zipfile(io.BytesIO(data)):
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            for member in archive.namelist():
+                yield from unpacked(member, archive.read(member))
+    elif name.endswith(".parquet"):
+        yield str(pq.ParquetFile(io.BytesIO(data)).read().to_pylist()).encode()
+
+
+def files_that_name(person, *locations):
+    forms = [person.encode(encoding) for encoding in ("utf-8", "utf-16-le", "utf-32-le")]
+    return sorted(
+        entry.path
+        for folder in map(open_folder, locations)
+        for entry in folder.walk()
+        if any(form in data for data in unpacked(entry.path, folder.read(entry.path)) for form in forms)
+    )
+
+
+@pytest.mark.slow
+def test_an_erased_person_is_nowhere_in_the_store_or_the_cache(s3_mill, tmp_path):
+    """The person is a value in a zipped table, and so in shards, statistics, reports, blocks and the vocabulary."""
+    mill, cache = s3_mill, str(tmp_path / "cache")
+    settings = {"cache__dir": cache, "train__epochs": 1, "retrain__warm_start": True}
+
+    def source(text):
+        with zipfile.ZipFile(tmp_path / "t.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("t.csv", text)
+        return tmp_path / "t.zip"
+
+    theirs = "".join(f"{n},{PERSON},a\n" for n in range(12)) + f"{PERSON},a broken row\n"
+    first = mill.retrain(source(rows(120, theirs)), **settings)["train"]["run"]
+    dataset, config = Store(mill.store).dataset("d"), mill.config(**settings)
+    for leftover in (f"runs/d-v1-{'0' * 8}/checkpoints/{'0' * 12}-{'0' * 32}.npz", f"audits/000001-{'0' * 32}.csv"):
+        dataset.folder.write(leftover, PERSON.encode())
+    warm = mill.retrain(source(rows(120)), **settings)["train"]["run"]
+    dataset.promote(warm, first, "whatever its verdict")
+    collect(dataset, 1, dry_run=False)
+    found = files_that_name(PERSON, mill.store, cache)
+    assert {Path(path).name for path in found} >= {"model.keras"}, "--keep 1 is not enough"
+    assert any(path.startswith("blocks/") for path in found)
+    with pytest.raises(ConfigError, match=f"the model in use, {warm}, has seen versions before d@2"):
+        erase_past(config, dataset, dry_run=False)
+
+    fresh = mill.train(**settings)["run"]
+    mill.cli("promote", fresh)
+    with leased(dataset, "read"), pytest.raises(StoreError, match="in use"):
+        erase_past(config, dataset, dry_run=False)
+    (swept,) = mill.cli("gc", "d", "--erase", "--set", f"cache.dir={cache}")["datasets"]
+    assert files_that_name(PERSON, mill.store, cache) == []
+    assert (dataset.run_ids(), dataset.versions(), swept["left"]) == ([fresh], [2], [])
+    assert not mill.ingest(source(rows(120)), **settings)["changed"]
+
+
+def test_an_erasure_takes_file_names_and_features_and_says_what_it_must_leave(mill, tmp_path):
+    for number in range(30):
+        write(tmp_path / f"texts/{'ab'[number % 2]}/{number}.txt", f"text number {number}")
+    theirs = [write(tmp_path / f"texts/a/{PERSON}.txt", "hello"), write(tmp_path / "texts/rare/x.txt", "alone")]
+    cache = str(tmp_path / "cache")
+    mill.ingest(tmp_path / "texts", cache__dir=cache)
+    dataset = Store(mill.store).dataset("d")
+    for shard in dataset.latest().shards:
+        holds = PERSON.encode() in dataset.folder.read(shard.path)
+        dataset.folder.write(f"features/{'0' * 32}/{shard.checksum}-000000.bin", PERSON.encode() * holds)
+    dataset.folder.write("notes.txt", b"mine")
+    for file in theirs:
+        file.unlink()
+    mill.ingest(tmp_path / "texts", cache__dir=cache)
+    config, before = mill.config(cache__dir=cache), files_that_name(PERSON, mill.store, cache)
+    erase_past(config, dataset, dry_run=True)
+    assert files_that_name(PERSON, mill.store, cache) == before != []
+    left = erase_past(config, dataset, dry_run=False).left
+    assert files_that_name(PERSON, mill.store, cache) == []
+    assert [left[0].split("/")[-1], left[1]] == [
+        "notes.txt is not Shardmill's to delete.",
+        "d@2 still names classes that have no records: rare.",
+    ]
