@@ -14,7 +14,7 @@ demo: install
 test: install .tools/minio
 	$(PYTEST) -m "not slow"
 
-test-all: install .tools/minio .tools/tfds .tools/torch .tools/jax .tools/publishers
+test-all: install .tools/minio .tools/tfds .tools/torch .tools/jax .tools/publishers .tools/workers .tools/compose .tools/mlflow
 	$(PYTEST)
 
 quality: install
@@ -71,6 +71,12 @@ install: $(VENV)/.dependencies
 
 .tools/jax: tests/jax-requirements.txt | install
 	-$(PIP) install --quiet --no-deps --upgrade --target $@ --requirement $<
+
+.tools/workers .tools/mlflow: .tools/%: tests/%-requirements.txt | install
+	-$(PIP) install --quiet --no-deps --upgrade --target $@ --requirement $<
+
+.tools/compose:
+	-micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge docker-compose
 
 .tools/atheris: | install
 	$(PIP) install --quiet --no-deps --target $@ atheris==3.0.0

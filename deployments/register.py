@@ -7,20 +7,21 @@ from typing import Any, cast
 from uuid import UUID
 
 from prefect.client.orchestration import get_client
-from prefect.client.schemas.actions import GlobalConcurrencyLimitCreate, WorkPoolCreate
+from prefect.client.schemas.actions import GlobalConcurrencyLimitCreate
 from prefect.client.schemas.objects import StateType
-from prefect.deployments.runner import RunnerDeployment
+from prefect.deployments.runner import DeploymentApplyError, RunnerDeployment
 from prefect.events import DeploymentEventTrigger
 from prefect.events.actions import ChangeFlowRunState
 from prefect.events.schemas.automations import AutomationCore, EventTrigger, Posture
-from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
+from prefect.exceptions import ObjectLimitReached, ObjectNotFound, PrefectHTTPStatusError
 from prefect.runner import Runner
 from prefect.schedules import Cron, Interval, Schedule
 from prefect.types.entrypoint import EntrypointType
-from prefect.workers.process import ProcessWorker
 
 from shardmill.config.load import changed
 from shardmill.config.resolve import dataset_name, inherited, located, open_store
+from shardmill.deployments.placement import Placement, placements
+from shardmill.deployments.pools import refusal
 from shardmill.errors import ConfigError, ShardmillError
 from shardmill.execution.progress import log
 from shardmill.flows import ingest, pipeline, predict, retrain, train
@@ -31,7 +32,6 @@ from shardmill.schema.settings import Config, DeploySettings
 
 DATA_ARRIVED = "shardmill.data.arrived"
 TAG = "shardmill"
-HEARTBEAT = {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": "30"}
 _SILENCE = timedelta(seconds=100)
 
 
@@ -93,50 +93,54 @@ def _deployments(config: Config, on_pools: bool) -> Iterator[RunnerDeployment]:
         expect={"shardmill.version.published"},
         match=resource | {"shardmill.flow": "ingest"},
     )
-    training = settings.train_pool or settings.pool
-    flows: list[tuple[Any, str, dict[str, Any]]] = [
-        (ingest, settings.pool, {}),
-        (train, training, {"triggers": [published] if settings.train_on_publish else []}),
-        (pipeline, settings.pool, {}),
-        (retrain, settings.pool, {"triggers": [arrived], "schedules": list(filter(None, [schedule_of(settings)]))}),
-        *([(train_step, training, {})] if on_pools and (settings.train_pool or config.train.hosts > 1) else []),
+    flows: list[tuple[Any, dict[str, Any]]] = [
+        (ingest, {}),
+        (train, {"triggers": [published] if settings.train_on_publish else []}),
+        (pipeline, {}),
+        (retrain, {"triggers": [arrived], "schedules": list(filter(None, [schedule_of(settings)]))}),
+        *([(train_step, {})] if on_pools and (settings.train_pool or config.train.hosts > 1) else []),
     ]
     if (schedules := _predict_schedules(config)) or _has_input(config):
-        flows.append((predict, settings.pool, {"schedules": schedules}))
-    for flow, pool, options in flows:
+        flows.append((predict, {"schedules": schedules}))
+    placed = placements(config, [flow.name for flow, _ in flows]) if on_pools else {}
+    for flow, options in flows:
+        placement = placed.get(flow.name, Placement(config))
         yield RunnerDeployment.from_flow(
             flow,
             name=name,
-            parameters={"config": config.model_dump(mode="json", exclude_unset=True)},
+            parameters={"config": placement.config.model_dump(mode="json", exclude_unset=True)},
             tags=[TAG],
             # A training step runs in the place of the run that launched it.
             concurrency_limit=None if flow is train_step else 1,
             entrypoint_type=EntrypointType.MODULE_PATH,
-            work_pool_name=pool if on_pools else None,
-            job_variables={"env": HEARTBEAT} if on_pools else None,
+            work_pool_name=placement.pool,
+            job_variables=placement.variables,
             **options,
         )
 
 
 def register(config: Config, server: Runner | None = None) -> dict[UUID, RunnerDeployment]:
     """Register the deployments on `server`, or else on work pools. They share one place, so runs never overlap."""
-    name, on_pools, registered = dataset_name(config), server is None, {}
     try:
-        deployments = list(_deployments(config, on_pools))
-    except ValueError as error:
-        raise ConfigError(f"Prefect refuses the settings in [deploy]: {error}") from None
-    with get_client(sync_client=True) as client:
-        for pool in {deployment.work_pool_name for deployment in deployments if deployment.work_pool_name}:
-            with contextlib.suppress(ObjectAlreadyExists):
-                template = ProcessWorker.get_default_base_job_template()
-                client.create_work_pool(WorkPoolCreate(name=pool, type="process", base_job_template=template))
-        for deployment in deployments:
-            registered[cast(UUID, server.add_deployment(deployment) if server else deployment.apply())] = deployment
-    limited = {identifier: found for identifier, found in registered.items() if found.concurrency_limit}
-    # Predicting publishes nothing, so it keeps a place of its own and need not wait for a training.
-    _share_one_place(name, [identifier for identifier, found in limited.items() if found.flow_name != predict.name])
-    _crash_silent_runs()
+        deployments = list(_deployments(config, on_pools=server is None))
+        registered = {cast(UUID, server.add_deployment(one) if server else one.apply()): one for one in deployments}
+        limited = {identifier: found for identifier, found in registered.items() if found.concurrency_limit}
+        # Predicting publishes nothing, so it keeps a place of its own and need not wait for a training.
+        sharing = [identifier for identifier, found in limited.items() if found.flow_name != predict.name]
+        _share_one_place(dataset_name(config), sharing)
+        _crash_silent_runs()
+    except ConfigError:
+        raise
+    except (ValueError, DeploymentApplyError) as error:
+        raise ConfigError(f"Prefect refuses the deployment, or the settings in [deploy]: {_cause(error)}") from None
+    except PrefectHTTPStatusError as error:
+        raise ShardmillError(f"Prefect refuses to register {dataset_name(config)}: {refusal(error)}") from None
     return registered
+
+
+def _cause(error: Exception) -> str:
+    """Prefect's error for a limit of the plan has no text, and hides the reply that has."""
+    return refusal(error.__cause__.http_exc) if isinstance(error.__cause__, ObjectLimitReached) else str(error)
 
 
 def _share_one_place(dataset: str, deployments: list[UUID]) -> None:

@@ -16,7 +16,9 @@ from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_se
 from prefect.states import Crashed
 
 from shardmill.config.resolve import dataset_name
-from shardmill.deployments.register import HEARTBEAT, deployable, place_name, register, schedule_of
+from shardmill.deployments.job_variables import HEARTBEAT
+from shardmill.deployments.pools import needs_worker
+from shardmill.deployments.register import deployable, place_name, register, schedule_of
 from shardmill.errors import ConfigError
 from shardmill.orchestration.abandoned import keep_crashing_abandoned_runs
 from shardmill.orchestration.connection import require_server
@@ -60,7 +62,10 @@ def deploy(config: Config) -> dict[str, Any]:
             "To run all on this machine, use `shardmill serve`."
         )
     config = deployable(config)
-    return _summary(config, _configured_dashboard(url), register(config))
+    summary = _summary(config, _configured_dashboard(url), register(config))
+    with get_client(sync_client=True) as client:
+        pools = [client.read_work_pool(name) for name in summary["pools"]]
+    return summary | {"workers": {pool.name: pool.type for pool in pools if needs_worker(pool)}}
 
 
 def serve(config: Config, host: str, port: int, announce: Announce) -> None:

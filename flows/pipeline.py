@@ -11,6 +11,7 @@ from shardmill.orchestration.deployment import trains_on_pool
 from shardmill.orchestration.outcomes import ingested, trained
 from shardmill.schema.settings import Config
 from shardmill.tasks.promote import promote_first
+from shardmill.tasks.track import track_if_asked
 
 
 @flow("pipeline", trains=True)
@@ -25,4 +26,5 @@ def pipeline(config: Config) -> Any:
         return ingested({"ingest": version.describe(), "train": None}, version)
     finished = train_and_evaluate(config, version)
     promote_first(finished)
+    finished = track_if_asked(finished)
     return trained({"ingest": version.describe(), "train": finished.describe()}, finished)

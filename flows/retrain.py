@@ -14,6 +14,7 @@ from shardmill.orchestration.deployment import deployment_id, drop_missed_runs
 from shardmill.orchestration.outcomes import ingested, trained
 from shardmill.schema.settings import Config
 from shardmill.tasks import promote
+from shardmill.tasks.track import track_if_asked
 from shardmill.tasks.audit import audit_new_records
 
 
@@ -34,6 +35,7 @@ def retrain(config: Config) -> Any:
         result = {"ingest": version.describe(), "train": finished.describe(), "promoted": False, "verdict": None}
         return result | {"reason": "The first host judges the run.", "audit": None}
     verdict = promote(finished)
+    finished = track_if_asked(finished)
     audited = audit_new_records(finished, verdict)
 
     result = {

@@ -12,6 +12,7 @@ from shardmill.schema.settings import Config
 from shardmill.tasks import evaluate
 from shardmill.tasks import train as train_model
 from shardmill.tasks.promote import promote_first
+from shardmill.tasks.track import track_if_asked
 from shardmill.tasks.train import check_gpu, train_on_pool
 from shardmill.training.runs import check_model_name
 
@@ -22,6 +23,7 @@ def train(config: Config) -> Any:
     model = train_model(config)
     finished = evaluate(model)
     promote_first(finished)
+    finished = track_if_asked(finished)
     return trained(finished.describe(), finished)
 
 

@@ -22,6 +22,7 @@ from shardmill.tasks.predict import predict
 from shardmill.tasks.promote import promote
 from shardmill.tasks.publish import publish
 from shardmill.tasks.scan import scan
+from shardmill.tasks.track import track
 from shardmill.tasks.train import train
 from shardmill.tasks.validate import validate
 
@@ -36,6 +37,7 @@ __all__ = [
     "promote",
     "publish",
     "scan",
+    "track",
     "train",
     "validate",
 ]

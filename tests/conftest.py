@@ -14,7 +14,7 @@ from shardmill.execution.pools import child_processes
 from shardmill.orchestration.mode import run_without_prefect
 from shardmill.storage.store import Store
 
-for _name in [name for name in os.environ if name.startswith(("SHARDMILL_", "PREFECT_", "AWS_"))]:
+for _name in [name for name in os.environ if name.startswith(("SHARDMILL_", "PREFECT_", "AWS_", "MLFLOW_"))]:
     del os.environ[_name]
 os.environ.update(servers.OFFLINE)
 run_without_prefect()  # In this process. The tests of Prefect's side start their own.

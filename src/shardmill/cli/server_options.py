@@ -1,5 +1,6 @@
 """What `ui`, `serve` and `deploy` share."""
 
+import shlex
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,6 @@ def address(function: Callable[..., None]) -> Callable[..., None]:
 def deployed(result: dict[str, Any]) -> list[str]:
     """The lines that say what was registered, and where the dashboard is."""
     lines = [f"Registered {', '.join(result['deployments'])}."] if "deployments" in result else []
-    lines += [
-        f"Start a worker with: prefect worker start --pool {pool} --type process" for pool in result.get("pools", [])
-    ]
+    for pool, kind in result.get("workers", {}).items():
+        lines.append(f"Start a worker with: prefect worker start --pool {shlex.quote(pool)} --type {kind}")
     return [*lines, f"The dashboard is at {result['dashboard']}"]

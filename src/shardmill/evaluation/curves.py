@@ -19,5 +19,5 @@ def learning_curves(run: Run) -> list[Figure]:
         axes.locator_params(axis="x", integer=True, min_n_ticks=1)
         axes.grid(alpha=0.3)
         axes.legend()
-        pictures.append(png(canvas, f"Learning curve: {metric}"))
+        pictures.append(png(canvas, f"Learning curves: {metric}"))
     return pictures

@@ -9,6 +9,7 @@ from shardmill.errors import HostLostError, TrainingError
 from shardmill.evaluation import jobs
 from shardmill.evaluation.report import RunReport
 from shardmill.execution.pools import in_training_process
+from shardmill.schema.notice import Notice
 from shardmill.schema.settings import Config
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import Run
@@ -22,7 +23,7 @@ from shardmill.versions.describe import describe_run
 class FinishedRun:
     """A run that is trained and scored, with the version that it was trained on and the settings to judge it by.
 
-    Of several hosts, only the one that `leads` promotes it.
+    Of several hosts, only the one that `leads` promotes it. `warnings` are those that came after its end.
     """
 
     dataset: DatasetStore
@@ -30,10 +31,13 @@ class FinishedRun:
     run: Run
     config: Config
     leads: bool = True
+    warnings: tuple[Notice, ...] = ()
 
     def describe(self) -> dict[str, Any]:
         """What `train --json` prints."""
-        return describe_run(self.dataset, self.run) | {"promoted": self.dataset.promoted() == self.run.run}
+        described = describe_run(self.dataset, self.run)
+        described["warnings"] += [notice.model_dump(mode="json") for notice in self.warnings]
+        return described | {"promoted": self.dataset.promoted() == self.run.run}
 
 
 def evaluate_model(trained: TrainedModel) -> tuple[FinishedRun, RunReport | None]:

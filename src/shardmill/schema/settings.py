@@ -7,7 +7,7 @@ import re
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
 
 from shardmill.errors import ConfigError
 from shardmill.schema.kinds import TaskOrAuto
@@ -82,6 +82,8 @@ Metric = Literal[
     "pixel_accuracy",
 ]
 Tolerance = Annotated[int | float | Literal["auto"], BeforeValidator(_amount_or_auto)]
+# They may hold secrets, and only `deploy` reads them. So JSON, and with it a flow's parameters, never has them.
+JobVariables = Annotated[dict[str, Any], PlainSerializer(lambda _: {}, when_used="json"), Field(repr=False)]
 ColumnType = Literal["int", "float", "string", "bool", "date"]
 
 
@@ -337,6 +339,13 @@ class PredictSettings(Section):
     submission: Location | None = setting(None, "A competition's sample submission, whose columns and ids to write.")
 
 
+class TrackingSettings(Section):
+    """Logging runs to MLflow. It needs the mlflow extra."""
+
+    uri: Location | None = setting(None, "An MLflow server, to which each run is logged. Or MLFLOW_TRACKING_URI.")
+    experiment: Text | None = setting(None, "The MLflow experiment. The dataset's name if unset.")
+
+
 class DeploySettings(Section):
     """Running unattended, with `serve` and `deploy`."""
 
@@ -348,6 +357,10 @@ class DeploySettings(Section):
     train_on_publish: bool = setting(False, "Train whenever the ingest flow publishes a version.")
     pool: str = setting("shardmill", "The work pool that `deploy` uses.")
     train_pool: str | None = setting(None, "A separate work pool for training.")
+    image: str | None = setting(None, "The image for a docker or kubernetes pool. It must have Shardmill.")
+    gpus: int = setting(0, "The GPUs that each training job of a docker or kubernetes pool asks for.", ge=0)
+    job_variables: JobVariables = setting({}, "The pool's job variables, such as env, volumes or memory_limit.")
+    train_job_variables: JobVariables = setting({}, "Job variables for the jobs that train, laid over those above.")
     credentials_block: str | None = setting(None, "A Prefect Secret block: a JSON object of environment variables.")
 
     @model_validator(mode="after")
@@ -377,6 +390,7 @@ class Config(Section):
     train: TrainSettings = Field(default_factory=TrainSettings)
     retrain: RetrainSettings = Field(default_factory=RetrainSettings)
     predict: PredictSettings = Field(default_factory=PredictSettings)
+    tracking: TrackingSettings = Field(default_factory=TrackingSettings)
     deploy: DeploySettings = Field(default_factory=DeploySettings)
 
 
