@@ -14,8 +14,8 @@ from shardmill.orchestration.deployment import deployment_id, drop_missed_runs
 from shardmill.orchestration.outcomes import ingested, trained
 from shardmill.schema.settings import Config
 from shardmill.tasks import promote
-from shardmill.tasks.track import track_if_asked
 from shardmill.tasks.audit import audit_new_records
+from shardmill.tasks.track import track_if_asked
 
 
 @flow("retrain", trains=True)

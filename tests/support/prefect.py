@@ -41,9 +41,9 @@ def is_gone(process):
 
 
 @contextlib.contextmanager
-def prefect_server(folder):
+def prefect_server(folder, port=None):
     """That of `shardmill ui`. `prefect server start` answers some writes with 503, which only retries would hide."""
-    port = free_port()
+    port = port or free_port()
     with background(folder, "shardmill", "ui", "--port", port, PREFECT_API_URL=""):
         until(lambda: answers(port, "/api/health"), 200)
         yield Api(f"http://127.0.0.1:{port}", home=folder)
