@@ -6,8 +6,9 @@ from shardmill.config.load import keys
 
 print("""# Settings
 
-A setting is a key in a TOML file, a `--set section.key=value` flag, a field of `shardmill.Config`, and a field
-of the dashboard's form. `shardmill init SOURCE` writes a first file. Paths in a file are relative to that file.
+A setting is a key in a TOML file, a `--set section.key=value` flag, a field of `shardmill.Config`, and a line
+of `settings` in the dashboard's form. `shardmill init SOURCE` writes a first file. Paths in a file are
+relative to that file.
 
 What wins, in order: flags, the environment, the config file (`--config`, else `./shardmill.toml`), the
 conversion settings of the dataset's last version, the defaults. `--set image.size=none` unsets a setting.

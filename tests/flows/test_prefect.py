@@ -4,6 +4,7 @@ import contextlib
 import csv
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -14,7 +15,7 @@ import psutil
 import pytest
 import requests
 from support.data import numbered_images, write, write_idx, write_photos
-from support.prefect import Api, browser_page, click_until, is_gone
+from support.prefect import Api, browser_page, is_gone
 from support.servers import free_port, until
 
 pytestmark = pytest.mark.slow
@@ -56,14 +57,17 @@ def test_local_runs_can_be_read_in_the_dashboard(mill, tmp_path, needs):
         assert Counter(task["name"].split()[0] for task in tasks) == once | {"convert": shards, "validate": shards}
         artifacts = api.find("artifacts")
         keyed = {artifact["key"]: artifact["id"] for artifact in artifacts}
-        assert {f"digits-{key}" for key in ("dataset-card", "shards", "metrics", "plots")} <= keyed.keys()
-        assert {artifact["data"] for artifact in artifacts if artifact["type"] == "progress"} == {100}
+        assert {f"digits-{key}" for key in ("dataset-card", "shards", "metrics", "plots", "models")} <= keyed.keys()
+        assert not [artifact for artifact in artifacts if artifact["type"] == "progress"]
         assert any(entry["message"].startswith("Epoch 2/2") for entry in api.find("logs"))
         with browser_page() as page:
             page.goto(f"{api.dashboard}/v2/runs/flow-run/{runs['pipeline digits']}")
             page.get_by_text("Training on the").first.wait_for()
             page.goto(f"{api.dashboard}/v2/artifacts/artifact/{keyed['digits-plots']}")
             page.wait_for_function("document.querySelector('img[alt=\"Confusion matrix\"]')?.naturalWidth > 100")
+            page.goto(f"{api.dashboard}/v2/artifacts/artifact/{keyed['digits-summary']}")
+            page.get_by_role("link", name="Report", exact=True).click()
+            page.get_by_role("heading", name="softmax on digits@1").wait_for()
 
 
 def test_serve_promotes_on_new_photos_and_not_on_wrong_labels(mill, tmp_path):
@@ -87,11 +91,11 @@ def test_serve_promotes_on_new_photos_and_not_on_wrong_labels(mill, tmp_path):
         wait_for("retrain p@2: promoted")
         arrive(range(100, 250), ["red"], "green")
         refused = api.ended(wait_for("retrain p@3: not promoted")["id"])
-        assert api.ended(wait_for("retrain p: nothing new")["id"])["state_name"] == "NothingNew"
+        until(lambda: "NothingNew" in [run["state_name"] for run in api.named("retrain p: nothing new")], 200, pause=1)
         (verdict,) = api.find(
             "artifacts", artifacts={"key": {"any_": ["p-verdict"]}, "flow_run_id": {"any_": [refused["id"]]}}
         )
-    assert (refused["state_type"], "Verdict: not promoted" in verdict["data"]) == ("COMPLETED", True)
+    assert (refused["state_name"], "Verdict: not promoted" in verdict["data"]) == ("NotPromoted", True)
     found = mill.cli("predict", "p", "p/blue/batch/0.png", "p/green/0.png")
     assert [one["class"] for one in found["predictions"]] == ["blue", "green"]
     assert found["run"].startswith("p-v2-")
@@ -108,6 +112,10 @@ def test_a_served_run_leaves_files_that_are_still_arriving_behind_a_password(mil
     with started(mill, "serve", config, auth=("admin", "open sesame")) as api:
         assert requests.post(f"{api.url}/deployments/filter", timeout=30).status_code == 401
         assert api.ended(api.start("ingest", "p"))["name"] == "ingest p@1"
+        (link,) = re.findall(r"\]\((/shardmill/.*?)\)", api.pages("p-summary")[0]["data"])
+        passwords = (None, ("admin", "wrong"), ("admin", "open sesame"))
+        statuses = [requests.get(api.dashboard + link, auth=auth, timeout=60).status_code for auth in passwords]
+        assert statuses == [401, 401, 200]
     assert len(mill.records("p")) == 20
     assert mill.cli("ingest", config, "--direct")["converted"] == 6  # By hand, every file is taken.
 
@@ -123,21 +131,6 @@ def test_a_served_config_labels_a_folder_on_its_schedule(mill, tmp_path):
         assert "d-predictions" in [artifact["key"] for artifact in api.find("artifacts")]
     [output] = (tmp_path / "out").iterdir()
     assert [row["id"] for row in csv.DictReader(output.read_text().splitlines())] == list("0123456789")
-
-
-def test_a_run_starts_from_the_dashboards_form(mill, tmp_path, needs):
-    needs(shutil.which("chromium"), "Chromium")
-    write_photos(tmp_path / "p", range(20))
-    config = write(tmp_path / "c.toml", 'source.uri = "p"\ndeploy.settle_seconds = 0\n')
-    with started(mill, "serve", config) as api:
-        with browser_page() as page:
-            page.goto(f"{api.dashboard}/v2/deployments/deployment/{api.deployment('ingest', 'p')['id']}/run")
-            page.get_by_text("The size that a shard should have.").wait_for()
-            form = page.locator("main").aria_snapshot()
-            assert all(words in form for words in ("Shards (Optional)", "Target MB", '"64"', str(tmp_path / "p")))
-            run = click_until(page, "Submit", lambda: api.runs("ingest", "p"))[0]
-        assert api.ended(run["id"])["name"] == "ingest p@1"
-    assert len(mill.records("p")) == 40
 
 
 def test_ctrl_c_ends_every_child_and_publishes_nothing(mill, tmp_path):

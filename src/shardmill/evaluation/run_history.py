@@ -59,7 +59,7 @@ class _Entry:
 
 
 def history_sections(dataset: DatasetStore, link_to: Callable[[str], str | None]) -> list[Section]:
-    """None for a dataset without a finished run. `link_to` gives the URL of a report, from its location."""
+    """Empty for a dataset without a finished run. `link_to` gives the URL of a report, from its location."""
     runs, promotions = dataset.runs(), dataset.promotions(last=10 * _MOST_RUNS)
     if not runs:
         return []
@@ -70,7 +70,10 @@ def history_sections(dataset: DatasetStore, link_to: Callable[[str], str | None]
     def entry(run: Run) -> _Entry:
         status, reason = _fate(run, dataset.load(Verdict, f"runs/{run.run}/verdict.json"), promotions)
         link = Link(run.run, link_to(dataset.run_folder(run.run).url("report.html")))
-        return _Entry(run, score_of(run, metric), status, reason, _settings(dataset, run), link)
+        settings = {}
+        with contextlib.suppress(MissingError):  # A file that a user has deleted is no reason to lose the page.
+            settings = settings_of(dataset, run)
+        return _Entry(run, score_of(run, metric), status, reason, settings, link)
 
     shown = [run for at, run in enumerate(reversed(runs)) if at < _MOST_RUNS or run is in_use]
     entries = list(dataset.folder.fetch_each(entry, shown))
@@ -142,13 +145,15 @@ def _plot(scored: Sequence[tuple[_Entry, Score]], title: str) -> Figure:
     return png(canvas, "The score over versions")
 
 
-def _settings(dataset: DatasetStore, run: Run) -> dict[str, Any]:
-    """By dotted key. A config.json that a user has deleted or damaged gives none."""
-    with contextlib.suppress(MissingError, ValueError):
-        config = json.loads(dataset.run_folder(run.run).read("config.json"))
-        sections = {name: section for name, section in config.items() if isinstance(section, dict)}
-        return {f"{name}.{key}": value for name, section in sections.items() for key, value in section.items()}
-    return {}
+def settings_of(dataset: DatasetStore, run: Run) -> dict[str, Any]:
+    """By dotted key, with the defaults as the run settled them."""
+    sections = json.loads(dataset.run_folder(run.run).read("config.json"))
+    return {
+        f"{section}.{key}": value
+        for section, values in sections.items()
+        if section not in ("name", "store")
+        for key, value in values.items()
+    }
 
 
 def _differences(entries: Sequence[_Entry]) -> list[Block]:

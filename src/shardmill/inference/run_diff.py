@@ -1,7 +1,6 @@
 """Compare two runs: the settings that differ, the scores, and the records on which their models disagree."""
 
 import heapq
-import json
 import math
 from typing import Any
 
@@ -11,6 +10,7 @@ from shardmill.config.load import validated
 from shardmill.errors import ConfigError, DataError
 from shardmill.evaluation import jobs
 from shardmill.evaluation.comparison import fair_records
+from shardmill.evaluation.run_history import settings_of
 from shardmill.execution.pools import in_training_process
 from shardmill.inference.answers import Answers
 from shardmill.inference.predict import answers_of
@@ -25,7 +25,6 @@ from shardmill.targets.registry import trainable_target_of
 from shardmill.training.held_out import held_out, trained_since
 
 MOST_LISTED = 100
-_NO_SETTINGS = ("name", "store")
 
 
 def diff_runs(
@@ -37,7 +36,7 @@ def diff_runs(
         "from": one.run,
         "to": other.run,
         "versions": [f"{dataset.name}@{one.version}", f"{other_dataset.name}@{other.version}"],
-        "settings": _differing(_settings(dataset, one), _settings(other_dataset, other)),
+        "settings": _differing(settings_of(dataset, one), settings_of(other_dataset, other)),
         "scores": _paired(one.metrics, other.metrics),
         "same_records": None,
         "disagreements": None,
@@ -61,17 +60,6 @@ def diff_runs(
     except (DataError, ConfigError) as error:
         result["notes"].append(f"They cannot both be run on {manifest.reference}. {error}")
     return result
-
-
-def _settings(dataset: DatasetStore, run: Run) -> dict[str, Any]:
-    """By dotted key, with the defaults as the run settled them."""
-    sections = json.loads(dataset.run_folder(run.run).read("config.json"))
-    return {
-        f"{section}.{key}": value
-        for section, values in sections.items()
-        if section not in _NO_SETTINGS
-        for key, value in values.items()
-    }
 
 
 def _differing(one: dict[str, Any], other: dict[str, Any]) -> dict[str, list[Any]]:

@@ -40,8 +40,9 @@ def ingested(result: dict[str, Any], version: Version | NoVersion, remark: str =
         _waiting(version),
     ]
     warnings = [notice.message for notice in version.manifest.warnings]
-    message = _summarise(version.dataset.name, sentences, warnings, _dataset_report(version.dataset, version.manifest))
-    return completed(result, message, NOTHING_NEW if remark else "Completed")
+    places = _dataset_report(version.dataset, version.manifest)
+    _show_summary(version.dataset.name, f"Published {version.reference}", sentences, warnings, places)
+    return completed(result, _message(sentences, places), NOTHING_NEW if remark else "Completed")
 
 
 def trained(result: dict[str, Any], finished: FinishedRun, verdict: Verdict | None = None) -> Any:
@@ -63,8 +64,10 @@ def trained(result: dict[str, Any], finished: FinishedRun, verdict: Verdict | No
     folder = dataset.run_folder(run.run)
     places = {"Report": folder.url("report.html"), _MODEL: folder.url("model.keras")}
     warnings = dict.fromkeys(notice.message for notice in (*run.warnings, *(verdict.warnings if verdict else ())))
-    message = _summarise(dataset.name, sentences, list(warnings), places | _dataset_report(dataset, finished.manifest))
-    return completed(result, message, NOT_PROMOTED if verdict and not verdict.promoted else "Completed")
+    card = ("In use" if in_use == run.run else "Not in use") + (f": {score.metric} {score.value:.4g}" if score else "")
+    _show_summary(dataset.name, card, sentences, list(warnings), places | _dataset_report(dataset, finished.manifest))
+    state = NOT_PROMOTED if verdict and not verdict.promoted else "Completed"
+    return completed(result, _message(sentences, places), state)
 
 
 def _nothing_new(result: dict[str, Any], version: Version | NoVersion, remark: str) -> Any:
@@ -76,7 +79,7 @@ def _nothing_new(result: dict[str, Any], version: Version | NoVersion, remark: s
     show_models(dataset, unless_current=True)
     state = "The source is still arriving." if isinstance(version, NoVersion) else f"{version.reference} is up to date."
     sentences = [remark or state, _waiting(version), f"The model in use is {in_use}." if in_use else ""]
-    return completed(result, " ".join(filter(None, sentences)), NOTHING_NEW)
+    return completed(result, _message(sentences, {}), NOTHING_NEW)
 
 
 def _waiting(version: Version | NoVersion) -> str:
@@ -90,9 +93,14 @@ def _dataset_report(dataset: DatasetStore, manifest: Manifest) -> dict[str, str]
     return {"Dataset report": dataset.folder.url(manifest.report)} if manifest.report else {}
 
 
-def _summarise(dataset: str, sentences: Sequence[str], warnings: Sequence[str], places: dict[str, str]) -> str:
-    """Show the page `NAME-summary`, and return the same as a message."""
-    words = " ".join(filter(None, sentences))
+def _message(sentences: Sequence[str], places: dict[str, str]) -> str:
+    return " ".join([*filter(None, sentences), *(f"{title}: {location}" for title, location in places.items())])
+
+
+def _show_summary(
+    dataset: str, card: str, sentences: Sequence[str], warnings: Sequence[str], places: dict[str, str]
+) -> None:
+    """The page `NAME-summary`. Its `card` among the artifacts has room for a few words."""
 
     def put() -> None:
         link_to = report_links()
@@ -102,10 +110,9 @@ def _summarise(dataset: str, sentences: Sequence[str], warnings: Sequence[str], 
             parts.append(render_location(Link(title, None if title == _MODEL else link_to(location)), location))
         if _MODEL in places:
             parts.append(Link(f"All models of {dataset}", models_link(dataset)).markdown)
-        put_page(dataset, "summary", words, "\n\n".join(parts))
+        put_page(dataset, "summary", card, "\n\n".join(parts))
 
     in_background("the page summary", put)
-    return " ".join([words, *(f"{title}: {location}" for title, location in places.items())])
 
 
 def _delete_earlier_checks(name: str) -> None:

@@ -1,4 +1,4 @@
-"""Every setting. This model is the TOML file, the `--set` keys, the flows' form and docs/settings.md."""
+"""Every setting. This model is the TOML file, the `--set` keys, the flows' `config` and docs/settings.md."""
 
 import contextlib
 import ipaddress
