@@ -14,6 +14,7 @@ import pytest
 from support import servers
 from support.data import write, write_photos
 
+import shardmill
 from shardmill.errors import DataError, StoreError
 from shardmill.sources.links import client, downloads
 
@@ -147,7 +148,7 @@ def test_a_busy_server_is_asked_again_and_a_host_that_is_down_is_given_up(mill, 
 def test_secrets_are_sent_as_they_are_and_kept_nowhere(mill, site, tmp_path, caplog):
     site.faults = {"/test/red/0.png": 404, "/test/red/1.png": 500}
     signed = [(url.replace("//", "//ann:hush@") + "?sig=hush%2F%7e", label) for url, label in site.rows]
-    rows = [(url, label, f"see {url}") for url, label in signed] + [("htp://ann:hush@host/a.png", "red", "")]
+    rows = [(url, label, f"see {url}") for url, label in signed] + [("http://ann:hush/9@host/a.png", "red", "")]
     source = table(tmp_path / "source", rows, "url,label,page\n")
     with caplog.at_level("INFO"):
         result = mill.ingest(source, cache__dir=str(tmp_path / "cache"), **ALLOWED)
@@ -156,6 +157,31 @@ def test_secrets_are_sent_as_they_are_and_kept_nowhere(mill, site, tmp_path, cap
     assert site.users == {f"Basic {base64.b64encode(b'ann:hush').decode()}"}
     assert "hush" not in f"{result}{caplog.text}{mill.records()}"
     assert [file for file in tmp_path.rglob("*") if file.is_file() and b"hush" in file.read_bytes()] == [source]
+
+
+def test_a_link_that_is_signed_anew_is_the_same_and_one_with_another_query_is_not(mill, site, tmp_path):
+    def ingest(query):
+        site.seen = []
+        return mill.ingest(table(tmp_path, [(f"{url}?{query}", label) for url, label in site.rows]), **ALLOWED)
+
+    ingest("size=1&X-Amz-Date=1&X-Amz-Signature=a")
+    assert (ingest("size=1&X-Amz-Date=2&X-Amz-Signature=b")["changed"], site.seen) == (False, [])
+    ingest("size=2&X-Amz-Date=2&X-Amz-Signature=b")
+    assert len(site.seen) == 12
+
+
+@pytest.mark.slow
+def test_a_model_answers_for_links_as_for_the_same_files(mill, site, tmp_path):
+    mill.run(table(tmp_path, site.rows), train__model="softmax", train__epochs=1, **ALLOWED)
+    write(tmp_path / "new.txt", "".join(f"{url}\n" for url, _ in site.rows))
+    answers = {}
+    for source in ("new.txt", "photos"):
+        out = tmp_path / f"{source}.csv"
+        settings = {"predict__inputs": [str(tmp_path / source)], "predict__output": str(out)}
+        shardmill.flows.predict(mill.config(**settings, **ALLOWED))
+        answers[source] = [line.split(",") for line in out.read_text().splitlines()[1:]]
+    assert [row[0] for row in answers["new.txt"]] == [url for url, _ in site.rows]
+    assert [row[1] for row in answers["new.txt"]] == [row[1] for row in answers["photos"]]
 
 
 def test_the_guard_sees_each_address_that_would_be_connected_to(mill, site, tmp_path, monkeypatch):

@@ -158,7 +158,7 @@ def _refusal(reply: aiohttp.ClientResponse) -> Failure:
     if reply.status in (408, 425, 429) or reply.status >= 500:
         pause = reply.headers.get("Retry-After", "")
         raise _Passing(cause, int(pause) if pause.isdecimal() else 0)
-    if reply.status in (401, 403, 407):  # Access may be granted later, under the same URL.
+    if reply.status in (400, 401, 403, 407):  # Access may be granted later, or the link signed anew.
         return Failure(f"{_LATER}: {cause}")
     return Failure(f"dead link: {cause}", lasting=True)
 

@@ -9,8 +9,17 @@ import pyarrow.compute as pc
 from shardmill.records.hashes import key_of
 
 _LINK = re.compile(
-    r"(?P<scheme>https?://)([^/?#]*@)?(?P<place>[^/?#@\s]+(/[^?#]*)?)(\?(?P<query>[^#]*))?(#.*)?", re.IGNORECASE
+    r"(?P<scheme>https?://)([^/?#]*@)?(?P<place>(\[[\w:.]+\]|[^/?#@:\s]+)(:\d*)?(/[^?#]*)?)"
+    r"(\?(?P<query>[^#]*))?(#.*)?",
+    re.IGNORECASE,
 )
+_SIGNATURES = {
+    "X-Amz-Signature": "X-Amz-.*",
+    "X-Goog-Signature": "X-Goog-.*",
+    "Signature": "Signature|Expires|Policy|Key-Pair-Id|AWSAccessKeyId|GoogleAccessId|x-amz-security-token",
+    "sig": "sig|s[vtepr]|spr|sip|srt|sk(oid|tid|t|e|s|v)",
+}
+"""S3's, Google's, CloudFront's and Azure's: the parameter that shows a signature, and all that belong to it."""
 _SECRETS = (r"(?i)(\b[a-z][a-z0-9]*://)[^/?#\s]*@", r"(?i)(\b[a-z][a-z0-9]*://[^?\s]*)\?\S+")
 
 
@@ -27,8 +36,16 @@ def link_in(cell: str) -> Link | None:
     if not found or not cell.strip().isprintable():
         return None
     bare = found["scheme"].lower() + found["place"]
-    key = key_of(bare, found["query"] or "")
-    return Link(f"{bare}#{key[:16]}" if found["query"] else bare, key)
+    query = _unsigned(found["query"]) if found["query"] else ""
+    key = key_of(bare, query)
+    return Link(f"{bare}#{key[:16]}" if query else bare, key)
+
+
+def _unsigned(query: str) -> str:
+    """A link that is signed anew is the same link."""
+    pairs = [pair.partition("=") for pair in query.split("&")]
+    signing = "|".join(_SIGNATURES[name] for name, _, _ in pairs if name in _SIGNATURES)
+    return "&".join("".join(pair) for pair in pairs if not re.fullmatch(signing, pair[0]))
 
 
 def scrubbed(cells: pa.Array) -> pa.Array:
