@@ -67,6 +67,15 @@ def small_tables(path, files, rows):
         write(path / "many" / f"{number:04}.csv", header + "".join(lines[number * rows : (number + 1) * rows]))
 
 
+@kept
+def wide_table(path, columns):
+    """5,000 rows. Every tenth column is a category, and the others are decimals, of which two decide the label."""
+    rng = np.random.default_rng(0)
+    numbers = rng.normal(size=(columns, 5000)).round(3)
+    cells = {f"c{at}": rng.choice(list("abcd"), 5000) if at % 10 == 9 else numbers[at] for at in range(columns)}
+    csv.write_csv(pa.table(cells | {"label": np.where(numbers[0] + numbers[1] > 0, "yes", "no")}), path)
+
+
 def photo_files():
     """JPEGs in class folders, such as TensorFlow's flower photos."""
     files = sorted(Path(os.environ.get("PHOTOS", REAL / "flowers")).glob("*/*.jpg"))

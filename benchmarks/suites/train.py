@@ -2,7 +2,7 @@
 
 import inputs
 import rows
-from measure import ALL_TRAIN, ROUNDS, STORE, ingest, program, shardmill
+from measure import ALL_TRAIN, ROUNDS, STORE, alternately, ingest, program, shardmill
 
 from shardmill.execution.pools import TENSORFLOW_ENVIRONMENT
 
@@ -21,4 +21,16 @@ def train_memory():
     rows.more_memory("Peak memory of `train` on 200,000 images; on 20,000", peak(200_000), peak(20_000), 1.2)
 
 
-BENCHMARKS = (train_speed, train_memory)
+def wide_tables():
+    def trained(columns):
+        ingest(inputs.wide_table(f"columns-{columns}.csv", columns))
+        ran = shardmill("train", "bench", "--direct", "--epochs", 1)
+        assert ran.json["saved_model"]
+        return ran
+
+    narrow, wide = alternately(lambda: trained(50), lambda: trained(500))
+    rows.slower("An epoch and the export, on 500 columns; on 50", wide, narrow, 2)
+    rows.slower("The same on 5,000 columns; on 50", [trained(5000).seconds], narrow)
+
+
+BENCHMARKS = (train_speed, train_memory, wide_tables)
