@@ -61,7 +61,7 @@ def _has_input(config: Config) -> bool:
 def deployable(config: Config) -> Config:
     """The settings as a deployment needs them: with absolute paths, and with those that the last version gives.
 
-    A run starts in another folder, and the dashboard's form fills in every unset value with its default.
+    A run starts in another folder, and what a worker must be able to see is checked against these settings.
     """
     if not config.source.uri:
         raise ConfigError(

@@ -139,7 +139,7 @@ def test_a_rollback_by_hand_shows_at_once(api, history, mill):
 
 
 def test_runs_that_are_submitted_at_once_are_all_taken(api):
-    """Each reads its deployment and then writes. Prefect's own server answers most of these with 503."""
+    """Each reads its deployment and then writes. Prefect's own server answers 503 if another has written in between."""
     deployment = api.post("deployments/", name="busy", flow_id=api.post("flows/", name="busy")["id"])["id"]
     url = f"{api.url}/deployments/{deployment}/create_flow_run"
     with ThreadPoolExecutor(8) as threads:

@@ -19,7 +19,10 @@ pytestmark = pytest.mark.slow
 
 @contextlib.contextmanager
 def through_proxy(api, fault):
-    """The environment of a command whose requests `fault` sees. It gives up on each at its first failure."""
+    """The environment of a command whose requests `fault` sees. It gives up on each at its first failure.
+
+    The proxy opens Prefect's event stream and then passes nothing on, so the command must end without draining that.
+    """
     with servers.proxy(urlsplit(api.url).port, fault) as port:
         yield os.environ | {"PREFECT_API_URL": f"http://127.0.0.1:{port}/api", "PREFECT_CLIENT_MAX_RETRIES": "0"}
 

@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import sys
+import threading
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -17,6 +18,7 @@ from shardmill.errors import ShardmillError
 from shardmill.execution.collector import collect_seldom
 from shardmill.storage.platforms import refuse_windows
 
+_EXIT_SECONDS = 30
 _COMMANDS = (
     *("run", "ingest", "train", "retrain"),
     *("show", "head", "diff", "verify", "audit", "predict"),
@@ -46,10 +48,22 @@ for _name in _COMMANDS:
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run one command, and exit with its code."""
-    if arguments is None:
-        _leave_ascii_behind()
+    if arguments is not None:
+        _run(list(arguments))
+    _leave_ascii_behind()
+    try:
+        _run(sys.argv[1:])
+    except SystemExit as end:
+        # On its way out, Prefect tries each unsent event on a server that is gone, which can take an hour.
+        at_the_latest = threading.Timer(_EXIT_SECONDS, os._exit, [end.code])
+        at_the_latest.daemon = True
+        at_the_latest.start()
+        raise
+
+
+def _run(arguments: list[str]) -> NoReturn:
     collect_seldom()
-    arguments = _command_first(list(sys.argv[1:] if arguments is None else arguments))
+    arguments = _command_first(arguments)
     if arguments[:1] in (["--help"], ["-h"]):
         del arguments[1:]
     if "--debug" in arguments:

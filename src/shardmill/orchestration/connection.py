@@ -13,6 +13,7 @@ from prefect.logging.handlers import APILogHandler
 from prefect.settings import PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES, get_current_settings, temporary_settings
 
 from shardmill.errors import ShardmillError
+from shardmill.orchestration.background import Lane
 from shardmill.orchestration.server import configured_api_url, embedded_server
 
 _unrecorded: set[UUID] = set()
@@ -66,8 +67,9 @@ def connected() -> Iterator[None]:
         try:
             yield
         finally:
-            with contextlib.suppress(Exception):  # A dashboard with gaps is no reason to fail a run.
-                _wait_until_recorded()
+            recording = Lane(patience=60)  # A dashboard with gaps is no reason to fail a run, or to hang.
+            recording.send("all the task runs", _wait_until_recorded)
+            recording.wait()
 
 
 def _wait_until_recorded() -> None:
