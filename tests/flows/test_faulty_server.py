@@ -60,7 +60,8 @@ def test_a_server_that_goes_down_fails_nothing_and_the_next_run_sends_what_is_ow
     source, versions = write_photos(tmp_path / "owed", range(5)), tmp_path / "store/datasets/owed/versions"
     with through_proxy(api, lambda request: 503 if any(versions.glob("*.json")) else None) as environment:
         done = subprocess.run(mill.command("ingest", source), env=environment, capture_output=True, text=True)
-    assert (done.returncode, json.loads(done.stdout)["version"]) == (0, 1), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["version"] == 1
     assert "The work is done, but Prefect could not be told so (HTTP 503)" in done.stderr
     assert published(api, "owed") == []
 

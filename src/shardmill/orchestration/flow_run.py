@@ -31,6 +31,7 @@ class _Call:
 
     held: contextlib.ExitStack
     results: list[Any] = field(default_factory=list)
+    failure: Exception | None = None
 
 
 _call: ContextVar[_Call | None] = ContextVar("call", default=None)
@@ -47,11 +48,12 @@ class _ConnectedFlow(Flow[..., Any]):
                 call.held.callback(_call.reset, _call.set(call))
                 return super().__call__(config, *arguments, **options)
         except httpx.HTTPError as error:
+            if call.failure:  # The cause matters more than that it could not be recorded.
+                raise call.failure from None
             if not call.results:
                 raise
             log.warning("The work is done, but Prefect could not be told so (%s).", background.cause_of(error))
-            (result,) = call.results
-            return result.data if isinstance(result, State) else result
+            return call.results[0]
 
 
 def prefect_flow(function: Callable[..., Any], name: str, trains: bool) -> Flow[..., Any]:
@@ -71,11 +73,13 @@ def prefect_flow(function: Callable[..., Any], name: str, trains: bool) -> Flow[
                     _watch(call)
                 result = function(config, *arguments, **options)
         except Exception as error:
+            if call:
+                call.failure = error
             details = {"code": getattr(error, "code", "failed"), "message": str(error)}
             announce("shardmill.run.failed", dataset_name(config).partition("@")[0], details)
             raise
         if call:
-            call.results = [result]
+            call.results = [result.data if isinstance(result, State) else result]
         return result
 
     form.declare(run)
