@@ -10,7 +10,7 @@ from support.prefect import background
 from support.servers import ROOT, answers, free_port, until
 
 MLFLOW = ROOT / ".tools/mlflow"
-ROWS = "x,label\n" + "".join(f"{n},{'ab'[n > 40]}\n" for n in range(80))
+ROWS = "x,label\n" + "".join(f"{n % 2 + n * 37 % 80 / 50},{'ab'[n % 2]}\n" for n in range(80))
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def test_a_run_is_logged_once_with_its_settings_curves_version_report_and_model(
     assert zipfile.is_zipfile(files / "model/model.keras")
     assert (files / "model/saved_model/saved_model.pb").exists()
 
-    judged = mill.retrain(write(source, ROWS + "99,b\n"), **settings)
+    judged = mill.retrain(write(source, ROWS + "1.99,b\n"), **settings)
     tags = {run.info.run_name: run.data.tags for run in client.search_runs([experiment])}
     assert tags.keys() == {result["run"], judged["train"]["run"]}
     assert tags[judged["train"]["run"]]["shardmill.verdict"] == judged["reason"]
