@@ -39,7 +39,7 @@ class LinearAndDeep(TrunkAndHead):
             for block in encode(some, inputs)
         ]
         # The weights expect each column's features side by side, in the order of the columns.
-        places = {column.name: at for at, column in enumerate(columns)}
+        places: dict[str | None, int] = {column.name: at for at, column in enumerate(columns)}
         owners = np.array([places.get(owner, -1) for block in blocks for owner in block.owners])
         order = np.argsort(owners, kind="stable")[(owners < 0).sum() :]
         return inputs, _picked(_side_by_side([block.features for block in blocks]), order)
