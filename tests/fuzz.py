@@ -24,7 +24,7 @@ def fuzz(name, seconds):
         (corpus / f"seed-{number}").write_bytes(seed)
     words = corpus.with_suffix(".dict")
     words.write_text("".join('"{}"\n'.format("".join(f"\\x{byte:02x}" for byte in word)) for word in WORDS))
-    limits = [f"-dict={words}", "-timeout=10", "-rss_limit_mb=2048", "-max_len=2048", f"-max_total_time={seconds}"]
+    limits = [f"-dict={words}", "-timeout=10", "-rss_limit_mb=2048", "-max_len=8192", f"-max_total_time={seconds}"]
     with tempfile.TemporaryDirectory(dir=HOME) as folder:
         arguments = [name, str(corpus), f"-artifact_prefix={corpus}-", "-verbosity=0", "-print_final_stats=1", *limits]
         atheris.Setup(arguments, lambda data: attempt(TARGETS[name], folder, data))

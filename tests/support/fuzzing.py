@@ -5,6 +5,7 @@ import datetime
 import io
 import shutil
 import struct
+import tarfile
 import zipfile
 from itertools import pairwise
 from pathlib import Path
@@ -15,6 +16,7 @@ import openpyxl
 import pyarrow as pa
 
 from shardmill import Config, ShardmillError
+from shardmill.ingest.corrections.sheet import read_sheet
 from shardmill.records.decode import decode_bodies, decode_records
 from shardmill.records.encode import feature_pieces
 from shardmill.records.framing import (
@@ -31,10 +33,12 @@ from shardmill.schema.features import Feature
 from shardmill.schema.reading import Reading
 from shardmill.sources.base import Batch
 from shardmill.sources.formats import survey_source
+from shardmill.sources.links.names import link_in
 from shardmill.sources.listing import list_files
 from shardmill.sources.surveyor import PlainSurveyor
 from support import annotations
 from support.data import encoded, idx_bytes, write
+from support.sounds import sound_file, tone
 from support.tables import read_table, write_parquet
 
 CUT = b"\xff--\xff"
@@ -169,6 +173,51 @@ def masks(folder, data):
     return _annotated(folder, "masks", {"classes.txt": names, "masks/a.png": mask, "masks/b.png": _MASK})
 
 
+def sidecars(folder, data):
+    """An image's JSON, then its class."""
+    fields, _, label = data.partition(CUT)
+    files = {"images/a.json": fields, "images/a.cls": label, "images/b.json": '{"n": 2}', "images/b.cls": "y"}
+    return _annotated(folder, "sidecars", files)
+
+
+def label_maps(folder, data):
+    return _annotated(folder / "map", "list", {"labels.json": data})
+
+
+def webdatasets(folder, data):
+    return read(write(folder / "a.tar", data), format="webdataset")
+
+
+def recordings(folder, data):
+    for name in ("a.wav", "b.wav"):
+        write(folder / "sounds/low" / name, data)
+    return read(folder / "sounds", format="audio")
+
+
+def tags(folder, data):
+    return read(write(folder / "tagged.csv", data), label="tags", task="multilabel")
+
+
+def corrections(folder, data):
+    return read_sheet(str(write(folder / "corrections.csv", data)))
+
+
+def links(folder, data):
+    """The cells alone: nothing is fetched."""
+    return [link for cell in data.decode(errors="replace").split(" ") if (link := link_in(cell))]
+
+
+def _tar(files):
+    """Without the padding at its end, so that most changes hit a header or a member."""
+    with tarfile.open(fileobj=(out := io.BytesIO()), mode="w", format=tarfile.USTAR_FORMAT) as tar:
+        for name, data in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            tar.addfile(member, io.BytesIO(data))
+        end = tar.offset + 2 * tarfile.BLOCKSIZE
+    return out.getvalue()[:end]
+
+
 _BOXED = (8, 6), [("red", 1, 1, 5, 4), ("blue", 0, 2, 8, 6)]
 _MASK = encoded(np.eye(6, 8, dtype=np.uint8))
 
@@ -227,6 +276,13 @@ SEEDS = {
     coco_files: [annotations.coco({"a.png": _BOXED, "b.png": _BOXED}).encode()],
     box_tables: [annotations.box_table({"a.png": _BOXED, "b.png": _BOXED}).encode()],
     masks: [names + CUT + _MASK for names in (b"0 a\n1 b\n", b"name,r,g,b\na,0,0,0\nb,1,1,1\n")],
+    sidecars: [b'{"n": 1, "at": {"x": [1.5, 2]}, "day": "2024-01-31"}' + CUT + b"x"],
+    label_maps: [b'{"a.png": "x", "b.png": "y"}', b'{"a": {"label": 1, "n": [2]}, "b": {"label": 0}}'],
+    webdatasets: [_tar({"a.png": _MASK, "a.cls": b"0", "b.png": _MASK, "b.cls": b"1"})],
+    recordings: [sound_file(tone(400, seconds=0.005), format=format) for format in ("WAV", "FLAC", "OGG", "MP3")],
+    tags: [b"x,tags\n1,a;b\n2,b\n3,\n", b"""x,tags\n1,"['a', 'b c']"\n2,[]\n3,"[""a""]"\n"""],
+    corrections: [b"record,suggested,action,new_label\n1,a,accept,\n2,b,,c\n3,a,exclude,\n"],
+    links: [b"http://u:p@a.example:80/b.jpg?w=1&sig=2#c https://[::1]/d?X-Amz-Signature=1&X-Amz-Date=2"],
     workbooks: [_WORKBOOK[_SHEET]],
     parquet_metadata: [
         b'{"info": {"features": {"label": {"names": ["a", "b"], "_type": "ClassLabel"}}}}' + CUT + b"2024"
