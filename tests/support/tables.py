@@ -53,13 +53,14 @@ def read_table(path, earlier=None, former=(), needs_labels=True, **settings):
         if not isinstance(batch, Batch):
             problems.append(batch[1])
             continue
-        part, count = parts[batch.part[0]], len(batch.positions)
+        origins, count = [parts[at] for at in batch.part], len(batch.positions)
         own = [NO_SPLIT] * count if batch.splits is None else batch.splits.tolist()
         read.batches.append(batch)
         read.rows += decode_bodies(batch.bodies, survey.layout.body).to_pylist()
-        read.sources += [f"{part.name}:{position}" for position in batch.positions]
+        read.sources += [f"{part.name}:{position}" for part, position in zip(origins, batch.positions, strict=True)]
         read.labels += [None] * count if batch.labels is None else batch.labels.to_pylist()
-        read.splits += [(*ALL_SPLITS, None)[part.split if split == NO_SPLIT else split] for split in own]
+        for part, split in zip(origins, own, strict=True):
+            read.splits.append((*ALL_SPLITS, None)[part.split if split == NO_SPLIT else split])
     read.rejects = {problem.source: problem.reason for problem in problems if problem.reason}
     read.dropped = sum(problem.dropped for problem in problems)
     return read

@@ -10,6 +10,7 @@ from shardmill.records.arrays import whole
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.base import Problem
 from shardmill.sources.parts import Part
+from shardmill.sources.tables.arrow_types import simplified
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class Facts:
 
 def as_texts(cells: pa.Array) -> list[str]:
     """Cells as text. A null, and whatever is no plain value, is the empty text."""
+    if isinstance(cells, pa.ExtensionArray):
+        cells = simplified(cells)
     if pa.types.is_nested(cells.type) or "binary" in str(cells.type):
         return [""] * len(cells)
     return list(cells.cast(pa.large_string()).fill_null("").to_pylist())
