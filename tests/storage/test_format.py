@@ -14,6 +14,7 @@ from support.servers import ROOT
 from support.sounds import sound_file, tone
 
 from shardmill.errors import ConfigError, DataError, StoreError
+from shardmill.storage.store import Store
 
 FIXTURE = ROOT / "tests/fixtures/format-1"
 
@@ -35,6 +36,13 @@ def test_a_store_of_format_1_opens_whole_and_can_be_added_to(mill, tmp_path):
         == 1
     )
     assert len(mill.cli("predict", "rows", FIXTURE / "rows.csv")["predictions"]) == 12
+
+
+def test_photos_of_format_1_go_on_being_shrunk_by_pillow(mill):
+    shutil.copytree(FIXTURE / "store", mill.store)
+    for name, scaler in (("photos", "pillow"), ("new", "simd")):
+        mill.cli("ingest", FIXTURE / "photos", "--direct", "--name", name, "--set", "image.size=2")
+        assert Store(str(mill.store)).dataset(name).latest().settings.image.scaler == scaler
 
 
 def test_a_kind_of_source_that_was_misread_says_so_and_still_meets_the_gates(mill, tmp_path):

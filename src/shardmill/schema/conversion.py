@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from pydantic import Field, field_serializer
+from pydantic import Field, field_serializer, field_validator
 
 from shardmill.schema.settings import (
     AudioSettings,
@@ -38,6 +38,12 @@ class ConversionSettings(Stored):
     def of(cls, config: Config) -> Self:
         """What a version that is made with `config` remembers."""
         return cls.model_validate(config.model_dump(exclude={"source": {"uri"}}))
+
+    @field_validator("image", mode="before")
+    @classmethod
+    def _with_scaler(cls, image: Any) -> Any:
+        """The first release names no scaler. Its models must go on getting the pixels that they were trained on."""
+        return {"scaler": "pillow", **image} if isinstance(image, dict) else image
 
     @field_serializer("source")
     def _without_location(self, source: SourceSettings) -> dict[str, Any]:

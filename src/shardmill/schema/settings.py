@@ -203,6 +203,9 @@ class ImageSettings(Section):
 
     size: int | None = setting(None, "The shorter side to shrink to. Images are never enlarged.", ge=1)
     quality: int = setting(90, "The quality of JPEGs that have to be encoded again.", ge=1, le=100)
+    scaler: Literal["simd", "pillow"] = setting(
+        "simd", "What shrinks them. The two round differently, so a dataset of release 0.1.0 stays with pillow."
+    )
 
 
 class AudioSettings(Section):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import simplejpeg
+from cykooz_resizer import FilterType, ResizeAlg, ResizeOptions, Resizer
 from PIL import Image
 
 from shardmill.schema.settings import ImageSettings, LimitSettings
@@ -24,6 +25,7 @@ _MAGIC = re.compile(
 # Pillow's other formats include some that start programs, such as EPS.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "AVIF", "PPM", "JPEG2000")
 _TURNS = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}  # From EXIF orientation to Image.Transpose.
+_BICUBIC = ResizeOptions(ResizeAlg.convolution(FilterType.catmull_rom))
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 _PNG_EXIF = (b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp")
 _LOST_PIXELS = re.compile(r"premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
@@ -93,9 +95,19 @@ def _shrunk(image: Image.Image, size: int | None) -> tuple[int, int]:
     return max(1, round(image.width * scale)), max(1, round(image.height * scale))
 
 
-def _finished(image: Image.Image, size: tuple[int, int], orientation: int) -> Image.Image:
-    if image.size != size:
-        image = image.resize(size, Image.Resampling.BICUBIC)
+def _scaled(image: Image.Image, size: tuple[int, int], settings: ImageSettings) -> Image.Image:
+    if image.size == size:
+        return image
+    if settings.scaler == "pillow":
+        return image.resize(size, Image.Resampling.BICUBIC)
+    for step in ((size[0], image.height), size):  # In Pillow's order, which `from_bytes` follows too.
+        source, image = image, Image.new(image.mode, step)
+        Resizer().resize_pil(source, image, _BICUBIC)
+    return image
+
+
+def turned(image: Image.Image, orientation: int) -> Image.Image:
+    """The image upright, if it has this EXIF orientation."""
     return image.transpose(Image.Transpose(_TURNS[orientation])) if orientation != 1 else image
 
 
@@ -109,13 +121,13 @@ def _jpeg(image: Image.Image, data: bytes, settings: ImageSettings) -> Picture:
         image = Image.fromarray(pixels[..., 0] if grey else pixels)
     else:
         return Picture(data, *pixels.shape)
-    return _as_jpeg(_finished(image, size, orientation), settings, shrinks)
+    return _as_jpeg(turned(_scaled(image, size, settings), orientation), settings, shrinks)
 
 
 def _heic(image: Image.Image, data: bytes, settings: ImageSettings) -> Picture:
     """A phone's photo becomes a JPEG, since a PNG would be ten times its size. Its decoder has turned it upright."""
     size = _shrunk(image, settings.size)
-    return _as_jpeg(_finished(_on_white(_eight_bits(image), None), size, 1), settings, size != image.size)
+    return _as_jpeg(_scaled(_on_white(_eight_bits(image), None), size, settings), settings, size != image.size)
 
 
 def _as_jpeg(image: Image.Image, settings: ImageSettings, shrinks: bool) -> Picture:
@@ -147,7 +159,7 @@ def _lossless(image: Image.Image, data: bytes, settings: ImageSettings) -> Pictu
     if plain and size == image.size and orientation == 1 and _is_sound_png(data):
         return Picture(data, image.height, image.width, len(image.mode))
     hidden = _colour_keyed(image, data) if png and image.mode != "P" and "transparency" in image.info else None
-    image = _finished(_on_white(_eight_bits(image), hidden), size, orientation)
+    image = turned(_scaled(_on_white(_eight_bits(image), hidden), size, settings), orientation)
     out = io.BytesIO()
     Image.frombytes(image.mode, image.size, image.tobytes()).save(out, "PNG", compress_level=3)  # Without metadata.
     return Picture(out.getvalue(), image.height, image.width, len(image.mode))
@@ -225,11 +237,6 @@ def read_header(data: bytes, settings: ImageSettings) -> Header:
     order = -1 if orientation > 4 and image.format != "TIFF" else 1  # Pillow turns a TIFF itself.
     (width, height), (stored_width, stored_height) = image.size[::order], _shrunk(image, settings.size)[::order]
     return Header(orientation, (width, height), (stored_width, stored_height))
-
-
-def turned(image: Image.Image, orientation: int) -> Image.Image:
-    """The image upright, if it has this EXIF orientation."""
-    return _finished(image, image.size, orientation)
 
 
 def is_plain_png(image: Image.Image, data: bytes) -> bool:
