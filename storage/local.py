@@ -168,10 +168,11 @@ class LocalFolder(Folder):
 
     def check_create_only(self) -> None:
         self.check_writable()
-        link = os.path.join(self._nearest_existing(), temporary_name())
-        with self._staged(link, [], durable=False) as temporary:
+        probe, link = (os.path.join(self._nearest_existing(), temporary_name()) for _ in range(2))
+        with explained("write to", self.location):
+            Path(probe).touch()
             try:
-                os.link(temporary, link)
+                os.link(probe, link)
             except OSError as error:
                 if error.errno not in _NO_LINKS:
                     raise
@@ -179,6 +180,8 @@ class LocalFolder(Folder):
                     f"{self.location} is on a mount that has no hard links, which a store needs to commit a version. "
                     "Keep the store on another disk, or give a mounted bucket as s3://bucket/prefix."
                 ) from error
+            finally:
+                os.unlink(probe)
             os.unlink(link)
 
     def check_writable(self) -> None:
