@@ -1,79 +1,28 @@
-"""Kill ingests with SIGKILL at random moments: 200 times on a disk and 100 on MinIO, or as given.
+"""Kill Shardmill with SIGKILL again and again, and check the store after each kill.
 
-After each kill a reader must see the old version or the whole new one, and in the end the shards must be
-those of an undisturbed run.
+The arguments say how often: ingests on a disk, ingests on MinIO, and retrains. Without them it is 200, 100 and 40.
+`promote` and `gc` are killed before each of their changes to the store, unless no retrain is.
 """
 
 import os
-import random
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from support import data, servers
-
-from shardmill.records.shards import verify_shard
-from shardmill.storage.store import Store
-
-
-def start(source, store, workers):
-    flags = ["--direct", "--name", "soak", "--store", store, "--workers", str(workers), "--set", "shards.target_mb=0.1"]
-    return subprocess.Popen(
-        [sys.executable, "-m", "shardmill", "ingest", source, *flags],
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    )
-
-
-def published(store):
-    dataset = Store(store).dataset("soak")
-    shards = manifest.shards if (manifest := dataset.latest()) else []
-    for shard in shards:
-        verify_shard(dataset.folder, shard)
-    return [shard.checksum for shard in shards]
-
-
-def soak(work, stores, wanted):
-    sources = [
-        data.write_idx(work / str(count), *(a[:count] for a in data.numbered_images(6000, side=16)))
-        for count in (4000, 6000)
-    ]
-    expected, longest = [[]], 0
-    for source in sources:
-        started = time.monotonic()
-        assert start(source, f"{stores}/undisturbed", 2).wait() == 0
-        longest = max(longest, time.monotonic() - started)
-        expected.append(published(f"{stores}/undisturbed"))
-    rng, kills, rounds = random.Random(0), 0, 0
-    while kills < wanted:
-        store, rounds = f"{stores}/{rounds}", rounds + 1
-        for version, source in enumerate(sources, start=1):
-            while True:
-                started, process = time.monotonic(), start(source, store, rng.choice([1, 2]))
-                try:
-                    assert process.wait(longest * rng.uniform(0.5, 1) if kills < wanted else None) == 0
-                    longest = time.monotonic() - started  # The kills follow the machine's speed.
-                    break
-                except subprocess.TimeoutExpired:
-                    process.kill()
-                    process.wait()
-                    kills, longest = kills + 1, longest * 1.02
-                assert published(store) in expected[version - 1 : version + 1]
-            assert published(store) == expected[version]
-    print(f"{stores.partition('/')[0] or 'disk:'} {kills} kills in {rounds} stores, and nothing was lost.", flush=True)
-
+from soaks import ingests, models
+from support import servers
 
 if __name__ == "__main__":
-    on_disk, in_s3 = map(int, sys.argv[1:] or (200, 100))
+    on_disk, in_s3, retrains = map(int, sys.argv[1:] or (200, 100, 40))
     with tempfile.TemporaryDirectory() as directory:
         os.environ.update(servers.OFFLINE, SHARDMILL_CACHE=f"{directory}/cache")
         if on_disk:
-            soak(Path(directory), f"{directory}/stores", on_disk)
+            ingests.soak(Path(directory), f"{directory}/stores", on_disk)
+        if retrains:
+            models.soak(Path(directory) / "models", retrains)
         if in_s3:
             with servers.minio(f"{directory}/minio") as port:
                 os.environ.update(servers.s3_environment(port))
-                soak(Path(directory), "s3://data", in_s3)
+                ingests.soak(Path(directory), "s3://data", in_s3)
