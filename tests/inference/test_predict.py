@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
+from support import servers
 from support.data import encoded, write
 
 import shardmill
@@ -140,6 +141,42 @@ def test_a_signed_url_is_read_and_its_signature_is_in_no_answer(passengers):
         result = mill.predict(f"http://127.0.0.1:{server.server_port}/new.csv?signature=sesame")
         server.shutdown()
     assert (result["count"], "sesame" in json.dumps(result)) == (20, False)
+
+
+@pytest.fixture
+def by_query(photos):
+    """A server whose /photo?7 is the unlabelled photo 7, and the requests that it has had."""
+    asked = []
+
+    class Photos(servers.Handler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.reply(200, (photos[1] / f"in/test/{self.path.partition('?')[2] or 38}.png").read_bytes())
+
+    with servers.serving(Photos) as port:
+        yield f"http://127.0.0.1:{port}/photo", asked
+
+
+def test_urls_that_differ_only_in_their_queries_each_get_their_own_answer(photos, by_query):
+    mill, url = photos[0], by_query[0]
+    urls = [f"{url}?36", f"{url}?37", url]
+    by_flow = pa.Table.from_pylist(mill.predict(*urls)["predictions"])
+    for table in (by_flow, shardmill.load_model("d", mill.store).predict(urls)):
+        assert table["class"].to_pylist() == ["red", "source", "red"]
+        sources = table["source"].to_pylist()
+        assert (len(set(sources)), {source.partition("#")[0] for source in sources}) == (3, {url})
+    earlier, _ = (mill.config(predict__inputs=[one]) for one in urls[:2])
+    (found,) = shardmill.flows.predict(earlier)["predictions"]
+    assert (found["source"], found["class"]) == (url, "red")
+
+
+def test_what_is_set_for_the_source_is_not_applied_to_other_input(photos, by_query, in_process, monkeypatch):
+    (mill, home), (url, asked) = photos, by_query
+    monkeypatch.setenv("SHARDMILL_SOURCE_QUERY", "36")
+    assert (mill.predict(url)["count"], asked) == (1, ["/photo"])
+    settings = {"download__sha256": "0" * 64, "source__labels": "labels.csv"}
+    assert shardmill.flows.predict(mill.config(predict__inputs=[str(home / "in/test")], **settings))["count"] == 4
+    assert shardmill.flows.predict(mill.config(predict__inputs=[url], **settings))["count"] == 1
 
 
 def test_files_get_names_unchanged_and_a_terminal_gets_no_escapes(photos, tmp_path, monkeypatch):

@@ -18,7 +18,7 @@ from shardmill.inference.answers import Prediction
 from shardmill.inference.items import Items
 from shardmill.inference.predict import check_options
 from shardmill.modalities.registry import modality_of
-from shardmill.schema.secrets import set_secrets_aside
+from shardmill.schema.secrets import set_secrets_apart
 from shardmill.targets.registry import trainable_target_of
 
 if TYPE_CHECKING:  # `from shardmill import *` must not need Keras.
@@ -118,4 +118,4 @@ def _location(given: Any, spare: Path) -> str:
         return str(spare)
     if not isinstance(given, str | os.PathLike):
         raise ConfigError(f"predict takes paths, bytes, a table or an array, and got {type(given).__name__}.")
-    return set_secrets_aside(os.fspath(given))
+    return set_secrets_apart(os.fspath(given))

@@ -110,7 +110,8 @@ def answers_of(dataset: DatasetStore, run: str, config: Config, id_column: str |
         with explained("write", str(home)):
             home.mkdir(parents=True, exist_ok=True)
             file = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=home)), "answers.jsonl")
-        arguments = (dataset, run, config, [*map(with_secrets, config.predict.inputs)], id_column, file)
+        whole_urls = {url: with_secrets(url) for url in config.predict.inputs if "://" in url}
+        arguments = (dataset, run, config, whole_urls, id_column, file)
         yield in_training_process(jobs.predict, *arguments, backend=config.train.backend)
 
 

@@ -15,7 +15,7 @@ from shardmill.execution.progress import advance
 from shardmill.feed.tensors import batcher_of
 from shardmill.inference.answers import Answers, Columns, Prediction
 from shardmill.inference.items import Items, Needs, in_fuller_batches
-from shardmill.inference.raw_input import RawInput
+from shardmill.inference.raw_input import RawInput, names_of
 from shardmill.inference.stored_input import split_named, stored_items
 from shardmill.inference.unseen import UnseenValues
 from shardmill.modalities.audio import cut_recordings
@@ -145,9 +145,9 @@ class Predictor:
             raise DataError(f"Nothing in the input could be predicted. {cause}")
 
     def _read(self, locations: Sequence[str]) -> Iterator[Items | Problem]:
-        for location in locations:
+        for location, name in zip(locations, names_of(locations), strict=True):
             try:
-                raw = RawInput(location, self._needs, self._loaded.config)
+                raw = RawInput(location, name, self._needs, self._loaded.config)
                 self._notices += [notice for notice in raw.warnings if notice not in self._notices]
                 self.total = raw.files if len(locations) == 1 else None
                 is_empty = True
@@ -159,7 +159,7 @@ class Predictor:
             except (DataError, ConfigError) as error:
                 if len(locations) == 1:
                     raise
-                yield Problem(printable(location), str(error))
+                yield Problem(printable(name), str(error))
 
     def _reject(self, problem: Problem) -> None:
         if problem.reason:

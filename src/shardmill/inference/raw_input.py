@@ -2,22 +2,26 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 
 from shardmill.config.load import validated
+from shardmill.config.resolve import cache_dir
 from shardmill.errors import ColumnError, DataError
 from shardmill.inference.items import Items, Needs, missing_column
 from shardmill.modalities.registry import modality_of
 from shardmill.records.decode import decode_bodies
 from shardmill.records.index import source_name
 from shardmill.schema.notice import Notice
+from shardmill.schema.secrets import is_http, without_secrets
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Batch, Problem, Survey
-from shardmill.sources.fetch.locate import fetch, list_source
+from shardmill.sources.fetch.locate import download_url, fetch, list_source
 from shardmill.sources.formats import detect, survey_source
 from shardmill.sources.links.downloads import (
     BATCHES_AT_ONCE,
@@ -30,6 +34,7 @@ from shardmill.sources.listing import Listing
 from shardmill.sources.parts import batched, printable
 from shardmill.sources.surveyor import PlainSurveyor
 from shardmill.sources.whole_files import FileReader
+from shardmill.storage.local import explained
 from shardmill.storage.locations import is_url, open_folder
 
 _BY_HAND = {
@@ -44,14 +49,21 @@ _BY_HAND = {
 _CARRIED = {"header", "nulls", "day_first", "shape", "channels_first", "header_bytes", "footer_bytes", "label_bytes"}
 _CARRIED |= {"quotes", "transform", "url_column"}
 _BEAR_ON_ANSWERS = ("transform_changed", "decimal_mark", "odd_row")
-_ONLY_FOR_TRAINING = ("label", "id", "types", "exclude")
+_ONLY_FOR_TRAINING = ("label", "labels", "id", "types", "exclude")
+
+
+def names_of(locations: Sequence[str]) -> list[str]:
+    """What the answers call each input. URLs that differ in their queries alone end in # and their place."""
+    names = [without_secrets(location) if is_http(location) else location for location in locations]
+    uses = Counter(name for name, _ in set(zip(names, locations, strict=True)))
+    return [f"{name}#{place}" if uses[name] > 1 else name for place, name in enumerate(names, 1)]
 
 
 class RawInput:
     """A file, a folder, a glob or a URL to predict on."""
 
-    def __init__(self, location: str, needs: Needs, config: Config) -> None:
-        self._location, self._card, self._needs = location, needs.card, needs
+    def __init__(self, location: str, name: str, needs: Needs, config: Config) -> None:
+        self._location, self._name, self._card, self._needs = location, name, needs.card, needs
         self._listing, self._survey = self._open(config)
 
     @property
@@ -77,7 +89,7 @@ class RawInput:
                     sources = [self._in_full(source_name(some[part].name, position)) for part, position in places]
                     table = decode_bodies(found.bodies, survey.layout.body)
                     are_files = not found.positions.any()
-                    yield self._needs.items(table, sources, survey.layout, survey.reading, self._location, are_files)
+                    yield self._needs.items(table, sources, survey.layout, survey.reading, self._name, are_files)
                 else:
                     _, problem = found
                     yield problem._replace(source=self._in_full(problem.source))
@@ -90,7 +102,12 @@ class RawInput:
         values |= {"source": source, **card.settings.model_dump(include={"image", "audio"})}
         if card.scaling == "pad":  # Boxes and masks are given at a photo's own size, which shrinking would forget.
             values["image"]["size"] = None
-        listing = list_source(fetch(validated(values)), validated(values), 0)
+        if is_http(self._location):
+            values["cache"] = {"dir": self._own_cache(config)}
+            readable = download_url(self._location, None, validated(values))
+        else:
+            readable = fetch(validated(values))
+        listing = list_source(readable, validated(values), 0)
 
         source["format"] = modality.format_to_predict(card.format, _detected(listing, validated(values)))
         source["types"] = {name: _BY_HAND[f.type] for name, f in self._needs.columns.items() if f.type in _BY_HAND}
@@ -98,8 +115,16 @@ class RawInput:
             _, survey = survey_source(listing, PlainSurveyor(validated(values), card.reading, needs_labels=False))
         except ColumnError as error:
             raise missing_column(error) from None
-        self._needs.check_kind(survey.layout, self._location)
+        self._needs.check_kind(survey.layout, self._name)
         return listing, self._downloaded(survey, config) if survey.links else survey
+
+    def _own_cache(self, config: Config) -> str:
+        """A URL's file is kept apart from the source's and from other inputs', for as long as this input lives."""
+        home = Path(cache_dir(config), "predictions")
+        with explained("write", str(home)):
+            home.mkdir(parents=True, exist_ok=True)
+            self._cache = tempfile.TemporaryDirectory(dir=home)
+        return self._cache.name
 
     def _downloaded(self, survey: Survey, config: Config) -> Survey:
         """The images of a table's links lie in a temporary folder for as long as this input lives."""
@@ -114,8 +139,8 @@ class RawInput:
         if self._survey.links and is_url(source):
             return source
         if self._listing.single:
-            return printable(self._location) + source.removeprefix(next(iter(self._listing.files)).name)
-        return os.path.join(printable(self._listing.folder.url() if "*" in self._location else self._location), source)
+            return printable(self._name) + source.removeprefix(next(iter(self._listing.files)).name)
+        return os.path.join(printable(self._listing.folder.url() if "*" in self._name else self._name), source)
 
 
 def _detected(listing: Listing, config: Config) -> str | None:

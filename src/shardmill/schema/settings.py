@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from shardmill.errors import ConfigError
 from shardmill.schema.kinds import TaskOrAuto
-from shardmill.schema.secrets import set_secrets_aside
+from shardmill.schema.secrets import set_secrets_apart, set_secrets_aside
 
 _ACRONYMS = ("uri", "id", "mb", "xla", "sha256")
 
@@ -64,6 +64,7 @@ Network = Annotated[str, AfterValidator(_network)]
 Address = Annotated[str, AfterValidator(_address)]
 Text = Annotated[str, BeforeValidator(_text)]
 Location = Annotated[Text, AfterValidator(set_secrets_aside)]
+OneOfLocations = Annotated[Text, AfterValidator(set_secrets_apart)]
 SplitSize = Annotated[int | float, BeforeValidator(_share_or_count)]
 Policy = Literal["warn", "fail", "drop"]
 Metric = Literal[
@@ -330,7 +331,7 @@ class PredictSettings(Section):
     """What the predict flow labels, and where its answers go. `shardmill predict` has a flag for each."""
 
     model: str | None = setting(None, "A run id, or a dataset for its promoted model. This dataset if unset.")
-    inputs: list[Location] = setting([], "The files, folders, globs or URLs to label.")
+    inputs: list[OneOfLocations] = setting([], "The files, folders, globs or URLs to label.")
     split: str | None = setting(None, "Or a stored split: unlabelled, or test@3 for that of version 3.")
     output: Location | None = setting(None, "A file or s3://bucket/key. {time} and {run} in it are filled in.")
     format: Literal["csv", "json", "parquet"] | None = setting(None, "What the output ends in, else csv, if unset.")

@@ -14,7 +14,7 @@ from shardmill.config.catalog import CATALOG
 from shardmill.config.resolve import SAMPLE, cache_dir, mirror
 from shardmill.errors import DataError
 from shardmill.records.hashes import key_of
-from shardmill.schema.secrets import as_mirror, set_secrets_aside, with_secrets
+from shardmill.schema.secrets import as_mirror, is_http, set_secrets_aside, with_secrets, without_secrets
 from shardmill.schema.settings import Config, is_code_reference
 from shardmill.schema.splits import TEST, VALIDATION
 from shardmill.sources.fetch.archives import is_archive, unpack
@@ -38,7 +38,7 @@ def needs_download(config: Config) -> bool:
     """Whether the source is a URL or a name in the catalog."""
     uri = source_uri(config)
     custom = is_code_reference(config.source.format or "")
-    return not custom and (uri in CATALOG or uri.lower().startswith(("http://", "https://")))
+    return not custom and (uri in CATALOG or is_http(uri))
 
 
 def fetch(config: Config) -> str:
@@ -46,15 +46,21 @@ def fetch(config: Config) -> str:
     uri = source_uri(config)
     if not needs_download(config):
         return uri
-    from shardmill.sources.fetch.download import download
-
     if uri in CATALOG:
         return _fetch_listed(uri, config)
     _take_deployed_query(uri)
-    name = re.sub(r"[^\w.+ -]", "_", unquote(uri.rstrip("/").rpartition("/")[2])).lstrip(".")[-100:] or "download"
+    return download_url(uri, config.download.sha256, config)
+
+
+def download_url(uri: str, sha256: str | None, config: Config) -> str:
+    """Download one file into the cache, and return its path."""
+    from shardmill.sources.fetch.download import download
+
+    last = without_secrets(uri).rstrip("/").rpartition("/")[2]
+    name = re.sub(r"[^\w.+ -]", "_", unquote(last)).lstrip(".")[-100:] or "download"
     # The query is left out of the folder's name: a signed URL has a new one each time.
     target = Path(cache_dir(config), "downloads", key_of(uri), on_disk(name))
-    download(uri, target, config.download.sha256, config.download)
+    download(uri, target, sha256, config.download)
     return str(target)
 
 
