@@ -8,7 +8,7 @@ import re
 from shardmill.errors import DamageError
 from shardmill.schema.notice import Notice
 from shardmill.schema.stored import Stored
-from shardmill.storage.manifest import Document, Rejects
+from shardmill.storage.manifest import Corrections, Document, Rejects
 from shardmill.storage.store import DatasetStore
 
 INDEX = "fingerprints/index.json"
@@ -23,6 +23,7 @@ class Findings(Stored):
     skipped: int
     skipped_list: str | None
     dropped: int
+    corrections: Corrections
     warnings: tuple[Notice, ...]
 
 
@@ -43,7 +44,7 @@ class Fingerprints(Document):
         """Every file that it needs, itself too."""
         found = self.findings
         lists = filter(None, (found.rejected.path, found.rejected_annotations.path, found.skipped_list))
-        return {INDEX, *lists, *map(copy_path, self.files.values())}
+        return {INDEX, *lists, *found.corrections.paths, *map(copy_path, self.files.values())}
 
 
 def copy_path(checksum: str) -> str:

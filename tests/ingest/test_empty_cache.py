@@ -1,5 +1,6 @@
 """Each ingest here starts with an empty cache, as in a container. A proxy counts what is read of the source."""
 
+import csv
 import shutil
 import types
 import uuid
@@ -8,6 +9,7 @@ import pytest
 from support import servers
 from support.data import upload, write_photos
 
+import shardmill
 from shardmill.storage.gc import collect
 from shardmill.storage.locations import open_folder
 from shardmill.storage.store import Store
@@ -99,3 +101,29 @@ def test_a_url_is_asked_for_its_tag_and_not_downloaded_again(mill, tmp_path):
         assert (changed(), seen) == (False, [("/t.csv", "bytes=0-0")])
         files["/t.csv"] += b"3,y\n"
         assert changed()
+
+
+def test_corrections_are_applied_to_an_unchanged_source_which_is_then_not_downloaded_again(mill, in_process, tmp_path):
+    rows = "".join(f"{number},{'xy'[number % 2]}\n" for number in [*range(20), 0])
+    files, seen, sheet = {"/t.csv": f"a,label\n{rows}".encode()}, [], tmp_path / "fixes.csv"
+    with servers.file_server(files, seen=seen) as port:
+
+        def ingest(**settings):
+            seen.clear()
+            return mill.ingest(
+                f"http://127.0.0.1:{port}/t.csv", cache__dir=str(tmp_path / uuid.uuid4().hex), **settings
+            )
+
+        ingest()
+        with open(shardmill.flows.audit(mill.config())["csv"], encoding="utf-8-sig", newline="") as file:
+            first, second = (row["record"] for row in csv.DictReader(file))  # The row that is there twice.
+        sheet.write_text(f"record,action,new_label\n{first},exclude,\n")
+        assert (ingest(ingest__corrections=str(sheet))["version"], len(mill.records())) == (2, 20)
+
+        sheet.write_text(f"record,action,new_label\n{second},exclude,\n")
+        assert (ingest(ingest__corrections=str(sheet))["version"], len(mill.records())) == (3, 19)
+
+        sheet.write_text("record,action,new_label\nmistyped,exclude,\n")
+        read = ingest(ingest__corrections=str(sheet))
+        assert (read["changed"], read["corrections"]["unmatched"]["count"]) == (False, 1)
+        assert (ingest(ingest__corrections=str(sheet)), seen) == (read, [("/t.csv", "bytes=0-0")])

@@ -99,7 +99,8 @@ def _leave_fingerprints(plan: Plan, manifest: Manifest) -> None:
         return
     paths = () if scan.config.ingest.cluster else plan.scratch_files  # A cluster's are in the store already.
     try:
-        store_fingerprints(scan.dataset, scan.scratch, paths, manifest, *whole_fingerprint(scan, manifest))
+        whole, around = whole_fingerprint(scan, plan.draft.corrected.sheet, manifest)
+        store_fingerprints(scan.dataset, scan.scratch, paths, manifest, whole, around)
     except (StoreError, TransientError) as error:
         log.warning("The source's fingerprints are not stored, so another machine will read it again. %s", error)
 

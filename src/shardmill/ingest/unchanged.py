@@ -5,10 +5,12 @@ A scan would look into some files to tell the format, read the tables of labels,
 
 import contextlib
 import glob
+from collections.abc import Sequence
 
 from shardmill.config.load import changed
 from shardmill.config.resolve import dataset_name, inherited, located, open_store
 from shardmill.errors import ConfigError
+from shardmill.ingest.corrections.sheet import Row, read_sheet
 from shardmill.ingest.scan import Scan
 from shardmill.ingest.scratch import READER_VERSION, local_scratch
 from shardmill.records.hashes import key_of
@@ -46,12 +48,13 @@ def unchanged_version(config: Config) -> tuple[DatasetStore, Manifest] | None:
             digests = [tag_at_server(config)]
         else:
             digests = _digests(list_files(source_uri(config), config), stored.around, config)
-        if _whole(digests, config, latest) == stored.whole:
+        sheet = read_sheet(config.ingest.corrections) if config.ingest.corrections else []
+        if _whole(digests, sheet, config, latest) == stored.whole:
             return dataset, latest.model_copy(update=dict(stored.findings))
     return None
 
 
-def whole_fingerprint(scan: Scan, manifest: Manifest) -> tuple[str | None, bool]:
+def whole_fingerprint(scan: Scan, sheet: Sequence[Row], manifest: Manifest) -> tuple[str | None, bool]:
     """`Fingerprints.whole` and `around` for the ingest that gave `manifest`. None, if more than a listing decides."""
     listing, source = scan.listing, scan.config.source
     around = listing.has_looked_around and scan.format not in ("table", "urls")
@@ -61,13 +64,14 @@ def whole_fingerprint(scan: Scan, manifest: Manifest) -> tuple[str | None, bool]
     if not listing.digest or has_users_code or is_pending or (source.labels and is_partial and not around):
         return None, False
     config = inherited(scan.config, manifest)
-    return _whole(_digests(listing, around, config), config, manifest), around
+    return _whole(_digests(listing, around, config), sheet, config, manifest), around
 
 
 def _digests(listing: Listing, around: bool, config: Config) -> list[str | None]:
     return [listing.digest, *([digest_around(listing, config)] if around else [])]
 
 
-def _whole(digests: list[str | None], config: Config, manifest: Manifest) -> str:
+def _whole(digests: list[str | None], sheet: Sequence[Row], config: Config, manifest: Manifest) -> str:
     settings = config.model_dump(mode="json", include=_DECISIVE)
-    return key_of(READER_VERSION, digests, settings, config.retrain.slices, manifest.version, manifest.created)
+    settings |= {"slices": config.retrain.slices, "corrections": [config.ingest.corrections, *sheet]}
+    return key_of(READER_VERSION, digests, settings, manifest.version, manifest.created)

@@ -29,8 +29,12 @@ _NAMED = 5
 
 @dataclass(frozen=True)
 class Corrected:
-    """What corrections did to an ingest. `standing` are all that the dataset keeps, which may have `changed`."""
+    """What corrections did to an ingest. `standing` are all that the dataset keeps, which may have `changed`.
 
+    `sheet` has the rows of the edited file, as they were when it was read.
+    """
+
+    sheet: Sequence[Row] = ()
     standing: Sequence[Correction] = ()
     changed: bool = False
     relabelled: int = 0
@@ -67,7 +71,7 @@ def correct(
         message = f"{location} corrects nothing: no row has an action or a new_label."
         warnings.append(Notice(code="unused_setting", message=message))
     if not before and not edited:
-        return labels, Corrected(warnings=warnings)
+        return labels, Corrected(sheet=rows, warnings=warnings)
 
     marks = [*(one.mark for one in before), *(row.mark for row in edited if row.mark)]
     known = _Candidates(items, labels, own, scan, lasting_identities(items, scan, history), marks)
@@ -95,6 +99,7 @@ def correct(
         what = "Corrections that no longer apply, since the source has removed, edited or relabelled their items"
         warnings.append(_warning("lapsed_corrections", what, lapsed))
     return replace(labels, values=values), Corrected(
+        sheet=rows,
         standing=standing,
         changed=_decisions(standing) != _decisions(before),
         relabelled=int((values != labels.values).sum()),
