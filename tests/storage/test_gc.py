@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from support.data import write
+from support.data import write, write_photos
 
 from shardmill.cli import summaries
 from shardmill.errors import ConfigError, StoreError
@@ -148,3 +148,17 @@ def test_an_erasure_takes_file_names_and_features_and_says_what_it_must_leave(mi
         "notes.txt is not Shardmill's to delete.",
         "d@2 still names classes that have no records: rare.",
     ]
+
+
+def test_an_erasure_says_that_the_latest_version_names_a_file_that_never_became_a_record(mill, in_process, tmp_path):
+    photos = write_photos(tmp_path / "p", range(15))
+    theirs = [write(photos / f"red/{PERSON}.png", "broken"), write(photos / f"red/.{PERSON}", "hidden")]
+    mill.ingest(photos)
+    for file in theirs:
+        file.unlink()
+    assert not mill.ingest(photos)["changed"]
+    dataset = Store(mill.store).dataset("d")
+    left = erase_past(mill.config(), dataset, dry_run=False).left
+    lists = [dataset.latest().rejected.path, dataset.latest().skipped_list]
+    assert set(files_that_name(PERSON, dataset.folder.url())) >= set(lists)
+    assert [[dataset.folder.url(path) in line for path in lists] for line in left] == [[True, False], [False, True]]

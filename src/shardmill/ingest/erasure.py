@@ -50,6 +50,10 @@ def _quoted(dataset: DatasetStore, latest: Manifest) -> Iterator[str]:
         yield f"{latest.reference} still names classes that have no records: {', '.join(empty)}."
     if gone := [one.source for one in load_corrections(dataset.folder, latest) if not one.applied or not one.new_label]:
         yield f"{latest.reference} has corrections that name {len(gone):,} items which it lacks, such as {gone[0]}."
+    lists = {"its rejects": latest.rejected.path, "its bad annotations": latest.rejected_annotations.path}
+    for what, path in (lists | {"the files that it skipped": latest.skipped_list}).items():
+        if path:
+            yield f"{latest.reference} lists {what} in {dataset.folder.url(path)}."
     for drift in latest.drift:
         if drift.detail.endswith(" to 0%") and not drift.detail.startswith("nulls "):
             yield f"{latest.reference} quotes an earlier value of {drift.feature}: {drift.detail}."
