@@ -14,7 +14,7 @@ demo: install
 test: install .tools/minio
 	$(PYTEST) -m "not slow"
 
-test-all: install .tools/minio .tools/tfds .tools/torch .tools/jax .tools/publishers .tools/workers .tools/compose .tools/mlflow
+test-all: install .tools/minio .tools/tfds .tools/torch .tools/jax .tools/publishers .tools/workers .tools/compose .tools/mlflow .tools/python
 	$(PYTEST)
 
 quality: install
@@ -77,6 +77,9 @@ install: $(VENV)/.dependencies
 
 .tools/compose:
 	-micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge docker-compose
+
+.tools/python:
+	-micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge python=3.14
 
 .tools/atheris: | install
 	$(PIP) install --quiet --no-deps --target $@ atheris==3.0.0

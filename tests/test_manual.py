@@ -7,16 +7,14 @@ import shutil
 import sqlite3
 import subprocess
 import sys
-import venv
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from support.data import write, write_photos
 from support.servers import ROOT
 
 pytestmark = pytest.mark.slow
-PIP = [sys.executable, "-m", "pip", "--quiet"]
+NEWEST_PYTHON = ROOT / ".tools/python/bin/python"  # The newest that TensorFlow supports.
 
 
 def blocks(language):
@@ -36,13 +34,10 @@ def clone(tmp_path_factory):
     return folder
 
 
-def installed(folder, requirement):
-    """A function that runs shell lines with Shardmill in a new environment, which borrows this one's libraries."""
-    venv.create(folder / "env")
-    site = next(folder.glob("env/lib/*/site-packages"))
-    write(site / "libraries.pth", str(Path(pytest.__file__).parents[1]))
-    install = ["install", "--no-deps", "--no-build-isolation", "--ignore-installed", requirement]
-    subprocess.run([*PIP, "--python", folder / "env", *install], check=True)
+def installed(folder, requirement, python=sys.executable):
+    """A function that runs shell lines in an empty environment, into which pip has installed Shardmill with no pins."""
+    subprocess.run([python, "-m", "venv", folder / "env"], check=True)
+    subprocess.run([folder / "env/bin/pip", "install", "--quiet", "--no-compile", requirement], check=True)
     for name in ("flows", "tasks", "storage", "deployments"):
         write(folder / "work" / name / "__init__.py", "raise SystemExit('the wrong package')")
     environment = os.environ | {"PATH": f"{folder}/env/bin{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": "."}
@@ -54,7 +49,7 @@ def installed(folder, requirement):
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    assert str(site) in shell("python -c 'import shardmill; print(shardmill.__file__)'")
+    assert f"{folder}/env/lib/" in shell("python -c 'import shardmill; print(shardmill.__file__)'")
     return shell
 
 
@@ -74,10 +69,11 @@ def test_the_readme_works_from_a_git_url(clone, tmp_path):
     assert "val_accuracy" in shell(f"python {write(tmp_path / 'snippet.py', snippet)}")
 
 
-def test_the_examples_work_from_a_wheel(clone, tmp_path):
+def test_the_examples_work_from_a_wheel_on_the_newest_python(clone, tmp_path, needs):
     """Those that need a Prefect server are run by the tests of the flows, and the loops by those of the feed."""
-    subprocess.run([*PIP, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, clone], check=True)
-    shell = installed(tmp_path, next(tmp_path.glob("*.whl")))
+    needs(NEWEST_PYTHON.exists(), "Python 3.14 (from conda-forge, through micromamba)")
+    subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", tmp_path, clone], check=True)
+    shell = installed(tmp_path, next(tmp_path.glob("*.whl")), NEWEST_PYTHON)
     shutil.copytree(ROOT / "examples", tmp_path / "work", dirs_exist_ok=True)
     with closing(sqlite3.connect(tmp_path / "work/shop.db")) as database, database:
         database.execute("create table customers (spent real, churned text)")
