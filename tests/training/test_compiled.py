@@ -5,7 +5,8 @@ import importlib
 import keras
 import numpy as np
 import pytest
-from support.data import numbered_images, write, write_idx
+from support.annotations import scene
+from support.data import encoded, numbered_images, write, write_idx
 
 from shardmill.errors import ConfigError
 from shardmill.storage.store import Store
@@ -68,3 +69,59 @@ def test_it_trains_as_under_fit(mill, tmp_path, monkeypatch):
 
     with pytest.raises(ConfigError, match=r"cannot take the labels, which are int64 \[32\].*sparse loss"):
         mill.train(train__model="own_compiled:one_hot")
+
+
+SEGMENTERS = """
+import keras
+from keras import layers
+
+def compiled(data, outputs, loss, metrics):
+    scores = layers.Conv2D(outputs, 1, kernel_initializer=keras.initializers.Constant(0.002), use_bias=False)
+    model = keras.Sequential([data.inputs, layers.Rescaling(1.0, -100), scores])
+    if outputs == 1:
+        model.add(layers.Activation("sigmoid"))
+    model.compile(keras.optimizers.SGD(0.0), loss, metrics=metrics)
+    return model
+
+def binary(data):
+    return compiled(data, 1, "binary_crossentropy", ["binary_accuracy"])
+
+def sparse(data):
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    return compiled(data, 2, loss, [keras.metrics.MeanIoU(2, "iou", sparse_y_pred=False)])
+
+def dice(data):
+    return compiled(data, 1, keras.losses.Dice(), [])
+"""
+
+
+def test_padding_counts_in_no_loss_or_metric_of_a_segmenter(mill, tmp_path):
+    write(tmp_path / "own_segmenters.py", SEGMENTERS)
+    for seed in range(12):
+        picture, mask, _ = scene(seed, size=(64, 40))
+        write(tmp_path / f"scenes/images/{seed}.png", encoded(picture))
+        write(tmp_path / f"scenes/masks/{seed}.png", encoded(mask.point(lambda value: int(value < 3))))
+    mill.ingest(tmp_path / "scenes")
+    images, masks = next(iter(mill.open().batches("train", image_size=64)))
+    known = masks != 255
+    assert known.mean() == 40 / 64
+
+    def trained(name):
+        result = mill.train(train__model=f"own_segmenters:{name}", train__epochs=1, code_dir=str(tmp_path))
+        unused = [warning["message"] for warning in result["warnings"] if warning["code"] == "unused_setting"]
+        return Store(mill.store).dataset("d").run(result["run"]).history[0], unused
+
+    second = 1 / (1 + np.exp(-0.002 * (images - 100.0).sum(axis=-1)))
+    epoch, unused = trained("binary")
+    assert epoch["own_loss"] == pytest.approx(-np.log(np.where(masks, second, 1 - second))[known].mean(), rel=1e-4)
+    assert epoch["binary_accuracy"] == pytest.approx(((second > 0.5) == masks)[known].mean(), rel=1e-4)
+    assert not unused
+
+    epoch, unused = trained("sparse")  # Both scores are the same, so every pixel gets class 0.
+    assert epoch["own_loss"] == pytest.approx(np.log(2), rel=1e-4)
+    assert epoch["iou"] == pytest.approx((masks[known] == 0).mean() / 2, rel=1e-4)
+    assert not unused
+
+    epoch, [warning] = trained("dice")
+    assert epoch["own_loss"] == pytest.approx(1 - 2 * second[masks == 1].sum() / (second + (masks == 1)).sum(), 1e-4)
+    assert "its loss, which gets them as class 0" in warning
