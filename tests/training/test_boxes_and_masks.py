@@ -5,6 +5,7 @@ import csv
 import io
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -136,6 +137,20 @@ def test_a_model_that_cannot_say_where_is_refused(mill, tmp_path, own, format, t
         mill.train(train__model="cnn")
     with pytest.raises(ConfigError, match=r"small:flat gives outputs of shape \(\d,\), and needs"):
         mill.train(**own | {"train__model": "small:flat"})
+
+
+@pytest.mark.parametrize("activation", ["sigmoid", None])
+def test_one_channel_that_is_enlarged_last_goes_through_one_sigmoid(activation):
+    import keras
+
+    from shardmill.models.objectives.masks import PixelCrossEntropy
+
+    card = SimpleNamespace(layout=SimpleNamespace(task="segmentation"), classes=("a", "b"), image_shape=(4, 4, 1))
+    scores = keras.layers.Conv2D(1, 1, 2, activation=activation, kernel_initializer="ones")
+    model = keras.Sequential([keras.Input((4, 4, 1)), scores, keras.layers.UpSampling2D()])
+    images = np.full((1, 4, 4, 1), -np.log(3), np.float32)
+    adapted = PixelCrossEntropy(card).adapted(model, np.asarray(model(images)))
+    assert np.asarray(adapted(images))[0, 0, 0] == pytest.approx([0.75, 0.25])
 
 
 def test_masks_are_named_as_their_photos_and_replace_nothing(tmp_path):

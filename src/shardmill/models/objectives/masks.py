@@ -31,7 +31,11 @@ class PixelCrossEntropy(Objective):
         inputs = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
         scores = model.outputs[0]
         if sample.shape[-1] == 1:
-            squashed = getattr(model.layers[-1], "activation", None) is keras.activations.sigmoid
+            activation = getattr(model.layers[-1], "activation", None)
+            # The values tell where the last layer does not, as one that enlarges a sigmoid's probabilities.
+            squashed = activation is keras.activations.sigmoid or (
+                activation is None and 0 < sample.min() <= sample.max() <= 1
+            )
             second = self._enlarged(scores if squashed else ops.sigmoid(scores))
             return keras.Model(inputs, layers.Concatenate(dtype="float32")([1 - second, second]))
         if sample.min() >= 0 and np.allclose(sample.sum(axis=-1), 1, atol=0.02):
