@@ -112,6 +112,25 @@ def test_a_bad_box_is_named_and_its_image_stays(tmp_path, format, box, fault):
     assert (record["label"], record["boxes"]) == (["blue"], pytest.approx([0.25, 0.8, 0.5, 1]))
 
 
+@pytest.mark.parametrize("format", ["coco", "boxes"])
+def test_fractions_are_not_taken_for_a_box_in_the_first_pixel(tmp_path, format):
+    write(tmp_path / "images/a.png", encoded(scene(0, (100, 80))[0]))
+    boxes = [("red", 0.2, 0.3, 0.6, 0.9), ("blue", 0, 0, 1, 40)]
+    found = read(write_boxes(tmp_path, format, {"a.png": ((100, 80), boxes)}))
+    assert "in fractions of its image" in found.rejects["images/a.png"]
+    [record] = annotated(found)
+    assert (record["label"], record["boxes"]) == (["blue"], pytest.approx([0, 0, 0.5, 0.01]))
+
+
+@pytest.mark.parametrize("format", ["yolo", "boxes"])
+def test_images_that_are_taken_to_show_nothing_are_counted(tmp_path, format):
+    write_scenes(tmp_path, format, range(4))
+    assert "no object" not in " ".join(read(tmp_path).survey.notes)
+    for name in "ab":
+        write(tmp_path / f"images/{name}.png", encoded(scene(ord(name))[0]))
+    assert "taken to show no object: 2, such as images/a.png" in " ".join(read(tmp_path).survey.notes)
+
+
 def palette(values, colours):
     mask = Image.fromarray(values)
     mask.putpalette(colours)

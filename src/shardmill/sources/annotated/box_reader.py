@@ -10,6 +10,9 @@ from shardmill.sources.parts import Part
 from shardmill.sources.pictures import Header
 from shardmill.sources.whole_files import ImageReader
 
+PIXELS_FROM = 2
+"""Edges that are all below this are fractions of the image: no object lies within its first two pixels."""
+_IN_FRACTIONS = "in fractions of its image, where pixels are expected"
 _LEAST_INSIDE = 0.5
 _LEAST_SIDE = 1e-6  # Below it, two edges may be one float32.
 # For each EXIF orientation: whether x and y change places, and then whether x and y are mirrored.
@@ -83,7 +86,8 @@ class BoxReader(AnnotatedReader):
         classes, corners, crowd = [], list[float](), []
         for box in found.boxes:
             edges = (box.left / width, box.top / height, box.right / width, box.bottom / height)
-            if fault := _fault(*edges):
+            in_first_pixel = not found.relative and max(box.right, box.bottom) < PIXELS_FROM
+            if fault := _fault(*edges) or (_IN_FRACTIONS if in_first_pixel else None):
                 found.leave_out(f"{box.place} ({box.name})", fault)
                 continue
             classes.append(box.name)

@@ -12,7 +12,7 @@ from shardmill.errors import ConfigError, DataError
 from shardmill.schema.names import find_column
 from shardmill.schema.settings import LimitSettings, SourceSettings
 from shardmill.schema.splits import NO_SPLIT
-from shardmill.sources.annotated.box_reader import Box, BoxReader, ImageBoxes, stated_size
+from shardmill.sources.annotated.box_reader import PIXELS_FROM, Box, BoxReader, ImageBoxes, stated_size
 from shardmill.sources.annotated.findings import TABLE, Findings
 from shardmill.sources.annotated.images import Images
 from shardmill.sources.base import Problem
@@ -147,7 +147,7 @@ class _Parse:
         edges = (edge for one in by_key.values() for box in one.boxes for edge in (box.right, box.bottom))
         farthest = max(filter(math.isfinite, edges), default=0)
         for boxes in by_key.values():
-            boxes.relative = farthest < 2  # No table of pixels keeps within the first two.
+            boxes.relative = farthest < PIXELS_FROM
         entries = [
             _Entry(key, boxes.as_detail(), split, len(boxes.boxes) + len(boxes.faults))
             for (key, split), boxes in by_key.items()

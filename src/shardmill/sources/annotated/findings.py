@@ -91,7 +91,7 @@ def survey_of(found: Findings, images: Images) -> Survey:
 
     labelled = {place for image in images.files if image.path in found.annotations for place in places(image)}
     labelled_folders = {folder for folder, _ in labelled}
-    parts, problems, unlisted, held_back = [], list(found.problems), [], 0
+    parts, problems, unlisted, empty, held_back = [], list(found.problems), [], [], 0
     for image in images.files:
         own = found.annotations.get(image.path)
         image = image._replace(group=group_of(image, group))
@@ -102,6 +102,7 @@ def survey_of(found: Findings, images: Images) -> Survey:
         elif not own and labelled.isdisjoint(places(image)):
             parts.append(image._replace(split=UNLABELLED))
         elif own or found.if_absent:
+            empty += [] if own else [image.name]
             for detail, given in own or [Annotated(found.if_absent or "")]:
                 splits = [split for _, split in places(image)] if given == NO_SPLIT else [given]
                 splits = [NO_SPLIT] if config.source.splits is False else splits
@@ -112,7 +113,12 @@ def survey_of(found: Findings, images: Images) -> Survey:
             problems.append(Problem(image.name, "has no annotation file"))
 
     aside = set(images.listing.names_except([*images.files, *found.used, *lists]))
-    notes = (f"The splits are those of {some_of([file.name for file in lists], 4)}.",) if lists else ()
+    notes = [f"The splits are those of {some_of([file.name for file in lists], 4)}."] if lists else []
+    if empty:
+        notes.append(
+            f"Images with no annotation are taken to show no object: {len(empty):,}, such as {empty[0]}. If they are "
+            "only not labelled yet, move them to a folder of their own."
+        )
     return Survey(
         found.reader,
         Parts.of(parts),
