@@ -14,6 +14,8 @@ from shardmill.storage.runs import Promotion, Run, Verdict
 from shardmill.storage.store import DatasetStore
 
 _MOST_RUNS = 50
+_SPREAD = 0.5
+"""The width, in versions, over which the runs of one version are plotted."""
 _COLOURS = {"in use": "C2", "replaced": "C0", "not promoted": "C3", "not judged": "C7"}
 
 
@@ -131,18 +133,28 @@ def _scores(entries: Sequence[_Entry], leading: Score | None) -> list[Block]:
 def _plot(scored: Sequence[tuple[_Entry, Score]], title: str) -> Figure:
     canvas = canvas_of(7, 3)
     axes = canvas.subplots()
+    places = _side_by_side([one.run.version for one, _ in scored])
     for status, colour in _COLOURS.items():
-        points = [(one.run.version, score) for one, score in scored if one.status == status]
+        points = [(place, score) for place, (one, score) in zip(places, scored, strict=True) if one.status == status]
         if points:
-            versions, values = [version for version, _ in points], [score.value for _, score in points]
-            axes.scatter(versions, values, color=colour, label=status, marker="*" if status == "in use" else "o", s=90)
-        for version, score in points:
-            axes.vlines(version, *(score.interval or (score.value, score.value)), color=colour, alpha=0.4)
+            across, values = [place for place, _ in points], [score.value for _, score in points]
+            marker, layer = ("*", 3) if status == "in use" else ("o", 2)
+            axes.scatter(across, values, color=colour, label=status, marker=marker, s=90, zorder=layer)
+        for place, score in points:
+            axes.vlines(place, *(score.interval or (score.value, score.value)), color=colour, alpha=0.4)
     axes.set(xlabel="dataset version", ylabel=title)
     axes.locator_params(axis="x", integer=True, min_n_ticks=1)
     axes.grid(alpha=0.3)
     canvas.legend(loc="outside upper center", ncols=len(_COLOURS), frameon=False)
     return png(canvas, "The score over versions")
+
+
+def _side_by_side(versions: Sequence[int]) -> list[float]:
+    """Where to plot runs that are given newest first. Those of one version would hide each other's marks."""
+    return [
+        version + _SPREAD * (0.5 - (versions[:at].count(version) + 0.5) / versions.count(version))
+        for at, version in enumerate(versions)
+    ]
 
 
 def settings_of(dataset: DatasetStore, run: Run) -> dict[str, Any]:

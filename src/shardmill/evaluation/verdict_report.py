@@ -22,5 +22,6 @@ def verdict_section(verdict: Verdict, run: Run) -> Section:
             for one in verdict.slices
         ]
         blocks.append(Table(header, by_slice))
-    blocks.append(Text(f"The model in use before: {verdict.against or 'none'}."))
+    incumbent = "The model in use before" if verdict.promoted else "The model that stayed in use"
+    blocks.append(Text(f"{incumbent}: {verdict.against or 'none'}."))
     return Section("Verdict: promoted" if verdict.promoted else "Verdict: not promoted", blocks)

@@ -11,7 +11,7 @@ from shardmill.evaluation.run_history import score_of
 from shardmill.evaluation.runs import FinishedRun
 from shardmill.ingest.attempts import NoVersion
 from shardmill.ingest.publish import Version
-from shardmill.orchestration.dashboard import completed, in_background, put_page, rename_run
+from shardmill.orchestration.dashboard import completed, in_background, page_key, put_page, rename_run
 from shardmill.orchestration.events import running_flow
 from shardmill.orchestration.mode import uses_prefect
 from shardmill.orchestration.models_page import models_link, show_models
@@ -24,7 +24,7 @@ from shardmill.storage.runs import Verdict
 from shardmill.storage.store import DatasetStore
 
 NOTHING_NEW, NOT_PROMOTED = "NothingNew", "NotPromoted"
-_MODEL = "Model"
+_MODEL, _CHECK = "Model", "check"
 
 
 def ingested(result: dict[str, Any], version: Version | NoVersion, remark: str = "") -> Any:
@@ -41,7 +41,8 @@ def ingested(result: dict[str, Any], version: Version | NoVersion, remark: str =
     ]
     warnings = [notice.message for notice in version.manifest.warnings]
     places = _dataset_report(version.dataset, version.manifest)
-    _show_summary(version.dataset.name, f"Published {version.reference}", sentences, warnings, places)
+    show_models(version.dataset, unless_current=True)
+    _show_summary(version.dataset, f"Published {version.reference}", sentences, warnings, places)
     return completed(result, _message(sentences, places), NOTHING_NEW if remark else "Completed")
 
 
@@ -65,7 +66,7 @@ def trained(result: dict[str, Any], finished: FinishedRun, verdict: Verdict | No
     places = {"Report": folder.url("report.html"), _MODEL: folder.url("model.keras")}
     warnings = dict.fromkeys(notice.message for notice in (*run.warnings, *(verdict.warnings if verdict else ())))
     card = ("In use" if in_use == run.run else "Not in use") + (f": {score.metric} {score.value:.4g}" if score else "")
-    _show_summary(dataset.name, card, sentences, list(warnings), places | _dataset_report(dataset, finished.manifest))
+    _show_summary(dataset, card, sentences, list(warnings), places | _dataset_report(dataset, finished.manifest))
     state = NOT_PROMOTED if verdict and not verdict.promoted else "Completed"
     return completed(result, _message(sentences, places), state)
 
@@ -74,11 +75,13 @@ def _nothing_new(result: dict[str, Any], version: Version | NoVersion, remark: s
     dataset, in_use = version.dataset, version.dataset.promoted()
     name = f"{running_flow()} {dataset.name}: nothing new"
     rename_run(name + (f", {version.waiting:,} waiting" if version.waiting else ""))
-    in_background("the removal of earlier checks", lambda: _delete_earlier_checks(name))
+    in_background("the removal of earlier checks", lambda: _delete_earlier_checks(dataset.name, name))
     send_owed_events(dataset)  # A source that is still arriving never reaches `publish`.
     show_models(dataset, unless_current=True)
     state = "The source is still arriving." if isinstance(version, NoVersion) else f"{version.reference} is up to date."
     sentences = [remark or state, _waiting(version), f"The model in use is {in_use}." if in_use else ""]
+    if in_use:
+        _show_check(dataset.name, f"In use: {in_use}", sentences)
     return completed(result, _message(sentences, {}), NOTHING_NEW)
 
 
@@ -98,27 +101,37 @@ def _message(sentences: Sequence[str], places: dict[str, str]) -> str:
 
 
 def _show_summary(
-    dataset: str, card: str, sentences: Sequence[str], warnings: Sequence[str], places: dict[str, str]
+    dataset: DatasetStore, card: str, sentences: Sequence[str], warnings: Sequence[str], places: dict[str, str]
 ) -> None:
     """The page `NAME-summary`. Its `card` among the artifacts has room for a few words."""
 
     def put() -> None:
         link_to = report_links()
         blocks = [*map(Text, filter(None, sentences)), *(Text(warning, warning=True) for warning in warnings)]
-        parts = [render_markdown([Section(f"Summary of this run of {dataset}", blocks)])]
+        parts = [render_markdown([Section(f"Summary of this run of {dataset.name}", blocks)])]
         for title, location in places.items():
             parts.append(render_location(Link(title, None if title == _MODEL else link_to(location)), location))
-        if _MODEL in places:
-            parts.append(Link(f"All models of {dataset}", models_link(dataset)).markdown)
-        put_page(dataset, "summary", card, "\n\n".join(parts))
+        if _MODEL in places or dataset.promoted():
+            parts.append(_all_models(dataset.name))
+        put_page(dataset.name, "summary", card, "\n\n".join(parts))
 
     in_background("the page summary", put)
 
 
-def _delete_earlier_checks(name: str) -> None:
+def _show_check(dataset: str, card: str, sentences: Sequence[str]) -> None:
+    """The page `NAME-check`. After a quiet week a check is the only run listed, and so the only way to the models."""
+    page = render_markdown([Section(f"Nothing new for {dataset}", [*map(Text, filter(None, sentences))])])
+    in_background(f"the page {_CHECK}", lambda: put_page(dataset, _CHECK, card, f"{page}\n\n{_all_models(dataset)}"))
+
+
+def _all_models(dataset: str) -> str:
+    return Link(f"All models of {dataset}", models_link(dataset)).markdown
+
+
+def _delete_earlier_checks(dataset: str, name: str) -> None:
     """Checks that found nothing would bury the real runs. One that another flow has started is that flow's record."""
     from prefect import get_client
-    from prefect.client.schemas.filters import FlowRunFilter
+    from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter
     from prefect.exceptions import ObjectNotFound
 
     checks = FlowRunFilter(
@@ -128,5 +141,9 @@ def _delete_earlier_checks(name: str) -> None:
         # `like_` ignores case, and takes `_` for any character.
         for run in client.read_flow_runs(flow_run_filter=checks):
             if run.name.partition(",")[0] == name:
+                # A run's artifacts outlive it.
+                its_page = ArtifactFilter(key={"any_": [page_key(dataset, _CHECK)]}, flow_run_id={"any_": [run.id]})
                 with contextlib.suppress(ObjectNotFound):
+                    for page in client.read_artifacts(artifact_filter=its_page):
+                        client.delete_artifact(page.id)
                     client.delete_flow_run(run.id)
