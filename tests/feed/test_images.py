@@ -16,6 +16,8 @@ from shardmill.feed.geometry import padded_sizes
 from shardmill.feed.images import PhotoBatcher, RawImageBatcher
 from shardmill.modalities.base import ImageShape
 from shardmill.records.png import png_pixels
+from shardmill.schema.settings import ImageSettings, LimitSettings
+from shardmill.sources.pictures import prepare_picture
 
 
 @pytest.fixture
@@ -152,3 +154,12 @@ def test_batches_of_large_photos_at_their_stored_size_are_warned_of(mill, tmp_pa
     assert seen[0].filename == __file__
     with warnings.catch_warnings(action="error"):
         mill.open().batches(image_size=224), mill.open().batches(batch_size=2)
+
+
+@pytest.mark.parametrize("width", [1, 7, 8])
+def test_a_narrow_jpeg_has_its_height_and_is_read_where_release_0_1_recorded_less(width):
+    data = encoded(np.full((300, width, 3), 90, np.uint8), "JPEG")
+    assert prepare_picture(data, ImageSettings(), LimitSettings()) == (data, 300, width, 3)
+    records = [{"image": data, "height": height, "width": width} for height in (300, 300 if width == 8 else 38)]
+    [images] = PhotoBatcher().raw_batches(pa.Table.from_pylist(records), (), ImageShape(16, 16, 3), "cover")
+    np.testing.assert_equal(images, np.full((2, 16, 16, 3), 90))

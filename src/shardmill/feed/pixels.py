@@ -12,6 +12,7 @@ from shardmill.records.arrays import BINARY, each, whole
 from shardmill.records.png import png_pixels
 
 _JPEG_COLOURS = {1: "GRAY", 3: "RGB", 4: "RGBA"}
+_NARROW = 8  # Release 0.1 recorded too small a height for a JPEG that is narrower.
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
@@ -51,7 +52,7 @@ class Painter:
             rows, columns, depth = canvas.shape
             if bottom - top == rows and right - left == columns and top % 1 == left % 1 == 0:
                 pixels = self._unpack(data, height, width, depth)[int(top) : int(bottom), int(left) : int(right)]
-            elif self._encoded and data[0] == 0xFF:
+            elif self._encoded and data[0] == 0xFF and width >= _NARROW:
                 # libjpeg spares much of its work when it shrinks by 2, 4 or 8. It rounds the size up, so only the
                 # part that is image is scaled, which keeps the pixels under their labels.
                 spare = min((bottom - top) / rows, (right - left) / columns)
@@ -61,7 +62,7 @@ class Painter:
                 decode_jpeg(data, _JPEG_COLOURS[shape[2]], False, False, *least, 1, scaler.source(shape), False)
                 pixels = scaler.scaled(top / by, left / by, bottom / by, right / by, rows, columns)
             else:
-                pixels = self._unpack(data, height, width, depth)
+                pixels = self._unpack(data, height, width, depth)[:height]
                 _copy(scaler.source((height, width, 1 if pixels.shape[2] == 1 else 4)), pixels)
                 pixels = scaler.scaled(top, left, bottom, right, rows, columns)
             _copy(canvas, pixels, flip)

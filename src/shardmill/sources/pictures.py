@@ -144,7 +144,8 @@ def _strict_jpeg(data: bytes, grey: bool, size: tuple[int, int]) -> np.ndarray |
         full = simplejpeg.decode_jpeg_header(data)[1]
         # libjpeg can shrink while it decodes, and is quickest at it by halves.
         factor = next(factor for factor in (8, 4, 2, 1) if factor == 1 or full // factor > size[0])
-        return simplejpeg.decode_jpeg(data, "GRAY" if grey else "RGB", min_width=-(-full // factor), strict=True)
+        least = -(-full // factor) if factor > 1 else 0  # A width under 8 is also that of a reduced scale.
+        return simplejpeg.decode_jpeg(data, "GRAY" if grey else "RGB", min_width=least, strict=True)
     except (ValueError, KeyError) as error:
         if _LOST_PIXELS.search(str(error)) and b"\xff\xd9" in data[-1024:]:
             raise BadItem(f"damaged JPEG ({error})") from None
