@@ -326,6 +326,22 @@ def test_a_255_that_looks_like_a_class_is_not_ignored_in_silence(tmp_path, value
     assert bool(read(with_masks(tmp_path, values, {})).warnings("ignored_pixels")) == warned
 
 
+@pytest.mark.parametrize("second", [(0, 255), (255, 0)])
+def test_palettes_in_different_orders_are_warned_of_until_a_table_names_their_colours(tmp_path, second):
+    for name, greys in {"a": (0, 255), "b": second}.items():
+        mask = Image.fromarray(np.full(SIZE[::-1], greys.index(255), np.uint8))
+        mask.putpixel((0, 0), greys.index(0))
+        mask.putpalette(np.repeat(greys, 3).tolist())
+        write(tmp_path / f"images/{name}.png", encoded(Image.new("RGB", SIZE)))
+        write(tmp_path / f"masks/{name}.png", encoded(mask))
+    assert bool(read(tmp_path).warnings("mask_palettes")) == (second != (0, 255))
+
+    write(tmp_path / "class_dict.csv", "name,r,g,b\nsky,0,0,0\ncar,255,255,255")
+    found = read(tmp_path)
+    assert not found.warnings("mask_palettes")
+    assert [amounts for batch in found.batches for amounts in batch.amounts.to_pylist()] == [[1, 47], [1, 47]]
+
+
 @pytest.mark.parametrize("format", ["voc", "yolo", "coco", "boxes"])
 def test_extensions_may_be_in_capitals(tmp_path, format):
     for file in list(write_scenes(tmp_path, format, range(2)).rglob("*.*")):

@@ -60,6 +60,8 @@ def find(images: Images) -> Findings | None:
     found = Findings("masks", reader, [*own.values(), *classes.files], names, lists="segmentation", among=images)
     if not binary and len(classes.names) <= IGNORED:
         found.warnings = _warn_of_white(values)
+    if not colours:
+        found.warnings += _warn_of_palettes(list(own.values()), images)
     for path, file in own.items():
         found.add(path, file.with_detail(MaskFile(file.path, file.size, file.stamp)).detail)
     found.reject_strays(strays, images)
@@ -126,6 +128,42 @@ def _warn_of_white(values: dict[str, set[int]]) -> tuple[Notice, ...]:
         'masks with class ids, or give a table of their greys. If not, add a line "255 void" to a numbered classes.txt.'
     )
     return (Notice(code="ignored_pixels", message=message),)
+
+
+def _warn_of_palettes(files: list[Part], images: Images) -> tuple[Notice, ...]:
+    """A warning if a place in the palette has two colours: programs that shrink PNGs reorder each file's palette."""
+    some, first = files[:: max(1, len(files) // _SAMPLE)], dict[int, tuple[int, str]]()
+    palettes = images.parsed(_UsedColours(images.listing.folder, images.config.limits), dict[int, int], some)
+    for file, palette in zip(some, palettes, strict=True):
+        for value, colour in palette.items():
+            earlier, name = first.setdefault(value, (colour, file.name))
+            if earlier != colour:
+                message = (
+                    f"A pixel's class is its place in the mask's palette, but place {value} is #{earlier:06x} in "
+                    f"{name} and #{colour:06x} in {file.name}. If the colours are the classes, give a table of them, "
+                    "such as class_dict.csv with the columns name, r, g and b."
+                )
+                return (Notice(code="mask_palettes", message=message),)
+    return ()
+
+
+@dataclass(frozen=True)
+class _UsedColours:
+    """Gives the 0xRRGGBB of each id in a mask that has a palette."""
+
+    folder: Folder
+    limits: LimitSettings
+
+    def __call__(self, file: Part) -> dict[int, int]:
+        try:
+            mask = open_mask(self.folder.read(file.path), self.limits)
+        except BadItem:
+            return {}
+        if mask.mode != "P":
+            return {}
+        ids, places = np.unique(np.asarray(grey_ids(mask)), return_index=True)
+        colours = np.asarray(mask.convert("RGBA")).reshape(-1, 4)[places, :3] @ np.array([1 << 16, 1 << 8, 1])
+        return dict(zip(ids.tolist(), colours.tolist(), strict=True))
 
 
 @dataclass(frozen=True)
