@@ -79,7 +79,7 @@ def test_a_model_that_catches_a_rare_class_replaces_one_that_does_not_and_never_
     assert not mill.retrain(source, **again)["promoted"]
     lenient = mill.retrain(source, retrain__tolerance=1, **again)
     assert (lenient["promoted"], "replaces no other" in lenient["reason"]) == (False, True)
-    assert headings(lenient["train"])[:2] == ["Verdict: not promoted", "Warnings"]
+    assert headings(lenient["train"])[:2] == ["Warnings", "Verdict: not promoted"]
 
 
 def payments(month, frauds_until=28):

@@ -94,6 +94,8 @@ def correct(
             values[known.rows[at]] = labels.target.value_of(one.new_label)
     if unmatched:
         what = "Edited rows that match no item, and change nothing"
+        if not all(row.mark for row in edited):
+            what += " (a row is known by the record that the audit wrote into it)"
         warnings.append(_warning("unmatched_corrections", what, [problem.source for problem in unmatched]))
     if lapsed := [one.source for one in idle if one.applied and not known.is_fulfilled(one)]:
         what = "Corrections that no longer apply, since the source has removed, edited or relabelled their items"

@@ -7,6 +7,7 @@
 As at ingest, EXIF that is broken says that the image is upright.
 """
 
+import numpy as np
 import tensorflow as tf
 
 _ORIENTATION, _ENTRY_BYTES = 0x0112, 12
@@ -67,6 +68,6 @@ def _part(data: tf.Tensor, start: tf.Tensor | int, size: tf.Tensor | int) -> tf.
 def _number(data: tf.Tensor, start: tf.Tensor | int, size: int, little: tf.Tensor | bool = False) -> tf.Tensor:
     """The unsigned integer at each `start`. Bytes beyond the end count as 0."""
     padded = _part(_part(data, start, size) + b"\0" * size, tf.zeros_like(start), size)
-    weights = tf.constant([256**place for place in range(size)], tf.int64)
+    weights = np.array([256**place for place in range(size)], np.int64)  # TensorFlow logs errors about its own [::-1].
     digits = tf.cast(tf.reshape(tf.io.decode_raw(padded, tf.uint8), [-1, size]), tf.int64)
     return tf.reshape(tf.reduce_sum(digits * tf.where(little, weights, weights[::-1]), axis=1), tf.shape(start))
