@@ -65,25 +65,32 @@ def prefect_flow(function: Callable[..., Any], name: str, trains: bool) -> Flow[
 
     @functools.wraps(function)
     def run(config: Config, *arguments: Any, **options: Any) -> Any:
-        call = _call.get()
-        try:
-            config, options = form.applied(config, options)
-            with credentials_from(config.deploy.credentials_block), logging_to_run():
-                if call:
-                    _watch(call)
-                result = function(config, *arguments, **options)
-        except Exception as error:
-            if call:
-                call.failure = error
-            details = {"code": getattr(error, "code", "failed"), "message": str(error)}
-            announce("shardmill.run.failed", dataset_name(config).partition("@")[0], details)
-            raise
-        if call:
-            call.results = [result.data if isinstance(result, State) else result]
-        return result
+        return _run(function, form, config, arguments, options)
 
     form.declare(run)
     return _ConnectedFlow(run, name=name, flow_run_name=run_name, persist_result=False)
+
+
+def _run(
+    function: Callable[..., Any], form: RunForm, config: Config, arguments: tuple[Any, ...], options: dict[str, Any]
+) -> Any:
+    """Apart from the flow's function, since Dask pickles that with the globals it names, and `_call` cannot be."""
+    call = _call.get()
+    try:
+        config, options = form.applied(config, options)
+        with credentials_from(config.deploy.credentials_block), logging_to_run():
+            if call:
+                _watch(call)
+            result = function(config, *arguments, **options)
+    except Exception as error:
+        if call:
+            call.failure = error
+        details = {"code": getattr(error, "code", "failed"), "message": str(error)}
+        announce("shardmill.run.failed", dataset_name(config).partition("@")[0], details)
+        raise
+    if call:
+        call.results = [result.data if isinstance(result, State) else result]
+    return result
 
 
 def _watch(call: _Call) -> None:
