@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pytest
 from support import servers
-from support.data import encoded, numbered_images, write, write_idx
+from support.data import encoded, numbered_images, write, write_idx, write_photos
 
 pytestmark = pytest.mark.slow
 
@@ -22,10 +22,10 @@ def test_a_slow_store_is_named_as_the_cause_of_waiting(s3_through, minio, tmp_pa
 
 
 def test_large_photos_are_named_as_the_cause(mill, tmp_path):
-    for number in range(80):
-        pixels = np.full((2000, 2000, 3), 3 * number, np.uint8)
-        write(tmp_path / f"p/{number % 2}/{number}.jpg", encoded(pixels, "JPEG"))
-    result = mill.run(tmp_path / "p", train__model="softmax", train__epochs=2, train__batch_size=2)
+    """PNG, unlike JPEG, cannot be decoded at a smaller size."""
+    for number in range(40):
+        write(tmp_path / f"p/{number % 2}/{number}.png", encoded(np.full((2000, 2000, 3), 3 * number, np.uint8)))
+    result = mill.run(tmp_path / "p", train__model="softmax", train__epochs=4, train__batch_size=2)
     assert "The cause is decoding. Ingest with image.size" in " ".join(result["notes"])
 
 
@@ -40,7 +40,7 @@ def build(data):
 
 def test_augmenting_is_named_as_the_cause(mill, tmp_path):
     write(tmp_path / "light.py", LIGHT)
-    source = write_idx(tmp_path / "i", *numbered_images(400, side=200))
-    settings = {"train__augment": ["crop", "flip", "colour"], "train__batch_size": 16, "train__epochs": 15}
-    result = mill.run(source, train__model="light:build", **settings)
+    source = write_photos(tmp_path / "p", range(50))  # Small ones, so that there is little to read or decode.
+    settings = {"train__augment": ["crop", "flip", "colour"], "train__batch_size": 16, "train__epochs": 6}
+    result = mill.run(source, train__model="light:build", train__image_size=600, **settings)
     assert "The cause is augmenting. Choose fewer changes in train.augment" in " ".join(result["notes"])
