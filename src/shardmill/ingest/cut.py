@@ -70,8 +70,11 @@ class ShardCutter:
         if len(old) and not draft.afresh:
             stays = (draft.matching.matched[rows] >= 0) & (old.split[draft.matching.matched[rows]] == split)
         new, rows = [rows[~stays]], rows[stays]
-        rows = rows[np.argsort(draft.matching.matched[rows])]
-        numbers, starts = np.unique(old.shard[draft.matching.matched[rows]], return_index=True)
+        item_of_record = np.full(len(old), -1, rows.dtype)
+        item_of_record[draft.matching.matched[rows]] = rows
+        rows, old_shards = item_of_record[item_of_record >= 0], old.shard[item_of_record >= 0]
+        starts = np.flatnonzero(np.diff(old_shards, prepend=np.int32(-1)))
+        numbers = old_shards[starts]
         merged = self._to_merge(numbers.tolist()) if len(new[0]) else set()
         for number, members in zip(numbers.tolist(), np.split(rows, starts[1:]), strict=False):
             shard = old.shards[number]

@@ -13,7 +13,7 @@ from shardmill.errors import MissingError, StaleError
 from shardmill.ingest.encode import Receipt, receipt_path, scan_path
 from shardmill.ingest.items import ItemCollector, Items, Spool
 from shardmill.ingest.scratch import READER_VERSION, from_ipc
-from shardmill.records.grouping import ContentSet, occurrences
+from shardmill.records.grouping import ContentSet, narrowed, occurrences
 from shardmill.records.hashes import checksum, key_of
 from shardmill.records.index import contents_in
 from shardmill.schema.settings import Config
@@ -74,15 +74,20 @@ class Receipts:
             if entry.path.endswith(".json"):
                 with contextlib.suppress(MissingError, ValueError):
                     self._adopt(entry.path)
+        unspooled: list[tuple[np.ndarray, np.ndarray]] = []
         for number in self._owners():
             try:
                 for table, parts, spool, labels in self._item_files(number):
-                    spooled = (table["body_offset"].to_numpy() >= 0) & (spool.path in present)
-                    at_hand = spooled | known.has(contents_in(table))
-                    at_hand &= "annotation_offset" not in table.column_names or labels in present
-                    self._owner[parts[~at_hand]] = -1
+                    rows = (table["body_offset"].to_numpy() < 0) | (spool.path not in present)
+                    unspooled.append((narrowed(parts[rows]), contents_in(table).compress(rows, axis=0)))
+                    if "annotation_offset" in table.column_names and labels not in present:
+                        self._owner[parts] = -1
             except StaleError:
                 self._owner[self._owner == number] = -1
+        if unspooled:  # One look-up of them all reads `known` in order, which one for each file would not.
+            parts, contents = map(np.concatenate, zip(*unspooled, strict=True))
+            unspooled.clear()
+            self._owner[parts[~known.has(contents)]] = -1
 
     def add(self, key: str) -> None:
         """Take the receipt of a job that has just ended."""

@@ -22,12 +22,23 @@ def run_starts(ordered: np.ndarray) -> np.ndarray:
 
 
 def stable_order(keys: np.ndarray) -> np.ndarray:
-    """A stable argsort of hashes. They seldom tie, and the unstable sort is several times as quick."""
-    order = narrowed(np.argsort(keys))
-    ordered = keys[order]
-    same = ordered[1:] == ordered[:-1]
+    """A stable argsort, which is quick for hashes.
+
+    NumPy sorts values many times as fast as it sorts indices. So each hash's lowest bits are replaced by its index,
+    and only the few whose other bits tie are sorted again.
+    """
+    if keys.dtype != np.uint64:
+        return narrowed(np.argsort(keys, kind="stable"))
+    index_bits = np.uint64((1 << len(keys).bit_length()) - 1)
+    packed = keys & ~index_bits
+    packed |= np.arange(len(keys), dtype=np.min_scalar_type(len(keys)))
+    packed.sort()
+    order = np.empty(len(keys), np.min_scalar_type(-len(keys) - 1))
+    np.bitwise_and(packed, index_bits, out=order, casting="unsafe")
+    packed &= ~index_bits
+    same = packed[1:] == packed[:-1]
     tied = np.flatnonzero(np.append(same, False) | np.append(False, same)) if same.any() else order[:0]
-    order[tied] = order[tied][np.lexsort((order[tied], ordered[tied]))]
+    order[tied] = order[tied][np.argsort(keys[order[tied]], kind="stable")]
     return order
 
 
@@ -60,17 +71,29 @@ def content_ids(contents: np.ndarray) -> np.ndarray:
 
 def _nearest(ordered: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Where each wanted hash is among the ordered ones, if it is anywhere."""
-    by_value = np.argsort(wanted)  # A search in order stays in the processor's cache, and is several times as quick.
+    by_value = stable_order(wanted)  # A search in order stays in the processor's cache, and is several times as quick.
     at = np.empty(len(wanted), np.min_scalar_type(-len(ordered) - 1))
     at[by_value] = np.minimum(np.searchsorted(ordered, wanted[by_value]), len(ordered) - 1)
     return at
 
 
+def _candidates(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The indices of the known hashes whose lowest bits are those of a wanted one."""
+    size = 1 << (8 * len(wanted)).bit_length()
+    is_wanted = np.zeros(size, bool)
+    is_wanted[wanted.astype(np.uint32) & (size - 1)] = True
+    return where(is_wanted[known.astype(np.uint32) & (size - 1)])
+
+
 def positions_in(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """For each wanted hash, the index of the first known one that equals it, or -1."""
-    if not len(known):
+    if 8 * len(wanted) < min(len(known), 2**31):  # Most of the known ones then need no sorting.
+        rows = _candidates(known, wanted)
+        order = rows[stable_order(known[rows])]
+    else:
+        order = stable_order(known)
+    if not len(order):
         return np.full(len(wanted), -1, np.int8)
-    order = stable_order(known)
     ordered = known[order]
     at = _nearest(ordered, wanted)
     return np.where(ordered[at] == wanted, order[at], -1)
@@ -94,7 +117,7 @@ class ContentSet:
     def of(cls, contents: np.ndarray) -> tuple["ContentSet", np.ndarray]:
         """The set, and where each of its members stood in `contents`."""
         order = stable_order(np.ascontiguousarray(contents[:, 0]))
-        return cls(np.stack([contents[order, 0], contents[order, 1]])), order
+        return cls(contents.take(order, axis=0).T.copy()), order
 
     def find(self, contents: np.ndarray) -> np.ndarray:
         """Each content's place in the set, or -1."""

@@ -9,6 +9,8 @@ import xxhash
 
 from shardmill.records.arrays import BINARY, each
 
+_CACHED_VALUES = 1 << 14  # So many stay in the processor's cache between passes.
+
 
 def checksum(*chunks: Any) -> str:
     """XXH3-128, as `xxhsum -H2` prints it."""
@@ -43,10 +45,12 @@ def keys_of(array: pa.Array) -> np.ndarray:
 
 def mixed(values: np.ndarray, salt: int = 0) -> np.ndarray:
     """SplitMix64's scrambling: a seeded order that no library's release can change."""
-    state = values.astype(np.uint64)
-    state += np.uint64((salt + 1) * 0x9E3779B97F4A7C15 % 2**64)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        state ^= state >> np.uint64(shift)
-        state *= np.uint64(factor)
-    state ^= state >> np.uint64(31)
-    return state
+    states = values.astype(np.uint64)
+    for start in range(0, len(states), _CACHED_VALUES):
+        state = states[start : start + _CACHED_VALUES]
+        state += np.uint64((salt + 1) * 0x9E3779B97F4A7C15 % 2**64)
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            state ^= state >> np.uint64(shift)
+            state *= np.uint64(factor)
+        state ^= state >> np.uint64(31)
+    return states

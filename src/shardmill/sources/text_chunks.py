@@ -138,7 +138,7 @@ def _chunks(stream: BinaryIO, delimiter: str | None, limits: LimitSettings) -> I
         else:
             end = end or len(held)
             yield Chunk(held[:end], line, end)
-            line += held.count(b"\n", 0, end)
+            line += int(np.count_nonzero(np.frombuffer(held, np.uint8, end) == _NEWLINE))
             held = held[end:]
         wanted = 2 * CHUNK_BYTES
 
