@@ -11,6 +11,7 @@ import keras
 import tensorflow as tf
 
 from shardmill.errors import ExportError
+from shardmill.execution.progress import log
 from shardmill.modalities.registry import modality_of
 from shardmill.models.card import Card
 from shardmill.models.inputs import named_inputs
@@ -29,6 +30,7 @@ _DESCRIPTION = "assets.extra/shardmill.json"
 
 def export_model(claim: Claim, model: keras.Model, card: Card) -> list[str]:
     """Write it into a run's folder, and return its paths. After an ExportError, nothing of it is there."""
+    log.info("Exporting the SavedModel.")
     with scratch() as directory:
         write_saved_model(model, card, directory / "saved_model")
         return published(claim, directory)
