@@ -6,12 +6,12 @@ command must then end as an undisturbed one does: with the same weights, the sam
 
 import hashlib
 import io
-import itertools
 import random
 import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import zipfile
 from pathlib import Path
@@ -85,10 +85,9 @@ def files(store):
 
 
 def copies(store):
-    for number in itertools.count(1):
-        copy = shutil.copytree(store, f"{store}-{number}")
-        yield copy
-        shutil.rmtree(copy)
+    while True:
+        with tempfile.TemporaryDirectory(dir=store.parent) as copy:
+            yield shutil.copytree(store, copy, dirs_exist_ok=True)
 
 
 def kill_retrains(before, after, source, seconds, wanted):
