@@ -11,7 +11,7 @@ from support.prefect import browser_page
 
 from shardmill.reports.html import led_by, render_html
 from shardmill.reports.markdown import render_markdown
-from shardmill.reports.sections import Section, Table, Text
+from shardmill.reports.sections import HeatMap, Section, Table, Text
 from shardmill.storage.store import Store
 from shardmill.targets.class_report import class_sections
 from shardmill.targets.probability_report import probability_sections
@@ -73,6 +73,13 @@ def test_a_verdict_goes_after_the_warnings_and_replaces_the_last_one():
 
 def test_a_picture_numbers_the_names_that_it_cannot_draw_and_has_a_key():
     assert "1: 向日葵 · 2: a class whose name goes on and on" in render_markdown(class_report()[:1])
+
+
+def test_classes_that_are_digits_head_the_confusion_matrix_themselves():
+    matrix = HeatMap(b"", "Confusion matrix", ["0", "1"], [[2, 0], [0, 2]], [[1, 0], [0, 1]])
+    page = render_html("t", [Section("Confusion", [matrix])]).decode()
+    assert '<th title="0">0</th><th title="1">1</th>' in page
+    assert "<tr><th>0</th>" in page
 
 
 @pytest.mark.slow
