@@ -66,6 +66,17 @@ def page(history):
         yield opened
 
 
+def artifact_as_drawn(page, heading=""):
+    """Prefect draws an artifact late, and from scratch whenever a query returns. So one script both waits and reads."""
+    script = """heading => {
+        const shown = document.querySelector("[data-testid=markdown-display]");
+        const headings = [...(shown?.querySelectorAll("h1, h2, h3") ?? [])];
+        return headings.some(one => one.checkVisibility() && one.innerText.includes(heading))
+            && {text: shown.innerText, overflow: shown.scrollWidth - shown.clientWidth};
+    }"""
+    return page.wait_for_function(script, arg=heading).json_value()
+
+
 def test_the_list_of_runs_has_the_real_ones_and_the_latest_check(api, history):
     assert {(run["name"], run["state_name"]) for run in api.find("flow_runs") if " p" in run["name"]} == {
         ("retrain p@1: promoted", "Completed"),
@@ -95,12 +106,11 @@ def test_from_a_run_an_operator_finds_the_model_in_use_its_reason_its_rivals_and
     page.get_by_test_id("flow-run-artifacts-grid").get_by_role("link").first.click()
     page.get_by_role("link", name="All models of p").click()
     page.locator("a[href*='/artifacts/artifact/']").first.click()
-    page.get_by_role("heading", name=f"In use: {history.in_use['run']}").wait_for()
-    shown = page.get_by_test_id("markdown-display").inner_text()
+    shown = artifact_as_drawn(page, f"In use: {history.in_use['run']}")["text"]
     assert re.search(r"why\s+It is the first model", shown)
     assert re.search(rf"{history.refused['run']}\t2\t.*not promoted\n{history.in_use['run']}\t1\t.*in use", shown)
     assert re.search(rf"train.epochs.*\n{history.refused['run']}\t.*7", shown)
-    page.wait_for_function("document.querySelector('img[alt=\"The score over versions\"]').naturalWidth > 100")
+    page.wait_for_function("document.querySelector('img[alt=\"The score over versions\"]')?.naturalWidth > 100")
     page.get_by_role("link", name="Open the full report").click()
     page.get_by_role("heading", name="Verdict: promoted").wait_for()
     assert page.get_by_alt_text("Learning curves").first.bounding_box()["height"] > 100
@@ -109,9 +119,7 @@ def test_from_a_run_an_operator_finds_the_model_in_use_its_reason_its_rivals_and
 def test_no_page_prints_over_the_side_panel(api, history, page):
     for key in ("summary", "models", "dataset-card", "shards", "drift", "metrics", "plots", "verdict"):
         page.goto(f"{api.dashboard}/v2/artifacts/artifact/{api.pages(f'p-{key}')[0]['id']}")
-        shown = page.get_by_test_id("markdown-display")
-        shown.get_by_role("heading").first.wait_for()
-        assert shown.evaluate("page => page.scrollWidth - page.clientWidth") == 0, key
+        assert artifact_as_drawn(page)["overflow"] == 0, key
 
 
 def test_only_reports_that_a_page_links_to_are_served(api, history, tmp_path):
