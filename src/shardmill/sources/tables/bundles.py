@@ -1,15 +1,20 @@
 """Put the rows of many small files together. Each step costs a call for each column, however few rows there are."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+import contextlib
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from shardmill.errors import ShardmillError
 from shardmill.sources.base import Problem
-from shardmill.sources.tables.frames import Frame
+from shardmill.sources.parts import Part
+from shardmill.sources.tables.frames import Frame, TableFormat
 
 _SMALL_ROWS, _MOST_ROWS = 2048, 16384
+_SMALL_BYTES = 64 << 10
 
 
 class Bundle(NamedTuple):
@@ -30,6 +35,15 @@ class Bundle(NamedTuple):
             return first
         columns = {name: pa.concat_arrays([frame.columns[name] for frame in self.frames]) for name in first.columns}
         return Frame(columns, np.concatenate([frame.positions for frame in self.frames]), first.declared)
+
+
+def frames_by_part(format: TableFormat, parts: Sequence[Part]) -> Iterator[Iterable[Frame | Problem]]:
+    """Each part's frames. Small neighbours that are written alike are parsed together, where the format can."""
+    for (small, _), alike in groupby(parts, key=lambda part: (part.weight <= _SMALL_BYTES, part.detail)):
+        run, frames = list(alike), None
+        with contextlib.suppress(ShardmillError):  # One by one, it shows which part is at fault.
+            frames = format.frames_together(run) if small and len(run) > 1 else None
+        yield from ([frame] for frame in frames) if frames else map(format.frames, run)
 
 
 def bundled(

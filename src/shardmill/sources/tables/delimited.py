@@ -1,16 +1,17 @@
 """CSV, TSV and their kin. Every cell is read as text, so nothing is lost before the types are known."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from shardmill.records.arrays import BINARY, whole
+from shardmill.records.arrays import BINARY, offsets_of, whole
 from shardmill.sources import text_chunks
 from shardmill.sources.base import Problem
 from shardmill.sources.parts import Part
@@ -24,9 +25,11 @@ from shardmill.sources.tables.dialect import (
     split_records,
 )
 from shardmill.sources.tables.frames import FileStart, Frame, TableFormat
-from shardmill.sources.tables.header import named_frames, usual_width
+from shardmill.sources.tables.header import named_frames, plain_frames, usual_width
 from shardmill.sources.tables.tab_quotes import quotes_are_characters
 from shardmill.sources.text_chunks import TextFile
+
+_MOST_BYTES_TOGETHER = 16 << 20  # Small files may be compressed.
 
 
 @dataclass(frozen=True)
@@ -72,16 +75,37 @@ class Delimited(TableFormat):
 
     def frames(self, part: Part) -> Iterator[Frame | Problem]:
         dialect = _dialect_of(part.detail)
-        first_row = dialect.header.end + 1
         for chunk in text_chunks.read_chunks(self.folder, part, dialect.text, self.limits):
             if chunk.data is None:
                 yield Problem(f"{part.name}:{chunk.first_line}", text_chunks.too_long(self.limits))
                 continue
-            data = self._delimited(chunk.data.split(b"\n", max(0, first_row - chunk.first_line))[-1], dialect)
-            line = max(chunk.first_line, first_row)
+            data, line = self._below_header(chunk.data, chunk.first_line, dialect)
             parsed = _quickly(data, dialect, line) or _carefully(data, dialect, line, part)
             yield from parsed.problems
             yield from named_frames(parsed.columns, parsed.lines, dialect.header, part)
+
+    def frames_together(self, parts: Sequence[Part]) -> list[Frame] | None:
+        """The rows of all the files are laid end to end, since a call of the parser costs as much as hundreds."""
+        dialect, texts, first_lines, size = _dialect_of(parts[0].detail), [], [], 0
+        for part in parts:
+            chunks = list(islice(text_chunks.read_chunks(self.folder, part, dialect.text, self.limits), 2))
+            if len(chunks) != 1 or not chunks[0].data or (size := size + chunks[0].size) > _MOST_BYTES_TOGETHER:
+                return None
+            data, line = self._below_header(chunks[0].data, chunks[0].first_line, dialect)
+            texts.append(data)
+            first_lines.append(line)
+        parsed = _quickly(b"".join(texts), dialect, first_line=0) if all(texts) else None
+        starts = offsets_of(np.array([text.count(b"\n") for text in texts]))[:-1]
+        if not parsed or not np.isin(starts, parsed.lines).all():  # A quote would reach from one file into the next.
+            return None
+        by_file = np.split(parsed.lines, np.searchsorted(parsed.lines, starts[1:]))
+        lines = [own - start + first for own, start, first in zip(by_file, starts, first_lines, strict=True)]
+        return plain_frames(parsed.columns, lines, dialect.header, parts)
+
+    def _below_header(self, data: bytes, first_line: int, dialect: Dialect) -> tuple[bytes, int]:
+        """A chunk's rows, and the line that they start on."""
+        line = max(first_line, dialect.header.end + 1)
+        return self._delimited(data.split(b"\n", line - first_line)[-1], dialect), line
 
     def _delimited(self, data: bytes, dialect: Dialect) -> bytes:
         """Whole lines with the dialect's delimiter between their cells."""

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
@@ -95,6 +95,10 @@ class TableFormat(ABC):
     @abstractmethod
     def frames(self, part: Part) -> Iterator[Frame | Problem]:
         """The part's rows in order, and those that cannot be read."""
+
+    def frames_together(self, parts: Sequence[Part]) -> list[Frame] | None:
+        """A frame for each of some small parts that have one `detail`, or None if they must be read one by one."""
+        return None
 
     def describe(self, part: Part) -> dict[str, str | int | bool]:
         """The settings that were detected for a file."""

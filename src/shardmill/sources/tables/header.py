@@ -96,10 +96,12 @@ def _header_row(rows: Sequence[Row], width: int, settings: SourceSettings) -> in
 
 def _has_numbers_of(cells: list[str], below: list[list[str]]) -> bool:
     """Whether it has numbers wherever the rows below have, and they are not years or positions."""
+    values = [cells[at] for at in sorted(numbers_in(cells))]
+    if not values:
+        return False
     counts = Counter(at for row in below for at in numbers_in(row))
     numeric = {at for at, count in counts.items() if count > len(below) / 2 and cells[at : at + 1] != [""]}
-    values = [cells[at] for at in sorted(numbers_in(cells))]
-    if not values or len(numeric & numbers_in(cells)) < max(1, len(numeric) * 0.75):
+    if len(numeric & numbers_in(cells)) < max(1, len(numeric) * 0.75):
         return False
     counting = values == [str(number) for number in range(len(values))]
     years = all(re.fullmatch(r"(19|20)\d\d", value) for value in values)
@@ -135,10 +137,8 @@ def _is_like(cell: str, column: Sequence[str]) -> bool:
 
 def named_frames(columns: list[pa.Array], lines: np.ndarray, header: Header, part: Part) -> Iterator[Frame | Problem]:
     """Trim the cells, and leave out blank rows, repeats of the header, and unnamed columns that are empty."""
-    columns = [pc.utf8_trim(column, " \t\u00a0") if _may_have_spaces(column) else column for column in columns]
-    blank = _rows_equal_to(columns, [""] * len(columns))
-    as_written = ["" if at in header.unnamed else name for at, name in enumerate(header.names)]
-    repeats = _rows_equal_to(columns, as_written) & ~blank & (len(columns) > 1)
+    columns = _trimmed(columns)
+    blank, repeats = _blank_and_repeated(columns, header)
     for line in lines[repeats].tolist():
         yield Problem(f"{part.name}:{line}", "repeats the header")
     if (blank | repeats).any():
@@ -149,8 +149,38 @@ def named_frames(columns: list[pa.Array], lines: np.ndarray, header: Header, par
         for at, (name, column) in enumerate(zip(header.names, columns, strict=True))
         if at not in header.unnamed or pc.any(pc.not_equal(column, "")).as_py()
     }
+    yield _frame(named, lines, header, part)
+
+
+def plain_frames(
+    columns: list[pa.Array], lines: Sequence[np.ndarray], header: Header, parts: Sequence[Part]
+) -> list[Frame] | None:
+    """`named_frames` of several parts whose rows lie end to end, unless it would have anything to leave out."""
+    columns = _trimmed(columns)
+    if header.unnamed or any(rows.any() for rows in _blank_and_repeated(columns, header)):
+        return None
+    frames, start = [], 0
+    for own, part in zip(lines, parts, strict=True):
+        named = {name: column.slice(start, len(own)) for name, column in zip(header.names, columns, strict=True)}
+        frames.append(_frame(named, own, header, part))
+        start += len(own)
+    return frames
+
+
+def _frame(named: dict[str, pa.Array], lines: np.ndarray, header: Header, part: Part) -> Frame:
     odd_rows = frozenset(odd_rows_of(list(named.values()), lines, header.end, part.name))
-    yield Frame(named, lines, {next(iter(named)): Evidence(odd_rows=odd_rows)} if odd_rows else {})
+    return Frame(named, lines, {next(iter(named)): Evidence(odd_rows=odd_rows)} if odd_rows else {})
+
+
+def _trimmed(columns: list[pa.Array]) -> list[pa.Array]:
+    return [pc.utf8_trim(column, " \t\u00a0") if _may_have_spaces(column) else column for column in columns]
+
+
+def _blank_and_repeated(columns: list[pa.Array], header: Header) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows are blank, and which repeat the header."""
+    blank = _rows_equal_to(columns, [""] * len(columns))
+    as_written = ["" if at in header.unnamed else name for at, name in enumerate(header.names)]
+    return blank, _rows_equal_to(columns, as_written) & ~blank & (len(columns) > 1)
 
 
 def _may_have_spaces(column: pa.Array) -> bool:

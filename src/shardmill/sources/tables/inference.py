@@ -14,7 +14,7 @@ from shardmill.schema.splits import ALL_SPLITS
 from shardmill.sources.base import Problem, Surveyor
 from shardmill.sources.parts import Part
 from shardmill.sources.surveyor import JointLook
-from shardmill.sources.tables.bundles import Bundle, bundled
+from shardmill.sources.tables.bundles import Bundle, bundled, frames_by_part
 from shardmill.sources.tables.columns import null_words
 from shardmill.sources.tables.evidence import Evidence, among, combined, weigh_text, weigh_typed
 from shardmill.sources.tables.frames import TableFormat
@@ -32,7 +32,8 @@ class TypeInference(JointLook):
     def together(self, parts: Sequence[Part]) -> list[dict[str, Evidence]]:
         """Small parts with the same columns are weighed as if they were one file, and share what that shows."""
         pieces: list[dict[str, list[Evidence]]] = [{} for _ in parts]
-        for bundle in bundled((at, frame) for at, part in enumerate(parts) for frame in self.format.frames(part)):
+        by_part = enumerate(frames_by_part(self.format, parts))
+        for bundle in bundled((at, frame) for at, frames in by_part for frame in frames):
             if not isinstance(bundle, Bundle):
                 continue
             for name, cells in bundle.merged().columns.items():

@@ -17,7 +17,7 @@ from shardmill.sources.base import Batch, Known, Problem, Reader, Rows
 from shardmill.sources.parts import Part
 from shardmill.sources.tables.arrow_types import TEXT
 from shardmill.sources.tables.audio_rows import AudioColumn
-from shardmill.sources.tables.bundles import Bundle, bundled
+from shardmill.sources.tables.bundles import Bundle, bundled, frames_by_part
 from shardmill.sources.tables.cells import convert, misfit_reasons
 from shardmill.sources.tables.evidence import Evidence
 from shardmill.sources.tables.frames import Frame, TableFormat, columns_of
@@ -82,9 +82,10 @@ class TableReader(Reader):
                 yield Batch(which, **rows._asdict())
 
     def _frames(self, parts: Sequence[Part]) -> Iterator[tuple[int, Frame | Problem]]:
+        by_part = frames_by_part(self.format, parts)
         for at, part in enumerate(parts):
             try:
-                frames = self.format.frames(part)
+                frames = next(by_part)
                 yield from ((at, frame) for frame in frames if isinstance(frame, Problem) or len(frame.positions))
             finally:  # An error too may come from a file that was changing.
                 if self.format.reads_files:
