@@ -12,12 +12,12 @@ from shardmill.cli.entry import main
 
 CHANGES = ("os.rename", "os.link", "os.remove")
 fatal, folder, *arguments = sys.argv[1:]
-changes = itertools.count(1)
+changes, pid = itertools.count(1), os.getpid()
 
 
 def before(event, values):
-    if event in CHANGES and str(values[0]).startswith(folder) and next(changes) == int(fatal):
-        os.kill(os.getpid(), signal.SIGKILL)
+    if event in CHANGES and os.getpid() == pid and str(values[0]).startswith(folder) and next(changes) == int(fatal):
+        os.kill(pid, signal.SIGKILL)
 
 
 sys.addaudithook(before)

@@ -1,6 +1,7 @@
 """Run a flow from the command line, through Prefect or directly.
 
 The children and the embedded server start first, and import their libraries while this process imports its own.
+Without Prefect, the workers need the same libraries as this process, and are forked from it once it has them.
 """
 
 import glob
@@ -33,6 +34,7 @@ def run_flow(
     then: Callable[[dict[str, Any]], dict[str, Any]] = dict,
 ) -> None:
     """Run the flow of that name, and print what `then` makes of its result."""
+    from shardmill.execution.forked import can_fork
     from shardmill.execution.pools import child_processes
 
     ingests, trains = name not in ("train", "audit"), name in ("train", "pipeline")
@@ -40,14 +42,19 @@ def run_flow(
         raise ConfigError("ingest.cluster works through Prefect. Leave out --direct, or unset it.")
     first_version = _check_early(config, ingests)
     with on_terminal(), child_processes(config.ingest.workers) as pools:
-        if not config.deploy.credentials_block:  # Else the children need an environment that only the flow has.
-            pools.workers.start(_EARLY_WORKERS if first_version and not config.ingest.cluster else 0)
+        early = not config.deploy.credentials_block  # Else the children need an environment that only the flow has.
+        forks = early and ingests and options.direct and can_fork()
+        if early:
+            pools.workers.start(_EARLY_WORKERS if first_version and not (forks or config.ingest.cluster) else 0)
             pools.trainers[config.train.backend].start(1 if trains and config.train.hosts == 1 else 0)
         if options.direct:
             run_without_prefect()
         else:
             _start_prefect()
-        result = getattr(importlib.import_module("shardmill.flows"), name)(config)
+        flow = getattr(importlib.import_module("shardmill.flows"), name)
+        if forks:
+            pools.workers.start(pools.workers.size if first_version else _EARLY_WORKERS, fork=True)
+        result = flow(config)
     hint = f"To open the dashboard: {_this_program()} ui"
     options.print(then(result), summary if options.direct else lambda result: with_hint(summary(result), hint))
 

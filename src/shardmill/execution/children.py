@@ -1,7 +1,7 @@
 """Child processes that run one function call at a time, and never outlive their parent.
 
-They are plain subprocesses. `multiprocessing` would import the user's script again in each, and `fork`
-hangs s3fs. A killed child costs one call: the next call gets a new child.
+They are plain subprocesses, since `multiprocessing` would import the user's script again in each. The command line
+forks its first ones where that is safe. A killed child costs one call: the next call gets a new child.
 """
 
 import contextlib
@@ -18,6 +18,8 @@ from multiprocessing.connection import Pipe
 from typing import Any, TypeVar
 
 from shardmill.errors import KilledError, ShardmillError, TransientError
+from shardmill.execution import child
+from shardmill.execution.forked import ForkedProcess, can_fork
 
 T = TypeVar("T")
 
@@ -25,24 +27,36 @@ T = TypeVar("T")
 class Child:
     """One child process. It imports the modules in `preload` as soon as it starts.
 
-    The user's own variables go before those of `environment`, but not before those that are `fixed`.
+    `environment` has all its variables. With `fork`, it is a copy of this process.
     """
 
-    def __init__(self, preload: Sequence[str], environment: Mapping[str, str], **fixed: str) -> None:
+    def __init__(self, preload: Sequence[str], environment: Mapping[str, str], fork: bool = False) -> None:
         self._channel, theirs = Pipe()
         lifeline, self._lifeline = Pipe(duplex=False)
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         descriptors = (theirs.fileno(), lifeline.fileno())
+        arguments = (*map(str, descriptors), *preload)
+        output = 2 if os.environ.get("SHARDMILL_DEBUG") else self._output.fileno()
+
+        def serve() -> None:
+            self._channel.close()
+            self._lifeline.close()
+            child.main(*arguments)
+
+        self._process: ForkedProcess | subprocess.Popen[bytes]
         with theirs, lifeline:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "shardmill.execution.child", *map(str, descriptors), *preload],
-                pass_fds=descriptors,
-                stdin=subprocess.DEVNULL,
-                stdout=2 if os.environ.get("SHARDMILL_DEBUG") else self._output,
-                stderr=subprocess.STDOUT,
-                env={**environment, **os.environ, **fixed},
-                start_new_session=True,  # Ctrl-C reaches the parent alone, which ends its children.
-            )
+            if fork:
+                self._process = ForkedProcess(serve, output, environment)
+            else:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", child.__name__, *arguments],
+                    pass_fds=descriptors,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=subprocess.STDOUT,
+                    env=environment,
+                    start_new_session=True,  # Ctrl-C reaches the parent alone, which ends its children.
+                )
         self._channel.send(sys.path)
 
     def call(self, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
@@ -85,11 +99,14 @@ class Child:
 
 
 class Children:
-    """Up to `size` children, started when first needed and reused from call to call."""
+    """Up to `size` children, started when first needed and reused from call to call.
+
+    The user's own variables go before those of `environment`, but not before those that are `fixed`.
+    """
 
     def __init__(self, size: int, preload: Sequence[str], environment: Mapping[str, str], **fixed: str) -> None:
         self.size = size
-        self._new = lambda: Child(preload, environment, **fixed)
+        self._new = lambda fork: Child(preload, {**environment, **os.environ, **fixed}, fork)
         self._free: queue.LifoQueue[int] = queue.LifoQueue()
         self._children: dict[int, Child] = {}
         self._lock = threading.Lock()
@@ -97,17 +114,17 @@ class Children:
         for slot in reversed(range(size)):
             self._free.put(slot)
 
-    def start(self, count: int) -> None:
-        """Let children import their libraries while the parent does other work."""
+    def start(self, count: int, fork: bool = False) -> None:
+        """Let children import their libraries while the parent does other work, or `fork` them once it has."""
         for slot in range(min(count, self.size)):
-            self._child(slot)
+            self._child(slot, fork and can_fork())
 
-    def _child(self, slot: int) -> Child:
+    def _child(self, slot: int, fork: bool = False) -> Child:
         with self._lock:
             if self.closed:
                 raise ShardmillError("The run was stopped.")
             if slot not in self._children or not self._children[slot].alive:
-                self._children[slot] = self._new()
+                self._children[slot] = self._new(fork)
             return self._children[slot]
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
@@ -125,11 +142,11 @@ class Children:
     def release(self) -> None:
         """End the children, and free their memory. A later call starts new ones."""
         with self._lock:
-            for child in self._children.values():
-                child.kill()
-            for child in self._children.values():
+            for one in self._children.values():
+                one.kill()
+            for one in self._children.values():
                 with contextlib.suppress(OSError):
-                    child.close()
+                    one.close()
             self._children.clear()
 
     def release_idle(self) -> None:

@@ -85,7 +85,7 @@ class Server:
         settings["PREFECT_SERVER_UI_ENABLED"] = str(dashboard)
         # By default the dashboard is copied to where Prefect is installed, which a user may not write to.
         settings.setdefault("PREFECT_SERVER_UI_STATIC_DIRECTORY", str(current.home / "ui"))
-        self._child, self._failure = Child([], _DEFAULTS), ""
+        self._child, self._failure = Child([], _DEFAULTS | os.environ), ""
         threading.Thread(target=self._run, args=((host, self._port, dashboard, settings),), daemon=True).start()
 
     def _run(self, arguments: tuple[object, ...]) -> None:
