@@ -6,7 +6,7 @@ import numpy as np
 
 from shardmill.errors import DataError
 from shardmill.ingest.items import Items
-from shardmill.records.grouping import content_ids, occurrences, positions_in
+from shardmill.records.grouping import content_ids, followers, occurrences, positions_in
 from shardmill.records.hashes import mixed
 from shardmill.schema.notice import Notice
 from shardmill.schema.settings import QualitySettings
@@ -28,7 +28,7 @@ def copy_ids(items: Items, own: np.ndarray) -> np.ndarray:
 
 def _copied(ids: np.ndarray) -> np.ndarray:
     """The items whose content occurs more than once. `ids` holds each item's first copy."""
-    copied = ids != np.arange(len(ids))
+    copied = followers(ids)
     copied[ids[copied]] = True
     return np.flatnonzero(copied)
 

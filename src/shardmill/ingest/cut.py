@@ -13,9 +13,11 @@ from shardmill.ingest.draft import Draft
 from shardmill.ingest.scan import Scan
 from shardmill.ingest.scratch import to_ipc
 from shardmill.ingest.write import ShardJob
-from shardmill.records.grouping import stable_order, where
+from shardmill.records.arrays import offsets_of
+from shardmill.records.grouping import find_contents, stable_order, where
 from shardmill.records.hashes import checksum, key_of, mixed
 from shardmill.records.index import content_column
+from shardmill.records.stretches import computed, differing, each_stretch, in_threads, index_type, picked
 from shardmill.schema.features import Layout
 from shardmill.schema.splits import ALL_SPLITS, SPLITS
 from shardmill.storage.manifest import Shard
@@ -39,12 +41,14 @@ class ShardCutter:
     def __init__(self, scan: Scan, draft: Draft) -> None:
         self.scan, self.draft, self.old, self.config = scan, draft, scan.old, scan.config
         self.version = scan.parent.version + 1 if scan.parent else 1
+        self._donors = _donors(scan, draft)
 
     def cut(self) -> dict[str, list[Shard | ShardJob]]:
         """Each split's shards, in order: those that stay, and a job for each that must be written."""
         part_names, splits = self.scan.survey.parts.names(), {}
+        stays, members = self._staying()
         for number, split in enumerate(ALL_SPLITS):
-            shards = list(self._shards(number))
+            shards = list(self._shards(number, members.get(number, {}), where((self.draft.splits == number) & ~stays)))
             if not shards and split not in SPLITS:
                 continue
             layout = self.draft.layout.in_split(split)
@@ -62,31 +66,38 @@ class ShardCutter:
         """A job for just these items, by which their bodies can be looked at."""
         return self._job("sample", _NewShard(rows, self.version), self.draft.layout, self.scan.survey.parts.names())
 
-    def _shards(self, split: int) -> Iterator[Shard | _NewShard]:
+    def _staying(self) -> tuple[np.ndarray, dict[int, dict[int, np.ndarray]]]:
+        """Which items stay in their split. And for each split, the items of each of its old shards, in their order."""
+        draft, old, matched = self.draft, self.old, self.draft.matching.matched
+        if draft.afresh or not len(old):
+            return np.zeros(len(matched), bool), {}
+        stays = (matched >= 0) & ~differing(old.split, matched, draft.splits)
+        item_of_record = np.full(len(old), -1, index_type(len(matched)))
+
+        def place(some: slice) -> None:
+            rows = np.flatnonzero(stays[some]) + some.start
+            item_of_record[matched[rows]] = rows
+
+        each_stretch(len(matched), place)
+        members: dict[int, dict[int, np.ndarray]] = {}
+        starts = offsets_of(np.array([shard.records for shard in old.shards]))
+        for number, rows in enumerate(np.split(item_of_record, starts[1:-1])):
+            if (there := rows >= 0).any():
+                members.setdefault(int(old.split[starts[number]]), {})[number] = rows if there.all() else rows[there]
+        return stays, members
+
+    def _shards(self, split: int, members: dict[int, np.ndarray], new: np.ndarray) -> Iterator[Shard | _NewShard]:
         """Shards that stay, and the items and cohort of each that must be written."""
-        draft, old = self.draft, self.old
-        rows = where(draft.splits == split)
-        stays = np.zeros(len(rows), bool)
-        if len(old) and not draft.afresh:
-            stays = (draft.matching.matched[rows] >= 0) & (old.split[draft.matching.matched[rows]] == split)
-        new, rows = [rows[~stays]], rows[stays]
-        item_of_record = np.full(len(old), -1, rows.dtype)
-        item_of_record[draft.matching.matched[rows]] = rows
-        rows, old_shards = item_of_record[item_of_record >= 0], old.shard[item_of_record >= 0]
-        starts = np.flatnonzero(np.diff(old_shards, prepend=np.int32(-1)))
-        numbers = old_shards[starts]
-        merged = self._to_merge(numbers.tolist()) if len(new[0]) else set()
-        for number, members in zip(numbers.tolist(), np.split(rows, starts[1:]), strict=False):
-            shard = old.shards[number]
-            if number in merged:
-                new.append(members)
-            elif len(members) == shard.records and draft.kept[members].all():
-                yield shard
-            else:
-                yield _NewShard(members, shard.cohort)
-        least = _FIRST_SHARDS if split == 0 and not len(rows) else 1
-        for members in self._cut(np.sort(np.concatenate(new)), least):
-            yield _NewShard(members, self.version)
+        merged = self._to_merge(list(members)) if len(new) else set()
+        for number, rows in members.items():
+            shard = self.old.shards[number]
+            if number not in merged:
+                is_whole = len(rows) == shard.records and self.draft.kept.take(rows).all()
+                yield shard if is_whole else _NewShard(rows, shard.cohort)
+        if merged:
+            new = np.sort(np.concatenate([new, *(members[number] for number in merged)]))
+        for rows in self._cut(new, least=_FIRST_SHARDS if split == 0 and not members else 1):
+            yield _NewShard(rows, self.version)
 
     def _to_merge(self, numbers: list[int]) -> set[int]:
         """Once many small shards have built up, the smallest join the new records."""
@@ -94,70 +105,57 @@ class ShardCutter:
         small = sorted((n for n in numbers if self.old.shards[n].size < limit), key=lambda n: self.old.shards[n].size)
         return set(small[:-_SMALL_LEFT]) if len(small) >= _MOST_SMALL else set()
 
-    def _cut(self, rows: np.ndarray, least: int) -> Iterator[np.ndarray]:
+    def _cut(self, rows: np.ndarray, least: int) -> list[np.ndarray]:
         """Equal stretches of the seeded order. Each is shuffled again, since the splits were cut along that order."""
         if not len(rows):
-            return
+            return []
         ranks = self.draft.items.rank
-        rows = rows[stable_order(ranks[rows])]
-        lengths = np.concatenate(
-            [self._bodies(some, "length") for some in np.array_split(rows, len(rows) // 2**18 + 1)]
-        )
-        if self.draft.layout.annotation:
-            lengths += self.draft.items.annotation_length[rows]
-        ends = np.cumsum(lengths + _RECORD_OVERHEAD, dtype=np.int64)
+        rows = picked(rows, stable_order(picked(ranks, rows)))
+        ends = computed(len(rows), np.int64, lambda some: self._record_sizes(rows[some]))
+        np.cumsum(ends, out=ends)
         count = max(math.ceil(ends[-1] / (self.config.shards.target_mb * 2**20)), min(least, len(rows) // 8))
-        for members in np.split(
-            rows, np.unique(np.searchsorted(ends, np.arange(1, count) * ends[-1] // count, "right"))
-        ):
-            if len(members):
-                yield members[stable_order(mixed(ranks[members]))]
+        edges = np.unique(np.searchsorted(ends, np.arange(1, count) * ends[-1] // count, "right"))
 
-    def _donors(self, rows: np.ndarray) -> np.ndarray:
-        """The old record that each item's body is copied from, or -1 if it is in a spool."""
-        found = (
-            self.scan.reusable.find(self.draft.items.content[rows])
-            if len(self.scan.reusable_rows)
-            else np.full(len(rows), -1)
-        )
-        if (self.draft.items.spool[rows][found < 0] < 0).any():
-            raise StaleError("A working file was cleared.")
-        if not len(self.scan.reusable_rows):
-            return found
-        # Its own record is the best donor, since the job then reads a single shard.
-        own = self.draft.matching.matched[rows]
-        same = (own >= 0) & (self.old.content[own] == self.draft.items.content[rows]).all(axis=1)
-        return np.where(found < 0, -1, np.where(same, own, self.scan.reusable_rows[found]))
+        def shuffled(members: np.ndarray) -> np.ndarray:
+            return members.take(stable_order(mixed(ranks.take(members))))
 
-    def _bodies(self, rows: np.ndarray, column: str, donors: np.ndarray | None = None) -> np.ndarray:
-        donors = self._donors(rows) if donors is None else donors
-        values = getattr(self.draft.items, column)[rows]
+        return in_threads(shuffled, [members for members in np.split(rows, edges) if len(members)])
+
+    def _record_sizes(self, rows: np.ndarray) -> np.ndarray:
+        sizes = self._bodies(rows, "length") + _RECORD_OVERHEAD
+        return sizes + self.draft.items.annotation_length[rows] if self.draft.layout.annotation else sizes
+
+    def _bodies(self, rows: np.ndarray, column: str) -> np.ndarray:
+        """One fact about these items' bodies, as they lie in a spool or in their donors."""
+        values, donors = getattr(self.draft.items, column)[rows], self._donors[rows]
         values[donors >= 0] = getattr(self.old, column)[donors[donors >= 0]]
         return values
 
     def _job(self, name: str, shard: _NewShard, layout: Layout, names: pa.Array) -> ShardJob:
         """Write the shard's plan to the scratch folder: a row for each record, with where its body lies."""
-        rows = shard.rows
-        items, labels, donors = self.draft.items, self.draft.labels, self._donors(rows)
+        rows = shard.rows.astype(np.intp)
+        items, labels, donors = self.draft.items, self.draft.labels, self._donors[rows]
+        contents = items.content.take(rows, axis=0)
         files = items.spool[rows].astype(np.int32)
         files[donors >= 0] = len(items.spools) + self.old.shard[donors[donors >= 0]]
         used, file_codes = _compacted(files)
         parts, part_codes = _compacted(items.part[rows])
         table = pa.table(
             {
-                "source": pa.DictionaryArray.from_arrays(part_codes, names.take(parts)),
+                # A file's parts share its name. Given a name twice, the Parquet writer stores bytes that it never set.
+                "source": names.take(parts).dictionary_encode().take(part_codes),
                 "position": items.position[rows].astype(np.int64),
-                "content": content_column(items.content[rows]),
+                "content": content_column(contents),
                 "key": items.key[rows] if len(items.key) else pa.nulls(len(rows), pa.uint64()),
                 **(labels.index_columns(rows) if layout.task else {"label": pa.nulls(len(rows), pa.int64())}),
-                "body_length": self._bodies(rows, "length", donors),
-                "check": self._bodies(rows, "check", donors),
+                "body_length": self._bodies(rows, "length"),
+                "check": self._bodies(rows, "check"),
             }
         )
-        if (self.draft.identity[rows] != items.content[rows, 0]).any():
+        if (self.draft.identity[rows] != contents[:, 0]).any():
             table = table.append_column("identity", [self.draft.identity[rows]])
         key = key_of(checksum(to_ipc(table)), layout)  # Where the bodies lie is no part of the result.
-        table = table.append_column("file", [file_codes]).append_column("at", [self._bodies(rows, "offset", donors)])
+        table = table.append_column("file", [file_codes]).append_column("at", [self._bodies(rows, "offset")])
         annotation_files: tuple[str, ...] = ()
         if layout.annotation:
             table, annotation_files = self._with_annotations(table, rows)
@@ -186,6 +184,20 @@ class ShardCutter:
         for name in ("annotation_offset", "annotation_length", "annotation_check"):
             plan = plan.append_column(name, [getattr(items, name)[rows]])
         return plan, tuple(items.annotation_files[file] for file in used.tolist())
+
+
+def _donors(scan: Scan, draft: Draft) -> np.ndarray:
+    """The old record that each item's body is copied from, or -1 if it is in a spool."""
+    items = draft.items
+    donors = np.broadcast_to(np.int8(-1), len(items))
+    if len(scan.reusable):
+        donors = draft.matching.matched.copy()  # Its own record is the best donor: the job then reads a single shard.
+        rows = where(~draft.kept)
+        rows = rows[(donors[rows] < 0) | differing(scan.reusable, donors[rows], items.content[rows])]
+        donors[rows] = find_contents(scan.reusable, items.content[rows])
+    if ((donors < 0) & (items.spool < 0)).any():
+        raise StaleError("A working file was cleared.")
+    return donors
 
 
 def _compacted(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

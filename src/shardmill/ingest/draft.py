@@ -20,6 +20,7 @@ from shardmill.ingest.scan import Scan
 from shardmill.ingest.splits import Candidates, assign_splits
 from shardmill.records.grouping import looked_up
 from shardmill.records.index import source_name
+from shardmill.records.stretches import computed, differing, picked
 from shardmill.schema.features import Layout
 from shardmill.schema.notice import Notice
 from shardmill.schema.splits import ALL_SPLITS, NO_SPLIT, SPLITS, TEST, UNLABELLED, VALIDATION
@@ -61,7 +62,7 @@ class Draft:
 def draft_version(found: Items, scan: Scan, dropped_before: int) -> Draft:
     """Draft a version of the items that were found. `dropped_before` counts those that the user's rules left out."""
     config, survey = scan.config, scan.survey
-    own = own_splits(survey.parts.column("split").to_numpy()[found.part], found.row_split)
+    own = own_splits(picked(survey.parts.column("split").to_numpy(), found.part), found.row_split)
     history = _LazyHistory(scan)
     labels, corrected = correct(found, settle_labels(found, own != UNLABELLED, scan), own, scan, history)
     items, labels, own = _without_excluded(found, labels, own, corrected.excluded, scan)
@@ -73,6 +74,7 @@ def draft_version(found: Items, scan: Scan, dropped_before: int) -> Draft:
     splits_stand = _splits_stand(scan, own)
     candidates = _candidates(items, labels, own, copies, known, history if splits_stand else None, config.split.seed)
     splits, shares = assign_splits(candidates, config.split, scan.parent.shares if scan.parent and splits_stand else {})
+    del candidates
 
     def describe(item: int) -> Copy:
         (part,) = survey.parts.take(items.part[item : item + 1])
@@ -180,7 +182,10 @@ def _candidates(
     if history and len(items.group) and (earlier == NO_SPLIT).any():
         groups = history().groups
         group_splits = looked_up(groups["group"], groups["split"], items.group, NO_SPLIT)
-    ranks = rank_of(items.content, np.zeros(1, np.uint64), seed) >> np.uint64(32)
+
+    def ranks(some: slice) -> np.ndarray:
+        return rank_of(items.content[some], np.zeros(1, np.uint64), seed) >> np.uint64(32)
+
     return Candidates(
         own=own,
         earlier=earlier,
@@ -189,7 +194,7 @@ def _candidates(
         groups=items.group,
         group_splits=group_splits,
         times=items.time,
-        ranks=ranks.astype(np.uint32),
+        ranks=computed(len(items), np.uint32, ranks),
     )
 
 
@@ -201,10 +206,13 @@ def _kept(items: Items, labels: Labels, splits: np.ndarray, known: Recognition, 
     if labels.lists and labels.classes[: len(scan.parent.classes)] != scan.parent.classes:
         return np.zeros(len(items), bool)  # The hashes are of the names, and do not show that the ids have changed.
     kept = (matched >= 0) & ~known.matching.renamed
-    for half in (0, 1):
-        kept &= old.content[matched, half] == items.content[:, half]
-    for was, now in ((old.identity, known.identity), (old.label, labels.values), (old.split, splits)):
-        kept &= was[matched] == now
+    for was, now in (
+        (old.content, items.content),
+        (old.identity, known.identity),
+        (old.label, labels.values),
+        (old.split, splits),
+    ):
+        kept &= ~differing(was, matched, now)
     return kept
 
 

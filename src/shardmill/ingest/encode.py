@@ -19,7 +19,7 @@ from shardmill.ingest.arriving import excused_by
 from shardmill.ingest.items import own_splits
 from shardmill.ingest.scratch import to_ipc
 from shardmill.records.arrays import BINARY, flat, offsets_of, sizes_of, whole
-from shardmill.records.grouping import ContentSet, occurrences, stable_order
+from shardmill.records.grouping import ContentSet, narrowed, occurrences, stable_order
 from shardmill.records.hashes import checksum, contents_of, keys_of, mixed
 from shardmill.records.index import content_column, contents_in, source_name
 from shardmill.schema.splits import UNLABELLED
@@ -224,9 +224,18 @@ def _spool(pending: list[pa.Table], job: EncodeJob, number: int, known: ContentS
         table = _written(table, "body", new, job.scratch, scan_path(job.key, number, "spool"))
     if "annotation" in table.column_names:
         table = _written(table, "annotation", order, job.scratch, scan_path(job.key, number, "labels"))
-    data = to_ipc(table)
+    data = to_ipc(_compact(table))
     job.scratch.write(scan_path(job.key, number, "items"), data, durable=False)
     return checksum(data)
+
+
+def _compact(table: pa.Table) -> pa.Table:
+    """The items in fewer bytes, since every later ingest reads them all. `part` becomes runs of one value."""
+    columns = {name: whole(table[name]) for name in table.column_names}
+    for name, column in columns.items():
+        if pa.types.is_int64(column.type) and name in ("position", "label", "body_offset") and not column.null_count:
+            columns[name] = pa.array(narrowed(column.to_numpy()))
+    return pa.table(columns | {"part": pc.run_end_encode(columns["part"])})
 
 
 def _written(table: pa.Table, column: str, rows: np.ndarray, scratch: Folder, path: str) -> pa.Table:

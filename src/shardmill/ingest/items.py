@@ -172,7 +172,9 @@ class ItemCollector:
 
     def _put(self, name: str, values: np.ndarray) -> None:
         if name not in self._columns:
-            self._columns[name] = np.full((self._most, *values.shape[1:]), _OPTIONAL.get(name, 0), values.dtype)
+            self._columns[name] = np.zeros((self._most, *values.shape[1:]), values.dtype)
+            if _OPTIONAL.get(name):
+                self._columns[name].fill(_OPTIONAL[name])
         column = self._columns[name]
         self._columns[name] = column = column.astype(np.result_type(column, values), copy=False)
         column[self._count : self._count + len(values)] = values

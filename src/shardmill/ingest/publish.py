@@ -81,13 +81,15 @@ def publish_version(plan: Plan, written: Sequence[ValidShard]) -> Version:
             if plan.draft.corrected.changed or not _only_mends(scan, splits, history):
                 manifest = _commit(scan.dataset, _manifest(plan, splits, history))
         scan.dataset.folder.delete(job.receipt_path for job in plan.shards)
-    tidy(scan.scratch, plan.scratch_files)
+    latest = manifest or _last_version(plan)
+    noted = set() if plan.draft.dropped else {scan.receipts.note_stored(latest)}
+    tidy(scan.scratch, plan.scratch_files | noted)
 
     if manifest:
         for note in manifest.notes:
             log.info("%s", note)
     converted = sum(shard.converted for shard in written)
-    version = Version(scan.dataset, manifest or _last_version(plan), manifest is not None, converted, scan.waiting)
+    version = Version(scan.dataset, latest, manifest is not None, converted, scan.waiting)
     _leave_fingerprints(plan, version.manifest)
     return version
 

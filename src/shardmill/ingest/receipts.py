@@ -13,12 +13,15 @@ from shardmill.errors import MissingError, StaleError
 from shardmill.ingest.encode import Receipt, receipt_path, scan_path
 from shardmill.ingest.items import ItemCollector, Items, Spool
 from shardmill.ingest.scratch import READER_VERSION, from_ipc
-from shardmill.records.grouping import ContentSet, narrowed, occurrences
+from shardmill.records.arrays import whole
+from shardmill.records.grouping import find_contents, narrowed, occurrences
 from shardmill.records.hashes import checksum, key_of
 from shardmill.records.index import contents_in
+from shardmill.records.stretches import in_threads
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem, Survey
 from shardmill.storage.folder import Folder
+from shardmill.storage.manifest import Manifest
 from shardmill.targets.annotated import AnnotatedTarget
 from shardmill.targets.registry import target_named
 
@@ -66,28 +69,31 @@ class Receipts:
         """The parts that no receipt covers."""
         return np.flatnonzero(self._owner < 0)
 
-    def recall(self, known: ContentSet) -> None:
-        """Take over earlier receipts, newest first, for the parts whose bodies are all still in a spool or `known`."""
-        entries = sorted(self._scratch.walk("scans"), key=lambda entry: -entry.modified)
-        present = {entry.path for entry in entries}
+    def recall(self, version: Manifest | None, known: np.ndarray) -> None:
+        """Take over earlier receipts, for the parts whose bodies are all still in a spool or among the `known`.
+
+        Those are the contents that can be copied from the `version`.
+        """
+        entries = sorted(self._scratch.walk("scans"), key=lambda entry: -entry.modified)  # The newest speaks.
         for entry in entries if len(self._owner) else []:
             if entry.path.endswith(".json"):
                 with contextlib.suppress(MissingError, ValueError):
                     self._adopt(entry.path)
-        unspooled: list[tuple[np.ndarray, np.ndarray]] = []
-        for number in self._owners():
-            try:
-                for table, parts, spool, labels in self._item_files(number):
-                    rows = (table["body_offset"].to_numpy() < 0) | (spool.path not in present)
-                    unspooled.append((narrowed(parts[rows]), contents_in(table).compress(rows, axis=0)))
-                    if "annotation_offset" in table.column_names and labels not in present:
-                        self._owner[parts] = -1
-            except StaleError:
-                self._owner[self._owner == number] = -1
-        if unspooled:  # One look-up of them all reads `known` in order, which one for each file would not.
+        present = {entry.path for entry in entries}
+        stored = np.isin(self.fingerprints, self._stored_in(version if len(known) else None))
+        checked = in_threads(lambda number: self._unspooled(number, present, stored), self._owners())
+        if unspooled := [some for of_receipt in checked for some in of_receipt]:
+            del checked  # One look-up of them all is far quicker than one for each file.
             parts, contents = map(np.concatenate, zip(*unspooled, strict=True))
             unspooled.clear()
-            self._owner[parts[~known.has(contents)]] = -1
+            self._owner[parts[find_contents(known, contents) < 0]] = -1
+
+    def note_stored(self, version: Manifest) -> str:
+        """Note that the version has every item of every part, which spares `recall` its look-up. Returns the file."""
+        path = _stored_path(version)
+        if not np.array_equal(self._stored_in(version), self.fingerprints):
+            self._scratch.write(path, self.fingerprints.data, durable=False)
+        return path
 
     def add(self, key: str) -> None:
         """Take the receipt of a job that has just ended."""
@@ -129,6 +135,26 @@ class Receipts:
         self._owner[parts[self._owner[parts] < 0]] = len(self._receipts)
         self._receipts.append(receipt.model_copy(update={"fingerprints": ""}))
 
+    def _stored_in(self, version: Manifest | None) -> np.ndarray:
+        with contextlib.suppress(MissingError, ValueError):
+            if version:
+                return np.frombuffer(self._scratch.read(_stored_path(version)), np.uint64)
+        return np.empty(0, np.uint64)
+
+    def _unspooled(self, number: int, present: set[str], stored: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The parts and contents of a receipt's items that need a look-up. A lost file takes its parts from it."""
+        found = []
+        try:
+            for table, parts, spool, labels in self._item_files(number):
+                rows = ~stored[parts] & ((table["body_offset"].to_numpy() < 0) | (spool.path not in present))
+                if rows.any():
+                    found.append((narrowed(parts[rows]), contents_in(table).compress(rows, axis=0)))
+                if "annotation_offset" in table.column_names and labels not in present:
+                    self._owner[parts] = -1
+        except StaleError:
+            self._owner[self._owner == number] = -1
+        return found
+
     def _owners(self) -> list[int]:
         return list(np.unique(self._owner[self._owner >= 0]).tolist())
 
@@ -142,9 +168,16 @@ class Receipts:
             if checksum(data) != expected:
                 raise StaleError(_CLEARED)
             table = from_ipc(data)
-            parts = self._parts(table["part"].to_numpy())
+            runs, table = whole(table["part"]), table.drop_columns("part")
+            parts, lengths = self._parts(runs.values.to_numpy()), np.diff(runs.run_ends.to_numpy(), prepend=0)
             mine = (parts >= 0) & (self._owner[parts] == number)
             if mine.any():
-                rows = table if mine.all() else table.filter(mine)
+                rows = table if mine.all() else table.filter(np.repeat(mine, lengths))
                 spool = Spool(receipt.path if receipt.slab else scan_path(receipt.key, at, "spool"), receipt.slab)
-                yield _ItemFile(rows, parts[mine], spool, scan_path(receipt.key, at, "labels"))
+                parts = np.repeat(narrowed(parts[mine]), lengths[mine])
+                yield _ItemFile(rows, parts, spool, scan_path(receipt.key, at, "labels"))
+
+
+def _stored_path(version: Manifest) -> str:
+    """It is named for the version's indexes, which hold its contents."""
+    return f"stored/{key_of([shard.index_checksum for shards in version.splits.values() for shard in shards])}.bin"

@@ -8,8 +8,9 @@ import numpy as np
 from shardmill.ingest.items import Items
 from shardmill.ingest.scan import Scan
 from shardmill.records.encode import encode_features
-from shardmill.records.grouping import looked_up, positions_in
+from shardmill.records.grouping import looked_up, positions_in, where
 from shardmill.records.hashes import contents_of
+from shardmill.records.stretches import differing, picked
 from shardmill.records.tables import tables_of
 from shardmill.schema.splits import NO_SPLIT, TEST, TRAIN, UNLABELLED, VALIDATION
 from shardmill.storage.manifest import Manifest
@@ -36,29 +37,39 @@ def recognise(items: Items, labels: Labels, own: np.ndarray, scan: Scan, history
         return Recognition(items.subject, np.full(len(items), NO_SPLIT, np.int8), nothing_matched(len(items)))
 
     old_contents = _old_contents(items, scan, parent)
-    contents, identity = _as_known_before(items, old, old_contents)
+    plain = _is_plain(items, old, old_contents)
+    contents, identity = (items.content[:, 0],) * 2 if plain else _as_known_before(items, old, old_contents)
     old_target = target_of(parent)
     own_or_train = np.maximum(own, TRAIN)
-    brought = np.array([False, *((own == split).any() for split in (VALIDATION, TEST, UNLABELLED))])
+    old_own = old.split.copy()  # The splits that the source would give the old records.
+    for split in (VALIDATION, TEST, UNLABELLED):
+        if not (own == split).any():
+            old_own *= old.split != split
     old_labels = comparable_labels(old_target, labels.target, old.label, old.split)
     new_labels = comparable_labels(labels.target, old_target, labels.values, own)
     same_schema = parent.layout.body == scan.survey.layout.body
     matching = match(
-        Clues(old_contents, old.identity, old.key, old_labels, old.split * brought[old.split]),
+        Clues(old_contents, old.identity, old.key, old_labels, old_own),
         Clues(contents, identity, items.keys, new_labels, own_or_train),
         same_schema,
     )
+    del old_labels, new_labels
 
-    matched = matching.matched
-    if same_schema:  # A row that is known by how it was once read has changed all the same, as `diff` will say.
-        matching = replace(matching, changed=(matched >= 0) & (old.content[matched, 0] != items.content[:, 0]))
-    same = (matched >= 0) & ((old_contents[matched] == contents) | (old.identity[matched] == identity))
-    identity = np.where(same, old.identity[matched], identity)
-    earlier = np.where((matched >= 0) & (old.split[matched] != UNLABELLED), old.split[matched], np.int8(NO_SPLIT))
-    if len(others := np.flatnonzero(~same | ((earlier == NO_SPLIT) & (own != UNLABELLED)))):
-        identity[others], earlier[others] = _recalled(
-            items.take(others), identity[others], earlier[others], old, history()
-        )
+    matched, paired = matching.matched, matching.matched >= 0
+    if plain:
+        same = paired & ~matching.changed
+    else:
+        same = paired & ~(differing(old_contents, matched, contents) & differing(old.identity, matched, identity))
+        identity[same] = picked(old.identity, matched[same])
+        if same_schema:  # A row that is known by how it was once read has changed all the same, as `diff` will say.
+            matching = replace(matching, changed=differing(old.content[:, 0], matched, items.content[:, 0]))
+    earlier = picked(old.split, matched)
+    earlier[~paired | (earlier == UNLABELLED)] = NO_SPLIT
+    if len(others := where(~same | ((earlier == NO_SPLIT) & (own != UNLABELLED)))):
+        recalled, earlier[others] = _recalled(items.take(others), identity[others], earlier[others], old, history())
+        if (recalled != identity[others]).any():
+            identity = identity.copy()  # It may be the items' own contents.
+            identity[others] = recalled
     return Recognition(identity, earlier, matching)
 
 
@@ -66,7 +77,9 @@ def lasting_identities(items: Items, scan: Scan, history: Callable[[], History])
     """The name by which the dataset knows each item's content, whatever its label, and even if it is left out."""
     if scan.parent is None:
         return items.subject
-    _, identity = _as_known_before(items, scan.old, _old_contents(items, scan, scan.parent))
+    old_contents, identity = _old_contents(items, scan, scan.parent), items.subject
+    if not _is_plain(items, scan.old, old_contents):
+        _, identity = _as_known_before(items, scan.old, old_contents)
     return _recalled(items, identity, np.full(len(items), NO_SPLIT, np.int8), scan.old, history())[0]
 
 
@@ -87,12 +100,14 @@ def _old_contents(items: Items, scan: Scan, parent: Manifest) -> np.ndarray:
     return np.concatenate(hashes)
 
 
+def _is_plain(items: Items, old: Records, old_contents: np.ndarray) -> bool:
+    """Whether every item and record is known by its content alone."""
+    return not len(items.former) and not len(items.input) and np.array_equal(old.identity, old_contents)
+
+
 def _as_known_before(items: Items, old: Records, old_contents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each item's content as the last version would have it, and the identity that it has there, else a new one."""
-    contents, identity = items.content[:, 0], items.subject
-    if not len(items.former) and np.array_equal(old.identity, old_contents) and not len(items.input):
-        return contents, identity
-    contents, identity = contents.copy(), identity.copy()
+    contents, identity = items.content[:, 0].copy(), items.subject.copy()
     for hashes in (*(items.former.T if len(items.former) else ()), items.content[:, 0]):  # The surest goes last.
         at = positions_in(old_contents, hashes)
         known = at >= 0
@@ -109,12 +124,14 @@ def _recalled(
     Only what is neither, an edit, has the split of the record that its path or id named.
     """
     withdrawn, labelled = history.withdrawn, old.split != UNLABELLED
-    live = looked_up(old.identity[labelled], old.split[labelled], identity, NO_SPLIT)
+    present, homes = (old.identity, old.split) if labelled.all() else (old.identity[labelled], old.split[labelled])
+    live = looked_up(present, homes, identity, NO_SPLIT)
     recalled = identity
     for hashes in (*(items.former.T if len(items.former) else ()), items.content[:, 0]):
         recalled = looked_up(withdrawn["content"], withdrawn["identity"], hashes, recalled)
-    identity = np.where(live == NO_SPLIT, recalled, identity)
+    renamed = (live == NO_SPLIT) & (recalled != identity)
+    identity = np.where(renamed, recalled, identity)
+    live[renamed] = looked_up(present, homes, identity[renamed], NO_SPLIT)
 
-    splits = looked_up(withdrawn["identity"], withdrawn["split"], identity, NO_SPLIT)
-    splits = looked_up(old.identity[labelled], old.split[labelled], identity, splits)
+    splits = np.where(live == NO_SPLIT, looked_up(withdrawn["identity"], withdrawn["split"], identity, NO_SPLIT), live)
     return identity, np.where(splits == NO_SPLIT, by_path, splits)

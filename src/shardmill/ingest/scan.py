@@ -1,5 +1,7 @@
 """Find out what a source holds, and which of its parts must be read."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import replace
 
 import attrs
@@ -50,8 +52,8 @@ class Listed:
 class Scan:
     """What a source holds, as far as can be told without reading its items. `batches` are the jobs for `encode`.
 
-    `old` is the last version's records. `reusable` is the contents whose bodies can be copied from there, and
-    `reusable_rows` the record that has each. `waiting` counts the files that are too new to take.
+    `old` is the last version's records. `reusable` is their contents if their bodies can be copied, and else empty.
+    `waiting` counts the files that are too new to take.
     """
 
     config: Config
@@ -61,8 +63,7 @@ class Scan:
     format: str
     survey: Survey
     old: Records
-    reusable: ContentSet
-    reusable_rows: np.ndarray
+    reusable: np.ndarray
     scratch: Folder
     survey_files: set[str]
     receipts: Receipts
@@ -92,16 +93,17 @@ def scan_source(listed: Listed, inspect: Inspect, download: Download) -> Scan:
     reading = parent.reading if parent else Reading()
     surveyor = CachingSurveyor(config, reading, inspect, scratch, former_schemas(dataset, parent) if parent else ())
     surveyor.earlier = Earlier(parent.format, parent.layout, parent.settings.image) if parent else None
-    with excused_by(listing.waiting):
-        format, survey = survey_source(listing, surveyor)
-
-    old = load_records(dataset.folder, parent, config.ingest.rebuild)
+    with ThreadPoolExecutor(1) as background:  # While a worker measures the files.
+        loading = background.submit(copy_context().run, load_records, dataset.folder, parent, config.ingest.rebuild)
+        with excused_by(listing.waiting):
+            format, survey = survey_source(listing, surveyor)
+        old = loading.result()
     same_bodies = parent and not changed_settings(parent, config) and parent.layout.body == survey.layout.body
-    reusable, reusable_rows = ContentSet.of(old.content if same_bodies else old.content[:0])
+    reusable = old.content if same_bodies else old.content[:0]
 
     def recall(survey: Survey) -> Receipts:
         receipts = Receipts(survey, config, scratch)
-        receipts.recall(reusable)
+        receipts.recall(parent, reusable)
         return receipts
 
     if survey.links:
@@ -118,7 +120,6 @@ def scan_source(listed: Listed, inspect: Inspect, download: Download) -> Scan:
         survey=survey,
         old=old,
         reusable=reusable,
-        reusable_rows=reusable_rows,
         scratch=scratch,
         survey_files=surveyor.used | link_files(survey, scratch),
         receipts=receipts,
@@ -127,16 +128,23 @@ def scan_source(listed: Listed, inspect: Inspect, download: Download) -> Scan:
     )
 
 
+def _written_for_workers(contents: np.ndarray, scratch: Folder) -> str:
+    halves = ContentSet.of(contents).halves
+    path = f"plans/{checksum(halves)}.bin"
+    scratch.write(path, halves.data, durable=False)
+    return path
+
+
 def _batches(
-    survey: Survey, receipts: Receipts, reusable: ContentSet, config: Config, scratch: Folder, waiting: int
+    survey: Survey, receipts: Receipts, reusable: np.ndarray, config: Config, scratch: Folder, waiting: int
 ) -> list[EncodeJob]:
     unread = receipts.unread()
     if not len(unread):
         return []
-    known = f"plans/{checksum(reusable.halves)}.bin" if reusable.halves.size else None
-    if known:
-        scratch.write(known, reusable.halves.data, durable=False)
     weights = survey.parts.weights()[unread]
+    # A few rows are sooner spooled again than looked up among many. An image would have to be decoded again.
+    few_rows = survey.layout.kind == "table" and weights.sum() < reusable.nbytes
+    known = _written_for_workers(reusable, scratch) if len(reusable) and not few_rows else None
     # Every shard takes items from all over the source. That is quick only while the system can keep it in memory.
     in_place = not config.ingest.cluster and weights.sum() < psutil.virtual_memory().available * _CACHED_SHARE
     runs, jobs = batched(weights), []

@@ -17,7 +17,7 @@ from shardmill.storage.local import explained
 from shardmill.storage.locations import open_folder
 from shardmill.storage.store import DatasetStore
 
-READER_VERSION = f"{__version__}-3"
+READER_VERSION = f"{__version__}-4"
 """Part of every cached file's key. Raise it when a reader would find something else in the same bytes."""
 
 
@@ -63,10 +63,16 @@ def clear_scratch(config: Config, dataset: DatasetStore) -> None:
 
 def to_ipc(table: pa.Table) -> memoryview:
     """A table as the bytes of a scratch file."""
-    sink = pa.BufferOutputStream()
+    table, measured = table.combine_chunks(), pa.MockOutputStream()
+    _write_ipc(table, measured)
+    buffer = pa.allocate_buffer(measured.size())  # One that grows would be copied, to fresh pages, many times.
+    _write_ipc(table, pa.FixedSizeBufferWriter(buffer))
+    return memoryview(buffer)
+
+
+def _write_ipc(table: pa.Table, sink: pa.NativeFile) -> None:
     with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table.combine_chunks())
-    return memoryview(sink.getvalue())
+        writer.write_table(table)
 
 
 def from_ipc(data: bytes) -> pa.Table:

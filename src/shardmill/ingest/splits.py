@@ -16,7 +16,8 @@ import numpy as np
 from shardmill.errors import ConfigError
 from shardmill.ingest.stratify import OpenFamilies, apportion
 from shardmill.ingest.time_splits import splits_by_time
-from shardmill.records.grouping import run_starts, stable_order
+from shardmill.records.grouping import followers, run_starts, stable_order, where
+from shardmill.records.stretches import counted
 from shardmill.schema.settings import SplitSettings
 from shardmill.schema.splits import NO_SPLIT, SPLITS, TEST, TRAIN, UNLABELLED, VALIDATION
 
@@ -80,7 +81,9 @@ def _shares(settings: SplitSettings, brought: list[int], total: int, earlier: di
 
 def _allowed(splits: np.ndarray, own: np.ndarray, brought: list[int]) -> np.ndarray:
     """What the source calls train never joins a split that the source brings. Such a leak is reported, not hidden."""
-    return np.where((own == TRAIN) & np.isin(splits, brought), np.int8(TRAIN), splits)
+    for split in brought:
+        splits = np.where((own == TRAIN) & (splits == split), np.int8(TRAIN), splits)
+    return splits
 
 
 def _families(copy_ids: np.ndarray, groups: np.ndarray, own: np.ndarray) -> np.ndarray:
@@ -102,10 +105,11 @@ def _families(copy_ids: np.ndarray, groups: np.ndarray, own: np.ndarray) -> np.n
 
 def _homes(splits: np.ndarray, families: np.ndarray) -> np.ndarray:
     """For each item, the split nearest to train that any of its family has."""
-    decided = np.flatnonzero(splits != NO_SPLIT)
-    homes = np.full(len(splits), _NOWHERE, np.int8)
-    np.minimum.at(homes, families[decided], splits[decided])
-    return homes[families]
+    homes = np.where(splits == NO_SPLIT, _NOWHERE, splits).astype(np.int8, copy=False)
+    others = where(followers(families))
+    np.minimum.at(homes, families[others], homes[others])
+    homes[others] = homes[families[others]]
+    return homes
 
 
 def _follow(splits: np.ndarray, homes: np.ndarray) -> None:
@@ -121,7 +125,7 @@ def _cut_by_size(
     open_families = OpenFamilies(is_open, families, items.strata, items.ranks)
 
     def by_stratum(among: np.ndarray) -> np.ndarray:
-        return np.bincount(items.strata[among], minlength=open_families.strata_count)
+        return counted(items.strata, among, open_families.strata_count)
 
     pooled, untrained = by_stratum(pool), by_stratum(splits == TRAIN) == 0
     for split, share in shares.items():

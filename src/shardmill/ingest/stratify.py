@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from shardmill.records.grouping import narrowed, run_starts, stable_order, where
+from shardmill.records.grouping import followers, narrowed, run_starts, stable_order, where
 from shardmill.records.hashes import mixed
+from shardmill.records.stretches import computed, each_stretch, picked
 from shardmill.schema.splits import TRAIN
 
 _AT_ONCE = 1 << 18  # Bounds the memory of temporary arrays.
@@ -27,16 +28,21 @@ class OpenFamilies:
     """
 
     def __init__(self, is_open: np.ndarray, families: np.ndarray, strata: np.ndarray, ranks: np.ndarray) -> None:
-        is_head = families == np.arange(len(families), dtype=families.dtype)
-        heads, others = where(is_open & is_head), where(is_open & ~is_head)
+        follows = followers(families)
+        heads, others = where(is_open & ~follows), where(is_open & follows)
         family_of_other = np.searchsorted(heads, families[others])
-        sizes = narrowed(np.bincount(family_of_other, minlength=len(heads)) + 1)
-        family_ranks = ranks[heads]
+        large, more = np.unique(family_of_other, return_counts=True)
+        sizes = np.ones(len(heads), narrowed(more + 1).dtype)
+        sizes[large] = more + 1
+        family_ranks = picked(ranks, heads)
         np.minimum.at(family_ranks, family_of_other, ranks[others])
 
-        order = stable_order(strata[heads].astype(np.uint64) << np.uint64(32) | family_ranks)
-        self._heads, self._sizes, self._ranks = heads[order], sizes[order], family_ranks[order]
-        self._strata = strata[self._heads]
+        def keys(some: slice) -> np.ndarray:
+            return strata[heads[some]].astype(np.uint64) << np.uint64(32) | family_ranks[some]
+
+        order = stable_order(computed(len(heads), np.uint64, keys))
+        self._heads, self._sizes, self._ranks = (picked(column, order) for column in (heads, sizes, family_ranks))
+        self._strata = picked(strata, self._heads)
         self._chosen = np.full(len(heads), TRAIN, np.int8)
         self._families = families
         self.strata_count = int(strata.max(initial=0)) + 1
@@ -44,12 +50,13 @@ class OpenFamilies:
     def free_by_stratum(self) -> np.ndarray:
         """How many items of each stratum no split has taken."""
         free = self._sizes * (self._chosen == TRAIN)
-        return np.bincount(self._strata, free, self.strata_count).astype(np.int64)
+        counts = each_stretch(len(free), lambda some: np.bincount(self._strata[some], free[some], self.strata_count))
+        return sum(counts, np.zeros(self.strata_count)).astype(np.int64)
 
     def cut(self, split: int, needs: np.ndarray, total: int, must: bool) -> None:
         """Give a split `needs` items of each stratum, and `total` in all. If it `must`, it gets at least a family."""
         free = where(self._chosen == TRAIN)
-        self._take(split, free, self._strata[free], needs.copy())
+        self._take(split, free, picked(self._strata, free), needs.copy())
         missing = total - int(self._sizes[self._chosen == split].sum())
         if missing <= 0:
             return
@@ -68,7 +75,7 @@ class OpenFamilies:
         """A split for every item. Only those of the items that were open mean anything."""
         by_head = np.zeros(len(self._families), np.int8)
         by_head[self._heads] = self._chosen
-        return by_head[self._families]
+        return picked(by_head, self._families)
 
     def _take(self, split: int, among: np.ndarray, strata: np.ndarray, needs: np.ndarray) -> None:
         """Take each stratum's first families, passing over those that are too large for what it still needs."""

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from shardmill.records.stretches import computed, differing, each_stretch, in_threads, index_type
+
 
 def narrowed(numbers: np.ndarray) -> np.ndarray:
     """Integers in the smallest signed type that holds them."""
@@ -11,7 +13,9 @@ def narrowed(numbers: np.ndarray) -> np.ndarray:
 
 def where(mask: np.ndarray) -> np.ndarray:
     """The indices at which a mask is true, in little memory."""
-    return narrowed(np.flatnonzero(mask))
+    dtype = index_type(len(mask))
+    found = each_stretch(len(mask), lambda some: (np.flatnonzero(mask[some]) + some.start).astype(dtype))
+    return np.concatenate([np.empty(0, dtype), *found])
 
 
 def run_starts(ordered: np.ndarray) -> np.ndarray:
@@ -21,24 +25,41 @@ def run_starts(ordered: np.ndarray) -> np.ndarray:
     return np.maximum.accumulate(starts, out=starts)
 
 
-def stable_order(keys: np.ndarray) -> np.ndarray:
-    """A stable argsort, which is quick for hashes.
+class _Sorted:
+    """Hashes in order, each with its lowest bits replaced by its index.
 
-    NumPy sorts values many times as fast as it sorts indices. So each hash's lowest bits are replaced by its index,
-    and only the few whose other bits tie are sorted again.
+        | a hash's highest bits | its index |
+
+    NumPy sorts such values many times as fast as it sorts indices. The few whose highest bits are `tied` need a
+    second look. `count` decides how many bits an index has, and `shift` moves small keys up.
     """
+
+    def __init__(self, keys: np.ndarray, count: int, shift: int = 0) -> None:
+        self.index_bits = bits = np.uint64((1 << count.bit_length()) - 1)
+
+        def pack(some: slice) -> np.ndarray:
+            return keys[some] << np.uint64(shift) & ~bits | np.arange(some.start, some.stop, dtype=np.uint64)
+
+        self.packed = packed = computed(len(keys), np.uint64, pack)
+        packed.sort()
+        as_next = computed(max(0, len(keys) - 1), bool, lambda some: packed[1:][some] ^ packed[some] <= bits)
+        self.tied = np.zeros(len(keys), bool)
+        self.tied[1:] = as_next
+        self.tied[:-1] |= as_next
+
+    def indices(self, places: slice | np.ndarray) -> np.ndarray:
+        """Where the hashes at these places stood."""
+        return (self.packed[places] & self.index_bits).view(np.int64)
+
+
+def stable_order(keys: np.ndarray) -> np.ndarray:
+    """A stable argsort, which is quick for hashes."""
     if keys.dtype != np.uint64:
         return narrowed(np.argsort(keys, kind="stable"))
-    index_bits = np.uint64((1 << len(keys).bit_length()) - 1)
-    packed = keys & ~index_bits
-    packed |= np.arange(len(keys), dtype=np.min_scalar_type(len(keys)))
-    packed.sort()
-    order = np.empty(len(keys), np.min_scalar_type(-len(keys) - 1))
-    np.bitwise_and(packed, index_bits, out=order, casting="unsafe")
-    packed &= ~index_bits
-    same = packed[1:] == packed[:-1]
-    tied = np.flatnonzero(np.append(same, False) | np.append(False, same)) if same.any() else order[:0]
-    order[tied] = order[tied][np.argsort(keys[order[tied]], kind="stable")]
+    ordered = _Sorted(keys, len(keys), shift=64 - int(keys.max(initial=1)).bit_length())
+    order = computed(len(keys), index_type(len(keys)), ordered.indices)
+    tied = order[ordered.tied]
+    order[ordered.tied] = tied[np.argsort(keys[tied], kind="stable")]
     return order
 
 
@@ -59,35 +80,64 @@ def pair(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return left_order[at[found]], right_order[found]
 
 
+def sole_matches(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """For nearly every wanted hash that occurs once on each side, the index of the known one. The rest get -1."""
+    found = np.full(len(wanted), -1, index_type(len(known)))
+    if not len(known):
+        return found
+    ours, theirs = in_threads(lambda keys: _Sorted(keys, max(len(known), len(wanted))), (known, wanted))
+
+    def join(some: slice) -> None:
+        highest = theirs.packed[some] & ~theirs.index_bits
+        first, last = np.searchsorted(ours.packed, highest[[0, -1]])
+        at = np.minimum(first + np.searchsorted(ours.packed[first:last], highest), len(known) - 1)
+        sole = (ours.packed[at] ^ highest <= ours.index_bits) & ~ours.tied[at] & ~theirs.tied[some]
+        found[theirs.indices(some)] = np.where(sole, ours.indices(at), -1)
+
+    each_stretch(len(wanted), join)
+    found[differing(known, found, wanted)] = -1
+    return found
+
+
 def content_ids(contents: np.ndarray) -> np.ndarray:
     """For each content, the index of the first that equals it."""
-    order = stable_order(np.ascontiguousarray(contents[:, 0]))
-    ids = np.empty_like(order)
-    ids[order] = order[run_starts(contents[order, 0])]
-    unlike = np.flatnonzero(contents[ids, 1] != contents[:, 1])  # Only half of the hash is the same.
-    ids[unlike] = unlike
+    ordered = _Sorted(contents[:, 0], len(contents))
+    rows = narrowed(ordered.indices(ordered.tied))
+    del ordered
+    rows = rows[stable_order(contents[rows, 0])]
+    firsts = rows[run_starts(contents[rows, 0])]
+    same = contents[firsts, 1] == contents[rows, 1]  # Or only half of the hash is.
+    ids = np.arange(len(contents), dtype=index_type(len(contents)))
+    ids[rows[same]] = firsts[same]
     return ids
+
+
+def followers(ids: np.ndarray) -> np.ndarray:
+    """Which items are not the first of their kind. `ids` holds each one's first, as `content_ids` gives it."""
+    return computed(len(ids), bool, lambda some: ids[some] != np.arange(some.start, some.stop))
 
 
 def _nearest(ordered: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Where each wanted hash is among the ordered ones, if it is anywhere."""
     by_value = stable_order(wanted)  # A search in order stays in the processor's cache, and is several times as quick.
-    at = np.empty(len(wanted), np.min_scalar_type(-len(ordered) - 1))
+    at = np.empty(len(wanted), index_type(len(ordered)))
     at[by_value] = np.minimum(np.searchsorted(ordered, wanted[by_value]), len(ordered) - 1)
     return at
 
 
 def _candidates(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """The indices of the known hashes whose lowest bits are those of a wanted one."""
-    size = 1 << (8 * len(wanted)).bit_length()
+    size = 1 << min(32 * len(wanted), len(known)).bit_length()
     is_wanted = np.zeros(size, bool)
-    is_wanted[wanted.astype(np.uint32) & (size - 1)] = True
-    return where(is_wanted[known.astype(np.uint32) & (size - 1)])
+    is_wanted[wanted.astype(np.int64) & (size - 1)] = True
+    return where(computed(len(known), bool, lambda some: is_wanted[known[some].astype(np.int64) & (size - 1)]))
 
 
 def positions_in(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """For each wanted hash, the index of the first known one that equals it, or -1."""
-    if 8 * len(wanted) < min(len(known), 2**31):  # Most of the known ones then need no sorting.
+    if not len(wanted):
+        return np.empty(0, np.int8)
+    if 8 * len(wanted) < len(known):  # Most of the known ones then need no sorting.
         rows = _candidates(known, wanted)
         order = rows[stable_order(known[rows])]
     else:
@@ -107,26 +157,28 @@ def looked_up(known: np.ndarray, values: np.ndarray, wanted: np.ndarray, otherwi
     return found
 
 
+def find_contents(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """For each wanted content, the index of the first known one that equals it, or -1."""
+    found = positions_in(known[:, 0], wanted[:, 0])
+    found[differing(known[:, 1], found, wanted[:, 1])] = -1
+    return found
+
+
 class ContentSet:
-    """Contents, sorted for look-up. `halves` has the shape (2, count)."""
+    """Contents, sorted for many small look-ups. `halves` has the shape (2, count)."""
 
     def __init__(self, halves: np.ndarray) -> None:
         self.halves = halves
 
     @classmethod
-    def of(cls, contents: np.ndarray) -> tuple["ContentSet", np.ndarray]:
-        """The set, and where each of its members stood in `contents`."""
-        order = stable_order(np.ascontiguousarray(contents[:, 0]))
-        return cls(contents.take(order, axis=0).T.copy()), order
-
-    def find(self, contents: np.ndarray) -> np.ndarray:
-        """Each content's place in the set, or -1."""
-        first, second = self.halves
-        if not len(first):
-            return np.full(len(contents), -1)
-        at = _nearest(first, contents[:, 0])
-        return np.where((first[at] == contents[:, 0]) & (second[at] == contents[:, 1]), at, -1)
+    def of(cls, contents: np.ndarray) -> "ContentSet":
+        """The set of these contents."""
+        return cls(contents.take(stable_order(contents[:, 0]), axis=0).T.copy())
 
     def has(self, contents: np.ndarray) -> np.ndarray:
         """Whether each content is in the set."""
-        return self.find(contents) >= 0
+        first, second = self.halves
+        if not len(first):
+            return np.zeros(len(contents), bool)
+        at = _nearest(first, contents[:, 0])
+        return (first[at] == contents[:, 0]) & (second[at] == contents[:, 1])

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from shardmill.errors import ConfigError, DataError
 from shardmill.records.grouping import narrowed
+from shardmill.records.stretches import computed, counted, index_type
 from shardmill.reports.sections import Section
 from shardmill.schema.settings import TrainSettings
 from shardmill.storage.folder import Folder
@@ -43,8 +44,9 @@ class Classes(TrainableTarget):
     def settle(cls, raw: RawLabels, earlier_classes: tuple[str, ...]) -> Labels:
         names, codes, declared = raw.names, raw.values, raw.declared_classes
         if names is None:
-            distinct = np.unique(codes)
-            names, codes = tuple(map(_spelled, distinct.tolist())), np.searchsorted(distinct, codes)
+            distinct = np.unique(raw.values)
+            names = tuple(map(_spelled, distinct.tolist()))
+            codes = computed(len(codes), index_type(len(names)), lambda some: distinct.searchsorted(raw.values[some]))
         if declared:
             names = tuple(_declared(name, declared) for name in names)
         unnamed = all(name.isdecimal() and int(name) < len(declared) for name in earlier_classes)
@@ -63,10 +65,10 @@ class Classes(TrainableTarget):
         return values
 
     def class_counts(self, values: np.ndarray) -> tuple[int, ...]:
-        return tuple(np.bincount(values, minlength=len(self.classes)).tolist())
+        return tuple(counted(values, np.broadcast_to(True, len(values)), len(self.classes)).tolist())
 
     def renumbered(self, values: np.ndarray, ids: Mapping[str, int]) -> np.ndarray:
-        return np.array([ids[name] for name in self.classes], np.float64)[values.astype(int)]
+        return narrowed(np.array([ids[name] for name in self.classes], int))[values.astype(int)]
 
     def shown(self, value: Any) -> str | None:
         return None if value is None else self.classes[value]

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardmill.records.grouping import pair
+from shardmill.records.grouping import pair, sole_matches, where
 from shardmill.records.hashes import mixed
+from shardmill.records.stretches import computed, differing
 from shardmill.schema.splits import UNLABELLED
 from shardmill.storage.manifest import Changes
 from shardmill.targets.base import Target
@@ -34,7 +35,8 @@ class Clues:
         hashes = np.zeros(len(rows), np.uint64)
         for name in names:
             values = getattr(self, name)[rows]
-            hashes = mixed(hashes ^ (values.view(np.uint64) if name == "label" else values.astype(np.uint64)))
+            bits = values.astype(np.float64).view(np.uint64) if name == "label" else values.astype(np.uint64)
+            hashes = mixed(hashes ^ bits)
         return hashes
 
 
@@ -50,14 +52,11 @@ class Matching:
 
     def moved(self, old_splits: np.ndarray, new_splits: np.ndarray) -> np.ndarray:
         """Which items have another path or split, and the same label."""
-        resplit = (self.matched >= 0) & (old_splits[self.matched] != new_splits) if self.old_count else False
-        return (self.renamed | resplit) & ~self.relabelled
+        return (self.renamed | differing(old_splits, self.matched, new_splits)) & ~self.relabelled
 
     def removed(self) -> np.ndarray:
         """The old items that no new one is."""
-        gone = np.ones(self.old_count, bool)
-        gone[self.matched[self.matched >= 0]] = False
-        return np.flatnonzero(gone)
+        return np.flatnonzero(~_taken(self.matched, self.old_count))
 
     def changes(self, old_splits: np.ndarray, new_splits: np.ndarray) -> Changes:
         """How many items each thing has happened to."""
@@ -74,7 +73,8 @@ class Matching:
 def comparable_labels(target: Target, other: Target, values: np.ndarray, splits: np.ndarray) -> np.ndarray:
     """Labels that can be compared with those of the other side: a class is known by its name, whatever its id."""
     ids = {name: at for at, name in enumerate(sorted({*target.classes, *other.classes}))}
-    labels = np.array(target.renumbered(values, ids), np.float64)
+    dtype = np.result_type(np.float32, target.renumbered(values[:0], ids))
+    labels = computed(len(values), dtype, lambda some: target.renumbered(values[some], ids))
     labels[(splits == UNLABELLED) | (target.task is None)] = np.inf
     return labels
 
@@ -87,22 +87,31 @@ def nothing_matched(count: int) -> Matching:
 
 def match(old: Clues, new: Clues, same_schema: bool) -> Matching:
     """Pair the items of two sides. Unless they have the `same_schema`, another content alone is no edit."""
-    matched = np.full(len(new.content), -1, np.min_scalar_type(-len(old.content) - 1))
-    old_free = np.ones(len(old.content), bool)
-    for names in _clue_sets(old, new):
-        old_rows, new_rows = np.flatnonzero(old_free), np.flatnonzero(matched < 0)
+    matched = sole_matches(old.content, new.content)  # As a rule nearly all, and they need no other clue.
+    open_rows, free_rows = where(matched < 0), where(~_taken(matched, len(old.content)))
+    old_free = np.ones(len(free_rows), bool)
+    for names in _clue_sets(old, new) if len(open_rows) and len(free_rows) else ():
+        offered, new_rows = np.flatnonzero(old_free), open_rows[matched[open_rows] < 0]
         if names == ("key",):
-            old_rows, new_rows = old_rows[old.key[old_rows] > 0], new_rows[new.key[new_rows] > 0]
-        if len(old_rows) and len(new_rows):
-            left, right = pair(old.hashed(old_rows, names), new.hashed(new_rows, names))
-            matched[new_rows[right]] = old_rows[left]
-            old_free[old_rows[left]] = False
+            offered, new_rows = offered[old.key[free_rows[offered]] > 0], new_rows[new.key[new_rows] > 0]
+        if len(offered) and len(new_rows):
+            left, right = pair(old.hashed(free_rows[offered], names), new.hashed(new_rows, names))
+            matched[new_rows[right]] = free_rows[offered[left]]
+            old_free[offered[left]] = False
 
-    def differ(clue: str) -> np.ndarray:
-        return (matched >= 0) & (getattr(old, clue)[matched] != getattr(new, clue))
+    changed = np.zeros(len(matched), bool)
+    changed[open_rows] = differing(old.content, matched[open_rows], new.content[open_rows])
+    if not same_schema:
+        changed[open_rows] &= differing(old.identity, matched[open_rows], new.identity[open_rows])
+    renamed = differing(old.key, matched, new.key) if old.key.any() or new.key.any() else np.zeros(len(matched), bool)
+    return Matching(len(old.content), matched, changed, differing(old.label, matched, new.label), renamed)
 
-    changed = differ("content") if same_schema else differ("content") & differ("identity")
-    return Matching(len(old.content), matched, changed, relabelled=differ("label"), renamed=differ("key"))
+
+def _taken(matched: np.ndarray, old_count: int) -> np.ndarray:
+    """Which old items a new one is matched with."""
+    taken = np.zeros(old_count + 1, bool)  # The last place is that of -1.
+    taken[matched] = True
+    return taken[:-1]
 
 
 def _clue_sets(old: Clues, new: Clues) -> Iterator[tuple[str, ...]]:

@@ -56,9 +56,10 @@ def load_shards(folder: Folder, placed: Sequence[tuple[int, Shard]], despite_dam
     counts = [shard.records for shard in shards]
     total = sum(counts)
     content = np.zeros((total, 2), np.uint64)
-    key, check = np.zeros(total, np.uint64), np.zeros(total, np.uint64)
+    key = np.zeros(total, np.uint64)
     label, offset, length = np.zeros(total, np.float64), np.zeros(total, np.uint32), np.zeros(total, np.int32)
     identities: list[tuple[slice, np.ndarray]] = []
+    checks: list[tuple[slice, np.ndarray]] = []
 
     def read(shard: Shard) -> pa.Table | None:
         try:
@@ -79,7 +80,8 @@ def load_shards(folder: Folder, placed: Sequence[tuple[int, Shard]], despite_dam
         offset[rows] = index["offset"].to_numpy() + HEADER + sizes - size_inside(sizes)
         length[rows] = index["body_length"].to_numpy()
         content[rows] = contents_in(index)
-        check[rows] = index["check"].to_numpy()
+        if not np.array_equal(index["check"].to_numpy(), content[rows, 1]):  # As it is for rows and raw images.
+            checks.append((rows, index["check"].to_numpy()))
         if index["key"].null_count == 0:
             key[rows] = index["key"].to_numpy()
         if index["label"].null_count == 0:
@@ -87,18 +89,23 @@ def load_shards(folder: Folder, placed: Sequence[tuple[int, Shard]], despite_dam
         if "identity" in index.column_names:  # An index has none if they are all the first half of the content.
             identities.append((rows, index["identity"].to_numpy()))
 
-    identity = content[:, 0].copy() if identities else content[:, 0]
-    for rows, values in identities:
-        identity[rows] = values
     return Records(
         shards=shards,
         shard=np.repeat(np.arange(len(shards), dtype=np.int32), counts),
         split=np.repeat(np.array([split for split, _ in placed], np.int8), counts),
         content=content,
-        identity=identity,
+        identity=_overlaid(content[:, 0], identities),
         key=key,
         label=label,
         offset=offset,
         length=length,
-        check=check,
+        check=_overlaid(content[:, 1], checks),
     )
+
+
+def _overlaid(usual: np.ndarray, exceptions: list[tuple[slice, np.ndarray]]) -> np.ndarray:
+    """The usual values, but for some stretches. Without any, they take no memory of their own."""
+    values = usual.copy() if exceptions else usual
+    for rows, others in exceptions:
+        values[rows] = others
+    return values

@@ -1,0 +1,73 @@
+"""Work on long arrays a stretch at a time, on a few threads.
+
+A stretch's temporary arrays stay in the processor's cache, and NumPy lets go of the GIL. Whole ones would each take
+fresh pages from the kernel, which costs more than the arithmetic.
+"""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from shardmill.config.resolve import usable_cores
+
+A = TypeVar("A")
+T = TypeVar("T")
+
+_STRETCH = 1 << 17
+_MOST_THREADS = 4  # More would only wait for the memory.
+
+
+def in_threads(work: Callable[[A], T], values: Sequence[A]) -> list[T]:
+    """`map`, side by side."""
+    if len(values) < 2:
+        return list(map(work, values))
+    with ThreadPoolExecutor(min(_MOST_THREADS, usable_cores())) as threads:
+        return list(threads.map(work, values))
+
+
+def each_stretch(count: int, work: Callable[[slice], T]) -> list[T]:
+    """What `work` makes of each stretch of `count` rows."""
+    return in_threads(work, [slice(at, min(at + _STRETCH, count)) for at in range(0, count, _STRETCH)])
+
+
+def computed(count: int, dtype: DTypeLike, compute: Callable[[slice], np.ndarray]) -> np.ndarray:
+    """An array of `count` values, of which `compute` gives each stretch."""
+    values = np.empty(count, dtype)
+
+    def fill(rows: slice) -> None:
+        values[rows] = compute(rows)
+
+    each_stretch(count, fill)
+    return values
+
+
+def index_type(count: int) -> np.dtype:
+    """The smallest type for -1 and the indices of `count` rows."""
+    return np.min_scalar_type(-count - 1)
+
+
+def picked(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`values[rows]`, for an array of one dimension."""
+    return computed(len(rows), values.dtype, lambda some: values[rows[some].astype(np.intp)])
+
+
+def differing(old: np.ndarray, rows: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """Which of `new` differ from the `old` at their `rows`. A row of -1 differs from nothing."""
+
+    def compare(some: slice) -> np.ndarray:
+        at = rows[some].astype(np.intp)
+        if old.ndim == 1:
+            return (at >= 0) & (old[at] != new[some])
+        unlike = old.take(at, axis=0) != new[some]
+        return (at >= 0) & (unlike[:, 0] | unlike[:, 1])  # The halves of a content.
+
+    return computed(len(rows), bool, compare) if len(old) else np.zeros(len(rows), bool)
+
+
+def counted(values: np.ndarray, among: np.ndarray, size: int) -> np.ndarray:
+    """How often each whole number below `size` occurs in `values[among]`."""
+    counts = each_stretch(len(values), lambda some: np.bincount(values[some][among[some]], minlength=size))
+    return sum(counts, np.zeros(size, np.int64))
