@@ -78,11 +78,11 @@ def test_no_row_takes_a_cell_or_a_line_from_the_next_file(mill, tmp_path, monkey
     def read():
         result = mill.ingest(tmp_path / "rows")
         indexes = sorted(Path(mill.store).glob("datasets/d/shards/*.parquet"))
-        places = [pq.read_table(index, columns=["source", "position"]).to_pylist() for index in indexes]
+        places = pq.read_table(indexes, columns=["source", "position"]).to_pylist()
         return outcome(result), result["rejected"]["examples"], places
 
     together = read()
-    assert {"source": "39.csv", "position": 10} in sum(together[2], [])
+    assert {"source": "39.csv", "position": 10} in together[2]
     one_by_one(mill, monkeypatch)
     assert read() == together
 
