@@ -50,8 +50,26 @@ class Gathered(NamedTuple):
         return self.values.take(self.positions[wanted])
 
 
-def gather(origins: Sequence[Origin], wanted: Places) -> Gathered:
+class InSlab:
+    """Like `Gathered`, for bodies that all lie in one slab. Each is fetched only when it is taken."""
+
+    def __init__(self, slab: Slab, origins: Sequence[Origin], wanted: Places) -> None:
+        self._origins, self._wanted = origins, wanted
+        with _reporting_damage(*origins):
+            self._images = slab.reader(int(wanted.starts.max()) + 1)
+
+    def take(self, wanted: slice) -> pa.Array:
+        """Some of the wanted ones, in the order in which they were wanted."""
+        bodies = raw_bodies(self._images(self._wanted.starts[wanted]))
+        with _reporting_damage(*self._origins):
+            _check(bodies, self._wanted.checks[wanted])
+        return bodies
+
+
+def gather(origins: Sequence[Origin], wanted: Places) -> Gathered | InSlab:
     """Read what is wanted. A string that is wanted twice is read once."""
+    if (slab := origins[0].slab) and all(origin.slab == slab for origin in origins):
+        return InSlab(slab, origins, wanted)
     in_order = wanted.files.astype(np.int64) << 32 | wanted.starts
     _, first, positions = np.unique(in_order, return_index=True, return_inverse=True)
     files, starts, lengths, checks = (column[first] for column in wanted)
@@ -62,14 +80,19 @@ def gather(origins: Sequence[Origin], wanted: Places) -> Gathered:
         origin, into = origins[files[run.start]], gathered[offsets[run.start] : offsets[run.stop]]
         with _reporting_damage(origin):
             if origin.slab:
-                into[:] = flat(raw_bodies(origin.slab.images(starts[run])))[0]
+                images = origin.slab.reader(int(starts[run][-1]) + 1)(starts[run])
+                into[:] = flat(raw_bodies(images))[0]
             else:
                 _read(origin, starts[run], lengths[run], into)
-            if (contents_of(strings(gathered, offsets[run.start : run.stop + 1]))[:, 1] != checks[run]).any():
-                raise FramingError("a record in it fails its checksum")
+            _check(strings(gathered, offsets[run.start : run.stop + 1]), checks[run])
 
     list(origins[0].folder.fetch_each(copy, _runs(files, starts, lengths)))
     return Gathered(strings(gathered, offsets), positions)
+
+
+def _check(values: pa.Array, checks: np.ndarray) -> None:
+    if (contents_of(values)[:, 1] != checks).any():
+        raise FramingError("a record in it fails its checksum")
 
 
 def _read(origin: Origin, starts: np.ndarray, lengths: np.ndarray, into: np.ndarray) -> None:
@@ -90,7 +113,7 @@ def _runs(files: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> Iterato
 
 
 @contextlib.contextmanager
-def _reporting_damage(origin: Origin) -> Iterator[None]:
+def _reporting_damage(origin: Origin, *alike: Origin) -> Iterator[None]:
     if origin.shard:
         with reporting_damage(origin.folder, origin.shard):
             yield
@@ -98,5 +121,5 @@ def _reporting_damage(origin: Origin) -> Iterator[None]:
     try:
         yield
     except (MissingError, DamageError, FramingError) as error:
-        origin.folder.delete([origin.path])  # Its parts are then read again.
+        origin.folder.delete([one.path for one in (origin, *alike)])  # Their parts are then read again.
         raise StaleError("The source changed." if origin.slab else "A working file was cleared or damaged.") from error

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.errors import MissingError, StaleError
-from shardmill.ingest.gather import Gathered, Origin, Places, gather
+from shardmill.ingest.gather import Gathered, InSlab, Origin, Places, gather
 from shardmill.ingest.items import Spool
 from shardmill.ingest.scratch import from_ipc
 from shardmill.records import shards
 from shardmill.records.arrays import offsets_of, whole
 from shardmill.records.encode import feature_pieces
-from shardmill.records.framing import frame_examples
+from shardmill.records.framing import OVERHEAD, frame_examples
 from shardmill.records.hashes import checksum
 from shardmill.schema.features import Layout
 from shardmill.storage.folder import Bytes, Folder
@@ -54,13 +54,13 @@ class ShardJob:
         except MissingError as error:
             raise StaleError("Another ingest cleared this one's working files.") from error
 
-    def bodies(self, plan: pa.Table) -> Gathered:
+    def bodies(self, plan: pa.Table) -> Gathered | InSlab:
         """The records' bodies, from the spools and the old shards."""
         origins = [Origin(self.scratch, spool.path, slab=spool.slab) for spool in self.spools]
         origins += [Origin(self.folder, shard.path, shard) for shard in self.donors]
         return gather(origins, Places(*(plan[name].to_numpy() for name in ("file", "at", "body_length", "check"))))
 
-    def annotations(self, plan: pa.Table) -> Gathered | None:
+    def annotations(self, plan: pa.Table) -> Gathered | InSlab | None:
         """The records' annotations, if their layout has any."""
         if not self.annotation_files:
             return None
@@ -107,7 +107,7 @@ def write_records(job: ShardJob) -> Shard:
     source = [feature for feature in layout.features[len(layout.body) :] if feature.name == "source"]
     label = [feature for feature in layout.target_features if feature.name == "label"]
     sources, labels = whole(plan["source"]), whole(plan["classes" if "classes" in plan.column_names else "label"])
-    step = max(1, _FRAME_BYTES * len(bodies.values) // bodies.values.nbytes)
+    step = max(1, _FRAME_BYTES // (int(plan["body_length"].to_numpy().mean()) + OVERHEAD))
     chunks, sizes = [], []
     for at in range(0, len(plan), step):
         rows = slice(at, at + step)

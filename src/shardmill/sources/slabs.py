@@ -2,6 +2,7 @@
 
 import math
 import mmap
+from collections.abc import Callable
 from typing import BinaryIO
 
 import numpy as np
@@ -41,15 +42,18 @@ class Slab(Stored):
         stride = math.prod(shape) + gap
         return cls(file=file, start=stream.tell() + gap, stride=stride, shape=shape, channels_first=channels_first)
 
-    def images(self, rows: np.ndarray) -> np.ndarray:
-        """Copies of the images with these ascending numbers, with their channels last."""
-        size, count = math.prod(self.shape), int(rows[-1]) + 1
+    def reader(self, count: int) -> Callable[[np.ndarray], np.ndarray]:
+        """A function that copies out some of the first `count` images, by number, with their channels last."""
+        size = math.prod(self.shape)
         with explained("read", self.file), open(self.file, "rb") as file:
             try:
                 mapped = mmap.mmap(file.fileno(), self.start + (count - 1) * self.stride + size, prot=mmap.PROT_READ)
             except ValueError as error:
                 raise DamageError(f"{self.file} has become shorter.") from error
-        with mapped:
-            images = np.ndarray((count, size), np.uint8, mapped, self.start, (self.stride, 1))[rows]
-        images = images.reshape(-1, *self.shape)
-        return images.transpose(0, 2, 3, 1) if self.channels_first else images
+        every = np.ndarray((count, size), np.uint8, mapped, self.start, (self.stride, 1))
+
+        def images(rows: np.ndarray) -> np.ndarray:
+            some = every[rows].reshape(-1, *self.shape)
+            return some.transpose(0, 2, 3, 1) if self.channels_first else some
+
+        return images
