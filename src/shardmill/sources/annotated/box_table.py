@@ -11,7 +11,7 @@ import pyarrow as pa
 from shardmill.errors import ConfigError, DataError
 from shardmill.schema.names import find_column
 from shardmill.schema.settings import LimitSettings, SourceSettings
-from shardmill.schema.splits import NO_SPLIT
+from shardmill.schema.splits import NO_SPLIT, TEST
 from shardmill.sources.annotated.box_reader import PIXELS_FROM, Box, BoxReader, ImageBoxes, stated_size
 from shardmill.sources.annotated.findings import TABLE, Findings
 from shardmill.sources.annotated.images import Images
@@ -82,15 +82,22 @@ def find(images: Images) -> Findings | None:
     found = Findings("a table's boxes", reader, list(tables), if_absent=ImageBoxes("").as_detail())
     if not all(table.classed for table in tables.values()):
         found.notes = ('No column is named class or label, so each box is an "object". --label may name the column.',)
+
+    def split_of(entry: _Entry, file: Part) -> int:
+        return images.split_of(file.path) if entry.split == NO_SPLIT else entry.split
+
+    with_boxes = {split_of(entry, file) for file, table in tables.items() for entry in table.entries if entry.rows}
+    withheld = bool(with_boxes) and TEST not in with_boxes  # A competition's test rows have their boxes left blank.
     for file, table in tables.items():
         keys = [entry.key for entry in table.entries]
         for entry, image in zip(table.entries, images.find_all(keys, file), strict=True):
-            if image:
-                split = images.split_of(file.path) if entry.split == NO_SPLIT else entry.split
-                found.add(image.path, entry.detail, split)
-            else:
+            if not image:
                 found.reject_key(entry.key, file, images)
-    return found if images.covered_by(found.annotations) else None
+            elif withheld and split_of(entry, file) == TEST:
+                found.unlabelled.add(image.path)
+            else:
+                found.add(image.path, entry.detail, split_of(entry, file))
+    return found if images.covered_by({*found.annotations, *found.unlabelled}) else None
 
 
 def _roles(names: Collection[str]) -> dict[str, str]:

@@ -7,11 +7,14 @@ from typing import NamedTuple
 
 from shardmill.errors import ConfigError, DataError
 from shardmill.schema.notice import Notice
-from shardmill.schema.splits import NO_SPLIT, TRAIN, UNLABELLED
+from shardmill.schema.splits import NO_SPLIT, TEST, TRAIN, UNLABELLED, VALIDATION
 from shardmill.sources.annotated.images import Images
 from shardmill.sources.annotated.reader import AnnotatedReader
 from shardmill.sources.base import Problem, Survey
-from shardmill.sources.parts import Part, Parts, some_of
+from shardmill.sources.joined.keys import FileIndex
+from shardmill.sources.joined.questions import Questions, find_questions
+from shardmill.sources.joined.tables import SUBMISSION
+from shardmill.sources.parts import Part, Parts, printable, some_of
 from shardmill.sources.paths import folder_of, group_of, group_pattern, split_in
 
 TABLE = re.compile(r"\.([ct]sv|jsonl?|ndjson|parquet|pq|xls[xmb]?|ods)(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
@@ -52,6 +55,8 @@ class Findings:
     """The split of a folder of images, where that is not what its name says."""
     among: Images | None = None
     """The source's images, if the format knows better than the names of their folders which those are."""
+    unlabelled: set[str] = field(default_factory=set)
+    """The paths of the images that the format's own files name as test images, with their annotations withheld."""
 
     def add(self, path: str, detail: str, split: int = NO_SPLIT) -> None:
         """Give an image an annotation."""
@@ -71,7 +76,10 @@ class Findings:
 
 
 def survey_of(found: Findings, images: Images) -> Survey:
-    """A part for each image and split. A folder or a split in which no image has an annotation is unlabelled."""
+    """A part for each image and split. A folder or a split in which no image has an annotation is unlabelled.
+
+    So is an image that only a test table or a sample submission names.
+    """
     config, group = images.config, group_pattern(images.config)
     if group and not any(group_of(file, group) for file in images.files):
         raise ConfigError(f"split.group: the regular expression {group.pattern} matches no file's path.")
@@ -91,12 +99,17 @@ def survey_of(found: Findings, images: Images) -> Survey:
 
     labelled = {place for image in images.files if image.path in found.annotations for place in places(image)}
     labelled_folders = {folder for folder, _ in labelled}
+    bare_folders = {folder_of(image.path) for image in images.files if image.path not in found.annotations}
+    questions = _questions(found, images) if bare_folders & labelled_folders else []
+    asked = found.unlabelled.union(*(one.paths for one in questions)) - found.annotations.keys()
     parts, problems, unlisted, empty, held_back = [], list(found.problems), [], [], 0
     for image in images.files:
         own = found.annotations.get(image.path)
         image = image._replace(group=group_of(image, group))
         if not own and image.path in late:
             held_back += 1
+        elif image.path in asked:
+            parts.append(image._replace(split=UNLABELLED))
         elif lists_train and image.path not in listed and folder_of(image.path) in labelled_folders:
             unlisted.append(image.name)
         elif not own and labelled.isdisjoint(places(image)):
@@ -112,8 +125,15 @@ def survey_of(found: Findings, images: Images) -> Survey:
         else:
             problems.append(Problem(image.name, "has no annotation file"))
 
-    aside = set(images.listing.names_except([*images.files, *found.used, *lists]))
+    # A table that also names annotated images has more to say than was read, so it stays among the skipped files.
+    read = [one.table for one in questions if one.whole and not SUBMISSION.search(one.table.path)]
+    aside = set(images.listing.names_except([*images.files, *found.used, *lists, *read]))
     notes = [f"The splits are those of {some_of([file.name for file in lists], 4)}."] if lists else []
+    if asked:
+        notes.append(
+            f"Images that a held-out table or a sample submission names, with no annotation, are unlabelled: "
+            f"{len(asked):,}, such as {printable(min(asked))}."
+        )
     if empty:
         notes.append(
             f"Images with no annotation are taken to show no object: {len(empty):,}, such as {empty[0]}. If they are "
@@ -132,6 +152,17 @@ def survey_of(found: Findings, images: Images) -> Survey:
         warnings=(*found.warnings, *_warn_of(unlisted)),
         corrections=(f"{found.title} are read",),
     )
+
+
+def _questions(found: Findings, images: Images) -> list[Questions]:
+    """What the sample submissions ask about, and the held-out splits' tables that the format did not read."""
+    used = {file.path for file in found.used}
+    tables = [
+        file
+        for file in images.matching(TABLE)
+        if file.path not in used and (SUBMISSION.search(file.path) or images.split_of(file.path) in (VALIDATION, TEST))
+    ]
+    return find_questions(tables, FileIndex(images.listing, images.config, images.files), found.annotations)
 
 
 def _split_lists(images: Images, folder: str) -> tuple[list[Part], dict[str, list[int]]]:

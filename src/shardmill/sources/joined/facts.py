@@ -24,6 +24,8 @@ class Facts:
     """The source's files that were read for it."""
     key: str | None = None
     """The column that names the files."""
+    other_keys: tuple[str, ...] = ()
+    """The columns that name further images, as in a table of pairs."""
     split: int = NO_SPLIT
     untyped: bool = False
     """Its cells are all text, and their types are in their spelling."""

@@ -13,11 +13,14 @@ from shardmill.schema.splits import NO_SPLIT, TEST, TRAIN, UNLABELLED, VALIDATIO
 from shardmill.sources.base import Problem, Survey, Surveyor
 from shardmill.sources.joined.columns import TypedColumns, class_names, spelled_labels
 from shardmill.sources.joined.facts import Facts, as_texts
+from shardmill.sources.joined.keys import FileIndex
+from shardmill.sources.joined.questions import find_questions
 from shardmill.sources.joined.roles import Roles
 from shardmill.sources.joined.rows import JoinedRows
+from shardmill.sources.joined.tables import SUBMISSION, TABLE
 from shardmill.sources.listing import Listing
-from shardmill.sources.parts import Part, Parts, some_of
-from shardmill.sources.paths import group_of, group_pattern
+from shardmill.sources.parts import Part, Parts, printable, some_of
+from shardmill.sources.paths import folder_of, group_of, group_pattern
 from shardmill.sources.tree import Tree
 from shardmill.sources.whole_files import Beside, FileReader
 
@@ -76,6 +79,8 @@ class Join:
         rejects = (Problem(rows.files[at].name, reason) for at, reason in sorted(typed.rejects.items()))
         used = [*rows.files, *(file for table in self.tables for file in table.origins)]
         self._tell(skipped, columns)
+        self._warn_of_pairs(columns)
+        self._warn_of_strays(rows, splits)
         return Survey(
             self.reader,
             parts,
@@ -127,10 +132,10 @@ class Join:
         return classes
 
     def _add_unlisted(self, rows: JoinedRows, labels: list[str | None], labelled: bool) -> list[str]:
-        """Add the files in no row that their folders explain, and return the names of the others."""
+        """Add the files in no row that their folders or a sample submission explain. Return the others' names."""
         listed = {file.path for file in (*rows.files, *(file for table in self.tables for file in table.origins))}
         spoken_for = {self.tree.place(file).split for file in rows.files}
-        classes, skipped, unplaced = set(labels) - {None}, [], []
+        classes, unexplained, unplaced = set(labels) - {None}, [], []
         for file in (item for item in self.items if item.path not in listed):
             label, split = self.tree.place(file)
             whole_split = not self.bare and split not in spoken_for and split != NO_SPLIT
@@ -142,14 +147,25 @@ class Join:
                 labels.append(None)
                 rows.splits[rows.append(file)] = UNLABELLED
             else:
-                skipped.append(file.name)
+                unexplained.append(file)
         if unplaced and any(table.split == TRAIN for table in self.tables):
             message = (
                 f"{len(unplaced):,} files are in no row of {self.where}, and may be trained on all the same: "
                 f"{some_of(unplaced)}. If another list holds them out, give source.labels a glob that takes it too."
             )
             self.warnings.append(Notice(code="unlisted_files", message=message))
-        return skipped
+        asked = self._in_submissions(listed) if unexplained and not self.bare else set()
+        for file in (file for file in unexplained if file.path in asked):
+            labels.append(None)
+            rows.splits[rows.append(file)] = UNLABELLED
+        return [file.name for file in unexplained if file.path not in asked]
+
+    def _in_submissions(self, listed: set[str]) -> set[str]:
+        """The paths that a sample submission names, and no table does."""
+        files = self.listing.files
+        submissions = files.where(files.matching(SUBMISSION) & files.matching(TABLE))
+        index = FileIndex(self.listing, self.surveyor.config, list(self.items))
+        return {path for questions in find_questions(submissions, index, listed) for path in questions.paths}
 
     def _splits(self, rows: JoinedRows, typed: TypedColumns) -> np.ndarray:
         """From the row's own cell, else its table's name, else its file's folder."""
@@ -183,6 +199,7 @@ class Join:
         for (name, split), items in groups.items():
             values = {labels[at] for at in items}
             withheld = values == {"-1"} and split == TEST and counts["-1"] == len(items) > 1 and len(counts) > 2
+            withheld |= self.roles.tagged and split == TEST and values == {""} and len(items) > 1
             if split == UNLABELLED or withheld or (values == {None} and (split == TEST or name not in overlapping)):
                 splits[items] = UNLABELLED
                 for at in items:
@@ -238,6 +255,44 @@ class Join:
                 f"As in earlier versions, these columns are not stored: {some_of(left_out)}. "
                 "To store them, name the list in source.labels."
             )
+
+    def _warn_of_pairs(self, columns: tuple[Column, ...]) -> None:
+        """A record holds one file, so a second image in its row is only a name."""
+        stored = {column.name for column in columns}
+        alike: dict[tuple[str, ...], list[str]] = {}
+        for table in self.tables:
+            if table.key and table.other_keys:
+                alike.setdefault((table.key, *table.other_keys), []).append(table.name)
+        for (key, *others), tables in alike.items():
+            fates = dict.fromkeys(others, "is not stored")
+            fates |= {name: "is stored as a name, without its image" for name in others if name in stored}
+            fates |= {name: "is taken for the label, without its image" for name in others if name in self.roles.labels}
+            stored_as = "; ".join(f"{name} {fate}" for name, fate in fates.items())
+            message = (
+                f"The rows of {some_of(tables)} name several files each, in the columns {', '.join([key, *others])}. "
+                f"A record holds only the file of {key}: {stored_as}. "
+                'A model will not see them together. To store the names alone, set source.format="table".'
+            )
+            self.warnings.append(Notice(code="paired_files", message=message))
+
+    def _warn_of_strays(self, rows: JoinedRows, splits: np.ndarray) -> None:
+        """Beside a train split, a folder of no split is often no data, as GTSRB's Meta, which has each class's icon."""
+        if not (splits == TRAIN).any() or not (splits == NO_SPLIT).any():
+            return
+        of_splits = {folder_of(rows.files[at].path) for at in np.flatnonzero(splits != NO_SPLIT)}
+        unsplit = [(folder_of(rows.files[at].path), rows.tables[at]) for at in np.flatnonzero(splits == NO_SPLIT)]
+        strays = [(folder, table) for folder, table in unsplit if table and table.key and folder not in of_splits]
+        if not strays:
+            return
+        folders = sorted({printable(folder) or "the top folder" for folder, _ in strays})
+        tables = sorted({table.name for _, table in strays})
+        message = (
+            f"{len(strays):,} files in {some_of(folders)}, named by {some_of(tables)}, are in none of the source's "
+            "splits, but are stored and may be trained on. If they are no data, such as icons of the classes, drop "
+            "them, and a table that names only them, with source.exclude. If they are, put train in the name of their "
+            "table or folder."
+        )
+        self.warnings.append(Notice(code="unsplit_files", message=message))
 
     def _tell(self, skipped: list[str], columns: tuple[Column, ...]) -> None:
         labelling = [table.name for table, label in zip(self.tables, self.roles.labels, strict=True) if label]

@@ -24,6 +24,7 @@ _KEY_NAMES = [
     re.compile(pattern, re.IGNORECASE) for pattern in (rf"id\b|name|{_FILE}", rf"^(id|name)$|{_OWN_NAME}", _OWN_NAME)
 ]
 _NAMELESS = re.compile(r"(column_)?\d+")
+_SIDE = re.compile(r"\d+|left|right|source|target|(?<![a-z])[ab](?![a-z])", re.IGNORECASE)
 _LABEL = re.compile(r"label|class|category|target", re.IGNORECASE)
 
 
@@ -224,6 +225,34 @@ def key_column(columns: dict[str, list[str]], keys: Keys, rows: int) -> str | No
         if any(columns[name][1:] != columns[best][1:] for name in rivals):  # The first cell may be the header's.
             return None
     return best
+
+
+def other_key_columns(columns: dict[str, list[str]], key: str, keys: Keys) -> tuple[str, ...]:
+    """The columns that name another image than `key` does in half of the sampled rows, as in a table of pairs.
+
+    Any counts fit images that are named by numbers, so a column of numbers must also be named like the key.
+    """
+    if not isinstance(keys, PathKeys | NameKeys):  # Such as URLs, each of which would be taken up for download.
+        return ()
+
+    def names_another(cell: str, own: str) -> bool:
+        if not cell or (isinstance(keys, PathKeys) and not pictures.SUFFIX.search(cell.strip())):
+            return False  # This spares a look at the disk.
+        paths = keys(cell)
+        return bool(paths and pictures.SUFFIX.search(paths[0]) and paths != keys(own))
+
+    found = []
+    for name, cells in columns.items():
+        hits = [cell for cell, own in zip(cells, columns[key], strict=True) if names_another(cell, own)]
+        if len(hits) < max(1, len(cells) / 2):
+            continue
+        if all(cell.strip().isdecimal() for cell in hits):
+            likely = not _NAMELESS.fullmatch(name) and _SIDE.sub("", name) == _SIDE.sub("", key)
+        else:
+            likely = key_column({name: cells}, keys, len(cells)) is not None
+        if likely:
+            found.append(name)
+    return tuple(found)
 
 
 def _name_rank(name: str) -> int:

@@ -16,7 +16,7 @@ from shardmill.sources.base import Problem
 from shardmill.sources.encodings import decode_text
 from shardmill.sources.joined.facts import Facts, as_texts, stacked
 from shardmill.sources.joined.json_map import JsonMap
-from shardmill.sources.joined.keys import FileIndex, Keys, PathKeys, key_column, stem_of
+from shardmill.sources.joined.keys import FileIndex, Keys, PathKeys, key_column, other_key_columns, stem_of
 from shardmill.sources.joined.path_lists import SAMPLE_ROWS, PathList, sniff_list
 from shardmill.sources.listing import Listing, is_excluded
 from shardmill.sources.parts import Part, Parts, printable
@@ -112,7 +112,7 @@ def _detected_tables(candidates: list[Part], index: FileIndex, text_only: bool) 
 
     def keyed(file: Part) -> KeyedTable | None:
         if file.path not in tables:
-            tables[file.path] = _keyed(file, index, text_only, paths_only=file.path in items)
+            tables[file.path] = keyed_table(file, index, text_only, paths_only=file.path in items)
         return tables[file.path]
 
     for files in by_extension.values():
@@ -123,7 +123,7 @@ def _detected_tables(candidates: list[Part], index: FileIndex, text_only: bool) 
     return [table for file in candidates if (table := tables.get(file.path))]
 
 
-def _keyed(
+def keyed_table(
     file: Part, index: FileIndex, text_only: bool = False, paths_only: bool = False, named: bool = False
 ) -> KeyedTable | None:
     """The table in a file, if its first rows name files. In one that the user has `named`, any row may."""
@@ -187,7 +187,7 @@ def _named_files(listing: Listing, config: Config) -> list[Part]:
 def _named_tables(files: list[Part], index: FileIndex) -> list[KeyedTable]:
     """A folder or a glob may also match other files, such as a list of the classes."""
     for named in (False, True):
-        if tables := [table for file in files if (table := _keyed(file, index, named=named))]:
+        if tables := [table for file in files if (table := keyed_table(file, index, named=named))]:
             return tables
     example = f", such as {index.items[0].name}" if index.items else ""
     raise ConfigError(
@@ -223,12 +223,15 @@ def read_facts(table: KeyedTable, index: FileIndex) -> Facts:
             waiting += 1
         else:
             problems.append(Problem(f"{name}:{positions[row]}", f"{NO_SUCH_FILE}: {key[:200]}"))
+    columns = {column: cells.take(np.array(rows, int)) for column, cells in columns.items()}
+    sample = {column: as_texts(cells[:SAMPLE_ROWS]) for column, cells in columns.items()}
     return Facts(
         name,
         files,
-        {column: cells.take(np.array(rows, int)) for column, cells in columns.items()},
+        columns,
         origins=(table.file,),
         key=table.key,
+        other_keys=other_key_columns(sample, table.key, table.keys),
         split=table.file.split,
         untyped=format.untyped,
         headed=not isinstance(format, PathList) or bool(format.dialect.header),
