@@ -65,3 +65,27 @@ def test_a_test_split_with_no_tag_at_all_is_unlabelled(tmp_path):
     rows = [(name, "x y", "train") for name in KNOWN] + [(name, "", "test") for name in ASKED]
     found = read(lay_out(tmp_path, PHOTOS, {"all.csv": table("image,tags,split", rows)}), source__task="multilabel")
     assert placed(found, ASKED) == [("unlabelled", None)] * 3
+
+
+@pytest.mark.parametrize("target", ["classes", "boxes"])
+def test_a_submission_may_name_the_labelled_images_too(tmp_path, target):
+    header, cells, _ = TARGETS[target]
+    train, submission = (
+        table(f"image,{header}", [[name, *cells(n)] for n, name in enumerate(names)])
+        for names in (KNOWN, KNOWN + ASKED)
+    )
+    found = read(lay_out(tmp_path, PHOTOS, {"train.csv": train, "sample_submission.csv": submission}))
+    assert placed(found, ASKED) == [("unlabelled", None)] * 3
+    assert {split for split, _ in placed(found, KNOWN)} == {"train"}
+
+
+@pytest.mark.parametrize("split", ["val", "test"])
+@pytest.mark.parametrize("told_by", ["table", "folder"])
+def test_a_held_out_split_whose_boxes_are_all_blank_is_unlabelled(tmp_path, split, told_by):
+    blank = table(f"image,{BOX}", [(name, *[""] * 5) for name in ASKED])
+    photos, files = PHOTOS, {"train.csv": BOXES, f"{split}.csv": blank}
+    if told_by == "folder":
+        photos = [f"train/{name}" for name in KNOWN] + [f"{split}/{name}" for name in ASKED]
+        files = {"boxes.csv": BOXES + blank.partition("\n")[2]}
+    records = read(lay_out(tmp_path, photos, files)).records
+    assert [record["split"] for record in records if "/b" in record["source"]] == ["unlabelled"] * 3

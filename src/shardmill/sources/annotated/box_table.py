@@ -11,7 +11,7 @@ import pyarrow as pa
 from shardmill.errors import ConfigError, DataError
 from shardmill.schema.names import find_column
 from shardmill.schema.settings import LimitSettings, SourceSettings
-from shardmill.schema.splits import NO_SPLIT, TEST
+from shardmill.schema.splits import NO_SPLIT, TEST, VALIDATION
 from shardmill.sources.annotated.box_reader import PIXELS_FROM, Box, BoxReader, ImageBoxes, stated_size
 from shardmill.sources.annotated.findings import TABLE, Findings
 from shardmill.sources.annotated.images import Images
@@ -19,7 +19,7 @@ from shardmill.sources.base import Problem
 from shardmill.sources.joined.facts import as_texts
 from shardmill.sources.joined.tables import SUBMISSION
 from shardmill.sources.parts import Part
-from shardmill.sources.paths import class_name, split_in
+from shardmill.sources.paths import class_name, folder_of, split_in
 from shardmill.sources.streams import head_of
 from shardmill.sources.tables.columns import null_words
 from shardmill.sources.tables.delimited import Delimited
@@ -83,21 +83,30 @@ def find(images: Images) -> Findings | None:
     if not all(table.classed for table in tables.values()):
         found.notes = ('No column is named class or label, so each box is an "object". --label may name the column.',)
 
-    def split_of(entry: _Entry, file: Part) -> int:
-        return images.split_of(file.path) if entry.split == NO_SPLIT else entry.split
+    _add_entries(found, tables, images)
+    return found if images.covered_by({*found.annotations, *found.unlabelled}) else None
 
-    with_boxes = {split_of(entry, file) for file, table in tables.items() for entry in table.entries if entry.rows}
-    withheld = bool(with_boxes) and TEST not in with_boxes  # A competition's test rows have their boxes left blank.
+
+def _add_entries(found: Findings, tables: dict[Part, _Table], images: Images) -> None:
+    """A held-out split whose rows are all blank is unlabelled: a competition withholds its boxes."""
+    placed = []
     for file, table in tables.items():
         keys = [entry.key for entry in table.entries]
         for entry, image in zip(table.entries, images.find_all(keys, file), strict=True):
             if not image:
                 found.reject_key(entry.key, file, images)
-            elif withheld and split_of(entry, file) == TEST:
-                found.unlabelled.add(image.path)
-            else:
-                found.add(image.path, entry.detail, split_of(entry, file))
-    return found if images.covered_by({*found.annotations, *found.unlabelled}) else None
+                continue
+            given = images.split_of(file.path) if entry.split == NO_SPLIT else entry.split
+            split = images.split_of(folder_of(image.path)) if given == NO_SPLIT else given
+            placed.append((image.path, entry, given, split))
+
+    with_boxes = {split for _, entry, _, split in placed if entry.rows}
+    withheld = {VALIDATION, TEST} - with_boxes if with_boxes else set()
+    for path, entry, given, split in placed:
+        if split in withheld:
+            found.unlabelled.add(path)
+        else:
+            found.add(path, entry.detail, given)
 
 
 def _roles(names: Collection[str]) -> dict[str, str]:

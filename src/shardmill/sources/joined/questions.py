@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from shardmill.errors import ConfigError, DataError
 from shardmill.sources.joined.keys import FileIndex
-from shardmill.sources.joined.tables import keyed_table, read_facts
+from shardmill.sources.joined.tables import SUBMISSION, keyed_table, read_facts
 from shardmill.sources.parts import Part
 
 _MOST_TABLES = 20
@@ -24,12 +24,12 @@ class Questions(NamedTuple):
 
 
 def find_questions(tables: Iterable[Part], index: FileIndex, labelled: Collection[str]) -> list[Questions]:
-    """What each table asks about. One that mostly names `labelled` paths only holds files out, and asks nothing."""
+    """What each table asks about. A split's table that mostly names `labelled` paths only holds files out."""
     found = []
     for table in sorted(tables, key=lambda file: file.path.count("/"))[:_MOST_TABLES]:
         named = _paths_in(table, index)
         asked = frozenset(path for path in named if path not in labelled)
-        if len(asked) > len(named) / 2:
+        if asked and (SUBMISSION.search(table.path) or len(asked) > len(named) / 2):
             found.append(Questions(table, asked, whole=asked == named))
     return found
 
