@@ -40,6 +40,17 @@ def test_a_column_names_each_records_split_and_may_move_it(mill, tmp_path):
     assert (result["changes"]["moved"], result["converted"], splits(mill)[0]) == (1, 0, "train")
 
 
+def test_a_test_split_that_the_source_withdraws_is_missed_until_the_records_are_divided_afresh(mill, tmp_path):
+    table(tmp_path / "t/train.csv", "n,label", [f"{n},{'ab'[n % 2]}" for n in range(50)])
+    table(tmp_path / "t/test.csv", "n,label", [f"{n},{'ab'[n % 2]}" for n in range(50, 60)])
+    assert "empty_split" not in warnings(mill.ingest(tmp_path / "t"))
+    table(tmp_path / "t/test.csv", "n,label", [f"{n}," for n in range(50, 60)])
+    assert "The test split is empty" in warnings(mill.ingest(tmp_path / "t"))["empty_split"]
+    result = mill.ingest(tmp_path / "t", split__seed=1)
+    assert "empty_split" not in warnings(result)
+    assert Counter(splits(mill).values())["test"] == 5
+
+
 def dated(path, numbers):
     """Four rows a day, in no order."""
     rows = [f"{n},{date(2024, 1, 1) + timedelta(n // 4)},{'ab'[n % 2]}" for n in sorted(numbers, key=str)]
@@ -115,7 +126,7 @@ def test_placeholder_labels_are_never_advised_into_train(mill, tmp_path):
 def test_labels_that_are_ids_are_warned_of(mill, tmp_path):
     source = table(tmp_path / "t.csv", "n,name,kind", [f"{n},item {n},{'ab'[n % 2]}" for n in range(30)])
     assert "--label" in warnings(mill.ingest(source, source__label="name"))["too_many_classes"]
-    assert warnings(mill.ingest(source, source__label="kind")) == {}
+    assert warnings(mill.ingest(source, source__label="kind")).keys() == {"empty_split"}  # Each class kept its record.
 
 
 def test_skipped_files_are_listed_in_the_store_and_outlive_gc(mill, tmp_path):

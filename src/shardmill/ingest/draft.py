@@ -17,7 +17,7 @@ from shardmill.ingest.items import Items, own_splits
 from shardmill.ingest.labels import settle_labels
 from shardmill.ingest.recognise import Recognition, recognise
 from shardmill.ingest.scan import Scan
-from shardmill.ingest.splits import Candidates, assign_splits
+from shardmill.ingest.splits import Candidates, assign_splits, check_emptied
 from shardmill.records.grouping import looked_up
 from shardmill.records.index import source_name
 from shardmill.records.stretches import computed, differing, picked
@@ -86,6 +86,7 @@ def draft_version(found: Items, scan: Scan, dropped_before: int) -> Draft:
         *survey.warnings,
         *corrected.warnings,
         *check_classes(labels, splits, own),
+        *(check_emptied(splits, shares) if scan.parent and splits_stand else ()),
         *check_groups(items.group, splits, describe, config.quality),
         *judge_copies(duplicates, config.quality),
     )

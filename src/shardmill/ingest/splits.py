@@ -9,6 +9,7 @@
 `split.time` takes the place of 3 to 5, and may also move an item from 2 toward train.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,7 @@ from shardmill.ingest.stratify import OpenFamilies, apportion
 from shardmill.ingest.time_splits import splits_by_time
 from shardmill.records.grouping import followers, run_starts, stable_order, where
 from shardmill.records.stretches import counted
+from shardmill.schema.notice import Notice
 from shardmill.schema.settings import SplitSettings
 from shardmill.schema.splits import NO_SPLIT, SPLITS, TEST, TRAIN, UNLABELLED, VALIDATION
 
@@ -62,6 +64,17 @@ def assign_splits(
         _follow(splits, _allowed(_homes(remembered, families), items.own, brought))
     _cut_by_size(splits, families, items, pool, shares, settings.seed)
     return splits, named_shares
+
+
+def check_emptied(splits: np.ndarray, shares: dict[str, float]) -> Iterator[Notice]:
+    """Warn of a split that is due records and has none, since those of earlier versions stay where they are."""
+    for name, share in shares.items():
+        if not (splits == SPLITS.index(name)).any() and share * (splits == TRAIN).sum() >= 1:
+            yield Notice(
+                code="empty_split",
+                message=f"The {name} split is empty: records keep their splits, so only new ones can fill it. "
+                "A new split.seed divides all records afresh.",
+            )
 
 
 def _shares(settings: SplitSettings, brought: list[int], total: int, earlier: dict[str, float]) -> dict[int, float]:
