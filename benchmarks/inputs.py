@@ -100,6 +100,23 @@ def photos(path, numbers, side=None):
 
 
 @kept
+def listed_photos(path, count):
+    """Small `photos`, all in `images`, with their classes in a table."""
+    (path / "images").mkdir(parents=True)
+    files = sorted(photos(f"files-{count}", range(count), 128).glob("*/*.jpg"))
+    for file in files:
+        (path / "images" / file.name).hardlink_to(file)
+    write(path / "labels.csv", "image,label\n" + "".join(f"{file.name},{file.parent.name}\n" for file in files))
+
+
+@kept
+def texts(path, count):
+    """Short texts in five class folders."""
+    for number in range(count):
+        write(path / f"class{number % 5}" / f"{number}.txt", f"This is the text with the number {number}.\n")
+
+
+@kept
 def annotated_photos(path, numbers):
     """The same as `photos`, all in `images`, each with a Pascal VOC file of eight boxes."""
     for file in photos(f"alone-{len(numbers)}", numbers).glob("*/*.jpg"):

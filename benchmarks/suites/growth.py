@@ -42,6 +42,14 @@ def file_growth():
     tenfold("files", lambda count: inputs.photos(f"files-{count}", range(count), 128), 20_000)
 
 
+def planner_growth():
+    """Sources whose files may have their facts elsewhere, which the planner must look for."""
+    small, large = 20_000, 200_000
+    for what, name, make in (("photos with a table", "listed", inputs.listed_photos), ("texts", "texts", inputs.texts)):
+        few, many = (ingest(make(f"{name}-{n}", n), *ALL_TRAIN, watch=True).memory.own_peak for n in (small, large))
+        rows.memory_for_each(f"The planner's memory, {large:,} {what}; {small:,}", many, few, large - small, 200)
+
+
 def opening():
     show, opened = alternately(lambda: shardmill("show", "bench"), lambda: run(sys.executable, "-c", OPEN))
     return {"`show`": show, "`open_dataset`": opened, "The first batch": feeds(rounds=1)[1]("ours", "first")}
@@ -61,4 +69,4 @@ def crowded_stores():
         rows.slower(f"{work} with 10,000 shards; with 4", seconds, few[work])
 
 
-BENCHMARKS = (raw_growth, table_growth, file_growth, crowded_stores)
+BENCHMARKS = (raw_growth, table_growth, file_growth, planner_growth, crowded_stores)

@@ -74,6 +74,10 @@ class Items:
         taken = {name: c[which] for name, c in columns.items() if isinstance(c, np.ndarray) and len(c)}
         return replace(self, **taken, class_lists=self.class_lists and self.class_lists.take(which))
 
+    def without_ranks(self) -> "Items":
+        """The items, once they are cut into shards and their order has served."""
+        return replace(self, rank=np.empty(0, np.uint64))
+
     @property
     def keys(self) -> np.ndarray:
         """`key`, with 0 for each item if the source has none."""

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import attrs
 
@@ -85,6 +86,7 @@ def plan_version(scan: Scan, receipt_keys: Sequence[str]) -> Plan:
 
     left_out = LeftOut(rejected, annotations, skipped, dropped + draft.dropped)
     splits = None if _is_unchanged(draft, scan) else ShardCutter(scan, draft).cut()
+    draft = replace(draft, items=draft.items.without_ranks())  # The workers are about to need the memory.
     return Plan(scan, draft, left_out, splits, encoded.files | scan.survey_files)
 
 

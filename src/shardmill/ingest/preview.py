@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardmill.ingest.cut import ShardCutter
+from shardmill.ingest.encode import rank_of
 from shardmill.ingest.left_out import summarise_rejects
 from shardmill.ingest.plan import Plan
 from shardmill.records.decode import as_written, decode_bodies
@@ -31,7 +32,9 @@ def sample_records(plan: Plan) -> list[Sample]:
     rows = []
     for split in range(len(ALL_SPLITS)):
         members = np.flatnonzero(draft.splits == split)
-        rows += members[np.argsort(draft.items.rank[members])[:_RECORDS_IN_A_SPLIT]].tolist()
+        ranks = rank_of(draft.items.content[members], draft.items.keys[members], plan.scan.config.split.seed)
+        _, in_order = np.unique(ranks, return_index=True)  # Copies of a row are shown once.
+        rows += members[in_order[:_RECORDS_IN_A_SPLIT]].tolist()
     job = ShardCutter(plan.scan, draft).sample(np.array(rows))
     index = job.plan()
     records = as_written(

@@ -60,7 +60,7 @@ class Receipts:
         hashes = (xxhash.xxh3_64_intdigest(ascii(tuple(part.lasting)).encode(), seed) for part in survey.parts)
         self.fingerprints = np.fromiter(hashes, np.uint64, len(survey.parts))
         self.fingerprints += occurrences(self.fingerprints)  # A list may have one line twice.
-        self._order = np.argsort(self.fingerprints)
+        self._order = narrowed(np.argsort(self.fingerprints))
         self._sorted = self.fingerprints[self._order]
         self._receipts: list[Receipt] = []
         self._owner = np.full(len(survey.parts), -1, np.int32)  # Each part's receipt.

@@ -14,7 +14,7 @@ from shardmill.sources.joined.facts import Facts
 from shardmill.sources.joined.roles import column_named, find_roles, settings_name_a_column
 from shardmill.sources.joined.source import FileSource
 from shardmill.sources.joined.surveys import join_sidecars, join_tables
-from shardmill.sources.joined.tables import KeyedTable, find_tables, read_facts
+from shardmill.sources.joined.tables import TABLE, KeyedTable, find_tables, read_facts
 from shardmill.sources.listing import Listing
 
 _CLS = re.compile(r"\.cls$")
@@ -22,6 +22,8 @@ _CLS = re.compile(r"\.cls$")
 
 def detect(listing: Listing, surveyor: Surveyor) -> tuple[str, Survey] | None:
     """The format's name and the survey, if tables or sidecar files have something to say of the source's files."""
+    if not _may_hold_facts(listing, surveyor):
+        return None  # Looking closer takes a Python object for each file.
     source = FileSource(listing, surveyor)
     tables = _tables_worth_reading(source)
     if tables and (surveyor.config.source.labels or _has_label(source, tables)):
@@ -34,6 +36,12 @@ def detect(listing: Listing, surveyor: Surveyor) -> tuple[str, Survey] | None:
 def is_list(listing: Listing, surveyor: Surveyor) -> bool:
     """Whether the source holds text whose lines are the paths of files."""
     return bool(find_tables(FileSource(listing, surveyor).index, text_only=True))
+
+
+def _may_hold_facts(listing: Listing, surveyor: Surveyor) -> bool:
+    if listing.single or surveyor.config.source.labels:
+        return True
+    return any(listing.files.matching(named).any() for named in (TABLE, sidecars.SIDECAR))
 
 
 def _tables_worth_reading(source: FileSource) -> list[Facts]:
