@@ -66,6 +66,7 @@ def from_bytes(result, path):
     return {name: value.numpy() for name, value in answer.items()}
 
 
+@pytest.mark.slow
 def test_a_detector_finds_boxes_in_the_pixels_of_a_large_turned_photo(mill, tmp_path, own, photo):
     source = write_scenes(tmp_path / "scenes", "coco", range(120))
     result = mill.run(source, image__size=56, train__epochs=25, retrain__slices=["class"], **own)
@@ -103,6 +104,7 @@ def test_a_detector_finds_boxes_in_the_pixels_of_a_large_turned_photo(mill, tmp_
         assert answer["boxes"][0, place] == pytest.approx(corners, abs=0.06)
 
 
+@pytest.mark.slow
 def test_a_segmenter_answers_at_the_size_of_a_large_turned_photo(mill, tmp_path, own, photo):
     source = write_scenes(tmp_path / "scenes", "masks", range(60))
     settings = own | {"image__size": 56, "retrain__slices": ["class"]}

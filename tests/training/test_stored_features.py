@@ -98,6 +98,7 @@ def test_a_stored_split_is_labelled_from_its_features_as_its_files_are(mill, pho
         assert found["probabilities"] == pytest.approx(of_files[str(photos / found["source"])], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_features_go_by_weights_and_size_and_gc_keeps_those_of_kept_runs(mill, tmp_path, photos, default):
     mill.run(photos, train__epochs=1)
     copy = shutil.copytree(default, tmp_path / "copy")
@@ -147,6 +148,7 @@ def test_a_gpu_gets_larger_images_but_a_resumed_run_keeps_its_own(mill, photos, 
 
 
 @pytest.mark.parametrize("settings", [{}, {"train__unfreeze": 1}], ids=["head", "unfrozen"])
+@pytest.mark.slow
 def test_a_killed_run_ends_with_the_weights_of_an_undisturbed_one(mill, photos, default, monkeypatch, caplog, settings):
     settings = settings | {"train__epochs": 2, "train__checkpoint_seconds": 0}
     mill.ingest(photos, split__validation=0)
