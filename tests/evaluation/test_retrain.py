@@ -1,10 +1,13 @@
+import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support.data import write_photos
 
-from shardmill.storage.store import Store
+from shardmill.errors import TrainingError
+from shardmill.storage.store import DatasetStore, Store
 
 
 @pytest.fixture
@@ -43,6 +46,26 @@ def test_a_retrain_takes_up_where_an_earlier_one_died(again, mill, tmp_path):
     result = again()
     assert (result["train"]["run"], result["promoted"]) == (trained["run"], True)
     assert len(Store(mill.store).dataset("d").run_ids()) == 2
+
+
+def test_a_retrain_that_dies_just_after_its_promotion_keeps_its_verdict(again, mill, tmp_path, monkeypatch):
+    first, promote = again()["train"]["run"], DatasetStore.promote
+
+    def promote_and_die(*arguments):
+        promote(*arguments)
+        raise TrainingError("Killed.")
+
+    write_photos(tmp_path / "p", range(30), ["blue"])
+    with monkeypatch.context() as patch, pytest.raises(TrainingError, match="Killed"):
+        patch.setattr(DatasetStore, "promote", promote_and_die)
+        again()
+    result = again()
+    folder = Path(result["train"]["model"]).parent
+    assert (result["promoted"], json.loads((folder / "verdict.json").read_text())["against"]) == (True, first)
+    assert "Verdict: promoted" in (folder / "report.html").read_text()
+    assert [path.name for path in folder.glob("*verdict*")] == ["verdict.json"]
+    assert len(Store(mill.store).dataset("d").promotions(last=5)) == 2
+    assert again()["train"] is None
 
 
 def test_a_candidate_below_the_floor_is_kept_and_not_promoted(again, mill):

@@ -5,21 +5,33 @@ import contextlib
 from shardmill.errors import ConfigError, MissingError
 from shardmill.evaluation import jobs
 from shardmill.evaluation.runs import FinishedRun
-from shardmill.evaluation.verdict import judge
+from shardmill.evaluation.verdict import Predict, judge
 from shardmill.evaluation.verdict_report import verdict_section
 from shardmill.execution.pools import in_training_process
 from shardmill.execution.progress import log
 from shardmill.reports.html import led_by
 from shardmill.storage.leases import leased
-from shardmill.storage.runs import Verdict
+from shardmill.storage.runs import Run, Verdict
+from shardmill.storage.store import DatasetStore
 from shardmill.targets.predictions import Predictions
 
 FIRST_RUN = "the dataset's first finished run"
+_PENDING = "pending-verdict.json"
+"""A winning verdict, from just before its promotion until it is stored. Nothing could tell it again after a kill."""
 
 
 def promote_if_first(finished: FinishedRun) -> bool:
     """Promote a run without a verdict, if its dataset has no model in use."""
     return finished.leads and finished.dataset.promote(finished.run.run, None, FIRST_RUN)
+
+
+def interrupted_verdict(dataset: DatasetStore, run: Run) -> Verdict | None:
+    """The verdict that put a run into use, if its process died before it had stored it."""
+    pending = dataset.load(Verdict, f"runs/{run.run}/{_PENDING}")
+    if pending is None:
+        return None
+    took_effect = any((last.run, last.reason) == (run.run, pending.reason) for last in dataset.promotions(last=1))
+    return pending if took_effect else None
 
 
 def promote_if_no_worse(finished: FinishedRun) -> Verdict:
@@ -36,14 +48,23 @@ def promote_if_no_worse(finished: FinishedRun) -> Verdict:
         )
 
     with leased(dataset, "read", manifest.version, run.run):
-        while True:  # Until no other promotion gets in between.
-            current = dataset.promoted()
-            verdict = judge(finished, dataset.run(current) if current else None, predict)
-            if not verdict.promoted or current == run.run or dataset.promote(run.run, current, verdict.reason):
-                break
+        verdict = interrupted_verdict(dataset, run) or _judge_and_promote(finished, predict)
         folder = dataset.run_folder(run.run)
         with contextlib.suppress(MissingError):  # A report that a user has deleted is no reason to lose the verdict.
             folder.write("report.html", led_by(folder.read("report.html"), verdict_section(verdict, run)))
         folder.write("verdict.json", verdict.to_bytes())
+        folder.delete([_PENDING])
     log.info("%s is %s. %s", run.run, "promoted" if verdict.promoted else "not promoted", verdict.reason)
     return verdict
+
+
+def _judge_and_promote(finished: FinishedRun, predict: Predict) -> Verdict:
+    dataset, run = finished.dataset, finished.run.run
+    while True:  # Until no other promotion gets in between.
+        current = dataset.promoted()
+        verdict = judge(finished, dataset.run(current) if current else None, predict)
+        if not verdict.promoted or current == run:
+            return verdict
+        dataset.run_folder(run).write(_PENDING, verdict.to_bytes())
+        if dataset.promote(run, current, verdict.reason):
+            return verdict

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from shardmill.config.resolve import dataset_name, open_store
+from shardmill.evaluation.promotion import interrupted_verdict
 from shardmill.evaluation.runs import FinishedRun
 from shardmill.evaluation.verdict import judging_settings
 from shardmill.schema.settings import Config
@@ -41,6 +42,8 @@ def work_left(config: Config) -> WorkLeft:
 
 def _is_judged(dataset: DatasetStore, run: Run, config: Config) -> bool:
     """A run that has ever been promoted counts, so a rollback is not undone."""
+    if interrupted_verdict(dataset, run):
+        return False
     verdict = dataset.load(Verdict, f"runs/{run.run}/verdict.json")
     if verdict and (verdict.promoted or verdict.settings == judging_settings(config.retrain)):
         return True
