@@ -100,12 +100,15 @@ def kill_retrains(before, after, source, seconds, wanted):
         return {"seconds": seconds * rng.uniform(0.3, 1)} if kills % 2 else {"change": rng.randint(1, 30)}
 
     for store in copies(before):
+        earlier_kills = kills
         while not finishes(store, *retrain(source), **fate()):
             kills += 1
             assert in_use(store) in (old, new)
         assert outcome(store) == outcome(after)
         if kills >= wanted:
             break
+        if kills == earlier_kills and kills % 2:  # It ended before its time, so the machine has become quicker.
+            seconds *= 0.8
     return kills
 
 
