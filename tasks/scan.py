@@ -9,8 +9,8 @@ from shardmill.orchestration.cluster import check_workers_see
 from shardmill.orchestration.decorators import task
 from shardmill.orchestration.deployment import settle_seconds
 from shardmill.orchestration.fan_out import for_each
-from shardmill.sources.links.downloads import BATCHES_AT_ONCE, LinkBatch
-from shardmill.sources.links.files import Failure
+from shardmill.sources.fetch.links.downloads import BATCHES_AT_ONCE, LinkBatch
+from shardmill.sources.fetch.links.files import Failure
 
 
 @task("scan")

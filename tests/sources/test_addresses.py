@@ -3,7 +3,7 @@
 import pytest
 
 from shardmill.errors import ConfigError
-from shardmill.sources.links.addresses import PrivateAddress, check_address
+from shardmill.sources.fetch.links.addresses import PrivateAddress, check_address
 
 PRIVATE = [
     *("10.1.2.3", "172.16.0.1", "192.168.1.1", "127.0.0.1", "0.0.0.0", "100.64.0.1", "224.0.0.1", "255.255.255.255"),

@@ -11,8 +11,8 @@ from support.sounds import pitch_of, sound_file, tone, write_tones
 from support.surveys import write_tar
 
 from shardmill.schema.settings import AudioSettings, LimitSettings
-from shardmill.sources.audio import prepare_recording
-from shardmill.sources.pictures import BadItem
+from shardmill.sources.read.audio import prepare_recording
+from shardmill.sources.read.pictures import BadItem
 
 
 def prepared(data, sample_rate=None, **limits):
@@ -105,7 +105,7 @@ def test_a_dataset_of_whole_files_stays_one(mill, tmp_path, monkeypatch, in_proc
         return write(folder / "list.txt", "".join(lines)) if format == "list" else folder
 
     with monkeypatch.context() as before_audio:
-        before_audio.setattr("shardmill.sources.audio.SUFFIX", re.compile("no such name"))
+        before_audio.setattr("shardmill.sources.read.audio.SUFFIX", re.compile("no such name"))
         assert mill.ingest(tones(range(4)))["format"] == format
     assert mill.ingest(tones([4]))["format"] == format
     assert {record["data"] for record in mill.records()} == {path.read_bytes() for path in tmp_path.glob("s/*/*")}
@@ -146,6 +146,6 @@ def test_recordings_inside_parquet_and_tars_are_audio(mill, tmp_path, packing, i
 
 def test_a_table_that_stores_recordings_as_bytes_goes_on_doing_so(mill, tmp_path, monkeypatch, in_process):
     with monkeypatch.context() as before_audio:
-        before_audio.setattr("shardmill.sources.tables.evidence.is_recording", lambda head: False)
+        before_audio.setattr("shardmill.sources.columns.evidence.is_recording", lambda head: False)
         mill.ingest(packed_tones(tmp_path / "s", "table", 4))
     assert "audio.bytes" in mill.ingest(packed_tones(tmp_path / "s", "table", 6))["features"]

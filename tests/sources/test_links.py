@@ -16,7 +16,7 @@ from support.data import write, write_photos
 
 import shardmill
 from shardmill.errors import DataError, StoreError
-from shardmill.sources.links import client, downloads
+from shardmill.sources.fetch.links import client, downloads
 
 ALLOWED = {"download__allow_private": ["127.0.0.1"], "download__retries": 0, "quality__max_rejected": 1}
 

@@ -32,8 +32,8 @@ from shardmill.records.framing import (
 from shardmill.schema.features import Feature
 from shardmill.schema.reading import Reading
 from shardmill.sources.base import Batch
+from shardmill.sources.fetch.links.names import link_in
 from shardmill.sources.formats import survey_source
-from shardmill.sources.links.names import link_in
 from shardmill.sources.listing import list_files
 from shardmill.sources.surveyor import PlainSurveyor
 from support import annotations

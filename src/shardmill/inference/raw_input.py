@@ -21,19 +21,19 @@ from shardmill.schema.notice import Notice
 from shardmill.schema.secrets import is_http, without_secrets
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Batch, Problem, Survey
-from shardmill.sources.fetch.locate import download_url, fetch, list_source
-from shardmill.sources.formats import detect, survey_source
-from shardmill.sources.links.downloads import (
+from shardmill.sources.fetch.links.downloads import (
     BATCHES_AT_ONCE,
     LinkBatch,
     download_links,
     downloading_into,
     without_failed,
 )
+from shardmill.sources.fetch.locate import download_url, fetch, list_source
+from shardmill.sources.formats import detect, survey_source
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import batched, printable
+from shardmill.sources.read.whole_files import FileReader
 from shardmill.sources.surveyor import PlainSurveyor
-from shardmill.sources.whole_files import FileReader
 from shardmill.storage.local import explained
 from shardmill.storage.locations import is_url, open_folder
 

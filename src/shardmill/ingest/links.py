@@ -5,8 +5,8 @@ from collections.abc import Callable
 from shardmill.ingest.receipts import Receipts
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Survey
-from shardmill.sources.links.downloads import Download, download_links, downloading_into, without_failed
-from shardmill.sources.links.files import Failure, dead_link_files, dead_links, download_path
+from shardmill.sources.fetch.links.downloads import Download, download_links, downloading_into, without_failed
+from shardmill.sources.fetch.links.files import Failure, dead_link_files, dead_links, download_path
 from shardmill.storage.folder import Folder
 
 

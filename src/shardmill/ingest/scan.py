@@ -22,9 +22,9 @@ from shardmill.records.hashes import checksum, key_of
 from shardmill.schema.reading import Reading
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Earlier, Survey
+from shardmill.sources.fetch.links.downloads import Download
 from shardmill.sources.fetch.locate import list_source
 from shardmill.sources.formats import survey_source
-from shardmill.sources.links.downloads import Download
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import batched
 from shardmill.storage.folder import Folder

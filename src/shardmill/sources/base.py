@@ -18,7 +18,7 @@ from shardmill.schema.notice import Notice
 from shardmill.schema.reading import Column, Reading
 from shardmill.schema.settings import Config, ImageSettings
 from shardmill.sources.parts import Part, Parts, printable
-from shardmill.sources.slabs import Slab
+from shardmill.sources.read.slabs import Slab
 from shardmill.storage.folder import Folder
 
 T = TypeVar("T")

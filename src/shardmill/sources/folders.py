@@ -8,8 +8,8 @@ from shardmill.sources.base import Survey, Surveyor
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Parts
 from shardmill.sources.paths import folder_of, group_of, group_pattern, with_named_splits
+from shardmill.sources.read.whole_files import FileKind, FileReader, file_reader
 from shardmill.sources.tree import masks_among, read_tree
-from shardmill.sources.whole_files import FileKind, FileReader, file_reader
 
 
 def survey(kind: FileKind, listing: Listing, surveyor: Surveyor) -> Survey:

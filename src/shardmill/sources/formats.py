@@ -9,18 +9,19 @@ from typing import NamedTuple
 from shardmill.errors import ConfigError, DataError
 from shardmill.schema.reading import Reading
 from shardmill.schema.settings import Config, SourceSettings, is_code_reference
-from shardmill.sources import audio, fixed, folders, idx, lines, numpy_arrays
-from shardmill.sources.annotated import choice as annotated
+from shardmill.sources import folders
 from shardmill.sources.base import Survey, Surveyor
 from shardmill.sources.census import Census, take_census
+from shardmill.sources.fetch.links import tables as links
 from shardmill.sources.joined import choice
 from shardmill.sources.joined import surveys as joined
 from shardmill.sources.joined.webdataset import is_webdataset
-from shardmill.sources.links import tables as links
 from shardmill.sources.listing import Listing
+from shardmill.sources.read import audio, fixed, idx, lines, numpy_arrays
+from shardmill.sources.read.annotations import choice as annotated
+from shardmill.sources.read.tables import survey as tables
+from shardmill.sources.read.tables.registry import TABLE_KINDS
 from shardmill.sources.surveyor import PlainSurveyor
-from shardmill.sources.tables import survey as tables
-from shardmill.sources.tables.registry import TABLE_KINDS
 from shardmill.sources.tree import read_tree, with_any_splits
 from shardmill.sources.unread import unread_files
 from shardmill.sources.unused import check_settings

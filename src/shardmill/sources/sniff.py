@@ -1,11 +1,11 @@
 """Tell what one file is from its first bytes. The name only settles what the bytes leave open."""
 
-from shardmill.sources import idx, numpy_arrays, pictures
 from shardmill.sources.encodings import as_text
 from shardmill.sources.parts import Part
+from shardmill.sources.read import idx, numpy_arrays, pictures
+from shardmill.sources.read.tables.frames import FileStart
+from shardmill.sources.read.tables.registry import table_kind
 from shardmill.sources.streams import head_of, is_tfrecord
-from shardmill.sources.tables.frames import FileStart
-from shardmill.sources.tables.registry import table_kind
 from shardmill.storage.folder import Folder
 
 _CIFAR = {"cifar10": (3073, (10,)), "cifar100": (3074, (20, 100))}

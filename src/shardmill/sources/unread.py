@@ -4,14 +4,14 @@ import re
 from collections.abc import Sequence
 
 from shardmill.schema.notice import Notice
-from shardmill.sources import audio, pictures
 from shardmill.sources.base import Survey
 from shardmill.sources.joined.tables import SUBMISSION
 from shardmill.sources.joined.tags import TaggedReader
 from shardmill.sources.parts import some_of
 from shardmill.sources.paths import folder_of
+from shardmill.sources.read import audio, pictures
+from shardmill.sources.read.whole_files import AudioReader, FileReader, ImageReader
 from shardmill.sources.tree import is_named_as_masks
-from shardmill.sources.whole_files import AudioReader, FileReader, ImageReader
 
 _TABLE = re.compile(r"\.(csv|tsv|jsonl|ndjson|parquet|pq|xlsx?|lst)(\.\w+)?$", re.IGNORECASE)
 _TEXT = re.compile(r"\.(txt|json|xml|cls|mat|npy|ya?ml|list)(\.\w+)?$", re.IGNORECASE)

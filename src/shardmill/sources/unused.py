@@ -6,7 +6,7 @@ from shardmill.errors import ConfigError
 from shardmill.schema.notice import Notice
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Survey, Surveyor
-from shardmill.sources.tables.reader import TableReader
+from shardmill.sources.read.tables.reader import TableReader
 
 _READ_BY_ALL = {"source.uri", "source.format", "source.exclude", "source.splits"}
 _READ_BY_ALL |= {"split.validation", "split.test", "split.seed"}

@@ -9,8 +9,9 @@ from support.data import write
 
 from shardmill import tasks
 from shardmill.errors import StaleError
-from shardmill.sources import surveyor, text_chunks
-from shardmill.sources.tables import bundles
+from shardmill.sources import surveyor
+from shardmill.sources.read import text_chunks
+from shardmill.sources.read.tables import bundles
 
 
 def as_csv(rows):

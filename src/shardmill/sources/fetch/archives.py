@@ -17,10 +17,10 @@ from shardmill.errors import DataError
 from shardmill.execution.progress import advance
 from shardmill.schema.settings import LimitSettings
 from shardmill.sources import streams
-from shardmill.sources.numpy_arrays import is_npz
 from shardmill.sources.parts import Part, printable
-from shardmill.sources.tables.frames import FileStart
-from shardmill.sources.tables.workbook import Workbook
+from shardmill.sources.read.numpy_arrays import is_npz
+from shardmill.sources.read.tables.frames import FileStart
+from shardmill.sources.read.tables.workbook import Workbook
 from shardmill.storage.folder import Folder
 from shardmill.storage.local import explained, on_disk
 

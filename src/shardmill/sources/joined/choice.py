@@ -7,7 +7,6 @@ goes on being read as it was, unless that missed its labels or captions.
 import re
 
 from shardmill.errors import DataError
-from shardmill.sources import pictures
 from shardmill.sources.base import Survey, Surveyor
 from shardmill.sources.joined import sidecars
 from shardmill.sources.joined.facts import Facts
@@ -16,6 +15,7 @@ from shardmill.sources.joined.source import FileSource
 from shardmill.sources.joined.surveys import join_sidecars, join_tables
 from shardmill.sources.joined.tables import TABLE, KeyedTable, find_tables, read_facts
 from shardmill.sources.listing import Listing
+from shardmill.sources.read import pictures
 
 _CLS = re.compile(r"\.cls$")
 

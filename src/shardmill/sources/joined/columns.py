@@ -12,14 +12,14 @@ from shardmill.schema.features import Layout
 from shardmill.schema.names import unused_name
 from shardmill.schema.reading import Column
 from shardmill.sources.base import Surveyor
+from shardmill.sources.columns.cells import convert
+from shardmill.sources.columns.chooser import ColumnChooser, null_words
+from shardmill.sources.columns.evidence import Evidence, weigh_text, weigh_typed
+from shardmill.sources.columns.schemas import without_clashes
+from shardmill.sources.columns.split_columns import check_split_column, check_time_column, splits_of, times_of
 from shardmill.sources.joined.facts import as_texts
 from shardmill.sources.joined.rows import JoinedRows
 from shardmill.sources.paths import class_name
-from shardmill.sources.tables.cells import convert
-from shardmill.sources.tables.columns import ColumnChooser, null_words
-from shardmill.sources.tables.evidence import Evidence, weigh_text, weigh_typed
-from shardmill.sources.tables.schemas import without_clashes
-from shardmill.sources.tables.split_columns import check_split_column, check_time_column, splits_of, times_of
 
 
 @dataclass

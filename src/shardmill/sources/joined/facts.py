@@ -9,8 +9,8 @@ import pyarrow as pa
 from shardmill.records.arrays import whole
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.base import Problem
+from shardmill.sources.columns.arrow_types import simplified
 from shardmill.sources.parts import Part
-from shardmill.sources.tables.arrow_types import simplified
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,8 @@ from shardmill.sources.joined.tables import SUBMISSION, TABLE
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part, Parts, printable, some_of
 from shardmill.sources.paths import folder_of, group_of, group_pattern
+from shardmill.sources.read.whole_files import Beside, FileReader
 from shardmill.sources.tree import Tree
-from shardmill.sources.whole_files import Beside, FileReader
 
 
 @dataclass

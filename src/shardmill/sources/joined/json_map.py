@@ -10,8 +10,8 @@ from shardmill.errors import DataError
 from shardmill.sources.encodings import decode_text
 from shardmill.sources.joined.sidecars import columns_from, json_fields
 from shardmill.sources.parts import Part
+from shardmill.sources.read.tables.frames import Frame, TableFormat
 from shardmill.sources.streams import open_data
-from shardmill.sources.tables.frames import Frame, TableFormat
 
 
 @dataclass(frozen=True)

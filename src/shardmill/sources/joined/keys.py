@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from shardmill.schema.settings import Config
 from shardmill.schema.splits import NO_SPLIT, TEST, TRAIN, VALIDATION
-from shardmill.sources import pictures
 from shardmill.sources.listing import Listing, is_excluded
 from shardmill.sources.parts import Part
 from shardmill.sources.paths import folder_of, nearest_split
+from shardmill.sources.read import pictures
 
 _EXTENSION = re.compile(r"\.[^./]+$")
 _FILE = "(image|img|file|path|photo|picture)"

@@ -21,8 +21,8 @@ from shardmill.sources.base import Problem
 from shardmill.sources.encodings import decode_text
 from shardmill.sources.joined.keys import Keys, PathKeys, key_column
 from shardmill.sources.parts import Part
+from shardmill.sources.read.tables.frames import Frame, TableFormat
 from shardmill.sources.streams import open_data
-from shardmill.sources.tables.frames import Frame, TableFormat
 
 SAMPLE_ROWS = 50
 _DELIMITERS = "\t,;| "

@@ -12,9 +12,9 @@ from shardmill.schema.names import find_column
 from shardmill.schema.settings import Config
 from shardmill.schema.splits import NO_SPLIT, TEST
 from shardmill.sources.base import Surveyor
+from shardmill.sources.columns.split_columns import split_named
 from shardmill.sources.joined.facts import Facts, as_texts
 from shardmill.sources.paths import class_name
-from shardmill.sources.tables.split_columns import split_named
 
 _FIRST_NAMES = ("cls", "label")
 _LABEL_NAMES = (*_FIRST_NAMES, "class", "category", "target")

@@ -17,8 +17,8 @@ from shardmill.sources.joined.keys import normal, stem_of
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part, printable
 from shardmill.sources.paths import folder_of
+from shardmill.sources.read.tables.json_lines import column_from, flattened
 from shardmill.sources.streams import head_of
-from shardmill.sources.tables.json_lines import column_from, flattened
 from shardmill.storage.folder import Folder
 
 SIDECAR = re.compile(r"\.(cls|txt|json)$", re.IGNORECASE)

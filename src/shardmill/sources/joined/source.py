@@ -9,7 +9,6 @@ from itertools import islice
 
 from shardmill.schema.reading import Reading
 from shardmill.schema.settings import Config
-from shardmill.sources import audio, pictures
 from shardmill.sources.base import Surveyor
 from shardmill.sources.joined import sidecars
 from shardmill.sources.joined.facts import Facts
@@ -19,9 +18,10 @@ from shardmill.sources.joined.tables import KeyedTable, items_in, read_facts
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part
 from shardmill.sources.paths import folder_of
+from shardmill.sources.read import audio, pictures
+from shardmill.sources.read.whole_files import FileKind, FileReader, file_reader
 from shardmill.sources.streams import head_of
 from shardmill.sources.tree import Tree, masks_among, tree_beside_labels
-from shardmill.sources.whole_files import FileKind, FileReader, file_reader
 
 _SAMPLE = 50
 _DECIMAL = re.compile(r"[-+]?\d*[.,]\d+")

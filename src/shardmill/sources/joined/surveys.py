@@ -5,7 +5,7 @@ from dataclasses import replace
 from shardmill.errors import ConfigError, DataError
 from shardmill.schema.notice import Notice
 from shardmill.schema.splits import UNLABELLED
-from shardmill.sources import folders, raw_images
+from shardmill.sources import folders
 from shardmill.sources.base import Survey, Surveyor
 from shardmill.sources.joined import sidecars, webdataset
 from shardmill.sources.joined.facts import Facts
@@ -17,7 +17,8 @@ from shardmill.sources.joined.tables import find_tables, items_in, read_facts
 from shardmill.sources.joined.tags import JoinedTags, joined_tags
 from shardmill.sources.listing import Listing, list_files
 from shardmill.sources.parts import some_of
-from shardmill.sources.whole_files import FileReader
+from shardmill.sources.read import raw_images
+from shardmill.sources.read.whole_files import FileReader
 
 _FIRST_RELEASE_LISTS = 20
 

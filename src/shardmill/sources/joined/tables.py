@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from shardmill.errors import ConfigError, DataError
 from shardmill.schema.settings import Config
-from shardmill.sources import audio, pictures
 from shardmill.sources.base import Problem
 from shardmill.sources.encodings import decode_text
 from shardmill.sources.joined.facts import Facts, as_texts, stacked
@@ -21,9 +20,10 @@ from shardmill.sources.joined.path_lists import SAMPLE_ROWS, PathList, sniff_lis
 from shardmill.sources.listing import Listing, is_excluded
 from shardmill.sources.parts import Part, Parts, printable
 from shardmill.sources.paths import with_splits
+from shardmill.sources.read import audio, pictures
+from shardmill.sources.read.tables.frames import FileStart, Frame, TableFormat
+from shardmill.sources.read.tables.registry import TABLE_FORMATS, TABLE_KINDS, table_kind
 from shardmill.sources.streams import head_of, open_data
-from shardmill.sources.tables.frames import FileStart, Frame, TableFormat
-from shardmill.sources.tables.registry import TABLE_FORMATS, TABLE_KINDS, table_kind
 
 SUBMISSION = re.compile(
     r"(sample.?(submission|solution|prediction|answer)|submission.?(sample|format|example)|(^|/)submission)[^/]*$",

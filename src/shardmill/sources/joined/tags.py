@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.sources.base import Batch, Known, Problem, Reader, Survey, Surveyor
+from shardmill.sources.columns.arrow_types import TEXT, is_list, simplified
+from shardmill.sources.columns.tags import TASK, TagColumns, find_tags, separators_in
 from shardmill.sources.joined.facts import Facts
 from shardmill.sources.parts import Part, some_of
-from shardmill.sources.tables.arrow_types import TEXT, is_list, simplified
-from shardmill.sources.tags import TASK, TagColumns, find_tags, separators_in
 
 _BETWEEN = "\x1f"
 

@@ -17,7 +17,6 @@ from typing import NamedTuple
 from shardmill.errors import DataError
 from shardmill.schema.settings import Config, LimitSettings
 from shardmill.schema.splits import NO_SPLIT
-from shardmill.sources import audio, pictures
 from shardmill.sources.base import Problem, Surveyor
 from shardmill.sources.encodings import decode_text
 from shardmill.sources.fetch.archives import StrictHeader
@@ -26,10 +25,11 @@ from shardmill.sources.joined.sidecars import LARGEST, SIDECAR, holds_boxes, mat
 from shardmill.sources.listing import Listing, is_clutter, is_excluded
 from shardmill.sources.parts import Part, printable
 from shardmill.sources.paths import folder_of, with_splits, words_in
+from shardmill.sources.read import audio, pictures
+from shardmill.sources.read.text_chunks import too_long
+from shardmill.sources.read.whole_files import AudioReader, FileReader, ImageReader
 from shardmill.sources.streams import open_data
-from shardmill.sources.text_chunks import too_long
 from shardmill.sources.tree import Place, Tree, tree_beside_labels
-from shardmill.sources.whole_files import AudioReader, FileReader, ImageReader
 from shardmill.storage.folder import Folder
 
 _TAR = re.compile(r"\.tar$", re.IGNORECASE)

@@ -1,0 +1,204 @@
+"""Choose how each column is read, from the evidence, the settings and the dataset's last version."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from shardmill.errors import ConfigError
+from shardmill.schema.features import Feature, ValueType
+from shardmill.schema.names import find_column
+from shardmill.schema.notice import Notice
+from shardmill.schema.reading import Column
+from shardmill.schema.settings import SourceSettings
+from shardmill.sources.columns import dates
+from shardmill.sources.columns.evidence import ALWAYS_NULL, MAYBE_NULL, Evidence
+
+_PREFERRED: tuple[ValueType, ...] = ("bool", "int64", "float", "float32", "float64", "timestamp", "string", "bytes")
+_BY_HAND: dict[str, tuple[ValueType, ...]] = {
+    "int": ("int64",),
+    "float": ("float", "float32", "float64"),
+    "string": ("string",),
+    "bool": ("bool",),
+    "date": ("timestamp",),
+}
+_CANNOT_BE_NULL_IN_LIST = ("bool", "int64", "timestamp")
+_STYLES_OF_MARK = {".": ("point", "grouped_point"), ",": ("comma", "grouped_comma")}
+_POINT, _COMMA = _STYLES_OF_MARK.values()
+
+
+class _Choice(NamedTuple):
+    type: ValueType
+    style: str
+    checked: bool
+
+
+def null_words(settings: SourceSettings) -> tuple[str, ...]:
+    """The cells that may mean no value, besides empty ones."""
+    return (*ALWAYS_NULL, *MAYBE_NULL) if settings.nulls is None else tuple(settings.nulls)
+
+
+class ColumnChooser:
+    """Chooses the readings of one table's columns, which settle each other's doubts, and collects what to tell.
+
+    `misfits` are the notes that say why a column of numbers is text, and `by_hand` is `source.types` by column.
+    """
+
+    def __init__(
+        self, evidence: Mapping[str, Evidence], settings: SourceSettings, earlier: Mapping[str, Column], where: str
+    ) -> None:
+        self._evidence, self._settings, self._earlier, self._where = evidence, settings, earlier, where
+        self.by_hand = {
+            find_column(name, list(evidence), "source.types", where): kind for name, kind in settings.types.items()
+        }
+        self.notes: list[str] = []
+        self.misfits: list[str] = []
+        self.warnings: list[Notice] = []
+        self._marks = self._votes(_STYLES_OF_MARK)
+        self.decimal = settings.decimal or _only(self._marks)
+        self._day_order = _only(self._votes({"day_first": ("day_first",), "month_first": ("month_first",)}))
+        if settings.day_first is not None:
+            self._day_order = "day_first" if settings.day_first else "month_first"
+        typed = [found for found in evidence.values() if found.fits and found.fits != {"string"}]
+        self._null_elsewhere = {word for found in typed for word in found.null_words}
+
+    def _votes(self, options: Mapping[str, tuple[str, ...]]) -> set[str]:
+        """The options for which there is a column that fits the styles of no other."""
+        fitting = (
+            [option for option, styles in options.items() if found.styles & set(styles)]
+            for found in self._evidence.values()
+        )
+        return {some[0] for some in fitting if len(some) == 1}
+
+    def column(self, name: str) -> Column:
+        """How a column is read. Its notes are added to the chooser's, so ask once for each."""
+        found, earlier = self._evidence[name], self._earlier.get(name)
+        if earlier and found.misread and earlier.feature.type == "string" and not earlier.feature.repeated:
+            earlier = None  # That text was the misreading.
+        choice = self._choose(name, found, earlier)
+        nulls = self._nulls(name, choice.type, found, earlier)
+        values = {*found.null_words, *(earlier.not_nulls if earlier else ())} - {"", *nulls}
+        repeated = found.repeated or bool(earlier and earlier.feature.repeated)
+        self._tell(name, found, choice)
+        return Column(
+            name=name,
+            feature=Feature(name=name, type=choice.type, repeated=repeated),
+            style=choice.style,
+            nulls=nulls,
+            not_nulls=tuple(sorted(values)),
+            checked=choice.checked,
+            empty=found.fits is None and (earlier is None or earlier.empty),
+        )
+
+    def _tell(self, name: str, found: Evidence, choice: _Choice) -> None:
+        if found.misfit and choice.type == "string" and name not in self.by_hand:
+            self.misfits.append(
+                f"{name} is text because of cells like {found.misfit!r}. To reject those rows and keep numbers, "
+                f'set source.types.{name}="float".'
+            )
+        if found.loses_nanoseconds and choice.type == "timestamp":
+            self.notes.append(f'{name} is cut to whole microseconds (source.types.{name}="string" keeps all).')
+        self.notes += [f"{name} {remark}." for remark in sorted(found.remarks)]
+        if found.null_in_list and choice.type not in _CANNOT_BE_NULL_IN_LIST:
+            filler = "an empty value" if choice.type in ("string", "bytes") else "NaN"
+            self.notes.append(f"In {name}, a null inside a list is stored as {filler}.")
+        guessed = self.decimal is None and len(self._marks) > 1 and name not in self.by_hand
+        if guessed and choice.type != "string" and _may_be_thousands(found):
+            message = (
+                f"{name} has numbers like 1.234, beside columns with both decimal marks. They are read as just above "
+                f'one. If they are above a thousand, set source.decimal=",", and else source.types.{name}="float".'
+            )
+            self.warnings.append(Notice(code="decimal_mark", message=message))
+
+    def _types_to_try(self, name: str, found: Evidence, earlier: Column | None) -> tuple[ValueType, ...]:
+        kinds = _BY_HAND[self.by_hand[name]] if name in self.by_hand else _PREFERRED
+        if found.null_in_list and name not in self.by_hand:
+            kinds = tuple(kind for kind in kinds if kind not in _CANNOT_BE_NULL_IN_LIST)
+        if earlier and not earlier.empty and earlier.feature.type in kinds:
+            return (earlier.feature.type, *kinds)  # A column keeps its type for as long as its cells fit.
+        return ("string",) if found.fits is None and name not in self.by_hand else kinds
+
+    def _choose(self, name: str, found: Evidence, earlier: Column | None) -> _Choice:
+        number_styles = self._number_styles(name, found, earlier)
+        for kind in self._types_to_try(name, found, earlier):
+            if found.fits is None or kind in found.fits:
+                return _Choice(kind, "unambiguous" if kind == "timestamp" else "point", checked=True)
+            for style in self._date_styles(name, found.fits, earlier) if kind == "timestamp" else number_styles:
+                if f"{kind}/{style}" in found.fits:
+                    return _Choice(kind, style, checked=True)
+        if name not in self.by_hand:
+            raise ConfigError(f"{name} holds both numbers and bytes in {self._where}. Ingest those files apart.")
+        # The user's type does not fit every cell, so the widest reading of it is taken, and the rest are rejects.
+        kind = _BY_HAND[self.by_hand[name]][-1]
+        if kind == "timestamp":
+            return _Choice(kind, self._day_order or "unambiguous", checked=False)
+        return _Choice(kind, {",": "grouped_comma", ".": "grouped_point"}.get(self.decimal or "", "point"), False)
+
+    def _number_styles(self, name: str, found: Evidence, earlier: Column | None) -> tuple[str, ...]:
+        """The styles of one decimal mark only: 1.234 must not be an integer just because it could be."""
+        styles = found.styles
+        mark = self.decimal or (earlier and {"comma": ",", "grouped_point": "."}.get(earlier.style))
+        if not mark and _comma_may_be_either(found) and self.by_hand.get(name) != "string":
+            raise ConfigError(
+                f"In {self._where}, {name} has numbers like 1,234, which may be above a thousand or just above "
+                'one. Set source.decimal to "." for the first, or to "," for the second.'
+            )
+        own, other = (_COMMA, _POINT) if mark == "," else (_POINT, _COMMA)
+        if styles & set(own):
+            return own
+        if self._settings.decimal:  # Programs write 1.5 whatever the user's mark.
+            return ("point",) if "point" in styles else own
+        return other if styles & set(other) else ("either",)
+
+    def _date_styles(self, name: str, fits: frozenset[str], earlier: Column | None) -> tuple[str, ...]:
+        fitting = tuple(style for style in dates.STYLES if f"timestamp/{style}" in fits)
+        if "unambiguous" in fitting:
+            return ("unambiguous",)
+        order = self._day_order or (earlier.style if earlier and earlier.style in fitting else None)
+        if self._settings.day_first is not None and fitting and order not in fitting:
+            raise ConfigError(f"In {self._where}, the dates of {name} do not agree with source.day_first.")
+        if len(fitting) < 2:
+            return fitting
+        if order is None:
+            raise ConfigError(
+                f"In {self._where}, {name} has dates like 01/02/2024, which may be in January or in February. Set "
+                "source.day_first to false for January or true for February, or keep the text with "
+                f'source.types.{name}="string".'
+            )
+        return (order,)
+
+    def _nulls(self, name: str, kind: ValueType, found: Evidence, earlier: Column | None) -> tuple[str, ...]:
+        """The cells that mean no value. Only in a column of text is there any doubt."""
+        if kind != "string" or self._settings.nulls is not None:
+            return null_words(self._settings)
+        doubtful = found.null_words & set(MAYBE_NULL)
+        could_be_typed = found.fits is None or len(found.fits) > 1  # Ids kept as text, or no value at all.
+        nulls = set(doubtful if could_be_typed else doubtful & {"NA", *self._null_elsewhere})
+        if found.has_codes:
+            nulls.discard("NA")
+        if earlier and earlier.feature.type == "string":  # What a word meant before, it means still.
+            nulls |= set(earlier.nulls) & set(MAYBE_NULL)
+            nulls -= set(earlier.not_nulls)
+        if values := doubtful - nulls:
+            self.notes.append(f"In {name}, {_listed(values)} is a value, not a null (source.nulls).")
+        if words := found.null_words & {*ALWAYS_NULL, *nulls}:
+            self.notes.append(f"In {name}, {_listed(words)} is a null, not a value (source.nulls).")
+        return (*ALWAYS_NULL, *sorted(nulls))
+
+
+def _only(votes: set[str]) -> str | None:
+    return next(iter(votes)) if len(votes) == 1 else None
+
+
+def _listed(words: Iterable[str]) -> str:
+    return ", ".join(sorted(words))
+
+
+def _comma_may_be_either(found: Evidence) -> bool:
+    """As in 1,234. Whole numbers in both styles, such as 1 234, mean the same in both."""
+    in_both = "grouped_point" in found.styles and bool(found.styles & set(_COMMA))
+    same = {"int64/grouped_point", "int64/grouped_comma"} <= (found.fits or set())
+    return in_both and "point" not in found.styles and not same
+
+
+def _may_be_thousands(found: Evidence) -> bool:
+    """As in 1.234."""
+    return {"point", "grouped_comma"} <= found.styles and "comma" not in found.styles

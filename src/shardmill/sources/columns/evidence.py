@@ -1,0 +1,237 @@
+"""The first pass over a table: what its cells show about each column.
+
+A *fit* is a reading that holds for every cell: a type, or `type/style` where the type is spelled in several ways, as
+in `float/comma`. Each frame is weighed alone, on the workers, and a column's fits are those that all frames share.
+"""
+
+from collections.abc import Iterable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmill.records.arrays import BINARY
+from shardmill.schema.splits import NO_SPLIT
+from shardmill.schema.stored import Stored
+from shardmill.sources.columns import dates, numbers
+from shardmill.sources.columns.arrow_types import TEXT, is_bytes, is_list, simplified, was_misread, what_becomes_of
+from shardmill.sources.columns.split_columns import split_named
+from shardmill.sources.read.audio import is_recording
+from shardmill.sources.read.pictures import is_picture
+
+ALWAYS_NULL = ("N/A", "n/a", "#N/A", "#NA", "<NA>", "NULL", "null", "(null)", "NaN", "nan", "NaT", "\\N")
+# In a column of text these may be values: NA is Namibia, and None a level of cover.
+MAYBE_NULL = (
+    *("NA", "na", "n.a.", "N.A.", "None", "none", "Null", "nil", "NAN", "missing", "-", "--", "–", "—", "?", "."),
+    *("#VALUE!", "#DIV/0!", "#REF!", "#NUM!", "#NAME?", "#NULL!"),
+)
+_BOOLEANS = ("true", "True", "TRUE", "false", "False", "FALSE")
+_SAMPLE = 64
+"""This many cells are tried before the whole column is, since most readings fail at once."""
+
+
+class Evidence(Stored):
+    """What the cells of one column show."""
+
+    fits: frozenset[str] | None = None
+    """None while there was no value."""
+    repeated: bool = False
+    null_words: frozenset[str] = frozenset()
+    """The cells that may mean no value."""
+    has_codes: bool = False
+    """It holds codes such as DE, among which NA is a value."""
+    misfit: str | None = None
+    """A cell that keeps a column of numbers from being one."""
+    loses_nanoseconds: bool = False
+    null_in_list: bool = False
+    has_split_names: bool = False
+    only_split_names: bool = True
+    classes: tuple[str, ...] = ()
+    """The names that the file declares for the values 0, 1, 2 and so on."""
+    remarks: frozenset[str] = frozenset()
+    """What became of a type that a feature cannot hold, as words that follow the column's name."""
+    odd_rows: frozenset[str] = frozenset()
+    """Warnings of rows that may be no data."""
+    misread: bool = False
+    """The first release stored other values for it."""
+
+    @property
+    def styles(self) -> set[str]:
+        """The styles among the fits."""
+        return {fit.partition("/")[2] for fit in self.fits or ()}
+
+
+def combined(pieces: Iterable[Evidence]) -> Evidence:
+    """The evidence of a column, from that of its pieces."""
+    pieces = list({id(piece): piece for piece in pieces}.values())  # Small files share theirs.
+    if len(pieces) == 1:
+        return pieces[0]
+    fits = [piece.fits for piece in pieces if piece.fits is not None]
+    return Evidence(
+        fits=frozenset.intersection(*fits) if fits else None,
+        repeated=any(piece.repeated for piece in pieces),
+        null_words=frozenset().union(*(piece.null_words for piece in pieces)),
+        has_codes=any(piece.has_codes for piece in pieces),
+        misfit=next((piece.misfit for piece in pieces if piece.misfit), None),
+        loses_nanoseconds=any(piece.loses_nanoseconds for piece in pieces),
+        null_in_list=any(piece.null_in_list for piece in pieces),
+        has_split_names=any(piece.has_split_names for piece in pieces),
+        only_split_names=all(piece.only_split_names for piece in pieces),
+        classes=tuple(dict.fromkeys(name for piece in pieces for name in piece.classes)),
+        remarks=frozenset().union(*(piece.remarks for piece in pieces)),
+        odd_rows=frozenset().union(*(piece.odd_rows for piece in pieces)),
+        misread=any(piece.misread for piece in pieces),
+    )
+
+
+def among(cells: pa.Array, words: Iterable[str]) -> pa.Array:
+    """Which cells are one of the words."""
+    return pc.is_in(cells, pa.array(list(words), cells.type))
+
+
+def _all(mask: pa.Array) -> bool:
+    return bool(pc.all(mask).as_py())
+
+
+def weigh_text(cells: pa.Array, null_words: Iterable[str]) -> Evidence:
+    """The evidence of cells that have no type but their spelling."""
+    nulls = among(cells, ["", *null_words])
+    seen = frozenset(cells.filter(nulls).unique().to_pylist()) if nulls.true_count else frozenset()
+    cells = cells.filter(pc.invert(nulls)) if seen else cells
+    if not len(cells):
+        return Evidence(null_words=seen)
+    fits = _number_fits(cells) or _date_fits(cells)
+    if _all(among(cells[:_SAMPLE], _BOOLEANS)) and _all(among(cells, _BOOLEANS)):
+        fits.add("bool")
+    if fits:
+        return Evidence(fits=frozenset({*fits, "string"}), null_words=seen, only_split_names=False)
+    some, only = _split_names(cells)
+    return Evidence(
+        fits=frozenset({"string"}),
+        null_words=seen,
+        has_codes=_has_codes(cells),
+        misfit=_misfit(cells),
+        has_split_names=some,
+        only_split_names=only,
+    )
+
+
+def _has_codes(cells: pa.Array) -> bool:
+    if not pc.ascii_is_upper(cells).true_count:
+        return False
+    has_two_letters = pc.match_substring_regex(cells, "^[A-Z]{2}$").true_count > 0
+    return has_two_letters or _all(pc.match_substring_regex(cells, "^[A-Z]{2,5}$"))
+
+
+def _split_names(cells: pa.Array) -> tuple[bool, bool]:
+    """Whether some of the first cells name a split, and whether all that are filled do."""
+
+    def named(some: pa.Array) -> list[bool]:
+        return [split_named(text) != NO_SPLIT for text in some.unique().to_pylist() if text.strip()]
+
+    first = named(pc.utf8_slice_codeunits(cells[:8], 0, 20))
+    return any(first), all(first) and all(named(cells))
+
+
+def _misfit(cells: pa.Array) -> str | None:
+    """The first cell that is no number, if nine in ten are."""
+    sample = cells[:_SAMPLE]
+    for style in ("point", "comma"):
+        if numbers.spelled_as(sample, style, whole=False).true_count > len(sample) * 0.8:
+            odd = cells.filter(pc.invert(numbers.spelled_as(cells, style, whole=False, lenient=True)))
+            if 0 < len(odd) <= len(cells) / 10:
+                return str(odd[0].as_py()[:40])
+    return None
+
+
+def _number_fits(cells: pa.Array) -> set[str]:
+    def spelled(style: str, whole: bool) -> bool:
+        return all(numbers.all_spelled_as(some, style, whole) for some in (cells[:_SAMPLE], cells))
+
+    fits: set[str] = set()
+    for style in numbers.STYLES:
+        if f"float64/{style}" in fits:  # It follows from a plainer style.
+            continue
+        whole = spelled(style, whole=True)
+        if not whole and not spelled(style, whole=False):
+            continue
+        values = numbers.read_numbers(cells, style, whole, checked=True)
+        if values.null_count or (not whole and _overflows(cells, values)):
+            return set()
+        kinds = numbers.number_types(values)
+        if whole and style == "point":  # Digits alone hold in every style.
+            return {f"{kind}/{also}" for kind in kinds for also in numbers.STYLES}
+        wider = [f"grouped_{style}", "either"] if style in ("point", "comma") else []
+        fits |= {f"{kind}/{also}" for kind in kinds for also in (style, *wider)}
+    return fits
+
+
+def _overflows(cells: pa.Array, values: pa.Array) -> bool:
+    """Whether a finite number, such as 1e999, was read as infinite."""
+    infinite = pc.is_inf(values)
+    return bool(infinite.true_count) and not _all(pc.match_substring(cells.filter(infinite), "inf", ignore_case=True))
+
+
+def _date_fits(cells: pa.Array) -> set[str]:
+    def spelled(style: str) -> bool:
+        return not any(dates.read_dates(some, style).null_count for some in (cells[:4], cells))
+
+    styles = dates.STYLES if spelled("unambiguous") else filter(spelled, ("day_first", "month_first"))
+    return {f"timestamp/{style}" for style in styles}
+
+
+def weigh_typed(column: pa.Array, text_dates: bool) -> Evidence:
+    """The evidence of a column that brings its type. With `text_dates`, its text may spell dates."""
+    plain = simplified(column)
+    repeated = is_list(plain.type)
+    values = plain.flatten() if repeated else plain
+    null_in_list = repeated and values.null_count > 0
+    values = values.drop_null()
+    fits = _typed_fits(values, text_dates) if len(values) else None
+    is_text = fits is not None and {"string", "bytes"} <= fits
+    some, only = _split_names(values.cast(TEXT)) if is_text else (False, fits is None)
+    return Evidence(
+        fits=None if fits is None else frozenset(fits),
+        repeated=repeated,
+        loses_nanoseconds=_has_nanoseconds(values),
+        null_in_list=null_in_list,
+        has_split_names=some,
+        only_split_names=only,
+        remarks=frozenset(filter(None, [what_becomes_of(column.type)])),
+        misread=null_in_list or was_misread(column.type),
+    )
+
+
+def _typed_fits(values: pa.Array, text_dates: bool) -> set[str]:
+    kind, types = values.type, pa.types
+    if types.is_boolean(kind):
+        return {"bool", "string"}
+    if types.is_float32(kind) or types.is_float16(kind):
+        return {"float32", "float64/point", "string"}
+    if types.is_integer(kind) or types.is_float64(kind):
+        exact = numbers.number_types(values)
+        as_float32 = ["float32"] if types.is_integer(kind) and "float" in exact else []
+        return {"string", *as_float32, *(f"{name}/point" for name in exact)}
+    if types.is_decimal(kind):
+        return {"string", *_decimal_fits(values)}
+    if types.is_timestamp(kind) or types.is_date(kind):
+        return {"timestamp/unambiguous", "string"}
+    if is_bytes(kind):
+        heads = pc.binary_slice(values[:_SAMPLE].cast(BINARY), 0, 512).to_pylist()
+        media = {"picture": is_picture, "recording": is_recording}
+        return {"bytes", *(fit for fit, fits in media.items() if 2 * sum(map(fits, heads)) >= len(heads))}
+    dated = text_dates and "timestamp/unambiguous" in _date_fits(values.cast(TEXT))
+    return {"string", "bytes", *(["timestamp/unambiguous"] if dated else [])}
+
+
+def _decimal_fits(values: pa.Array) -> set[str]:
+    """Decimals are numbers as long as a float64 holds their digits."""
+    texts = values.cast(TEXT)
+    digits = pc.replace_substring_regex(texts, r"^[-0.]+|\.|0+$", "")
+    exact = values.type.scale <= 0 or pc.max(pc.binary_length(digits)).as_py() <= 15
+    return _number_fits(texts) if exact else set()
+
+
+def _has_nanoseconds(values: pa.Array) -> bool:
+    if not pa.types.is_timestamp(values.type) or values.type.unit != "ns":
+        return False
+    return bool((values.cast(pa.int64()).to_numpy() % 1000).any())

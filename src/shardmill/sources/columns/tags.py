@@ -1,0 +1,200 @@
+"""Several labels to a row: find the columns that hold them, and read their cells as lists of class names.
+
+a list        ["sea", "boat"]
+one cell      sea boat        sea|boat        ['sea', 'boat']
+0/1 columns   sea=1  boat=1  car=0
+"""
+
+import ast
+import contextlib
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmill.errors import ColumnError, ConfigError, DataError
+from shardmill.records.arrays import list_lengths, offsets_of
+from shardmill.schema.names import find_column
+from shardmill.sources.base import Surveyor
+from shardmill.sources.columns.arrow_types import TEXT, is_list, simplified
+from shardmill.sources.columns.chooser import null_words
+from shardmill.sources.parts import some_of
+from shardmill.sources.paths import class_name
+
+TASK = "multilabel"
+
+_USUAL_NAMES = ("label", "labels", "tags")
+_SEPARATORS = "|;,"  # The first of these that any cell has is taken, and else blanks.
+_IN_BRACKETS = re.compile(r"""^\s*(\[[^\[\]]*\]|[({]['"].*['"],?[)}]|\(\))\s*$""")  # Or Python's tuple or set.
+# Only numbers are parted by blanks alone, as NumPy prints them. So [sea lion, boat] has two tags.
+_QUOTED_OR_BARE = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|-?[\d.]+(?=[\d.\s-]*$)|[^\s,][^,]*""")
+_YES, _NO = ("1", "1.0", "true", "yes"), ("0", "0.0", "false", "no", "")
+_BITS = {"0", "1", "0.0", "1.0", "0.", "1."}
+_AS_VECTOR = "repeats a number, as a vector of 0 and 1 does. Give ids, or a column for each tag"
+
+
+class RowTags(NamedTuple):
+    """Each row's tags, sorted and without repeats, and the reason for each row whose tags cannot be read."""
+
+    lists: pa.Array
+    rejects: dict[int, str]
+
+
+@dataclass(frozen=True)
+class TagColumns:
+    """The columns that hold a table's tags, and in which way. `nulls` are the cells that mean no tags."""
+
+    names: tuple[str, ...]
+    style: Literal["list", "cell", "flags"]
+    separator: str | None = None
+    nulls: tuple[str, ...] = ()
+
+    @property
+    def label(self) -> str:
+        """As `source.label` names them."""
+        return ",".join(self.names)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The classes that are known without reading a row."""
+        return tuple(map(class_name, self.names)) if self.style == "flags" else ()
+
+    @property
+    def note(self) -> str:
+        """What the user is told."""
+        if self.style == "flags":
+            return f"Each of the columns {some_of(self.names, 20)} is a tag."
+        if self.style == "list":
+            return f"The tags are the lists in the column {self.label}."
+        between = "blanks" if self.separator == " " else repr(self.separator)
+        return f"The tags are in the column {self.label}, with {between} between them (source.tag_separator)."
+
+    def require_all(self, present: Collection[str], table: str) -> None:
+        """A table that has tags must have every column of them. One that it lacks would pass for 0 in every row."""
+        if absent := [name for name in self.names if name not in present]:
+            raise DataError(
+                f"There are tags in {table}, but no column {some_of(absent, 20)}. Add it there, with 0 where the tag "
+                "does not apply, or leave it out of --label."
+            )
+
+    def read(self, columns: Mapping[str, pa.Array], count: int, declared: Sequence[str] = ()) -> RowTags:
+        """The tags of `count` rows. A list's numbers are positions in the `declared` classes, if there are any."""
+        cells = [simplified(columns.get(name, pa.nulls(count, TEXT))) for name in self.names]
+        if self.style == "flags":
+            return self._flagged(cells)
+        if is_list(cells[0].type):
+            return self._listed(cells[0], declared)
+        distinct = cells[0].cast(TEXT).fill_null("").dictionary_encode()
+        cuts = [self._cut(cell.strip()) for cell in distinct.dictionary.to_pylist()]
+        lists = pa.array([sorted(set(tags)) for tags in cuts], pa.large_list(TEXT)).take(distinct.indices)
+        vectors = np.array([len(tags) > len(set(tags)) and set(tags) <= _BITS for tags in cuts], bool)
+        rejected = np.flatnonzero(vectors[distinct.indices.to_numpy()])
+        return RowTags(lists, dict.fromkeys(rejected.tolist(), f"{self.label} {_AS_VECTOR}"))
+
+    def _cut(self, cell: str) -> list[str]:
+        if cell in self.nulls:
+            return []
+        if _IN_BRACKETS.match(cell):
+            tags = [_unquoted(token) for token in _QUOTED_OR_BARE.findall(cell[1:-1])]
+        else:
+            tags = cell.split(None if self.separator == " " else self.separator)
+        return list(filter(None, map(class_name, tags)))
+
+    def _listed(self, cells: pa.Array, declared: Sequence[str]) -> RowTags:
+        values = cells.flatten()
+        distinct = values.cast(TEXT).fill_null("").dictionary_encode()
+        by_id = {str(at): name for at, name in enumerate(declared)}
+        spelled = [class_name(by_id.get(text, text)) for text in distinct.dictionary.to_pylist()]
+        names, ranks = np.unique(np.array(["", *spelled], object), return_inverse=True)
+        rows = np.repeat(np.arange(len(cells)), list_lengths(cells))
+        pairs, repeats = np.unique(rows * len(names) + ranks[1:][distinct.indices.to_numpy()], return_counts=True)
+        rows, ids = np.divmod(pairs, len(names))
+        as_vector = np.isin(names, ("0", "1"))[ids] & (repeats > 1)
+        lists = _lists(rows[ids > 0], pa.array(names, TEXT).take(ids[ids > 0]), len(cells))
+        return RowTags(lists, dict.fromkeys(rows[as_vector].tolist(), f"{self.label} {_AS_VECTOR}"))
+
+    def _flagged(self, cells: Sequence[pa.Array]) -> RowTags:
+        flags, rejects = {}, dict[int, str]()
+        for name, column in zip(self.classes, cells, strict=True):
+            texts = pc.utf8_lower(pc.utf8_trim_whitespace(column.cast(TEXT).fill_null("")))
+            flags[name] = pc.is_in(texts, pa.array(_YES, TEXT)).to_numpy(zero_copy_only=False)
+            for at in np.flatnonzero(pc.invert(pc.is_in(texts, pa.array(_YES + _NO, TEXT)))).tolist():
+                rejects.setdefault(at, f"{name} is not 0 or 1: {texts[at].as_py()[:40]!r}")
+        names = sorted(flags)
+        rows, ids = np.nonzero(np.stack([flags[name] for name in names], axis=1))
+        return RowTags(_lists(rows, pa.array(names, TEXT).take(ids), len(cells[0])), rejects)
+
+
+def find_tags(
+    names: Sequence[str],
+    lists: Mapping[str, bool],
+    separators: Callable[[str], Collection[str]],
+    surveyor: Surveyor,
+    where: str,
+) -> TagColumns | None:
+    """The columns of tags among `names`, if the settings ask for tags.
+
+    `lists` has the columns of lists, and whether each could hold tags. `separators` gives `separators_in` a column.
+    """
+    source = surveyor.config.source
+    if not surveyor.needs_labels or (source.label is None and source.task != TASK):
+        return None
+    chosen = _named(source.label, names, where) if source.label is not None else _unasked(names, where)
+    in_lists = [name for name in chosen if name in lists]
+    if not chosen or (len(chosen) == 1 and not in_lists and source.task != TASK):
+        return None
+    if source.task not in ("auto", TASK):
+        held = "holds lists" if len(chosen) == 1 else "names several columns"
+        raise ConfigError(f"source.label: {source.label} {held}, and for {source.task} a label is one value.")
+    if len(chosen) > 1 and in_lists:
+        raise ConfigError(f"source.label: {in_lists[0]} holds lists. Several columns must each hold 0 or 1.")
+    if len(chosen) > 1:
+        return TagColumns(chosen, "flags")
+    if in_lists and not lists[chosen[0]]:
+        raise ConfigError(f"source.label: {chosen[0]} holds lists, but not of names or ids, so they are no tags.")
+    if in_lists:
+        return TagColumns(chosen, "list")
+    # A cell is cut as in the last version, whatever the new ones hold.
+    earlier = surveyor.earlier_reading
+    separator = source.tag_separator or (earlier.tag_separator if earlier.label == chosen[0] else None)
+    if separator is None:
+        found = separators(chosen[0])
+        separator = next((mark for mark in _SEPARATORS if mark in found), " ")
+    return TagColumns(chosen, "cell", separator, null_words(source))
+
+
+def separators_in(cells: pa.Array) -> list[str]:
+    """The marks that could part tags, of those that the cells have. A list in brackets needs none."""
+    texts = simplified(cells).cast(TEXT)
+    texts = texts.filter(pc.invert(pc.match_substring_regex(texts, _IN_BRACKETS.pattern)))
+    return [mark for mark in _SEPARATORS if pc.match_substring(texts, mark).true_count]
+
+
+def _named(label: str, names: Sequence[str], where: str) -> tuple[str, ...]:
+    """A column's own name may have a comma. One that is not found is left to whoever looks for a single label."""
+    with contextlib.suppress(ColumnError):
+        return (find_column(label, names, "source.label", where),)
+    pieces = label.split(",") if "," in label else []
+    return tuple(dict.fromkeys(find_column(piece, names, "source.label", where) for piece in pieces))
+
+
+def _unasked(names: Sequence[str], where: str) -> tuple[str, ...]:
+    usual = tuple(name for name in names if name.lower() in _USUAL_NAMES)
+    if len(usual) != 1 and len(names) != 1:
+        raise ConfigError(f"Name the column of tags with --label. {where} has: {some_of(names, 100)}.")
+    return usual or tuple(names)
+
+
+def _unquoted(token: str) -> str:
+    with contextlib.suppress(SyntaxError, ValueError):
+        return str(ast.literal_eval(token)) if token[0] in "'\"" else token
+    return token
+
+
+def _lists(rows: np.ndarray, tags: pa.Array, count: int) -> pa.Array:
+    """From each tag's row, in order, to each row's tags."""
+    return pa.LargeListArray.from_arrays(offsets_of(np.bincount(rows, minlength=count)), tags)

@@ -1,0 +1,1 @@
+"""Guess the recipe of a source."""

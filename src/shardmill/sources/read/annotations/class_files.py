@@ -1,0 +1,71 @@
+"""Files that name the classes: a name on each line, perhaps after its id or beside its colour."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from shardmill.errors import DataError
+from shardmill.sources.parts import Part
+from shardmill.sources.paths import class_name
+from shardmill.sources.read.annotations.images import Images
+
+NAMES_FILE = re.compile(r"(^|/)(classes|class_names)\.txt$|\.names$|_darknet\.labels$", re.IGNORECASE)
+MOST_CLASSES = 100_000
+
+_NUMBERED = re.compile(r"(\d{1,9})[\s:,]+(\S.*)")
+_RGB = r"(?P<r>\d{1,3})[\s,]+(?P<g>\d{1,3})[\s,]+(?P<b>\d{1,3})"
+_COLOURED = [re.compile(rf"{_RGB}[\s,]+(?P<name>\D.*)"), re.compile(rf"(?P<name>\D.*?|\d[^\s,:]*)[\s,:]+{_RGB}(:.*)?")]
+_COMMENT = re.compile(r"#.*[\s:]\S")  # A class may be "#" or "#1".
+_VALUES_HEADER = re.compile(r"pixel value\s*,\s*class", re.IGNORECASE)
+
+
+class ClassFile(NamedTuple):
+    """The classes in the order of their ids, each one's 0xRRGGBB if it has one, and the files that say so."""
+
+    names: tuple[str, ...] = ()
+    colours: tuple[int, ...] = ()
+    files: tuple[Part, ...] = ()
+
+
+def read_classes(images: Images, pattern: re.Pattern[str] = NAMES_FILE, from_zero: bool = False) -> ClassFile:
+    """The classes that the files of such a name give. If there are several, they must agree.
+
+    Where ids count `from_zero`, numbers that do not are part of the names, as in "1 euro" and "2 euros".
+    """
+    files = tuple(images.matching(pattern))
+    found = [_parsed(images.text(file), file, from_zero) for file in files]
+    for file, other in zip(files, found, strict=True):
+        if other.names != found[0].names:
+            raise DataError(f"{files[0].name} and {file.name} name other classes. Drop one with source.exclude.")
+    return max(found, key=lambda one: len(one.colours))._replace(files=files) if found else ClassFile()
+
+
+def by_id(names: Mapping[int, str], file: Part) -> tuple[str, ...]:
+    """The names in the order of their ids. An id that has none is named by its number."""
+    if max(names, default=0) >= MOST_CLASSES:
+        raise DataError(f"{file.name} has the class id {max(names)}. Ids must count up from 0.")
+    ordered = tuple(class_name(names.get(at, "")) or str(at) for at in range(max(names, default=-1) + 1))
+    if twice := [name for name, count in Counter(ordered).items() if count > 1]:
+        raise DataError(f"{file.name} has the class {twice[0]!r} twice. Give each class its own name.")
+    return ordered
+
+
+def _parsed(text: str, file: Part, from_zero: bool) -> ClassFile:
+    lines = [line.strip() for line in text.rstrip().splitlines() if not _COMMENT.match(line)]
+    has_header = bool(lines) and bool(re.search(r"\br(ed)?\W+g(reen)?\W+b(lue)?\b", lines[0], re.IGNORECASE))
+    for pattern in _COLOURED:
+        rows = [row for line in lines[has_header:] if (row := pattern.fullmatch(line))]
+        if rows and len(rows) == len(lines) - has_header:
+            colours = tuple(int(row["r"]) << 16 | int(row["g"]) << 8 | int(row["b"]) for row in rows)
+            if len(set(colours)) < len(colours):
+                raise DataError(f"{file.name} gives two classes one colour, so no mask can tell them apart.")
+            return ClassFile(by_id(dict(enumerate(row["name"] for row in rows)), file), colours)
+    if lines and _VALUES_HEADER.fullmatch(lines[0]):
+        del lines[0]
+    elif has_header or file.path.lower().endswith(".csv"):
+        raise DataError(f"{file.name} is no table of colours: each row must be a name, then red, green and blue.")
+    numbered = {int(row[1]): row[2] for line in lines if (row := _NUMBERED.fullmatch(line))}
+    starts = (0,) if from_zero else (0, 1)  # Not so "10 euro" and "20 euro".
+    counts_up = len(numbered) == len(lines) and min(numbered, default=0) in starts
+    return ClassFile(by_id(numbered if counts_up else dict(enumerate(lines)), file))

@@ -1,0 +1,140 @@
+"""Make a mask file into a one-channel PNG of class ids, of its image's stored size."""
+
+import io
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from shardmill.schema.settings import LimitSettings
+from shardmill.sources.parts import Part
+from shardmill.sources.read.annotations.reader import AnnotatedReader, Annotation, turn_needed
+from shardmill.sources.read.pictures import BadItem, Header, is_plain_png, turned
+from shardmill.sources.read.whole_files import ImageReader
+from shardmill.targets.masks import IGNORED
+
+_FORMATS = ("PNG", "GIF", "BMP", "TIFF", "PPM")  # A JPEG's values are not those that were saved.
+GREY = 0x010101
+COLOURED = ("P", "RGB", "RGBA")
+"""The modes of masks that a table of colours is for."""
+_IN_COLOUR = "a mask in colour needs a table of colours, such as class_dict.csv with the columns name, r, g and b"
+
+
+class MaskFile(NamedTuple):
+    """The detail of an image that has a mask: that file, as it was listed."""
+
+    path: str
+    size: int
+    stamp: str
+
+
+def open_mask(data: bytes, limits: LimitSettings) -> Image.Image:
+    """A mask file, decoded. Raises BadItem."""
+    Image.MAX_IMAGE_PIXELS = None  # limits.megapixels takes its place.
+    try:
+        mask = Image.open(io.BytesIO(data), formats=_FORMATS)
+        if mask.width * mask.height > limits.megapixels * 1e6:
+            raise BadItem("its mask is above limits.megapixels")
+        mask.load()
+    except BadItem:
+        raise
+    except Exception:  # Pillow's decoders raise many kinds.
+        raise BadItem("its mask is damaged, or is no PNG, GIF, BMP or TIFF") from None
+    return mask
+
+
+def grey_ids(mask: Image.Image) -> Image.Image:
+    """A mask's own values: its greys, or its places in its palette. Raises BadItem."""
+    if mask.mode == "L":
+        return mask
+    # A GIF always has a palette, and its writer packs the greys that are used into the first places.
+    if mask.mode == "1" or (mask.format == "GIF" and _are_grey(np.reshape(mask.getpalette() or [], (-1, 3)))):
+        return mask.convert("L")
+    values = np.asarray(mask)
+    if values.ndim == 3:
+        if mask.mode.startswith("RGB") and not _are_grey(values):
+            raise BadItem(_IN_COLOUR)
+        if mask.mode.endswith("A") and np.ptp(values[..., -1]) and not np.ptp(values[..., 0]):
+            raise BadItem("its mask is drawn in transparency alone, and must be saved in greys")
+        values = values[..., 0]
+    with np.errstate(invalid="ignore"):
+        ids = values.astype(np.uint8)
+    if (ids != values).any():
+        raise BadItem("its mask has values that are no whole numbers from 0 to 255")
+    return Image.fromarray(ids)
+
+
+def _are_grey(colours: np.ndarray) -> bool:
+    return bool((colours[..., :3] == colours[..., :1]).all())
+
+
+def _ids_of_colours(mask: Image.Image, colours: tuple[int, ...]) -> tuple[Image.Image, int | None]:
+    """Each pixel's place in `colours`, and the first colour that has none."""
+    red, green, blue = np.moveaxis(np.asarray(mask.convert("RGB")).astype(np.int32), 2, 0)
+    pixels, table = red << 16 | green << 8 | blue, np.array(colours)
+    order = np.argsort(table)
+    ids = order[np.searchsorted(table[order], pixels).clip(max=len(table) - 1)]
+    unknown = table[ids] != pixels
+    stranger = int(pixels[unknown][0]) if unknown.any() else None
+    return Image.fromarray(np.where(unknown, IGNORED, ids).astype(np.uint8)), stranger
+
+
+@dataclass(frozen=True)
+class MaskReader(AnnotatedReader):
+    """Reads images whose parts carry a `MaskFile`.
+
+    `classes` name the ids, if the source does, and `colours` has their 0xRRGGBB. In `binary` masks, 255 is class 1.
+    """
+
+    classes: tuple[str, ...] = ()
+    colours: tuple[int, ...] = ()
+    binary: bool = False
+    layout = ImageReader.layout.model_copy(update={"task": "segmentation"})
+    has_amounts = True
+
+    def annotation(self, part: Part, header: Header) -> Annotation:
+        file = Part(*part.detail_as(MaskFile))
+        data = self._fetch(file)
+        try:
+            if not isinstance(data, bytes):
+                raise BadItem(f"its mask cannot be read ({data.reason})")
+            original = open_mask(data, self.limits)
+            mask, faults = self._ids(original, file.name)
+        except BadItem as reason:
+            raise BadItem(f"{reason}: {file.name}") from None
+
+        mask = turned(mask, turn_needed(header, mask.size, self.upright, file.name))
+        if mask.size != header.stored_size:
+            mask = mask.resize(header.stored_size, Image.Resampling.NEAREST)
+        if mask is not original or not is_plain_png(original, data):
+            Image.frombytes("L", mask.size, mask.tobytes()).save(out := io.BytesIO(), "PNG", compress_level=3)
+            data = out.getvalue()
+        pixels = {value: count for value, count in enumerate(mask.histogram()[:IGNORED]) if count}
+        names = [self.classes[value] if self.classes else str(value) for value in pixels]
+        return Annotation(names, {"mask": data}, list(pixels.values()), faults)
+
+    def _ids(self, mask: Image.Image, name: str) -> tuple[Image.Image, list[str]]:
+        """The mask as class ids, and what is ignored in it because no class stands for it."""
+        if self.colours and (mask.mode in COLOURED or self._has_named_greys(mask)):
+            mask, stranger = _ids_of_colours(mask, self.colours)
+            return mask, [] if stranger is None else [f"pixels of an unknown colour: #{stranger:06x} in {name}"]
+        binary = self.binary or mask.mode == "1"
+        mask = grey_ids(mask)
+        counts = mask.histogram()
+        if binary:
+            if any(counts[1:255]):
+                raise BadItem("its mask has values besides 0 and 255, unlike the others")
+            mask = mask.point([0] * 255 + [1])
+            counts = mask.histogram()
+        known = len(self.classes) or IGNORED
+        if unknown := [value for value in range(known, IGNORED) if counts[value]]:
+            kept = [*range(known), *[IGNORED] * (256 - known)]
+            return mask.point(kept), [f"pixels of an unknown class: the value {unknown[0]} in {name}"]
+        return mask, []
+
+    def _has_named_greys(self, mask: Image.Image) -> bool:
+        """Whether the table of colours is one of greys, and has each of the mask's. Those are then no ids."""
+        if mask.mode not in ("1", "L") or any(colour % GREY for colour in self.colours):
+            return False
+        return all(value * GREY in self.colours for value, count in enumerate(grey_ids(mask).histogram()) if count)

@@ -1,0 +1,29 @@
+"""The table formats by name, and which of them a file has. A new format is its own file and one line here."""
+
+from shardmill.sources.read.tables.aligned import Aligned
+from shardmill.sources.read.tables.delimited import Delimited
+from shardmill.sources.read.tables.frames import FileStart, TableFormat
+from shardmill.sources.read.tables.json_array import JsonArray
+from shardmill.sources.read.tables.json_lines import JsonLines
+from shardmill.sources.read.tables.parquet import Parquet
+from shardmill.sources.read.tables.tfrecords import TFRecords
+from shardmill.sources.read.tables.workbook import Workbook
+
+TABLE_FORMATS: dict[str, type[TableFormat]] = {
+    "tfrecord": TFRecords,
+    "parquet": Parquet,
+    "workbook": Workbook,
+    "json_array": JsonArray,
+    "json_lines": JsonLines,
+    "aligned": Aligned,
+    "delimited": Delimited,
+}
+"""They are asked in this order, so those that are surest of a file come first."""
+
+TABLE_KINDS = tuple(reversed([kind for kind in TABLE_FORMATS if kind != "tfrecord"]))
+"""What `source.format = "table"` reads, the plainest first. TFRecords have a `source.format` of their own."""
+
+
+def table_kind(start: FileStart) -> str | None:
+    """The name of the table format that a file's first bytes and its name show, if they show one."""
+    return next((kind for kind, format in TABLE_FORMATS.items() if format.recognises(start)), None)
