@@ -10,6 +10,8 @@ from shardmill.schema.conversion import ConversionSettings
 from shardmill.schema.features import Layout
 from shardmill.schema.notice import Notice
 from shardmill.schema.reading import Column, Reading
+from shardmill.schema.recipe import Recipe
+from shardmill.schema.settings import SourceSettings
 from shardmill.schema.splits import ALL_SPLITS, SPLITS
 from shardmill.schema.statistics import FeatureStatistics
 from shardmill.schema.stored import Stored
@@ -200,6 +202,7 @@ class Manifest(Document):
     rejected_annotations: Rejects = Rejects()
     history: HistoryFiles | None = None
     corrections: Corrections = Corrections()
+    recipe: Recipe | None = None
 
     @property
     def reference(self) -> str:
@@ -234,3 +237,11 @@ class Manifest(Document):
     def count(self, split: str | None = None) -> int:
         """The records of one split, or of all."""
         return sum(shard.records for shard in (self.splits.get(split, ()) if split else self.shards))
+
+
+class Amendment(Document):
+    """How the source is read now, where that has changed and the records of the latest `version` have not."""
+
+    version: int
+    recipe: Recipe
+    source: SourceSettings

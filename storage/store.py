@@ -9,12 +9,13 @@ from typing import TypeVar
 from shardmill.errors import ConfigError, MissingError
 from shardmill.storage.folder import Folder
 from shardmill.storage.locations import open_folder
-from shardmill.storage.manifest import Document, Manifest
+from shardmill.storage.manifest import Amendment, Document, Manifest
 from shardmill.storage.runs import RUN_ID, Promotion, Run
 
 D = TypeVar("D", bound=Document)
 
 NAME = re.compile(r"\w[\w.+ -]{0,99}(?<![. ])")
+_AMENDMENT = "recipe.json"
 
 
 def now() -> str:
@@ -52,7 +53,19 @@ class DatasetStore:
     def latest(self) -> Manifest | None:
         """The latest version, if there is one."""
         versions = self.versions()
-        return self.manifest(versions[-1]) if versions else None
+        return self.amended(self.manifest(versions[-1])) if versions else None
+
+    def amended(self, manifest: Manifest) -> Manifest:
+        """A version with the recipe and the [source] settings that stand, which may be younger than its records."""
+        found = self.load(Amendment, _AMENDMENT)
+        if found is None or found.version != manifest.version:
+            return manifest
+        settings = manifest.settings.model_copy(update={"source": found.source})
+        return manifest.model_copy(update={"recipe": found.recipe, "settings": settings})
+
+    def amend(self, amendment: Amendment) -> None:
+        """Keep a change to how the source is read that changed no record, and so made no version."""
+        self.folder.write(_AMENDMENT, amendment.to_bytes())
 
     def manifest(self, version: int) -> Manifest:
         """One version, or an error that names those that there are."""

@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from pydantic import Field, field_serializer, field_validator
+from pydantic import Field, field_serializer
 
 from shardmill.schema.settings import (
     AudioSettings,
@@ -37,15 +37,9 @@ class ConversionSettings(Stored):
     @classmethod
     def of(cls, config: Config) -> Self:
         """What a version that is made with `config` remembers."""
-        return cls.model_validate(config.model_dump(exclude={"source": {"uri"}}))
-
-    @field_validator("image", mode="before")
-    @classmethod
-    def _with_scaler(cls, image: Any) -> Any:
-        """The first release names no scaler. Its models must go on getting the pixels that they were trained on."""
-        return {"scaler": "pillow", **image} if isinstance(image, dict) else image
+        return cls.model_validate(config.model_dump(exclude={"source": {"uri", "read"}}))
 
     @field_serializer("source")
     def _without_location(self, source: SourceSettings) -> dict[str, Any]:
-        """The same data may lie anywhere, so its location is no setting of the conversion."""
-        return source.model_dump(mode="json", exclude={"uri"})
+        """The same data may lie anywhere, so its location is no setting of the conversion. The recipe stands apart."""
+        return source.model_dump(mode="json", exclude={"uri", "read"})

@@ -1,6 +1,6 @@
 """How a table was read. The next version, and `predict`, read its columns the same way."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import SerializerFunctionWrapHandler, model_serializer
 
@@ -44,6 +44,8 @@ class Reading(Stored):
 
     tag_separator: str | None = None
     """What parted the tags, where one cell held them."""
+    files: dict[str, Literal["image", "audio", "text", "mask", "file"]] = {}
+    """The features that each hold a further file of the record, with what it was read as."""
 
     @model_serializer(mode="wrap")
     def _empty_without_columns(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:

@@ -7,10 +7,20 @@ import re
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationError,
+    model_validator,
+)
 
 from shardmill.errors import ConfigError
 from shardmill.schema.kinds import TaskOrAuto
+from shardmill.schema.recipe import Entry
 from shardmill.schema.secrets import set_secrets_apart, set_secrets_aside
 
 _ACRONYMS = ("uri", "id", "mb", "xla", "sha256")
@@ -85,6 +95,7 @@ Metric = Literal[
 Tolerance = Annotated[int | float | Literal["auto"], BeforeValidator(_amount_or_auto)]
 # They may hold secrets, and only `deploy` reads them. So JSON, and with it a flow's parameters, never has them.
 JobVariables = Annotated[dict[str, Any], PlainSerializer(lambda _: {}, when_used="json"), Field(repr=False)]
+Colour = Annotated[str, Field(pattern=r"^#[0-9a-fA-F]{6}$")]
 ColumnType = Literal["int", "float", "string", "bool", "date"]
 
 
@@ -117,27 +128,30 @@ class SourceSettings(Section):
     """What to read, and how."""
 
     uri: Location | None = setting(None, "A path, a glob, a catalog name, or a URL: http(s), s3, gs, az, hf and more.")
+    read: list[Entry] = setting([], "The recipe, as [[source.read]] entries. Guessed at the first ingest if unset.")
     format: str | None = setting(
         None,
-        "idx, images, list, urls, sidecars, webdataset, table, lines, texts, fixed, cifar10, cifar100, numpy, "
-        "tfrecord, audio, files, coco, voc, yolo, boxes, masks, or your own module:Class. Detected if unset.",
+        "For the guess: idx, images, list, urls, sidecars, webdataset, table, lines, texts, fixed, cifar10, cifar100, numpy, "
+        "tfrecord, audio, files, coco, voc, yolo, boxes, masks, or your own module:Class.",
     )
     label: Text | None = setting(
         None, "The label's column or feature. With no header, its position, from 0. For 0/1 tags: a,b,c."
     )
     labels: Text | None = setting(
         None,
-        "The table, boxes or masks that label the files: a file, folder or glob within the source. Detected if unset.",
+        "For the guess: the table, boxes or masks that label the files, as a file, folder or glob within the source.",
     )
     url_column: Text | None = setting(None, "The column of http(s) URLs of images to download. Detected if unset.")
+    rename: dict[str, str] = setting({}, "Other names for labels, by which two spellings become one class.")
     task: TaskOrAuto = setting("auto", "What the label is for.")
     tag_separator: str | None = setting(None, "What parts the tags in one cell. Detected if unset.", min_length=1)
     upright: bool | None = setting(
         None, "Whether boxes and masks were drawn on images as EXIF turns them. Their stated size tells, if it can."
     )
+    colours: list[Colour] | None = setting(None, "The colours of the classes in masks, in their order, as #rrggbb.")
     id: Text | None = setting(None, "A column that identifies a row, so that an edited row keeps its split.")
     splits: bool | None = setting(
-        None, "Whether folder and file names such as train and test are splits. Detected if unset."
+        None, "Whether folder and file names such as train and test are splits. Guessed if unset."
     )
     exclude: list[str] = setting([], "Glob patterns of files to drop, matched against paths in the source.")
     header: bool | None = setting(None, "Whether a table or list has a header. A table has one if unset.")
@@ -161,6 +175,21 @@ class SourceSettings(Section):
         pattern=r"^([\w.]+:\w+)?$",
     )
     options: dict[str, Any] = setting({}, "Keyword arguments for your own source class.")
+
+    @model_validator(mode="after")
+    def _has_sound_entries(self) -> "SourceSettings":
+        for entry in self.read:
+            try:
+                self.of_entry(entry)
+            except ValidationError as error:
+                problem = error.errors()[0]
+                raise ValueError(f"in {entry.title}, {problem['loc'][0]}: {problem['msg']}") from None
+        return self
+
+    def of_entry(self, entry: Entry) -> "SourceSettings":
+        """The settings for one entry's files: these, under the entry's own."""
+        own = SourceSettings.model_validate(entry.settings)
+        return self.model_copy(update={"read": [], **{key: getattr(own, key) for key in entry.settings}})
 
 
 class DownloadSettings(Section):
@@ -204,9 +233,6 @@ class ImageSettings(Section):
 
     size: int | None = setting(None, "The shorter side to shrink to. Images are never enlarged.", ge=1)
     quality: int = setting(90, "The quality of JPEGs that have to be encoded again.", ge=1, le=100)
-    scaler: Literal["simd", "pillow"] = setting(
-        "simd", "What shrinks them. The two round differently, so a dataset of release 0.1.0 stays with pillow."
-    )
 
 
 class AudioSettings(Section):
@@ -250,6 +276,7 @@ class IngestSettings(Section):
     workers: int | None = setting(None, "Processes that convert. The usable cores if unset.", ge=1)
     cluster: str | None = setting(None, "A Dask scheduler's address, or local. Needs the dask extra.")
     rebuild: bool = setting(False, "Convert everything again, to replace damaged shards. Splits are kept.")
+    guess_again: bool = setting(False, "Guess the recipe afresh, in place of the one that the dataset keeps.")
     corrections: Location | None = setting(
         None, "An audit's CSV, edited with new labels and exclusions. The dataset keeps them from then on."
     )

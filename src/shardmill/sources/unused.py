@@ -10,7 +10,7 @@ from shardmill.sources.read.tables.reader import TableReader
 
 _READ_BY_ALL = {"source.uri", "source.format", "source.exclude", "source.splits"}
 _READ_BY_ALL |= {"split.validation", "split.test", "split.seed"}
-_IMAGE = {"image.size", "image.quality", "image.scaler"}
+_IMAGE = {"image.size", "image.quality"}
 _SHAPE_THE_DATASET = {
     "source.label": "no table is joined to its items. If one holds the labels, name it in source.labels",
     "source.labels": "only files that are one item each can be joined to a table",

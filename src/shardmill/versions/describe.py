@@ -16,6 +16,7 @@ def describe_version(dataset: DatasetStore, manifest: Manifest) -> dict[str, Any
         "created": manifest.created,
         "source": manifest.source,
         "format": manifest.format,
+        "recipe": [entry.as_written() for entry in manifest.recipe.read] if manifest.recipe else None,
         "kind": manifest.layout.kind,
         "task": manifest.layout.task,
         "features": {feature.name: feature.described for feature in manifest.layout.features},
@@ -75,7 +76,7 @@ def describe_dataset(dataset: DatasetStore, manifest: Manifest) -> dict[str, Any
         source = (manifest if manifest.version == in_use.version else dataset.manifest(in_use.version)).source
         promoted = {"run": in_use.run, "version": in_use.version, "source": source}
     verdicts = (dataset.load(Verdict, f"runs/{run.run}/verdict.json") for run in runs)
-    return describe_version(dataset, manifest) | {
+    return describe_version(dataset, dataset.amended(manifest)) | {
         "versions": dataset.versions(),
         "runs": [
             describe_run(dataset, run) | {"verdict": verdict and verdict.reason}
