@@ -22,6 +22,10 @@ class ColumnError(ConfigError):
         return ": ".join(self.args)
 
 
+class NoMatchError(ConfigError):
+    """An entry of the recipe matches no file, or a join finds no partner at all."""
+
+
 class DataError(ShardmillError):
     """The source cannot be read, or fails a quality gate."""
 

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from shardmill.config.catalog import CATALOG
 from shardmill.config.load import ENVIRONMENT, anchored, validated
-from shardmill.errors import ConfigError
+from shardmill.errors import Config, is_code_referenceError
 from shardmill.schema.settings import Config
 from shardmill.storage.locations import absolute
 from shardmill.storage.manifest import Manifest
@@ -90,4 +90,6 @@ def inherited(config: Config, parent: Manifest | None) -> Config:
     values = config.model_dump(exclude_unset=True)
     for section, earlier in parent.settings.model_dump().items():
         values[section] = earlier | values.get(section, {})
+    if parent.recipe and is_code_reference(parent.recipe.read[0].reader) and not values["source"].get("format"):
+        values["source"].setdefault("read", [entry.as_written() for entry in parent.recipe.read])
     return validated(values)

@@ -5,6 +5,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from shardmill.modalities.registry import modality_of
 from shardmill.records.decode import decode_bodies
 from shardmill.records.index import source_name
 from shardmill.schema.notice import Notice
+from shardmill.schema.recipe import FORMAT_SETTINGS
 from shardmill.schema.secrets import is_http, without_secrets
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Batch, Problem, Survey
@@ -28,12 +30,12 @@ from shardmill.sources.fetch.links.downloads import (
     downloading_into,
     without_failed,
 )
-from shardmill.sources.fetch.locate import download_url, fetch, list_source
-from shardmill.sources.formats import detect, survey_source
+from shardmill.sources.fetch.locate import download_url, fetch
+from shardmill.sources.recipe import input_format, listed, survey_input
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import batched, printable
 from shardmill.sources.read.whole_files import FileReader
-from shardmill.sources.surveyor import PlainSurveyor
+from shardmill.sources.surveyor import Surveyor
 from shardmill.storage.local import explained
 from shardmill.storage.locations import is_url, open_folder
 
@@ -49,7 +51,8 @@ _BY_HAND = {
 _CARRIED = {"header", "nulls", "day_first", "shape", "channels_first", "header_bytes", "footer_bytes", "label_bytes"}
 _CARRIED |= {"quotes", "transform", "url_column"}
 _BEAR_ON_ANSWERS = ("transform_changed", "decimal_mark", "odd_row")
-_ONLY_FOR_TRAINING = ("label", "labels", "id", "types", "exclude")
+_SPELLING = {*FORMAT_SETTINGS, "transform"}
+"""What a caller may say of its input. What the input means is the model's to say."""
 
 
 def names_of(locations: Sequence[str]) -> list[str]:
@@ -97,7 +100,7 @@ class RawInput:
     def _open(self, config: Config) -> tuple[Listing, Survey]:
         card, modality = self._card, modality_of(self._card.layout)
         values = config.model_dump(exclude_unset=True, exclude={"split", "predict"})
-        given = {key: value for key, value in values.get("source", {}).items() if key not in _ONLY_FOR_TRAINING}
+        given = {key: value for key, value in values.get("source", {}).items() if key in _SPELLING}
         source = card.settings.source.model_dump(include=_CARRIED) | given | {"uri": self._location, "splits": False}
         values |= {"source": source, **card.settings.model_dump(include={"image", "audio"})}
         if card.scaling == "pad":  # Boxes and masks are given at a photo's own size, which shrinking would forget.
@@ -107,12 +110,12 @@ class RawInput:
             readable = download_url(self._location, None, validated(values))
         else:
             readable = fetch(validated(values))
-        listing = list_source(readable, validated(values), 0)
-
-        source["format"] = modality.format_to_predict(card.format, _detected(listing, validated(values)))
+        listing = listed(readable, validated(values))
+        looking = Surveyor(config=validated(values), earlier_reading=card.reading, needs_labels=False)
+        format = modality.format_to_predict(card.format, input_format(listing, looking))
         source["types"] = {name: _BY_HAND[f.type] for name, f in self._needs.columns.items() if f.type in _BY_HAND}
         try:
-            _, survey = survey_source(listing, PlainSurveyor(validated(values), card.reading, needs_labels=False))
+            survey = survey_input(listing, replace(looking, config=validated(values)), format)
         except ColumnError as error:
             raise missing_column(error) from None
         self._needs.check_kind(survey.layout, self._name)
@@ -141,10 +144,3 @@ class RawInput:
         if self._listing.single:
             return printable(self._name) + source.removeprefix(next(iter(self._listing.files)).name)
         return os.path.join(printable(self._listing.folder.url() if "*" in self._name else self._name), source)
-
-
-def _detected(listing: Listing, config: Config) -> str | None:
-    try:
-        return detect(listing, config)[0] if len(listing.files) else None
-    except DataError:
-        return None

@@ -1,61 +1,93 @@
-"""Warn of classes that suggest a misread source."""
+"""Stop at classes that show a misread source, and warn of those that a split merely lacks."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from shardmill.errors import DataError
+from shardmill.ingest.items import Items
+from shardmill.ingest.scan import Scan
 from shardmill.reports.sections import shortened
 from shardmill.schema.notice import Notice
+from shardmill.schema.recipe import toml_value
 from shardmill.schema.splits import SPLITS, TEST, TRAIN, VALIDATION
 from shardmill.targets.base import Labels
 
-_LEAST_CLASSES, _NAMED = 10, 5
+_LEAST_CLASSES, _LEAST_RECORDS, _NAMED = 10, 10, 5
+_AS_THEY_ARE = 'If they are classes just as they stand, set source.task="classification".'
 
 
-def check_classes(labels: Labels, splits: np.ndarray, own: np.ndarray) -> Iterator[Notice]:
-    """The warnings `too_many_classes` and `split_classes`. The first explains the second, which it then replaces."""
+def check_classes(labels: Labels, splits: np.ndarray, own: np.ndarray, items: Items, scan: Scan) -> Iterator[Notice]:
+    """Labels that look like ids, other spellings or placeholders are errors, unless `source.task` vouches for them."""
     if not labels.classes:
         return
     counts = np.array([labels.class_counts(splits == split) for split in range(len(SPLITS))])
-    totals = counts.sum(axis=0)
-    alone = np.flatnonzero(totals == 1)
-    if not labels.lists and len(alone) >= _LEAST_CLASSES and len(alone) > totals.sum() / 2:
-        yield Notice(
-            code="too_many_classes",
-            message=f"{totals.sum():,} records have {np.count_nonzero(totals):,} classes, such as "
-            f"{_named(labels.classes, alone[:3])}. The labels look like ids, captions or sets of tags. Name the right "
-            'column with --label, or set source.task to "regression" for numbers or "multilabel" for tags.',
-        )
-        return
+    source = scan.config.source
+    vouched = source.task == "classification" or labels.lists is not None
+    if not vouched:
+        _refuse_ids(labels.classes, counts.sum(axis=0))
     for split in (VALIDATION, TEST):
-        brought = bool((own == split).any())
         untrained = np.flatnonzero((counts[split] > 0) & (counts[TRAIN] == 0))
+        brought = bool((own == split).any())
+        if brought and labels.lists is None and items.label_names and counts[TRAIN].any():
+            _refuse_spellings(labels.classes, untrained, counts[TRAIN], SPLITS[split], source.rename)
+        if brought and not vouched and counts[split].sum() >= _LEAST_RECORDS and counts[TRAIN].any():
+            _refuse_other_classes(labels.classes, untrained, counts[split], counts[TRAIN], SPLITS[split])
         untested = np.flatnonzero((counts[split] == 0) & (counts[TRAIN] > 0) & brought)
-        if len(untrained) or len(untested):
-            findings = _findings(labels, SPLITS[split], untrained, untested)
-            suspect = len(untrained) > 0 or np.count_nonzero(counts[split]) == 1
-            yield Notice(code="split_classes", message=f"{findings} {_remedy(SPLITS[split], brought, suspect)}")
+        findings = [
+            f"{text}: {_named(labels.classes, ids)}."
+            for text, ids in (
+                (f"No model can get these classes of the {SPLITS[split]} split right until train has some", untrained),
+                (f"The score on the source's {SPLITS[split]} split says nothing of classes that it lacks", untested),
+            )
+            if len(ids)
+        ]
+        if findings:
+            yield Notice(code="missing_classes", message=" ".join(findings))
 
 
-def _findings(labels: Labels, split: str, untrained: np.ndarray, untested: np.ndarray) -> str:
-    findings = []
-    if len(untrained):
-        findings.append(f"The {split} split has classes with no train record: {_named(labels.classes, untrained)}.")
-    if len(untested):
-        findings.append(f"The source's {split} split lacks classes of train: {_named(labels.classes, untested)}.")
-    return " ".join(findings)
-
-
-def _remedy(split: str, brought: bool, suspect: bool) -> str:
-    """Labels that are `suspect` must not be mixed into train."""
-    if not brought:
-        return "No model can get those right until train has some. Check split.time and split.group."
-    if suspect:
-        return (
-            f"Its labels may be spelled another way, or be placeholders. Mend them, or drop the {split} files with "
-            "source.exclude, so that the split is cut from train."
+def _refuse_ids(classes: Sequence[str], totals: np.ndarray) -> None:
+    alone = np.flatnonzero(totals == 1)
+    if len(alone) >= _LEAST_CLASSES and len(alone) > totals.sum() / 2:
+        raise DataError(
+            f"{totals.sum():,} records have {np.count_nonzero(totals):,} classes, such as {_named(classes, alone[:3])}. "
+            "The labels look like ids, captions or sets of tags, so nothing is published. Name the right column with "
+            f"--label, or say in source.task that they are numbers or tags. {_AS_THEY_ARE}"
         )
-    return "Its score says nothing of those. source.splits=false cuts new splits from all the records."
+
+
+def _refuse_spellings(
+    classes: Sequence[str], untrained: np.ndarray, train: np.ndarray, split: str, rename: dict[str, str]
+) -> None:
+    """A held-out file may end its labels with a full stop, or write them in capitals."""
+
+    def bare(name: str) -> str:
+        return re.sub(r"[\s._\"']+$|^[\s\"']+", "", name.casefold()).replace("_", " ")
+
+    trained = {bare(classes[at]): classes[at] for at in np.flatnonzero(train).tolist()}
+    others = (classes[at] for at in untrained.tolist() if classes[at] not in rename)
+    if found := {name: trained[bare(name)] for name in others if bare(name) in trained}:
+        name = next(iter(found))
+        raise DataError(
+            f"The {split} split spells classes another way than train does, such as {name!r} for {found[name]!r}. "
+            f"Nothing is published. To make them one, set source.rename={toml_value(rename | found)}."
+        )
+
+
+def _refuse_other_classes(
+    classes: Sequence[str], untrained: np.ndarray, held_out: np.ndarray, train: np.ndarray, split: str
+) -> None:
+    if held_out[untrained].sum() > held_out.sum() / 2:
+        finding = f"Most of the {split} split is of classes that train lacks: {_named(classes, untrained)}."
+    elif np.count_nonzero(held_out) == 1 and np.count_nonzero(train) > 1:
+        finding = f"All of the {split} split is of the class {_named(classes, np.flatnonzero(held_out))}."
+    else:
+        return
+    raise DataError(
+        f"{finding} Such labels may be placeholders, or be numbered or spelled another way, so nothing is published. "
+        f"Mend them, or leave that split's files out of the source. {_AS_THEY_ARE}"
+    )
 
 
 def _named(classes: Sequence[str], ids: np.ndarray) -> str:

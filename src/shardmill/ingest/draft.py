@@ -85,7 +85,7 @@ def draft_version(found: Items, scan: Scan, dropped_before: int) -> Draft:
     warnings = (
         *survey.warnings,
         *corrected.warnings,
-        *check_classes(labels, splits, own),
+        *check_classes(labels, splits, own, items, scan),
         *(check_emptied(splits, shares) if scan.parent and splits_stand else ()),
         *check_groups(items.group, splits, describe, config.quality),
         *judge_copies(duplicates, config.quality),
@@ -108,7 +108,7 @@ def draft_version(found: Items, scan: Scan, dropped_before: int) -> Draft:
         corrected=corrected,
         duplicates=duplicates,
         changes=known.matching.changes(scan.old.split, splits),
-        notes=(*labels.notes, *_why_converted(afresh, scan), *_why_published(kept, duplicates, scan)),
+        notes=(*labels.notes, *_why_converted(afresh), *_why_published(kept, duplicates, scan)),
         warnings=warnings,
     )
 
@@ -163,9 +163,9 @@ def _splits_stand(scan: Scan, own: np.ndarray) -> bool:
     parent = scan.parent
     if parent is None or parent.settings.split.model_dump() != scan.config.split.model_dump():
         return False
-    # What was misread as the source's test split may be unlabelled. A real one must then be cut from train.
+    # Under a new recipe, what was the source's test split may be unlabelled. A real one must then be cut from train.
     lost = [split for split in (VALIDATION, TEST) if SPLITS[split] not in parent.shares and not (own == split).any()]
-    return not (scan.corrections and lost)
+    return not (scan.has_new_recipe and lost)
 
 
 def _candidates(
@@ -217,13 +217,8 @@ def _kept(items: Items, labels: Labels, splits: np.ndarray, known: Recognition, 
     return kept
 
 
-def _why_converted(afresh: tuple[str, ...], scan: Scan) -> list[str]:
-    notes = [f"Everything is converted again, because {'; '.join(afresh)}."] if afresh else []
-    if scan.parent and scan.corrections:
-        notes.append(
-            f"The release that made {scan.parent.reference} misread such sources. Now {'; '.join(scan.corrections)}."
-        )
-    return notes
+def _why_converted(afresh: tuple[str, ...]) -> list[str]:
+    return [f"Everything is converted again, because {'; '.join(afresh)}."] if afresh else []
 
 
 def _why_published(kept: np.ndarray, duplicates: Duplicates, scan: Scan) -> list[str]:

@@ -1,5 +1,11 @@
 """What stops a version from being published, before anything is written to the store."""
 
+import glob
+import math
+
+from shardmill.schema.recipe import toml_value
+from shardmill.sources.paths import folder_of
+from shardmill.sources.selection import FITS_NO_ENTRY
 from shardmill.errors import ConfigError, DataError
 from shardmill.ingest.labels import has_another_label
 from shardmill.ingest.left_out import list_rejects
@@ -8,10 +14,12 @@ from shardmill.schema.features import Layout
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem, Survey
 from shardmill.storage.folder import Folder
-from shardmill.storage.manifest import Drift, Manifest
+from shardmill.storage.manifest import Drift, Manifest, Rejects
 from shardmill.versions.drift import measure_drift
 from shardmill.versions.match import Matching
 from shardmill.versions.schema_changes import changed_settings, schema_changes
+
+_ONE_CAUSE = 0.8
 
 
 def check_rejects(problems: list[Problem], stored: int, survey: Survey, config: Config, folder: Folder) -> None:
@@ -30,10 +38,32 @@ def check_rejects(problems: list[Problem], stored: int, survey: Survey, config: 
     rejects = list_rejects(folder, problems)
     reasons = "; ".join(f"{reason.rstrip('.')} ({count:,})" for reason, count in rejects.reasons[:3])
     raise DataError(
-        f"{share:.1%} of {where} was rejected, and quality.max_rejected allows {config.quality.max_rejected:.1%}. "
-        f"Nothing is published. The commonest reasons: {reasons}. The first reject is {problems[0].source}, and all "
-        f"are listed in {folder.url(rejects.path or '')}. Fix them, drop them with source.exclude, or raise the limit."
+        f"{share:.1%} of {where} was rejected, and at most {config.quality.max_rejected:.1%} may be. Nothing is "
+        f"published. The commonest reasons: {reasons}. The first reject is {problems[0].source} "
+        f"({(problems[0].reason or '').rstrip('.')}), and all are listed in {folder.url(rejects.path or '')}. "
+        + _way_on(problems, rejects, share, bool(stored), survey)
     )
+
+
+def _way_on(problems: list[Problem], rejects: Rejects, share: float, any_stored: bool, survey: Survey) -> str:
+    """Rejects that share one cause show a fault in the source or the recipe, which a higher limit would only hide."""
+    cause, count = rejects.reasons[0]
+    if cause == FITS_NO_ENTRY:
+        strays = [problem.source for problem in problems if problem.reason == FITS_NO_ENTRY]
+        exclude = _globs_for(strays, survey)
+        setting = f" If they are no data, set source.exclude={toml_value(exclude)}." if len(exclude) <= 10 else ""
+        return f"If they are data, widen the recipe, or ingest with --guess-again.{setting}"
+    if count >= _ONE_CAUSE * rejects.count or not any_stored:
+        return "They share one cause, so mend that in the source or in the recipe."
+    return f"Mend them, or set quality.max_rejected={min(1, math.ceil(share * 100) / 100)} to go on without them."
+
+
+def _globs_for(paths: list[str], survey: Survey) -> list[str]:
+    """Each file's highest folder in which nothing is read, or else the file itself."""
+    used = {folder_of(name) for name in survey.parts.names().to_pylist()}
+    kept = {"/".join(names[:depth]) for names in (folder.split("/") for folder in used) for depth in range(len(names) + 1)}
+    above = ((("/".join(names[:depth]) for depth in range(1, len(names) + 1))) for names in (path.split("/") for path in paths))
+    return list(dict.fromkeys(glob.escape(next(one for one in each if one not in kept)) for each in above))
 
 
 def check_against_parent(scan: Scan, layout: Layout, matching: Matching, found: int) -> tuple[str, ...]:
@@ -46,9 +76,9 @@ def check_against_parent(scan: Scan, layout: Layout, matching: Matching, found: 
         return ()
     _check_same_dataset(config, parent, matching)
     reasons = _check_schema(scan, parent, layout) + changed_settings(parent, config)
-    if scan.corrections:  # Files that were misread as items, such as masks, are skipped now and not lost.
+    if scan.has_new_recipe:  # Files that were items, such as masks, may be skipped now, and are not lost.
         found += max(0, len(scan.survey.skipped) - parent.skipped)
-        found += len(matching.matched) if layout.task == "segmentation" else 0  # Or each is now its image's label.
+        found += len(matching.matched) * (len(scan.survey.reading.files) + (layout.task == "segmentation"))
     _check_losses(len(matching.matched), found, parent, config)
     if not reasons and layout != parent.layout:
         reasons = ["the order of the features changed"]
@@ -87,7 +117,7 @@ def _check_schema(scan: Scan, parent: Manifest, layout: Layout) -> list[str]:
     now = (config.source.label, config.source.task, config.split.column)
     transforms = {found and found.code for found in (parent.reading.transform, scan.survey.reading.transform)}
     meant = (before != now or len(transforms) > 1) and parent.layout.kind == layout.kind
-    if harmful and not (meant or config.quality.allow_schema_change or scan.corrections):
+    if harmful and not (meant or config.quality.allow_schema_change or scan.has_new_recipe):
         why = " ".join(scan.survey.misfits)
         raise DataError(
             f"The schema of {config.source.uri} differs from that of {parent.reference}: {'; '.join(harmful)}. {why} "
@@ -100,7 +130,7 @@ def _check_schema(scan: Scan, parent: Manifest, layout: Layout) -> list[str]:
 def check_drift(scan: Scan, manifest: Manifest) -> list[Drift]:
     """The features that have drifted from the last version, or an error where `quality.drift` makes that fatal."""
     parent, quality = scan.parent, scan.config.quality
-    if parent is None or scan.corrections:
+    if parent is None or scan.has_new_recipe:
         return []
     drifted = [found for found in measure_drift(parent, manifest) if found.score > quality.max_drift]
     if has_another_label(scan):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from shardmill.errors import DataError
+from shardmill.errors import ConfigError, DataError
 from shardmill.ingest.items import Items
 from shardmill.ingest.scan import Scan
 from shardmill.schema.settings import Config
@@ -24,13 +24,13 @@ def settle_labels(items: Items, labelled: np.ndarray, scan: Scan) -> Labels:
     if not labelled.any():
         raise DataError(f"No item of {scan.config.source.uri} has a label. Check source.label.")
     given = items.label if labelled.all() else items.label[labelled]
-    raw = RawLabels(given, items.label_names, survey.classes, items.class_lists)
+    raw = _renamed(RawLabels(given, items.label_names, survey.classes, items.class_lists), scan.config.source.rename)
     task, notes = survey.layout.task, tuple[str, ...]()
     if raw.lists is None:  # One label to an item may be a class or a number.
-        task, notes = _task(raw.numbers, survey, scan.config, None if scan.corrections else parent)
+        task, notes = _task(raw.numbers, survey, scan.config, None if scan.has_new_recipe else parent)
 
     earlier = parent.classes if parent and parent.layout.task == task else ()
-    if earlier and (scan.corrections or has_another_label(scan)):
+    if earlier and (scan.has_new_recipe or has_another_label(scan)):
         present = target_named(task).settle(raw, ()).classes
         earlier = earlier if set(earlier) <= set(present) else ()  # Else they are the classes of something else.
     settled = target_named(task).settle(raw, earlier)
@@ -39,10 +39,21 @@ def settle_labels(items: Items, labelled: np.ndarray, scan: Scan) -> Labels:
     return replace(settled, values=values, notes=notes + settled.notes)
 
 
+def _renamed(raw: RawLabels, rename: dict[str, str]) -> RawLabels:
+    """`source.rename` applied. Two names that become one are then one class."""
+    if not rename:
+        return raw
+    if raw.lists is not None or raw.names is None:
+        raise ConfigError("source.rename is for labels that are one text each. Leave it out, or set it to {}.")
+    return replace(raw, names=tuple(rename.get(name, name) for name in raw.names))
+
+
 def has_another_label(scan: Scan) -> bool:
     """Whether the label now comes from another column or array than in the last version."""
     if scan.parent is None:
         return False
+    if scan.parent.recipe is None and scan.parent.settings.source.label == scan.config.source.label:
+        return False  # The recipe may have given a nameless column a name.
     was = scan.parent.reading.label or scan.parent.settings.source.label
     now = scan.survey.reading.label or scan.config.source.label
     return (was or "").casefold() != (now or "").casefold()

@@ -94,5 +94,5 @@ def _is_unchanged(draft: Draft, scan: Scan) -> bool:
     if scan.parent is None or scan.parent.classes != draft.labels.classes or draft.corrected.changed:
         return False
     if scan.parent.duplicates.across_splits != draft.duplicates.across_splits:
-        return False  # The first release missed copies among a table's images. A new history keeps them out of scores.
+        return False  # A new history must keep the copies that were not known as such out of scores.
     return len(scan.old) == len(draft.kept) and bool(draft.kept.all())

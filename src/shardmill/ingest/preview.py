@@ -11,6 +11,7 @@ from shardmill.ingest.plan import Plan
 from shardmill.records.decode import as_written, decode_bodies
 from shardmill.records.index import source_name
 from shardmill.schema.splits import ALL_SPLITS, SPLITS, UNLABELLED
+from shardmill.versions.describe import describe_recipe
 from shardmill.sources.parts import printable
 
 _RECORDS_IN_A_SPLIT, _SKIPPED_SHOWN = 2, 20
@@ -62,7 +63,8 @@ def describe_plan(plan: Plan) -> dict[str, object]:
         "dry_run": True,
         "dataset": scan.dataset.name,
         "source": scan.listing.location,
-        "format": scan.format,
+        "format": scan.survey.format,
+        **describe_recipe(scan.survey.recipe),
         "kind": draft.layout.kind,
         "task": draft.layout.task,
         "features": {feature.name: feature.described for feature in draft.layout.features},
@@ -85,6 +87,6 @@ def describe_plan(plan: Plan) -> dict[str, object]:
         "duplicates": draft.duplicates.model_dump(exclude={"examples"}),
         "changed": plan.splits is not None,
         "changes": draft.changes.model_dump(),
-        "notes": [*scan.survey.notes, *draft.notes],
+        "notes": [*filter(None, [scan.survey.change]), *scan.survey.notes, *draft.notes],
         "warnings": [warning.model_dump() for warning in plan.warnings],
     }

@@ -31,7 +31,7 @@ from shardmill.schema.notice import Notice
 from shardmill.schema.settings import Config
 from shardmill.schema.splits import SPLITS
 from shardmill.storage.folder import Folder
-from shardmill.storage.manifest import Drift, HistoryFiles, Manifest, Rejects, Shard
+from shardmill.storage.manifest import Amendment, Drift, HistoryFiles, Manifest, Rejects, Shard
 from shardmill.storage.store import DatasetStore, now
 from shardmill.versions.describe import describe_version
 from shardmill.versions.report import dataset_sections
@@ -52,6 +52,7 @@ class Version:
     changed: bool = False
     converted: int = 0
     waiting: int = 0
+    recipe_change: str | None = None
 
     @property
     def reference(self) -> str:
@@ -65,7 +66,8 @@ class Version:
     def describe(self) -> dict[str, Any]:
         """What `ingest --json` prints."""
         outcome = {"changed": self.changed, "converted": self.converted, "waiting": self.waiting}
-        return describe_version(self.dataset, self.manifest) | outcome
+        described = describe_version(self.dataset, self.manifest)
+        return described | outcome | {"notes": [*filter(None, [self.recipe_change]), *described["notes"]]}
 
 
 def publish_version(plan: Plan, written: Sequence[ValidShard]) -> Version:
@@ -89,7 +91,7 @@ def publish_version(plan: Plan, written: Sequence[ValidShard]) -> Version:
         for note in manifest.notes:
             log.info("%s", note)
     converted = sum(shard.converted for shard in written)
-    version = Version(scan.dataset, latest, manifest is not None, converted, scan.waiting)
+    version = Version(scan.dataset, latest, manifest is not None, converted, scan.waiting, scan.survey.change)
     _leave_fingerprints(plan, version.manifest)
     return version
 
@@ -131,9 +133,14 @@ def _only_mends(scan: Scan, splits: Splits, history: HistoryFiles) -> bool:
 
 
 def _last_version(plan: Plan) -> Manifest:
-    """The records are the last version's, but what is not stored, and what looks wrong, may differ."""
-    assert plan.scan.parent
-    return plan.scan.parent.model_copy(update=_findings(plan, plan.scan.parent.drift))
+    """The records are the last version's, but the recipe, what is not stored, and what looks wrong may differ."""
+    scan, parent = plan.scan, plan.scan.parent
+    assert parent and scan.survey.recipe
+    source = ConversionSettings.of(scan.config).source
+    if (scan.survey.recipe, source) != (parent.recipe, parent.settings.source):
+        scan.dataset.amend(Amendment(version=parent.version, recipe=scan.survey.recipe, source=source))
+        parent = scan.dataset.amended(parent)
+    return parent.model_copy(update=_findings(plan, parent.drift))
 
 
 def _findings(plan: Plan, drift: Sequence[Drift]) -> dict[str, Any]:
@@ -172,7 +179,8 @@ def _manifest(plan: Plan, splits: Splits, history: HistoryFiles) -> Manifest:
         parent=parent.version if parent else None,
         created=now(),
         source=scan.listing.location,
-        format=scan.format,
+        format=scan.survey.format,
+        recipe=scan.survey.recipe,
         layout=draft.layout,
         reading=scan.survey.reading,
         classes=draft.labels.classes,

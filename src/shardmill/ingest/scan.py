@@ -21,10 +21,9 @@ from shardmill.records.grouping import ContentSet
 from shardmill.records.hashes import checksum, key_of
 from shardmill.schema.reading import Reading
 from shardmill.schema.settings import Config
-from shardmill.sources.base import Earlier, Survey
+from shardmill.sources.base import Survey
 from shardmill.sources.fetch.links.downloads import Download
-from shardmill.sources.fetch.locate import list_source
-from shardmill.sources.formats import survey_source
+from shardmill.sources.recipe import listed, survey_source
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import batched
 from shardmill.storage.folder import Folder
@@ -60,7 +59,6 @@ class Scan:
     dataset: DatasetStore
     parent: Manifest | None
     listing: Listing
-    format: str
     survey: Survey
     old: Records
     reusable: np.ndarray
@@ -71,32 +69,40 @@ class Scan:
     waiting: int
 
     @property
-    def corrections(self) -> tuple[str, ...]:
-        """What the last version has wrong, because the first release made it and misread this kind of source."""
-        return self.survey.corrections if self.parent and self.parent.format_version == 1 else ()
+    def has_new_recipe(self) -> bool:
+        """Whether the user has had the source read in another way, so that the schema and the classes may change."""
+        before = self.parent.recipe if self.parent else None
+        if before is None or self.survey.recipe is None:
+            return bool(self.parent and (self.config.source.read or self.config.ingest.guess_again))
+        return before.read != self.survey.recipe.read or (before != self.survey.recipe and self.config.ingest.guess_again)
 
 
 def list_items(source: LocatedSource, settle_seconds: float) -> Listed:
     """List the source's files."""
     parent = source.dataset.latest()  # Before the listing, so that an older view never replaces a newer one.
     config = inherited(source.config, parent)
-    listing = list_source(source.location, config, settle_seconds)
+    listing = listed(source.location, config, settle_seconds, parent)
     return Listed(config, source.dataset, parent, replace(listing, digest=source.tag or listing.digest))
 
 
-def scan_source(listed: Listed, inspect: Inspect, download: Download) -> Scan:
+def scan_source(found: Listed, inspect: Inspect, download: Download) -> Scan:
     """Survey the listed files, and make jobs of the parts that no earlier ingest has read."""
-    config, dataset, parent, listing = listed.config, listed.dataset, listed.parent, listed.listing
+    config, dataset, parent, listing = found.config, found.dataset, found.parent, found.listing
     scratch = scratch_folder(config, dataset)
     if parent:
         restore_fingerprints(dataset, scratch)
-    reading = parent.reading if parent else Reading()
-    surveyor = CachingSurveyor(config, reading, inspect, scratch, former_schemas(dataset, parent) if parent else ())
-    surveyor.earlier = Earlier(parent.format, parent.layout, parent.settings.image) if parent else None
+    surveyor = CachingSurveyor(
+        config=config,
+        earlier=parent,
+        earlier_reading=parent.reading if parent else Reading(),
+        former_schemas=former_schemas(dataset, parent) if parent else (),
+        inspect=inspect,
+        scratch=scratch,
+    )
     with ThreadPoolExecutor(1) as background:  # While a worker measures the files.
         loading = background.submit(copy_context().run, load_records, dataset.folder, parent, config.ingest.rebuild)
         with excused_by(listing.waiting):
-            format, survey = survey_source(listing, surveyor)
+            survey = survey_source(listing, surveyor)
         old = loading.result()
     same_bodies = parent and not changed_settings(parent, config) and parent.layout.body == survey.layout.body
     reusable = old.content if same_bodies else old.content[:0]
@@ -116,7 +122,6 @@ def scan_source(listed: Listed, inspect: Inspect, download: Download) -> Scan:
         dataset=dataset,
         parent=parent,
         listing=listing,
-        format=format,
         survey=survey,
         old=old,
         reusable=reusable,

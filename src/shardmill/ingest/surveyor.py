@@ -13,9 +13,9 @@ from shardmill.ingest.scratch import READER_VERSION
 from shardmill.records.hashes import key_of
 from shardmill.schema.reading import Column, Reading
 from shardmill.schema.settings import Config
-from shardmill.sources.base import Earlier, Problem
+from shardmill.sources.base import Problem
 from shardmill.sources.parts import Part, batched
-from shardmill.sources.surveyor import look_at_each
+from shardmill.sources.surveyor import Surveyor, look_at_each
 from shardmill.storage.folder import Folder
 
 T = TypeVar("T")
@@ -38,17 +38,12 @@ Inspect = Callable[[str, list[Inspection]], list[list[Any]]]
 """Runs inspections in parallel, under a title, and gives their results in order."""
 
 
-@dataclass
-class CachingSurveyor:
+@dataclass(frozen=True, kw_only=True)
+class CachingSurveyor(Surveyor):
     """A `Surveyor` that keeps its findings in the scratch folder. `used` names the files that hold them."""
 
-    config: Config
-    earlier_reading: Reading
     inspect: Inspect
     scratch: Folder
-    former_schemas: tuple[tuple[Column, ...], ...] = ()
-    earlier: Earlier | None = None
-    needs_labels = True
     used: set[str] = field(default_factory=set)
 
     def examine(self, title: str, look: Callable[[Part], T], kind: Any, parts: Sequence[Part]) -> list[T | Problem]:

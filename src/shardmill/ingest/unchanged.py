@@ -57,9 +57,9 @@ def unchanged_version(config: Config) -> tuple[DatasetStore, Manifest] | None:
 def whole_fingerprint(scan: Scan, sheet: Sequence[Row], manifest: Manifest) -> tuple[str | None, bool]:
     """`Fingerprints.whole` and `around` for the ingest that gave `manifest`. None, if more than a listing decides."""
     listing, source = scan.listing, scan.config.source
-    around = listing.has_looked_around and scan.format not in ("table", "urls")
+    around = listing.has_looked_around and scan.survey.format not in ("table", "urls")
     is_partial = listing.folder.remote and (listing.single or glob.has_magic(listing.location))
-    has_users_code = source.transform or is_code_reference(source.format or "")
+    has_users_code = source.transform or source.is_own_class
     is_pending = scan.waiting or any(notice.code == PENDING for notice in scan.survey.warnings)
     if not listing.digest or has_users_code or is_pending or (source.labels and is_partial and not around):
         return None, False
@@ -73,5 +73,5 @@ def _digests(listing: Listing, around: bool, config: Config) -> list[str | None]
 
 def _whole(digests: list[str | None], sheet: Sequence[Row], config: Config, manifest: Manifest) -> str:
     settings = config.model_dump(mode="json", include=_DECISIVE)
-    settings |= {"slices": config.retrain.slices, "corrections": [config.ingest.corrections, *sheet]}
+    settings |= {"recipe": manifest.recipe, "corrections": [config.ingest.corrections, *sheet]}
     return key_of(READER_VERSION, digests, settings, manifest.version, manifest.created)

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from shardmill.schema.features import Feature
 from shardmill.schema.stored import Stored
@@ -44,7 +44,7 @@ class Reading(Stored):
 
     tag_separator: str | None = None
     """What parted the tags, where one cell held them."""
-    files: dict[str, Literal["image", "audio", "text", "mask", "file"]] = {}
+    files: dict[str, Literal["image", "audio", "text", "mask", "file"]] = Field(default_factory=dict)
     """The features that each hold a further file of the record, with what it was read as."""
 
     @model_serializer(mode="wrap")

@@ -26,11 +26,13 @@ class Entry(BaseModel):
 
     files: str | tuple[str, ...] = ()
     """Patterns, of which the first that fits a file counts. With none, the column `name` names the files."""
+    but: str | tuple[str, ...] = ()
+    """Patterns for files that it leaves to other entries."""
     reader: str = Field(alias="as")
     name: str | None = None
     line: str | None = None
     members: str | tuple[str, ...] = ()
-    """Patterns for the paths inside a tar."""
+    """Patterns for the paths of files that are found another way: inside a tar, or by a key."""
     columns: tuple[str, ...] = ()
     on: str | tuple[str, ...] | dict[str, str] = ()
     """Columns that both sides have, or a map from this entry's columns to those before it."""
@@ -83,11 +85,10 @@ class Entry(BaseModel):
 
 
 class Recipe(Stored):
-    """A dataset's entries, and the columns that were settled as its label and its split."""
+    """A dataset's entries, and the column that was settled as its label."""
 
     read: tuple[Entry, ...]
     label: str | None = None
-    split: str | None = None
 
     def as_toml(self) -> str:
         """The recipe as it stands in a config, under [source]."""

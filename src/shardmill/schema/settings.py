@@ -131,8 +131,8 @@ class SourceSettings(Section):
     read: list[Entry] = setting([], "The recipe, as [[source.read]] entries. Guessed at the first ingest if unset.")
     format: str | None = setting(
         None,
-        "For the guess: idx, images, list, urls, sidecars, webdataset, table, lines, texts, fixed, cifar10, cifar100, numpy, "
-        "tfrecord, audio, files, coco, voc, yolo, boxes, masks, or your own module:Class.",
+        "For the guess: idx, images, list, urls, sidecars, webdataset, table, lines, texts, fixed, cifar10, "
+        "cifar100, numpy, tfrecord, audio, files, coco, voc, yolo, boxes, masks, or your own module:Class.",
     )
     label: Text | None = setting(
         None, "The label's column or feature. With no header, its position, from 0. For 0/1 tags: a,b,c."
@@ -185,6 +185,11 @@ class SourceSettings(Section):
                 problem = error.errors()[0]
                 raise ValueError(f"in {entry.title}, {problem['loc'][0]}: {problem['msg']}") from None
         return self
+
+    @property
+    def is_own_class(self) -> bool:
+        """Whether the user's own class reads the source, which then has no files to list."""
+        return is_code_reference(self.read[0].reader if self.read else self.format or "")
 
     def of_entry(self, entry: Entry) -> "SourceSettings":
         """The settings for one entry's files: these, under the entry's own."""

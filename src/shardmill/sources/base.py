@@ -1,6 +1,6 @@
 """The source interface.
 
-A format *surveys* a source into parts. Its *reader* turns parts into batches of items; it is a frozen value, and
+A recipe's entries are read into a *survey*, which cuts the source into parts. Its *reader* turns parts into batches of items; it is a frozen value, and
 is sent to the workers.
 """
 
@@ -16,12 +16,12 @@ from shardmill.errors import StaleError
 from shardmill.schema.features import Layout
 from shardmill.schema.notice import Notice
 from shardmill.schema.reading import Column, Reading
+from shardmill.schema.recipe import Recipe
 from shardmill.schema.settings import Config, ImageSettings
 from shardmill.sources.parts import Part, Parts, printable
 from shardmill.sources.read.slabs import Slab
 from shardmill.storage.folder import Folder
 
-T = TypeVar("T")
 
 
 class Problem(NamedTuple):
@@ -150,47 +150,19 @@ class Survey:
     waiting: int = 0
     notes: tuple[str, ...] = ()
     warnings: tuple[Notice, ...] = ()
-    corrections: tuple[str, ...] = ()
-    """What the first release misread in a source like this one, each as a clause: "labels.csv gives the labels".
-
-    Over a version of that release, they let the schema and the classes change, and the new version says why.
-    """
     misfits: tuple[str, ...] = ()
     """Those of the notes that say why a column of numbers is read as text."""
     detected: dict[str, Any] = field(default_factory=dict)
     """Settings that were detected, by their key in [source], for `shardmill init`."""
+    format: str = ""
+    """The name that `source.format` has for such a source."""
+    label_in_paths: str | None = None
+    """The label's name, if the paths give it and no column is read for it."""
+    change: str | None = None
+    """How the recipe differs from the last version's, if it does, or was guessed again."""
+    recipe: Recipe | None = None
+    """The recipe that was obeyed, with its label settled."""
     links: Mapping[str, str] = field(default_factory=dict, repr=False)
     """For parts that must be downloaded before they are read: each one's URL, secrets and all, by its stamp."""
 
 
-class Earlier(NamedTuple):
-    """What a dataset's last version was read as."""
-
-    format: str
-    layout: Layout
-    image: ImageSettings | None = None
-
-
-class Surveyor(Protocol):
-    """What a format may use while it surveys."""
-
-    @property
-    def config(self) -> Config: ...
-
-    @property
-    def earlier(self) -> Earlier | None:
-        """The last version's format and layout. A new dataset has none."""
-
-    @property
-    def earlier_reading(self) -> Reading: ...
-
-    @property
-    def former_schemas(self) -> tuple[tuple[Column, ...], ...]:
-        """The columns under which the dataset has known rows, the last version's first. A new dataset has none."""
-
-    @property
-    def needs_labels(self) -> bool:
-        """False when the items are read to be predicted."""
-
-    def examine(self, title: str, look: Callable[[Part], T], kind: Any, parts: Sequence[Part]) -> list[T | Problem]:
-        """Call `look` on each part on the workers, or recall its answer. A DataError becomes a Problem."""

@@ -5,7 +5,8 @@ It is cheap to list, and equal parts hold equal items, so a part that was scanne
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice, repeat
 from typing import Any, NamedTuple, TypeVar
 
@@ -59,6 +60,11 @@ class Part(NamedTuple):
         """This part, carrying a named tuple of plain values to its reader."""
         return self._replace(detail=json.dumps(detail._asdict()))
 
+    @classmethod
+    def referred_to(cls, reference: str) -> "Part":
+        """The file that `Parts.references` gave this text for."""
+        return cls(*json.loads(reference))
+
     def detail_as(self, kind: type[D]) -> D:
         """The value that `with_detail` was given."""
         return kind(**json.loads(self.detail))
@@ -81,71 +87,80 @@ _TYPES = (
 )
 
 
-class Parts:
-    """Parts held as Arrow columns, since a source may have millions. A field that none of them sets has no column."""
+Field = np.ndarray | pa.Array | Callable[[np.ndarray], pa.Array]
+"""A value for each part, or a function that makes those of some parts when they are asked for."""
 
-    def __init__(self, table: pa.Table) -> None:
-        self._table = table
+
+class Parts:
+    """Parts held as Arrow columns, since a source may have millions. A field that none of them sets has no column.
+
+    Taking some of them, or giving them new fields, copies nothing until they are read or sent to a worker.
+    """
+
+    def __init__(self, fields: Mapping[str, Field], rows: np.ndarray | range) -> None:
+        self._fields, self._rows = fields, rows
 
     @classmethod
     def of(cls, parts: Iterable[Part]) -> "Parts":
         """The parts, in the order given."""
-        return cls(cls._columns_of(parts, Part._fields).combine_chunks())
+        table = _table_of(parts)
+        return cls({name: whole(table[name]) for name in table.column_names}, range(len(table)))
 
     @classmethod
     def by_path(cls, parts: Iterable[Part]) -> "Parts":
-        """The parts, sorted by path."""
-        ordered = cls(cls._columns_of(parts, Part._fields).sort_by("path"))
+        """The parts, sorted by path. One column at a time is copied."""
+        table, fields = _table_of(parts), {}
+        order = pc.sort_indices(table["path"])
+        for name in table.column_names:
+            column, table = whole(table[name]), table.drop_columns(name)
+            pa.default_memory_pool().release_unused()
+            fields[name] = column.take(order)
+            del column
         pa.default_memory_pool().release_unused()
-        return ordered
+        return cls(fields, range(len(order)))
 
     @classmethod
-    def _columns_of(cls, parts: Iterable[Part], fields: Sequence[str]) -> pa.Table:
-        required = [name for name in fields if name not in Part._field_defaults]
-        tables, remaining = [pa.schema((name, _TYPES[name]) for name in required).empty_table()], iter(parts)
-        while some := list(islice(remaining, 4096)):
-            columns: dict[str, Sequence[Any]] = dict(zip(Part._fields, zip(*some, strict=True), strict=True))
-            if "path" in fields:
-                columns["path"] = [path.encode(errors="surrogateescape") for path in columns["path"]]
-            used = [n for n in fields if n in required or columns[n].count(Part._field_defaults[n]) < len(some)]
-            # A table with no column has no rows either, so one that costs nothing keeps their count.
-            arrays = {name: pa.array(columns[name], _TYPES[name]) for name in used} | {"": pa.nulls(len(some))}
-            tables.append(pa.table(arrays))
-        return pa.concat_tables(tables, promote_options="default")
+    def joined(cls, pieces: Sequence["Parts"]) -> "Parts":
+        """Several runs of parts, end to end."""
+        names = {name for piece in pieces for name in piece._fields}
+        columns = {name: pa.concat_arrays([piece.column(name) for piece in pieces]) for name in names}
+        return cls(columns, range(sum(map(len, pieces))))
 
-    def column(self, name: str) -> pa.ChunkedArray:
+    def column(self, name: str) -> pa.Array:
         """One field of every part."""
         default = pa.scalar(Part._field_defaults.get(name), _TYPES[name])
-        if name not in self._table.column_names:
-            return pa.chunked_array([pa.repeat(default, len(self))])
-        column = self._table[name]
+        if name not in self._fields:
+            return pa.repeat(default, len(self))
+        column = _taken(self._fields[name], self._rows).cast(_TYPES[name])
         return column.fill_null(default) if column.null_count and default.is_valid else column
 
-    def updated(self, parts: Iterable[Part], *fields: str) -> "Parts":
-        """These parts, with some fields taken from as many others. The rest of the columns are shared."""
-        new = self._columns_of(parts, fields).combine_chunks()
-        kept = {name: self._table[name] for name in self._table.column_names if name not in fields}
-        return Parts(pa.table(kept | {name: new[name] for name in new.column_names}))
+    def with_fields(self, **fields: Field) -> "Parts":
+        """These parts, with some fields replaced."""
+        if isinstance(rows := self._rows, range) and not rows.start:
+            return Parts({**self._fields, **fields}, rows)
+        return Parts({name: partial(self._column_at, name) for name in self._fields} | fields, range(len(self)))
+
+    def _column_at(self, name: str, indices: np.ndarray) -> pa.Array:
+        return self.take(indices).column(name)
 
     def __len__(self) -> int:
-        return len(self._table)
+        return len(self._rows)
 
     def __iter__(self) -> Iterator[Part]:
-        present = self._table.column_names
-        for at in range(0, len(self), 4096):
-            some = Parts(self._table.slice(at, 4096))
+        for some in map(self.take, stretches(len(self), 4096)):
             paths, *others = (
-                some.column(name).to_pylist() if name in present else repeat(Part._field_defaults[name])
+                some.column(name).to_pylist() if name in self._fields else repeat(Part._field_defaults[name])
                 for name in Part._fields
             )
             decoded = [path.decode(errors="surrogateescape") for path in paths]
             yield from map(Part._make, zip(decoded, *others, strict=False))
 
     def take(self, indices: np.ndarray) -> "Parts":
-        """The parts at these positions. Neighbours are not copied until they are sent to a worker."""
-        if len(indices) and (np.diff(indices) == 1).all():
-            return Parts(self._table.slice(int(indices[0]), len(indices)))
-        return Parts(self._table.take(indices))
+        """The parts at these positions."""
+        if len(indices) and indices[-1] - indices[0] == len(indices) - 1 and (np.diff(indices) == 1).all():
+            return Parts(self._fields, self._rows[int(indices[0]) : int(indices[-1]) + 1])
+        rows = self._rows
+        return Parts(self._fields, indices.astype(np.int32) + rows.start if isinstance(rows, range) else rows[indices])
 
     def matching(self, pattern: re.Pattern[str]) -> np.ndarray:
         """Whether each part's name holds a match, in any letter case. Arrow searches, so the pattern must be RE2's."""
@@ -156,23 +171,52 @@ class Parts:
         """The parts for which `mask` is true."""
         return self if mask.all() else self.take(np.flatnonzero(mask))
 
-    def __reduce__(self) -> tuple[type["Parts"], tuple[pa.Table]]:
-        return Parts, (self._table.take(np.arange(len(self))),)  # A slice would be sent with all that it is cut from.
+    def __reduce__(self) -> tuple[type["Parts"], tuple[dict[str, pa.Array], range]]:
+        own = np.arange(len(self))  # A slice would be sent with all that it is cut from.
+        return Parts, ({name: self.column(name).take(own) for name in self._fields}, range(len(self)))
 
     def weights(self) -> np.ndarray:
         """Each part's `weight`."""
         sizes = self.column("size").to_numpy()
-        if "stop" not in self._table.column_names:
+        if "stop" not in self._fields:
             return sizes
         start, stop = self.column("start").to_numpy(), self.column("stop").to_numpy()
         return np.where(stop > 0, stop - start, sizes)
 
+    def references(self) -> list[str]:
+        """Each file as a text by which a worker finds it, and sees whether it has changed."""
+        return [json.dumps(part[:3]) for part in self]
+
     def names(self) -> pa.Array:
         """Each part's `name`."""
+        paths = self.column("path")
         try:
-            return whole(self.column("path")).cast(pa.large_string())
+            return paths.cast(pa.large_string())
         except pa.ArrowInvalid:
-            return pa.array((part.name for part in self), pa.large_string())
+            return pa.array((path.decode(errors="backslashreplace") for path in paths.to_pylist()), pa.large_string())
+
+
+def _taken(field: Field, rows: np.ndarray | range) -> pa.Array:
+    if callable(field):
+        return field(np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows)
+    taken = field[rows.start : rows.stop] if isinstance(rows, range) else field.take(rows)
+    return pa.array(taken) if isinstance(taken, np.ndarray) else taken
+
+
+def _table_of(parts: Iterable[Part]) -> pa.Table:
+    required = [name for name in Part._fields if name not in Part._field_defaults]
+    tables, remaining = [pa.schema((name, _TYPES[name]) for name in required).empty_table()], iter(parts)
+    while some := list(islice(remaining, 4096)):
+        columns: dict[str, Sequence[Any]] = dict(zip(Part._fields, zip(*some, strict=True), strict=True))
+        columns["path"] = [path.encode(errors="surrogateescape") for path in columns["path"]]
+        used = [n for n in Part._fields if n in required or columns[n].count(Part._field_defaults[n]) < len(some)]
+        tables.append(pa.table({name: pa.array(columns[name], _TYPES[name]) for name in used}))
+    return pa.concat_tables(tables, promote_options="default")
+
+
+def stretches(count: int, most: int = 1 << 14) -> Iterator[np.ndarray]:
+    """The positions up to `count`, some at a time, so that what is made for each never fills the memory."""
+    return (np.arange(start, min(start + most, count)) for start in range(0, count, most))
 
 
 def batched(weights: Sequence[int] | np.ndarray) -> list[range]:

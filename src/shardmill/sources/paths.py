@@ -5,11 +5,12 @@ import unicodedata
 from collections.abc import Iterable
 from itertools import takewhile
 
-import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from shardmill.errors import ConfigError
+from shardmill.errors import ColumnError, ConfigError
 from shardmill.schema.settings import Config
-from shardmill.schema.splits import NO_SPLIT, TEST, TRAIN, VALIDATION
+from shardmill.schema.splits import NO_SPLIT, TEST, TRAIN, UNLABELLED, VALIDATION
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part, Parts, printable
 
@@ -18,6 +19,8 @@ SPLIT_WORDS = {
     **dict.fromkeys(["val", "valid", "validation", "eval", "dev"], VALIDATION),
     **dict.fromkeys(["test", "testing", "t10k"], TEST),
 }
+UNLABELLED_WORDS = ("unlabelled", "unlabeled", "unsup")
+TO_PREDICT = {"pred", "predict", "prediction", "predictions"}
 
 
 def words_in(name: str) -> list[str]:
@@ -31,11 +34,22 @@ def split_in(name: str) -> int:
     return found.pop() if len(found) == 1 else NO_SPLIT
 
 
+def split_of_name(name: str) -> int:
+    """As `split_in`, for a name that a recipe calls a split. It may also say that its files have no labels."""
+    words = set(words_in(name))
+    if words.intersection(UNLABELLED_WORDS):
+        return UNLABELLED
+    split = split_in(name)
+    return UNLABELLED if split == NO_SPLIT and words & TO_PREDICT else split
+
+
 def with_splits(files: Iterable[Part], listing: Listing, config: Config) -> list[Part]:
     """For files of many items: the split in each file's name, else in the nearest folder that has one."""
-    if config.source.splits is False or (listing.single and not config.source.splits):
-        return list(files)
     files = list(files)
+    if config.source.splits is False or (listing.single and not config.source.splits):
+        return files
+    if any(file.split != NO_SPLIT for file in files):  # The recipe has said.
+        return files
     by_folder = [nearest_split(folder_of(file.path)) for file in files]
     by_name = [nearest_split(file.path) for file in files]
     # In train/test_results.csv and test/test_results.csv, it is the folders that tell the files apart.
@@ -48,20 +62,19 @@ def nearest_split(path: str) -> int:
     return next((split for split in map(split_in, reversed(path.split("/"))) if split != NO_SPLIT), NO_SPLIT)
 
 
-def with_named_splits(files: Parts, config: Config) -> Parts:
-    """For files of one item: the splits in their names, if no folder has one and every name does."""
-    if config.source.splits is False or (files.column("split").to_numpy() != NO_SPLIT).any():
-        return files
-    named = (split_in(file.path.rpartition("/")[2]) for file in files)
-    splits = np.fromiter(takewhile(lambda split: split != NO_SPLIT, named), np.int8)
-    if len(splits) < len(files) or len(np.unique(splits)) < 2:
-        return files
-    return files.updated((file._replace(split=int(split)) for file, split in zip(files, splits, strict=True)), "split")
-
-
 def class_name(text: str) -> str:
     """A class's name in one spelling. macOS and Linux spell accented names in different code points."""
     return unicodedata.normalize("NFC", printable(text).strip())
+
+
+def composed(texts: pa.Array) -> pa.Array:
+    """Paths or keys in one spelling. macOS and Linux spell accented names in different code points."""
+    return texts if pc.all(pc.string_is_ascii(texts), min_count=0).as_py() else pc.utf8_normalize(texts, "NFC")
+
+
+def stem_of(path: str) -> str:
+    """A file's name without its last extension."""
+    return re.sub(r"\.[^.]+$", "", path.rpartition("/")[2])
 
 
 def folder_of(path: str) -> str:
@@ -69,15 +82,15 @@ def folder_of(path: str) -> str:
     return path.rpartition("/")[0]
 
 
-def group_pattern(config: Config) -> re.Pattern[str] | None:
-    """`split.group` as a regular expression, if it is set."""
+def groups_in(paths: Iterable[str], config: Config) -> list[str | None]:
+    """What `split.group`, or else its first group, matches in each path. There are none if it is unset."""
+    if not config.split.group:
+        return []
     try:
-        return re.compile(config.split.group) if config.split.group else None
+        pattern = re.compile(config.split.group)
     except re.error as error:
-        raise ConfigError(f"split.group must be a regular expression for a source of files: {error}.") from None
-
-
-def group_of(file: Part, pattern: re.Pattern[str] | None) -> str | None:
-    """What the pattern's first group, or else all of it, matches in a file's path."""
-    found = pattern.search(file.name) if pattern else None
-    return found[min(1, len(found.groups()))] if found else None
+        raise ConfigError(f"split.group must be a column, or a regular expression for the paths: {error}.") from None
+    groups = [found and found[min(1, len(found.groups()))] for found in map(pattern.search, paths)]
+    if not any(groups):
+        raise ColumnError("split.group", f"{pattern.pattern} is no column, and matches no file's path.")
+    return groups

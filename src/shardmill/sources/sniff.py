@@ -1,8 +1,9 @@
 """Tell what one file is from its first bytes. The name only settles what the bytes leave open."""
 
 from shardmill.sources.encodings import as_text
+from shardmill.sources.kinds import kind_of
 from shardmill.sources.parts import Part
-from shardmill.sources.read import idx, numpy_arrays, pictures
+from shardmill.sources.read import audio, idx, numpy_arrays, pictures
 from shardmill.sources.read.tables.frames import FileStart
 from shardmill.sources.read.tables.registry import table_kind
 from shardmill.sources.streams import head_of, is_tfrecord
@@ -12,12 +13,14 @@ _CIFAR = {"cifar10": (3073, (10,)), "cifar100": (3074, (20, 100))}
 
 
 def sniff_file(folder: Folder, file: Part, encoding: str | None) -> str:
-    """A file's kind: a format's name, or image, text, document, binary or empty."""
+    """A file's kind: a format's name, or image, audio, text, document, binary or empty."""
     head = head_of(folder, file)
     if is_tfrecord(head):
         return "tfrecord"
-    if pictures.is_picture(head) or pictures.SUFFIX.search(file.path):
+    if pictures.is_picture(head) or kind_of(file.path) == "image":
         return "image"
+    if audio.is_recording(head):
+        return "audio"
     if head.startswith(numpy_arrays.MAGIC) or (head.startswith(b"PK") and numpy_arrays.is_npz(folder, file)):
         return "numpy"
     for name, (size, classes) in _CIFAR.items():

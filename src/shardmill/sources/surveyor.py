@@ -1,16 +1,18 @@
-"""Survey a source in this process."""
+"""What a reader may use while it surveys a source."""
 
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeVar
 
 from shardmill.errors import DataError
 from shardmill.schema.reading import Column, Reading
 from shardmill.schema.settings import Config
-from shardmill.sources.base import Earlier, Problem
+from shardmill.sources.base import Problem
+from shardmill.schema.recipe import Entry
 from shardmill.sources.parts import Part
+from shardmill.storage.manifest import Manifest
 
 T = TypeVar("T")
 _MANY_PARTS = 16
@@ -38,15 +40,37 @@ def look_at_each(look: Callable[[Part], T], parts: Sequence[Part]) -> list[T | P
     return answers
 
 
-@dataclass(frozen=True)
-class PlainSurveyor:
-    """A `Surveyor` that looks at each part in this process, and remembers nothing."""
+@dataclass(frozen=True, kw_only=True)
+class Surveyor:
+    """The settings and the history under which a source is read. This one looks at each part in this process."""
 
     config: Config
-    earlier_reading: Reading
-    needs_labels: bool = True
+    earlier: Manifest | None = None
+    """The dataset's last version."""
+    earlier_reading: Reading = field(default_factory=Reading)
+    """How the columns were read for that version, or for the model whose input this is."""
     former_schemas: tuple[tuple[Column, ...], ...] = ()
-    earlier: Earlier | None = None
+    """The columns under which the dataset has known rows, the last version's first."""
+    needs_labels: bool = True
+    """False when the items are read to be predicted."""
+    label: str | None = None
+    """The label's column, as the recipe or the user names it."""
+    settled: bool = False
+    """Whether the recipe has been obeyed before. No column then takes a role unasked."""
+
+    def for_entry(self, entry: Entry) -> Self:
+        """The same, with the settings for one entry's files."""
+        return replace(self, config=self.config.model_copy(update={"source": self.config.source.of_entry(entry)}))
 
     def examine(self, title: str, look: Callable[[Part], T], kind: Any, parts: Sequence[Part]) -> list[T | Problem]:
+        """What `look` finds in each part. A DataError becomes a Problem. `kind` is the type of a finding."""
         return look_at_each(look, parts)
+
+    def require(self, title: str, look: Callable[[Part], T], kind: Any, parts: Sequence[Part]) -> list[T]:
+        """As `examine`, for files without which no record is right. One that cannot be read is an error."""
+        results = []
+        for found in self.examine(title, look, kind, parts):
+            if isinstance(found, Problem):
+                raise DataError(f"{found.reason} Mend the file, or drop it with source.exclude.")
+            results.append(found)
+        return results

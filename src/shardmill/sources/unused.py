@@ -1,14 +1,17 @@
-"""A setting that had no effect is never silent. Each format says which of those that concern sources it reads."""
+"""A setting that had no effect is never silent."""
 
 from collections.abc import Collection
 
 from shardmill.errors import ConfigError
 from shardmill.schema.notice import Notice
-from shardmill.schema.settings import Config
-from shardmill.sources.base import Survey, Surveyor
+from shardmill.schema.settings import Config, is_code_reference
+from shardmill.sources.patterns import pattern_of
+from shardmill.sources.read.registry import with_known_reader
+from shardmill.sources.base import Survey
+from shardmill.sources.surveyor import Surveyor
 from shardmill.sources.read.tables.reader import TableReader
 
-_READ_BY_ALL = {"source.uri", "source.format", "source.exclude", "source.splits"}
+_READ_BY_ALL = {"source.uri", "source.read", "source.rename", "source.format", "source.exclude", "source.splits"}
 _READ_BY_ALL |= {"split.validation", "split.test", "split.seed"}
 _IMAGE = {"image.size", "image.quality"}
 _SHAPE_THE_DATASET = {
@@ -22,14 +25,49 @@ _SHAPE_THE_DATASET = {
 """To go on without one of these would give another dataset than was asked for. With each, why it is not read."""
 
 
-def check_settings(format: str, reads: Collection[str], survey: Survey, surveyor: Surveyor) -> list[Notice]:
+def _source(*keys: str) -> set[str]:
+    return {f"source.{key}" for key in keys}
+
+
+_TEXT = {"split.group", "source.encoding"}
+_COLUMNS = _TEXT | {"split.column", "split.time"} | _source("label", "id", "types", "nulls", "decimal", "day_first")
+_SPELLING = _source("header", "skip_lines", "delimiter", "quotes", "sheet")
+_BOXES = _TEXT | _source("labels", "upright")
+_READS = {
+    **dict.fromkeys(["image", "audio", "file"], {"split.group"}),
+    "text": _TEXT,
+    **dict.fromkeys(["sidecar", "webdataset", "map"], _COLUMNS),
+    "lines": _COLUMNS | _SPELLING,
+    "table": _COLUMNS | _SPELLING,
+    "urls": _COLUMNS | _SPELLING | _source("url_column"),
+    **dict.fromkeys(["coco", "voc", "yolo"], _BOXES),
+    "boxes": _BOXES | _SPELLING | _source("label", "decimal", "nulls"),
+    "mask": _BOXES | _source("colours", "label"),
+    "fixed": _source("shape", "channels_first", "header_bytes", "footer_bytes", "label_bytes"),
+    "cifar100": _source("label"),
+    "numpy": _source("label", "channels_first"),
+    "tfrecord": _COLUMNS,
+}
+"""The settings that an entry reads, by what it is read as."""
+
+
+def check_settings(survey: Survey, surveyor: Surveyor) -> list[Notice]:
     """Warn of each setting that was given and not read, or refuse it if the dataset would be wrong without it."""
-    read = {*_READ_BY_ALL, *reads}
-    if survey.layout.kind == "image":
+    assert survey.recipe
+    format, entries = survey.format, [with_known_reader(entry) for entry in survey.recipe.read]
+    read = _READ_BY_ALL.union(*(_READS.get(entry.reader, ()) for entry in entries))
+    if is_code_reference(format):
+        read |= _COLUMNS | _source("options")
+    if any(pattern_of(text).names - {"split"} for entry in entries for text in entry.patterns):
+        read |= _COLUMNS
+    if isinstance(survey.reader, TableReader):
+        read.add("source.transform")
+    elif len(entries) > 1 or surveyor.config.source.read:
+        read.add("source.labels")
+    if survey.layout.kind == "image" or "image" in survey.reading.files.values():
         read |= _IMAGE
     if survey.layout.kind == "audio":
         read.add("audio.sample_rate")
-    read.discard("source.tag_separator")
     if survey.reading.tag_separator:
         read.add("source.tag_separator")
     if survey.layout.task:
@@ -42,10 +80,8 @@ def check_settings(format: str, reads: Collection[str], survey: Survey, surveyor
         message = f"{name} has no effect: the source is read as the format {format}"
         if key in _SHAPE_THE_DATASET:
             message += f", and {_SHAPE_THE_DATASET[key]}"
-            # A dataset remembers its settings, and one that the first release ignored must not stop it for good.
-            if not (key in ("source.label", "split.group") and surveyor.earlier):
-                raise ConfigError(f"{message}. To go on without it, leave the setting out.")
-        elif key in _IMAGE:
+            raise ConfigError(f"{message}. To go on without it, leave the setting out, or set it to none.")
+        if key in _IMAGE:
             message += ", and only image files are resized or encoded (train.image_size scales any image for a model)"
         elif key == "source.tag_separator":
             message += ', and no cell is read as tags (source.task="multilabel")'

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from shardmill.schema.recipe import Recipe
 from shardmill.storage.manifest import Manifest, Rejects
 from shardmill.storage.runs import Run, Verdict
 from shardmill.storage.store import DatasetStore, Store
@@ -16,7 +17,7 @@ def describe_version(dataset: DatasetStore, manifest: Manifest) -> dict[str, Any
         "created": manifest.created,
         "source": manifest.source,
         "format": manifest.format,
-        "recipe": [entry.as_written() for entry in manifest.recipe.read] if manifest.recipe else None,
+        **describe_recipe(manifest.recipe),
         "kind": manifest.layout.kind,
         "task": manifest.layout.task,
         "features": {feature.name: feature.described for feature in manifest.layout.features},
@@ -43,6 +44,11 @@ def describe_version(dataset: DatasetStore, manifest: Manifest) -> dict[str, Any
         "warnings": [warning.model_dump() for warning in manifest.warnings],
         "report": url(manifest.report) if manifest.report else None,
     }
+
+
+def describe_recipe(recipe: Recipe | None) -> dict[str, Any]:
+    """A recipe's entries as a config has them, and its label's column."""
+    return {"recipe": recipe and [entry.as_written() for entry in recipe.read], "label": recipe and recipe.label}
 
 
 def _describe_rejects(dataset: DatasetStore, rejects: Rejects) -> dict[str, Any]:

@@ -109,11 +109,3 @@ def what_becomes_of(kind: pa.DataType) -> str | None:
     if _extension(kind) not in ("", "arrow.uuid", "arrow.bool8", "arrow.json"):
         return f"has the type {_extension(kind)}, and is stored as the {kind.storage_type} inside it"
     return "holds times of day, and is stored as text" if _types.is_time(kind) else None
-
-
-def was_misread(kind: pa.DataType) -> bool:
-    """Whether the first release made damaged text, or needless JSON, of this type."""
-    if _needs_json(kind):
-        return False
-    inner = kind.value_type if is_list(kind) else kind
-    return bool(_extension(kind) or _is_list_view(kind) or _types.is_binary_view(inner))

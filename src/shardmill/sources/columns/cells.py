@@ -1,6 +1,7 @@
 """The second pass: convert a column's cells to its feature's type."""
 
 import math
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -36,6 +37,19 @@ def convert(cells: pa.Array, column: Column, untyped: bool) -> tuple[pa.Array, n
     if column.checked or values.null_count == cells.null_count:
         return values, np.empty(0, int)
     return values, np.flatnonzero(pc.and_(values.is_null(), cells.is_valid()))
+
+
+def converted(
+    cells_of: Callable[[str], pa.Array], columns: Iterable[Column], untyped: Callable[[str], bool]
+) -> tuple[dict[str, pa.Array], dict[int, str]]:
+    """Some columns' values by name, and the reason for each row in which a cell does not fit."""
+    values, reasons = {}, dict[int, str]()
+    for column in columns:
+        cells = cells_of(column.name)
+        values[column.name], misfits = convert(cells, column, untyped(column.name))
+        if len(misfits):
+            reasons = misfit_reasons(cells, column, misfits) | reasons
+    return values, reasons
 
 
 def misfit_reasons(cells: pa.Array, column: Column, misfits: np.ndarray) -> dict[int, str]:

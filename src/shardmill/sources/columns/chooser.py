@@ -1,6 +1,6 @@
 """Choose how each column is read, from the evidence, the settings and the dataset's last version."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from shardmill.errors import ConfigError
@@ -40,6 +40,7 @@ class ColumnChooser:
     """Chooses the readings of one table's columns, which settle each other's doubts, and collects what to tell.
 
     `misfits` are the notes that say why a column of numbers is text, and `by_hand` is `source.types` by column.
+    The `verbatim` columns stay text, just as it is written.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class ColumnChooser:
         self.by_hand = {
             find_column(name, list(evidence), "source.types", where): kind for name, kind in settings.types.items()
         }
+        self.verbatim: Collection[str] = ()
         self.notes: list[str] = []
         self.misfits: list[str] = []
         self.warnings: list[Notice] = []
@@ -70,9 +72,9 @@ class ColumnChooser:
 
     def column(self, name: str) -> Column:
         """How a column is read. Its notes are added to the chooser's, so ask once for each."""
+        if name in self.verbatim:
+            return Column(name=name, feature=Feature(name=name, type="string"))
         found, earlier = self._evidence[name], self._earlier.get(name)
-        if earlier and found.misread and earlier.feature.type == "string" and not earlier.feature.repeated:
-            earlier = None  # That text was the misreading.
         choice = self._choose(name, found, earlier)
         nulls = self._nulls(name, choice.type, found, earlier)
         values = {*found.null_words, *(earlier.not_nulls if earlier else ())} - {"", *nulls}

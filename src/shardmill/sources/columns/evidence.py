@@ -13,7 +13,7 @@ from shardmill.records.arrays import BINARY
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.schema.stored import Stored
 from shardmill.sources.columns import dates, numbers
-from shardmill.sources.columns.arrow_types import TEXT, is_bytes, is_list, simplified, was_misread, what_becomes_of
+from shardmill.sources.columns.arrow_types import TEXT, is_bytes, is_list, simplified, what_becomes_of
 from shardmill.sources.columns.split_columns import split_named
 from shardmill.sources.read.audio import is_recording
 from shardmill.sources.read.pictures import is_picture
@@ -51,13 +51,15 @@ class Evidence(Stored):
     """What became of a type that a feature cannot hold, as words that follow the column's name."""
     odd_rows: frozenset[str] = frozenset()
     """Warnings of rows that may be no data."""
-    misread: bool = False
-    """The first release stored other values for it."""
 
     @property
     def styles(self) -> set[str]:
         """The styles among the fits."""
         return {fit.partition("/")[2] for fit in self.fits or ()}
+
+
+VERBATIM = Evidence(fits=frozenset({"string"}), only_split_names=False)
+"""The evidence of text that is stored just as it is written."""
 
 
 def combined(pieces: Iterable[Evidence]) -> Evidence:
@@ -79,7 +81,6 @@ def combined(pieces: Iterable[Evidence]) -> Evidence:
         classes=tuple(dict.fromkeys(name for piece in pieces for name in piece.classes)),
         remarks=frozenset().union(*(piece.remarks for piece in pieces)),
         odd_rows=frozenset().union(*(piece.odd_rows for piece in pieces)),
-        misread=any(piece.misread for piece in pieces),
     )
 
 
@@ -197,7 +198,6 @@ def weigh_typed(column: pa.Array, text_dates: bool) -> Evidence:
         has_split_names=some,
         only_split_names=only,
         remarks=frozenset(filter(None, [what_becomes_of(column.type)])),
-        misread=null_in_list or was_misread(column.type),
     )
 
 

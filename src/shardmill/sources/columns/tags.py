@@ -19,9 +19,10 @@ import pyarrow.compute as pc
 from shardmill.errors import ColumnError, ConfigError, DataError
 from shardmill.records.arrays import list_lengths, offsets_of
 from shardmill.schema.names import find_column
-from shardmill.sources.base import Surveyor
+from shardmill.sources.surveyor import Surveyor
 from shardmill.sources.columns.arrow_types import TEXT, is_list, simplified
 from shardmill.sources.columns.chooser import null_words
+from shardmill.sources.columns.evidence import Evidence
 from shardmill.sources.parts import some_of
 from shardmill.sources.paths import class_name
 
@@ -140,16 +141,16 @@ def find_tags(
 
     `lists` has the columns of lists, and whether each could hold tags. `separators` gives `separators_in` a column.
     """
-    source = surveyor.config.source
-    if not surveyor.needs_labels or (source.label is None and source.task != TASK):
+    source, label = surveyor.config.source, surveyor.label
+    if not surveyor.needs_labels or (label is None and source.task != TASK):
         return None
-    chosen = _named(source.label, names, where) if source.label is not None else _unasked(names, where)
+    chosen = _named(label, names, where) if label is not None else _unasked(names, where)
     in_lists = [name for name in chosen if name in lists]
     if not chosen or (len(chosen) == 1 and not in_lists and source.task != TASK):
         return None
     if source.task not in ("auto", TASK):
         held = "holds lists" if len(chosen) == 1 else "names several columns"
-        raise ConfigError(f"source.label: {source.label} {held}, and for {source.task} a label is one value.")
+        raise ConfigError(f"source.label: {label} {held}, and for {source.task} a label is one value.")
     if len(chosen) > 1 and in_lists:
         raise ConfigError(f"source.label: {in_lists[0]} holds lists. Several columns must each hold 0 or 1.")
     if len(chosen) > 1:
@@ -165,6 +166,12 @@ def find_tags(
         found = separators(chosen[0])
         separator = next((mark for mark in _SEPARATORS if mark in found), " ")
     return TagColumns(chosen, "cell", separator, null_words(source))
+
+
+def holds_names_or_ids(found: Evidence) -> bool:
+    """Whether a column of lists could hold tags."""
+    kinds = {fit.partition("/")[0] for fit in found.fits or ["string"]}
+    return "int64" in kinds or ("string" in kinds and kinds.isdisjoint({"float", "float32", "float64", "bool"}))
 
 
 def separators_in(cells: pa.Array) -> list[str]:

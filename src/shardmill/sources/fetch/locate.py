@@ -18,7 +18,6 @@ from shardmill.schema.secrets import as_mirror, is_http, set_secrets_aside, with
 from shardmill.schema.settings import Config, is_code_reference
 from shardmill.schema.splits import TEST, VALIDATION
 from shardmill.sources.fetch.archives import is_archive, unpack
-from shardmill.sources.joined.webdataset import is_webdataset
 from shardmill.sources.listing import Listing, list_files
 from shardmill.sources.parts import Parts
 from shardmill.sources.paths import split_in
@@ -26,7 +25,7 @@ from shardmill.storage.local import explained, on_disk
 from shardmill.storage.locations import is_url, open_folder, open_source
 
 _ARCHIVE_SUFFIX = re.compile(r"\.(zip|tgz|tar(\.\w+)?)$", re.IGNORECASE)
-_TABLE_AT_TOP = re.compile(r"[^/]*\.(csv|tsv|jsonl)", re.IGNORECASE)
+_TABLE_AT_TOP = re.compile(r"[^/]*\.(csv|tsv|jsonl?|txt|xml|ya?ml)", re.IGNORECASE)
 
 
 def source_uri(config: Config) -> str:
@@ -37,8 +36,7 @@ def source_uri(config: Config) -> str:
 def needs_download(config: Config) -> bool:
     """Whether the source is a URL or a name in the catalog."""
     uri = source_uri(config)
-    custom = is_code_reference(config.source.format or "")
-    return not custom and (uri in CATALOG or is_http(uri))
+    return not config.source.is_own_class and (uri in CATALOG or is_http(uri))
 
 
 def fetch(config: Config) -> str:
@@ -125,13 +123,15 @@ def _fetch_listed(name: str, config: Config) -> str:
     return str(folder / next(iter(listed.files)) if len(listed.files) == 1 else folder)
 
 
-def list_source(location: str, config: Config, settle_seconds: float) -> Listing:
-    """List the source. An archive, or a folder of archives, is unpacked first."""
+def list_source(
+    location: str, config: Config, settle_seconds: float, is_read_in_place: Callable[[Listing], bool]
+) -> Listing:
+    """List the source. An archive, or a folder of archives, is unpacked first, unless it `is_read_in_place`."""
     uri, fetched = source_uri(config), needs_download(config)
-    if is_code_reference(config.source.format or ""):
+    if config.source.is_own_class:
         return Listing(uri, open_folder("/" if is_url(uri) else uri), Parts.of([]))
     listing = list_files(location, config, 0 if fetched or uri == SAMPLE else settle_seconds)
-    if _is_packed(listing, config) and not _is_read_in_place(listing, config):
+    if _is_packed(listing, config) and not is_read_in_place(listing):
         inner = list_files(_unpacked(listing, config), config)
         listing = replace(
             inner,
@@ -152,18 +152,11 @@ def _is_packed(listing: Listing, config: Config) -> bool:
     for file in listing.files:
         if (listing.single or _ARCHIVE_SUFFIX.search(file.path)) and is_archive(listing.folder, file):
             archives += file.size
-        elif _TABLE_AT_TOP.fullmatch(file.path) and config.source.format in (None, "list"):
+        elif _TABLE_AT_TOP.fullmatch(file.path) and config.source.format not in ("table", "files", "lines"):
             tables += file.size
         else:
             return False
     return archives > tables
-
-
-def _is_read_in_place(archives: Listing, config: Config) -> bool:
-    format = (config.source.format or "").lower()
-    if format:
-        return format == "webdataset" or (format == "files" and not archives.single)
-    return is_webdataset(archives, config)
 
 
 def _unpacked(listing: Listing, config: Config) -> str:

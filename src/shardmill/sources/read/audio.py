@@ -14,9 +14,6 @@ from shardmill.sources.read.pictures import BadItem
 if TYPE_CHECKING:
     from soundfile import SoundFile
 
-SUFFIX = re.compile(r"\.(wave?|flac|og[ga]|opus|mp3|aiff?|m4a|aac|wma)$", re.IGNORECASE)
-"""The last three cannot be decoded. They are listed so that such files are rejects, and not skipped."""
-
 _MAGIC = re.compile(rb"RIFF....WAVE|fLaC|OggS|ID3[\2-\4]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]|FORM....AIF[FC]", re.DOTALL)
 _SHORT_DATA = re.compile(r"^\s*(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
 _UNKNOWN_SIZE = 0x7FFF0000  # A program that writes a WAV to a pipe puts this, or more, for the size of its data.
@@ -40,12 +37,6 @@ AUDIO_BODY = tuple(Feature(name=name, type="bytes" if name == "audio" else "int6
 def is_recording(head: bytes) -> bool:
     """Whether a file's first bytes are those of a recording."""
     return bool(_MAGIC.match(head))
-
-
-def are_recordings(files: Parts) -> bool:
-    """Whether recordings are what these files are about. Each may have up to three other files beside it."""
-    named, sizes = files.matching(SUFFIX), files.weights()
-    return bool(named.any() and (named.mean() >= 1 / 4 or sizes[named].sum() > sizes.sum() / 2))
 
 
 def prepare_recording(data: bytes, settings: AudioSettings, limits: LimitSettings) -> Recording:

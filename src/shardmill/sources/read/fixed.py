@@ -10,15 +10,14 @@ import pyarrow as pa
 
 from shardmill.errors import ConfigError, DataError
 from shardmill.schema.settings import LimitSettings, SourceSettings
-from shardmill.sources.base import Problem, RowReader, Rows, Survey, Surveyor
+from shardmill.sources.base import Problem, RowReader, Rows, Survey
+from shardmill.sources.surveyor import Surveyor
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part, Parts
 from shardmill.sources.paths import with_splits
 from shardmill.sources.read import raw_images
 from shardmill.sources.read.slabs import Slab
 from shardmill.sources.streams import content_size, open_data, skip
-
-_NOT_RECORDS = re.compile(r"\.(txt|html?|md|json|meta)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,13 +89,13 @@ def survey(listing: Listing, surveyor: Surveyor) -> Survey:
         header=source.header_bytes,
         footer=source.footer_bytes,
     )
-    return _survey(listing, surveyor, reader, raw_images.CLASS_FILES)
+    return _survey(listing, surveyor, reader)
 
 
 def survey_cifar10(listing: Listing, surveyor: Surveyor) -> Survey:
     """Survey CIFAR-10's binary edition."""
     reader = _cifar_reader(listing, surveyor, prefix=1, label=(0, 1))
-    return _survey(listing, surveyor, reader, raw_images.CLASS_FILES)
+    return _survey(listing, surveyor, reader)
 
 
 def survey_cifar100(listing: Listing, surveyor: Surveyor) -> Survey:
@@ -107,7 +106,7 @@ def survey_cifar100(listing: Listing, surveyor: Surveyor) -> Survey:
     label = (1, 2) if which == "fine" else (0, 1)
     reader = _cifar_reader(listing, surveyor, prefix=2, label=label)
     note = f"The label is the {which} one (--label fine or coarse)."
-    return _survey(listing, surveyor, reader, (f"{which}_label_names.txt",), note)
+    return _survey(listing, surveyor, reader, note)
 
 
 def _cifar_reader(listing: Listing, surveyor: Surveyor, prefix: int, label: tuple[int, int]) -> FixedReader:
@@ -125,18 +124,15 @@ def _shape(source: SourceSettings) -> tuple[int, ...]:
 
 
 def _survey(
-    listing: Listing, surveyor: Surveyor, reader: FixedReader, class_files: tuple[str, ...], *notes: str
+    listing: Listing, surveyor: Surveyor, reader: FixedReader, *notes: str
 ) -> Survey:
     raw_images.refuse_groups(surveyor.config, "fixed-length records")
-    files = [file for file in listing.files if listing.single or not _NOT_RECORDS.search(file.path)]
-    files = with_splits(files, listing, surveyor.config)
+    files = with_splits(listing.files, listing, surveyor.config)
     cuts = surveyor.examine("Measure files", reader.cut, list[Part], files)
     return Survey(
         reader,
         Parts.of(part for parts in cuts if not isinstance(parts, Problem) for part in parts),
         raw_images.raw_layout(reader.prefix > 0),
-        raw_images.declared_classes(listing, class_files),
         problems=tuple(problem for problem in cuts if isinstance(problem, Problem)),
-        skipped=listing.names_except(files),
         notes=notes,
     )

@@ -16,7 +16,8 @@ import pyarrow as pa
 from shardmill.errors import DataError
 from shardmill.records.arrays import empty_bytes
 from shardmill.schema.settings import Config, LimitSettings
-from shardmill.sources.base import RowReader, Rows, Survey, Surveyor
+from shardmill.sources.base import RowReader, Rows, Survey
+from shardmill.sources.surveyor import Surveyor
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part, Parts
 from shardmill.sources.paths import SPLIT_WORDS, with_splits, words_in
@@ -148,8 +149,7 @@ def survey(listing: Listing, surveyor: Surveyor) -> Survey:
         IdxReader(folder, config.limits),
         Parts.of(parts),
         raw_images.raw_layout(True),
-        classes=raw_images.declared_classes(listing),
-        skipped=listing.names_except([*used, *filter(None, [raw_images.class_file(listing)])]),
+        skipped=listing.names_except(used),
         notes=tuple(notes),
     )
 

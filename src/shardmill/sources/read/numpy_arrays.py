@@ -18,7 +18,8 @@ from shardmill.schema.features import Feature, Layout
 from shardmill.schema.settings import Config, LimitSettings
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources import streams
-from shardmill.sources.base import RowReader, Rows, Survey, Surveyor
+from shardmill.sources.base import RowReader, Rows, Survey
+from shardmill.sources.surveyor import Surveyor
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part, Parts
 from shardmill.sources.paths import split_in, with_splits
@@ -279,7 +280,6 @@ def survey(listing: Listing, surveyor: Surveyor) -> Survey:
         ArrayReader(listing.folder, config.limits, layout, channels_first),
         Parts.of(parts),
         layout,
-        raw_images.declared_classes(listing),
         numeric_task_open=True,
         skipped=listing.names_except(array.file for array in used),
         notes=tuple(notes),

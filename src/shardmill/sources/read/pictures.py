@@ -14,7 +14,6 @@ from PIL import Image
 
 from shardmill.schema.settings import ImageSettings, LimitSettings
 
-SUFFIX = re.compile(r"\.(jpe?g|jpe|jfif|png|gif|bmp|webp|tiff?|avif|hei[cf]|p[bgp]m|jp2)$", re.IGNORECASE)
 _HEIC = re.compile(rb".{4}ftyp(he[iv][cxms]|m[is]f1)", re.DOTALL)
 _MAGIC = re.compile(
     _HEIC.pattern
@@ -55,7 +54,7 @@ def prepare_picture(data: bytes, settings: ImageSettings, limits: LimitSettings)
     kind = "image"
     try:
         with warnings.catch_warnings(action="ignore"):
-            image = _opened(data)
+            image = opened(data)
             kind = "JPEG" if image.format == "MPO" else image.format or kind
             if image.width * image.height > limits.megapixels * 1e6:
                 raise BadItem(f"{image.width} x {image.height} pixels is above limits.megapixels")
@@ -74,7 +73,8 @@ def prepare_picture(data: bytes, settings: ImageSettings, limits: LimitSettings)
         raise BadItem(f"truncated {kind}" if "runcated" in str(error) else f"damaged {kind} ({error})") from None
 
 
-def _opened(data: bytes) -> Image.Image:
+def opened(data: bytes) -> Image.Image:
+    """An image whose header has been read."""
     if not _HEIC.match(data):
         return Image.open(io.BytesIO(data), formats=_FORMATS)
     import pillow_heif  # Few sources have such photos, and the others need not wait for it.
@@ -229,7 +229,7 @@ class Header(NamedTuple):
 def read_header(data: bytes, settings: ImageSettings) -> Header:
     """What `prepare_picture` does to the geometry of an image that it accepts, without decoding it."""
     with warnings.catch_warnings(action="ignore"):
-        image = _opened(data)
+        image = opened(data)
         # Pillow decodes a PNG to look for EXIF at its end.
         upright = image.format == "HEIF" or (image.format == "PNG" and not any(mark in data for mark in _PNG_EXIF))
         orientation = 1 if upright else _orientation(image)

@@ -16,7 +16,6 @@ from shardmill.sources.parts import PART_BYTES, Part
 
 SHAPE = tuple(Feature(name=name, type="int64") for name in ("height", "width", "depth"))
 RAW_BODY = (Feature(name="image_raw", type="bytes"), *SHAPE)
-CLASS_FILES = ("classes.txt", "batches.meta.txt")
 
 
 def raw_layout(labelled: bool) -> Layout:
@@ -49,23 +48,6 @@ def row_ranges(file: Part, count: int, record_size: int, seekable: bool) -> Iter
     step = rows_at_once(record_size) if seekable else max(count, 1)
     for row in range(0, count, step):
         yield file._replace(start=row * record_size, stop=min(row + step, count) * record_size, first=row + 1)
-
-
-def class_file(listing: Listing, names: tuple[str, ...] = CLASS_FILES) -> Part | None:
-    """The source's file of class names, if it has one."""
-    return next((file for file in listing.files if file.path.rpartition("/")[2].lower() in names), None)
-
-
-def declared_classes(listing: Listing, names: tuple[str, ...] = CLASS_FILES) -> tuple[str, ...]:
-    """Class names from the catalog, or from a file with one on each line."""
-    file = class_file(listing, names)
-    if file is None:
-        return listing.classes
-    lines = decode_text(listing.folder.read(file.path), None, "replace").replace("\r", "\n").split("\n")
-    classes = tuple(line.strip() for line in lines if line.strip())
-    if len(set(classes)) < len(classes):
-        raise DataError(f"{listing.folder.url(file.name)} names a class twice. List each once.")
-    return classes
 
 
 def refuse_groups(config: Config, what: str) -> None:

@@ -11,8 +11,12 @@ from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple, cast
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardmill.errors import DataError, StaleError
+from shardmill.records.arrays import BINARY, sizes_of
+from shardmill.sources.base import Problem
 from shardmill.records.hashes import checksum
 from shardmill.schema.settings import LimitSettings
 from shardmill.schema.stored import Stored
@@ -209,3 +213,18 @@ def is_utf8(data: bytes) -> bool:
 
 
 NOT_TEXT = "holds bytes that are not valid in the file's encoding (source.encoding)"
+
+
+def sound_lines(chunk: Chunk, part: Part, limits: LimitSettings) -> tuple[pa.Array, np.ndarray, list[Problem]]:
+    """The lines that are not blank, their numbers, and those that are no text. U+2028 and form feed end no line."""
+    if chunk.data is None:
+        return pa.array([], BINARY), np.empty(0, int), [Problem(f"{part.name}:{chunk.first_line}", too_long(limits))]
+    lines = pc.split_pattern(pa.array([chunk.data], BINARY), b"\n").values
+    numbers = np.arange(len(lines)) + chunk.first_line
+    broken = np.zeros(len(lines), bool)
+    if not is_utf8(chunk.data):
+        broken = np.array([not is_utf8(line) for line in lines.to_pylist()])
+    problems = [Problem(f"{part.name}:{number}", NOT_TEXT) for number in numbers[broken].tolist()]
+    lines, numbers = pc.ascii_rtrim(lines.filter(~broken).cast(pa.large_string()), "\r"), numbers[~broken]
+    filled = sizes_of(pc.ascii_ltrim_whitespace(lines)) > 0
+    return lines.filter(filled), numbers[filled], problems

@@ -1,9 +1,12 @@
 """Readers for sources in which each file is one item: an image, a text, a recording, or a file of any kind."""
 
 import base64
+import json
+import re
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from itertools import groupby
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -18,6 +21,7 @@ from shardmill.schema.features import Feature, Layout
 from shardmill.schema.settings import AudioSettings, Config, ImageSettings, LimitSettings
 from shardmill.sources.base import Batch, Known, Problem, Reader
 from shardmill.sources.encodings import as_text, decode_text
+from shardmill.sources.kinds import kind_of
 from shardmill.sources.parts import Part
 from shardmill.sources.read import audio, pictures
 from shardmill.sources.read.pictures import BadItem
@@ -30,20 +34,30 @@ IMAGE_BODY = (Feature(name="image", type="bytes"), *SHAPE)
 TEXT_BODY = (Feature(name="text", type="string"),)
 
 
-FileKind = Literal["images", "texts", "audio", "files"]
 
 
 class Beside(NamedTuple):
-    """The detail of a file that a table speaks of: what its row adds to it.
+    """The detail of a file that other entries speak of: what they add to its record.
 
-    `features` is the row's other columns, encoded and in base 64, and `key` its `source.id`.
+    `features` is the record's columns, encoded and in base 64, and `key` its `source.id`. `further` refers to its
+    other files.
     """
 
     features: str = ""
     key: str | None = None
     time: float | None = None
+    further: Sequence[str | None] = ()
+    annotation: str | None = None
+
+    @classmethod
+    def of(cls, part: Part) -> "Beside":
+        """What a part carries."""
+        return cls(*json.loads(part.detail)) if part.detail else _ALONE
 
 
+TAG_SEPARATOR = "\x1f"
+"""On the way to a worker, a file's tags are one text: its label."""
+_MEMBER = re.compile(r"(?<=\.tar)/", re.IGNORECASE)
 _ALONE = Beside()
 
 
@@ -61,10 +75,25 @@ class _Item(NamedTuple):
 
 @dataclass(frozen=True)
 class FileReader(Reader):
-    """Reads each part as one file, and makes it one item. A kind of file is a subclass."""
+    """Reads each part as one file, and makes it one item. A kind of file is a subclass.
+
+    `further` has the name and the reader of each other file of a record. With `stored_as`, its own file is only one
+    of those. Parts may lie `in_tars`, and their labels are lists if they are `tagged`.
+    """
 
     limits: LimitSettings
+    _: KW_ONLY
+    further: tuple[tuple[str, "FileReader"], ...] = ()
+    stored_as: str | None = None
+    in_tars: bool = False
+    tagged: bool = False
     layout: ClassVar[Layout]
+
+    @property
+    def body(self) -> tuple[Feature, ...]:
+        """The features that hold a record's files."""
+        own = (self.layout.body[0].model_copy(update={"name": self.stored_as}),) if self.stored_as else self.layout.body
+        return (*own, *(reader.layout.body[0].model_copy(update={"name": name}) for name, reader in self.further))
 
     def expects(self, part: Part) -> bool:
         """Whether the name says that this is data. Such a file is a reject if it is not; another is skipped."""
@@ -103,7 +132,26 @@ class FileReader(Reader):
 
     def fetch(self, parts: Sequence[Part]) -> Iterator[bytes | Problem]:
         """Each file's bytes, or why it is left out."""
-        return self.folder.fetch_each(self._fetch, parts)
+        return self._out_of_tars(parts) if self.in_tars else self.folder.fetch_each(self._fetch, parts)
+
+    def _out_of_tars(self, parts: Sequence[Part]) -> Iterator[bytes | Problem]:
+        for (tar, stamp), members in groupby(parts, lambda part: (_MEMBER.split(part.path, 1)[0], part.stamp)):
+            try:
+                with self.folder.open(tar) as stream:
+                    for member in members:
+                        stream.seek(member.start)
+                        large = member.size > self.limits.record_mb * 2**20
+                        yield Problem(member.name, too_long(self.limits)) if large else stream.read(member.size)
+            finally:
+                self.check_unchanged(tar, stamp)
+
+    def partner(self, reference: str, what: str) -> tuple[str, bytes]:
+        """The name and the bytes of another file of a record. Raises BadItem."""
+        file = Part.referred_to(reference)
+        data = self._fetch(file)
+        if isinstance(data, Problem):
+            raise BadItem(f"its {what} cannot be read ({data.reason}): {file.name}")
+        return file.name, data
 
     def read(self, parts: Sequence[Part], known: Known) -> Iterator[Batch | tuple[int, Problem]]:
         items = []
@@ -119,12 +167,35 @@ class FileReader(Reader):
             yield self._batch(items, [parts[item.part] for item in items])
 
     def _item(self, at: int, part: Part, data: bytes, known: Known) -> _Item:
-        beside = part.detail_as(Beside) if part.detail else _ALONE
+        beside = Beside.of(part)
         content, features = self.content(data), base64.b64decode(beside.features)
         alone = xxhash.xxh3_128_digest(content)
+        further = [self._further(at, reference) for at, reference in enumerate(beside.further)]
+        for other in further:
+            alone = xxhash.xxh3_128_digest(alone + (other[1] if other else b""))
         digest = xxhash.xxh3_128_digest(alone + features) if features else alone
-        values = None if known(as_contents(digest))[0] else self.convert(content)
+        values = None if known(as_contents(digest))[0] else self._converted(content, further)
         return _Item(at, values, digest, alone, features, beside.key or part.name, beside.time)
+
+    def _further(self, at: int, reference: str | None) -> tuple[str, bytes] | None:
+        name, reader = self.further[at]
+        return None if reference is None else reader.partner(reference, name)
+
+    def _converted(self, content: bytes, further: Sequence[tuple[str, bytes] | None]) -> Sequence[Any]:
+        values = list(self.convert(content)[: 1 if self.stored_as else None])
+        for (name, reader), file in zip(self.further, further, strict=True):
+            try:
+                values.append(file and reader.convert(reader.content(file[1]))[0])
+            except BadItem as reason:
+                raise BadItem(f"its {name} cannot be used ({reason}): {file and file[0]}") from None
+        return values
+
+    def _labels(self, parts: list[Part]) -> pa.Array:
+        labels = [part.label for part in parts]
+        if not self.tagged:
+            return pa.array(labels, pa.string())
+        lists = [None if label is None else label.split(TAG_SEPARATOR) if label else [] for label in labels]
+        return pa.array(lists, pa.large_list(pa.large_string()))
 
     def _batch(self, items: list[_Item], parts: list[Part]) -> Batch:
         bodies, inputs, times = self.bodies([item.values for item in items]), None, None
@@ -137,7 +208,7 @@ class FileReader(Reader):
             part=np.array([item.part for item in items]),
             positions=np.zeros(len(items), int),
             bodies=bodies,
-            labels=pa.array([part.label for part in parts], pa.string()),
+            labels=self._labels(parts),
             keys=pa.array([item.key for item in items], pa.string()),
             groups=pa.array([part.group for part in parts], pa.string()),
             contents=as_contents(b"".join(item.digest for item in items)),
@@ -149,9 +220,9 @@ class FileReader(Reader):
         """The body of each row of values. One that was not converted gets a body of nulls, which nothing uses."""
         columns = {
             feature.name: pa.array([row and row[at] for row in rows], pa.int64() if feature.type == "int64" else BINARY)
-            for at, feature in enumerate(self.layout.body)
+            for at, feature in enumerate(self.body)
         }
-        return encode_features(self.layout.body, columns)
+        return encode_features(self.body, columns)
 
 
 @dataclass(frozen=True)
@@ -173,7 +244,7 @@ class ImageReader(FileReader):
     layout = Layout(kind="image", body=IMAGE_BODY, has_source=True)
 
     def expects(self, part: Part) -> bool:
-        return self.listed or bool(pictures.SUFFIX.search(part.path))
+        return self.listed or kind_of(part.path) == "image"
 
     def recognises(self, head: bytes) -> bool:
         return pictures.is_picture(head)
@@ -191,7 +262,7 @@ class AudioReader(FileReader):
     layout = Layout(kind="audio", body=audio.AUDIO_BODY, has_source=True)
 
     def expects(self, part: Part) -> bool:
-        return self.listed or bool(audio.SUFFIX.search(part.path))
+        return self.listed or kind_of(part.path) == "audio"
 
     def recognises(self, head: bytes) -> bool:
         return audio.is_recording(head)
@@ -228,12 +299,12 @@ class TextReader(FileReader):
         return (content,)
 
 
-def file_reader(kind: FileKind, folder: Folder, config: Config, listed: bool = False) -> FileReader:
+def file_reader(kind: str, folder: Folder, config: Config, listed: bool = False) -> FileReader:
     """The reader for one kind of file."""
-    if kind == "images":
+    if kind == "image":
         return ImageReader(folder, config.limits, config.image, listed)
     if kind == "audio":
         return AudioReader(folder, config.limits, config.audio, listed)
-    if kind == "texts":
+    if kind == "text":
         return TextReader(folder, config.limits, config.source.encoding)
     return AnyFileReader(folder, config.limits)

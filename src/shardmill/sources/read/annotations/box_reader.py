@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -55,7 +56,7 @@ class ImageBoxes:
         self.faults.append(f"a box {fault}: {place} of {self.file}")
 
     def as_detail(self) -> str:
-        """These boxes, as their image's `Part.detail`."""
+        """These boxes, as their image's `Beside.annotation`."""
         return json.dumps([self.file, self.size, self.relative, self.boxes, self.faults], separators=(",", ":"))
 
     @classmethod
@@ -63,6 +64,9 @@ class ImageBoxes:
         """The inverse of `as_detail`."""
         file, size, relative, boxes, faults = json.loads(detail)
         return cls(file, tuple(size) if size else None, relative, [Box(*box) for box in boxes], faults)
+
+
+NO_BOXES = ImageBoxes("").as_detail()
 
 
 def stated_size(width: str | float | None, height: str | float | None) -> tuple[int, int] | None:
@@ -75,12 +79,17 @@ def stated_size(width: str | float | None, height: str | float | None) -> tuple[
 
 @dataclass(frozen=True)
 class BoxReader(AnnotatedReader):
-    """Reads images whose parts carry `ImageBoxes`."""
+    """Reads images whose parts carry `ImageBoxes`, or refer to a file that `parse` makes into those."""
+
+    parse: Callable[[str, bytes], ImageBoxes] | None = None
 
     layout = ImageReader.layout.model_copy(update={"task": "detection"})
 
-    def annotation(self, part: Part, header: Header) -> Annotation:
-        found = ImageBoxes.from_detail(part.detail)
+    def annotation(self, detail: str, header: Header) -> Annotation:
+        if self.parse and detail != NO_BOXES:
+            found = self.parse(*self.partner(detail, "annotation"))
+        else:
+            found = ImageBoxes.from_detail(detail)
         turn = turn_needed(header, found.size, self.upright if found.boxes else True, found.file)
         width, height = (1, 1) if found.relative else header.size if turn == 1 else header.size_in_file
         classes, corners, crowd = [], list[float](), []

@@ -1,16 +1,17 @@
-"""Files that name the classes: a name on each line, perhaps after its id or beside its colour."""
+"""Files that name the classes: a name on each line, perhaps after its id or beside its colour, or YOLO's YAML."""
 
 import re
 from collections import Counter
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from shardmill.errors import DataError
 from shardmill.sources.parts import Part
 from shardmill.sources.paths import class_name
-from shardmill.sources.read.annotations.images import Images
+from shardmill.sources.encodings import decode_text
+from shardmill.sources.kinds import extension_of
+from shardmill.storage.folder import Folder
 
-NAMES_FILE = re.compile(r"(^|/)(classes|class_names)\.txt$|\.names$|_darknet\.labels$", re.IGNORECASE)
 MOST_CLASSES = 100_000
 
 _NUMBERED = re.compile(r"(\d{1,9})[\s:,]+(\S.*)")
@@ -21,24 +22,24 @@ _VALUES_HEADER = re.compile(r"pixel value\s*,\s*class", re.IGNORECASE)
 
 
 class ClassFile(NamedTuple):
-    """The classes in the order of their ids, each one's 0xRRGGBB if it has one, and the files that say so."""
+    """The classes in the order of their ids, each one's 0xRRGGBB if it has one, and a file that says so."""
 
     names: tuple[str, ...] = ()
     colours: tuple[int, ...] = ()
-    files: tuple[Part, ...] = ()
+    file: str = ""
 
 
-def read_classes(images: Images, pattern: re.Pattern[str] = NAMES_FILE, from_zero: bool = False) -> ClassFile:
-    """The classes that the files of such a name give. If there are several, they must agree.
+def read_classes(files: Sequence[Part], folder: Folder, encoding: str | None, from_zero: bool) -> ClassFile:
+    """The classes that some files give. If there are several, they must agree.
 
     Where ids count `from_zero`, numbers that do not are part of the names, as in "1 euro" and "2 euros".
     """
-    files = tuple(images.matching(pattern))
-    found = [_parsed(images.text(file), file, from_zero) for file in files]
+    texts = (decode_text(folder.read(file.path), encoding, "replace") for file in files)
+    found = [_parsed(text, file, from_zero) for text, file in zip(texts, files, strict=True)]
     for file, other in zip(files, found, strict=True):
         if other.names != found[0].names:
             raise DataError(f"{files[0].name} and {file.name} name other classes. Drop one with source.exclude.")
-    return max(found, key=lambda one: len(one.colours))._replace(files=files) if found else ClassFile()
+    return max(found, key=lambda one: len(one.colours))._replace(file=files[0].name) if found else ClassFile()
 
 
 def by_id(names: Mapping[int, str], file: Part) -> tuple[str, ...]:
@@ -51,7 +52,30 @@ def by_id(names: Mapping[int, str], file: Part) -> tuple[str, ...]:
     return ordered
 
 
+def yaml_document(text: str, file: Part) -> Any:
+    """A YAML file's content, in which all values stay text: a class may be "no"."""
+    import yaml
+
+    try:
+        return yaml.load(text, yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise DataError(f"{file.name} cannot be read as YAML: {' '.join(str(error).split())}.") from None
+
+
+def _yaml_names(text: str, file: Part) -> tuple[str, ...]:
+    document = yaml_document(text, file)
+    try:
+        names = document["names"]
+        pairs = enumerate(names) if isinstance(names, list) else names.items()
+        numbered = {int(at): name.strip() for at, name in pairs}
+    except (ValueError, TypeError, AttributeError, KeyError):
+        raise DataError(f"{file.name}: names must be a list of names, or a map from ids to names.") from None
+    return by_id(numbered, file)
+
+
 def _parsed(text: str, file: Part, from_zero: bool) -> ClassFile:
+    if extension_of(file.path) in ("yaml", "yml"):
+        return ClassFile(_yaml_names(text, file))
     lines = [line.strip() for line in text.rstrip().splitlines() if not _COMMENT.match(line)]
     has_header = bool(lines) and bool(re.search(r"\br(ed)?\W+g(reen)?\W+b(lue)?\b", lines[0], re.IGNORECASE))
     for pattern in _COLOURED:

@@ -1,47 +1,199 @@
-"""COCO: JSON files that each list images, categories and annotations."""
+"""COCO: JSON files that each list images, categories and annotations.
 
+Outlines are most of a file, and the decoder passes over them without making a value of any."""
+
+import codecs
+import math
 import re
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
 
+import msgspec
+
+from shardmill.errors import DataError
+from shardmill.sources.encodings import decode_text, encoding_of
+from shardmill.sources.parts import Part
+from shardmill.sources.paths import class_name
+from shardmill.sources.read.annotations.box_reader import Box, ImageBoxes, stated_size
+from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.base import Problem
-from shardmill.sources.read.annotations.box_reader import BoxReader
-from shardmill.sources.read.annotations.findings import Findings
-from shardmill.sources.read.annotations.images import Images
+from shardmill.sources.listing import Listing
+from shardmill.sources.read.annotations.packed import BoxDetails, PackedBoxes, rows_of
+from shardmill.sources.read.rows import Annotations, EntryRows
+from shardmill.sources.selection import Matched
+from shardmill.sources.surveyor import Surveyor
+from shardmill.storage.folder import Folder
 
-_JSON = re.compile(r"\.json$", re.IGNORECASE)
-_INSTANCES = re.compile(r"(^|/)instances_[^/]*$")
-_LOOKS_LIKE = re.compile(r'"(images|annotations|categories)"\s*:\s*\[\s*\{')
-_HAS_FIELDS = re.compile(r'"(file_name|image_id|coco_url|supercategory|segmentation)"\s*:')
-_MOST_FILES = 200  # More are a file for each image.
+T = TypeVar("T")
+
+_BLOCK = 1 << 20
+_BBOX = re.compile(rb'"bbox"\s*:')
+_BYTE = re.compile(r" \(byte (\d+)\)")
+_TEXT_OR_NAN = re.compile(rb'"(?:[^"\\]++|\\.)*+"|(NaN|-?Infinity)')
+_ABSENT = msgspec.Raw(b"null")
 
 
-def find(images: Images) -> Findings | None:
-    """The source's COCO annotations, if it has them."""
-    files = images.named(images.matching(_JSON))
-    files = [file for file in files if _INSTANCES.search(file.path)] or files  # Not captions_ and person_keypoints_.
-    if len(files) > _MOST_FILES and not images.asked:
-        return None
-    files = [file for file in files if _LOOKS_LIKE.search(head := images.head(file)) and _HAS_FIELDS.search(head)]
-    if not files:
-        return None
-    from shardmill.sources.read.annotations.coco_file import (  # No other source waits for its decoder.
-        CocoFile,
-        ParseCoco,
-    )
+class CocoFile(NamedTuple):
+    """A file's classes, its images' boxes, and the faults that belong to no image."""
 
-    config, folder = images.config, images.listing.folder
-    reader = BoxReader(folder, config.limits, config.image, True, config.source.upright)
-    found = Findings("COCO's boxes", reader, [], list_images=True)
-    contents = images.parsed(ParseCoco(folder, config.source.encoding), CocoFile, files)
+    classes: list[str]
+    images: PackedBoxes
+    faults: list[str]
+
+
+class _Sections(msgspec.Struct):
+    """The document's lists, not yet decoded: a file that has no box need not be as COCO has it."""
+
+    images: msgspec.Raw = _ABSENT
+    annotations: msgspec.Raw = _ABSENT
+    categories: msgspec.Raw = _ABSENT
+
+
+class _Category(msgspec.Struct):
+    id: int | str
+    name: int | str
+
+
+class _Image(msgspec.Struct, gc=False):
+    id: int | str
+    file_name: str | None = None
+    coco_url: str | None = None
+    width: float | str | None = None
+    height: float | str | None = None
+
+
+class _Annotation(msgspec.Struct, gc=False):
+    image_id: int | str | msgspec.UnsetType = msgspec.UNSET
+    category_id: int | str | msgspec.UnsetType | None = msgspec.UNSET
+    bbox: tuple[float | None, ...] | msgspec.UnsetType | None = msgspec.UNSET
+    iscrowd: bool | None = None
+
+
+class _Misshapen(Exception):
+    """Its arguments are a place, such as images[3], and what is wrong there."""
+
+
+def read_coco(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryRows:
+    """A row for each image that the files list. The workers parse them, and only those that have changed."""
+    files, parse = list(matched.files), ParseCoco(listing.folder, surveyor.config.source.encoding)
+    contents = surveyor.require("Read annotations", parse, CocoFile, files)
+    packed = [content.images for content in contents]
+    rows, _ = rows_of(matched, packed)
+    classes = tuple(dict.fromkeys(name for content in contents for name in content.classes))
+    rows.annotations = Annotations(BoxDetails(packed), "unlisted", classes)
     for file, content in zip(files, contents, strict=True):
-        if not content.details:
-            continue
-        found.used.append(file)
-        found.classes = tuple(dict.fromkeys([*found.classes, *content.classes]))
-        found.problems += [Problem(file.name, fault, annotation=True) for fault in content.faults]
-        keys = [key for key, _ in content.details]
-        for (key, detail), image in zip(content.details, images.find_all(keys, file), strict=True):
-            if image:
-                found.add(image.path, detail, images.split_of(file.path))
-            else:
-                found.reject_key(key, file, images)
-    return found if found.annotations else None
+        rows.problems += [Problem(file.name, fault, annotation=True) for fault in content.faults]
+        rows.skipped += [] if content.images.splits else [file.name]
+    return rows
+
+
+@dataclass(frozen=True)
+class ParseCoco:
+    """Reads one JSON file. One that has no box, such as a file of captions, gives nothing."""
+
+    folder: Folder
+    encoding: str | None
+
+    def __call__(self, file: Part) -> CocoFile:
+        try:
+            lists = self._lists(file)
+            return _by_image(file, *lists) if lists else CocoFile([], PackedBoxes(), [])
+        except _Misshapen as error:
+            place, cause = error.args
+            raise DataError(f"{file.name}, {place}: this is not as COCO has it ({cause}).") from None
+        except (UnicodeError, RecursionError) as error:
+            raise DataError(f"{file.name} cannot be read as JSON: {error}.") from None
+
+    def _lists(self, file: Part) -> tuple[list[_Category], list[_Image], list[_Annotation]] | None:
+        """The file's bytes are freed when this returns."""
+        sections = _sections(self._utf8(file), file)
+        listed = memoryview(sections.annotations)
+        if listed[0] != ord("[") or not _BBOX.search(listed):
+            return None
+        annotations = _decoded(sections, "annotations", list[_Annotation])
+        if all(annotation.bbox is msgspec.UNSET for annotation in annotations):
+            return None
+        categories = _decoded(sections, "categories", list[_Category])
+        return categories, _decoded(sections, "images", list[_Image]), annotations
+
+    def _utf8(self, file: Part) -> bytes:
+        data = self.folder.read(file.path)
+        blocks = (data[at : at + _BLOCK] for at in range(0, len(data), _BLOCK))
+        encoding = encoding_of(data[:_BLOCK], self.encoding, blocks)
+        return data.removeprefix(codecs.BOM_UTF8) if encoding == "utf-8" else decode_text(data, encoding).encode()
+
+
+def _sections(data: bytes, file: Part) -> _Sections:
+    try:
+        return msgspec.json.decode(data, type=_Sections)
+    except msgspec.ValidationError:  # It is no object.
+        return _Sections()
+    except msgspec.DecodeError as error:
+        cause = str(error)
+    at = int(found[1]) if (found := _BYTE.search(cause)) else len(data)
+    # Python writes NaN where a tool had no number, which JSON forbids. In quotes it is read as that float.
+    if data.startswith((b"NaN", b"Infinity"), at):
+        quoted = _TEXT_OR_NAN.sub(lambda token: b'"%b"' % token[1] if token[1] else token[0], data)
+        if len(quoted) > len(data):
+            return _sections(quoted, file)
+    line, column = data.count(b"\n", 0, at) + 1, at - data.rfind(b"\n", 0, at)
+    raise DataError(f"{file.name} cannot be read as JSON, at line {line} column {column}: {_BYTE.sub('', cause)}.")
+
+
+def _decoded(sections: _Sections, name: str, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(getattr(sections, name), type=kind, strict=False)
+    except msgspec.DecodeError as error:
+        cause, _, path = str(error).partition(" - at `$")
+        raise _Misshapen(name + path.rstrip("`"), cause) from None
+
+
+def _by_image(
+    file: Part, categories: list[_Category], images: list[_Image], annotations: list[_Annotation]
+) -> CocoFile:
+    names = {str(one.id): class_name(str(one.name)) for one in sorted(categories, key=_id_order)}
+    if len(names) < len({(str(one.id), one.name) for one in categories}):
+        raise _Misshapen("categories", "two names have one id")
+    owned: dict[str, list[int]] = {}
+    for at, image in enumerate(images):
+        if str(image.id) in owned:
+            raise _Misshapen(f"images[{at}]", f"an earlier image has the id {image.id!r} too")
+        owned[str(image.id)] = []
+
+    homeless = ImageBoxes(file.name)
+    for at, annotation in enumerate(annotations):
+        if annotation.image_id is msgspec.UNSET or annotation.category_id is msgspec.UNSET:
+            raise _Misshapen(f"annotations[{at}]", "it needs an image_id and a category_id")
+        if (own := owned.get(str(annotation.image_id))) is None:
+            homeless.leave_out(f"annotations[{at}]", "of an image that is not listed")
+        else:
+            own.append(at)
+
+    def boxes_of(at: int, image: _Image, own: list[int]) -> tuple[str, int, ImageBoxes]:
+        try:
+            boxes = ImageBoxes(file.name, stated_size(image.width, image.height))
+        except ValueError as error:
+            raise _Misshapen(f"images[{at}]", str(error)) from None
+        for number in own:
+            _add(annotations[number], f"annotations[{number}]", names, boxes)
+        return image.file_name or image.coco_url or "", NO_SPLIT, boxes
+
+    packed = PackedBoxes.of(map(boxes_of, range(len(images)), images, owned.values()))
+    return CocoFile(list(names.values()), packed, homeless.faults)
+
+
+def _id_order(category: _Category) -> tuple[bool, int | str]:
+    return isinstance(category.id, str), category.id
+
+
+def _add(annotation: _Annotation, place: str, names: dict[str, str], found: ImageBoxes) -> None:
+    name = names.get(str(annotation.category_id))
+    if not name:
+        found.leave_out(f"{place} ({annotation.category_id!r})", "of an unknown class")
+    elif annotation.bbox is msgspec.UNSET or not annotation.bbox:
+        found.leave_out(f"{place} ({name})", "with no area")
+    elif len(annotation.bbox) != 4:
+        raise _Misshapen(place, "a bbox is four numbers")
+    else:
+        left, top, width, height = (math.nan if side is None else side for side in annotation.bbox)
+        found.boxes.append(Box(place, name, left, top, left + width, top + height, bool(annotation.iscrowd)))

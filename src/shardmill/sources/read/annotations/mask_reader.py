@@ -2,7 +2,8 @@
 
 import io
 from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -10,7 +11,7 @@ from PIL import Image
 from shardmill.schema.settings import LimitSettings
 from shardmill.sources.parts import Part
 from shardmill.sources.read.annotations.reader import AnnotatedReader, Annotation, turn_needed
-from shardmill.sources.read.pictures import BadItem, Header, is_plain_png, turned
+from shardmill.sources.read.pictures import BadItem, Header, is_plain_png, read_header, turned
 from shardmill.sources.read.whole_files import ImageReader
 from shardmill.targets.masks import IGNORED
 
@@ -19,14 +20,6 @@ GREY = 0x010101
 COLOURED = ("P", "RGB", "RGBA")
 """The modes of masks that a table of colours is for."""
 _IN_COLOUR = "a mask in colour needs a table of colours, such as class_dict.csv with the columns name, r, g and b"
-
-
-class MaskFile(NamedTuple):
-    """The detail of an image that has a mask: that file, as it was listed."""
-
-    path: str
-    size: int
-    stamp: str
 
 
 def open_mask(data: bytes, limits: LimitSettings) -> Image.Image:
@@ -80,9 +73,24 @@ def _ids_of_colours(mask: Image.Image, colours: tuple[int, ...]) -> tuple[Image.
     return Image.fromarray(np.where(unknown, IGNORED, ids).astype(np.uint8)), stranger
 
 
+def _as_png(mask: Image.Image) -> bytes:
+    Image.frombytes("L", mask.size, mask.tobytes()).save(out := io.BytesIO(), "PNG", compress_level=3)
+    return out.getvalue()
+
+
+@dataclass(frozen=True)
+class PlainMaskReader(ImageReader):
+    """Reads a mask that is no label, and keeps its own values."""
+
+    def convert(self, content: bytes) -> Sequence[Any]:
+        mask = grey_ids(open_mask(content, self.limits))
+        mask = mask.resize(read_header(content, self.settings).stored_size, Image.Resampling.NEAREST)
+        return _as_png(mask), mask.height, mask.width, 1
+
+
 @dataclass(frozen=True)
 class MaskReader(AnnotatedReader):
-    """Reads images whose parts carry a `MaskFile`.
+    """Reads images whose parts refer to a mask.
 
     `classes` name the ids, if the source does, and `colours` has their 0xRRGGBB. In `binary` masks, 255 is class 1.
     """
@@ -93,23 +101,19 @@ class MaskReader(AnnotatedReader):
     layout = ImageReader.layout.model_copy(update={"task": "segmentation"})
     has_amounts = True
 
-    def annotation(self, part: Part, header: Header) -> Annotation:
-        file = Part(*part.detail_as(MaskFile))
-        data = self._fetch(file)
+    def annotation(self, detail: str, header: Header) -> Annotation:
+        name, data = self.partner(detail, "mask")
         try:
-            if not isinstance(data, bytes):
-                raise BadItem(f"its mask cannot be read ({data.reason})")
             original = open_mask(data, self.limits)
-            mask, faults = self._ids(original, file.name)
+            mask, faults = self._ids(original, name)
         except BadItem as reason:
-            raise BadItem(f"{reason}: {file.name}") from None
+            raise BadItem(f"{reason}: {name}") from None
 
-        mask = turned(mask, turn_needed(header, mask.size, self.upright, file.name))
+        mask = turned(mask, turn_needed(header, mask.size, self.upright, name))
         if mask.size != header.stored_size:
             mask = mask.resize(header.stored_size, Image.Resampling.NEAREST)
         if mask is not original or not is_plain_png(original, data):
-            Image.frombytes("L", mask.size, mask.tobytes()).save(out := io.BytesIO(), "PNG", compress_level=3)
-            data = out.getvalue()
+            data = _as_png(mask)
         pixels = {value: count for value, count in enumerate(mask.histogram()[:IGNORED]) if count}
         names = [self.classes[value] if self.classes else str(value) for value in pixels]
         return Annotation(names, {"mask": data}, list(pixels.values()), faults)

@@ -12,7 +12,7 @@ from shardmill.records.encode import encode_features
 from shardmill.sources.base import Batch, Known, Problem
 from shardmill.sources.parts import Part
 from shardmill.sources.read.pictures import BadItem, Header, read_header
-from shardmill.sources.read.whole_files import ImageReader
+from shardmill.sources.read.whole_files import Beside, ImageReader
 
 _TYPES = {"float32": pa.list_(pa.float32()), "int64": pa.list_(pa.int64()), "bytes": BINARY}
 
@@ -37,8 +37,8 @@ class AnnotatedReader(ImageReader):
     has_amounts: ClassVar[bool] = False
 
     @abstractmethod
-    def annotation(self, part: Part, header: Header) -> Annotation:
-        """The part's annotation, moved as its image is. Raises BadItem."""
+    def annotation(self, detail: str, header: Header) -> Annotation:
+        """An image's annotation, moved as its image is. Raises BadItem."""
 
     def read(self, parts: Sequence[Part], known: Known) -> Iterator[Batch | tuple[int, Problem]]:
         items, annotations = [], []
@@ -47,8 +47,9 @@ class AnnotatedReader(ImageReader):
                 yield at, data
                 continue
             try:
-                item = self._item(at, part._replace(detail=""), data, known)
-                annotation = self.annotation(part, read_header(data, self.settings)) if part.detail else _UNLABELLED
+                item = self._item(at, part, data, known)
+                detail = Beside.of(part).annotation
+                annotation = self.annotation(detail, read_header(data, self.settings)) if detail else _UNLABELLED
             except BadItem as reason:
                 yield at, Problem(part.name, str(reason))
                 continue

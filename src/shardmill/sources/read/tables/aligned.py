@@ -48,9 +48,6 @@ class Aligned(Delimited):
         dialect = sniff_dialect(tabbed, text, settings, self.folder.url(file.name), settings.quotes is not False)
         return dialect.model_copy(update={"text": text, "gap": gap})
 
-    def correction(self, part: Part) -> str | None:
-        return "the columns are aligned with spaces" if Dialect.model_validate_json(part.detail).gap else None
-
     def _delimited(self, data: bytes, dialect: Dialect) -> bytes:
         return _with_tabs(data, dialect.gap) if dialect.gap else data
 

@@ -70,9 +70,6 @@ class Delimited(TableFormat):
             found["skip_lines"] = dialect.header.title_lines
         return found if dialect.quoted else found | {"quotes": False}
 
-    def correction(self, part: Part) -> str | None:
-        return None if _dialect_of(part.detail).quoted else "a quote is only a character"
-
     def frames(self, part: Part) -> Iterator[Frame | Problem]:
         dialect = _dialect_of(part.detail)
         for chunk in text_chunks.read_chunks(self.folder, part, dialect.text, self.limits):

@@ -82,6 +82,8 @@ class TableFormat(ABC):
     """Such files often lie beside a table of another format, as its notes or its copy. That table is then read."""
     reads_files: ClassVar[bool] = True
     """Its parts are files of the folder."""
+    verbatim: ClassVar[frozenset[str]] = frozenset()
+    """The columns that are text just as it is written, in which no word is a null."""
 
     @classmethod
     def recognises(cls, start: FileStart) -> bool:
@@ -108,10 +110,6 @@ class TableFormat(ABC):
         """The name of the part's table, if such a file may hold several."""
         return None
 
-    def correction(self, part: Part) -> str | None:
-        """How the first release misread this file, as a clause for `Survey.corrections`."""
-        return None
-
 
 @dataclass(frozen=True)
 class WrappedFormat(TableFormat):
@@ -125,17 +123,17 @@ class WrappedFormat(TableFormat):
         return cls(inner.folder, inner.settings, inner.limits, inner, **fields)
 
     def __post_init__(self) -> None:
-        for trait in ("untyped", "text_dates", "fixed_columns", "reads_files"):
+        for trait in ("untyped", "text_dates", "fixed_columns", "reads_files", "verbatim"):
             object.__setattr__(self, trait, getattr(self.inner, trait))
+
+    def cut(self, file: Part) -> list[Part]:
+        return self.inner.cut(file)
 
     def describe(self, part: Part) -> dict[str, str | int | bool]:
         return self.inner.describe(part)
 
     def sheet(self, part: Part) -> str | None:
         return self.inner.sheet(part)
-
-    def correction(self, part: Part) -> str | None:
-        return self.inner.correction(part)
 
 
 def columns_of(table: pa.Table) -> dict[str, pa.Array]:

@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 
 from shardmill.records.arrays import offsets_of
 from shardmill.schema.splits import ALL_SPLITS
-from shardmill.sources.base import Problem, Surveyor
+from shardmill.sources.base import Problem
+from shardmill.sources.surveyor import Surveyor
 from shardmill.sources.columns.chooser import null_words
-from shardmill.sources.columns.evidence import Evidence, among, combined, weigh_text, weigh_typed
+from shardmill.sources.columns.evidence import VERBATIM, Evidence, among, combined, weigh_text, weigh_typed
 from shardmill.sources.parts import Part
 from shardmill.sources.read.tables.bundles import Bundle, bundled, frames_by_part
 from shardmill.sources.read.tables.frames import TableFormat
@@ -37,7 +38,7 @@ class TypeInference(JointLook):
             if not isinstance(bundle, Bundle):
                 continue
             for name, cells in bundle.merged().columns.items():
-                shared = self._weigh(cells)
+                shared = VERBATIM if name in self.format.verbatim else self._weigh(cells)
                 for at, frame, filled in zip(bundle.parts, bundle.frames, self._filled(cells, bundle), strict=True):
                     pieces[at].setdefault(name, []).append(shared if filled else self._weigh(frame.columns[name]))
                     if name in frame.declared:

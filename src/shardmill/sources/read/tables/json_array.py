@@ -66,9 +66,6 @@ class JsonArray(TableFormat):
             return [file]
         return sheet_parts(file, rows, self.settings, self.folder.url(file.name))
 
-    def correction(self, part: Part) -> str | None:
-        return "the rows are those inside the JSON document"
-
     def sheet(self, part: Part) -> str | None:
         return part.detail or None
 

@@ -15,7 +15,7 @@ from shardmill.schema.names import usable_names
 from shardmill.sources.base import Problem
 from shardmill.sources.parts import Part
 from shardmill.sources.read import text_chunks
-from shardmill.sources.read.lines import TextLines, sound_lines
+from shardmill.sources.read.tables.lines import Lines
 from shardmill.sources.read.tables.frames import FileStart, Frame, TableFormat, columns_of
 
 Row = dict[str, Any]
@@ -40,7 +40,7 @@ class JsonLines(TableFormat):
         return 2 * sum(map(is_object, lines)) >= len(lines) > 0
 
     def cut(self, file: Part) -> list[Part]:
-        return TextLines(self.folder, self.limits, self.settings.encoding).cut(file)
+        return Lines(self.folder, self.settings, self.limits).cut(file)
 
     def frames(self, part: Part) -> Iterator[Frame | Problem]:
         text = text_chunks.TextFile.model_validate_json(part.detail)
@@ -49,13 +49,13 @@ class JsonLines(TableFormat):
                 yield frame
                 continue
             rows: dict[int, Row] = {}
-            for line in sound_lines(chunk, part, self.limits):
-                if isinstance(line, Problem):
-                    yield line
-                elif isinstance(row := _parse(line.data, f"{part.name}:{line.number}"), Problem):
+            lines, numbers, problems = text_chunks.sound_lines(chunk, part, self.limits)
+            yield from problems
+            for number, line in zip(numbers.tolist(), lines.to_pylist(), strict=True):
+                if isinstance(row := _parse(line.encode(), f"{part.name}:{number}"), Problem):
                     yield row
                 else:
-                    rows[line.number] = row
+                    rows[number] = row
             yield frame_of(rows)
 
 

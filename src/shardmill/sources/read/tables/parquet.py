@@ -61,11 +61,9 @@ class Parquet(TableFormat):
             rows = sum(parquet.metadata.row_group(group).num_rows for group in groups)
             step = min(FRAME_ROWS, max(1, PART_BYTES * rows // max(1, part.stop)))
             classes = class_labels(parquet.schema_arrow)
-            int96 = [plain(column.path) for column in parquet.schema if column.physical_type == "INT96"]
             for batch in parquet.iter_batches(step, groups, use_threads=False):
                 columns = columns_of(pa.Table.from_batches([batch]))
-                wrapped = {name: Evidence(misread=True) for name in int96 if _beyond_nanoseconds(columns.get(name))}
-                yield Frame(columns, np.arange(len(batch)) + row, classes | wrapped)
+                yield Frame(columns, np.arange(len(batch)) + row, classes)
                 row += len(batch)
 
 
@@ -99,9 +97,3 @@ def _distinct(names: list[str]) -> tuple[str, ...]:
         names[at] = unused_name(name, names) if name in seen else name
         seen.add(name)
     return tuple(names)
-
-
-def _beyond_nanoseconds(column: pa.Array | None) -> bool:
-    if column is None or not pa.types.is_timestamp(column.type):
-        return False
-    return (pc.max(pc.abs(column.cast(pa.int64()))).as_py() or 0) > 2**63 // 1000

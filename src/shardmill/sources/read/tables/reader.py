@@ -15,7 +15,7 @@ from shardmill.schema.reading import Column
 from shardmill.schema.splits import NO_SPLIT, UNLABELLED
 from shardmill.sources.base import Batch, Known, Problem, Reader, Rows
 from shardmill.sources.columns.arrow_types import TEXT
-from shardmill.sources.columns.cells import convert, misfit_reasons
+from shardmill.sources.columns.cells import converted
 from shardmill.sources.columns.evidence import Evidence
 from shardmill.sources.columns.split_columns import splits_of, times_of
 from shardmill.sources.columns.tags import TagColumns
@@ -24,7 +24,7 @@ from shardmill.sources.read.tables.audio_rows import AudioColumn
 from shardmill.sources.read.tables.bundles import Bundle, bundled, frames_by_part
 from shardmill.sources.read.tables.frames import Frame, TableFormat, columns_of
 from shardmill.sources.read.tables.image_rows import ImageColumns
-from shardmill.sources.read.tables.roles import Roles
+from shardmill.sources.columns.roles import Roles
 from shardmill.sources.read.tables.transform import as_given
 
 _NO_LABEL = -1
@@ -54,7 +54,7 @@ class TableReader(Reader):
     media: ImageColumns | AudioColumn | None = None
     former: tuple[tuple[Column, ...], ...] = ()
     former_images: ImageColumns | None = None
-    """How the last version made its images, if otherwise. The first release knew a row only as it was stored."""
+    """How the last version made its images, if otherwise. A row may be known only as it was stored."""
     given: tuple[Feature, ...] = ()
     before_transform: tuple[Column, ...] = ()
     once_given: tuple[Column, ...] = ()
@@ -73,6 +73,8 @@ class TableReader(Reader):
                 continue
             which = np.repeat(found.parts, found.lengths)
             rows, reasons = self._rows(found.merged(), parts[found.parts[0]].split == UNLABELLED)
+            if rows.groups is None and any(parts[at].group for at in found.parts):
+                rows = rows._replace(groups=pa.array([part.group for part in parts], pa.string()).take(which))
             for row in sorted(reasons):
                 yield int(which[row]), Problem(f"{parts[which[row]].name}:{rows.positions[row]}", reasons[row])
             if reasons:
@@ -150,14 +152,8 @@ class TableReader(Reader):
 
     def _converted(self, frame: Frame, columns: Iterable[Column]) -> tuple[Values, dict[int, str]]:
         """The columns' values, and the reason for each row in which a cell does not fit."""
-        values: Values = {}
-        reasons: dict[int, str] = {}
-        for column in columns:
-            cells = frame.columns.get(column.name, pa.nulls(len(frame.positions), TEXT))
-            values[column.name], misfits = convert(cells, column, self.format.untyped)
-            if len(misfits):
-                reasons = misfit_reasons(cells, column, misfits) | reasons
-        return values, reasons
+        absent = pa.nulls(len(frame.positions), TEXT)
+        return converted(lambda name: frame.columns.get(name, absent), columns, lambda name: self.format.untyped)
 
     def _bodies(self, columns: tuple[Column, ...], values: Values, decoded: Values, count: int) -> pa.Array:
         features = self.body(columns)

@@ -7,9 +7,12 @@ from shardmill.errors import ConfigError, DataError
 from shardmill.records.encode import EXACT_SUFFIX
 from shardmill.schema.features import Kind, Layout
 from shardmill.schema.notice import Notice
+from shardmill.schema.recipe import toml_value
+from shardmill.sources.read.tables.lines import TEXT_COLUMN
 from shardmill.schema.reading import Column, Reading
 from shardmill.schema.splits import NO_SPLIT, UNLABELLED
-from shardmill.sources.base import Problem, Survey, Surveyor
+from shardmill.sources.base import Problem, Survey
+from shardmill.sources.surveyor import Surveyor
 from shardmill.sources.columns.chooser import ColumnChooser
 from shardmill.sources.columns.evidence import Evidence
 from shardmill.sources.columns.schemas import differing_schemas, still_present, without_clashes
@@ -17,36 +20,26 @@ from shardmill.sources.columns.split_columns import check_split_column, check_ti
 from shardmill.sources.columns.tags import TASK, TagColumns
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part, Parts, some_of
-from shardmill.sources.paths import with_splits
+from shardmill.sources.paths import groups_in
 from shardmill.sources.read.tables import file_shapes
 from shardmill.sources.read.tables.audio_rows import find_recordings
 from shardmill.sources.read.tables.delta import not_in_present_state
-from shardmill.sources.read.tables.files import merged_subsets, table_files, unread_tables
 from shardmill.sources.read.tables.frames import TableFormat
 from shardmill.sources.read.tables.image_rows import find_images
 from shardmill.sources.read.tables.inference import Weighed, by_file, evidence_of, weigh_parts
-from shardmill.sources.read.tables.partitions import with_partitions
+from shardmill.sources.read.tables.partitions import with_path_columns
 from shardmill.sources.read.tables.reader import TableReader
-from shardmill.sources.read.tables.roles import Roles, find_roles, untaken_split_column
+from shardmill.sources.columns.roles import Roles, find_roles, untaken_split_column
 from shardmill.sources.read.tables.tags import table_tags, untagged_files, without_tags
 from shardmill.sources.read.tables.transform_step import with_transform
 from shardmill.sources.read.tables.user_class import UserClass
 
 
-def survey(wanted: Sequence[str], listing: Listing, surveyor: Surveyor) -> Survey:
-    """Survey the source's files that have one of the `wanted` table formats."""
-    format, files = table_files(listing, surveyor.config, wanted)
-    found = _TableSurvey(listing, surveyor, warnings=unread_tables(listing, files))
-    if any(path.endswith(".parquet") for path in not_in_present_state(listing)):
-        found.corrections.append("files that the Delta log has replaced are skipped")
-    return found.run(format, files)
-
-
-def survey_user_class(listing: Listing, surveyor: Surveyor) -> Survey:
-    """Survey what the user's own `Source` class gives."""
-    config = surveyor.config
-    format = UserClass(listing.folder, config.source, config.limits, listing.location, config.code_dir)
-    return _TableSurvey(listing, surveyor).run(format, format.files())
+def survey_table(
+    format: TableFormat, files: list[Part], listing: Listing, surveyor: Surveyor, patterns: Sequence[str] = ()
+) -> Survey:
+    """Survey the files of a table, each with its split. Their paths give the columns of the `patterns`."""
+    return _TableSurvey(listing, surveyor).run(format, files, patterns)
 
 
 @dataclass
@@ -58,23 +51,19 @@ class _TableSurvey:
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[Notice] = field(default_factory=list)
-    corrections: list[str] = field(default_factory=list)
 
     @property
     def where(self) -> str:
         return self.listing.location
 
-    def run(self, format: TableFormat, files: list[Part]) -> Survey:
+    def run(self, format: TableFormat, files: list[Part], patterns: Sequence[str]) -> Survey:
         config = self.surveyor.config
         parts = self._cut(format, files)
-        self.notes += merged_subsets(parts)
-        format = with_partitions(format, parts, config, self.where)
+        format = with_path_columns(format, parts, patterns, config, self.where)
         weighed = self._weigh(format, parts)
         submissions = self._submissions(weighed)
         weighed = [one for one in weighed if one.file not in submissions]
         self._tell_of_sheets(format, weighed)
-        self.corrections += dict.fromkeys(filter(None, (format.correction(one.part) for one in weighed)))
-
         own_columns = by_file(weighed)
         evidence = evidence_of(weighed)
         self._tell_of_cells(evidence)
@@ -92,7 +81,8 @@ class _TableSurvey:
         own_columns = {file: without_tags(columns, tags) for file, columns in own_columns.items()}
 
         chooser = ColumnChooser(evidence, step.settings, step.earlier, self.where)
-        roles = find_roles(evidence, self.surveyor, self.where, tagged=bool(tags))
+        of_lines = TEXT_COLUMN in format.verbatim and TEXT_COLUMN in evidence
+        roles = find_roles(evidence, self.surveyor, self.where, tagged=bool(tags), has_paths=of_lines)
         if format.fixed_columns:
             file_shapes.require_same_columns(own_columns, roles.label, config.source, self.where)
         reader = self._reader(format, evidence, chooser, roles)
@@ -113,11 +103,14 @@ class _TableSurvey:
         self._tell_of_columns(evidence, reader)
 
         label = reader.label
-        kind: Kind = reader.media.kind if reader.media else "table"
+        kind: Kind = reader.media.kind if reader.media else "text" if of_lines else "table"
+        parts = [one.part._replace(split=UNLABELLED) if one.file in unlabelled else one.part for one in weighed]
+        if not roles.group and (groups := groups_in([part.name for part in parts], config)):
+            parts = [part._replace(group=group) for part, group in zip(parts, groups, strict=True)]
         detected = format.describe(weighed[0].part) | ({"decimal": ","} if chooser.decimal == "," else {})
         return Survey(
             reader,
-            Parts.of(one.part._replace(split=UNLABELLED) if one.file in unlabelled else one.part for one in weighed),
+            Parts.of(parts),
             Layout(
                 kind=kind, body=reader.body(reader.columns), task=TASK if tags else "classification" if label else None
             ),
@@ -132,16 +125,14 @@ class _TableSurvey:
                 once_given=reader.once_given,
             ),
             problems=tuple(self.problems),
-            skipped=self.listing.names_except(file for file in files if file.name not in submissions),
+            skipped=tuple(submissions),
             notes=(*_first_notes(detected, reader), *self.notes, *chooser.misfits, *chooser.notes),
             warnings=(*self.warnings, *chooser.warnings),
-            corrections=tuple(self.corrections),
             misfits=tuple(chooser.misfits),
             detected=detected | ({"label": label.name} if label else {}),
         )
 
     def _cut(self, format: TableFormat, files: list[Part]) -> list[Part]:
-        files = with_splits(files, self.listing, self.surveyor.config)
         cuts = self.surveyor.examine("Measure files", format.cut, list[Part], files)
         self.problems += [found for found in cuts if isinstance(found, Problem)]
         return [part for found in cuts if not isinstance(found, Problem) for part in found]
@@ -159,12 +150,12 @@ class _TableSurvey:
         """The files that are skipped, as a competition's sample submission is."""
         files = file_shapes.files_without_features(by_file(weighed), self.surveyor.config.source)
         for file in files:
-            self.corrections.append(f"{file} has no features, and is skipped")
-            if file_shapes.is_named_submission(file):
-                self.notes.append(f"{file} has no features, as a sample submission has none, and is skipped.")
-            else:
-                message = f"{file} has labels but no features, and is skipped. To use them, add them to their rows."
-                self.warnings.append(Notice(code="unread_files", message=message))
+            if not file_shapes.is_named_submission(file):
+                raise DataError(
+                    f"{file} has labels but no features. To join it to the other rows, give it an entry of its own in "
+                    f"the recipe. To leave it out, set source.exclude={toml_value([file])}."
+                )
+            self.notes.append(f"{file} has no features, as a sample submission has none, and is skipped.")
         return files
 
     def _tell_of_sheets(self, format: TableFormat, weighed: list[Weighed]) -> None:
@@ -187,7 +178,6 @@ class _TableSurvey:
         if unlabelled:
             shown = some_of(unlabelled, 5)
             self.notes.append(f"There are no labels in {shown}, so those rows are the unlabelled split.")
-            self.corrections.append(f"the rows of {shown} are unlabelled")
             self.warnings += file_shapes.renamed_label(files, unlabelled, roles.label, self.surveyor.config.source)
         return set(unlabelled)
 
@@ -208,6 +198,7 @@ class _TableSurvey:
     def _reader(
         self, format: TableFormat, evidence: Mapping[str, Evidence], chooser: ColumnChooser, roles: Roles
     ) -> TableReader:
+        chooser.verbatim = format.verbatim
         label = self._label(roles.label, evidence, chooser) if roles.label else None
         columns = self._features([name for name in evidence if name not in (roles.label, roles.split)], chooser)
         split = chooser.column(roles.split) if roles.split and self.surveyor.needs_labels else None
@@ -217,7 +208,7 @@ class _TableSurvey:
             if column.name == roles.time:
                 check_time_column(column, self.where)
         images, earlier = find_images(evidence, self.surveyor.config.image), self.surveyor.earlier
-        images_before = find_images(evidence, earlier.image) if earlier and earlier.image else images
+        images_before = find_images(evidence, earlier.settings.image) if earlier else images
         recordings = find_recordings(evidence, self.surveyor.config.audio, self.surveyor.earlier_reading.columns)
         if recordings and not images:
             columns = recordings.marked(columns)
@@ -249,21 +240,17 @@ class _TableSurvey:
         if not names:
             raise DataError(f"{self.where} has no column besides the label. If it should have, set source.delimiter.")
         order = {column.name: at for at, column in enumerate(self.surveyor.earlier_reading.columns)}
-        ordered = sorted(names, key=lambda name: order.get(name, len(order)))
+        ordered = sorted(names, key=lambda name: (name not in chooser.verbatim, order.get(name, len(order))))
         return without_clashes([chooser.column(name) for name in ordered], chooser.notes)
 
     def _tell_of_columns(self, evidence: Mapping[str, Evidence], reader: TableReader) -> None:
         self.warnings += untaken_split_column(evidence, reader.roles, self.surveyor)
         if reader.split:
             self.notes.append(f"The column {reader.split.name} gives the splits, and is not stored (split.column).")
-        if reader.classes and reader.label:
-            self.corrections.append("the files name the classes, and -1 is no label")
 
     def _tell_of_cells(self, evidence: Mapping[str, Evidence]) -> None:
         odd_rows = sorted({message for found in evidence.values() for message in found.odd_rows})
         self.warnings += [Notice(code="odd_row", message=message) for message in odd_rows[:3]]
-        if misread := [name for name, found in evidence.items() if found.misread]:
-            self.corrections.append(f"the values of {', '.join(misread[:20])} are now read as they were written")
 
 
 def _first_notes(detected: Mapping[str, object], reader: TableReader) -> list[str]:

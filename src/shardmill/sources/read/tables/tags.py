@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from shardmill.sources.base import Problem, Surveyor
+from shardmill.sources.base import Problem
+from shardmill.sources.surveyor import Surveyor
 from shardmill.sources.columns.evidence import Evidence
-from shardmill.sources.columns.tags import TagColumns, find_tags, separators_in
+from shardmill.sources.columns.tags import TagColumns, find_tags, holds_names_or_ids, separators_in
 from shardmill.sources.parts import Part
 from shardmill.sources.read.tables.file_shapes import Files
 from shardmill.sources.read.tables.frames import Frame, TableFormat
@@ -33,13 +34,8 @@ def table_tags(
         found = surveyor.examine("Find the tags", _Separators(format, column), list[str], parts)
         return {mark for marks in found if not isinstance(marks, Problem) for mark in marks}
 
-    lists = {name: _holds_names_or_ids(found) for name, found in evidence.items() if found.repeated}
+    lists = {name: holds_names_or_ids(found) for name, found in evidence.items() if found.repeated}
     return find_tags(list(evidence), lists, separators, surveyor, where)
-
-
-def _holds_names_or_ids(found: Evidence) -> bool:
-    kinds = {fit.partition("/")[0] for fit in found.fits or ["string"]}
-    return "int64" in kinds or ("string" in kinds and kinds.isdisjoint({"float", "float32", "float64", "bool"}))
 
 
 def without_tags(evidence: Mapping[str, Evidence], tags: TagColumns | None) -> dict[str, Evidence]:

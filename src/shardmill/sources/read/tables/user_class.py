@@ -24,6 +24,7 @@ class UserClass(TableFormat):
 
     reads_files = False
 
+    reference: str
     location: str
     code_dir: str | None
     code: str = field(init=False)
@@ -36,7 +37,7 @@ class UserClass(TableFormat):
 
     @contextlib.contextmanager
     def _source(self) -> Iterator[Source]:
-        name = self.settings.format or ""
+        name = self.reference
         kind = load_user_code(name, self.code_dir, "source.format")
         if not (isinstance(kind, type) and issubclass(kind, Source)):
             raise ConfigError(f"source.format: {name} is not a subclass of shardmill.Source.")

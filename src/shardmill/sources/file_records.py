@@ -1,0 +1,400 @@
+"""Give joined records that hold files their roles: the label, the split, the group, and the columns to store."""
+
+import base64
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.errors import ConfigError
+from shardmill.records.encode import encode_features
+from shardmill.schema.features import Layout
+from shardmill.schema.names import plain, unused_name
+from shardmill.schema.notice import Notice
+from shardmill.schema.reading import Column, Reading
+from shardmill.schema.splits import NO_SPLIT, TEST, TRAIN, UNLABELLED, VALIDATION
+from shardmill.sources.base import Problem, Survey
+from shardmill.sources.columns.roles import Roles, find_roles
+from shardmill.sources.columns.schemas import without_clashes
+from shardmill.sources.columns.split_columns import check_split_column, check_time_column, splits_of, times_of
+from shardmill.sources.columns.tags import TASK as TAGS
+from shardmill.sources.columns.texts import as_texts
+from shardmill.sources.file_labels import NO_LABEL, FileLabels, JoinedColumns, annotated_labels, labels_from
+from shardmill.sources.join import Joined
+from shardmill.sources.listing import Listing
+from shardmill.sources.parts import Parts, some_of, stretches
+from shardmill.sources.paths import class_name, folder_of, groups_in
+from shardmill.sources.read.annotations.class_files import ClassFile
+from shardmill.sources.read.annotations.mask_reader import PlainMaskReader
+from shardmill.sources.fetch.links.files import LinkReader
+from shardmill.sources.read.rows import EntryRows, Held
+from shardmill.sources.read.whole_files import Beside, FileReader, file_reader
+from shardmill.sources.surveyor import Surveyor
+
+_Picked = tuple[EntryRows, np.ndarray]
+_FORMATS = {"image": "images", "mask": "images", "text": "texts", "audio": "audio", "file": "files"}
+
+
+def survey_files(
+    joined: Joined, withheld: np.ndarray, unlisted: list[str], classes: ClassFile, listing: Listing, surveyor: Surveyor
+) -> Survey:
+    """A part for each record, but for the `withheld` ones. `unlisted` names the files that are in no record."""
+    return _FileRecords(joined, classes, listing, surveyor, ~withheld, unlisted).survey()
+
+
+@dataclass
+class _FileRecords:
+    """The records while their fates are settled. Those that are `kept` at the end become parts."""
+
+    joined: Joined
+    classes: ClassFile
+    listing: Listing
+    surveyor: Surveyor
+    kept: np.ndarray
+    unlisted: list[str]
+    problems: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def survey(self) -> Survey:
+        joined, annotation = self.joined, self._annotation()
+        (main, self.pick), *further = self._files(annotation)
+        assert main.held
+        self.held = main.held
+        self._reject(self.pick < 0, lambda some: self._no_file(main, some))
+        columns = JoinedColumns(joined, self.surveyor, self._where)
+        tags = None if annotation else columns.tags()
+        surveyor = replace(self.surveyor, label=None) if annotation else self.surveyor
+        roles = find_roles(columns.evidence, surveyor, self._where, tagged=bool(tags or annotation), has_paths=True)
+        if annotation:
+            labels = annotated_labels(annotation, self.classes, self.listing, self.surveyor)
+        else:
+            labels = labels_from(joined, columns, roles.label, tags, self.pick)
+        self._reject_some(labels.rejects)
+        self.kept &= ~labels.repeats
+        splits = self._splits(roles, columns)
+        if labels.codes is not None:
+            self._settle_missing_labels(labels, splits, annotation)
+        elif self._is_listed:
+            self._settle_unlisted(splits)
+        for rows, pick in further:
+            self._require_file(rows, pick, splits)
+
+        reader = self._reader(labels, further)
+        layout = self._layout(reader, labels)
+        stored = self._stored(columns, roles, labels, layout)
+        parts = self._parts(labels, splits, roles, columns, stored, further)
+        self._tell(labels, stored, splits)
+        reading = Reading(
+            columns=stored,
+            label=None if labels.in_paths else labels.name,
+            split=roles.split,
+            tag_separator=tags.separator if tags else None,
+            files={rows.held.name: rows.held.kind for rows, _ in further if rows.held}
+            | ({self.held.name: self.held.kind} if reader.stored_as else {}),
+        )
+        return Survey(
+            reader,
+            parts,
+            layout.model_copy(update={"body": (*layout.body, *(column.feature for column in stored))}),
+            classes=labels.classes,
+            numeric_task_open=not labels.in_paths,
+            reading=reading,
+            problems=tuple(self.problems),
+            skipped=tuple(self.unlisted),
+            notes=(*self.notes, *columns.chooser.misfits, *columns.chooser.notes),
+            warnings=(*self._warnings(), *columns.chooser.warnings),
+            misfits=tuple(columns.chooser.misfits),
+            format=self._format(annotation),
+            label_in_paths=labels.name if labels.in_paths else None,
+        )
+
+    @property
+    def _pairs(self) -> list[_Picked]:
+        return list(zip(self.joined.entries, self.joined.picks, strict=True))
+
+    @property
+    def _tables(self) -> list[_Picked]:
+        """The entries that speak of files, and hold none."""
+        return [(rows, pick) for rows, pick in self._pairs if not rows.held and rows.entry.reader != "submission"]
+
+    @property
+    def _is_listed(self) -> bool:
+        return bool(self._tables) and self.joined.entries[0].held is not None
+
+    @property
+    def _where(self) -> str:
+        tables = [rows for rows, _ in self._tables] or self.joined.entries[:1]
+        if not self._tables and not tables[0].entry.reader.startswith(("urls", "web")):
+            return self.listing.location
+        names = [file.name for rows in tables for file in rows.files.take(np.arange(min(3, len(rows.files))))]
+        return some_of(names[:3]) + (" and more" if sum(len(rows.files) for rows in tables) > 3 else "")
+
+    def _annotation(self) -> _Picked | None:
+        """The entry of boxes, or of the masks that are the label: those that it names, or the only ones if it is open."""
+        if not self.surveyor.needs_labels:
+            return None
+        wanted, masks = self.surveyor.label, [one for one in self._pairs[1:] if one[0].entry.reader == "mask"]
+        named = [one for one in masks if one[0].held and plain(one[0].held.name) == plain(wanted or "")]
+        found = [one for one in self._pairs if one[0].annotations] + named
+        has_other_label = wanted or any(name.lower() == "label" for name in self.joined.names())
+        if not found and masks and (self.surveyor.config.source.task == "segmentation" or not has_other_label):
+            found = masks
+        if len(found) > 1:
+            raise ConfigError(
+                f"source.read: {found[0][0].entry.title} and {found[1][0].entry.title} could each be the label. Name "
+                "one in source.label, or list files of one format in one entry."
+            )
+        return found[0] if found else None
+
+    def _files(self, annotation: _Picked | None) -> list[_Picked]:
+        """The entries whose files are stored. One that is named for its kind, such as `image`, goes first."""
+        files = [one for one in self._pairs if one[0].held and (annotation is None or one[0] is not annotation[0])]
+        names = [rows.held.name for rows, _ in files if rows.held]
+        if len(set(names)) < len(names):
+            raise ConfigError(f"source.read: two entries hold a file as {max(names, key=names.count)}. Give each a name.")
+        return sorted(files, key=lambda one: not _is_named_for_kind(one[0].held))
+
+    def _names(self, records: np.ndarray) -> list[str]:
+        return list(self.held.files.take(self.pick[records]).names().to_pylist())
+
+    def _reject(self, mask: np.ndarray, problems: Callable[[np.ndarray], list[Problem]] | str) -> None:
+        if len(records := np.flatnonzero(mask & self.kept)):
+            found = [Problem(n, problems) for n in self._names(records)] if isinstance(problems, str) else None
+            self.problems += found if isinstance(problems, str) else problems(records)  # type: ignore[arg-type]
+            self.kept[records] = False
+
+    def _reject_some(self, reasons: dict[int, str]) -> None:
+        records = np.array([record for record in sorted(reasons) if self.kept[record]], int)
+        self.problems += map(Problem, self._names(records), (reasons[record] for record in records.tolist()))
+        self.kept[records] = False
+
+    def _no_file(self, rows: EntryRows, records: np.ndarray) -> list[Problem]:
+        """The rejects for records that lack one of their files, each with the key that found none."""
+        assert rows.held
+        key = rows.held.name if rows.held.name in self.joined.names() else min(self.joined.keys, default=None)
+        has_key = key in self.joined.names() and not self.joined.entries[0].held
+        keys = as_texts(self.joined.column(key or "", records)).to_pylist() if has_key else [""] * len(records)
+        reasons = (f"no such file: {key[:200]}" if has_key else f"has no {rows.held.name}" for key in keys)
+        return list(map(Problem, self.joined.places(records), reasons))
+
+    def _require_file(self, rows: EntryRows, pick: np.ndarray, splits: np.ndarray) -> None:
+        """A record needs each of its files, unless its whole split is held out without them."""
+        without = [split for split in (VALIDATION, TEST, UNLABELLED) if not (pick[splits == split] >= 0).any()]
+        self._reject((pick < 0) & ~np.isin(splits, without), lambda some: self._no_file(rows, some))
+
+    def _splits(self, roles: Roles, columns: JoinedColumns) -> np.ndarray:
+        """From the row's own cell, else from its table's name, else from its file's folder."""
+        splits = self.joined.splits()
+        if roles.split:
+            check_split_column(columns.column(roles.split), self._where)
+            named, unnamed = splits_of(columns.values(roles.split), roles.split)
+            self._reject_some(unnamed)
+            splits = np.where((named == NO_SPLIT) | (splits == UNLABELLED), splits, named)
+            self.notes.append(f"The column {roles.split} gives the splits, and is not stored (split.column).")
+        return splits
+
+    def _asked_about(self) -> np.ndarray:
+        """Which records a sample submission names."""
+        picks = [pick >= 0 for rows, pick in self._pairs if rows.entry.reader == "submission"]
+        return np.any(picks, axis=0) if picks else np.zeros(len(self.joined), bool)
+
+    def _in_no_row(self) -> np.ndarray:
+        if not self._is_listed:
+            return np.zeros(len(self.joined), bool)
+        return np.asarray(np.all([pick < 0 for _, pick in self._tables], axis=0))
+
+    def _skip(self, mask: np.ndarray) -> None:
+        self.unlisted += self._names(np.flatnonzero(mask & self.kept))
+        self.kept &= ~mask
+
+    def _settle_unlisted(self, splits: np.ndarray) -> None:
+        """With no labels, a file that no row speaks of is skipped, unless its whole split has no rows."""
+        absent, asked = self._in_no_row(), self._asked_about()
+        whole = [split for split in (VALIDATION, TEST, UNLABELLED) if absent[splits == split].all()]
+        splits[absent & asked] = UNLABELLED
+        self._skip(absent & ~asked & ~np.isin(splits, whole))
+
+    def _settle_missing_labels(self, labels: FileLabels, splits: np.ndarray, annotation: _Picked | None) -> None:
+        """A held-out split or a table that has no label at all is unlabelled. Any other missing label is a fault."""
+        assert labels.codes is not None
+        missing = labels.codes == NO_LABEL
+        unlabelled = (splits == UNLABELLED) | labels.withheld | (missing & self._asked_about())
+        for split in (VALIDATION, TEST):
+            own = (splits == split) & self.kept
+            if labels.are_placeholders(own, ~own & self.kept, split):
+                unlabelled |= own
+        origins = [_origins(rows, pick) for rows, pick in self._pairs if rows.lines is not None]
+        for groups in [self._folders()] if annotation else origins:
+            labelled = np.unique(groups[~missing])
+            unlabelled |= missing & (groups >= 0) & ~np.isin(groups, labelled) 
+        splits[unlabelled], labels.codes[unlabelled] = UNLABELLED, NO_LABEL
+        missing &= ~unlabelled
+        if not annotation:
+            self._skip(missing & self._in_no_row())
+            self._reject(missing, "has no label" + (" (it is in no class folder)" if labels.in_paths else ""))
+            return
+        if any((rows.splits == TRAIN).any() for rows, _ in self._tables if rows.lines is not None):
+            lists = [pick >= 0 for rows, pick in self._tables if rows.lines is not None]
+            self._skip(~np.any(lists, axis=0) & ~unlabelled)
+        if labels.if_absent == "unlisted":
+            self._skip(missing)
+        elif labels.if_absent == "reject":
+            self._reject(missing, "has no annotation file")
+        elif len(empty := np.flatnonzero(missing & self.kept)):
+            self.notes.append(
+                f"Images with no annotation are taken to show no object: {len(empty):,}, such as "
+                f"{self._names(empty[:1])[0]}. If they are only not labelled yet, move them to a folder of their own."
+            )
+
+    def _folders(self) -> np.ndarray:
+        """A number for each record's folder."""
+        numbers, found = dict[str, int](), np.full(len(self.held.files) + 1, -1, np.int32)
+        for some in stretches(len(self.held.files)):
+            paths = self.held.files.take(some).names().to_pylist()
+            found[some] = [numbers.setdefault(folder_of(path), len(numbers)) for path in paths]
+        return found[self.pick]
+
+    def _reader(self, labels: FileLabels, further: Sequence[_Picked]) -> FileReader:
+        config, folder, held = self.surveyor.config, self.listing.folder, self.held
+        listed = len(self.joined.entries) > 1 or held.place != "source"
+
+        def reader_of(rows: EntryRows) -> FileReader:
+            assert rows.held
+            if rows.held.kind == "mask":
+                return PlainMaskReader(folder, config.limits, config.image, True)
+            return file_reader(rows.held.kind, folder, self.surveyor.for_entry(rows.entry).config, listed)
+
+        own = labels.reader or reader_of(next(rows for rows, _ in self._pairs if rows.held is held))
+        if held.place == "links":
+            own = LinkReader(folder, config.limits, config.image, True)
+        return replace(
+            own,
+            further=tuple((rows.held.name, reader_of(rows)) for rows, _ in further if rows.held),
+            stored_as=held.name if further and not _is_named_for_kind(held) and not labels.reader else None,
+            in_tars=held.place == "tars",
+            tagged=labels.task == TAGS,
+        )
+
+    def _layout(self, reader: FileReader, labels: FileLabels) -> Layout:
+        layout = reader.layout.model_copy(update={"body": reader.body, "task": labels.task})
+        return layout.model_copy(update={"kind": "table", "has_source": True}) if reader.stored_as else layout
+
+    def _stored(self, columns: JoinedColumns, roles: Roles, labels: FileLabels, layout: Layout) -> tuple[Column, ...]:
+        """The columns that follow the files' own features. The last version's keep their order."""
+        if not self.surveyor.needs_labels:
+            return ()
+        unstored = {*self.joined.keys, *labels.columns, roles.split}
+        unstored |= {"label"} if any("label" in rows.from_paths for rows in self.joined.entries) else set()
+        names = [name for name in self.joined.names() if name not in unstored]
+        order = {column.name: at for at, column in enumerate(self.surveyor.earlier_reading.columns)}
+        own, stored = {feature.name for feature in layout.features}, []
+        for name in sorted(names, key=lambda name: order.get(name, len(order))):
+            column = columns.column(name)
+            if name in own:
+                other = unused_name(name, [*own, *names])
+                columns.chooser.notes.append(f"The column {name} is stored as {other}, since its own name is taken.")
+                column = column.model_copy(update={"feature": column.feature.model_copy(update={"name": other})})
+            stored.append(column)
+            self._reject_some(columns.misfits(name))
+        return without_clashes(stored, columns.chooser.notes)
+
+    def _parts(
+        self,
+        labels: FileLabels,
+        splits: np.ndarray,
+        roles: Roles,
+        columns: JoinedColumns,
+        stored: Sequence[Column],
+        further: Sequence[_Picked],
+    ) -> Parts:
+        times = None
+        if roles.time:
+            check_time_column(columns.column(roles.time), self._where)
+            times, undated = times_of(columns.values(roles.time), roles.time)
+            self._reject_some({at: reason for at, reason in undated.items() if splits[at] != UNLABELLED})
+        records = np.flatnonzero(self.kept).astype(np.int32)
+        files = self.held.files.take(self.pick[records])
+        parts = files.with_fields(split=splits[records], label=labels.spelled(records))
+        if roles.group:
+            codes, texts = self.joined.coded(roles.group)
+            parts = parts.with_fields(group=pa.DictionaryArray.from_arrays(codes[records], [t or None for t in texts]))
+        elif groups := groups_in((file.name for file in files), self.surveyor.config):
+            parts = parts.with_fields(group=pa.array(groups, pa.string()).dictionary_encode())
+        if not (stored or roles.key or roles.time or further or labels.details):
+            return parts
+        details = _Details(columns, tuple(stored), roles.key, times, tuple(further), labels, splits)
+        return parts.with_fields(detail=lambda some: details.of(records[some]))
+
+    def _format(self, annotation: _Picked | None) -> str:
+        readers = [rows.entry.reader for rows, _ in self._tables]
+        if annotation:
+            return annotation[0].entry.reader.replace("mask", "masks")
+        if self.held.place != "source":
+            return self.joined.entries[0].entry.reader
+        return "sidecars" if "sidecar" in readers else "list" if readers else _FORMATS[self.held.kind]
+
+    def _tell(self, labels: FileLabels, stored: Sequence[Column], splits: np.ndarray) -> None:
+        if labels.name and not labels.in_paths:
+            self.notes.insert(0, f"The labels come from {self._where}, column {labels.name}.")
+        elif not labels.task and self.surveyor.needs_labels:
+            self.notes.insert(0, "There are no labels.")
+        self.notes += labels.notes
+        if stored:
+            self.notes.append(f"Stored beside each file: {some_of([column.feature.name for column in stored], 20)}.")
+        if len(unlabelled := np.flatnonzero((splits == UNLABELLED) & self.kept)):
+            first = self._names(unlabelled[:1])[0]
+            self.notes.append(f"{len(unlabelled):,} files, such as {first}, are the unlabelled split.")
+
+    def _warnings(self) -> list[Notice]:
+        message = (
+            f"{len(self.unlisted):,} files are in no row of {self._where}, and are skipped: {some_of(self.unlisted)}. "
+            "Add rows for them, or drop them with source.exclude."
+        )
+        return [Notice(code="unlisted_files", message=message)] if self.unlisted else []
+
+
+def _is_named_for_kind(held: Held | None) -> bool:
+    return held is not None and held.name == held.kind and held.kind != "mask"
+
+
+def _origins(rows: EntryRows, pick: np.ndarray) -> np.ndarray:
+    return np.append(rows.origin, -1)[pick]
+
+
+@dataclass(frozen=True)
+class _Details:
+    """Makes the `Beside` of some records when it is asked for, since those of all would fill the planner's memory."""
+
+    columns: JoinedColumns
+    stored: tuple[Column, ...]
+    key: str | None
+    times: np.ndarray | None
+    further: tuple[_Picked, ...]
+    labels: FileLabels
+    splits: np.ndarray
+
+    def of(self, records: np.ndarray) -> pa.Array:
+        nothing: list[None] = [None] * len(records)
+        features, keys, times, annotations = [""] * len(records), nothing, nothing, nothing
+        if self.stored:
+            values = {column.feature.name: self.columns.values(column.name, records) for column in self.stored}
+            bodies = encode_features([column.feature for column in self.stored], values)
+            features = [base64.b64encode(body).decode() for body in bodies.to_pylist()]
+        if self.key:
+            cells = as_texts(self.columns.joined.column(self.key, records)).to_pylist()
+            keys = [class_name(cell) or None for cell in cells]  # type: ignore[misc]
+        if self.times is not None:
+            times = [time if np.isfinite(time) else None for time in self.times[records].tolist()]
+        if self.labels.details:
+            annotations = self.labels.details(records, self.splits[records] != UNLABELLED)  # type: ignore[assignment]
+        files = [_references(rows.held.files, pick[records]) for rows, pick in self.further if rows.held]
+        further = zip(*files, strict=True) if files else [()] * len(records)
+        besides = map(Beside, features, keys, times, further, annotations)
+        return pa.array([json.dumps(beside) for beside in besides], pa.large_string())
+
+
+def _references(files: Parts, rows: np.ndarray) -> list[str | None]:
+    found = iter(files.take(rows[rows >= 0]).references())
+    return [next(found) if row >= 0 else None for row in rows.tolist()]

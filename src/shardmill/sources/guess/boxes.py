@@ -1,0 +1,179 @@
+"""Images with boxes: COCO, Pascal VOC, YOLO, or a table."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from shardmill.errors import ConfigError, DataError
+from shardmill.schema.recipe import Entry
+from shardmill.schema.splits import NO_SPLIT
+from shardmill.sources.guess.annotated import class_entry, files_matching, with_lists
+from shardmill.sources.guess.census import Census, Group, Guess, count_of
+from shardmill.sources.guess.covering import cover_folders, cover_tables, splits_by_name
+from shardmill.sources.guess.folders import files_entry, tree_of
+from shardmill.sources.guess.keyed import KeyedTables, first_rows
+from shardmill.sources.kinds import is_submission
+from shardmill.sources.parts import Part, some_of
+from shardmill.sources.paths import SPLIT_WORDS, folder_of, nearest_split, words_in
+from shardmill.sources.patterns import escaped
+from shardmill.sources.read.annotations.box_table import has_boxes, mentions_boxes
+from shardmill.sources.read.annotations.class_files import yaml_document
+from shardmill.sources.read.tables.entry import kind_of_table
+from shardmill.sources.read.tables.registry import TABLE_FORMATS
+
+NAMES_FILE = re.compile(r"(^|/)(classes|class_names)\.txt$|\.names$|_darknet\.labels$", re.IGNORECASE)
+_YOLO_LINE = re.compile(r"\s*\d+(\.0*)?([ \t]+-?([01]?\.\d+|[01]|\d(\.\d+)?e[-+]\d+)){4}[ \t]*(\r|\n|$)")
+_COCO = re.compile(r'"(images|annotations|categories)"\s*:\s*\[\s*\{')
+_COCO_FIELDS = re.compile(r'"(file_name|image_id|coco_url|supercategory|segmentation)"\s*:')
+_INSTANCES = re.compile(r"(^|/)instances_[^/]*$")
+_SAMPLE, _MOST_FILES = 20, 200
+
+
+class _Boxes(NamedTuple):
+    """A format's entries, and the splits that it gives to folders of images."""
+
+    entries: list[Entry]
+    splits: dict[str, int] | None = None
+    passed_over: frozenset[str] = frozenset()
+
+
+def guess_boxes(census: Census, images: Sequence[Group], formats: Sequence[str]) -> Guess | None:
+    """The first of the formats that the source has. Beside class folders, it must be asked for."""
+    source = census.config.source
+    asked = bool(census.format or source.task == "detection" or census.labels_hint)
+    for format in formats:
+        if found := _FINDERS[format](census, images, asked):
+            guess = Guess([files_entry(census, "image", images, found.splits), *found.entries], source.label, images)
+            guess.notes.append(f"The images have boxes, in the format {format}.")
+            guess.passed_over |= found.passed_over
+            if not asked and not found.splits and (classes := _class_folders(census, images)):
+                guess.doubts.append(
+                    f"The images have boxes, and also lie in folders that may be classes: {some_of(classes)}. The draft "
+                    'learns the boxes, as source.task="detection" does. For the classes, set source.format="images".'
+                )
+            return with_lists(census, guess, "main")
+    return None
+
+
+def _class_folders(census: Census, images: Sequence[Group]) -> list[str]:
+    """Those that hold images themselves, and more than a stray few. Numbered ones are batches or videos."""
+    most = max(map(len, images))
+    tree = tree_of(census, [group for group in images if len(group) > min(3, most // 4)], has_labels=True)
+    own = {place.label for folder, place in tree.places.items() if place.label_at == folder.count("/") and place.label}
+    return sorted(own) if len({tuple(words_in(name)) for name in own}) > 1 else []
+
+
+def _tables_entry(census: Census, reader: str, files: Sequence[Part], kinds: Sequence[str]) -> Entry:
+    paths = [file.name for file in files]
+    others = [path for path in census.probes(census.of_kind(*kinds)) if path not in paths]
+    return Entry.of(reader, cover_tables(reader, splits_by_name(paths, census.config.source.splits, False), others))
+
+
+def _coco(census: Census, images: Sequence[Group], asked: bool) -> _Boxes | None:
+    every = census.files(census.of_kind("json"))
+    if len(every) > _MOST_FILES and not asked:  # Those are a file for each image.
+        return None
+    files = [file for file in every if census.is_named(file.path)]
+    files = [file for file in files if _COCO.search(head := census.head(file)) and _COCO_FIELDS.search(head)]
+    chosen = [file for file in files if _INSTANCES.search(file.path)] or files  # Not captions_ or person_keypoints_.
+    from shardmill.sources.read.annotations.coco import CocoFile, ParseCoco  # No other source waits for its decoder.
+
+    parse = ParseCoco(census.listing.folder, census.config.source.encoding)
+    contents = census.surveyor.require("Read annotations", parse, CocoFile, chosen) if chosen else []
+    chosen = [file for file, content in zip(chosen, contents, strict=True) if content.images.splits]
+    if not chosen:
+        return None
+    return _Boxes([_tables_entry(census, "coco", chosen, ["json"])], None, frozenset(file.name for file in files))
+
+
+def _for_each_image(
+    census: Census, images: Sequence[Group], asked: bool, reader: str, extension: str, fits: Callable[[str], object]
+) -> list[Entry]:
+    """The entries for annotations that have their images' names. Other files among them are skipped."""
+    finder, own, strays = KeyedTables(census, images), [], []
+    for group in (group for group in census.groups if group.extension == extension):
+        files = [file for file in census.sample([group], _SAMPLE) if census.is_named(file.path)]
+        if files and finder.are_namesakes(files).any():
+            own.append(group)
+    filled = [file for file in census.sample(own, 4 * _SAMPLE) if file.size and not NAMES_FILE.search(file.path)]
+    if not any(fits(census.head(file, 4096)) for file in filled[:: max(1, len(filled) // _SAMPLE)]):
+        return []
+    files = census.files(own)
+    paired = finder.are_namesakes(files)
+    if not asked and paired.sum() < count_of(group for group in images if group.folder in finder.folders_met) / 4:
+        return []
+    for file in files.where(~paired) if (~paired).sum() <= _MOST_FILES else ():
+        if not (fits(census.head(file, 4096)) and file.size) and (file.size or not file.name[-5:-4].isdigit()):
+            strays.append(escaped(file.name))
+    splits = {path: nearest_split(folder_of(path)) for path in census.probes(own)}
+    splits = splits if census.config.source.splits is not False else dict.fromkeys(splits, NO_SPLIT)
+    others = census.probes([group for group in census.groups if group.extension == extension and group not in own])
+    patterns = cover_folders(reader, splits, others, lambda path: f"*.{extension}", anywhere=False)
+    return [Entry.of(reader, patterns, but=strays or None)]
+
+
+def _voc(census: Census, images: Sequence[Group], asked: bool) -> _Boxes | None:
+    entries = _for_each_image(census, images, asked, "voc", "xml", lambda head: "<annotation" in head)
+    xml = [file for file in census.sample(census.of_kind("xml"), _SAMPLE)] if entries else []
+    if not any("<bndbox" in census.head(file) for file in xml):
+        return None
+    return _Boxes([*entries, *class_entry(census, NAMES_FILE)])
+
+
+def _yolo(census: Census, images: Sequence[Group], asked: bool) -> _Boxes | None:
+    entries = _for_each_image(census, images, asked, "yolo", "txt", _YOLO_LINE.match)
+    if not entries:
+        return None
+    yaml = [f for f in files_matching(census, re.compile(r"\.ya?ml$")) if re.search(r"(?m)^names\s*:", _lines(census, f))]
+    if not yaml:
+        return _Boxes([*entries, *class_entry(census, NAMES_FILE)])
+    splits = _folder_splits(yaml_document(_lines(census, yaml[0]), yaml[0]), images)
+    names = frozenset(file.name for file in files_matching(census, NAMES_FILE))
+    splits = splits if census.config.source.splits is not False else {}
+    return _Boxes([*entries, Entry.of("classes", [escaped(file.name) for file in yaml])], splits, names)
+
+
+def _lines(census: Census, file: Part) -> str:
+    return census.head(file, 1 << 22).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _folder_splits(document: dict[str, object], images: Sequence[Group]) -> dict[str, int]:
+    """The path that is nearest to a folder counts. One that is given for two splits, as small examples do, has none."""
+    folders, fits = {group.folder for group in images}, dict[str, dict[int, int]]()
+    for key in ("train", "val", "test"):
+        value = document.get(key)
+        for path in value if isinstance(value, list) else [value]:
+            inside = re.sub(r"^(\.*/)+|/+$", "", path) if isinstance(path, str) else ""
+            for folder in (folder for folder in folders if inside and f"/{inside}/" in f"/{folder}/"):
+                by_end, end = fits.setdefault(folder, {}), f"/{folder}/".rindex(f"/{inside}/") + len(inside)
+                by_end[end] = SPLIT_WORDS[key] if by_end.get(end) in (None, SPLIT_WORDS[key]) else NO_SPLIT
+    return {folder: by_end[max(by_end)] for folder, by_end in fits.items()}
+
+
+def _box_tables(census: Census, images: Sequence[Group], asked: bool) -> _Boxes | None:
+    finder, listing, config = KeyedTables(census, images), census.listing, census.config
+    tables, repeats = [], False
+    for file in finder.candidates(("table", "json"))[:_MOST_FILES]:
+        kind = kind_of_table(file, listing, config)
+        if is_submission(file.path) or not census.is_named(file.path):
+            continue
+        if kind not in ("parquet", "workbook") and not mentions_boxes(census.head(file, 4096)):
+            continue
+        try:
+            frame = first_rows(census, Entry.of("boxes", "*"), file)
+        except (DataError, ConfigError):  # A file that nothing shows to be of boxes must stop no other format.
+            if kind not in ("parquet", "workbook") or (asked and census.labels_hint):
+                raise
+            continue
+        if frame and has_boxes(frame):
+            tables.append((file, TABLE_FORMATS[kind].often_aside))
+            repeats |= not (keyed := finder.table_in(file)) or finder.repeats(keyed)
+    if not tables or (config.source.label and not asked and not repeats):
+        return None  # There is a class for each image, and beside it where to crop.
+    chosen = [file for file, is_copy in tables if not is_copy] or [file for file, _ in tables]
+    entry = _tables_entry(census, "boxes", chosen, ["table", "json"])
+    return _Boxes([entry], None, frozenset(file.name for file, _ in tables))
+
+
+_FINDERS = {"coco": _coco, "voc": _voc, "yolo": _yolo, "boxes": _box_tables}
+"""The formats, in the order in which they are tried."""

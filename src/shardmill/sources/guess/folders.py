@@ -1,0 +1,138 @@
+"""Files that are one item each, and whose folders or names may give their classes and splits."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from shardmill.schema.recipe import Entry
+from shardmill.schema.splits import NO_SPLIT, TEST, UNLABELLED, VALIDATION
+from shardmill.sources.guess.census import Census, Group, Guess, count_of
+from shardmill.sources.guess.covering import Meaning, Speller, any_name, any_number, cover, cover_folders, covers_all
+from shardmill.sources.guess.names import classes_in_names
+from shardmill.sources.guess.tree import Place, Tree, only_holds_files, read_tree
+from shardmill.sources.parts import some_of
+from shardmill.sources.paths import class_name, folder_of, split_in, stem_of, words_in
+from shardmill.sources.patterns import captured_as, escaped
+
+
+def tree_of(census: Census, items: Sequence[Group], has_labels: bool = False) -> Tree:
+    """What the items' folders seem to mean."""
+    return read_tree({group.folder for group in items}, census.config.source.splits, has_labels)
+
+
+def guess_folders(census: Census, reader: str, items: Sequence[Group], alone: bool = True) -> Guess:
+    """Class folders, or files with no labels. Unless the folders are `alone`, a table speaks of the files too."""
+    tree, doubts = tree_of(census, items), list[str]()
+    if tree.beside_splits:
+        doubts.append(
+            f"The top folders look like splits, but {some_of(tree.beside_splits)} beside them do not. The draft leaves "
+            "those out. If they hold more of the same classes, set source.splits=true."
+        )
+        items = [group for group in items if not set(group.folder.split("/")) & set(tree.beside_splits)]
+        tree = tree_of(census, items)
+    was_labelled = census.surveyor.earlier and census.surveyor.earlier.layout.task and census.format
+    if not tree.classes and was_labelled and len(items) == 1 and items[0].folder:
+        names = items[0].folder.split("/")
+        tree = Tree({items[0].folder: Place(class_name(names[-1]), NO_SPLIT, len(names) - 1)})
+    if tree.classes and not census.format and (deeper := _unused_level(tree, items)):
+        doubts.append(deeper[0])
+        tree = deeper[1]
+    if not tree.classes and alone and not census.format and (named := classes_in_names(census, reader, items, tree)):
+        return named
+    held_out = {VALIDATION, TEST} - {place.split for place in tree.places.values() if place.label}
+    placed = [
+        group
+        for group in items
+        if not tree.classes or (place := tree.places[group.folder]).label or place.split in (*held_out, UNLABELLED)
+    ]
+    patterns = _patterns(census, reader, placed, tree, items)
+    note = "Each folder is a class." if tree.classes else "There are no class folders."
+    return Guess([Entry.of(reader, patterns)], None, placed, [*tree.notes, note], doubts)
+
+
+def files_entry(census: Census, reader: str, items: Sequence[Group], splits: dict[str, int] | None = None) -> Entry:
+    """The entry for files whose labels are kept elsewhere, so that their folders give only their `splits`."""
+    places = tree_of(census, items, has_labels=True).places
+    found = {folder: place.split for folder, place in places.items()} | (splits or {})
+    found = found if covers_all(found.values()) or splits else dict.fromkeys(found, NO_SPLIT)
+    others = census.probes([group for group in census.groups if group not in items and group.kind == items[0].kind])
+    wanted = {path: found[folder_of(path)] for path in census.probes(items)}
+    return Entry.of(reader, cover_folders(reader, wanted, others, _leaf(reader, items)))
+
+
+def _leaf(reader: str, items: Sequence[Group]) -> Callable[[str], str]:
+    """A reader that takes any kind of file, or any text, needs the extension."""
+    extensions = {group.extension for group in items}
+    named = reader in ("file", "text") and len(extensions) == 1 and "" not in extensions
+    return lambda path: f"*.{escaped(min(extensions))}" if named else "*"
+
+
+def _patterns(census: Census, reader: str, placed: Sequence[Group], tree: Tree, items: Sequence[Group]) -> list[str]:
+    paths, leaf = census.probes(placed), _leaf(reader, placed)
+    wanted = {path: Meaning(*tree.places[folder_of(path)][:2]) for path in paths}
+    others = census.probes([one for one in census.groups if one.kind == items[0].kind and one not in items])
+    by_name = {path: split_in(stem_of(path)) for path in paths}
+    in_names = NO_SPLIT not in by_name.values() and len(set(by_name.values())) > 1
+    if in_names and census.config.source.splits is not False and all(one.split == NO_SPLIT for one in wanted.values()):
+        wanted = {path: meaning._replace(split=by_name[path]) for path, meaning in wanted.items()}
+        leaf = lambda path: "{split}.*"  # noqa: E731
+    has_several = len({group.folder for group in placed}) > 1
+
+    def by(spell: Callable[[str], str], exact: bool = False) -> Speller:
+        def speller(path: str) -> list[str]:
+            place, names = tree.places[folder_of(path)], path.split("/")[:-1]
+            # With no classes, a new folder beside the only one may be the second class, and must not just fit.
+            pieces = [spell(name) if tree.classes or has_several or spell is escaped else any_number(name) for name in names]
+            if place.split_at is not None and place.split != NO_SPLIT:
+                narrow = exact or place.split == UNLABELLED
+                pieces[place.split_at] = captured_as("split", names[place.split_at]) if narrow else "{split}"
+            if place.label_at is not None:
+                odd = exact or names[place.label_at].lower().startswith(("unlabel", "unsup"))
+                pieces[place.label_at] = captured_as("label", names[place.label_at]) if odd else "{label}"
+            last = max(at for at in (place.label_at, place.split_at, -1) if at is not None)
+            if not exact and (place.split == UNLABELLED or (place.label and last < len(names) - 1)):
+                pieces[last + 1 :] = ["**"]
+            return ["/".join([*pieces, leaf(path)])]
+
+        return speller
+
+    patterns = cover(reader, wanted, others, [by(any_name), by(any_number), by(escaped), by(escaped, exact=True)])
+    return [pattern for pattern in patterns if _any_depth(pattern) not in patterns]
+
+
+def _any_depth(pattern: str) -> str:
+    folders, _, leaf = pattern.rpartition("/")
+    return f"{folders}/**/{leaf}"
+
+
+def _unused_level(tree: Tree, items: Sequence[Group]) -> tuple[str, Tree] | None:
+    """A doubt, and the likelier tree, if many files lie in folders of several names below their class."""
+    below: dict[str, tuple[str, int]] = {}
+    for folder, place in tree.places.items():
+        names = folder.split("/")
+        start = len(names) if place.label_at is None else place.label_at + 1
+        at = next((n for n in range(start, len(names)) if n != place.split_at and not only_holds_files(names[n])), None)
+        if at is not None and names[at] != names[start - 1]:
+            below[folder] = (names[at], at)
+    parents: dict[str, set[str | None]] = {}
+    for folder, (name, _) in below.items():
+        parents.setdefault(name, set()).add(tree.places[folder].label)
+    nested = count_of(group for group in items if group.folder in below)
+    children = Counter(label for labels in parents.values() for label in labels)
+    if nested < count_of(items) / 2 or len(parents) < 2 or max(children.values()) < 2:
+        return None
+    lower = sorted(parents)
+    doubt = (
+        f"There are two levels of folders, and either could be the classes: {some_of(sorted(tree.classes))}; or, "
+        f"inside those, {some_of(lower)}."
+    )
+    only_numbered = len({tuple(words_in(name)) for name in lower}) == 1 and len(children) > 1
+    uppers_numbered = len({tuple(words_in(name)) for name in tree.classes}) == 1
+    if only_numbered and not uppers_numbered:
+        return f"{doubt} The draft takes the upper one.", tree
+    places = {
+        folder: place._replace(label=class_name(below[folder][0]), label_at=below[folder][1])
+        if folder in below
+        else place._replace(label=None, label_at=None)
+        for folder, place in tree.places.items()
+    }
+    return f"{doubt} The draft takes the lower one.", Tree(places, tree.notes)

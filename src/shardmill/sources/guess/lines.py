@@ -1,0 +1,176 @@
+"""Text with a record on each line. Only plain prose is proven: lines with a common structure hold more than a text."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from shardmill.errors import DataError
+from shardmill.schema.recipe import Entry
+from shardmill.schema.splits import NO_SPLIT
+from shardmill.sources.guess.census import Census, Guess
+from shardmill.sources.guess.covering import cover_tables, spell_folder, splits_by_name
+from shardmill.sources.guess.tree import read_tree
+from shardmill.sources.kinds import extension_of, kind_of
+from shardmill.sources.parts import Part, some_of
+from shardmill.sources.paths import SPLIT_WORDS, folder_of, words_in
+from shardmill.sources.patterns import escaped
+from shardmill.sources.streams import open_data
+
+_SAMPLE_LINES, _MOST_COMPARED = 400, 40
+_USUAL_CLASSES = {"pos", "neg", "positive", "negative", "neutral", "spam", "ham", "good", "bad", "real", "fake", "true"}
+_USUAL_CLASSES |= {"false", "yes", "no", "subj", "obj", "subjective", "objective", "normal", "abnormal"}
+_KNOWN = {
+    "CoNLL, with a word and its tags on each line and a blank line after each sentence": re.compile(
+        r"(?m)(?:^\S+(?:[ \t]+\S+)*[ \t]+(?:O|[BIES]-\S+)\r?\n)+\s*\n(?:^\S+(?:[ \t]+\S+)*[ \t]+(?:O|[BIES]-\S+)\r?\n){2}"
+        r"|^\d+\t(?:[^\t\n]+\t){8}[^\t\n]+\n\s*\n"
+    ),
+    "ARFF": re.compile(r"(?im)^@relation\s[\s\S]*^@attribute\s"),
+    "LibSVM": re.compile(r"\A(?:[-+]?[\d.,]+(?:[ \t]+(?:qid|\d+):[-+\d.e]+)+[ \t]*\r?\n){2}"),
+}
+_TOKEN = r"[^\s,;|@]{1,40}"
+_STRUCTURES = [
+    (re.compile(rf"__label__(?P<label>\S+) (?!.*__label__).+"), "__label__{label} {text}"),
+    (re.compile(r"(?P<label>__label__\S+)(?: __label__\S+)* .+"), r"{label:__label__\S+(?: __label__\S+)*} {text}"),
+    *((re.compile(rf"(?P<label>{_TOKEN}){re.escape(m)}.+"), f"{{label}}{m}{{text}}") for m in ("\t", ",", ";", "|", " ")),
+    *((re.compile(rf".+{re.escape(m)}(?P<label>{_TOKEN})"), f"{{text:.+}}{m}{{label}}") for m in "\t,;|@ "),
+]
+
+
+def refuse_known_formats(census: Census, file: Part) -> None:
+    """Some formats of text would pass for a table or for prose, and would then be stored wrongly."""
+    head = census.head(file)
+    for name, pattern in _KNOWN.items():
+        if pattern.search(head[:8192]) or (extension_of(file.path).startswith("conll") and name.startswith("CoNLL")):
+            raise DataError(
+                f"{census.listing.folder.url(file.name)} is in the format {name}, which Shardmill does not read. Save "
+                "it as CSV, JSON Lines or Parquet, with a row for each record."
+            )
+
+
+def guess_lines(census: Census) -> Guess:
+    """A text on each line of the text files."""
+    listing, source = census.listing, census.config.source
+    groups = [one for one in census.groups if one.extension == "txt" or one.content not in ("binary", "image", "audio")]
+    groups = [one for one in groups if one.kind in ("text", "other") or listing.single] or groups
+    files = list(census.files(groups)) or list(listing.files)
+    guess = Guess([_entry(census, files)], census.surveyor.label)
+    if census.format:
+        return guess
+    refuse_known_formats(census, largest := max(files, key=lambda file: file.size))
+    lines = _first_lines(census, largest)
+    if parallel := _parallel(census, files):
+        return parallel
+    if structure := _structure(lines):
+        alike = [file for file in files if (_structure(_first_lines(census, file)) or ("",))[0] == structure[0]]
+        guess.entries = [_entry(census, alike if len(files) <= _MOST_COMPARED else files).changed(line=structure[0])]
+        guess.doubts.append(f"The lines of {largest.name} seem to hold a label: {some_of(structure[1])}.")
+    elif sum(len(re.findall(r"[^\W\d_]", line)) for line in lines) < sum(map(len, lines)) / 2:
+        guess.doubts.append(f"The lines of {largest.name} are no prose: {lines[0][:60]!r}. The draft stores each as a text.")
+    elif not any("{label" in text for text in guess.entries[0].patterns) and (found := telling_part([f.name for f in files], _have_equal_lengths(census, files) is False)):
+        guess.entries = [Entry.of("lines", found[0])]
+        guess.doubts.append(f"The files' names may be the classes of their lines: {some_of(found[1])}.")
+    elif kind_of(largest.path) != "text" and extension_of(largest.path) not in ("", *SPLIT_WORDS):
+        guess.doubts.append(f"{largest.name} is text of no known format. The draft stores each line as a text.")
+    if guess.doubts and source.format is None:
+        guess.doubts[0] += ' To store each whole line with no label, set source.format="lines".'
+    return guess
+
+
+def _entry(census: Census, files: Sequence[Part], wide: bool = True) -> Entry:
+    """Folders may be classes, and folders or names may be splits."""
+    listing, wanted = census.listing, census.config.source.splits
+    paths = [file.name for file in files]
+    splits = splits_by_name(paths, wanted, listing.single)
+    if listing.single:
+        return Entry.of("lines", "*" if splits[paths[0]] == NO_SPLIT else "{split}")
+    tree = read_tree({folder_of(path) for path in paths}, wanted)
+    if not tree.classes or not census.surveyor.needs_labels:
+        others = [path for path in census.probes(census.groups) if path not in splits]
+        return Entry.of("lines", cover_tables("lines", splits, others, wide, wanted is not False))
+    patterns = set()
+    for path in paths:
+        place = tree.places[folder_of(path)]
+        pieces = spell_folder(folder_of(path), place.split, escaped).split("/")[:-1]
+        if place.label_at is not None:
+            pieces[place.label_at] = "{label}"
+        patterns.add("/".join([*pieces, "{split}" if place.split == NO_SPLIT != splits[path] else "*"]))
+    return Entry.of("lines", sorted(patterns, reverse=True))
+
+
+def _first_lines(census: Census, file: Part) -> list[str]:
+    lines = [line.strip(" ") for line in re.split(r"\r\n?|\n", census.head(file))]
+    return [line for line in lines[: -1 if len(lines) > _SAMPLE_LINES else None][:_SAMPLE_LINES] if line] or [""]
+
+
+def _structure(lines: list[str]) -> tuple[str, list[str]] | None:
+    """The pattern under which nearly every line has one of a few labels at an end, and those labels."""
+    for pattern, line in _STRUCTURES:
+        labels = Counter(found["label"] for found in map(pattern.fullmatch, lines) if found)
+        few = len(labels) <= max(2, len(lines) / 4) and len(lines) >= 6
+        if " " in line and "__" not in line:  # Sentences begin and end with few words too, if a program wrote them.
+            few &= len(labels) > 1 and all(re.fullmatch(r"[-+]?\d+|[A-Z]{2,}(:\w+)?|\w+:", one) or one in _USUAL_CLASSES for one in labels)
+        by_tabs = "\t" in line and len(lines) >= 3
+        if labels.total() >= 0.95 * len(lines) and (few or by_tabs or "__" in line):
+            return line, sorted(labels)
+    return None
+
+
+def _line_count(census: Census, file: Part) -> int:
+    with open_data(census.listing.folder, file, census.config.limits) as stream:
+        count, last = 0, b"\n"
+        while block := stream.read(1 << 20):
+            count, last = count + block.count(b"\n"), block
+    return count + (not last.endswith(b"\n"))
+
+
+def _have_equal_lengths(census: Census, files: Sequence[Part]) -> bool:
+    counts = {_line_count(census, file) for file in files} if 1 < len(files) <= _MOST_COMPARED else {0}
+    return len(counts) == 1 and min(counts) >= 20
+
+
+def _parallel(census: Census, files: Sequence[Part]) -> Guess | None:
+    """A draft, if files of one split have as many lines as each other, and one of them holds labels."""
+    if not 1 < len(files) <= _MOST_COMPARED:
+        return None
+    splits = splits_by_name([file.name for file in files], census.config.source.splits, False)
+    alike: dict[tuple[int, int], list[Part]] = {}
+    for file in files:
+        alike.setdefault((splits[file.name], _line_count(census, file)), []).append(file)
+    texts, labels = list[Part](), list[Part]()
+    for (_, count), some in alike.items():
+        short = [f for f in some if (lines := _first_lines(census, f)) and max(len(line.split()) for line in lines) <= 2]
+        if count > 2 and len(short) == 1 and len(some) == 2:
+            labels += short
+            texts += [file for file in some if file not in short]
+    if not labels:
+        return None
+    names = {tuple(word for word in words_in(file.path) if word not in SPLIT_WORDS) for file in texts}
+    texts = [file for file in files if tuple(word for word in words_in(file.path) if word not in SPLIT_WORDS) in names]
+    entries = [_entry(census, texts, wide=False), _entry(census, labels, wide=False).changed(name="label")]
+    ids = {line for file in labels for line in _first_lines(census, file)}
+    for file in files:
+        if file not in (*texts, *labels) and ids <= {line.split()[0] for line in _first_lines(census, file) if line}:
+            entries.append(Entry.of("classes", escaped(file.name)))
+    doubt = f"{texts[0].name} and {labels[0].name} have as many lines as each other. The draft pairs them, as text and label."
+    return Guess(entries, doubts=[doubt])
+
+
+def telling_part(paths: Sequence[str], only_usual: bool) -> tuple[list[str], list[str]] | None:
+    """The pattern that makes the one word in which some paths differ their label, and those words."""
+    if not 1 < len(paths) <= _MOST_COMPARED:
+        return None
+    before = re.sub(r"[^\W_]*$", "", os.path.commonprefix(paths))
+    after = re.sub(r"^[^\W_]*", "", os.path.commonprefix([path[::-1] for path in paths])[::-1])
+    words = sorted({path[len(before) : len(path) - len(after)] for path in paths})
+    if not all(re.fullmatch(r"[^\W\d_]+", word) and word.lower() not in SPLIT_WORDS for word in words):
+        usual = [[word for word in words_in(path) if word in _USUAL_CLASSES] for path in paths]
+        if not all(len(own) == 1 for own in usual) or len({own[0] for own in usual}) < 2:
+            return None
+        splits = splits_by_name(paths, None, False)
+        given = ("" if splits[path] == NO_SPLIT else f"{{split={('train', 'validation', 'test')[splits[path]]}}}" for path in paths)
+        patterns = [f"{split}{{label={own[0]}}}{escaped(path)}" for split, own, path in zip(given, usual, paths, strict=True)]
+        return patterns, sorted({own[0] for own in usual})
+    if only_usual and not _USUAL_CLASSES.intersection(map(str.lower, words)):
+        return None
+    return [f"{escaped(before)}{{label}}{escaped(after)}"], words

@@ -1,0 +1,229 @@
+"""Pictures that belong together: an image and its mask, or an input and its target.
+
+A *series* is the files of one folder whose names differ only in a core, as `*_mask.png`. Two series with the same cores
+may be partners, or may both just count from 0, as `cat/0.jpg` and `dog/0.jpg` do. Their words and pixels tell which.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+import pyarrow.compute as pc
+from PIL import Image
+
+from shardmill.records.hashes import keys_of
+from shardmill.sources.guess.census import Census, Group
+from shardmill.sources.guess.tree import CONTAINERS
+from shardmill.sources.parts import Part, stretches
+from shardmill.sources.paths import SPLIT_WORDS, stem_of
+from shardmill.sources.read.pictures import opened
+
+MASK_WORD = re.compile(r"masks?|labels?|annot(ation)?s?|trimaps?|seg|segmentation\w*|gt\w*|groundtruth|truth|manual")
+_INPUT_WORDS = {"input", "inputs", "lr", "lq", "low", "noisy", "blur", "hazy", "source", "left", "rgb", "before"}
+_TARGET_WORDS = {"target", "targets", "output", "outputs", "hr", "hq", "high", "clean", "sharp", "depth", "right"}
+_SPLIT_WORD = re.compile("|".join(sorted(SPLIT_WORDS, key=len, reverse=True)))
+_SUFFIX = re.compile(r"(?:(?:[-_. ]|(?<=\d))[A-Za-z]+\d?){1,2}$")
+_PREFIX = re.compile(r"[A-Za-z]+[-_. ]?(?=\d)")
+_MOST_GROUPS, _LOOKED_AT, _MOST_LOOKS = 200, 8, 4
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """Files of one group with one prefix and suffix. `cores` has the sorted hashes of the rest, in the order of `rows`."""
+
+    group: Group
+    prefix: str
+    suffix: str
+    rows: np.ndarray
+    cores: np.ndarray
+
+    @property
+    def words(self) -> frozenset[str]:
+        """What tells it from other series, apart from splits and numbers."""
+        return words_of(self.group.folder, self.prefix, self.suffix, self.group.extension)
+
+
+def words_of(folder: str, prefix: str, suffix: str, extension: str) -> frozenset[str]:
+    """The words of a series, with its extension after a dot."""
+    text = _SPLIT_WORD.sub(" ", f"{folder} {prefix} {suffix}".lower().replace("ground_truth", "groundtruth"))
+    return frozenset([*re.findall(r"[^\W\d_]+", text), f".{extension}"])
+
+
+@dataclass(frozen=True)
+class Side:
+    """The series whose `words` make them partners of the main pictures. A mask may be so by `name` or by its pixels."""
+
+    words: frozenset[str]
+    series: list[Series]
+    is_mask: bool
+    is_named: bool
+    variety: float
+
+    @property
+    def name(self) -> str:
+        """A name for its files."""
+        return min((word for word in self.words if word[0] != "."), default="mask" if self.is_mask else "second")
+
+
+@dataclass(frozen=True)
+class Partners:
+    """The main pictures, the words that only they have, and the sides that go with them."""
+
+    main: list[Series]
+    words: frozenset[str]
+    sides: list[Side]
+
+
+def find_partners(census: Census, pictures: Sequence[Group]) -> Partners | None:
+    """The pictures in their sides, if any have partners."""
+    groups = sorted(pictures, key=lambda group: (group.folder.rpartition("/")[2], group.folder))
+    looked_at = groups if len(groups) <= _MOST_GROUPS else _spread(groups)
+    series = [one for group in looked_at for one in _series(census, group)]
+    pairs: dict[tuple[frozenset[str], frozenset[str]], tuple[Series, Series]] = {}
+    words = {one: one.words for one in series}
+    for one, other in combinations(series, 2):
+        own, theirs = _telling(words[one] - words[other], words[other] - words[one])
+        if own != theirs and (own, theirs) not in pairs and (theirs, own) not in pairs and _overlap(one, other):
+            pairs[own, theirs] = (one, other)
+    found: dict[frozenset[str], Side] = {}
+    main, looks = None, 0
+    for (own, theirs), (one, other) in sorted(pairs.items(), key=lambda pair: _unlikeliness(*pair[0])):
+        if _rank(own) > _rank(theirs):
+            own, theirs, one, other = theirs, own, other, one
+        if theirs in found or own in found or (main is not None and own != main) or looks == _MOST_LOOKS:
+            continue
+        looks += 1
+        if judged := _judged(census, own, theirs, one, other):
+            main, side = judged
+            found[side.words] = side
+    if main is None:
+        return None
+    every = series if looked_at is groups else [one for group in groups for one in _series(census, group)]
+    rest = []
+    for one in every:
+        fitting = [side for side in found.values() if side.words <= one.words and not (main and main <= one.words)]
+        (max(fitting, key=lambda side: len(side.words)).series if fitting else rest).append(one)
+    return Partners(rest, main, [side for side in found.values() if side.series]) if rest else None
+
+
+def _spread(groups: list[Group]) -> list[Group]:
+    """Some of each top folder, so that `images/a` and `masks/a` are both among them."""
+    tops: dict[str, list[Group]] = {}
+    for group in groups:
+        tops.setdefault(group.folder.partition("/")[0], []).append(group)
+    return [group for some in list(tops.values())[:20] for group in some[:10]]
+
+
+def _series(census: Census, group: Group) -> list[Series]:
+    stems = [stem_of(file.name) for file in census.sample([group], 200)]
+    least = 1 if len(stems) <= 2 else max(2, len(stems) / 10)
+    suffixes = _recurring([found[0] for stem in stems if (found := _SUFFIX.search(stem)) and found.start()], least)
+    prefixes = _recurring([found[0] for stem in stems if (found := _PREFIX.match(stem))], least)
+    either = ["|".join(re.sub(r"\.", r"\\.", affix) for affix in [*affixes, ""]) for affixes in (prefixes, suffixes)]
+    regex = rf"(?s)^(?:.*/)?(?P<prefix>{either[0]})(?P<core>[^/]+?)(?P<suffix>{either[1]})(?:\.[^./]+)?$"
+    kinds, cores = np.empty(len(group), np.int16), np.empty(len(group), np.uint64)
+    for some in stretches(len(group)):
+        found = pc.extract_regex(census.listing.files.take(group.rows[some]).names(), regex)
+        prefix, suffix = (
+            pc.index_in(pc.struct_field(found, at), value_set=pc.cast([*affixes, ""], "large_string")).to_numpy()
+            for at, affixes in ((0, prefixes), (2, suffixes))
+        )
+        kinds[some], cores[some] = prefix * 16 + suffix, keys_of(pc.struct_field(found, 1))
+    series = []
+    for kind in np.unique(kinds).tolist():
+        own = np.flatnonzero(kinds == kind)
+        own = own[np.argsort(cores[own])]
+        series.append(Series(group, [*prefixes, ""][kind // 16], [*suffixes, ""][kind % 16], group.rows[own], cores[own]))
+    return series
+
+
+def _recurring(affixes: list[str], least: float) -> list[str]:
+    return sorted((affix for affix, count in Counter(affixes).most_common(8) if count >= least), key=len, reverse=True)
+
+
+def _telling(own: frozenset[str], theirs: frozenset[str]) -> tuple[frozenset[str], frozenset[str]]:
+    """The extension counts only where nothing else differs."""
+    words = [frozenset(word for word in some if word[0] != ".") for some in (own, theirs)]
+    return (words[0], words[1]) if any(words) else (own, theirs)
+
+
+def _overlap(one: Series, other: Series) -> bool:
+    few, many = sorted((one.cores, other.cores), key=len)
+    shared = many[many.searchsorted(few[:32]).clip(max=len(many) - 1)] == few[:32]
+    return bool(shared.mean() >= 0.5 and len(few) >= len(many) / 8)
+
+
+def _is_mask_name(words: frozenset[str]) -> bool:
+    return any(map(MASK_WORD.fullmatch, words))
+
+
+def _rank(words: frozenset[str]) -> int:
+    """The side with the lower rank is the main one."""
+    return 2 if _is_mask_name(words) else 1 if words & _TARGET_WORDS or ".png" in words else -bool(words & _INPUT_WORDS)
+
+
+def _unlikeliness(own: frozenset[str], theirs: frozenset[str]) -> tuple[int, int]:
+    """Pairs whose words say much, or differ little, are judged first."""
+    return -abs(_rank(own) - _rank(theirs)), len(own) + len(theirs)
+
+
+def _judged(
+    census: Census, own: frozenset[str], theirs: frozenset[str], one: Series, other: Series
+) -> tuple[frozenset[str], Side] | None:
+    """The main side's words and the other side, if the two series are partners."""
+    _, here, there = np.intersect1d(one.cores, other.cores, return_indices=True)
+    rows = (one.rows[here[:_LOOKED_AT]], other.rows[there[:_LOOKED_AT]])
+    first, second = ([_Look.at(census, file) for file in census.listing.files.take(some)] for some in rows)
+    flat = [bool(looks) and all(look.is_flat for look in looks) for looks in (first, second)]
+    if flat[0] and not flat[1] and not _is_mask_name(theirs):
+        own, theirs, first, second, flat = theirs, own, second, first, flat[::-1]
+    drawn = flat[1] and not flat[0] and all(a.size == b.size for a, b in zip(first, second, strict=True))
+    is_named = _is_mask_name(theirs) and (drawn or own <= CONTAINERS)
+    by_words = own <= CONTAINERS | _INPUT_WORDS and bool(theirs & _TARGET_WORDS) and own != {"left"}
+    by_extension = all(word[0] == "." for word in own | theirs) and one.group.folder == other.group.folder
+    if not (is_named or (len(first) > 1 and (by_words or by_extension)) or (len(first) > 2 and drawn)):
+        if not _look_alike(first, second):
+            return None
+    variety = float(np.std([look.small for look in second], axis=0).mean())
+    return own, Side(theirs, [], is_named or drawn, is_named, variety)
+
+
+@dataclass(frozen=True)
+class _Look:
+    """A picture's size, its grey thumbnail, and whether it has as few values as a mask."""
+
+    size: tuple[int, int]
+    small: np.ndarray
+    is_flat: bool
+
+    @classmethod
+    def at(cls, census: Census, file: Part) -> "_Look":
+        try:
+            image = opened(census.listing.folder.read(file.path))
+            size, lossy = image.size, image.format == "JPEG"
+            if size[0] * size[1] > census.config.limits.megapixels * 1e6:
+                raise ValueError(size)
+            image.draft(None, (64, 64))
+            picked = image.resize((min(64, image.width), min(64, image.height)), Image.Resampling.NEAREST)
+            values = np.asarray(picked.convert("RGB")).reshape(-1, 3) @ np.array([1 << 16, 1 << 8, 1])
+            counts = np.sort(np.unique(values, return_counts=True)[1])
+            is_flat = not lossy and counts[-min(16, max(2, len(values) // 8)) :].sum() >= 0.95 * len(values)
+            small = np.asarray(image.convert("L").resize((8, 8), Image.Resampling.BOX), float).ravel()
+        except Exception:  # Pillow's decoders raise many kinds, and the ingest will name the file.
+            return cls((0, 0), np.zeros(64), False)
+        return cls(size, small, bool(is_flat))
+
+
+def _look_alike(first: list[_Look], second: list[_Look]) -> bool:
+    """Whether namesakes have each other's size or pattern, as pictures with other names have not."""
+    if len(first) < 6:
+        return False
+    if all(a.size == b.size for a, b in zip(first, second, strict=True)) and len({a.size for a in first}) > 3:
+        return True
+    a, b = (np.array([look.small - look.small.mean() for look in looks]) for looks in (first, second))
+    a, b = (some / (np.linalg.norm(some, axis=1, keepdims=True) + 1e-9) for some in (a, b))
+    likeness = a @ b.T
+    return bool(np.diag(likeness).mean() > 0.5 and (likeness.argmax(axis=1) == np.arange(len(a))).mean() >= 0.75)

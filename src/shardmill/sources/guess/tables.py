@@ -1,0 +1,178 @@
+"""Tables whose rows are the records: one table in any number of files, or features with their labels in a second."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from shardmill.errors import ConfigError, DataError
+from shardmill.schema.recipe import Entry
+from shardmill.schema.splits import NO_SPLIT
+from shardmill.sources.guess.census import Census, Guess
+from shardmill.sources.guess.covering import cover_tables, spell_folder, splits_by_name
+from shardmill.sources.guess.keyed import first_rows
+from shardmill.sources.guess.labels import column_named
+from shardmill.sources.guess.lines import refuse_known_formats, telling_part
+from shardmill.sources.guess.tree import read_tree
+from shardmill.sources.kinds import extension_of, is_answers, kind_of
+from shardmill.sources.parts import Part, some_of
+from shardmill.sources.paths import folder_of, words_in
+from shardmill.sources.patterns import escaped
+from shardmill.sources.read.tables.delta import not_in_present_state
+from shardmill.sources.read.tables.registry import TABLE_FORMATS, TABLE_KINDS
+from shardmill.sources.sniff import sniff_file
+
+_COMPARED = 12
+_OF_LABELS = re.compile(r"label|target|(^|[^a-z])y([^a-z]|$)|answer|truth", re.IGNORECASE)
+_Headers = dict[Part, list[str]]
+
+
+def guess_tables(census: Census) -> Guess:
+    """The files of the format that most of the bytes have."""
+    listing, source = census.listing, census.config.source
+    files, outdated = _table_files(census)
+    if not census.format:
+        refuse_known_formats(census, max(files, key=lambda file: file.size))
+    if listing.single:
+        return Guess([Entry.of("table", "{split}" if source.splits and _split(census, files) else "*")], source.label)
+    guess = Guess([], census.surveyor.label, passed_over=outdated)
+    headers = _headers(census, files) if census.surveyor.needs_labels else {}
+    main, *others = _by_columns(headers) or [files]
+    if others:
+        named_alike = {tuple(words_in(file.path)) for file in main}
+        files = [file for file in files if file in main or (file not in headers and tuple(words_in(file.path)) in named_alike)]
+    guess.entries.append(_entry(census, files, outdated))
+    if others and (joined := _second_table(census, main, others[0], headers, guess)):
+        guess.entries.append(joined)
+    elif not others and census.surveyor.needs_labels and not census.format:
+        _doubt_paths(census, files, headers, guess)
+    return guess
+
+
+def _split(census: Census, files: Sequence[Part]) -> bool:
+    return NO_SPLIT not in splits_by_name([file.name for file in files], census.config.source.splits, True).values()
+
+
+def _table_files(census: Census) -> tuple[list[Part], set[str]]:
+    """The table's files, and the paths that a Delta table's log accounts for."""
+    listing, encoding = census.listing, census.config.source.encoding
+    outdated = not_in_present_state(listing)
+    present = [file for file in listing.files if file.path not in outdated]
+    if listing.single:
+        return present, outdated
+    kinds = {file: sniff_file(listing.folder, file, encoding) for file in present if kind_of(file.path) != "note"}
+    if not set(kinds.values()) & set(TABLE_KINDS):
+        kinds = {file: "delimited" if kind == "text" else kind for file, kind in kinds.items()}
+    tables = {file: kind for file, kind in kinds.items() if kind in TABLE_KINDS}
+    # A file whose name and content agree on a format that is for data alone goes before one that is often a note.
+    certain = any(TABLE_FORMATS[k].named.search(f.path) and not TABLE_FORMATS[k].often_aside for f, k in tables.items())
+    weights: Counter[str] = Counter()
+    for file, kind in tables.items():
+        weights[kind] += 0 if certain and TABLE_FORMATS[kind].often_aside else file.size
+    chosen = max(TABLE_KINDS, key=weights.__getitem__)
+    extensions = {extension_of(file.path) for file, kind in tables.items() if kind == chosen}
+    files = [
+        file
+        for file, kind in kinds.items()
+        if kind == chosen
+        or (TABLE_FORMATS[chosen].named.search(file.path) and not (chosen == "json_array" and kind in ("document", "json_lines")))
+        or (chosen == "aligned" and kind == "text" and extension_of(file.path) in extensions)  # Few rows do not show it.
+    ]
+    if not files:
+        raise DataError(f"{listing.location} holds no table, with files such as {present[0].name}.")
+    return [file for file in files if not is_answers(file.path)] or files, outdated
+
+
+def _entry(census: Census, files: Sequence[Part], outdated: set[str], wide: bool = True) -> Entry:
+    paths = [file.name for file in files]
+    own = {*paths, *outdated}
+    others = [path for path in census.probes(census.groups) if path not in own and not is_answers(path)]
+    splits = splits_by_name(paths, census.config.source.splits, False)
+    return Entry.of("table", cover_tables("table", splits, others, wide, census.config.source.splits is not False))
+
+
+def _headers(census: Census, files: Sequence[Part]) -> _Headers:
+    """The columns of one file of each name, the largest first. A file whose header is in doubt has none."""
+    by_name = {tuple(words_in(file.path)): file for file in sorted(files, key=lambda file: file.size)}
+    headers = {}
+    for file in sorted(by_name.values(), key=lambda file: -file.size)[:_COMPARED] if len(by_name) > 1 else ():
+        try:
+            frame = first_rows(census, Entry.of("table", "*"), file)
+        except ConfigError:
+            frame = None
+        except DataError:
+            continue
+        if frame is None and file.size < 3:
+            continue
+        headers[file] = list(frame.columns) if frame else []
+    return headers if any(headers.values()) else {}
+
+
+def _by_columns(headers: _Headers) -> list[list[Part]]:
+    """The files, by the tables that they belong to. One table's files share most of their columns."""
+    tables: list[list[Part]] = []
+    for file, names in headers.items():
+        own = {name.casefold() for name in names}
+        for table in tables:
+            theirs = {name.casefold() for name in headers[table[0]]}
+            only_keys = len(own - theirs) == 1 and len(theirs - own) > 1 and _OF_LABELS.search(file.path)
+            if len(own & theirs) > len(own | theirs) / 2 and not only_keys or (own and own <= theirs and len(theirs - own) == 1):
+                table.append(file)
+                break
+        else:
+            tables.append([file])
+    return tables
+
+
+def _second_table(census: Census, main: list[Part], second: list[Part], headers: _Headers, guess: Guess) -> Entry | None:
+    """The entry that joins a table of labels to the rows. It is proven if `--label` names one of its own columns."""
+    ours, theirs = headers[main[0]], headers[second[0]]
+    shared, own = [name for name in theirs if name in ours], [name for name in theirs if name not in ours]
+    label = column_named(census.surveyor.label, own)
+    if not own or not (label or (len(own) == 1 and (shared or _OF_LABELS.search(second[0].path)))):
+        return None
+    entry = _entry(census, second, set(), wide=False)
+    splits = [set(splits_by_name([file.name for file in some], None, False).values()) for some in (main, second)]
+    by_split = ["split"] if NO_SPLIT not in splits[0] | splits[1] and census.config.source.splits is not False else []
+    guess.label = label or own[0]
+    if not (label and shared and len(own) == 1):
+        keys = f"on {some_of(shared, 10)}" if shared else "line by line"
+        guess.doubts.append(
+            f"{second[0].name} has other columns than {main[0].name}. The draft joins the two {keys}, and takes "
+            f"{guess.label} as the label."
+        )
+    return entry if shared else entry.changed(on=[*by_split, "line"])
+
+
+def _doubt_paths(census: Census, files: Sequence[Part], headers: _Headers, guess: Guess) -> None:
+    """Where no column is the label, the names of the files or of their folders may be."""
+    paths, label = [file.name for file in files], census.surveyor.label
+    splits = splits_by_name(paths, census.config.source.splits, False)
+    by_folder: dict[str, set[int]] = {}
+    for path, split in splits.items():
+        by_folder.setdefault(folder_of(path), set()).update({split} - {NO_SPLIT})
+    subsets = sorted(folder for folder, own in by_folder.items() if len(own) > 1)
+    if len({tuple(words_in(folder)) for folder in subsets}) > 1:
+        guess.doubts.append(
+            f"The folders {some_of(subsets)} each have their own splits, as the subsets of a dataset do. The draft reads "
+            "them as one. To read only one, give that folder as the source."
+        )
+    if label is not None or not headers or any(name.lower() == "label" for names in headers.values() for name in names):
+        return
+    tree = read_tree({folder_of(path) for path in paths}, census.config.source.splits)
+    if len({tuple(words_in(name)) for name in tree.classes}) > 1 and not any("=" in name for name in tree.classes):
+        patterns = set()
+        for path in paths:
+            place = tree.places[folder_of(path)]
+            pieces = spell_folder(folder_of(path), place.split, escaped).split("/")[:-1]
+            if place.label_at is not None:
+                pieces[place.label_at] = "{label}"
+            patterns.add("/".join([*pieces, f"*.{extension_of(path)}"]))
+        found: tuple[list[str], list[str]] | None = sorted(patterns), sorted(tree.classes)
+    else:
+        found = telling_part(paths, only_usual=True)
+    if found:
+        guess.entries[0] = Entry.of("table", found[0])
+        guess.doubts.append(
+            f"No column is the label, and the paths may hold it: {some_of(found[1])}. The draft takes them so. "
+            "If a column is the label, name it with --label."
+        )

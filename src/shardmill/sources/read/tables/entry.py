@@ -1,0 +1,120 @@
+"""Read an entry's files as a table: choose their format, and give it the entry's own columns."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.errors import ConfigError, DataError
+from shardmill.schema.recipe import Entry
+from shardmill.schema.settings import Config
+from shardmill.sources.base import Problem
+from shardmill.sources.columns.texts import stacked
+from shardmill.sources.kinds import is_answers
+from shardmill.sources.listing import Listing
+from shardmill.sources.parts import Part
+from shardmill.sources.read.rows import EntryRows
+from shardmill.sources.read.tables.frames import FileStart, Frame, TableFormat, WrappedFormat
+from shardmill.sources.read.tables.json_map import JsonMap
+from shardmill.sources.read.tables.lines import TEXT_COLUMN, Lines
+from shardmill.sources.read.tables.registry import TABLE_FORMATS, TABLE_KINDS, table_kind
+from shardmill.sources.selection import Matched
+from shardmill.sources.streams import head_of
+from shardmill.sources.surveyor import Surveyor
+
+
+@dataclass(frozen=True)
+class Renamed(WrappedFormat):
+    """A format whose columns get the entry's `columns` as their names, and lose those that it drops."""
+
+    names: tuple[str, ...]
+    drop: tuple[str, ...]
+
+    def frames(self, part: Part) -> Iterator[Frame | Problem]:
+        for frame in self.inner.frames(part):
+            if isinstance(frame, Frame):
+                if self.names and len(frame.positions) and len(frame.columns) != len(self.names):
+                    raise DataError(
+                        f"{part.name} has {len(frame.columns)} columns, and its entry in the recipe names "
+                        f"{len(self.names)}: {', '.join(self.names)}."
+                    )
+                names = dict(zip(frame.columns, self.names or frame.columns, strict=False))
+                columns = {new: frame.columns[old] for old, new in names.items() if new not in self.drop}
+                frame = frame._replace(columns=columns, declared={names.get(n, n): e for n, e in frame.declared.items()})
+            yield frame
+
+
+def format_of(entry: Entry, kind: str, listing: Listing, config: Config) -> TableFormat:
+    """The format for an entry's files. `kind` is the table format that they have, unless the entry names one."""
+    settings = config.source
+    if entry.columns and settings.header is None:
+        settings = settings.model_copy(update={"header": False})
+    format: TableFormat
+    if entry.reader == "lines":
+        format = Lines(listing.folder, settings, config.limits, entry.name or TEXT_COLUMN, entry.line)
+    else:
+        format = (JsonMap if entry.reader == "map" else TABLE_FORMATS[kind])(listing.folder, settings, config.limits)
+    return Renamed.around(format, names=entry.columns, drop=entry.drop) if entry.columns or entry.drop else format
+
+
+def kind_of_table(file: Part, listing: Listing, config: Config) -> str:
+    """A file's table format. One that shows none is read as delimited text."""
+    kind = table_kind(FileStart.of(file.path, head_of(listing.folder, file), config.source.encoding))
+    return kind if kind in TABLE_KINDS else "delimited"
+
+
+def frames_of(format: TableFormat, file: Part) -> Iterator[tuple[Frame | Problem, int]]:
+    """All of a file, each piece with the split that its sheet gives it."""
+    for part in format.cut(file):
+        yield from ((found, part.split) for found in format.frames(part))
+
+
+def read_table(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryRows:
+    """Read an entry's tables whole. Made-up answers that a wildcard has caught are passed over."""
+    entry, config = matched.entry, surveyor.config
+    frames: list[tuple[int, int, Frame]] = []
+    problems, skipped, untyped = [], [], set[str]()
+    for at, file in enumerate(matched.files):
+        if is_answers(file.path) and not any(map(is_answers, entry.patterns)) and len(matched.files) > 1:
+            skipped.append(file.name)
+            continue
+        format = format_of(entry, kind_of_table(file, listing, config), listing, config)
+        try:
+            for found, split in frames_of(format, file):
+                if isinstance(found, Problem):
+                    problems.append(found)
+                else:
+                    frames.append((at, split, found))
+                    untyped.update(found.columns if format.untyped else ())
+        except ConfigError as error:
+            raise ConfigError(f"{error} That setting may stand in {entry.title}.") from None
+    counts = [len(frame.positions) for _, _, frame in frames]
+    origin, splits = (np.repeat(np.array([one[n] for one in frames], np.int32), counts) for n in (0, 1))
+    lines = np.concatenate([np.empty(0, np.int32), *(frame.positions.astype(np.int32) for _, _, frame in frames)])
+    rows = EntryRows.within_files(matched, origin, lines, splits)
+    columns = _stacked_columns([frame for _, _, frame in frames])
+    rows.add_columns(columns, typed=False)
+    rows.typed, rows.problems, rows.skipped = set(columns) - untyped, problems, skipped
+    _unite_classes(rows, [frame for _, _, frame in frames])
+    return rows
+
+
+def _stacked_columns(frames: Sequence[Frame]) -> dict[str, pa.Array]:
+    names = dict.fromkeys(name for frame in frames for name in frame.columns)
+    return {name: stacked([one.columns.get(name, pa.nulls(len(one.positions))) for one in frames]) for name in names}
+
+
+def _unite_classes(rows: EntryRows, frames: Sequence[Frame]) -> None:
+    """Files may list the classes that they declare in different orders, so their numbers become those of one list."""
+    for name in rows.columns:
+        declared = [frame.declared[name].classes if name in frame.declared else () for frame in frames]
+        classes = tuple(dict.fromkeys(one for own in declared for one in own))
+        if not classes or not pa.types.is_integer(rows.columns[name].type):
+            continue
+        pieces = []
+        for frame, own in zip(frames, declared, strict=True):
+            ids = frame.columns.get(name, pa.nulls(len(frame.positions), pa.int64())).to_pylist()
+            places = {at: classes.index(one) for at, one in enumerate(own)} | {-1: -1}
+            pieces.append(pa.array([places.get(id) for id in ids], pa.int64()))
+        rows.columns[name], rows.classes[name] = pa.concat_arrays(pieces), classes

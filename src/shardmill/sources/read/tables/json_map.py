@@ -1,0 +1,28 @@
+"""A JSON object from each file's key to its label, or to an object of its columns: `{"a.jpg": "cat"}`."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardmill.errors import DataError
+from shardmill.sources.encodings import decode_text
+from shardmill.sources.read.sidecars import columns_from, json_fields
+from shardmill.sources.parts import Part
+from shardmill.sources.read.tables.frames import Frame, TableFormat
+from shardmill.sources.streams import open_data
+
+
+@dataclass(frozen=True)
+class JsonMap(TableFormat):
+    """A row for each entry. Its key is the column `file`, and a plain value the column `value`."""
+
+    def frames(self, part: Part) -> Iterator[Frame]:
+        with open_data(self.folder, part, self.limits) as stream:
+            text = decode_text(stream.read(), self.settings.encoding, errors="replace")
+        try:
+            rows = [json_fields(value, "value") | {"file": key} for key, value in json.loads(text).items()]
+        except (ValueError, RecursionError) as error:
+            raise DataError(f"{self.folder.url(part.name)} is not valid JSON: {error}.") from None
+        yield Frame(columns_from(rows), np.arange(len(rows)) + 1)

@@ -1,0 +1,150 @@
+"""Read a source by its recipe: the one that the user wrote, else the one that the dataset keeps, else a proven guess."""
+
+import difflib
+from dataclasses import dataclass, replace
+
+from shardmill.errors import ColumnError, ConfigError, DataError, NoMatchError
+from shardmill.schema.recipe import Recipe
+from shardmill.schema.settings import Config, SourceSettings, is_code_reference
+from shardmill.sources.assemble import assemble
+from shardmill.sources.base import Survey
+from shardmill.sources.fetch.locate import list_source
+from shardmill.sources.guess.layouts import format_of_input, guess_recipe
+from shardmill.sources.guess.sidecars import is_webdataset
+from shardmill.sources.listing import Listing
+from shardmill.sources.surveyor import Surveyor
+from shardmill.sources.unused import check_settings
+from shardmill.storage.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A guessed recipe, which is proven if there are no `doubts`, and what the source holds if it is read so."""
+
+    recipe: Recipe
+    doubts: tuple[str, ...]
+    notes: tuple[str, ...]
+    survey: Survey | None
+
+
+def listed(location: str, config: Config, settle_seconds: float = 0, earlier: Manifest | None = None) -> Listing:
+    """List a source. Its archives are unpacked, unless the recipe reads them where they lie."""
+    return list_source(location, config, settle_seconds, lambda archives: _is_read_in_place(archives, config, earlier))
+
+
+def survey_source(listing: Listing, surveyor: Surveyor) -> Survey:
+    """What the source holds, with warnings of the settings that were not read."""
+    survey = _surveyed(listing, replace(surveyor, label=surveyor.config.source.label))
+    before = surveyor.earlier and surveyor.earlier.recipe
+    if before and survey.recipe and (before != survey.recipe or surveyor.config.ingest.guess_again):
+        survey = replace(survey, change=_difference(before, survey.recipe))
+    return replace(survey, warnings=(*survey.warnings, *check_settings(survey, surveyor)))
+
+
+def survey_input(listing: Listing, surveyor: Surveyor, format: str) -> Survey:
+    """What input for a model holds. It needs no labels, so nothing has to be proven."""
+    return assemble(Recipe(read=tuple(guess_recipe(listing, surveyor, format).entries)), listing, surveyor)
+
+
+def input_format(listing: Listing, surveyor: Surveyor) -> str | None:
+    """The format that input for a model seems to have, if any."""
+    try:
+        return format_of_input(listing, surveyor)
+    except DataError:
+        return None
+
+
+def draft_for(listing: Listing, surveyor: Surveyor, format: str | None = None) -> Draft:
+    """The best guess, and the source as it reads it. A draft that cannot be read has that as a doubt."""
+    source = surveyor.config.source
+    surveyor = replace(surveyor, label=surveyor.label or source.label)
+    guess = guess_recipe(listing, surveyor, source.format or format)
+    recipe = Recipe(read=tuple(guess.entries), label=guess.label or source.label)
+    try:
+        survey = assemble(recipe, listing, surveyor)
+    except (ConfigError, DataError) as error:
+        if not guess.doubts:
+            raise
+        return Draft(recipe, (*guess.doubts, f"The draft needs an edit before it works: {error}"), (), None)
+    survey = replace(survey, notes=(*guess.notes, *survey.notes))
+    return Draft(survey.recipe or recipe, tuple(guess.doubts), survey.notes, survey)
+
+
+def _is_read_in_place(archives: Listing, config: Config, earlier: Manifest | None) -> bool:
+    """Whether a source of archives is read as it is, and not unpacked."""
+    recipe = Recipe(read=tuple(config.source.read)) if config.source.read else _standing(config, earlier)
+    if recipe:
+        whole = recipe.read[0].reader == "file" and earlier and (earlier.settings.source.format or "") == "files"
+        return recipe.read[0].reader == "webdataset" or bool(whole and not archives.single)
+    if format := (config.source.format or "").lower():
+        return format == "webdataset" or (format == "files" and not archives.single)
+    return is_webdataset(archives, config)
+
+
+def _surveyed(listing: Listing, surveyor: Surveyor) -> Survey:
+    config, earlier = surveyor.config, surveyor.earlier
+    source, standing = config.source, _standing(config, earlier)
+    if source.read and config.ingest.guess_again:
+        raise ConfigError("source.read holds a recipe, so nothing is guessed. `shardmill init --force` writes a new one.")
+    if source.read and not (standing and standing.read == tuple(source.read)):
+        return assemble(Recipe(read=tuple(source.read), label=source.label), listing, surveyor)
+    if not (earlier and standing):
+        return _proven(listing, surveyor)
+    was = earlier.settings
+    same_label = was.source.label == source.label
+    try:
+        recipe = standing if same_label else Recipe(read=standing.read, label=source.label)
+        return assemble(recipe, listing, replace(surveyor, settled=same_label))
+    except ColumnError:  # A setting that is new may name a column of a table that the recipe skips.
+        roles = [(one.source.label, one.source.id, one.split.group, one.split.column, one.split.time) for one in (was, config)]
+        if source.read or roles[0] == roles[1]:
+            raise
+    except NoMatchError as error:
+        if source.read:
+            raise
+        if earlier.source == listing.location:
+            raise NoMatchError(f"{error} If the source has a new layout, ingest it with --guess-again.") from None
+    return _proven(listing, surveyor)
+
+
+def _standing(config: Config, earlier: Manifest | None) -> Recipe | None:
+    """The dataset's recipe, unless the user asks for a new guess, or has changed what the guess went by."""
+    if earlier is None or config.ingest.guess_again:
+        return None
+    return earlier.recipe if config.source.read or _hints(config.source) == _hints(earlier.settings.source) else None
+
+
+def _hints(source: SourceSettings) -> tuple[object, ...]:
+    spatial = source.task if source.task in ("detection", "segmentation") else None
+    return source.format, source.labels, source.splits, source.url_column, bool(source.shape), spatial
+
+
+def _proven(listing: Listing, surveyor: Surveyor) -> Survey:
+    """A version that has no recipe yet says in which format to look, and which column its label was."""
+    config, earlier, format = surveyor.config, surveyor.earlier, None
+    if earlier and not earlier.recipe and not config.ingest.guess_again and earlier.source == listing.location:
+        if _hints(config.source) == _hints(earlier.settings.source) and config.source.label == earlier.settings.source.label:
+            format = earlier.format
+            surveyor = replace(surveyor, label=config.source.label or earlier.reading.label)
+    draft = draft_for(listing, surveyor, format)
+    if draft.doubts or draft.survey is None:
+        raise ConfigError(
+            "\n".join(
+                [
+                    f"Nothing is converted, since it is not certain how to read {listing.location}:",
+                    *(f"- {doubt}" for doubt in draft.doubts),
+                    "Check this draft, and put it into shardmill.toml. `shardmill init` writes it there too.",
+                    "",
+                    draft.recipe.as_toml(),
+                ]
+            )
+        )
+    return draft.survey
+
+
+def _difference(before: Recipe, now: Recipe) -> str:
+    if before == now:
+        return "The recipe is the same as before."
+    old, new = ([f"label = {recipe.label or 'none'}", *recipe.as_toml().partition("\n\n")[2].split("\n")] for recipe in (before, now))
+    lines = [line for line in difflib.ndiff(old, new) if not line.startswith("?") and line.strip(" +-")]
+    return "\n".join(["The recipe has changed:", *lines])
