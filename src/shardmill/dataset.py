@@ -104,9 +104,9 @@ class Dataset:
 
         `shuffle` defaults to true for the train split alone. `start_step` leaves out the first batches of the
         first iteration. `worker=(i, n)` gives one of n disjoint parts; with `partitions`, the workers' batches of a
-        step hold the same records for every n that divides it. `columns` adds features, and makes the inputs a dict.
-        `augment` takes the names that train.augment does. The last four arguments are the settings feed.threads,
-        feed.window, feed.queue and cache.blocks_mb.
+        step hold the same records for every n that divides it. `columns` adds features, and makes the inputs a dict;
+        a record's further images, masks and recordings come decoded. `augment` takes the names that train.augment does.
+        The last four arguments are the settings feed.threads, feed.window, feed.queue and cache.blocks_mb.
         """
         asked = self._asked(**_arguments(locals()))
         from shardmill.feed.feed import Batches, Feed

@@ -50,6 +50,9 @@ def _of_images(wanted: Wanted) -> Vectors | str:
 
 def _of_columns(wanted: Wanted) -> Vectors | str:
     records, manifest = wanted.records, wanted.records.manifest
+    unseen = [name for name, kind in manifest.reading.files.items() if kind != "text"]
+    if unseen and manifest.layout.kind == "table":  # The columns beside such files do not say what a record is like.
+        return f"the audit cannot look into the files in {', '.join(unseen)}"
     table = pa.concat_tables(records.bodies(wanted.rows))
     if wanted.compared:  # Among a few rows, a counter does not show as one.
         sample = train_sample(records.folder, manifest)

@@ -11,6 +11,7 @@ from shardmill.errors import ConfigError, ShardmillError
 from shardmill.feed.columns import Columns, features_named
 from shardmill.feed.cutting import batches_of, length_of, runs_of
 from shardmill.feed.decoding import Decoders
+from shardmill.feed.named_files import with_named_files
 from shardmill.feed.order import Order, Window
 from shardmill.feed.partitions import PartitionedOrder
 from shardmill.feed.request import Request
@@ -51,7 +52,8 @@ class Feed:
         self._order = PartitionedOrder(*ordering, partitions) if partitions > 1 else Order(*ordering)
         self.reader = WindowReader(folder, shards, config)
         self.decoders = Decoders(decoders)
-        self.tensors = batcher_of(manifest.layout).tensors(manifest, request)
+        usual = batcher_of(manifest.layout).tensors(manifest, request)
+        self.tensors = with_named_files(usual, folder, manifest, request)
         self._columns = Columns(features_named(request.columns, manifest, self.tensors.specs), manifest)
         self.specs = self.tensors.specs | self._columns.specs
         """Of a batch's arrays, by name."""
