@@ -274,3 +274,16 @@ def test_a_bucket_is_labelled_into_a_bucket(photos, s3_mill):
     [name] = bucket.names("out")
     assert (result["output"], "predictions" in result) == (bucket.url(f"out/{name}"), False)
     assert pq.read_table(pa.BufferReader(bucket.read(f"out/{name}")))["class"].to_pylist() == ["red"] * 18
+
+
+def test_input_is_not_read_by_the_source_of_a_config_nearby(passengers, tmp_path, monkeypatch):
+    mill, home = passengers
+    expected = command(mill, "predict", "d", home / "in/test.csv", "--format", "csv")
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "shardmill.toml", '[source]\nuri = "logs"\nformat = "own:Logs"\nskip_lines = 5\nid = "sex"\n')
+    assert command(mill, "predict", "d", home / "in/test.csv", "--format", "csv") == expected
+
+    write(tmp_path / "odd.csv", "exported today\nPassengerId:sex:age\n7:female:21.5\n")
+    typed = ["--set", "source.delimiter=:", "--set", "source.skip_lines=1"]
+    (row,) = rows_of(command(mill, "predict", "d", tmp_path / "odd.csv", "--format", "csv", *typed))
+    assert (row["PassengerId"], row["class"]) == ("7", "1")

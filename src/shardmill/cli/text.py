@@ -18,6 +18,11 @@ def safe(text: str) -> str:
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def safe_lines(message: str) -> str:
+    """Likewise, for a message of several lines. They stay as they are, so that a draft among them can be pasted."""
+    return "\n".join(map(safe, message.split("\n")))
+
+
 def echo(lines: Iterable[str]) -> None:
     """Print lines, safely."""
     click.echo("\n".join(map(safe, lines)))

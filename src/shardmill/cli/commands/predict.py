@@ -11,7 +11,7 @@ import click
 from shardmill.cli import summaries
 from shardmill.cli.options import Options, command
 from shardmill.cli.terminal import on_terminal
-from shardmill.cli.text import echo, safe, table
+from shardmill.cli.text import echo, safe, safe_lines, table
 
 if TYPE_CHECKING:
     from shardmill.inference.answers import Answers
@@ -75,14 +75,20 @@ def predict(options: Options, reference: str, inputs: tuple[str, ...], style: st
 
 
 def _config(options: Options, flags: dict[str, Any]) -> "Config":
-    """A config file's [predict] may be a scheduled job's. Other input must not end up in that job's output."""
-    from shardmill.config.load import validated
+    """A config file's [source] describes the training data, and not the input. Only its `uri` stays, for the name.
 
-    values = options.config().model_dump(exclude_unset=True)
+    Its [predict] may be a scheduled job's. Other input must not end up in that job's output.
+    """
+    from shardmill.config.load import assigned, put, validated
+
+    values, typed = options.config().model_dump(exclude_unset=True), assigned(options.assignments)
+    values["source"] = {key: value for key, value in values.get("source", {}).items() if key == "uri"}
+    for key, value in typed.items():
+        if key.startswith("source.") and key != "source.uri":
+            put(values, key, value)
     section = values.get("predict", {})
     if flags["inputs"] or flags["split"]:
-        assigned = {assignment.partition("=")[0].strip() for assignment in options.assignments}
-        section = {key: section[key] for key in section if key not in _OF_ONE_JOB or f"predict.{key}" in assigned}
+        section = {key: section[key] for key in section if key not in _OF_ONE_JOB or f"predict.{key}" in typed}
     given = {key: value for key, value in flags.items() if value or type(value) is float}
     if not (section | given).keys() & {"inputs", "split"}:
         raise click.UsageError("Give the INPUT to label, or a stored split with --split.")
@@ -108,4 +114,4 @@ def _print(pieces: Iterable[str]) -> None:
 
 
 def _for_a_terminal(piece: str) -> str:
-    return "\n".join(map(safe, piece.replace("\r\n", "\n").split("\n")))
+    return safe_lines(piece.replace("\r\n", "\n"))
