@@ -68,6 +68,9 @@ def deployable(config: Config) -> Config:
             "source.uri is not set, and a deployment needs a source. `shardmill init SOURCE` writes a config."
         )
     config = located(config)
+    if config.ingest.guess_again:
+        log.warning("A deployment obeys the dataset's recipe. To change that, run `shardmill ingest --guess-again`.")
+        config = changed(config, {"ingest.guess_again": False})
     store = open_store(config)
     dataset = store.dataset(dataset_name(config))
     if with_secrets(config.source.uri or "") != config.source.uri:

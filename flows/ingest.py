@@ -39,7 +39,7 @@ def ingest_source(config: Config, before_encoding: Callable[[], None] = lambda: 
             shards = for_each(planned.shards, convert, validate, title="Write and verify shards")
             return publish(planned, shards)
 
-    if starts_cold(config) and (unchanged := compare(config)):
+    if not config.ingest.guess_again and starts_cold(config) and (unchanged := compare(config)):
         return unchanged
     with cluster_for(config.ingest):
         return until_source_is_still(download(config), steps)

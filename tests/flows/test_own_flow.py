@@ -61,3 +61,28 @@ def test_a_flow_that_leaves_out_a_batch_a_shard_or_validation_publishes_nothing(
     done = python(write(tmp_path / "careless.py", CARELESS), mill.store, write_photos(tmp_path / "p", range(30)))
     assert [line.split(" needs ")[0] for line in done.stdout.splitlines()] == ["plan", "publish", "publish"], done
     assert not list(tmp_path.glob("store/datasets/p/versions/*"))
+
+
+UNPROVEN = """
+from shardmill.errors import DataError
+from shardmill.orchestration.decorators import flow
+
+@flow("unproven")
+def unproven(config):
+    raise DataError('No role: <b>.\\nPaste this:\\n\\n[[source.read]]\\nfiles = "*_{id}.png"')
+
+unproven({"name": "odd"})
+"""
+
+
+def test_an_error_that_ends_in_a_draft_gets_a_page_to_copy_it_from(api):
+    assert "DataError: No role" in python("-c", UNPROVEN).stderr
+    (page,) = api.pages("odd-error")
+    assert page["data"].endswith('No role: &lt;b&gt;.\n\nPaste this:\n\n    [[source.read]]\n    files = "*_{id}.png"')
+
+
+def test_a_deployment_never_guesses_again(mill):
+    script = "import sys; from shardmill.deployments.register import Config, deployable\n"
+    script += "print(deployable(Config.model_validate_json(sys.argv[1])).ingest.guess_again)"
+    done = python("-c", script, mill.config("p", ingest__guess_again=True).model_dump_json(exclude_unset=True))
+    assert (done.stdout, "obeys the dataset's recipe" in done.stderr) == ("False\n", True), done.stderr

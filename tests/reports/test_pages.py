@@ -12,6 +12,7 @@ from support.prefect import browser_page
 from shardmill.reports.html import led_by, render_html
 from shardmill.reports.markdown import render_markdown
 from shardmill.reports.sections import HeatMap, Section, Table, Text
+from shardmill.schema.recipe import Entry, Recipe
 from shardmill.storage.store import Store
 from shardmill.targets.class_report import class_sections
 from shardmill.targets.probability_report import probability_sections
@@ -102,3 +103,16 @@ def test_a_report_can_be_read_on_a_phone(tmp_path, needs):
         [f"2 {CLASSES[1]}", "", "1", ""],
         [f"3 {CLASSES[2]}", "", "1", "1"],
     ]
+
+
+def test_a_report_shows_the_recipe_and_its_change_as_text(mill, tmp_path):
+    mill.ingest(write(tmp_path / "t.csv", "a,label\n1,x\n2,y\n"))
+    dataset, manifest = Store(mill.store).version("d")
+    recipe = Recipe(read=(Entry.of("table", "<b>```*.csv"),))
+    notes = ("The recipe changes:\n- old\n+ <i>",)
+    sections = dataset_sections(dataset, manifest.model_copy(update={"recipe": recipe, "notes": notes}))
+    page, markdown = render_html("", sections).decode(), render_markdown(sections)
+    assert "[[source.read]]\nfiles = &#34;&lt;b&gt;```*.csv&#34;\n" in page
+    assert ">- old\n+ &lt;i&gt;</pre>" in page
+    assert '## Recipe\n\n    [source]\n    \n    [[source.read]]\n    files = "<b>```*.csv"\n' in markdown
+    assert "The recipe changes:\n\n    - old\n    + <i>\n" in markdown

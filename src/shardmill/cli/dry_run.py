@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from shardmill.cli.options import Options
-from shardmill.cli.summaries import corrections, rejected_annotations
+from shardmill.cli.summaries import corrections, recipe, rejected_annotations
 from shardmill.cli.terminal import on_terminal
 from shardmill.cli.text import as_json, table
 from shardmill.config.load import changed
@@ -66,4 +66,5 @@ def _summary(result: dict[str, Any], sample_lines: list[str]) -> list[str]:
     lines += [f"             {name}: skipped" for name in result["skipped_examples"][:3]]
     lines += rejected_annotations(result) + corrections(result)
     warnings = [f"Warning: {warning['message']}" for warning in result["warnings"]]
-    return [*lines, "", *sample_lines, "", *result["notes"], *warnings]
+    notes = [line for note in result["notes"] for line in note.split("\n")]
+    return [*lines, *recipe(result), "", *sample_lines, "", *notes, *warnings]

@@ -13,7 +13,7 @@ from typing import NoReturn
 import click
 
 from shardmill import __version__
-from shardmill.cli.text import safe
+from shardmill.cli.text import safe_lines
 from shardmill.errors import ShardmillError
 from shardmill.execution.collector import collect_seldom
 from shardmill.storage.platforms import refuse_windows
@@ -121,5 +121,5 @@ def _fail(arguments: list[str], code: str, message: str, exit_code: int) -> NoRe
         traceback.print_exc()
     if "--json" in arguments:
         click.echo(json.dumps({"error": {"code": code, "message": message}}))
-    click.echo(f"Error: {safe(message)}", err=True)
+    click.echo(f"Error: {safe_lines(message)}", err=True)
     sys.exit(exit_code)

@@ -22,7 +22,33 @@ def with_hint(lines: list[str], hint: str) -> list[str]:
 
 def version(result: Result) -> list[str]:
     """A version, as `ingest` prints it."""
-    return _version(result) + warnings(result)
+    return _version(result) + recipe_change(result) + warnings(result)
+
+
+def recipe(result: Result) -> list[str]:
+    """The recipe as TOML, ready to paste."""
+    from shardmill.schema.recipe import Recipe
+
+    if not result.get("recipe"):
+        return []
+    return ["", *Recipe(read=result["recipe"], label=result.get("label")).as_toml().split("\n")]
+
+
+def _recipe_in_brief(result: Result) -> list[str]:
+    """A line for each entry, and one for the label."""
+    lines: list[str] = []
+    for entry in result.get("recipe") or ():
+        files = entry.get("files") or f"the files in the column {entry.get('name', entry['as'])}"
+        named = f", named {entry['name']}" if "name" in entry and "files" in entry else ""
+        patterns = shortened(files if isinstance(files, str) else ", ".join(files), 70)
+        lines.append(f"  {'' if lines else 'Recipe':<11}{patterns} as {entry['as']}{named}")
+    return lines + ([f"  Label      {result['label']}"] if result.get("label") not in (None, "label") else [])
+
+
+def recipe_change(result: Result) -> list[str]:
+    """The note in which `--guess-again` says how the recipe differs."""
+    notes = (note for note in result.get("notes", ()) if note.startswith("The recipe"))
+    return [line for note in notes for line in note.split("\n")]
 
 
 def _version(result: Result) -> list[str]:
@@ -38,6 +64,7 @@ def _version(result: Result) -> list[str]:
     lines = [
         f"{result['dataset']}@{result['version']}{state[result.get('changed')]}",
         f"  Source     {result['source']} ({result['format']})",
+        *(_recipe_in_brief(result) if result.get("changed") and result["version"] == 1 else []),
         f"  Records    {splits}, in {shards:,} shards",
         f"  Task       {result['task'] or 'none: there are no labels'}",
         *([f"  Classes    {len(classes):,}: {shortened(', '.join(classes), 90)}"] if classes else []),
@@ -106,7 +133,11 @@ def _run(result: Result) -> list[str]:
 
 def both(result: Result) -> list[str]:
     """An ingest and the run after it, with the verdict if there is one."""
-    lines = _version(result["ingest"]) + (_run(result["train"]) if result["train"] else [])
+    lines = (
+        _version(result["ingest"])
+        + recipe_change(result["ingest"])
+        + (_run(result["train"]) if result["train"] else [])
+    )
     if "reason" in result:
         outcome = (
             "Nothing to train." if result["train"] is None else "Promoted." if result["promoted"] else "Not promoted."
@@ -177,7 +208,7 @@ def dataset(result: Result) -> list[str]:
     ]
     if rows:
         lines += ["", *table(["run", "version", "model", "epochs", "seed", "device", "back end", "result"], rows)]
-    return lines + warnings(result)
+    return lines + recipe(result) + warnings(result)
 
 
 def difference(result: Result) -> list[str]:

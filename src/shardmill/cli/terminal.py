@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from shardmill.cli.text import safe
+from shardmill.cli.text import safe, safe_lines
 from shardmill.execution.progress import Progress, log, progress_in
 
 
@@ -17,7 +17,7 @@ class _Lines(logging.Handler):
         if progress := progress_in(record):
             self.advance(progress)
         else:
-            self.print(("Warning: " if record.levelno >= logging.WARNING else "") + safe(record.getMessage()))
+            self.print(("Warning: " if record.levelno >= logging.WARNING else "") + safe_lines(record.getMessage()))
 
     def print(self, line: str) -> None:
         print(line, file=sys.stderr, flush=True)

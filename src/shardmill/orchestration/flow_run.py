@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,15 +13,18 @@ from prefect.states import State
 
 from shardmill.config.load import validated
 from shardmill.config.resolve import dataset_name
+from shardmill.errors import ShardmillError
 from shardmill.execution.progress import log
 from shardmill.orchestration import background
 from shardmill.orchestration.abandoned import crash_abandoned_runs, watched
 from shardmill.orchestration.connection import connected
 from shardmill.orchestration.credentials import credentials_from
+from shardmill.orchestration.dashboard import show
 from shardmill.orchestration.events import announce
 from shardmill.orchestration.run_form import RunForm
 from shardmill.orchestration.run_logs import logging_to_run
 from shardmill.orchestration.run_names import first_name
+from shardmill.reports.sections import Section, message_blocks
 from shardmill.schema.settings import Config
 
 
@@ -78,7 +81,7 @@ def _run(
     call = _call.get()
     try:
         config, options = form.applied(config, options)
-        with credentials_from(config.deploy.credentials_block), logging_to_run():
+        with credentials_from(config.deploy.credentials_block), logging_to_run(), _showing_long_errors(config):
             if call:
                 _watch(call)
             result = function(config, *arguments, **options)
@@ -91,6 +94,18 @@ def _run(
     if call:
         call.results = [result.data if isinstance(result, State) else result]
     return result
+
+
+@contextlib.contextmanager
+def _showing_long_errors(config: Config) -> Iterator[None]:
+    """An error of several lines gets the page `NAME-error`, from which its draft can be copied."""
+    try:
+        yield
+    except ShardmillError as error:
+        if "\n" in str(error):
+            sections = [Section("Why this run stopped", message_blocks(str(error)))]
+            show(dataset_name(config).partition("@")[0], "error", lambda: sections)
+        raise
 
 
 def _watch(call: _Call) -> None:

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from shardmill.reports.sections import Block, Figure, Gallery, Section, Table, Text
+from shardmill.reports.sections import Block, Code, Figure, Gallery, Section, Table, Text
 
 _MOST_ROWS, _GALLERY_WIDTH = 100, 6
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
@@ -51,7 +51,7 @@ def render_markdown(sections: Sequence[Section]) -> str:
 
 def render_location(title: Link, location: str) -> str:
     """A path or URL under a title, in a block that scrolls and from which it can be copied unchanged."""
-    return "\n".join([f"**{title.markdown}**", "", *(f"    {line}" for line in re.split("[\r\n]", location))])
+    return "\n".join([f"**{title.markdown}**", "", *_lines(Code(location))])
 
 
 def _breakable(text: str, widest: int) -> str:
@@ -103,6 +103,8 @@ def _lines(block: Block) -> Iterator[str]:
     match block:
         case Text():
             yield ("**Warning:** " if block.warning else "") + escaped(_breakable(block.text, _PAGE_WIDTH - 12))
+        case Code():
+            yield from (f"    {line}" for line in re.split("[\r\n]", block.text))
         case Table():
             yield from _table(block)
         case Figure():

@@ -2,6 +2,7 @@
 
 import base64
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
@@ -16,6 +17,13 @@ class Text:
 
     text: str
     warning: bool = False
+
+
+@dataclass(frozen=True)
+class Code:
+    """Lines that are shown as they are, to be copied."""
+
+    text: str
 
 
 @dataclass(frozen=True)
@@ -87,7 +95,7 @@ class Gallery:
     width: Literal["small", "large", "double"] = "small"
 
 
-Block = Text | Table | Figure | Gallery
+Block = Text | Code | Table | Figure | Gallery
 
 
 @dataclass(frozen=True)
@@ -101,6 +109,12 @@ class Section:
 def warnings_section(notices: Sequence["Notice"]) -> Section:
     """The section that leads a report. It has no blocks if there is nothing to warn of."""
     return Section("Warnings", [Text(notice.message, warning=True) for notice in notices])
+
+
+def message_blocks(message: str) -> list[Block]:
+    """A message that may have several lines. The TOML that it ends in is code, or else all but its first line is."""
+    prose, *code = re.split(r"\n(?=\[+source)" if re.search(r"\n\[+source", message) else "\n", message, maxsplit=1)
+    return [*(Text(line) for line in prose.split("\n") if line), *map(Code, code)]
 
 
 def cell_text(value: object) -> str:

@@ -8,7 +8,17 @@ import numpy as np
 from shardmill.modalities.base import Exhibit
 from shardmill.modalities.registry import modality_of
 from shardmill.records.index import contents_in, read_index
-from shardmill.reports.sections import Block, Section, Table, Text, cell_text, shortened, warnings_section
+from shardmill.reports.sections import (
+    Block,
+    Code,
+    Section,
+    Table,
+    Text,
+    cell_text,
+    message_blocks,
+    shortened,
+    warnings_section,
+)
 from shardmill.reports.values import shown
 from shardmill.schema.features import Feature
 from shardmill.schema.splits import SPLITS
@@ -33,7 +43,7 @@ def artifacts(dataset: DatasetStore, manifest: Manifest) -> dict[str, Callable[[
 
 def dataset_sections(dataset: DatasetStore, manifest: Manifest) -> list[Section]:
     """The whole report."""
-    sections = [_warnings(manifest), _overview(manifest)]
+    sections = [_warnings(manifest), _overview(manifest), _recipe(manifest)]
     sections += [samples(dataset, manifest), class_counts(manifest)]
     if isinstance(target := target_of(manifest), SpatialTarget):
         sections += label_statistics(dataset, manifest, target)
@@ -64,10 +74,14 @@ def _overview(manifest: Manifest) -> Section:
         [
             Text(f"From {manifest.source}, read as {manifest.format}. Task: {manifest.layout.task or 'none'}."),
             Table([*manifest.splits, "rejected", "skipped", "dropped"], [counts]),
-            *map(Text, manifest.notes),
+            *(block for note in manifest.notes for block in message_blocks(note)),
             *([Text(corrected)] if made.relabelled or made.excluded else []),
         ],
     )
+
+
+def _recipe(manifest: Manifest) -> Section:
+    return Section("Recipe", [Code(manifest.recipe.as_toml())] if manifest.recipe else [])
 
 
 def samples(dataset: DatasetStore, manifest: Manifest) -> Section:

@@ -1,5 +1,7 @@
 """`shardmill ingest`."""
 
+from dataclasses import replace
+
 import click
 
 from shardmill.cli import summaries
@@ -10,8 +12,11 @@ from shardmill.cli.options import Options, command
 @command("name", "label", "workers", "corrections")
 @click.argument("source", required=False)
 @click.option("--dry-run", is_flag=True, help="Only show what would be read, as what, with a few records.")
-def ingest(options: Options, source: str | None, dry_run: bool) -> None:
+@click.option("--guess-again", is_flag=True, help="Guess the dataset's recipe afresh, and show how it differs.")
+def ingest(options: Options, source: str | None, dry_run: bool, guess_again: bool) -> None:
     """Convert SOURCE and publish a version, unless nothing changed."""
+    if guess_again:
+        options = replace(options, flags=options.flags | {"ingest.guess_again": True})
     config = options.config_with_source(source)
     if dry_run:
         from shardmill.cli import dry_run as previewing
