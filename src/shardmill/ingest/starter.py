@@ -1,10 +1,9 @@
-"""`init`: write what is detected in a source as a short config."""
+"""`init`: write a source's recipe as a short config."""
 
-import json
 import os
 from typing import Any
 
-from shardmill.config.load import DEFAULT_FILE, keys
+from shardmill.config.load import DEFAULT_FILE, changed, keys
 from shardmill.config.resolve import dataset_name, open_store
 from shardmill.errors import ConfigError
 from shardmill.execution.parallel import map_on_workers
@@ -12,9 +11,10 @@ from shardmill.execution.pools import child_processes
 from shardmill.ingest.scratch import local_scratch, scratch_lock
 from shardmill.ingest.surveyor import CachingSurveyor, Inspection
 from shardmill.schema.reading import Reading
+from shardmill.schema.recipe import entries_as_toml, toml_value
 from shardmill.schema.settings import Config
 from shardmill.sources.fetch.locate import fetch, list_source
-from shardmill.sources.formats import survey_source
+from shardmill.sources.recipe import Draft, draft_for
 from shardmill.storage.locations import open_folder
 
 _SUGGESTED = {
@@ -26,6 +26,10 @@ _SUGGESTED = {
     "train.epochs": 10,
     "deploy.cron": "0 3 * * *",
 }
+_NOT_WRITTEN = ("source.format", "source.labels", "source.read", "ingest.guess_again")
+"""They steer a guess, and the recipe that is written takes their place."""
+_PROVEN = "The recipe: which files count, how each is read, and how they are joined."
+_UNPROVEN = "This recipe is a draft, and an ingest obeys it as it stands. First settle what is open:"
 
 
 def write_starter(config: Config, store: str | None, force: bool) -> dict[str, Any]:
@@ -41,52 +45,58 @@ def write_starter(config: Config, store: str | None, force: bool) -> dict[str, A
         if isinstance(table, dict)
         for key, value in table.items()
     }
-    suggested, notes = dict(_SUGGESTED), []
+    draft = None
     if uri := config.source.uri:
-        scratch = local_scratch(config, open_store(config).dataset(dataset_name(config)))
-        with child_processes(config.ingest.workers), scratch_lock(scratch):
-            format, survey = survey_source(
-                list_source(fetch(config), config, 0), CachingSurveyor(config, Reading(), _inspect, scratch)
-            )
-        nearby = uri.startswith(os.getcwd() + os.sep)
-        values |= {
-            "name": dataset_name(config),
-            "source.uri": f"./{os.path.relpath(uri)}" if nearby else uri,
-            "source.format": format,
-        }
-        values |= {"source.label": survey.detected["label"]} if "label" in survey.detected else {}
-        # These are only suggested: set, they would also hold for tomorrow's file, however that is saved.
-        suggested |= {f"source.{key}": value for key, value in survey.detected.items()}
-        notes = [note for note in survey.notes if not note.startswith("Read with")]
-        if columns := [f"{feature.name} ({feature.type})" for feature in survey.layout.body[:50]]:
-            notes.append(f"Features: {', '.join(columns)}.")
-        for key, kind in (("source.label", "table"), ("image.size", "image")):
-            if survey.layout.kind != kind:
-                del suggested[key]
-    values = {key: value for key, value in values.items() if value is not None}
+        draft, nearby = _draft(config), uri.startswith(os.getcwd() + os.sep)
+        values |= {"name": dataset_name(config), "source.uri": f"./{os.path.relpath(uri)}" if nearby else uri}
+        values |= {"source.label": draft.recipe.label} if draft.recipe.label is not None else {}
+    values = {key: value for key, value in values.items() if value is not None and key not in _NOT_WRITTEN}
     values.setdefault("retrain.tolerance", "auto")
-    open_folder(".").write(DEFAULT_FILE, _toml(values, suggested, notes).encode(errors="replace"))
-    return {"config": os.path.abspath(DEFAULT_FILE), "settings": values}
+    open_folder(".").write(DEFAULT_FILE, _toml(values, draft).encode(errors="replace"))
+    return {
+        "config": os.path.abspath(DEFAULT_FILE),
+        "settings": values,
+        "recipe": [entry.as_written() for entry in draft.recipe.read] if draft else None,
+        "doubts": list(draft.doubts) if draft else [],
+    }
+
+
+def _draft(config: Config) -> Draft:
+    """A fresh guess. The recipe of the file that is being replaced may be another source's."""
+    config = changed(config, {"source.read": []})
+    scratch = local_scratch(config, open_store(config).dataset(dataset_name(config)))
+    with child_processes(config.ingest.workers), scratch_lock(scratch):
+        return draft_for(list_source(fetch(config), config, 0), CachingSurveyor(config, Reading(), _inspect, scratch))
 
 
 def _inspect(title: str, inspections: list[Inspection]) -> list[list[Any]]:
     return map_on_workers(title, Inspection.run, [(inspection,) for inspection in inspections])
 
 
-def _toml(values: dict[str, Any], suggested: dict[str, Any], notes: list[str]) -> str:
-    fields, section = keys(), ""
-    lines = ["# Shardmill's settings. Paths are relative to this file."]
-    lines += ["# " + "".join(letter if letter.isprintable() else " " for letter in note) for note in notes]
-    for key in (key for key in fields if key in values or key in suggested):
-        heading, _, name = key.rpartition(".")
-        lines += ["", f"[{heading}]"] if heading != section else []
-        section = heading
-        lines.append(f"# {fields[key].description}")
-        lines.append(f"{name} = {_value(values[key])}" if key in values else f"# {name} = {_value(suggested[key])}")
-    return "\n".join(lines) + "\n"
+def _toml(values: dict[str, Any], draft: Draft | None) -> str:
+    suggested, notes = dict(_SUGGESTED), list(draft.notes) if draft else []
+    if draft and (survey := draft.survey):
+        # These are only suggested: set, they would also hold for tomorrow's file, however that is saved.
+        suggested |= {f"source.{key}": value for key, value in survey.detected.items()}
+        if columns := [f"{feature.name} ({feature.type})" for feature in survey.layout.body[:50]]:
+            notes.append(f"Features: {', '.join(columns)}.")
+        for key, kind in (("source.label", "table"), ("image.size", "image")):
+            if survey.layout.kind != kind:
+                del suggested[key]
+    sections = {"": _comments(["Shardmill's settings. Paths are relative to this file.", *notes])}
+    for key, field in keys().items():
+        if key in values or (key in suggested and key not in _NOT_WRITTEN):
+            heading, _, name = key.rpartition(".")
+            line = (
+                f"{name} = {toml_value(values[key])}" if key in values else f"# {name} = {toml_value(suggested[key])}"
+            )
+            sections.setdefault(heading, ["", f"[{heading}]"]).extend([f"# {field.description}", line])
+    if draft:  # Any key after an entry would belong to that entry.
+        about = [_UNPROVEN, *draft.doubts] if draft.doubts else [_PROVEN]
+        sections["source"] += ["", *_comments(about), entries_as_toml(draft.recipe.read)]
+    return "".join(f"{line}\n" for lines in sections.values() for line in lines)
 
 
-def _value(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_value(key)} = {_value(inner)}" for key, inner in value.items()) + " }"
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+def _comments(texts: list[str]) -> list[str]:
+    lines = (line for text in texts for line in text.split("\n"))
+    return ["# " + "".join(letter if letter.isprintable() else " " for letter in line) for line in lines]
