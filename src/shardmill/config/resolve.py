@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from shardmill.config.catalog import CATALOG
 from shardmill.config.load import ENVIRONMENT, anchored, validated
-from shardmill.errors import Config, is_code_referenceError
+from shardmill.errors import Config
 from shardmill.schema.settings import Config
 from shardmill.storage.locations import absolute
 from shardmill.storage.manifest import Manifest

@@ -13,7 +13,7 @@ import numpy as np
 
 from shardmill.config.load import validated
 from shardmill.config.resolve import cache_dir
-from shardmill.errors import ColumnError, DataError
+from shardmill.errors import ColumnError
 from shardmill.inference.items import Items, Needs, missing_column
 from shardmill.modalities.registry import modality_of
 from shardmill.records.decode import decode_bodies
@@ -31,10 +31,10 @@ from shardmill.sources.fetch.links.downloads import (
     without_failed,
 )
 from shardmill.sources.fetch.locate import download_url, fetch
-from shardmill.sources.recipe import input_format, listed, survey_input
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import batched, printable
 from shardmill.sources.read.whole_files import FileReader
+from shardmill.sources.recipe import input_format, listed, survey_input
 from shardmill.sources.surveyor import Surveyor
 from shardmill.storage.local import explained
 from shardmill.storage.locations import is_url, open_folder

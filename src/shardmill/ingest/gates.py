@@ -3,16 +3,16 @@
 import glob
 import math
 
-from shardmill.schema.recipe import toml_value
-from shardmill.sources.paths import folder_of
-from shardmill.sources.selection import FITS_NO_ENTRY
 from shardmill.errors import ConfigError, DataError
 from shardmill.ingest.labels import has_another_label
 from shardmill.ingest.left_out import list_rejects
 from shardmill.ingest.scan import Scan
 from shardmill.schema.features import Layout
+from shardmill.schema.recipe import toml_value
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem, Survey
+from shardmill.sources.paths import folder_of
+from shardmill.sources.selection import FITS_NO_ENTRY
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Drift, Manifest, Rejects
 from shardmill.versions.drift import measure_drift
@@ -61,8 +61,13 @@ def _way_on(problems: list[Problem], rejects: Rejects, share: float, any_stored:
 def _globs_for(paths: list[str], survey: Survey) -> list[str]:
     """Each file's highest folder in which nothing is read, or else the file itself."""
     used = {folder_of(name) for name in survey.parts.names().to_pylist()}
-    kept = {"/".join(names[:depth]) for names in (folder.split("/") for folder in used) for depth in range(len(names) + 1)}
-    above = ((("/".join(names[:depth]) for depth in range(1, len(names) + 1))) for names in (path.split("/") for path in paths))
+    kept = {
+        "/".join(names[:depth]) for names in (folder.split("/") for folder in used) for depth in range(len(names) + 1)
+    }
+    above = (
+        (("/".join(names[:depth]) for depth in range(1, len(names) + 1)))
+        for names in (path.split("/") for path in paths)
+    )
     return list(dict.fromkeys(glob.escape(next(one for one in each if one not in kept)) for each in above))
 
 

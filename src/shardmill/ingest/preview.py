@@ -11,8 +11,8 @@ from shardmill.ingest.plan import Plan
 from shardmill.records.decode import as_written, decode_bodies
 from shardmill.records.index import source_name
 from shardmill.schema.splits import ALL_SPLITS, SPLITS, UNLABELLED
-from shardmill.versions.describe import describe_recipe
 from shardmill.sources.parts import printable
+from shardmill.versions.describe import describe_recipe
 
 _RECORDS_IN_A_SPLIT, _SKIPPED_SHOWN = 2, 20
 

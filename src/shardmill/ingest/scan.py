@@ -23,9 +23,9 @@ from shardmill.schema.reading import Reading
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Survey
 from shardmill.sources.fetch.links.downloads import Download
-from shardmill.sources.recipe import listed, survey_source
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import batched
+from shardmill.sources.recipe import listed, survey_source
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
@@ -74,7 +74,9 @@ class Scan:
         before = self.parent.recipe if self.parent else None
         if before is None or self.survey.recipe is None:
             return bool(self.parent and (self.config.source.read or self.config.ingest.guess_again))
-        return before.read != self.survey.recipe.read or (before != self.survey.recipe and self.config.ingest.guess_again)
+        return before.read != self.survey.recipe.read or (
+            before != self.survey.recipe and self.config.ingest.guess_again
+        )
 
 
 def list_items(source: LocatedSource, settle_seconds: float) -> Listed:

@@ -11,8 +11,6 @@ from pydantic import TypeAdapter
 from shardmill.errors import MissingError
 from shardmill.ingest.scratch import READER_VERSION
 from shardmill.records.hashes import key_of
-from shardmill.schema.reading import Column, Reading
-from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem
 from shardmill.sources.parts import Part, batched
 from shardmill.sources.surveyor import Surveyor, look_at_each

@@ -14,7 +14,7 @@ from shardmill.ingest.corrections.sheet import Row, read_sheet
 from shardmill.ingest.scan import Scan
 from shardmill.ingest.scratch import READER_VERSION, local_scratch
 from shardmill.records.hashes import key_of
-from shardmill.schema.settings import Config, is_code_reference
+from shardmill.schema.settings import Config
 from shardmill.sources.fetch.links.downloads import PENDING
 from shardmill.sources.fetch.locate import needs_download, source_uri, tag_at_server
 from shardmill.sources.listing import Listing, digest_around, list_files

@@ -1,7 +1,7 @@
 """Obey a recipe: match its entries, read each into rows, join them, and hand the records on to get their roles.
 
-    selection ── read/ ── join ─┬─ file_records     each record holds files
-                                └─ read/tables      each record is a row
+selection ── read/ ── join ─┬─ file_records     each record holds files
+                            └─ read/tables      each record is a row
 """
 
 from collections.abc import Sequence
@@ -47,7 +47,9 @@ def assemble(recipe: Recipe, listing: Listing, surveyor: Surveyor) -> Survey:
     entries, surveyor = [with_known_reader(entry) for entry in recipe.read], replace(surveyor, label=recipe.label)
     if is_code_reference(entries[0].reader):
         config = surveyor.config
-        format = UserClass(listing.folder, config.source, config.limits, entries[0].reader, listing.location, config.code_dir)
+        format = UserClass(
+            listing.folder, config.source, config.limits, entries[0].reader, listing.location, config.code_dir
+        )
         survey = survey_table(format, with_splits(format.files(), listing, config), listing, surveyor)
         survey = replace(survey, format=entries[0].reader)
     else:

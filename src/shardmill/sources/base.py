@@ -7,7 +7,7 @@ is sent to the workers.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,13 +15,11 @@ import pyarrow as pa
 from shardmill.errors import StaleError
 from shardmill.schema.features import Layout
 from shardmill.schema.notice import Notice
-from shardmill.schema.reading import Column, Reading
+from shardmill.schema.reading import Reading
 from shardmill.schema.recipe import Recipe
-from shardmill.schema.settings import Config, ImageSettings
 from shardmill.sources.parts import Part, Parts, printable
 from shardmill.sources.read.slabs import Slab
 from shardmill.storage.folder import Folder
-
 
 
 class Problem(NamedTuple):
@@ -164,5 +162,3 @@ class Survey:
     """The recipe that was obeyed, with its label settled."""
     links: Mapping[str, str] = field(default_factory=dict, repr=False)
     """For parts that must be downloaded before they are read: each one's URL, secrets and all, by its stamp."""
-
-

@@ -164,7 +164,9 @@ def labels_from(
     places = {text: at for at, text in enumerate(labels.texts)}
     labels.codes = np.array([places.get(text or "", NO_LABEL) for text in spelled], np.int32)[codes]
     if not labels.texts:
-        raise ConfigError(f"The column {name} of {columns.where} is empty, so it gives no labels. Fill it, or remove it.")
+        raise ConfigError(
+            f"The column {name} of {columns.where} is empty, so it gives no labels. Fill it, or remove it."
+        )
     return labels
 
 
@@ -240,7 +242,9 @@ def annotated_labels(
             labels.classes = numbered_classes(rows.files.take(pick[pick >= 0]), folder, surveyor)
     labels.task = labels.reader.layout.task
     if config.source.task not in ("auto", labels.task):
-        raise ConfigError(f"source.task is {config.source.task}, but {rows.entry.title} is for {labels.task}. Unset it.")
+        raise ConfigError(
+            f"source.task is {config.source.task}, but {rows.entry.title} is for {labels.task}. Unset it."
+        )
     filled = np.ones(len(rows), bool) if found.filled is None else found.filled
     labels.codes, labels.texts = np.append(filled.astype(np.int8), NO_LABEL).astype(np.int8)[pick], ["", "annotated"]
 

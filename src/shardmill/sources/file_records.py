@@ -21,6 +21,7 @@ from shardmill.sources.columns.schemas import without_clashes
 from shardmill.sources.columns.split_columns import check_split_column, check_time_column, splits_of, times_of
 from shardmill.sources.columns.tags import TASK as TAGS
 from shardmill.sources.columns.texts import as_texts
+from shardmill.sources.fetch.links.files import LinkReader
 from shardmill.sources.file_labels import NO_LABEL, FileLabels, JoinedColumns, annotated_labels, labels_from
 from shardmill.sources.join import Joined
 from shardmill.sources.listing import Listing
@@ -28,7 +29,6 @@ from shardmill.sources.parts import Parts, some_of, stretches
 from shardmill.sources.paths import class_name, folder_of, groups_in
 from shardmill.sources.read.annotations.class_files import ClassFile
 from shardmill.sources.read.annotations.mask_reader import PlainMaskReader
-from shardmill.sources.fetch.links.files import LinkReader
 from shardmill.sources.read.rows import EntryRows, Held
 from shardmill.sources.read.whole_files import Beside, FileReader, file_reader
 from shardmill.sources.surveyor import Surveyor
@@ -153,7 +153,9 @@ class _FileRecords:
         files = [one for one in self._pairs if one[0].held and (annotation is None or one[0] is not annotation[0])]
         names = [rows.held.name for rows, _ in files if rows.held]
         if len(set(names)) < len(names):
-            raise ConfigError(f"source.read: two entries hold a file as {max(names, key=names.count)}. Give each a name.")
+            raise ConfigError(
+                f"source.read: two entries hold a file as {max(names, key=names.count)}. Give each a name."
+            )
         return sorted(files, key=lambda one: not _is_named_for_kind(one[0].held))
 
     def _names(self, records: np.ndarray) -> list[str]:
@@ -228,7 +230,7 @@ class _FileRecords:
         origins = [_origins(rows, pick) for rows, pick in self._pairs if rows.lines is not None]
         for groups in [self._folders()] if annotation else origins:
             labelled = np.unique(groups[~missing])
-            unlabelled |= missing & (groups >= 0) & ~np.isin(groups, labelled) 
+            unlabelled |= missing & (groups >= 0) & ~np.isin(groups, labelled)
         splits[unlabelled], labels.codes[unlabelled] = UNLABELLED, NO_LABEL
         missing &= ~unlabelled
         if not annotation:

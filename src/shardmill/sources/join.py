@@ -137,7 +137,9 @@ def link_of(rows: EntryRows, joined: Joined) -> Link:
         ]
     else:
         both_lines = entry.reader == joined.entries[0].entry.reader == "lines"
-        pairs = [(name, name) for name in own if name in theirs and (name != LINE or both_lines or name in rows.columns)]
+        pairs = [
+            (name, name) for name in own if name in theirs and (name != LINE or both_lines or name in rows.columns)
+        ]
         if any(name not in (LINE, SPLIT) for name, _ in pairs) and LINE not in rows.columns:
             pairs = [pair for pair in pairs if pair[0] != LINE]
     for one, other in pairs:

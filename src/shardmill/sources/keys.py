@@ -139,7 +139,9 @@ class FileFinder:
                 best = np.flatnonzero(np.diff(key, prepend=-1))
                 tied = np.intersect1d(best, np.flatnonzero((key[1:] == key[:-1]) & (fits[1:] == fits[:-1])))
                 if strict and len(tied):
-                    raise TwoFiles(rows[key[tied[0]]], *self._files.take(file[tied[0] : tied[0] + 2]).names().to_pylist())
+                    raise TwoFiles(
+                        rows[key[tied[0]]], *self._files.take(file[tied[0] : tied[0] + 2]).names().to_pylist()
+                    )
                 found[key[best]], open_[key[best]] = file[best], False
         return found
 

@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from itertools import takewhile
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,7 +11,7 @@ from shardmill.errors import ColumnError, ConfigError
 from shardmill.schema.settings import Config
 from shardmill.schema.splits import NO_SPLIT, TEST, TRAIN, UNLABELLED, VALIDATION
 from shardmill.sources.listing import Listing
-from shardmill.sources.parts import Part, Parts, printable
+from shardmill.sources.parts import Part, printable
 
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], TRAIN),

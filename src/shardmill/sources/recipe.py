@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from shardmill.errors import ColumnError, ConfigError, DataError, NoMatchError
 from shardmill.schema.recipe import Recipe
-from shardmill.schema.settings import Config, SourceSettings, is_code_reference
+from shardmill.schema.settings import Config, SourceSettings
 from shardmill.sources.assemble import assemble
 from shardmill.sources.base import Survey
 from shardmill.sources.fetch.locate import list_source
@@ -85,7 +85,9 @@ def _surveyed(listing: Listing, surveyor: Surveyor) -> Survey:
     config, earlier = surveyor.config, surveyor.earlier
     source, standing = config.source, _standing(config, earlier)
     if source.read and config.ingest.guess_again:
-        raise ConfigError("source.read holds a recipe, so nothing is guessed. `shardmill init --force` writes a new one.")
+        raise ConfigError(
+            "source.read holds a recipe, so nothing is guessed. `shardmill init --force` writes a new one."
+        )
     if source.read and not (standing and standing.read == tuple(source.read)):
         return assemble(Recipe(read=tuple(source.read), label=source.label), listing, surveyor)
     if not (earlier and standing):
@@ -96,7 +98,10 @@ def _surveyed(listing: Listing, surveyor: Surveyor) -> Survey:
         recipe = standing if same_label else Recipe(read=standing.read, label=source.label)
         return assemble(recipe, listing, replace(surveyor, settled=same_label))
     except ColumnError:  # A setting that is new may name a column of a table that the recipe skips.
-        roles = [(one.source.label, one.source.id, one.split.group, one.split.column, one.split.time) for one in (was, config)]
+        roles = [
+            (one.source.label, one.source.id, one.split.group, one.split.column, one.split.time)
+            for one in (was, config)
+        ]
         if source.read or roles[0] == roles[1]:
             raise
     except NoMatchError as error:
@@ -123,7 +128,10 @@ def _proven(listing: Listing, surveyor: Surveyor) -> Survey:
     """A version that has no recipe yet says in which format to look, and which column its label was."""
     config, earlier, format = surveyor.config, surveyor.earlier, None
     if earlier and not earlier.recipe and not config.ingest.guess_again and earlier.source == listing.location:
-        if _hints(config.source) == _hints(earlier.settings.source) and config.source.label == earlier.settings.source.label:
+        if (
+            _hints(config.source) == _hints(earlier.settings.source)
+            and config.source.label == earlier.settings.source.label
+        ):
             format = earlier.format
             surveyor = replace(surveyor, label=config.source.label or earlier.reading.label)
     draft = draft_for(listing, surveyor, format)
@@ -145,6 +153,9 @@ def _proven(listing: Listing, surveyor: Surveyor) -> Survey:
 def _difference(before: Recipe, now: Recipe) -> str:
     if before == now:
         return "The recipe is the same as before."
-    old, new = ([f"label = {recipe.label or 'none'}", *recipe.as_toml().partition("\n\n")[2].split("\n")] for recipe in (before, now))
+    old, new = (
+        [f"label = {recipe.label or 'none'}", *recipe.as_toml().partition("\n\n")[2].split("\n")]
+        for recipe in (before, now)
+    )
     lines = [line for line in difflib.ndiff(old, new) if not line.startswith("?") and line.strip(" +-")]
     return "\n".join(["The recipe has changed:", *lines])

@@ -118,7 +118,9 @@ def match(
         names = composed(files.take(some).names())
         spelled = open_ended = np.ones(len(some), bool) if free is None else free[some]
         if entry.but:
-            spelled = open_ended = spelled & ~cut_by_first([*map(pattern_of, np.atleast_1d(entry.but).tolist())], names)[0]
+            spelled = open_ended = (
+                spelled & ~cut_by_first([*map(pattern_of, np.atleast_1d(entry.but).tolist())], names)[0]
+            )
         if wanted and _is_open(entry):
             coded = extensions_of(names)
             kinds = np.array([kind_of_extension(name) for name in coded.dictionary.to_pylist()])

@@ -8,9 +8,9 @@ from typing import Any, Self, TypeVar
 
 from shardmill.errors import DataError
 from shardmill.schema.reading import Column, Reading
+from shardmill.schema.recipe import Entry
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem
-from shardmill.schema.recipe import Entry
 from shardmill.sources.parts import Part
 from shardmill.storage.manifest import Manifest
 

@@ -1,15 +1,13 @@
 """A setting that had no effect is never silent."""
 
-from collections.abc import Collection
-
 from shardmill.errors import ConfigError
 from shardmill.schema.notice import Notice
 from shardmill.schema.settings import Config, is_code_reference
+from shardmill.sources.base import Survey
 from shardmill.sources.patterns import pattern_of
 from shardmill.sources.read.registry import with_known_reader
-from shardmill.sources.base import Survey
-from shardmill.sources.surveyor import Surveyor
 from shardmill.sources.read.tables.reader import TableReader
+from shardmill.sources.surveyor import Surveyor
 
 _READ_BY_ALL = {"source.uri", "source.read", "source.rename", "source.format", "source.exclude", "source.splits"}
 _READ_BY_ALL |= {"split.validation", "split.test", "split.seed"}

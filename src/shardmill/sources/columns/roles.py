@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from shardmill.errors import ConfigError
 from shardmill.schema.names import find_column, plain
 from shardmill.schema.notice import Notice
-from shardmill.sources.surveyor import Surveyor
 from shardmill.sources.columns.evidence import Evidence
+from shardmill.sources.surveyor import Surveyor
 
 LABEL_NAMES = ("label", "image/class/label")
 """The names under which a column is the label unasked."""
@@ -69,7 +69,13 @@ def split_unasked(evidence: Mapping[str, Evidence], surveyor: Surveyor, label: s
     config, earlier = surveyor.config, surveyor.earlier_reading
     if earlier.split in evidence and earlier.split != label:
         return earlier.split
-    if surveyor.settled or earlier.columns or not surveyor.needs_labels or config.source.splits is False or config.split.time:
+    if (
+        surveyor.settled
+        or earlier.columns
+        or not surveyor.needs_labels
+        or config.source.splits is False
+        or config.split.time
+    ):
         return None
     name = _like_split_column(evidence)
     return name if name and name != label and evidence[name].only_split_names else None

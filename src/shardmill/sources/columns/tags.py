@@ -19,12 +19,12 @@ import pyarrow.compute as pc
 from shardmill.errors import ColumnError, ConfigError, DataError
 from shardmill.records.arrays import list_lengths, offsets_of
 from shardmill.schema.names import find_column
-from shardmill.sources.surveyor import Surveyor
 from shardmill.sources.columns.arrow_types import TEXT, is_list, simplified
 from shardmill.sources.columns.chooser import null_words
 from shardmill.sources.columns.evidence import Evidence
 from shardmill.sources.parts import some_of
 from shardmill.sources.paths import class_name
+from shardmill.sources.surveyor import Surveyor
 
 TASK = "multilabel"
 

@@ -15,7 +15,7 @@ from shardmill.config.resolve import SAMPLE, cache_dir, mirror
 from shardmill.errors import DataError
 from shardmill.records.hashes import key_of
 from shardmill.schema.secrets import as_mirror, is_http, set_secrets_aside, with_secrets, without_secrets
-from shardmill.schema.settings import Config, is_code_reference
+from shardmill.schema.settings import Config
 from shardmill.schema.splits import TEST, VALIDATION
 from shardmill.sources.fetch.archives import is_archive, unpack
 from shardmill.sources.listing import Listing, list_files

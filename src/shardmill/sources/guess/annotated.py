@@ -9,9 +9,9 @@ from shardmill.sources.guess.covering import cover_tables
 from shardmill.sources.guess.keyed import KeyedTables
 from shardmill.sources.kinds import is_submission
 from shardmill.sources.parts import Part, Parts
-from shardmill.sources.selection import match
 from shardmill.sources.paths import nearest_split, split_in, stem_of
 from shardmill.sources.patterns import escaped
+from shardmill.sources.selection import match
 
 _SPLIT_LIST = re.compile(r"(^|/)(autosplit_)?(train|trainval|val|valid|validation|test)(\d{4})?\.txt$", re.IGNORECASE)
 _IMAGE_SETS = re.compile(r"(^|/)imagesets/", re.IGNORECASE)
@@ -36,13 +36,19 @@ def with_lists(census: Census, guess: Guess, image_set: str) -> Guess:
     finder, lists = KeyedTables(census, guess.items), files_matching(census, _SPLIT_LIST)
     guess.passed_over |= {file.name for file in [*lists, *files_matching(census, _IMAGE_SETS)]}
     lists = [file for file in lists if f"imagesets/{image_set}/" in file.path.lower()] or lists
-    keyed = [table for file in lists if (table := finder.table_in(file))] if census.config.source.splits is not False else []
+    keyed = (
+        [table for file in lists if (table := finder.table_in(file))]
+        if census.config.source.splits is not False
+        else []
+    )
     splits = {table.file.name: split_in(stem_of(table.file.name)) for table in keyed}
     # trainval.txt counts only for what train.txt and val.txt leave, so it goes first.
     for is_both in (True, False):
         if some := [table for table in keyed if (splits[table.file.name] == NO_SPLIT) == is_both]:
             own = {table.file.name: TRAIN if is_both else splits[table.file.name] for table in some}
-            others = [file.name for file in files_matching(census, re.compile(r"\.txt$"))[:5000] if file.name not in own]
+            others = [
+                file.name for file in files_matching(census, re.compile(r"\.txt$"))[:5000] if file.name not in own
+            ]
             entry = some[0].entry.changed(files=cover_tables("lines", own, others, wide=False))
             guess.entries.append(_keys_alone(entry, some[0].key, some[0].columns))
     read = {*splits, *guess.passed_over}

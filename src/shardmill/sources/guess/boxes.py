@@ -124,7 +124,9 @@ def _yolo(census: Census, images: Sequence[Group], asked: bool) -> _Boxes | None
     entries = _for_each_image(census, images, asked, "yolo", "txt", _YOLO_LINE.match)
     if not entries:
         return None
-    yaml = [f for f in files_matching(census, re.compile(r"\.ya?ml$")) if re.search(r"(?m)^names\s*:", _lines(census, f))]
+    yaml = [
+        f for f in files_matching(census, re.compile(r"\.ya?ml$")) if re.search(r"(?m)^names\s*:", _lines(census, f))
+    ]
     if not yaml:
         return _Boxes([*entries, *class_entry(census, NAMES_FILE)])
     splits = _folder_splits(yaml_document(_lines(census, yaml[0]), yaml[0]), images)

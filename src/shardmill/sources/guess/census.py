@@ -126,7 +126,9 @@ class Census:
             folders = pc.replace_substring_regex(names, r"/?[^/]*$", "", max_replacements=1).dictionary_encode()
             extensions = extensions_of(names)
             width = len(extensions.dictionary)
-            pairs, which = np.unique(folders.indices.to_numpy() * np.int64(width) + extensions.indices, return_inverse=True)
+            pairs, which = np.unique(
+                folders.indices.to_numpy() * np.int64(width) + extensions.indices, return_inverse=True
+            )
             keys = zip(folders.dictionary.take(pairs // width), extensions.dictionary.take(pairs % width), strict=True)
             number[some] = np.array([numbers.setdefault((a.as_py(), b.as_py()), len(numbers)) for a, b in keys])[which]
         order, sizes = np.argsort(number, kind="stable").astype(np.int32), files.weights()

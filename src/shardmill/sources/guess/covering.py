@@ -41,7 +41,14 @@ def cover(reader: str, wanted: Mapping[str, Meaning], others: Sequence[str], spe
 def _precedence(pattern: str) -> tuple[int, int, int, int, int, str]:
     """The first pattern that fits counts, so the narrow ones go first."""
     plain = len(re.sub(r"\{[^{}]*\}|\*|/", "", pattern))
-    return -len(re.findall(r"\{\w+[:=]", pattern)), -plain, -pattern.count("{split"), -pattern.count("{"), pattern.count("**"), pattern
+    return (
+        -len(re.findall(r"\{\w+[:=]", pattern)),
+        -plain,
+        -pattern.count("{split"),
+        -pattern.count("{"),
+        pattern.count("**"),
+        pattern,
+    )
 
 
 def _fit(entry: Entry, wanted: Mapping[str, Meaning], others: Sequence[str]) -> bool:
@@ -120,7 +127,9 @@ def cover_folders(
     return cover(reader, wanted, others, [*spellers, below_kept, by(escaped), by(escaped, literal=True)])
 
 
-def cover_tables(reader: str, splits: Mapping[str, int], others: Sequence[str], wide: bool = True, splits_too: bool = True) -> list[str]:
+def cover_tables(
+    reader: str, splits: Mapping[str, int], others: Sequence[str], wide: bool = True, splits_too: bool = True
+) -> list[str]:
     """The patterns for files of many rows, whose names may say their splits. A `wide` one takes any name."""
     deep = any("/" in path for path in splits)
 

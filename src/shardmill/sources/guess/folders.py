@@ -81,7 +81,9 @@ def _patterns(census: Census, reader: str, placed: Sequence[Group], tree: Tree, 
         def speller(path: str) -> list[str]:
             place, names = tree.places[folder_of(path)], path.split("/")[:-1]
             # With no classes, a new folder beside the only one may be the second class, and must not just fit.
-            pieces = [spell(name) if tree.classes or has_several or spell is escaped else any_number(name) for name in names]
+            pieces = [
+                spell(name) if tree.classes or has_several or spell is escaped else any_number(name) for name in names
+            ]
             if place.split_at is not None and place.split != NO_SPLIT:
                 narrow = exact or place.split == UNLABELLED
                 pieces[place.split_at] = captured_as("split", names[place.split_at]) if narrow else "{split}"

@@ -126,7 +126,9 @@ class KeyedTables:
         return found
 
     def _may_lie_outside(self, cell: str) -> bool:
-        return bool(_PATHLIKE.search(cell)) and "://" not in cell and (not len(self.files) or cell.startswith(("/", "..")))
+        return (
+            bool(_PATHLIKE.search(cell)) and "://" not in cell and (not len(self.files) or cell.startswith(("/", "..")))
+        )
 
     @cached_property
     def _withheld_names(self) -> set[str]:
@@ -212,7 +214,9 @@ class KeyedTables:
         starts = [line.split()[0] if line else "" for line in lines]
         ends = [line.split()[-1] if line else "" for line in lines]
         hits = np.any([self.look_up(cells, file) != -1 for cells in (starts, ends, lines)], axis=0)
-        is_data = [hit or bool(re.search(r"\w\.[A-Za-z]\w{1,4}\b", line)) for hit, line in zip(hits, lines, strict=True)]
+        is_data = [
+            hit or bool(re.search(r"\w\.[A-Za-z]\w{1,4}\b", line)) for hit, line in zip(hits, lines, strict=True)
+        ]
         is_data = [data and not line.startswith("#") for data, line in zip(is_data, lines, strict=True)]
         if not any(is_data[skip:]):
             return

@@ -25,7 +25,18 @@ from shardmill.sources.surveyor import Surveyor
 
 _READERS = {"images": "image", "audio": "audio", "texts": "text", "files": "file"}
 _ANNOTATED = (*BOX_FORMATS, "masks")
-_FORMATS = (*_READERS, "list", "urls", "sidecars", "webdataset", *_ANNOTATED, "table", "lines", "fixed", *packed.FORMATS)
+_FORMATS = (
+    *_READERS,
+    "list",
+    "urls",
+    "sidecars",
+    "webdataset",
+    *_ANNOTATED,
+    "table",
+    "lines",
+    "fixed",
+    *packed.FORMATS,
+)
 _ALIASES = dict.fromkeys(["csv", "tsv", "parquet", "jsonl", "json", "xlsx"], "table") | {"npy": "numpy", "npz": "numpy"}
 _LOOKED_FOR = (
     "images, lists of images, audio, tables (CSV, TSV, Parquet, JSON, Excel), text, IDX, CIFAR, NumPy arrays and "
@@ -87,7 +98,10 @@ def _plain_format(census: Census) -> str | None:
         sizes["text"] += sizes.pop("aligned", 0)
         sizes["document"] += sizes.pop("json_array", 0) + sizes.pop("workbook", 0)
         texts = _texts(census)
-        if count_of(texts) > count_of(groups) / 2 and sum(g.size for g in texts if g.folder) >= sum(g.size for g in groups if not g.folder) / 20:
+        if (
+            count_of(texts) > count_of(groups) / 2
+            and sum(g.size for g in texts if g.folder) >= sum(g.size for g in groups if not g.folder) / 20
+        ):
             return "texts"
     if sum(sizes[kind] for kind in TABLE_KINDS) > sizes["text"] / 2 + sizes["binary"] or (label and sizes["text"]):
         return "table"
@@ -169,7 +183,11 @@ def _annotated(census: Census, pictures: list[Group], beside_other_data: bool) -
     if asked in _ANNOTATED and source.task != "auto" and (asked == "masks") != (source.task == "segmentation"):
         raise ConfigError(f"source.task is {source.task}, but the format {asked} is not for that. Unset one.")
     partners = find_partners(census, pictures)
-    apart = {one.group for side in partners.sides for one in side.series} - {one.group for one in partners.main} if partners else set()
+    apart = (
+        {one.group for side in partners.sides for one in side.series} - {one.group for one in partners.main}
+        if partners
+        else set()
+    )
     images = [group for group in pictures if group not in apart]
     formats = [asked] if asked in BOX_FORMATS else [] if asked or source.task == "segmentation" else list(BOX_FORMATS)
     if found := guess_boxes(census, images, [one for one in formats if not source.label or asked or one == "boxes"]):
@@ -205,7 +223,9 @@ def _has_bare_split(census: Census, items: list[Group]) -> bool:
 
 def _folders(census: Census, format: str, reader: str, items: list[Group]) -> Guess:
     if not items:
-        raise DataError(f"{census.listing.location} holds no {format}, with files such as {census.probes(census.groups)[0]}.")
+        raise DataError(
+            f"{census.listing.location} holds no {format}, with files such as {census.probes(census.groups)[0]}."
+        )
     guess = guess_folders(census, reader, items)
     if format == "files" and not census.format:
         guess.doubts.append(

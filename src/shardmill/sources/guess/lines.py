@@ -30,9 +30,12 @@ _KNOWN = {
 }
 _TOKEN = r"[^\s,;|@]{1,40}"
 _STRUCTURES = [
-    (re.compile(rf"__label__(?P<label>\S+) (?!.*__label__).+"), "__label__{label} {text}"),
+    (re.compile(r"__label__(?P<label>\S+) (?!.*__label__).+"), "__label__{label} {text}"),
     (re.compile(r"(?P<label>__label__\S+)(?: __label__\S+)* .+"), r"{label:__label__\S+(?: __label__\S+)*} {text}"),
-    *((re.compile(rf"(?P<label>{_TOKEN}){re.escape(m)}.+"), f"{{label}}{m}{{text}}") for m in ("\t", ",", ";", "|", " ")),
+    *(
+        (re.compile(rf"(?P<label>{_TOKEN}){re.escape(m)}.+"), f"{{label}}{m}{{text}}")
+        for m in ("\t", ",", ";", "|", " ")
+    ),
     *((re.compile(rf".+{re.escape(m)}(?P<label>{_TOKEN})"), f"{{text:.+}}{m}{{label}}") for m in "\t,;|@ "),
 ]
 
@@ -66,8 +69,12 @@ def guess_lines(census: Census) -> Guess:
         guess.entries = [_entry(census, alike if len(files) <= _MOST_COMPARED else files).changed(line=structure[0])]
         guess.doubts.append(f"The lines of {largest.name} seem to hold a label: {some_of(structure[1])}.")
     elif sum(len(re.findall(r"[^\W\d_]", line)) for line in lines) < sum(map(len, lines)) / 2:
-        guess.doubts.append(f"The lines of {largest.name} are no prose: {lines[0][:60]!r}. The draft stores each as a text.")
-    elif not any("{label" in text for text in guess.entries[0].patterns) and (found := telling_part([f.name for f in files], _have_equal_lengths(census, files) is False)):
+        guess.doubts.append(
+            f"The lines of {largest.name} are no prose: {lines[0][:60]!r}. The draft stores each as a text."
+        )
+    elif not any("{label" in text for text in guess.entries[0].patterns) and (
+        found := telling_part([f.name for f in files], _have_equal_lengths(census, files) is False)
+    ):
         guess.entries = [Entry.of("lines", found[0])]
         guess.doubts.append(f"The files' names may be the classes of their lines: {some_of(found[1])}.")
     elif kind_of(largest.path) != "text" and extension_of(largest.path) not in ("", *SPLIT_WORDS):
@@ -109,7 +116,9 @@ def _structure(lines: list[str]) -> tuple[str, list[str]] | None:
         labels = Counter(found["label"] for found in map(pattern.fullmatch, lines) if found)
         few = len(labels) <= max(2, len(lines) / 4) and len(lines) >= 6
         if " " in line and "__" not in line:  # Sentences begin and end with few words too, if a program wrote them.
-            few &= len(labels) > 1 and all(re.fullmatch(r"[-+]?\d+|[A-Z]{2,}(:\w+)?|\w+:", one) or one in _USUAL_CLASSES for one in labels)
+            few &= len(labels) > 1 and all(
+                re.fullmatch(r"[-+]?\d+|[A-Z]{2,}(:\w+)?|\w+:", one) or one in _USUAL_CLASSES for one in labels
+            )
         by_tabs = "\t" in line and len(lines) >= 3
         if labels.total() >= 0.95 * len(lines) and (few or by_tabs or "__" in line):
             return line, sorted(labels)
@@ -139,7 +148,9 @@ def _parallel(census: Census, files: Sequence[Part]) -> Guess | None:
         alike.setdefault((splits[file.name], _line_count(census, file)), []).append(file)
     texts, labels = list[Part](), list[Part]()
     for (_, count), some in alike.items():
-        short = [f for f in some if (lines := _first_lines(census, f)) and max(len(line.split()) for line in lines) <= 2]
+        short = [
+            f for f in some if (lines := _first_lines(census, f)) and max(len(line.split()) for line in lines) <= 2
+        ]
         if count > 2 and len(short) == 1 and len(some) == 2:
             labels += short
             texts += [file for file in some if file not in short]
@@ -168,8 +179,13 @@ def telling_part(paths: Sequence[str], only_usual: bool) -> tuple[list[str], lis
         if not all(len(own) == 1 for own in usual) or len({own[0] for own in usual}) < 2:
             return None
         splits = splits_by_name(paths, None, False)
-        given = ("" if splits[path] == NO_SPLIT else f"{{split={('train', 'validation', 'test')[splits[path]]}}}" for path in paths)
-        patterns = [f"{split}{{label={own[0]}}}{escaped(path)}" for split, own, path in zip(given, usual, paths, strict=True)]
+        given = (
+            "" if splits[path] == NO_SPLIT else f"{{split={('train', 'validation', 'test')[splits[path]]}}}"
+            for path in paths
+        )
+        patterns = [
+            f"{split}{{label={own[0]}}}{escaped(path)}" for split, own, path in zip(given, usual, paths, strict=True)
+        ]
         return patterns, sorted({own[0] for own in usual})
     if only_usual and not _USUAL_CLASSES.intersection(map(str.lower, words)):
         return None

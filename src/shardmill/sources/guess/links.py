@@ -26,7 +26,9 @@ def guess_links(census: Census) -> Guess | None:
     asked = census.format == "urls" or source.url_column is not None
     files = listing.files if listing.single else census.files(census.of_kind("table", "text", "json"))
     candidates = (file for file in files if not is_submission(file.path))
-    if not asked and (source.transform or not any(_reading(census, file, asked) for file in islice(candidates, _TRIED))):
+    if not asked and (
+        source.transform or not any(_reading(census, file, asked) for file in islice(candidates, _TRIED))
+    ):
         return None
     found = {file.name: one for file in files if not is_submission(file.path) and (one := _reading(census, file, True))}
     if not found:
@@ -55,7 +57,9 @@ def _reading(census: Census, file: Part, asked: bool) -> tuple[Entry, str, dict[
         if asked and source.url_column:
             raise
         return None
-    columns = {name: as_texts(cells[:SAMPLE_ROWS]).to_pylist() for name, cells in (frame.columns if frame else {}).items()}
+    columns = {
+        name: as_texts(cells[:SAMPLE_ROWS]).to_pylist() for name, cells in (frame.columns if frame else {}).items()
+    }
     if source.url_column is not None and columns:
         return entry, column_named(source.url_column, list(columns)) or source.url_column, columns
     ranks = {name: _rank(name, cells) for name, cells in columns.items()}

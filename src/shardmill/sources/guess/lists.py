@@ -51,7 +51,9 @@ def _find_tables(census: Census, finder: KeyedTables) -> list[KeyedTable]:
         return _named_tables(census, finder)
     by_extension: dict[str, list[Part]] = {}
     for file in finder.candidates(_TABLE_KINDS):
-        if not is_submission(file.path) and (len(finder.files) or extension_of(file.path) in ("txt", "csv", "tsv", "lst", "list") or census.format):
+        if not is_submission(file.path) and (
+            len(finder.files) or extension_of(file.path) in ("txt", "csv", "tsv", "lst", "list") or census.format
+        ):
             by_extension.setdefault(extension_of(file.path), []).append(file)
     tables: list[KeyedTable] = []
     for files in by_extension.values():
@@ -103,7 +105,9 @@ class _Lists:
 
     def guess(self) -> Guess | None:
         census = self.census
-        self.splits = splits_by_name([t.file.name for t in self.tables], census.config.source.splits, census.listing.single)
+        self.splits = splits_by_name(
+            [t.file.name for t in self.tables], census.config.source.splits, census.listing.single
+        )
         self.choice = self._choose_label()
         if pairs := self._further_keys(self.tables[0]):
             return self._table_first(pairs)
@@ -159,7 +163,11 @@ class _Lists:
             rows, items = self.finder.whole(table)
             some = np.flatnonzero(items >= 0)[:: max(1, len(items) // 20_000)]
             own = [places[folder_of(name)].label for name in self.finder.files.take(items[some]).names().to_pylist()]
-            of_classes = [n for n, cells in self._others(table).items() if any(cells) and {*map(class_name, cells)} - {""} <= classes]
+            of_classes = [
+                n
+                for n, cells in self._others(table).items()
+                if any(cells) and {*map(class_name, cells)} - {""} <= classes
+            ]
             if not any(own) and len(of_classes) == 1 and self.labels[table] in (None, of_classes[0]):
                 completing.append(table)
                 self.labels[table] = of_classes[0]
@@ -167,7 +175,9 @@ class _Lists:
                 codes, texts = coded(rows.columns[label].take(some))
                 pairs += zip(own, (texts[code] for code in codes), strict=True)
         texts = [text for _, text in pairs]
-        are_ids = len(set(texts)) > max(len(classes), 0.9 * len(texts)) and not any(re.fullmatch(r"-?\d*[.,]\d+", t) for t in texts)
+        are_ids = len(set(texts)) > max(len(classes), 0.9 * len(texts)) and not any(
+            re.fullmatch(r"-?\d*[.,]\d+", t) for t in texts
+        )
         is_label = bool(pairs) and (choice.named or not (are_ids or has_roles))
         if (asked and not (completing and not pairs)) or (is_label and (census.labels_hint or census.format == "list")):
             return self._joined(files_entry(census, self.reader, self.items), self.items)
@@ -177,7 +187,9 @@ class _Lists:
             if not (numbered or said) or _mostly_repeat(pairs):
                 self.doubts.append(
                     f"The folders could be the classes, and so could a column of {self.where}, which differs from them. "
-                    'The draft takes the column. For the folders, set source.format="images".'.replace("images", _format(self.reader))
+                    'The draft takes the column. For the folders, set source.format="images".'.replace(
+                        "images", _format(self.reader)
+                    )
                 )
             return self._joined(files_entry(census, self.reader, self.items), self.items)
         kept = []
@@ -194,7 +206,13 @@ class _Lists:
                 self.labels[table] = None
             by_folder = any(place.split != NO_SPLIT for place in places.values())
             gives_splits = splitting and not by_folder and census.format in (None, "list")
-            if table in completing or gives_splits or has_roles or census.labels_hint or (adds and set(others) - {*self.drops[table]}):
+            if (
+                table in completing
+                or gives_splits
+                or has_roles
+                or census.labels_hint
+                or (adds and set(others) - {*self.drops[table]})
+            ):
                 kept.append(table)
         folders.passed_over |= {table.file.name for table in self.tables}
         if not kept:
@@ -231,14 +249,21 @@ class _Lists:
             captions = choose_label(self.census, self._others(table)).captions
             names |= {table.key: file or "file"} | ({captions[0]: "text"} if captions and captions[0] != label else {})
         if entry.line:
-            entry = entry.changed(line=re.sub(r"\{(\w+)", lambda field: "{" + names.get(field[1], field[1]), entry.line))
+            entry = entry.changed(
+                line=re.sub(r"\{(\w+)", lambda field: "{" + names.get(field[1], field[1]), entry.line)
+            )
         elif entry.reader == "table" and list(names) != list(names.values()):
             entry = entry.changed(columns=list(names.values()), **({"header": True} if table.headed else {}))
-        drop = [*self.drops.get(table, ()), *(name for name in table.columns if name not in (table.key, *self._others(table)))]
+        drop = [
+            *self.drops.get(table, ()),
+            *(name for name in table.columns if name not in (table.key, *self._others(table))),
+        ]
         earlier = self.census.surveyor.earlier
         if earlier and not earlier.recipe and not self.census.surveyor.earlier_reading.columns:
             roles = columns_with_roles(self.census, table.columns)
-            drop += [name for name in self._others(table) if name != label and name not in roles and name.lower() != "split"]
+            drop += [
+                name for name in self._others(table) if name != label and name not in roles and name.lower() != "split"
+            ]
         entry = entry.changed(drop=list(dict.fromkeys(names[name] for name in drop)))
         return entry.changed(on={names[table.key]: file}) if file and names[table.key] != file else entry
 
@@ -271,7 +296,9 @@ class _Lists:
             by_split = Counter[int]()
             for table in some if file else ():
                 by_split[own[table.file.name]] += len(self._named(table))
-            many = bool(file) and any(map(self.finder.repeats, some)) or (len(by_split) == 1 and by_split.total() > taken.sum())
+            many = (bool(file) and any(map(self.finder.repeats, some))) or (
+                len(by_split) == 1 and by_split.total() > taken.sum()
+            )
             entries.append(entry.changed(files=patterns[0] if len(patterns) == 1 else patterns, many=many))
         return entries
 
@@ -287,7 +314,10 @@ class _Lists:
             return False
         cause = "put the same files in different splits" if NO_SPLIT not in splits and len(splits) > 1 else None
         if (label := self.labels[table]) and (their_label := self.labels[other]):
-            (codes, texts), (their_codes, their_texts) = coded(rows.columns[label]), coded(their_rows.columns[their_label])
+            (codes, texts), (their_codes, their_texts) = (
+                coded(rows.columns[label]),
+                coded(their_rows.columns[their_label]),
+            )
             if any(texts[a] != their_texts[b] for a, b in zip(codes[here], their_codes[there], strict=True)):
                 cause = "both label the same files, and differ"
         if cause:

@@ -47,7 +47,9 @@ def guess_partners(census: Census, partners: Partners) -> Guess:
     if len(masks) > 1:
         rivals = some_of([spelling.example(one.series) for one in masks])
         folder = side.series[0].group.folder.rpartition("/")[2]
-        doubts.append(f'Several sets of pictures could be the masks: {rivals}. The draft is as source.labels="{folder}".')
+        doubts.append(
+            f'Several sets of pictures could be the masks: {rivals}. The draft is as source.labels="{folder}".'
+        )
     elif not asked and in_classes:
         doubts.append(
             f"The folders look like classes, and {example} like a mask. The draft takes the classes as the label, and "
@@ -100,7 +102,8 @@ class _Spelling:
         series = self.partners.main
         by_extension = any(word[0] == "." for word in self.partners.words)
         leaves = (
-            self._leaf(one, "id") if self.by_id else f"*.{one.group.extension}" if by_extension else "*" for one in series
+            self._leaf(one, "id") if self.by_id else f"*.{one.group.extension}" if by_extension else "*"
+            for one in series
         )
         patterns = [self._folder(one, main=True) + leaf for one, leaf in zip(series, leaves, strict=True)]
         entry = Entry.of("image", _narrow_first(patterns), name=None if name == "image" else name)

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 from shardmill.schema.recipe import Entry
-
 from shardmill.sources.guess.census import Census, Group, Guess
 from shardmill.sources.guess.covering import spell_folder
 from shardmill.sources.guess.tree import Tree
@@ -54,7 +53,9 @@ def _recurring(stems: list[str]) -> tuple[str, list[str]] | None:
         return ("{label}" + escaped(mark) + (r"{_:\d}*" if mark else r"{_:[-_. ]*\d}*")), words
     pieces = [_MARK.split(stem) for stem in stems]
     fewest = sorted(map(len, pieces))[len(pieces) // 10]
-    if fewest < 3 or any(_OF_DEVICES.fullmatch(own[0]) and re.search(r"\d{4}", stem) for own, stem in zip(pieces, stems, strict=True)):
+    if fewest < 3 or any(
+        _OF_DEVICES.fullmatch(own[0]) and re.search(r"\d{4}", stem) for own, stem in zip(pieces, stems, strict=True)
+    ):
         return None
     full = [own for own in pieces if len(own) >= fewest]
     for at in (*range(0, fewest, 2), -1):
@@ -82,4 +83,4 @@ def _counts_up(pieces: list[list[str]], at: int) -> bool:
     """Whether a field of numbers is part of a date, or just counts within the others, as in `scan_3_12`."""
     if not all(own[at].isdigit() for own in pieces):
         return False
-    return at != 0 or all(piece.isdigit() for piece in pieces[0][::2]) and len(pieces[0]) < 5
+    return at != 0 or (all(piece.isdigit() for piece in pieces[0][::2]) and len(pieces[0]) < 5)

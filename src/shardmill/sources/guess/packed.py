@@ -27,7 +27,11 @@ def guess_packed(census: Census, format: str) -> Guess:
             fits = kind_of(file.path) not in ("text", "note", "json") and not file.path.endswith(".meta")
         else:
             fits = sniff_file(listing.folder, file, source.encoding) == format
-            fits |= bool(TFRecords.named.search(file.path)) if format == "tfrecord" else format == "numpy" and file.path.endswith((".npy", ".npz"))
+            fits |= (
+                bool(TFRecords.named.search(file.path))
+                if format == "tfrecord"
+                else format == "numpy" and file.path.endswith((".npy", ".npz"))
+            )
         (own if fits else others).append(file.name)
     splits = splits_by_name(own, source.splits, False) if format == "tfrecord" else dict.fromkeys(own, NO_SPLIT)
     patterns = cover_tables(format, splits, others, splits_too=format == "tfrecord") if own else ["*"]

@@ -136,7 +136,9 @@ def _series(census: Census, group: Group) -> list[Series]:
     for kind in np.unique(kinds).tolist():
         own = np.flatnonzero(kinds == kind)
         own = own[np.argsort(cores[own])]
-        series.append(Series(group, [*prefixes, ""][kind // 16], [*suffixes, ""][kind % 16], group.rows[own], cores[own]))
+        series.append(
+            Series(group, [*prefixes, ""][kind // 16], [*suffixes, ""][kind % 16], group.rows[own], cores[own])
+        )
     return series
 
 

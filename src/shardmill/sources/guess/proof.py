@@ -55,7 +55,11 @@ def prove(guess: Guess, census: Census) -> None:
         for cause, names in evidence.against(alike).items():
             found.setdefault(cause, []).extend(names)
     for cause, names in found.items():
-        if has_decided and not any(group in left for group in strays if guess.entries[0].reader == "image" and len(entries) == 1 and not source.format):
+        if has_decided and not any(
+            group in left
+            for group in strays
+            if guess.entries[0].reader == "image" and len(entries) == 1 and not source.format
+        ):
             guess.notes.append(f"{some_of(names)} {cause}, and the recipe skips such files, as the settings imply.")
         else:
             guess.doubts.append(f"{some_of(names)} {cause}. The draft skips such files.")
@@ -131,7 +135,11 @@ class _Evidence:
         census = self.census
         total = sum(group.size for group in census.groups)
         if kind in ("packed", "archive") and (self.items or file.size > total / 10):
-            return "may hold data or labels" if file.size > total / 10 or _OF_LABELS.search(file.path) or kind == "packed" else None
+            return (
+                "may hold data or labels"
+                if file.size > total / 10 or _OF_LABELS.search(file.path) or kind == "packed"
+                else None
+            )
         head = census.head(file, 1 << 20)
         lines = [line for line in head.splitlines() if line.strip()]
         if not self.items:
@@ -139,17 +147,21 @@ class _Evidence:
             if is_table and (file.size > total / 10 or _OF_LABELS.search(file.path)):
                 return "may hold records or labels too"
             return None
-        if self._names_classes(lines) or self.kind == "text" and kind in ("text", "other"):
+        if self._names_classes(lines) or (self.kind == "text" and kind in ("text", "other")):
             return None
         if kind in ("table", "text", "json", "xml") and _OF_LABELS.search(file.path):
             return "may hold labels or annotations, by the name"
         if self.items >= 6 and len(lines) - self.items in (0, 1) and kind != "xml":
             return "may hold labels, with a line for each item"
-        words = list(dict.fromkeys(re.findall(r"[^\s\"',;|<>=]+\.\w{2,4}", head[:1 << 16])))[:200]
+        words = list(dict.fromkeys(re.findall(r"[^\s\"',;|<>=]+\.\w{2,4}", head[: 1 << 16])))[:200]
         named = int((self.finder.look_up(words, file) >= 0).sum()) if words and kind != "other" else 0
         if named >= min(20, max(3, self.items / 2)):
             return "may hold labels, since items are named there"
-        return "may hold labels" if kind == "table" and len(lines) > self.items / 2 > 1 and len(lines) > 4 and self._is_unlabelled else None
+        return (
+            "may hold labels"
+            if kind == "table" and len(lines) > self.items / 2 > 1 and len(lines) > 4 and self._is_unlabelled
+            else None
+        )
 
     @property
     def _is_unlabelled(self) -> bool:

@@ -43,7 +43,9 @@ def guess_sidecars(census: Census, reader: str, items: Sequence[Group]) -> Guess
         common = paired.sum() >= (1 if extension == "cls" else max(2, count_of(items) / 4))
         if common and not _holds_boxes(census.head(file, 4096) for file in islice(files.where(paired), 20)):
             own += groups
-            strays += [escaped(file.name) for file in islice(files.where(~paired), 20) if not re.search(r"\d", file.name)]
+            strays += [
+                escaped(file.name) for file in islice(files.where(~paired), 20) if not re.search(r"\d", file.name)
+            ]
     if not own:
         return None
     by_item: dict[str, dict[str, str | Problem]] = {}
@@ -52,14 +54,18 @@ def guess_sidecars(census: Census, reader: str, items: Sequence[Group]) -> Guess
         stem = file.path.rpartition(".")[0]
         found = (census.listing.folder.stat(f"{stem}.{one}") for one in {group.extension for group in own} - {largest})
         for one in [file, *(Part(one.path, one.size, one.stamp) for one in found if one)]:
-            by_item.setdefault(stem, {})[one.name] = census.head(one, 1 << 20) if escaped(one.name) not in strays else ""
+            by_item.setdefault(stem, {})[one.name] = (
+                census.head(one, 1 << 20) if escaped(one.name) not in strays else ""
+            )
     tree = tree_of(census, items, has_labels=True)
     choice, folders_win, doubts = _choose(census, by_item, tree, "the sidecar files")
     guess = guess_folders(census, reader, items, alone=False) if folders_win else Guess([], choice.label, items)
     guess.entries = guess.entries or [files_entry(census, reader, items)]
     others = census.probes([one for one in census.groups if one.extension in EXTENSIONS and one not in own])
     splits = dict.fromkeys(census.probes(own), NO_SPLIT)
-    patterns = cover_folders("sidecar", splits, others, lambda path: f"*.{path.rpartition('.')[2].lower()}", splits_too=False)
+    patterns = cover_folders(
+        "sidecar", splits, others, lambda path: f"*.{path.rpartition('.')[2].lower()}", splits_too=False
+    )
     guess.entries += [Entry.of("sidecar", patterns, but=strays or None), *_classes(census, by_item, guess.label)]
     guess.doubts += doubts
     return guess
@@ -149,8 +155,11 @@ def guess_webdataset(census: Census) -> Guess:
     tree = read_tree(folders, config.source.splits, has_labels=True)
     choice, folders_win, doubts = _choose(census, by_item, tree, "the tars")
     members = {
-        "/".join("{label}" if at == place.label_at and folders_win else "{split}" if at == place.split_at else "*"
-                 for at in range(folder.count("/") + 1)) + "/*"
+        "/".join(
+            "{label}" if at == place.label_at and folders_win else "{split}" if at == place.split_at else "*"
+            for at in range(folder.count("/") + 1)
+        )
+        + "/*"
         for folder, place in tree.places.items()
         if (folders_win and place.label) or place.split != NO_SPLIT
     }

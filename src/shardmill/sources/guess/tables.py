@@ -39,7 +39,11 @@ def guess_tables(census: Census) -> Guess:
     main, *others = _by_columns(headers) or [files]
     if others:
         named_alike = {tuple(words_in(file.path)) for file in main}
-        files = [file for file in files if file in main or (file not in headers and tuple(words_in(file.path)) in named_alike)]
+        files = [
+            file
+            for file in files
+            if file in main or (file not in headers and tuple(words_in(file.path)) in named_alike)
+        ]
     guess.entries.append(_entry(census, files, outdated))
     if others and (joined := _second_table(census, main, others[0], headers, guess)):
         guess.entries.append(joined)
@@ -74,8 +78,13 @@ def _table_files(census: Census) -> tuple[list[Part], set[str]]:
         file
         for file, kind in kinds.items()
         if kind == chosen
-        or (TABLE_FORMATS[chosen].named.search(file.path) and not (chosen == "json_array" and kind in ("document", "json_lines")))
-        or (chosen == "aligned" and kind == "text" and extension_of(file.path) in extensions)  # Few rows do not show it.
+        or (
+            TABLE_FORMATS[chosen].named.search(file.path)
+            and not (chosen == "json_array" and kind in ("document", "json_lines"))
+        )
+        or (
+            chosen == "aligned" and kind == "text" and extension_of(file.path) in extensions
+        )  # Few rows do not show it.
     ]
     if not files:
         raise DataError(f"{listing.location} holds no table, with files such as {present[0].name}.")
@@ -115,7 +124,9 @@ def _by_columns(headers: _Headers) -> list[list[Part]]:
         for table in tables:
             theirs = {name.casefold() for name in headers[table[0]]}
             only_keys = len(own - theirs) == 1 and len(theirs - own) > 1 and _OF_LABELS.search(file.path)
-            if len(own & theirs) > len(own | theirs) / 2 and not only_keys or (own and own <= theirs and len(theirs - own) == 1):
+            if (len(own & theirs) > len(own | theirs) / 2 and not only_keys) or (
+                own and own <= theirs and len(theirs - own) == 1
+            ):
                 table.append(file)
                 break
         else:
@@ -123,7 +134,9 @@ def _by_columns(headers: _Headers) -> list[list[Part]]:
     return tables
 
 
-def _second_table(census: Census, main: list[Part], second: list[Part], headers: _Headers, guess: Guess) -> Entry | None:
+def _second_table(
+    census: Census, main: list[Part], second: list[Part], headers: _Headers, guess: Guess
+) -> Entry | None:
     """The entry that joins a table of labels to the rows. It is proven if `--label` names one of its own columns."""
     ours, theirs = headers[main[0]], headers[second[0]]
     shared, own = [name for name in theirs if name in ours], [name for name in theirs if name not in ours]

@@ -8,7 +8,6 @@ import numpy as np
 
 from shardmill.schema.features import Feature
 from shardmill.schema.settings import AudioSettings, LimitSettings
-from shardmill.sources.parts import Parts
 from shardmill.sources.read.pictures import BadItem
 
 if TYPE_CHECKING:

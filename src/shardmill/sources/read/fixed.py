@@ -1,7 +1,6 @@
 """Records of one length: label bytes, then pixels. CIFAR-10 and CIFAR-100 are presets."""
 
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,13 +10,13 @@ import pyarrow as pa
 from shardmill.errors import ConfigError, DataError
 from shardmill.schema.settings import LimitSettings, SourceSettings
 from shardmill.sources.base import Problem, RowReader, Rows, Survey
-from shardmill.sources.surveyor import Surveyor
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part, Parts
 from shardmill.sources.paths import with_splits
 from shardmill.sources.read import raw_images
 from shardmill.sources.read.slabs import Slab
 from shardmill.sources.streams import content_size, open_data, skip
+from shardmill.sources.surveyor import Surveyor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,9 +122,7 @@ def _shape(source: SourceSettings) -> tuple[int, ...]:
     return shape
 
 
-def _survey(
-    listing: Listing, surveyor: Surveyor, reader: FixedReader, *notes: str
-) -> Survey:
+def _survey(listing: Listing, surveyor: Surveyor, reader: FixedReader, *notes: str) -> Survey:
     raw_images.refuse_groups(surveyor.config, "fixed-length records")
     files = with_splits(listing.files, listing, surveyor.config)
     cuts = surveyor.examine("Measure files", reader.cut, list[Part], files)

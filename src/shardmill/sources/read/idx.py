@@ -17,13 +17,13 @@ from shardmill.errors import DataError
 from shardmill.records.arrays import empty_bytes
 from shardmill.schema.settings import Config, LimitSettings
 from shardmill.sources.base import RowReader, Rows, Survey
-from shardmill.sources.surveyor import Surveyor
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part, Parts
 from shardmill.sources.paths import SPLIT_WORDS, with_splits, words_in
 from shardmill.sources.read import raw_images
 from shardmill.sources.read.slabs import Slab
 from shardmill.sources.streams import content_size, head_of, open_data, skip
+from shardmill.sources.surveyor import Surveyor
 from shardmill.storage.folder import Folder
 
 NAME = re.compile(r"idx\d[-._]?(ubyte|int)|[-._]ubyte|\.idx\d?(\.|$)", re.IGNORECASE)

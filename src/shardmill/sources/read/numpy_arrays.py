@@ -19,12 +19,12 @@ from shardmill.schema.settings import Config, LimitSettings
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources import streams
 from shardmill.sources.base import RowReader, Rows, Survey
-from shardmill.sources.surveyor import Surveyor
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part, Parts
 from shardmill.sources.paths import split_in, with_splits
 from shardmill.sources.read import raw_images
 from shardmill.sources.read.slabs import Slab
+from shardmill.sources.surveyor import Surveyor
 from shardmill.storage.folder import Folder
 
 MAGIC = b"\x93NUMPY"

@@ -10,8 +10,6 @@ from shardmill.records.arrays import joined, rows_as_strings
 from shardmill.records.encode import encode_features, feature_pieces
 from shardmill.schema.features import Feature, Layout
 from shardmill.schema.settings import Config, LimitSettings
-from shardmill.sources.encodings import decode_text
-from shardmill.sources.listing import Listing
 from shardmill.sources.parts import PART_BYTES, Part
 
 SHAPE = tuple(Feature(name=name, type="int64") for name in ("height", "width", "depth"))

@@ -16,10 +16,10 @@ import pyarrow.compute as pc
 
 from shardmill.errors import DataError, StaleError
 from shardmill.records.arrays import BINARY, sizes_of
-from shardmill.sources.base import Problem
 from shardmill.records.hashes import checksum
 from shardmill.schema.settings import LimitSettings
 from shardmill.schema.stored import Stored
+from shardmill.sources.base import Problem
 from shardmill.sources.encodings import as_text, encoding_of
 from shardmill.sources.parts import Part, printable
 from shardmill.sources.streams import Pulled, content_size, head_of, open_data

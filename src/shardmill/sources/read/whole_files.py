@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import groupby
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -32,8 +32,6 @@ from shardmill.storage.folder import Folder
 
 IMAGE_BODY = (Feature(name="image", type="bytes"), *SHAPE)
 TEXT_BODY = (Feature(name="text", type="string"),)
-
-
 
 
 class Beside(NamedTuple):

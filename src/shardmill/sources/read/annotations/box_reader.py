@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from shardmill.sources.parts import Part
 from shardmill.sources.read.annotations.reader import AnnotatedReader, Annotation, turn_needed
 from shardmill.sources.read.pictures import Header
 from shardmill.sources.read.whole_files import ImageReader

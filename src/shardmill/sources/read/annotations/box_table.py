@@ -88,7 +88,9 @@ class _Parse:
         frames = list(_frames(self.format, file, unit))
         names = list(dict.fromkeys(name for frame, _ in frames for name in frame.columns))
         if frames and not has_boxes(frames[0][0]):
-            raise DataError(f"{file.name} needs the columns filename, xmin, ymin, xmax and ymax, and has {', '.join(names)}.")
+            raise DataError(
+                f"{file.name} needs the columns filename, xmin, ymin, xmax and ymax, and has {', '.join(names)}."
+            )
         roles = _roles(names)
         if self.label:
             roles["label"] = find_column(self.label, names, "source.label", file.name)

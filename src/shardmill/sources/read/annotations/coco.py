@@ -11,13 +11,13 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from shardmill.errors import DataError
+from shardmill.schema.splits import NO_SPLIT
+from shardmill.sources.base import Problem
 from shardmill.sources.encodings import decode_text, encoding_of
+from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part
 from shardmill.sources.paths import class_name
 from shardmill.sources.read.annotations.box_reader import Box, ImageBoxes, stated_size
-from shardmill.schema.splits import NO_SPLIT
-from shardmill.sources.base import Problem
-from shardmill.sources.listing import Listing
 from shardmill.sources.read.annotations.packed import BoxDetails, PackedBoxes, rows_of
 from shardmill.sources.read.rows import Annotations, EntryRows
 from shardmill.sources.selection import Matched

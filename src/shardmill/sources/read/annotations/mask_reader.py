@@ -1,15 +1,14 @@
 """Make a mask file into a one-channel PNG of class ids, of its image's stored size."""
 
 import io
-from dataclasses import dataclass
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from shardmill.schema.settings import LimitSettings
-from shardmill.sources.parts import Part
 from shardmill.sources.read.annotations.reader import AnnotatedReader, Annotation, turn_needed
 from shardmill.sources.read.pictures import BadItem, Header, is_plain_png, read_header, turned
 from shardmill.sources.read.whole_files import ImageReader

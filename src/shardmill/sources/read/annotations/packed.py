@@ -28,9 +28,14 @@ class PackedBoxes(NamedTuple):
     @classmethod
     def of(cls, images: Iterable[tuple[str, int, ImageBoxes]]) -> "PackedBoxes":
         """Pack each image's key, split and boxes."""
-        rows = [(key.replace("\0", " "), split, bool(one.boxes or one.faults), one.as_detail()) for key, split, one in images]
+        rows = [
+            (key.replace("\0", " "), split, bool(one.boxes or one.faults), one.as_detail())
+            for key, split, one in images
+        ]
         rows.sort(key=lambda row: row[0])
-        texts = ("\n".join(row[3] for row in rows[at : at + _BLOCK_IMAGES]) for at in range(0, len(rows), _BLOCK_IMAGES))
+        texts = (
+            "\n".join(row[3] for row in rows[at : at + _BLOCK_IMAGES]) for at in range(0, len(rows), _BLOCK_IMAGES)
+        )
         return cls(
             "\0".join(row[0] for row in rows),
             "".join(str(row[1] + 1) for row in rows),

@@ -51,5 +51,7 @@ class _GreatestId:
 def numbered_classes(files: Parts, folder: Folder, surveyor: Surveyor) -> tuple[str, ...]:
     """Names for classes that have none, under which each keeps its id."""
     look = _GreatestId(folder)
-    ids = (max(surveyor.require("Read annotations", look, int, list(files.take(some)))) for some in stretches(len(files)))
+    ids = (
+        max(surveyor.require("Read annotations", look, int, list(files.take(some)))) for some in stretches(len(files))
+    )
     return tuple(map(str, range(max(ids, default=0) + 1)))

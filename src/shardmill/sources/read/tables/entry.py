@@ -41,7 +41,9 @@ class Renamed(WrappedFormat):
                     )
                 names = dict(zip(frame.columns, self.names or frame.columns, strict=False))
                 columns = {new: frame.columns[old] for old, new in names.items() if new not in self.drop}
-                frame = frame._replace(columns=columns, declared={names.get(n, n): e for n, e in frame.declared.items()})
+                frame = frame._replace(
+                    columns=columns, declared={names.get(n, n): e for n, e in frame.declared.items()}
+                )
             yield frame
 
 

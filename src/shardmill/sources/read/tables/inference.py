@@ -12,13 +12,12 @@ import pyarrow.compute as pc
 from shardmill.records.arrays import offsets_of
 from shardmill.schema.splits import ALL_SPLITS
 from shardmill.sources.base import Problem
-from shardmill.sources.surveyor import Surveyor
 from shardmill.sources.columns.chooser import null_words
 from shardmill.sources.columns.evidence import VERBATIM, Evidence, among, combined, weigh_text, weigh_typed
 from shardmill.sources.parts import Part
 from shardmill.sources.read.tables.bundles import Bundle, bundled, frames_by_part
 from shardmill.sources.read.tables.frames import TableFormat
-from shardmill.sources.surveyor import JointLook
+from shardmill.sources.surveyor import JointLook, Surveyor
 
 
 @dataclass(frozen=True)

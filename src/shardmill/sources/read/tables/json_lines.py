@@ -15,8 +15,8 @@ from shardmill.schema.names import usable_names
 from shardmill.sources.base import Problem
 from shardmill.sources.parts import Part
 from shardmill.sources.read import text_chunks
-from shardmill.sources.read.tables.lines import Lines
 from shardmill.sources.read.tables.frames import FileStart, Frame, TableFormat, columns_of
+from shardmill.sources.read.tables.lines import Lines
 
 Row = dict[str, Any]
 """A JSON object's values by column."""

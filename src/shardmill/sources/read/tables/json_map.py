@@ -8,8 +8,8 @@ import numpy as np
 
 from shardmill.errors import DataError
 from shardmill.sources.encodings import decode_text
-from shardmill.sources.read.sidecars import columns_from, json_fields
 from shardmill.sources.parts import Part
+from shardmill.sources.read.sidecars import columns_from, json_fields
 from shardmill.sources.read.tables.frames import Frame, TableFormat
 from shardmill.sources.streams import open_data
 

@@ -14,11 +14,11 @@ from shardmill.sources.base import Problem
 from shardmill.sources.columns.arrow_types import TEXT
 from shardmill.sources.columns.cells import convert, natural
 from shardmill.sources.columns.chooser import ColumnChooser
-from shardmill.sources.columns.evidence import Evidence, weigh_text
+from shardmill.sources.columns.evidence import weigh_text
 from shardmill.sources.columns.split_columns import split_named
+from shardmill.sources.parts import Part
 from shardmill.sources.paths import composed
 from shardmill.sources.patterns import cut_by_first, pattern_of
-from shardmill.sources.parts import Part
 from shardmill.sources.read.tables.frames import Frame, TableFormat, WrappedFormat
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -60,7 +60,11 @@ class Partitioned(WrappedFormat):
 
     def _value(self, text: str, key: Column) -> pa.Scalar:
         cells = pa.array([text], TEXT)
-        return cells[0] if self.untyped or key.name in self.verbatim else natural(convert(cells, key, untyped=True)[0], key)[0]
+        return (
+            cells[0]
+            if self.untyped or key.name in self.verbatim
+            else natural(convert(cells, key, untyped=True)[0], key)[0]
+        )
 
 
 def with_path_columns(

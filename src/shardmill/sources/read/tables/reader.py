@@ -17,6 +17,7 @@ from shardmill.sources.base import Batch, Known, Problem, Reader, Rows
 from shardmill.sources.columns.arrow_types import TEXT
 from shardmill.sources.columns.cells import converted
 from shardmill.sources.columns.evidence import Evidence
+from shardmill.sources.columns.roles import Roles
 from shardmill.sources.columns.split_columns import splits_of, times_of
 from shardmill.sources.columns.tags import TagColumns
 from shardmill.sources.parts import Part
@@ -24,7 +25,6 @@ from shardmill.sources.read.tables.audio_rows import AudioColumn
 from shardmill.sources.read.tables.bundles import Bundle, bundled, frames_by_part
 from shardmill.sources.read.tables.frames import Frame, TableFormat, columns_of
 from shardmill.sources.read.tables.image_rows import ImageColumns
-from shardmill.sources.columns.roles import Roles
 from shardmill.sources.read.tables.transform import as_given
 
 _NO_LABEL = -1

@@ -7,14 +7,13 @@ from shardmill.errors import ConfigError, DataError
 from shardmill.records.encode import EXACT_SUFFIX
 from shardmill.schema.features import Kind, Layout
 from shardmill.schema.notice import Notice
-from shardmill.schema.recipe import toml_value
-from shardmill.sources.read.tables.lines import TEXT_COLUMN
 from shardmill.schema.reading import Column, Reading
+from shardmill.schema.recipe import toml_value
 from shardmill.schema.splits import NO_SPLIT, UNLABELLED
 from shardmill.sources.base import Problem, Survey
-from shardmill.sources.surveyor import Surveyor
 from shardmill.sources.columns.chooser import ColumnChooser
 from shardmill.sources.columns.evidence import Evidence
+from shardmill.sources.columns.roles import Roles, find_roles, untaken_split_column
 from shardmill.sources.columns.schemas import differing_schemas, still_present, without_clashes
 from shardmill.sources.columns.split_columns import check_split_column, check_time_column
 from shardmill.sources.columns.tags import TASK, TagColumns
@@ -23,16 +22,15 @@ from shardmill.sources.parts import Part, Parts, some_of
 from shardmill.sources.paths import groups_in
 from shardmill.sources.read.tables import file_shapes
 from shardmill.sources.read.tables.audio_rows import find_recordings
-from shardmill.sources.read.tables.delta import not_in_present_state
 from shardmill.sources.read.tables.frames import TableFormat
 from shardmill.sources.read.tables.image_rows import find_images
 from shardmill.sources.read.tables.inference import Weighed, by_file, evidence_of, weigh_parts
+from shardmill.sources.read.tables.lines import TEXT_COLUMN
 from shardmill.sources.read.tables.partitions import with_path_columns
 from shardmill.sources.read.tables.reader import TableReader
-from shardmill.sources.columns.roles import Roles, find_roles, untaken_split_column
 from shardmill.sources.read.tables.tags import table_tags, untagged_files, without_tags
 from shardmill.sources.read.tables.transform_step import with_transform
-from shardmill.sources.read.tables.user_class import UserClass
+from shardmill.sources.surveyor import Surveyor
 
 
 def survey_table(

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from shardmill.sources.base import Problem
-from shardmill.sources.surveyor import Surveyor
 from shardmill.sources.columns.evidence import Evidence
 from shardmill.sources.columns.tags import TagColumns, find_tags, holds_names_or_ids, separators_in
 from shardmill.sources.parts import Part
 from shardmill.sources.read.tables.file_shapes import Files
 from shardmill.sources.read.tables.frames import Frame, TableFormat
+from shardmill.sources.surveyor import Surveyor
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from shardmill.schema.names import find_column
 from shardmill.schema.notice import Notice
 from shardmill.schema.reading import Column, Transform
 from shardmill.schema.settings import ColumnType, SourceSettings
-from shardmill.sources.surveyor import Surveyor
 from shardmill.sources.columns.chooser import ColumnChooser
 from shardmill.sources.columns.evidence import Evidence
 from shardmill.sources.read.tables.frames import TableFormat
 from shardmill.sources.read.tables.transform import Transformed, UserFunction
+from shardmill.sources.surveyor import Surveyor
 
 _AS_TEXT = Evidence(fits=frozenset({"string"}))
 
