@@ -16,7 +16,6 @@ from shardmill.errors import TrainingError
 from shardmill.features.backbone import BackboneEmbedder
 from shardmill.feed.feed import Feed
 from shardmill.models import frozen
-from shardmill.models.backbone import Backbone
 from shardmill.models.networks.vit import transformer_features
 from shardmill.storage.gc import collect
 from shardmill.storage.store import Store
@@ -48,13 +47,12 @@ def weights(result):
     return keras.saving.load_model(result["model"]).get_weights()
 
 
-def killed(mill, monkeypatch, step, changes=None, **settings):
-    """Leave a run with a checkpoint at that step, whose state has the `changes`."""
+def killed(mill, monkeypatch, step, **settings):
+    """Leave a run with a checkpoint at that step."""
     save = trainer.save_checkpoint
 
     def save_and_die(claim, checkpoint):
         if checkpoint.state.step == step:
-            vars(checkpoint.state).update(changes or {})
             save(claim, checkpoint)
             raise TrainingError("Killed.")
 
@@ -157,20 +155,6 @@ def test_a_killed_run_ends_with_the_weights_of_an_undisturbed_one(mill, photos, 
         resumed = mill.train(**settings)
     assert (resumed["embedded"], "Resuming at step 3" in caplog.text) == (0, True)
     np.testing.assert_equal(weights(resumed), weights(mill.train(**settings)))
-
-
-def test_a_default_run_of_the_first_release_resumes_as_a_resnet(mill, tmp_path, photos, default, monkeypatch, caplog):
-    resnet = str(tiny_resnet(tmp_path / "resnet"))
-    monkeypatch.setattr(architecture, "RELEASED_DEFAULT", resnet)
-    mill.ingest(photos)
-    with monkeypatch.context() as patch:
-        patch.setattr(frozen, "DEFAULT_BACKBONE", resnet)
-        patch.setattr(frozen.FrozenBackbone, "of_family", lambda *_: Backbone())
-        killed(mill, monkeypatch, 8, {"model": None, "image_size": None})
-    with caplog.at_level("INFO", "shardmill"):
-        resumed = mill.train()
-    assert "Resuming at step 8" in caplog.text
-    assert (resumed["architecture"], resumed["epochs"], used(resumed)["augment"]) == (resnet, 5, ["crop", "flip"])
 
 
 @pytest.mark.parametrize(

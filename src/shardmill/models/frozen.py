@@ -1,9 +1,10 @@
 """A pretrained backbone whose features are computed once, and a new head that learns from those."""
 
-from shardmill.models.backbone import Backbone
-from shardmill.models.image_defaults import holds_photos
+import os
+
+from shardmill.models.image_defaults import holds_photos, usual_side
 from shardmill.models.published import published_config
-from shardmill.models.spec import Default, Phase, Schedule
+from shardmill.models.spec import Default, ModelSpec, Phase, Schedule
 from shardmill.schema.settings import TrainSettings
 from shardmill.storage.manifest import Manifest
 
@@ -13,7 +14,7 @@ _AUGMENTED_RATE = 1 / 10
 _PATCHES_ON_CPU, _SIDE_ON_GPU = 9, 224  # 9 by 9 patches are about the arithmetic of ResNet-18 at 224 pixels.
 
 
-class FrozenBackbone(Backbone):
+class FrozenBackbone(ModelSpec):
     """The default for photos. This class has a ResNet's defaults, and `of_family` finds those of another backbone.
 
     With augmentation or `train.unfreeze`, the head is first fitted by `head_schedule`, and the epochs then go through
@@ -21,9 +22,16 @@ class FrozenBackbone(Backbone):
     """
 
     name = f"a backbone such as {DEFAULT_BACKBONE}"
+    reads = "images"
+    network = "shardmill.models.networks.resnet:PretrainedResNet"
+    channels = 3
     stores_features = True
     _learning_rate = 1e-2
     _fine_tuning_rate = 1 / 30
+
+    def is_named(self, model: str) -> bool:
+        """By its Hugging Face id, or its folder."""
+        return "/" in model or os.path.isdir(model)
 
     def default_for(self, manifest: Manifest) -> Default | None:
         return Default(DEFAULT_BACKBONE, "photos") if holds_photos(manifest) else None
@@ -44,6 +52,13 @@ class FrozenBackbone(Backbone):
         if not _goes_through(settings):
             return None
         return Schedule(_HEAD_EPOCHS, schedule.learning_rate, schedule.anneals, schedule.weight_decay)
+
+    def batch_size(self, manifest: Manifest) -> int:
+        """A new head needs some hundreds of steps, and small batches give them at no cost."""
+        return max(8, min(32, manifest.count("train") // 60))
+
+    def image_size(self, manifest: Manifest) -> int:
+        return max(64, min(224, round(usual_side(manifest))))
 
     def augment(self, manifest: Manifest) -> tuple[str, ...]:
         """None, since stored features are of the photos as they are."""

@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from shardmill.errors import MissingError
-from shardmill.models.backbone import RELEASED_DEFAULT, Backbone
 from shardmill.models.recipe import Recipe, choose_recipe
 from shardmill.models.registry import spec_named
 from shardmill.schema.settings import TrainSettings
@@ -47,13 +46,11 @@ def settled_recipe(
     usual = choose_recipe(manifest, settings, devices)
     if not usual.spec.stores_features:
         return usual
-    if resumed:
-        model = resumed.model or settings.model or RELEASED_DEFAULT
+    if resumed and (model := resumed.model):
         chosen = _Architecture(model, resumed.image_size, f"The model is {model}, which this run began with.")
     else:
         chosen = _in_use(dataset, settings, usual) or _Architecture(usual.model, None)
-    # Release 0.1 recorded no model. Its checkpoints are of a whole ResNet, which every epoch goes through.
-    spec = Backbone() if resumed and not resumed.model else spec_named(chosen.model).of_family(chosen.model, on_gpu)
+    spec = spec_named(chosen.model).of_family(chosen.model, on_gpu)
     recipe = choose_recipe(manifest, chosen.within(settings), devices, spec)
     return replace(recipe, note=usual.note if chosen.model == usual.model else chosen.note or usual.note)
 

@@ -23,8 +23,7 @@ class TrainingState(BaseModel):
 
     `warm_start` is the run whose weights it began with, and `trained_since` the oldest version that they have seen.
     `batch_size` and `partitions` fix the order, so a run keeps them on other devices, as it does its `model` and
-    `image_size`. `features` is the key of the stored features that its head has learnt from. A checkpoint of format 1
-    has none of these.
+    `image_size`. `features` is the key of the stored features that its head has learnt from.
     """
 
     order: str = order.ALGORITHM
@@ -79,7 +78,7 @@ def save_checkpoint(claim: Claim, checkpoint: Checkpoint) -> None:
 
 
 def load_checkpoint(folder: Folder) -> Checkpoint | None:
-    """The latest sound checkpoint, unless it was made with another order of records."""
+    """The latest sound checkpoint that says what its run began with, unless it has another order of records."""
     for path in _paths(folder):
         try:
             data = folder.read(path)
@@ -90,6 +89,9 @@ def load_checkpoint(folder: Folder) -> Checkpoint | None:
             continue
         with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
             state = TrainingState.model_validate_json(str(arrays["standing"]))
+            if not (state.model and state.batch_size and state.trained_since):
+                log.warning("%s does not say what its run began with, and is not used.", folder.url(path))
+                continue
             groups = (
                 [arrays[key] for key in arrays if key.startswith(f"{name}-")] for name in ("model", "optimizer", "best")
             )

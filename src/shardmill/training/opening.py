@@ -33,10 +33,8 @@ class Opening:
     def _choose_recipe(self) -> None:
         """The default batch grows with the devices, but a run keeps the one that it began with."""
         settings, devices = self.job.config.train, self.devices.count
-        if self.checkpoint:  # In format 1, it did not grow.
-            settings = settings.model_copy(
-                update={"batch_size": self.checkpoint.state.batch_size or settings.batch_size}
-            )
+        if self.checkpoint:
+            settings = settings.model_copy(update={"batch_size": self.checkpoint.state.batch_size})
             devices = 1
         resumed = self.checkpoint.state if self.checkpoint else None
         recipe = settled_recipe(
@@ -71,7 +69,7 @@ class Opening:
     def _warm_start(self) -> WarmStart | None:
         """A resumed run goes on from the model that it began with, even if another is in use by now."""
         job, earlier = self.job, None
-        if self.checkpoint and self.checkpoint.state.trained_since is not None:
+        if self.checkpoint:
             if (began_with := self.checkpoint.state.warm_start) is None:
                 return None
             if (earlier := load_warm_start(job, began_with)) is None:
@@ -88,8 +86,8 @@ class Opening:
         return earlier
 
     def _trained_since(self) -> int:
-        """A checkpoint of format 1 does not say what it started from, so a warm one may have seen any version."""
         version = self.job.manifest.version
         if self.checkpoint:
-            return self.checkpoint.state.trained_since or (1 if self.job.warm_start else version)
+            assert self.checkpoint.state.trained_since
+            return self.checkpoint.state.trained_since
         return min(version, self.earlier.trained_since) if self.earlier else version

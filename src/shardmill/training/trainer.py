@@ -178,9 +178,6 @@ class _Training:
         job, objective = self.job, self._objective()
         if network.compiled is None:
             return Criterion(model, objective)
-        if self.opening.checkpoint and self.opening.checkpoint.state.batch_size is None:
-            self.notes.add("The run began before a model's own loss and optimiser were used, and goes on without them.")
-            return Criterion(model, objective)
         own = OwnCriterion(model, objective, network.compiled, self._first_batch(), pads=self.devices.count > 1)
         self.notes.add("The model is compiled, so it trains with its own loss, optimiser and metrics.")
         for part in own.ignored:
