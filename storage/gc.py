@@ -13,8 +13,9 @@ from shardmill.storage.folder import Entry
 from shardmill.storage.kept import Kept, kept_for
 from shardmill.storage.leases import LEASE_PATH, Lease, leased, live_leases
 from shardmill.storage.local import TEMPORARY
+from shardmill.storage.manifest import Amendment
 from shardmill.storage.runs import RUN_ID, Run
-from shardmill.storage.store import DatasetStore, version_path
+from shardmill.storage.store import AMENDMENT, DatasetStore, version_path
 
 _OURS = re.compile(
     r"versions/\d{6,}\.json"
@@ -117,6 +118,8 @@ def _sweep(dataset: DatasetStore, keep: int | None, erase: bool) -> tuple[Sweep,
     manifests = [dataset.manifest(version) for version in versions if version in kept_versions]
     for manifest in manifests:
         needed |= {version_path(manifest.version), *manifest.paths}
+    if erase and (amendment := dataset.load(Amendment, AMENDMENT)) and amendment.version in kept_versions:
+        needed.add(AMENDMENT)
     in_use = {lease.run for lease in leases.values()}
     reading = any(lease.purpose == "read" for lease in leases.values())
     # Only a finished run says which features it needs.
@@ -145,7 +148,9 @@ def _sweep(dataset: DatasetStore, keep: int | None, erase: bool) -> tuple[Sweep,
         return path not in needed and bool(_OURS.fullmatch(path) or LEASE_PATH.fullmatch(path))
 
     def of_the_past(entry: Entry) -> bool:
-        """What only an erasure frees: audits, which name items, and all that lies with a run that goes."""
+        """What only an erasure frees: audits and a freed version's recipe, and all that lies with a run that goes."""
+        if entry.path == AMENDMENT or TEMPORARY.fullmatch(entry.path):
+            return entry.path not in needed
         top, inner = [*entry.path.split("/"), ""][:2]
         return top == "audits" or (top == "runs" and bool(RUN_ID.fullmatch(inner)) and inner not in kept_runs)
 
@@ -172,7 +177,7 @@ def _sweep(dataset: DatasetStore, keep: int | None, erase: bool) -> tuple[Sweep,
 
 def _runs_without_a_past(dataset: DatasetStore, runs: list[Run], latest: int) -> set[str]:
     """A model holds what it has seen, in its weights and its vocabulary, and hands both on in a warm start."""
-    clean = {run.run for run in runs if (run.trained_since or 1) == latest}
+    clean = {run.run for run in runs if run.trained_since == latest}
     promoted = dataset.promoted()
     if promoted and promoted not in clean:
         promote = f"`shardmill promote {shlex.quote(max(clean) if clean else 'RUN')}`"

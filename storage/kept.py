@@ -8,12 +8,13 @@ from shardmill.storage.folder import Entry
 from shardmill.storage.leases import LEASE_PATH, Lease
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import Run
-from shardmill.storage.store import version_path
+from shardmill.storage.store import AMENDMENT, version_path
 
 _BY_FOLDER = {
     "features": "stored features",
     "fingerprints": "the source's fingerprints",
     "audits": "audits",
+    AMENDMENT: "the recipe",
     "promotions": "the list of promotions",
 }
 

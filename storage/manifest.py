@@ -1,11 +1,12 @@
 """The manifest: everything that is known about one version. See docs/store.md."""
 
 import json
-from typing import Literal, Self
+from collections.abc import Iterable
+from typing import Any, Literal, Self
 
 from pydantic import ValidationError
 
-from shardmill.errors import ConfigError, DamageError, StoreError
+from shardmill.errors import ConfigError, DamageError
 from shardmill.schema.conversion import ConversionSettings
 from shardmill.schema.features import Layout
 from shardmill.schema.notice import Notice
@@ -15,8 +16,8 @@ from shardmill.schema.settings import SourceSettings
 from shardmill.schema.splits import ALL_SPLITS, SPLITS
 from shardmill.schema.statistics import FeatureStatistics
 from shardmill.schema.stored import Stored
-
-FORMAT_VERSION = 2
+from shardmill.storage.folder import Folder
+from shardmill.storage.migration import FORMAT_VERSION, migrated
 
 
 class Document(Stored):
@@ -24,22 +25,21 @@ class Document(Stored):
 
     format_version: int = FORMAT_VERSION
 
+    def stated(self, exclude: Iterable[str] = ()) -> dict[str, Any]:
+        """What it says, as JSON values."""
+        return self.model_dump(mode="json", exclude={*Document.model_fields, *exclude})
+
     def to_bytes(self) -> bytes:
         """The file's content."""
         return self.model_dump_json(indent=1).encode()
 
     @classmethod
-    def from_bytes(cls, data: bytes, url: str) -> Self:
-        """Read the file at `url`. A newer format and a damaged file are errors that name it."""
+    def from_bytes(cls, data: bytes, url: str, dataset: Folder | None = None) -> Self:
+        """Read the file at `url`, in the folder of `dataset`. A newer format and damage are errors that name it."""
         try:
-            fields = json.loads(data)
-            if fields["format_version"] > FORMAT_VERSION:
-                raise StoreError(
-                    f"{url} has format_version {fields['format_version']}, and this release reads up to "
-                    f"{FORMAT_VERSION}. Upgrade Shardmill to open it."
-                )
+            fields = migrated(cls.__name__, json.loads(data), url, dataset)
             return cls.model_validate(fields, extra="ignore")
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             cause = "a field is missing or wrong" if isinstance(error, ValidationError) else error
             raise DamageError(f"{url} is damaged ({cause}). Restore it from a copy.") from error
 
@@ -173,7 +173,7 @@ class HistoryFiles(Stored):
 
 
 class Manifest(Document):
-    """One version of a dataset. Writing this file publishes it. Those of format 1 have no `history`."""
+    """One version of a dataset. Writing this file publishes it."""
 
     dataset: str
     version: int

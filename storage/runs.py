@@ -27,7 +27,7 @@ class Run(Document):
     """A finished run. It is written last, so a run is finished exactly when this file is there, and never changes.
 
     `metrics`, their 95% `intervals` and `scored` are by split. `metric` chose the best epoch. `trained_since` is the
-    oldest version that the weights, or any that they started from, trained on. Runs of format 1 have only `metrics`.
+    oldest version that the weights, or any that they started from, trained on.
     `features` is the key of the stored features that its head reads, and `embedded` how many records it had to put
     through a frozen backbone for them.
     """
@@ -48,10 +48,10 @@ class Run(Document):
     libraries: dict[str, str]
     notes: tuple[str, ...]
     files: tuple[str, ...]
-    metric: str | None = None
+    metric: str
     intervals: dict[str, dict[str, tuple[float, float]]] = Field(default_factory=dict)
     scored: dict[str, ScoredRecords] = Field(default_factory=dict)
-    trained_since: int | None = None
+    trained_since: int
     features: str | None = None
     embedded: int = 0
     warnings: tuple[Notice, ...] = ()

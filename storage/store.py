@@ -15,7 +15,7 @@ from shardmill.storage.runs import RUN_ID, Promotion, Run
 D = TypeVar("D", bound=Document)
 
 NAME = re.compile(r"\w[\w.+ -]{0,99}(?<![. ])")
-_AMENDMENT = "recipe.json"
+AMENDMENT = "recipe.json"
 
 
 def now() -> str:
@@ -38,7 +38,7 @@ class DatasetStore:
     def load(self, kind: type[D], path: str) -> D | None:
         """A document of this dataset, or None if there is none at `path`."""
         try:
-            return kind.from_bytes(self.folder.read(path), self.folder.url(path))
+            return kind.from_bytes(self.folder.read(path), self.folder.url(path), self.folder)
         except MissingError:
             return None
 
@@ -57,7 +57,7 @@ class DatasetStore:
 
     def amended(self, manifest: Manifest) -> Manifest:
         """A version with the recipe and the [source] settings that stand, which may be younger than its records."""
-        found = self.load(Amendment, _AMENDMENT)
+        found = self.load(Amendment, AMENDMENT)
         if found is None or found.version != manifest.version:
             return manifest
         settings = manifest.settings.model_copy(update={"source": found.source})
@@ -65,7 +65,7 @@ class DatasetStore:
 
     def amend(self, amendment: Amendment) -> None:
         """Keep a change to how the source is read that changed no record, and so made no version."""
-        self.folder.write(_AMENDMENT, amendment.to_bytes())
+        self.folder.write(AMENDMENT, amendment.to_bytes())
 
     def manifest(self, version: int) -> Manifest:
         """One version, or an error that names those that there are."""

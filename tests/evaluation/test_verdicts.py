@@ -12,7 +12,6 @@ from support.data import numbered_images, write, write_idx, write_photos
 
 from shardmill.errors import ConfigError
 from shardmill.storage.store import Store
-from shardmill.training.held_out import trained_since
 
 QUICK = {"source__label": "y", "train__epochs": 4, "train__learning_rate": 0.03}
 
@@ -198,11 +197,6 @@ def test_after_a_new_seed_a_warm_start_is_scored_only_on_what_its_weights_never_
     assert result["verdict"]["scores"]["test"]["candidate"] == run["metrics"]["test"]["accuracy"] < 0.7
     assert "misses retrain.floor" in result["reason"]
 
-    dataset = Store(mill.store).dataset("d")
-    first, warm = (found.model_copy(update={"trained_since": None}) for found in dataset.runs())  # As in format 1.
-    assert (trained_since(dataset, first), trained_since(dataset, warm)) == (1, 1)
-    assert trained_since(dataset, warm.model_copy(update={"notes": ()})) == 2
-
 
 def test_a_warm_start_and_a_verdict_follow_a_class_to_its_new_id(mill, tmp_path):
     settings = {"train__model": "softmax", "train__batch_size": 8, "retrain__warm_start": True}
@@ -260,7 +254,7 @@ def test_an_edit_to_a_users_model_trains_again_and_no_edit_does_not(mill, tmp_pa
         return (mill.retrain(source, train__model="edited:build", train__epochs=1)["train"] or {}).get("run")
 
     first = retrained(NAN_FOR_BRIGHT.format(limit=2))
-    (tmp_path / f"store/datasets/d/runs/{first}/code.json").unlink()  # As in format 1.
+    (tmp_path / f"store/datasets/d/runs/{first}/code.json").unlink()  # The name alone must do.
     assert retrained(NAN_FOR_BRIGHT.format(limit=2) + "# A remark.\n") is None
     assert retrained(NAN_FOR_BRIGHT.format(limit=30)) not in (None, first)
     assert retrained(NAN_FOR_BRIGHT.format(limit=30)) is None

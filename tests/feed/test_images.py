@@ -137,7 +137,7 @@ def test_an_interlaced_png_is_decoded():
 
 
 @pytest.mark.parametrize("stored_as", ["JPEG", "PNG", "raw"])
-def test_a_model_of_the_first_release_gets_the_pixels_that_tensorflow_gave_it(stored_as):
+def test_a_model_that_asks_for_tensorflows_scaling_gets_its_very_pixels(stored_as):
     image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (150, 211, 3), np.uint8))
     found, data = scaled(image, stored_as, (32, 32, 3), "tensorflow")
     whole = np.asarray(image) if stored_as == "raw" else tf.io.decode_jpeg(data, dct_method="INTEGER_ACCURATE")
@@ -157,7 +157,7 @@ def test_batches_of_large_photos_at_their_stored_size_are_warned_of(mill, tmp_pa
 
 
 @pytest.mark.parametrize("width", [1, 7, 8])
-def test_a_narrow_jpeg_has_its_height_and_is_read_where_release_0_1_recorded_less(width):
+def test_a_narrow_jpeg_has_its_height_and_is_read_where_its_record_says_less(width):
     data = encoded(np.full((300, width, 3), 90, np.uint8), "JPEG")
     assert prepare_picture(data, ImageSettings(), LimitSettings()) == (data, 300, width, 3)
     records = [{"image": data, "height": height, "width": width} for height in (300, 300 if width == 8 else 38)]

@@ -36,6 +36,8 @@ def add_run(dataset, version, number):
         libraries={},
         notes=(),
         files=(),
+        metric="accuracy",
+        trained_since=version,
     )
     dataset.run_folder(run.run).write("run.json", run.to_bytes())
     return run

@@ -13,8 +13,7 @@ from support.data import numbered_images, write, write_idx, write_photos
 from support.servers import ROOT
 from support.sounds import sound_file, tone
 
-from shardmill.errors import ConfigError, DataError, StoreError
-from shardmill.storage.store import Store
+from shardmill.errors import StoreError
 
 FIXTURE = ROOT / "tests/fixtures/format-1"
 
@@ -38,28 +37,11 @@ def test_a_store_of_format_1_opens_whole_and_can_be_added_to(mill, tmp_path):
     assert len(mill.cli("predict", "rows", FIXTURE / "rows.csv")["predictions"]) == 12
 
 
-def test_photos_of_format_1_go_on_being_shrunk_by_pillow(mill):
+def test_a_new_version_over_format_1_is_of_format_3_and_names_no_scaler(mill):
     shutil.copytree(FIXTURE / "store", mill.store)
-    for name, scaler in (("photos", "pillow"), ("new", "simd")):
-        mill.cli("ingest", FIXTURE / "photos", "--direct", "--name", name, "--set", "image.size=2")
-        assert Store(str(mill.store)).dataset(name).latest().settings.image.scaler == scaler
-
-
-def test_a_kind_of_source_that_was_misread_says_so_and_still_meets_the_gates(mill, tmp_path):
-    shutil.copytree(FIXTURE / "store", mill.store)
-    write(tmp_path / "rows/test.csv", "n,x\n50,1.5\n")
-    write(tmp_path / "rows/train.csv", "n,x,label\n" + "".join(f"{n},0.5,{'ab'[n % 2]}\n" for n in range(20, 40)))
-    with pytest.raises(ConfigError, match="shares nothing with it"):
-        mill.ingest(tmp_path / "rows", name=None)
-
-    rows = (FIXTURE / "rows.csv").read_text().splitlines(keepends=True)
-    write(tmp_path / "rows/train.csv", "".join(rows[:4]))
-    with pytest.raises(DataError, match="quality.max_lost"):
-        mill.ingest(tmp_path / "rows", name="rows")
-
-    write(tmp_path / "rows/train.csv", "".join(rows))
-    notes = mill.ingest(tmp_path / "rows", name="rows")["notes"]
-    assert "The release that made rows@2 misread such sources. Now the rows of test.csv are unlabelled." in notes
+    mill.ingest(FIXTURE / "photos", name="photos", image__size=2)
+    written = json.loads(Path(mill.store, "datasets/photos/versions/000002.json").read_text())
+    assert (written["format_version"], written["settings"]["image"]) == (3, {"size": 2, "quality": 90})
 
 
 def test_a_run_of_format_1_whose_nan_was_stored_as_null_opens(mill, tmp_path):

@@ -13,10 +13,13 @@ from support.data import write, write_photos
 from shardmill.cli import summaries
 from shardmill.errors import ConfigError, StoreError
 from shardmill.ingest.erasure import erase_past
+from shardmill.schema.recipe import Entry, Recipe
+from shardmill.schema.settings import SourceSettings
 from shardmill.storage import local
 from shardmill.storage.gc import collect
 from shardmill.storage.leases import leased
 from shardmill.storage.locations import open_folder
+from shardmill.storage.manifest import Amendment
 from shardmill.storage.store import Store
 
 PERSON = "zelindaquovax"
@@ -67,6 +70,16 @@ def test_gc_says_what_keeps_each_byte(mill, tmp_path):
         "other files": 70_000,
     }
     assert "       0.1 MB  other files" in summaries.sweeps(result)
+
+
+@pytest.mark.parametrize(("version", "outlives_erasure"), [(3, True), (2, False)])
+def test_gc_keeps_an_amended_recipe_and_an_erasure_frees_it_with_its_version(mill, tmp_path, version, outlives_erasure):
+    dataset = three_versions(mill, tmp_path)
+    recipe = Recipe(read=(Entry.of("table", "t.csv"),))
+    dataset.amend(Amendment(version=version, recipe=recipe, source=SourceSettings(exclude=[PERSON])))
+    assert "the recipe" in [kept.reason for kept in collect(dataset, 1, dry_run=False).kept]
+    assert collect(dataset, 1, dry_run=False, erase=True).left == ()
+    assert bool(dataset.folder.stat("recipe.json")) == outlives_erasure
 
 
 def unpacked(name, data):

@@ -13,7 +13,7 @@ from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import Run
 from shardmill.storage.store import DatasetStore
 from shardmill.targets.predictions import Predictions, lead
-from shardmill.training.held_out import HeldOut, trained_since
+from shardmill.training.held_out import HeldOut
 from shardmill.versions.diff import compare_versions
 from shardmill.versions.history import load_history, unseen
 from shardmill.versions.slices import Slice
@@ -35,7 +35,7 @@ class FairRecords(NamedTuple):
 
 def fair_records(dataset: DatasetStore, manifest: Manifest, held: HeldOut, promoted: Run) -> FairRecords:
     """Narrow the candidate's held-out records to those that the promoted model can be scored on too."""
-    its_version, since = dataset.manifest(promoted.version), trained_since(dataset, promoted)
+    its_version, since = dataset.manifest(promoted.version), promoted.trained_since
     both = compare_versions((dataset, its_version), (dataset, manifest))
     rows = np.flatnonzero(both.new.split == SPLITS.index(held.split))
     matched = both.matched[rows]

@@ -47,7 +47,7 @@ def run_report(job: TrainingJob, run: Run, scored: ScoredSplit | None) -> RunRep
 def _result(run: Run, manifest: Manifest, scored: ScoredSplit | None) -> Section:
     blocks: list[Block] = []
     if scored:
-        split, metric, baseline = scored.held.split, run.metric or "", run.metrics["baseline"]
+        split, metric, baseline = scored.held.split, run.metric, run.metrics["baseline"]
         if metric in run.intervals[split]:
             score, guess = cell_text(run.metrics[split][metric]), trainable_target_of(manifest).guess
             headline = (

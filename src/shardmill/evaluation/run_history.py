@@ -39,11 +39,11 @@ class Score:
 
 
 def score_of(run: Run, metric: str | None = None) -> Score | None:
-    """On the test split, else on validation. By the run's own metric, or by its first if it is of format 1."""
+    """On the test split, else on validation. By the run's own metric, unless another is given."""
     split = next((split for split in ("test", "validation") if run.metrics.get(split)), None)
     if split is None:
         return None
-    metric = metric or run.metric or next(iter(run.metrics[split]))
+    metric = metric or run.metric
     value = run.metrics[split].get(metric)
     return None if value is None else Score(split, metric, value, run.intervals.get(split, {}).get(metric))
 

@@ -11,7 +11,7 @@ from shardmill.schema.notice import Notice
 from shardmill.schema.settings import RetrainSettings
 from shardmill.storage.runs import Run, SliceScore, Verdict
 from shardmill.targets.predictions import Predictions, lead
-from shardmill.training.held_out import HeldOut, held_out, trained_since
+from shardmill.training.held_out import HeldOut, held_out
 from shardmill.training.metric import chosen_metric
 from shardmill.versions.slices import slices_of
 
@@ -23,8 +23,7 @@ Predict = Callable[[str, str], Predictions]
 
 def judging_settings(settings: RetrainSettings) -> dict[str, object]:
     """The settings that a verdict depends on. If they change, a run that was refused is judged again."""
-    slices = {"slices"} if settings.slices else set()  # Verdicts of format 1 have none, and still stand.
-    return settings.model_dump(include={"metric", "tolerance", "floor", *slices})
+    return settings.model_dump(mode="json", include={"metric", "tolerance", "floor", "slices"})
 
 
 def judge(candidate: FinishedRun, promoted: Run | None, predict: Predict) -> Verdict:
@@ -91,7 +90,7 @@ class _Judge:
 
     def _split(self) -> HeldOut:
         """The test split, or the validation split if only that gives a score."""
-        since = trained_since(self.dataset, self.run)
+        since = self.run.trained_since
         test = held_out(self.dataset, self.manifest, "test", since)
         if not test.no_score:
             return test

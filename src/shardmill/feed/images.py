@@ -145,7 +145,7 @@ class _AugmentedPixels(CoveringImages):
 
 
 class _ByTensorFlow(CoveringImages):
-    """Images as the models of release 0.1 saw them. Those are no longer trained, so this does not augment."""
+    """Images that TensorFlow decodes and scales. No training asks for these, so this does not augment."""
 
     def __init__(self, feature: str, shape: ImageShape, kinds: Sequence[str]) -> None:
         from shardmill.feed.tensorflow_scaling import scaler

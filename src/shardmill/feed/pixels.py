@@ -12,7 +12,7 @@ from shardmill.records.arrays import BINARY, each, whole
 from shardmill.records.png import png_pixels
 
 _JPEG_COLOURS = {1: "GRAY", 3: "RGB", 4: "RGBA"}
-_NARROW = 8  # Release 0.1 recorded too small a height for a JPEG that is narrower.
+_NARROW = 8  # A narrower JPEG's record may understate its height, so no buffer is sized by that.
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 

@@ -1,4 +1,4 @@
-"""The decoding and scaling of release 0.1, for the models that were trained on it. Its pixels must never change."""
+"""Decoding and scaling by TensorFlow, for the models whose card asks for it. Its pixels must never change."""
 
 from collections.abc import Callable
 from typing import Any

@@ -23,7 +23,7 @@ _BYTES_AT_ONCE = 32 << 20
 
 @dataclass(frozen=True)
 class Columns:
-    """The columns of a table of predictions. What the first release did not have comes last."""
+    """The columns of a table of predictions. The answer comes first, and the optional columns last."""
 
     target: TrainableTarget
     id_name: str | None

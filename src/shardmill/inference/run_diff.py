@@ -22,7 +22,7 @@ from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import Run
 from shardmill.storage.store import DatasetStore
 from shardmill.targets.registry import trainable_target_of
-from shardmill.training.held_out import held_out, trained_since
+from shardmill.training.held_out import held_out
 
 MOST_LISTED = 100
 
@@ -63,7 +63,7 @@ def diff_runs(
 
 
 def _differing(one: dict[str, Any], other: dict[str, Any]) -> dict[str, list[Any]]:
-    """A setting that an older release did not have is no difference."""
+    """A setting that only one of the runs records is no difference."""
     return {key: [value, other[key]] for key, value in one.items() if other.get(key, value) != value}
 
 
@@ -98,7 +98,7 @@ def _on_the_same_records(
     """Both models' scores on those of a split's records that neither trained on, if there are any."""
     fair = np.ones(manifest.count(split), bool)
     for run in (one, other):
-        held = held_out(dataset, manifest, split, trained_since(dataset, run))
+        held = held_out(dataset, manifest, split, run.trained_since)
         if held.no_score:
             return None
         fair &= fair_records(dataset, manifest, held, run).unseen

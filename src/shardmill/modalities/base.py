@@ -13,7 +13,7 @@ _MOST_COLUMNS = 12
 Scaling = Literal["cover", "pad", "tensorflow"]
 """How an image is brought to a model's shape: scaled to cover it and cropped, or scaled to fit it and padded.
 
-"tensorflow" covers it too, with the very pixels of release 0.1, which TensorFlow decoded and scaled.
+"tensorflow" covers it too, with TensorFlow's decoder and resizing, whose pixels differ slightly.
 """
 
 

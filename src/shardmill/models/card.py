@@ -22,8 +22,7 @@ class Card(Document):
     reading: Reading
     settings: ConversionSettings
     audio_shape: AudioShape | None = None
-    scaling: Scaling = "tensorflow"
-    """How its images were scaled. A card that does not say is from before there was another way."""
+    scaling: Scaling = "cover"
     features: str | None = None
     """The key of its trunk's stored features, if that was frozen all along. It can then be scored by its head alone."""
 

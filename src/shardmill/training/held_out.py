@@ -1,17 +1,13 @@
 """Which records a model may be scored on: those that neither it nor any model that it started from trained on."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
 
 from shardmill.storage.manifest import Manifest
-from shardmill.storage.runs import Run
 from shardmill.storage.store import DatasetStore
 from shardmill.targets.registry import trainable_target_of
 from shardmill.versions.history import unseen
-
-_WARM_START_NOTE = re.compile(r"It starts from the weights of (.+)\.")
 
 
 @dataclass(frozen=True)
@@ -37,16 +33,3 @@ def held_out(dataset: DatasetStore, manifest: Manifest, split: str, since: int) 
         cause = "are in the train split too" if since >= manifest.version else "have been in a train split"
         return HeldOut(split, usable, f"All {len(usable):,} {split} records {cause}")
     return HeldOut(split, usable, trainable_target_of(manifest).why_unscorable(manifest, split))
-
-
-def trained_since(dataset: DatasetStore, run: Run) -> int:
-    """The oldest version that a run's weights, or any that they started from, trained on."""
-    if run.trained_since is not None:
-        return run.trained_since
-    # Format 1 kept only a note of a warm start. If the run that it names is gone, that may have seen any version.
-    for note in run.notes:
-        if found := _WARM_START_NOTE.fullmatch(note):
-            earlier = dataset.run(found[1])
-            sound = earlier is not None and earlier.finished < run.finished  # An id is used again after `gc`.
-            return min(run.version, trained_since(dataset, earlier)) if earlier and sound else 1
-    return run.version

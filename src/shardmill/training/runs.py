@@ -53,8 +53,7 @@ def run_name(dataset: DatasetStore, manifest: Manifest, config: Config, warm_sta
     code = code_digest(model, config.code_dir) if is_code_reference(model) else None
     if code is None:
         return plain
-    # The plain name stands for the code that it was first seen with. Runs of format 1 did not record theirs, and so
-    # keep their names; only code that differs from the first gets a name of its own.
+    # The plain name stands for the code that it was first seen with. Only other code gets a name of its own.
     edited = f"{manifest.dataset}-v{manifest.version}-{key_of(*facts, code)[:8]}"
     if dataset.run_folder(edited).names():
         return edited

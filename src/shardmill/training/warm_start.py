@@ -7,7 +7,6 @@ import numpy as np
 
 from shardmill.models.card import Card
 from shardmill.models.profile import overruled_columns
-from shardmill.training.held_out import trained_since
 from shardmill.training.jobs import TrainingJob
 from shardmill.training.saving import load_model
 
@@ -61,4 +60,4 @@ def load_warm_start(job: TrainingJob, run: str) -> WarmStart | None:
     if finished is None:
         return None
     model, card = load_model(job.dataset.run_folder(run), job.config.code_dir)
-    return WarmStart(run, finished.version, model, card, trained_since(job.dataset, finished))
+    return WarmStart(run, finished.version, model, card, finished.trained_since)

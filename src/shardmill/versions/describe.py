@@ -56,7 +56,7 @@ def _describe_rejects(dataset: DatasetStore, rejects: Rejects) -> dict[str, Any]
 def describe_run(dataset: DatasetStore, run: Run) -> dict[str, Any]:
     """How a run went, and where its files are."""
     url = dataset.run_folder(run.run).url
-    return run.model_dump(mode="json", exclude={"format_version", "history", "files", "model", "features"}) | {
+    return run.stated(exclude={"history", "files", "model", "features"}) | {
         "dataset": dataset.name,
         "architecture": run.model,
         "model": url("model.keras"),
@@ -83,7 +83,7 @@ def describe_dataset(dataset: DatasetStore, manifest: Manifest) -> dict[str, Any
             for run, verdict in zip(runs, verdicts, strict=True)
         ],
         "promoted": promoted,
-        "promotions": [promotion.model_dump(exclude={"format_version"}) for promotion in promotions],
+        "promotions": [promotion.stated() for promotion in promotions],
     }
 
 

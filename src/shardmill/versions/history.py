@@ -16,12 +16,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardmill.errors import DamageError, MissingError
-from shardmill.records.grouping import looked_up, positions_in
+from shardmill.records.grouping import looked_up
 from shardmill.records.hashes import checksum
 from shardmill.schema.reading import Column
-from shardmill.schema.splits import ALL_SPLITS, NO_SPLIT, SPLITS, TRAIN
+from shardmill.schema.splits import ALL_SPLITS
 from shardmill.storage.folder import Folder
-from shardmill.storage.manifest import HistoryFiles, Manifest, Shard
+from shardmill.storage.manifest import HistoryFiles, Manifest
+from shardmill.storage.migration import ReplayedHistory
 from shardmill.storage.store import DatasetStore
 from shardmill.versions.records import load_shards
 
@@ -76,14 +77,13 @@ def latest_of_each(*tables: np.ndarray) -> np.ndarray:
 
 
 def load_history(dataset: DatasetStore, manifest: Manifest) -> History:
-    """A version's history. That of format 1 is worked out from the earlier versions that the store still has."""
-    if (files := manifest.history) is None:
-        return _rebuilt(dataset, manifest, since=1)
+    """A version's history."""
+    tables = _tables_of(dataset, manifest)
     return History(
-        withdrawn=_read(dataset.folder, files.withdrawn, WITHDRAWN),
-        trained=_read(dataset.folder, files.trained, TRAINED),
-        groups=_read(dataset.folder, files.groups, GROUPS),
-        schemas=files.schemas,
+        withdrawn=_rows(tables.table("withdrawn"), WITHDRAWN),
+        trained=_rows(tables.table("trained"), TRAINED),
+        groups=_rows(tables.table("groups"), GROUPS),
+        schemas=distinct_schemas(*tables.schemas),
     )
 
 
@@ -91,11 +91,7 @@ def former_schemas(dataset: DatasetStore, manifest: Manifest) -> Schemas:
     """The columns under which a table's rows must be hashed to be recognised, this version's first."""
     if not manifest.reading.columns:
         return ()
-    if manifest.history:
-        earlier = manifest.history.schemas
-    else:
-        earlier = tuple(version.reading.columns for version in _earlier_versions(dataset, manifest, since=1))
-    return distinct_schemas(manifest.reading.columns, *earlier)
+    return distinct_schemas(manifest.reading.columns, *_tables_of(dataset, manifest).schemas)
 
 
 def distinct_schemas(*schemas: tuple[Column, ...]) -> Schemas:
@@ -105,47 +101,37 @@ def distinct_schemas(*schemas: tuple[Column, ...]) -> Schemas:
 
 def unseen(dataset: DatasetStore, manifest: Manifest, split: str, since: int) -> np.ndarray:
     """Which of a split's records, in stored order, were in no train split from version `since` up to this one."""
-    if manifest.history:
-        history = History(trained=_read(dataset.folder, manifest.history.trained, TRAINED))
-    else:
-        history = _rebuilt(dataset, manifest, since)
+    history = History(trained=_rows(_tables_of(dataset, manifest).table("trained"), TRAINED))
     if not len(history.trained):
         return np.ones(manifest.count(split), bool)
     records = load_shards(dataset.folder, [(ALL_SPLITS.index(split), shard) for shard in manifest.splits[split]])
     return history.last_trained(records.identity) < max(since, 1)
 
 
-def _earlier_versions(dataset: DatasetStore, manifest: Manifest, since: int) -> list[Manifest]:
-    """Newest first."""
-    numbers = [number for number in reversed(dataset.versions()) if since <= number < manifest.version]
-    return list(dataset.folder.fetch_each(dataset.manifest, numbers))
+@dataclass(frozen=True)
+class _StoredHistory:
+    """The files that a manifest names."""
+
+    folder: Folder
+    files: HistoryFiles
+
+    @property
+    def schemas(self) -> Schemas:
+        return self.files.schemas
+
+    def table(self, name: str) -> dict[str, np.ndarray]:
+        path = getattr(self.files, name)
+        return _read(self.folder, path) if path else {}
 
 
-def _rebuilt(dataset: DatasetStore, manifest: Manifest, since: int) -> History:
-    """Shards are shared between versions, so each is read once, for the newest version that has it."""
+def _tables_of(dataset: DatasetStore, manifest: Manifest) -> _StoredHistory | ReplayedHistory:
+    if manifest.history:
+        return _StoredHistory(dataset.folder, manifest.history)
+    return ReplayedHistory(dataset.folder, manifest.version, dataset.versions())
 
-    def placed(version: Manifest) -> list[tuple[int, Shard]]:
-        return [(at, shard) for at, split in enumerate(SPLITS) for shard in version.splits[split]]
 
-    live = load_shards(dataset.folder, placed(manifest))
-    in_train = live.split == TRAIN
-    leaked = live.identity[~in_train]
-    leaked = leaked[positions_in(live.identity[in_train], leaked) >= 0]
-    withdrawn, trained = [np.empty(0, WITHDRAWN)], [rows_of(TRAINED, identity=leaked, version=manifest.version)]
-
-    earlier, done = _earlier_versions(dataset, manifest, since), set(placed(manifest))
-    splits_stand = True
-    for version in earlier:
-        records = load_shards(dataset.folder, [pair for pair in placed(version) if pair not in done], True)
-        done.update(placed(version))
-        splits_stand &= version.settings.split.model_dump() == manifest.settings.split.model_dump()
-        splits_now = looked_up(live.identity, live.split, records.identity, NO_SPLIT)
-        gone, left_train = splits_now == NO_SPLIT, (records.split == TRAIN) & (splits_now != TRAIN)
-        contents, splits = records.identity[gone], records.split[gone] if splits_stand else NO_SPLIT
-        withdrawn.append(rows_of(WITHDRAWN, content=contents, identity=contents, split=splits))
-        trained.append(rows_of(TRAINED, identity=records.identity[left_train], version=version.version))
-    schemas = distinct_schemas(*(version.reading.columns for version in earlier))
-    return History(first_of_each("content", *withdrawn), latest_of_each(*trained), schemas=schemas)
+def _rows(columns: dict[str, np.ndarray], kind: np.dtype) -> np.ndarray:
+    return rows_of(kind, **columns) if columns else np.empty(0, kind)
 
 
 def _write(folder: Folder, rows: np.ndarray) -> str | None:
@@ -160,9 +146,7 @@ def _write(folder: Folder, rows: np.ndarray) -> str | None:
     return path
 
 
-def _read(folder: Folder, path: str | None, kind: np.dtype) -> np.ndarray:
-    if path is None:
-        return np.empty(0, kind)
+def _read(folder: Folder, path: str) -> dict[str, np.ndarray]:
     remedy = "Restore it from a copy, or go on without it: ingest the source with --set ingest.rebuild=true."
     try:
         data = folder.read(path)
@@ -171,4 +155,4 @@ def _read(folder: Folder, path: str | None, kind: np.dtype) -> np.ndarray:
     if checksum(data) not in path:
         raise DamageError(f"{folder.url(path)}, the history of the splits, fails its checksum. {remedy}")
     table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
-    return rows_of(kind, **{name: table[name].to_numpy() for name in table.column_names})
+    return {name: table[name].to_numpy() for name in table.column_names}
