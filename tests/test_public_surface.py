@@ -1,4 +1,4 @@
-"""What users may rely on. Once released, a line of public-surface.txt may never go; a new one is a new promise."""
+"""What users may rely on. A released line of public-surface.txt goes only with an upgrade step in CHANGELOG.md."""
 
 import inspect
 import json

@@ -1,1 +1,4 @@
-"""What release 0.1.0 (commit e053199) did, which every later one must do too. Never change an expected value."""
+"""What commits e053199 (format 1) and ead6a00 (format 2) did, which every later release must do too.
+
+Never change an expected value.
+"""

@@ -10,6 +10,7 @@ from support.data import numbers_in, write
 from pins import inputs
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "release-0.1.0"
+FORMAT_2 = FIXTURES.with_name("format-2")
 SPLITS = ("train", "validation", "test")
 
 
@@ -81,6 +82,24 @@ TRAINED = {"photos": ("--model", "softmax", *settings("train.batch_size=8")), "v
 KILLED = ("train", "photos", "--direct", "--model", "softmax", "--epochs", 8, *settings("train.batch_size=3"))
 """The command of the store's unfinished run."""
 
+SHRUNK = settings("image.size=8")
+STORED_2 = by_name(
+    Case("photos", inputs.photos, (30,), png_number),
+    Case("visits.csv", inputs.visits, (160, 140), lambda record: record["id"], VISITS),
+    Case("listed", inputs.listed, (30,), png_number),
+    Case("boxes", inputs.boxes, (20,), png_number),
+    Case("reviews", inputs.reviews, (20,), review_number),
+    Case("small", inputs.photos, (30,), lambda record: record["source"], SHRUNK),
+    Case("scans.parquet", inputs.numbered_scans, (30,), lambda record: record["number"], SHRUNK),
+)
+"""The store of format 2. The second version of `visits` withdraws rows."""
+SHRUNK_BY_PILLOW = ("small", "scans")
+TRAINED_2 = {
+    "photos": TRAINED["photos"],
+    "small": TRAINED["photos"],
+    "visits": ("--epochs", 12, *settings("retrain.warm_start=true", "retrain.floor=0.5")),
+}
+
 FEEDS = {
     "two epochs": ("digits@1", {"epochs": 2}),
     "another seed": ("digits@1", {"seed": 5}),
@@ -113,11 +132,20 @@ def batches(data, arguments):
 
 def unseen(name, folder):
     """A few inputs to predict, which the models were not trained on."""
-    if name == "photos":
+    if name != "visits":
         return [write(folder / f"{colour}.png", inputs.png(colour, 200)) for colour in inputs.COLOURS]
     rows = "id,patient,age,dose,ward\n1,p1,33,2.5,north\n2,p999,,30.0,south\n3,p7,71,,\n4,p2,50,16.25,west\n"
     return [write(folder / "unseen.csv", rows)]
 
 
-def released(name):
-    return json.loads((FIXTURES / f"{name}.json").read_text())
+def released(name, folder=FIXTURES):
+    return json.loads((folder / f"{name}.json").read_text())
+
+
+def cut_to(released, found):
+    """`found` without the fields that later releases added."""
+    if isinstance(released, dict):
+        return {key: cut_to(value, found[key]) for key, value in released.items()}
+    if isinstance(released, list):
+        return [cut_to(*pair) for pair in zip(released, found, strict=True)]
+    return found

@@ -10,6 +10,7 @@ import zlib
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from support.annotations import coco
 from support.data import write, write_idx
 
 COLOURS = ("red", "green", "blue")
@@ -103,7 +104,35 @@ def credited_scans(path, count):
     return path
 
 
+def numbered_scans(path, count):
+    """The same, with a column that still tells the rows apart once their images are shrunk."""
+    pq.write_table(_image_table(count).append_column("number", pa.array(range(count))), path)
+    return path
+
+
 def _image_table(count):
     labels = [COLOURS[number % 2] for number in range(count)]
     images = [{"bytes": png(label, number), "path": f"{number}.png"} for number, label in enumerate(labels)]
     return pa.table({"image": images, "label": labels})
+
+
+def listed(path, count):
+    """PNGs in one folder, beside a table of their labels with one more column."""
+    lines = ["file,label,studio"]
+    for number in range(count):
+        colour = COLOURS[number % 2]
+        write(path / f"images/{number}.png", png(colour, number))
+        lines.append(f"{number}.png,{colour},studio {number % 3}")
+    write(path / "labels.csv", "\n".join(lines) + "\n")
+    return path
+
+
+def boxes(path, count):
+    """PNGs beside a COCO file, which gives each one or two boxes."""
+    images = {}
+    for number in range(count):
+        write(path / f"images/{number}.png", png("blue", number))
+        drawn = [("red", number % 5, 1, 8, 7), ("green", 9, number % 4, 15, 11)]
+        images[f"{number}.png"] = (16, 12), drawn[: 1 + number % 2]
+    write(path / "annotations.json", coco(images, COLOURS[:2]))
+    return path

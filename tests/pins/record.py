@@ -1,8 +1,9 @@
-"""How tests/fixtures/release-0.1.0 was made. Never make it again: for a later release, record another folder.
+"""How the pinned fixtures were made. Never make one again: for a later release, record another folder.
 
-With the release installed, and an empty /data, so that no path of one machine is stored:
+With that commit installed, and an empty /data, so that no path of one machine is stored:
 
-    PYTHONPATH=tests python -m pins.record conversions|store|deployments DESTINATION
+    PYTHONPATH=tests python -m pins.record conversions|store tests/fixtures/release-0.1.0    # e053199
+    PYTHONPATH=tests python -m pins.record store-2 tests/fixtures/format-2                   # ead6a00
 """
 
 import json
@@ -11,17 +12,16 @@ import re
 import shutil
 import subprocess
 import sys
-from importlib import resources
 from pathlib import Path
 
-import numpy as np
 import psutil
 from support import servers
+from support.backbones import tiny_resnet
 from support.data import write
-from support.prefect import kill_family, prefect_server
+from support.prefect import kill_family
 
 import shardmill
-from pins import cases, inputs
+from pins import cases
 
 DATA = Path("/data")
 
@@ -51,30 +51,49 @@ def conversions(destination):
 
 
 def store(destination):
-    import keras
-
     location = DATA / "store"
     photos, visits, scans = cases.STORED.values()
     cli(location, "run", *photos.arguments(DATA, *photos.counts), *cases.TRAINED["photos"])
     for count in visits.counts:
         cli(location, "retrain", *visits.arguments(DATA, count), *cases.TRAINED["visits"])
     cli(location, "ingest", *scans.arguments(DATA, *scans.counts))
+    return kept(location, destination, cases.STORED, cases.TRAINED)
+
+
+def store_2(destination):
+    location = DATA / "store"
+    for name, case in cases.STORED_2.items():
+        scaler = cases.settings("image.scaler=pillow") if name in cases.SHRUNK_BY_PILLOW else ()
+        flow = ("retrain", *cases.TRAINED_2[name]) if name in cases.TRAINED_2 else ("ingest",)
+        for count in case.counts:
+            cli(location, *flow, *case.arguments(DATA, count), *scaler)
+    backbone = tiny_resnet(DATA / "backbone")
+    cli(location, "train", "listed", "--direct", "--model", backbone, "--epochs", 1)
+    shutil.copytree(backbone, destination / "backbone")
+    found = kept(location, destination, cases.STORED_2, cases.TRAINED_2)
+    for report in destination.glob("store/datasets/*/runs/*/report.html"):  # Large files that Shardmill never reads.
+        shutil.rmtree(report.with_name("saved_model"))
+        report.unlink()
+    return found
+
+
+def kept(location, destination, stored, trained):
+    """Add a killed run, copy the store, and give what the release says of it."""
     checkpoint = kill_training(location)
-    for disposable in [*location.glob("datasets/*/leases"), *location.glob("datasets/*/work")]:
-        shutil.rmtree(disposable)  # A lease names the machine.
+    for disposable in ("leases", "work", "runs/*/claims"):
+        for folder in location.glob(f"datasets/*/{disposable}"):
+            shutil.rmtree(folder)  # A lease or a claim names the machine.
     shutil.copytree(location, destination / "store")
 
     found = {"versions": {}, "shown": {}, "predictions": {}}
-    for name, case in cases.STORED.items():
+    for name, case in stored.items():
         found["shown"][name] = cli(location, "show", name)
         for version in range(1, len(case.counts) + 1):
             data = shardmill.open_dataset(f"{name}@{version}", location)
             found["versions"][f"{name}@{version}"] = {"classes": data.classes, "members": case.members(data)}
-    for name in cases.TRAINED:
+    for name in trained:
         found["predictions"][name] = cli(location, "predict", name, *cases.unseen(name, DATA / "unseen"))["predictions"]
-    resumed = cli(location, *cases.KILLED)
-    np.savez(destination / "resumed-weights.npz", *keras.saving.load_model(resumed["model"]).get_weights())
-    return found | {"resumed": {"step": int(checkpoint.name[:12]), "result": resumed}}
+    return found | {"resumed": {"step": int(checkpoint.name[:12]), "result": cli(location, *cases.KILLED)}}
 
 
 def kill_training(location):
@@ -90,34 +109,10 @@ def kill_training(location):
     return checkpoints()[-1]
 
 
-def deployments(destination):
-    folder = DATA / "deployed"
-    source = inputs.photos(folder / "photos", 40)
-    deploy = '[deploy]\nsettle_seconds = 0\npool = "shardmill"\ntrain_pool = "training"\n'
-    config = write(folder / "c.toml", f'name = "by-command"\nsource.uri = "photos"\ntrain.model = "softmax"\n{deploy}')
-    variables = {"SHARDMILL_NAME": "by-yaml", "SHARDMILL_SOURCE": source, "SHARDMILL_STORE": folder / "store"}
-    yaml = shutil.copy(resources.files("shardmill.deployments") / "prefect.yaml", folder)
-    with prefect_server(folder / "server") as api:
-        os.environ["PREFECT_API_URL"] = api.url
-        cli(folder / "store", "deploy", config)
-        prefect = [sys.executable, "-m", "prefect", "--no-prompt", "deploy", "--prefect-file", yaml, "--all"]
-        subprocess.run(prefect, cwd=folder, env=os.environ | variables, check=True)
-        flows = {flow["id"]: flow["name"] for flow in api.find("flows")}
-        registered = api.find("deployments")
-
-    fields = ["name", "entrypoint", "path", "pull_steps", "parameters", "parameter_openapi_schema"]
-    fields += ["enforce_parameter_schema", "work_pool_name", "job_variables", "tags"]
-    found = [{"flow": flows[one["flow_id"]]} | {field: one[field] for field in fields} for one in registered]
-    # Every schema has the same long definitions of the settings, so they are kept once.
-    first, *others = (one["parameter_openapi_schema"].pop("definitions") for one in found)
-    assert all(other == first for other in others)
-    return {"deployments": sorted(found, key=lambda one: (one["name"], one["flow"])), "definitions": first}
-
-
 if __name__ == "__main__":
     os.environ.update(servers.OFFLINE, SHARDMILL_CACHE=str(DATA / "cache"))
     part, destination = sys.argv[1], Path(sys.argv[2])
-    recorded = {"conversions": conversions, "store": store, "deployments": deployments}[part](destination)
+    recorded = {"conversions": conversions, "store": store, "store-2": store_2}[part](destination)
     text = json.dumps(recorded, indent=1)
     one_line_for_numbers = re.sub(r"\[[\d\s,.]+\]", lambda numbers: json.dumps(json.loads(numbers[0])), text)
     write(destination / f"{part}.json", one_line_for_numbers + "\n")

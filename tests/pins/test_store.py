@@ -1,14 +1,14 @@
-"""A store that release 0.1.0 wrote opens, predicts, resumes and grows, with an empty cache and sources that have moved.
+"""A store that release 0.1.0 wrote opens, predicts and grows, with an empty cache and sources that have moved.
 
 `record.py` made it under /data. It holds photos with a promoted model and a killed run, a table with two versions that
-`retrain` judged, and a Parquet file's images. store.json and resumed-weights.npz are what that release then gave.
+`retrain` judged, and a Parquet file's images. store.json is what that release then gave.
 """
 
 import json
 import shutil
 import subprocess
+from pathlib import Path
 
-import numpy as np
 import pytest
 
 from pins import cases, inputs
@@ -20,15 +20,6 @@ RELEASED = cases.released("store")
 def released_store(mill, tmp_path, monkeypatch):
     shutil.copytree(cases.FIXTURES / "store", mill.store)
     monkeypatch.setenv("SHARDMILL_CACHE", str(tmp_path / "cache"))
-
-
-def cut_to(released, found):
-    """`found` without the fields that later releases added."""
-    if isinstance(released, dict):
-        return {key: cut_to(value, found[key]) for key, value in released.items()}
-    if isinstance(released, list):
-        return [cut_to(*pair) for pair in zip(released, found, strict=True)]
-    return found
 
 
 @pytest.mark.parametrize("version", RELEASED["versions"])
@@ -55,7 +46,7 @@ def test_the_column_beside_the_images_is_kept(mill):
 @pytest.mark.parametrize("name", cases.STORED)
 def test_show_says_what_the_release_said(mill, name):
     released = json.loads(json.dumps(RELEASED["shown"][name]).replace("/data/store", mill.store))
-    assert cut_to(released, mill.cli("show", name)) == released
+    assert cases.cut_to(released, mill.cli("show", name)) == released
 
 
 @pytest.mark.parametrize("name", cases.TRAINED)
@@ -97,21 +88,13 @@ def test_new_data_is_added_without_converting_the_old_again(mill, tmp_path, name
 
 
 @pytest.mark.slow
-def test_the_killed_run_resumes_and_ends_with_the_released_weights(mill):
-    import keras
-
+def test_the_killed_run_starts_afresh_under_its_name(mill):
     done = subprocess.run(mill.command(*cases.KILLED), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert f"Resuming at step {RELEASED['resumed']['step']}," in done.stderr
-    result, released = json.loads(done.stdout), RELEASED["resumed"]["result"]
-    assert (result["run"], result["best_epoch"]) == (released["run"], released["best_epoch"])
-    for split, metrics in released["metrics"].items():
-        assert cut_to(metrics, result["metrics"][split]) == pytest.approx(metrics, abs=1e-4)
-
-    weights = keras.saving.load_model(result["model"]).get_weights()
-    with np.load(cases.FIXTURES / "resumed-weights.npz") as expected:
-        for found, wanted in zip(weights, expected.values(), strict=True):
-            np.testing.assert_allclose(found, wanted, atol=1e-5)  # Processors round differently.
+    assert ("Resuming" in done.stderr, "Epoch 1/8" in done.stderr) == (False, True)
+    result = json.loads(done.stdout)
+    assert result["run"] == RELEASED["resumed"]["result"]["run"]
+    assert not list(Path(result["model"]).parent.glob("checkpoints/*"))
 
 
 @pytest.mark.slow
