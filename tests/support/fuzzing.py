@@ -30,12 +30,11 @@ from shardmill.records.framing import (
     record_bounds,
 )
 from shardmill.schema.features import Feature
-from shardmill.schema.reading import Reading
 from shardmill.sources.base import Batch
 from shardmill.sources.fetch.links.names import link_in
-from shardmill.sources.formats import survey_source
 from shardmill.sources.listing import list_files
-from shardmill.sources.surveyor import PlainSurveyor
+from shardmill.sources.recipe import survey_source
+from shardmill.sources.surveyor import Surveyor
 from support import annotations
 from support.data import encoded, idx_bytes, write
 from support.sounds import sound_file, tone
@@ -61,7 +60,7 @@ def framed(payloads):
 def read(path, **source):
     """Survey and read a source as an ingest does. What it encodes must decode again. Returns the rows."""
     config, rows = Config(source={"uri": str(path), **source}), []
-    _, survey = survey_source(list_files(str(path), config), PlainSurveyor(config, Reading()))
+    survey = survey_source(list_files(str(path), config), Surveyor(config=config))
     for found in survey.reader.read(list(survey.parts), lambda contents: np.zeros(len(contents), bool)):
         if isinstance(found, Batch):
             rows += decode_bodies(found.bodies, survey.layout.body).to_pylist()

@@ -13,9 +13,8 @@ from shardmill.records.decode import decode_bodies
 from shardmill.schema.reading import Reading
 from shardmill.schema.splits import ALL_SPLITS
 from shardmill.sources.base import Batch
-from shardmill.sources.fetch.locate import list_source
-from shardmill.sources.formats import survey_source
-from shardmill.sources.surveyor import PlainSurveyor
+from shardmill.sources.recipe import input_format, listed, survey_input, survey_source
+from shardmill.sources.surveyor import Surveyor
 from support.data import encoded, write
 
 
@@ -47,16 +46,22 @@ class Read:
         return " ".join(warning.message for warning in self.survey.warnings if warning.code == code)
 
 
-def read(source, earlier=None, reading=None, needs_labels=True, **settings):
+def surveyed(source, config, needs_labels=True, **history):
+    listing = listed(str(source), config)
+    surveyor = Surveyor(config=config, needs_labels=needs_labels, **history)
+    if needs_labels:
+        return listing, survey_source(listing, surveyor)
+    return listing, survey_input(listing, surveyor, config.source.format or input_format(listing, surveyor))
+
+
+def read(source, reading=None, needs_labels=True, **settings):
     """Settings are written with `__` for the dot."""
     values = {"source": {"uri": str(source)}}
     for key, value in settings.items():
         section, name = key.split("__")
         values.setdefault(section, {})[name] = value
     config = validated(values)
-    listing = list_source(str(source), config, 0)
-    surveyor = PlainSurveyor(config, reading or Reading(), needs_labels=needs_labels, earlier=earlier)
-    format, survey = survey_source(listing, surveyor)
+    listing, survey = surveyed(source, config, needs_labels, earlier_reading=reading or Reading())
     parts, batches, records, problems = list(survey.parts), [], [], list(survey.problems)
     for found in survey.reader.read(parts, lambda contents: np.zeros(len(contents), bool)):
         if not isinstance(found, Batch):
@@ -70,7 +75,7 @@ def read(source, earlier=None, reading=None, needs_labels=True, **settings):
             records.append(body | {"source": part.name, "label": label, "split": split, "group": part.group})
     skipped = {*listing.skipped, *survey.skipped, *(problem.source for problem in problems if not problem.reason)}
     rejects = {problem.source: problem.reason for problem in problems if problem.reason}
-    return Read(format, survey, batches, records, rejects, skipped)
+    return Read(survey.format, survey, batches, records, rejects, skipped)
 
 
 def photo(name):

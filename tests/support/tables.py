@@ -11,9 +11,7 @@ from shardmill.records.decode import decode_bodies
 from shardmill.schema.reading import Reading
 from shardmill.schema.splits import ALL_SPLITS, NO_SPLIT
 from shardmill.sources.base import Batch, Survey
-from shardmill.sources.fetch.locate import list_source
-from shardmill.sources.formats import survey_source
-from shardmill.sources.surveyor import PlainSurveyor
+from support.surveys import surveyed
 
 
 @dataclass
@@ -45,8 +43,7 @@ def read_table(path, earlier=None, former=(), needs_labels=True, **settings):
     """Settings are those of [source], or written with `__` for the dot."""
     flags = {key.replace("__", ".") if "__" in key else f"source.{key}": value for key, value in settings.items()}
     config = load_config(None, {"source.uri": str(path), "code_dir": str(path.parent)} | flags)
-    surveyor = PlainSurveyor(config, earlier or Reading(), needs_labels=needs_labels, former_schemas=former)
-    _, survey = survey_source(list_source(str(path), config, 0), surveyor)
+    _, survey = surveyed(path, config, needs_labels, earlier_reading=earlier or Reading(), former_schemas=former)
     read, parts = Read(survey, [], [], [], [], [], {}, 0), list(survey.parts)
     problems = list(survey.problems)
     for batch in survey.reader.read(parts, lambda contents: np.zeros(len(contents), bool)):

@@ -6,8 +6,8 @@ from urllib.parse import unquote
 
 from shardmill.config.catalog import CATALOG
 from shardmill.config.load import ENVIRONMENT, anchored, validated
-from shardmill.errors import Config
-from shardmill.schema.settings import Config
+from shardmill.errors import ConfigError
+from shardmill.schema.settings import Config, is_code_reference
 from shardmill.storage.locations import absolute
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import RUN_ID

@@ -10,11 +10,10 @@ from shardmill.execution.parallel import map_on_workers
 from shardmill.execution.pools import child_processes
 from shardmill.ingest.scratch import local_scratch, scratch_lock
 from shardmill.ingest.surveyor import CachingSurveyor, Inspection
-from shardmill.schema.reading import Reading
 from shardmill.schema.recipe import entries_as_toml, toml_value
 from shardmill.schema.settings import Config
-from shardmill.sources.fetch.locate import fetch, list_source
-from shardmill.sources.recipe import Draft, draft_for
+from shardmill.sources.fetch.locate import fetch
+from shardmill.sources.recipe import Draft, draft_for, listed
 from shardmill.storage.locations import open_folder
 
 _SUGGESTED = {
@@ -66,7 +65,7 @@ def _draft(config: Config) -> Draft:
     config = changed(config, {"source.read": []})
     scratch = local_scratch(config, open_store(config).dataset(dataset_name(config)))
     with child_processes(config.ingest.workers), scratch_lock(scratch):
-        return draft_for(list_source(fetch(config), config, 0), CachingSurveyor(config, Reading(), _inspect, scratch))
+        return draft_for(listed(fetch(config), config), CachingSurveyor(config=config, inspect=_inspect, scratch=scratch))
 
 
 def _inspect(title: str, inspections: list[Inspection]) -> list[list[Any]]:

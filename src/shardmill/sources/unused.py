@@ -27,12 +27,13 @@ def _source(*keys: str) -> set[str]:
     return {f"source.{key}" for key in keys}
 
 
-_TEXT = {"split.group", "source.encoding"}
+_PATHS = {"split.group"}
+_TEXT = _PATHS | _source("encoding")
 _COLUMNS = _TEXT | {"split.column", "split.time"} | _source("label", "id", "types", "nulls", "decimal", "day_first")
 _SPELLING = _source("header", "skip_lines", "delimiter", "quotes", "sheet")
 _BOXES = _TEXT | _source("labels", "upright")
 _READS = {
-    **dict.fromkeys(["image", "audio", "file"], {"split.group"}),
+    **dict.fromkeys(["image", "audio", "file"], _PATHS),
     "text": _TEXT,
     **dict.fromkeys(["sidecar", "webdataset", "map"], _COLUMNS),
     "lines": _COLUMNS | _SPELLING,

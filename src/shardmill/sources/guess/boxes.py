@@ -114,7 +114,7 @@ def _for_each_image(
 
 def _voc(census: Census, images: Sequence[Group], asked: bool) -> _Boxes | None:
     entries = _for_each_image(census, images, asked, "voc", "xml", lambda head: "<annotation" in head)
-    xml = [file for file in census.sample(census.of_kind("xml"), _SAMPLE)] if entries else []
+    xml = census.sample(census.of_kind("xml"), _SAMPLE) if entries else []
     if not any("<bndbox" in census.head(file) for file in xml):
         return None
     return _Boxes([*entries, *class_entry(census, NAMES_FILE)])

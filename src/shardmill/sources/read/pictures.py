@@ -95,9 +95,11 @@ def _shrunk(image: Image.Image, size: int | None) -> tuple[int, int]:
     return max(1, round(image.width * scale)), max(1, round(image.height * scale))
 
 
-def _scaled(image: Image.Image, size: tuple[int, int]) -> Image.Image:
+def _scaled(image: Image.Image, size: tuple[int, int], settings: ImageSettings) -> Image.Image:
     if image.size == size:
         return image
+    if resized := getattr(settings, "resized", None):  # A stored version's settings may bring their own scaler.
+        return resized(image, size)
     for step in ((size[0], image.height), size):  # In Pillow's order, which `from_bytes` follows too.
         source, image = image, Image.new(image.mode, step)
         Resizer().resize_pil(source, image, _BICUBIC)
@@ -119,13 +121,13 @@ def _jpeg(image: Image.Image, data: bytes, settings: ImageSettings) -> Picture:
         image = Image.fromarray(pixels[..., 0] if grey else pixels)
     else:
         return Picture(data, *pixels.shape)
-    return _as_jpeg(turned(_scaled(image, size), orientation), settings, shrinks)
+    return _as_jpeg(turned(_scaled(image, size, settings), orientation), settings, shrinks)
 
 
 def _heic(image: Image.Image, data: bytes, settings: ImageSettings) -> Picture:
     """A phone's photo becomes a JPEG, since a PNG would be ten times its size. Its decoder has turned it upright."""
     size = _shrunk(image, settings.size)
-    return _as_jpeg(_scaled(_on_white(_eight_bits(image), None), size), settings, size != image.size)
+    return _as_jpeg(_scaled(_on_white(_eight_bits(image), None), size, settings), settings, size != image.size)
 
 
 def _as_jpeg(image: Image.Image, settings: ImageSettings, shrinks: bool) -> Picture:
@@ -158,7 +160,7 @@ def _lossless(image: Image.Image, data: bytes, settings: ImageSettings) -> Pictu
     if plain and size == image.size and orientation == 1 and _is_sound_png(data):
         return Picture(data, image.height, image.width, len(image.mode))
     hidden = _colour_keyed(image, data) if png and image.mode != "P" and "transparency" in image.info else None
-    image = turned(_scaled(_on_white(_eight_bits(image), hidden), size), orientation)
+    image = turned(_scaled(_on_white(_eight_bits(image), hidden), size, settings), orientation)
     out = io.BytesIO()
     Image.frombytes(image.mode, image.size, image.tobytes()).save(out, "PNG", compress_level=3)  # Without metadata.
     return Picture(out.getvalue(), image.height, image.width, len(image.mode))
