@@ -98,15 +98,15 @@ def test_a_table_labels_recordings_of_several_formats(mill, tmp_path):
 
 
 @pytest.mark.parametrize("format", ["files", "list"])
-def test_a_dataset_of_whole_files_stays_one(mill, tmp_path, monkeypatch, in_process, format):
+def test_a_dataset_of_whole_files_stays_one(mill, tmp_path, format):
     def tones(numbers):
         folder = write_tones(tmp_path / "s", numbers)
         lines = [f"{path.relative_to(folder)} {path.parent.name}\n" for path in sorted(folder.glob("*/*"))]
         return write(folder / "list.txt", "".join(lines)) if format == "list" else folder
 
-    with monkeypatch.context() as before_audio:
-        before_audio.setattr("shardmill.sources.read.audio.SUFFIX", re.compile("no such name"))
-        assert mill.ingest(tones(range(4)))["format"] == format
+    listed = [{"files": "*", "as": "lines", "line": "{file} {label}"}, {"as": "file"}]
+    first = {"source__read": listed} if format == "list" else {"source__format": "files"}
+    assert mill.ingest(tones(range(4)), **first)["format"] == format
     assert mill.ingest(tones([4]))["format"] == format
     assert {record["data"] for record in mill.records()} == {path.read_bytes() for path in tmp_path.glob("s/*/*")}
 

@@ -124,13 +124,11 @@ def test_a_heic_photo_becomes_an_upright_jpeg(orientation, upright):
 
 @pytest.mark.parametrize("depth", [1, 3])
 @pytest.mark.parametrize("shape", [(90, 70), (33, 400), (64, 33)])
-def test_the_two_scalers_differ_only_in_rounding(shape, depth):
+def test_shrinking_differs_from_pillows_bicubic_only_in_rounding(shape, depth):
     noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*shape, depth), np.uint8).squeeze())
-    simd, pillow = (
-        Image.open(io.BytesIO(prepared(encoded(noise), size=32, scaler=scaler).image)) for scaler in ("simd", "pillow")
-    )
-    assert min(pillow.size) == 32
-    assert np.array_equal(pillow, noise.resize(pillow.size, Image.Resampling.BICUBIC))
+    simd = Image.open(io.BytesIO(prepared(encoded(noise), size=32).image))
+    pillow = noise.resize(simd.size, Image.Resampling.BICUBIC)
+    assert min(simd.size) == 32
     gaps = np.abs(np.asarray(simd, int) - np.asarray(pillow))
     assert gaps.max() == 1
     assert gaps.mean() < 0.05

@@ -2,37 +2,32 @@
 
 import pytest
 from support.data import numbered_images, write, write_idx
-from support.surveys import lay_out, photo, read
+from support.surveys import drafted, lay_out, read
 
 from shardmill.errors import ConfigError
-from shardmill.sources.base import Earlier
 
 PHOTOS = [f"images/a{n}.png" for n in range(4)]
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "cause"),
+    ("name", "content"),
     [
-        ("labels/a{}.txt", "0 0.5 0.5 0.1 0.1", "YOLO"),
-        ("Annotations/a{}.xml", "<annotation/>", "VOC"),
-        (
-            "annotations/instances_val.json",
-            '{"images": [{"file_name": "a0.png", "id": 0}], "annotations": [{"id": 1}]}',
-            "COCO",
-        ),
-        ("annotations.xml", "<annotations/>", "CVAT"),
-        ("masks/a{}.png", photo("mask"), "masks"),
-        ("truth.csv", "key,y\nunknown,1\n", "source.labels"),
+        ("labels/a{}.txt", "0 0.5 0.5 0.1 0.1 0.9"),
+        ("Annotations/a{}.xml", "<annotation/>"),
+        ("annotations/instances_val.json", '{"images": [{"file_name": "a0.png", "id": 0}], "annotations": [{"id": 1}]}'),
+        ("annotations.xml", "<annotations/>"),
+        ("points/a{}.pts", "1 2"),
+        ("truth.csv", "key,y\nunknown,1\n"),
+        ("y.npy", "x"),
     ],
-    ids=["yolo", "voc", "coco", "cvat", "masks", "table"],
+    ids=["scores", "no boxes", "captions", "cvat", "points", "table", "array"],
 )
-def test_skipped_annotations_are_named_with_their_kind(tmp_path, name, content, cause):
+def test_what_looks_like_labels_stops_the_guess_until_the_user_has_decided(tmp_path, name, content):
     files = {name.format(n): content for n in range(4)}
-    found = read(lay_out(tmp_path, PHOTOS, files), source__format="images")
+    found = drafted(lay_out(tmp_path, PHOTOS, files), name.format(0))
     assert (found.labels, found.skipped) == (dict.fromkeys(PHOTOS), set(files))
-    assert name.format(0) in found.warnings("unread_files")
-    assert cause in found.warnings("unread_files")
-    assert read(tmp_path, source__exclude=[name.format("*")]).survey.warnings == ()
+    assert name.format(0) in " ".join(read(tmp_path, source__format="images").survey.notes)
+    assert read(tmp_path, source__exclude=[name.format("*")]).labels == found.labels
 
 
 def test_other_skipped_files_raise_no_warning(tmp_path):
@@ -72,10 +67,7 @@ def test_settings_that_are_read_or_at_their_defaults_raise_none(tmp_path):
 
 @pytest.mark.parametrize("setting", ["source__label", "split__column", "split__time"])
 def test_a_setting_without_which_the_dataset_would_be_wrong_is_an_error(tmp_path, setting):
-    with pytest.raises(ConfigError, match=setting.replace("__", ".") + r"\)? has no effect"):
+    with pytest.raises(ConfigError, match=setting.replace("__", ".") + ".* has no effect"):
         read(lay_out(tmp_path, PHOTOS), **{setting: "breed"})
 
 
-def test_a_label_that_a_dataset_has_always_ignored_does_not_stop_it(tmp_path):
-    earlier = Earlier("images", read(lay_out(tmp_path, ["a/0.png", "b/0.png"])).survey.layout)
-    assert "--label" in read(tmp_path, earlier, source__label="breed").warnings("unused_setting")

@@ -2,13 +2,16 @@
 
 import io
 import tarfile
+import tomllib
 import zlib
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 
 from shardmill.config.load import validated
+from shardmill.errors import ConfigError
 from shardmill.records.decode import decode_bodies
 from shardmill.schema.reading import Reading
 from shardmill.schema.splits import ALL_SPLITS
@@ -76,6 +79,18 @@ def read(source, reading=None, needs_labels=True, **settings):
     skipped = {*listing.skipped, *survey.skipped, *(problem.source for problem in problems if not problem.reason)}
     rejects = {problem.source: problem.reason for problem in problems if problem.reason}
     return Read(survey.format, survey, batches, records, rejects, skipped)
+
+
+def draft_in(message):
+    """The settings of the draft at the end of an error's message."""
+    return tomllib.loads(message[message.index("\n[source]") :])["source"]
+
+
+def drafted(source, doubt, **settings):
+    """The source as the draft reads it, after an ingest has stopped with this doubt."""
+    with pytest.raises(ConfigError, match=f"(?s)not certain how to read.*{doubt}") as caught:
+        read(source, **settings)
+    return read(source, **settings | {f"source__{key}": value for key, value in draft_in(str(caught.value)).items()})
 
 
 def photo(name):

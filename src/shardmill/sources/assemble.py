@@ -23,7 +23,7 @@ from shardmill.sources.named_files import add_named_files
 from shardmill.sources.parts import Part, Parts
 from shardmill.sources.paths import with_splits
 from shardmill.sources.read.annotations.class_files import ClassFile, read_classes
-from shardmill.sources.read.registry import BOX_FORMATS, CLASSES, PACKED, ROWS, SUBMISSION, with_known_reader
+from shardmill.sources.read.registry import BOX_FORMATS, CLASSES, PACKED, ROWS, with_known_reader
 from shardmill.sources.read.rows import FILE_KINDS, EntryRows
 from shardmill.sources.read.tables.delta import not_in_present_state
 from shardmill.sources.read.tables.entry import format_of
@@ -33,7 +33,7 @@ from shardmill.sources.read.tables.lines import TEXT_COLUMN
 from shardmill.sources.read.tables.survey import survey_table
 from shardmill.sources.read.tables.tfrecords import TFRecords
 from shardmill.sources.read.tables.user_class import UserClass
-from shardmill.sources.selection import SKIP, Matched, match, no_match, select
+from shardmill.sources.selection import SKIP, SUBMISSION, Matched, match, no_match, select
 from shardmill.sources.surveyor import Surveyor
 
 _STREAMED = ("table", "lines", "map", "tfrecord")
@@ -54,7 +54,8 @@ def assemble(recipe: Recipe, listing: Listing, surveyor: Surveyor) -> Survey:
         survey = replace(survey, format=entries[0].reader)
     else:
         survey = _Assembly(_records_first(entries), listing, surveyor).survey()
-    label = survey.reading.label or (recipe.label if survey.layout.task else None) or survey.label_in_paths
+    chosen_by_format = any(entry.reader in (*PACKED, "boxes", "mask") for entry in entries)
+    label = survey.reading.label or survey.label_in_paths or (recipe.label if chosen_by_format else None)
     return replace(survey, recipe=Recipe(read=recipe.read, label=label))
 
 

@@ -193,7 +193,7 @@ def _tags(labels: FileLabels, joined: Joined, tags: TagColumns, files: np.ndarra
     valid = np.array([column.is_valid().to_numpy(zero_copy_only=False) for column in cells.values()])
     filled = np.any([pc.not_equal(spelled_out(column).fill_null(""), "") for column in cells.values()], axis=0)
     tagged = np.unique(origin[filled])
-    if rows.lines is not None and not rows.typed.intersection(tags.names):
+    if rows.lines is not None and len(rows.files) > 1:
         for at in tagged.tolist():
             present = [name for name, own in zip(tags.names, valid, strict=True) if own[origin == at].any()]
             tags.require_all(present, rows.files.take(np.array([at])).names()[0].as_py())

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
-from shardmill.errors import ConfigError
+from shardmill.errors import ColumnError, ConfigError
 from shardmill.records.encode import encode_features
 from shardmill.schema.features import Layout
 from shardmill.schema.names import plain, unused_name
@@ -31,6 +31,7 @@ from shardmill.sources.read.annotations.class_files import ClassFile
 from shardmill.sources.read.annotations.mask_reader import PlainMaskReader
 from shardmill.sources.read.rows import EntryRows, Held
 from shardmill.sources.read.whole_files import Beside, FileReader, file_reader
+from shardmill.sources.selection import SUBMISSION
 from shardmill.sources.surveyor import Surveyor
 
 _Picked = tuple[EntryRows, np.ndarray]
@@ -66,7 +67,7 @@ class _FileRecords:
         columns = JoinedColumns(joined, self.surveyor, self._where)
         tags = None if annotation else columns.tags()
         surveyor = replace(self.surveyor, label=None) if annotation else self.surveyor
-        roles = find_roles(columns.evidence, surveyor, self._where, tagged=bool(tags or annotation), has_paths=True)
+        roles = find_roles(columns.evidence, self._with_usable_roles(surveyor), self._where, tagged=bool(tags or annotation), has_paths=True)
         if annotation:
             labels = annotated_labels(annotation, self.classes, self.listing, self.surveyor)
         else:
@@ -104,7 +105,7 @@ class _FileRecords:
             problems=tuple(self.problems),
             skipped=tuple(self.unlisted),
             notes=(*self.notes, *columns.chooser.misfits, *columns.chooser.notes),
-            warnings=(*self._warnings(), *columns.chooser.warnings),
+            warnings=(*self._warnings(splits), *columns.chooser.warnings),
             misfits=tuple(columns.chooser.misfits),
             format=self._format(annotation),
             label_in_paths=labels.name if labels.in_paths else None,
@@ -117,7 +118,7 @@ class _FileRecords:
     @property
     def _tables(self) -> list[_Picked]:
         """The entries that speak of files, and hold none."""
-        return [(rows, pick) for rows, pick in self._pairs if not rows.held and rows.entry.reader != "submission"]
+        return [(rows, pick) for rows, pick in self._pairs if not rows.held and rows.entry.reader != SUBMISSION]
 
     @property
     def _is_listed(self) -> bool:
@@ -147,6 +148,22 @@ class _FileRecords:
                 "one in source.label, or list files of one format in one entry."
             )
         return found[0] if found else None
+
+    def _with_usable_roles(self, surveyor: Surveyor) -> Surveyor:
+        """Files with nothing beside them have no columns. A path names each as well as an id would."""
+        if self.joined.names() not in ([], ["label"]):
+            return surveyor
+        config = surveyor.config
+        wanted = {"source.label": surveyor.label, "split.column": config.split.column, "split.time": config.split.time}
+        for setting, name in wanted.items():
+            if name is not None and name not in self.joined.names():
+                raise ColumnError(
+                    setting,
+                    f"{name!r} has no effect, since no table is joined to the files of {self.listing.location}. If one "
+                    f"has that column, name it in source.labels. Else leave the setting out, or set {setting}=none.",
+                )
+        source = config.source.model_copy(update={"id": None})
+        return replace(surveyor, config=config.model_copy(update={"source": source}))
 
     def _files(self, annotation: _Picked | None) -> list[_Picked]:
         """The entries whose files are stored. One that is named for its kind, such as `image`, goes first."""
@@ -199,7 +216,7 @@ class _FileRecords:
 
     def _asked_about(self) -> np.ndarray:
         """Which records a sample submission names."""
-        picks = [pick >= 0 for rows, pick in self._pairs if rows.entry.reader == "submission"]
+        picks = [pick >= 0 for rows, pick in self._pairs if rows.entry.reader == SUBMISSION]
         return np.any(picks, axis=0) if picks else np.zeros(len(self.joined), bool)
 
     def _in_no_row(self) -> np.ndarray:
@@ -349,12 +366,20 @@ class _FileRecords:
             first = self._names(unlabelled[:1])[0]
             self.notes.append(f"{len(unlabelled):,} files, such as {first}, are the unlabelled split.")
 
-    def _warnings(self) -> list[Notice]:
-        message = (
-            f"{len(self.unlisted):,} files are in no row of {self._where}, and are skipped: {some_of(self.unlisted)}. "
-            "Add rows for them, or drop them with source.exclude."
-        )
-        return [Notice(code="unlisted_files", message=message)] if self.unlisted else []
+    def _warnings(self, splits: np.ndarray) -> list[Notice]:
+        messages = []
+        if self.unlisted:
+            messages.append(
+                f"{len(self.unlisted):,} files are in no row of {self._where}, and are skipped: "
+                f"{some_of(self.unlisted)}. Add rows for them, or drop them with source.exclude."
+            )
+        unplaced = np.flatnonzero(self._in_no_row() & self.kept & (splits == NO_SPLIT))
+        if len(unplaced) and any((rows.splits == TRAIN).any() for rows, _ in self._tables):
+            messages.append(
+                f"{len(unplaced):,} files are in no row of {self._where}, and may be trained on all the same, such as "
+                f"{self._names(unplaced[:1])[0]}. If another list holds them out, add it to the recipe."
+            )
+        return [Notice(code="unlisted_files", message=message) for message in messages]
 
 
 def _is_named_for_kind(held: Held | None) -> bool:

@@ -21,6 +21,7 @@ from shardmill.sources.keys import FileFinder, Keys, TwoFiles
 from shardmill.sources.parts import some_of, stretches
 from shardmill.sources.paths import composed
 from shardmill.sources.read.rows import LINE, EntryRows
+from shardmill.sources.selection import SUBMISSION
 
 SPLIT = "split"
 NO_ROW = -1
@@ -89,7 +90,7 @@ class Joined:
         splits = np.full(len(self), NO_SPLIT, np.int8)
         by_files_first = sorted(zip(self.entries, self.picks, strict=True), key=lambda pair: pair[0].held is None)
         for rows, pick in by_files_first:
-            if rows.entry.reader != "submission" and (rows.splits != NO_SPLIT).any():
+            if rows.entry.reader != SUBMISSION and (rows.splits != NO_SPLIT).any():
                 own = np.append(rows.splits, NO_SPLIT).astype(np.int8)[pick]
                 splits = np.where(own == NO_SPLIT, splits, own)
         return splits

@@ -16,6 +16,8 @@ from shardmill.sources.surveyor import Surveyor
 from shardmill.sources.unused import check_settings
 from shardmill.storage.manifest import Manifest
 
+_SPATIAL = ("detection", "segmentation")
+
 
 @dataclass(frozen=True)
 class Draft:
@@ -116,12 +118,15 @@ def _standing(config: Config, earlier: Manifest | None) -> Recipe | None:
     """The dataset's recipe, unless the user asks for a new guess, or has changed what the guess went by."""
     if earlier is None or config.ingest.guess_again:
         return None
-    return earlier.recipe if config.source.read or _hints(config.source) == _hints(earlier.settings.source) else None
+    return earlier.recipe if config.source.read or not _has_new_hint(config.source, earlier.settings.source) else None
 
 
-def _hints(source: SourceSettings) -> tuple[object, ...]:
-    spatial = source.task if source.task in ("detection", "segmentation") else None
-    return source.format, source.labels, source.splits, source.url_column, bool(source.shape), spatial
+def _has_new_hint(now: SourceSettings, was: SourceSettings) -> bool:
+    """A hint that is merely taken away asks for nothing."""
+    hints = [
+        (one.format, one.labels, one.url_column, bool(one.shape), one.task in _SPATIAL and one.task) for one in (now, was)
+    ]
+    return now.splits != was.splits or any(new and new != old for new, old in zip(*hints, strict=True))
 
 
 def _proven(listing: Listing, surveyor: Surveyor) -> Survey:

@@ -18,6 +18,9 @@ from shardmill.sources.patterns import cut_by_first, pattern_of, splits_named
 
 SKIP = "skip"
 """What an entry is read `as` if its files hold no data. It goes before all others."""
+SUBMISSION = "submission"
+"""A competition's example of an answer. Only its keys count: the records that it names may have no label."""
+_FIRST = (SKIP, SUBMISSION)
 FITS_NO_ENTRY = "fits no entry of the recipe"
 _WANTED = {
     "image": ("image",),
@@ -83,13 +86,13 @@ def select(entries: Sequence[Entry], listing: Listing, use_splits: bool = True) 
     files = listing.files
     owners, matched = np.full(len(files), -1, np.int16), dict[int, Matched]()
     # A file whose extension says nothing goes to an entry that spells it out, before one that takes any.
-    turns = sorted(range(len(entries)), key=lambda at: (entries[at].reader != SKIP, _is_open(entries[at])))
+    turns = sorted(range(len(entries)), key=lambda at: (entries[at].reader not in _FIRST, _is_open(entries[at])))
     for at in turns:
         entry = entries[at]
-        skipped = np.isin(owners, [other for other in matched if entries[other].reader == SKIP])
+        skipped = np.isin(owners, [other for other in matched if entries[other].reader in _FIRST])
         spelled = np.isin(owners, [other for other in matched if not _is_open(entries[other])])
         taken, matched[at] = match(entry, files, ~skipped, ~spelled, listing.single, use_splits)
-        if entry.reader != SKIP and (twice := taken & (owners >= 0)).any():
+        if entry.reader not in _FIRST and (twice := taken & (owners >= 0)).any():
             (file,), other = files.take(np.flatnonzero(twice)[:1]), entries[owners[twice][0]]
             raise ConfigError(
                 f"source.read: {file.name} fits both {other.title} and {entry.title}. Narrow one of the patterns."

@@ -57,8 +57,10 @@ def check_settings(survey: Survey, surveyor: Surveyor) -> list[Notice]:
     read = _READ_BY_ALL.union(*(_READS.get(entry.reader, ()) for entry in entries))
     if is_code_reference(format):
         read |= _COLUMNS | _source("options")
-    if any(pattern_of(text).names - {"split"} for entry in entries for text in entry.patterns):
+    if any(pattern_of(text).names - {"split", "label"} for entry in entries for text in entry.patterns):
         read |= _COLUMNS
+    if survey.label_in_paths:
+        read.add("source.label")
     if isinstance(survey.reader, TableReader):
         read.add("source.transform")
     elif len(entries) > 1 or surveyor.config.source.read:

@@ -11,7 +11,7 @@ from shardmill.sources.kinds import is_submission
 from shardmill.sources.parts import Part, Parts
 from shardmill.sources.paths import nearest_split, split_in, stem_of
 from shardmill.sources.patterns import escaped
-from shardmill.sources.selection import match
+from shardmill.sources.selection import SUBMISSION, match
 
 _SPLIT_LIST = re.compile(r"(^|/)(autosplit_)?(train|trainval|val|valid|validation|test)(\d{4})?\.txt$", re.IGNORECASE)
 _IMAGE_SETS = re.compile(r"(^|/)imagesets/", re.IGNORECASE)
@@ -53,11 +53,17 @@ def with_lists(census: Census, guess: Guess, image_set: str) -> Guess:
             guess.entries.append(_keys_alone(entry, some[0].key, some[0].columns))
     read = {*splits, *guess.passed_over}
     for file in finder.candidates(("table",)):
+        tables = [path for path in census.probes(census.of_kind("table")) if path != file.name]
         asks = is_submission(file.path) or nearest_split(file.path) in (VALIDATION, TEST)
         if asks and file.name not in read and not _is_read(guess, file) and (table := finder.table_in(file)):
-            if is_submission(file.path) or not {"xmin", "x1", "left"} & {name.lower() for name in table.columns}:
-                keys = {"as": "submission", "files": escaped(file.name), "on": {table.key: "image"}}
-                guess.entries += [table.entry.changed(**keys)] if table.entry.reader == "table" else []
+            if table.entry.reader != "table":
+                continue
+            if is_submission(file.path):
+                entry = table.entry.changed(**{"as": SUBMISSION, "files": escaped(file.name), "on": {table.key: "image"}})
+            else:
+                patterns = cover_tables("table", {file.name: nearest_split(file.path)}, tables, wide=False)
+                entry = _keys_alone(table.entry.changed(files=patterns), table.key, table.columns)
+            guess.entries.append(entry)
     return guess
 
 

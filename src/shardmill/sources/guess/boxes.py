@@ -45,7 +45,7 @@ def guess_boxes(census: Census, images: Sequence[Group], formats: Sequence[str])
         if found := _FINDERS[format](census, images, asked):
             guess = Guess([files_entry(census, "image", images, found.splits), *found.entries], source.label, images)
             guess.notes.append(f"The images have boxes, in the format {format}.")
-            guess.passed_over |= found.passed_over
+            guess.passed_over |= found.passed_over | _other_exports(census, images, format)
             if not asked and not found.splits and (classes := _class_folders(census, images)):
                 guess.doubts.append(
                     f"The images have boxes, and also lie in folders that may be classes: {some_of(classes)}. The draft "
@@ -53,6 +53,14 @@ def guess_boxes(census: Census, images: Sequence[Group], formats: Sequence[str])
                 )
             return with_lists(census, guess, "main")
     return None
+
+
+def _other_exports(census: Census, images: Sequence[Group], format: str) -> set[str]:
+    """Tables of boxes beside a file for each image are the same boxes again, if nearly every image has that file."""
+    extension = {"voc": "xml", "yolo": "txt"}.get(format)
+    if count_of(group for group in census.groups if group.extension == extension) < 0.95 * count_of(images):
+        return set()
+    return {file.name for file in census.sample(census.of_kind("table"), _SAMPLE) if mentions_boxes(census.head(file, 4096))}
 
 
 def _class_folders(census: Census, images: Sequence[Group]) -> list[str]:

@@ -9,9 +9,10 @@ from shardmill.sources.guess.census import Census, Group, Guess, count_of
 from shardmill.sources.guess.covering import Meaning, Speller, any_name, any_number, cover, cover_folders, covers_all
 from shardmill.sources.guess.names import classes_in_names
 from shardmill.sources.guess.tree import Place, Tree, only_holds_files, read_tree
-from shardmill.sources.parts import some_of
+from shardmill.sources.parts import Part, Parts, some_of
 from shardmill.sources.paths import class_name, folder_of, split_in, stem_of, words_in
 from shardmill.sources.patterns import captured_as, escaped
+from shardmill.sources.selection import match
 
 
 def tree_of(census: Census, items: Sequence[Group], has_labels: bool = False) -> Tree:
@@ -54,9 +55,16 @@ def files_entry(census: Census, reader: str, items: Sequence[Group], splits: dic
     places = tree_of(census, items, has_labels=True).places
     found = {folder: place.split for folder, place in places.items()} | (splits or {})
     found = found if covers_all(found.values()) or splits else dict.fromkeys(found, NO_SPLIT)
-    others = census.probes([group for group in census.groups if group not in items and group.kind == items[0].kind])
+    others = census.probes([group for group in census.groups if _competes(group, reader, items)])
     wanted = {path: found[folder_of(path)] for path in census.probes(items)}
-    return Entry.of(reader, cover_folders(reader, wanted, others, _leaf(reader, items)))
+    entry = Entry.of(reader, cover_folders(reader, wanted, others, _leaf(reader, items)))
+    caught = Parts.of(Part(path, 0, "") for path in others)
+    return entry.changed(but=[escaped(file.path) for file in caught.where(match(entry, caught)[0])]) if others else entry
+
+
+def _competes(group: Group, reader: str, items: Sequence[Group]) -> bool:
+    """Whether a pattern for the items might take the group's files too, and must not."""
+    return (reader == "file" or group.kind == items[0].kind) and group not in items
 
 
 def _leaf(reader: str, items: Sequence[Group]) -> Callable[[str], str]:
@@ -69,7 +77,7 @@ def _leaf(reader: str, items: Sequence[Group]) -> Callable[[str], str]:
 def _patterns(census: Census, reader: str, placed: Sequence[Group], tree: Tree, items: Sequence[Group]) -> list[str]:
     paths, leaf = census.probes(placed), _leaf(reader, placed)
     wanted = {path: Meaning(*tree.places[folder_of(path)][:2]) for path in paths}
-    others = census.probes([one for one in census.groups if one.kind == items[0].kind and one not in items])
+    others = census.probes([one for one in census.groups if _competes(one, reader, items)])
     by_name = {path: split_in(stem_of(path)) for path in paths}
     in_names = NO_SPLIT not in by_name.values() and len(set(by_name.values())) > 1
     if in_names and census.config.source.splits is not False and all(one.split == NO_SPLIT for one in wanted.values()):

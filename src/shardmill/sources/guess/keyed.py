@@ -168,19 +168,19 @@ class KeyedTables:
             if key := self._key_column(sample, file, named):
                 hits = self.look_up(sample[key], file)
                 table = KeyedTable(file, entry, key, sample, headed, outside=bool((hits == ON_DISK).any()))
-                if not (headed and entry.reader == "table" and self._is_data(key, sample[key], file)):
+                if entry.reader != "table" or self._has_header(table) in (headed, None):
                     found.append((np.mean(hits != -1), len(sample) > 1, table))
                     if found[-1][:2] == (1, True):
                         break
         return max(found, key=lambda one: (round(float(one[0]), 1), one[1]))[2] if found else None
 
-    def _is_data(self, cell: str, keys: list[str], table: Part) -> bool:
-        """Whether the first row's key is one. Its file may be missing, so it is enough that it looks like the others."""
-        if self.census.config.source.header is not None or kind_of(table.path) == "json":
-            return False
-        outlines = {re.sub(r"^[0-9a-f]{8,}$|\d+", "0", key) for key in keys}
-        alike = re.sub(r"^[0-9a-f]{8,}$|\d+", "0", cell) in outlines and not cell.isalpha()
-        return alike or bool(_PATHLIKE.search(cell)) or self.look_up([cell], table)[0] != -1
+    def _has_header(self, table: KeyedTable) -> bool | None:
+        """Whether the first row's key is a name. A key's file may be missing, so it is enough that it looks like one."""
+        if self.census.config.source.header is not None or kind_of(table.file.path) == "json":
+            return None
+        cell, *keys = [table.key] * table.headed + table.sample[table.key]
+        alike = _outline(cell) in set(map(_outline, keys)) and not cell.isalpha()
+        return not (alike or _PATHLIKE.search(cell) or self.look_up([cell], table.file)[0] != -1)
 
     def _spellings(self, file: Part, head: str) -> Iterator[tuple[Entry, bool]]:
         """The entries that might read a file, each with whether its columns have names of their own."""
@@ -233,7 +233,7 @@ class KeyedTables:
         numeric = [all(_NUMBER.fullmatch(row[at]) for row in even) for at in range(width)]
         numbered_label = width == 3 and numeric[1:] == [False, True] and not any("  " in line for line in lines)
         shapes = [fields[:1]] if width == 1 else []
-        if width > 2 and len(even) > 0.8 * len(rows) and (headed or (any(numeric[1:]) and not numbered_label)):
+        if width > 2 and len(even) > 0.8 * len(rows) and (headed or (2 * sum(numeric) >= width - 1 and not numbered_label)):
             shapes.append(fields)
         elif width > 1:
             with_extension = fields[0].replace("}", r":.+?\.\w+}")

@@ -10,7 +10,7 @@ from shardmill.sources.guess import packed
 from shardmill.sources.guess.boxes import guess_boxes
 from shardmill.sources.guess.census import Census, Group, Guess, count_of
 from shardmill.sources.guess.folders import guess_folders, tree_of
-from shardmill.sources.guess.lines import guess_lines
+from shardmill.sources.guess.lines import doubt_whole_texts, guess_lines
 from shardmill.sources.guess.links import guess_links
 from shardmill.sources.guess.lists import guess_lists
 from shardmill.sources.guess.masks import guess_partners
@@ -126,7 +126,7 @@ def _items(census: Census, format: str | None) -> tuple[str, list[Group]]:
     if format == "files" and census.format:
         return "file", census.groups
     counts: Counter[str] = Counter()
-    for group in census.of_kind("other", "packed", "xml", "text") if not census.listing.single else ():
+    for group in census.of_kind("other", "packed", "xml", "text", *("json", "table") * (format == "files")) if not census.listing.single else ():
         counts[group.extension] += len(group)
     extension, count = max(counts.items(), key=lambda pair: pair[1], default=("", 0))
     items = [group for group in census.groups if group.extension == extension]
@@ -227,6 +227,8 @@ def _folders(census: Census, format: str, reader: str, items: list[Group]) -> Gu
             f"{census.listing.location} holds no {format}, with files such as {census.probes(census.groups)[0]}."
         )
     guess = guess_folders(census, reader, items)
+    if format == "texts" and not census.format:
+        doubt_whole_texts(census, guess)
     if format == "files" and not census.format:
         guess.doubts.append(
             f"Files such as {census.probes(items)[0]} have no known format. The draft stores each whole, as "

@@ -5,6 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+
 from shardmill.errors import DataError
 from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT
@@ -25,17 +27,14 @@ _KNOWN = {
         r"(?m)(?:^\S+(?:[ \t]+\S+)*[ \t]+(?:O|[BIES]-\S+)\r?\n)+\s*\n(?:^\S+(?:[ \t]+\S+)*[ \t]+(?:O|[BIES]-\S+)\r?\n){2}"
         r"|^\d+\t(?:[^\t\n]+\t){8}[^\t\n]+\n\s*\n"
     ),
+    "LabelMe": re.compile(r'\A\s*\{[\s\S]*"shapes"\s*:[\s\S]*"(points|imageData)"\s*:'),
+    "fastText, with several labels on a line": re.compile(r"(?m)^__label__\S+ __label__"),
     "ARFF": re.compile(r"(?im)^@relation\s[\s\S]*^@attribute\s"),
     "LibSVM": re.compile(r"\A(?:[-+]?[\d.,]+(?:[ \t]+(?:qid|\d+):[-+\d.e]+)+[ \t]*\r?\n){2}"),
 }
 _TOKEN = r"[^\s,;|@]{1,40}"
 _STRUCTURES = [
     (re.compile(r"__label__(?P<label>\S+) (?!.*__label__).+"), "__label__{label} {text}"),
-    (re.compile(r"(?P<label>__label__\S+)(?: __label__\S+)* .+"), r"{label:__label__\S+(?: __label__\S+)*} {text}"),
-    *(
-        (re.compile(rf"(?P<label>{_TOKEN}){re.escape(m)}.+"), f"{{label}}{m}{{text}}")
-        for m in ("\t", ",", ";", "|", " ")
-    ),
     *((re.compile(rf".+{re.escape(m)}(?P<label>{_TOKEN})"), f"{{text:.+}}{m}{{label}}") for m in "\t,;|@ "),
 ]
 
@@ -68,7 +67,7 @@ def guess_lines(census: Census) -> Guess:
         alike = [file for file in files if (_structure(_first_lines(census, file)) or ("",))[0] == structure[0]]
         guess.entries = [_entry(census, alike if len(files) <= _MOST_COMPARED else files).changed(line=structure[0])]
         guess.doubts.append(f"The lines of {largest.name} seem to hold a label: {some_of(structure[1])}.")
-    elif sum(len(re.findall(r"[^\W\d_]", line)) for line in lines) < sum(map(len, lines)) / 2:
+    elif sum(len(re.findall(r"[^\W\d_]", line)) for line in lines) < sum(map(len, lines)) * 0.3:
         guess.doubts.append(
             f"The lines of {largest.name} are no prose: {lines[0][:60]!r}. The draft stores each as a text."
         )
@@ -82,6 +81,22 @@ def guess_lines(census: Census) -> Guess:
     if guess.doubts and source.format is None:
         guess.doubts[0] += ' To store each whole line with no label, set source.format="lines".'
     return guess
+
+
+def doubt_whole_texts(census: Census, guess: Guess) -> None:
+    """A few long files in class folders may be a text each, or hold one on each line."""
+    files = census.files(guess.items)
+    if len(files) > _MOST_COMPARED:
+        return
+    others = census.sample([one for one in census.groups if one not in guess.items], _MOST_COMPARED)
+    for file in sorted([*files, *others], key=lambda file: -file.size)[:3]:
+        refuse_known_formats(census, file)
+    if np.median([len(_first_lines(census, file)) for file in files]) >= 2 * len(files) + 10:
+        guess.entries[0] = guess.entries[0].changed(**{"as": "lines"})
+        guess.doubts.append(
+            f"The class folders hold few files, with many lines in each, such as {next(iter(files)).name}. The draft "
+            'takes each line for a text. If each file is one, set source.format="texts".'
+        )
 
 
 def _entry(census: Census, files: Sequence[Part], wide: bool = True) -> Entry:

@@ -9,7 +9,7 @@ import numpy as np
 
 from shardmill.errors import ConfigError
 from shardmill.schema.recipe import Entry
-from shardmill.schema.splits import NO_SPLIT, TEST
+from shardmill.schema.splits import NO_SPLIT, TEST, TRAIN
 from shardmill.sources.columns.split_columns import split_named
 from shardmill.sources.columns.texts import coded
 from shardmill.sources.guess.census import Census, Group, Guess
@@ -23,6 +23,7 @@ from shardmill.sources.named_files import file_at
 from shardmill.sources.parts import Part, some_of
 from shardmill.sources.paths import class_name, folder_of, nearest_split, words_in
 from shardmill.sources.patterns import escaped
+from shardmill.sources.selection import SKIP
 
 _TABLE_KINDS = ("table", "text", "json")
 _TRIED = 20
@@ -98,6 +99,7 @@ class _Lists:
     labels: dict[KeyedTable, str | None] = field(default_factory=dict)
     """Each table's column of labels."""
     drops: dict[KeyedTable, list[str]] = field(default_factory=dict)
+    skips: list[str] = field(default_factory=list)
 
     @property
     def where(self) -> str:
@@ -113,6 +115,7 @@ class _Lists:
             return self._table_first(pairs)
         if not self.items or any(table.outside for table in self.tables):
             return self._table_first([])
+        self._set_unsplit_aside()
         if len(tree_of(census, self.items, has_labels=True).classes) > 1:
             return self._beside_classes()
         named = len(np.unique(np.concatenate([self._named(table) for table in self.tables])))
@@ -121,6 +124,26 @@ class _Lists:
             return None  # A few names, as in blurry.txt, must not make the other files vanish.
         self.doubts += self.choice.doubts(self.where)
         return self._joined(files_entry(census, self.reader, self.items), self.items)
+
+    def _set_unsplit_aside(self) -> None:
+        """Beside a train split, a table of a folder that is in no split is often no data, as GTSRB's icons are."""
+        if self.census.config.source.splits is False or len(self.tables) > _TRIED:
+            return
+        folders = {table: {*map(folder_of, self.finder.files.take(self._named(table)).names().to_pylist())} for table in self.tables}
+        split = {folder for table in self.tables if self.splits[table.file.name] != NO_SPLIT for folder in folders[table]}
+        aside = [
+            table
+            for table, own in folders.items()
+            if own and not own & split and {*map(nearest_split, own), self.splits[table.file.name]} == {NO_SPLIT}
+        ]
+        if aside and TRAIN in self.splits.values():
+            unsplit = set().union(*(folders[table] for table in aside))
+            self.doubts.append(
+                f"The files in {some_of(sorted(unsplit))}, which {aside[0].file.name} names, are in none of the source's "
+                "splits, and may be no data. The draft skips them."
+            )
+            self.skips = [*(f"{escaped(one)}/*" for one in sorted(unsplit)), *(escaped(t.file.name) for t in aside)]
+            self.tables = [table for table in self.tables if table not in aside]
 
     def _named(self, table: KeyedTable) -> np.ndarray:
         items = self.finder.whole(table)[1]
@@ -231,13 +254,16 @@ class _Lists:
             if is_submission(file.path) and (asking := self.finder.table_in(file)) and asking.entry.reader == "table":
                 keys = {"as": "submission", "files": escaped(file.name), "on": {asking.key: self.reader}}
                 guess.entries.append(asking.entry.changed(**keys))
+        guess.entries += [Entry.of(SKIP, self.skips)] if self.skips else []
         return guess
 
     def _label(self) -> str | None:
         headed = [label for table, label in self.labels.items() if label and table.headed]
         if not any(self.labels.values()) or self.census.config.source.task == "multilabel":
             return self.choice.label if self.choice.named else None
-        return headed[0] if headed and self.choice.label != "label" else self.census.surveyor.label or "label"
+        if self.choice.label == "label":
+            return "label"
+        return headed[0] if headed else self.census.surveyor.label or "label"
 
     def _entry(self, table: KeyedTable, file: str | None) -> Entry:
         """The entry for one table, with names for its key, its label and its captions if it has none of its own."""

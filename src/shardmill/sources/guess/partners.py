@@ -86,8 +86,10 @@ def find_partners(census: Census, pictures: Sequence[Group]) -> Partners | None:
     words = {one: one.words for one in series}
     for one, other in combinations(series, 2):
         own, theirs = _telling(words[one] - words[other], words[other] - words[one])
-        if own != theirs and (own, theirs) not in pairs and (theirs, own) not in pairs and _overlap(one, other):
-            pairs[own, theirs] = (one, other)
+        key = (theirs, own) if (theirs, own) in pairs else (own, theirs)
+        best = min(len(side.rows) for side in pairs[key]) if key in pairs else 0
+        if own != theirs and min(len(one.rows), len(other.rows)) > best and _overlap(one, other):
+            pairs[key] = (one, other) if key == (own, theirs) else (other, one)
     found: dict[frozenset[str], Side] = {}
     main, looks = None, 0
     for (own, theirs), (one, other) in sorted(pairs.items(), key=lambda pair: _unlikeliness(*pair[0])):
@@ -183,7 +185,7 @@ def _judged(
     if flat[0] and not flat[1] and not _is_mask_name(theirs):
         own, theirs, first, second, flat = theirs, own, second, first, flat[::-1]
     drawn = flat[1] and not flat[0] and all(a.size == b.size for a, b in zip(first, second, strict=True))
-    is_named = _is_mask_name(theirs) and (drawn or own <= CONTAINERS)
+    is_named = _is_mask_name(theirs) and (drawn or (own <= CONTAINERS and (flat[1] or one.prefix == other.prefix)))
     by_words = own <= CONTAINERS | _INPUT_WORDS and bool(theirs & _TARGET_WORDS) and own != {"left"}
     by_extension = all(word[0] == "." for word in own | theirs) and one.group.folder == other.group.folder
     if not (is_named or (len(first) > 1 and (by_words or by_extension)) or (len(first) > 2 and drawn)):

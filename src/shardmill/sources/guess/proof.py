@@ -122,9 +122,9 @@ class _Evidence:
         if self.items and count >= max(2, self.items / 4) and self.finder.are_namesakes(files).mean() >= 0.5:
             return {"may belong to the items, whose names they have": names}
         if kind in ("image", "audio"):
-            return {"have no place in the layout": names} if kind == self.kind or count > _FEW else {}
+            return {"may be data, for which the layout has no place": names} if kind == self.kind or count > _FEW else {}
         if count > _FEW and count >= self.items / 4 and not (kind == "text" and self.kind == "text"):
-            return {"are too many to be notes": names}
+            return {"may be data, being too many for notes": names}
         found: dict[str, list[str]] = {}
         for file in files[:_FEW]:
             if cause := self._cause(file, kind):

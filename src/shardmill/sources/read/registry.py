@@ -16,13 +16,11 @@ from shardmill.sources.read.rows import FILE_KINDS, Annotations, EntryRows, Held
 from shardmill.sources.read.sidecars import read_sidecars
 from shardmill.sources.read.tables.entry import read_table
 from shardmill.sources.read.webdataset import read_samples
-from shardmill.sources.selection import SKIP, Matched
+from shardmill.sources.selection import SKIP, SUBMISSION, Matched
 from shardmill.sources.surveyor import Surveyor
 
 CLASSES = "classes"
 """Files that name the classes. They give no rows."""
-SUBMISSION = "submission"
-"""A competition's example of an answer. Only its keys count: the records that it names may have no label."""
 BOX_FORMATS = ("coco", "voc", "yolo", "boxes")
 
 

@@ -70,21 +70,25 @@ def _values(sample: Parts, files: Parts, classes: ClassFile, folder: Folder, sur
     count = _CountValues(folder, surveyor.config.limits, bool(classes.colours))
     for opened in (sample, files):
         pixels, found = np.zeros(256, np.int64), dict[frozenset[int], str]()
+        of_one_bit: dict[frozenset[int], str] = {}
         for some in (list(opened.take(stretch)) for stretch in stretches(len(opened))):
-            for file, counts in zip(some, surveyor.require("Read masks", count, dict[int, int], some), strict=True):
+            counted = surveyor.require("Read masks", count, tuple[dict[int, int], bool], some)
+            for file, (counts, one_bit) in zip(some, counted, strict=True):
                 pixels[list(counts)] += np.array(list(counts.values()), np.int64)
-                found.setdefault(frozenset(counts), file.name)
+                (of_one_bit if one_bit else found).setdefault(frozenset(counts), file.name)
         in_colour = bool(classes.colours) and not pixels.any()
         may_be_ids = len(classes.names) > 2 and not pixels[1:255].any()
         if in_colour or (np.count_nonzero(pixels) > 1 and not may_be_ids):
             break
-    shades = np.count_nonzero(pixels[128:])
-    if shades > 16 and (pixels[0] + pixels[255] > 0.8 * pixels.sum() or (shades > 100 and not classes.names)):
+    between, outer = np.count_nonzero(pixels[1:255]), (pixels[0] + pixels[255]) / max(1, pixels.sum())
+    named = len(classes.names) > between
+    if not named and between > 16 and pixels[128:255].any() and (between > 200 or (pixels[255] and outer > 0.5)):
         raise DataError(
             f"The masks in {folder_of(next(iter(files)).name) or 'the source'} have {np.count_nonzero(pixels)} shades, "
             "as those with blurred edges do, so their values are no class ids. Save them with one value for each class."
         )
-    return {name: set(values) for values, name in found.items()}
+    # White in a mask of one bit is whatever class the others have.
+    return {name: set(values) for values, name in (found if set().union(*found) - {0} else of_one_bit | found).items()}
 
 
 def _black_and_white(values: dict[str, set[int]]) -> bool:
@@ -157,7 +161,9 @@ class _UsedColours:
 
 @dataclass(frozen=True)
 class _CountValues:
-    """Counts a mask's pixels of each value. A mask that has no such values is left for the reader to reject.
+    """Counts a mask's pixels of each value, and says whether it has one bit for each.
+
+    A mask that has no such values is left for the reader to reject.
 
     Where the classes `have_colours`, only a grey mask has values.
     """
@@ -166,10 +172,10 @@ class _CountValues:
     limits: LimitSettings
     have_colours: bool
 
-    def __call__(self, file: Part) -> dict[int, int]:
+    def __call__(self, file: Part) -> tuple[dict[int, int], bool]:
         try:
             mask = open_mask(self.folder.read(file.path), self.limits)
             counts = [] if self.have_colours and mask.mode in COLOURED else grey_ids(mask).histogram()
         except BadItem:
-            return {}
-        return {value: count for value, count in enumerate(counts) if count}
+            return {}, False
+        return {value: count for value, count in enumerate(counts) if count}, mask.mode == "1"

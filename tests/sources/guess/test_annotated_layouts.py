@@ -1,5 +1,6 @@
 """Which annotation is whose, which split an image is in, and what is said of files that fit nothing."""
 
+import contextlib
 import json
 import math
 
@@ -11,7 +12,7 @@ import pytest
 from PIL import Image
 from support.annotations import box_table, coco, voc, write_scenes, yolo
 from support.data import encoded, write
-from support.surveys import lay_out, read
+from support.surveys import drafted, lay_out, read
 
 from shardmill.errors import DataError
 
@@ -104,17 +105,18 @@ def test_a_file_that_cannot_be_parsed_is_an_error_that_names_the_place(tmp_path,
 
 def test_the_task_or_the_labels_settle_between_boxes_and_masks(tmp_path):
     write_scenes(write_scenes(tmp_path, "voc", range(3)), "masks", range(3))
-    assert "segmentation" in read(tmp_path).warnings("unread_files")
-    asked = [{}, {"source__task": "segmentation"}, {"source__labels": "masks"}, {"source__format": "masks"}]
+    assert drafted(tmp_path, "masks/0.png").format == "voc"
+    asked = [{"source__task": "detection"}, {"source__task": "segmentation"}, {"source__labels": "masks"}, {"source__format": "masks"}]
     assert [read(tmp_path, **settings).format for settings in asked] == ["voc", "masks", "masks", "masks"]
     with pytest.raises(DataError, match="no images with annotations"):
         read(tmp_path / "images", source__task="detection")
 
 
-def test_class_folders_stay_classes_unless_boxes_are_asked_for(tmp_path):
+def test_boxes_in_class_folders_need_a_decision(tmp_path):
     files = {f"{name}/0.xml": voc(SIZE, boxes("red")) for name in ("cat", "dog")}
     lay_out(tmp_path, ["cat/0.png", "dog/0.png"], files)
-    assert read(tmp_path).labels == {"cat/0.png": "cat", "dog/0.png": "dog"}
+    assert drafted(tmp_path, "may be classes: cat, dog").format == "voc"
+    assert read(tmp_path, source__format="images").labels == {"cat/0.png": "cat", "dog/0.png": "dog"}
     assert read(tmp_path, source__task="detection").labels == {"cat/0.png": ["red"], "dog/0.png": ["red"]}
 
 
@@ -289,7 +291,7 @@ def test_a_workbook_beside_a_table_of_boxes_is_taken_for_its_copy(tmp_path):
     write_table(tmp_path / "boxes.xlsx", [{"file": "a.png", "class": "old", "x1": 1, "y1": 1, "x2": 4, "y2": 4}])
     found = read(tmp_path)
     assert [record["label"] for record in found.records] == [["red"]]
-    assert "boxes.xlsx" in found.warnings("unread_files")
+    assert found.skipped == {"boxes.xlsx"}
 
 
 def test_lists_of_edges_are_not_read_as_images_with_no_box(tmp_path):
@@ -319,26 +321,29 @@ def test_white_in_a_grey_mask_is_the_second_of_two_colours(tmp_path):
     assert found.labels == {"images/00.png": ["sky", "car"]}
 
 
-@pytest.mark.parametrize(
-    ("values", "warned"), [([(0, 128, 255)], True), ([(0, 1), (0, 255)], True), ([(0, 1, 255), (0, 255)], False)]
-)
-def test_a_255_that_looks_like_a_class_is_not_ignored_in_silence(tmp_path, values, warned):
-    assert bool(read(with_masks(tmp_path, values, {})).warnings("ignored_pixels")) == warned
+@pytest.mark.parametrize("values", [[(0, 128, 255)], [(0, 1), (0, 255)]])
+def test_a_255_that_looks_like_a_class_stops_the_ingest(tmp_path, values):
+    with pytest.raises(DataError, match="it looks like a class"):
+        read(with_masks(tmp_path, values, {}))
+
+
+def test_a_255_beside_ids_is_ignored(tmp_path):
+    assert list(read(with_masks(tmp_path, [(0, 1, 255), (0, 255)], {})).labels.values()) == [["0", "1"], ["0"]]
 
 
 @pytest.mark.parametrize("second", [(0, 255), (255, 0)])
-def test_palettes_in_different_orders_are_warned_of_until_a_table_names_their_colours(tmp_path, second):
+def test_palettes_in_different_orders_stop_the_ingest_until_a_table_names_their_colours(tmp_path, second):
     for name, greys in {"a": (0, 255), "b": second}.items():
         mask = Image.fromarray(np.full(SIZE[::-1], greys.index(255), np.uint8))
         mask.putpixel((0, 0), greys.index(0))
         mask.putpalette(np.repeat(greys, 3).tolist())
         write(tmp_path / f"images/{name}.png", encoded(Image.new("RGB", SIZE)))
         write(tmp_path / f"masks/{name}.png", encoded(mask))
-    assert bool(read(tmp_path).warnings("mask_palettes")) == (second != (0, 255))
+    with pytest.raises(DataError, match="Place 1 of the palette") if second != (0, 255) else contextlib.nullcontext():
+        read(tmp_path)
 
     write(tmp_path / "class_dict.csv", "name,r,g,b\nsky,0,0,0\ncar,255,255,255")
     found = read(tmp_path)
-    assert not found.warnings("mask_palettes")
     assert [amounts for batch in found.batches for amounts in batch.amounts.to_pylist()] == [[1, 47], [1, 47]]
 
 

@@ -38,8 +38,9 @@ def test_each_folder_has_its_split_and_class(tmp_path, meanings):
 
 
 def test_a_stray_image_beside_class_folders_is_not_unlabelled(tmp_path):
-    found = read(lay_out(tmp_path, ["train/a/0.png", "train/b/0.png", "test/a/0.png", "test/stray.png"]))
-    assert found.column("split")["test/stray.png"] == "test"
+    photos = [f"{folder}/{n}.png" for folder in ("train/a", "train/b", "test/a") for n in range(7)]
+    found = read(lay_out(tmp_path, [*photos, "test/stray.png"]))
+    assert (len(found.records), found.rejects) == (21, {"test/stray.png": "fits no entry of the recipe"})
 
 
 def test_notes_beside_folders_of_texts_are_skipped(tmp_path):
@@ -60,12 +61,9 @@ def test_another_folder_beside_the_splits_needs_a_decision(tmp_path):
 def test_a_class_that_is_named_as_masks_is_told_from_them_by_its_files(tmp_path):
     classes = [f"{name}/{name}{n}.png" for name in ("photos", "mask", "no_mask") for n in range(3)]
     assert read(lay_out(tmp_path / "a", classes)).labels == {path: path.split("/")[0] for path in classes}
-    paired = [path.format(n) for path in ("images/{}.png", "masks/{}_mask.png", "depth/{}.png") for n in range(3)]
-    assert read(lay_out(tmp_path / "b", paired)).skipped == {f"masks/{n}_mask.png" for n in range(3)}
 
 
 @pytest.mark.parametrize("names", [("batch_001", "batch_002"), ("cat", "dog", "unlabeled")])
 def test_a_folder_that_is_not_taken_for_a_class_is_named(tmp_path, names):
     notes = " ".join(read(lay_out(tmp_path, [f"{name}/1.png" for name in names])).survey.notes)
-    assert "If it is a class, rename it" in notes
     assert "batch_001" in notes or "unlabeled" in notes

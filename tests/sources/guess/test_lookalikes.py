@@ -5,7 +5,7 @@ import json
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support.surveys import lay_out, read, table
+from support.surveys import drafted, lay_out, read, table
 
 from shardmill.errors import ConfigError
 
@@ -25,16 +25,14 @@ def test_the_key_is_the_column_most_plainly_named_as_one(tmp_path, header):
 
 
 def test_of_two_columns_of_numbers_that_fit_alike_neither_is_guessed(tmp_path):
-    found = read(shifted(tmp_path, "patient_id,scan_id,label"))
-    assert set(found.labels.values()) == {None}
-    assert "labels.csv" in found.warnings("unread_files")
+    assert set(drafted(shifted(tmp_path, "patient_id,scan_id,label"), "labels.csv").labels.values()) == {None}
     with pytest.raises(ConfigError, match="call the right one file_id"):
         read(tmp_path, source__labels="labels.csv")
 
 
 def test_a_log_of_epochs_labels_no_numbered_images(tmp_path):
     lay_out(tmp_path, NUMBERED, {"history.csv": table("epoch,loss", [(n, 1 / (n + 1)) for n in range(12)])})
-    assert read(tmp_path).format == "images"
+    assert drafted(tmp_path, "history.csv may hold labels").format == "images"
 
 
 @pytest.mark.parametrize("name", ["{}.txt", "{}"])
@@ -99,9 +97,8 @@ def test_a_joined_parquet_table_names_its_classes_and_minus_one_is_no_label(tmp_
 
 def test_the_train_table_never_labels_test_files_of_the_same_numbers(tmp_path):
     labels = table("id,label", [(n, "ab"[n % 2]) for n in range(6)])
-    found = read(lay_out(tmp_path, [f"test/{n}.png" for n in range(6)], {"train.csv": labels}))
+    found = drafted(lay_out(tmp_path, [f"test/{n}.png" for n in range(6)], {"train.csv": labels}), "train.csv")
     assert set(found.labels.values()) == {None}
-    assert "train.csv" in found.warnings("unread_files")
 
 
 def test_the_table_of_an_excluded_folder_does_not_turn_to_the_files_of_train(tmp_path):

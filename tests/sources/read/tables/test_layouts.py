@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.data import write
+from support.surveys import drafted, read
 from support.tables import read_table
 
 from shardmill.errors import ConfigError, DataError
@@ -61,13 +62,13 @@ def test_json_lines_with_arrays_inside_stay_one_row_each(tmp_path):
     assert read_table(write(tmp_path / "t.json", line)).labels == ["a"]
 
 
-def test_a_json_file_beside_a_csv_is_skipped_aloud_but_not_beside_a_submission(tmp_path):
+def test_a_json_file_beside_a_csv_needs_a_decision_but_not_beside_a_submission(tmp_path):
     write(tmp_path / "train.json", json.dumps(ROWS))
     write(tmp_path / "sample_submission.csv", "id,y\n1,0\n")
     assert read_table(tmp_path).rows == ROWS
     write(tmp_path / "t.csv", "x,y\n1,2\n")
-    read = read_table(tmp_path)
-    assert (read.rows, "train.json" in read.warnings["unread_files"]) == ([{"x": 1, "y": 2}], True)
+    with pytest.raises(ConfigError, match="train.json may hold records"):
+        read_table(tmp_path)
 
 
 NUMBERS = np.array([[0, -1.5, 10], [12.25, 3, 200], [7, 44.5, 3], [-8, 0.5, 4]])
@@ -119,8 +120,8 @@ def test_a_tsv_whose_numbers_are_padded_stays_a_tsv(tmp_path):
 def test_in_class_folders_each_such_file_stays_one_item(tmp_path, name, content, kind):
     for label in "ab":
         write(tmp_path / label / name, content)
-    read = read_table(tmp_path)
-    assert (read.survey.layout.kind, read.labels) == (kind, ["a", "b"])
+    found = drafted(tmp_path, "no known format") if kind == "file" else read(tmp_path)
+    assert (found.survey.layout.kind, list(found.labels.values())) == (kind, ["a", "b"])
 
 
 @pytest.mark.parametrize(

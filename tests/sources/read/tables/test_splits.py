@@ -88,7 +88,6 @@ def test_rows_are_also_given_under_each_former_schema_less_the_columns_that_are_
         ("sample_submission.csv", "id,target\n3,0\n"),
         ("gender_submission.csv", "ImageId,Target\n1,0\n"),
         ("sampleSubmission.csv", "id,class_0,class_1\n3,0.5,0.5\n"),
-        ("answer.csv", "id,target\n3,0\n"),
     ],
 )
 def test_a_competition_gives_labelled_and_unlabelled_rows_and_no_placeholder(tmp_path, test, name, answer):
@@ -97,14 +96,20 @@ def test_a_competition_gives_labelled_and_unlabelled_rows_and_no_placeholder(tmp
     read = read_table(tmp_path, label="target")
     assert (read.column("id"), read.splits, read.labels) == ([3, 1, 2], ["unlabelled", "train", "train"], [None, 0, 1])
     assert (read.survey.skipped, list(read.rows[0])) == ((name,), ["id", "x", "y"])
-    assert name in read.notes + read.warnings.get("unread_files", "")
+
+
+def test_a_file_of_labels_for_the_test_rows_is_not_skipped_unasked(tmp_path):
+    for file, text in {"train.csv": TRAIN, "test.csv": "id,x,y\n3,2.5,a\n", "answer.csv": "id,target\n3,0\n"}.items():
+        write(tmp_path / file, text)
+    with pytest.raises(ConfigError, match="answer.csv may hold records or labels"):
+        read_table(tmp_path, label="target")
 
 
 def test_a_file_with_fewer_features_is_no_submission_and_a_stray_gap_is_not_unlabelled(tmp_path):
     write(tmp_path / "a.csv", "text,extra,label\nhello,1,a\nbye,2,\n")
     write(tmp_path / "b.csv", "text,label\nagain,b\n")
     read = read_table(tmp_path)
-    assert (read.labels, set(read.splits), read.survey.corrections) == (["a", None, "b"], {None}, ())
+    assert (read.labels, set(read.splits)) == (["a", None, "b"], {None})
 
 
 def test_a_label_under_another_name_is_warned_of(tmp_path):
@@ -142,8 +147,9 @@ def test_an_ingest_goes_by_the_rows_splits_and_times_and_keeps_unlabelled_files_
     assert (ids("timed", "validation"), ids("timed", "test")) == ([32, 33, 34, 35], [36, 37, 38, 39])
 
 
-def test_folders_that_each_have_their_own_splits_are_said_to_be_merged(tmp_path):
+def test_folders_that_each_have_their_own_splits_are_not_merged_unasked(tmp_path):
     for name in ("en/train.csv", "en/test.csv", "de/train.csv", "de/test.csv"):
         write(tmp_path / "all" / name, TRAIN)
-    assert "2 folders, such as de and en, each have their own splits" in read_table(tmp_path / "all").notes
-    assert "own splits" not in read_table(tmp_path / "all/de").notes
+    with pytest.raises(ConfigError, match="de, en each have their own splits"):
+        read_table(tmp_path / "all")
+    assert read_table(tmp_path / "all/de").splits == ["test"] * 2 + ["train"] * 2

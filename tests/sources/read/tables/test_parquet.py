@@ -33,7 +33,7 @@ def test_two_classes_with_one_name_stay_two(tmp_path):
 
 def test_minus_one_is_a_class_unless_the_file_says_otherwise(tmp_path):
     read = read_table(write_parquet(tmp_path / "t.parquet", {"x": [1, 2], "label": [-1, 1]}))
-    assert (read.labels, read.splits, read.survey.corrections) == ([-1, 1], [None, None], ())
+    assert (read.labels, read.splits) == ([-1, 1], [None, None])
 
 
 def test_hive_partitions_are_columns(tmp_path):
@@ -41,7 +41,6 @@ def test_hive_partitions_are_columns(tmp_path):
     pq.write_to_dataset(pa.table(columns), tmp_path, partition_cols=["year", "zip", "town", "y"])
     read = read_table(tmp_path, label="y")
     assert [row | {"y": y} for row, y in zip(read.rows, read.labels, strict=True)] == pa.table(columns).to_pylist()
-    assert read.survey.corrections
 
 
 def test_a_partition_by_split_is_no_feature_and_others_work_for_csv(tmp_path):
@@ -59,10 +58,6 @@ def test_int96_dates_do_not_wrap(tmp_path):
     )
     read = read_table(path)
     assert read.column("day") == [day.replace(tzinfo=datetime.UTC).timestamp() * 1e6 for day in days]
-    assert read.survey.corrections
-    assert not read_table(
-        write_parquet(path, {"day": days[:1]}, use_deprecated_int96_timestamps=True)
-    ).survey.corrections
 
 
 def test_images_in_a_binary_view_are_images(tmp_path):
@@ -108,7 +103,6 @@ def test_a_type_keeps_its_meaning_or_a_note_says_what_became_of_it(tmp_path, kin
 @pytest.mark.parametrize("number", [1.5, 1])
 def test_a_null_in_one_list_is_nan_and_the_other_lists_stay_lists(tmp_path, number):
     write_parquet(tmp_path / "a.parquet", {"v": [[number, number]]})
-    as_text = read_table(write_parquet(tmp_path / "b.parquet", {"v": ["[1, null]"]})).survey.reading
     write_parquet(tmp_path / "b.parquet", {"v": [[number, None]]})
-    whole, gapped = read_table(tmp_path, as_text).column("v")
+    whole, gapped = read_table(tmp_path).column("v")
     assert (whole, gapped[0], math.isnan(gapped[1])) == ([number, number], number, True)

@@ -5,10 +5,9 @@ import os
 from pathlib import Path
 
 import pytest
-from support.surveys import lay_out, photo, read, write_tar
+from support.surveys import drafted, lay_out, photo, read, write_tar
 
 from shardmill.errors import DataError
-from shardmill.sources.base import Earlier
 
 
 def samples(numbers, kinds=("cls",), prefix=""):
@@ -94,17 +93,15 @@ def test_a_sidecar_that_fits_two_images_is_an_error(tmp_path):
     assert len(read(tmp_path, source__exclude=["*.mask.png"]).records) == 3
 
 
-def test_class_folders_keep_their_names_and_an_older_dataset_its_records(tmp_path):
+def test_class_folders_keep_their_names(tmp_path):
     for name, numbers in (("cat", (0, 2, 4)), ("dog", (1, 3, 5))):
         lay_out(tmp_path / name, files=samples(numbers, ["cls", "txt"]))
     new = read(tmp_path)
     assert (new.counts, "text" in new.features) == ({(None, "cat"): 3, (None, "dog"): 3}, True)
-    old = read(tmp_path, Earlier("images", new.survey.layout))
-    assert (old.labels, old.features, old.survey.corrections) == (new.labels, {}, ())
 
 
 @pytest.mark.parametrize(("kind", "text"), [("txt", "0 50 50 20 10\n"), ("json", '{"version": "5", "shapes": []}')])
 def test_boxes_beside_images_are_neither_labels_nor_captions(tmp_path, kind, text):
-    found = read(lay_out(tmp_path, [f"{n}.png" for n in range(4)], {f"{n}.{kind}": text for n in range(4)}))
+    lay_out(tmp_path, [f"{n}.png" for n in range(4)], {f"{n}.{kind}": text for n in range(4)})
+    found = drafted(tmp_path, f"0.{kind}.* may belong to the items")
     assert (found.counts, found.features) == ({(None, None): 4}, {})
-    assert f"0.{kind}" in found.warnings("unread_files")

@@ -42,11 +42,10 @@ def test_an_image_that_no_table_names_still_shows_no_object(tmp_path):
     assert placed(read(lay_out(tmp_path, PHOTOS, files)), ASKED) == [("unlabelled", None)] * 2 + [(None, [])]
 
 
-def test_a_test_table_of_annotated_images_asks_nothing(tmp_path):
+def test_a_test_table_of_annotated_images_holds_them_out(tmp_path):
     files = {"boxes.csv": BOXES, "test.csv": table("image", [["a0.png"], ["a1.png"], ["b0.png"]])}
     found = read(lay_out(tmp_path, PHOTOS, files))
-    assert placed(found, ["a0.png", "b0.png"]) == [(None, ["red"]), (None, [])]
-    assert "test.csv" in found.warnings("unread_files")
+    assert placed(found, ["a0.png", "b0.png"]) == [("test", ["red"]), ("test", [])]
 
 
 def test_a_blank_row_among_test_boxes_shows_no_object(tmp_path):

@@ -6,7 +6,7 @@ import unicodedata
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
-from support.surveys import lay_out, read, table
+from support.surveys import drafted, lay_out, read, table
 
 from shardmill.errors import ConfigError, DataError
 from shardmill.storage.local import LocalFolder
@@ -86,7 +86,7 @@ def test_accents_match_in_either_spelling(tmp_path):
 def test_source_labels_names_a_table_of_which_few_files_are_here(tmp_path):
     rows = [(f"im{n}", "ab"[n % 2]) for n in range(200, -1, -1)]
     lay_out(tmp_path, PHOTOS, {"all.csv": table("id,label", rows), "other.csv": "a,b\n1,2\n"})
-    assert "source.labels" in read(tmp_path).warnings("unread_files")
+    assert set(drafted(tmp_path, "all.csv may hold labels").labels.values()) == {None}
     found = read(tmp_path, source__labels="all.csv")
     assert (found.labels, len(found.rejects)) == (LABELS, 193)
     with pytest.raises(ConfigError, match="no column of .*other.csv names the source's files"):

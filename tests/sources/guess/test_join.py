@@ -6,12 +6,10 @@ import shutil
 import numpy as np
 import pyarrow as pa
 import pytest
-from support.surveys import lay_out, photo, read, table
+from support.surveys import drafted, lay_out, photo, read, table
 
 from shardmill.errors import ConfigError
 from shardmill.records.hashes import contents_of
-from shardmill.schema.reading import Reading
-from shardmill.sources.base import Earlier
 
 PHOTOS = [f"images/{n}.png" for n in range(8)]
 LABELS = {name: "ab"[n % 2] for n, name in enumerate(PHOTOS)}
@@ -22,9 +20,6 @@ def with_columns(folder, header="label,patient,age,seen", key="images/{}.png", a
     return lay_out(folder, PHOTOS, {"labels.csv": table(f"file,{header}", rows)})
 
 
-def earlier(format, found, **changes):
-    layout = found.survey.layout
-    return Earlier(format, layout.model_copy(update={"body": layout.body[:4], **changes}))
 
 
 def test_other_columns_are_typed_and_stored_after_the_image(tmp_path):
@@ -124,7 +119,6 @@ def test_any_number_of_lists_is_read(tmp_path):
     lists = {f"part{n}.txt": f"img/{n}.png {'ab'[n % 2]}\n" for n in range(30)}
     found = read(lay_out(tmp_path, [f"img/{n}.png" for n in range(30)], lists))
     assert found.labels == {f"img/{n}.png": "ab"[n % 2] for n in range(30)}
-    assert found.survey.corrections
 
 
 @pytest.mark.parametrize(("header", "delimiter"), [("file_name,text", ","), ("", "\t"), ("", " ")])
@@ -183,7 +177,6 @@ def test_a_list_labels_the_one_split_that_has_no_class_folders(tmp_path):
     ("folders", "labels", "column", "winner"),
     [
         (("cat", "dog"), "aabb", "label", "folders"),
-        (("cat", "dog"), "abab", "category", "folders"),
         (("oslo", "rome"), "abab", "label", "table"),
         (("c1", "c2"), "aabb", "category", "folders"),
         (("part_1", "part_2"), "abab", "category", "table"),
@@ -196,9 +189,15 @@ def test_class_folders_win_unless_a_tables_labels_cut_across_them(tmp_path, fold
     assert list(found.labels.values()) == (
         list(labels) if winner == "table" else [name.split("/")[0] for name in photos]
     )
-    assert ("t.csv" in found.warnings("unread_files")) == (winner == "folders")
+    assert found.features == {"patient": "string"}
     assert list(read(tmp_path, source__label=column).labels.values()) == list(labels)
-    assert read(tmp_path, earlier("images", found)).format == "images"
+
+
+def test_a_column_that_cuts_across_plain_class_folders_is_a_second_reading(tmp_path):
+    photos = [f"{name}/im{n}.png" for n, name in enumerate(["cat", "cat", "dog", "dog"])]
+    lay_out(tmp_path, photos, {"t.csv": table("id,category", [(f"im{n}", "ab"[n % 2]) for n in range(4)])})
+    assert list(drafted(tmp_path, "so could a column of t.csv").labels.values()) == list("abab")
+    assert list(read(tmp_path, source__format="images").labels.values()) == ["cat", "cat", "dog", "dog"]
 
 
 def test_a_table_may_give_groups_to_class_folders(tmp_path):
@@ -226,22 +225,12 @@ def test_files_of_any_kind_are_joined(tmp_path, extension, feature):
     assert (found.survey.layout.body[0].name, found.records[3]["label"], found.records[3]["n"]) == (feature, "b", 3)
 
 
-def test_a_dataset_stored_without_its_lists_columns_stays_so_until_a_setting_needs_them(tmp_path):
-    new = read(with_columns(tmp_path))
-    old = read(tmp_path, earlier("list", new), Reading(), split__group="patient")
-    assert (old.features, old.labels, old.survey.reading, old.survey.corrections) == ({}, LABELS, Reading(), ())
-    assert read(tmp_path, earlier("list", new), Reading(), split__time="seen").features == new.features
-    assert read(tmp_path, earlier("list", new), Reading(), retrain__slices=["age"]).features == new.features
-    assert read(tmp_path, earlier("list", new), Reading(), retrain__slices=["class"]).features == {}
-    assert read(tmp_path, Earlier("list", new.survey.layout), new.survey.reading).features == new.features
 
 
-def test_unlabelled_images_stay_as_they_were_beside_a_table_with_no_label(tmp_path):
+def test_metadata_with_several_columns_and_no_label_needs_a_decision(tmp_path):
     rows = [json.dumps({"file_name": name, "x": 1, "y": 2}) for name in PHOTOS]
-    new = read(lay_out(tmp_path, PHOTOS, {"metadata.jsonl": "\n".join(rows)}))
-    assert (new.features, "--label" in new.warnings("no_label")) == ({"x": "int64", "y": "int64"}, True)
-    old = read(tmp_path, earlier("images", new))
-    assert (old.format, old.features, old.survey.corrections) == ("images", {}, ())
+    found = drafted(lay_out(tmp_path, PHOTOS, {"metadata.jsonl": "\n".join(rows)}), "--label.*x, y")
+    assert (found.features, found.survey.layout.task) == ({"x": "int64", "y": "int64"}, None)
 
 
 def test_every_image_is_predicted_whatever_lies_beside_it(tmp_path):
@@ -258,9 +247,9 @@ def test_the_header_is_found_between_a_title_and_a_row_of_units(tmp_path):
     assert (found.labels, found.features, list(found.rejects)) == (LABELS, {"weight": "float"}, ["l.csv:3"])
 
 
-def test_a_column_of_labels_that_is_empty_is_warned_of(tmp_path):
-    found = read(lay_out(tmp_path, PHOTOS, {"l.csv": table("file,label", [(name, "") for name in PHOTOS])}))
-    assert "label of l.csv is empty" in found.warnings("no_label")
+def test_a_column_of_labels_that_is_empty_is_an_error(tmp_path):
+    with pytest.raises(ConfigError, match="label of l.csv is empty"):
+        read(lay_out(tmp_path, PHOTOS, {"l.csv": table("file,label", [(name, "") for name in PHOTOS])}))
 
 
 def test_lists_that_repeat_the_labels_give_the_splits(tmp_path):
