@@ -1,5 +1,4 @@
 import io
-import re
 import wave
 
 import numpy as np

@@ -14,7 +14,10 @@ PHOTOS = [f"images/a{n}.png" for n in range(4)]
     [
         ("labels/a{}.txt", "0 0.5 0.5 0.1 0.1 0.9"),
         ("Annotations/a{}.xml", "<annotation/>"),
-        ("annotations/instances_val.json", '{"images": [{"file_name": "a0.png", "id": 0}], "annotations": [{"id": 1}]}'),
+        (
+            "annotations/instances_val.json",
+            '{"images": [{"file_name": "a0.png", "id": 0}], "annotations": [{"id": 1}]}',
+        ),
         ("annotations.xml", "<annotations/>"),
         ("points/a{}.pts", "1 2"),
         ("truth.csv", "key,y\nunknown,1\n"),
@@ -69,5 +72,3 @@ def test_settings_that_are_read_or_at_their_defaults_raise_none(tmp_path):
 def test_a_setting_without_which_the_dataset_would_be_wrong_is_an_error(tmp_path, setting):
     with pytest.raises(ConfigError, match=setting.replace("__", ".") + ".* has no effect"):
         read(lay_out(tmp_path, PHOTOS), **{setting: "breed"})
-
-

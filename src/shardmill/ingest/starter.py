@@ -65,7 +65,9 @@ def _draft(config: Config) -> Draft:
     config = changed(config, {"source.read": []})
     scratch = local_scratch(config, open_store(config).dataset(dataset_name(config)))
     with child_processes(config.ingest.workers), scratch_lock(scratch):
-        return draft_for(listed(fetch(config), config), CachingSurveyor(config=config, inspect=_inspect, scratch=scratch))
+        return draft_for(
+            listed(fetch(config), config), CachingSurveyor(config=config, inspect=_inspect, scratch=scratch)
+        )
 
 
 def _inspect(title: str, inspections: list[Inspection]) -> list[list[Any]]:

@@ -67,7 +67,13 @@ class _FileRecords:
         columns = JoinedColumns(joined, self.surveyor, self._where)
         tags = None if annotation else columns.tags()
         surveyor = replace(self.surveyor, label=None) if annotation else self.surveyor
-        roles = find_roles(columns.evidence, self._with_usable_roles(surveyor), self._where, tagged=bool(tags or annotation), has_paths=True)
+        roles = find_roles(
+            columns.evidence,
+            self._with_usable_roles(surveyor),
+            self._where,
+            tagged=bool(tags or annotation),
+            has_paths=True,
+        )
         if annotation:
             labels = annotated_labels(annotation, self.classes, self.listing, self.surveyor)
         else:

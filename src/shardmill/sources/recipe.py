@@ -124,7 +124,8 @@ def _standing(config: Config, earlier: Manifest | None) -> Recipe | None:
 def _has_new_hint(now: SourceSettings, was: SourceSettings) -> bool:
     """A hint that is merely taken away asks for nothing."""
     hints = [
-        (one.format, one.labels, one.url_column, bool(one.shape), one.task in _SPATIAL and one.task) for one in (now, was)
+        (one.format, one.labels, one.url_column, bool(one.shape), one.task in _SPATIAL and one.task)
+        for one in (now, was)
     ]
     return now.splits != was.splits or any(new and new != old for new, old in zip(*hints, strict=True))
 

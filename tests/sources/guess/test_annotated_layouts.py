@@ -106,7 +106,12 @@ def test_a_file_that_cannot_be_parsed_is_an_error_that_names_the_place(tmp_path,
 def test_the_task_or_the_labels_settle_between_boxes_and_masks(tmp_path):
     write_scenes(write_scenes(tmp_path, "voc", range(3)), "masks", range(3))
     assert drafted(tmp_path, "masks/0.png").format == "voc"
-    asked = [{"source__task": "detection"}, {"source__task": "segmentation"}, {"source__labels": "masks"}, {"source__format": "masks"}]
+    asked = [
+        {"source__task": "detection"},
+        {"source__task": "segmentation"},
+        {"source__labels": "masks"},
+        {"source__format": "masks"},
+    ]
     assert [read(tmp_path, **settings).format for settings in asked] == ["voc", "masks", "masks", "masks"]
     with pytest.raises(DataError, match="no images with annotations"):
         read(tmp_path / "images", source__task="detection")

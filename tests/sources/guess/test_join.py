@@ -20,8 +20,6 @@ def with_columns(folder, header="label,patient,age,seen", key="images/{}.png", a
     return lay_out(folder, PHOTOS, {"labels.csv": table(f"file,{header}", rows)})
 
 
-
-
 def test_other_columns_are_typed_and_stored_after_the_image(tmp_path):
     found = read(with_columns(tmp_path, "label,source,width,seen"))
     assert found.features == {"source_2": "string", "width_2": "int64", "seen": "timestamp"}
@@ -223,8 +221,6 @@ def test_files_of_any_kind_are_joined(tmp_path, extension, feature):
         lay_out(tmp_path, files=files | {"l.csv": table("id,label,n", [(f"k{n}", "ab"[n % 2], n) for n in range(6)])})
     )
     assert (found.survey.layout.body[0].name, found.records[3]["label"], found.records[3]["n"]) == (feature, "b", 3)
-
-
 
 
 def test_metadata_with_several_columns_and_no_label_needs_a_decision(tmp_path):

@@ -59,7 +59,9 @@ def with_lists(census: Census, guess: Guess, image_set: str) -> Guess:
             if table.entry.reader != "table":
                 continue
             if is_submission(file.path):
-                entry = table.entry.changed(**{"as": SUBMISSION, "files": escaped(file.name), "on": {table.key: "image"}})
+                entry = table.entry.changed(
+                    **{"as": SUBMISSION, "files": escaped(file.name), "on": {table.key: "image"}}
+                )
             else:
                 patterns = cover_tables("table", {file.name: nearest_split(file.path)}, tables, wide=False)
                 entry = _keys_alone(table.entry.changed(files=patterns), table.key, table.columns)

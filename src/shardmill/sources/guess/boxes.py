@@ -60,7 +60,9 @@ def _other_exports(census: Census, images: Sequence[Group], format: str) -> set[
     extension = {"voc": "xml", "yolo": "txt"}.get(format)
     if count_of(group for group in census.groups if group.extension == extension) < 0.95 * count_of(images):
         return set()
-    return {file.name for file in census.sample(census.of_kind("table"), _SAMPLE) if mentions_boxes(census.head(file, 4096))}
+    return {
+        file.name for file in census.sample(census.of_kind("table"), _SAMPLE) if mentions_boxes(census.head(file, 4096))
+    }
 
 
 def _class_folders(census: Census, images: Sequence[Group]) -> list[str]:

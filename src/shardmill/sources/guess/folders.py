@@ -59,7 +59,9 @@ def files_entry(census: Census, reader: str, items: Sequence[Group], splits: dic
     wanted = {path: found[folder_of(path)] for path in census.probes(items)}
     entry = Entry.of(reader, cover_folders(reader, wanted, others, _leaf(reader, items)))
     caught = Parts.of(Part(path, 0, "") for path in others)
-    return entry.changed(but=[escaped(file.path) for file in caught.where(match(entry, caught)[0])]) if others else entry
+    return (
+        entry.changed(but=[escaped(file.path) for file in caught.where(match(entry, caught)[0])]) if others else entry
+    )
 
 
 def _competes(group: Group, reader: str, items: Sequence[Group]) -> bool:

@@ -233,7 +233,11 @@ class KeyedTables:
         numeric = [all(_NUMBER.fullmatch(row[at]) for row in even) for at in range(width)]
         numbered_label = width == 3 and numeric[1:] == [False, True] and not any("  " in line for line in lines)
         shapes = [fields[:1]] if width == 1 else []
-        if width > 2 and len(even) > 0.8 * len(rows) and (headed or (2 * sum(numeric) >= width - 1 and not numbered_label)):
+        if (
+            width > 2
+            and len(even) > 0.8 * len(rows)
+            and (headed or (2 * sum(numeric) >= width - 1 and not numbered_label))
+        ):
             shapes.append(fields)
         elif width > 1:
             with_extension = fields[0].replace("}", r":.+?\.\w+}")

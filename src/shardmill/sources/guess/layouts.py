@@ -126,7 +126,11 @@ def _items(census: Census, format: str | None) -> tuple[str, list[Group]]:
     if format == "files" and census.format:
         return "file", census.groups
     counts: Counter[str] = Counter()
-    for group in census.of_kind("other", "packed", "xml", "text", *("json", "table") * (format == "files")) if not census.listing.single else ():
+    for group in (
+        census.of_kind("other", "packed", "xml", "text", *("json", "table") * (format == "files"))
+        if not census.listing.single
+        else ()
+    ):
         counts[group.extension] += len(group)
     extension, count = max(counts.items(), key=lambda pair: pair[1], default=("", 0))
     items = [group for group in census.groups if group.extension == extension]

@@ -129,8 +129,13 @@ class _Lists:
         """Beside a train split, a table of a folder that is in no split is often no data, as GTSRB's icons are."""
         if self.census.config.source.splits is False or len(self.tables) > _TRIED:
             return
-        folders = {table: {*map(folder_of, self.finder.files.take(self._named(table)).names().to_pylist())} for table in self.tables}
-        split = {folder for table in self.tables if self.splits[table.file.name] != NO_SPLIT for folder in folders[table]}
+        folders = {
+            table: {*map(folder_of, self.finder.files.take(self._named(table)).names().to_pylist())}
+            for table in self.tables
+        }
+        split = {
+            folder for table in self.tables if self.splits[table.file.name] != NO_SPLIT for folder in folders[table]
+        }
         aside = [
             table
             for table, own in folders.items()

@@ -122,7 +122,9 @@ class _Evidence:
         if self.items and count >= max(2, self.items / 4) and self.finder.are_namesakes(files).mean() >= 0.5:
             return {"may belong to the items, whose names they have": names}
         if kind in ("image", "audio"):
-            return {"may be data, for which the layout has no place": names} if kind == self.kind or count > _FEW else {}
+            return (
+                {"may be data, for which the layout has no place": names} if kind == self.kind or count > _FEW else {}
+            )
         if count > _FEW and count >= self.items / 4 and not (kind == "text" and self.kind == "text"):
             return {"may be data, being too many for notes": names}
         found: dict[str, list[str]] = {}

@@ -68,7 +68,10 @@ def _table_files(census: Census) -> tuple[list[Part], set[str]]:
         kinds = {file: "delimited" if kind == "text" else kind for file, kind in kinds.items()}
     tables = {file: kind for file, kind in kinds.items() if kind in TABLE_KINDS}
     # A file whose name and content agree on a format that is for data alone goes before one that is often a note.
-    certain = any(TABLE_FORMATS[k].named.search(f.path) and not (TABLE_FORMATS[k].often_aside or is_answers(f.path)) for f, k in tables.items())
+    certain = any(
+        TABLE_FORMATS[k].named.search(f.path) and not (TABLE_FORMATS[k].often_aside or is_answers(f.path))
+        for f, k in tables.items()
+    )
     weights: Counter[str] = Counter()
     for file, kind in tables.items():
         weights[kind] += 0 if certain and TABLE_FORMATS[kind].often_aside else file.size
@@ -170,7 +173,12 @@ def _doubt_paths(census: Census, files: Sequence[Part], headers: _Headers, guess
             f"The folders {some_of(subsets)} each have their own splits, as the subsets of a dataset do. The draft reads "
             "them as one. To read only one, give that folder as the source."
         )
-    if guess.doubts or label is not None or not headers or any(name.lower() == "label" for names in headers.values() for name in names):
+    if (
+        guess.doubts
+        or label is not None
+        or not headers
+        or any(name.lower() == "label" for names in headers.values() for name in names)
+    ):
         return
     tree = read_tree({folder_of(path) for path in paths}, census.config.source.splits)
     if len({tuple(words_in(name)) for name in tree.classes}) > 1 and not any("=" in name for name in tree.classes):
@@ -180,7 +188,9 @@ def _doubt_paths(census: Census, files: Sequence[Part], headers: _Headers, guess
             pieces = spell_folder(folder_of(path), place.split, escaped).split("/")[:-1]
             if place.label_at is not None:
                 pieces[place.label_at] = "{label}"
-            patterns.add("/".join([*pieces, f"{'{split}' if place.split != splits[path] else '*'}.{extension_of(path)}"]))
+            patterns.add(
+                "/".join([*pieces, f"{'{split}' if place.split != splits[path] else '*'}.{extension_of(path)}"])
+            )
         found: tuple[list[str], list[str]] | None = sorted(patterns), sorted(tree.classes)
     else:
         found = telling_part(paths, only_usual=True)

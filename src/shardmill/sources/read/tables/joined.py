@@ -38,7 +38,9 @@ def parts_holding(file: Part, columns: Mapping[str, pa.Array], rows: np.ndarray,
     """The parts for some `rows` of the columns, each of which stands at its one of `lines`."""
     for at in range(0, len(rows), FRAME_ROWS):
         some = slice(at, at + FRAME_ROWS)
-        table = pa.table({name: cells.take(rows[some]) for name, cells in columns.items()} | {_POSITION: lines[rows[some]]})
+        table = pa.table(
+            {name: cells.take(rows[some]) for name, cells in columns.items()} | {_POSITION: lines[rows[some]]}
+        )
         out = pa.BufferOutputStream()
         with pa.ipc.new_stream(out, table.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
             writer.write_table(table)
