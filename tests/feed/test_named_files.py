@@ -6,16 +6,14 @@ import subprocess
 import sys
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 import soundfile
 from PIL import Image
-from support.data import encoded
+from support.data import encoded, write
 from support.servers import ROOT
+from support.surveys import table
 
 from shardmill.errors import ConfigError
-from shardmill.storage.store import Store
 
 COUNT = 12
 WHOLE = {"split__validation": 0, "split__test": 0}
@@ -23,20 +21,18 @@ WHOLE = {"split__validation": 0, "split__test": 0}
 
 def ingest_files(mill, tmp_path, files):
     """`files` maps a name to its kind and each record's file, or None. Record n has the column n, and a label."""
-    columns = {name: contents for name, (_, contents) in files.items()}
-    kind = next((name for name in ("image", "audio") if name in files), "table")
-    if kind == "image":
-        widths, heights = zip(*(Image.open(io.BytesIO(data)).size for data in columns["image"]), strict=True)
-        columns |= {"height": heights, "width": widths, "depth": [3] * COUNT}
-    if kind == "audio":
-        found = [soundfile.info(io.BytesIO(data)) for data in columns["audio"]]
-        columns |= {"sample_rate": [one.samplerate for one in found], "samples": [one.frames for one in found]}
-    pq.write_table(pa.table(columns | {"n": range(COUNT), "label": ["a", "b"] * (COUNT // 2)}), tmp_path / "t.parquet")
-    mill.ingest(tmp_path / "t.parquet", **WHOLE)
-    dataset, manifest = Store(mill.store).version("d")
-    reading = manifest.reading.model_copy(update={"files": {name: files[name][0] for name in files if name != kind}})
-    patch = {"reading": reading, "layout": manifest.layout.model_copy(update={"kind": kind})}
-    dataset.folder.write("versions/000001.json", manifest.model_copy(update=patch).to_bytes())
+    source, extensions = tmp_path / "source", {"image": "png", "mask": "png", "audio": "wav", "text": "txt"}
+    recipe = [{"files": "rows.csv", "as": "table"}]
+    for name, (kind, contents) in sorted(files.items(), key=lambda one: None in one[1][1]):  # The first must be whole.
+        recipe.append({"files": f"{name}/{{n}}.{extensions[kind]}", "as": kind, "name": name})
+        for n, data in enumerate(contents):
+            if data is not None:
+                write(source / name / f"{n}.{extensions[kind]}", data)
+    write(source / "rows.csv", table("n,label", [(n, "ab"[n % 2]) for n in range(COUNT)]))
+    with pytest.MonkeyPatch.context() as patched:
+        if any(None in contents for _, contents in files.values()):  # Only held-out records may lack a file.
+            patched.setattr("shardmill.sources.file_records._FileRecords._require_file", lambda *_: None)
+        mill.ingest(source, source__read=recipe, **WHOLE)
     return mill.open()
 
 
