@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from shardmill.config.tuned import Inherited, from_model_in_use
 from shardmill.evaluation.retrain import work_left
 from shardmill.execution.progress import log
 from shardmill.flows.ingest import ingest_source
@@ -25,15 +26,19 @@ def retrain(config: Config) -> Any:
         in_background("the removal of missed runs", lambda: drop_missed_runs(deployment))
 
     version = ingest_source(config, before_encoding=lambda: check_training(config))
+    inherited = from_model_in_use(config)
     if isinstance(version, NoVersion):
-        return _nothing_new(version, "The source is still arriving.")
-    left = work_left(version.named_in(config))
-    if left.idle:
-        return _nothing_new(version, left.idle)
-    finished = left.unjudged or train_and_evaluate(config, version, config.retrain.warm_start)
+        return _nothing_new(version, inherited, "The source is still arriving.")
+    with inherited.named_in_errors():
+        left = work_left(version.named_in(config), inherited)
+        if left.idle:
+            return _nothing_new(version, inherited, left.idle)
+        if inherited.settings:
+            log.info("%s", inherited)
+        config = inherited.within(config)
+        finished = left.unjudged or train_and_evaluate(config, version, config.retrain.warm_start)
     if not finished.leads:
-        result = {"ingest": version.describe(), "train": finished.describe(), "promoted": False, "verdict": None}
-        return result | {"reason": "The first host judges the run.", "audit": None}
+        return _unjudged(version, inherited, "The first host judges the run.") | {"train": finished.describe()}
     verdict = promote(finished)
     finished = track_if_asked(finished)
     audited = audit_new_records(finished, verdict)
@@ -45,11 +50,16 @@ def retrain(config: Config) -> Any:
         "verdict": verdict.model_dump(mode="json", include={"against", "metric", "scores", "slices", "warnings"}),
         "reason": verdict.reason,
         "audit": audited,
+        "inherited": inherited.describe(),
     }
-    return trained(result, finished, verdict)
+    return trained(result, finished, verdict, remark=str(inherited))
 
 
-def _nothing_new(version: Version | NoVersion, reason: str) -> Any:
+def _nothing_new(version: Version | NoVersion, inherited: Inherited, reason: str) -> Any:
     log.info("%s", reason)
+    return ingested(_unjudged(version, inherited, reason), version, reason)
+
+
+def _unjudged(version: Version | NoVersion, inherited: Inherited, reason: str) -> dict[str, Any]:
     result = {"ingest": version.describe(), "train": None, "promoted": False, "verdict": None, "reason": reason}
-    return ingested(result | {"audit": None}, version, reason)
+    return result | {"audit": None, "inherited": inherited.describe()}

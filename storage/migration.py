@@ -3,16 +3,18 @@
 A document's fields pass through a step for each format since its own:
 
     1 -> 2   a run gets its metric and the oldest version that it has seen; a model's card names its scaling
-    2 -> 3   `image.scaler` goes, and a verdict's settings always name their slices
+    2 -> 3   `image.scaler` goes, and a verdict's settings always name their slices, and which were chosen
 
 A manifest before format 3 has no recipe, and gets one at its next ingest. One of format 1 has no tables of history
-either, so `ReplayedHistory` works them out when they are asked for.
+either, so `ReplayedHistory` works them out when they are asked for. `recovered_choices` does the same for the settings
+that were chosen for a run before format 3.
 """
 
+import itertools
 import json
 import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -22,7 +24,7 @@ import xxhash
 from shardmill.errors import DamageError, MissingError, StoreError
 from shardmill.schema.reading import Column
 from shardmill.schema.settings import ImageSettings
-from shardmill.schema.splits import NO_SPLIT, SPLITS, TRAIN
+from shardmill.schema.splits import ALL_SPLITS, NO_SPLIT, SPLITS, TRAIN
 from shardmill.storage.folder import Folder
 
 if TYPE_CHECKING:
@@ -94,8 +96,9 @@ def _without_scaler(document: Fields, dataset: Folder | None) -> Fields:
     return document | {"settings": document["settings"] | {"image": _ShrunkByPillow(**image) if by_pillow else image}}
 
 
-def _with_slices(verdict: Fields, dataset: Folder | None) -> Fields:
-    return verdict | {"settings": {"slices": []} | verdict["settings"]}
+def _with_slices_and_choices(verdict: Fields, dataset: Folder | None) -> Fields:
+    settings = verdict["settings"]
+    return verdict | {"settings": {"slices": []} | settings, "chosen": _dotted("retrain", _not_default(settings))}
 
 
 _STEPS: dict[tuple[int, str], _Step] = {
@@ -103,9 +106,68 @@ _STEPS: dict[tuple[int, str], _Step] = {
     (1, "Card"): _with_scaling,
     (2, "Manifest"): _without_scaler,
     (2, "Card"): _without_scaler,
-    (2, "Verdict"): _with_slices,
+    (2, "Verdict"): _with_slices_and_choices,
 }
 """By the format that a step starts from, and the kind of document."""
+
+_DEFAULTS: Fields = {
+    **dict.fromkeys(("seed", "unfreeze", "tolerance", "min_new_records", "warm_start"), 0),
+    "exclude": [],
+    "include": [],
+    "slices": [],
+    "backend": "tensorflow",
+}
+"""Those of the train and retrain settings in formats 1 and 2, where they were not null."""
+_NOT_IN_A_NAME = ("device", "checkpoint_seconds", "hosts", "address")
+_FILLED_IN: dict[str, list[Any]] = {
+    "model": [],
+    "epochs": [10],
+    "batch_size": [32, 128],
+    "learning_rate": [0.001],
+    "patience": [0],
+    "image_size": [],
+    "augment": [[]],
+    "class_weights": ["balanced"],
+}
+"""The train settings that config.json has whether or not they were chosen, each with what a user's own model got."""
+
+
+def recovered_choices(dataset: Folder, run: str, version: int) -> Fields:
+    """The settings that were chosen for a run that has no record of them, by dotted key.
+
+    Its config.json mixes them with defaults, but its id is a hash of the chosen ones alone. So each subset is tried.
+    None fits the id of a user's own model whose code was edited, and there the defaults are known.
+    """
+    try:
+        config = json.loads(dataset.read(f"runs/{run}/config.json"))
+        manifest = json.loads(dataset.read(f"versions/{version:06d}.json"))
+        train, retrain = _not_default(config["train"]), _not_default(config["retrain"])
+        others = [config["feed"]["window"], "cohort-windows-1", config["retrain"]["warm_start"]]
+        shards = [shard["checksum"] for split in ALL_SPLITS for shard in manifest["splits"].get(split, ())]
+    except (MissingError, ValueError, KeyError):
+        _log.warning("The settings of %s are unknown, since its config.json or its version is gone or damaged.", run)
+        return {}
+
+    def without(defaulted: Iterable[str]) -> Fields:
+        left_out = {*defaulted, *_NOT_IN_A_NAME}
+        return {key: value for key, value in train.items() if key not in left_out}
+
+    def gives_the_id(settings: Fields) -> bool:
+        facts = json.dumps([shards, manifest["classes"], settings, *others], sort_keys=True)
+        return f"-v{version}-{xxhash.xxh3_128_hexdigest(facts.encode())[:8]}" in run
+
+    sizes = range(len(_FILLED_IN), -1, -1)
+    subsets = (without(keys) for size in sizes for keys in itertools.combinations(_FILLED_IN, size))
+    of_own_model = without(key for key, usual in _FILLED_IN.items() if train.get(key) in usual)
+    return _dotted("train", next(filter(gives_the_id, subsets), of_own_model)) | _dotted("retrain", retrain)
+
+
+def _not_default(settings: Fields) -> Fields:
+    return {key: value for key, value in settings.items() if value != _DEFAULTS.get(key)}
+
+
+def _dotted(section: str, settings: Fields) -> Fields:
+    return {f"{section}.{key}": value for key, value in settings.items()}
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,8 @@ class Run(Document):
     `metrics`, their 95% `intervals` and `scored` are by split. `metric` chose the best epoch. `trained_since` is the
     oldest version that the weights, or any that they started from, trained on.
     `features` is the key of the stored features that its head reads, and `embedded` how many records it had to put
-    through a frozen backbone for them.
+    through a frozen backbone for them. `chosen` has the user's train and retrain settings by dotted key, and is read
+    through `DatasetStore.chosen_for`.
     """
 
     run: str
@@ -54,6 +55,7 @@ class Run(Document):
     trained_since: int
     features: str | None = None
     embedded: int = 0
+    chosen: dict[str, Any] | None = None
     warnings: tuple[Notice, ...] = ()
 
 
@@ -74,6 +76,7 @@ class Verdict(Document):
     """Whether a run replaced the model in use, and why.
 
     For each set of records, `scores` has their number, the candidate's score, the promoted model's, and the tolerance.
+    `chosen` has the user's retrain settings by dotted key, which need not be those that the run was trained under.
     """
 
     run: str
@@ -84,6 +87,7 @@ class Verdict(Document):
     settings: dict[str, Any]
     scores: dict[str, dict[str, Score]]
     slices: tuple[SliceScore, ...] = ()
+    chosen: dict[str, Any] = Field(default_factory=dict)
     warnings: tuple[Notice, ...] = ()
 
 

@@ -4,13 +4,14 @@ import difflib
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from shardmill.errors import ConfigError, MissingError
 from shardmill.storage.folder import Folder
 from shardmill.storage.locations import open_folder
 from shardmill.storage.manifest import Amendment, Document, Manifest
-from shardmill.storage.runs import RUN_ID, Promotion, Run
+from shardmill.storage.migration import recovered_choices
+from shardmill.storage.runs import RUN_ID, Promotion, Run, Verdict
 
 D = TypeVar("D", bound=Document)
 
@@ -90,6 +91,15 @@ class DatasetStore:
     def run(self, run: str) -> Run | None:
         """A run, if it is finished."""
         return self.load(Run, f"runs/{run}/run.json")
+
+    def chosen_for(self, run: Run) -> dict[str, Any]:
+        """The settings that the user chose for a run, by dotted key. Its retrain settings are those that it won by."""
+        chosen = recovered_choices(self.folder, run.run, run.version) if run.chosen is None else run.chosen
+        verdict = self.load(Verdict, f"runs/{run.run}/verdict.json")
+        if not (verdict and verdict.promoted):
+            return chosen
+        judged = {f"retrain.{key}" for key in verdict.settings}
+        return {key: value for key, value in chosen.items() if key not in judged} | verdict.chosen
 
     def runs(self) -> list[Run]:
         """The finished runs, oldest first."""

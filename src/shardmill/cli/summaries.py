@@ -118,13 +118,23 @@ def _score(result: Result, in_full: bool = False) -> str:
 
 def run(result: Result) -> list[str]:
     """A run, as `train` prints it."""
-    return _run(result) + warnings(result)
+    return _inherited(result) + _run(result) + warnings(result)
+
+
+def _inherited(result: Result) -> list[str]:
+    from shardmill.config.tuned import Inherited
+
+    return [str(Inherited(**result["inherited"]))] if result.get("inherited") else []
 
 
 def _run(result: Result) -> list[str]:
+    from shardmill.config.tuned import assignment
+
+    settings = [assignment(*setting) for setting in result["settings"].items()]
     return [
         f"Run {result['run']}" + (", now the model in use" if result["promoted"] else ""),
         f"  Trained    {result['architecture']} on the {result['device']}, {result['epochs']} epochs",
+        *(f"  {'' if at else 'Settings':<11}{line}" for at, line in enumerate(settings or ["the defaults"])),
         f"  Result     {_score(result, in_full=True)}",
         f"  Model      {result['model']}",
         f"  Report     {result['report']}",
@@ -136,6 +146,7 @@ def both(result: Result) -> list[str]:
     lines = (
         _version(result["ingest"])
         + recipe_change(result["ingest"])
+        + _inherited(result)
         + (_run(result["train"]) if result["train"] else [])
     )
     if "reason" in result:

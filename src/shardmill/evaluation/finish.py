@@ -56,6 +56,7 @@ def _record(trained: TrainedModel, scores: RunScores) -> Run:
         trained_since=trained.trained_since,
         features=state.features,
         embedded=trained.embedded,
+        chosen=job.chosen,
         history=state.history,
         libraries={"shardmill": __version__, "python": platform.python_version(), **libraries},
         notes=(*trained.notes, *(notice.message for notice in scores.warnings)),

@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 
+from shardmill.config.load import changed
 from shardmill.config.resolve import dataset_name, open_store
+from shardmill.config.tuned import Inherited, given
 from shardmill.evaluation.promotion import interrupted_verdict
 from shardmill.evaluation.runs import FinishedRun
 from shardmill.evaluation.verdict import judging_settings
 from shardmill.schema.settings import Config
 from shardmill.storage.manifest import Manifest
-from shardmill.storage.runs import Run, Verdict
+from shardmill.storage.runs import RUN_ID, Run, Verdict
 from shardmill.storage.store import DatasetStore
 from shardmill.training.metric import chosen_metric
 from shardmill.training.runs import run_name
@@ -24,20 +26,41 @@ class WorkLeft:
     unjudged: FinishedRun | None = None
 
 
-def work_left(config: Config) -> WorkLeft:
-    """See how far an earlier retrain came with the version that `config` names."""
+def work_left(asked: Config, inherited: Inherited | None = None) -> WorkLeft:
+    """See how far an earlier retrain came with the version that `asked` names."""
+    config = inherited.within(asked) if inherited else asked
     dataset, manifest = open_store(config).version(dataset_name(config))
     chosen_metric(manifest, config.retrain)  # A wrong metric or slice is refused even where there is nothing to do.
     sliced_features(manifest, config.retrain.slices)
-    name = run_name(dataset, manifest, config, config.retrain.warm_start)
-    finished = (dataset.run(found) for found in dataset.run_ids() if found.startswith(name))
-    if run := next(filter(None, finished), None):
+    if run := _promoted_as_asked(dataset, manifest, asked) or _trained_with(dataset, manifest, config):
         if _is_judged(dataset, run, config):
             return WorkLeft(idle=f"{manifest.reference} is already trained and judged.")
         return WorkLeft(unjudged=FinishedRun(dataset, manifest, run, config))
     if (new := _too_few_new_records(dataset, manifest, config)) is not None:
         return WorkLeft(idle=f"{manifest.reference} has {new:,} new records, fewer than retrain.min_new_records.")
     return WorkLeft()
+
+
+def _trained_with(dataset: DatasetStore, manifest: Manifest, config: Config) -> Run | None:
+    name = run_name(dataset, manifest, config, config.retrain.warm_start)
+    return next(filter(None, (dataset.run(found) for found in dataset.run_ids() if found.startswith(name))), None)
+
+
+def _promoted_as_asked(dataset: DatasetStore, manifest: Manifest, asked: Config) -> Run | None:
+    """The version's last promoted run, if nothing is `asked` that it lacks.
+
+    What a retrain inherits may differ from that run's settings, after a rollback or on another back end. That is no
+    reason to train again. Nor is a warm start that was chosen for `run` or `train`, which always start afresh.
+    """
+    promoted = (RUN_ID.fullmatch(promotion.run) for promotion in reversed(dataset.promotions(last=20)))
+    last = next((found[0] for found in promoted if found and int(found["version"]) == manifest.version), None)
+    run = dataset.run(last) if last else None
+    if run is None:
+        return None
+    explicit = given(asked)
+    config = changed(asked, dataset.chosen_for(run) | explicit)
+    starts = dict.fromkeys([config.retrain.warm_start, explicit.get("retrain.warm_start", False)])
+    return run if any(run.run.startswith(run_name(dataset, manifest, config, warm)) for warm in starts) else None
 
 
 def _is_judged(dataset: DatasetStore, run: Run, config: Config) -> bool:

@@ -16,7 +16,7 @@ from shardmill.storage.runs import Run
 from shardmill.storage.store import DatasetStore
 from shardmill.training.claims import kept_to_the_end, wait_for_holder
 from shardmill.training.jobs import TrainedModel, TrainingJob
-from shardmill.versions.describe import describe_run
+from shardmill.versions.describe import describe_run_in_full
 
 
 @attrs.frozen
@@ -35,9 +35,9 @@ class FinishedRun:
 
     def describe(self) -> dict[str, Any]:
         """What `train --json` prints."""
-        described = describe_run(self.dataset, self.run)
+        described = describe_run_in_full(self.dataset, self.run)
         described["warnings"] += [notice.model_dump(mode="json") for notice in self.warnings]
-        return described | {"promoted": self.dataset.promoted() == self.run.run}
+        return described
 
 
 def evaluate_model(trained: TrainedModel) -> tuple[FinishedRun, RunReport | None]:

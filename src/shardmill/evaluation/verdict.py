@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable
 
+from shardmill.config.tuned import chosen
 from shardmill.errors import ConfigError, DataError
 from shardmill.evaluation.comparison import Comparison, compare, fair_records
 from shardmill.evaluation.guess import NO_BETTER_THAN_GUESS, check_against_guess
 from shardmill.evaluation.runs import FinishedRun
 from shardmill.schema.notice import Notice
-from shardmill.schema.settings import RetrainSettings
+from shardmill.schema.settings import Config, RetrainSettings
 from shardmill.storage.runs import Run, SliceScore, Verdict
 from shardmill.targets.predictions import Predictions, lead
 from shardmill.training.held_out import HeldOut, held_out
@@ -51,6 +52,7 @@ class _Judge:
             reason=reason,
             metric=self.metric,
             settings=judging_settings(self.settings),
+            chosen=chosen(Config(retrain=self.settings)),
             scores=self.scores,
             slices=self.slices,
             warnings=self.warnings,

@@ -46,7 +46,7 @@ def ingested(result: dict[str, Any], version: Version | NoVersion, remark: str =
     return completed(result, _message(sentences, places), NOTHING_NEW if remark else "Completed")
 
 
-def trained(result: dict[str, Any], finished: FinishedRun, verdict: Verdict | None = None) -> Any:
+def trained(result: dict[str, Any], finished: FinishedRun, verdict: Verdict | None = None, remark: str = "") -> Any:
     """The end of a run that has a model, whether or not it was judged."""
     if not uses_prefect() or not finished.leads:
         return result
@@ -61,6 +61,7 @@ def trained(result: dict[str, Any], finished: FinishedRun, verdict: Verdict | No
         decision,
         "It is the model in use." if in_use == run.run else f"The model in use is {in_use or 'none'}.",
         "" if verdict or in_use == run.run else f"`shardmill promote {run.run}` replaces that.",
+        remark,
     ]
     folder = dataset.run_folder(run.run)
     places = {"Report": folder.url("report.html"), _MODEL: folder.url("model.keras")}

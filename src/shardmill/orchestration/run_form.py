@@ -23,14 +23,23 @@ class _AsJson:
         return {"type": "object", "if": {}, "then": handler(schema)}
 
 
-_CONFIG = Annotated[Config, _AsJson(), Field(description="The deployment's settings. The fields above go before them.")]
+_ABOUT_CONFIG = (
+    "The deployment's settings. The fields above go before them. A key added here stays as theirs do."
+)
+_CONFIG = Annotated[Config, _AsJson(), Field(description=_ABOUT_CONFIG)]
 _Fields = dict[str, tuple[Any, object, str]]
 """By name: the type, the value that changes nothing, and the description."""
+_STAYS = "If this run's model goes into use, it stays for later retrains, unless the config sets it."
 _TRAINING: _Fields = {
-    "epochs": (int | None, None, "Passes over the train split."),
-    "model": (str, "", "softmax, cnn, table, text, audio, a backbone, or your own module:function."),
+    "epochs": (int | None, None, f"Passes over the train split. {_STAYS}"),
+    "model": (str, "", f"softmax, cnn, table, text, audio, a backbone, or your own module:function. {_STAYS}"),
 }
-_SETTINGS: _Fields = {"settings": (list[str], [], "Other changes for this run, each such as train.learning_rate=0.01.")}
+_CHANGES = (
+    "Other changes, each such as train.learning_rate=0.01. Some stay for later runs, unless the config sets them: "
+    "those to source, split, image, audio, shards, the handling of copies and corrections stay with the dataset, "
+    "and those to train and retrain stay if this run's model goes into use."
+)
+_SETTINGS: _Fields = {"settings": (list[str], [], _CHANGES)}
 
 
 class RunForm:

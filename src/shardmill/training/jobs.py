@@ -1,6 +1,7 @@
 """What the training process is asked to do. These functions are called in it, and only then import Keras."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import attrs
 
@@ -21,7 +22,7 @@ from shardmill.training.hosts import ALONE, Hosts
 class TrainingJob:
     """One run to train: its version, claim and settings. `warm_start` is the run whose weights to start from.
 
-    With several `hosts`, those are known once all are there.
+    With several `hosts`, those are known once all are there. `chosen` has the settings that the run will remember.
     """
 
     dataset: DatasetStore
@@ -31,6 +32,7 @@ class TrainingJob:
     recipe: Recipe
     metric: MetricChoice
     warm_start: str | None
+    chosen: dict[str, Any]
     hosts: Hosts = ALONE
 
     @property

@@ -9,6 +9,7 @@ import attrs
 
 from shardmill.config.load import changed
 from shardmill.config.resolve import dataset_name, located, open_store
+from shardmill.config.tuned import chosen
 from shardmill.errors import ExportError, KilledError
 from shardmill.execution.pools import (
     end_training_process,
@@ -75,6 +76,7 @@ def start_run(config: Config, warm_start: bool, offered: str | None = None, to_o
     recipe, metric = opening_recipe(dataset, manifest, config.train), chosen_metric(manifest, config.retrain)
     sliced_features(manifest, config.retrain.slices)  # A wrong name is refused before any training.
     dataset.folder.check_create_only()
+    choices = chosen(config)
     config = changed(config, {"name": manifest.reference, "retrain.warm_start": warm_start})
     earlier = dataset.promoted() if warm_start else None
     taking = partial(lead_or_join, hosts=1 if to_offer else config.train.hosts)
@@ -82,7 +84,7 @@ def start_run(config: Config, warm_start: bool, offered: str | None = None, to_o
         claim = accept_run(dataset, offered, manifest.version, taking)
     else:
         claim = claim_run(dataset, run_name(dataset, manifest, config, warm_start), manifest.version, taking)
-    return TrainingJob(dataset, manifest, claim, config, recipe, metric, warm_start=earlier)
+    return TrainingJob(dataset, manifest, claim, config, recipe, metric, warm_start=earlier, chosen=choices)
 
 
 def train_model(job: TrainingJob, while_gathering: Callable[[], object] = lambda: None) -> TrainedModel:

@@ -62,7 +62,7 @@ def _describe_rejects(dataset: DatasetStore, rejects: Rejects) -> dict[str, Any]
 def describe_run(dataset: DatasetStore, run: Run) -> dict[str, Any]:
     """How a run went, and where its files are."""
     url = dataset.run_folder(run.run).url
-    return run.stated(exclude={"history", "files", "model", "features"}) | {
+    return run.stated(exclude={"history", "files", "model", "features", "chosen"}) | {
         "dataset": dataset.name,
         "architecture": run.model,
         "model": url("model.keras"),
@@ -71,6 +71,11 @@ def describe_run(dataset: DatasetStore, run: Run) -> dict[str, Any]:
         "config": url("config.json"),
         "tensorboard": url("tensorboard"),
     }
+
+
+def describe_run_in_full(dataset: DatasetStore, run: Run) -> dict[str, Any]:
+    """The same, with the settings that were chosen for it, and whether it is in use."""
+    return describe_run(dataset, run) | {"settings": dataset.chosen_for(run), "promoted": dataset.promoted() == run.run}
 
 
 def describe_dataset(dataset: DatasetStore, manifest: Manifest) -> dict[str, Any]:

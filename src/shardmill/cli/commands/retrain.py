@@ -10,5 +10,8 @@ from shardmill.cli.options import Options, command
 @command("name", "label", "workers", "corrections", "model", "epochs")
 @click.argument("source", required=False)
 def retrain(options: Options, source: str | None) -> None:
-    """Ingest; if there is something new, train, and promote if no worse."""
+    """Ingest; if there is something new, train, and promote if no worse.
+
+    It takes the train and retrain settings that were chosen for the model in use, unless flags or the config set them.
+    """
     run_flow("retrain", options.config_with_source(source), options, summaries.both)

@@ -17,7 +17,6 @@ def show(options: Options, reference: str | None) -> None:
     if reference is None:
         options.print(describe.describe_store(store), summaries.store)
     elif RUN_ID.fullmatch(reference):
-        dataset, run = store.run(reference)
-        options.print(describe.describe_run(dataset, run) | {"promoted": dataset.promoted() == run.run}, summaries.run)
+        options.print(describe.describe_run_in_full(*store.run(reference)), summaries.run)
     else:
         options.print(describe.describe_dataset(*store.version(reference)), summaries.dataset)
