@@ -172,6 +172,8 @@ def test_a_run_from_the_form_has_its_name_and_its_changes_and_reads_no_photo_aga
         with page.expect_response("**/create_flow_run") as reply:
             page.get_by_role("button", name="Submit").click()
         run = api.ended(reply.value.json()["id"], 400)
+        later = api.ended(api.start("retrain", "formed"), 300)
+    assert "is already trained and judged" in later["state"]["message"]  # It keeps the 3 epochs, as the form says.
     assert "4 files are too new" in first["state"]["message"]
     assert (run["name"], run["state_type"]) == ("my-trial", "COMPLETED")
     (recorded,) = tmp_path.glob("home/shardmill-store/datasets/formed/runs/*/run.json")

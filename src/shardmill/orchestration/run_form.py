@@ -23,9 +23,7 @@ class _AsJson:
         return {"type": "object", "if": {}, "then": handler(schema)}
 
 
-_ABOUT_CONFIG = (
-    "The deployment's settings. The fields above go before them. A key added here stays as theirs do."
-)
+_ABOUT_CONFIG = "The deployment's settings. The fields above go before them. A key added here stays as theirs do."
 _CONFIG = Annotated[Config, _AsJson(), Field(description=_ABOUT_CONFIG)]
 _Fields = dict[str, tuple[Any, object, str]]
 """By name: the type, the value that changes nothing, and the description."""
