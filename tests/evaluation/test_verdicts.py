@@ -204,7 +204,7 @@ def test_a_warm_start_and_a_verdict_follow_a_class_to_its_new_id(mill, tmp_path)
     first = mill.retrain(source, **settings)["train"]
     swapped = write_photos(tmp_path / "q", range(30), ["red"])  # Classes that arrive in another order get other ids.
     for name in ("green", "blue"):
-        mill.ingest(swapped, name="e")
+        mill.ingest(swapped, name="e", source__read=[{"files": "{label}/*", "as": "image"}])
         write_photos(swapped, range(30), [name])
     mill.ingest(swapped, name="e")
     assert (mill.open().classes, mill.open("e").classes) == (["blue", "green", "red"], ["red", "green", "blue"])

@@ -45,8 +45,7 @@ def test_no_file_is_read_if_nothing_changed_and_only_new_ones_if_something_did(b
 
     upload(write_photos(tmp_path / "more", [20], ["red"]), bucket.source)
     assert bucket.ingest()["converted"] == 1
-    assert {path for path in bucket.read if path.startswith("red/")} == {"red/20.png"}
-    assert len(bucket.read) == 1 + 5  # The first five tell the format.
+    assert bucket.read == {"red/20.png"}
 
     bucket.files.write("README.md", b"Photos")
     assert bucket.ingest()["skipped"] == 1

@@ -108,25 +108,28 @@ def test_a_record_that_gets_its_label_is_relabelled_and_split(mill, competition)
     assert (result["changes"]["relabelled"], result["converted"]) == (20, 0)
 
 
-def test_splits_that_disagree_on_their_classes_are_warned_of(mill, tmp_path):
+def test_splits_that_spell_their_classes_differently_stop_until_renamed(mill, tmp_path):
     table(tmp_path / "t/train.csv", "n,label", [f"{n},{['<=50K', '>50K'][n % 2]}" for n in range(30)])
     table(tmp_path / "t/test.csv", "n,label", [f"{n},{['<=50K.', '>50K.'][n % 2]}" for n in range(30, 40)])
-    for result in (mill.ingest(tmp_path / "t"), mill.ingest(tmp_path / "t")):
-        assert "no train record: '<=50K.', '>50K.'" in warnings(result)["split_classes"]
+    with pytest.raises(DataError, match="source.rename="):
+        mill.ingest(tmp_path / "t")
+    mill.ingest(tmp_path / "t", source__rename={"<=50K.": "<=50K", ">50K.": ">50K"})
+    assert mill.open().classes == ["<=50K", ">50K"]
 
 
 def test_placeholder_labels_are_never_advised_into_train(mill, tmp_path):
     table(tmp_path / "t/train.csv", "n,label", [f"{n},{n % 2}" for n in range(30)])
     table(tmp_path / "t/test.csv", "n,label", [f"{n},0" for n in range(30, 40)])
-    message = warnings(mill.ingest(tmp_path / "t"))["split_classes"]
-    assert "placeholders" in message
-    assert "source.splits" not in message
+    with pytest.raises(DataError, match="placeholders") as error:
+        mill.ingest(tmp_path / "t")
+    assert "source.splits" not in str(error.value)
 
 
-def test_labels_that_are_ids_are_warned_of(mill, tmp_path):
+def test_labels_that_are_ids_are_refused(mill, tmp_path):
     source = table(tmp_path / "t.csv", "n,name,kind", [f"{n},item {n},{'ab'[n % 2]}" for n in range(30)])
-    assert "--label" in warnings(mill.ingest(source, source__label="name"))["too_many_classes"]
-    assert warnings(mill.ingest(source, source__label="kind")).keys() == {"empty_split"}  # Each class kept its record.
+    with pytest.raises(DataError, match="--label"):
+        mill.ingest(source, source__label="name")
+    assert not warnings(mill.ingest(source, source__label="kind"))
 
 
 def test_skipped_files_are_listed_in_the_store_and_outlive_gc(mill, tmp_path):

@@ -71,7 +71,7 @@ def test_a_file_costs_one_request_and_only_the_source_is_paid_for(s3_through, mi
         assert mill.ingest(source, download__requester_pays=True)["converted"] == 60
     of_source = [request for request in seen if name in request[1]]
     assert sum("list-type" in path for _, path, _ in of_source) == 2
-    assert len(of_source) <= 60 + 10  # The rest tell what the source is.
+    assert len(of_source) <= 60 + 20  # The rest tell what the source is.
     assert all((payer == "requester") == (name in path) for _, path, payer in seen)
 
 

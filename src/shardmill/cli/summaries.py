@@ -41,7 +41,8 @@ def _recipe_in_brief(result: Result) -> list[str]:
         files = entry.get("files") or f"the files in the column {entry.get('name', entry['as'])}"
         named = f", named {entry['name']}" if "name" in entry and "files" in entry else ""
         patterns = shortened(files if isinstance(files, str) else ", ".join(files), 70)
-        lines.append(f"  {'' if lines else 'Recipe':<11}{patterns} as {entry['as']}{named}")
+        cut = f", cut as {entry['line']!r}" if "line" in entry else ""
+        lines.append(f"  {'' if lines else 'Recipe':<11}{patterns} as {entry['as']}{named}{cut}")
     return lines + ([f"  Label      {result['label']}"] if result.get("label") not in (None, "label") else [])
 
 
@@ -102,12 +103,12 @@ def _number(score: float | None) -> str:
 
 
 def _score(result: Result, in_full: bool = False) -> str:
-    """A run's score by the metric that it went by. A run of format 1 went by its first."""
+    """A run's score by the metric that it went by."""
     metrics = result["metrics"]
     split = next((split for split in ("test", "validation") if split in metrics), None)
     if split is None:
         return "not measured"
-    metric = result["metric"] or next(iter(metrics[split]))
+    metric = result["metric"]
     text = f"{split} {metric} {_number(metrics[split][metric])}"
     if not in_full:
         return text

@@ -51,9 +51,10 @@ def _refuse_ids(classes: Sequence[str], totals: np.ndarray) -> None:
     alone = np.flatnonzero(totals == 1)
     if len(alone) >= _LEAST_CLASSES and len(alone) > totals.sum() / 2:
         raise DataError(
-            f"{totals.sum():,} records have {np.count_nonzero(totals):,} classes, such as {_named(classes, alone[:3])}. "
-            "The labels look like ids, captions or sets of tags, so nothing is published. Name the right column with "
-            f"--label, or say in source.task that they are numbers or tags. {_AS_THEY_ARE}"
+            f"{totals.sum():,} records have {np.count_nonzero(totals):,} classes, such as "
+            f"{_named(classes, alone[:3])}. The labels look like ids, captions or sets of tags, so nothing is "
+            "published. Name the right column with --label, or say in "
+            f"source.task that they are numbers or tags. {_AS_THEY_ARE}"
         )
 
 

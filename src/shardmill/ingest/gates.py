@@ -2,6 +2,10 @@
 
 import glob
 import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import accumulate
 
 from shardmill.errors import ConfigError, DataError
 from shardmill.ingest.labels import has_another_label
@@ -41,18 +45,24 @@ def check_rejects(problems: list[Problem], stored: int, survey: Survey, config: 
         f"{share:.1%} of {where} was rejected, and at most {config.quality.max_rejected:.1%} may be. Nothing is "
         f"published. The commonest reasons: {reasons}. The first reject is {problems[0].source} "
         f"({(problems[0].reason or '').rstrip('.')}), and all are listed in {folder.url(rejects.path or '')}. "
-        + _way_on(problems, rejects, share, bool(stored), survey)
+        + _way_on(problems, rejects, share, bool(stored), survey, config)
     )
 
 
-def _way_on(problems: list[Problem], rejects: Rejects, share: float, any_stored: bool, survey: Survey) -> str:
+def _way_on(
+    problems: list[Problem], rejects: Rejects, share: float, any_stored: bool, survey: Survey, config: Config
+) -> str:
     """Rejects that share one cause show a fault in the source or the recipe, which a higher limit would only hide."""
-    cause, count = rejects.reasons[0]
+    causes = Counter[str]()
+    for reason, count in rejects.reasons:
+        causes[re.sub(r"\d+", "", reason)] += count
+    cause, count = causes.most_common(1)[0]
     if cause == FITS_NO_ENTRY:
         strays = [problem.source for problem in problems if problem.reason == FITS_NO_ENTRY]
         exclude = _globs_for(strays, survey)
         setting = f" If they are no data, set source.exclude={toml_value(exclude)}." if len(exclude) <= 10 else ""
-        return f"If they are data, widen the recipe, or ingest with --guess-again.{setting}"
+        guess = "" if config.source.read else ", or ingest with --guess-again"
+        return f"If they are data, widen the recipe{guess}.{setting}"
     if count >= _ONE_CAUSE * rejects.count or not any_stored:
         return "They share one cause, so mend that in the source or in the recipe."
     return f"Mend them, or set quality.max_rejected={min(1, math.ceil(share * 100) / 100)} to go on without them."
@@ -60,15 +70,14 @@ def _way_on(problems: list[Problem], rejects: Rejects, share: float, any_stored:
 
 def _globs_for(paths: list[str], survey: Survey) -> list[str]:
     """Each file's highest folder in which nothing is read, or else the file itself."""
-    used = {folder_of(name) for name in survey.parts.names().to_pylist()}
-    kept = {
-        "/".join(names[:depth]) for names in (folder.split("/") for folder in used) for depth in range(len(names) + 1)
-    }
-    above = (
-        (("/".join(names[:depth]) for depth in range(1, len(names) + 1)))
-        for names in (path.split("/") for path in paths)
-    )
-    return list(dict.fromkeys(glob.escape(next(one for one in each if one not in kept)) for each in above))
+    folders = {folder_of(name) for name in survey.parts.names().to_pylist()}
+    in_use = {above for folder in folders for above in _steps_to(folder)}
+    unused = (next((step for step in _steps_to(path) if step not in in_use), path) for path in paths)
+    return list(dict.fromkeys(map(glob.escape, unused)))
+
+
+def _steps_to(path: str) -> Iterator[str]:
+    return accumulate(path.split("/"), lambda above, name: f"{above}/{name}")
 
 
 def check_against_parent(scan: Scan, layout: Layout, matching: Matching, found: int) -> tuple[str, ...]:

@@ -19,9 +19,10 @@ def splits_by_time(times: np.ndarray, earlier: np.ndarray, shares: dict[int, flo
     from_moment_on = np.cumsum(counts[::-1])[::-1]
     wanted = [split for split in (TEST, VALIDATION) if shares.get(split)]
     if len(times) and len(moments) <= len(wanted):
+        setting = "split.validation=0" if len(moments) > 1 else "split.time=none"
         raise DataError(
             f"split.time: {column} has {len(moments)} different values, too few for {len(wanted) + 1} splits. "
-            "Choose a finer column, or set split.validation=0."
+            f"Choose a finer column, or set {setting}."
         )
 
     splits, end, share_so_far = np.full(len(times), TRAIN, np.int8), len(moments), 0.0

@@ -41,6 +41,8 @@ def spec_for(model: str, manifest: Manifest) -> ModelSpec:
     named, subject = spec_named(model), modality_of(manifest.layout).subject
     if named.reads not in (None, subject):
         raise ConfigError(f"train.model: {model} does not read {subject}, which {manifest.reference} holds.")
+    if named.reads is not None:
+        _refuse_several_files(manifest)
     target = trainable_target_of(manifest)
     able = [spec for spec in MODELS if spec.reads in (None, subject) and spec.learns(target)]
     if found := next((spec for spec in able if spec.is_named(model)), None):
@@ -51,8 +53,19 @@ def spec_for(model: str, manifest: Manifest) -> ModelSpec:
     )
 
 
+def _refuse_several_files(manifest: Manifest) -> None:
+    """Where no file is the main one, a built-in model would learn from the other columns alone."""
+    names = [name for name, kind in manifest.reading.files.items() if kind != "text"]
+    if names and manifest.layout.kind == "table":
+        raise ConfigError(
+            f"The records of {manifest.reference} hold the files {', '.join(names)}, and no built-in model reads "
+            "several. Give your own with --model module:function, or read them with a feed's `columns`."
+        )
+
+
 def default_model(manifest: Manifest) -> Default:
     """The model for a version, if the user names none."""
+    _refuse_several_files(manifest)
     subject, target = modality_of(manifest.layout).subject, trainable_target_of(manifest)
     for spec in MODELS:
         if spec.reads == subject and spec.learns(target) and (default := spec.default_for(manifest)):

@@ -28,6 +28,7 @@ from shardmill.sources.read.rows import FILE_KINDS, EntryRows
 from shardmill.sources.read.tables.delta import not_in_present_state
 from shardmill.sources.read.tables.entry import format_of
 from shardmill.sources.read.tables.files import shared_kind
+from shardmill.sources.read.tables.frames import TableFormat
 from shardmill.sources.read.tables.joined import JoinedTable, parts_holding
 from shardmill.sources.read.tables.lines import TEXT_COLUMN
 from shardmill.sources.read.tables.survey import survey_table
@@ -39,7 +40,6 @@ from shardmill.sources.surveyor import Surveyor
 _STREAMED = ("table", "lines", "map", "tfrecord")
 """The readers whose rows the workers read themselves, where nothing is joined to them."""
 _FOR_EACH_FILE = (*FILE_KINDS, "sidecar", "voc", "yolo")
-_FORMATS = {"image": "images", "text": "texts", "file": "files", "map": "table", "mask": "images"}
 
 
 def assemble(recipe: Recipe, listing: Listing, surveyor: Surveyor) -> Survey:
@@ -53,7 +53,7 @@ def assemble(recipe: Recipe, listing: Listing, surveyor: Surveyor) -> Survey:
         survey = survey_table(format, with_splits(format.files(), listing, config), listing, surveyor)
         survey = replace(survey, format=entries[0].reader)
     else:
-        survey = _Assembly(_records_first(entries), listing, surveyor).survey()
+        survey = _Assembly(_records_first(entries), listing, surveyor, np.zeros(len(listing.files), bool)).survey()
     chosen_by_format = any(entry.reader in (*PACKED, "boxes", "mask") for entry in entries)
     label = survey.reading.label or survey.label_in_paths or (recipe.label if chosen_by_format else None)
     return replace(survey, recipe=Recipe(read=recipe.read, label=label))
@@ -83,6 +83,8 @@ class _Assembly:
     entries: list[Entry]
     listing: Listing
     surveyor: Surveyor
+    used: np.ndarray
+    """Which of the listing's files are read though no pattern matches them."""
     problems: list[Problem] = field(default_factory=list)
     unlisted: list[str] = field(default_factory=list)
     withheld: list[np.ndarray] = field(default_factory=list)
@@ -96,7 +98,6 @@ class _Assembly:
                 raise no_match(one.entry, listing)
         classes = self._classes([one for one in matched if one.entry.reader == CLASSES])
         first, *others = [one for one in matched if one.entry.reader not in (SKIP, CLASSES)]
-        self.used = np.zeros(len(listing.files), bool)
         if first.entry.reader in PACKED:
             survey = PACKED[first.entry.reader](self._own(first), surveyor.for_entry(first.entry))
         elif first.entry.reader in _STREAMED and not others:
@@ -106,7 +107,7 @@ class _Assembly:
         strays, skipped = selection.left_over(self.used, weigh=first.entry.reader in (*PACKED, *_STREAMED))
         return replace(
             survey,
-            format=survey.format or _FORMATS.get(first.entry.reader, first.entry.reader),
+            format=survey.format or ("table" if first.entry.reader == "map" else first.entry.reader),
             classes=survey.classes or (classes.names if survey.layout.task == "classification" else ()),
             problems=(*survey.problems, *self.problems, *strays),
             skipped=tuple(dict.fromkeys([*survey.skipped, *skipped])),
@@ -144,10 +145,10 @@ class _Assembly:
         if outdated:
             self.used |= np.array([file.path in outdated for file in listing.files])
         if entry.reader == "tfrecord":
-            format = TFRecords(listing.folder, config.source, config.limits)
+            format: TableFormat = TFRecords(listing.folder, config.source, config.limits)
         else:
             kind = shared_kind(files, listing, config) if entry.reader == "table" else ""
-            format = format_of(entry, kind, listing, config)  # type: ignore[assignment]
+            format = format_of(entry, kind, listing, config)
         survey = survey_table(format, files, listing, surveyor, entry.patterns)
         return replace(survey, skipped=(*survey.skipped, *sorted(outdated)))
 
@@ -260,7 +261,9 @@ class _Assembly:
         for rows in np.split(order, np.flatnonzero(np.diff(origin[order]) | np.diff(splits[order])) + 1):
             file = files[origin[rows[0]]]._replace(split=int(splits[rows[0]]))
             parts += parts_holding(file, columns, rows, lines)
-        format = JoinedTable(self.listing.folder, config.source, config.limits, untyped, verbatim)
+        format = JoinedTable(
+            self.listing.folder, config.source, config.limits, untyped, verbatim, joined.spellings(self.surveyor)
+        )
         survey = survey_table(format, parts, self.listing, replace(self.surveyor, config=config))
         return replace(survey, format="lines" if survey.layout.kind == "text" else "table")
 

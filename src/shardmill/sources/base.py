@@ -1,7 +1,7 @@
 """The source interface.
 
-A recipe's entries are read into a *survey*, which cuts the source into parts. Its *reader* turns parts into batches of items; it is a frozen value, and
-is sent to the workers.
+A recipe's entries are read into a *survey*, which cuts the source into parts. Its *reader* turns parts into batches of
+items; it is a frozen value, and is sent to the workers.
 """
 
 from abc import ABC, abstractmethod

@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 from shardmill.errors import ColumnError, ConfigError
 from shardmill.records.hashes import keys_of, mixed
 from shardmill.schema.reading import Column
+from shardmill.schema.settings import SourceSettings
 from shardmill.schema.splits import TEST
 from shardmill.sources.columns.arrow_types import TEXT, is_list, simplified
 from shardmill.sources.columns.cells import convert, converted
-from shardmill.sources.columns.chooser import ColumnChooser, null_words
+from shardmill.sources.columns.chooser import ColumnChooser, null_words, settings_of
 from shardmill.sources.columns.evidence import VERBATIM, Evidence, combined, weigh_text, weigh_typed
 from shardmill.sources.columns.tags import TASK as TAGS
 from shardmill.sources.columns.tags import TagColumns, find_tags, holds_names_or_ids, separators_in
@@ -39,14 +40,12 @@ class JoinedColumns:
     """The columns of a join, weighed and converted as those of a table are, a stretch at a time."""
 
     def __init__(self, joined: Joined, surveyor: Surveyor, where: str) -> None:
-        tables = [rows for rows in joined.entries if rows.columns.keys() - rows.from_paths]
-        self.joined, self.where = joined, where
-        self.surveyor = surveyor.for_entry(tables[0].entry) if tables else surveyor
+        self.joined, self.surveyor, self.where, self._spellings = joined, surveyor, where, joined.spellings(surveyor)
         self.evidence = {name: self._weigh(name) for name in joined.names()}
         earlier = {column.name: column for column in surveyor.earlier_reading.columns}
         source = self.surveyor.config.source
         source = source if surveyor.needs_labels else source.model_copy(update={"types": {}})
-        self.chooser = ColumnChooser(self.evidence, source, earlier, where)
+        self.chooser = ColumnChooser(self.evidence, source, earlier, where, self._spellings)
         self._chosen: dict[str, Column] = {}
 
     def column(self, name: str) -> Column:
@@ -54,6 +53,10 @@ class JoinedColumns:
         if name not in self._chosen:
             self._chosen[name] = self.chooser.column(name)
         return self._chosen[name]
+
+    def settings(self, name: str) -> SourceSettings:
+        """The settings of the entry that a column came from."""
+        return settings_of(name, self._spellings, self.surveyor.config.source)
 
     def values(self, name: str, records: np.ndarray | None = None) -> pa.Array:
         """A column's values, for all the records or for some."""
@@ -82,7 +85,7 @@ class JoinedColumns:
         having = [rows for rows, _ in self.joined.having(name)]
         if name == "label" and all(name in rows.from_paths for rows in having):
             return VERBATIM
-        nulls, pieces = null_words(self.surveyor.config.source), [Evidence(classes=having[0].classes.get(name, ()))]
+        nulls, pieces = null_words(self.settings(name)), [Evidence(classes=having[0].classes.get(name, ()))]
         for some in stretches(len(self.joined), 1 << 16):
             cells = self._cells(name, some)
             pieces.append(weigh_text(cells, nulls) if self.joined.is_untyped(name) else weigh_typed(cells, True))
@@ -173,7 +176,7 @@ def labels_from(
 def _spelled(texts: list[str], name: str, columns: JoinedColumns) -> list[str | None]:
     """Each text as a class's name or a number. A word such as NaN is no label, and 1,5 is a number, as in a table."""
     cells = pa.array([text.strip() for text in texts], TEXT)
-    settings = columns.surveyor.config.source.model_copy(update={"types": {}})
+    settings = columns.settings(name).model_copy(update={"types": {}})
     evidence = weigh_text(cells, null_words(settings))
     if not any(fit.startswith("float") for fit in evidence.fits or ()):  # Dates and the like are classes as written.
         settings = settings.model_copy(update={"types": {name: "string"}})
@@ -233,7 +236,7 @@ def annotated_labels(
         labels.reader = masks = mask_reader(rows.files.take(pick[pick >= 0]), classes, folder, surveyor)
         labels.classes = masks.classes
     else:
-        parse = {"yolo": ParseYolo(classes.names), "voc": ParseVoc(classes.names)}.get(format)
+        parse = ParseYolo(classes.names) if format == "yolo" else ParseVoc(classes.names) if format == "voc" else None
         # YOLO's own tools read an image as a viewer shows it.
         upright = config.source.upright is not False if format == "yolo" else config.source.upright
         labels.reader = BoxReader(folder, config.limits, config.image, True, upright, parse)

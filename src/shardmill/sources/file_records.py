@@ -1,15 +1,12 @@
 """Give joined records that hold files their roles: the label, the split, the group, and the columns to store."""
 
-import base64
-import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill.errors import ColumnError, ConfigError
-from shardmill.records.encode import encode_features
 from shardmill.schema.features import Layout
 from shardmill.schema.names import plain, unused_name
 from shardmill.schema.notice import Notice
@@ -22,20 +19,20 @@ from shardmill.sources.columns.split_columns import check_split_column, check_ti
 from shardmill.sources.columns.tags import TASK as TAGS
 from shardmill.sources.columns.texts import as_texts
 from shardmill.sources.fetch.links.files import LinkReader
+from shardmill.sources.file_details import Details
 from shardmill.sources.file_labels import NO_LABEL, FileLabels, JoinedColumns, annotated_labels, labels_from
 from shardmill.sources.join import Joined
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Parts, some_of, stretches
-from shardmill.sources.paths import class_name, folder_of, groups_in
+from shardmill.sources.paths import folder_of, groups_in
 from shardmill.sources.read.annotations.class_files import ClassFile
 from shardmill.sources.read.annotations.mask_reader import PlainMaskReader
-from shardmill.sources.read.rows import EntryRows, Held
-from shardmill.sources.read.whole_files import Beside, FileReader, file_reader
+from shardmill.sources.read.rows import FORMAT_OF_KIND, EntryRows, Held
+from shardmill.sources.read.whole_files import FileReader, file_reader
 from shardmill.sources.selection import SUBMISSION
 from shardmill.sources.surveyor import Surveyor
 
 _Picked = tuple[EntryRows, np.ndarray]
-_FORMATS = {"image": "images", "mask": "images", "text": "texts", "audio": "audio", "file": "files"}
 
 
 def survey_files(
@@ -63,7 +60,7 @@ class _FileRecords:
         (main, self.pick), *further = self._files(annotation)
         assert main.held
         self.held = main.held
-        self._reject(self.pick < 0, lambda some: self._no_file(main, some))
+        self._reject_without(main, self.pick < 0)
         columns = JoinedColumns(joined, self.surveyor, self._where)
         tags = None if annotation else columns.tags()
         surveyor = replace(self.surveyor, label=None) if annotation else self.surveyor
@@ -98,8 +95,8 @@ class _FileRecords:
             label=None if labels.in_paths else labels.name,
             split=roles.split,
             tag_separator=tags.separator if tags else None,
-            files={rows.held.name: rows.held.kind for rows, _ in further if rows.held}
-            | ({self.held.name: self.held.kind} if reader.stored_as else {}),
+            files=({self.held.name: self.held.kind} if reader.stored_as else {})
+            | {rows.held.name: rows.held.kind for rows, _ in further if rows.held},
         )
         return Survey(
             reader,
@@ -139,7 +136,7 @@ class _FileRecords:
         return some_of(names[:3]) + (" and more" if sum(len(rows.files) for rows in tables) > 3 else "")
 
     def _annotation(self) -> _Picked | None:
-        """The entry of boxes, or of the masks that are the label: those that it names, or the only ones if it is open."""
+        """The entry of boxes, or of the masks that the label names. With no label, it is the only masks."""
         if not self.surveyor.needs_labels:
             return None
         wanted, masks = self.surveyor.label, [one for one in self._pairs[1:] if one[0].entry.reader == "mask"]
@@ -184,30 +181,30 @@ class _FileRecords:
     def _names(self, records: np.ndarray) -> list[str]:
         return list(self.held.files.take(self.pick[records]).names().to_pylist())
 
-    def _reject(self, mask: np.ndarray, problems: Callable[[np.ndarray], list[Problem]] | str) -> None:
-        if len(records := np.flatnonzero(mask & self.kept)):
-            found = [Problem(n, problems) for n in self._names(records)] if isinstance(problems, str) else None
-            self.problems += found if isinstance(problems, str) else problems(records)  # type: ignore[arg-type]
-            self.kept[records] = False
+    def _reject(self, mask: np.ndarray, reason: str) -> None:
+        self._reject_some(dict.fromkeys(np.flatnonzero(mask & self.kept).tolist(), reason))
 
     def _reject_some(self, reasons: dict[int, str]) -> None:
         records = np.array([record for record in sorted(reasons) if self.kept[record]], int)
         self.problems += map(Problem, self._names(records), (reasons[record] for record in records.tolist()))
         self.kept[records] = False
 
-    def _no_file(self, rows: EntryRows, records: np.ndarray) -> list[Problem]:
-        """The rejects for records that lack one of their files, each with the key that found none."""
+    def _reject_without(self, rows: EntryRows, lacking: np.ndarray) -> None:
+        """Reject the records that lack one of their files, each with the key that found none."""
         assert rows.held
+        if not len(records := np.flatnonzero(lacking & self.kept)):
+            return
         key = rows.held.name if rows.held.name in self.joined.names() else min(self.joined.keys, default=None)
         has_key = key in self.joined.names() and not self.joined.entries[0].held
         keys = as_texts(self.joined.column(key or "", records)).to_pylist() if has_key else [""] * len(records)
         reasons = (f"no such file: {key[:200]}" if has_key else f"has no {rows.held.name}" for key in keys)
-        return list(map(Problem, self.joined.places(records), reasons))
+        self.problems += map(Problem, self.joined.places(records), reasons)
+        self.kept[records] = False
 
     def _require_file(self, rows: EntryRows, pick: np.ndarray, splits: np.ndarray) -> None:
         """A record needs each of its files, unless its whole split is held out without them."""
         without = [split for split in (VALIDATION, TEST, UNLABELLED) if not (pick[splits == split] >= 0).any()]
-        self._reject((pick < 0) & ~np.isin(splits, without), lambda some: self._no_file(rows, some))
+        self._reject_without(rows, (pick < 0) & ~np.isin(splits, without))
 
     def _splits(self, roles: Roles, columns: JoinedColumns) -> np.ndarray:
         """From the row's own cell, else from its table's name, else from its file's folder."""
@@ -349,7 +346,7 @@ class _FileRecords:
             parts = parts.with_fields(group=pa.array(groups, pa.string()).dictionary_encode())
         if not (stored or roles.key or roles.time or further or labels.details):
             return parts
-        details = _Details(columns, tuple(stored), roles.key, times, tuple(further), labels, splits)
+        details = Details(columns, tuple(stored), roles.key, times, tuple(further), labels, splits)
         return parts.with_fields(detail=lambda some: details.of(records[some]))
 
     def _format(self, annotation: _Picked | None) -> str:
@@ -358,7 +355,7 @@ class _FileRecords:
             return annotation[0].entry.reader.replace("mask", "masks")
         if self.held.place != "source":
             return self.joined.entries[0].entry.reader
-        return "sidecars" if "sidecar" in readers else "list" if readers else _FORMATS[self.held.kind]
+        return "sidecars" if "sidecar" in readers else "list" if readers else FORMAT_OF_KIND[self.held.kind]
 
     def _tell(self, labels: FileLabels, stored: Sequence[Column], splits: np.ndarray) -> None:
         if labels.name and not labels.in_paths:
@@ -376,14 +373,14 @@ class _FileRecords:
         messages = []
         if self.unlisted:
             messages.append(
-                f"{len(self.unlisted):,} files are in no row of {self._where}, and are skipped: "
+                f"Files that are in no row of {self._where} are skipped ({len(self.unlisted):,}): "
                 f"{some_of(self.unlisted)}. Add rows for them, or drop them with source.exclude."
             )
         unplaced = np.flatnonzero(self._in_no_row() & self.kept & (splits == NO_SPLIT))
         if len(unplaced) and any((rows.splits == TRAIN).any() for rows, _ in self._tables):
             messages.append(
-                f"{len(unplaced):,} files are in no row of {self._where}, and may be trained on all the same, such as "
-                f"{self._names(unplaced[:1])[0]}. If another list holds them out, add it to the recipe."
+                f"Files that are in no row of {self._where} may be trained on all the same ({len(unplaced):,}), "
+                f"such as {self._names(unplaced[:1])[0]}. If another list holds them out, add it to the recipe."
             )
         return [Notice(code="unlisted_files", message=message) for message in messages]
 
@@ -394,40 +391,3 @@ def _is_named_for_kind(held: Held | None) -> bool:
 
 def _origins(rows: EntryRows, pick: np.ndarray) -> np.ndarray:
     return np.append(rows.origin, -1)[pick]
-
-
-@dataclass(frozen=True)
-class _Details:
-    """Makes the `Beside` of some records when it is asked for, since those of all would fill the planner's memory."""
-
-    columns: JoinedColumns
-    stored: tuple[Column, ...]
-    key: str | None
-    times: np.ndarray | None
-    further: tuple[_Picked, ...]
-    labels: FileLabels
-    splits: np.ndarray
-
-    def of(self, records: np.ndarray) -> pa.Array:
-        nothing: list[None] = [None] * len(records)
-        features, keys, times, annotations = [""] * len(records), nothing, nothing, nothing
-        if self.stored:
-            values = {column.feature.name: self.columns.values(column.name, records) for column in self.stored}
-            bodies = encode_features([column.feature for column in self.stored], values)
-            features = [base64.b64encode(body).decode() for body in bodies.to_pylist()]
-        if self.key:
-            cells = as_texts(self.columns.joined.column(self.key, records)).to_pylist()
-            keys = [class_name(cell) or None for cell in cells]  # type: ignore[misc]
-        if self.times is not None:
-            times = [time if np.isfinite(time) else None for time in self.times[records].tolist()]
-        if self.labels.details:
-            annotations = self.labels.details(records, self.splits[records] != UNLABELLED)  # type: ignore[assignment]
-        files = [_references(rows.held.files, pick[records]) for rows, pick in self.further if rows.held]
-        further = zip(*files, strict=True) if files else [()] * len(records)
-        besides = map(Beside, features, keys, times, further, annotations)
-        return pa.array([json.dumps(beside) for beside in besides], pa.large_string())
-
-
-def _references(files: Parts, rows: np.ndarray) -> list[str | None]:
-    found = iter(files.take(rows[rows >= 0]).references())
-    return [next(found) if row >= 0 else None for row in rows.tolist()]

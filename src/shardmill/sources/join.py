@@ -15,6 +15,7 @@ from shardmill.errors import ColumnError, DataError, NoMatchError
 from shardmill.records.hashes import keys_of, mixed
 from shardmill.schema.names import find_column
 from shardmill.schema.splits import ALL_SPLITS, NO_SPLIT
+from shardmill.sources.columns.chooser import Spellings
 from shardmill.sources.columns.split_columns import split_named
 from shardmill.sources.columns.texts import as_texts, coded, stacked
 from shardmill.sources.keys import FileFinder, Keys, TwoFiles
@@ -22,6 +23,7 @@ from shardmill.sources.parts import some_of, stretches
 from shardmill.sources.paths import composed
 from shardmill.sources.read.rows import LINE, EntryRows
 from shardmill.sources.selection import SUBMISSION
+from shardmill.sources.surveyor import Surveyor
 
 SPLIT = "split"
 NO_ROW = -1
@@ -59,6 +61,12 @@ class Joined:
         """All the columns. Those that files hold come before those of paths, so a position means one of the first."""
         names = [(name in rows.from_paths, name) for rows in self.entries for name in rows.columns]
         return list(dict.fromkeys(name for _, name in sorted(names, key=lambda pair: pair[0])))
+
+    def spellings(self, surveyor: Surveyor) -> Spellings:
+        """Each entry's own columns, with the settings that say how their cells are spelt."""
+        first_with = {name: self.having(name)[0][0] for name in self.names()}
+        own = ((rows, tuple(name for name, first in first_with.items() if first is rows)) for rows in self.entries)
+        return tuple((names, surveyor.for_entry(rows.entry).config.source) for rows, names in own if names)
 
     def is_untyped(self, name: str) -> bool:
         """Whether a column's types are in the spelling of its cells."""

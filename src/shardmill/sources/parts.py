@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice, repeat
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -87,7 +87,7 @@ _TYPES = (
 )
 
 
-Field = np.ndarray | pa.Array | Callable[[np.ndarray], pa.Array]
+Field: TypeAlias = np.ndarray | pa.Array | Callable[[np.ndarray], pa.Array]
 """A value for each part, or a function that makes those of some parts when they are asked for."""
 
 

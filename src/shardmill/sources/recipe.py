@@ -1,4 +1,4 @@
-"""Read a source by its recipe: the one that the user wrote, else the one that the dataset keeps, else a proven guess."""
+"""Read a source by its recipe: the user's, else the one that the dataset keeps, else a proven guess."""
 
 import difflib
 from dataclasses import dataclass, replace
@@ -134,12 +134,10 @@ def _proven(listing: Listing, surveyor: Surveyor) -> Survey:
     """A version that has no recipe yet says in which format to look, and which column its label was."""
     config, earlier, format = surveyor.config, surveyor.earlier, None
     if earlier and not earlier.recipe and not config.ingest.guess_again and earlier.source == listing.location:
-        if (
-            _hints(config.source) == _hints(earlier.settings.source)
-            and config.source.label == earlier.settings.source.label
-        ):
+        now, was = config.source, earlier.settings.source
+        if now.label == was.label and not _has_new_hint(now, was):
             format = earlier.format
-            surveyor = replace(surveyor, label=config.source.label or earlier.reading.label)
+            surveyor = replace(surveyor, label=now.label or earlier.reading.label)
     draft = draft_for(listing, surveyor, format)
     if draft.doubts or draft.survey is None:
         raise ConfigError(
@@ -159,9 +157,6 @@ def _proven(listing: Listing, surveyor: Surveyor) -> Survey:
 def _difference(before: Recipe, now: Recipe) -> str:
     if before == now:
         return "The recipe is the same as before."
-    old, new = (
-        [f"label = {recipe.label or 'none'}", *recipe.as_toml().partition("\n\n")[2].split("\n")]
-        for recipe in (before, now)
-    )
+    old, new = (recipe.as_toml().split("\n")[1:] for recipe in (before, now))
     lines = [line for line in difflib.ndiff(old, new) if not line.startswith("?") and line.strip(" +-")]
     return "\n".join(["The recipe has changed:", *lines])

@@ -113,7 +113,7 @@ def match(
     any_kind: bool = False,
     use_splits: bool = True,
 ) -> tuple[np.ndarray, Matched]:
-    """Which of the `free` files an entry matches. Of those whose kind is unknown, an open pattern takes the `unspoken`."""
+    """Which of the `free` files an entry matches. Of those of unknown kind, an open pattern takes the `unspoken`."""
     patterns = [pattern_of(text) for text in entry.patterns]
     wanted = None if any_kind else _WANTED.get(entry.reader)
     taken, splits, pieces = np.zeros(len(files), bool), [np.empty(0, np.int8)], []

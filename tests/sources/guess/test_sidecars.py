@@ -71,8 +71,12 @@ def test_every_member_of_a_tar_is_accounted_for(tmp_path):
     members |= {"009.cls": "1", "._000.png": "x"}
     found = read(write_tar(tmp_path / "a.tar", members), source__exclude=["005.*"])
     assert list(found.labels) == ["a.tar/000.png", "a.tar/003.png"]
-    assert found.rejects == {"a.tar/001.json": "not valid JSON", "a.tar/002.png": "not a known image format"}
-    assert found.skipped == {f"a.tar/{name}" for name in ("003.depth.npy", "004.png", "009.cls", "._000.png")}
+    assert found.rejects == {
+        "a.tar/001.json": "not valid JSON",
+        "a.tar/002.png": "not a known image format",
+        "a.tar/004.png": "has no label",
+    }
+    assert found.skipped == {f"a.tar/{name}" for name in ("003.depth.npy", "009.cls", "._000.png")}
     assert found.survey.dropped == 3
 
 

@@ -24,6 +24,9 @@ _CANNOT_BE_NULL_IN_LIST = ("bool", "int64", "timestamp")
 _STYLES_OF_MARK = {".": ("point", "grouped_point"), ",": ("comma", "grouped_comma")}
 _POINT, _COMMA = _STYLES_OF_MARK.values()
 
+Spellings = tuple[tuple[tuple[str, ...], SourceSettings], ...]
+"""Where tables are joined, each one's columns with its own settings."""
+
 
 class _Choice(NamedTuple):
     type: ValueType
@@ -36,15 +39,25 @@ def null_words(settings: SourceSettings) -> tuple[str, ...]:
     return (*ALWAYS_NULL, *MAYBE_NULL) if settings.nulls is None else tuple(settings.nulls)
 
 
+def settings_of(name: str, spellings: Spellings, default: SourceSettings) -> SourceSettings:
+    """The settings of the table that a column came from."""
+    return next((settings for names, settings in spellings if name in names), default)
+
+
 class ColumnChooser:
     """Chooses the readings of one table's columns, which settle each other's doubts, and collects what to tell.
 
     `misfits` are the notes that say why a column of numbers is text, and `by_hand` is `source.types` by column.
-    The `verbatim` columns stay text, just as it is written.
+    The `verbatim` columns stay text, just as it is written. Joined tables, with their `spellings`, are judged apart.
     """
 
     def __init__(
-        self, evidence: Mapping[str, Evidence], settings: SourceSettings, earlier: Mapping[str, Column], where: str
+        self,
+        evidence: Mapping[str, Evidence],
+        settings: SourceSettings,
+        earlier: Mapping[str, Column],
+        where: str,
+        spellings: Spellings = (),
     ) -> None:
         self._evidence, self._settings, self._earlier, self._where = evidence, settings, earlier, where
         self.by_hand = {
@@ -61,6 +74,13 @@ class ColumnChooser:
             self._day_order = "day_first" if settings.day_first else "month_first"
         typed = [found for found in evidence.values() if found.fits and found.fits != {"string"}]
         self._null_elsewhere = {word for found in typed for word in found.null_words}
+        self._apart: dict[str, ColumnChooser] = {}
+        for names, own in spellings:
+            some = {name: evidence[name] for name in names if name in evidence}
+            chooser = ColumnChooser(some, own.model_copy(update={"types": {}}), earlier, where)
+            chooser.by_hand, chooser.warnings = self.by_hand, self.warnings
+            chooser.notes, chooser.misfits = self.notes, self.misfits
+            self._apart |= dict.fromkeys(some, chooser)
 
     def _votes(self, options: Mapping[str, tuple[str, ...]]) -> set[str]:
         """The options for which there is a column that fits the styles of no other."""
@@ -74,6 +94,8 @@ class ColumnChooser:
         """How a column is read. Its notes are added to the chooser's, so ask once for each."""
         if name in self.verbatim:
             return Column(name=name, feature=Feature(name=name, type="string"))
+        if name in self._apart:
+            return self._apart[name].column(name)
         found, earlier = self._evidence[name], self._earlier.get(name)
         choice = self._choose(name, found, earlier)
         nulls = self._nulls(name, choice.type, found, earlier)

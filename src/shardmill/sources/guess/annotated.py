@@ -1,4 +1,4 @@
-"""What lies beside boxes and masks: files of class names, lists of splits, and the images that a competition asks about."""
+"""What lies beside boxes and masks: files of class names, lists of splits, and a competition's questions."""
 
 import re
 

@@ -48,7 +48,8 @@ def guess_boxes(census: Census, images: Sequence[Group], formats: Sequence[str])
             guess.passed_over |= found.passed_over | _other_exports(census, images, format)
             if not asked and not found.splits and (classes := _class_folders(census, images)):
                 guess.doubts.append(
-                    f"The images have boxes, and also lie in folders that may be classes: {some_of(classes)}. The draft "
+                    f"The images have boxes, and also lie in folders that may be classes: {some_of(classes)}. "
+                    "The draft "
                     'learns the boxes, as source.task="detection" does. For the classes, set source.format="images".'
                 )
             return with_lists(census, guess, "main")
@@ -102,8 +103,8 @@ def _for_each_image(
     """The entries for annotations that have their images' names. Other files among them are skipped."""
     finder, own, strays = KeyedTables(census, images), [], []
     for group in (group for group in census.groups if group.extension == extension):
-        files = [file for file in census.sample([group], _SAMPLE) if census.is_named(file.path)]
-        if files and finder.are_namesakes(files).any():
+        some = [file for file in census.sample([group], _SAMPLE) if census.is_named(file.path)]
+        if some and finder.are_namesakes(some).any():
             own.append(group)
     filled = [file for file in census.sample(own, 4 * _SAMPLE) if file.size and not NAMES_FILE.search(file.path)]
     if not any(fits(census.head(file, 4096)) for file in filled[:: max(1, len(filled) // _SAMPLE)]):

@@ -24,7 +24,7 @@ _MOST_PROBES = 20_000
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """Files of one folder and extension. `rows` are their places in the listing, and `content` is `sniff_file`'s word."""
+    """Files of one folder and extension. `rows` are their places in the listing, and `content` is sniffed."""
 
     folder: str
     extension: str

@@ -30,11 +30,13 @@ def guess_folders(census: Census, reader: str, items: Sequence[Group], alone: bo
         )
         items = [group for group in items if not set(group.folder.split("/")) & set(tree.beside_splits)]
         tree = tree_of(census, items)
-    was_labelled = census.surveyor.earlier and census.surveyor.earlier.layout.task and census.format
+    earlier = census.surveyor.earlier
+    was_labelled = earlier and not earlier.recipe and earlier.layout.task and census.format
     if not tree.classes and was_labelled and len(items) == 1 and items[0].folder:
         names = items[0].folder.split("/")
         tree = Tree({items[0].folder: Place(class_name(names[-1]), NO_SPLIT, len(names) - 1)})
-    if tree.classes and not census.format and (deeper := _unused_level(tree, items)):
+    is_open = not (census.format or census.config.split.group)  # Folders below the classes may be the groups.
+    if tree.classes and is_open and (deeper := _unused_level(tree, items)):
         doubts.append(deeper[0])
         tree = deeper[1]
     if not tree.classes and alone and not census.format and (named := classes_in_names(census, reader, items, tree)):

@@ -1,4 +1,4 @@
-"""Find out whether a file is a table whose rows name the source's files, how it is written, and which column is its key."""
+"""Find out whether a file is a table whose rows name the source's files, how it is written, and what its key is."""
 
 import re
 from collections import Counter
@@ -42,7 +42,7 @@ _COCO = re.compile(r'\s*\{.*"images"\s*:\s*\[\s*\{[^{}]*"file_name"', re.DOTALL)
 
 @dataclass(frozen=True, eq=False)
 class KeyedTable:
-    """A table, an entry that reads it, and its first rows. `key` names files, by paths beyond the items if `outside`."""
+    """A table, an entry that reads it, and its first rows. `key` names files, beyond the items if `outside`."""
 
     file: Part
     entry: Entry
@@ -149,7 +149,7 @@ class KeyedTables:
     def repeats(self, table: KeyedTable) -> bool:
         """Whether several of its rows name one file."""
         items = self.whole(table)[1]
-        return len(np.unique(items[items >= 0])) < np.count_nonzero(items >= 0)
+        return bool(len(np.unique(items[items >= 0])) < np.count_nonzero(items >= 0))
 
     def table_in(self, file: Part, named: bool = False) -> KeyedTable | None:
         """The table in a file, if its first rows name files. In one that the user has `named`, any row may."""
@@ -175,7 +175,7 @@ class KeyedTables:
         return max(found, key=lambda one: (round(float(one[0]), 1), one[1]))[2] if found else None
 
     def _has_header(self, table: KeyedTable) -> bool | None:
-        """Whether the first row's key is a name. A key's file may be missing, so it is enough that it looks like one."""
+        """Whether the first row's key is a name. A key's file may be missing, so it need only look like one."""
         if self.census.config.source.header is not None or kind_of(table.file.path) == "json":
             return None
         cell, *keys = [table.key] * table.headed + table.sample[table.key]

@@ -98,10 +98,9 @@ def _plain_format(census: Census) -> str | None:
         sizes["text"] += sizes.pop("aligned", 0)
         sizes["document"] += sizes.pop("json_array", 0) + sizes.pop("workbook", 0)
         texts = _texts(census)
-        if (
-            count_of(texts) > count_of(groups) / 2
-            and sum(g.size for g in texts if g.folder) >= sum(g.size for g in groups if not g.folder) / 20
-        ):
+        in_folders = sum(group.size for group in texts if group.folder)
+        at_top = sum(group.size for group in groups if not group.folder)
+        if count_of(texts) > count_of(groups) / 2 and in_folders >= at_top / 20:
             return "texts"
     if sum(sizes[kind] for kind in TABLE_KINDS) > sizes["text"] / 2 + sizes["binary"] or (label and sizes["text"]):
         return "table"
@@ -125,12 +124,9 @@ def _items(census: Census, format: str | None) -> tuple[str, list[Group]]:
         return "text", _texts(census)
     if format == "files" and census.format:
         return "file", census.groups
+    kinds = ["other", "packed", "xml", "text", *(["json", "table"] if format == "files" else [])]
     counts: Counter[str] = Counter()
-    for group in (
-        census.of_kind("other", "packed", "xml", "text", *("json", "table") * (format == "files"))
-        if not census.listing.single
-        else ()
-    ):
+    for group in () if census.listing.single else census.of_kind(*kinds):
         counts[group.extension] += len(group)
     extension, count = max(counts.items(), key=lambda pair: pair[1], default=("", 0))
     items = [group for group in census.groups if group.extension == extension]
@@ -154,9 +150,9 @@ def _guess(census: Census) -> Guess:
             return found
     if wants_annotations:
         raise DataError(
-            f"{listing.location} has no images with annotations in the format {asked or source.task}. Looked for COCO's "
-            "JSON, an XML or text file for each image, a table with filename, xmin, ymin, xmax and ymax, and PNG masks "
-            "that have the images' names. source.labels may name their file or folder."
+            f"{listing.location} has no images with annotations in the format {asked or source.task}. Looked for "
+            "COCO's JSON, an XML or text file for each image, a table with filename, xmin, ymin, xmax and ymax, and "
+            "PNG masks that have the images' names. source.labels may name their file or folder."
         )
     reader, items = _items(census, plain)
     if asked in (None, "list", "sidecars", "images") and (found := _joined(census, reader, items)):
@@ -187,11 +183,7 @@ def _annotated(census: Census, pictures: list[Group], beside_other_data: bool) -
     if asked in _ANNOTATED and source.task != "auto" and (asked == "masks") != (source.task == "segmentation"):
         raise ConfigError(f"source.task is {source.task}, but the format {asked} is not for that. Unset one.")
     partners = find_partners(census, pictures)
-    apart = (
-        {one.group for side in partners.sides for one in side.series} - {one.group for one in partners.main}
-        if partners
-        else set()
-    )
+    apart = partners.apart if partners else set()
     images = [group for group in pictures if group not in apart]
     formats = [asked] if asked in BOX_FORMATS else [] if asked or source.task == "segmentation" else list(BOX_FORMATS)
     if found := guess_boxes(census, images, [one for one in formats if not source.label or asked or one == "boxes"]):

@@ -1,9 +1,9 @@
 """Text with a record on each line. Only plain prose is proven: lines with a common structure hold more than a text."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 
 import numpy as np
 
@@ -22,9 +22,10 @@ from shardmill.sources.streams import open_data
 _SAMPLE_LINES, _MOST_COMPARED = 400, 40
 _USUAL_CLASSES = {"pos", "neg", "positive", "negative", "neutral", "spam", "ham", "good", "bad", "real", "fake", "true"}
 _USUAL_CLASSES |= {"false", "yes", "no", "subj", "obj", "subjective", "objective", "normal", "abnormal"}
+_TAGGED_WORD = r"(?:^\S+(?:[ \t]+\S+)*[ \t]+(?:O|[BIES]-\S+)\r?\n)"
 _KNOWN = {
     "CoNLL, with a word and its tags on each line and a blank line after each sentence": re.compile(
-        r"(?m)(?:^\S+(?:[ \t]+\S+)*[ \t]+(?:O|[BIES]-\S+)\r?\n)+\s*\n(?:^\S+(?:[ \t]+\S+)*[ \t]+(?:O|[BIES]-\S+)\r?\n){2}"
+        rf"(?m){_TAGGED_WORD}+\s*\n{_TAGGED_WORD}{{2}}"
         r"|^\d+\t(?:[^\t\n]+\t){8}[^\t\n]+\n\s*\n"
     ),
     "LabelMe": re.compile(r'\A\s*\{[\s\S]*"shapes"\s*:[\s\S]*"(points|imageData)"\s*:'),
@@ -35,6 +36,7 @@ _KNOWN = {
 _TOKEN = r"[^\s,;|@]{1,40}"
 _STRUCTURES = [
     (re.compile(r"__label__(?P<label>\S+) (?!.*__label__).+"), "__label__{label} {text}"),
+    *((re.compile(rf"(?P<label>{_TOKEN}){re.escape(m)}.+"), f"{{label}}{m}{{text}}") for m in "\t,;| "),
     *((re.compile(rf".+{re.escape(m)}(?P<label>{_TOKEN})"), f"{{text:.+}}{m}{{label}}") for m in "\t,;|@ "),
 ]
 
@@ -61,6 +63,7 @@ def guess_lines(census: Census) -> Guess:
         return guess
     refuse_known_formats(census, largest := max(files, key=lambda file: file.size))
     lines = _first_lines(census, largest)
+    has_classes = any("{label" in text for text in guess.entries[0].patterns)
     if parallel := _parallel(census, files):
         return parallel
     if structure := _structure(lines):
@@ -71,11 +74,15 @@ def guess_lines(census: Census) -> Guess:
         guess.doubts.append(
             f"The lines of {largest.name} are no prose: {lines[0][:60]!r}. The draft stores each as a text."
         )
-    elif not any("{label" in text for text in guess.entries[0].patterns) and (
-        found := telling_part([f.name for f in files], _have_equal_lengths(census, files) is False)
-    ):
-        guess.entries = [Entry.of("lines", found[0])]
-        guess.doubts.append(f"The files' names may be the classes of their lines: {some_of(found[1])}.")
+    elif not has_classes and (found := _sides(census, files)):
+        guess.entries = found
+        guess.doubts.append(
+            f"{some_of([file.name for file in files])} have equally many lines. The draft joins them line by line, as "
+            "a text and its translations. If each is a class, use one entry whose pattern has {label} in that place."
+        )
+    elif not has_classes and (named := telling_part([file.name for file in files])):
+        guess.entries = [Entry.of("lines", named[0])]
+        guess.doubts.append(f"The files' names may be the classes of their lines: {some_of(named[1])}.")
     elif kind_of(largest.path) != "text" and extension_of(largest.path) not in ("", *SPLIT_WORDS):
         guess.doubts.append(f"{largest.name} is text of no known format. The draft stores each line as a text.")
     if guess.doubts and source.format is None:
@@ -148,9 +155,22 @@ def _line_count(census: Census, file: Part) -> int:
     return count + (not last.endswith(b"\n"))
 
 
-def _have_equal_lengths(census: Census, files: Sequence[Part]) -> bool:
-    counts = {_line_count(census, file) for file in files} if 1 < len(files) <= _MOST_COMPARED else {0}
-    return len(counts) == 1 and min(counts) >= 20
+def _sides(census: Census, files: Sequence[Part]) -> list[Entry]:
+    """An entry for each word that tells files apart, if those of each split have equally many lines."""
+    if not 1 < len(files) <= _MOST_COMPARED:
+        return []
+    splits = splits_by_name([file.name for file in files], census.config.source.splits, False)
+    words = {file: set(words_in(file.path)) - set(SPLIT_WORDS) for file in files}
+    shared = set.intersection(*words.values())
+    sides: dict[str, list[Part]] = {}
+    for file in files:
+        sides.setdefault("_".join(sorted(words[file] - shared)) or "text", []).append(file)
+    if len(sides) < 2 or _USUAL_CLASSES.intersection(sides):
+        return []
+    counts = {tuple(sorted((splits[file.name], _line_count(census, file)) for file in some)) for some in sides.values()}
+    if len(counts) > 1 or sum(count for _, count in min(counts)) < 20:
+        return []
+    return [_entry(census, some, wide=False).changed(name=name) for name, some in sides.items()]
 
 
 def _parallel(census: Census, files: Sequence[Part]) -> Guess | None:
@@ -178,16 +198,21 @@ def _parallel(census: Census, files: Sequence[Part]) -> Guess | None:
     for file in files:
         if file not in (*texts, *labels) and ids <= {line.split()[0] for line in _first_lines(census, file) if line}:
             entries.append(Entry.of("classes", escaped(file.name)))
-    doubt = f"{texts[0].name} and {labels[0].name} have as many lines as each other. The draft pairs them, as text and label."
+    doubt = f"{texts[0].name} and {labels[0].name} have equally many lines. The draft pairs them, as text and label."
     return Guess(entries, doubts=[doubt])
 
 
-def telling_part(paths: Sequence[str], only_usual: bool) -> tuple[list[str], list[str]] | None:
+def _shared_words(texts: Sequence[str]) -> str:
+    """The start that all the texts have, up to the end of its last whole word."""
+    shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
+    return re.sub(r"[^\W_]*$", "", "".join(letters[0] for letters in shared))
+
+
+def telling_part(paths: Sequence[str]) -> tuple[list[str], list[str]] | None:
     """The pattern that makes the one word in which some paths differ their label, and those words."""
     if not 1 < len(paths) <= _MOST_COMPARED:
         return None
-    before = re.sub(r"[^\W_]*$", "", os.path.commonprefix(paths))
-    after = re.sub(r"^[^\W_]*", "", os.path.commonprefix([path[::-1] for path in paths])[::-1])
+    before, after = _shared_words(paths), _shared_words([path[::-1] for path in paths])[::-1]
     words = sorted({path[len(before) : len(path) - len(after)] for path in paths})
     if not all(re.fullmatch(r"[^\W\d_]+", word) and word.lower() not in SPLIT_WORDS for word in words):
         usual = [[word for word in words_in(path) if word in _USUAL_CLASSES] for path in paths]
@@ -202,6 +227,6 @@ def telling_part(paths: Sequence[str], only_usual: bool) -> tuple[list[str], lis
             f"{split}{{label={own[0]}}}{escaped(path)}" for split, own, path in zip(given, usual, paths, strict=True)
         ]
         return patterns, sorted({own[0] for own in usual})
-    if only_usual and not _USUAL_CLASSES.intersection(map(str.lower, words)):
+    if not _USUAL_CLASSES.intersection(map(str.lower, words)):
         return None
     return [f"{escaped(before)}{{label}}{escaped(after)}"], words

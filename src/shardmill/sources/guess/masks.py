@@ -37,8 +37,9 @@ def guess_partners(census: Census, partners: Partners) -> Guess:
     if not masks:
         names = [_name(partners.words), *(side.name for side in sides)]
         doubts.append(
-            f"Pictures such as {spelling.example(partners.main)} and {spelling.example(sides[0].series)} seem to belong "
-            f"together. The draft stores them in one record, as {' and '.join(names)}."
+            f"Pictures such as {spelling.example(partners.main)} and {spelling.example(sides[0].series)} seem to "
+            f"belong together. The draft stores them in one record, as {' and '.join(names)}."
+            + (' If the folders are classes, set source.format="images".' if in_classes else "")
         )
         entries = [spelling.entry("image", side.series, side.name, names[0]) for side in sides]
         return Guess([spelling.main(entries, names[0]), *entries], None, items, doubts=doubts)

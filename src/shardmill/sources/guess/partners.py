@@ -28,11 +28,13 @@ _SPLIT_WORD = re.compile("|".join(sorted(SPLIT_WORDS, key=len, reverse=True)))
 _SUFFIX = re.compile(r"(?:(?:[-_. ]|(?<=\d))[A-Za-z]+\d?){1,2}$")
 _PREFIX = re.compile(r"[A-Za-z]+[-_. ]?(?=\d)")
 _MOST_GROUPS, _LOOKED_AT, _MOST_LOOKS = 200, 8, 4
+_MOST_SIDES = 3  # More folders than these with the same names are classes, as of people with a photo for each pose.
+_WIDEST_STEP = 30  # A counter may skip, as where every tenth frame of a film is kept.
 
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """Files of one group with one prefix and suffix. `cores` has the sorted hashes of the rest, in the order of `rows`."""
+    """Files of one group with one prefix and suffix. `cores` has the sorted hashes of the rest, as `rows` lie."""
 
     group: Group
     prefix: str
@@ -76,6 +78,11 @@ class Partners:
     words: frozenset[str]
     sides: list[Side]
 
+    @property
+    def apart(self) -> set[Group]:
+        """The groups that hold no main picture."""
+        return {one.group for side in self.sides for one in side.series} - {one.group for one in self.main}
+
 
 def find_partners(census: Census, pictures: Sequence[Group]) -> Partners | None:
     """The pictures in their sides, if any have partners."""
@@ -98,13 +105,13 @@ def find_partners(census: Census, pictures: Sequence[Group]) -> Partners | None:
         if theirs in found or own in found or (main is not None and own != main) or looks == _MOST_LOOKS:
             continue
         looks += 1
-        if judged := _judged(census, own, theirs, one, other):
+        if judged := _judged(census, own, theirs, one, other, len(set(words.values()))):
             main, side = judged
             found[side.words] = side
     if main is None:
         return None
     every = series if looked_at is groups else [one for group in groups for one in _series(census, group)]
-    rest = []
+    rest: list[Series] = []
     for one in every:
         fitting = [side for side in found.values() if side.words <= one.words and not (main and main <= one.words)]
         (max(fitting, key=lambda side: len(side.words)).series if fitting else rest).append(one)
@@ -175,9 +182,9 @@ def _unlikeliness(own: frozenset[str], theirs: frozenset[str]) -> tuple[int, int
 
 
 def _judged(
-    census: Census, own: frozenset[str], theirs: frozenset[str], one: Series, other: Series
+    census: Census, own: frozenset[str], theirs: frozenset[str], one: Series, other: Series, kinds: int
 ) -> tuple[frozenset[str], Side] | None:
-    """The main side's words and the other side, if the two series are partners."""
+    """The main side's words and the other side, if the two series are partners. There are `kinds` of series."""
     _, here, there = np.intersect1d(one.cores, other.cores, return_indices=True)
     rows = (one.rows[here[:_LOOKED_AT]], other.rows[there[:_LOOKED_AT]])
     first, second = ([_Look.at(census, file) for file in census.listing.files.take(some)] for some in rows)
@@ -188,11 +195,28 @@ def _judged(
     is_named = _is_mask_name(theirs) and (drawn or (own <= CONTAINERS and (flat[1] or one.prefix == other.prefix)))
     by_words = own <= CONTAINERS | _INPUT_WORDS and bool(theirs & _TARGET_WORDS) and own != {"left"}
     by_extension = all(word[0] == "." for word in own | theirs) and one.group.folder == other.group.folder
-    if not (is_named or (len(first) > 1 and (by_words or by_extension)) or (len(first) > 2 and drawn)):
-        if not _look_alike(first, second):
-            return None
+    by_names = kinds <= _MOST_SIDES and _have_same_names(census, one, other, len(here))
+    by_pixels = (len(first) > 2 and drawn) or _look_alike(first, second)
+    most_are_paired = len(here) >= max(len(one.rows), len(other.rows)) / 2
+    if not (
+        is_named or (most_are_paired and (by_pixels or by_names or (len(first) > 1 and (by_words or by_extension))))
+    ):
+        return None
     variety = float(np.std([look.small for look in second], axis=0).mean())
     return own, Side(theirs, [], is_named or drawn, is_named, variety)
+
+
+def _have_same_names(census: Census, one: Series, other: Series, shared: int) -> bool:
+    """Whether two folders have their names in common, and not merely because each counts its own files."""
+    if shared < max(6, 0.9 * max(len(one.rows), len(other.rows))) or one.group.folder == other.group.folder:
+        return False
+    if one.group.extension.replace("jpeg", "jpg") != other.group.extension.replace("jpeg", "jpg"):
+        return True
+    stems = [stem_of(file.name) for file in census.listing.files.take(np.sort(one.rows)[:200])]
+    if len({re.sub(r"\d+", "", stem) for stem in stems}) > len(stems) / 2:
+        return True
+    numbers = sorted(int(found[-1]) for stem in stems if (found := re.findall(r"\d{1,18}", stem)))
+    return len(numbers) > 1 and bool(np.median(np.diff(numbers)) > _WIDEST_STEP)
 
 
 @dataclass(frozen=True)

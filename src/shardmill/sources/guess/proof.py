@@ -15,12 +15,14 @@ from shardmill.sources.parts import Part, Parts, some_of
 from shardmill.sources.patterns import escaped
 from shardmill.sources.read.registry import with_known_reader
 from shardmill.sources.selection import SKIP, match, select
+from shardmill.sources.sniff import sniff_file
 
 _OF_LABELS = re.compile(
     r"labels?([^a-z]|$)|anno[st]|ground.?truth|truth|caption|metadata|(^|[^a-z])b?box(es)?([^a-z]|$)|coco|instances_|"
     r"(^|/)(train|val|valid|test)[^/]{0,12}$",
     re.IGNORECASE,
 )
+_ROWS = ("json_array", "json_lines")
 _FEW = 20
 _STRAY_SHARE = 0.05
 
@@ -40,7 +42,7 @@ def prove(guess: Guess, census: Census) -> None:
         readers = {entries[at].reader for at in np.unique(own[own >= 0])}
         if group.kind == "other" and readers & {"image", "audio", "text"} and group not in guess.items:
             left.append(group)  # An open pattern takes it, though it holds something else.
-            read.add(group.extension) if len(entries) > 1 else None
+            read |= {group.extension} if len(entries) > 1 else set()
         elif group.kind not in by_keys:
             read |= {group.extension} if readers else set()
             left += [_part_of(group, own < 0, census)] if (own < 0).any() else []
@@ -54,12 +56,10 @@ def prove(guess: Guess, census: Census) -> None:
         alike = [group for group in left if group.extension == extension]
         for cause, names in evidence.against(alike).items():
             found.setdefault(cause, []).extend(names)
+    is_plain = len(entries) == 1 and entries[0].reader == "image" and not source.format
+    loses_pictures = is_plain and any(group in left for group in strays)
     for cause, names in found.items():
-        if has_decided and not any(
-            group in left
-            for group in strays
-            if guess.entries[0].reader == "image" and len(entries) == 1 and not source.format
-        ):
+        if has_decided and not loses_pictures:
             guess.notes.append(f"{some_of(names)} {cause}, and the recipe skips such files, as the settings imply.")
         else:
             guess.doubts.append(f"{some_of(names)} {cause}. The draft skips such files.")
@@ -145,7 +145,10 @@ class _Evidence:
         head = census.head(file, 1 << 20)
         lines = [line for line in head.splitlines() if line.strip()]
         if not self.items:
-            is_table = kind == "table" or (kind in ("text", "other", "json") and file.size > total / 4 > 1000)
+            is_table = (
+                kind == "table" or sniff_file(census.listing.folder, file, census.config.source.encoding) in _ROWS
+            )
+            is_table |= kind in ("text", "other", "json") and file.size > total / 4 > 1000
             if is_table and (file.size > total / 10 or _OF_LABELS.search(file.path)):
                 return "may hold records or labels too"
             return None

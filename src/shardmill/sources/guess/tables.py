@@ -128,9 +128,8 @@ def _by_columns(headers: _Headers, label: str) -> list[list[Part]]:
         for table in tables:
             theirs = {name.casefold() for name in headers[table[0]]}
             only_keys = len(own - theirs) == 1 and len(theirs - own) > 1 and _OF_LABELS.search(file.path)
-            if (len(own & theirs) > len(own | theirs) / 2 and not only_keys) or (
-                own and own <= theirs and len(theirs - own) == 1
-            ):
+            lacks_label = own and own < theirs and (len(theirs - own) == 1 or theirs - own <= labels)
+            if lacks_label or (len(own & theirs) > len(own | theirs) / 2 and not only_keys):
                 table.append(file)
                 break
         else:
@@ -170,15 +169,11 @@ def _doubt_paths(census: Census, files: Sequence[Part], headers: _Headers, guess
     subsets = sorted(folder for folder, own in by_folder.items() if len(own) > 1)
     if len({tuple(words_in(folder)) for folder in subsets}) > 1:
         guess.doubts.append(
-            f"The folders {some_of(subsets)} each have their own splits, as the subsets of a dataset do. The draft reads "
-            "them as one. To read only one, give that folder as the source."
+            f"The folders {some_of(subsets)} each have their own splits, as the subsets of a dataset do. The draft "
+            "reads them as one. To read only one, give that folder as the source."
         )
-    if (
-        guess.doubts
-        or label is not None
-        or not headers
-        or any(name.lower() == "label" for names in headers.values() for name in names)
-    ):
+    has_label = label is not None or any(name.lower() == "label" for names in headers.values() for name in names)
+    if guess.doubts or has_label or not headers:
         return
     tree = read_tree({folder_of(path) for path in paths}, census.config.source.splits)
     if len({tuple(words_in(name)) for name in tree.classes}) > 1 and not any("=" in name for name in tree.classes):
@@ -193,7 +188,7 @@ def _doubt_paths(census: Census, files: Sequence[Part], headers: _Headers, guess
             )
         found: tuple[list[str], list[str]] | None = sorted(patterns), sorted(tree.classes)
     else:
-        found = telling_part(paths, only_usual=True)
+        found = telling_part(paths)
     if found:
         guess.entries[0] = Entry.of("table", found[0])
         guess.doubts.append(

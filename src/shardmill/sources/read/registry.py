@@ -87,6 +87,7 @@ def with_known_reader(entry: Entry) -> Entry:
     if name not in _READERS:
         nearest = difflib.get_close_matches(name, _READERS, n=1, cutoff=0)[0]
         raise ConfigError(
-            f"source.read: nothing is read as {entry.reader!r}. Did you mean {nearest}? There are: {', '.join(_READERS)}."
+            f"source.read: nothing is read as {entry.reader!r}. Did you mean {nearest}? "
+            f"There are: {', '.join(_READERS)}."
         )
     return entry if name == entry.reader else entry.changed(**{"as": name})

@@ -1,4 +1,4 @@
-"""What every entry of a recipe is read into, before the join: rows, each with the file and the line that it came from."""
+"""What every entry of a recipe is read into, before the join: rows, each with its file and its line."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,6 +13,8 @@ from shardmill.sources.parts import Parts
 from shardmill.sources.selection import Matched
 
 FileKind = Literal["image", "audio", "text", "mask", "file"]
+FORMAT_OF_KIND = {"image": "images", "mask": "images", "text": "texts", "audio": "audio", "file": "files"}
+"""What `source.format` calls a source of such files."""
 FILE_KINDS = ("image", "audio", "text", "mask", "file")
 LINE = "line"
 """The column that numbers an entry's lines. It serves joins, and is not stored."""
@@ -20,7 +22,7 @@ LINE = "line"
 
 @dataclass(frozen=True)
 class Held:
-    """A file for each row, which its record holds under `name`. They lie in the source, in its tars, or behind links."""
+    """A file for each row, which its record holds under `name`. They lie in the source, in tars or behind links."""
 
     name: str
     kind: FileKind

@@ -77,7 +77,7 @@ def item_kind(members: Sequence[Member]) -> FileKind:
 
 
 def read_samples(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryRows:
-    """A row for each item of each tar, with the columns of its sidecars, and those that `members` cuts from its path."""
+    """A row for each item of each tar, with its sidecars' columns, and those that `members` cuts from its path."""
     config, entry = surveyor.config, matched.entry
     index = TarIndex(listing.folder, config.limits, config.source.encoding)
     samples, kind = _Samples(config.source.exclude), None

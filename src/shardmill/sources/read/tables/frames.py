@@ -16,6 +16,7 @@ from shardmill.records.arrays import whole
 from shardmill.schema.names import usable_names
 from shardmill.schema.settings import LimitSettings, SourceSettings
 from shardmill.sources.base import Problem
+from shardmill.sources.columns.chooser import Spellings
 from shardmill.sources.columns.evidence import Evidence
 from shardmill.sources.encodings import as_text
 from shardmill.sources.parts import Part
@@ -84,6 +85,7 @@ class TableFormat(ABC):
     """Its parts are files of the folder."""
     verbatim: ClassVar[frozenset[str]] = frozenset()
     """The columns that are text just as it is written, in which no word is a null."""
+    spellings: ClassVar[Spellings] = ()
 
     @classmethod
     def recognises(cls, start: FileStart) -> bool:
@@ -123,7 +125,7 @@ class WrappedFormat(TableFormat):
         return cls(inner.folder, inner.settings, inner.limits, inner, **fields)
 
     def __post_init__(self) -> None:
-        for trait in ("untyped", "text_dates", "fixed_columns", "reads_files", "verbatim"):
+        for trait in ("untyped", "text_dates", "fixed_columns", "reads_files", "verbatim", "spellings"):
             object.__setattr__(self, trait, getattr(self.inner, trait))
 
     def cut(self, file: Part) -> list[Part]:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from shardmill.records.arrays import offsets_of
 from shardmill.schema.splits import ALL_SPLITS
 from shardmill.sources.base import Problem
-from shardmill.sources.columns.chooser import null_words
+from shardmill.sources.columns.chooser import null_words, settings_of
 from shardmill.sources.columns.evidence import VERBATIM, Evidence, among, combined, weigh_text, weigh_typed
 from shardmill.sources.parts import Part
 from shardmill.sources.read.tables.bundles import Bundle, bundled, frames_by_part
@@ -37,19 +37,21 @@ class TypeInference(JointLook):
             if not isinstance(bundle, Bundle):
                 continue
             for name, cells in bundle.merged().columns.items():
-                shared = VERBATIM if name in self.format.verbatim else self._weigh(cells)
-                for at, frame, filled in zip(bundle.parts, bundle.frames, self._filled(cells, bundle), strict=True):
-                    pieces[at].setdefault(name, []).append(shared if filled else self._weigh(frame.columns[name]))
+                shared = VERBATIM if name in self.format.verbatim else self._weigh(name, cells)
+                for at, frame, filled in zip(
+                    bundle.parts, bundle.frames, self._filled(name, cells, bundle), strict=True
+                ):
+                    pieces[at].setdefault(name, []).append(shared if filled else self._weigh(name, frame.columns[name]))
                     if name in frame.declared:
                         pieces[at][name].append(frame.declared[name])
         return [{name: combined(some) for name, some in columns.items()} for columns in pieces]
 
-    def _filled(self, cells: pa.Array, bundle: Bundle) -> list[bool]:
+    def _filled(self, name: str, cells: pa.Array, bundle: Bundle) -> list[bool]:
         """Which frames surely have a value. One that has none must say so: its file may be the unlabelled one."""
         if len(bundle.frames) == 1:
             return [True]
         if self.format.untyped:
-            filled = pc.invert(among(cells, ["", *null_words(self.format.settings)]))
+            filled = pc.invert(among(cells, ["", *self._nulls(name)]))
         elif pa.types.is_nested(cells.type):
             return [False] * len(bundle.frames)
         else:
@@ -57,10 +59,13 @@ class TypeInference(JointLook):
         starts = offsets_of(np.array(bundle.lengths))[:-1]
         return list(np.logical_or.reduceat(filled.to_numpy(zero_copy_only=False), starts))
 
-    def _weigh(self, cells: pa.Array) -> Evidence:
+    def _weigh(self, name: str, cells: pa.Array) -> Evidence:
         if self.format.untyped:
-            return weigh_text(cells, null_words(self.format.settings))
+            return weigh_text(cells, self._nulls(name))
         return weigh_typed(cells, self.format.text_dates)
+
+    def _nulls(self, name: str) -> tuple[str, ...]:
+        return null_words(settings_of(name, self.format.spellings, self.format.settings))
 
 
 class Weighed(NamedTuple):

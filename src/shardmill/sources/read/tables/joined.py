@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.records.hashes import checksum
+from shardmill.sources.columns.chooser import Spellings
 from shardmill.sources.parts import Part
 from shardmill.sources.read.tables.frames import FRAME_ROWS, Frame, TableFormat, columns_of
 
@@ -20,6 +21,7 @@ class JoinedTable(TableFormat):
 
     is_untyped: bool
     kept_as_written: tuple[str, ...]
+    tables: Spellings
 
     reads_files = False
     fixed_columns = False
@@ -28,6 +30,7 @@ class JoinedTable(TableFormat):
         object.__setattr__(self, "untyped", self.is_untyped)
         object.__setattr__(self, "text_dates", True)
         object.__setattr__(self, "verbatim", frozenset(self.kept_as_written))
+        object.__setattr__(self, "spellings", self.tables)
 
     def frames(self, part: Part) -> Iterator[Frame]:
         table = pa.ipc.open_stream(base64.b64decode(part.detail)).read_all()

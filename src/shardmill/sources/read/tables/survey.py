@@ -78,7 +78,7 @@ class _TableSurvey:
         evidence = without_tags(evidence, tags)
         own_columns = {file: without_tags(columns, tags) for file, columns in own_columns.items()}
 
-        chooser = ColumnChooser(evidence, step.settings, step.earlier, self.where)
+        chooser = ColumnChooser(evidence, step.settings, step.earlier, self.where, format.spellings)
         of_lines = TEXT_COLUMN in format.verbatim and TEXT_COLUMN in evidence
         roles = find_roles(evidence, self.surveyor, self.where, tagged=bool(tags), has_paths=of_lines)
         if format.fixed_columns:
