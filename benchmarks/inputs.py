@@ -1,5 +1,6 @@
 """The benchmarks' inputs. Each is made once, and kept in the work folder."""
 
+import json
 import os
 from pathlib import Path
 
@@ -107,6 +108,22 @@ def listed_photos(path, count):
     for file in files:
         (path / "images" / file.name).hardlink_to(file)
     write(path / "labels.csv", "image,label\n" + "".join(f"{file.name},{file.parent.name}\n" for file in files))
+
+
+@kept
+def small_annotated_photos(path, count, format):
+    """Small `photos`, all in `images`, each with two boxes: in one COCO file, or in a YOLO file of its own."""
+    (path / "images").mkdir(parents=True)
+    files = sorted(photos(f"files-{count}", range(count), 128).glob("*/*.jpg"))
+    for number, file in enumerate(files):
+        (path / "images" / file.name).hardlink_to(file)
+        if format == "yolo":
+            write(path / "labels" / f"{file.stem}.txt", f"{number % 5} 0.5 0.5 0.25 0.25\n0 0.25 0.25 0.1 0.1\n")
+    if format == "coco":
+        boxes = [{"image_id": n // 2, "category_id": n % 5, "bbox": [n % 9, 2, 8, 8]} for n in range(2 * count)]
+        images = [{"id": number, "file_name": file.name} for number, file in enumerate(files)]
+        classes = [{"id": number, "name": f"class{number}"} for number in range(5)]
+        write(path / "instances.json", json.dumps({"images": images, "annotations": boxes, "categories": classes}))
 
 
 @kept

@@ -45,9 +45,15 @@ def file_growth():
 def planner_growth():
     """Sources whose files may have their facts elsewhere, which the planner must look for."""
     small, large = 20_000, 200_000
-    for what, name, make in (("photos with a table", "listed", inputs.listed_photos), ("texts", "texts", inputs.texts)):
-        few, many = (ingest(make(f"{name}-{n}", n), *ALL_TRAIN, watch=True).memory.own_peak for n in (small, large))
-        rows.memory_for_each(f"The planner's memory, {large:,} {what}; {small:,}", many, few, large - small, 200)
+    sources = {
+        "photos with a table": lambda count: inputs.listed_photos(f"listed-{count}", count),
+        "texts": lambda count: inputs.texts(f"texts-{count}", count),
+        "photos with a COCO file": lambda count: inputs.small_annotated_photos(f"coco-{count}", count, "coco"),
+        "photos with YOLO files": lambda count: inputs.small_annotated_photos(f"yolo-{count}", count, "yolo"),
+    }
+    for what, make in sources.items():
+        few, many = (ingest(make(count), *ALL_TRAIN, watch=True).memory.own_peak for count in (small, large))
+        rows.memory_for_each(f"The planner's memory, {large:,} {what}; {small:,}", many, few, large - small, 250)
 
 
 def opening():
