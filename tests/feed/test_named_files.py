@@ -169,3 +169,8 @@ def test_the_commands_work_on_pairs_and_the_audit_says_what_it_cannot_see(pairs,
     assert mill.cli("export", "d", "out")["splits"]["train"]["records"] == COUNT
     checks = mill.cli("audit", "d", "--direct")["checks"]
     assert checks["suspect_labels"] == {"done": False, "detail": "the audit cannot look into the files in low, high"}
+
+
+def test_no_built_in_model_is_trained_on_the_columns_beside_a_pair(pairs, mill):
+    with pytest.raises(ConfigError, match="hold the files low, high, and no built-in model"):
+        mill.train()

@@ -112,6 +112,7 @@ def test_any_history_keeps_ids_splits_and_groups(mill, tmp_path, in_process, kin
     rng, grouped = random.Random(seed), seed % 2
     source, store = kind(tmp_path, rng), Store(mill.store)
     settings = {"split__validation": 0.2, "split__test": 0.2, "split__group": kind.group if grouped else None}
+    settings |= {"source__format": "images"} if kind is Photos else {}  # Else either level could be the classes.
     actions = "add delete restore rename renumber swap relabel copy new_column new_class gc reseed".split()  # noqa: SIM905
     split_of, trained_on, classes, contents, version, split_seed = {}, set(), [], Counter(), 0, 0
 

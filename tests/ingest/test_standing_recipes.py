@@ -45,7 +45,7 @@ def test_a_new_column_becomes_the_label_only_by_guessing_again(mill, pets):
     assert (mill.ingest(pets)["label"], labels(mill)) == ("breed", BREEDS)
 
     again = mill.ingest(pets, ingest__guess_again=True)
-    assert {"- label = breed", "+ label = category"} <= set("\n".join(again["notes"]).splitlines())
+    assert {'- label = "breed"', '+ label = "category"'} <= set("\n".join(again["notes"]).splitlines())
     assert labels(mill) == {name: "cat" if breed == "manx" else "dog" for name, breed in BREEDS.items()}
     later = mill.ingest(pets)
     assert (later["label"], later["changed"]) == ("category", False)

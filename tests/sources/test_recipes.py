@@ -400,3 +400,16 @@ def test_rejects_of_joined_tables_keep_their_own_file_and_line(mill, in_process,
     listed = csv.DictReader(Path(result["rejected"]["file"]).read_text().splitlines())
     assert sorted(row["source"] for row in listed) == ["x2.csv:4", "x2.csv:5", "y.jsonl:2"]
     assert sorted(record["x"] for record in mill.records()) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("first", [[], [entry("image", "{id}.png")]], ids=["rows", "files"])
+def test_each_joined_table_is_typed_by_its_own_settings(tmp_path, first):
+    tables = {
+        "us.csv": 'id,price,sold,stock\na,"1,250",01/02/2024,3\nb,"2,500",03/04/2024,4\n',
+        "de.csv": "id;weight;made;left\na;1,250;01/02/2024;k.A.\nb;2,500;03/04/2024;7\n",
+    }
+    lay_out(tmp_path, ["a.png", "b.png"] if first else [], tables)
+    us = entry("table", "us.csv", decimal=".", day_first=False)
+    found = obey(tmp_path, *first, us, entry("table", "de.csv", decimal=",", day_first=True, nulls=["k.A."]))
+    assert rows(found, "price", "weight", "left") == [(1250, 1.25, None), (2500, 2.5, 7)]
+    assert [(record["sold"].month, record["made"].month) for record in found.records] == [(1, 2), (3, 4)]

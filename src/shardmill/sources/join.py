@@ -4,6 +4,7 @@ Two sides are joined on columns that are equal, or on a key that names a file. E
 and equal integers are partners.
 """
 
+import glob
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -14,6 +15,7 @@ import pyarrow.compute as pc
 from shardmill.errors import ColumnError, DataError, NoMatchError
 from shardmill.records.hashes import keys_of, mixed
 from shardmill.schema.names import find_column
+from shardmill.schema.recipe import toml_value
 from shardmill.schema.splits import ALL_SPLITS, NO_SPLIT
 from shardmill.sources.columns.chooser import Spellings
 from shardmill.sources.columns.split_columns import split_named
@@ -27,6 +29,7 @@ from shardmill.sources.surveyor import Surveyor
 
 SPLIT = "split"
 NO_ROW = -1
+_MOST_EXCLUDED = 10
 
 
 @dataclass
@@ -219,10 +222,12 @@ def _found(finder: FileFinder, keys: Keys, side: Joined) -> np.ndarray:
     try:
         return finder.find(keys)
     except TwoFiles as error:
-        row, one, other = error.args
+        row, one, others = error.args
+        globs = toml_value([glob.escape(path) for path in dict.fromkeys(others)])
+        setting = f"source.exclude={globs}" if len(others) <= _MOST_EXCLUDED else "source.exclude"
         raise DataError(
-            f"{side.places(np.array([row]))[0]}: {keys.texts[row].as_py()[:200]!r} fits both {one} and {other}. Give "
-            f"whole paths as keys, narrow the recipe's pattern, or drop one with source.exclude=[{other!r}]."
+            f"{side.places(np.array([row]))[0]}: {keys.texts[row].as_py()[:200]!r} fits both {one} and {others[0]}. "
+            f"Give whole paths as keys, narrow the recipe's pattern, or drop one of each pair with {setting}."
         ) from None
 
 

@@ -36,7 +36,7 @@ _Hits = Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]
 
 
 class TwoFiles(Exception):
-    """A key fits two files equally well. Its arguments are the key's row and the two paths."""
+    """A key fits two files equally well. Its arguments are its row, one path, and the other of each such key."""
 
 
 @dataclass(frozen=True)
@@ -139,9 +139,8 @@ class FileFinder:
                 best = np.flatnonzero(np.diff(key, prepend=-1))
                 tied = np.intersect1d(best, np.flatnonzero((key[1:] == key[:-1]) & (fits[1:] == fits[:-1])))
                 if strict and len(tied):
-                    raise TwoFiles(
-                        rows[key[tied[0]]], *self._files.take(file[tied[0] : tied[0] + 2]).names().to_pylist()
-                    )
+                    paths = self._files.take(file[[tied[0], *tied + 1]]).names().to_pylist()
+                    raise TwoFiles(rows[key[tied[0]]], paths[0], paths[1:])
                 found[key[best]], open_[key[best]] = file[best], False
         return found
 

@@ -119,6 +119,14 @@ def test_of_two_folders_of_masks_the_drawn_ones_are_the_labels(reading):
     assert (found.survey.layout.task, found.rejects) == ("segmentation", {})
 
 
+def test_two_folders_of_unnamed_masks_are_no_partners_of_each_other(tmp_path):
+    files = photos(f"photos/{n}.png" for n in range(8))
+    for folder, start in (("drawn", 0), ("outline", 10)):
+        files |= {f"{folder}/{n}.gif": encoded(drawing(start + n), "GIF") for n in range(8)}
+    found = drafted(lay_out(tmp_path, files=files), "Several sets of pictures could be the masks")
+    assert [record["source"] for record in found.records] == [f"photos/{n}.png" for n in range(8)]
+
+
 def test_masks_whose_stems_differ_from_their_images(reading):
     found = reading(layouts.stems_differ(), ("image", "images/{id}_image.png"), ("mask", "masks/{id}_mask.png"))
     assert masks_of(found) == {f"images/{n:03}_image.png": drawing(n).tolist() for n in range(12)}

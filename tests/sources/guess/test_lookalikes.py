@@ -76,7 +76,9 @@ def test_lists_of_several_folds_are_an_error_whose_advice_works(tmp_path):
 
 
 def test_naming_the_train_list_alone_warns_of_the_held_out_files(tmp_path):
-    assert "are skipped (6)" in read(folds(tmp_path), source__labels="lists/train1.txt").warnings("unlisted_files")
+    assert "trained on all the same (6)" in read(folds(tmp_path), source__labels="lists/train1.txt").warnings(
+        "unlisted_files"
+    )
 
 
 def test_a_joined_parquet_table_names_its_classes_and_minus_one_is_no_label(tmp_path):

@@ -49,8 +49,8 @@ def guess_boxes(census: Census, images: Sequence[Group], formats: Sequence[str])
             if not asked and not found.splits and (classes := _class_folders(census, images)):
                 guess.doubts.append(
                     f"The images have boxes, and also lie in folders that may be classes: {some_of(classes)}. "
-                    "The draft "
-                    'learns the boxes, as source.task="detection" does. For the classes, set source.format="images".'
+                    'The draft learns the boxes, as source.task="detection" does. '
+                    'For the classes, set source.format="images".'
                 )
             return with_lists(census, guess, "main")
     return None

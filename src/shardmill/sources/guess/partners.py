@@ -193,6 +193,8 @@ def _judged(
         own, theirs, first, second, flat = theirs, own, second, first, flat[::-1]
     drawn = flat[1] and not flat[0] and all(a.size == b.size for a, b in zip(first, second, strict=True))
     is_named = _is_mask_name(theirs) and (drawn or (own <= CONTAINERS and (flat[1] or one.prefix == other.prefix)))
+    if all(flat) and kinds > 2 and not is_named:
+        return None  # Both may be masks of a third.
     by_words = own <= CONTAINERS | _INPUT_WORDS and bool(theirs & _TARGET_WORDS) and own != {"left"}
     by_extension = all(word[0] == "." for word in own | theirs) and one.group.folder == other.group.folder
     by_names = kinds <= _MOST_SIDES and _have_same_names(census, one, other, len(here))
