@@ -66,6 +66,21 @@ def test_a_second_year_does_not_make_the_years_the_classes(mill, tmp_path):
     assert labels(mill) == both
 
 
+def test_a_test_folder_that_arrives_beside_the_classes_is_no_class_unasked(mill, tmp_path):
+    source = lay_out(tmp_path / "s", in_folders("cat", "dog"))
+    mill.ingest(source)
+    with pytest.raises(DataError, match="'test' would be a class"):
+        mill.ingest(lay_out(source, in_folders("cat", "dog", "test")))
+    assert mill.ingest(source, source__task="classification")["classes"] == ["cat", "dog", "test"]
+
+
+def test_predictions_that_are_saved_beside_the_tables_do_not_become_records(mill, tmp_path):
+    for name, numbers in (("train", range(30)), ("test", range(30, 40)), ("test_predictions", range(40, 50))):
+        write(tmp_path / f"s/{name}.csv", table("n,label", [(n, "ab"[n % 2]) for n in numbers]))
+        result = mill.ingest(tmp_path / "s", split__test=0)
+    assert (len(mill.records()), result["skipped"]) == (40, 1)
+
+
 def test_a_new_class_folder_fits_and_a_data_file_that_fits_no_entry_is_a_counted_reject(mill, tmp_path):
     source = lay_out(tmp_path / "s", in_folders("cat", "dog", count=10))
     first, grown = mill.ingest(source), in_folders("cat", "dog", "ant", count=10)

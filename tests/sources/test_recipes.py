@@ -412,4 +412,28 @@ def test_each_joined_table_is_typed_by_its_own_settings(tmp_path, first):
     us = entry("table", "us.csv", decimal=".", day_first=False)
     found = obey(tmp_path, *first, us, entry("table", "de.csv", decimal=",", day_first=True, nulls=["k.A."]))
     assert rows(found, "price", "weight", "left") == [(1250, 1.25, None), (2500, 2.5, 7)]
-    assert [(record["sold"].month, record["made"].month) for record in found.records] == [(1, 2), (3, 4)]
+    days = np.array(rows(found, "sold", "made"), "datetime64[us]").astype("datetime64[D]").astype(str)
+    assert days.tolist() == [["2024-01-02", "2024-02-01"], ["2024-03-04", "2024-04-03"]]
+
+
+ROWS_OF_X = {
+    "x.csv": 'n,text\n0,"two\nlines"\n1,b\n\n2,c\n',
+    "x.jsonl": "".join(json.dumps({"n": n, "text": "t"}) + "\n" for n in range(3)),
+}
+
+
+@pytest.mark.parametrize("name", ROWS_OF_X)
+@pytest.mark.parametrize("keys", [{"as": "table"}, {"as": "lines", "name": "label", "skip_lines": 1}])
+def test_a_join_by_position_counts_rows_and_needs_equally_many(tmp_path, name, keys):
+    lay_out(tmp_path, files={name: ROWS_OF_X[name], "y.csv": "label\nzero\none\ntwo\n"})
+    recipe = [entry("table", name), {"files": "y.csv", "on": "line", **keys}]
+    assert rows(obey(tmp_path, *recipe), "n", "label") == [(0, "zero"), (1, "one"), (2, "two")]
+    write(tmp_path / "y.csv", "label\nzero\ntwo\n")
+    with pytest.raises(DataError, match=f"{name} has 3 rows, and y.csv has 2"):
+        obey(tmp_path, *recipe)
+
+
+def test_a_damaged_row_stops_a_join_by_position(tmp_path):
+    lay_out(tmp_path, files={"x.csv": "n,m\n0,0\n1,1,1\n2,2\n3,3\n", "y.csv": "label\nzero\none\ntwo\n"})
+    with pytest.raises(DataError, match=r"x\.csv:3: .* joined by their positions"):
+        obey(tmp_path, entry("table", "x.csv"), entry("table", "y.csv", on="line"))

@@ -130,9 +130,10 @@ def test_a_datasets_usual_features_are_shared_with_its_runs(mill, photos, defaul
 def test_a_dataset_keeps_the_architecture_and_size_of_its_promoted_model(mill, tmp_path, photos, default):
     resnet = str(tiny_resnet(tmp_path / "resnet"))
     mill.run(photos, train__model=resnet, train__image_size=32, train__epochs=1)
-    kept = mill.retrain(write_photos(photos, [50], size=(66, 70)), train__epochs=1)["train"]
+    result = mill.retrain(write_photos(photos, [50], size=(66, 70)), train__epochs=1)
+    kept = result["train"]
     assert (kept["architecture"], used(kept)["image_size"], kept["embedded"]) == (resnet, 32, 2)
-    assert kept["inherited"]["settings"]["train.model"] == resnet
+    assert result["inherited"]["settings"]["train.model"] == resnet
     changed = mill.train(train__model=default, train__epochs=1)
     assert (changed["architecture"], used(changed)["image_size"]) == (default, 36)
 

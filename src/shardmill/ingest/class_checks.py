@@ -12,9 +12,11 @@ from shardmill.reports.sections import shortened
 from shardmill.schema.notice import Notice
 from shardmill.schema.recipe import toml_value
 from shardmill.schema.splits import SPLITS, TEST, TRAIN, VALIDATION
+from shardmill.sources.paths import SPLIT_WORDS
 from shardmill.targets.base import Labels
 
 _LEAST_CLASSES, _LEAST_RECORDS, _NAMED = 10, 10, 5
+_HELD_OUT = ("test", "testing", "val", "validation")
 _AS_THEY_ARE = 'If they are classes just as they stand, set source.task="classification".'
 
 
@@ -27,6 +29,8 @@ def check_classes(labels: Labels, splits: np.ndarray, own: np.ndarray, items: It
     vouched = source.task == "classification" or labels.lists is not None
     if not vouched:
         _refuse_ids(labels.classes, counts.sum(axis=0))
+        if source.splits is not False:
+            _refuse_splits(labels.classes, scan)
     for split in (VALIDATION, TEST):
         untrained = np.flatnonzero((counts[split] > 0) & (counts[TRAIN] == 0))
         brought = bool((own == split).any())
@@ -55,6 +59,17 @@ def _refuse_ids(classes: Sequence[str], totals: np.ndarray) -> None:
             f"{_named(classes, alone[:3])}. The labels look like ids, captions or sets of tags, so nothing is "
             "published. Name the right column with --label, or say in "
             f"source.task that they are numbers or tags. {_AS_THEY_ARE}"
+        )
+
+
+def _refuse_splits(classes: Sequence[str], scan: Scan) -> None:
+    """A folder `test` that arrives beside the class folders fits their pattern."""
+    new = [name for name in classes if not (scan.parent and name in scan.parent.classes)]
+    held_out = [name for name in new if name.lower() in _HELD_OUT]
+    if held_out and (scan.survey.label_in_paths or all(name.lower() in SPLIT_WORDS for name in classes)):
+        raise DataError(
+            f"{held_out[0]!r} would be a class, and looks like a split, so nothing is published. Give its files a "
+            f"pattern of their own in the recipe, or move them out of the source. {_AS_THEY_ARE}"
         )
 
 

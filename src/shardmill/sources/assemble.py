@@ -17,7 +17,17 @@ from shardmill.sources.base import Problem, Survey
 from shardmill.sources.columns.tags import TASK as TAGS
 from shardmill.sources.columns.texts import spelled_out
 from shardmill.sources.file_records import survey_files
-from shardmill.sources.join import Joined, Link, join, key_texts, link_of, nothing_joins, partner_ids, shown_keys
+from shardmill.sources.join import (
+    Joined,
+    Link,
+    check_aligned,
+    join,
+    key_texts,
+    link_of,
+    nothing_joins,
+    partner_ids,
+    shown_keys,
+)
 from shardmill.sources.listing import Listing, is_excluded, list_files
 from shardmill.sources.named_files import add_named_files
 from shardmill.sources.parts import Part, Parts
@@ -140,7 +150,7 @@ class _Assembly:
 
     def _streamed(self, matched: Matched) -> Survey:
         entry, listing, surveyor = matched.entry, self.listing, self.surveyor.for_entry(matched.entry)
-        config, outdated = surveyor.config, not_in_present_state(listing)
+        config, outdated = surveyor.config, not_in_present_state(listing) | matched.stray_answers()
         files = [file for file in matched.with_splits() if file.path not in outdated]
         if outdated:
             self.used |= np.array([file.path in outdated for file in listing.files])
@@ -208,6 +218,7 @@ class _Assembly:
         if entry.reader == SUBMISSION and not len(rows):
             return
         link = link_of(rows, joined)
+        check_aligned(link, joined, rows)
         elsewhere = np.unique(ghosts.splits).tolist() if ghosts else []
         ids = partner_ids(link, joined, rows, elsewhere)
         has_ghost = np.zeros(len(rows), bool)

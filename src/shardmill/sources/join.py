@@ -7,6 +7,7 @@ and equal integers are partners.
 import glob
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -55,6 +56,11 @@ class Joined:
         self.picks = [*(earlier if records is None else earlier[records] for earlier in self.picks), pick]
         self.entries.append(rows)
         self._columns.clear()
+
+    @cached_property
+    def ordinals(self) -> np.ndarray:
+        """Those of the first entry's rows."""
+        return self.entries[0].ordinals()
 
     def having(self, name: str) -> list[tuple[EntryRows, np.ndarray]]:
         """The entries that have a column, each with its picks."""
@@ -163,10 +169,11 @@ def link_of(rows: EntryRows, joined: Joined) -> Link:
     if held and (rows.keys is not None or (rows.lines is None and all(one == SPLIT for one, _ in pairs))):
         return Link(key="", file=held[0])
     if all(one == SPLIT for one, _ in pairs) and not entry.on:
+        example = '"line"' if LINE in own and LINE in theirs else f'{{ "{own[0]}" = "{theirs[0]}" }}'
         raise ColumnError(
             "source.read",
             f"{entry.title} shares no column with the entries before it. It has {some_of(own, 20)}, and they have "
-            f'{some_of(theirs, 20)}. Say which belong together, as in on = {{ "{own[0]}" = "{theirs[0]}" }}.',
+            f"{some_of(theirs, 20)}. Say which belong together, as in on = {example}.",
         )
     return Link(tuple(pairs))
 
@@ -195,6 +202,36 @@ def partner_ids(
     assert holder.held
     keys = Keys(key_texts(link, rows), rows.files, rows.origin, rows.splits)
     return pick + 1, _found(FileFinder(holder.held.files, holder.splits, elsewhere), keys, Joined.of(rows)) + 1
+
+
+def check_aligned(link: Link, joined: Joined, rows: EntryRows) -> None:
+    """Rows that are paired by position must be equally many, or else a gap may have shifted all after it."""
+    if (LINE, LINE) not in link.columns or LINE in rows.columns or joined.having(LINE):
+        return
+    for side in (joined.entries[0], rows):
+        if side.entry.reader != "lines" and side.problems:
+            fault = side.problems[0]
+            raise DataError(f"{fault.source}: {fault.reason}. Mend it, since the rows are joined by their positions.")
+    others = [pair for pair in link.columns if pair != (LINE, LINE)]
+    ours = _last_rows(joined, [name for _, name in others])
+    theirs = _last_rows(Joined.of(rows), [name for name, _ in others])
+    for key in sorted(ours.keys() & theirs.keys()):
+        (count, file), (their_count, their_file) = ours[key], theirs[key]
+        if count != their_count:
+            raise DataError(
+                f"{file} has {count:,} rows, and {their_file} has {their_count:,}, so they cannot be joined by their "
+                "positions. Make them equally long. If one starts with a heading, give its entry skip_lines = 1."
+            )
+
+
+def _last_rows(side: Joined, names: Sequence[str]) -> dict[int, tuple[int, str]]:
+    """For each key in these columns, the greatest ordinal and its file."""
+    keys, first, pick = _hashed(side, names), side.entries[0], side.picks[0]
+    order = np.lexsort((-side.ordinals[pick], keys))
+    distinct, at = np.unique(keys[order], return_index=True)
+    last = pick[order[at]]
+    files = first.files.take(first.origin[last]).names().to_pylist()
+    return dict(zip(distinct.tolist(), zip(side.ordinals[last].tolist(), files, strict=True), strict=True))
 
 
 def _holds(rows: EntryRows, name: str) -> bool:
@@ -235,8 +272,7 @@ def key_cells(joined: Joined, name: str, records: np.ndarray) -> pa.Array:
     """Some records' cells in a column that is joined on. A split has one spelling there."""
     if not joined.having(name):
         if name == LINE:
-            assert joined.entries[0].lines is not None
-            return as_texts(pa.array(joined.entries[0].lines[joined.picks[0][records]]))
+            return as_texts(pa.array(joined.ordinals[joined.picks[0][records]]))
         return as_texts(pa.array([*ALL_SPLITS, "none"]).take(joined.splits()[records] % (len(ALL_SPLITS) + 1)))
     texts = composed(pc.utf8_trim_whitespace(as_texts(joined.column(name, records))))
     if name != SPLIT:

@@ -27,6 +27,11 @@ def words_in(name: str) -> list[str]:
     return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower().replace("t10k", "test"))
 
 
+def name_without_split(path: str) -> tuple[str, ...]:
+    """The words that a file shares with its like in the other splits."""
+    return tuple(word for word in words_in(path) if word not in SPLIT_WORDS)
+
+
 def split_in(name: str) -> int:
     """The split that a name holds as a word: `Split-eval`, `X_test.npy`, `train-00001-of-00004.tfrecord`."""
     found = {SPLIT_WORDS[word] for word in words_in(name) if word in SPLIT_WORDS}

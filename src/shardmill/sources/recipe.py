@@ -130,15 +130,25 @@ def _has_new_hint(now: SourceSettings, was: SourceSettings) -> bool:
     return now.splits != was.splits or any(new and new != old for new, old in zip(*hints, strict=True))
 
 
+def _as_before(listing: Listing, surveyor: Surveyor) -> Draft | None:
+    """For a dataset that has no recipe yet: the guess in its last format and with its label, if that still fits."""
+    config, earlier = surveyor.config, surveyor.earlier
+    if not earlier or earlier.recipe or config.ingest.guess_again or earlier.source != listing.location:
+        return None
+    now, was = config.source, earlier.settings.source
+    if now.label != was.label or _has_new_hint(now, was):
+        return None
+    draft = draft_for(listing, replace(surveyor, label=now.label or earlier.reading.label), earlier.format)
+    if not draft.doubts and draft.survey and len(draft.survey.skipped) + len(listing.skipped) >= earlier.skipped:
+        return draft
+    afresh = draft_for(listing, surveyor)
+    if not (draft.doubts or afresh.doubts):
+        return draft
+    return replace(afresh, doubts=afresh.doubts or ("The last version was read another way than the draft says.",))
+
+
 def _proven(listing: Listing, surveyor: Surveyor) -> Survey:
-    """A version that has no recipe yet says in which format to look, and which column its label was."""
-    config, earlier, format = surveyor.config, surveyor.earlier, None
-    if earlier and not earlier.recipe and not config.ingest.guess_again and earlier.source == listing.location:
-        now, was = config.source, earlier.settings.source
-        if now.label == was.label and not _has_new_hint(now, was):
-            format = earlier.format
-            surveyor = replace(surveyor, label=now.label or earlier.reading.label)
-    draft = draft_for(listing, surveyor, format)
+    draft = _as_before(listing, surveyor) or draft_for(listing, surveyor)
     if draft.doubts or draft.survey is None:
         raise ConfigError(
             "\n".join(

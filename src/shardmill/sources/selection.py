@@ -10,7 +10,7 @@ from shardmill.errors import ConfigError, NoMatchError
 from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT, UNLABELLED
 from shardmill.sources.base import Problem
-from shardmill.sources.kinds import DATA, OTHER, extensions_of, kind_of_extension
+from shardmill.sources.kinds import DATA, OTHER, extensions_of, is_answers, kind_of_extension
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Parts, printable, some_of, stretches
 from shardmill.sources.paths import composed
@@ -49,6 +49,11 @@ class Matched:
     def with_splits(self) -> Parts:
         """The files, each carrying its split."""
         return self.files.with_fields(split=self.splits)
+
+    def stray_answers(self) -> set[str]:
+        """The paths of made-up answers, such as predictions.csv, that a wildcard has caught beside other files."""
+        answers = {file.path for file in self.files if is_answers(file.path)}
+        return set() if len(answers) == len(self.files) or any(map(is_answers, self.entry.patterns)) else answers
 
 
 @dataclass(frozen=True)

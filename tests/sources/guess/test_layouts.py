@@ -127,6 +127,16 @@ def test_two_folders_of_unnamed_masks_are_no_partners_of_each_other(tmp_path):
     assert [record["source"] for record in found.records] == [f"photos/{n}.png" for n in range(8)]
 
 
+def test_two_pictures_that_share_a_mask_are_one_record(tmp_path):
+    files = photos(f"{view}/{n}.png" for view in "AB" for n in range(8))
+    files |= {f"label/{n}.png": encoded(drawing(n)) for n in range(8)}
+    found = drafted(lay_out(tmp_path, files=files), "share the mask")
+    assert [(one["image"], one["b"]) for one in found.records] == [
+        (files[f"A/{n}.png"], files[f"B/{n}.png"]) for n in range(8)
+    ]
+    assert found.survey.layout.task == "segmentation"
+
+
 def test_masks_whose_stems_differ_from_their_images(reading):
     found = reading(layouts.stems_differ(), ("image", "images/{id}_image.png"), ("mask", "masks/{id}_mask.png"))
     assert masks_of(found) == {f"images/{n:03}_image.png": drawing(n).tolist() for n in range(12)}
@@ -190,6 +200,29 @@ EVIDENCE = {
         {"asked.txt": lines(map(sentence, range(40))), "replied.txt": lines(map(sentence, range(40, 80)))},
         "asked|replied",
     ),
+    "a label for each row": (
+        {"train.csv": table("n,x", [(n, n * n) for n in range(12)]), "train.lst": lines(n % 2 for n in range(12))},
+        r"train\.lst",
+    ),
+    "labels under a heading": (
+        {"a.txt": lines(map(sentence, range(12))), "b.txt": lines(["label", *"xy" * 6])},
+        r"b\.txt",
+    ),
+    "a list of words for each class": ({f"{part}.txt": lines(part + word for word in WORDS) for part in PARTS}, "bolt"),
+    "numbered folders of pictures that look alike": (
+        {f"image_{side}/{n}.png": encoded(pixels // side) for side in (2, 3) for n, pixels in enumerate(VIEWS)},
+        "image_3",
+    ),
+    "a folder beside each holder": (
+        photos(f"{word}/{name}.png" for word in WORDS for name in (f"images/{word}", f"parts/{word[::-1]}")),
+        "parts",
+    ),
+    "a level below numbered folders": (
+        photos(f"{part}/{part}{n}/{word}/1.png" for part in PARTS for n in range(3) for word in ("good", "bad")),
+        "two levels",
+    ),
+    "folders that number portions": (photos(f"fold{n % 3}/{word}.png" for n, word in enumerate(WORDS)), "fold1"),
+    "a digit that recurs in names": (photos(f"scan{n:03}_{n % 2}.png" for n in range(18)), "0, 1"),
     "a line for each photo": (
         photos(f"{word}.png" for word in WORDS) | {"y.txt": lines(n % 2 for n in range(len(WORDS)))},
         r"y\.txt",
@@ -221,6 +254,33 @@ def test_evidence_of_another_reading_stops_and_is_named_beside_a_draft_that_work
     found = drafted(lay_out(tmp_path, files=files), f"({named}).*Check this draft")
     assert found.records
     assert found.rejects == {}
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        {"train_pos": "train pos", "train_neg": "train neg", "test_pos": "test pos", "test_neg": "test neg"},
+        {"trainval/a": "train a", "trainval/b": "train b", "test/a": "test a", "test/b": "test b"},
+        {"box_train": "train None", "box_test": "test None", "query": "unlabelled None"},
+    ],
+)
+def test_folders_whose_names_hold_a_split_and_more_give_both(tmp_path, folders):
+    names = {f"{folder}/{10 * at + n}.png": own for at, (folder, own) in enumerate(folders.items()) for n in range(4)}
+    found = drafted(lay_out(tmp_path, names), "hold splits in their names")
+    assert {record["source"]: f"{record['split']} {record['label']}" for record in found.records} == names
+
+
+def test_folders_that_each_class_numbers_for_itself_are_no_second_reading(tmp_path):
+    names = {f"{part}/{part}_film{film}/{n}.png": part for part in PARTS for film in range(3) for n in range(3)}
+    assert read(lay_out(tmp_path, names)).labels == names
+
+
+@pytest.mark.parametrize("folder", ["", "a/"], ids=["flat", "classes"])
+def test_a_column_of_splits_under_another_name_is_no_label(tmp_path, folder):
+    splits = {f"{folder.replace('a', 'ab'[n % 2])}{n}.png": "train" if n < 8 else "test" for n in range(12)}
+    found = read(lay_out(tmp_path, splits, {"t.csv": table("file,subset", splits.items())}))
+    assert {record["source"]: record["split"] for record in found.records} == splits
+    assert set(found.labels.values()) == ({"a", "b"} if folder else {None})
 
 
 def test_a_guess_that_stops_converts_nothing(mill, in_process, tmp_path):

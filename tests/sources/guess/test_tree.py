@@ -24,7 +24,7 @@ U = ("unlabelled", None)
         {"images": (None, None), "test": ("test", None)},
         # These only look like holders, splits or masks.
         {"photos": (None, "photos"), "texts": (None, "texts")},
-        {"part1": (None, "part1"), "part2": (None, "part2")},
+        {"type1": (None, "type1"), "type2": (None, "type2")},
         {"mask": (None, "mask"), "no_mask": (None, "no_mask")},
         {"train": (None, "train"), "photos": (None, "photos")},
         {"train/photos": ("train", "photos"), "train/art": ("train", "art"), "val/photos": ("validation", "photos")},

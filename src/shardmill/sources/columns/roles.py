@@ -7,6 +7,7 @@ from shardmill.errors import ConfigError
 from shardmill.schema.names import find_column, plain
 from shardmill.schema.notice import Notice
 from shardmill.sources.columns.evidence import Evidence
+from shardmill.sources.columns.split_columns import may_name_splits
 from shardmill.sources.surveyor import Surveyor
 
 LABEL_NAMES = ("label", "image/class/label")
@@ -65,7 +66,7 @@ def _label_unasked(evidence: Mapping[str, Evidence], surveyor: Surveyor) -> str 
 
 
 def split_unasked(evidence: Mapping[str, Evidence], surveyor: Surveyor, label: str | None) -> str | None:
-    """The column that named the splits in the last version, or in a new dataset one named split that holds them."""
+    """The column that named the splits in the last version, or in a new dataset one so named that holds them."""
     config, earlier = surveyor.config, surveyor.earlier_reading
     if earlier.split in evidence and earlier.split != label:
         return earlier.split
@@ -95,4 +96,7 @@ def untaken_split_column(evidence: Mapping[str, Evidence], roles: Roles, surveyo
 
 def _like_split_column(evidence: Mapping[str, Evidence]) -> str | None:
     alike = (name for name, found in evidence.items() if found.has_split_names and not found.repeated)
-    return next((name for name in alike if name.lower() == "split"), None)
+    named = [
+        name for name in alike if name.lower() == "split" or (may_name_splits(name) and evidence[name].only_split_names)
+    ]
+    return min(named, key=lambda name: name.lower() != "split", default=None)

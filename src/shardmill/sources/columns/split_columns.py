@@ -1,5 +1,7 @@
 """The columns that `split.column` and `split.time` name, as each row's split and time."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -7,17 +9,23 @@ import pyarrow.compute as pc
 from shardmill.errors import ConfigError
 from shardmill.schema.reading import Column
 from shardmill.schema.splits import NO_SPLIT, UNLABELLED
-from shardmill.sources.paths import split_in
+from shardmill.sources.paths import SPLIT_WORDS
 
+_OF_SPLITS = re.compile(r"(\w+[_ ])?(split|set|subset|partition)|usage|phase|fold", re.IGNORECASE)
 _ORDERED = ("timestamp", "int64", "float", "float32", "float64")
 
 
 def split_named(text: str) -> int:
     """The split whose name this is, in any letter case, or NO_SPLIT."""
-    word = text.strip().lower()
-    if word in ("unlabelled", "unlabeled"):
+    word = text.strip()
+    if word.lower() in ("unlabelled", "unlabeled"):
         return UNLABELLED
-    return split_in(word) if (word.isascii() and word.isalpha()) or word == "t10k" else NO_SPLIT
+    return SPLIT_WORDS.get(re.sub(r"^(public|private)(?=test$)", "", word.lower()), NO_SPLIT)
+
+
+def may_name_splits(column: str) -> bool:
+    """Whether a column is named as those are that give the splits."""
+    return bool(_OF_SPLITS.fullmatch(column))
 
 
 def check_split_column(column: Column, where: str) -> None:

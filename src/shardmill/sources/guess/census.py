@@ -1,5 +1,6 @@
 """What a source holds, in groups of one folder and one extension, and the guess that a layout makes of that."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ from shardmill.sources.sniff import sniff_file
 from shardmill.sources.streams import head_of
 from shardmill.sources.surveyor import Surveyor
 
-_SNIFFED = 5
+_SNIFFED, _SAMPLE_LINES = 5, 400
 _MOST_EXTENSIONS = 50
 _MOST_PROBES = 20_000
 
@@ -106,6 +107,12 @@ class Census:
     def head(self, file: Part, size: int = 1 << 16) -> str:
         """The start of a file, as text."""
         return decode_text(head_of(self.listing.folder, file, size), self.config.source.encoding, "replace")
+
+    def lines(self, file: Part) -> list[str]:
+        """A file's first lines that are not blank. There is always one."""
+        lines = [line.strip(" ") for line in re.split(r"\r\n?|\n", self.head(file))]
+        whole = lines[:-1] if len(lines) > _SAMPLE_LINES else lines
+        return [line for line in whole[:_SAMPLE_LINES] if line] or [""]
 
     def is_named(self, path: str) -> bool:
         """Whether `source.labels` takes in a file. Unset, it takes all."""

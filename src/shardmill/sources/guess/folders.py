@@ -1,16 +1,17 @@
 """Files that are one item each, and whose folders or names may give their classes and splits."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT, TEST, UNLABELLED, VALIDATION
-from shardmill.sources.guess.census import Census, Group, Guess, count_of
+from shardmill.sources.guess.census import Census, Group, Guess
 from shardmill.sources.guess.covering import Meaning, Speller, any_name, any_number, cover, cover_folders, covers_all
+from shardmill.sources.guess.levels import no_classes, side_folders, splits_in_names, unused_level
 from shardmill.sources.guess.names import classes_in_names
-from shardmill.sources.guess.tree import Place, Tree, only_holds_files, read_tree
+from shardmill.sources.guess.tree import Place, Tree, read_tree
 from shardmill.sources.parts import Part, Parts, some_of
-from shardmill.sources.paths import class_name, folder_of, split_in, stem_of, words_in
+from shardmill.sources.paths import class_name, folder_of, split_in, stem_of
 from shardmill.sources.patterns import captured_as, escaped
 from shardmill.sources.selection import match
 
@@ -35,12 +36,19 @@ def guess_folders(census: Census, reader: str, items: Sequence[Group], alone: bo
     if not tree.classes and was_labelled and len(items) == 1 and items[0].folder:
         names = items[0].folder.split("/")
         tree = Tree({items[0].folder: Place(class_name(names[-1]), NO_SPLIT, len(names) - 1)})
-    is_open = not (census.format or census.config.split.group)  # Folders below the classes may be the groups.
-    if tree.classes and is_open and (deeper := _unused_level(tree, items)):
-        doubts.append(deeper[0])
-        tree = deeper[1]
+    if not census.format and alone and census.config.source.splits is None and (mixed := splits_in_names(tree)):
+        patterns = [f"{folder}/{_leaf(reader, items)('')}" for folder in mixed[1]]
+        return Guess([Entry.of(reader, patterns)], None, items, doubts=[*doubts, mixed[0]])
+    if not census.format and (beside := side_folders(tree, items)):
+        doubts.append(beside[0])
+        items, tree = beside[1], tree_of(census, beside[1])
+    # Folders below the classes may be the groups.
+    for evidence in () if census.format or census.config.split.group else (unused_level, no_classes):
+        if tree.classes and (found := evidence(tree, items)):
+            doubts.append(found[0])
+            tree = found[1]
     if not tree.classes and alone and not census.format and (named := classes_in_names(census, reader, items, tree)):
-        return named
+        return replace(named, doubts=[*doubts, *named.doubts])
     held_out = {VALIDATION, TEST} - {place.split for place in tree.places.values() if place.label}
     placed = [
         group
@@ -116,37 +124,3 @@ def _patterns(census: Census, reader: str, placed: Sequence[Group], tree: Tree, 
 def _any_depth(pattern: str) -> str:
     folders, _, leaf = pattern.rpartition("/")
     return f"{folders}/**/{leaf}"
-
-
-def _unused_level(tree: Tree, items: Sequence[Group]) -> tuple[str, Tree] | None:
-    """A doubt, and the likelier tree, if many files lie in folders of several names below their class."""
-    below: dict[str, tuple[str, int]] = {}
-    for folder, place in tree.places.items():
-        names = folder.split("/")
-        start = len(names) if place.label_at is None else place.label_at + 1
-        at = next((n for n in range(start, len(names)) if n != place.split_at and not only_holds_files(names[n])), None)
-        if at is not None and names[at] != names[start - 1]:
-            below[folder] = (names[at], at)
-    parents: dict[str, set[str | None]] = {}
-    for folder, (name, _) in below.items():
-        parents.setdefault(name, set()).add(tree.places[folder].label)
-    nested = count_of(group for group in items if group.folder in below)
-    children = Counter(label for labels in parents.values() for label in labels)
-    if nested < count_of(items) / 2 or len(parents) < 2 or max(children.values()) < 2:
-        return None
-    lower = sorted(parents)
-    doubt = (
-        f"There are two levels of folders, and either could be the classes: {some_of(sorted(tree.classes))}; or, "
-        f"inside those, {some_of(lower)}."
-    )
-    only_numbered = len({tuple(words_in(name)) for name in lower}) == 1 and len(children) > 1
-    uppers_numbered = len({tuple(words_in(name)) for name in tree.classes}) == 1
-    if only_numbered and not uppers_numbered:
-        return f"{doubt} The draft takes the upper one.", tree
-    places = {
-        folder: place._replace(label=class_name(below[folder][0]), label_at=below[folder][1])
-        if folder in below
-        else place._replace(label=None, label_at=None)
-        for folder, place in tree.places.items()
-    }
-    return f"{doubt} The draft takes the lower one.", Tree(places, tree.notes)

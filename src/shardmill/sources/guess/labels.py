@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from shardmill.errors import ColumnError
 from shardmill.schema.names import find_column
+from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.columns.roles import LABEL_NAMES
+from shardmill.sources.columns.split_columns import may_name_splits, split_named
 from shardmill.sources.guess.census import Census
 from shardmill.sources.parts import some_of
 
@@ -48,6 +50,12 @@ def columns_with_roles(census: Census, names: Sequence[str]) -> set[str]:
     return {found for name in wanted if name and not name.isdecimal() and (found := column_named(name, names))}
 
 
+def gives_splits(name: str, cells: Sequence[str]) -> bool:
+    """Whether a column names its rows' splits, and so is no label."""
+    named = {split_named(cell) for cell in cells if cell}
+    return name.lower() == "split" or (may_name_splits(name) and bool(named) and NO_SPLIT not in named)
+
+
 def choose_label(
     census: Census, columns: Mapping[str, list[str]], declared: Sequence[str] = (), in_test: Sequence[str] = ()
 ) -> LabelChoice:
@@ -60,7 +68,7 @@ def choose_label(
     by_name = {name.lower(): name for name in columns}
     captions = [name for name, cells in columns.items() if _is_caption(name, cells)]
     left = [name for name in columns if name not in {*captions, *columns_with_roles(census, list(columns))}]
-    left = [name for name in left if name.lower() != "split" or census.config.source.splits is False]
+    left = [name for name in left if not gives_splits(name, columns[name]) or census.config.source.splits is False]
     first = [by_name[name] for name in _FIRST_NAMES if name in by_name][:1]
     named = first or [name for name in left if name.lower() in _OTHER_NAMES] or [n for n in left if n in declared]
     if len(named) == 1:

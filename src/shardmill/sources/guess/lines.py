@@ -12,14 +12,15 @@ from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.guess.census import Census, Guess
 from shardmill.sources.guess.covering import cover_tables, spell_folder, splits_by_name
+from shardmill.sources.guess.label_lines import label_entry, label_files
 from shardmill.sources.guess.tree import read_tree
 from shardmill.sources.kinds import extension_of, kind_of
 from shardmill.sources.parts import Part, some_of
-from shardmill.sources.paths import SPLIT_WORDS, folder_of, words_in
+from shardmill.sources.paths import SPLIT_WORDS, folder_of, name_without_split, words_in
 from shardmill.sources.patterns import escaped
 from shardmill.sources.streams import open_data
 
-_SAMPLE_LINES, _MOST_COMPARED = 400, 40
+_MOST_COMPARED = 40
 _USUAL_CLASSES = {"pos", "neg", "positive", "negative", "neutral", "spam", "ham", "good", "bad", "real", "fake", "true"}
 _USUAL_CLASSES |= {"false", "yes", "no", "subj", "obj", "subjective", "objective", "normal", "abnormal"}
 _TAGGED_WORD = r"(?:^\S+(?:[ \t]+\S+)*[ \t]+(?:O|[BIES]-\S+)\r?\n)"
@@ -62,25 +63,25 @@ def guess_lines(census: Census) -> Guess:
     if census.format:
         return guess
     refuse_known_formats(census, largest := max(files, key=lambda file: file.size))
-    lines = _first_lines(census, largest)
+    lines = census.lines(largest)
     has_classes = any("{label" in text for text in guess.entries[0].patterns)
     if parallel := _parallel(census, files):
         return parallel
     if structure := _structure(lines):
-        alike = [file for file in files if (_structure(_first_lines(census, file)) or ("",))[0] == structure[0]]
+        alike = [file for file in files if (_structure(census.lines(file)) or ("",))[0] == structure[0]]
         guess.entries = [_entry(census, alike if len(files) <= _MOST_COMPARED else files).changed(line=structure[0])]
         guess.doubts.append(f"The lines of {largest.name} seem to hold a label: {some_of(structure[1])}.")
     elif sum(len(re.findall(r"[^\W\d_]", line)) for line in lines) < sum(map(len, lines)) * 0.3:
         guess.doubts.append(
             f"The lines of {largest.name} are no prose: {lines[0][:60]!r}. The draft stores each as a text."
         )
-    elif not has_classes and (found := _sides(census, files)):
+    elif not has_classes and _is_prose(lines) and (found := _sides(census, files)):
         guess.entries = found
         guess.doubts.append(
             f"{some_of([file.name for file in files])} have equally many lines. The draft joins them line by line, as "
             "a text and its translations. If each is a class, use one entry whose pattern has {label} in that place."
         )
-    elif not has_classes and (named := telling_part([file.name for file in files])):
+    elif not has_classes and (named := telling_part([file.name for file in files], _is_prose(lines))):
         guess.entries = [Entry.of("lines", named[0])]
         guess.doubts.append(f"The files' names may be the classes of their lines: {some_of(named[1])}.")
     elif kind_of(largest.path) != "text" and extension_of(largest.path) not in ("", *SPLIT_WORDS):
@@ -98,7 +99,7 @@ def doubt_whole_texts(census: Census, guess: Guess) -> None:
     others = census.sample([one for one in census.groups if one not in guess.items], _MOST_COMPARED)
     for file in sorted([*files, *others], key=lambda file: -file.size)[:3]:
         refuse_known_formats(census, file)
-    if np.median([len(_first_lines(census, file)) for file in files]) >= 2 * len(files) + 10:
+    if np.median([len(census.lines(file)) for file in files]) >= 2 * len(files) + 10:
         guess.entries[0] = guess.entries[0].changed(**{"as": "lines"})
         guess.doubts.append(
             f"The class folders hold few files, with many lines in each, such as {next(iter(files)).name}. The draft "
@@ -125,11 +126,6 @@ def _entry(census: Census, files: Sequence[Part], wide: bool = True) -> Entry:
             pieces[place.label_at] = "{label}"
         patterns.add("/".join([*pieces, "{split}" if place.split == NO_SPLIT != splits[path] else "*"]))
     return Entry.of("lines", sorted(patterns, reverse=True))
-
-
-def _first_lines(census: Census, file: Part) -> list[str]:
-    lines = [line.strip(" ") for line in re.split(r"\r\n?|\n", census.head(file))]
-    return [line for line in lines[: -1 if len(lines) > _SAMPLE_LINES else None][:_SAMPLE_LINES] if line] or [""]
 
 
 def _structure(lines: list[str]) -> tuple[str, list[str]] | None:
@@ -174,32 +170,37 @@ def _sides(census: Census, files: Sequence[Part]) -> list[Entry]:
 
 
 def _parallel(census: Census, files: Sequence[Part]) -> Guess | None:
-    """A draft, if files of one split have as many lines as each other, and one of them holds labels."""
+    """A draft, if some files hold a text on each line, and others a label."""
     if not 1 < len(files) <= _MOST_COMPARED:
         return None
+    labels = label_files(census, files) or _short_partners(census, files)
+    names = {name_without_split(file.path) for file in files if file not in labels and _is_prose(census.lines(file))}
+    if not labels or not names:
+        return None
+    largest = max((file for file in files if name_without_split(file.path) in names), key=lambda file: file.size)
+    texts = [file for file in files if name_without_split(file.path) == name_without_split(largest.path)]
+    entries = [_entry(census, texts, wide=False), label_entry(census, labels)]
+    ids = {line for file in labels for line in census.lines(file)}
+    for file in files:
+        if file not in (*texts, *labels) and ids <= {line.split()[0] for line in census.lines(file) if line}:
+            entries.append(Entry.of("classes", escaped(file.name)))
+    doubt = f"{labels[0].name} may hold a label for each line of {texts[0].name}. The draft pairs them."
+    return Guess(entries, doubts=[doubt])
+
+
+def _is_prose(lines: list[str]) -> bool:
+    return any(len(line.split()) > 2 for line in lines)
+
+
+def _short_partners(census: Census, files: Sequence[Part]) -> list[Part]:
+    """The files of short lines that have as many of them as one file of prose in their split."""
     splits = splits_by_name([file.name for file in files], census.config.source.splits, False)
     alike: dict[tuple[int, int], list[Part]] = {}
     for file in files:
         alike.setdefault((splits[file.name], _line_count(census, file)), []).append(file)
-    texts, labels = list[Part](), list[Part]()
-    for (_, count), some in alike.items():
-        short = [
-            f for f in some if (lines := _first_lines(census, f)) and max(len(line.split()) for line in lines) <= 2
-        ]
-        if count > 2 and len(short) == 1 and len(some) == 2:
-            labels += short
-            texts += [file for file in some if file not in short]
-    if not labels:
-        return None
-    names = {tuple(word for word in words_in(file.path) if word not in SPLIT_WORDS) for file in texts}
-    texts = [file for file in files if tuple(word for word in words_in(file.path) if word not in SPLIT_WORDS) in names]
-    entries = [_entry(census, texts, wide=False), _entry(census, labels, wide=False).changed(name="label")]
-    ids = {line for file in labels for line in _first_lines(census, file)}
-    for file in files:
-        if file not in (*texts, *labels) and ids <= {line.split()[0] for line in _first_lines(census, file) if line}:
-            entries.append(Entry.of("classes", escaped(file.name)))
-    doubt = f"{texts[0].name} and {labels[0].name} have equally many lines. The draft pairs them, as text and label."
-    return Guess(entries, doubts=[doubt])
+    pairs = [some for (_, count), some in alike.items() if count > 2 and len(some) == 2]
+    short = ([file for file in pair if not _is_prose(census.lines(file))] for pair in pairs)
+    return [some[0] for some in short if len(some) == 1]
 
 
 def _shared_words(texts: Sequence[str]) -> str:
@@ -208,7 +209,7 @@ def _shared_words(texts: Sequence[str]) -> str:
     return re.sub(r"[^\W_]*$", "", "".join(letters[0] for letters in shared))
 
 
-def telling_part(paths: Sequence[str]) -> tuple[list[str], list[str]] | None:
+def telling_part(paths: Sequence[str], only_usual: bool = True) -> tuple[list[str], list[str]] | None:
     """The pattern that makes the one word in which some paths differ their label, and those words."""
     if not 1 < len(paths) <= _MOST_COMPARED:
         return None
@@ -227,6 +228,6 @@ def telling_part(paths: Sequence[str]) -> tuple[list[str], list[str]] | None:
             f"{split}{{label={own[0]}}}{escaped(path)}" for split, own, path in zip(given, usual, paths, strict=True)
         ]
         return patterns, sorted({own[0] for own in usual})
-    if not _USUAL_CLASSES.intersection(map(str.lower, words)):
+    if only_usual and not _USUAL_CLASSES.intersection(map(str.lower, words)):
         return None
     return [f"{escaped(before)}{{label}}{escaped(after)}"], words

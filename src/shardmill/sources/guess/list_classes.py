@@ -13,7 +13,7 @@ from shardmill.sources.columns.texts import coded
 from shardmill.sources.guess.census import Group, Guess
 from shardmill.sources.guess.folders import files_entry, guess_folders, tree_of
 from shardmill.sources.guess.keyed import KeyedTable
-from shardmill.sources.guess.labels import LabelChoice, columns_with_roles, repeats_folders
+from shardmill.sources.guess.labels import LabelChoice, columns_with_roles, gives_splits, repeats_folders
 from shardmill.sources.guess.list_entries import Lists
 from shardmill.sources.guess.tree import Tree
 from shardmill.sources.paths import class_name, folder_of, words_in
@@ -38,12 +38,16 @@ def guess_beside_classes(lists: Lists, items: Sequence[Group]) -> Guess:
     if is_label and not repeats_folders(pairs) and not census.format:
         numbered = len({tuple(words_in(name)) for name in tree.classes}) == 1
         said = "label" in f"{lists.choice.label} {lists.where}".lower()
-        if not (numbered or said) or _mostly_repeat(pairs):
-            lists.doubts.append(
-                f"The folders could be the classes, and so could a column of {lists.where}, which differs from them. "
-                f'The draft takes the column. For the folders, set source.format="{FORMAT_OF_KIND[lists.reader]}".'
-            )
-        return lists.joined(files_entry(census, lists.reader, items), items)
+        doubt = f"The folders could be the classes, and so could a column of {lists.where}, which differs from them."
+        if numbered or said or lists.choice.named or not lists.choice.label:
+            if not (numbered or said) or _mostly_repeat(pairs):
+                setting = f'source.format="{FORMAT_OF_KIND[lists.reader]}"'
+                lists.doubts.append(f"{doubt} The draft takes the column. For the folders, set {setting}.")
+            return lists.joined(files_entry(census, lists.reader, items), items)
+        folders.doubts.append(
+            f"{doubt} The draft takes the folders. For the column, pass --label {lists.choice.label}."
+        )
+        is_label = False
 
     folders.passed_over |= {table.file.name for table in lists.tables}
     has_split_folders = any(place.split != NO_SPLIT for place in tree.places.values())
@@ -52,8 +56,8 @@ def guess_beside_classes(lists: Lists, items: Sequence[Group]) -> Guess:
         if table in completing:
             lists.drops[table] = [name for name in lists.others(table) if name != lists.labels[table]]
         adds_columns = table not in completing and _keep_as_columns(lists, table, has_roles, is_label)
-        gives_splits = _names_splits(lists, table) and not has_split_folders and census.format in (None, "list")
-        if table in completing or adds_columns or gives_splits or has_roles or census.labels_hint:
+        splits_them = _names_splits(lists, table) and not has_split_folders and census.format in (None, "list")
+        if table in completing or adds_columns or splits_them or has_roles or census.labels_hint:
             kept.append(table)
     if not kept:
         return folders
@@ -88,15 +92,17 @@ def _are_ids(pairs: _Pairs, classes: int) -> bool:
 
 def _names_splits(lists: Lists, table: KeyedTable) -> bool:
     by_name = lists.split_of(table) != NO_SPLIT and len({*lists.splits.values()}) > 1
-    columns = [cells for name, cells in lists.others(table).items() if name.lower() == "split"]
+    columns = [cells for name, cells in lists.others(table).items() if gives_splits(name, cells)]
     return by_name or any(split_named(cells[0]) != NO_SPLIT for cells in columns)
 
 
 def _keep_as_columns(lists: Lists, table: KeyedTable, has_roles: bool, repeats_label: bool) -> bool:
     """Let a table give no labels, and say whether it has any column left to store."""
-    others, label = list(lists.others(table)), lists.labels[table]
+    others, label = lists.others(table), lists.labels[table]
     adds = table.headed and not lists.finder.repeats(table) and not lists.census.format
-    lists.drops[table] = [] if adds or has_roles else [name for name in others if name.lower() != "split"]
+    lists.drops[table] = (
+        [] if adds or has_roles else [name for name, cells in others.items() if not gives_splits(name, cells)]
+    )
     lists.drops[table] += [label] if label and repeats_label else []
     lists.labels[table] = None
     return adds and bool(set(others) - {*lists.drops[table]})

@@ -69,7 +69,14 @@ class Lists:
         choice = choose_label(census, columns, declared, in_test)
         for table in self.tables:
             own = choice if table.headed else choose_label(census, self.others(table))
-            of_splits = headed and not table.headed and _OF_SPLITS.search(table.file.name)
+            of_splits = not table.headed and _OF_SPLITS.search(table.file.name)
+            if of_splits and not headed and own.label and not own.named:
+                self.splits[table.file.name] = NO_SPLIT
+                self.doubts.append(
+                    f"By its name, {table.file.name} gives splits. The draft stores what it says as a column, and no "
+                    "label. To split by it, write train, validation or test there, and name it in split.column."
+                )
+            of_splits = of_splits if headed or not own.named else None
             self.labels[table] = None if of_splits else column_named(own.label, table.columns)
             if not table.headed and not of_splits and not (choice.label or choice.candidates or choice.captions):
                 choice = own

@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT
@@ -45,6 +48,8 @@ def guess_partners(census: Census, partners: Partners) -> Guess:
         return Guess([spelling.main(entries, names[0]), *entries], None, items, doubts=doubts)
     side = max(masks, key=lambda side: side.variety)
     example = spelling.example(side.series)
+    if views := _views(partners, side):
+        return _several_views(census, partners, views, side)
     if len(masks) > 1:
         rivals = some_of([spelling.example(one.series) for one in masks])
         folder = side.series[0].group.folder.rpartition("/")[2]
@@ -65,6 +70,28 @@ def guess_partners(census: Census, partners: Partners) -> Guess:
     guess.label = "mask"
     guess.entries += class_entry(census, _CLASS_FILE)
     return with_lists(census, guess, "segmentation")
+
+
+def _views(partners: Partners, side: Side) -> dict[frozenset[str], list[Series]]:
+    """The main pictures by their words, if there are several sets and each has a picture for every mask."""
+    views: dict[frozenset[str], list[Series]] = {}
+    for one in partners.main:
+        views.setdefault(one.words, []).append(one)
+    cores = [np.sort(np.concatenate([one.cores for one in some])) for some in (side.series, *views.values())]
+    return views if len(views) > 1 and all(np.array_equal(cores[0], own) for own in cores[1:]) else {}
+
+
+def _several_views(census: Census, partners: Partners, views: dict[frozenset[str], list[Series]], side: Side) -> Guess:
+    """Several pictures share each mask, as one from before a change and one from after do."""
+    shared = frozenset.intersection(*views)
+    spelling = _Spelling(census, replace(partners, words=frozenset().union(*views) - shared), None)
+    spelling.by_id = True
+    names = ["image", *(_name(words - shared) for words in list(views)[1:])]
+    entries = [spelling.entry("image", some, name, "id") for name, some in zip(names, views.values(), strict=True)]
+    examples = some_of([spelling.example(some) for some in views.values()])
+    doubt = f"{examples} seem to share the mask {spelling.example(side.series)}. The draft stores them in one record."
+    items = list(dict.fromkeys(one.group for one in partners.main))
+    return Guess([*entries, spelling.entry("mask", side.series, None, "id")], "mask", items, doubts=[doubt])
 
 
 def _is_wanted(census: Census, side: Side) -> bool:

@@ -19,6 +19,7 @@ _OF_DEVICES = re.compile(
     re.IGNORECASE,
 )
 _WORD_AND_NUMBER = re.compile(r"(?P<word>\D*[^\W\d_])(?P<mark>[-_. ]*)\d[^a-zA-Z]*")
+_DATE = re.compile(r"\d{1,4}([-_.])\d\d?\1\d\d(\d\d)?(?!\d)")
 _MARK = re.compile(r"([-_. ]+)")
 
 
@@ -70,7 +71,7 @@ def _recurring(stems: list[str]) -> tuple[str, list[str]] | None:
 def _few_words(words: list[str]) -> list[str]:
     """The words, if they are few and each comes again. Those of cameras, of splits and of dates are no classes."""
     counts = Counter(words)
-    recurring = [word for word, count in counts.items() if count >= 3]
+    recurring = [word for word, count in counts.items() if count >= (3 if word.isdigit() or len(counts) > 2 else 2)]
     telling = [
         word
         for word in recurring
@@ -83,4 +84,7 @@ def _counts_up(pieces: list[list[str]], at: int) -> bool:
     """Whether a field of numbers is part of a date, or just counts within the others, as in `scan_3_12`."""
     if not all(own[at].isdigit() for own in pieces):
         return False
+    rests = {(*own[:at], *own[at:][1:]) for own in pieces}
+    if all(len(own[at]) == 1 for own in pieces) and len(rests) == len(pieces) and not _DATE.search("".join(pieces[0])):
+        return False  # The rest of a name already tells it from all others.
     return at != 0 or (all(piece.isdigit() for piece in pieces[0][::2]) and len(pieces[0]) < 5)

@@ -7,12 +7,15 @@ from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.guess.annotated import class_entry
 from shardmill.sources.guess.census import Census, Guess
 from shardmill.sources.guess.covering import cover_tables, splits_by_name
+from shardmill.sources.guess.lines import telling_part
 from shardmill.sources.kinds import kind_of
+from shardmill.sources.parts import some_of
 from shardmill.sources.read.tables.tfrecords import TFRecords
 from shardmill.sources.sniff import sniff_file
 
 FORMATS = ("idx", "cifar10", "cifar100", "tfrecord", "numpy")
 _CLASS_FILE = re.compile(r"(^|/)(classes|batches\.meta)\.txt$", re.IGNORECASE)
+_OF_ARRAYS = re.compile(r"label|target|\.npz$|(^|[^a-z])y([^a-z]|$)", re.IGNORECASE)
 _LABEL_NAMES = re.compile(r"(fine|coarse)_label_names\.txt$")
 
 
@@ -39,4 +42,11 @@ def guess_packed(census: Census, format: str) -> Guess:
     names = re.compile(rf"{which}_label_names\.txt$")
     classes = [] if format == "tfrecord" else class_entry(census, names if format == "cifar100" else _CLASS_FILE)
     passed_over = {name for name in others if _LABEL_NAMES.search(name)}
-    return Guess([Entry.of(format, patterns), *classes], source.label, passed_over=passed_over)
+    guess = Guess([Entry.of(format, patterns), *classes], source.label, passed_over=passed_over)
+    is_open = format == "numpy" and not (census.format or source.label or any(map(_OF_ARRAYS.search, own)))
+    if is_open and (named := telling_part(own, only_usual=False)):
+        guess.doubts.append(
+            f"The files' names may be the classes of their arrays: {some_of(named[1])}. The draft has no labels. To "
+            "have them, save the arrays as one, with an array of labels beside it."
+        )
+    return guess

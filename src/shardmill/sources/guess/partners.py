@@ -7,7 +7,7 @@ may be partners, or may both just count from 0, as `cat/0.jpg` and `dog/0.jpg` d
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -41,11 +41,14 @@ class Series:
     suffix: str
     rows: np.ndarray
     cores: np.ndarray
+    is_numbered: bool = False
+    """Whether only the number in its folder's name tells it from the others."""
 
     @property
     def words(self) -> frozenset[str]:
         """What tells it from other series, apart from splits and numbers."""
-        return words_of(self.group.folder, self.prefix, self.suffix, self.group.extension)
+        words = words_of(self.group.folder, self.prefix, self.suffix, self.group.extension)
+        return words | {self.group.folder.rpartition("/")[2]} if self.is_numbered else words
 
 
 def words_of(folder: str, prefix: str, suffix: str, extension: str) -> frozenset[str]:
@@ -89,6 +92,9 @@ def find_partners(census: Census, pictures: Sequence[Group]) -> Partners | None:
     groups = sorted(pictures, key=lambda group: (group.folder.rpartition("/")[2], group.folder))
     looked_at = groups if len(groups) <= _MOST_GROUPS else _spread(groups)
     series = [one for group in looked_at for one in _series(census, group)]
+    if looked_at is groups and len({one.words for one in series}) == 1:
+        numbered = [replace(one, is_numbered=True) for one in series if re.search(r"\D\d+$", one.group.folder)]
+        series = numbered if len(numbered) == len(series) and len({one.words for one in numbered}) == 2 else series
     pairs: dict[tuple[frozenset[str], frozenset[str]], tuple[Series, Series]] = {}
     words = {one: one.words for one in series}
     for one, other in combinations(series, 2):
@@ -100,7 +106,7 @@ def find_partners(census: Census, pictures: Sequence[Group]) -> Partners | None:
     found: dict[frozenset[str], Side] = {}
     main, looks = None, 0
     for (own, theirs), (one, other) in sorted(pairs.items(), key=lambda pair: _unlikeliness(*pair[0])):
-        if _rank(own) > _rank(theirs):
+        if theirs == main or (own != main and _rank(own) > _rank(theirs)):
             own, theirs, one, other = theirs, own, other, one
         if theirs in found or own in found or (main is not None and own != main) or looks == _MOST_LOOKS:
             continue

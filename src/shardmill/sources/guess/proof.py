@@ -9,6 +9,7 @@ from shardmill.errors import DataError
 from shardmill.schema.recipe import Entry
 from shardmill.sources.guess.census import Census, Group, Guess, count_of
 from shardmill.sources.guess.keyed import KeyedTables
+from shardmill.sources.guess.label_lines import holds_labels
 from shardmill.sources.kinds import DATA, is_answers, kind_of
 from shardmill.sources.listing import is_excluded
 from shardmill.sources.parts import Part, Parts, some_of
@@ -145,6 +146,8 @@ class _Evidence:
         head = census.head(file, 1 << 20)
         lines = [line for line in head.splitlines() if line.strip()]
         if not self.items:
+            if kind in ("text", "other") and holds_labels(lines[:400]):
+                return "may hold labels, one on each line"
             is_table = (
                 kind == "table" or sniff_file(census.listing.folder, file, census.config.source.encoding) in _ROWS
             )

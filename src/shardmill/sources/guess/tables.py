@@ -1,6 +1,5 @@
 """Tables whose rows are the records: one table in any number of files, or features with their labels in a second."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -10,6 +9,7 @@ from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.guess.census import Census, Guess
 from shardmill.sources.guess.covering import cover_tables, spell_folder, splits_by_name
 from shardmill.sources.guess.keyed import first_rows
+from shardmill.sources.guess.label_lines import OF_LABELS, holds_labels, label_entry, label_files
 from shardmill.sources.guess.labels import column_named
 from shardmill.sources.guess.lines import refuse_known_formats, telling_part
 from shardmill.sources.guess.tree import read_tree
@@ -21,8 +21,7 @@ from shardmill.sources.read.tables.delta import not_in_present_state
 from shardmill.sources.read.tables.registry import TABLE_FORMATS, TABLE_KINDS
 from shardmill.sources.sniff import sniff_file
 
-_COMPARED = 12
-_OF_LABELS = re.compile(r"label|target|(^|[^a-z])y([^a-z]|$)|answer|truth", re.IGNORECASE)
+_COMPARED, _MOST_FILES = 12, 100
 _Headers = dict[Part, list[str]]
 
 
@@ -35,6 +34,11 @@ def guess_tables(census: Census) -> Guess:
     if listing.single:
         return Guess([Entry.of("table", "{split}" if source.splits and _split(census, files) else "*")], source.label)
     guess = Guess([], census.surveyor.label, passed_over=outdated)
+    may_be_labelled = census.surveyor.needs_labels and not source.format and len(listing.files) <= _MOST_FILES
+    by_line = label_files(census, listing.files) if may_be_labelled else []
+    if by_line and (rows := [file for file in files if not holds_labels(census.lines(file))]):
+        doubt = f"{by_line[0].name} may hold a label for each row of {rows[0].name}. The draft pairs them."
+        return Guess([_entry(census, rows, outdated, wide=False), label_entry(census, by_line)], doubts=[doubt])
     headers = _headers(census, files) if census.surveyor.needs_labels else {}
     main, *others = _by_columns(headers, census.surveyor.label or "label") or [files]
     if others:
@@ -127,7 +131,7 @@ def _by_columns(headers: _Headers, label: str) -> list[list[Part]]:
         own = {name.casefold() for name in names}
         for table in tables:
             theirs = {name.casefold() for name in headers[table[0]]}
-            only_keys = len(own - theirs) == 1 and len(theirs - own) > 1 and _OF_LABELS.search(file.path)
+            only_keys = len(own - theirs) == 1 and len(theirs - own) > 1 and OF_LABELS.search(file.path)
             lacks_label = own and own < theirs and (len(theirs - own) == 1 or theirs - own <= labels)
             if lacks_label or (len(own & theirs) > len(own | theirs) / 2 and not only_keys):
                 table.append(file)
@@ -144,17 +148,18 @@ def _second_table(
     ours, theirs = headers[main[0]], headers[second[0]]
     shared, own = [name for name in theirs if name in ours], [name for name in theirs if name not in ours]
     label = column_named(census.surveyor.label, own)
-    if not own or not (label or (len(own) == 1 and (shared or _OF_LABELS.search(second[0].path)))):
+    if not own or not (label or (len(own) == 1 and (shared or OF_LABELS.search(second[0].path)))):
         return None
     entry = _entry(census, second, set(), wide=False)
     splits = [set(splits_by_name([file.name for file in some], None, False).values()) for some in (main, second)]
     by_split = ["split"] if NO_SPLIT not in splits[0] | splits[1] and census.config.source.splits is not False else []
-    guess.label = label or own[0]
+    has_label = any(name.lower() == "label" for name in ours)
+    guess.label = label or census.surveyor.label or (None if has_label else own[0])
     if not (label and shared and len(own) == 1):
         keys = f"on {some_of(shared, 10)}" if shared else "line by line"
         guess.doubts.append(
             f"{second[0].name} has other columns than {main[0].name}. The draft joins the two {keys}, and takes "
-            f"{guess.label} as the label."
+            f"{guess.label or 'label'} as the label."
         )
     return entry if shared else entry.changed(on=[*by_split, "line"])
 

@@ -17,7 +17,7 @@ FORMAT_OF_KIND = {"image": "images", "mask": "images", "text": "texts", "audio":
 """What `source.format` calls a source of such files."""
 FILE_KINDS = ("image", "audio", "text", "mask", "file")
 LINE = "line"
-"""The column that numbers an entry's lines. It serves joins, and is not stored."""
+"""The column that numbers an entry's rows. It serves joins, and is not stored."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +102,15 @@ class EntryRows:
         self.origin, self.splits = self.origin[rows], self.splits[rows]
         self.lines = None if self.lines is None else self.lines[rows]
         self.columns = {name: cells.take(rows) for name, cells in self.columns.items()}
+
+    def ordinals(self) -> np.ndarray:
+        """Each row's number in its file, from 1. A blank line of text counts, but a table's header does not."""
+        assert self.lines is not None
+        if self.entry.reader == "lines":
+            return self.lines - int(self.entry.settings.get("skip_lines") or 0)
+        at = np.arange(len(self))
+        starts = (np.diff(self.origin, prepend=-1) != 0) | (np.diff(self.lines, prepend=0) < 0)
+        return np.asarray(at + 1 - np.maximum.accumulate(np.where(starts, at, 0)))
 
     def places(self, rows: np.ndarray) -> list[str]:
         """Where some rows stand, as `file` or `file:line`."""

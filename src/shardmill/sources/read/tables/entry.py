@@ -11,7 +11,6 @@ from shardmill.schema.recipe import Entry
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem
 from shardmill.sources.columns.texts import stacked
-from shardmill.sources.kinds import is_answers
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part
 from shardmill.sources.read.rows import EntryRows
@@ -77,8 +76,9 @@ def read_table(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryR
     entry, config = matched.entry, surveyor.config
     frames: list[tuple[int, int, Frame]] = []
     problems, skipped, untyped = [], [], set[str]()
+    answers = matched.stray_answers()
     for at, file in enumerate(matched.files):
-        if is_answers(file.path) and not any(map(is_answers, entry.patterns)) and len(matched.files) > 1:
+        if file.path in answers:
             skipped.append(file.name)
             continue
         format = format_of(entry, kind_of_table(file, listing, config), listing, config)
