@@ -85,7 +85,8 @@ def test_serve_promotes_on_new_photos_and_not_on_wrong_labels(mill, tmp_path):
 
     write_photos(tmp_path / "p", range(30))
     settings = '[train]\nmodel = "softmax"\nbatch_size = 8\n[deploy]\ninterval = 10\nsettle_seconds = 3\n'
-    with started(mill, "serve", write(tmp_path / "c.toml", f'source.uri = "p"\n{settings}')) as api:
+    recipe = 'source.read = [{ files = "{label}/**/*", as = "image" }]\n'
+    with started(mill, "serve", write(tmp_path / "c.toml", f'source.uri = "p"\n{recipe}{settings}')) as api:
         wait_for("retrain p@1: promoted")
         arrive(range(30), ["blue"])
         wait_for("retrain p@2: promoted")

@@ -221,6 +221,11 @@ EVIDENCE = {
         photos(f"{part}/{part}{n}/{word}/1.png" for part in PARTS for n in range(3) for word in ("good", "bad")),
         "two levels",
     ),
+    "an empty table of labels": (photos(f"{word}.png" for word in WORDS) | {"labels.csv": ""}, r"labels\.csv"),
+    "a label on all lines but one": (
+        {"a.txt": lines(f"{('pos', 'neg')[n % 2] if n else 'x'} {sentence(n)}" for n in range(12))},
+        "neg, pos",
+    ),
     "folders that number portions": (photos(f"fold{n % 3}/{word}.png" for n, word in enumerate(WORDS)), "fold1"),
     "a digit that recurs in names": (photos(f"scan{n:03}_{n % 2}.png" for n in range(18)), "0, 1"),
     "a line for each photo": (

@@ -115,8 +115,8 @@ class _Evidence:
     def against(self, groups: Sequence[Group]) -> dict[str, list[str]]:
         """The names of those files of one extension that look like data, by what they look like."""
         census, kind, count = self.census, groups[0].kind, count_of(groups)
-        files = [f for f in census.sample(groups, 200) if f.name not in self.guess.passed_over and f.size]
-        files = [file for file in files if not is_answers(file.path)]
+        files = [f for f in census.sample(groups, 200) if f.name not in self.guess.passed_over]
+        files = [file for file in files if (file.size or kind == "table") and not is_answers(file.path)]
         names = [file.name for file in files]
         if not files or kind == "note":
             return {}
