@@ -2,11 +2,13 @@
 
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from measure import WORK
+from measure import HERE, WORK, run
 from PIL import Image, ImageDraw, ImageOps
 from pyarrow import csv
 from support.annotations import voc
@@ -155,3 +157,14 @@ def masked_photos(path, numbers):
                 [side * (0.5 + way * (9 - at) / 18) for way in (-1, 1) for side in mask.size], at
             )
         write(path / "masks" / f"{file.stem}.png", encoded(mask))
+
+
+@kept
+def released(path, commit):
+    """A release, from this repository's history, installed beside the environment."""
+    archive = subprocess.run(["git", "archive", commit], cwd=HERE.parent, capture_output=True)
+    if archive.returncode:
+        raise Lacking(f"use a clone that has the commit {commit}")
+    (tree := path / "tree").mkdir(parents=True, exist_ok=True)
+    subprocess.run(["tar", "-x", "-C", tree], input=archive.stdout, check=True)
+    run(sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", path / "site", tree)

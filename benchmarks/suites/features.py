@@ -5,12 +5,11 @@ FEATURE_PHOTOS is how many photos the runs have.
 
 import os
 import shutil
-import subprocess
 import sys
 
 import inputs
 import rows
-from measure import HERE, ROUNDS, STORE, WORK, clear, run, shardmill
+from measure import ROUNDS, STORE, WORK, clear, run, shardmill
 
 from shardmill.models.published import published_weights
 
@@ -34,20 +33,9 @@ def cross_validation():
     rows.score(f"Accuracy on {len(files):,} photos, by five-fold cross-validation", right / len(files), 0.92)
 
 
-@inputs.kept
-def released(path):
-    """The first release, from this repository's history, installed beside the environment."""
-    archive = subprocess.run(["git", "archive", RELEASED], cwd=HERE.parent, capture_output=True)
-    if archive.returncode:
-        raise inputs.Lacking(f"use a clone that has the commit {RELEASED}")
-    (tree := path / "tree").mkdir(parents=True, exist_ok=True)
-    subprocess.run(["tar", "-x", "-C", tree], input=archive.stdout, check=True)
-    run(sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", path / "site", tree)
-
-
 def first_run_and_retrain():
     """Both releases find their backbone in Hugging Face's cache."""
-    old = released("released") / "site"
+    old = inputs.released(f"released-{RELEASED}", RELEASED) / "site"
     photos = inputs.photos(f"photos-{COUNT}", range(COUNT))
     more = inputs.photos(f"photos-after-{COUNT}", range(COUNT, COUNT + COUNT // 100))
     source, flags = WORK / "growing", ("--direct", "--name", "bench")
