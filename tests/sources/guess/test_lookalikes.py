@@ -73,6 +73,7 @@ def test_lists_of_several_folds_are_an_error_whose_advice_works(tmp_path):
         read(folds(tmp_path), source__labels="lists")
     splits = read(tmp_path, source__labels="lists/*1.txt").column("split")
     assert splits == {path: "train" if at < 6 else "test" for at, path in enumerate(IN_CLASSES)}
+    assert drafted(tmp_path, "same files in different splits").column("split") == splits
 
 
 def test_naming_the_train_list_alone_warns_of_the_held_out_files(tmp_path):

@@ -122,11 +122,15 @@ class Lists:
         overlap = sum(len(self.named(table)) for table in stack.tables) > stack.taken.sum()
         return any(map(self.finder.repeats, stack.tables)) or bool(of_one_split and overlap)
 
+    def _precedence(self, table: KeyedTable) -> tuple[bool, list[str], int]:
+        """Tables with labels go first, and all those of fold 1 before any of fold 2."""
+        return not self.labels[table], re.findall(r"\d+", table.file.name), self.split_of(table)
+
     def _stacks(self, file: str | None) -> list["_Stack"]:
-        """Tables that are written alike and name other files are stacked. Those with labels go first."""
+        """Tables that are written alike and name other files are stacked."""
         stacks: list[_Stack] = []
         labelled = np.zeros(len(self.finder.files), bool)
-        for table in sorted(self.tables, key=lambda table: (not self.labels[table], self.split_of(table))):
+        for table in sorted(self.tables, key=self._precedence):
             entry, named = self._entry(table, file), self.named(table) if file else np.empty(0, int)
             if not self.labels[table] and labelled.any() and np.isin(np.flatnonzero(labelled), named).all():
                 self.splits[table.file.name] = NO_SPLIT  # A table about every item, such as eval_scores.csv.
