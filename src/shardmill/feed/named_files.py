@@ -40,6 +40,8 @@ _JOB_FILES = 16
 
 def with_named_files(tensors: Tensors, folder: Folder, manifest: Manifest, request: Request) -> Tensors:
     """A version's usual inputs, and the files among the request's `columns` that need decoding."""
+    if not manifest.reading.files:
+        return tensors
     splits = SPLITS if request.split in SPLITS else [request.split]  # Unlabelled records have another layout.
     shards = tuple(shard for split in splits for shard in manifest.splits[split])
     files: dict[str, _Pictures | _Recordings] = {}
