@@ -32,7 +32,11 @@ def last_release():
     old = str(inputs.released(f"released-{LAST_RELEASE}", LAST_RELEASE) / "site")
     for what, (make, flags) in SOURCES.items():
         source = make()
-        rounds = [(*twice(source, flags), *twice(source, flags, PYTHONPATH=old)) for _ in range(ROUNDS)]
+        rounds = []
+        for number in range(2 * ROUNDS):  # Each goes first as often as the other.
+            ways = {"ours": {}, "old": {"PYTHONPATH": old}}
+            found = {way: twice(source, flags, **ways[way]) for way in sorted(ways, reverse=bool(number % 2))}
+            rounds.append((*found["ours"], *found["old"]))
         first, again, old_first, old_again = zip(*rounds, strict=True)
         rows.slower(f"{what}; release 0.2", first, old_first, 1)
         rows.slower("Unchanged; the same", again, old_again, 1)

@@ -24,6 +24,7 @@ from shardmill.sources.paths import folder_of, nearest_split, stem_of
 from shardmill.sources.read.rows import EntryRows
 from shardmill.sources.read.tables.entry import format_of, frames_of, kind_of_table, read_table
 from shardmill.sources.read.tables.frames import Frame
+from shardmill.sources.read.text_chunks import CHUNK_BYTES
 from shardmill.sources.selection import Matched
 
 SAMPLE_ROWS = 50
@@ -35,6 +36,7 @@ _KEY_NAMES = [re.compile(text, re.I) for text in (rf"id\b|name|{_FILE}", rf"^(id
 _NAMELESS = re.compile(r"(column_)?\d+")
 _LABEL = re.compile(r"label|class|category|target", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?")
+_HAS_EXTENSION = re.compile(r"\w\.[A-Za-z]\w{1,4}\b")
 _PATHLIKE = re.compile(r"\w\.[A-Za-z]\w{1,4}$")
 _FIRST_ENTRY = re.compile(r'\s*\{\s*"([^"]+)"')
 _COCO = re.compile(r'\s*\{.*"images"\s*:\s*\[\s*\{[^{}]*"file_name"', re.DOTALL)
@@ -68,7 +70,10 @@ class _Fit(NamedTuple):
 def first_rows(census: Census, entry: Entry, file: Part) -> Frame | None:
     """The first rows of a file, as an entry would read it."""
     config = census.surveyor.for_entry(entry).config
-    format = format_of(entry, kind_of_table(file, census.listing, config), census.listing, config)
+    kind = kind_of_table(file, census.listing, config)
+    format = format_of(entry, kind, census.listing, config)
+    if kind == "delimited":  # A larger file would be read to its end, to be cut into parts.
+        file = file._replace(size=min(file.size, CHUNK_BYTES))
     frames = (found for found, _ in frames_of(format, file))
     return next((frame for frame in frames if isinstance(frame, Frame) and len(frame.positions)), None)
 
@@ -154,7 +159,8 @@ class KeyedTables:
     def table_in(self, file: Part, named: bool = False) -> KeyedTable | None:
         """The table in a file, if its first rows name files. In one that the user has `named`, any row may."""
         head, found = self.census.head(file), []
-        if _COCO.match(head):
+        needs_paths = not (len(self.files) or named or self._withheld_names or "\0" in head)
+        if _COCO.match(head) or (needs_paths and not _HAS_EXTENSION.search(head)):
             return None
         for entry, headed in self._spellings(file, head):
             try:
@@ -214,9 +220,7 @@ class KeyedTables:
         starts = [line.split()[0] if line else "" for line in lines]
         ends = [line.split()[-1] if line else "" for line in lines]
         hits = np.any([self.look_up(cells, file) != -1 for cells in (starts, ends, lines)], axis=0)
-        is_data = [
-            hit or bool(re.search(r"\w\.[A-Za-z]\w{1,4}\b", line)) for hit, line in zip(hits, lines, strict=True)
-        ]
+        is_data = [hit or bool(_HAS_EXTENSION.search(line)) for hit, line in zip(hits, lines, strict=True)]
         is_data = [data and not line.startswith("#") for data, line in zip(is_data, lines, strict=True)]
         if not any(is_data[skip:]):
             return
