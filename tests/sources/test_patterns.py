@@ -89,7 +89,7 @@ def test_any_name_can_be_spelled_so_that_it_matches_itself_alone(name):
 
 @pytest.mark.parametrize("recipe", [[], [{"files": "{label}/*.png", "as": "image"}]], ids=["guessed", "written"])
 def test_odd_names_of_folders_are_classes_as_they_stand(tmp_path, recipe):
-    expected = {f"{name}/{at}{name}.png": name.strip() for at, name in enumerate(ODD_NAMES)}
+    expected = {f"{name}/{at}{name}{n}.png": name.strip() for at, name in enumerate(ODD_NAMES) for n in range(2)}
     found = read(lay_out(tmp_path, expected), source__read=recipe)
     assert (found.labels, found.rejects) == (expected, {})
 

@@ -13,7 +13,7 @@ from shardmill.sources.patterns import escaped
 
 _SPLIT = re.compile(rf"({'|'.join(SPLIT_WORDS)})(?:val|set|data)?")
 _PORTION = re.compile(r"(fold|part|batch|session|actor|chunk)[-_ ]?\d+", re.IGNORECASE)
-_LEAST_LONE = 8
+_LEAST_LONE = 10
 
 
 def unused_level(tree: Tree, items: Sequence[Group]) -> tuple[str, Tree] | None:
