@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,6 +18,7 @@ SPLIT_WORDS = {
     **dict.fromkeys(["val", "valid", "validation", "eval", "dev"], VALIDATION),
     **dict.fromkeys(["test", "testing", "t10k"], TEST),
 }
+SPLIT_WORD = re.compile("|".join(sorted(SPLIT_WORDS, key=len, reverse=True)), re.IGNORECASE)
 UNLABELLED_WORDS = ("unlabelled", "unlabeled", "unsup")
 TO_PREDICT = {"pred", "predict", "prediction", "predictions"}
 
@@ -47,18 +48,22 @@ def split_of_name(name: str) -> int:
     return UNLABELLED if split == NO_SPLIT and words & TO_PREDICT else split
 
 
-def with_splits(files: Iterable[Part], listing: Listing, config: Config) -> list[Part]:
-    """For files of many items: the split in each file's name, else in the nearest folder that has one."""
-    files = list(files)
-    if config.source.splits is False or (listing.single and not config.source.splits):
-        return files
-    if any(file.split != NO_SPLIT for file in files):  # The recipe has said.
-        return files
-    by_folder = [nearest_split(folder_of(file.path)) for file in files]
-    by_name = [nearest_split(file.path) for file in files]
+def splits_by_name(paths: Sequence[str], wanted: bool | None, single: bool) -> dict[str, int]:
+    """For files of many rows: the split in each one's name, else in the nearest folder that has one."""
+    if wanted is False or (single and not wanted):
+        return dict.fromkeys(paths, NO_SPLIT)
+    by_folder, by_name = [nearest_split(folder_of(path)) for path in paths], [*map(nearest_split, paths)]
     # In train/test_results.csv and test/test_results.csv, it is the folders that tell the files apart.
-    splits = by_folder if len(set(by_folder)) > len(set(by_name)) else by_name
-    return [file._replace(split=split) for file, split in zip(files, splits, strict=True)]
+    return dict(zip(paths, by_folder if len(set(by_folder)) > len(set(by_name)) else by_name, strict=True))
+
+
+def with_splits(files: Iterable[Part], listing: Listing, config: Config) -> list[Part]:
+    """The files with their `splits_by_name`, unless the recipe has given any a split."""
+    files = list(files)
+    if any(file.split != NO_SPLIT for file in files):
+        return files
+    splits = splits_by_name([file.path for file in files], config.source.splits, listing.single)
+    return [file._replace(split=splits[file.path]) for file in files]
 
 
 def nearest_split(path: str) -> int:

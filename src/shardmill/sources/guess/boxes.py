@@ -9,12 +9,12 @@ from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.guess.annotated import class_entry, files_matching, with_lists
 from shardmill.sources.guess.census import Census, Group, Guess, count_of
-from shardmill.sources.guess.covering import cover_folders, cover_tables, splits_by_name
+from shardmill.sources.guess.covering import cover_folders, cover_tables
 from shardmill.sources.guess.folders import files_entry, tree_of
 from shardmill.sources.guess.keyed import KeyedTables, first_rows
 from shardmill.sources.kinds import is_submission
 from shardmill.sources.parts import Part, some_of
-from shardmill.sources.paths import SPLIT_WORDS, folder_of, nearest_split, words_in
+from shardmill.sources.paths import SPLIT_WORDS, folder_of, nearest_split, splits_by_name, words_in
 from shardmill.sources.patterns import escaped
 from shardmill.sources.read.annotations.box_table import has_boxes, mentions_boxes
 from shardmill.sources.read.annotations.class_files import yaml_document

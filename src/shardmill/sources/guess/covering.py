@@ -11,11 +11,9 @@ from shardmill.schema.splits import ALL_SPLITS, NO_SPLIT
 from shardmill.sources.guess.tree import CONTAINERS
 from shardmill.sources.kinds import extension_of
 from shardmill.sources.parts import Part, Parts
-from shardmill.sources.paths import SPLIT_WORDS, class_name, folder_of, nearest_split, split_in, split_of_name
+from shardmill.sources.paths import SPLIT_WORD, SPLIT_WORDS, class_name, folder_of, split_in, split_of_name
 from shardmill.sources.patterns import captured_as, escaped
 from shardmill.sources.selection import match
-
-_SPLIT_WORD = re.compile("|".join(sorted(SPLIT_WORDS, key=len, reverse=True)), re.IGNORECASE)
 
 
 class Meaning(NamedTuple):
@@ -77,7 +75,7 @@ def any_number(name: str) -> str:
 
 def with_split(name: str, split: int) -> str:
     """Just this name, with its word for the split as the column."""
-    word = _SPLIT_WORD.search(name)
+    word = SPLIT_WORD.search(name)
     if word and SPLIT_WORDS[word[0].lower()] == split:
         return escaped(name[: word.start()]) + captured_as("split", word[0]) + escaped(name[word.end() :])
     return f"{{split={ALL_SPLITS[split]}}}{escaped(name)}"
@@ -161,7 +159,7 @@ def _anything(name: str) -> str:
 
 
 def _any_split(stem: str) -> str:
-    word = _SPLIT_WORD.search(stem)
+    word = SPLIT_WORD.search(stem)
     return any_number(stem[: word.start()]) + "{split}" + any_number(stem[word.end() :]) if word else "{split}"
 
 
@@ -170,15 +168,6 @@ def _stem_and_ending(path: str) -> tuple[str, str]:
     name, extension = path.rpartition("/")[2], extension_of(path)
     at = name.lower().rfind(f".{extension}") if extension.isalnum() and not extension.isdigit() else -1
     return (name[:at], name[at : at + 1 + len(extension)]) if at >= 0 else (name, "")
-
-
-def splits_by_name(paths: Sequence[str], wanted: bool | None, single: bool) -> dict[str, int]:
-    """For files of many rows: the split in each one's name, else in the nearest folder that has one."""
-    if wanted is False or (single and not wanted):
-        return dict.fromkeys(paths, NO_SPLIT)
-    by_folder, by_name = [nearest_split(folder_of(path)) for path in paths], [*map(nearest_split, paths)]
-    # In train/test_results.csv and test/test_results.csv, it is the folders that tell the files apart.
-    return dict(zip(paths, by_folder if len(set(by_folder)) > len(set(by_name)) else by_name, strict=True))
 
 
 def covers_all(splits: Iterable[int]) -> bool:

@@ -8,11 +8,12 @@ from shardmill.schema.recipe import Entry
 from shardmill.sources.columns.texts import as_texts
 from shardmill.sources.fetch.links.names import link_in
 from shardmill.sources.guess.census import Census, Guess
-from shardmill.sources.guess.covering import cover_tables, splits_by_name
+from shardmill.sources.guess.covering import cover_tables
 from shardmill.sources.guess.keyed import SAMPLE_ROWS, first_rows
 from shardmill.sources.guess.labels import choose_label, column_named
 from shardmill.sources.kinds import is_submission, kind_of
 from shardmill.sources.parts import Part
+from shardmill.sources.paths import splits_by_name
 from shardmill.sources.read.tables.entry import kind_of_table
 
 _OF_IMAGES = re.compile(r"image|img|photo|picture", re.IGNORECASE)

@@ -15,14 +15,14 @@ from shardmill.sources.guess.folders import tree_of
 from shardmill.sources.guess.partners import Partners, Series, Side, words_of
 from shardmill.sources.guess.tree import CONTAINERS, Tree
 from shardmill.sources.parts import Part, Parts, some_of
-from shardmill.sources.paths import SPLIT_WORDS, nearest_split, words_in
+from shardmill.sources.paths import SPLIT_WORD, SPLIT_WORDS, nearest_split, words_in
 from shardmill.sources.patterns import escaped
 from shardmill.sources.selection import match
 
 _CLASS_FILE = re.compile(
     r"(^|/)(classes|class_names|class_dict|_classes|labelmap|(label_)?colou?rs)\.(csv|txt)$|\.names$", re.IGNORECASE
 )
-_GLUED_SPLIT = re.compile(rf"({'|'.join(sorted(SPLIT_WORDS, key=len, reverse=True))})(annot|mask|label|[ab]$)", re.I)
+_GLUED_SPLIT = re.compile(rf"({SPLIT_WORD.pattern})(annot|mask|label|[ab]$)", re.I)
 _LOSSY = ("jpg", "jpeg")
 
 

@@ -11,6 +11,7 @@ from shardmill.sources.guess.tree import Tree
 from shardmill.sources.parts import some_of
 from shardmill.sources.paths import SPLIT_WORDS, folder_of, stem_of
 from shardmill.sources.patterns import escaped
+from shardmill.sources.read.rows import FORMAT_OF_KIND
 
 _SAMPLE = 2000
 _OF_DEVICES = re.compile(
@@ -40,7 +41,7 @@ def classes_in_names(census: Census, reader: str, items: Sequence[Group], tree: 
     values = next(filter(None, found.values()))[1]
     doubt = (
         f"Words recur in the files' names, and may be their classes: {some_of(values, 5)}. The draft takes them so. "
-        f'If the files have no labels, set source.format="{reader if reader == "audio" else f"{reader}s"}".'
+        f'If the files have no labels, set source.format="{FORMAT_OF_KIND[reader]}".'
     )
     return Guess([Entry.of(reader, list(patterns))], None, items, doubts=[doubt])
 

@@ -6,10 +6,11 @@ from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.guess.annotated import class_entry
 from shardmill.sources.guess.census import Census, Guess
-from shardmill.sources.guess.covering import cover_tables, splits_by_name
+from shardmill.sources.guess.covering import cover_tables
 from shardmill.sources.guess.lines import telling_part
 from shardmill.sources.kinds import kind_of
 from shardmill.sources.parts import some_of
+from shardmill.sources.paths import splits_by_name
 from shardmill.sources.read.tables.tfrecords import TFRecords
 from shardmill.sources.sniff import sniff_file
 

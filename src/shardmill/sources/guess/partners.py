@@ -18,13 +18,12 @@ from shardmill.records.hashes import keys_of
 from shardmill.sources.guess.census import Census, Group
 from shardmill.sources.guess.tree import CONTAINERS
 from shardmill.sources.parts import Part, stretches
-from shardmill.sources.paths import SPLIT_WORDS, stem_of
+from shardmill.sources.paths import SPLIT_WORD, stem_of
 from shardmill.sources.read.pictures import opened
 
 MASK_WORD = re.compile(r"masks?|labels?|annot(ation)?s?|trimaps?|seg|segmentation\w*|gt\w*|groundtruth|truth|manual")
 _INPUT_WORDS = {"input", "inputs", "lr", "lq", "low", "noisy", "blur", "hazy", "source", "left", "rgb", "before"}
 _TARGET_WORDS = {"target", "targets", "output", "outputs", "hr", "hq", "high", "clean", "sharp", "depth", "right"}
-_SPLIT_WORD = re.compile("|".join(sorted(SPLIT_WORDS, key=len, reverse=True)))
 _SUFFIX = re.compile(r"(?:(?:[-_. ]|(?<=\d))[A-Za-z]+\d?){1,2}$")
 _PREFIX = re.compile(r"[A-Za-z]+[-_. ]?(?=\d)")
 _MOST_GROUPS, _LOOKED_AT, _MOST_LOOKS = 200, 8, 4
@@ -53,7 +52,7 @@ class Series:
 
 def words_of(folder: str, prefix: str, suffix: str, extension: str) -> frozenset[str]:
     """The words of a series, with its extension after a dot."""
-    text = _SPLIT_WORD.sub(" ", f"{folder} {prefix} {suffix}".lower().replace("ground_truth", "groundtruth"))
+    text = SPLIT_WORD.sub(" ", f"{folder} {prefix} {suffix}".lower().replace("ground_truth", "groundtruth"))
     return frozenset([*re.findall(r"[^\W\d_]+", text), f".{extension}"])
 
 

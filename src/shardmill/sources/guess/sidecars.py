@@ -13,7 +13,7 @@ from shardmill.sources.base import Problem
 from shardmill.sources.columns.texts import as_texts
 from shardmill.sources.guess.annotated import class_entry
 from shardmill.sources.guess.census import Census, Group, Guess, count_of
-from shardmill.sources.guess.covering import cover_folders, cover_tables, splits_by_name
+from shardmill.sources.guess.covering import cover_folders, cover_tables
 from shardmill.sources.guess.folders import files_entry, guess_folders, tree_of
 from shardmill.sources.guess.keyed import KeyedTables
 from shardmill.sources.guess.labels import LabelChoice, choose_label, repeats_folders
@@ -21,7 +21,7 @@ from shardmill.sources.guess.tree import Tree, read_tree
 from shardmill.sources.kinds import kind_of
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part
-from shardmill.sources.paths import folder_of, words_in
+from shardmill.sources.paths import folder_of, splits_by_name, words_in
 from shardmill.sources.patterns import escaped
 from shardmill.sources.read.sidecars import EXTENSIONS, columns_from, sidecar_row
 from shardmill.sources.read.webdataset import Member, TarIndex, item_kind

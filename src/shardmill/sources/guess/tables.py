@@ -7,7 +7,7 @@ from shardmill.errors import ConfigError, DataError
 from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.guess.census import Census, Guess
-from shardmill.sources.guess.covering import cover_tables, spell_folder, splits_by_name
+from shardmill.sources.guess.covering import cover_tables, spell_folder
 from shardmill.sources.guess.keyed import first_rows
 from shardmill.sources.guess.label_lines import OF_LABELS, holds_labels, label_entry, label_files
 from shardmill.sources.guess.labels import column_named
@@ -15,7 +15,7 @@ from shardmill.sources.guess.lines import refuse_known_formats, telling_part
 from shardmill.sources.guess.tree import read_tree
 from shardmill.sources.kinds import extension_of, is_answers, kind_of
 from shardmill.sources.parts import Part, some_of
-from shardmill.sources.paths import folder_of, words_in
+from shardmill.sources.paths import folder_of, splits_by_name, words_in
 from shardmill.sources.patterns import escaped
 from shardmill.sources.read.tables.delta import not_in_present_state
 from shardmill.sources.read.tables.registry import TABLE_FORMATS, TABLE_KINDS
