@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 SOURCES := src/shardmill flows tasks storage deployments
 PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile
 
-.PHONY: demo test test-all quality bench bench-gpu soak fuzz install pins docs
+.PHONY: demo test test-all quality bench bench-gpu soak lives fuzz install pins docs
 
 demo: install
 	@$(BIN)/shardmill run
@@ -32,6 +32,9 @@ bench-gpu:
 
 soak: install .tools/minio
 	$(BIN)/python benchmarks/soak.py
+
+lives: install
+	$(BIN)/python -u benchmarks/lives.py $(ONLY)
 
 fuzz: install .tools/atheris
 	PYTHONPATH=.tools/atheris $(BIN)/python tests/fuzz.py $(or $(SECONDS_EACH),60) $(ONLY)

@@ -11,7 +11,7 @@ from shardmill.ingest.scratch import local_scratch, scratch_lock
 from shardmill.ingest.source import LocatedSource, locate_source
 from shardmill.ingest.unchanged import starts_cold
 from shardmill.orchestration.cluster import cluster_for
-from shardmill.orchestration.decorators import flow
+from shardmill.orchestration.decorators import Accept, flow
 from shardmill.orchestration.fan_out import for_each
 from shardmill.orchestration.outcomes import ingested
 from shardmill.schema.settings import Config
@@ -20,13 +20,15 @@ from shardmill.tasks.compare import compare
 
 
 @flow("ingest")
-def ingest(config: Config) -> Any:
+def ingest(config: Config, accept: Accept = False) -> Any:
     """Convert a source into validated shards, and publish a version unless nothing changed."""
-    version = ingest_source(config)
+    version = ingest_source(config, accept)
     return ingested(version.describe(), version)
 
 
-def ingest_source(config: Config, before_encoding: Callable[[], None] = lambda: None) -> Version | NoVersion:
+def ingest_source(
+    config: Config, accept: bool, before_encoding: Callable[[], None] = lambda: None
+) -> Version | NoVersion:
     """The ingest of every flow. `before_encoding` is called only if there is something new to read."""
 
     def steps(source: LocatedSource) -> Version:
@@ -34,7 +36,7 @@ def ingest_source(config: Config, before_encoding: Callable[[], None] = lambda: 
         if found.batches:
             before_encoding()
         encoded = for_each(found.batches, encode, title="Read and encode")
-        planned = plan(found, encoded)
+        planned = plan(found, encoded, accept)
         with planned.safe_from_gc():
             shards = for_each(planned.shards, convert, validate, title="Write and verify shards")
             return publish(planned, shards)
@@ -46,9 +48,9 @@ def ingest_source(config: Config, before_encoding: Callable[[], None] = lambda: 
 
 
 @contextlib.contextmanager
-def plan_only(config: Config) -> Iterator[Plan]:
+def plan_only(config: Config, accept: bool = False) -> Iterator[Plan]:
     """The same up to the plan, for a dry run. Its bodies can be read within the block."""
     source = locate_source(config, dry_run=True)
     with scratch_lock(local_scratch(source.config, source.dataset)):
         found = scan(source)
-        yield plan(found, for_each(found.batches, encode, title="Read and encode"))
+        yield plan(found, for_each(found.batches, encode, title="Read and encode"), accept)

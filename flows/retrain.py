@@ -1,16 +1,16 @@
-"""ingest → train and evaluate, unless that is done → promote if no worse, unless that is judged → audit what is new"""
+"""ingest → train and evaluate, unless that is done → audit what is new → promote if no worse, unless that is judged"""
 
 from typing import Any
 
 from shardmill.config.tuned import Inherited, from_model_in_use
-from shardmill.evaluation.retrain import work_left
+from shardmill.evaluation.retrain import with_leaks_accepted, work_left
 from shardmill.execution.progress import log
 from shardmill.flows.ingest import ingest_source
 from shardmill.flows.train import check_training, train_and_evaluate
 from shardmill.ingest.attempts import NoVersion
 from shardmill.ingest.publish import Version
 from shardmill.orchestration.dashboard import in_background
-from shardmill.orchestration.decorators import flow
+from shardmill.orchestration.decorators import Accept, flow
 from shardmill.orchestration.deployment import deployment_id, drop_missed_runs
 from shardmill.orchestration.outcomes import ingested, trained
 from shardmill.schema.settings import Config
@@ -20,46 +20,50 @@ from shardmill.tasks.track import track_if_asked
 
 
 @flow("retrain", trains=True)
-def retrain(config: Config) -> Any:
+def retrain(config: Config, accept: Accept = False) -> Any:
     """Ingest. Unless this version is already trained and judged, train, and promote the model if it is no worse."""
     if deployment := deployment_id():
         in_background("the removal of missed runs", lambda: drop_missed_runs(deployment))
 
-    version = ingest_source(config, before_encoding=lambda: check_training(config))
+    version = ingest_source(config, accept, before_encoding=lambda: check_training(config))
     inherited = from_model_in_use(config)
     if isinstance(version, NoVersion):
         return _nothing_new(version, inherited, "The source is still arriving.")
+    accept = accept and not version.has_accepted  # It holds for one change.
+    if accept and (with_leaks := with_leaks_accepted(config, inherited)) != config:
+        config, inherited, accept = with_leaks, from_model_in_use(with_leaks), False
     with inherited.named_in_errors():
-        left = work_left(version.named_in(config), inherited)
+        left = work_left(version.named_in(config), inherited, accept)
         if left.idle:
-            return _nothing_new(version, inherited, left.idle)
+            return _nothing_new(version, inherited, left.idle, left.waits)
         if inherited.settings:
             log.info("%s", inherited)
         config = inherited.within(config)
         finished = left.unjudged or train_and_evaluate(config, version, config.retrain.warm_start)
     if not finished.leads:
         return _unjudged(version, inherited, "The first host judges the run.") | {"train": finished.describe()}
-    verdict = promote(finished)
+    review = audit_new_records(finished)
+    verdict = promote(finished, accept, review)
     finished = track_if_asked(finished)
-    audited = audit_new_records(finished, verdict)
 
     result = {
         "ingest": version.describe(),
         "train": finished.describe() | {"promoted": verdict.promoted},
         "promoted": verdict.promoted,
+        "waits": verdict.waits,
         "verdict": verdict.model_dump(mode="json", include={"against", "metric", "scores", "slices", "warnings"}),
         "reason": verdict.reason,
-        "audit": audited,
+        "audit": review.result,
         "inherited": inherited.describe(),
     }
     return trained(result, finished, verdict, remark=str(inherited))
 
 
-def _nothing_new(version: Version | NoVersion, inherited: Inherited, reason: str) -> Any:
+def _nothing_new(version: Version | NoVersion, inherited: Inherited, reason: str, waits: bool = False) -> Any:
     log.info("%s", reason)
-    return ingested(_unjudged(version, inherited, reason), version, reason)
+    return ingested(_unjudged(version, inherited, reason) | {"waits": waits}, version, reason, waits)
 
 
 def _unjudged(version: Version | NoVersion, inherited: Inherited, reason: str) -> dict[str, Any]:
     result = {"ingest": version.describe(), "train": None, "promoted": False, "verdict": None, "reason": reason}
-    return result | {"audit": None, "inherited": inherited.describe()}
+    return result | {"waits": False, "audit": None, "inherited": inherited.describe()}

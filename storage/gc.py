@@ -15,7 +15,7 @@ from shardmill.storage.leases import LEASE_PATH, Lease, leased, live_leases
 from shardmill.storage.local import TEMPORARY
 from shardmill.storage.manifest import Amendment
 from shardmill.storage.runs import RUN_ID, Run
-from shardmill.storage.store import AMENDMENT, DatasetStore, version_path
+from shardmill.storage.store import AMENDMENT, STOP, DatasetStore, version_path
 
 _OURS = re.compile(
     r"versions/\d{6,}\.json"
@@ -169,7 +169,7 @@ def _sweep(dataset: DatasetStore, keep: int | None, erase: bool) -> tuple[Sweep,
         left=tuple(
             f"{dataset.folder.url(path)} is not Shardmill's to delete."
             for path in strangers
-            if not path.startswith(("runs/", "promotions/", "features/", "events/"))
+            if not path.startswith(("runs/", "promotions/", "features/", "events/", STOP))
         ),
     )
     return sweep, doomed

@@ -155,6 +155,32 @@ class Drift(Stored):
     detail: str
 
 
+class Scale(Stored):
+    """Of a column's numbers other than 0: the median, the median of their sizes, and a robust deviation."""
+
+    centre: float
+    size: float
+    spread: float
+
+
+class Change(Stored):
+    """A way in which arrivals are unlike the last version. `subject` is the column or the class, if it is about one.
+
+    `version` is the one in which a person accepted it. A change of unit has the `scales` before and after.
+    """
+
+    kind: Literal["unit", "emptied", "respelled", "one_class", "schema", "lost", "class", "copy", "unlabelled"]
+    subject: str = ""
+    message: str = ""
+    version: int = 0
+    scales: tuple[Scale, Scale] | None = None
+
+    @property
+    def alters_meaning(self) -> bool:
+        """Whether a model from before it may no longer work."""
+        return self.kind in ("unit", "emptied", "respelled", "one_class", "schema")
+
+
 class HistoryFiles(Stored):
     """Where a version keeps what the dataset's earlier versions did. See `versions/history.py`.
 
@@ -203,6 +229,8 @@ class Manifest(Document):
     history: HistoryFiles | None = None
     corrections: Corrections = Corrections()
     recipe: Recipe | None = None
+    accepted: tuple[Change, ...] = ()
+    """The changes that were accepted with this version, and without their messages the earlier ones that still hold."""
 
     @property
     def reference(self) -> str:
@@ -237,6 +265,13 @@ class Manifest(Document):
     def count(self, split: str | None = None) -> int:
         """The records of one split, or of all."""
         return sum(shard.records for shard in (self.splits.get(split, ()) if split else self.shards))
+
+
+class Stop(Document):
+    """The keys of the changes that last stopped an ingest, with `version` the latest. `--accept` takes no others."""
+
+    version: int
+    changes: tuple[str, ...]
 
 
 class Amendment(Document):

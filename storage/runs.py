@@ -12,6 +12,9 @@ from shardmill.storage.manifest import Document
 
 RUN_ID = re.compile(r"(?P<dataset>.+)-v(?P<version>\d+)-(?P<key>[0-9a-f]{8})(?:-\d+)?")
 
+TOO_FEW = "too few to tell"
+"""What is said of a score on a handful of records, or on one or two groups."""
+
 Score = Annotated[float | None, AfterValidator(lambda score: score if math.isfinite(score or 0) else None)]
 """None where there is no score, since JSON has neither NaN nor infinity."""
 
@@ -21,16 +24,19 @@ class ScoredRecords(Stored):
 
     records: int
     left_out: int
+    too_few: bool = False
+    """Whether they, or their groups, are too few for a score to tell anything."""
 
 
 class Run(Document):
     """A finished run. It is written last, so a run is finished exactly when this file is there, and never changes.
 
-    `metrics`, their 95% `intervals` and `scored` are by split. `metric` chose the best epoch. `trained_since` is the
-    oldest version that the weights, or any that they started from, trained on.
+    `metrics`, their 95% `intervals` and `scored` are by split. `best_by`, or else `metric`, chose the best epoch.
+    `trained_since` is the oldest version that the weights, or any that they started from, trained on.
     `features` is the key of the stored features that its head reads, and `embedded` how many records it had to put
     through a frozen backbone for them. `chosen` has the user's train and retrain settings by dotted key, and is read
-    through `DatasetStore.chosen_for`.
+    through `DatasetStore.chosen_for`. Of two classes, the `positive_class` is answered from the `threshold` on.
+    `new_leaks` are the columns that came to give the label away, and that nobody has accepted.
     """
 
     run: str
@@ -56,6 +62,10 @@ class Run(Document):
     features: str | None = None
     embedded: int = 0
     chosen: dict[str, Any] | None = None
+    best_by: str | None = None
+    positive_class: str | None = None
+    threshold: float | None = None
+    new_leaks: tuple[str, ...] = ()
     warnings: tuple[Notice, ...] = ()
 
 
@@ -77,6 +87,8 @@ class Verdict(Document):
 
     For each set of records, `scores` has their number, the candidate's score, the promoted model's, and the tolerance.
     `chosen` has the user's retrain settings by dotted key, which need not be those that the run was trained under.
+    It `waits` if only a person can tell, and is `accepted` if it takes a change as meant, after which earlier models
+    and labels no longer count. `earlier` are the models from before that the next candidate is held to.
     """
 
     run: str
@@ -86,9 +98,17 @@ class Verdict(Document):
     metric: str
     settings: dict[str, Any]
     scores: dict[str, dict[str, Score]]
+    waits: bool = False
+    accepted: bool = False
+    earlier: tuple[str, ...] = ()
     slices: tuple[SliceScore, ...] = ()
     chosen: dict[str, Any] = Field(default_factory=dict)
     warnings: tuple[Notice, ...] = ()
+
+    @property
+    def outcome(self) -> str:
+        """In a few words."""
+        return "promoted" if self.promoted else "waits for you" if self.waits else "not promoted"
 
 
 class Promotion(Document):

@@ -16,7 +16,7 @@ from shardmill.storage.runs import RUN_ID, Promotion, Run, Verdict
 D = TypeVar("D", bound=Document)
 
 NAME = re.compile(r"\w[\w.+ -]{0,99}(?<![. ])")
-AMENDMENT = "recipe.json"
+AMENDMENT, STOP = "recipe.json", "stop.json"
 
 
 def now() -> str:
@@ -95,7 +95,7 @@ class DatasetStore:
     def chosen_for(self, run: Run) -> dict[str, Any]:
         """The settings that the user chose for a run, by dotted key. Its retrain settings are those that it won by."""
         chosen = recovered_choices(self.folder, run.run, run.version) if run.chosen is None else run.chosen
-        verdict = self.load(Verdict, f"runs/{run.run}/verdict.json")
+        verdict = self.verdict(run.run)
         if not (verdict and verdict.promoted):
             return chosen
         judged = {f"retrain.{key}" for key in verdict.settings}
@@ -113,6 +113,15 @@ class DatasetStore:
     def promoted(self) -> str | None:
         """The run whose model is in use, if there is one."""
         return next((promotion.run for promotion in self.promotions(last=1)), None)
+
+    def run_in_use(self) -> Run | None:
+        """That run itself."""
+        promoted = self.promoted()
+        return self.run(promoted) if promoted else None
+
+    def verdict(self, run: str) -> Verdict | None:
+        """A run's verdict, if it has been judged."""
+        return self.load(Verdict, f"runs/{run}/verdict.json")
 
     def promote(self, run: str, replacing: str | None, reason: str) -> bool:
         """Make `run` the model in use. False if `replacing` no longer is."""

@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from shardmill.audit.run import audit_version, review_run
+from shardmill.audit.run import Review, audit_version, review_run
 from shardmill.evaluation.runs import FinishedRun
 from shardmill.ingest.publish import Version
 from shardmill.orchestration.dashboard import show
 from shardmill.orchestration.decorators import task
 from shardmill.schema.settings import Config
-from shardmill.storage.runs import Verdict
 
 
 @task("audit")
@@ -20,10 +19,9 @@ def audit(config: Config, version: Version | None = None) -> dict[str, Any]:
 
 
 @task("audit the new records")
-def audit_new_records(finished: FinishedRun, verdict: Verdict) -> dict[str, Any] | None:
-    """Name the suspect labels among a judged run's new records, and measure the drift of their features."""
-    report = review_run(finished, verdict)
-    if report is None:
-        return None
-    show(finished.dataset.name, "new-records", lambda: report.sections)
-    return report.result
+def audit_new_records(finished: FinishedRun) -> Review:
+    """Name the suspect labels among a run's new records, and measure the drift of their features."""
+    review = review_run(finished)
+    if report := review.report:
+        show(finished.dataset.name, "new-records", lambda: report.sections)
+    return review

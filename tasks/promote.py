@@ -1,5 +1,6 @@
 """The tasks that put a model into use."""
 
+from shardmill.audit.run import Review, review_run
 from shardmill.evaluation.promotion import promote_if_first, promote_if_no_worse
 from shardmill.evaluation.runs import FinishedRun
 from shardmill.evaluation.verdict_report import verdict_section
@@ -11,10 +12,14 @@ from shardmill.storage.runs import Verdict
 
 
 @task("promote")
-def promote(finished: FinishedRun) -> Verdict:
-    """Score the run's model and the one in use on the same records, and promote it if it is no worse."""
+def promote(finished: FinishedRun, accept: bool = False, review: Review | None = None) -> Verdict:
+    """Score the run's model and the one in use on the same records, and promote it if it is no worse.
+
+    It waits if its new labels look wrong, unless `accept` takes them as meant. `review` is their audit, if made.
+    """
+    review = review or review_run(finished)
     with announcing(finished.dataset, "promotions"):
-        verdict = promote_if_no_worse(finished)
+        verdict = promote_if_no_worse(finished, review.suspicions, accept)
     send_owed_events(finished.dataset)
     show(finished.dataset.name, "verdict", lambda: [verdict_section(verdict, finished.run)])
     show_models(finished.dataset)

@@ -32,6 +32,16 @@ class DataError(ShardmillError):
     code = "data"
 
 
+class ChangeError(DataError):
+    """What has arrived is unlike the last version, so a person must mend or accept it.
+
+    Its arguments are the message, that version's number, and the key of each change.
+    """
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 class DamageError(ShardmillError):
     """A stored file is not what was written."""
 

@@ -1,11 +1,13 @@
 """Intervals and the automatic tolerance, by simulation."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from support.predictions import classified, noisy_probabilities, regressed
 
 from shardmill.evaluation.chance import interval
-from shardmill.evaluation.comparison import compare
+from shardmill.evaluation.comparison import RISK_IN_SETS, Terms, compare
 from shardmill.targets.classes import Classes
 from shardmill.versions.slices import Slice
 
@@ -29,6 +31,17 @@ def test_an_interval_holds_the_true_score_in_about_95_of_100_samples_and_is_no_w
     assert np.mean(highs - lows) == pytest.approx(2 * 1.96 * spread, rel=0.3)
 
 
+def test_an_interval_holds_where_whole_groups_are_right_or_wrong_together():
+    rng, groups, held = np.random.default_rng(0), np.repeat(np.arange(12), 40), {True: 0, False: 0}
+    for _ in range(60):
+        labels, right = rng.integers(2, size=480), rng.random(480) < rng.uniform(0.5, 1, 12)[groups]
+        sample = classified(labels, np.eye(2)[np.where(right, labels, 1 - labels)])
+        for grouped in held:
+            low, high = interval(replace(sample, groups=groups if grouped else None), "accuracy")
+            held[grouped] += low <= 0.75 <= high
+    assert (held[True] >= 54, held[False] <= 45) == (True, True), held
+
+
 def test_a_perfect_score_on_a_few_records_is_not_given_as_certain():
     labels = np.arange(10) % 2
     perfect = classified(labels, np.eye(2)[labels])
@@ -38,7 +51,8 @@ def test_a_perfect_score_on_a_few_records_is_not_given_as_certain():
 
 def refused(candidate, promoted, metric, earlier, slices=()):
     sets = {"test": np.ones(len(earlier), bool), "earlier test": earlier}
-    return any(found.is_worse for found in compare(candidate, promoted, sets, slices, metric, "auto"))
+    terms = Terms(metric, "auto", slices=slices)
+    return any(found.is_worse for found in compare(candidate, promoted, sets, sets["test"], terms, RISK_IN_SETS))
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "balanced_accuracy", pytest.param("roc_auc", marks=pytest.mark.slow)])

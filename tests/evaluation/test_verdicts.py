@@ -7,6 +7,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from support.data import numbered_images, write, write_idx, write_photos
 
@@ -40,10 +41,10 @@ def headings(run):
     return re.findall(r"<h2>(.*?)</h2>", Path(run["report"]).read_text())
 
 
-def test_a_model_that_catches_a_rare_class_replaces_one_that_does_not_and_never_the_reverse(mill, tmp_path):
+def test_a_rare_class_gets_true_probabilities_and_is_answered_all_the_same(mill, tmp_path):
     rng = np.random.default_rng(0)
     fraud = rng.random(6000) < 0.012
-    amounts = rng.normal(size=6000) + 1.6 * fraud
+    amounts = rng.normal(size=6000) + 2 * fraud
     source = table(
         tmp_path,
         [
@@ -51,34 +52,47 @@ def test_a_model_that_catches_a_rare_class_replaces_one_that_does_not_and_never_
             for x, is_fraud in zip(amounts, fraud.tolist(), strict=True)
         ],
     )
-    settings = QUICK | {"split__test": 0.3, "train__epochs": 2}
+    settings = QUICK | {"split__test": 0.3, "train__epochs": 3}
 
-    blind = mill.retrain(source, train__class_weights={"fraud": 0.01}, **settings)
-    assert (blind["verdict"]["metric"], codes(blind["train"])) == ("balanced_accuracy", ["no_better_than_guess"])
-    useful = mill.retrain(source, train__class_weights="balanced", **settings)
-    found = useful["train"]["metrics"]["test"]
-    assert useful["promoted"]
-    assert found["accuracy"] < blind["train"]["metrics"]["test"]["accuracy"]
-    assert "go by balanced_accuracy, since the classes are far from balanced" in " ".join(useful["train"]["notes"])
-    history = json.loads(Path(useful["train"]["model"]).with_name("run.json").read_text())["history"]
-    best = max(epoch["validation_balanced_accuracy"] for epoch in history)
-    assert useful["train"]["metrics"]["validation"]["balanced_accuracy"] == best
+    result = mill.retrain(source, **settings)
+    run, found = result["train"], result["train"]["metrics"]["test"]
+    assert "goes by average_precision, since the classes are far from balanced" in " ".join(run["notes"])
+    history = json.loads(Path(run["model"]).with_name("run.json").read_text())["history"]
+    assert run["best_epoch"] == 1 + np.argmin([epoch["validation_loss"] for epoch in history])
 
     records = list(mill.open().records("test"))
-    outputs = keras.saving.load_model(useful["train"]["model"])({"x": np.array([record["x"] for record in records])})
-    labels, outputs = np.array([record["label"] for record in records]), np.asarray(outputs)
-    assert found["balanced_accuracy"] == pytest.approx(balanced_accuracy_score(labels, outputs.argmax(axis=1)))
-    assert found["roc_auc"] == pytest.approx(roc_auc_score(labels == 0, outputs[:, 0]), abs=1e-4)
-    assert all(low < found[name] < high for name, (low, high) in useful["train"]["intervals"]["test"].items())
-    shown = headings(useful["train"])
+    inputs, labels = np.float32([record["x"] for record in records]), np.array([record["label"] for record in records])
+    outputs = np.asarray(keras.saving.load_model(run["model"])({"x": inputs}))[:, 0]
+    assert outputs.mean() == pytest.approx(fraud.mean(), rel=0.3)
+    assert (run["positive_class"], run["threshold"] < 0.3, found["accuracy"] > 0.95) == ("fraud", True, True)
+    answers = np.where(outputs >= run["threshold"], "fraud", "ok").tolist()
+    assert found["balanced_accuracy"] == pytest.approx(
+        balanced_accuracy_score(labels == 0, outputs >= run["threshold"])
+    )
+    assert (found["balanced_accuracy"] > 0.55, found["roc_auc"]) == (
+        True,
+        pytest.approx(roc_auc_score(labels == 0, outputs), abs=1e-4),
+    )
+    served = tf.saved_model.load(run["saved_model"]).signatures["serving_default"](x=inputs)["class_name"]
+    assert (
+        [name.decode() for name in served.numpy()]
+        == [one["class"] for one in mill.predict(split="test")["predictions"]]
+        == answers
+    )
+    eager = mill.predict(split="test", threshold=0.01)["predictions"]
+    assert [one["class"] == "fraud" for one in eager] == (outputs >= 0.01).tolist()
+    assert all(low < found[name] < high for name, (low, high) in run["intervals"]["test"].items())
+    shown = headings(run)
     assert shown[0] == "Verdict: promoted"
     assert {"ROC and precision-recall curves", "Calibration", "What each threshold catches and flags"} <= set(shown)
 
-    again = {"train__class_weights": {"fraud": 0.02}, **settings}
-    assert not mill.retrain(source, **again)["promoted"]
-    lenient = mill.retrain(source, retrain__tolerance=1, **again)
-    assert (lenient["promoted"], "replaces no other" in lenient["reason"]) == (False, True)
-    assert headings(lenient["train"])[:2] == ["Warnings", "Verdict: not promoted"]
+    blind = mill.retrain(source, train__threshold=0.999, retrain__metric="balanced_accuracy", retrain__tolerance=1)
+    assert (blind["train"]["threshold"], blind["promoted"], "replaces no other" in blind["reason"]) == (
+        0.999,
+        False,
+        True,
+    )
+    assert headings(blind["train"])[:2] == ["Warnings", "Verdict: not promoted"]
 
 
 def payments(month, frauds_until=28):
@@ -100,26 +114,24 @@ def test_three_months_of_a_rare_class_split_by_time_end_with_a_useful_model_in_u
     for month in (1, 2, 3):
         write(tmp_path / f"pay/{month}.csv", payments(month))
         result = mill.cli("retrain", "--direct")
-    assert (result["verdict"]["metric"], codes(result["train"])) == ("balanced_accuracy", [])
+    assert (result["verdict"]["metric"], codes(result["train"])) == ("average_precision", [])
 
-    dataset, run = Store(mill.store).run("d")
-    model = keras.saving.load_model(dataset.run_folder(run.run).url("model.keras"))
-    next_month = [line.split(",") for line in payments(4).splitlines()[1:]]
-    guesses = np.asarray(model({"x": np.array([float(x) for _, x, _ in next_month])})).argmax(axis=1)
-    assert balanced_accuracy_score([y for *_, y in next_month], np.array(mill.open().classes)[guesses]) > 0.75
+    answers = mill.predict(write(tmp_path / "next.csv", payments(4)))["predictions"]
+    labels = [line.split(",")[2] for line in payments(4).splitlines()[1:]]
+    assert balanced_accuracy_score(labels, [one["class"] for one in answers]) > 0.6
 
 
-def test_a_rare_class_is_weighed_unasked_and_a_validation_split_without_it_picks_no_epoch(mill, tmp_path):
+def test_class_weights_move_the_answers_and_a_validation_split_without_the_rare_class_picks_no_epoch(mill, tmp_path):
     def flagged(**more):
         run = mill.run(source, split__time="day", **QUICK, **more)
-        used = json.loads(Path(run["model"]).with_name("config.json").read_text())["train"]["class_weights"]
-        outputs = np.asarray(keras.saving.load_model(run["model"])({"x": np.array([-1.0, 1.8])}))
         assert (run["best_epoch"], "cannot tell the best epoch" in " ".join(run["notes"])) == (4, True)
-        return used, [mill.open().classes[at] for at in outputs.argmax(axis=1)]
+        answers = mill.predict(write(tmp_path / "new.csv", "x\n-1.0\n1.8\n"), model=run["run"])["predictions"]
+        assert answers[1]["probabilities"]["fraud"] < 0.2
+        return [one["class"] for one in answers]
 
     source = write(tmp_path / "t.csv", payments(1, frauds_until=20))
-    assert flagged() == ("balanced", ["ok", "fraud"])
-    assert flagged(train__class_weights={}) == ({}, ["ok", "ok"])
+    assert flagged() == flagged(train__class_weights="balanced") == ["ok", "fraud"]
+    assert flagged(train__class_weights={"fraud": 2}) == ["ok", "ok"]
 
 
 def test_an_older_version_is_not_scored_on_what_a_later_one_trained_on(mill, tmp_path):

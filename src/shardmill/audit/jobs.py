@@ -29,8 +29,7 @@ class AuditJob:
 
     def run_to_share_with(self) -> Run | None:
         """The promoted run, if it has kept features and the settings ask for no others."""
-        promoted = None if self.config.train.image_size else self.dataset.promoted()
-        run = self.dataset.run(promoted) if promoted else None
+        run = None if self.config.train.image_size else self.dataset.run_in_use()
         return run if run and run.features and self.backbone in (None, run.model) else None
 
 

@@ -18,6 +18,7 @@ FEWEST_IN_A_CLASS = 5
 _FOLDS, _FEWEST_LEARNT, _MOST_LEARNT, _ROWS_AT_ONCE = 5, 20, 50_000, 10_000
 _MOST_CLASSES_FOR_TREES = 100
 _TREES = {"n_estimators": 100, "min_samples_leaf": 3, "max_leaf_nodes": 2000, "random_state": 0}
+_MANY_MORE, _BEYOND_CHANCE = 0.1, 3.5  # A share of the new labels, and standard deviations.
 _WILD = 5  # An error of so many usual ones has the score 0.5.
 
 
@@ -31,7 +32,8 @@ class Fold(NamedTuple):
 class Suspects(NamedTuple):
     """Rows whose labels look wrong, the likeliest first, with the labels that they seem to have and scores from 0 to 1.
 
-    `judged` counts the records that were looked at, and `skill` says in words how well the models did on them.
+    `judged` counts the records that were looked at, and `skill` says in words how well the models did on them. If
+    new labels were judged against old ones, `usual` has the old rows that were judged too, and which were suspect.
     """
 
     rows: np.ndarray
@@ -39,6 +41,7 @@ class Suspects(NamedTuple):
     scores: np.ndarray
     judged: int
     skill: str
+    usual: tuple[np.ndarray, np.ndarray] | None = None
 
 
 class Judge(ABC):
@@ -73,7 +76,19 @@ class Judge(ABC):
         if isinstance(found, str):
             return found
         kept = np.isin(found.rows, new)
-        return Suspects(found.rows[kept], found.suggested[kept], found.scores[kept], len(new), found.skill)
+        usual = old[aside], np.isin(old[aside], found.rows)
+        return Suspects(found.rows[kept], found.suggested[kept], found.scores[kept], len(new), found.skill, usual)
+
+    def are_too_many(self, found: Suspects, rows: np.ndarray) -> bool:
+        """Whether far more of these new rows are suspect than of old ones of the same classes. Some always are."""
+        assert found.usual
+        (old, was_suspect), size = found.usual, self.strata.max() + 1
+        seen, new = (np.bincount(self.strata[some], minlength=size) for some in (old, rows))
+        overall = (was_suspect.sum() + 1) / (len(old) + 2)
+        rates = (np.bincount(self.strata[old], was_suspect, size) + 2 * overall) / (seen + 2)
+        excess = np.isin(rows, found.rows).sum() - rates @ new
+        deviation = np.sqrt((new * rates * (1 - rates) * (1 + new / (seen + 2))).sum())
+        return bool(excess >= max(3, _MANY_MORE * len(rows), _BEYOND_CHANCE * deviation))
 
     def _in_common_strata(self, rows: np.ndarray, among: np.ndarray, least: int = FEWEST_IN_A_CLASS) -> np.ndarray:
         counts = np.bincount(self.strata[among], minlength=self.strata.max(initial=0) + 1)

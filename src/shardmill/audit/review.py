@@ -13,13 +13,13 @@ from shardmill.audit.measure import Wanted, vectors_of
 from shardmill.audit.records import VersionRecords, sampled
 from shardmill.audit.report import write_report
 from shardmill.audit.vectors import Vectors
+from shardmill.records.stretches import differing
 from shardmill.schema.notice import Notice
 from shardmill.sources.parts import some_of
 from shardmill.versions.diff import compare_versions
 
 _MOST_OLD, _MOST_NEW = 5000, 20_000
 _FEWEST_COMPARED, _MOST_COMPARED, _FOLDS = 20, 600, 3
-_MANY_SUSPECTS = 0.2
 
 
 class FeatureDrift(NamedTuple):
@@ -34,7 +34,8 @@ def review(job: AuditJob, since: int) -> Report | None:
     dataset, manifest, findings = job.dataset, job.manifest, Findings()
     both = compare_versions((dataset, dataset.manifest(since)), (dataset, manifest))
     records = VersionRecords(dataset.folder, manifest, both.new)
-    arrived = ((both.matched < 0) | both.changed) & records.labelled
+    is_row = both.sure & ~differing(both.old.identity, both.matched, both.new.identity)  # Only some cells differ.
+    arrived = (~both.sure | (both.changed & ~is_row)) & records.labelled
     fresh = arrived | (both.relabelled & records.labelled)
     if not fresh.any():
         return None
@@ -44,15 +45,18 @@ def review(job: AuditJob, since: int) -> Report | None:
     old, new = np.flatnonzero(~fresh[rows]), np.flatnonzero(fresh[rows])
     vectors = vectors_of(Wanted(records, rows, job.config.train, job.features, compared=True))
 
-    reason, strata = why_no_judge(records), np.zeros(len(rows), int)
+    reason, strata, too_many = why_no_judge(records), np.zeros(len(rows), int), False
     if reason or isinstance(vectors, str):
         list_suspects(reason or str(vectors), records, rows, len(new), findings)
     else:
         judge = JUDGES[records.target.task](vectors, records.index.label[rows])
-        list_suspects(judge.against(old, new), records, rows, len(new), findings)
-        strata = judge.strata
+        found, strata = judge.against(old, new), judge.strata
+        list_suspects(found, records, rows, len(new), findings)
+        # Where a row's cells and its label have both changed, it is a later state of the same thing.
+        counted = new[~(both.changed & is_row)[rows[new]]]
+        too_many = not isinstance(found, str) and judge.are_too_many(found, counted)
     findings.entries = records.entries(np.array(findings.rows))
-    if len(findings.suspects) >= max(3, _MANY_SUSPECTS * len(new)):
+    if too_many:
         named = some_of([findings.entries[one.row].source for one in findings.suspects])
         message = f"{findings.counts['suspect_labels']:,} of {len(new):,} new labels look wrong: {named}."
         findings.warnings.append(Notice(code="suspect_labels", message=message))

@@ -1,11 +1,15 @@
 """Have a version audited, from outside the processes that do the work."""
 
+from typing import Any
+
 import attrs
 
 from shardmill.audit import jobs
 from shardmill.audit.jobs import AuditJob, Report
 from shardmill.audit.kept import is_complete
+from shardmill.config.load import changed
 from shardmill.config.resolve import dataset_name, located, open_store
+from shardmill.evaluation.fairness import trusted_version
 from shardmill.evaluation.runs import FinishedRun
 from shardmill.execution.pools import in_training_process, on_worker
 from shardmill.execution.progress import log
@@ -13,7 +17,6 @@ from shardmill.modalities.registry import modality_of
 from shardmill.models.image_defaults import holds_photos
 from shardmill.schema.settings import Config
 from shardmill.storage.leases import leased
-from shardmill.storage.runs import Verdict
 
 
 def audit_version(config: Config) -> Report:
@@ -27,22 +30,41 @@ def audit_version(config: Config) -> Report:
     return attrs.evolve(report, result=report.result | {"embedded": embedded})
 
 
-def review_run(finished: FinishedRun, verdict: Verdict) -> Report | None:
-    """Audit the records that a run has and the model that it was judged against had not, if there are any.
+@attrs.frozen
+class Review:
+    """The audit of a run's new records, if there were any and it could be made."""
 
-    It is advice beside a verdict that already stands, so whatever goes wrong in it is only a warning.
+    report: Report | None = None
+
+    @property
+    def result(self) -> dict[str, Any] | None:
+        """What a retrain's JSON has of it."""
+        return self.report.result if self.report else None
+
+    @property
+    def suspicions(self) -> list[str]:
+        """Those of its findings that count in the verdict."""
+        warnings = self.report.result["warnings"] if self.report else ()
+        return [warning["message"] for warning in warnings if warning["code"] == "suspect_labels"]
+
+
+def review_run(finished: FinishedRun) -> Review:
+    """Audit the records that a run has, and that have come since the labels were last trusted.
+
+    The verdict has checks of its own, so a fault in this one is only a warning.
     """
-    dataset, manifest = finished.dataset, finished.manifest
+    dataset, manifest, run = finished.dataset, finished.manifest, finished.run
     try:
-        against = dataset.run(verdict.against) if verdict.against else None
-        since = against.version if against else manifest.parent
+        in_use = dataset.run_in_use() if finished.leads else None
+        since = trusted_version(dataset, manifest, in_use) if in_use and in_use.run != run.run else manifest.parent
         if since is None or since >= manifest.version or since not in dataset.versions():
-            return None
+            return Review()
+        config = changed(finished.config, {"train.exclude": [*finished.config.train.exclude, *run.new_leaks]})
         with leased(dataset, "read", manifest.version):
-            return on_worker(jobs.review, AuditJob(dataset, manifest, finished.config, finished.run.features), since)
+            return Review(on_worker(jobs.review, AuditJob(dataset, manifest, config, run.features), since))
     except Exception as error:
         log.warning("The new records of %s could not be audited: %s", manifest.reference, error)
-        return None
+        return Review()
 
 
 def _with_features(job: AuditJob) -> tuple[AuditJob, int]:

@@ -17,7 +17,7 @@ from shardmill.schema.settings import Config
 _MOST_COLUMNS = 8
 
 
-def dry_run(config: Config, options: Options) -> None:
+def dry_run(config: Config, options: Options, accept: bool) -> None:
     """Read the source, and print what an ingest would make of it. A later ingest uses what was read."""
     run_without_prefect()
     from shardmill.flows.ingest import plan_only
@@ -26,7 +26,7 @@ def dry_run(config: Config, options: Options) -> None:
     with (
         on_terminal(),
         child_processes(config.ingest.workers),
-        plan_only(changed(config, {"ingest.cluster": None})) as plan,
+        plan_only(changed(config, {"ingest.cluster": None}), accept) as plan,
     ):
         samples = sample_records(plan)
     features = plan.draft.layout.body[:_MOST_COLUMNS]

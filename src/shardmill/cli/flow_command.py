@@ -32,6 +32,7 @@ def run_flow(
     options: Options,
     summary: Callable[[dict[str, Any]], list[str]],
     then: Callable[[dict[str, Any]], dict[str, Any]] = dict,
+    accept: bool = False,
 ) -> None:
     """Run the flow of that name, and print what `then` makes of its result."""
     from shardmill.execution.forked import can_fork
@@ -54,7 +55,7 @@ def run_flow(
         flow = getattr(importlib.import_module("shardmill.flows"), name)
         if forks:
             pools.workers.start(pools.workers.size if first_version else _EARLY_WORKERS, fork=True)
-        result = flow(config)
+        result = flow(config, accept=True) if accept else flow(config)
     hint = f"To open the dashboard: {_this_program()} ui"
     options.print(then(result), summary if options.direct else lambda result: with_hint(summary(result), hint))
 

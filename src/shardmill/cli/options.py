@@ -53,6 +53,7 @@ _ALWAYS = [
     click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else."),
     click.option("--debug", is_flag=True, help="Show tracebacks, and the libraries' own output."),
 ]
+accept_option = click.option("--accept", is_flag=True, help="Take the change that stopped the last run as meant.")
 
 
 @dataclass(frozen=True)

@@ -31,11 +31,11 @@ def recipe(result: Result) -> list[str]:
 
     if not result.get("recipe"):
         return []
-    return ["", *Recipe(read=result["recipe"], label=result.get("label")).as_toml().split("\n")]
+    return ["", *Recipe(read=result["recipe"], label=result.get("label"), id=result.get("id")).as_toml().split("\n")]
 
 
 def _recipe_in_brief(result: Result) -> list[str]:
-    """A line for each entry, and one for the label."""
+    """A line for each entry, and one each for the label and the id."""
     lines: list[str] = []
     for entry in result.get("recipe") or ():
         files = entry.get("files") or f"the files in the column {entry.get('name', entry['as'])}"
@@ -43,7 +43,8 @@ def _recipe_in_brief(result: Result) -> list[str]:
         patterns = shortened(files if isinstance(files, str) else ", ".join(files), 70)
         cut = f", cut as {entry['line']!r}" if "line" in entry else ""
         lines.append(f"  {'' if lines else 'Recipe':<11}{patterns} as {entry['as']}{named}{cut}")
-    return lines + ([f"  Label      {result['label']}"] if result.get("label") not in (None, "label") else [])
+    lines += [f"  Label      {result['label']}"] if result.get("label") not in (None, "label") else []
+    return lines + ([f"  Id         {result['id']}"] if result.get("id") else [])
 
 
 def recipe_change(result: Result) -> list[str]:
@@ -70,6 +71,7 @@ def _version(result: Result) -> list[str]:
         f"  Task       {result['task'] or 'none: there are no labels'}",
         *([f"  Classes    {len(classes):,}: {shortened(', '.join(classes), 90)}"] if classes else []),
     ]
+    lines += [f"  Accepted   {change}" for change in result["accepted"]]
     rejected = result["rejected"]
     if rejected["count"] or result["skipped"] or result["dropped"]:
         lines.append(
@@ -110,6 +112,8 @@ def _score(result: Result, in_full: bool = False) -> str:
         return "not measured"
     metric = result["metric"]
     text = f"{split} {metric} {_number(metrics[split][metric])}"
+    if (scored := result["scored"].get(split)) and scored["too_few"]:
+        return f"{text}, on {scored['records']:,} records: too few to tell"
     if not in_full:
         return text
     if interval := result["intervals"].get(split, {}).get(metric):
@@ -137,6 +141,7 @@ def _run(result: Result) -> list[str]:
         f"  Trained    {result['architecture']} on the {result['device']}, {result['epochs']} epochs",
         *(f"  {'' if at else 'Settings':<11}{line}" for at, line in enumerate(settings or ["the defaults"])),
         f"  Result     {_score(result, in_full=True)}",
+        *([f"  Threshold  {result['threshold']:g}, for {result['positive_class']}"] if result["threshold"] else []),
         f"  Model      {result['model']}",
         f"  Report     {result['report']}",
     ]
@@ -154,6 +159,7 @@ def both(result: Result) -> list[str]:
         outcome = (
             "Nothing to train." if result["train"] is None else "Promoted." if result["promoted"] else "Not promoted."
         )
+        outcome = "Not promoted: it waits for you." if result["waits"] else outcome
         lines.append(f"{outcome} {result['reason']}")
     if (new := result.get("audit")) and new["suspect_labels"]:
         lines += [f"Of {new['new_records']:,} new records, {new['counts']['suspect_labels']:,} have suspect labels:"]

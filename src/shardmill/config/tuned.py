@@ -84,6 +84,5 @@ def from_run(dataset: DatasetStore, run: Run, config: Config, overruled: Collect
 def from_model_in_use(config: Config) -> Inherited:
     """What a retrain takes over: all that was chosen for the model in use, and that `config` leaves unset."""
     dataset = open_store(config).dataset(dataset_name(config).partition("@")[0])
-    promoted = dataset.promoted()
-    run = dataset.run(promoted) if promoted else None
+    run = dataset.run_in_use()
     return from_run(dataset, run, config, given(config)) if run else Inherited()

@@ -1,50 +1,25 @@
-"""Two models' scores on the same records, and which records are fair to both."""
+"""Two models' scores on the same records, and how far the candidate may fall behind."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
-from shardmill.evaluation.chance import gap_by_chance
-from shardmill.schema.splits import SPLITS, TRAIN
-from shardmill.storage.manifest import Manifest
+from shardmill.evaluation.chance import are_too_few, gap_by_chance, interval
 from shardmill.storage.runs import Run
-from shardmill.storage.store import DatasetStore
-from shardmill.targets.predictions import Predictions, lead
-from shardmill.training.held_out import HeldOut
-from shardmill.versions.diff import compare_versions
-from shardmill.versions.history import load_history, unseen
+from shardmill.targets.predictions import LOWER_IS_BETTER, Predictions, lead
 from shardmill.versions.slices import Slice
 
-# How often an equally good candidate may be refused: over all whole sets, and over all slices.
-_RISK_IN_SETS, _RISK_IN_SLICES = 0.04, 0.02
+# How often an equally good candidate may be refused: over the sets of the model in use, for each earlier model,
+# and over all slices.
+RISK_IN_SETS, RISK_FOR_AN_EARLIER, _RISK_IN_SLICES = 0.04, 0.01, 0.02
+# Two trainings on the same records differ by about so much, which a large test split would show as a true gap.
+_SEEDS_GAP, _SEEDS_SHARE = 0.005, 0.01
+_LOSS_GAP, _LOSS_SHARE = 0.02, 0.05
 
-
-class FairRecords(NamedTuple):
-    """Masks over a split: the records that neither model trained on, and of those the ones with a label from before.
-
-    A mislabelled batch reaches the test split too, and there rewards the model that learnt the wrong labels. The
-    `familiar` records were in the promoted model's version with the label that they have now, so they do not.
-    """
-
-    unseen: np.ndarray
-    familiar: np.ndarray
-
-
-def fair_records(dataset: DatasetStore, manifest: Manifest, held: HeldOut, promoted: Run) -> FairRecords:
-    """Narrow the candidate's held-out records to those that the promoted model can be scored on too."""
-    its_version, since = dataset.manifest(promoted.version), promoted.trained_since
-    both = compare_versions((dataset, its_version), (dataset, manifest))
-    rows = np.flatnonzero(both.new.split == SPLITS.index(held.split))
-    matched = both.matched[rows]
-    # The history knows contents. The match also knows a record that was edited since it was trained on.
-    edited_since = (matched >= 0) & (both.old.split[matched] == TRAIN)
-    fair = held.usable & unseen(dataset, manifest, held.split, since) & ~edited_since
-    if promoted.version > manifest.version:  # Only the later history knows what happened in between.
-        fair &= load_history(dataset, its_version).last_trained(both.new.identity[rows]) < since
-    return FairRecords(fair, fair & (matched >= 0) & ~both.relabelled[rows])
+Tolerance = float | Literal["auto"]
 
 
 @dataclass(frozen=True)
@@ -60,43 +35,87 @@ class Comparison:
     tolerance: float
 
     @property
-    def is_worse(self) -> bool:
-        """False where either model has no score."""
-        return lead(self.metric, self.candidate, self.promoted) < -self.tolerance - 1e-9
+    def lead(self) -> float:
+        """How much better the candidate is. It is NaN where either model has no score."""
+        return lead(self.metric, self.candidate, self.promoted)
 
-    def describe(self) -> str:
-        """The reason for a refusal."""
+    @property
+    def is_worse(self) -> bool:
+        """Beyond the tolerance."""
+        return self.lead < -self.tolerance - 1e-9
+
+    @property
+    def is_better(self) -> bool:
+        """Beyond the tolerance too."""
+        return self.lead > self.tolerance + 1e-9
+
+    def __str__(self) -> str:
         where = f" whose {self.slice.column} is {self.slice.value}" if self.slice else ""
-        return f"Worse on the {self.on} records{where}: {self.metric} {self.candidate:.4g} against {self.promoted:.4g}."
+        name, _, model = self.on.partition(" of ")
+        records = f"{name} records{where}" + (f" of {model}, an earlier model" if model else "")
+        return f"on the {records}: {self.metric} {self.candidate:.4g} against {self.promoted:.4g}"
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a candidate is compared by. The loss is a `witness` where it shows a gap sooner than the metric does."""
+
+    metric: str
+    tolerance: Tolerance
+    witness: bool = False
+    slices: Sequence[Slice] = ()
 
 
 def compare(
     candidate: Predictions,
-    promoted: Predictions,
+    other: Predictions,
     sets: Mapping[str, np.ndarray],
-    slices: Sequence[Slice],
-    metric: str,
-    tolerance: float | Literal["auto"],
+    pool: np.ndarray,
+    terms: Terms,
+    risk: float,
 ) -> list[Comparison]:
-    """A comparison on each set of records that has any, then on each slice of each.
-
-    The sets are masks, by name, and the first holds all the others.
-    """
+    """A comparison on each set of records that has any, then on each slice of each. The `pool` holds all the sets."""
     filled = {on: members for on, members in sets.items() if members.any()}
-    first = next(iter(filled.values()))
+    first = next(iter(filled.values()), None)
 
-    def compared(on: str, members: np.ndarray, part: Slice | None, risk: float) -> Comparison:
-        by = part.metric if part else metric
-        rows = promoted.filled_out(by, members, pool=first)
-        ours, theirs = candidate.among(rows), promoted.among(rows)
+    def compared(on: str, members: np.ndarray, by: str, risk: float, part: Slice | None = None) -> Comparison:
+        rows = other.filled_out(by, members, pool)
+        ours, theirs = candidate.among(rows), other.among(rows)
+        ours = ours.within_classes_of(theirs) if on.startswith("earlier") else ours
         scores = ours.score(by), theirs.score(by)
-        if tolerance != "auto":
-            allowed = float(tolerance)
+        if terms.tolerance != "auto":
+            allowed = float(terms.tolerance)
+        elif not all(map(math.isfinite, scores)):
+            allowed = math.nan
+        elif members is pool and are_too_few(ours):
+            allowed = 0  # Chance would explain any gap.
         else:
-            allowed = gap_by_chance(ours, theirs, by, risk) if all(map(math.isfinite, scores)) else math.nan
+            allowed = max(gap_by_chance(ours, theirs, by, risk), _between_seeds(by, scores[1], by != terms.metric))
         return Comparison(on, part, int(members.sum()), by, candidate=scores[0], promoted=scores[1], tolerance=allowed)
 
     distinct = {on: members for on, members in filled.items() if members is first or (members != first).any()}
-    parts = [(on, part) for on, members in distinct.items() for part in slices if (members & part.members).any()]
-    whole = [compared(on, members, None, _RISK_IN_SETS / len(distinct)) for on, members in filled.items()]
-    return whole + [compared(on, filled[on] & part.members, part, _RISK_IN_SLICES / len(parts)) for on, part in parts]
+    found = [compared(on, members, terms.metric, risk / len(distinct)) for on, members in filled.items()]
+    unclear = [one.on for one in found if terms.witness and one.on in distinct and not one.is_better]
+    found += [compared(on, filled[on], "loss", risk / len(distinct)) for on in unclear]
+    parts = [(on, part) for on, members in distinct.items() for part in terms.slices if (members & part.members).any()]
+    risk = _RISK_IN_SLICES / max(1, len(parts))
+    return found + [compared(on, filled[on] & part.members, part.metric, risk, part) for on, part in parts]
+
+
+def against_own_score(on: str, ours: Predictions, theirs: Predictions, run: Run, terms: Terms) -> Comparison:
+    """For records that the other model may have trained on: it gets no better a score than it had on its own."""
+    metric, split = terms.metric, "test" if "test" in run.metrics else "validation"
+    score, recorded = theirs.score(metric), run.metrics.get(split, {}).get(metric)
+    if recorded is None or not lead(metric, score, recorded) > 0:
+        pool = np.ones(len(ours), bool)
+        return compare(ours, theirs, {on: pool}, pool, Terms(metric, terms.tolerance), RISK_IN_SETS)[0]
+    spans = filter(None, [interval(ours, metric), run.intervals.get(split, {}).get(metric)])
+    by_chance = math.hypot(*((high - low) / 2 for low, high in spans)) * 0.9  # From 2.5% to 4% on one side.
+    allowed = by_chance if terms.tolerance == "auto" else float(terms.tolerance)
+    return Comparison(on, None, len(ours), metric, ours.score(metric), recorded, allowed)
+
+
+def _between_seeds(metric: str, score: float, as_witness: bool) -> float:
+    if metric == "loss" and as_witness:
+        return max(_LOSS_GAP, _LOSS_SHARE * score)
+    return _SEEDS_SHARE * score if metric in LOWER_IS_BETTER else _SEEDS_GAP

@@ -25,7 +25,7 @@ def finish_run(trained: TrainedModel) -> RunReport:
     for notice in scores.warnings:
         log.warning("%s", notice.message)
     run = _record(trained, scores)
-    report = run_report(job, run, scores.reported)
+    report = run_report(job, run, scores.reported, trained.decision)
     job.claim.publish("report.html", render_html(f"{run.model} on {job.manifest.reference}", report.sections))
     job.claim.publish("metrics.json", json.dumps(run.metrics, indent=1).encode())
     job.claim.publish("config.json", json.dumps(_config_as_used(job), indent=1).encode())
@@ -35,7 +35,7 @@ def finish_run(trained: TrainedModel) -> RunReport:
 
 
 def _record(trained: TrainedModel, scores: RunScores) -> Run:
-    job, state = trained.job, trained.state
+    job, state, positive = trained.job, trained.state, trained.decision.positive
     libraries = {name: version(name) for name in (job.config.train.backend, "keras", "numpy")}
     return Run(
         run=job.run,
@@ -57,6 +57,10 @@ def _record(trained: TrainedModel, scores: RunScores) -> Run:
         features=state.features,
         embedded=trained.embedded,
         chosen=job.chosen,
+        best_by=job.best_by,
+        positive_class=None if positive is None else job.manifest.classes[positive],
+        threshold=trained.decision.threshold,
+        new_leaks=trained.new_leaks,
         history=state.history,
         libraries={"shardmill": __version__, "python": platform.python_version(), **libraries},
         notes=(*trained.notes, *(notice.message for notice in scores.warnings)),
@@ -67,5 +71,5 @@ def _record(trained: TrainedModel, scores: RunScores) -> Run:
 
 def _config_as_used(job: TrainingJob) -> dict[str, Any]:
     config = job.config.model_dump(mode="json", include={"name", "store", "train", "feed", "retrain"})
-    config["train"] |= job.recipe.as_settings() | {"class_weights": job.settings.class_weights}
+    config["train"] |= job.recipe.as_settings()
     return config | job.manifest.settings.model_dump(mode="json")

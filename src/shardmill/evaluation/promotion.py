@@ -1,6 +1,7 @@
 """Put a run's model into use."""
 
 import contextlib
+from collections.abc import Sequence
 
 from shardmill.errors import ConfigError, MissingError
 from shardmill.evaluation import jobs
@@ -34,7 +35,7 @@ def interrupted_verdict(dataset: DatasetStore, run: Run) -> Verdict | None:
     return pending if took_effect else None
 
 
-def promote_if_no_worse(finished: FinishedRun) -> Verdict:
+def promote_if_no_worse(finished: FinishedRun, suspicions: Sequence[str] = (), accept: bool = False) -> Verdict:
     """Judge a run against the model in use, promote it if it wins, and store the verdict, also in its report."""
     if not finished.leads:
         raise ConfigError(
@@ -48,7 +49,7 @@ def promote_if_no_worse(finished: FinishedRun) -> Verdict:
         )
 
     with leased(dataset, "read", manifest.version, run.run):
-        verdict = interrupted_verdict(dataset, run) or _judge_and_promote(finished, predict)
+        verdict = interrupted_verdict(dataset, run) or _judge_and_promote(finished, predict, suspicions, accept)
         folder = dataset.run_folder(run.run)
         with contextlib.suppress(MissingError):  # A report that a user has deleted is no reason to lose the verdict.
             folder.write("report.html", led_by(folder.read("report.html"), verdict_section(verdict, run)))
@@ -58,11 +59,11 @@ def promote_if_no_worse(finished: FinishedRun) -> Verdict:
     return verdict
 
 
-def _judge_and_promote(finished: FinishedRun, predict: Predict) -> Verdict:
+def _judge_and_promote(finished: FinishedRun, predict: Predict, suspicions: Sequence[str], accept: bool) -> Verdict:
     dataset, run = finished.dataset, finished.run.run
     while True:  # Until no other promotion gets in between.
         current = dataset.promoted()
-        verdict = judge(finished, dataset.run(current) if current else None, predict)
+        verdict = judge(finished, dataset.run(current) if current else None, predict, suspicions, accept)
         if not verdict.promoted or current == run:
             return verdict
         dataset.run_folder(run).write(_PENDING, verdict.to_bytes())

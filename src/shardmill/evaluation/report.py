@@ -1,14 +1,16 @@
 """The report on a run: how good the model is, and how far that figure can be trusted."""
 
+import math
 from dataclasses import dataclass
 
-from shardmill.evaluation.chance import interval
+from shardmill.evaluation.chance import are_too_few, interval
 from shardmill.evaluation.curves import learning_curves
 from shardmill.evaluation.mistakes import worst_mistakes
 from shardmill.evaluation.scores import ScoredSplit
 from shardmill.reports.sections import Block, Section, Table, Text, cell_text, warnings_section
+from shardmill.schema.decision import Decision
 from shardmill.storage.manifest import Manifest
-from shardmill.storage.runs import Run
+from shardmill.storage.runs import TOO_FEW, Run
 from shardmill.targets.registry import trainable_target_of
 from shardmill.training.jobs import TrainingJob
 from shardmill.versions.report import class_counts, samples
@@ -28,17 +30,16 @@ class RunReport:
         return [*self.figures, *self.pictures]
 
 
-def run_report(job: TrainingJob, run: Run, scored: ScoredSplit | None) -> RunReport:
+def run_report(job: TrainingJob, run: Run, scored: ScoredSplit | None, decision: Decision) -> RunReport:
     """The report, with its details from the split that is `scored`."""
     manifest = job.manifest
     figures = [warnings_section(run.warnings), _result(run, manifest, scored)]
     pictures = [Section("Learning curves", learning_curves(run))]
     if scored and scored.predictions.answered.all():
         figures.append(_by_slice(job, scored))
-        pictures += [
-            *trainable_target_of(manifest).report(scored.predictions, scored.held.split),
-            worst_mistakes(job, scored),
-        ]
+        target = trainable_target_of(manifest)
+        target.decision = decision
+        pictures += [*target.report(scored.predictions, scored.held.split), worst_mistakes(job, scored)]
     figures.append(_facts(run, manifest))
     pictures += [samples(job.dataset, manifest), class_counts(manifest)]
     return RunReport(*([section for section in part if section.blocks] for part in (figures, pictures)))
@@ -48,7 +49,9 @@ def _result(run: Run, manifest: Manifest, scored: ScoredSplit | None) -> Section
     blocks: list[Block] = []
     if scored:
         split, metric, baseline = scored.held.split, run.metric, run.metrics["baseline"]
-        if metric in run.intervals[split]:
+        if run.scored[split].too_few:
+            blocks.append(Text(f"The {split} split has {len(scored.predictions):,} records to score on: {TOO_FEW}."))
+        elif metric in run.intervals[split]:
             score, guess = cell_text(run.metrics[split][metric]), trainable_target_of(manifest).guess
             headline = (
                 f"The {split} {metric} is {score} on {len(scored.predictions):,} records "
@@ -78,18 +81,21 @@ def _by_slice(job: TrainingJob, scored: ScoredSplit) -> Section:
     for part in slices_of(job.dataset.folder, job.manifest, held.split, job.config.retrain.slices, job.metric.name):
         if len(some := scored.predictions.among(part.members[held.usable])):
             found = interval(some, part.metric)
-            score = some.score(part.metric) if found else None
-            rows.append((part.column, part.value, len(some), part.metric, score, _span(found)))
+            score = value if math.isfinite(value := some.score(part.metric)) else None
+            rows.append(
+                (part.column, part.value, len(some), part.metric, score, TOO_FEW if are_too_few(some) else _span(found))
+            )
     table = Table(["column", "value", "records", "metric", "score", "95% interval"], rows)
     return Section(f"Scores by slice of the {held.split} split", [table] if rows else [])
 
 
 def _facts(run: Run, manifest: Manifest) -> Section:
-    chosen_by = f", by its validation {run.metric}" if f"validation_{run.metric}" in run.history[0] else ""
+    chosen_by = f", by its validation {run.best_by}" if f"validation_{run.best_by}" in run.history[0] else ""
     rows = [
         ("dataset", f"{manifest.reference}, from {manifest.source}"),
         ("model", run.model),
         ("epochs", f"{run.epochs}, of which epoch {run.best_epoch} is kept{chosen_by}"),
+        *([("threshold", f"{run.positive_class} is answered from {run.threshold:g} on")] if run.threshold else []),
         ("device", run.device),
         ("seed", str(run.seed)),
         ("training time", f"{run.seconds:.0f} s, of which {run.input_wait:.0%} waiting for input"),

@@ -10,7 +10,7 @@ from shardmill.evaluation.runs import FinishedRun
 from shardmill.evaluation.verdict import judging_settings
 from shardmill.schema.settings import Config
 from shardmill.storage.manifest import Manifest
-from shardmill.storage.runs import RUN_ID, Run, Verdict
+from shardmill.storage.runs import RUN_ID, Run
 from shardmill.storage.store import DatasetStore
 from shardmill.training.metric import chosen_metric
 from shardmill.training.runs import run_name
@@ -24,21 +24,38 @@ class WorkLeft:
 
     idle: str | None = None
     unjudged: FinishedRun | None = None
+    waits: bool = False
 
 
-def work_left(asked: Config, inherited: Inherited | None = None) -> WorkLeft:
-    """See how far an earlier retrain came with the version that `asked` names."""
+def work_left(asked: Config, inherited: Inherited | None = None, accept: bool = False) -> WorkLeft:
+    """See how far an earlier retrain came with the version that `asked` names. To `accept` reopens a refusal."""
     config = inherited.within(asked) if inherited else asked
     dataset, manifest = open_store(config).version(dataset_name(config))
     chosen_metric(manifest, config.retrain)  # A wrong metric or slice is refused even where there is nothing to do.
     sliced_features(manifest, config.retrain.slices)
     if run := _promoted_as_asked(dataset, manifest, asked) or _trained_with(dataset, manifest, config):
-        if _is_judged(dataset, run, config):
+        if _is_judged(dataset, run, config, accept):
+            verdict = dataset.verdict(run.run)
+            if verdict and verdict.waits and not _was_promoted(dataset, run):
+                return WorkLeft(idle=f"{run.run} was judged before. {verdict.reason}", waits=True)
             return WorkLeft(idle=f"{manifest.reference} is already trained and judged.")
         return WorkLeft(unjudged=FinishedRun(dataset, manifest, run, config))
     if (new := _too_few_new_records(dataset, manifest, config)) is not None:
         return WorkLeft(idle=f"{manifest.reference} has {new:,} new records, fewer than retrain.min_new_records.")
     return WorkLeft()
+
+
+def with_leaks_accepted(config: Config, inherited: Inherited) -> Config:
+    """The settings, with the columns that the last run left out until a person accepts them.
+
+    A verdict that waits goes first: an acceptance is for one thing.
+    """
+    dataset = open_store(config).dataset(dataset_name(config).partition("@")[0])
+    runs = dataset.runs()
+    verdict = dataset.verdict(runs[-1].run) if runs else None
+    if not runs or not runs[-1].new_leaks or (verdict and verdict.waits):
+        return config
+    return changed(config, {"train.include": [*inherited.within(config).train.include, *runs[-1].new_leaks]})
 
 
 def _trained_with(dataset: DatasetStore, manifest: Manifest, config: Config) -> Run | None:
@@ -63,13 +80,16 @@ def _promoted_as_asked(dataset: DatasetStore, manifest: Manifest, asked: Config)
     return run if any(run.run.startswith(run_name(dataset, manifest, config, warm)) for warm in starts) else None
 
 
-def _is_judged(dataset: DatasetStore, run: Run, config: Config) -> bool:
+def _is_judged(dataset: DatasetStore, run: Run, config: Config, accept: bool) -> bool:
     """A run that has ever been promoted counts, so a rollback is not undone."""
     if interrupted_verdict(dataset, run):
         return False
-    verdict = dataset.load(Verdict, f"runs/{run.run}/verdict.json")
-    if verdict and (verdict.promoted or verdict.settings == judging_settings(config.retrain)):
-        return True
+    verdict = dataset.verdict(run.run)
+    stands = verdict and verdict.settings == judging_settings(config.retrain) and (verdict.accepted or not accept)
+    return bool(stands or (verdict and verdict.promoted)) or _was_promoted(dataset, run)
+
+
+def _was_promoted(dataset: DatasetStore, run: Run) -> bool:
     return any(promotion.run == run.run for promotion in dataset.promotions(last=20))
 
 

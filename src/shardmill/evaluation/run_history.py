@@ -10,13 +10,13 @@ from shardmill.errors import MissingError
 from shardmill.reports.markdown import Link
 from shardmill.reports.plots import canvas_of, png
 from shardmill.reports.sections import Block, Figure, Section, Table, Text, cell_text
-from shardmill.storage.runs import Promotion, Run, Verdict
+from shardmill.storage.runs import TOO_FEW, Promotion, Run, Verdict
 from shardmill.storage.store import DatasetStore
 
 _MOST_RUNS = 50
 _SPREAD = 0.5
 """The width, in versions, over which the runs of one version are plotted."""
-_COLOURS = {"in use": "C2", "replaced": "C0", "not promoted": "C3", "not judged": "C7"}
+_COLOURS = {"in use": "C2", "replaced": "C0", "not promoted": "C3", "waits for you": "C1", "not judged": "C7"}
 
 
 @dataclass(frozen=True)
@@ -27,14 +27,16 @@ class Score:
     metric: str
     value: float
     interval: tuple[float, float] | None
+    too_few: bool = False
 
     @property
     def span(self) -> str:
         """The 95% interval, if there is one."""
-        return " to ".join(map(cell_text, self.interval or ()))
+        return TOO_FEW if self.too_few else " to ".join(map(cell_text, self.interval or ()))
 
     def __str__(self) -> str:
         interval = f" (95% interval: {self.span})" if self.interval else ""
+        interval = f", on records that are {TOO_FEW}" if self.too_few else interval
         return f"a {self.split} {self.metric} of {cell_text(self.value)}{interval}"
 
 
@@ -45,7 +47,8 @@ def score_of(run: Run, metric: str | None = None) -> Score | None:
         return None
     metric = metric or run.metric
     value = run.metrics[split].get(metric)
-    return None if value is None else Score(split, metric, value, run.intervals.get(split, {}).get(metric))
+    too_few = split in run.scored and run.scored[split].too_few
+    return None if value is None else Score(split, metric, value, run.intervals.get(split, {}).get(metric), too_few)
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ def history_sections(dataset: DatasetStore, link_to: Callable[[str], str | None]
     metric = leading.metric if leading else None
 
     def entry(run: Run) -> _Entry:
-        status, reason = _fate(run, dataset.load(Verdict, f"runs/{run.run}/verdict.json"), promotions)
+        status, reason = _fate(run, dataset.verdict(run.run), promotions)
         link = Link(run.run, link_to(dataset.run_folder(run.run).url("report.html")))
         settings = {}
         with contextlib.suppress(MissingError):  # A file that a user has deleted is no reason to lose the page.
@@ -94,7 +97,7 @@ def _fate(run: Run, verdict: Verdict | None, promotions: Sequence[Promotion]) ->
     if own:
         return "in use" if own[-1] is promotions[-1] else "replaced", own[-1].reason
     if verdict:
-        return "replaced" if verdict.promoted else "not promoted", verdict.reason
+        return "replaced" if verdict.promoted else verdict.outcome, verdict.reason
     return "not judged", "Only retrain compares a model with the one in use."
 
 

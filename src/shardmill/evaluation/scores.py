@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from shardmill.evaluation.chance import interval
+from shardmill.evaluation.chance import are_too_few, interval
 from shardmill.evaluation.guess import check_against_guess
 from shardmill.schema.notice import Notice
 from shardmill.storage.runs import ScoredRecords
@@ -50,7 +50,9 @@ def score_run(trained: TrainedModel, predict: Callable[[str], Predictions]) -> R
         intervals = {metric: interval(predictions, metric) for metric in target.metrics}
         scores.metrics[split] = predictions.scores(target.metrics)
         scores.intervals[split] = {metric: found for metric, found in intervals.items() if found}
-        scores.scored[split] = ScoredRecords(records=len(predictions), left_out=held.left_out)
+        scores.scored[split] = ScoredRecords(
+            records=len(predictions), left_out=held.left_out, too_few=are_too_few(predictions)
+        )
         scores.warnings += _caveats(held, predictions)
         scores.reported = ScoredSplit(held, predictions)
     if scores.reported:

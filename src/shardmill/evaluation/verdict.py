@@ -1,22 +1,47 @@
-"""Score a candidate and the promoted model on the same records, and say which should be in use."""
+"""Score a candidate and the models before it on the same records, and say which should be in use.
 
+    the model in use     on all held-out records, and on those that were trusted when it was trained
+    some earlier ones    each on the records that were trusted then, so that small losses cannot add up
+
+A candidate that no comparison can tell from one that learnt wrong labels waits for a person.
+"""
+
+import contextlib
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 from shardmill.config.tuned import chosen
 from shardmill.errors import ConfigError, DataError
-from shardmill.evaluation.comparison import Comparison, compare, fair_records
-from shardmill.evaluation.guess import NO_BETTER_THAN_GUESS, check_against_guess
+from shardmill.evaluation import doubts
+from shardmill.evaluation.chance import are_too_few
+from shardmill.evaluation.comparison import (
+    RISK_FOR_AN_EARLIER,
+    RISK_IN_SETS,
+    Comparison,
+    Terms,
+    against_own_score,
+    compare,
+)
+from shardmill.evaluation.fairness import FairRecords, fair_records, trusted_version
+from shardmill.evaluation.guess import check_against_guess
 from shardmill.evaluation.runs import FinishedRun
 from shardmill.schema.notice import Notice
 from shardmill.schema.settings import Config, RetrainSettings
-from shardmill.storage.runs import Run, SliceScore, Verdict
+from shardmill.storage.runs import TOO_FEW, Run, SliceScore, Verdict
 from shardmill.targets.predictions import Predictions, lead
+from shardmill.targets.registry import trainable_target_of
 from shardmill.training.held_out import HeldOut, held_out
 from shardmill.training.metric import chosen_metric
 from shardmill.versions.slices import slices_of
 
-_MOST_NAMED = 3  # Slices, in a reason.
+_MOST_NAMED = 3  # Comparisons, in a reason.
+_HARDEST = 2  # Earlier models that are carried on, beside the oldest.
+_ACCEPT = (
+    "If the labels are wrong, mend them. If the world has changed, run the same command with --accept. "
+    "On the dashboard, start a custom run with `accept` turned on."
+)
 
 Predict = Callable[[str, str], Predictions]
 """From a run's id and a split of the candidate's version, to that run's predictions on it."""
@@ -27,34 +52,75 @@ def judging_settings(settings: RetrainSettings) -> dict[str, object]:
     return settings.model_dump(mode="json", include={"metric", "tolerance", "floor", "slices"})
 
 
-def judge(candidate: FinishedRun, promoted: Run | None, predict: Predict) -> Verdict:
-    """Whether the candidate should replace the promoted model, and why."""
-    return _Judge(candidate, promoted, predict).verdict()
+def judge(
+    candidate: FinishedRun, promoted: Run | None, predict: Predict, suspicions: Sequence[str] = (), accept: bool = False
+) -> Verdict:
+    """Whether the candidate should replace the promoted model, and why. `suspicions` are those of its new labels.
+
+    To `accept` is to take the labels as they are now. It changes only a verdict that earlier records stood against.
+    """
+    predict = functools.cache(predict)
+    first = _Judge(candidate, promoted, predict, doubts=list(suspicions))
+    verdict = first.verdict()
+    return _Judge(candidate, promoted, predict, accepts=True).verdict() if accept and first.is_acceptable else verdict
 
 
+@dataclass
 class _Judge:
-    """One verdict's checks, in order, and the scores and warnings that they gather."""
+    """One verdict's checks, in order, and the scores, doubts and warnings that they gather."""
 
-    def __init__(self, candidate: FinishedRun, promoted: Run | None, predict: Predict) -> None:
-        self.dataset, self.manifest, self.run = candidate.dataset, candidate.manifest, candidate.run
-        self.promoted, self.predict, self.settings = promoted, predict, candidate.config.retrain
+    candidate: FinishedRun
+    promoted: Run | None
+    predict: Predict
+    accepts: bool = False
+    doubts: list[str] = field(default_factory=list)
+    scores: dict[str, dict[str, float]] = field(default_factory=dict)
+    warnings: list[Notice] = field(default_factory=list)
+    comparisons: list[Comparison] = field(default_factory=list)
+    leads: dict[str, float] = field(default_factory=dict)
+    """The candidate's over each earlier model that still counts, the oldest first."""
+    is_acceptable: bool = False
+    waits: bool = False
+
+    def __post_init__(self) -> None:
+        self.dataset, self.manifest, self.run = self.candidate.dataset, self.candidate.manifest, self.candidate.run
+        self.settings = self.candidate.config.retrain
         self.metric = chosen_metric(self.manifest, self.settings).name
-        self.scores: dict[str, dict[str, float]] = {}
-        self.slices: list[SliceScore] = []
-        self.warnings: list[Notice] = []
+        self.trusted = trusted_version(self.dataset, self.manifest, self.promoted) if self.promoted else 0
+        if self.accepts:
+            self.trusted = self.manifest.version
+        self.has_changed = self.accepts or bool(self.promoted and self.trusted > self.promoted.version)
 
     def verdict(self) -> Verdict:
         wins, reason = self._decide()
+        hardest = sorted(self.leads, key=self.leads.__getitem__)[:_HARDEST]
+        for one in (one for one in self.comparisons if one.slice is None):
+            name = one.on if one.metric == self.metric else f"{one.on}, by {one.metric}"
+            self.scores[name] = {"records": one.records, **_figures(one)}
         return Verdict(
             run=self.run.run,
             against=self.promoted.run if self.promoted else None,
             promoted=wins,
+            waits=self.waits,
+            accepted=self.accepts,
+            earlier=tuple(run for at, run in enumerate(self.leads) if not at or run in hardest),
             reason=reason,
             metric=self.metric,
             settings=judging_settings(self.settings),
             chosen=chosen(Config(retrain=self.settings)),
             scores=self.scores,
-            slices=self.slices,
+            slices=[
+                SliceScore(
+                    on=one.on,
+                    column=one.slice.column,
+                    value=one.slice.value,
+                    records=one.records,
+                    metric=one.metric,
+                    **_figures(one),
+                )
+                for one in self.comparisons
+                if one.slice
+            ],
             warnings=self.warnings,
         )
 
@@ -70,21 +136,25 @@ class _Judge:
         self.scores[held.split] = {"records": len(own), "candidate": score}
         guess = check_against_guess(own, self.dataset.folder, self.manifest, metric)
         self.warnings += [guess] if guess else []
-        refusal = self._compare(self.promoted, answers, held) if self.promoted and math.isfinite(score) else None
+        obstacle = self._compare(self.promoted, answers, held) if self.promoted and math.isfinite(score) else None
+        few = f" The {len(own):,} {held.split} records are {TOO_FEW}." if are_too_few(own) else ""
 
         if not own.answered.all():
             return False, f"It answers NaN or infinity for {(~own.answered).sum():,} of the {held.split} records."
         if not math.isfinite(score):
             return False, f"Its {metric} is not defined on these {held.split} records. Choose another retrain.metric."
+        if self.promoted and not obstacle and (refusal := self._why_not(held.split)):
+            return False, refusal + few
         if floor is not None and lead(metric, score, floor) < 0:
             return False, f"Its {metric} of {score:.4g} misses retrain.floor, {floor:g}."
         if self.promoted is None:
-            return True, f"It is the first model, with {metric} {score:.4g}."
-        if refusal:
-            return False, refusal
+            return True, f"It is the first model, with {metric} {score:.4g}.{few}"
+        if obstacle and not (self.has_changed and self.is_acceptable):
+            way_on = "If that change is meant, run the same command with --accept." if self.is_acceptable else ""
+            return False, " ".join(filter(None, [obstacle, way_on, self._by_hand]))
         if guess:
             return False, f"{guess.message} Such a model replaces no other."
-        return True, self._why_no_worse(held.split)
+        return True, (f"Its {metric} is {score:.4g}. {obstacle}" if obstacle else self._why_no_worse()) + few
 
     @property
     def _by_hand(self) -> str:
@@ -106,60 +176,113 @@ class _Judge:
         )
 
     def _compare(self, promoted: Run, answers: Predictions, held: HeldOut) -> str | None:
-        """Score both models on the records that are fair to both. Returns why the candidate is refused, if it is."""
-        earlier, split = self.dataset.manifest(promoted.version), held.split
+        """Score the models on the records that are fair to them. Returns why that cannot be done, if it cannot."""
+        its_version, split = self.dataset.manifest(promoted.version), held.split
         cannot = f"It cannot be compared with {promoted.run}"
-        if (earlier.layout.kind, earlier.layout.task) != (self.manifest.layout.kind, self.manifest.layout.task):
-            return f"{cannot}, which is for another task or kind of data. {self._by_hand}"
-        fair = fair_records(self.dataset, self.manifest, held, promoted)
+        if (its_version.layout.kind, its_version.layout.task) != (self.manifest.layout.kind, self.manifest.layout.task):
+            self.is_acceptable = True
+            return f"{cannot}, which is for another task or kind of data."
+        fair = fair_records(self.dataset, self.manifest, held, promoted, self.trusted)
         if not fair.unseen.any():
-            return f"{cannot}, which may have trained on all of the {split} records. {self._by_hand}"
+            return f"{cannot}, which may have trained on all of the {split} records."
         try:
             theirs = self.predict(promoted.run, split)
         except (DataError, ConfigError) as error:
-            return f"{cannot}. {error} {self._by_hand}"
+            self.is_acceptable = True
+            return f"{cannot}. {error}"
 
-        slices = slices_of(self.dataset.folder, self.manifest, split, self.settings.slices, self.metric)
-        sets = {split: fair.unseen, f"earlier {split}": fair.familiar}
-        comparisons = compare(answers, theirs, sets, slices, self.metric, self.settings.tolerance)
-        self._keep(comparisons)
-        if worse := [found for found in comparisons if found.is_worse]:
-            whole_sets = [found for found in worse if found.slice is None]
-            return " ".join(found.describe() for found in whole_sets or worse[:_MOST_NAMED])
-        return (
-            None if fair.familiar.any() else self._without_earlier_records(promoted, theirs.among(fair.unseen), split)
-        )
-
-    def _keep(self, comparisons: list[Comparison]) -> None:
-        for found in comparisons:
-            scores = {"candidate": found.candidate, "promoted": found.promoted, "tolerance": found.tolerance}
-            if found.slice is None:
-                self.scores[found.on] = {"records": found.records, **scores}
-            else:
-                place = {"on": found.on, "column": found.slice.column, "value": found.slice.value}
-                self.slices.append(SliceScore(**place, records=found.records, metric=found.metric, **scores))
-
-    def _without_earlier_records(self, promoted: Run, theirs: Predictions, split: str) -> str | None:
-        """Nothing then shows that the new labels mean what the old ones did, except that the old model still works."""
-        by_time = bool(self.manifest.settings.split.time)
-        message = (
-            f"None of the {split} records {'is as old as' if by_time else 'was, with the same label, in'} version "
-            f"{promoted.version}, so a batch of wrong labels could not be told from a better model."
-        )
-        self.warnings.append(Notice(code="no_earlier_records", message=message))
-        was_useful = all(notice.code != NO_BETTER_THAN_GUESS for notice in promoted.warnings)
-        if was_useful and not by_time and check_against_guess(theirs, self.dataset.folder, self.manifest, self.metric):
-            return (
-                f"{message} On the new ones, {promoted.run} does not beat a constant guess: check them. {self._by_hand}"
+        terms = self._terms(split)
+        self._hold_to_model_in_use(promoted, answers, theirs, fair, terms, split)
+        if not self.has_changed:
+            broken = (
+                doubts.has_broken_down(theirs.among(some), promoted, self.metric, its_version, self.manifest)
+                for some in (fair.added, fair.unseen)
             )
+            self._doubt(next(filter(None, broken), None))
+            self._hold_to_earlier_models(promoted, answers, held, replace(terms, slices=()))
+            self._note_lead(promoted.run, f"earlier {split}")
+        self._doubt(doubts.class_taken_over(answers.among(fair.familiar), theirs.among(fair.familiar), self.manifest))
+        self._doubt(doubts.reads_new_leak(self.run))
+        if not fair.familiar.any():
+            how = "is as old as" if self.manifest.settings.split.time else "was, with the same label, in"
+            message = f"None of the {split} records {how} version {self.trusted}, so only new labels score the models."
+            self.warnings.append(Notice(code="no_earlier_records", message=message))
         return None
 
-    def _why_no_worse(self, split: str) -> str:
-        found = self.scores[split]
-        if not math.isfinite(found["promoted"]):
-            return f"Its {self.metric} is {found['candidate']:.4g}, and the promoted model has none on these records."
-        how = "no worse"
-        if lead(self.metric, found["candidate"], found["promoted"]) < -1e-9:
+    def _terms(self, split: str) -> Terms:
+        settings, target = self.settings, trainable_target_of(self.manifest)
+        witness = target.rates_each_class and settings.metric is None and settings.tolerance == "auto"
+        slices = slices_of(self.dataset.folder, self.manifest, split, settings.slices, self.metric)
+        return Terms(self.metric, settings.tolerance, witness, slices)
+
+    def _hold_to_model_in_use(
+        self, promoted: Run, answers: Predictions, theirs: Predictions, fair: FairRecords, terms: Terms, split: str
+    ) -> None:
+        sets = {split: fair.unseen, f"earlier {split}": fair.familiar}
+        if fair.doubtful.any():
+            del sets[split]
+            some = answers.among(fair.unseen), theirs.among(fair.unseen)
+            self.comparisons.append(against_own_score(split, *some, promoted, terms))
+            message = (
+                f"Many records that {promoted.run} trained on are gone, and {fair.doubtful.sum():,} new {split} "
+                "records may be those in another form. So it gets no better a score on them than it had on its own."
+            )
+            self.warnings.append(Notice(code="trained_on", message=message))
+        self.comparisons += compare(answers, theirs, sets, fair.unseen, terms, RISK_IN_SETS)
+
+    def _hold_to_earlier_models(self, promoted: Run, answers: Predictions, held: HeldOut, terms: Terms) -> None:
+        """Those that the model in use was held to. A promotion by hand starts afresh, and `gc` may have freed some."""
+        verdict, promotions = self.dataset.verdict(promoted.run), self.dataset.promotions(last=1)
+        stands = verdict and promotions and promotions[0].reason == verdict.reason
+        for run in filter(None, map(self.dataset.run, verdict.earlier if verdict and stands else ())):
+            fair = fair_records(self.dataset, self.manifest, held, run, run.version)
+            ours, on = answers.among(fair.familiar), f"earlier {held.split} of {run.run}"
+            with contextlib.suppress(DataError, ConfigError):  # It cannot read today's records.
+                if not are_too_few(ours):
+                    theirs = self.predict(run.run, held.split)
+                    sets = {on: fair.familiar}
+                    self.comparisons += compare(answers, theirs, sets, fair.unseen, terms, RISK_FOR_AN_EARLIER)
+                    self._doubt(doubts.class_taken_over(ours, theirs.among(fair.familiar), self.manifest))
+                    self._note_lead(run.run, on)
+
+    def _note_lead(self, run: str, on: str) -> None:
+        leads = (one.lead for one in self.comparisons if one.on == on and math.isfinite(one.lead))
+        self.leads[run] = next(leads, 0)
+
+    def _doubt(self, doubt: str | None) -> None:
+        if doubt and doubt not in self.doubts and not self.accepts:
+            self.doubts.append(doubt)
+
+    def _why_not(self, split: str) -> str | None:
+        """Why the candidate is refused or waits, if it is or does."""
+        worse = [one for one in self.comparisons if one.is_worse]
+        whole_sets = sorted((one for one in worse if one.slice is None), key=lambda one: one.metric != self.metric)
+        named = [f"Worse {one}." for one in (whole_sets or worse)[:_MOST_NAMED]]
+        by_the_past = bool(worse) and all(one.on != split for one in worse)
+        self.is_acceptable = by_the_past or bool(self.doubts)
+        self.waits = bool(self.doubts) or (by_the_past and self.comparisons[0].is_better)
+        if self.waits:
+            return " ".join([*self.doubts, *named, _ACCEPT])
+        way_on = "If only today's labels are to count, run the same command with --accept." if by_the_past else ""
+        return " ".join(filter(None, [*named, way_on])) or None
+
+    def _why_no_worse(self) -> str:
+        """It quotes the comparison that flatters the candidate least."""
+        scored = [
+            one for one in self.comparisons if one.metric == self.metric and not one.slice and math.isfinite(one.lead)
+        ]
+        if not scored:
+            score = self.comparisons[0].candidate
+            return f"Its {self.metric} is {score:.4g}, and the promoted model has none on these records."
+        least, how = min(scored, key=lambda one: one.lead), "no worse"
+        if least.lead < -1e-9:
             how = "no worse than chance explains" if self.settings.tolerance == "auto" else "within retrain.tolerance"
-        reason = f"It is {how}: {self.metric} {found['candidate']:.4g} against {found['promoted']:.4g}."
-        return reason if f"earlier {split}" in self.scores else f"{reason} There are no earlier records to check it on."
+        reason = f"It is {how} {least}." if len(scored) == 1 else f"It is {how}. It does least well {least}."
+        if self.has_changed:
+            return f"{reason} The change in version {self.trusted} is accepted."
+        has_earlier = any(one.on.startswith("earlier") for one in scored)
+        return reason if has_earlier else f"{reason} There are no earlier records to check it on."
+
+
+def _figures(comparison: Comparison) -> dict[str, float]:
+    return {"candidate": comparison.candidate, "promoted": comparison.promoted, "tolerance": comparison.tolerance}

@@ -9,7 +9,7 @@ def verdict_section(verdict: Verdict, run: Run) -> Section:
     blocks: list[Block] = [Text(f"The candidate is {verdict.run}. {verdict.reason}")]
     blocks += [Text(notice.message, warning=True) for notice in verdict.warnings if notice not in run.warnings]
     if verdict.scores:
-        header = ["scored on", "records", f"candidate's {verdict.metric}", f"promoted model's {verdict.metric}"]
+        header = ["scored on", "records", f"candidate's {verdict.metric}", f"other model's {verdict.metric}"]
         rows = [
             (on, int(found["records"] or 0), found["candidate"], found.get("promoted"), found.get("tolerance"))
             for on, found in verdict.scores.items()
@@ -24,4 +24,4 @@ def verdict_section(verdict: Verdict, run: Run) -> Section:
         blocks.append(Table(header, by_slice))
     incumbent = "The model in use before" if verdict.promoted else "The model that stayed in use"
     blocks.append(Text(f"{incumbent}: {verdict.against or 'none'}."))
-    return Section("Verdict: promoted" if verdict.promoted else "Verdict: not promoted", blocks)
+    return Section(f"Verdict: {verdict.outcome}", blocks)

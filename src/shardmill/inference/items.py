@@ -13,6 +13,8 @@ from shardmill.schema.features import Feature, Layout
 from shardmill.schema.names import find_column, plain
 from shardmill.schema.reading import Reading
 from shardmill.sources.base import Problem
+from shardmill.sources.kinds import extension_of, kind_of
+from shardmill.storage.manifest import Manifest
 
 FILE_ID = "id"
 _FEW = 32
@@ -36,11 +38,21 @@ class Items:
 
 @dataclass(frozen=True)
 class Needs:
-    """What is taken from an input: the `features` that a table's model reads, and the `id_column` that a user names."""
+    """What is taken from an input: the `features` that a table's model reads, and the `id_column` that a user names.
+
+    `version` is the one that the model was trained on. A model of texts finds them in a table's `text_column`.
+    """
 
     card: Card
+    version: Manifest
     features: frozenset[str] = frozenset()
     id_column: str | None = None
+    text_column: str | None = None
+
+    def is_table(self, path: str) -> bool:
+        """Whether a file holds rows, for a model of texts. It does not if the model's own documents were such files."""
+        patterns = self.version.recipe.read[0].patterns if self.version.recipe and self.card.format == "texts" else ()
+        return kind_of(path) in ("table", "json") and extension_of(path) not in map(extension_of, patterns)
 
     @property
     def columns(self) -> dict[str, Feature]:
@@ -65,6 +77,10 @@ class Needs:
             ids = _as_text(table, read[id_name])
         elif are_files:
             id_name, ids = FILE_ID, [posixpath.splitext(posixpath.basename(source))[0] for source in sources]
+        if self.text_column:
+            texts = modality_of(self.card.layout).inputs(self.card.layout)
+            table = pa.table({texts[0].name: table[read[self.text_column].name].fill_null("")})
+            return Items(sources, ids, id_name, table, texts, self.card.layout)
         if not (columns := self.columns):
             return Items(sources, ids, id_name, table, modality_of(layout).inputs(layout), layout)
         inputs, arrays = [], {}
@@ -82,7 +98,7 @@ class Needs:
         card = self.card
         left_out = [one.name for one in card.reading.columns if card.profile.left_out.get(one.feature.name) == "an id"]
         by_spelling = {plain(name).casefold(): name for name in names}
-        for wanted in filter(None, [self.id_column, card.settings.source.id, FILE_ID, *left_out]):
+        for wanted in filter(None, [self.id_column, card.settings.source.id, card.reading.id, FILE_ID, *left_out]):
             if wanted in names:
                 return wanted
             if found := by_spelling.get(plain(wanted).casefold()) or by_spelling.get(f"column_{wanted}"):

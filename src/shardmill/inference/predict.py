@@ -22,8 +22,9 @@ from shardmill.schema.secrets import with_secrets
 from shardmill.schema.settings import Config, PredictSettings
 from shardmill.storage.leases import leased
 from shardmill.storage.local import explained
+from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
-from shardmill.targets.base import TrainableTarget
+from shardmill.targets.decisions import positive_class
 from shardmill.targets.registry import trainable_target_of
 
 _FORMATS = {".json": "json", ".parquet": "parquet", ".pq": "parquet"}
@@ -37,8 +38,9 @@ class Predicting:
         if bool(settings.inputs) == bool(settings.split):
             raise ConfigError("Give either the input to label (predict.inputs) or a stored split (--split).")
         self._dataset, run = open_store(config).run(settings.model or dataset_name(config))
-        self._run, target = run.run, trainable_target_of(self._dataset.manifest(run.version))
-        check_options(target, run.run, settings.threshold, settings.probabilities)
+        self._run, version = run.run, self._dataset.manifest(run.version)
+        target = trainable_target_of(version)
+        check_options(version, run.run, settings.threshold, settings.probabilities)
 
         started = datetime.now(UTC)
         self.output = settings.output and _filled(settings.output, run.run, started)
@@ -115,10 +117,12 @@ def answers_of(dataset: DatasetStore, run: str, config: Config, id_column: str |
         yield in_training_process(jobs.predict, *arguments, backend=config.train.backend)
 
 
-def check_options(target: TrainableTarget, run: str, threshold: float | None, probabilities: bool) -> None:
+def check_options(version: Manifest, run: str, threshold: float | None, probabilities: bool) -> None:
     """Refuse those that would have no effect on a run's answers."""
-    if threshold is not None and target.threshold is None:
-        raise ConfigError(f"--threshold is for boxes and tags, and the task of {run} is {target.task}.")
+    target = trainable_target_of(version)
+    if threshold is not None and target.threshold is None and positive_class(version) is None:
+        what = f"has {len(target.classes):,} classes" if target.task == "classification" else f"is for {target.task}"
+        raise ConfigError(f"--threshold is for boxes, tags and two classes, and {run} {what}.")
     if probabilities and not target.rates_each_class:
         raise ConfigError(f"--probabilities is for classes and tags, and the task of {run} is {target.task}.")
 

@@ -10,7 +10,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from shardmill.errors import ConfigError, DataError
+from shardmill.errors import ConfigError, DataError, MissingError
+from shardmill.evaluation.guess import NO_BETTER_THAN_GUESS
 from shardmill.execution.progress import advance
 from shardmill.feed.tensors import batcher_of
 from shardmill.inference.answers import Answers, Columns, Prediction
@@ -22,12 +23,15 @@ from shardmill.modalities.audio import cut_recordings
 from shardmill.modalities.registry import modality_of
 from shardmill.modalities.table import MISSING_SUFFIX
 from shardmill.models.inputs import fitted_to, named_inputs
+from shardmill.models.leaks import is_of_read_column
+from shardmill.schema.decision import Decision
 from shardmill.schema.notice import Notice
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem
 from shardmill.sources.parts import printable
 from shardmill.storage.local import explained
 from shardmill.storage.store import DatasetStore
+from shardmill.targets.decisions import positive_class
 from shardmill.targets.registry import trainable_target_of
 from shardmill.targets.spatial_task import SpatialTask
 from shardmill.training.embedding import features_of_model
@@ -35,7 +39,6 @@ from shardmill.training.located import on_photos
 from shardmill.training.saving import SavedKeras
 from shardmill.training.scorer import scoring_backend
 
-_LASTING_WARNINGS = ("no_better_than_guess", "label_leak")
 _NO_ITEMS = "It holds no items of the model's kind."
 
 
@@ -47,7 +50,10 @@ class LoadedRun:
         self.backend, self.saved = scoring_backend(config), SavedKeras(dataset.run_folder(run))
         self.card = self.saved.card
         finished = dataset.run(run)
-        self.warnings = [one for one in finished.warnings if one.code in _LASTING_WARNINGS] if finished else []
+        if finished is None:
+            raise MissingError(f"{dataset.run_folder(run).url()} is gone.")
+        self.version = dataset.manifest(finished.version)
+        self.warnings = [one for one in finished.warnings if one.code == NO_BETTER_THAN_GUESS or is_of_read_column(one)]
 
     @cached_property
     def network(self) -> keras.Model:
@@ -81,10 +87,12 @@ class Predictor:
         self, loaded: LoadedRun, threshold: float | None, probabilities: bool, id_column: str | None = None
     ) -> None:
         self._loaded, self._card, self._probabilities = loaded, loaded.card, probabilities
-        self._needs = Needs(loaded.card, loaded.features, id_column)
+        self._needs = Needs(loaded.card, loaded.version, loaded.features, id_column)
         self._target = trainable_target_of(loaded.card)
         if threshold is not None:
-            self._target.threshold = threshold
+            positive = loaded.card.decision.positive
+            positive = positive_class(loaded.version) if positive is None else positive
+            self._target.threshold, self._target.decision = threshold, Decision(positive=positive, threshold=threshold)
         self._unseen, self._notices = UnseenValues(loaded.card.profile), list[Notice]()
         self._id_name: str | None = None
         self._labelled, self._longest_ms = False, 0

@@ -10,14 +10,18 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from shardmill.config.load import validated
 from shardmill.config.resolve import cache_dir
-from shardmill.errors import ColumnError
+from shardmill.errors import ColumnError, DataError
 from shardmill.inference.items import Items, Needs, missing_column
+from shardmill.inference.spelling import as_learnt, reading_for_input
+from shardmill.modalities.raw_image import without_alpha
 from shardmill.modalities.registry import modality_of
 from shardmill.records.decode import decode_bodies
 from shardmill.records.index import source_name
+from shardmill.schema.names import is_named_as_id
 from shardmill.schema.notice import Notice
 from shardmill.schema.recipe import FORMAT_SETTINGS
 from shardmill.schema.secrets import is_http, without_secrets
@@ -32,7 +36,7 @@ from shardmill.sources.fetch.links.downloads import (
 )
 from shardmill.sources.fetch.locate import download_url, fetch
 from shardmill.sources.listing import Listing
-from shardmill.sources.parts import batched, printable
+from shardmill.sources.parts import batched, printable, some_of
 from shardmill.sources.read.whole_files import FileReader
 from shardmill.sources.recipe import input_format, listed, survey_input
 from shardmill.sources.surveyor import Surveyor
@@ -50,7 +54,7 @@ _BY_HAND = {
 }
 _CARRIED = {"header", "nulls", "day_first", "shape", "channels_first", "header_bytes", "footer_bytes", "label_bytes"}
 _CARRIED |= {"quotes", "transform", "url_column"}
-_BEAR_ON_ANSWERS = ("transform_changed", "decimal_mark", "odd_row")
+_BEAR_ON_ANSWERS = ("transform_changed", "decimal_mark")
 _SPELLING = {*FORMAT_SETTINGS, "transform"}
 """What a caller may say of its input. What the input means is the model's to say."""
 
@@ -92,10 +96,17 @@ class RawInput:
                     sources = [self._in_full(source_name(some[part].name, position)) for part, position in places]
                     table = decode_bodies(found.bodies, survey.layout.body)
                     are_files = not found.positions.any()
-                    yield self._needs.items(table, sources, survey.layout, survey.reading, self._name, are_files)
+                    items = self._needs.items(table, sources, survey.layout, survey.reading, self._name, are_files)
+                    yield replace(items, table=self._as_in_training(items))
                 else:
                     _, problem = found
                     yield problem._replace(source=self._in_full(problem.source))
+
+    def _as_in_training(self, items: Items) -> pa.Table:
+        shape = self._card.image_shape
+        if items.layout.kind == "raw_image" and shape and shape.depth < 4:
+            return without_alpha(items.table)
+        return as_learnt(items.table, self._card)
 
     def _open(self, config: Config) -> tuple[Listing, Survey]:
         card, modality = self._card, modality_of(self._card.layout)
@@ -111,15 +122,37 @@ class RawInput:
         else:
             readable = fetch(validated(values))
         listing = listed(readable, validated(values))
-        looking = Surveyor(config=validated(values), earlier_reading=card.reading, needs_labels=False)
+        looking = Surveyor(
+            config=validated(values),
+            earlier_reading=reading_for_input(card),
+            known_statistics={} if "decimal" in given else self._needs.version.statistics,
+            needs_labels=False,
+        )
         format = modality.format_to_predict(card.format, input_format(listing, looking))
         source["types"] = {name: _BY_HAND[f.type] for name, f in self._needs.columns.items() if f.type in _BY_HAND}
+        if modality.free_text and (column := self._text_column(listing, looking)):
+            format, self._needs = "table", replace(self._needs, text_column=column)
+            source |= {"types": {column: "string"}, "nulls": []}
         try:
             survey = survey_input(listing, replace(looking, config=validated(values)), format)
         except ColumnError as error:
             raise missing_column(error) from None
         self._needs.check_kind(survey.layout, self._name)
         return listing, self._downloaded(survey, config) if survey.links else survey
+
+    def _text_column(self, listing: Listing, looking: Surveyor) -> str | None:
+        """For a model of texts, the column that has them, if the input is a table and no document."""
+        if not all(self._needs.is_table(file.path) for file in listing.files):
+            return None
+        columns = survey_input(listing, looking, "table").reading.columns
+        texts = [one.name for one in columns if one.feature.type == "string" and not is_named_as_id(one.name)]
+        named = [one.name for one in columns if one.name.casefold() == self._card.layout.body[0].name.casefold()]
+        if len(found := named or texts) != 1:
+            raise DataError(
+                f"{self._name} is a table, and a model of texts needs one column of them. Call it "
+                f"{self._card.layout.body[0].name}. Its columns are: {some_of([one.name for one in columns], 20)}."
+            )
+        return found[0]
 
     def _own_cache(self, config: Config) -> str:
         """A URL's file is kept apart from the source's and from other inputs', for as long as this input lives."""

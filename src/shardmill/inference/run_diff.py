@@ -9,7 +9,7 @@ import numpy as np
 from shardmill.config.load import validated
 from shardmill.errors import ConfigError, DataError
 from shardmill.evaluation import jobs
-from shardmill.evaluation.comparison import fair_records
+from shardmill.evaluation.fairness import fair_records
 from shardmill.evaluation.run_history import settings_of
 from shardmill.execution.pools import in_training_process
 from shardmill.inference.answers import Answers
@@ -101,7 +101,7 @@ def _on_the_same_records(
         held = held_out(dataset, manifest, split, run.trained_since)
         if held.no_score:
             return None
-        fair &= fair_records(dataset, manifest, held, run).unseen
+        fair &= fair_records(dataset, manifest, held, run, run.version).unseen
     if not fair.any():
         return None
     metrics = trainable_target_of(manifest).metrics

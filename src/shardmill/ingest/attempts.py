@@ -7,8 +7,9 @@ from typing import Any
 
 import attrs
 
-from shardmill.errors import StaleError, StillArrivingError
+from shardmill.errors import ChangeError, StaleError, StillArrivingError
 from shardmill.execution.progress import log
+from shardmill.ingest.arrivals.consent import note_stop
 from shardmill.ingest.publish import Version
 from shardmill.ingest.scratch import local_scratch, scratch_lock
 from shardmill.ingest.source import LocatedSource
@@ -45,6 +46,9 @@ def until_source_is_still(source: LocatedSource, steps: Callable[[LocatedSource]
                 log.info("%s", error)
                 latest, waiting = dataset.latest(), error.args[0]
                 return Version(dataset, latest, waiting=waiting) if latest else NoVersion(dataset, waiting)
+            except ChangeError as error:
+                note_stop(dataset, error)
+                raise
             except StaleError as error:
                 if attempt == _ATTEMPTS:
                     message = f"{error} That was try {attempt}. Wait until it is still, then run again."

@@ -9,6 +9,7 @@ from shardmill.errors import DataError
 from shardmill.ingest.items import Items
 from shardmill.ingest.scan import Scan
 from shardmill.reports.sections import shortened
+from shardmill.schema.names import plain
 from shardmill.schema.notice import Notice
 from shardmill.schema.recipe import toml_value
 from shardmill.schema.splits import SPLITS, TEST, TRAIN, VALIDATION
@@ -51,6 +52,11 @@ def check_classes(labels: Labels, splits: np.ndarray, own: np.ndarray, items: It
             yield Notice(code="missing_classes", message=" ".join(findings))
 
 
+def bare(name: str) -> str:
+    """What is left of a class's name whatever its letter case, its quotes and a full stop at its end."""
+    return re.sub(r"[\s._\"']+$|^[\s\"']+", "", plain(name).casefold()).replace("_", " ")
+
+
 def _refuse_ids(classes: Sequence[str], totals: np.ndarray) -> None:
     alone = np.flatnonzero(totals == 1)
     if len(alone) >= _LEAST_CLASSES and len(alone) > totals.sum() / 2:
@@ -77,10 +83,6 @@ def _refuse_spellings(
     classes: Sequence[str], untrained: np.ndarray, train: np.ndarray, split: str, rename: dict[str, str]
 ) -> None:
     """A held-out file may end its labels with a full stop, or write them in capitals."""
-
-    def bare(name: str) -> str:
-        return re.sub(r"[\s._\"']+$|^[\s\"']+", "", name.casefold()).replace("_", " ")
-
     trained = {bare(classes[at]): classes[at] for at in np.flatnonzero(train).tolist()}
     others = (classes[at] for at in untrained.tolist() if classes[at] not in rename)
     if found := {name: trained[bare(name)] for name in others if bare(name) in trained}:

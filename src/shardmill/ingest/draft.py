@@ -9,6 +9,11 @@ import numpy as np
 from shardmill.errors import DamageError, DataError
 from shardmill.execution.progress import log
 from shardmill.ingest import gates
+from shardmill.ingest.arrivals.classes import class_changes
+from shardmill.ingest.arrivals.columns import column_changes
+from shardmill.ingest.arrivals.consent import accepted_changes
+from shardmill.ingest.arrivals.files import file_changes
+from shardmill.ingest.arrivals.sample import Arrivals
 from shardmill.ingest.class_checks import check_classes
 from shardmill.ingest.copies import check_groups, copies_to_drop, copy_ids, find_copies, judge_copies
 from shardmill.ingest.corrections.apply import Corrected, correct
@@ -24,7 +29,7 @@ from shardmill.records.stretches import computed, differing, picked
 from shardmill.schema.features import Layout
 from shardmill.schema.notice import Notice
 from shardmill.schema.splits import ALL_SPLITS, NO_SPLIT, SPLITS, TEST, UNLABELLED, VALIDATION
-from shardmill.storage.manifest import Changes, Copy, Duplicates
+from shardmill.storage.manifest import Change, Changes, Copy, Duplicates
 from shardmill.targets.base import Labels
 from shardmill.versions.history import History, load_history
 from shardmill.versions.match import Matching
@@ -55,11 +60,12 @@ class Draft:
     corrected: Corrected
     duplicates: Duplicates
     changes: Changes
+    accepted: tuple[Change, ...]
     notes: tuple[str, ...]
     warnings: tuple[Notice, ...]
 
 
-def draft_version(found: Items, scan: Scan, dropped_before: int) -> Draft:
+def draft_version(found: Items, scan: Scan, dropped_before: int, accept: bool) -> Draft:
     """Draft a version of the items that were found. `dropped_before` counts those that the user's rules left out."""
     config, survey = scan.config, scan.survey
     own = own_splits(picked(survey.parts.column("split").to_numpy(), found.part), found.row_split)
@@ -70,7 +76,7 @@ def draft_version(found: Items, scan: Scan, dropped_before: int) -> Draft:
     layout = survey.layout.model_copy(update={"task": labels.target.task})
 
     known = recognise(items, labels, own, scan, history)
-    afresh = gates.check_against_parent(scan, layout, known.matching, len(found) + dropped_before)
+    afresh, changes = gates.check_against_parent(scan, layout, known.matching, len(found) + dropped_before)
     splits_stand = _splits_stand(scan, own)
     candidates = _candidates(items, labels, own, copies, known, history if splits_stand else None, config.split.seed)
     splits, shares = assign_splits(candidates, config.split, scan.parent.shares if scan.parent and splits_stand else {})
@@ -90,6 +96,11 @@ def draft_version(found: Items, scan: Scan, dropped_before: int) -> Draft:
         *check_groups(items.group, splits, describe, config.quality),
         *judge_copies(duplicates, config.quality),
     )
+    accepted: tuple[Change, ...] = ()
+    if scan.parent:
+        arrivals = Arrivals(scan, scan.parent, items, labels, own, known)
+        changes += [*column_changes(arrivals), *class_changes(arrivals), *file_changes(arrivals, copies)]
+        accepted = accepted_changes(changes, scan, scan.parent, accept)
     kept = np.zeros(len(items), bool) if afresh else _kept(items, labels, splits, known, scan)
     return Draft(
         items=items,
@@ -108,7 +119,8 @@ def draft_version(found: Items, scan: Scan, dropped_before: int) -> Draft:
         corrected=corrected,
         duplicates=duplicates,
         changes=known.matching.changes(scan.old.split, splits),
-        notes=(*labels.notes, *_why_converted(afresh), *_why_published(kept, duplicates, scan)),
+        accepted=accepted,
+        notes=(*labels.notes, *_how_known(known), *_why_converted(afresh), *_why_published(kept, duplicates, scan)),
         warnings=warnings,
     )
 
@@ -215,6 +227,13 @@ def _kept(items: Items, labels: Labels, splits: np.ndarray, known: Recognition, 
     ):
         kept &= ~differing(was, matched, now)
     return kept
+
+
+def _how_known(known: Recognition) -> list[str]:
+    count = len(known.relinked)
+    return (
+        [f"{count:,} rows have changed, and are known by their other columns. They keep their splits."] if count else []
+    )
 
 
 def _why_converted(afresh: tuple[str, ...]) -> list[str]:

@@ -16,9 +16,10 @@ from shardmill.schema.recipe import toml_value
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem, Survey
 from shardmill.sources.paths import folder_of
+from shardmill.sources.read.tables.odd_rows import TOTALS, UNITS
 from shardmill.sources.selection import FITS_NO_ENTRY
 from shardmill.storage.folder import Folder
-from shardmill.storage.manifest import Drift, Manifest, Rejects
+from shardmill.storage.manifest import Change, Drift, Manifest, Rejects
 from shardmill.versions.drift import measure_drift
 from shardmill.versions.match import Matching
 from shardmill.versions.schema_changes import changed_settings, schema_changes
@@ -34,7 +35,8 @@ def check_rejects(problems: list[Problem], stored: int, survey: Survey, config: 
     read = int(survey.parts.weights().sum())
     unread = sum(problem.lost for problem in survey.problems)
     lost = sum(problem.lost for problem in problems) / max(1, read + unread)
-    share = max(lost, sum(not problem.lost for problem in problems) / (stored + len(problems)))
+    faulty = sum(not problem.lost and problem.reason not in (TOTALS, UNITS) for problem in problems)
+    share = max(lost, faulty / (stored + len(problems)))
     if stored and share <= config.quality.max_rejected:
         return
     if not stored and len(problems) == 1:
@@ -80,23 +82,26 @@ def _steps_to(path: str) -> Iterator[str]:
     return accumulate(path.split("/"), lambda above, name: f"{above}/{name}")
 
 
-def check_against_parent(scan: Scan, layout: Layout, matching: Matching, found: int) -> tuple[str, ...]:
-    """Refuse a source that is unlike the last version. Returns the reasons for which no old shard can stay, if any.
+def check_against_parent(
+    scan: Scan, layout: Layout, matching: Matching, found: int
+) -> tuple[tuple[str, ...], list[Change]]:
+    """The reasons for which no old shard can stay, and the changes to the whole source that a person must accept.
 
     `found` counts the items with those that the user's rules drop.
     """
     parent, config = scan.parent, scan.config
     if parent is None:
-        return ()
+        return (), []
     _check_same_dataset(config, parent, matching)
-    reasons = _check_schema(scan, parent, layout) + changed_settings(parent, config)
+    reasons, changes = _check_schema(scan, parent, layout)
+    reasons += changed_settings(parent, config)
     if scan.has_new_recipe:  # Files that were items, such as masks, may be skipped now, and are not lost.
         found += max(0, len(scan.survey.skipped) - parent.skipped)
         found += len(matching.matched) * (len(scan.survey.reading.files) + (layout.task == "segmentation"))
-    _check_losses(len(matching.matched), found, parent, config)
+    changes += _losses(len(matching.matched), found, parent, config)
     if not reasons and layout != parent.layout:
         reasons = ["the order of the features changed"]
-    return tuple(reasons)
+    return tuple(reasons), changes
 
 
 def _check_same_dataset(config: Config, parent: Manifest, matching: Matching) -> None:
@@ -109,17 +114,18 @@ def _check_same_dataset(config: Config, parent: Manifest, matching: Matching) ->
         )
 
 
-def _check_losses(stored: int, found: int, parent: Manifest, config: Config) -> None:
+def _losses(stored: int, found: int, parent: Manifest, config: Config) -> Iterator[Change]:
     """What a rule of the user's drops is no loss, and neither is the going of what such a rule dropped."""
     least, before = 1 - config.quality.max_lost, parent.count() + parent.dropped
     if found < before * least and stored < parent.count() * least:
-        raise DataError(
-            f"{config.source.uri} has {found:,} items, and {parent.reference} had {before:,}. Is a disk unmounted? "
-            "Nothing is published. If the loss is meant, set quality.max_lost=1."
+        yield Change(
+            kind="lost",
+            message=f"It has {found:,} items, and {parent.reference} had {before:,}. Is a disk unmounted? If such "
+            "losses are usual, set quality.max_lost=1.",
         )
 
 
-def _check_schema(scan: Scan, parent: Manifest, layout: Layout) -> list[str]:
+def _check_schema(scan: Scan, parent: Manifest, layout: Layout) -> tuple[list[str], list[Change]]:
     """Describe how the schema changed. A change that the user's own new settings ask for is accepted."""
     config, was = scan.config, parent.settings
     by_hand = {name.strip().casefold() for name in config.source.types}
@@ -131,14 +137,14 @@ def _check_schema(scan: Scan, parent: Manifest, layout: Layout) -> list[str]:
     now = (config.source.label, config.source.task, config.split.column)
     transforms = {found and found.code for found in (parent.reading.transform, scan.survey.reading.transform)}
     meant = (before != now or len(transforms) > 1) and parent.layout.kind == layout.kind
-    if harmful and not (meant or config.quality.allow_schema_change or scan.has_new_recipe):
-        why = " ".join(scan.survey.misfits)
-        raise DataError(
-            f"The schema of {config.source.uri} differs from that of {parent.reference}: {'; '.join(harmful)}. {why} "
-            "Nothing is published. Fix the source, set the type in source.types, use another --name, or set "
-            "quality.allow_schema_change=true."
-        )
-    return harmless + harmful
+    if not harmful or meant or config.quality.allow_schema_change or scan.has_new_recipe:
+        return harmless + harmful, []
+    sentences = [
+        f"The schema differs: {'; '.join(harmful + harmless)}.",
+        *scan.survey.misfits,
+        "source.types sets a column's type, and quality.allow_schema_change=true lets any such change through.",
+    ]
+    return harmless + harmful, [Change(kind="schema", subject="; ".join(harmful), message=" ".join(sentences))]
 
 
 def check_drift(scan: Scan, manifest: Manifest) -> list[Drift]:

@@ -62,7 +62,7 @@ class Plan:
             yield
 
 
-def plan_version(scan: Scan, receipt_keys: Sequence[str]) -> Plan:
+def plan_version(scan: Scan, receipt_keys: Sequence[str], accept: bool = False) -> Plan:
     """Plan from all that was read: by the scan's batches, whose `receipt_keys` these are, and by earlier ingests."""
     for key in receipt_keys:
         scan.receipts.add(key)
@@ -80,7 +80,7 @@ def plan_version(scan: Scan, receipt_keys: Sequence[str]) -> Plan:
     dropped = scan.listing.dropped + survey.dropped + sum(problem.dropped for problem in problems)
     with excused_by(scan.waiting):
         gates.check_rejects(rejected, len(encoded.items), survey, scan.config, scan.dataset.folder)
-        draft = draft_version(encoded.items, scan, dropped)
+        draft = draft_version(encoded.items, scan, dropped, accept)
     if scan.waiting and draft.changes.removed:
         raise StillArrivingError(scan.waiting)
 

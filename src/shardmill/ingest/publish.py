@@ -59,6 +59,11 @@ class Version:
         """`NAME@3`, as `open_dataset` and the commands take it."""
         return self.manifest.reference
 
+    @property
+    def has_accepted(self) -> bool:
+        """Whether that ingest took a change as meant."""
+        return self.changed and any(change.version == self.manifest.version for change in self.manifest.accepted)
+
     def named_in(self, config: Config) -> Config:
         """The same settings, for training this version."""
         return changed(located(config), {"name": self.reference})
@@ -196,6 +201,7 @@ def _manifest(plan: Plan, splits: Splits, history: HistoryFiles) -> Manifest:
         changes=draft.changes,
         notes=(*scan.survey.notes, *draft.notes),
         history=history,
+        accepted=draft.accepted,
     )
     return manifest.model_copy(update=_findings(plan, gates.check_drift(scan, manifest)))
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shardmill.ingest.items import Items
+from shardmill.ingest.relink import relink
 from shardmill.ingest.scan import Scan
 from shardmill.records.encode import encode_features
-from shardmill.records.grouping import looked_up, positions_in, where
+from shardmill.records.grouping import looked_up, pair, positions_in, where
 from shardmill.records.hashes import contents_of
 from shardmill.records.stretches import differing, picked
 from shardmill.records.tables import tables_of
@@ -23,18 +24,25 @@ from shardmill.versions.records import Records
 
 @dataclass(frozen=True)
 class Recognition:
-    """For each item: the lasting name of its content, and the split that it has had, or NO_SPLIT."""
+    """For each item: the lasting name of its content, and the split that it has had, or NO_SPLIT.
+
+    `relinked` are the items that are known only by the columns that did not change.
+    """
 
     identity: np.ndarray
     earlier_split: np.ndarray
     matching: Matching
+    relinked: np.ndarray
+
+
+_NONE = np.empty(0, int)
 
 
 def recognise(items: Items, labels: Labels, own: np.ndarray, scan: Scan, history: Callable[[], History]) -> Recognition:
     """Match the items with the last version. `history` is asked only if that leaves some of them unexplained."""
     parent, old = scan.parent, scan.old
     if parent is None:
-        return Recognition(items.subject, np.full(len(items), NO_SPLIT, np.int8), nothing_matched(len(items)))
+        return Recognition(items.subject, np.full(len(items), NO_SPLIT, np.int8), nothing_matched(len(items)), _NONE)
 
     old_contents = _old_contents(items, scan, parent)
     plain = _is_plain(items, old, old_contents)
@@ -48,12 +56,15 @@ def recognise(items: Items, labels: Labels, own: np.ndarray, scan: Scan, history
     old_labels = comparable_labels(old_target, labels.target, old.label, old.split)
     new_labels = comparable_labels(labels.target, old_target, labels.values, own)
     same_schema = parent.layout.body == scan.survey.layout.body
-    matching = match(
-        Clues(old_contents, old.identity, old.key, old_labels, old_own),
-        Clues(contents, identity, items.keys, new_labels, own_or_train),
-        same_schema,
-    )
-    del old_labels, new_labels
+    old_clues = Clues(old_contents, old.identity, old.key, old_labels, old_own)
+    matching = match(old_clues, Clues(contents, identity, items.keys, new_labels, own_or_train), same_schema)
+    by_content = (matching.matched >= 0) & ~matching.changed
+    records, relinked = _relinked(items, scan, by_content, matching.matched)
+    if len(relinked):
+        plain, contents, identity = False, contents.copy(), identity.copy()
+        contents[relinked], identity[relinked] = old_contents[records], old.identity[records]
+        matching = match(old_clues, Clues(contents, identity, items.keys, new_labels, own_or_train), same_schema)
+    del old_clues, old_labels, new_labels
 
     matched, paired = matching.matched, matching.matched >= 0
     if plain:
@@ -70,17 +81,32 @@ def recognise(items: Items, labels: Labels, own: np.ndarray, scan: Scan, history
         if (recalled != identity[others]).any():
             identity = identity.copy()  # It may be the items' own contents.
             identity[others] = recalled
-    return Recognition(identity, earlier, matching)
+    return Recognition(identity, earlier, matching, relinked)
 
 
 def lasting_identities(items: Items, scan: Scan, history: Callable[[], History]) -> np.ndarray:
     """The name by which the dataset knows each item's content, whatever its label, and even if it is left out."""
     if scan.parent is None:
         return items.subject
-    old_contents, identity = _old_contents(items, scan, scan.parent), items.subject
-    if not _is_plain(items, scan.old, old_contents):
-        _, identity = _as_known_before(items, scan.old, old_contents)
+    old_contents = _old_contents(items, scan, scan.parent)
+    contents, identity = _as_known_before(items, scan.old, old_contents)
+    matched = np.full(len(items), -1)
+    records, rows = pair(old_contents, contents)
+    matched[rows] = records
+    records, rows = _relinked(items, scan, matched >= 0, matched)
+    identity[rows] = scan.old.identity[records]
     return _recalled(items, identity, np.full(len(items), NO_SPLIT, np.int8), scan.old, history())[0]
+
+
+def _relinked(items: Items, scan: Scan, known: np.ndarray, matched: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Records and the items that they have become, among the rows of a table that are not `known` by their content."""
+    kinds = {scan.survey.layout.kind, scan.parent and scan.parent.layout.kind}
+    is_table = scan.survey.reading.columns and kinds in ({"table"}, {"text"})
+    if not is_table or known.all() or np.count_nonzero(known) == len(scan.old) or scan.config.ingest.rebuild:
+        return _NONE, _NONE
+    vanished = np.ones(len(scan.old), bool)
+    vanished[matched[known]] = False
+    return relink(scan, items, np.flatnonzero(vanished), np.flatnonzero(~known))
 
 
 def _old_contents(items: Items, scan: Scan, parent: Manifest) -> np.ndarray:

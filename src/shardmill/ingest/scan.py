@@ -97,6 +97,7 @@ def scan_source(found: Listed, inspect: Inspect, download: Download) -> Scan:
         config=config,
         earlier=parent,
         earlier_reading=parent.reading if parent else Reading(),
+        known_statistics=parent.statistics if parent and _has_same_marks(config, parent) else {},
         former_schemas=former_schemas(dataset, parent) if parent else (),
         inspect=inspect,
         scratch=scratch,
@@ -133,6 +134,13 @@ def scan_source(found: Listed, inspect: Inspect, download: Download) -> Scan:
         batches=_batches(survey, receipts, reusable, config, scratch, waiting),
         waiting=waiting,
     )
+
+
+def _has_same_marks(config: Config, parent: Manifest) -> bool:
+    """A decimal mark that the user has newly set may mean that the last version's numbers were misread."""
+    before = [entry.settings.get("decimal") for entry in parent.recipe.read] if parent.recipe else []
+    now = [entry.settings.get("decimal") for entry in config.source.read] or before
+    return (config.source.decimal, now) == (parent.settings.source.decimal, before)
 
 
 def _written_for_workers(contents: np.ndarray, scratch: Folder) -> str:

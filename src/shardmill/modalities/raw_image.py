@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
+
 from shardmill.modalities.pictures import Pictures, stored_shape
 from shardmill.schema.features import Feature
 from shardmill.storage.manifest import Manifest
@@ -15,6 +17,22 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 def has_one_depth(manifest: Manifest) -> bool:
     """Whether all of a version's images have the same number of channels."""
     return manifest.statistics["depth"].minimum == manifest.statistics["depth"].maximum
+
+
+def without_alpha(table: pa.Table) -> pa.Table:
+    """Raw images, with those that have an alpha channel laid on white, as a file's is."""
+    from PIL import Image
+
+    def on_white(record: dict[str, Any]) -> dict[str, Any]:
+        if record["depth"] != 4:
+            return record
+        image = RawImages().picture(record)
+        opaque = Image.composite(image.convert("RGB"), Image.new("RGB", image.size, "white"), image.getchannel("A"))
+        return record | {"image_raw": opaque.tobytes(), "depth": 3}
+
+    if 4 not in table["depth"].to_numpy():
+        return table
+    return pa.Table.from_pylist(list(map(on_white, table.to_pylist())), table.schema)
 
 
 class RawImages(Pictures):

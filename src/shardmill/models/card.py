@@ -3,6 +3,7 @@
 from shardmill.modalities.base import AudioShape, ImageShape, Scaling
 from shardmill.models.profile import Profile
 from shardmill.schema.conversion import ConversionSettings
+from shardmill.schema.decision import Decision
 from shardmill.schema.features import Layout
 from shardmill.schema.reading import Reading
 from shardmill.storage.manifest import Document, Manifest
@@ -23,6 +24,7 @@ class Card(Document):
     settings: ConversionSettings
     audio_shape: AudioShape | None = None
     scaling: Scaling = "cover"
+    decision: Decision = Decision()
     features: str | None = None
     """The key of its trunk's stored features, if that was frozen all along. It can then be scored by its head alone."""
 

@@ -12,9 +12,9 @@ from keras import layers
 _SQUASHING = {keras.activations.softmax: "softmax", keras.activations.sigmoid: "sigmoid"}
 
 
-def ending_in(model: keras.Model, outputs: Any) -> keras.Model:
+def ending_in(model: keras.Model, outputs: Any, name: str | None = None) -> keras.Model:
     """A model with the same inputs and layers, and these outputs."""
-    return keras.Model(model.inputs[0] if isinstance(model, keras.Sequential) else model.input, outputs)
+    return keras.Model(model.inputs[0] if isinstance(model, keras.Sequential) else model.input, outputs, name=name)
 
 
 def logits_of(model: keras.Model, activation: str) -> Any:

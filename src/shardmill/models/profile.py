@@ -15,7 +15,7 @@ from shardmill.records.arrays import whole
 from shardmill.records.encode import INTEGERS
 from shardmill.records.tables import tables_of
 from shardmill.schema.features import Feature
-from shardmill.schema.names import find_column
+from shardmill.schema.names import find_column, is_named_as_id
 from shardmill.schema.settings import TrainSettings
 from shardmill.schema.stored import Stored
 from shardmill.storage.folder import Folder
@@ -23,9 +23,10 @@ from shardmill.storage.manifest import Manifest
 from shardmill.targets.registry import trainable_target_of
 from shardmill.versions.drift import time_feature
 
+LABEL_LEAK = "label_leak"
+"""A warning's code, and the reason for which a column that gives the label away is left out."""
 _SAMPLE_RECORDS, _SAMPLE_BYTES = 200_000, 64 << 20
 _MOST_CATEGORIES, _MOST_WORDS = 1000, 20_000
-_ID_NAME = re.compile(r"(^|[\W_])(?i:id|uuid|guid)$|[a-z](Id|ID)$|^(?i:id)[\W_]")
 _COUNTER_NAME = re.compile(r"(?i)index|row|unnamed|column_0|number|\bno\b|nr|key|code")
 _PUNCTUATION = r"[!-/:-@\[-`{-~]"  # What TextVectorization strips.
 
@@ -80,7 +81,7 @@ def learn_profile(table: pa.Table | None, manifest: Manifest, settings: TrainSet
     if table is None:
         return Profile()
     modality = modality_of(manifest.layout)
-    barred, included = _chosen_columns(manifest, settings)
+    barred, included = chosen_columns(manifest, settings)
     keys = {name.strip().casefold() for name in (manifest.settings.source.id, manifest.settings.split.group) if name}
 
     inputs, left_out = [], {}
@@ -102,7 +103,7 @@ def learn_profile(table: pa.Table | None, manifest: Manifest, settings: TrainSet
     return Profile(inputs=tuple(inputs), left_out=left_out, label_mean=labels.mean(), label_deviation=labels.std() or 1)
 
 
-def _chosen_columns(manifest: Manifest, settings: TrainSettings) -> tuple[dict[str, str], set[str]]:
+def chosen_columns(manifest: Manifest, settings: TrainSettings) -> tuple[dict[str, str], set[str]]:
     """The columns that the settings keep from a model, each with its setting, and those that they insist on."""
     modality = modality_of(manifest.layout)
     names = [feature.name for feature in modality.profiled(manifest.layout)]
@@ -120,10 +121,10 @@ def _chosen_columns(manifest: Manifest, settings: TrainSettings) -> tuple[dict[s
 
 def overruled_columns(profile: Profile, manifest: Manifest, settings: TrainSettings) -> set[str]:
     """The columns on which the settings and an earlier model's profile disagree."""
-    barred, included = _chosen_columns(manifest, settings)
+    barred, included = chosen_columns(manifest, settings)
     read = {column.name for column in profile.inputs}
     by_choice = {name for name, reason in profile.left_out.items() if reason in ("train.exclude", "split.time")}
-    ids = {name for name, reason in profile.left_out.items() if reason == "an id"}
+    ids = {name for name, reason in profile.left_out.items() if reason in ("an id", LABEL_LEAK)}
     return (read & barred.keys()) | ((by_choice | (ids & included)) - barred.keys())
 
 
@@ -141,7 +142,7 @@ def _is_id(feature: Feature, column: pa.Array, found: Input | str) -> bool:
     distinct = len(values.unique())
     if distinct < 10 or distinct <= len(values) / 3:
         return False
-    if _ID_NAME.search(feature.name) or (feature.type == "string" and distinct > 0.8 * len(values)):
+    if is_named_as_id(feature.name) or (feature.type == "string" and distinct > 0.8 * len(values)):
         return True
     if feature.type == "string":
         return False

@@ -5,6 +5,7 @@ from shardmill.models.recipe import Recipe
 from shardmill.schema.notice import Notice
 from shardmill.schema.settings import TrainSettings
 from shardmill.storage.manifest import Manifest
+from shardmill.targets.decisions import positive_class
 from shardmill.targets.registry import trainable_target_of
 
 
@@ -25,6 +26,8 @@ def unused_settings(manifest: Manifest, settings: TrainSettings, recipe: Recipe)
         reasons["unfreeze"] = "it needs a pretrained backbone, and for boxes or masks two epochs or more"
     if target.loss_weights(manifest, settings) is None:
         reasons["class_weights"] = f"the task is {target.task}"
+    if positive_class(manifest) is None:
+        reasons["threshold"] = "it is for two classes"
     if modality.free_text or not modality.profiled(manifest.layout):
         reasons |= dict.fromkeys(("exclude", "include"), f"it is for tables, and {holds}")
     elif not recipe.spec.uses_profile:

@@ -5,10 +5,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from shardmill.orchestration import background
+from shardmill.orchestration.events import announce
 from shardmill.orchestration.mode import uses_prefect
 from shardmill.records.hashes import key_of
 from shardmill.reports.markdown import escaped, render_markdown
 from shardmill.reports.sections import Section
+
+WAITING = "WaitsForYou"
 
 
 def page_key(dataset: str, page: str) -> str:
@@ -52,6 +55,14 @@ def rename_run(name: str) -> None:
         from shardmill.orchestration.run_names import rename_unless_typed
 
         in_background("the run's name", lambda: rename_unless_typed(name))
+
+
+def waiting(dataset: str, data: object, message: str) -> Any:
+    """What a flow returns if only a person can say how it goes on. Its state is red, since nothing moves until then."""
+    from prefect.states import Failed
+
+    announce("shardmill.run.waiting", dataset, {"message": message})
+    return Failed(name=WAITING, message=message.encode(errors="replace").decode(), data=data)
 
 
 def completed(result: dict[str, Any], message: str, state: str = "Completed") -> Any:

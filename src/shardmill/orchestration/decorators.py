@@ -2,7 +2,9 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypeVar, cast
+
+from pydantic import Field
 
 from shardmill.execution.pools import child_processes
 from shardmill.execution.retries import retried
@@ -14,6 +16,11 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+Accept = Annotated[
+    bool, Field(description="Take the change that stopped the last run as meant. It holds for no later change.")
+]
+"""The parameter `accept` of the flows that ingest."""
 
 
 def task(run_name: str) -> Callable[[Callable[P, R]], "Task[P, R]"]:

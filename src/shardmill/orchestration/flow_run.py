@@ -13,14 +13,14 @@ from prefect.states import State
 
 from shardmill.config.load import validated
 from shardmill.config.resolve import dataset_name
-from shardmill.errors import ShardmillError
+from shardmill.errors import ChangeError, ShardmillError
 from shardmill.execution.progress import log
 from shardmill.orchestration import background
 from shardmill.orchestration.abandoned import crash_abandoned_runs, watched
 from shardmill.orchestration.connection import connected
 from shardmill.orchestration.credentials import credentials_from
-from shardmill.orchestration.dashboard import show
-from shardmill.orchestration.events import announce
+from shardmill.orchestration.dashboard import WAITING, rename_run, show, waiting
+from shardmill.orchestration.events import announce, running_flow
 from shardmill.orchestration.run_form import RunForm
 from shardmill.orchestration.run_logs import logging_to_run
 from shardmill.orchestration.run_names import first_name
@@ -49,7 +49,11 @@ class _ConnectedFlow(Flow[..., Any]):
         try:
             with connected(), call.held:
                 call.held.callback(_call.reset, _call.set(call))
-                return super().__call__(config, *arguments, **options)
+                if options.get("return_state"):
+                    return super().__call__(config, *arguments, **options)
+                state: Any = super().__call__(config, *arguments, **options | {"return_state": True})
+                # A verdict that waits is red on the dashboard, and for the caller a result like any other.
+                return call.results[0] if state.name == WAITING and call.results else state.result()
         except httpx.HTTPError as error:
             if call.failure:  # The cause matters more than that it could not be recorded.
                 raise call.failure from None
@@ -89,7 +93,11 @@ def _run(
         if call:
             call.failure = error
         details = {"code": getattr(error, "code", "failed"), "message": str(error)}
-        announce("shardmill.run.failed", dataset_name(config).partition("@")[0], details)
+        dataset = dataset_name(config).partition("@")[0]
+        announce("shardmill.run.failed", dataset, details)
+        if isinstance(error, ChangeError):
+            rename_run(f"{running_flow()} {dataset}: waits for you")
+            return waiting(dataset, error, str(error))
         raise
     if call:
         call.results = [result.data if isinstance(result, State) else result]

@@ -11,7 +11,7 @@ from shardmill.evaluation.run_history import score_of
 from shardmill.evaluation.runs import FinishedRun
 from shardmill.ingest.attempts import NoVersion
 from shardmill.ingest.publish import Version
-from shardmill.orchestration.dashboard import completed, in_background, page_key, put_page, rename_run
+from shardmill.orchestration.dashboard import completed, in_background, page_key, put_page, rename_run, waiting
 from shardmill.orchestration.events import running_flow
 from shardmill.orchestration.mode import uses_prefect
 from shardmill.orchestration.models_page import models_link, show_models
@@ -27,12 +27,12 @@ NOTHING_NEW, NOT_PROMOTED = "NothingNew", "NotPromoted"
 _MODEL, _CHECK = "Model", "check"
 
 
-def ingested(result: dict[str, Any], version: Version | NoVersion, remark: str = "") -> Any:
-    """The end of a run that has trained nothing. `remark` says why, if it might have."""
+def ingested(result: dict[str, Any], version: Version | NoVersion, remark: str = "", waits: bool = False) -> Any:
+    """The end of a run that has trained nothing. `remark` says why, if it might have, as when a verdict `waits`."""
     if not uses_prefect():
         return result
     if isinstance(version, NoVersion) or not version.changed:
-        return _nothing_new(result, version, remark)
+        return _nothing_new(result, version, remark, waits)
     rename_run(f"{running_flow()} {version.reference}" + (": not trained" if remark else ""))
     sentences = [
         f"Published {version.reference}, with {version.manifest.count():,} records.",
@@ -52,9 +52,8 @@ def trained(result: dict[str, Any], finished: FinishedRun, verdict: Verdict | No
         return result
     dataset, run = finished.dataset, finished.run
     if verdict:
-        outcome = "promoted" if verdict.promoted else "not promoted"
-        rename_run(f"{running_flow()} {finished.manifest.reference}: {outcome}")
-    decision = f"{outcome.capitalize()}. {verdict.reason}" if verdict else ""
+        rename_run(f"{running_flow()} {finished.manifest.reference}: {verdict.outcome}")
+    decision = f"{verdict.outcome.capitalize()}. {verdict.reason}" if verdict else ""
     score, in_use = score_of(run), dataset.promoted()
     sentences = [
         f"{run.run} has {score}." if score else f"{run.run} has no score, for lack of held-out records.",
@@ -68,14 +67,16 @@ def trained(result: dict[str, Any], finished: FinishedRun, verdict: Verdict | No
     warnings = dict.fromkeys(notice.message for notice in (*run.warnings, *(verdict.warnings if verdict else ())))
     card = ("In use" if in_use == run.run else "Not in use") + (f": {score.metric} {score.value:.4g}" if score else "")
     _show_summary(dataset, card, sentences, list(warnings), places | _dataset_report(dataset, finished.manifest))
+    if verdict and verdict.waits:
+        return waiting(dataset.name, result, _message(sentences, places))
     state = NOT_PROMOTED if verdict and not verdict.promoted else "Completed"
     return completed(result, _message(sentences, places), state)
 
 
-def _nothing_new(result: dict[str, Any], version: Version | NoVersion, remark: str) -> Any:
+def _nothing_new(result: dict[str, Any], version: Version | NoVersion, remark: str, waits: bool) -> Any:
     dataset, in_use = version.dataset, version.dataset.promoted()
     name = f"{running_flow()} {dataset.name}: nothing new"
-    rename_run(name + (f", {version.waiting:,} waiting" if version.waiting else ""))
+    rename_run(name + (f", {version.waiting:,} waiting" if version.waiting else "") + ", a model waits for you" * waits)
     in_background("the removal of earlier checks", lambda: _delete_earlier_checks(dataset.name, name))
     send_owed_events(dataset)  # A source that is still arriving never reaches `publish`.
     show_models(dataset, unless_current=True)

@@ -1,9 +1,17 @@
 """Column names: make a header's usable, and find the one that a setting means."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
 from shardmill.errors import ColumnError
+
+_ID = re.compile(r"(^|[\W_])(?i:id|uuid|guid)$|[a-z](Id|ID)$|^(?i:id)[\W_]")
+
+
+def is_named_as_id(name: str) -> bool:
+    """Whether a column has a name such as `id`, `ticket_id` or `PassengerId`."""
+    return bool(_ID.search(name))
 
 
 def plain(name: str) -> str:

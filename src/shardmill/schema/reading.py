@@ -41,7 +41,8 @@ class Reading(Stored):
     """The columns of a transform that has been removed. Rows go on being keyed by them."""
     key: str | None = None
     """The column that named each row's file, where a table was joined to files."""
-
+    id: str | None = None
+    """The column that the dataset's first ingest took as the rows' id, where `source.id` names none."""
     tag_separator: str | None = None
     """What parted the tags, where one cell held them."""
     files: dict[str, Literal["image", "audio", "text", "mask", "file"]] = Field(default_factory=dict)

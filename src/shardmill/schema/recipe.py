@@ -85,15 +85,17 @@ class Entry(BaseModel):
 
 
 class Recipe(Stored):
-    """A dataset's entries, and the column that was settled as its label."""
+    """A dataset's entries, the column that was settled as its label, and the one that was taken as its id unasked."""
 
     read: tuple[Entry, ...]
     label: str | None = None
+    id: str | None = None
 
     def as_toml(self) -> str:
         """The recipe as it stands in a config, under [source]."""
         label = [f"label = {toml_value(self.label)}"] if self.label not in (None, "label") else []
-        return "\n".join(["[source]", *label, "", entries_as_toml(self.read)])
+        id = [f"id = {toml_value(self.id)}"] if self.id else []
+        return "\n".join(["[source]", *label, *id, "", entries_as_toml(self.read)])
 
 
 def entries_as_toml(entries: Sequence[Entry]) -> str:

@@ -149,7 +149,9 @@ class SourceSettings(Section):
         None, "Whether boxes and masks were drawn on images as EXIF turns them. Their stated size tells, if it can."
     )
     colours: list[Colour] | None = setting(None, "The colours of the classes in masks, in their order, as #rrggbb.")
-    id: Text | None = setting(None, "A column that identifies a row, so that an edited row keeps its split.")
+    id: Text | None = setting(
+        None, 'A column that identifies a row, so that an edited row keeps its split. Found if unset; "" for none.'
+    )
     splits: bool | None = setting(
         None, "Whether folder and file names such as train and test are splits. Guessed if unset."
     )
@@ -326,11 +328,19 @@ class TrainSettings(Section):
     augment: list[Augmentation] | None = setting(None, "Random changes to training images.")
     patience: int | None = setting(None, "Stop after this many epochs with no better validation score. 0: never.", ge=0)
     class_weights: Literal["balanced"] | dict[str, Annotated[float, Field(ge=0)]] | None = setting(
-        None, "balanced, or a weight for each class by name; {} for none. Unset: balanced if a class is rare."
+        None, "balanced, or a weight for each class by name. They move the answers, and not the probabilities."
+    )
+    threshold: float | None = setting(
+        None,
+        "Of two classes, the probability from which the rarer is answered. Chosen on validation if unset.",
+        gt=0,
+        lt=1,
     )
     unfreeze: int = setting(0, "A backbone's last blocks, or a ResNet's convolutions, to train once the head is.", ge=0)
     exclude: list[str] = setting([], "Columns that a table's model must not see.")
-    include: list[str] = setting([], "Columns that a table's model sees even if they look like ids.")
+    include: list[str] = setting(
+        [], "Columns that a table's model sees even if they look like ids, or give the label away."
+    )
     backend: Literal["tensorflow", "jax"] = setting(
         "tensorflow", "What Keras trains, scores and predicts on. jax is an extra, for images and recordings."
     )
@@ -348,10 +358,10 @@ class RetrainSettings(Section):
     """When a new model replaces the one in use."""
 
     metric: Metric | None = setting(
-        None, "Decides the best epoch and the verdict. If unset, the one that suits the labels."
+        None, "Decides the best epoch and the verdict. If unset, one that suits the labels does, with the loss."
     )
     tolerance: Tolerance = setting(
-        0, "How much worse than the promoted model a candidate may score. auto: as much as chance explains."
+        "auto", "How much worse than the models before it a candidate may score. auto: as much as chance explains."
     )
     slices: list[str] = setting([], "Columns, or class, on each of whose values a candidate must not fall behind.")
     floor: float | None = setting(None, "The worst score that may be promoted, whatever the promoted model's.")
@@ -369,7 +379,7 @@ class PredictSettings(Section):
     format: Literal["csv", "json", "parquet"] | None = setting(None, "What the output ends in, else csv, if unset.")
     probabilities: bool = setting(False, "Add a column for each class.")
     threshold: float | None = setting(
-        None, "The probability from which a box or a tag is given. 0.3 and 0.5 if unset.", ge=0, le=1
+        None, "The probability from which a box (0.3), a tag (0.5) or the rarer of two classes is given.", ge=0, le=1
     )
     masks: Location | None = setting(None, "A new folder for the predicted masks. {time} and {run} are filled in.")
     submission: Location | None = setting(None, "A competition's sample submission, whose columns and ids to write.")

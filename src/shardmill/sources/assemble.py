@@ -66,7 +66,7 @@ def assemble(recipe: Recipe, listing: Listing, surveyor: Surveyor) -> Survey:
         survey = _Assembly(_records_first(entries), listing, surveyor, np.zeros(len(listing.files), bool)).survey()
     chosen_by_format = any(entry.reader in (*PACKED, "boxes", "mask") for entry in entries)
     label = survey.reading.label or survey.label_in_paths or (recipe.label if chosen_by_format else None)
-    return replace(survey, recipe=Recipe(read=recipe.read, label=label))
+    return replace(survey, recipe=Recipe(read=recipe.read, label=label, id=survey.reading.id))
 
 
 def _records_first(entries: list[Entry]) -> list[Entry]:

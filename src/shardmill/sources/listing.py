@@ -21,6 +21,7 @@ from shardmill.storage.locations import open_source
 _CLUTTER = re.compile(
     r"(^|/)(\.|__MACOSX/|__pycache__/|@eaDir/|\$RECYCLE\.BIN/|shardmill-store/|_temporary/|~\$)"
     r"|(^|/)(thumbs\.db|desktop\.ini|icon\r|shardmill\.toml|_success|_(common_)?metadata|(md5|sha\d+)sums)$"
+    r"|[^/]\.(bak\d*|backup|orig|old|tmp|temp|swp|part|partial|filepart|crdownload|download)$|[^/]~$|(^|/)#[^/]+#$"
     r"|(^|/)(read_?me|licen[cs]e|copying|citation|changelog)(\.(txt|md|rst|html?|pdf|cff)|[._-][^/]*\.(txt|md))?$",
     re.IGNORECASE,
 )
@@ -72,7 +73,7 @@ class Listing:
 
 
 def is_clutter(path: str) -> bool:
-    """Whether a file is hidden, or is one that systems and publishers put beside any data."""
+    """Whether a file is hidden, a backup or half written, or is one that systems and publishers put beside any data."""
     return bool(_CLUTTER.search(path))
 
 

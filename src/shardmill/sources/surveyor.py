@@ -2,7 +2,7 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
@@ -10,6 +10,7 @@ from shardmill.errors import DataError
 from shardmill.schema.reading import Column, Reading
 from shardmill.schema.recipe import Entry
 from shardmill.schema.settings import Config
+from shardmill.schema.statistics import FeatureStatistics
 from shardmill.sources.base import Problem
 from shardmill.sources.parts import Part
 from shardmill.storage.manifest import Manifest
@@ -49,6 +50,8 @@ class Surveyor:
     """The dataset's last version."""
     earlier_reading: Reading = field(default_factory=Reading)
     """How the columns were read for that version, or for the model whose input this is."""
+    known_statistics: Mapping[str, FeatureStatistics] = field(default_factory=dict)
+    """Those of that version's features, unless the user has since said that its numbers are spelled another way."""
     former_schemas: tuple[tuple[Column, ...], ...] = ()
     """The columns under which the dataset has known rows, the last version's first."""
     needs_labels: bool = True

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.reports.sections import Section
+from shardmill.schema.decision import Decision
 from shardmill.schema.settings import TrainSettings
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
@@ -174,6 +175,10 @@ class TrainableTarget(Target):
     """The metric for the records of a single class, if its labels are classes."""
     threshold: float | None = None
     """The probability from which `answer` gives a tag or a box, if it has such a choice to make."""
+    decision: Decision = Decision()
+    """How the model whose outputs it is given chooses among classes."""
+    epoch_metric: ClassVar[str | None] = None
+    """What picks the best epoch, unless the user names a metric, if that is not the usual one."""
     rates_each_class: ClassVar[bool] = False
     """Whether a model's output for a record is a probability for each class."""
     column_types: ClassVar[dict[str, pa.DataType]] = {}
@@ -197,10 +202,6 @@ class TrainableTarget(Target):
         """The metric to go by on this version, unless the user names one."""
         return MetricChoice(self.metrics[0])
 
-    def needs_balancing(self, manifest: Manifest, metric: str) -> bool:
-        """Whether a model that is judged by this metric should weigh its classes, unless the user says how."""
-        return False
-
     def why_no_best_epoch(self, manifest: Manifest) -> str | None:
         """Why the validation split would favour the wrong epoch, if it would."""
         return None
@@ -209,8 +210,12 @@ class TrainableTarget(Target):
         """Why a model that learnt from the train split can have no score on this one, if it cannot."""
         return None
 
-    def is_given_away(self, ranks: np.ndarray, labels: np.ndarray) -> bool:
-        """Whether a column alone tells these labels. Its values come as their ranks, and equal ones share a rank."""
+    def is_given_away(self, ranks: np.ndarray, labels: np.ndarray, nearly: bool = False) -> bool:
+        """Whether a column alone tells these labels, or `nearly` does. Equal values share one of its `ranks`."""
+        return False
+
+    def is_restated(self, ranks: np.ndarray, labels: np.ndarray) -> bool:
+        """Whether a column is the label once more, in other words or on another scale."""
         return False
 
     def remedies(self, predictions: Any, manifest: Manifest) -> list[str]:

@@ -10,6 +10,7 @@ from shardmill.targets.predictions import Interval, Predictions
 from shardmill.targets.ranking import Ranking
 
 _LEAST_PROBABILITY = 1e-7  # As in Keras, so that one sure mistake does not make the loss infinite.
+_FEWEST_TAKEN, _MUCH_TAKEN = 4, 1 / 3
 _OF_RANKS = ("roc_auc", "average_precision")
 
 
@@ -85,6 +86,29 @@ class ClassPredictions(Predictions):
             return members
         known = self.labels[self.label_probability > 0]
         return members | (pool & np.isin(self.labels, np.setdiff1d(known, self.labels[members])))
+
+    def within_classes_of(self, other: Self) -> Self:
+        if self.probabilities is None or other.probabilities is None:
+            return self
+        known = other.probabilities.any(axis=0)
+        if known.all():
+            return self
+        probabilities = self.probabilities * known
+        probabilities /= np.maximum(probabilities.sum(axis=1, keepdims=True), 1e-37)
+        guesses = np.where(np.isin(self.guesses, np.flatnonzero(known)), self.guesses, probabilities.argmax(axis=1))
+        of_label = probabilities[np.arange(len(self)), self.labels]
+        return replace(self, probabilities=probabilities, guesses=guesses, label_probability=of_label)
+
+    def class_taken_over(self, other: Self) -> tuple[int, int] | None:
+        if other.probabilities is None:
+            return None
+        found = other.labels == other.guesses
+        for new in np.flatnonzero(~other.probabilities.any(axis=0)).tolist():
+            taken = np.bincount(self.labels[found & (self.guesses == new)], minlength=1)
+            old = int(taken.argmax())
+            if taken[old] >= max(_FEWEST_TAKEN, _MUCH_TAKEN * (found & (self.labels == old)).sum()):
+                return old, new
+        return None
 
     def worth_of_a_record(self, metric: str) -> float:
         if metric in ("loss", "accuracy"):

@@ -19,13 +19,14 @@ from shardmill.storage.manifest import Manifest
 from shardmill.targets.base import Batch, Labels, MetricChoice, Mistake, RawLabels, TrainableTarget, classes_in_order
 from shardmill.targets.class_predictions import ClassPredictions
 from shardmill.targets.class_report import class_sections
+from shardmill.targets.decisions import chosen_classes
 from shardmill.targets.probability_report import probability_sections
 
 _MOST_ANSWERED = 20
 _MOST_PROBABILITIES = 10_000_000  # Of a split. Beyond this, they are not kept, and the metrics of ranks are left out.
 _UNBALANCED = 5  # From this ratio of the largest class to the smallest, accuracy hides the smallest.
 _FEW_RECORDS = 10
-_GIVEN_AWAY = 0.99
+_NEARLY_GIVEN_AWAY, _GIVEN_AWAY = 0.95, 0.99
 
 
 class Classes(TrainableTarget):
@@ -37,6 +38,7 @@ class Classes(TrainableTarget):
     objective = "shardmill.models.objectives.classes:CrossEntropy"
     metrics = ("accuracy", "macro_f1", "loss", "balanced_accuracy", "roc_auc", "average_precision")
     class_metric = "accuracy"
+    epoch_metric = "loss"
     guess = "the commonest class"
     mistakes_title = "The most confident mistakes"
 
@@ -107,8 +109,7 @@ class Classes(TrainableTarget):
             return None
         if isinstance(settings.class_weights, dict):
             return np.array([settings.class_weights.get(name, 1.0) for name in self.classes])
-        counts = np.array(manifest.class_counts["train"])
-        return counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
+        return balancing_weights(manifest)
 
     def suitable_metric(self, manifest: Manifest) -> MetricChoice:
         """A few stray records among many large classes do not count as a rare class."""
@@ -117,11 +118,10 @@ class Classes(TrainableTarget):
         if not sizeable or sizeable[0] < _UNBALANCED * sizeable[-1]:
             return super().suitable_metric(manifest)
         sizes = f"{sizeable[0]:,} train records in one, {sizeable[-1]:,} in another"
-        return MetricChoice("balanced_accuracy", f"the classes are far from balanced ({sizes})")
-
-    def needs_balancing(self, manifest: Manifest, metric: str) -> bool:
-        """Unweighed, the likeliest class is hardly ever a rare one, however well the model ranks the records."""
-        return metric == "balanced_accuracy" and self.suitable_metric(manifest).name == metric
+        can_rank = (manifest.count() - manifest.count("train")) * len(self.classes) <= _MOST_PROBABILITIES
+        return MetricChoice(
+            "average_precision" if can_rank else "macro_f1", f"the classes are far from balanced ({sizes})"
+        )
 
     def why_no_best_epoch(self, manifest: Manifest) -> str | None:
         """Without a rare class to find, the epoch that never answers one scores best."""
@@ -137,7 +137,7 @@ class Classes(TrainableTarget):
         example = self.classes[int(present.argmax())]
         return f"No class of the {split} split, such as {example}, has a train record"
 
-    def is_given_away(self, ranks: np.ndarray, labels: np.ndarray) -> bool:
+    def is_given_away(self, ranks: np.ndarray, labels: np.ndarray, nearly: bool = False) -> bool:
         """If the column tells the class, then sorted by it, nearly every record lies beside one of its own class."""
         ties = np.random.default_rng(0).random(len(ranks))  # In stored order, a class that came later lies together.
         ordered = labels[np.lexsort((ties, ranks))]
@@ -145,15 +145,23 @@ class Classes(TrainableTarget):
         beside_its_like = np.append(alike, False) | np.append(False, alike)
         records = np.bincount(ordered)
         shares = np.bincount(ordered, beside_its_like)[records > 1] / records[records > 1]
-        return bool(len(shares) > 1 and shares.mean() >= _GIVEN_AWAY)
+        return bool(len(shares) > 1 and shares.mean() >= (_NEARLY_GIVEN_AWAY if nearly else _GIVEN_AWAY))
+
+    def is_restated(self, ranks: np.ndarray, labels: np.ndarray) -> bool:
+        """Each class has one value of its own. Of two, one may have any others, as with the date of a cancellation."""
+        classes, labels = np.unique(labels, return_inverse=True)
+        if len(classes) == 2:
+            ranks = ranks == np.bincount(ranks).argmax()
+        pairs, counts = np.unique(labels * (int(ranks.max()) + 1) + ranks, return_counts=True)
+        order = np.argsort(-counts, kind="stable")
+        of_class, values = np.divmod(pairs[order], int(ranks.max()) + 1)
+        commonest = np.unique(of_class, return_index=True)[1]
+        shares = counts[order][commonest] / np.bincount(labels)
+        return bool(len(set(values[commonest])) == len(classes) > 1 and shares.mean() >= _GIVEN_AWAY)
 
     def remedies(self, predictions: ClassPredictions, manifest: Manifest) -> list[str]:
         if len(np.unique(predictions.labels)) == 1:
             return ["These records are all of one class, so no model could show more. Hold out more (split.test)."]
-        if self.suitable_metric(manifest).because:
-            return [
-                'Set train.class_weights="balanced", if it is not, so that rare classes count as much as common ones.'
-            ]
         return []
 
     def predictions(
@@ -168,9 +176,10 @@ class Classes(TrainableTarget):
         for labels, outputs in batches:
             probabilities = np.zeros((len(labels), len(ids)), np.float32)
             probabilities[:, columns] = outputs
-            guesses = np.array(columns)[outputs.argmax(axis=1)]
+            chosen = chosen_classes(outputs, self.decision)
+            guesses, confidence = np.array(columns)[chosen], outputs[np.arange(len(labels)), chosen]
             of_label = probabilities[np.arange(len(labels)), labels]
-            pieces.append((labels, np.isfinite(outputs).all(axis=1), guesses, outputs.max(axis=1), of_label))
+            pieces.append((labels, np.isfinite(outputs).all(axis=1), guesses, confidence, of_label))
             values += len(labels) * len(self.classes)
             if values <= _MOST_PROBABILITIES:
                 kept.append(probabilities[:, : len(self.classes)])
@@ -201,14 +210,18 @@ class Classes(TrainableTarget):
     def answer(self, output: np.ndarray) -> dict[str, Any]:
         likeliest = np.argsort(-output, kind="stable")[:_MOST_ANSWERED]
         probabilities = {self.classes[at]: round(float(output[at]), 6) for at in likeliest}
-        name = self.classes[likeliest[0]]
-        return {"class": name, "probability": probabilities[name], "probabilities": probabilities}
+        (chosen,) = chosen_classes(output[None], self.decision)
+        probability = round(float(output[chosen]), 6)
+        return {"class": self.classes[chosen], "probability": probability, "probabilities": probabilities}
 
     def disagreement(self, one: dict[str, Any], other: dict[str, Any], manifest: Manifest) -> float:
         return 0 if one["class"] == other["class"] else float(one["probability"] + other["probability"])
 
     def report(self, predictions: ClassPredictions, split: str) -> list[Section]:
-        return [*class_sections(predictions, self.classes, split), *probability_sections(predictions, self.classes)]
+        return [
+            *class_sections(predictions, self.classes, split),
+            *probability_sections(predictions, self.classes, self.decision),
+        ]
 
     def mistakes(self, predictions: ClassPredictions, most: int) -> list[Mistake]:
         labels, guesses, confidence = predictions.labels, predictions.guesses, predictions.confidence
@@ -218,6 +231,12 @@ class Classes(TrainableTarget):
             Mistake(row, self.classes[labels[row]], f"{self.classes[guesses[row]]} ({confidence[row]:.0%})")
             for row in worst.tolist()
         ]
+
+
+def balancing_weights(manifest: Manifest) -> np.ndarray:
+    """Those under which every class of the train split counts the same."""
+    counts = np.array(manifest.class_counts["train"])
+    return np.where(counts > 0, counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1), 1)
 
 
 def _sought(manifest: Manifest) -> int | None:

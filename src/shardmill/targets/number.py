@@ -19,7 +19,7 @@ from shardmill.targets.predictions import Predictions
 
 _MOST_CHECKED, _MOST_PLOTTED = 100_000, 5000
 _MUCH_THE_SAME = 0.1  # Of the labels' standard deviation.
-_GIVEN_AWAY = 0.999
+_NEARLY_GIVEN_AWAY, _GIVEN_AWAY, _RESTATED = 0.98, 0.999, 0.99995
 
 
 @dataclass(frozen=True)
@@ -83,10 +83,11 @@ class Number(TrainableTarget):
     def outputs(self) -> int:
         return 1
 
-    def is_given_away(self, ranks: np.ndarray, labels: np.ndarray) -> bool:
-        """If the column is the label in another unit or on another scale, the two put the records in the same order."""
-        _, label_ranks = np.unique(labels, return_inverse=True)
-        return bool(ranks.std() and label_ranks.std() and abs(np.corrcoef(ranks, label_ranks)[0, 1]) >= _GIVEN_AWAY)
+    def is_given_away(self, ranks: np.ndarray, labels: np.ndarray, nearly: bool = False) -> bool:
+        return _likeness_of_orders(ranks, labels) >= (_NEARLY_GIVEN_AWAY if nearly else _GIVEN_AWAY)
+
+    def is_restated(self, ranks: np.ndarray, labels: np.ndarray) -> bool:
+        return _likeness_of_orders(ranks, labels) >= _RESTATED
 
     def predictions(
         self, batches: Iterable[Batch], manifest: Manifest, model_classes: tuple[str, ...]
@@ -127,3 +128,9 @@ class Number(TrainableTarget):
         return [
             Mistake(row, float(predictions.labels[row]), float(predictions.guesses[row])) for row in worst if sizes[row]
         ]
+
+
+def _likeness_of_orders(ranks: np.ndarray, labels: np.ndarray) -> float:
+    """If a column is the label in another unit or on another scale, the two put the records in the same order."""
+    _, label_ranks = np.unique(labels, return_inverse=True)
+    return float(abs(np.corrcoef(ranks, label_ranks)[0, 1])) if ranks.std() and label_ranks.std() else 0

@@ -1,7 +1,7 @@
 """What a model said about each record of a split. Each target has its own kind, which knows its metrics."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -30,6 +30,8 @@ class Predictions(ABC):
 
     labels: np.ndarray
     answered: np.ndarray
+    groups: np.ndarray | None = field(default=None, kw_only=True)
+    """A number for each record, if `split.group` says that some belong together. Chance then goes by whole groups."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -61,6 +63,14 @@ class Predictions(ABC):
         """A mask of some records, with those of `pool` added without which the metric would measure something else."""
         return members
 
+    def within_classes_of(self, other: Self) -> Self:
+        """These answers, had the model known only the classes that another does. A new class is no fault of its own."""
+        return self
+
+    def class_taken_over(self, other: Self) -> tuple[int, int] | None:
+        """A class that another model finds, and a new one that this model answers for much of it, if there are such."""
+        return None
+
     def worth_of_a_record(self, metric: str) -> float:
         """How far a single record of the rarest kind can move a metric, if that is bounded. Else 0."""
         return 0
@@ -74,5 +84,5 @@ class Predictions(ABC):
         """`score`, once there are weights and every record is answered."""
 
     def _arrays(self) -> dict[str, np.ndarray]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values = {one.name: getattr(self, one.name) for one in fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}

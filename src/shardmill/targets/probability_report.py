@@ -7,6 +7,7 @@ import numpy as np
 
 from shardmill.reports.plots import labels_for, panel, png
 from shardmill.reports.sections import Section, Table, Text
+from shardmill.schema.decision import Decision
 from shardmill.targets.class_predictions import ClassPredictions
 from shardmill.targets.ranking import curve_of
 
@@ -17,9 +18,13 @@ _MOST_CURVES, _BINS = 10, 10
 _THRESHOLDS = (0.99, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01)
 
 
-def probability_sections(predictions: ClassPredictions, classes: Sequence[str]) -> list[Section]:
+def probability_sections(predictions: ClassPredictions, classes: Sequence[str], decision: Decision) -> list[Section]:
     """ROC and precision-recall curves, calibration, and for two classes what each threshold catches and flags."""
-    return [_curves(predictions, classes), _calibration(predictions, classes), _thresholds(predictions, classes)]
+    return [
+        _curves(predictions, classes),
+        _calibration(predictions, classes),
+        _thresholds(predictions, classes, decision),
+    ]
 
 
 def _curves(predictions: ClassPredictions, classes: Sequence[str]) -> Section:
@@ -77,13 +82,13 @@ def _calibration(predictions: ClassPredictions, classes: Sequence[str]) -> Secti
     return Section("Calibration", [Text(f"{what} True ones lie on the dotted line."), *pictures])
 
 
-def _thresholds(predictions: ClassPredictions, classes: Sequence[str]) -> Section:
-    title, sought = "What each threshold catches and flags", predictions.sought
+def _thresholds(predictions: ClassPredictions, classes: Sequence[str], decision: Decision) -> Section:
+    title, sought = "What each threshold catches and flags", decision.positive
     if sought is None or predictions.probabilities is None or sought not in predictions.labels:
         return Section(title, [])
     of_the_class = predictions.labels == sought
     total, rows = int(of_the_class.sum()), []
-    for threshold in _THRESHOLDS:
+    for threshold in sorted({*_THRESHOLDS, decision.threshold or 0.5}, reverse=True):
         above = predictions.probabilities[:, sought] >= threshold
         flagged, caught = int(above.sum()), int(of_the_class[above].sum())
         rows.append(
@@ -91,7 +96,7 @@ def _thresholds(predictions: ClassPredictions, classes: Sequence[str]) -> Sectio
         )
     what = (
         f"{total:,} of {len(predictions):,} records are of the class {classes[sought]}. A record is flagged if its "
-        "probability of that class reaches the threshold. The class that predict gives goes by 0.5."
+        f"probability of that class reaches the threshold. The model answers that class from {decision.threshold:g} on."
     )
     return Section(
         title, [Text(what), Table(["threshold", "flagged", "caught", "false alarms", "recall", "precision"], rows)]

@@ -35,4 +35,5 @@ def trainable_target_of(subject: Labelled, name: str = "The dataset") -> Trainab
     target = target_of(subject)
     if not isinstance(target, TrainableTarget):
         raise DataError(f"{name} has no labels to train on. Ingest it with --label COLUMN, or in class folders.")
+    target.decision = getattr(subject, "decision", target.decision)  # A model's card has one.
     return target

@@ -57,8 +57,7 @@ def settled_recipe(
 
 def _in_use(dataset: DatasetStore, settings: TrainSettings, usual: Recipe) -> _Architecture | None:
     """That of the promoted model, unless the settings name another, or it is no built-in model of images."""
-    promoted = dataset.promoted()
-    run = dataset.run(promoted) if promoted else None
+    run = dataset.run_in_use()
     if run is None or settings.model not in (None, run.model) or spec_named(run.model).reads != "images":
         return None
     size = None

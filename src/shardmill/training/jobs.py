@@ -1,11 +1,12 @@
 """What the training process is asked to do. These functions are called in it, and only then import Keras."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import attrs
 
 from shardmill.models.recipe import Recipe
+from shardmill.schema.decision import Decision
 from shardmill.schema.notice import Notice
 from shardmill.schema.settings import Config, TrainSettings
 from shardmill.storage.folder import Folder
@@ -47,11 +48,14 @@ class TrainingJob:
 
     @property
     def settings(self) -> TrainSettings:
-        """The train settings, with the class weights that the metric needs if the user gave none."""
-        given, target = self.config.train, trainable_target_of(self.manifest)
-        if given.class_weights is None and target.needs_balancing(self.manifest, self.metric.name):
-            return given.model_copy(update={"class_weights": "balanced"})
-        return given
+        """The train settings."""
+        return self.config.train
+
+    @property
+    def best_by(self) -> str:
+        """The metric that picks the best epoch."""
+        usual = None if self.config.retrain.metric else trainable_target_of(self.manifest).epoch_metric
+        return usual or self.metric.name
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,8 @@ class TrainedModel:
     warnings: tuple[Notice, ...]
     files: tuple[str, ...]
     embedded: int = 0
+    decision: Decision = field(default_factory=Decision)
+    new_leaks: tuple[str, ...] = ()
 
 
 def check_device(settings: TrainSettings) -> str:

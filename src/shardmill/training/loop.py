@@ -30,8 +30,9 @@ class Loop:
     """Trains the criterion's model, `steps` batches to an epoch.
 
     `batches(step)` gives NumPy inputs and labels from that step on. `validate` is None if there is nothing to validate
-    on; else the epoch with the best `metric` is kept. `save` is given a checkpoint after each epoch, and every
-    `checkpoint_seconds`. Every host runs the loop, with a `common` shape, but only the first validates and saves.
+    on; else the epoch that is best by `best_by` is kept, and `metric` is noted too. `save` is given a checkpoint after
+    each epoch, and every `checkpoint_seconds`. Every host runs the loop, with a `common` shape, but only the first
+    validates and saves.
     """
 
     criterion: Criterion
@@ -45,6 +46,7 @@ class Loop:
     validate: Callable[[], Predictions] | None = None
     more_validation: Callable[[], dict[str, float]] = dict
     metric: str
+    best_by: str = "loss"
     save: Callable[[Checkpoint], object]
     checkpoint_seconds: float
     after_epoch: Callable[[TrainingState], object]
@@ -164,7 +166,7 @@ class Loop:
     def _is_best(self) -> bool:
         """Only the weights of the best epoch so far are at hand, so the last epoch is held against that one."""
         history, kept = self.state.history, self.state.best_epoch
-        return not kept or is_better(history[-1], history[kept - 1], self.metric)
+        return not kept or is_better(history[-1], history[kept - 1], self.best_by)
 
     def _out_of_patience(self) -> bool:
         """A small validation split's accuracy moves in jumps, so a falling loss counts as progress too."""

@@ -1,19 +1,25 @@
 """The card of a model that is about to be trained."""
 
+import pyarrow as pa
+
 from shardmill.feed.images import scaling_for
 from shardmill.modalities.audio import cut_recordings
 from shardmill.modalities.base import AudioShape
 from shardmill.models.card import Card
-from shardmill.models.leaks import label_leaks
-from shardmill.models.profile import learn_profile, train_sample
+from shardmill.models.leaks import Leak, label_leaks, without
+from shardmill.models.profile import LABEL_LEAK, Profile, chosen_columns, learn_profile, train_sample
 from shardmill.targets.registry import trainable_target_of
+from shardmill.training.calibrating import first_decision
 from shardmill.training.jobs import TrainingJob
 from shardmill.training.notes import Notes
 from shardmill.training.warm_start import WarmStart
 
 
-def new_card(job: TrainingJob, earlier: WarmStart | None, notes: Notes) -> Card:
-    """What the model reads and answers: learnt from the train split, or taken over from a warm start."""
+def new_card(job: TrainingJob, earlier: WarmStart | None, notes: Notes) -> tuple[Card, tuple[str, ...]]:
+    """What the model reads and answers: learnt from the train split, or taken over from a warm start.
+
+    With it come the columns that have come to give the label away.
+    """
     manifest, recipe = job.manifest, job.recipe
     sample, image_shape = train_sample(job.dataset.folder, manifest), recipe.image_shape
     if earlier:  # Its weights only make sense with the vocabularies and scales that they were trained with.
@@ -24,20 +30,38 @@ def new_card(job: TrainingJob, earlier: WarmStart | None, notes: Notes) -> Card:
     if profile.left_out and recipe.spec.uses_profile:
         listed = ", ".join(f"{name} ({reason})" for name, reason in profile.left_out.items())
         notes.add(f"The model leaves out these columns: {listed}. train.include keeps an id or the time.")
-    for notice in label_leaks(sample, profile, trainable_target_of(manifest)):
-        notes.warn(notice.code, notice.message)
-    return Card(
+    leaks = _leaks(job, sample, profile, can_leave_out=recipe.spec.uses_profile and not earlier)
+    for leak in leaks:
+        notes.warn(leak.notice.code, leak.notice.message)
+    card = Card(
         model=recipe.model,
         classes=manifest.classes,
         layout=manifest.layout,
         image_shape=image_shape,
         audio_shape=_audio_shape(job, earlier, notes),
         scaling=scaling_for(manifest),
-        profile=profile,
+        profile=without(profile, leaks),
+        decision=first_decision(job),
         format=manifest.format,
         reading=manifest.reading,
         settings=manifest.settings,
     )
+    return card, tuple(leak.column for leak in leaks if leak.new)
+
+
+def _leaks(job: TrainingJob, sample: pa.Table | None, profile: Profile, can_leave_out: bool) -> list[Leak]:
+    """A warm start's profile lacks what its model left out, and those columns stay out for the same reasons."""
+    manifest, run = job.manifest, job.dataset.run_in_use() if profile.inputs else None
+    before = job.dataset.manifest(run.version) if run else None
+    in_use = None
+    if run and before and before.reading.label == manifest.reading.label:
+        in_use = run, [feature.name for feature in before.layout.body]
+    leaks = label_leaks(
+        sample, profile, trainable_target_of(manifest), chosen_columns(manifest, job.settings)[1], in_use
+    )
+    out = [name for name, reason in profile.left_out.items() if reason == LABEL_LEAK]
+    kept_out = [Leak(name, left_out=True, new=bool(run and name in run.new_leaks)) for name in out]
+    return kept_out + (leaks if can_leave_out else [leak._replace(left_out=False) for leak in leaks])
 
 
 def _audio_shape(job: TrainingJob, earlier: WarmStart | None, notes: Notes) -> AudioShape | None:

@@ -59,12 +59,8 @@ class Opening:
         if not job.recipe.image_size:
             self.notes.warn("large_batches", large_batches(job.manifest, job.recipe.batch_size, "train.image_size"))
         if job.metric.because:
-            self.notes.add(f"The best epoch and the verdict go by {job.metric.name}, since {job.metric.because}.")
-        if self.settings.class_weights != job.config.train.class_weights:
-            self.notes.add(
-                "Each class weighs the same in training, so rare ones get higher probabilities than their shares. "
-                "train.class_weights={} turns that off."
-            )
+            judged = "The best epoch and the verdict go" if job.best_by == job.metric.name else "The verdict goes"
+            self.notes.add(f"{judged} by {job.metric.name}, since {job.metric.because}.")
 
     def _warm_start(self) -> WarmStart | None:
         """A resumed run goes on from the model that it began with, even if another is in use by now."""

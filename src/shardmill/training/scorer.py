@@ -19,6 +19,7 @@ from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
 from shardmill.targets.base import Batch
+from shardmill.targets.calibration import Calibration
 from shardmill.targets.predictions import Predictions
 from shardmill.targets.registry import trainable_target_of
 from shardmill.targets.spatial_task import SpatialTask
@@ -26,6 +27,7 @@ from shardmill.training.backends.base import Backend, backend_of
 from shardmill.training.embedding import features_of_model
 from shardmill.training.located import on_photos
 from shardmill.training.saving import SavedKeras, load_model
+from shardmill.versions.groups import groups_of
 from shardmill.versions.reading import read_records
 
 
@@ -54,14 +56,14 @@ class Scorer:
                 raise DataError(f"The model cannot read {reference}: {shortened(str(error), 300)}") from error
             yield Batch(labels, outputs)
 
-    def predictions(self) -> Predictions:
-        """What the model says about each record."""
+    def predictions(self, calibration: Calibration | None = None) -> Predictions:
+        """What the model says about each record, or would say with a calibration."""
         feed, manifest = self._feed, self._feed.manifest
         target, batches = trainable_target_of(manifest), self.batches()
         if isinstance(target, SpatialTask):
             records = read_records(feed.reader.folder, manifest, feed.request.split)
             batches = on_photos(target, self._card, (batch.outputs for batch in batches), records)
-        return target.predictions(batches, manifest, self._card.classes_as_in(manifest))
+        return _gathered(batches, self._card, manifest, calibration)
 
 
 class HeadScorer:
@@ -71,11 +73,21 @@ class HeadScorer:
         self._card, self._manifest = card, store.manifest
         self._forward, self._batches = backend.forward(head), FeatureBatches(store, split)
 
-    def predictions(self) -> Predictions:
-        """What the head, with the weights that it has now, says about each record."""
-        batches = (Batch(labels, self._forward(features)) for features, labels in self._batches.in_order())
-        manifest = self._manifest
-        return trainable_target_of(manifest).predictions(batches, manifest, self._card.classes_as_in(manifest))
+    def batches(self) -> Iterator[Batch]:
+        """The labels, and what the head gives with the weights that it has now."""
+        return (Batch(labels, self._forward(features)) for features, labels in self._batches.in_order())
+
+    def predictions(self, calibration: Calibration | None = None) -> Predictions:
+        """What the head says about each record, or would say with a calibration."""
+        return _gathered(self.batches(), self._card, self._manifest, calibration)
+
+
+def _gathered(batches: Iterator[Batch], card: Card, manifest: Manifest, calibration: Calibration | None) -> Predictions:
+    target = trainable_target_of(manifest)
+    target.decision = card.decision
+    if calibration:
+        batches = (Batch(labels, calibration.applied(outputs)) for labels, outputs in batches)
+    return target.predictions(batches, manifest, card.classes_as_in(manifest))
 
 
 def scoring_backend(config: Config) -> Backend:
@@ -97,15 +109,19 @@ def predictor_of_run(
     card = saved.card
     if card.features:
         store = features_of_model(saved, dataset, manifest, backend)
-        return lambda split: HeadScorer(saved.head, card, store, split, backend).predictions()
-    model = saved.model(config.code_dir)
+    else:
+        model = saved.model(config.code_dir)
 
-    def through_the_feed(split: str) -> Predictions:
-        request = Request(split, batch_size or modality_of(card.layout).scoring_batch)
-        feed = feed_for(card, dataset.folder, manifest, request, config)
-        return Scorer(model, card, feed, backend).predictions()
+    def predict(split: str) -> Predictions:
+        if card.features:
+            predictions = HeadScorer(saved.head, card, store, split, backend).predictions()
+        else:
+            request = Request(split, batch_size or modality_of(card.layout).scoring_batch)
+            feed = feed_for(card, dataset.folder, manifest, request, config)
+            predictions = Scorer(model, card, feed, backend).predictions()
+        return replace(predictions, groups=groups_of(dataset.folder, manifest, split))
 
-    return through_the_feed
+    return predict
 
 
 def predictions_of_run(dataset: DatasetStore, run: str, manifest: Manifest, split: str, config: Config) -> Predictions:

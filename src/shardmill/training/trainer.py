@@ -1,6 +1,7 @@
 """One run, from its start or its checkpoint to a trained model."""
 
 import functools
+from collections.abc import Iterable
 from dataclasses import replace
 
 import attrs
@@ -18,11 +19,13 @@ from shardmill.models.any_size import for_default_batches
 from shardmill.models.networks.base import Network, network_of
 from shardmill.models.objectives.base import Objective, objective_of
 from shardmill.schema.splits import SPLITS
+from shardmill.targets.base import Batch
 from shardmill.targets.registry import trainable_target_of
 from shardmill.training import saving
 from shardmill.training.arithmetic import dtype_policy, wants_xla
 from shardmill.training.backends.base import Backend, backend_of
 from shardmill.training.batches import Labelled
+from shardmill.training.calibrating import calibrate, first_calibration
 from shardmill.training.checkpoints import TrainingState, order_of, save_checkpoint
 from shardmill.training.compiled import OwnCriterion
 from shardmill.training.criterion import Criterion
@@ -65,7 +68,8 @@ class _Training:
         self.notes.warn("unused_gpu", self.devices.warning)
         self.opening = Opening(job, self.devices, self.notes)
         self.job = self.opening.job
-        self.card = new_card(self.job, self.opening.earlier, self.notes)
+        self.card, self.new_leaks = new_card(self.job, self.opening.earlier, self.notes)
+        self.calibration = first_calibration(self.job)
         self.features: FeatureStore | None = None
 
     @property
@@ -93,6 +97,8 @@ class _Training:
             warnings=tuple(self.notes.warnings),
             files=tuple(files),
             embedded=self.features.embedded if self.features else 0,
+            decision=self.card.decision,
+            new_leaks=self.new_leaks,
         )
 
     def _plain(self, model: keras.Model, policy: str) -> keras.Model:
@@ -125,6 +131,8 @@ class _Training:
 
     def _save(self, model: keras.Model, policy: str, state: TrainingState) -> list[str]:
         model = self._plain(model, policy)
+        if self.calibration:
+            model = self._objective().calibrated(model, self.calibration)
         files = saving.save_model(self.job.claim, for_default_batches(model, self.card, self.job.manifest), self.card)
         if keras.config.backend() == "tensorflow":
             from shardmill.training.export.saved_model import export_model
@@ -205,6 +213,14 @@ class _Training:
         """Validation runs on one device."""
         return Scorer(model, self.card, self._feed(Request("validation", self._device_batch)), self.backend)
 
+    def _calibrate(self, batches: Iterable[Batch], usable: np.ndarray | None) -> None:
+        if usable is None:
+            self.notes.add("The probabilities are not calibrated, for lack of validation records.")
+        else:
+            self.calibration, decision = calibrate(self.job, self.card.decision, batches, usable)
+            self.card = self.card.model_copy(update={"decision": decision})
+            self.notes.add(f"The probabilities are calibrated on {usable.sum():,} validation records.")
+
     def _fit(self, network: Network, model: keras.Model) -> TrainingState:
         criterion = self._criterion(network, head_of(model) if self.job.recipe.trains_head_alone else model)
         job, recipe, features = self.job, self.job.recipe, self.features
@@ -228,6 +244,7 @@ class _Training:
             batches=feeding.batches,
             common=common,
             metric=job.metric.name,
+            best_by=job.best_by,
             save=functools.partial(save_checkpoint, job.claim),
             checkpoint_seconds=self.settings.checkpoint_seconds,
             after_epoch=lambda state: saving.save_tensorboard(job.claim, state.history),
@@ -248,11 +265,13 @@ class _Training:
                 if features and self.card.features
                 else self._validator(model)
             )
-            loop.validate = lambda: scorer.predictions().among(usable)
+            loop.validate = lambda: scorer.predictions(self.calibration).among(usable)
             if isinstance(criterion, OwnCriterion) and criterion.metrics:
                 raw = self._validator(criterion.raw)
                 loop.more_validation = lambda: criterion.metrics_on(raw.batches(), usable)
         state = loop.run(recipe.phases, self.opening.checkpoint)
+        if self.target.rates_each_class and self.backend.hosts.leads:
+            self._calibrate(scorer.batches() if usable is not None else (), usable)
         if loop.xla:
             self.notes.add("XLA compiled the training step.")
         if isinstance(feeding, Feeding):

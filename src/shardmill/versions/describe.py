@@ -4,7 +4,7 @@ from typing import Any
 
 from shardmill.schema.recipe import Recipe
 from shardmill.storage.manifest import Manifest, Rejects
-from shardmill.storage.runs import Run, Verdict
+from shardmill.storage.runs import Run
 from shardmill.storage.store import DatasetStore, Store
 
 
@@ -39,6 +39,7 @@ def describe_version(dataset: DatasetStore, manifest: Manifest) -> dict[str, Any
         },
         "duplicates": manifest.duplicates.model_dump(exclude={"examples"}),
         "changes": manifest.changes.model_dump(),
+        "accepted": [change.message for change in manifest.accepted if change.version == manifest.version],
         "drift": [drift.model_dump() for drift in manifest.drift],
         "notes": list(manifest.notes),
         "warnings": [warning.model_dump() for warning in manifest.warnings],
@@ -47,8 +48,9 @@ def describe_version(dataset: DatasetStore, manifest: Manifest) -> dict[str, Any
 
 
 def describe_recipe(recipe: Recipe | None) -> dict[str, Any]:
-    """A recipe's entries as a config has them, and its label's column."""
-    return {"recipe": recipe and [entry.as_written() for entry in recipe.read], "label": recipe and recipe.label}
+    """A recipe's entries as a config has them, its label's column, and the id's that it has pinned."""
+    entries = recipe and [entry.as_written() for entry in recipe.read]
+    return {"recipe": entries, "label": recipe and recipe.label, "id": recipe and recipe.id}
 
 
 def _describe_rejects(dataset: DatasetStore, rejects: Rejects) -> dict[str, Any]:
@@ -62,7 +64,7 @@ def _describe_rejects(dataset: DatasetStore, rejects: Rejects) -> dict[str, Any]
 def describe_run(dataset: DatasetStore, run: Run) -> dict[str, Any]:
     """How a run went, and where its files are."""
     url = dataset.run_folder(run.run).url
-    return run.stated(exclude={"history", "files", "model", "features", "chosen"}) | {
+    return run.stated(exclude={"history", "files", "model", "features", "chosen", "best_by"}) | {
         "dataset": dataset.name,
         "architecture": run.model,
         "model": url("model.keras"),
@@ -86,7 +88,7 @@ def describe_dataset(dataset: DatasetStore, manifest: Manifest) -> dict[str, Any
     if in_use:
         source = (manifest if manifest.version == in_use.version else dataset.manifest(in_use.version)).source
         promoted = {"run": in_use.run, "version": in_use.version, "source": source}
-    verdicts = (dataset.load(Verdict, f"runs/{run.run}/verdict.json") for run in runs)
+    verdicts = (dataset.verdict(run.run) for run in runs)
     return describe_version(dataset, dataset.amended(manifest)) | {
         "versions": dataset.versions(),
         "runs": [

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from shardmill.records.index import read_index, source_name
+from shardmill.records.stretches import differing
 from shardmill.schema.splits import ALL_SPLITS
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
@@ -25,6 +26,8 @@ class Comparison(Matching):
 
     old: Records
     new: Records
+    sure: np.ndarray
+    """Which new records are surely an old one. An id that nobody has vouched for may merely number the rows."""
 
 
 def compare_versions(before: Version, after: Version) -> Comparison:
@@ -32,7 +35,10 @@ def compare_versions(before: Version, after: Version) -> Comparison:
     old, new = (load_records(dataset.folder, manifest) for dataset, manifest in (before, after))
     (_, was), (_, now) = before, after
     matching = match(_clues(old, was, now), _clues(new, now, was), same_schema=was.layout.body == now.layout.body)
-    return Comparison(**vars(matching), old=old, new=new)
+    sure = matching.matched >= 0
+    if now.reading.id:
+        sure &= ~differing(old.identity, matching.matched, new.identity)
+    return Comparison(**vars(matching), old=old, new=new, sure=sure)
 
 
 def diff(before: Version, after: Version) -> dict[str, Any]:

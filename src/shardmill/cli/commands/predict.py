@@ -34,7 +34,7 @@ _OF_ONE_JOB = ("inputs", "split", "output", "format", "masks", "submission")
 @click.option(
     "--threshold",
     type=click.FloatRange(0, 1),
-    help="The probability from which a box or a tag is given. [0.3 for boxes, 0.5 for tags]",
+    help="The probability from which a box, a tag or one of two classes is given. [0.3, 0.5, the model's own]",
 )
 @click.option("--masks", metavar="FOLDER", help="Write each predicted mask as a PNG of class ids, into a new folder.")
 @click.option("--split", metavar="NAME", help="Label a stored split, such as unlabelled or test@3, in place of INPUT.")

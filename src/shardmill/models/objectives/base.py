@@ -10,6 +10,9 @@ import numpy as np
 
 from shardmill.errors import ConfigError
 from shardmill.models.card import Card
+from shardmill.models.endings import ending_in, logits_of
+from shardmill.schema.names import unused_name
+from shardmill.targets.calibration import Calibration
 from shardmill.targets.registry import trainable_target_of
 
 Losses = Callable[[Any, Any], tuple[Any, Any]]
@@ -45,6 +48,19 @@ class Objective(ABC):
     def for_training(self, model: keras.Model) -> tuple[keras.Model, Losses]:
         """As much of the model as a step runs, and the `losses` of what that gives."""
         return model, self.losses
+
+    def calibrated(self, model: keras.Model, calibration: Calibration) -> keras.Model:
+        """A model that rates each class, with the calibration as a layer before its last. It shares the weights."""
+        activation = "softmax" if calibration.exclusive else "sigmoid"
+        if (logits := logits_of(model, activation)) is None:
+            odds = keras.ops.maximum(model.outputs[0], 1e-37)
+            logits = keras.ops.log(odds if calibration.exclusive else odds / keras.ops.maximum(1 - odds, 3e-8))
+        taken = [layer.name for layer in ending_in(model, logits).layers]
+        scaled = keras.layers.Rescaling(
+            calibration.factor, calibration.offsets.tolist(), dtype="float32", name=unused_name("calibration", taken)
+        )(logits)
+        outputs = keras.layers.Activation(activation, dtype="float32", name=unused_name("probabilities", taken))(scaled)
+        return ending_in(model, outputs, model.name)
 
     def record_weights(self, labels: Any) -> Any:
         """How much each record counts in `losses`, or None if all count the same."""

@@ -51,5 +51,11 @@ class CrossEntropy(Objective):
     def served(self, outputs: Any) -> dict[str, Any]:
         import tensorflow as tf
 
-        names = tf.gather(tf.constant(self.card.classes), tf.argmax(outputs, axis=1))
+        decision, width = self.card.decision, len(self.card.classes)
+        if decision.positive is None:
+            scores = outputs * tf.constant(decision.weights or 1, tf.float32)
+        else:  # Its score lies above all probabilities, or below them.
+            is_positive = outputs[:, decision.positive, None] >= decision.threshold
+            scores = tf.where(tf.range(width) == decision.positive, tf.where(is_positive, 2.0, -1.0), outputs)
+        names = tf.gather(tf.constant(self.card.classes), tf.argmax(scores, axis=1))
         return {"class_name": names, "probabilities": outputs}

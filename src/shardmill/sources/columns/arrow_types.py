@@ -17,6 +17,11 @@ def is_list(kind: pa.DataType) -> bool:
     return _types.is_list(kind) or _types.is_large_list(kind) or _types.is_fixed_size_list(kind) or _is_list_view(kind)
 
 
+def is_text(kind: pa.DataType) -> bool:
+    """Whether each value of this type is one text."""
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
 def is_bytes(kind: pa.DataType) -> bool:
     """Whether it is bytes of any layout."""
     tests = (_types.is_binary, _types.is_large_binary, _types.is_fixed_size_binary, _types.is_binary_view)

@@ -11,7 +11,7 @@ from shardmill.records.arrays import BINARY, list_lengths, offsets_of
 from shardmill.records.encode import FLOATS, INTEGERS
 from shardmill.schema.reading import Column
 from shardmill.sources.columns import dates, numbers
-from shardmill.sources.columns.arrow_types import TEXT, is_bytes, is_list, simplified
+from shardmill.sources.columns.arrow_types import TEXT, is_bytes, is_list, is_text, simplified
 from shardmill.sources.columns.evidence import among
 
 _STORED_AS = (
@@ -25,7 +25,7 @@ _EXPECTED = {"int64": "an integer", "bool": "true or false", "timestamp": "a dat
 
 def convert(cells: pa.Array, column: Column, untyped: bool) -> tuple[pa.Array, np.ndarray]:
     """The values, and the rows whose cell does not fit."""
-    if untyped:
+    if untyped and is_text(cells.type):
         nulls = among(cells, ["", *column.nulls])
         cells = pc.if_else(nulls, pa.scalar(None, TEXT), cells) if nulls.true_count else cells
     cells = simplified(cells)

@@ -49,6 +49,7 @@ class ColumnChooser:
 
     `misfits` are the notes that say why a column of numbers is text, and `by_hand` is `source.types` by column.
     The `verbatim` columns stay text, just as it is written. Joined tables, with their `spellings`, are judged apart.
+    The `respelled` columns have a plain point, whatever the others have.
     """
 
     def __init__(
@@ -58,12 +59,15 @@ class ColumnChooser:
         earlier: Mapping[str, Column],
         where: str,
         spellings: Spellings = (),
+        respelled: Collection[str] = (),
     ) -> None:
+        self._respelled = respelled
         self._evidence, self._settings, self._earlier, self._where = evidence, settings, earlier, where
         self.by_hand = {
             find_column(name, list(evidence), "source.types", where): kind for name, kind in settings.types.items()
         }
         self.verbatim: Collection[str] = ()
+        self.keeps_nulls = False  # For a model's input, in which one row must not decide how another is read.
         self.notes: list[str] = []
         self.misfits: list[str] = []
         self.warnings: list[Notice] = []
@@ -86,7 +90,8 @@ class ColumnChooser:
         """The options for which there is a column that fits the styles of no other."""
         fitting = (
             [option for option, styles in options.items() if found.styles & set(styles)]
-            for found in self._evidence.values()
+            for name, found in self._evidence.items()
+            if name not in self._respelled
         )
         return {some[0] for some in fitting if len(some) == 1}
 
@@ -124,7 +129,7 @@ class ColumnChooser:
         if found.null_in_list and choice.type not in _CANNOT_BE_NULL_IN_LIST:
             filler = "an empty value" if choice.type in ("string", "bytes") else "NaN"
             self.notes.append(f"In {name}, a null inside a list is stored as {filler}.")
-        guessed = self.decimal is None and len(self._marks) > 1 and name not in self.by_hand
+        guessed = self.decimal is None and len(self._marks) > 1 and name not in (*self.by_hand, *self._respelled)
         if guessed and choice.type != "string" and _may_be_thousands(found):
             message = (
                 f"{name} has numbers like 1.234, beside columns with both decimal marks. They are read as just above "
@@ -141,7 +146,7 @@ class ColumnChooser:
         return ("string",) if found.fits is None and name not in self.by_hand else kinds
 
     def _choose(self, name: str, found: Evidence, earlier: Column | None) -> _Choice:
-        number_styles = self._number_styles(name, found, earlier)
+        number_styles = self._number_styles(name, found)
         for kind in self._types_to_try(name, found, earlier):
             if found.fits is None or kind in found.fits:
                 return _Choice(kind, "unambiguous" if kind == "timestamp" else "point", checked=True)
@@ -154,12 +159,19 @@ class ColumnChooser:
         kind = _BY_HAND[self.by_hand[name]][-1]
         if kind == "timestamp":
             return _Choice(kind, self._day_order or "unambiguous", checked=False)
-        return _Choice(kind, {",": "grouped_comma", ".": "grouped_point"}.get(self.decimal or "", "point"), False)
+        mark = None if name in self._respelled else self.decimal
+        return _Choice(kind, {",": "grouped_comma", ".": "grouped_point"}.get(mark or "", "point"), False)
 
-    def _number_styles(self, name: str, found: Evidence, earlier: Column | None) -> tuple[str, ...]:
+    def usual_mark(self, name: str) -> str | None:
+        """A column's decimal mark, if the settings, the other columns or the last version tell it."""
+        earlier = self._earlier.get(name)
+        return self.decimal or ({"comma": ",", "grouped_point": "."}.get(earlier.style) if earlier else None)
+
+    def _number_styles(self, name: str, found: Evidence) -> tuple[str, ...]:
         """The styles of one decimal mark only: 1.234 must not be an integer just because it could be."""
-        styles = found.styles
-        mark = self.decimal or (earlier and {"comma": ",", "grouped_point": "."}.get(earlier.style))
+        if name in self._respelled:
+            return ("point",)
+        styles, mark = found.styles, self.usual_mark(name)
         if not mark and _comma_may_be_either(found) and self.by_hand.get(name) != "string":
             raise ConfigError(
                 f"In {self._where}, {name} has numbers like 1,234, which may be above a thousand or just above "
@@ -193,6 +205,8 @@ class ColumnChooser:
         """The cells that mean no value. Only in a column of text is there any doubt."""
         if kind != "string" or self._settings.nulls is not None:
             return null_words(self._settings)
+        if self.keeps_nulls and earlier and earlier.feature.type == "string":
+            return earlier.nulls
         doubtful = found.null_words & set(MAYBE_NULL)
         could_be_typed = found.fits is None or len(found.fits) > 1  # Ids kept as text, or no value at all.
         nulls = set(doubtful if could_be_typed else doubtful & {"NA", *self._null_elsewhere})

@@ -6,6 +6,7 @@ in `float/comma`. Each frame is weighed alone, on the workers, and a column's fi
 
 from collections.abc import Iterable
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,7 +14,7 @@ from shardmill.records.arrays import BINARY
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.schema.stored import Stored
 from shardmill.sources.columns import dates, numbers
-from shardmill.sources.columns.arrow_types import TEXT, is_bytes, is_list, simplified, what_becomes_of
+from shardmill.sources.columns.arrow_types import TEXT, is_bytes, is_list, is_text, simplified, what_becomes_of
 from shardmill.sources.columns.split_columns import split_named
 from shardmill.sources.read.audio import is_recording
 from shardmill.sources.read.pictures import is_picture
@@ -49,8 +50,12 @@ class Evidence(Stored):
     """The names that the file declares for the values 0, 1, 2 and so on."""
     remarks: frozenset[str] = frozenset()
     """What became of a type that a feature cannot hold, as words that follow the column's name."""
-    odd_rows: frozenset[str] = frozenset()
-    """Warnings of rows that may be no data."""
+    first_ids: frozenset[str] | None = frozenset()
+    """The first values of a column that is named as an id. None if it cannot be one, as where values repeat."""
+    sizes: tuple[float, float] | None = None
+    """Of numbers that can be read in one way alone: a small one and the largest, without their signs."""
+    either_way: tuple[str, float] | None = None
+    """Of numbers like 5.123, which may be above a thousand: their mark, and their median if it is a decimal one."""
 
     @property
     def styles(self) -> set[str]:
@@ -68,6 +73,9 @@ def combined(pieces: Iterable[Evidence]) -> Evidence:
     if len(pieces) == 1:
         return pieces[0]
     fits = [piece.fits for piece in pieces if piece.fits is not None]
+    ids = [piece.first_ids for piece in pieces if piece.first_ids is not None]
+    all_ids = frozenset[str]().union(*ids)
+    sizes = [size for piece in pieces for size in piece.sizes or ()]
     return Evidence(
         fits=frozenset.intersection(*fits) if fits else None,
         repeated=any(piece.repeated for piece in pieces),
@@ -80,8 +88,17 @@ def combined(pieces: Iterable[Evidence]) -> Evidence:
         only_split_names=all(piece.only_split_names for piece in pieces),
         classes=tuple(dict.fromkeys(name for piece in pieces for name in piece.classes)),
         remarks=frozenset().union(*(piece.remarks for piece in pieces)),
-        odd_rows=frozenset().union(*(piece.odd_rows for piece in pieces)),
+        first_ids=all_ids if len(ids) == len(pieces) and len(all_ids) == sum(map(len, ids)) else None,
+        sizes=(min(sizes), max(sizes)) if sizes else None,
+        either_way=None if sizes else next((piece.either_way for piece in pieces if piece.either_way), None),
     )
+
+
+def with_ids(found: Evidence, cells: pa.Array) -> Evidence:
+    """The evidence of a column that is named as an id. Files that each count from 1 share their first values."""
+    is_plain = pa.types.is_integer(cells.type) or is_text(cells.type)
+    is_id = is_plain and not found.null_words and pc.count_distinct(cells).as_py() == len(cells)
+    return found.model_copy(update={"first_ids": frozenset(map(str, cells[:4].to_pylist())) if is_id else None})
 
 
 def among(cells: pa.Array, words: Iterable[str]) -> pa.Array:
@@ -100,11 +117,13 @@ def weigh_text(cells: pa.Array, null_words: Iterable[str]) -> Evidence:
     cells = cells.filter(pc.invert(nulls)) if seen else cells
     if not len(cells):
         return Evidence(null_words=seen)
-    fits = _number_fits(cells) or _date_fits(cells)
+    number_fits = _number_fits(cells)
+    fits = number_fits or _date_fits(cells)
     if _all(among(cells[:_SAMPLE], _BOOLEANS)) and _all(among(cells, _BOOLEANS)):
         fits.add("bool")
     if fits:
-        return Evidence(fits=frozenset({*fits, "string"}), null_words=seen, only_split_names=False)
+        found = Evidence(fits=frozenset({*fits, "string"}), null_words=seen, only_split_names=False)
+        return _with_sizes(found, cells) if number_fits else found
     some, only = _split_names(cells)
     return Evidence(
         fits=frozenset({"string"}),
@@ -113,6 +132,21 @@ def weigh_text(cells: pa.Array, null_words: Iterable[str]) -> Evidence:
         misfit=_misfit(cells),
         has_split_names=some,
         only_split_names=only,
+    )
+
+
+def _with_sizes(found: Evidence, cells: pa.Array) -> Evidence:
+    marked = numbers.either_way(cells) if {"grouped_point", "grouped_comma"} <= found.styles else cells[:0]
+    if len(marked):
+        values = numbers.read_numbers(marked[:_SAMPLE], "either", whole=False, checked=True).to_numpy()
+        mark = "," if "," in marked[0].as_py() else "."
+        return found.model_copy(update={"either_way": (mark, float(np.median(np.abs(values))))})
+    style = next(style for style in numbers.STYLES if style in found.styles)
+    sample = cells.take(np.arange(0, len(cells), len(cells) // _SAMPLE + 1))
+    sizes = np.abs(numbers.read_numbers(sample, style, whole=False, checked=True).to_numpy())
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    return found.model_copy(
+        update={"sizes": (np.quantile(sizes, 0.05).item(), sizes.max().item())} if len(sizes) else {}
     )
 
 
@@ -188,8 +222,8 @@ def weigh_typed(column: pa.Array, text_dates: bool) -> Evidence:
     null_in_list = repeated and values.null_count > 0
     values = values.drop_null()
     fits = _typed_fits(values, text_dates) if len(values) else None
-    is_text = fits is not None and {"string", "bytes"} <= fits
-    some, only = _split_names(values.cast(TEXT)) if is_text else (False, fits is None)
+    has_text = fits is not None and {"string", "bytes"} <= fits
+    some, only = _split_names(values.cast(TEXT)) if has_text else (False, fits is None)
     return Evidence(
         fits=None if fits is None else frozenset(fits),
         repeated=repeated,

@@ -12,6 +12,7 @@ STYLES = ("point", "comma", "grouped_point", "grouped_comma", "either")
 _SPACES = " '’\u00a0\u202f"
 _MARKS = {"point": ".", "comma": ",", "grouped_point": ".", "grouped_comma": ",", "either": ".,"}
 _GROUPS = {"grouped_point": "," + _SPACES, "grouped_comma": "." + _SPACES}
+EITHER_WAY = r"^[-+−]?[1-9]\d{0,2}[.,]\d{3}$"
 _NOTHING = pa.scalar(None, pa.large_string())
 _ROUGHLY = re.compile(r"[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?")
 
@@ -19,6 +20,14 @@ _ROUGHLY = re.compile(r"[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?")
 def looks_like_number(cell: str) -> bool:
     """Whether one cell could be a number in some style. It is for guesses about a file's layout."""
     return bool(_ROUGHLY.fullmatch(cell))
+
+
+def either_way(cells: pa.Array) -> pa.Array:
+    """The cells like 5.123 or 5,123, whose mark may stand before the decimals or before the thousands."""
+    data = np.frombuffer(cells.buffers()[2] or b"", np.uint8)
+    if not ((data == ord(".")) | (data == ord(","))).any():
+        return cells[:0]
+    return cells.filter(pc.match_substring_regex(cells, EITHER_WAY))
 
 
 def _pattern(style: str, whole: bool, lenient: bool) -> str:
@@ -46,6 +55,12 @@ def all_spelled_as(cells: pa.Array, style: str, whole: bool) -> bool:
     return bool(pc.all(spelled_as(cells, style, whole)).as_py())
 
 
+def with_point(cells: pa.Array, style: str) -> pa.Array:
+    """Numbers of a style, spelled as programs write them."""
+    cells = pc.replace_substring_regex(cells, rf"^\+|[+{_GROUPS[style]}]" if style in _GROUPS else r"^\+", "")
+    return pc.replace_substring(pc.replace_substring(cells, ",", "."), "−", "-")
+
+
 def read_numbers(cells: pa.Array, style: str, whole: bool, checked: bool) -> pa.Array:
     """The cells as numbers. Those that are no such number become null. `checked` says that all are known to be."""
     kind = pa.int64() if whole else pa.float64()
@@ -56,8 +71,7 @@ def read_numbers(cells: pa.Array, style: str, whole: bool, checked: bool) -> pa.
             return cells.cast(kind)
         except pa.ArrowInvalid:
             pass
-    cells = pc.replace_substring_regex(cells, rf"^\+|[+{_GROUPS[style]}]" if style in _GROUPS else r"^\+", "")
-    cells = pc.replace_substring(pc.replace_substring(cells, ",", "."), "−", "-")
+    cells = with_point(cells, style)
     if not whole:
         return cells.cast(kind)
     cells = pc.replace_substring_regex(cells, r"\.0*$", "")

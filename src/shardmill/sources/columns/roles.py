@@ -48,7 +48,7 @@ def find_roles(
         label=label,
         split=split,
         time=named(config.split.time, "split.time"),
-        key=named(config.source.id, "source.id"),
+        key=named(config.source.id or None, "source.id"),
         group=named(group, "split.group"),
     )
 
@@ -63,6 +63,19 @@ def _label_unasked(evidence: Mapping[str, Evidence], surveyor: Surveyor) -> str 
         declared = [name for name, found in evidence.items() if found.classes and not found.repeated]
         name = declared[0] if len(declared) == 1 and declared[0] not in features else None
     return None if name is None or evidence[name].repeated else name
+
+
+def id_unasked(evidence: Mapping[str, Evidence], roles: Roles, surveyor: Surveyor) -> str | None:
+    """The column that the dataset has pinned as its id, or in a new dataset one so named that tells all rows apart."""
+    config = surveyor.config
+    if config.source.id is not None or not surveyor.needs_labels:
+        return None
+    if surveyor.earlier and not config.ingest.guess_again:
+        pinned = surveyor.earlier_reading.id
+        return pinned if pinned in evidence and pinned != roles.label else None
+    taken = (roles.label, roles.split, roles.group)
+    names = [name for name, found in evidence.items() if found.first_ids and name not in taken]
+    return None if config.source.transform else min(names, key=lambda name: name.lower() != "id", default=None)
 
 
 def split_unasked(evidence: Mapping[str, Evidence], surveyor: Surveyor, label: str | None) -> str | None:

@@ -38,6 +38,8 @@ class Array(NamedTuple):
     member: str
     shape: tuple[int, ...]
     dtype: np.dtype
+    is_one_row: bool = False
+    """Whether `shape` has an axis in front that the file lacks."""
 
     @property
     def name(self) -> str:
@@ -66,6 +68,7 @@ class _Detail(NamedTuple):
     labels_size: int = 0
     labels_stamp: str = ""
     labels_member: str = ""
+    is_one_row: bool = False
 
 
 class _Header(NamedTuple):
@@ -108,8 +111,9 @@ class ArrayReader(RowReader):
     layout: Layout
     channels_first: bool
 
-    def _blocks(self, file: Part, member: str, rows: range) -> Iterator[np.ndarray]:
+    def _blocks(self, file: Part, member: str, rows: range, is_one_row: bool = False) -> Iterator[np.ndarray]:
         with _opened(self.folder, file, member, self.limits) as (stream, (shape, fortran, dtype)):
+            shape = (1, *shape) if is_one_row else shape
             size = math.prod(shape[1:]) * dtype.itemsize
 
             def take(count: int) -> np.ndarray:
@@ -133,7 +137,9 @@ class ArrayReader(RowReader):
         if detail.labels_path is not None:
             file = Part(detail.labels_path, detail.labels_size, detail.labels_stamp)
             labels = self._blocks(file, detail.labels_member, rows)
-        for row, block, label in zip(rows, self._blocks(part, detail.member, rows), labels, strict=True):
+        for row, block, label in zip(
+            rows, self._blocks(part, detail.member, rows, detail.is_one_row), labels, strict=True
+        ):
             yield Rows(np.arange(len(block)) + row + 1, self._bodies(block), self._labels(label, part))
 
     def slab(self, part: Part) -> Slab | None:
@@ -192,6 +198,12 @@ def _arrays(listing: Listing, config: Config) -> Iterator[Array]:
                 yield Array(placed, member, header.shape, header.dtype)
 
 
+def _with_first_axis(array: Array) -> Array:
+    """A model may be given a single image. No stack of grey images is as narrow as its channels are few."""
+    is_one_image = array.dtype == np.uint8 and len(array.shape) == 3 and array.shape[2] in (1, 3, 4)
+    return array._replace(shape=(1, *array.shape), is_one_row=True) if is_one_image else array
+
+
 def _pair(arrays: list[Array], label: str | None) -> _Pair:
     """The inputs and the labels among the arrays that belong together."""
     names = ", ".join(f"{array.name} {array.shape}" for array in arrays)
@@ -243,7 +255,7 @@ def _parts(pair: _Pair, url: str, limits: LimitSettings) -> Iterator[Part]:
     raw_images.check_record_size(url, size, limits)
     if count * size > streams.expansion_limit(inputs.file.size, limits):
         raise DataError(f"{url} is cut short, or unpacks to more than limits.expansion allows.")
-    detail = _Detail(inputs.member, size)
+    detail = _Detail(inputs.member, size, is_one_row=inputs.is_one_row)
     if labels:
         file = labels.file
         detail = detail._replace(
@@ -257,6 +269,7 @@ def survey(listing: Listing, surveyor: Surveyor) -> Survey:
     """Survey arrays: pair inputs with labels, and tell images from rows of numbers."""
     config, arrays = surveyor.config, list(_arrays(listing, surveyor.config))
     raw_images.refuse_groups(config, "arrays")
+    arrays = arrays if surveyor.needs_labels else list(map(_with_first_axis, arrays))
     pairs = _pairs(arrays, config.source.label)
     if not pairs:
         raise DataError(f"{listing.location} holds no .npy or .npz file.")

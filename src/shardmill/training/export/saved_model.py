@@ -83,6 +83,7 @@ def _write(model: keras.Model, card: Card, directory: Path) -> None:
     description = {
         "inputs": names,
         "classes": card.classes,
+        "decision": card.decision.model_dump(),
         "image_shape": card.image_shape,
         "audio_shape": card.audio_shape,
         "needs_xla": _needs_xla(forward.get_concrete_function().graph),

@@ -97,7 +97,7 @@ class Delimited(TableFormat):
             return None
         by_file = np.split(parsed.lines, np.searchsorted(parsed.lines, starts[1:]))
         lines = [own - start + first for own, start, first in zip(by_file, starts, first_lines, strict=True)]
-        return plain_frames(parsed.columns, lines, dialect.header, parts)
+        return plain_frames(parsed.columns, lines, dialect.header)
 
     def _below_header(self, data: bytes, first_line: int, dialect: Dialect) -> tuple[bytes, int]:
         """A chunk's rows, and the line that they start on."""

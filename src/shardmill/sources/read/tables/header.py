@@ -15,11 +15,10 @@ from shardmill.schema.names import plain, usable_names
 from shardmill.schema.settings import SourceSettings
 from shardmill.schema.stored import Stored
 from shardmill.sources.base import Problem
-from shardmill.sources.columns.evidence import Evidence
 from shardmill.sources.columns.numbers import looks_like_number
 from shardmill.sources.parts import Part
 from shardmill.sources.read.tables.frames import Frame
-from shardmill.sources.read.tables.odd_rows import odd_rows_of
+from shardmill.sources.read.tables.odd_rows import candidates_in, odd_rows_of
 
 SAMPLE_ROWS, TITLE_ROWS = 200, 30
 _NAME = re.compile(r"[^\W\d][\w.-]*")
@@ -136,44 +135,48 @@ def _is_like(cell: str, column: Sequence[str]) -> bool:
 
 
 def named_frames(columns: list[pa.Array], lines: np.ndarray, header: Header, part: Part) -> Iterator[Frame | Problem]:
-    """Trim the cells, and leave out blank rows, repeats of the header, and unnamed columns that are empty."""
-    columns = _trimmed(columns)
+    """Trim the cells, and leave out blank rows, repeats of the header, units, totals and empty unnamed columns."""
+    columns = list(map(trimmed, columns))
     blank, repeats = _blank_and_repeated(columns, header)
     for line in lines[repeats].tolist():
         yield Problem(f"{part.name}:{line}", "repeats the header")
     if (blank | repeats).any():
         keep = ~(blank | repeats)
         columns, lines = [column.filter(keep) for column in columns], lines[keep]
+    if odd := odd_rows_of(columns, _starts_under(header, lines), candidates_in(columns)):
+        yield from (Problem(f"{part.name}:{lines[at]}", odd[at]) for at in sorted(odd))
+        rest = np.delete(np.arange(len(lines)), list(odd))
+        columns, lines = [column.take(rest) for column in columns], lines[rest]
     named = {
         name: column
         for at, (name, column) in enumerate(zip(header.names, columns, strict=True))
         if at not in header.unnamed or pc.any(pc.not_equal(column, "")).as_py()
     }
-    yield _frame(named, lines, header, part)
+    yield Frame(named, lines)
 
 
-def plain_frames(
-    columns: list[pa.Array], lines: Sequence[np.ndarray], header: Header, parts: Sequence[Part]
-) -> list[Frame] | None:
+def plain_frames(columns: list[pa.Array], lines: Sequence[np.ndarray], header: Header) -> list[Frame] | None:
     """`named_frames` of several parts whose rows lie end to end, unless it would have anything to leave out."""
-    columns = _trimmed(columns)
+    columns = list(map(trimmed, columns))
     if header.unnamed or any(rows.any() for rows in _blank_and_repeated(columns, header)):
         return None
-    frames, start = [], 0
-    for own, part in zip(lines, parts, strict=True):
-        named = {name: column.slice(start, len(own)) for name, column in zip(header.names, columns, strict=True)}
-        frames.append(_frame(named, own, header, part))
+    frames, start, candidates = [], 0, candidates_in(columns)
+    for own in lines:
+        some = [column.slice(start, len(own)) for column in columns]
+        if odd_rows_of(some, _starts_under(header, own), candidates[start : start + len(own)]):
+            return None
+        frames.append(Frame(dict(zip(header.names, some, strict=True)), own))
         start += len(own)
     return frames
 
 
-def _frame(named: dict[str, pa.Array], lines: np.ndarray, header: Header, part: Part) -> Frame:
-    odd_rows = frozenset(odd_rows_of(list(named.values()), lines, header.end, part.name))
-    return Frame(named, lines, {next(iter(named)): Evidence(odd_rows=odd_rows)} if odd_rows else {})
+def _starts_under(header: Header, lines: np.ndarray) -> bool:
+    return bool(len(lines) and header.end > header.title_lines and lines[0] == header.end + 1)
 
 
-def _trimmed(columns: list[pa.Array]) -> list[pa.Array]:
-    return [pc.utf8_trim(column, " \t\u00a0") if _may_have_spaces(column) else column for column in columns]
+def trimmed(column: pa.Array) -> pa.Array:
+    """Cells of text without the spaces around them."""
+    return pc.utf8_trim(column, " \t\u00a0") if _may_have_spaces(column) else column
 
 
 def _blank_and_repeated(columns: list[pa.Array], header: Header) -> tuple[np.ndarray, np.ndarray]:

@@ -10,10 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.records.arrays import offsets_of
+from shardmill.schema.names import is_named_as_id
 from shardmill.schema.splits import ALL_SPLITS
 from shardmill.sources.base import Problem
+from shardmill.sources.columns.arrow_types import is_text
 from shardmill.sources.columns.chooser import null_words, settings_of
-from shardmill.sources.columns.evidence import VERBATIM, Evidence, among, combined, weigh_text, weigh_typed
+from shardmill.sources.columns.evidence import VERBATIM, Evidence, among, combined, weigh_text, weigh_typed, with_ids
+from shardmill.sources.columns.numbers import EITHER_WAY
 from shardmill.sources.parts import Part
 from shardmill.sources.read.tables.bundles import Bundle, bundled, frames_by_part
 from shardmill.sources.read.tables.frames import TableFormat
@@ -37,35 +40,65 @@ class TypeInference(JointLook):
             if not isinstance(bundle, Bundle):
                 continue
             for name, cells in bundle.merged().columns.items():
-                shared = VERBATIM if name in self.format.verbatim else self._weigh(name, cells)
-                for at, frame, filled in zip(
-                    bundle.parts, bundle.frames, self._filled(name, cells, bundle), strict=True
+                for at, frame, found in zip(
+                    bundle.parts, bundle.frames, self._shared(name, cells, bundle), strict=True
                 ):
-                    pieces[at].setdefault(name, []).append(shared if filled else self._weigh(name, frame.columns[name]))
+                    pieces[at].setdefault(name, []).append(found or self._weigh(name, frame.columns[name]))
                     if name in frame.declared:
                         pieces[at][name].append(frame.declared[name])
         return [{name: combined(some) for name, some in columns.items()} for columns in pieces]
+
+    def _shared(self, name: str, cells: pa.Array, bundle: Bundle) -> list[Evidence | None]:
+        """For each frame, the evidence that it shares with others, or None if it must be weighed alone."""
+        whole, filled = self._weigh(name, cells), self._filled(name, cells, bundle)
+        kinds = np.zeros(len(filled), int)
+        if len(filled) > 1 and self._is_spelled(name, cells) and "int64/point" not in (whole.fits or ()):
+            kinds = _kinds_of_marks(cells, bundle)
+        by_kind = {kinds[0]: whole}
+        if kinds.min() < kinds.max():
+            by_kind = {
+                kind: self._weigh(name, cells.filter(np.repeat(kinds == kind, bundle.lengths))) for kind in set(kinds)
+            }
+        return [by_kind[kind] if has else None for kind, has in zip(kinds, filled, strict=True)]
+
+    def _is_spelled(self, name: str, cells: pa.Array) -> bool:
+        return self.format.untyped and is_text(cells.type) and name not in self.format.verbatim
 
     def _filled(self, name: str, cells: pa.Array, bundle: Bundle) -> list[bool]:
         """Which frames surely have a value. One that has none must say so: its file may be the unlabelled one."""
         if len(bundle.frames) == 1:
             return [True]
-        if self.format.untyped:
+        if self._is_spelled(name, cells):
             filled = pc.invert(among(cells, ["", *self._nulls(name)]))
         elif pa.types.is_nested(cells.type):
             return [False] * len(bundle.frames)
         else:
             filled = cells.is_valid()
-        starts = offsets_of(np.array(bundle.lengths))[:-1]
-        return list(np.logical_or.reduceat(filled.to_numpy(zero_copy_only=False), starts))
+        return list(_in_any_row(filled, bundle))
 
     def _weigh(self, name: str, cells: pa.Array) -> Evidence:
-        if self.format.untyped:
-            return weigh_text(cells, self._nulls(name))
-        return weigh_typed(cells, self.format.text_dates)
+        if name in self.format.verbatim:
+            return VERBATIM
+        if self._is_spelled(name, cells):
+            found = weigh_text(cells, self._nulls(name))
+        else:
+            found = weigh_typed(cells, self.format.text_dates)
+        return with_ids(found, cells) if is_named_as_id(name) else found
 
     def _nulls(self, name: str) -> tuple[str, ...]:
         return null_words(settings_of(name, self.format.spellings, self.format.settings))
+
+
+def _in_any_row(mask: pa.Array, bundle: Bundle) -> np.ndarray:
+    starts = offsets_of(np.array(bundle.lengths))[:-1]
+    return np.logical_or.reduceat(mask.fill_null(False).to_numpy(zero_copy_only=False), starts)
+
+
+def _kinds_of_marks(cells: pa.Array, bundle: Bundle) -> np.ndarray:
+    """A number for each frame, equal for those that spell their numbers alike. The mark belongs to the file."""
+    points, commas = (pc.match_substring(cells, mark) for mark in ".,")
+    plain = pc.and_not(pc.or_(points, commas), pc.match_substring_regex(cells, EITHER_WAY))
+    return np.packbits([_in_any_row(mask, bundle) for mask in (points, commas, plain)], axis=0)[0]
 
 
 class Weighed(NamedTuple):

@@ -13,7 +13,7 @@ from shardmill.schema.splits import NO_SPLIT, UNLABELLED
 from shardmill.sources.base import Problem, Survey
 from shardmill.sources.columns.chooser import ColumnChooser
 from shardmill.sources.columns.evidence import Evidence
-from shardmill.sources.columns.roles import Roles, find_roles, untaken_split_column
+from shardmill.sources.columns.roles import Roles, find_roles, id_unasked, untaken_split_column
 from shardmill.sources.columns.schemas import differing_schemas, still_present, without_clashes
 from shardmill.sources.columns.split_columns import check_split_column, check_time_column
 from shardmill.sources.columns.tags import TASK, TagColumns
@@ -22,6 +22,8 @@ from shardmill.sources.parts import Part, Parts, some_of
 from shardmill.sources.paths import groups_in
 from shardmill.sources.read.tables import file_shapes
 from shardmill.sources.read.tables.audio_rows import find_recordings
+from shardmill.sources.read.tables.decimal_marks import Respelled, files_with_commas, known_range
+from shardmill.sources.read.tables.for_model import ForModel
 from shardmill.sources.read.tables.frames import TableFormat
 from shardmill.sources.read.tables.image_rows import find_images
 from shardmill.sources.read.tables.inference import Weighed, by_file, evidence_of, weigh_parts
@@ -58,14 +60,19 @@ class _TableSurvey:
         config = self.surveyor.config
         parts = self._cut(format, files)
         format = with_path_columns(format, parts, patterns, config, self.where)
+        reading = self.surveyor.earlier_reading
+        if not self.surveyor.needs_labels and reading.columns and not format.verbatim:
+            format = ForModel.around(format, names=tuple(one.name for one in (reading.transform or reading).columns))
         weighed = self._weigh(format, parts)
         submissions = self._submissions(weighed)
         weighed = [one for one in weighed if one.file not in submissions]
         self._tell_of_sheets(format, weighed)
+        if commas := self._own_marks(format, weighed):
+            format = Respelled.around(format, commas=commas)
+            weighed = self._weigh(format, [one.part for one in weighed])
         own_columns = by_file(weighed)
         evidence = evidence_of(weighed)
-        self._tell_of_cells(evidence)
-        step = with_transform(format, evidence, self.surveyor, self.where)
+        step = with_transform(format, evidence, self.surveyor, self.where, commas)
         if step.transform:
             format = step.format
             weighed = self._weigh(step.unnumbered, [one.part for one in weighed])
@@ -78,9 +85,12 @@ class _TableSurvey:
         evidence = without_tags(evidence, tags)
         own_columns = {file: without_tags(columns, tags) for file, columns in own_columns.items()}
 
-        chooser = ColumnChooser(evidence, step.settings, step.earlier, self.where, format.spellings)
+        chooser = ColumnChooser(evidence, step.settings, step.earlier, self.where, format.spellings, commas)
+        chooser.keeps_nulls = not self.surveyor.needs_labels
         of_lines = TEXT_COLUMN in format.verbatim and TEXT_COLUMN in evidence
         roles = find_roles(evidence, self.surveyor, self.where, tagged=bool(tags), has_paths=of_lines)
+        pinned = id_unasked(evidence, roles, self.surveyor)
+        roles = replace(roles, key=roles.key or pinned)
         if format.fixed_columns:
             file_shapes.require_same_columns(own_columns, roles.label, config.source, self.where)
         reader = self._reader(format, evidence, chooser, roles)
@@ -119,6 +129,7 @@ class _TableSurvey:
                 label=tags.label if tags else roles.label,
                 tag_separator=tags.separator if tags else None,
                 split=roles.split,
+                id=pinned,
                 transform=step.transform,
                 once_given=reader.once_given,
             ),
@@ -143,6 +154,28 @@ class _TableSurvey:
                 self.problems[0].reason if self.problems else f"{self.where} holds no rows that can be read."
             )
         return weighed
+
+    def _own_marks(self, format: TableFormat, weighed: list[Weighed]) -> dict[str, tuple[str, ...]]:
+        """The columns whose decimal mark must be settled file by file, each with the files that have a comma."""
+        if not format.untyped or format.spellings:
+            return {}
+        reading, statistics = self.surveyor.earlier_reading, self.surveyor.known_statistics
+        evidence, earlier = evidence_of(weighed), {column.name: column for column in reading.columns}
+        chooser = ColumnChooser(evidence, format.settings.model_copy(update={"types": {}}), earlier, self.where)
+        as_text = {name.strip().casefold() for name, kind in format.settings.types.items() if kind == "string"}
+        as_text |= {name.casefold() for name, one in earlier.items() if one.feature.type == "string" and not one.empty}
+        usual = {name: chooser.usual_mark(name) for name in evidence if name.casefold() not in as_text}
+        features = {name: one.feature.name for name, one in earlier.items()}
+        if self.surveyor.earlier and self.surveyor.earlier.layout.task == "regression":
+            features[reading.label or ""] = "label"
+        spans = {name: known_range(statistics[stored]) for name, stored in features.items() if stored in statistics}
+        known = {name: span for name, span in spans.items() if span and not reading.transform}
+        files = by_file([one._replace(file=one.part.name) for one in weighed])
+        commas = files_with_commas(files, known, format.settings.decimal, usual)
+        for name, some in commas.items():
+            having = f"a decimal comma in {some_of(some)}, and elsewhere " if some else ""
+            self.notes.append(f"{name} is read with {having}a decimal point, as its values and its range show.")
+        return commas
 
     def _submissions(self, weighed: list[Weighed]) -> list[str]:
         """The files that are skipped, as a competition's sample submission is."""
@@ -245,10 +278,6 @@ class _TableSurvey:
         self.warnings += untaken_split_column(evidence, reader.roles, self.surveyor)
         if reader.split:
             self.notes.append(f"The column {reader.split.name} gives the splits, and is not stored (split.column).")
-
-    def _tell_of_cells(self, evidence: Mapping[str, Evidence]) -> None:
-        odd_rows = sorted({message for found in evidence.values() for message in found.odd_rows})
-        self.warnings += [Notice(code="odd_row", message=message) for message in odd_rows[:3]]
 
 
 def _first_notes(detected: Mapping[str, object], reader: TableReader) -> list[str]:

@@ -1,6 +1,6 @@
 """Put `source.transform` into a table's survey: choose the types that the function gets, and say what changed."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from shardmill.errors import ColumnError
@@ -38,7 +38,7 @@ class TransformStep:
 
 
 def with_transform(
-    format: TableFormat, evidence: Mapping[str, Evidence], surveyor: Surveyor, where: str
+    format: TableFormat, evidence: Mapping[str, Evidence], surveyor: Surveyor, where: str, respelled: Collection[str]
 ) -> TransformStep:
     """The step for a table whose own columns have this evidence."""
     settings, reading = format.settings, surveyor.earlier_reading
@@ -52,7 +52,7 @@ def with_transform(
     own_types = _types_among(settings.types, list(evidence)) if surveyor.needs_labels else {}
     were_given = {column.name: column for column in reading.transform.columns} if reading.transform else earlier
     named = {name: _AS_TEXT if found.classes and not found.repeated else found for name, found in evidence.items()}
-    chooser = ColumnChooser(named, settings.model_copy(update={"types": own_types}), were_given, where)
+    chooser = ColumnChooser(named, settings.model_copy(update={"types": own_types}), were_given, where, (), respelled)
     given = [chooser.column(name) for name in evidence]
     if not surveyor.needs_labels and reading.label in were_given and reading.label not in evidence:
         given.append(were_given[reading.label or ""])  # As nulls, which an unlabelled file gives it too.

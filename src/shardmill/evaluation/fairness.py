@@ -1,0 +1,64 @@
+"""Which of a candidate's held-out records an earlier model can be scored on, and whose labels can be trusted."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from shardmill.schema.splits import SPLITS, TRAIN
+from shardmill.storage.manifest import Manifest
+from shardmill.storage.runs import RUN_ID, Run
+from shardmill.storage.store import DatasetStore
+from shardmill.training.held_out import HeldOut
+from shardmill.versions.diff import Comparison, compare_versions
+from shardmill.versions.history import load_history, unseen
+
+_MANY_VANISHED = 0.2
+
+
+class FairRecords(NamedTuple):
+    """Masks over a split. Neither model is known to have trained on the `unseen` records, which hold the others.
+
+    A mislabelled batch reaches the test split too, and there rewards the model that learnt the wrong labels. The
+    `familiar` records were in a trusted version with the label that they have now, so they do not. The `added` ones
+    were not there at all. The `doubtful` ones may be train records of the earlier model in a new guise.
+    """
+
+    unseen: np.ndarray
+    familiar: np.ndarray
+    added: np.ndarray
+    doubtful: np.ndarray
+
+
+def fair_records(dataset: DatasetStore, manifest: Manifest, held: HeldOut, earlier: Run, trusted: int) -> FairRecords:
+    """Narrow the candidate's held-out records. The labels of the version `trusted` are taken as right."""
+    its_version, since = dataset.manifest(earlier.version), earlier.trained_since
+    both = compare_versions((dataset, its_version), (dataset, manifest))
+    rows = np.flatnonzero(both.new.split == SPLITS.index(held.split))
+    matched = both.matched[rows]
+    # The history knows contents. The match also knows a record that was edited since it was trained on.
+    edited_since = (matched >= 0) & (both.old.split[matched] == TRAIN)
+    fair = held.usable & unseen(dataset, manifest, held.split, since) & ~edited_since
+    if earlier.version > manifest.version:  # Only the later history knows what happened in between.
+        fair &= load_history(dataset, its_version).last_trained(both.new.identity[rows]) < since
+    # By time, the test records are later than all that was ever trained on.
+    doubtful = fair & ~both.sure[rows] & (_has_lost_track(both) and not manifest.settings.split.time)
+    if trusted != earlier.version:
+        both = compare_versions((dataset, dataset.manifest(trusted)), (dataset, manifest))
+    return FairRecords(fair, fair & both.sure[rows] & ~both.relabelled[rows], fair & ~both.sure[rows], doubtful)
+
+
+def trusted_version(dataset: DatasetStore, manifest: Manifest, promoted: Run) -> int:
+    """The version of the model in use, or the latest since then in which a person accepted a change of meaning."""
+    accepted = [change.version for change in manifest.accepted if change.alters_meaning]
+    for run in filter(None, map(RUN_ID.fullmatch, dataset.run_ids())):
+        version = int(run["version"])
+        if promoted.version < version <= manifest.version and (verdict := dataset.verdict(run[0])) and verdict.accepted:
+            accepted.append(version)
+    latest = max([promoted.version, *accepted])
+    return min((version for version in dataset.versions() if version >= latest), default=latest)
+
+
+def _has_lost_track(both: Comparison) -> bool:
+    """Whether many train records have vanished. New ones may then be those same ones, exported another way."""
+    trained = both.old.split == TRAIN
+    return bool(trained[both.matched[both.sure]].sum() < (1 - _MANY_VANISHED) * trained.sum())

@@ -1,0 +1,231 @@
+"""What arrives is checked on its own: it gives the right data, or stops with the cause, the files and a way on."""
+
+import re
+import tomllib
+
+import numpy as np
+import pytest
+from support.data import write, write_photos
+from support.worlds import as_csv
+
+from shardmill.errors import ChangeError
+
+
+def rows(count, seed=0, **changes):
+    """`changes` are functions of a row, by the column that they replace."""
+    rng = np.random.default_rng(seed)
+    made = [
+        {
+            "amount": round(rng.lognormal(5, 1), 2),
+            "kg": round(rng.normal(70, 10), 1),
+            "heat": round(rng.normal(10, 4), 1),
+            "sex": ["male", "female"][rng.integers(2)],
+            "label": ["no", "yes"][int(rng.random() < 0.3)],
+        }
+        for _ in range(count)
+    ]
+    return [row | {name: change(row) for name, change in changes.items()} for row in made]
+
+
+@pytest.fixture
+def source(mill, tmp_path):
+    write(tmp_path / "t/a.csv", as_csv(rows(3000)))
+    mill.ingest(tmp_path / "t")
+    return tmp_path / "t"
+
+
+def renamed(some, old, new):
+    return [{new if name == old else name: value for name, value in row.items()} for row in some]
+
+
+CHANGES = {
+    "thousandths": (as_csv(rows(60, 1, amount=lambda row: round(row["amount"] / 1000, 5))), "amount is around 0.0"),
+    "a few grams": (as_csv(rows(4, 1, kg=lambda row: round(row["kg"] * 1000))), "kg is around .*unit"),
+    "pounds": (as_csv(rows(80, 1, kg=lambda row: round(row["kg"] * 2.2046, 1))), "kg is around .*unit"),
+    "fahrenheit": (as_csv(rows(80, 1, heat=lambda row: round(row["heat"] * 1.8 + 32, 1))), "heat is around"),
+    "emptied": (as_csv(rows(30, 1, sex=lambda row: "")), "sex is empty"),
+    "zeroed": (as_csv(rows(30, 1, kg=lambda row: 0)), "kg is 0"),
+    "renamed": (as_csv(renamed(rows(30, 1), "kg", "mass")), "kg is empty.*renamed to mass"),
+    "label renamed": (as_csv(renamed(rows(30, 1), "label", "outcome")), "has no column label"),
+    "initials": (as_csv(rows(30, 1, sex=lambda row: row["sex"][0].upper())), "sex is spelled another way"),
+    "capitals": (
+        as_csv(rows(30, 1, label=lambda row: row["label"].title())),
+        "'Yes' would be a new class beside 'yes'",
+    ),
+    "other words": (as_csv(rows(60, 1, label=lambda row: {"no": "nein", "yes": "ja"}[row["label"]])), "new names"),
+    "numbers": (as_csv(rows(60, 1, label=lambda row: 140 + 10 * (row["label"] == "no"))), "other classes are words"),
+    "cut": (as_csv(rows(30, 1) + rows(1, 2, label=lambda row: "yes"))[:-2], "'ye' .*cut inside 'yes'"),
+    "unfilled": (as_csv(rows(542, 1, label=lambda row: "no")), "All 542 new rows .* have the label 'no'"),
+}
+
+
+@pytest.mark.parametrize("case", CHANGES)
+def test_a_change_stops_with_its_cause_and_its_file_until_it_is_accepted(mill, source, case):
+    text, cause = CHANGES[case]
+    write(source / "fine.csv", as_csv(rows(200, 5)))
+    write(source / "b.csv", text)
+    with pytest.raises(ChangeError, match=cause) as stop:
+        mill.ingest(source)
+    assert ("b.csv" in str(stop.value), "fine.csv" in str(stop.value), "--accept" in str(stop.value)) == (
+        True,
+        False,
+        True,
+    )
+    assert mill.open().version == 1
+    accepted = mill.ingest(source, accept=True)
+    assert (accepted["version"], bool(re.search(cause, " ".join(accepted["accepted"])))) == (2, True)
+
+
+def test_an_acceptance_holds_for_the_change_that_stopped_a_run_and_for_no_other(mill, source):
+    in_grams = {"kg": lambda row: round(row["kg"] * 1000)}
+    write(source / "b.csv", as_csv(rows(50, 1, **in_grams)))
+    assert "--accept" in mill.cli("ingest", source, "--name", "d", "--direct", code=1)["error"]["message"]
+    write(source / "c.csv", as_csv(rows(50, 2, sex=lambda row: "", **in_grams)))
+    with pytest.raises(ChangeError, match="(?s)further ways.*sex is empty") as stop:
+        mill.ingest(source, accept=True)
+    assert "kg" not in str(stop.value)
+    assert len(mill.cli("ingest", source, "--name", "d", "--direct", "--accept")["accepted"]) == 2
+
+    write(source / "d.csv", as_csv(rows(50, 3, **in_grams)))
+    assert mill.ingest(source)["accepted"] == []
+    write(source / "e.csv", as_csv(rows(50, 4)))
+    with pytest.raises(ChangeError, match="kg is around .* in the new rows of e.csv"):
+        mill.ingest(source)
+
+
+@pytest.mark.parametrize("factor", [1000, 1.609])
+def test_a_unit_that_changes_in_all_files_stops_too(mill, source, factor):
+    write(source / "a.csv", as_csv(rows(3000, amount=lambda row: round(row["amount"] * factor, 2))))
+    with pytest.raises(ChangeError, match="amount is around"):
+        mill.ingest(source)
+    assert mill.ingest(source, accept=True)["changes"] == {
+        "added": 0,
+        "removed": 0,
+        "changed": 3000,
+        "relabelled": 0,
+        "moved": 0,
+    }
+
+
+def test_the_advice_on_spellings_makes_one_class_of_them(mill, source):
+    write(source / "b.csv", CHANGES["capitals"][0])
+    with pytest.raises(ChangeError) as stop:
+        mill.ingest(source)
+    rename = tomllib.loads(re.search(r"source\.(rename=\{.*\})", str(stop.value))[1])["rename"]
+    assert mill.ingest(source, source__rename=rename)["classes"] == ["no", "yes"]
+
+
+def test_seasons_growth_counters_and_a_real_new_class_go_through(mill, tmp_path):
+    start = 0
+    for month, count in enumerate([40, 40, 400, 5, 60, 2000, 1, 30, 80, 20, 300, 50]):
+        season = np.sin(month / 2)
+        some = rows(
+            count,
+            month,
+            heat=lambda row, season=season: round(row["heat"] + 14 * season, 1),
+            amount=lambda row, season=season: round(row["amount"] * 2**season, 2),
+            label=lambda row, month=month: "maybe" if month > 4 and row["kg"] > 82 else row["label"],
+        )
+        dated = [
+            {"n": start + at, "month": (month + 9) % 12 + 1, "day": at % 31 + 1} | row for at, row in enumerate(some)
+        ]
+        write(tmp_path / f"t/{month}.csv", as_csv(dated))
+        result, start = mill.ingest(tmp_path / "t"), start + count
+    assert (result["version"], result["classes"]) == (12, ["no", "yes", "maybe"])
+
+
+def test_a_table_that_is_sorted_by_class_may_grow_by_one_class_at_a_time(mill, tmp_path):
+    ordered = sorted(rows(600), key=lambda row: row["label"])
+    mill.ingest(write(tmp_path / "t.csv", as_csv(ordered[:480])))
+    assert mill.ingest(write(tmp_path / "t.csv", as_csv(ordered)))["changes"]["added"] == 120
+
+
+def test_a_stray_folder_stops_and_a_new_class_folder_does_not(mill, tmp_path):
+    source = write_photos(tmp_path / "p", range(20))
+    mill.ingest(source)
+    assert mill.ingest(write_photos(source, range(6), ["blue"]))["classes"] == ["green", "red", "blue"]
+    for name, count in (("misc", 2), ("plots", 9)):
+        with pytest.raises(
+            ChangeError, match=f"'{name}' would be a new class, with {count} records, from {name}/0.png"
+        ):
+            mill.ingest(write_photos(source, range(count), [name]))
+    assert not mill.ingest(source, source__exclude=["misc", "plots"])["changed"]
+
+
+def test_backups_and_half_written_files_are_skipped_and_a_copy_stops(mill, source):
+    for name in ("a.csv.bak", "b.csv.part", "b.csv.tmp", "a.csv~", "b.csv.crdownload", "a.csv.orig"):
+        write(source / name, as_csv(rows(9, 1)))
+    result = mill.ingest(source)
+    assert (result["changed"], result["skipped"]) == (False, 6)
+    write(source / "a - Copy.csv", (source / "a.csv").read_bytes())
+    with pytest.raises(ChangeError, match="a - Copy.csv looks like a copy"):
+        mill.ingest(source)
+
+
+def sums(some, **words):
+    return {
+        "amount": round(sum(row["amount"] for row in some), 2),
+        "kg": "",
+        "heat": "",
+        "sex": "",
+        "label": "",
+    } | words
+
+
+@pytest.mark.parametrize("words", [{"sex": "Total", "label": "-"}, {"kg": "TOTAL:", "label": "12"}, {"label": "all"}])
+def test_units_and_totals_are_no_records_also_with_rows_appended_below(mill, tmp_path, words):
+    def saved(some):
+        first = "sex" if "sex" in words else "kg"
+        return write(tmp_path / "t.csv", as_csv([{first: row[first]} | row for row in some]))
+
+    units = {"amount": "EUR", "kg": "[kg]", "heat": "°C", "sex": "", "label": "-"}
+    table = [units, *rows(12), sums(rows(12), **words)]
+    for more in (0, 8):
+        result = mill.ingest(saved(table + rows(more, 1)))
+        assert [one["source"] for one in result["rejected"]["examples"]] == ["t.csv:2", "t.csv:15"]
+        assert (result["classes"], result["features"]["kg"]) == (["no", "yes"], "float")
+        assert sorted(record["amount"] for record in mill.records()) == sorted(
+            row["amount"] for row in rows(12) + rows(more, 1)
+        )
+
+
+def test_a_company_called_total_is_a_record(mill, tmp_path):
+    firms = [{"firm": "Total" if at == 29 else f"Firm {at}"} | row for at, row in enumerate(rows(30))]
+    assert mill.ingest(write(tmp_path / "t.csv", as_csv(firms)))["rejected"]["count"] == 0
+
+
+def numbers(values, spell):
+    return "x;label\n" + "".join(f"{spell(value)};{'ab'[at % 2]}\n" for at, value in enumerate(values))
+
+
+SMALL, LARGE = np.arange(5101, 5121) / 1000, np.arange(5201, 5221)
+POINT, COMMA = "{:.3f}".format, lambda value: f"{value:.3f}".replace(".", ",")
+MARKS = {
+    "point, then comma": [(SMALL, POINT), (SMALL + 1, COMMA)],
+    "sure comma, then point": [(SMALL - 0.0005, lambda value: f"{value:.4f}".replace(".", ",")), (SMALL, POINT)],
+    "plain, then thousands": [(LARGE, str), (LARGE + 50, lambda value: f"{value:,}".replace(",", "."))],
+    "both kinds of thousands": [(LARGE + 0.5, "{:,}".format), (LARGE, lambda value: f"{value:,}".replace(",", "."))],
+}
+
+
+@pytest.mark.parametrize(
+    ("case", "decimal"), [*((case, None) for case in MARKS), ("point, then comma", "."), ("plain, then thousands", ".")]
+)
+@pytest.mark.parametrize("at_once", [True, False])
+def test_the_decimal_mark_belongs_to_the_file(mill, tmp_path, case, decimal, at_once):
+    for at, (values, spell) in enumerate(MARKS[case]):
+        write(tmp_path / f"t/{at}.csv", numbers(values, spell))
+        if at or not at_once:
+            mill.ingest(tmp_path / "t", source__decimal=decimal)
+    expected = np.concatenate([values for values, _ in MARKS[case]])
+    assert sorted(record["x"] for record in mill.records()) == pytest.approx(sorted(expected))
+    assert not mill.ingest(tmp_path / "t")["changed"]
+
+
+def test_many_small_files_each_keep_their_mark_whatever_the_setting(mill, tmp_path):
+    for at in range(20):
+        write(tmp_path / f"t/{at}.csv", numbers(SMALL + at, [POINT, COMMA][at % 2]))
+    mill.ingest(tmp_path / "t", source__decimal=",")
+    assert sorted(record["x"] for record in mill.records()) == pytest.approx(
+        sorted((SMALL + np.arange(20)[:, None]).flat)
+    )
