@@ -97,8 +97,10 @@ def _without_scaler(document: Fields, dataset: Folder | None) -> Fields:
 
 
 def _with_slices_and_choices(verdict: Fields, dataset: Folder | None) -> Fields:
+    """A refusal under what was then the default tolerance stands under today's."""
     settings = verdict["settings"]
-    return verdict | {"settings": {"slices": []} | settings, "chosen": _dotted("retrain", _not_default(settings))}
+    as_of_today = {"slices": []} | settings | {"tolerance": settings.get("tolerance") or "auto"}
+    return verdict | {"settings": as_of_today, "chosen": _dotted("retrain", _not_default(settings))}
 
 
 _STEPS: dict[tuple[int, str], _Step] = {

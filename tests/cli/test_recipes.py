@@ -49,8 +49,8 @@ def test_a_change_of_the_recipe_is_shown_though_no_record_changed(result):
 )
 def test_the_flag_sets_guess_again(mill, monkeypatch, flags, wanted):
     configs = []
-    monkeypatch.setattr("shardmill.cli.commands.ingest.run_flow", lambda name, config, *_: configs.append(config))
-    monkeypatch.setattr(dry_run, "dry_run", lambda config, _: configs.append(config))
+    monkeypatch.setattr("shardmill.cli.commands.ingest.run_flow", lambda name, config, *_, **__: configs.append(config))
+    monkeypatch.setattr(dry_run, "dry_run", lambda config, *_: configs.append(config))
     CliRunner().invoke(entry.shardmill, ["ingest", "p", *flags], catch_exceptions=False)
     assert [config.ingest.guess_again for config in configs] == [wanted]
 

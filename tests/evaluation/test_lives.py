@@ -58,6 +58,17 @@ def test_swapped_labels_in_a_split_by_time_wait_until_they_are_accepted(mill, tm
     assert (accepted["promoted"], accepted["waits"], "is accepted" in accepted["reason"]) == (True, False, True)
 
 
+def test_clean_arrivals_do_not_drown_out_a_batch_that_waits(mill, tmp_path):
+    source = write(tmp_path / "t/1.csv", as_csv(rows(1000, 0))).parent
+    mill.retrain(source, **QUICK)
+    for name, some in (("2", rows(46, 1, flipped=1, start=1000)), ("3", rows(900, 2, start=2000))):
+        write(source / f"{name}.csv", as_csv(some))
+        result = mill.retrain(source)
+        assert (result["waits"], "of 46 new labels look wrong: 2.csv" in result["reason"]) == (True, True)
+    write(source / "2.csv", as_csv(rows(46, 1, start=1000)))
+    assert mill.retrain(source)["promoted"]
+
+
 def test_small_losses_do_not_add_up(mill, tmp_path):
     """Each model sees one column less, and is within the tolerance of the one before."""
     rng = np.random.default_rng(0)

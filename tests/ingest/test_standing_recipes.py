@@ -106,14 +106,14 @@ def test_a_written_recipe_is_remembered_and_a_new_guess_stands_though_no_record_
     expected, written = in_folders("cat", "dog", count=12), [{"files": "{label:cat|dog}/*.png", "as": "image"}]
     source = lay_out(tmp_path / "s", expected)
     mill.ingest(source, source__read=written)
-    remembered = mill.ingest(lay_out(source, ["ant/0.png"]))
+    remembered = mill.ingest(lay_out(source, ["ant/0.png"]), accept=True)
     assert (remembered["recipe"], remembered["rejected"]["count"], labels(mill)) == (written, 1, expected)
 
     (source / "ant/0.png").unlink()
     again = mill.ingest(source, ingest__guess_again=True)
     assert '- files = "{label:cat|dog}/*.png"' in "\n".join(again["notes"])
     assert (again["recipe"] != written, again["converted"]) == (True, 0)
-    later = mill.ingest(lay_out(source, ["ant/0.png"]))
+    later = mill.ingest(lay_out(source, ["ant/0.png"]), accept=True)
     assert (later["recipe"], labels(mill)) == (again["recipe"], expected | {"ant/0.png": "ant"})
 
 
@@ -217,7 +217,7 @@ def test_as_a_source_grows_each_ingest_stops_or_leaves_the_old_labels_and_splits
             before, files = copy.deepcopy(source), shutil.copytree(source.folder, tmp_path / f"{step}{seed}")
             getattr(source, step)()
             try:
-                mill.ingest(source.folder)
+                mill.ingest(source.folder, accept=step == "more_classes")  # Its new class has only two records.
             except (ConfigError, DataError) as error:
                 stopped.append(f"{seed}, {step}: {error}")
                 shutil.rmtree(source.folder)

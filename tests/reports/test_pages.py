@@ -12,6 +12,7 @@ from support.prefect import browser_page
 from shardmill.reports.html import led_by, render_html
 from shardmill.reports.markdown import render_markdown
 from shardmill.reports.sections import HeatMap, Section, Table, Text
+from shardmill.schema.decision import Decision
 from shardmill.schema.recipe import Entry, Recipe
 from shardmill.storage.store import Store
 from shardmill.targets.class_report import class_sections
@@ -24,7 +25,7 @@ CLASSES = ["向日葵", "a class whose name goes on and on <b>, type A", "a clas
 def class_report():
     chances = np.array([[0.8, 0.1, 0.1], [0.2, 0.7, 0.1], [0.1, 0.6, 0.3], [0.1, 0.2, 0.7]], np.float32)
     predictions = classified(np.array([0, 1, 2, 2]), chances)
-    return [*class_sections(predictions, CLASSES, "test"), *probability_sections(predictions, CLASSES)]
+    return [*class_sections(predictions, CLASSES, "test"), *probability_sections(predictions, CLASSES, Decision())]
 
 
 def sections_of(mill, tmp_path, text, **settings):

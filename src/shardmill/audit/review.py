@@ -1,5 +1,6 @@
 """Audit what a retrain has gained. It reads samples, and of photos only the features that training has kept."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +9,12 @@ from sklearn.metrics import roc_auc_score
 from shardmill.audit.examine import list_suspects, why_no_judge
 from shardmill.audit.findings import Check, Findings
 from shardmill.audit.jobs import AuditJob, Report
-from shardmill.audit.judges import JUDGES, classifier, fit
+from shardmill.audit.judges import JUDGES, Suspects, classifier, fit
 from shardmill.audit.measure import Wanted, vectors_of
 from shardmill.audit.records import VersionRecords, sampled
 from shardmill.audit.report import write_report
 from shardmill.audit.vectors import Vectors
+from shardmill.evaluation.fairness import first_wait
 from shardmill.records.stretches import differing
 from shardmill.schema.notice import Notice
 from shardmill.sources.parts import some_of
@@ -27,6 +29,13 @@ class FeatureDrift(NamedTuple):
 
     score: float
     chance: float
+
+
+class _Doubted(NamedTuple):
+    """A batch of so many new labels, of which too many are suspect. The `suspects` are rows of the version."""
+
+    size: int
+    suspects: np.ndarray
 
 
 def review(job: AuditJob, since: int) -> Report | None:
@@ -45,7 +54,7 @@ def review(job: AuditJob, since: int) -> Report | None:
     old, new = np.flatnonzero(~fresh[rows]), np.flatnonzero(fresh[rows])
     vectors = vectors_of(Wanted(records, rows, job.config.train, job.features, compared=True))
 
-    reason, strata, too_many = why_no_judge(records), np.zeros(len(rows), int), False
+    reason, strata, doubted = why_no_judge(records), np.zeros(len(rows), int), None
     if reason or isinstance(vectors, str):
         list_suspects(reason or str(vectors), records, rows, len(new), findings)
     else:
@@ -54,17 +63,29 @@ def review(job: AuditJob, since: int) -> Report | None:
         list_suspects(found, records, rows, len(new), findings)
         # Where a row's cells and its label have both changed, it is a later state of the same thing.
         counted = new[~(both.changed & is_row)[rows[new]]]
-        too_many = not isinstance(found, str) and judge.are_too_many(found, counted)
+        if isinstance(found, Suspects):
+            batches = (some for some in _batches(job, since, rows, counted) if judge.are_too_many(found, some))
+            doubted = next((_Doubted(len(some), rows[np.intersect1d(some, found.rows)]) for some in batches), None)
     findings.entries = records.entries(np.array(findings.rows))
-    if too_many:
-        named = some_of([findings.entries[one.row].source for one in findings.suspects])
-        message = f"{findings.counts['suspect_labels']:,} of {len(new):,} new labels look wrong: {named}."
+    if doubted:
+        wrong = set(doubted.suspects.tolist())
+        named = some_of([findings.entries[one.row].source for one in findings.suspects if one.row in wrong])
+        message = f"{len(wrong):,} of {doubted.size:,} new labels look wrong: {named}."
         findings.warnings.append(Notice(code="suspect_labels", message=message))
 
     drift = vectors if isinstance(vectors, str) else feature_drift(vectors, old, np.flatnonzero(arrived[rows]), strata)
     described = _report_drift(drift, since, job.config.quality.max_drift, findings)
     summary = {"since": since, "new_records": int(fresh.sum()), "drift": described}
     return write_report(f"New in {manifest.reference} since version {since}", records, findings, summary)
+
+
+def _batches(job: AuditJob, since: int, rows: np.ndarray, new: np.ndarray) -> Iterator[np.ndarray]:
+    """The places of the new rows: all, and then those that a verdict already waits for."""
+    yield new
+    waited = first_wait(job.dataset, job.manifest, since)
+    if waited and waited < job.manifest.version:
+        then = compare_versions((job.dataset, job.dataset.manifest(waited)), (job.dataset, job.manifest))
+        yield new[then.sure[rows[new]]]
 
 
 def feature_drift(vectors: Vectors, old: np.ndarray, new: np.ndarray, strata: np.ndarray) -> FeatureDrift | str:

@@ -1,12 +1,13 @@
 """Which of a candidate's held-out records an earlier model can be scored on, and whose labels can be trusted."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from shardmill.schema.splits import SPLITS, TRAIN
 from shardmill.storage.manifest import Manifest
-from shardmill.storage.runs import RUN_ID, Run
+from shardmill.storage.runs import RUN_ID, Run, Verdict
 from shardmill.storage.store import DatasetStore
 from shardmill.training.held_out import HeldOut
 from shardmill.versions.diff import Comparison, compare_versions
@@ -50,12 +51,22 @@ def fair_records(dataset: DatasetStore, manifest: Manifest, held: HeldOut, earli
 def trusted_version(dataset: DatasetStore, manifest: Manifest, promoted: Run) -> int:
     """The version of the model in use, or the latest since then in which a person accepted a change of meaning."""
     accepted = [change.version for change in manifest.accepted if change.alters_meaning]
-    for run in filter(None, map(RUN_ID.fullmatch, dataset.run_ids())):
-        version = int(run["version"])
-        if promoted.version < version <= manifest.version and (verdict := dataset.verdict(run[0])) and verdict.accepted:
-            accepted.append(version)
+    accepted += [version for version, verdict in _verdicts(dataset, promoted.version, manifest) if verdict.accepted]
     latest = max([promoted.version, *accepted])
     return min((version for version in dataset.versions() if version >= latest), default=latest)
+
+
+def first_wait(dataset: DatasetStore, manifest: Manifest, trusted: int) -> int | None:
+    """The first version since the trusted one whose verdict waits. Later arrivals must not drown out its labels."""
+    kept = dataset.versions()
+    waited = (version for version, verdict in _verdicts(dataset, trusted, manifest) if verdict.waits)
+    return min((version for version in waited if version in kept), default=None)
+
+
+def _verdicts(dataset: DatasetStore, after: int, manifest: Manifest) -> Iterator[tuple[int, Verdict]]:
+    for run in filter(None, map(RUN_ID.fullmatch, dataset.run_ids())):
+        if after < int(run["version"]) <= manifest.version and (verdict := dataset.verdict(run[0])):
+            yield int(run["version"]), verdict
 
 
 def _has_lost_track(both: Comparison) -> bool:

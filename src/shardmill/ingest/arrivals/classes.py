@@ -43,7 +43,11 @@ def class_changes(arrivals: Arrivals) -> Iterator[Change]:
     are_rows = bool(len(arrivals.rows) and arrivals.items.position[arrivals.rows].all())
     replaces_all = are_rows and len(new) == len(earlier) > 1 and _come_alone(arrivals)
     for name in new:
-        cause = _why_stray(name, counts[name], earlier, bool(scan.survey.label_in_paths))
+        in_paths = bool(scan.survey.label_in_paths)
+        is_moved = (
+            in_paths and counts[name] < _FEW and (arrivals.known.matching.matched[_rows_of(name, arrivals)] >= 0).all()
+        )
+        cause = None if is_moved else _why_stray(name, counts[name], earlier, in_paths)
         if replaces_all and not cause:
             cause = "The new rows have none of the old classes. Are these new names for them?"
         if cause:

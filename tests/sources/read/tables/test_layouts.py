@@ -186,9 +186,8 @@ def test_a_point_among_both_decimal_marks_is_warned_of_and_either_remedy_works(t
         ("town,size,n\nOslo,NA,?\nTotal,1.5,2\nRio,2,3\nTotal,3,4\n", None),
     ],
 )
-def test_a_row_of_units_names_or_sums_is_warned_of(tmp_path, text, line):
-    warnings = read_table(write(tmp_path / "t.csv", text)).warnings
-    assert line in warnings["odd_row"] if line else not warnings
+def test_a_row_of_units_names_or_sums_is_rejected(tmp_path, text, line):
+    assert list(read_table(write(tmp_path / "t.csv", text)).rejects) == [line] * bool(line)
 
 
 def write_workbook(path, **sheets):

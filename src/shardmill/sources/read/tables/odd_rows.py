@@ -10,7 +10,8 @@ from shardmill.records.arrays import sizes_of
 from shardmill.sources.columns import numbers
 from shardmill.sources.columns.evidence import ALWAYS_NULL, MAYBE_NULL
 
-UNITS, TOTALS = "holds units or more names, where the rows below have numbers", "holds totals of the other rows"
+UNITS = "holds units, above rows of numbers (if it holds the names of the columns, set source.skip_lines)"
+TOTALS = "holds totals of the other rows"
 
 _WORDS = (
     *("total", "totals", "grand total", "subtotal", "sub-total", "sum", "average", "mean"),
