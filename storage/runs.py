@@ -24,8 +24,6 @@ class ScoredRecords(Stored):
 
     records: int
     left_out: int
-    too_few: bool = False
-    """Whether they, or their groups, are too few for a score to tell anything."""
 
 
 class Run(Document):
@@ -36,7 +34,8 @@ class Run(Document):
     `features` is the key of the stored features that its head reads, and `embedded` how many records it had to put
     through a frozen backbone for them. `chosen` has the user's train and retrain settings by dotted key, and is read
     through `DatasetStore.chosen_for`. Of two classes, the `positive_class` is answered from the `threshold` on.
-    `new_leaks` are the columns that came to give the label away, and that nobody has accepted.
+    `new_leaks` are the columns that came to give the label away, and that nobody has accepted. `too_few` names the
+    splits whose records, or groups, are too few for a score to tell anything.
     """
 
     run: str
@@ -66,6 +65,7 @@ class Run(Document):
     positive_class: str | None = None
     threshold: float | None = None
     new_leaks: tuple[str, ...] = ()
+    too_few: tuple[str, ...] = ()
     warnings: tuple[Notice, ...] = ()
 
 

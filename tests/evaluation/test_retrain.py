@@ -28,7 +28,7 @@ def test_retrain_promotes_a_new_class_and_refuses_wrong_labels(again, mill, tmp_
     assert (second["promoted"], second["verdict"]["scores"]["test"]["promoted"]) == (True, 6 / 9)
     write_photos(tmp_path / "p", range(100, 250), ["red"], looks_like="green")
     third = again()
-    assert (third["promoted"], "earlier test" in third["reason"]) == (False, True)
+    assert (third["promoted"], third["waits"]) == (False, True)
     mill.cli("promote", first["train"]["run"], "--direct")
     assert mill.cli("show", "d")["promoted"] == {
         "run": first["train"]["run"],

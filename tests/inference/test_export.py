@@ -54,7 +54,7 @@ def bars(tmp_path):
 
 def test_a_column_of_any_name_is_served(mill, tmp_path):
     rng = np.random.default_rng(0)
-    rows = [["AB"[n % 2], *rng.normal(size=len(NAMES) - 1).round(2), n, "ny"[n % 2]] for n in range(40)]
+    rows = [["AB"[n % 3 % 2], *rng.normal(size=len(NAMES) - 1).round(2), n, "ny"[n % 2]] for n in range(40)]
     with open(tmp_path / "t.csv", "w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([[*NAMES, "row id", "y"], *rows])
     result = mill.run(tmp_path / "t.csv", source__label="y", train__epochs=2)

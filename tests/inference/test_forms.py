@@ -95,6 +95,7 @@ def test_a_model_of_texts_answers_each_row_of_a_table(mill_at, folder):
         assert (answers["probability"].to_pylist(), answers["id"][3].as_py()) == (pytest.approx(expected), "r3")
     with pytest.raises(DataError, match="needs one column of them. Call it text"):
         model.predict([{"title": "good", "body": "bad"}])
+    assert model.predict([b"bad null"], threshold=1)["class"].to_pylist() == ["a"]
 
 
 def test_an_array_is_read_as_its_file_is(mill_at, folder):

@@ -48,7 +48,7 @@ def passengers(tmp_path_factory, mill_at):
     write(home / "in/test.csv", "\n".join(["PassengerId,sex,age", *rows[200:]]))
     write(home / "sample.csv", "PassengerId,Survived\n" + "".join(f"{number},0\n" for number in range(219, 199, -1)))
     mill = mill_at(home / "store")
-    mill.run(home / "in", source__label="Survived", source__id="PassengerId", train__epochs=10)
+    mill.run(home / "in", source__label="Survived", source__id="PassengerId", train__epochs=10, train__include=["sex"])
     return mill, home
 
 
@@ -106,7 +106,6 @@ def test_values_that_the_model_never_saw_are_warned_of(passengers, tmp_path):
     [
         ({}, "either the input"),
         ({"split": "holdout"}, "d@1 has no holdout records. Its splits: train, validation, test, unlabelled"),
-        ({"split": "test", "threshold": 0.0}, "for boxes and tags"),
         ({"split": "test", "format": "parquet"}, "needs a file"),
         ({"split": "test", "output": "/"}, "is a folder"),
     ],

@@ -110,7 +110,11 @@ def test_early_stopping_keeps_the_best_epoch(mill, tmp_path):
     result = mill.run(source, train__epochs=60, train__patience=3, **settings)
     history = json.loads(Path(result["model"]).with_name("run.json").read_text())["history"]
     assert result["best_epoch"] < result["epochs"] < 60
-    assert result["metrics"]["validation"]["accuracy"] == max(epoch["validation_accuracy"] for epoch in history)
+    losses = [epoch["validation_loss"] for epoch in history]
+    assert (result["best_epoch"], result["metrics"]["validation"]["loss"] <= min(losses)) == (
+        1 + np.argmin(losses),
+        True,
+    )
 
 
 def test_class_weights_move_the_guesses(mill, tmp_path):

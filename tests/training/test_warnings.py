@@ -15,7 +15,7 @@ def test_a_leak_and_unused_settings_are_named_in_the_json_the_report_the_summary
     rows = [f"{rng.normal() + died:.3f},{['yes', 'no'][died]},{1 - died}" for died in rng.integers(0, 2, 200)]
     source = write(tmp_path / "t.csv", "\n".join(["age,alive,survived", *rows]))
     unused = {"train__augment": ["flip"], "train__image_size": 8, "train__unfreeze": 2}
-    result = mill.run(source, source__label="survived", train__epochs=3, **unused)
+    result = mill.run(source, source__label="survived", train__epochs=3, train__include=["alive"], **unused)
     (leak,) = messages(result, "label_leak")
     assert "column alive" in leak
     named = [message.split()[0] for message in messages(result, "unused_setting")]

@@ -112,8 +112,8 @@ def _score(result: Result, in_full: bool = False) -> str:
         return "not measured"
     metric = result["metric"]
     text = f"{split} {metric} {_number(metrics[split][metric])}"
-    if (scored := result["scored"].get(split)) and scored["too_few"]:
-        return f"{text}, on {scored['records']:,} records: too few to tell"
+    if split in result["too_few"]:
+        return f"{text}, on {result['scored'][split]['records']:,} records: too few to tell"
     if not in_full:
         return text
     if interval := result["intervals"].get(split, {}).get(metric):

@@ -53,6 +53,7 @@ def _record(trained: TrainedModel, scores: RunScores) -> Run:
         metrics=scores.metrics,
         intervals=scores.intervals,
         scored=scores.scored,
+        too_few=scores.too_few,
         trained_since=trained.trained_since,
         features=state.features,
         embedded=trained.embedded,

@@ -49,7 +49,7 @@ def _result(run: Run, manifest: Manifest, scored: ScoredSplit | None) -> Section
     blocks: list[Block] = []
     if scored:
         split, metric, baseline = scored.held.split, run.metric, run.metrics["baseline"]
-        if run.scored[split].too_few:
+        if split in run.too_few:
             blocks.append(Text(f"The {split} split has {len(scored.predictions):,} records to score on: {TOO_FEW}."))
         elif metric in run.intervals[split]:
             score, guess = cell_text(run.metrics[split][metric]), trainable_target_of(manifest).guess

@@ -47,7 +47,7 @@ def score_of(run: Run, metric: str | None = None) -> Score | None:
         return None
     metric = metric or run.metric
     value = run.metrics[split].get(metric)
-    too_few = split in run.scored and run.scored[split].too_few
+    too_few = split in run.too_few
     return None if value is None else Score(split, metric, value, run.intervals.get(split, {}).get(metric), too_few)
 
 

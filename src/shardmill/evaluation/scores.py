@@ -33,6 +33,7 @@ class RunScores:
     metrics: dict[str, dict[str, float]] = field(default_factory=dict)
     intervals: dict[str, dict[str, Interval]] = field(default_factory=dict)
     scored: dict[str, ScoredRecords] = field(default_factory=dict)
+    too_few: list[str] = field(default_factory=list)
     warnings: list[Notice] = field(default_factory=list)
     reported: ScoredSplit | None = None
 
@@ -50,9 +51,8 @@ def score_run(trained: TrainedModel, predict: Callable[[str], Predictions]) -> R
         intervals = {metric: interval(predictions, metric) for metric in target.metrics}
         scores.metrics[split] = predictions.scores(target.metrics)
         scores.intervals[split] = {metric: found for metric, found in intervals.items() if found}
-        scores.scored[split] = ScoredRecords(
-            records=len(predictions), left_out=held.left_out, too_few=are_too_few(predictions)
-        )
+        scores.scored[split] = ScoredRecords(records=len(predictions), left_out=held.left_out)
+        scores.too_few += [split] * are_too_few(predictions)
         scores.warnings += _caveats(held, predictions)
         scores.reported = ScoredSplit(held, predictions)
     if scores.reported:

@@ -18,7 +18,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 Accept = Annotated[
-    bool, Field(description="Take the change that stopped the last run as meant. It holds for no later change.")
+    bool, Field(description="Take the change that stopped the last run as meant. It does not stay for a later one.")
 ]
 """The parameter `accept` of the flows that ingest."""
 

@@ -37,7 +37,7 @@ def fit_calibration(probabilities: np.ndarray, labels: np.ndarray, weights: np.n
     logits = _logits(probabilities, exclusive)
     truth = labels[:, None] == np.arange(width) if exclusive else labels > 0
     undone = np.zeros(width) if weights is None else undoing(weights).offsets
-    priors = np.array([_FACTOR_PRIOR, _WEIGHTS_PRIOR, *[_OFFSET_PRIOR] * width])
+    priors = np.array([_FACTOR_PRIOR, _WEIGHTS_PRIOR, *_offset_priors(truth.mean(axis=0), exclusive)])
 
     def calibration(deviations: np.ndarray) -> Calibration:
         values = deviations * priors
@@ -50,13 +50,19 @@ def fit_calibration(probabilities: np.ndarray, labels: np.ndarray, weights: np.n
         normaliser = special.logsumexp(scores, axis=1) if exclusive else np.logaddexp(0, scores)
         errors = _squashed(scores, exclusive) - truth
         by_class = errors.sum(axis=0)
-        by_factor = (errors * (scores - deviations[2:] * _OFFSET_PRIOR)).sum()
+        by_factor = (errors * (scores - deviations[2:] * priors[2:])).sum()
         slope = np.array([by_factor, factor * by_class @ undone, *by_class]) * priors
         return normaliser.sum() - scores[truth].sum() + deviations @ deviations / 2, slope + deviations
 
     bounds = [(-10, 10)] + [(None, None)] * (width + 1)
     found = optimize.minimize(loss_and_slope, np.zeros(width + 2), jac=True, bounds=bounds, options={"maxiter": 100})
     return calibration(found.x)
+
+
+def _offset_priors(shares: np.ndarray, exclusive: bool) -> np.ndarray:
+    """The rarer a class, the worse a model has learnt how rare it is. One with no record here says nothing of that."""
+    even = 1 / len(shares) if exclusive else 0.5
+    return np.asarray(_OFFSET_PRIOR * np.sqrt(even / np.where(shares > 0, shares, even)).clip(1, 5))
 
 
 def _logits(probabilities: np.ndarray, exclusive: bool) -> np.ndarray:
