@@ -52,7 +52,7 @@ def test_a_rare_class_gets_true_probabilities_and_is_answered_all_the_same(mill,
             for x, is_fraud in zip(amounts, fraud.tolist(), strict=True)
         ],
     )
-    settings = QUICK | {"split__test": 0.3, "train__epochs": 3}
+    settings = QUICK | {"split__test": 0.3, "split__validation": 0.3, "train__epochs": 3}
 
     result = mill.retrain(source, **settings)
     run, found = result["train"], result["train"]["metrics"]["test"]

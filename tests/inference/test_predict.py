@@ -254,7 +254,11 @@ def test_two_runs_differ_in_settings_scores_and_answers(passengers):
         if found["class"] != found["label"]
     ]
     result = json.loads(command(mill, "diff", "d", blind["run"], "--json"))
-    assert result["settings"] == {"train.epochs": [10, 1], "train.exclude": [[], ["sex"]]}
+    assert result["settings"] == {
+        "train.epochs": [10, 1],
+        "train.exclude": [[], ["sex"]],
+        "train.include": [["sex"], []],
+    }
     accuracy = [1, pytest.approx(1 - len(wrong) / 20)]
     assert result["scores"]["test"]["accuracy"] == result["same_records"]["scores"]["accuracy"] == accuracy
     assert sorted(found["source"] for found in result["disagreements"]["examples"]) == sorted(wrong) != []

@@ -25,7 +25,7 @@ def first_decision(job: TrainingJob) -> Decision:
     if settings.threshold and positive is not None:
         return Decision(positive=positive, threshold=settings.threshold)
     weights = target.loss_weights(manifest, settings)
-    if weights is None and (job.metric.name == "balanced_accuracy" or _leaves_threshold_open(job)):
+    if weights is None and job.metric.name == "balanced_accuracy":
         weights = balancing_weights(manifest)
     return by_weights(weights, positive, manifest)
 
@@ -48,6 +48,12 @@ def calibrate(
         threshold = best_threshold(calibration.applied(outputs)[:, decision.positive])
         decision = decision.model_copy(update={"threshold": threshold})
     return calibration, decision
+
+
+def without_validation(job: TrainingJob, decision: Decision) -> Decision:
+    """With no records to choose on, a rare class is answered wherever it is likelier than usual."""
+    is_open = _leaves_threshold_open(job)
+    return by_weights(balancing_weights(job.manifest), decision.positive, job.manifest) if is_open else decision
 
 
 def _leaves_threshold_open(job: TrainingJob) -> bool:

@@ -25,7 +25,7 @@ from shardmill.training import saving
 from shardmill.training.arithmetic import dtype_policy, wants_xla
 from shardmill.training.backends.base import Backend, backend_of
 from shardmill.training.batches import Labelled
-from shardmill.training.calibrating import calibrate, first_calibration
+from shardmill.training.calibrating import calibrate, first_calibration, without_validation
 from shardmill.training.checkpoints import TrainingState, order_of, save_checkpoint
 from shardmill.training.compiled import OwnCriterion
 from shardmill.training.criterion import Criterion
@@ -216,10 +216,11 @@ class _Training:
     def _calibrate(self, batches: Iterable[Batch], usable: np.ndarray | None) -> None:
         if usable is None:
             self.notes.add("The probabilities are not calibrated, for lack of validation records.")
+            decision = without_validation(self.job, self.card.decision)
         else:
             self.calibration, decision = calibrate(self.job, self.card.decision, batches, usable)
-            self.card = self.card.model_copy(update={"decision": decision})
             self.notes.add(f"The probabilities are calibrated on {usable.sum():,} validation records.")
+        self.card = self.card.model_copy(update={"decision": decision})
 
     def _fit(self, network: Network, model: keras.Model) -> TrainingState:
         criterion = self._criterion(network, head_of(model) if self.job.recipe.trains_head_alone else model)
