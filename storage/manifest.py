@@ -166,13 +166,15 @@ class Scale(Stored):
 class Change(Stored):
     """A way in which arrivals are unlike the last version. `subject` is the column or the class, if it is about one.
 
-    `version` is the one in which a person accepted it. A change of unit has the `scales` before and after.
+    `version` is the one in which a person accepted it. It `holds` until arrivals are as they were before it. A change
+    of unit has the `scales` before and after.
     """
 
     kind: Literal["unit", "emptied", "respelled", "one_class", "schema", "lost", "class", "copy", "unlabelled"]
     subject: str = ""
     message: str = ""
     version: int = 0
+    holds: bool = True
     scales: tuple[Scale, Scale] | None = None
 
     @property
@@ -230,7 +232,7 @@ class Manifest(Document):
     corrections: Corrections = Corrections()
     recipe: Recipe | None = None
     accepted: tuple[Change, ...] = ()
-    """The changes that were accepted with this version, and without their messages the earlier ones that still hold."""
+    """The changes that were accepted with this version, and without their messages earlier ones of meaning."""
 
     @property
     def reference(self) -> str:

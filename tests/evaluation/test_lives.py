@@ -69,6 +69,29 @@ def test_clean_arrivals_do_not_drown_out_a_batch_that_waits(mill, tmp_path):
     assert mill.retrain(source)["promoted"]
 
 
+def test_an_acceptance_of_something_else_or_of_nothing_lets_no_wrong_labels_in(mill, tmp_path):
+    def with_city(some, blank=False):
+        return as_csv([{"city": "" if blank else "xyz"[row["at"] % 3]} | row for row in some])
+
+    source = write(tmp_path / "t/1.csv", with_city(rows(600, 0))).parent
+    mill.retrain(source, **QUICK)
+    write(source / "2.csv", with_city(rows(900, 1, flipped=1, start=600)))
+    assert mill.retrain(source, accept=True)["waits"]
+    write(source / "3.csv", with_city(rows(30, 2, start=1500), blank=True))
+    result = mill.retrain(source, accept=True)
+    assert ("city is empty" in result["ingest"]["accepted"][0], result["waits"]) == (True, True)
+
+
+def test_a_column_that_new_files_fill_for_one_class_alone_is_left_out(mill, tmp_path):
+    source = write(tmp_path / "t/1.csv", as_csv(rows(600, 0))).parent
+    mill.retrain(source, **QUICK)
+    write(
+        source / "2.csv",
+        as_csv([{"refund": row["b"] if row["label"] == "yes" else ""} | row for row in rows(200, 1, start=600)]),
+    )
+    assert mill.retrain(source)["train"]["new_leaks"] == ["refund"]
+
+
 def test_small_losses_do_not_add_up(mill, tmp_path):
     """Each model sees one column less, and is within the tolerance of the one before."""
     rng = np.random.default_rng(0)

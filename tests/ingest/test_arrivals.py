@@ -8,7 +8,7 @@ import pytest
 from support.data import write, write_photos
 from support.worlds import as_csv
 
-from shardmill.errors import ChangeError
+from shardmill.errors import ChangeError, DataError
 
 
 def rows(count, seed=0, **changes):
@@ -41,6 +41,24 @@ def renamed(some, old, new):
 CHANGES = {
     "thousandths": (as_csv(rows(60, 1, amount=lambda row: round(row["amount"] / 1000, 5))), "amount is around 0.0"),
     "a few grams": (as_csv(rows(4, 1, kg=lambda row: round(row["kg"] * 1000))), "kg is around .*unit"),
+    "grams from the middle on": (
+        as_csv(rows(200, 1) + rows(5, 2, kg=lambda row: round(row["kg"] * 1000))),
+        "kg is around",
+    ),
+    "emptied from the middle on": (as_csv(rows(100, 1) + rows(50, 2, kg=lambda row: "")), "kg is empty"),
+    "unfilled but for one": (
+        as_csv(rows(200, 1, label=lambda row: "no") + rows(1, 2, label=lambda row: "yes")),
+        "200 new rows",
+    ),
+    "placeholder": (as_csv(rows(30, 1, kg=lambda row: -999)), "kg is -999"),
+    "initials of classes": (
+        as_csv(rows(9, 2) + rows(90, 1, label=lambda row: row["label"][0].upper())),
+        "'Y' .* beside 'yes'",
+    ),
+    "thousandths that look like thousands": (
+        as_csv(rows(40, 1, kg=lambda row: f"{row['kg'] / 60:.3f}")),
+        "kg is around 1",
+    ),
     "pounds": (as_csv(rows(80, 1, kg=lambda row: round(row["kg"] * 2.2046, 1))), "kg is around .*unit"),
     "fahrenheit": (as_csv(rows(80, 1, heat=lambda row: round(row["heat"] * 1.8 + 32, 1))), "heat is around"),
     "emptied": (as_csv(rows(30, 1, sex=lambda row: "")), "sex is empty"),
@@ -55,7 +73,7 @@ CHANGES = {
     "other words": (as_csv(rows(60, 1, label=lambda row: {"no": "nein", "yes": "ja"}[row["label"]])), "new names"),
     "numbers": (as_csv(rows(60, 1, label=lambda row: 140 + 10 * (row["label"] == "no"))), "other classes are words"),
     "cut": (as_csv(rows(30, 1) + rows(1, 2, label=lambda row: "yes"))[:-2], "'ye' .*cut inside 'yes'"),
-    "unfilled": (as_csv(rows(542, 1, label=lambda row: "no")), "All 542 new rows .* have the label 'no'"),
+    "unfilled": (as_csv(rows(542, 1, label=lambda row: "no")), "542 new rows .* have the label 'no'"),
 }
 
 
@@ -89,7 +107,37 @@ def test_an_acceptance_holds_for_the_change_that_stopped_a_run_and_for_no_other(
     write(source / "d.csv", as_csv(rows(50, 3, **in_grams)))
     assert mill.ingest(source)["accepted"] == []
     write(source / "e.csv", as_csv(rows(50, 4)))
-    with pytest.raises(ChangeError, match="kg is around .* in the new rows of e.csv"):
+    with pytest.raises(ChangeError, match="kg is around .* in new rows of e.csv"):
+        mill.ingest(source)
+
+
+def test_a_second_unit_is_a_change_of_its_own_and_rows_may_be_converted_back(mill, source):
+    write(source / "b.csv", as_csv(rows(50, 1, kg=lambda row: round(row["kg"] * 1000))))
+    with pytest.raises(ChangeError):
+        mill.ingest(source)
+    write(source / "c.csv", as_csv(rows(50, 2, kg=lambda row: round(row["kg"] / 1000, 4))))
+    with pytest.raises(ChangeError, match="(?s)further ways.* c.csv"):
+        mill.ingest(source, accept=True)
+    (source / "c.csv").unlink()
+    mill.ingest(source, accept=True)
+    for name, seed in (("b", 1), ("d", 3)):
+        write(source / f"{name}.csv", as_csv(rows(50, seed)))
+        assert mill.ingest(source)["changed"]
+
+
+def test_a_blank_column_is_accepted_only_while_it_lasts(mill, source):
+    blank = {"kg": lambda row: ""}
+    write(source / "b.csv", as_csv(rows(50, 1, **blank)))
+    mill.ingest(source, accept=True)
+    write(source / "c.csv", as_csv(rows(50, 2, **blank)))
+    mill.ingest(source)
+    write(source / "a.csv", as_csv(rows(3000, **blank)))
+    with pytest.raises(ChangeError, match="kg is empty in new rows of a.csv"):
+        mill.ingest(source)
+    write(source / "a.csv", as_csv(rows(3050)))
+    mill.ingest(source)
+    write(source / "d.csv", as_csv(rows(50, 3, **blank)))
+    with pytest.raises(ChangeError, match="kg is empty in new rows of d.csv"):
         mill.ingest(source)
 
 
@@ -152,6 +200,13 @@ def test_a_stray_folder_stops_and_a_new_class_folder_does_not(mill, tmp_path):
     assert not mill.ingest(source, source__exclude=["misc", "plots"])["changed"]
 
 
+def test_a_folder_of_plots_is_no_class_of_a_first_version(mill, tmp_path):
+    source = write_photos(write_photos(tmp_path / "p", range(20)), range(2), ["plots"])
+    with pytest.raises(DataError, match=re.escape('set source.exclude=["plots"]')):
+        mill.ingest(source)
+    assert mill.ingest(source, source__exclude=["plots"])["classes"] == ["green", "red"]
+
+
 def test_backups_and_half_written_files_are_skipped_and_a_copy_stops(mill, source):
     for name in ("a.csv.bak", "b.csv.part", "b.csv.tmp", "a.csv~", "b.csv.crdownload", "a.csv.orig"):
         write(source / name, as_csv(rows(9, 1)))
@@ -172,7 +227,15 @@ def sums(some, **words):
     } | words
 
 
-@pytest.mark.parametrize("words", [{"sex": "Total", "label": "-"}, {"kg": "TOTAL:", "label": "12"}, {"label": "all"}])
+@pytest.mark.parametrize(
+    "words",
+    [
+        {"sex": "Total", "label": "-"},
+        {"kg": "TOTAL:", "label": "12"},
+        {"label": "all"},
+        {"sex": "Total 2024", "label": "no"},
+    ],
+)
 def test_units_and_totals_are_no_records_also_with_rows_appended_below(mill, tmp_path, words):
     def saved(some):
         first = "sex" if "sex" in words else "kg"
@@ -203,8 +266,7 @@ POINT, COMMA = "{:.3f}".format, lambda value: f"{value:.3f}".replace(".", ",")
 MARKS = {
     "point, then comma": [(SMALL, POINT), (SMALL + 1, COMMA)],
     "sure comma, then point": [(SMALL - 0.0005, lambda value: f"{value:.4f}".replace(".", ",")), (SMALL, POINT)],
-    "plain, then thousands": [(LARGE, str), (LARGE + 50, lambda value: f"{value:,}".replace(",", "."))],
-    "both kinds of thousands": [(LARGE + 0.5, "{:,}".format), (LARGE, lambda value: f"{value:,}".replace(",", "."))],
+    "plain, then thousands": [(LARGE, str), (LARGE + 50, "{:,}".format)],
 }
 
 
@@ -220,6 +282,16 @@ def test_the_decimal_mark_belongs_to_the_file(mill, tmp_path, case, decimal, at_
     expected = np.concatenate([values for values, _ in MARKS[case]])
     assert sorted(record["x"] for record in mill.records()) == pytest.approx(sorted(expected))
     assert not mill.ingest(tmp_path / "t")["changed"]
+
+
+def test_a_range_never_makes_thousands_of_decimals_and_a_setting_does(mill, tmp_path):
+    write(tmp_path / "t/0.csv", numbers(LARGE + 0.5, "{:,}".format))
+    mill.ingest(tmp_path / "t")
+    write(tmp_path / "t/1.csv", numbers(LARGE / 1000, POINT))
+    with pytest.raises(ChangeError, match="x is around 5.2"):
+        mill.ingest(tmp_path / "t")
+    mill.ingest(tmp_path / "t", source__decimal=",")
+    assert sorted(record["x"] for record in mill.records()) == pytest.approx(sorted([*LARGE, *LARGE + 0.5]))
 
 
 def test_many_small_files_each_keep_their_mark_whatever_the_setting(mill, tmp_path):

@@ -9,7 +9,7 @@ from shardmill.audit.jobs import AuditJob, Report
 from shardmill.audit.kept import is_complete
 from shardmill.config.load import changed
 from shardmill.config.resolve import dataset_name, located, open_store
-from shardmill.evaluation.fairness import trusted_version
+from shardmill.evaluation.fairness import accepted_since, trusted_version
 from shardmill.evaluation.runs import FinishedRun
 from shardmill.execution.pools import in_training_process, on_worker
 from shardmill.execution.progress import log
@@ -59,7 +59,10 @@ def review_run(finished: FinishedRun) -> Review:
         since = trusted_version(dataset, manifest, in_use) if in_use and in_use.run != run.run else manifest.parent
         if since is None or since >= manifest.version or since not in dataset.versions():
             return Review()
-        config = changed(finished.config, {"train.exclude": [*finished.config.train.exclude, *run.new_leaks]})
+        # A column that has changed its meaning would make right labels look wrong.
+        altered = {change.subject for change in accepted_since(manifest, in_use)} if in_use else set()
+        hidden = [one.name for one in manifest.layout.body if one.name in {*altered, *run.new_leaks}]
+        config = changed(finished.config, {"train.exclude": [*finished.config.train.exclude, *hidden]})
         with leased(dataset, "read", manifest.version):
             return Review(on_worker(jobs.review, AuditJob(dataset, manifest, config, run.features), since))
     except Exception as error:

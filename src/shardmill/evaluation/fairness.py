@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardmill.schema.splits import SPLITS, TRAIN
-from shardmill.storage.manifest import Manifest
+from shardmill.storage.manifest import Change, Manifest
 from shardmill.storage.runs import RUN_ID, Run, Verdict
 from shardmill.storage.store import DatasetStore
 from shardmill.training.held_out import HeldOut
@@ -48,12 +48,29 @@ def fair_records(dataset: DatasetStore, manifest: Manifest, held: HeldOut, earli
     return FairRecords(fair, fair & both.sure[rows] & ~both.relabelled[rows], fair & ~both.sure[rows], doubtful)
 
 
+def accepted_since(manifest: Manifest, promoted: Run) -> list[Change]:
+    """The changes of meaning that a person has accepted at ingest, after which the model in use may no longer work."""
+    return [change for change in manifest.accepted if change.alters_meaning and change.version > promoted.version]
+
+
 def trusted_version(dataset: DatasetStore, manifest: Manifest, promoted: Run) -> int:
-    """The version of the model in use, or the latest since then in which a person accepted a change of meaning."""
-    accepted = [change.version for change in manifest.accepted if change.alters_meaning]
-    accepted += [version for version, verdict in _verdicts(dataset, promoted.version, manifest) if verdict.accepted]
-    latest = max([promoted.version, *accepted])
+    """The version of the model in use, or the latest since then whose labels a person has accepted.
+
+    A change to the labels that was accepted at ingest does not answer a verdict that waited before it.
+    """
+    verdicts = list(_verdicts(dataset, promoted.version, manifest))
+    latest = max([promoted.version, *(version for version, verdict in verdicts if verdict.accepted)])
+    for change in accepted_since(manifest, promoted):
+        is_waiting = any(verdict.waits and latest < version < change.version for version, verdict in verdicts)
+        if (change.kind == "one_class" or change.subject == "label") and not is_waiting:
+            latest = max(latest, change.version)
     return min((version for version in dataset.versions() if version >= latest), default=latest)
+
+
+def has_been_refused(dataset: DatasetStore, manifest: Manifest, promoted: Run) -> bool:
+    """Whether a verdict has gone against a candidate since then. Only that leaves a person anything to accept."""
+    verdicts = (verdict for _, verdict in _verdicts(dataset, promoted.version - 1, manifest))
+    return any(verdict.against == promoted.run and not verdict.promoted for verdict in verdicts)
 
 
 def first_wait(dataset: DatasetStore, manifest: Manifest, trusted: int) -> int | None:

@@ -24,7 +24,7 @@ from shardmill.evaluation.comparison import (
     against_own_score,
     compare,
 )
-from shardmill.evaluation.fairness import FairRecords, fair_records, trusted_version
+from shardmill.evaluation.fairness import FairRecords, accepted_since, fair_records, has_been_refused, trusted_version
 from shardmill.evaluation.guess import check_against_guess
 from shardmill.evaluation.runs import FinishedRun
 from shardmill.schema.notice import Notice
@@ -57,9 +57,10 @@ def judge(
 ) -> Verdict:
     """Whether the candidate should replace the promoted model, and why. `suspicions` are those of its new labels.
 
-    To `accept` is to take the labels as they are now. It changes only a verdict that earlier records stood against.
+    To `accept` is to take the labels as they are now. That takes an earlier refusal, which a person has seen.
     """
     predict = functools.cache(predict)
+    accept = bool(accept and promoted and has_been_refused(candidate.dataset, candidate.manifest, promoted))
     first = _Judge(candidate, promoted, predict, doubts=list(suspicions))
     verdict = first.verdict()
     return _Judge(candidate, promoted, predict, accepts=True).verdict() if accept and first.is_acceptable else verdict
@@ -89,7 +90,8 @@ class _Judge:
         self.trusted = trusted_version(self.dataset, self.manifest, self.promoted) if self.promoted else 0
         if self.accepts:
             self.trusted = self.manifest.version
-        self.has_changed = self.accepts or bool(self.promoted and self.trusted > self.promoted.version)
+        self.has_new_labels = self.accepts or bool(self.promoted and self.trusted > self.promoted.version)
+        self.has_changed = self.has_new_labels or bool(self.promoted and accepted_since(self.manifest, self.promoted))
 
     def verdict(self) -> Verdict:
         wins, reason = self._decide()
@@ -143,7 +145,7 @@ class _Judge:
             return False, f"It answers NaN or infinity for {(~own.answered).sum():,} of the {held.split} records."
         if not math.isfinite(score):
             return False, f"Its {metric} is not defined on these {held.split} records. Choose another retrain.metric."
-        if self.promoted and not obstacle and (refusal := self._why_not(held.split)):
+        if self.promoted and (self.has_changed or not obstacle) and (refusal := self._why_not(held.split)):
             return False, refusal + few
         if floor is not None and lead(metric, score, floor) < 0:
             return False, f"Its {metric} of {score:.4g} misses retrain.floor, {floor:g}."
@@ -199,6 +201,7 @@ class _Judge:
                 for some in (fair.added, fair.unseen)
             )
             self._doubt(next(filter(None, broken), None))
+        if not self.has_new_labels:
             self._hold_to_earlier_models(promoted, answers, held, replace(terms, slices=()))
             self._note_lead(promoted.run, f"earlier {split}")
         self._doubt(doubts.class_taken_over(answers.among(fair.familiar), theirs.among(fair.familiar), self.manifest))
@@ -259,7 +262,7 @@ class _Judge:
         whole_sets = sorted((one for one in worse if one.slice is None), key=lambda one: one.metric != self.metric)
         named = [f"Worse {one}." for one in (whole_sets or worse)[:_MOST_NAMED]]
         by_the_past = bool(worse) and all(one.on != split for one in worse)
-        self.is_acceptable = by_the_past or bool(self.doubts)
+        self.is_acceptable |= by_the_past or bool(self.doubts)
         self.waits = bool(self.doubts) or (by_the_past and self.comparisons[0].is_better)
         if self.waits:
             return " ".join([*self.doubts, *named, _ACCEPT])
@@ -279,7 +282,7 @@ class _Judge:
             how = "no worse than chance explains" if self.settings.tolerance == "auto" else "within retrain.tolerance"
         reason = f"It is {how} {least}." if len(scored) == 1 else f"It is {how}. It does least well {least}."
         if self.has_changed:
-            return f"{reason} The change in version {self.trusted} is accepted."
+            return f"{reason} The change since version {self.promoted and self.promoted.version} is accepted."
         has_earlier = any(one.on.startswith("earlier") for one in scored)
         return reason if has_earlier else f"{reason} There are no earlier records to check it on."
 

@@ -1,7 +1,8 @@
 """Stop at classes that show a misread source, and warn of those that a split merely lacks."""
 
+import glob
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -18,6 +19,10 @@ from shardmill.targets.base import Labels
 
 _LEAST_CLASSES, _LEAST_RECORDS, _NAMED = 10, 10, 5
 _HELD_OUT = ("test", "testing", "val", "validation")
+_NO_CLASS = re.compile(
+    r"(?i)plots?|fig(ure)?s|charts|results?|outputs?|thumb(nail)?s|previews?|te?mp|backups?|logs|checkpoints"
+    r"|unsorted|new folder.*|untitled folder.*|.* (copy|\(\d\))"
+)
 _AS_THEY_ARE = 'If they are classes just as they stand, set source.task="classification".'
 
 
@@ -30,6 +35,8 @@ def check_classes(labels: Labels, splits: np.ndarray, own: np.ndarray, items: It
     vouched = source.task == "classification" or labels.lists is not None
     if not vouched:
         _refuse_ids(labels.classes, counts.sum(axis=0))
+        if scan.survey.label_in_paths and scan.parent is None:  # Later, it is a change to accept.
+            _refuse_strays(labels.classes, counts.sum(axis=0))
         if source.splits is not False:
             _refuse_splits(labels.classes, scan)
     for split in (VALIDATION, TEST):
@@ -55,6 +62,27 @@ def check_classes(labels: Labels, splits: np.ndarray, own: np.ndarray, items: It
 def bare(name: str) -> str:
     """What is left of a class's name whatever its letter case, its quotes and a full stop at its end."""
     return re.sub(r"[\s._\"']+$|^[\s\"']+", "", plain(name).casefold()).replace("_", " ")
+
+
+def spellings_of(names: Collection[str]) -> dict[str, str]:
+    """The name that each `bare` spelling means, initials too. There are none if some names differ in case alone."""
+    known = {bare(name): name for name in names}
+    initials = {key[:1]: name for key, name in known.items() if len(key) > 1 and key[0].isalpha()}
+    return ((initials if len(initials) == len(known) else {}) | known) if len(known) == len(names) else {}
+
+
+def is_named_as_no_class(folder: str) -> bool:
+    """Whether a folder has a name such as `plots`, which gathers beside any data."""
+    return bool(_NO_CLASS.fullmatch(folder))
+
+
+def _refuse_strays(classes: Sequence[str], totals: np.ndarray) -> None:
+    for name, count in zip(classes, totals.tolist(), strict=True):
+        if is_named_as_no_class(name) and 0 < count <= totals.max() / 5 and count < _LEAST_RECORDS:
+            raise DataError(
+                f"The folder {name!r} would be a class of {count}, and seldom holds data, so nothing is published. "
+                f"To leave it out, set source.exclude={toml_value([glob.escape(name)])}. {_AS_THEY_ARE}"
+            )
 
 
 def _refuse_ids(classes: Sequence[str], totals: np.ndarray) -> None:

@@ -100,7 +100,7 @@ def draft_version(found: Items, scan: Scan, dropped_before: int, accept: bool) -
     if scan.parent:
         arrivals = Arrivals(scan, scan.parent, items, labels, own, known)
         changes += [*column_changes(arrivals), *class_changes(arrivals), *file_changes(arrivals, copies)]
-        accepted = accepted_changes(changes, scan, scan.parent, accept)
+        accepted = accepted_changes(changes, arrivals, accept)
     kept = np.zeros(len(items), bool) if afresh else _kept(items, labels, splits, known, scan)
     return Draft(
         items=items,

@@ -17,7 +17,7 @@ from shardmill.schema.recipe import toml_value
 from shardmill.storage.runs import Run
 from shardmill.targets.base import TrainableTarget
 
-_FEWEST_RECORDS = 30
+_FEWEST_RECORDS, _BY_CHANCE = 30, 1e-5
 _IS_READ = " alone gives the label away. "
 
 
@@ -66,7 +66,8 @@ def label_leaks(
         restates = any(target.is_restated(*view) for view in views)
         is_new = name not in known
         waits = bool(run and name in run.new_leaks and name not in included)
-        if not (waits or restates or any(target.is_given_away(*view, nearly=is_new) for view in views[: 1 + is_new])):
+        tells = any(target.is_given_away(*view, nearly=is_new) for view in views[: 1 + is_new])
+        if not (waits or restates or tells or (is_new and _is_filled_for_one_class(sample[name], sample["label"]))):
             continue
         warnings = [notice for notice in (run.warnings if run else ()) if notice.code == LABEL_LEAK]
         warnings = [notice for notice in warnings if notice.message.startswith(f"The column {name} ")]
@@ -83,6 +84,16 @@ def without(profile: Profile, leaks: Collection[Leak]) -> Profile:
     names = {leak.column: LABEL_LEAK for leak in leaks if leak.left_out}
     inputs = tuple(column for column in profile.inputs if column.name not in names)
     return profile.model_copy(update={"inputs": inputs, "left_out": profile.left_out | names})
+
+
+def _is_filled_for_one_class(column: pa.ChunkedArray, labels: pa.ChunkedArray) -> bool:
+    """Old records lack a new column whatever their class, so that only its filled cells can show this."""
+    filled = labels.filter(column.is_valid()).to_numpy()
+    if not len(filled) or not pa.types.is_integer(labels.type):
+        return False
+    counts = np.bincount(filled)
+    share = np.mean(labels.to_numpy() == counts.argmax())
+    return bool(counts.max() >= 0.98 * len(filled) and share < 0.9 and share ** counts.max() < _BY_CHANCE)
 
 
 def _views(column: pa.ChunkedArray, labels: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -1,13 +1,13 @@
 """Find the labels among the arrivals that are no real ones. A stray class would keep its id for good."""
 
+import difflib
 import math
-import re
 from collections.abc import Iterator
 
 import numpy as np
 
 from shardmill.ingest.arrivals.sample import Arrivals, places_by_lot
-from shardmill.ingest.class_checks import bare
+from shardmill.ingest.class_checks import bare, is_named_as_no_class, spellings_of
 from shardmill.ingest.labels import has_another_label
 from shardmill.schema.recipe import toml_value
 from shardmill.schema.splits import UNLABELLED
@@ -18,10 +18,6 @@ from shardmill.versions.drift import class_totals
 
 _BY_CHANCE, _FEWEST_ROWS = 1e-6, 20
 _FEW = 5
-_NO_CLASS = re.compile(
-    r"(?i)plots?|fig(ure)?s|charts|results?|outputs?|thumb(nail)?s|previews?|te?mp|backups?|old|logs|checkpoints"
-    r"|unsorted|unlabell?ed|new folder.*|untitled folder.*|.* (copy|\(\d\))"
-)
 
 
 def class_changes(arrivals: Arrivals) -> Iterator[Change]:
@@ -32,24 +28,19 @@ def class_changes(arrivals: Arrivals) -> Iterator[Change]:
     earlier = {name: count for name, count in class_totals(parent).items() if count}
     vouched = {*scan.survey.classes, *scan.config.source.rename.values()}
     new = [name for name in labels.classes[len(parent.classes) :] if name not in vouched]
-    spellings = {bare(name): name for name in earlier}
-    if len(spellings) == len(earlier):  # Else the dataset tells such classes apart, as one of letters does.
-        respelled = {name: spellings[bare(name)] for name in new if bare(name) in spellings}
-        yield from _respelled(respelled, arrivals)
-        new = [name for name in new if name not in respelled]
+    spellings = spellings_of(earlier)
+    respelled = {name: spellings[bare(name)] for name in new if bare(name) in spellings}
+    yield from _respelled(respelled, arrivals)
+    new = [name for name in new if name not in respelled]
     if labels.lists is not None or not earlier:
         return
     counts = dict(zip(labels.classes, labels.class_counts(arrivals.own != UNLABELLED), strict=True)) if new else {}
     are_rows = bool(len(arrivals.rows) and arrivals.items.position[arrivals.rows].all())
     replaces_all = are_rows and len(new) == len(earlier) > 1 and _come_alone(arrivals)
     for name in new:
-        in_paths = bool(scan.survey.label_in_paths)
-        is_moved = (
-            in_paths and counts[name] < _FEW and (arrivals.known.matching.matched[_rows_of(name, arrivals)] >= 0).all()
-        )
-        cause = None if is_moved else _why_stray(name, counts[name], earlier, in_paths)
+        cause = _why_stray(name, counts[name], earlier, arrivals)
         if replaces_all and not cause:
-            cause = "The new rows have none of the old classes. Are these new names for them?"
+            cause = "Its file has hardly any of the old classes. Are these new names for them?"
         if cause:
             rows = _rows_of(name, arrivals)
             records = "1 record" if len(rows) == 1 else f"{len(rows):,} records"
@@ -71,14 +62,16 @@ def _respelled(names: dict[str, str], arrivals: Arrivals) -> Iterator[Change]:
 
 
 def _come_alone(arrivals: Arrivals) -> bool:
-    """Whether the files that bring new classes bring no row of an old one."""
+    """Whether the files that bring new classes bring hardly any row of an old one."""
     parts = arrivals.items.part[arrivals.rows]
     is_new = arrivals.labels.values[arrivals.rows] >= len(arrivals.parent.classes)
-    return not np.isin(parts[~is_new], parts[is_new]).any()
+    return bool(np.isin(parts[~is_new], parts[is_new]).sum() <= is_new.sum() / 4)
 
 
-def _why_stray(name: str, count: int, earlier: dict[str, int], in_paths: bool) -> str | None:
-    sizes = np.array(list(earlier.values()))
+def _why_stray(name: str, count: int, earlier: dict[str, int], arrivals: Arrivals) -> str | None:
+    sizes, in_paths = np.array(list(earlier.values())), arrivals.scan.survey.label_in_paths
+    if in_paths and count < _FEW and (arrivals.known.matching.matched[_rows_of(name, arrivals)] >= 0).all():
+        return None  # Someone has moved known files there.
     longer = next((known for known, size in earlier.items() if known.startswith(name) and size >= _FEW * count), None)
     if longer and count < _FEW and not in_paths and not NUMBER.fullmatch(longer):
         return f"Was the file cut inside {longer!r}?"
@@ -87,38 +80,45 @@ def _why_stray(name: str, count: int, earlier: dict[str, int], in_paths: bool) -
         return (
             f"The other classes are {'numbers' if True in are_numbers else 'words'}, such as {some_of(list(earlier))}."
         )
-    if in_paths and _NO_CLASS.fullmatch(name):
+    if in_paths and is_named_as_no_class(name):
         return "Such a folder seldom holds data."
     has_tail = (sizes < _FEW).sum() >= max(2, len(sizes) / 5)
-    if count < _FEW and np.median(sizes) >= count * (5 if count <= 2 else 50) and not has_tail:
-        return f"The others have around {np.median(sizes):,.0f} each."
-    return None
+    if count >= _FEW or np.median(sizes) < count * (5 if count <= 2 else 50) or has_tail:
+        return None
+    if alike := difflib.get_close_matches(name, list(earlier), n=1):
+        return f"Is it a slip for {alike[0]!r}?"
+    is_among_others = not in_paths and len(earlier) > 2 and not _come_alone(arrivals)  # So a rare class begins.
+    return None if is_among_others else f"The others have around {np.median(sizes):,.0f} each."
 
 
 def _of_one_class(arrivals: Arrivals, earlier: dict[str, int]) -> Iterator[Change]:
-    """A label that was never filled in has its default in every row. A sorted source brings one class at a time."""
+    """A label that was never filled in has its default in row after row. A sorted source has such runs anyway."""
     values, classes, matching = arrivals.labels.values, arrivals.labels.classes, arrivals.known.matching
     shares = {name: count / sum(earlier.values()) for name, count in earlier.items()}
     added = arrivals.rows[matching.matched[arrivals.rows] < 0]
     found: dict[str, list[np.ndarray]] = {}
     for places in places_by_lot(arrivals.items.part[added]) if len(added) else ():
-        rows, name = added[places], classes[values[added[places[0]]]]
-        is_unlikely = len(rows) >= _FEWEST_ROWS and len(rows) * math.log(shares.get(name, 1)) < math.log(_BY_CHANCE)
-        if is_unlikely and (values[rows] == values[rows[0]]).all():
+        edges = _run_edges(values[added[places]])
+        at = np.diff(edges).argmax()
+        rows = added[places[edges[at] : edges[at + 1]]]
+        name = classes[values[rows[0]]]
+        chance = len(rows) * math.log(shares.get(name, 1)) + math.log(len(edges) - 1)
+        if len(rows) >= max(_FEWEST_ROWS, len(places) / 4) and chance < math.log(_BY_CHANCE):
             found.setdefault(name, []).append(rows)
-    if not found:
-        return
-    before = values[matching.matched >= 0]
-    longest = np.diff(np.flatnonzero(np.concatenate([[True], before[1:] != before[:-1], [True]]))).max()
-    changes, expected = (before[1:] != before[:-1]).sum(), (1 - sum(one**2 for one in shares.values())) * len(before)
+    runs = np.diff(_run_edges(values[matching.matched >= 0])) if found else np.empty(0)
+    is_mixed = len(runs) > (1 - sum(share**2 for share in shares.values())) * runs.sum() / 2
     for name, lots in found.items():
-        if changes >= expected / 2 and longest < max(map(len, lots)) * 0.9:
+        if is_mixed and runs.max() < max(map(len, lots)) * 0.9:
             rows = np.concatenate(lots)
             message = (
-                f"All {len(rows):,} new rows of {arrivals.named(rows)} have the label {name!r}, which "
-                f"{shares[name]:.0%} had before. Were their labels filled in?"
+                f"{len(rows):,} new rows of {arrivals.named(rows)}, one after another, have the label {name!r}, "
+                f"which {shares[name]:.0%} had before. Were their labels filled in?"
             )
             yield Change(kind="one_class", subject=name, message=message)
+
+
+def _run_edges(values: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1], [True]]))
 
 
 def _rows_of(name: str, arrivals: Arrivals) -> np.ndarray:

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.ingest.arrivals.sample import Arrivals, Sample, places_by_lot
-from shardmill.ingest.arrivals.units import distance, has_other_unit, is_converted, scale_of
-from shardmill.ingest.class_checks import bare
+from shardmill.ingest.arrivals.units import distance, far_off, has_other_unit, is_converted, magnitude, scale_of
+from shardmill.ingest.class_checks import bare, spellings_of
 from shardmill.records.arrays import whole
 from shardmill.records.encode import FLOATS
 from shardmill.schema.names import is_named_as_id
@@ -19,13 +19,14 @@ from shardmill.storage.manifest import Change, Scale
 from shardmill.versions.drift import time_feature
 
 _BY_CHANCE = 1e-4
-_FEWEST_EMPTY, _FEWEST_ZEROS, _MOST_CATEGORIES = 3, 10, 50
+_FEWEST_EMPTY, _FEWEST_IN_A_RUN, _MOST_CATEGORIES = 3, 10, 50
+_PLACEHOLDERS = (0, -1, -9, -99, -999, -9999, 999, 9999, 99999)
 _CALENDAR = re.compile(r"(?i)day|week|month|quarter|hour|minute|season|^(doy|dow|mnth|hr)$")
 _DAYS = 366
 
 
 def column_changes(arrivals: Arrivals) -> Iterator[Change]:
-    """At most one change for each column of a table, and for a label that is a number."""
+    """The changes to the columns of a table, and to a label that is a number."""
     scan, parent = arrivals.scan, arrivals.parent
     has_columns = parent.layout.kind == "table" or parent.layout.task == "regression"
     comparable = parent.layout.kind == scan.survey.layout.kind and not scan.config.ingest.rebuild
@@ -38,13 +39,12 @@ def column_changes(arrivals: Arrivals) -> Iterator[Change]:
         kinds["label"] = "float"
     new_names = set(both.new.table.column_names)
     for name in (name for name in old.table.column_names if name in kinds and name in new_names):
-        change = both.emptied(name)
-        if kinds[name] in ("int64", *FLOATS) and _is_numeric(old.table[name].type):
-            change = change or both.other_unit(name)
+        if emptied := both.emptied(name):
+            yield emptied
+        elif kinds[name] in ("int64", *FLOATS) and _is_numeric(old.table[name].type):
+            yield from both.other_units(name)
         elif kinds[name] == "string" and not _is_numeric(old.table[name].type):
-            change = change or both.respelled(name)
-        if change:
-            yield change
+            yield from filter(None, [both.respelled(name)])
 
 
 @dataclass(frozen=True)
@@ -71,85 +71,108 @@ class _Samples:
         return (places, self.arrivals.values_of_records(matched[places])) if len(places) else None
 
     def emptied(self, name: str) -> Change | None:
-        """Blank or 0 throughout, where it seldom was."""
-        if self._accepted("emptied", name):
-            return None
+        """Blank, or a placeholder such as 0, where it seldom was."""
         was, now = (whole(sample.table[name]) for sample in (self.old, self.new))
-        if now.null_count and (found := self._throughout(_nulls(was), _nulls(now), 0.5, _FEWEST_EMPTY)) is not None:
-            message = f"{name} is empty in {self._where(found)}, and was filled before.{self._renamed_to(found)}"
-            return Change(kind="emptied", subject=name, message=message)
-        if not (_is_numeric(was.type) and _is_numeric(now.type)):
-            return None
-        if (found := self._throughout(_numbers(was) == 0, _numbers(now) == 0, 0.05, _FEWEST_ZEROS)) is not None:
-            message = f"{self._title(name)} is 0 in {self._where(found)}, and seldom was before."
-            return Change(kind="emptied", subject=name, message=message)
+        masks = {"empty": (_nulls(was), _nulls(now), 0.5)}
+        if _is_numeric(was.type) and _is_numeric(now.type):
+            before, after = _numbers(was), _numbers(now)
+            present = np.intersect1d(after, _PLACEHOLDERS)
+            masks |= {f"{value:g}": (before == value, after == value, 0.05) for value in present}
+        accepted = self._accepted("emptied", name)
+        if accepted and len(now) >= _FEWEST_EMPTY and all(mask.mean() < 0.5 for _, mask, _ in masks.values()):
+            self.arrivals.ended.append(accepted)
+        for what, (before, after, most) in masks.items():
+            if len(found := self._throughout(before, after, most, accepted)):
+                more = self._renamed_to(found) if what == "empty" else ""
+                message = f"{self._title(name)} is {what} in {self._where(found)}, and seldom was before.{more}"
+                return Change(kind="emptied", subject=name, message=message)
         return None
 
-    def other_unit(self, name: str) -> Change | None:
-        """Kilograms have become grams, in new files or in all."""
+    def other_units(self, name: str) -> Iterator[Change]:
+        """Kilograms have become grams, in new files or in all. Each new unit is a change of its own."""
         before, after = (_numbers(sample.table[name]) for sample in (self.old, self.new))
         was = scale_of(before)
         if was is None or self._is_no_measure(name, before, after):
-            return None
+            return
         accepted = self._accepted("unit", name)
-        former, usual = accepted.scales if accepted and accepted.scales else (None, was)
+        former, usual = accepted.scales if accepted and accepted.holds and accepted.scales else (None, was)
+        if accepted and former and self._is_converted_back(name, after, was, former, usual):
+            self.arrivals.ended.append(accepted)
+            return
 
         def others() -> Iterator[Scale]:
             for scale in filter(None, [was, *(scale_of(before[lot]) for lot in self._old_lots)]):
                 if former is None or distance(scale, usual) < distance(scale, former):
                     yield scale
 
-        found = self._among_lots(
+        lots = self._changed_lots(
             lambda lot: bool((now := scale_of(after[lot])) and has_other_unit(after[lot], now, usual, others()))
         )
-        if found is None and self._edits and is_converted(_numbers(self._edits[1][name]), after[self._edits[0]]):
-            found = self._edits[0]
-        if found is None or (now := scale_of(after[found])) is None:
-            return None
-        message = (
-            f"{self._title(name)} is around {now.centre:.4g} in {self._where(found)}, and was around "
-            f"{usual.centre:.4g}. Has its unit changed?"
-        )
-        return Change(kind="unit", subject=name, message=message, scales=(usual, now))
+        if not lots and self._edits and is_converted(_numbers(self._edits[1][name]), after[self._edits[0]]):
+            lots = [self._edits[0]]
+        if not lots and former is None and (is_far := far_off(before, after, was)).any():
+            lots = [np.flatnonzero(is_far)]
+        by_magnitude: dict[int, list[np.ndarray]] = {}
+        for lot in lots:
+            by_magnitude.setdefault(magnitude(usual, scale_of(after[lot], fewest=1) or usual), []).append(lot)
+        for found in map(np.concatenate, by_magnitude.values()):
+            now = scale_of(after[found], fewest=1) or usual
+            message = (
+                f"{self._title(name)} is around {now.centre:.5g} in {self._where(found)}, and was around "
+                f"{usual.centre:.5g}. Has its unit changed?"
+            )
+            yield Change(kind="unit", subject=name, message=message, scales=(usual, now))
 
     def respelled(self, name: str) -> Change | None:
         """Most values are new, and are known ones in other letters, or cut to their first: M for male."""
         known = self.old.table[name].drop_null().unique()
         if not 1 < len(known) <= _MOST_CATEGORIES or self._accepted("respelled", name):
             return None
-        usual = {bare(value): value for value in known.to_pylist()}
-        if len(usual) < len(known):
-            return None
-        initials = {key[:1]: value for key, value in usual.items()}
-        usual = (initials if len(initials) == len(usual) else {}) | usual
+        usual = spellings_of(known.to_pylist())
         coded = whole(self.new.table[name]).fill_null("").dictionary_encode()
         values, codes = coded.dictionary.to_pylist(), coded.indices.to_numpy()
         differs = np.array([bool(value) and usual.get(bare(value), value) != value for value in values])[codes]
-        found = self._among_lots(lambda lot: len(lot) >= _FEWEST_EMPTY and differs[lot].mean() >= 0.8)
-        if found is None:
+        lots = self._changed_lots(lambda lot: len(lot) >= _FEWEST_EMPTY and differs[lot].mean() >= 0.8)
+        if not lots:
             return None
+        found = np.concatenate(lots)
         example = values[codes[found[differs[found]][0]]]
         message = (
             f"{name} is spelled another way in {self._where(found)}, such as {example!r} for {usual[bare(example)]!r}."
         )
         return Change(kind="respelled", subject=name, message=message)
 
-    def _throughout(self, before: np.ndarray, after: np.ndarray, most: float, fewest: int) -> np.ndarray | None:
-        """The new rows of the lots in which a mask is all true, if neither chance nor an earlier file explains it."""
-        if not after.any() or (share := (before.sum() + 1) / (len(before) + 2)) > most:
-            return None
-        if any(len(lot) >= fewest and before[lot].all() for lot in self._old_lots):
-            return None
-        return self._among_lots(
-            lambda lot: len(lot) >= fewest and after[lot].mean() >= 0.98 and share ** len(lot) < _BY_CHANCE
-        )
+    def _throughout(self, before: np.ndarray, after: np.ndarray, most: float, accepted: Change | None) -> np.ndarray:
+        """The new rows in which a mask is true, all through a lot or up to its end, where nothing explains that."""
+        share = (before.sum() + 1) / (len(before) + 2)
+        if not after.any() or share > most:
+            return np.empty(0, int)
+        is_usual = any(len(lot) >= _FEWEST_EMPTY and before[lot].all() for lot in self._old_lots)
+        may_be_added = accepted.holds if accepted else is_usual
+        fewest = _FEWEST_EMPTY if most > 0.05 else _FEWEST_IN_A_RUN
 
-    def _among_lots(self, is_changed: Callable[[np.ndarray], bool]) -> np.ndarray | None:
-        """The new rows of the lots that have changed. Lots too small to tell may show it together."""
-        found = [lot for lot in self._new_lots if is_changed(lot)]
-        if not found and len(self._new_lots) > 1 and is_changed(np.arange(len(self.new.rows))):
-            found = self._new_lots
-        return np.concatenate(found) if found else None
+        def is_changed(lot: np.ndarray) -> bool:
+            if may_be_added and (self.arrivals.known.matching.matched[self.new.rows[lot]] < 0).any():
+                return False
+            if share < 0.02 and len(lot) >= _FEWEST_IN_A_RUN and after[lot[-_FEWEST_IN_A_RUN:]].all():
+                return True
+            return bool(len(lot) >= fewest and after[lot].mean() >= 0.98 and share ** len(lot) < _BY_CHANCE)
+
+        found = np.concatenate([np.empty(0, int), *self._changed_lots(is_changed)])
+        return np.asarray(found[after[found]])
+
+    def _changed_lots(self, is_changed: Callable[[np.ndarray], bool]) -> list[np.ndarray]:
+        """The places of the new rows, for each lot that has changed. Lots too small to tell may show it together."""
+        found, together = [lot for lot in self._new_lots if is_changed(lot)], np.arange(len(self.new.rows))
+        return [together] if not found and len(self._new_lots) > 1 and is_changed(together) else found
+
+    def _is_converted_back(self, name: str, after: np.ndarray, overall: Scale, former: Scale, accepted: Scale) -> bool:
+        """Whether the rows in an accepted unit have been edited into the one that most of the column has."""
+        if self._edits is None:
+            return False
+        had, has = scale_of(_numbers(self._edits[1][name])), scale_of(after[self._edits[0]])
+        pairs = ((had, accepted), (has, former), (overall, former))
+        return all(one and distance(one, other) < distance(former, accepted) / 3 for one, other in pairs)
 
     def _is_no_measure(self, name: str, before: np.ndarray, after: np.ndarray) -> bool:
         """Ids, counters, times and the parts of a date move on, and have no unit."""
@@ -178,7 +201,7 @@ class _Samples:
         return f"The label {self.arrivals.parent.reading.label or ''}".strip() if name == "label" else name
 
     def _where(self, places: np.ndarray) -> str:
-        return f"the new rows of {self.arrivals.named(self.new.rows[places])}"
+        return f"new rows of {self.arrivals.named(self.new.rows[places])}"
 
 
 def _is_numeric(kind: pa.DataType) -> bool:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 from shardmill.errors import ChangeError
+from shardmill.ingest.arrivals.sample import Arrivals
+from shardmill.ingest.arrivals.units import magnitude
 from shardmill.ingest.scan import Scan
 from shardmill.records.hashes import key_of
 from shardmill.storage.manifest import Change, Manifest, Stop
@@ -11,18 +13,21 @@ from shardmill.storage.store import STOP, DatasetStore
 _MOST_SHOWN = 10
 
 
-def accepted_changes(changes: Sequence[Change], scan: Scan, parent: Manifest, accept: bool) -> tuple[Change, ...]:
+def accepted_changes(changes: Sequence[Change], arrivals: Arrivals, accept: bool) -> tuple[Change, ...]:
     """What the next version remembers as accepted. It is an error if any of the `changes` is not."""
-    unseen = list(changes)
+    scan, parent, unseen = arrivals.scan, arrivals.parent, list(changes)
     if changes and accept:
         stop = scan.dataset.load(Stop, STOP)
         unseen = [one for one in changes if stop and stop.version == parent.version and _key(one) not in stop.changes]
     if unseen:
         raise ChangeError(_message(unseen, scan, parent, accept), parent.version, tuple(map(_key, changes)))
-    lasting = {_key(one): one.model_copy(update={"message": ""}) for one in parent.accepted if one.alters_meaning}
-    return tuple(
-        (lasting | {_key(one): one.model_copy(update={"version": parent.version + 1}) for one in changes}).values()
+    again = {(one.kind, one.subject) for one in changes}
+    earlier = (
+        one.model_copy(update={"message": "", "holds": one.holds and one not in arrivals.ended})
+        for one in parent.accepted
+        if one.alters_meaning and (one.kind, one.subject) not in again
     )
+    return (*earlier, *(one.model_copy(update={"version": parent.version + 1}) for one in changes))
 
 
 def note_stop(dataset: DatasetStore, error: ChangeError) -> None:
@@ -32,7 +37,7 @@ def note_stop(dataset: DatasetStore, error: ChangeError) -> None:
 
 
 def _key(change: Change) -> str:
-    return key_of(change.kind, change.subject)
+    return key_of(change.kind, change.subject, change.scales and magnitude(*change.scales))
 
 
 def _message(changes: Sequence[Change], scan: Scan, parent: Manifest, accept: bool) -> str:

@@ -9,7 +9,7 @@ from shardmill.ingest.arrivals.sample import Arrivals
 from shardmill.records.grouping import followers
 from shardmill.storage.manifest import Change
 
-_COPY = re.compile(r"(?i)((^|[\W_])(copy|kopie|copie|backup|bak|old|orig)([\W_]|$)|\(\d\))")
+_COPY = re.compile(r"(?i)((^|[\W_])(copy|kopie|copie|backup|bak|old|orig|part|tmp)([\W_]|$)|\(\d\))")
 
 
 def file_changes(arrivals: Arrivals, copy_ids: np.ndarray) -> Iterator[Change]:

@@ -1,6 +1,6 @@
 """The items that have arrived, file by file, and a fair sample of the last version to hold them against."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from shardmill.ingest.scan import Scan
 from shardmill.records.arrays import offsets_of
 from shardmill.schema.splits import UNLABELLED
 from shardmill.sources.parts import some_of
-from shardmill.storage.manifest import Manifest
+from shardmill.storage.manifest import Change, Manifest
 from shardmill.targets.base import Labels
 
 _MOST_ROWS, _MOST_BYTES = 3000, 8 << 20
@@ -38,7 +38,10 @@ def places_by_lot(lots: np.ndarray) -> list[np.ndarray]:
 
 @dataclass(frozen=True)
 class Arrivals:
-    """The source's items beside the last version. `own` has the splits that the source gives them."""
+    """The source's items beside the last version. `own` has the splits that the source gives them.
+
+    `ended` gathers the accepted changes that these arrivals no longer show.
+    """
 
     scan: Scan
     parent: Manifest
@@ -46,6 +49,7 @@ class Arrivals:
     labels: Labels
     own: np.ndarray
     known: Recognition
+    ended: list[Change] = field(default_factory=list)
 
     @cached_property
     def is_read_anew(self) -> bool:

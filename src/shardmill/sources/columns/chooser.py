@@ -22,6 +22,7 @@ _BY_HAND: dict[str, tuple[ValueType, ...]] = {
 }
 _CANNOT_BE_NULL_IN_LIST = ("bool", "int64", "timestamp")
 _STYLES_OF_MARK = {".": ("point", "grouped_point"), ",": ("comma", "grouped_comma")}
+_MARK_OF_STYLE = {"comma": ",", "grouped_comma": ",", "grouped_point": "."}
 _POINT, _COMMA = _STYLES_OF_MARK.values()
 
 Spellings = tuple[tuple[tuple[str, ...], SourceSettings], ...]
@@ -165,7 +166,7 @@ class ColumnChooser:
     def usual_mark(self, name: str) -> str | None:
         """A column's decimal mark, if the settings, the other columns or the last version tell it."""
         earlier = self._earlier.get(name)
-        return self.decimal or ({"comma": ",", "grouped_point": "."}.get(earlier.style) if earlier else None)
+        return self.decimal or (_MARK_OF_STYLE.get(earlier.style) if earlier else None)
 
     def _number_styles(self, name: str, found: Evidence) -> tuple[str, ...]:
         """The styles of one decimal mark only: 1.234 must not be an integer just because it could be."""

@@ -1,10 +1,11 @@
 """The decimal mark belongs to the file: one may have 5.123 where the next has 5,123, or means 5123 by it.
 
-Where a column's files disagree, or its known range speaks against the usual reading, each file gets a mark of its
-own. That column's cells are then respelled with a plain point, so that all later steps see one spelling.
+Where a column's files disagree, each gets a mark of its own. That column's cells are then respelled with a plain
+point, so that all later steps see one spelling. A column's known range may show that a mark stands before decimals.
+It never makes thousands of what would else be decimals: those may be small values, or in another unit.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -58,11 +59,16 @@ def known_range(found: FeatureStatistics) -> Range | None:
 
 
 def files_with_commas(
-    files: Files, known: Mapping[str, Range], setting: str | None, usual: Mapping[str, str | None]
+    files: Files,
+    known: Mapping[str, Range],
+    setting: str | None,
+    usual: Mapping[str, str | None],
+    has_points: Callable[[str], bool],
 ) -> dict[str, tuple[str, ...]]:
     """The `commas` of `Respelled`, for the columns that one mark for all files would misread.
 
-    `usual` is the mark that each column would get, if anything tells.
+    `usual` is the mark that each column would get, if anything tells. `has_points` says of a file whether its format
+    goes with decimal points, as one with commas between its cells does.
     """
     own_marks = {
         file: _only({mark for found in columns.values() for mark in _sure(found)}) for file, columns in files.items()
@@ -77,10 +83,14 @@ def files_with_commas(
         span = known.get(name) or _range_among(found, doubtful, mark or ".")
         chosen = {file: own for file, own in sure.items() if own}
         for file, (written, size) in doubtful.items():
-            if own := _by_range(written, size, span) or own_marks[file] or setting:
+            fitting, own = _by_range(written, size, span), own_marks[file]
+            own = setting or own if len(files) == 1 else own
+            if fitting == written and own in (None, written):
+                own = written
+            elif not (own or setting) and written == "." and fitting != "," and has_points(file):
+                own = "."
+            if own := own or setting or mark or ("." if written == "." else fitting):
                 chosen[file] = own
-            elif written == "." or mark:
-                chosen[file] = mark or "."
         if not doubtful.keys() <= chosen.keys():  # Nothing tells, and the user will be asked.
             continue
         differs = any(

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.records.arrays import sizes_of
+from shardmill.records.arrays import BINARY, flat, sizes_of
 from shardmill.sources.columns import numbers
 from shardmill.sources.columns.evidence import ALWAYS_NULL, MAYBE_NULL
 
@@ -14,23 +14,31 @@ UNITS = "holds units, above rows of numbers (if it holds the names of the column
 TOTALS = "holds totals of the other rows"
 
 _WORDS = (
-    *("total", "totals", "grand total", "subtotal", "sub-total", "sum", "average", "mean"),
-    *("summe", "gesamt", "totale", "totaal", "totalt", "somme", "suma", "итого", "合计", "合計"),
+    *("total", "grand total", "subtotal", "sub-total", "sum", "average", "mean", "all", "overall"),
+    *("summe", "gesamt", "totaal", "somme", "suma", "итого", "合计", "合計"),
 )
-_SPELLINGS = pa.array(
-    [case(word) + end for word in _WORDS for case in (str, str.title, str.upper, str.capitalize) for end in ("", ":")],
-    pa.large_string(),
-)
+_SAYS_SO = rf"(?i)^({'|'.join(word for word in _WORDS if word != 'all')})[set]?:?$"
+_MAY_SAY_SO = rf"(?i)^({'|'.join(_WORDS)})(s|e|t|summe)?($|[ :(_-])"
+_STARTS = [
+    int.from_bytes(case(word).encode()[:3]) | 0x202020 for word in _WORDS for case in (str.lower, str.upper, str.title)
+]
 _NOTHING = {"", *ALWAYS_NULL, *MAYBE_NULL}
 _BELOW, _WIDEST, _LEADING = 30, 50, 3
-_FEWEST_ROWS, _MOST_BLANKS = 3, 3
+_FEWEST_ROWS, _MOST_BLANKS, _MOST_CANDIDATES = 3, 3, 500
 _DATED = re.compile(r"\d[\d\s:/.TZ+-]*")
 
 
 def candidates_in(columns: list[pa.Array]) -> np.ndarray:
-    """The rows that a first look takes for totals: one of the first cells says so, or the very first is blank."""
-    worded = [pc.is_in(column, _SPELLINGS).to_numpy(zero_copy_only=False) for column in columns[:_LEADING]]
-    return np.asarray(np.logical_or.reduce(worded) | (sizes_of(columns[0]) == 0))
+    """The rows that a first look takes for totals: one of the first cells begins as `Total 2024` does, or is blank."""
+    found = sizes_of(columns[0]) == 0
+    for column in columns[:_LEADING]:
+        data, offsets = flat(column.cast(BINARY))
+        long = np.flatnonzero(np.diff(offsets) >= 3)
+        long = long[data[offsets[long]] > ord("9")]  # Most cells that are left out here are numbers.
+        starts = sum((data[offsets[long] + at].astype(np.int32) | 32) << 8 * (2 - at) for at in range(3))
+        if len(rows := long[np.isin(starts, _STARTS)]):
+            found[rows[_matching(column.take(rows), _MAY_SAY_SO)]] = True
+    return np.asarray(found)
 
 
 def odd_rows_of(columns: list[pa.Array], under_header: bool, candidates: np.ndarray) -> dict[int, str]:
@@ -45,7 +53,8 @@ def odd_rows_of(columns: list[pa.Array], under_header: bool, candidates: np.ndar
 
 def _starts_with_units(columns: list[pa.Array]) -> bool:
     """No cell of the first row is like those below it, and one has a word above numbers."""
-    if any(numbers.looks_like_number(column[0].as_py()) for column in columns):
+    firsts = (column[0].as_py() for column in columns)
+    if any(numbers.looks_like_number(first) and first != "1" for first in firsts):  # 1 is the unit of a count.
         return False
     has_word = False
     for column in columns:
@@ -55,45 +64,52 @@ def _starts_with_units(columns: list[pa.Array]) -> bool:
             continue
         if first in filled:
             return False
-        has_word |= all(map(numbers.looks_like_number, filled))
+        has_word |= first != "1" and all(map(numbers.looks_like_number, filled))
     return has_word
 
 
 def _totals(columns: list[pa.Array], rows: np.ndarray) -> list[int]:
     """Those of the rows whose numbers bear it out. Total is also the name of a company, and mean a word."""
-    leading = [column.take(rows) for column in columns[:_LEADING]]
-    worded = np.array([pc.is_in(cells, _SPELLINGS).to_numpy(zero_copy_only=False) for cells in leading])
-    if (~worded.any(axis=0)).sum() > _MOST_BLANKS:  # A column that is often blank says nothing.
-        rows, worded = rows[worded.any(axis=0)], worded[:, worded.any(axis=0)]
-    if not len(rows):
+    worded = np.any([_matching(column.take(rows), _MAY_SAY_SO) for column in columns[:_LEADING]], axis=0)
+    rows = rows if (~worded).sum() <= _MOST_BLANKS else rows[worded]  # A column that is often blank says nothing.
+    if not 0 < len(rows) <= _MOST_CANDIDATES:
         return []
-    others = np.delete(np.arange(len(columns[0])), rows)
-    says_so, is_total = np.asarray(worded.any(axis=0)), np.zeros(len(rows), bool)
+    says_so = np.array([_matching(column.take(rows), _SAYS_SO) for column in columns[:_LEADING]])
+    others, is_total = np.delete(np.arange(len(columns[0])), rows), np.zeros(len(rows), bool)
+    towering, has_gap = [], np.zeros(len(rows), bool)
     for at, column in enumerate(columns):
-        sample = [cell for cell in column.take(others[-_BELOW:]).to_pylist() if cell not in _NOTHING]
-        if at < len(worded) and sum(bool(_DATED.fullmatch(cell)) for cell in sample) >= max(1, 0.9 * len(sample)):
-            is_total |= worded[at]  # A word among dates or ids.
+        below = column.take(others[-_BELOW:]).to_pylist()
+        sample = [cell for cell in below if cell not in _NOTHING]
+        has_gap |= (len(sample) == len(below)) & (sizes_of(column.take(rows)) == 0)
+        if at < len(says_so) and sum(bool(_DATED.fullmatch(cell)) for cell in sample) >= max(1, 0.9 * len(sample)):
+            is_total |= says_so[at]  # A word among dates or ids.
         if sum(map(numbers.looks_like_number, sample)) > len(sample) / 2:
             values = numbers.read_numbers(column, "either", whole=False, checked=False).to_numpy(zero_copy_only=False)
-            is_total |= _add_up(values, rows, says_so)
+            values = np.where(np.isfinite(values), values, np.nan)
+            largest = np.nanmax(np.abs(values[others]), initial=0)
+            is_total |= _add_up(values, rows, np.asarray(says_so.any(axis=0)), largest)
+            towering.append((np.abs(values[rows]) > 3 * largest) & (largest > 0))
+    if (
+        towering and len(rows) <= _MOST_BLANKS
+    ):  # The rows may have changed since, or begun in another piece of the file.
+        is_total |= says_so.any(axis=0) & np.any(towering, axis=0) & (has_gap | (np.sum(towering, axis=0) > 1))
     return list(rows[is_total].tolist())
 
 
-def _add_up(values: np.ndarray, rows: np.ndarray, says_so: np.ndarray) -> np.ndarray:
-    """Which rows have the sum of those above, from the top or since the last such row.
-
-    One that `says_so` may have their mean, or merely be far above all of them: rows may have changed since.
-    """
-    own, plain = values[rows], np.nan_to_num(values, posinf=0, neginf=0)
-    plain[rows] = 0
+def _add_up(values: np.ndarray, rows: np.ndarray, says_so: np.ndarray, largest: float) -> np.ndarray:
+    """Which rows have the sum of those above, from the top or since the last such row, or name their mean."""
+    plain, found, start = np.nan_to_num(values), np.zeros(len(rows), bool), 0
     counted = np.isfinite(values)
-    counted[rows] = False
-    sums, counts, filled = (np.cumsum(one)[rows] for one in (plain, counted, plain != 0))
-    largest = np.abs(plain).max()
-    adds_up = says_so & (np.abs(own) > 3 * largest) & (largest > 0) & (len(rows) <= _MOST_BLANKS)
-    for total, count, terms in ((sums, counts, filled), [np.diff(one, prepend=0) for one in (sums, counts, filled)]):
-        is_sum = np.isclose(own, total, rtol=1e-4, atol=0.011) & (terms >= 2)
-        adds_up |= is_sum & (np.abs(own) > largest) & (says_so | (terms >= 5))
-        is_mean = np.isclose(own, total / np.maximum(count, 1), rtol=0, atol=0.0051) & (own % 1 != 0)
-        adds_up |= says_so & is_mean & (terms >= 5) & (len(rows) <= _MOST_BLANKS)
-    return np.asarray(adds_up)
+    for at, row in enumerate(rows.tolist()):
+        for above in (slice(0, row), slice(start, row)):
+            total, terms, own = plain[above].sum(), np.count_nonzero(plain[above]), values[row]
+            is_sum = abs(own - total) <= 0.011 + 1e-4 * abs(total) and abs(own) > largest
+            is_mean = says_so[at] and own % 1 != 0 and abs(own - total / max(1, counted[above].sum())) <= 0.0051
+            found[at] |= (is_sum and terms >= (2 if says_so[at] else 5)) or (is_mean and terms >= 5)
+        if found[at]:
+            plain[row], counted[row], start = 0, False, row + 1
+    return found
+
+
+def _matching(cells: pa.Array, pattern: str) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False))

@@ -171,7 +171,14 @@ class _TableSurvey:
         spans = {name: known_range(statistics[stored]) for name, stored in features.items() if stored in statistics}
         known = {name: span for name, span in spans.items() if span and not reading.transform}
         files = by_file([one._replace(file=one.part.name) for one in weighed])
-        commas = files_with_commas(files, known, format.settings.decimal, usual)
+        parts = {one.part.name: one.part for one in weighed}
+        commas = files_with_commas(
+            files,
+            known,
+            format.settings.decimal,
+            usual,
+            lambda file: format.describe(parts[file]).get("delimiter", ",") == ",",
+        )
         for name, some in commas.items():
             having = f"a decimal comma in {some_of(some)}, and elsewhere " if some else ""
             self.notes.append(f"{name} is read with {having}a decimal point, as its values and its range show.")
