@@ -95,7 +95,7 @@ def compare(
 
     distinct = {on: members for on, members in filled.items() if members is first or (members != first).any()}
     found = [compared(on, members, terms.metric, risk / len(distinct)) for on, members in filled.items()]
-    unclear = [one.on for one in found if terms.witness and one.on in distinct and not one.is_better]
+    unclear = [one.on for one in found if terms.witness and one.on in distinct and not one.lead > 0]
     found += [compared(on, filled[on], "loss", risk / len(distinct)) for on in unclear]
     parts = [(on, part) for on, members in distinct.items() for part in terms.slices if (members & part.members).any()]
     risk = _RISK_IN_SLICES / max(1, len(parts))

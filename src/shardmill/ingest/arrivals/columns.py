@@ -96,7 +96,7 @@ class _Samples:
             return
         accepted = self._accepted("unit", name)
         former, usual = accepted.scales if accepted and accepted.holds and accepted.scales else (None, was)
-        if accepted and former and self._is_converted_back(name, after, was, former, usual):
+        if accepted and former and self._is_converted_back(before, after, former, usual):
             self.arrivals.ended.append(accepted)
             return
 
@@ -166,13 +166,12 @@ class _Samples:
         found, together = [lot for lot in self._new_lots if is_changed(lot)], np.arange(len(self.new.rows))
         return [together] if not found and len(self._new_lots) > 1 and is_changed(together) else found
 
-    def _is_converted_back(self, name: str, after: np.ndarray, overall: Scale, former: Scale, accepted: Scale) -> bool:
-        """Whether the rows in an accepted unit have been edited into the one that most of the column has."""
-        if self._edits is None:
-            return False
-        had, has = scale_of(_numbers(self._edits[1][name])), scale_of(after[self._edits[0]])
-        pairs = ((had, accepted), (has, former), (overall, former))
-        return all(one and distance(one, other) < distance(former, accepted) / 3 for one, other in pairs)
+    def _is_converted_back(self, before: np.ndarray, after: np.ndarray, former: Scale, accepted: Scale) -> bool:
+        """Whether the rows in an accepted unit are gone, and those that stay and come have the former one."""
+        stays = np.isin(self.old.rows, np.delete(self.arrivals.known.matching.matched, self.arrivals.rows))
+        near = distance(former, accepted) / 3
+        scales = [scale_of(after), *(scale_of(before[lot[stays[lot]]]) for lot in self._old_lots)]
+        return bool(stays.any()) and all(distance(one, former) < near for one in scales if one)
 
     def _is_no_measure(self, name: str, before: np.ndarray, after: np.ndarray) -> bool:
         """Ids, counters, times and the parts of a date move on, and have no unit."""
