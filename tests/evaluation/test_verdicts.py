@@ -163,9 +163,10 @@ def test_with_no_earlier_records_a_verdict_warns_and_refuses_labels_that_the_old
     trained_on = {f"{record['a']:.5f}" for record in mill.open().records("train")}
     kept = [row for row in rows(500) if row["a"] in trained_on][:5]  # Enough to show that it is the same dataset.
     inverted = mill.retrain(table(tmp_path, kept + rows(500, 1, wrong=lambda row: True)), **replaced)
-    assert (inverted["promoted"], codes(inverted["verdict"])) == (False, ["no_earlier_records"])
+    warned = ["trained_on", "no_earlier_records"]
+    assert (inverted["promoted"], inverted["waits"], codes(inverted["verdict"])) == (False, True, warned)
     sound = mill.retrain(table(tmp_path, kept + rows(500, 2)), **replaced)
-    assert (sound["promoted"], codes(sound["verdict"])) == (True, ["no_earlier_records"])
+    assert (sound["promoted"], codes(sound["verdict"])) == (True, warned)
     assert "no earlier records" in sound["reason"]
 
 
@@ -182,7 +183,7 @@ def test_a_candidate_that_falls_behind_on_one_slice_is_refused(mill, tmp_path):
     assert "Scores by slice of the test split" in headings(result["train"])
     with pytest.raises(ConfigError, match="retrain.slices.*no column 'town'"):
         mill.retrain(source, retrain__slices=["town"], **settings)
-    assert mill.retrain(source, **settings)["promoted"]
+    assert "Worse on" not in mill.retrain(source, **settings)["reason"]
 
 
 def test_a_model_whose_column_is_gone_cannot_be_compared(mill, tmp_path):

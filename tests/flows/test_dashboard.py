@@ -24,10 +24,12 @@ import json, sys, shardmill
 from pathlib import Path
 from support.data import write_photos
 
-def retrain(**train):
-    train = {"model": "softmax", "batch_size": 8, **train}
-    return shardmill.flows.retrain(shardmill.Config(store=sys.argv[1], source={"uri": "p"}, train=train))
+def retrain(uri="p", floor=None, **train):
+    settings = {"train": {"model": "softmax", "batch_size": 8, **train}, "retrain": {"floor": floor}}
+    return shardmill.flows.retrain(shardmill.Config(store=sys.argv[1], source={"uri": uri}, **settings))
 
+write_photos(Path("q"), range(30))
+retrain("q", floor=2)
 write_photos(Path("p"), range(30))
 first = retrain()
 retrain()
@@ -81,34 +83,43 @@ def test_the_list_of_runs_has_the_real_ones_and_the_latest_check(api, history):
     assert {(run["name"], run["state_name"]) for run in api.find("flow_runs") if " p" in run["name"]} == {
         ("retrain p@1: promoted", "Completed"),
         ("retrain p: nothing new", "NothingNew"),
-        ("retrain p@2: not promoted", "NotPromoted"),
+        ("retrain p@2: waits for you", "WaitsForYou"),
+        ("retrain q@1: not promoted", "NotPromoted"),
     }
     assert len(api.named("retrain p: nothing new")) == 1
+    assert api.named("retrain p@2: waits for you")[0]["state_type"] == "FAILED"
     assert not api.find("artifacts", artifacts={"type": {"any_": ["progress"]}})
 
 
 def test_the_message_and_the_last_log_line_give_the_score_the_verdict_and_the_locations(api, history):
-    (run,), refused = api.named("retrain p@2: not promoted"), history.refused
+    (run,), refused = api.named("retrain p@2: waits for you"), history.refused
 
     def last_line():
         (line,) = api.find("logs", logs={"flow_run_id": {"any_": [run["id"]]}}, sort="TIMESTAMP_DESC", limit=1)
         return line["message"] if line["message"].startswith("Finished") else None
 
     score = f"test {refused['metric']} of {refused['metrics']['test'][refused['metric']]:.4g}"
-    facts = [score, "Not promoted.", f"in use is {history.in_use['run']}", refused["report"], refused["model"]]
+    facts = [
+        score,
+        "Waits for you.",
+        "--accept",
+        f"in use is {history.in_use['run']}",
+        refused["report"],
+        refused["model"],
+    ]
     for text in (run["state"]["message"], until(last_line)):
         assert [fact for fact in facts if fact not in text] == []
 
 
 def test_from_a_run_an_operator_finds_the_model_in_use_its_reason_its_rivals_and_its_report(api, history, page):
-    (run,) = api.named("retrain p@2: not promoted")
+    (run,) = api.named("retrain p@2: waits for you")
     page.goto(f"{api.dashboard}/v2/runs/flow-run/{run['id']}?tab=Artifacts")
     page.get_by_test_id("flow-run-artifacts-grid").get_by_role("link").first.click()
     page.get_by_role("link", name="All models of p").click()
     page.locator("a[href*='/artifacts/artifact/']").first.click()
     shown = artifact_as_drawn(page, f"In use: {history.in_use['run']}")["text"]
     assert re.search(r"why\s+It is the first model", shown)
-    assert re.search(rf"{history.refused['run']}\t2\t.*not promoted\n{history.in_use['run']}\t1\t.*in use", shown)
+    assert re.search(rf"{history.refused['run']}\t2\t.*waits for you\n{history.in_use['run']}\t1\t.*in use", shown)
     assert re.search(rf"train.epochs.*\n{history.refused['run']}\t.*7", shown)
     page.wait_for_function("document.querySelector('img[alt=\"The score over versions\"]')?.naturalWidth > 100")
     page.get_by_role("link", name="Open the full report").click()

@@ -91,12 +91,13 @@ def test_serve_promotes_on_new_photos_and_not_on_wrong_labels(mill, tmp_path):
         arrive(range(30), ["blue"])
         wait_for("retrain p@2: promoted")
         arrive(range(100, 250), ["red"], "green")
-        refused = api.ended(wait_for("retrain p@3: not promoted")["id"])
-        until(lambda: "NothingNew" in [run["state_name"] for run in api.named("retrain p: nothing new")], 200, pause=1)
+        refused = api.ended(wait_for("retrain p@3: waits for you")["id"])
+        check = "retrain p: nothing new, a model waits for you"
+        until(lambda: "NothingNew" in [run["state_name"] for run in api.named(check)], 200, pause=1)
         (verdict,) = api.find(
             "artifacts", artifacts={"key": {"any_": ["p-verdict"]}, "flow_run_id": {"any_": [refused["id"]]}}
         )
-    assert (refused["state_name"], "Verdict: not promoted" in verdict["data"]) == ("NotPromoted", True)
+    assert (refused["state_name"], "Verdict: waits for you" in verdict["data"]) == ("WaitsForYou", True)
     found = mill.cli("predict", "p", "p/blue/batch/0.png", "p/green/0.png")
     assert [one["class"] for one in found["predictions"]] == ["blue", "green"]
     assert found["run"].startswith("p-v2-")

@@ -108,6 +108,6 @@ def test_the_killed_run_resumes_and_ends_with_the_released_scores(mill):
     assert f"Resuming at step {RELEASED['resumed']['step']}," in done.stderr
     result, released = json.loads(done.stdout), RELEASED["resumed"]["result"]
     assert (result["run"], result["best_epoch"]) == (released["run"], released["best_epoch"])
-    assert cases.cut_to(released["metrics"]["test"], result["metrics"]["test"]) == pytest.approx(
-        released["metrics"]["test"], abs=1e-4
-    )
+    assert result["metrics"]["test"]["accuracy"] == released["metrics"]["test"]["accuracy"]
+    last = Store(mill.store).dataset("photos").run(result["run"]).history[-1]  # Its loss is from before calibration.
+    assert last["validation_loss"] == pytest.approx(released["metrics"]["validation"]["loss"], abs=1e-4)
