@@ -2,6 +2,7 @@
 
 import csv
 import json
+from datetime import datetime
 from pathlib import Path
 
 import keras
@@ -9,6 +10,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support.data import encoded, write
+
+from shardmill.training.export.cells import _moments
 
 NAMES = ["class", "from", "class_", "None", "self", "Age", "age", "größe", "年龄", "性别", "1st", "a/b", "a b", "a.b"]
 NAMES += ["inputs", "training", "name", "table_model", "input_1", "args_0", "kwargs", "unknown", "_x", "x:0", "mask"]
@@ -69,6 +72,43 @@ def test_a_column_of_any_name_is_served(mill, tmp_path):
     served = tf.saved_model.load(result["saved_model"]).signatures["serving_default"]
     assert served(**request)["probabilities"].numpy()[:, 1] == pytest.approx(expected, abs=1e-5)
     assert keras.saving.load_model(result["model"]).predict(mill.open().feed("test"), verbose=0).shape == (4, 2)
+
+
+def test_cells_as_text_get_the_answers_of_predict_and_a_misfit_is_refused(mill, tmp_path):
+    def row(n):
+        when = (
+            f"20{n % 30:02}-{n % 12 + 1:02}-{n % 28 + 1:02}" + ["", "T18:30", " 03:04:05.5Z", "T23:00:00-03:30"][n % 4]
+        )
+        return [
+            f"{n % 9 + 1}.{n:03},5",
+            [n % 7, "", "NA"][n % 3],
+            when,
+            ["true", "False"][n % 2],
+            [" a", "b", ""][n % 3],
+        ]
+
+    names, rows = ["price", "count", "when", "paid", "shop"], [row(n) for n in range(150)]
+    with open(tmp_path / "t.csv", "w", newline="") as file:
+        csv.writer(file, delimiter=";").writerows([[*names, "y"], *([*one, n % 5] for n, one in enumerate(rows))])
+    result = mill.run(tmp_path / "t.csv", source__label="y", source__task="regression", train__epochs=1)
+    served = tf.saved_model.load(result["saved_model"]).signatures["from_cells"]
+    request = {name: tf.constant([str(one[at]) for one in rows]) for at, name in enumerate(names)}
+    expected = [one["value"] for one in mill.predict(tmp_path / "t.csv")["predictions"]]
+    assert served(**request)["value"].numpy().ravel() == pytest.approx(expected, abs=1e-4)
+    for name, cell in [("when", "1700000000"), ("when", "2023-02-29"), ("price", "1.5"), ("paid", "maybe")]:
+        with pytest.raises(tf.errors.InvalidArgumentError, match=f"{name}.*is not.*{cell}"):
+            served(**request | {name: tf.constant([cell] * len(rows))})
+
+
+def test_dates_as_text_are_the_moments_that_python_reads():
+    days = np.random.default_rng(0).integers(-40_000, 60_000, 500).astype("datetime64[D]")
+    cells = [f"{day}T07:08:09.25{zone}" for day in [*days, "2000-02-29"] for zone in ("Z", "+05:45", "-00:30")]
+    cells += ["20240131T183000Z", "2024-01-31 18:30:00 +01:00"]
+    moments, fit = _moments(tf.constant(cells))
+    assert (moments.numpy().tolist(), all(fit)) == (
+        [datetime.fromisoformat(at).timestamp() * 1e6 for at in cells],
+        True,
+    )
 
 
 def test_a_model_of_another_size_takes_default_batches_and_files(mill, tmp_path, bars):

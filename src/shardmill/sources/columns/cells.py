@@ -19,7 +19,7 @@ _STORED_AS = (
 )
 _NULL_IN_LIST = dict.fromkeys(FLOATS, math.nan) | {"string": "", "bytes": b""}
 """A list in an Example has no nulls. These are what the feed gives for one."""
-_FALSE_THEN_TRUE = ["false", "true", "no", "yes", "n", "y", "f", "t", "0", "1"]
+FALSE_THEN_TRUE = ["false", "true", "no", "yes", "n", "y", "f", "t", "0", "1"]
 _EXPECTED = {"int64": "an integer", "bool": "true or false", "timestamp": "a date", "string": "one text"}
 
 
@@ -110,6 +110,6 @@ def _from_text(cells: pa.Array, column: Column) -> pa.Array:
     if kind == "timestamp":
         return dates.read_dates(cells, column.style)
     if kind == "bool":
-        spelled = pc.index_in(pc.ascii_lower(cells), pa.array(_FALSE_THEN_TRUE))
+        spelled = pc.index_in(pc.ascii_lower(cells), pa.array(FALSE_THEN_TRUE))
         return pc.bit_wise_and(spelled, 1).cast(pa.int64())
     return numbers.read_numbers(cells, column.style, kind == "int64", column.checked)

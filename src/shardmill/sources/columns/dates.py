@@ -25,11 +25,14 @@ _DATES = [
         r"(?:[a-z]+, )?(?P<month>[a-z]{3,9})\.? (?P<day>\d\d?)(?:st|nd|rd|th)?,? (?P<year>\d{4})",
     )
 ]
+BASIC_ISO = r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)", r"\1-\2-\3T\4:\5:\6"
+"""The pattern of 20141013T000000, and its replacement by the usual form."""
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 
 
 def parse_date(text: str, style: str) -> int | None:
     """The moment that one cell spells, or None. The style settles only dates such as 01/02/2024."""
+    text = re.sub(*BASIC_ISO, text)
     found = next(filter(None, (pattern.fullmatch(text) for pattern in _DATES)), None)
     if found is None:
         return None

@@ -30,7 +30,7 @@ def either_way(cells: pa.Array) -> pa.Array:
     return cells.filter(pc.match_substring_regex(cells, EITHER_WAY))
 
 
-def _pattern(style: str, whole: bool, lenient: bool) -> str:
+def pattern(style: str, whole: bool, lenient: bool) -> str:
     """Unless `lenient`, leading zeros and more digits than a float64 holds make a cell text, not a number."""
     digits = r"\d+" if lenient else r"0|[1-9]\d{0,18}" if whole else r"0|[1-9]\d{0,14}"
     if style in _GROUPS:
@@ -43,7 +43,7 @@ def _pattern(style: str, whole: bool, lenient: bool) -> str:
 
 def spelled_as(cells: pa.Array, style: str, whole: bool, lenient: bool = False) -> pa.Array:
     """Which cells are numbers in this style."""
-    return pc.match_substring_regex(cells, _pattern(style, whole, lenient))
+    return pc.match_substring_regex(cells, pattern(style, whole, lenient))
 
 
 def all_spelled_as(cells: pa.Array, style: str, whole: bool) -> bool:
@@ -55,9 +55,14 @@ def all_spelled_as(cells: pa.Array, style: str, whole: bool) -> bool:
     return bool(pc.all(spelled_as(cells, style, whole)).as_py())
 
 
+def needless(style: str) -> str:
+    """A pattern for what programs leave out of a number: a plus, and the marks between thousands."""
+    return rf"^\+|[+{_GROUPS[style]}]" if style in _GROUPS else r"^\+"
+
+
 def with_point(cells: pa.Array, style: str) -> pa.Array:
     """Numbers of a style, spelled as programs write them."""
-    cells = pc.replace_substring_regex(cells, rf"^\+|[+{_GROUPS[style]}]" if style in _GROUPS else r"^\+", "")
+    cells = pc.replace_substring_regex(cells, needless(style), "")
     return pc.replace_substring(pc.replace_substring(cells, ",", "."), "−", "-")
 
 

@@ -3,7 +3,7 @@
 import json
 import keyword
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from shardmill.reports.sections import shortened
 from shardmill.schema.names import unused_name
 from shardmill.schema.settings import is_code_reference
 from shardmill.training.claims import Claim
+from shardmill.training.export.cells import Cells
 from shardmill.training.export.photos import canvases_of
 from shardmill.training.jobs import TrainingJob
 from shardmill.training.saving import published, scratch
@@ -67,6 +68,9 @@ def _write(model: keras.Model, card: Card, directory: Path) -> None:
     def forward(inputs: Sequence[tf.Tensor]) -> tf.Tensor:
         return model(dict(zip(named, inputs, strict=True)) if named else inputs[0], training=False)
 
+    def served(inputs: Sequence[tf.Tensor]) -> dict[str, Any]:
+        return objective.served(forward(inputs))
+
     def from_bytes(image: tf.Tensor) -> dict[str, Any]:
         canvases, sizes, covered = canvases_of(image, card)
         return objective.served_on_photos(forward([tf.cast(canvases, specs[0].dtype)]), sizes, covered)
@@ -75,9 +79,11 @@ def _write(model: keras.Model, card: Card, directory: Path) -> None:
     # Tracing a deep model takes seconds, and saving would do it again for a model that is tracked as a whole.
     for tracked in [model] if is_code_reference(card.model) else model.layers:
         archive.track(tracked)
-    archive.add_endpoint("serving_default", lambda inputs: objective.served(forward(inputs)), input_signature=[specs])
+    archive.add_endpoint("serving_default", served, input_signature=[specs])
     if card.image_shape:
         archive.add_endpoint("from_bytes", from_bytes, input_signature=[tf.TensorSpec([None], tf.string, "image")])
+    if named and card.layout.kind == "table":
+        _add_from_cells(archive, Cells(card, named), dict(zip(named, specs, strict=True)), served)
     archive.write_out(str(directory), verbose=False)
 
     description = {
@@ -90,6 +96,16 @@ def _write(model: keras.Model, card: Card, directory: Path) -> None:
     }
     (directory / _DESCRIPTION).parent.mkdir(exist_ok=True)
     (directory / _DESCRIPTION).write_text(json.dumps(description, indent=1))
+
+
+def _add_from_cells(archive: Any, cells: Cells, specs: dict[str, tf.TensorSpec], served: Callable[..., Any]) -> None:
+    dtypes = cells.dtypes()
+    request = [tf.TensorSpec(specs[column].shape, dtype, specs[column].name) for column, dtype in dtypes.items()]
+
+    def from_cells(inputs: Sequence[tf.Tensor]) -> Any:
+        return served(list(cells.read(dict(zip(dtypes, inputs, strict=True))).values()))
+
+    archive.add_endpoint("from_cells", tf.autograph.experimental.do_not_convert(from_cells), input_signature=[request])
 
 
 def _served_names(columns: Iterable[str]) -> dict[str, str]:
