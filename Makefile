@@ -23,7 +23,7 @@ quality: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: install .tools/minio .tools/peers .tools/ffmpeg
+bench: install .tools/minio .tools/peers .tools/ffmpeg .tools/quality
 	$(BIN)/python benchmarks/run.py $(ONLY)
 
 # It installs nothing, since a machine with a GPU may have no network: without this folder's environment it uses $(PYTHON).
@@ -94,6 +94,9 @@ install: $(VENV)/.dependencies
 	echo $(abspath .tools/torch) > $$(echo $@/lib/python3*/site-packages)/torch.pth
 	$@/bin/pip install --quiet --requirement $<
 	$@/bin/pip install --quiet --no-deps litdata==0.2.76
+
+.tools/quality: benchmarks/quality-requirements.txt | install
+	$(PIP) install --quiet --no-deps --upgrade --target $@ --requirement $<
 
 # SPDL decodes with FFmpeg's libraries.
 .tools/ffmpeg:

@@ -45,6 +45,16 @@ def score(work, value, least):
     _print(work, f"{value:.3f}", "", "", _goal(f"{least:g}", value >= least))
 
 
+def error(work, ours, peers, most):
+    """`peers` has each one's error, by its name. `most` is the highest ratio of ours to the best of them."""
+    ratio, theirs = ours / min(peers.values()), ", ".join(f"{name} {value:.4g}" for name, value in peers.items())
+    _print(work, f"{ours:.4g}", theirs, f"{ratio:.3f} times the error", _goal(f"at most {most:g}", ratio <= most))
+
+
+def at_most(work, ratio, most):
+    _print(work, "", "", f"{ratio:.3f}", _goal(f"at most {most:g}", ratio <= most))
+
+
 def share(work, value, most):
     _print(work, f"{value:.1%}", "", "", _goal(f"under {most:.0%}", value < most))
 
