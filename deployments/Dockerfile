@@ -12,6 +12,9 @@ ENV PATH=/opt/shardmill/bin:$PATH \
     PYTHONUNBUFFERED=1 \
     DO_NOT_TRACK=1
 
+# LightGBM needs OpenMP.
+RUN apt-get update && apt-get install --yes --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*
+
 WORKDIR /opt/source
 COPY pyproject.toml constraints.txt README.md ./
 COPY src src

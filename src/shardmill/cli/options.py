@@ -36,7 +36,9 @@ _FLAGS = {
     ),
     "model": (
         "train.model",
-        click.option("--model", help="softmax, cnn, table, text, a Hugging Face id, a folder or module:function."),
+        click.option(
+            "--model", help="softmax, cnn, blend, table, text, a Hugging Face id, a folder or module:function."
+        ),
     ),
     "epochs": ("train.epochs", click.option("--epochs", type=int, help="Passes over the train split.")),
 }

@@ -138,7 +138,8 @@ def _run(result: Result) -> list[str]:
     settings = [assignment(*setting) for setting in result["settings"].items()]
     return [
         f"Run {result['run']}" + (", now the model in use" if result["promoted"] else ""),
-        f"  Trained    {result['architecture']} on the {result['device']}, {result['epochs']} epochs",
+        f"  Trained    {result['architecture']} on the {result['device']}"
+        + f", {result['epochs']} epochs" * bool(result["epochs"]),
         *(f"  {'' if at else 'Settings':<11}{line}" for at, line in enumerate(settings or ["the defaults"])),
         f"  Result     {_score(result, in_full=True)}",
         *([f"  Threshold  {result['threshold']:g}, for {result['positive_class']}"] if result["threshold"] else []),

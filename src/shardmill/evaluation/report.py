@@ -90,11 +90,13 @@ def _by_slice(job: TrainingJob, scored: ScoredSplit) -> Section:
 
 
 def _facts(run: Run, manifest: Manifest) -> Section:
-    chosen_by = f", by its validation {run.best_by}" if f"validation_{run.best_by}" in run.history[0] else ""
+    chosen_by = (
+        f", by its validation {run.best_by}" if run.history and f"validation_{run.best_by}" in run.history[0] else ""
+    )
     rows = [
         ("dataset", f"{manifest.reference}, from {manifest.source}"),
         ("model", run.model),
-        ("epochs", f"{run.epochs}, of which epoch {run.best_epoch} is kept{chosen_by}"),
+        *([("epochs", f"{run.epochs}, of which epoch {run.best_epoch} is kept{chosen_by}")] if run.epochs else []),
         *([("threshold", f"{run.positive_class} is answered from {run.threshold:g} on")] if run.threshold else []),
         ("device", run.device),
         ("seed", str(run.seed)),

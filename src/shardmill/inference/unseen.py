@@ -74,7 +74,7 @@ class UnseenValues:
     """Counts, over all of a model's input, the values of each column that it does not know."""
 
     def __init__(self, profile: Profile) -> None:
-        self._tallies = [_Tally(learnt) for learnt in profile.inputs]
+        self._tallies = [_Tally(learnt) for learnt in profile.inputs if not learnt.only_calendar]
 
     def add(self, table: pa.Table) -> None:
         """Count some more rows."""

@@ -34,7 +34,8 @@ _PUNCTUATION = r"[!-/:-@\[-`{-~]"  # What TextVectorization strips.
 class Input(Stored):
     """How a model reads one column.
 
-    `width` is a list's length. `flag` names the feed's column that marks an integer's nulls.
+    `width` is a list's length. `flag` names the feed's column that marks an integer's nulls. Of a date with
+    `only_calendar`, the model reads parts such as the weekday, and not how late it is.
     """
 
     name: str
@@ -45,6 +46,7 @@ class Input(Stored):
     has_nulls: bool = False
     flag: str | None = None
     vocabulary: tuple[str, ...] = ()
+    only_calendar: bool = False
 
 
 class Profile(Stored):
@@ -76,8 +78,10 @@ def train_sample(folder: Folder, manifest: Manifest) -> pa.Table | None:
     return pa.concat_tables(tables)
 
 
-def learn_profile(table: pa.Table | None, manifest: Manifest, settings: TrainSettings) -> Profile:
-    """The profile of a version, from its `train_sample`."""
+def learn_profile(
+    table: pa.Table | None, manifest: Manifest, settings: TrainSettings, calendar: bool = False
+) -> Profile:
+    """The profile of a version, from its `train_sample`. A model that knows the `calendar` gets the time's parts."""
     if table is None:
         return Profile()
     modality = modality_of(manifest.layout)
@@ -89,7 +93,9 @@ def learn_profile(table: pa.Table | None, manifest: Manifest, settings: TrainSet
         column, name = whole(table[feature.name]), feature.name
         found = _words(name, column) if modality.free_text else _input(feature, column, manifest)
         wanted = modality.free_text or name in included
-        if name in barred:
+        if calendar and barred.get(name) == "split.time" and feature.type == "timestamp" and isinstance(found, Input):
+            inputs.append(found.model_copy(update={"only_calendar": True}))
+        elif name in barred:
             left_out[name] = barred[name]
         elif not wanted and (name.casefold() in keys or _is_id(feature, column, found)):
             left_out[name] = "an id"

@@ -41,6 +41,8 @@ class Recipe:
 
     def as_settings(self) -> dict[str, Any]:
         """The train settings that would give this recipe, whatever the defaults."""
+        if self.spec.fits_in_one_call:
+            return {"model": self.model}
         return {
             "model": self.model,
             "epochs": self.schedule.epochs,
@@ -50,6 +52,16 @@ class Recipe:
             "image_size": self.image_size,
             "augment": self.augment,
         }
+
+
+def loop_settings(settings: TrainSettings) -> list[str]:
+    """The keys that are set, of those that only the training loop has a use for."""
+    given = [
+        key
+        for key in ("epochs", "batch_size", "learning_rate", "patience", "xla")
+        if getattr(settings, key) is not None
+    ]
+    return given + ["hosts"] * (settings.hosts > 1)
 
 
 def choose_recipe(
@@ -64,13 +76,18 @@ def choose_recipe(
     if settings.model:
         model, note = settings.model, f"The model is {settings.model}."
     else:
-        model, chosen_for = default_model(manifest)
+        model, chosen_for = default_model(manifest, bool(loop_settings(settings)))
         note = f"The model is {model}, the default for {chosen_for}. --model picks another."
     spec = spec or spec_for(model, manifest)
     if settings.backend != "tensorflow" and not modality.numeric:
         raise ConfigError(
             f"train.backend: {settings.backend} trains on images and recordings, and {manifest.reference} holds "
             f"{modality.subject}, whose lookups of words need TensorFlow."
+        )
+
+    if spec.fits_in_one_call and (keys := loop_settings(settings)):
+        raise ConfigError(
+            f"train.{keys[0]}: {model} is fitted in one call, on one host. Unset it, or use --model table."
         )
 
     batch_size = settings.batch_size or spec.batch_size(manifest) * devices

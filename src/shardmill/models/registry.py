@@ -9,7 +9,7 @@ from shardmill.models.frozen import FrozenBackbone
 from shardmill.models.own import OwnModel
 from shardmill.models.softmax import Softmax
 from shardmill.models.spec import Default, ModelSpec
-from shardmill.models.table import TableModel
+from shardmill.models.table import BlendModel, TableModel
 from shardmill.models.text import TextModel
 from shardmill.storage.manifest import Manifest
 from shardmill.targets.registry import trainable_target_of
@@ -17,6 +17,7 @@ from shardmill.targets.registry import trainable_target_of
 MODELS: list[ModelSpec] = [
     Softmax(),
     Cnn(),
+    BlendModel(),
     TableModel(),
     TextModel(),
     AudioModel(),
@@ -63,11 +64,11 @@ def _refuse_several_files(manifest: Manifest) -> None:
         )
 
 
-def default_model(manifest: Manifest) -> Default:
-    """The model for a version, if the user names none."""
+def default_model(manifest: Manifest, needs_loop: bool = False) -> Default:
+    """The model for a version, if the user names none. With a setting such as `train.epochs`, it `needs_loop`."""
     _refuse_several_files(manifest)
     subject, target = modality_of(manifest.layout).subject, trainable_target_of(manifest)
-    for spec in MODELS:
+    for spec in (spec for spec in MODELS if not (needs_loop and spec.fits_in_one_call)):
         if spec.reads == subject and spec.learns(target) and (default := spec.default_for(manifest)):
             return default
     raise ConfigError(f"No built-in model reads {subject}. Give your own with --model module:function.")

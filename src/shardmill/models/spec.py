@@ -52,6 +52,8 @@ class ModelSpec(ABC):
     """Whether it leaves out the columns that the profile does."""
     stores_features: ClassVar[bool] = False
     """Whether its trunk is frozen and ends in a layer named `features`, whose outputs the store then keeps."""
+    fits_in_one_call: ClassVar[bool] = False
+    """Whether its `network` is a `OneCall`, which gets all its rows at once and has no epochs."""
     learns_positions: ClassVar[bool] = False
     """Whether its weights suit only the image size that it was built for."""
 

@@ -1,19 +1,45 @@
-"""The model `table`: a linear model with a small network beside it."""
+"""The models for tables: `blend`, and the network `table`."""
 
 from shardmill.models.spec import Default, ModelSpec, Schedule
 from shardmill.schema.settings import TrainSettings
 from shardmill.storage.manifest import Manifest
+from shardmill.targets.base import TrainableTarget
+
+_FEWEST_FOR_FOLDS = 100
+
+
+class BlendModel(ModelSpec):
+    """The default for a table with one class or one number for each row."""
+
+    name = "blend"
+    reads = "tables"
+    network = "shardmill.models.blend.model:Blend"
+    fits_in_one_call = True
+
+    def learns(self, target: TrainableTarget) -> bool:
+        return target.task in ("classification", "regression")
+
+    def default_for(self, manifest: Manifest) -> Default | None:
+        return Default(self.name, "tables") if manifest.count("train") >= _FEWEST_FOR_FOLDS else None
+
+    def schedule(self, steps: int, settings: TrainSettings) -> Schedule:
+        return Schedule(epochs=0, learning_rate=0)
+
+    def batch_size(self, manifest: Manifest) -> int:
+        return 512
 
 
 class TableModel(ModelSpec):
-    """The default for tables. One with few steps in an epoch gets more epochs."""
+    """A linear model with a small network beside it. A table with few steps in an epoch gets more epochs."""
 
     name = "table"
     reads = "tables"
     network = "shardmill.models.networks.table:LinearAndDeep"
 
     def default_for(self, manifest: Manifest) -> Default:
-        return Default(self.name, "tables")
+        return Default(
+            self.name, "very small tables, for tags, and where a setting such as train.epochs asks for a network"
+        )
 
     def schedule(self, steps: int, settings: TrainSettings) -> Schedule:
         epochs = max(12, min(60, 2000 // steps))

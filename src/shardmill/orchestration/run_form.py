@@ -30,7 +30,7 @@ _Fields = dict[str, tuple[Any, object, str]]
 _STAYS = "If this run's model goes into use, it stays for later retrains, unless the config sets it."
 _TRAINING: _Fields = {
     "epochs": (int | None, None, f"Passes over the train split. {_STAYS}"),
-    "model": (str, "", f"softmax, cnn, table, text, audio, a backbone, or your own module:function. {_STAYS}"),
+    "model": (str, "", f"softmax, cnn, blend, table, text, audio, a backbone, or your own module:function. {_STAYS}"),
 }
 _CHANGES = (
     "Other changes, each such as train.learning_rate=0.01. Some stay for later runs, unless the config sets them: "

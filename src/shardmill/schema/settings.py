@@ -311,7 +311,8 @@ class TrainSettings(Section):
     """The model and how it is trained. What is unset follows from the data."""
 
     model: str | None = setting(
-        None, "softmax, cnn, table, text, audio, a backbone's Hugging Face id or folder, or your own module:function."
+        None,
+        "softmax, cnn, blend, table, text, audio, a backbone's Hugging Face id or folder, or your own module:function.",
     )
     epochs: int | None = setting(None, "Passes over the train split.", ge=1)
     batch_size: int | None = setting(

@@ -32,9 +32,15 @@ def first_decision(job: TrainingJob) -> Decision:
 
 def first_calibration(job: TrainingJob) -> Calibration | None:
     """What is known before any record is looked at: what the class weights do to the probabilities."""
-    target = trainable_target_of(job.manifest)
-    weights = target.loss_weights(job.manifest, job.config.train) if target.rates_each_class else None
+    weights = _trained_weights(job)
     return None if weights is None else undoing(weights)
+
+
+def _trained_weights(job: TrainingJob) -> np.ndarray | None:
+    """Only the loop weighs classes in the loss. For other models the weights move the answers alone."""
+    target = trainable_target_of(job.manifest)
+    is_weighed = target.rates_each_class and not job.recipe.spec.fits_in_one_call
+    return target.loss_weights(job.manifest, job.config.train) if is_weighed else None
 
 
 def calibrate(
@@ -42,8 +48,7 @@ def calibrate(
 ) -> tuple[Calibration, Decision]:
     """From the model's answers for the validation split, of whose records the `usable` ones count."""
     labels, outputs = _some_of(batches, usable, _MOST_PROBABILITIES // len(job.manifest.classes))
-    weights = trainable_target_of(job.manifest).loss_weights(job.manifest, job.config.train)
-    calibration = fit_calibration(outputs, labels, weights)
+    calibration = fit_calibration(outputs, labels, _trained_weights(job))
     if decision.positive is not None and _leaves_threshold_open(job):
         threshold = best_threshold(calibration.applied(outputs)[:, decision.positive])
         decision = decision.model_copy(update={"threshold": threshold})

@@ -11,7 +11,7 @@ Epoch = Mapping[str, float]
 def curves(history: Sequence[Mapping[str, float | None]]) -> dict[str, dict[str, list[float]]]:
     """For each metric and split, its score in every epoch. One that some epoch lacks is left out."""
     found: dict[str, dict[str, list[float]]] = {}
-    for key in history[0]:
+    for key in history[0] if history else ():
         scores = [score for epoch in history if (score := epoch.get(key)) is not None]
         if len(scores) == len(history):
             metric = key.removeprefix("validation_")

@@ -26,7 +26,7 @@ def new_card(job: TrainingJob, earlier: WarmStart | None, notes: Notes) -> tuple
         profile = earlier.card.profile
         image_shape = image_shape if job.settings.image_size else earlier.card.image_shape
     else:
-        profile = learn_profile(sample, manifest, job.settings)
+        profile = learn_profile(sample, manifest, job.settings, calendar=recipe.spec.fits_in_one_call)
     if profile.left_out and recipe.spec.uses_profile:
         listed = ", ".join(f"{name} ({reason})" for name, reason in profile.left_out.items())
         notes.add(f"The model leaves out these columns: {listed}. train.include keeps an id or the time.")

@@ -33,6 +33,10 @@ class Opening:
     def _choose_recipe(self) -> None:
         """The default batch grows with the devices, but a run keeps the one that it began with."""
         settings, devices = self.job.config.train, self.devices.count
+        if self.job.recipe.spec.fits_in_one_call:
+            if self.checkpoint and self.checkpoint.state.model != self.job.recipe.model:
+                self.start_over()
+            return
         if self.checkpoint:
             settings = settings.model_copy(update={"batch_size": self.checkpoint.state.batch_size})
             devices = 1
@@ -59,7 +63,11 @@ class Opening:
         if not job.recipe.image_size:
             self.notes.warn("large_batches", large_batches(job.manifest, job.recipe.batch_size, "train.image_size"))
         if job.metric.because:
-            judged = "The best epoch and the verdict go" if job.best_by == job.metric.name else "The verdict goes"
+            judged = (
+                "The best epoch and the verdict go"
+                if job.best_by == job.metric.name and job.recipe.schedule.epochs
+                else "The verdict goes"
+            )
             self.notes.add(f"{judged} by {job.metric.name}, since {job.metric.because}.")
 
     def _warm_start(self) -> WarmStart | None:

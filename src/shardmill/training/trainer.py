@@ -1,6 +1,7 @@
 """One run, from its start or its checkpoint to a trained model."""
 
 import functools
+import time
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -26,7 +27,7 @@ from shardmill.training.arithmetic import dtype_policy, wants_xla
 from shardmill.training.backends.base import Backend, backend_of
 from shardmill.training.batches import Labelled
 from shardmill.training.calibrating import calibrate, first_calibration, without_validation
-from shardmill.training.checkpoints import TrainingState, order_of, save_checkpoint
+from shardmill.training.checkpoints import Checkpoint, TrainingState, order_of, save_checkpoint
 from shardmill.training.compiled import OwnCriterion
 from shardmill.training.criterion import Criterion
 from shardmill.training.feeding import Feeding, partitions_for
@@ -36,6 +37,7 @@ from shardmill.training.jobs import TrainedModel, TrainingJob
 from shardmill.training.loop import Loop
 from shardmill.training.new_card import new_card
 from shardmill.training.notes import Notes
+from shardmill.training.one_call import fit_in_one_call
 from shardmill.training.opening import Opening
 from shardmill.training.scorer import HeadScorer, Scorer, feed_for
 from shardmill.training.waiting import explain_wait
@@ -77,16 +79,8 @@ class _Training:
         return max(1, self.job.recipe.batch_size // self.devices.count)
 
     def run(self) -> TrainedModel:
-        job, policy = self.job, dtype_policy(self.job, self.devices, self.notes)
-        with self.backend.scope():
-            network, model = self._build(policy)
-        if self.opening.earlier:
-            known = self.opening.earlier.card.classes_as_in(job.manifest)
-            self.opening.earlier.copy_into(model, self.card.classes, known, network.output_layers)
-        if job.recipe.spec.stores_features:
-            self._prepare_head(network, model, policy)
-        state = self._fit(network, model)
-        files = self._save(model, policy, state) if self.backend.hosts.leads else []
+        model, state = self._fitted_in_one_call() if self.job.recipe.spec.fits_in_one_call else self._trained()
+        files = self._save(model, state) if self.backend.hosts.leads else []
         return TrainedModel(
             job=self.job,
             state=state,
@@ -100,6 +94,30 @@ class _Training:
             decision=self.card.decision,
             new_leaks=self.new_leaks,
         )
+
+    def _trained(self) -> tuple[keras.Model, TrainingState]:
+        job, policy = self.job, dtype_policy(self.job, self.devices, self.notes)
+        with self.backend.scope():
+            network, model = self._build(policy)
+        if self.opening.earlier:
+            known = self.opening.earlier.card.classes_as_in(job.manifest)
+            self.opening.earlier.copy_into(model, self.card.classes, known, network.output_layers)
+        if job.recipe.spec.stores_features:
+            self._prepare_head(network, model, policy)
+        state = self._fit(network, model)
+        return self._plain(model, policy) if self.backend.hosts.leads else model, state
+
+    def _fitted_in_one_call(self) -> tuple[keras.Model, TrainingState]:
+        recipe, usable, started = self.job.recipe, self._held_out(), time.perf_counter()
+        state = TrainingState(
+            trained_since=self.opening.trained_since, batch_size=recipe.batch_size, model=recipe.model
+        )
+        checkpoint = self.opening.checkpoint or Checkpoint(state, [], [], [])
+        model, note = fit_in_one_call(self.job, self.card, self._feed, usable, checkpoint, self.notes)
+        self.notes.add(note)
+        if self.target.rates_each_class:
+            self._calibrate(self._validator(model).batches() if usable is not None else (), usable)
+        return model, state.model_copy(update={"seconds": time.perf_counter() - started})
 
     def _plain(self, model: keras.Model, policy: str) -> keras.Model:
         """The model in float32 and on one device, as it runs on any machine."""
@@ -129,8 +147,7 @@ class _Training:
             if not self.opening.checkpoint:
                 fit_head(job, network, head, self._objective(), store, job.recipe.head_schedule, self.backend)
 
-    def _save(self, model: keras.Model, policy: str, state: TrainingState) -> list[str]:
-        model = self._plain(model, policy)
+    def _save(self, model: keras.Model, state: TrainingState) -> list[str]:
         if self.calibration:
             model = self._objective().calibrated(model, self.calibration)
         files = saving.save_model(self.job.claim, for_default_batches(model, self.card, self.job.manifest), self.card)
@@ -205,7 +222,8 @@ class _Training:
         if held.no_score:
             return None
         if reason := self.target.why_no_best_epoch(job.manifest):
-            self.notes.add(f"{reason}, so they cannot tell the best epoch, and the last is kept.")
+            if not job.recipe.spec.fits_in_one_call:
+                self.notes.add(f"{reason}, so they cannot tell the best epoch, and the last is kept.")
             return None
         return held.usable
 

@@ -23,6 +23,8 @@ class WarmStart:
 
     def why_unusable(self, job: TrainingJob) -> str | None:
         """What keeps the job from starting with these weights, if anything does."""
+        if job.recipe.spec.fits_in_one_call:
+            return f"has nothing that {job.recipe.model}, which is fitted in one call, could go on from"
         if self.version > job.manifest.version:  # A version's history cannot say what later ones train on.
             return f"has trained on a later version than {job.manifest.reference}"
         if (self.card.model, self.card.layout) != (job.recipe.model, job.manifest.layout):

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import keras
+import numpy as np
 from keras import layers
 
 from shardmill.models.card import Card
@@ -18,6 +19,40 @@ class Compiled(NamedTuple):
 
     model: keras.Model
     raw: keras.Model
+
+
+class Fitting(NamedTuple):
+    """What a model that is fitted in one call learns from: the feed's batches, end to end.
+
+    The first `train` rows are of the train split, and any others of validation. `groups` and `times` are the train
+    rows', if the splits go by such. `kept` runs a step, unless a killed run has, and keeps its arrays for a resume.
+    """
+
+    columns: dict[str, np.ndarray]
+    labels: np.ndarray
+    train: int
+    groups: np.ndarray | None
+    times: np.ndarray | None
+    seed: int
+    kept: Callable[[Callable[[], list[np.ndarray]]], list[np.ndarray]]
+
+
+class Fitted(NamedTuple):
+    """A finished model, and what to tell the user of it."""
+
+    model: keras.Model
+    note: str
+
+
+class OneCall(ABC):
+    """The Keras side of a model that needs no training loop."""
+
+    def __init__(self, card: Card) -> None:
+        self.card, self.objective = card, objective_of(card)
+
+    @abstractmethod
+    def fit(self, data: Fitting) -> Fitted:
+        """Learn, and make a model that takes the feed's batches."""
 
 
 class Network(ABC):

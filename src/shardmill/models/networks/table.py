@@ -3,22 +3,17 @@
 All the columns of a kind go through the same few layers. With layers for each, a wide table takes minutes to trace.
 """
 
-import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import keras
 import numpy as np
 from keras import layers, ops
 
 from shardmill.models.networks.base import TrunkAndHead
+from shardmill.models.networks.columns import inputs_of, numbers_of, picked, side_by_side
 from shardmill.models.networks.text import bag_of_words
 from shardmill.models.profile import Input, require_inputs
 
-_UNUSABLE_NAME = re.compile(
-    r"/|^(value|probabilities|input|dense|dropout|add|concatenate|reshape|rescaling|cast|clip|where|isnan"
-    r"|logical_or|string_lookup|text_vectorization|stack|take|pad|equal|greater|cumsum)(_\d+)?$"
-)
 _FURTHEST = 10  # In deviations. One wild value must not decide a prediction.
 
 
@@ -31,7 +26,7 @@ class LinearAndDeep(TrunkAndHead):
     def trunk(self) -> tuple[Any, Any]:
         require_inputs(self.card.profile)
         columns = self.card.profile.inputs
-        inputs = _inputs(columns)
+        inputs = inputs_of(columns)
         blocks = [
             block
             for role, encode in (("number", _numbers), ("category", _categories), ("words", _words))
@@ -42,7 +37,7 @@ class LinearAndDeep(TrunkAndHead):
         places: dict[str | None, int] = {column.name: at for at, column in enumerate(columns)}
         owners = np.array([places.get(owner, -1) for block in blocks for owner in block.owners])
         order = np.argsort(owners, kind="stable")[(owners < 0).sum() :]
-        return inputs, _picked(_side_by_side([block.features for block in blocks]), order)
+        return inputs, picked(side_by_side([block.features for block in blocks]), order)
 
     def head(self, features: Any) -> Any:
         hidden = layers.Dropout(0.1)(layers.Dense(128, activation="relu")(features))
@@ -58,35 +53,12 @@ class _Block(NamedTuple):
     owners: list[str | None]
 
 
-def _inputs(columns: Sequence[Input]) -> dict[str, Any]:
-    inputs: dict[str, Any] = {}
-
-    def declare(name: str, dtype: str, width: int | None = None) -> None:
-        # The key is always the column's name. A layer's may not hold a slash, or be that of another layer.
-        layer_name = f"input_{len(inputs)}" if _UNUSABLE_NAME.search(name) else name
-        inputs[name] = keras.Input((width,) if width else (), dtype=dtype, name=layer_name)
-
-    for column in columns:
-        declare(column.name, "float32" if column.role == "number" else "string", column.width)
-        if column.flag:
-            declare(column.flag, "bool")
-    return inputs
-
-
 def _numbers(columns: Sequence[Input], inputs: dict[str, Any]) -> list[_Block]:
     """The numbers, standardised, and whether each is missing."""
-    singles, lists = [c for c in columns if not c.width], [c for c in columns if c.width]
-    stacked = [ops.stack([inputs[column.name] for column in singles], axis=1)] if singles else []
-    values = _side_by_side([*stacked, *(inputs[column.name] for column in lists)])
-    owners = [column for column in (*singles, *lists) for _ in column.mean]
-
-    missing = ops.isnan(values)
-    if flags := [inputs[column.flag] for column in owners if column.flag]:
-        flagged = np.array([column.flag is not None for column in owners])
-        after_a_zero = ops.pad(ops.cast(ops.stack(flags, axis=1), "float32"), [[0, 0], [1, 0]])
-        missing = ops.logical_or(missing, ops.greater(_picked(after_a_zero, np.cumsum(flagged) * flagged), 0))
-    scale = 1 / np.concatenate([column.deviation for column in (*singles, *lists)])
-    mean = np.concatenate([column.mean for column in (*singles, *lists)])
+    values, missing, owners = numbers_of(columns, inputs)
+    in_order = list({column.name: column for column in owners}.values())
+    scale = 1 / np.concatenate([column.deviation for column in in_order])
+    mean = np.concatenate([column.mean for column in in_order])
     scaled = layers.Rescaling(scale.tolist(), (-mean * scale).tolist())(values)
     return [
         _Block(ops.clip(ops.where(missing, 0.0, scaled), -_FURTHEST, _FURTHEST), [column.name for column in owners]),
@@ -100,11 +72,11 @@ def _categories(columns: Sequence[Input], inputs: dict[str, Any]) -> list[_Block
     ids = {value: at for at, value in enumerate(dict.fromkeys(values), start=1)}  # 0 is for the unknown ones.
     found = layers.StringLookup(vocabulary=list(ids))(ops.stack([inputs[column.name] for column in columns], axis=1))
     sizes = np.array([len(column.vocabulary) for column in columns])
-    for_each_value = _picked(found, np.repeat(np.arange(len(columns)), sizes))
+    for_each_value = picked(found, np.repeat(np.arange(len(columns)), sizes))
     matches = ops.cast(ops.equal(for_each_value, np.array([ids[value] for value in values])), "float32")
 
     so_far, ends = ops.cumsum(ops.pad(matches, [[0, 0], [1, 0]]), axis=1), np.cumsum(sizes)
-    unknown = ops.cast(ops.equal(_picked(so_far, ends), _picked(so_far, ends - sizes)), "float32")
+    unknown = ops.cast(ops.equal(picked(so_far, ends), picked(so_far, ends - sizes)), "float32")
     return [
         _Block(unknown, [column.name for column in columns]),
         _Block(matches, [column.name for column in columns for _ in column.vocabulary]),
@@ -114,11 +86,3 @@ def _categories(columns: Sequence[Input], inputs: dict[str, Any]) -> list[_Block
 def _words(columns: Sequence[Input], inputs: dict[str, Any]) -> list[_Block]:
     bags = {column.name: bag_of_words(column, inputs[column.name]) for column in columns}
     return [_Block(bag, [name] * bag.shape[1]) for name, bag in bags.items()]
-
-
-def _picked(matrix: Any, places: np.ndarray) -> Any:
-    return ops.take(matrix, places.astype(np.int32), axis=1)
-
-
-def _side_by_side(matrices: list[Any]) -> Any:
-    return layers.Concatenate()(matrices) if len(matrices) > 1 else matrices[0]

@@ -1,0 +1,8 @@
+"""The default model for tables: boosted trees, a linear model and a small network, blended.
+
+    features ── folds ── members ── weights
+       └───────────────────┴──────────┴──────  model: one Keras model
+
+The features are Keras layers from the start, and the members learn from what those layers give. So the saved model
+reads a row exactly as its members did.
+"""

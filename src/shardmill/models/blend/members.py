@@ -1,0 +1,249 @@
+"""The members of the blend. Each is fitted by its own library, and leaves plain arrays that layers can run.
+
+A member gives *scores*: a logit for each class, one logit for two classes, or a number in the label's deviations.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from keras import layers, ops
+from scipy import sparse, special
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.neural_network import MLPClassifier, MLPRegressor
+
+from shardmill.models.blend import trees
+from shardmill.models.blend.features import Features
+from shardmill.models.blend.folds import Fold
+from shardmill.models.networks.columns import looked_up, side_by_side
+
+_MOST_ROWS = 150_000  # For the members other than trees, which gain little from more.
+
+
+@dataclass(frozen=True)
+class Task:
+    """The `labels` of all rows: class ids from 0 without a gap, or standardised numbers if there are no `classes`."""
+
+    labels: np.ndarray
+    classes: int
+    seed: int
+    threads: int
+
+    @property
+    def width(self) -> int:
+        """How many scores a row has."""
+        return self.classes if self.classes > 2 else 1
+
+    def loss(self, scores: np.ndarray, rows: np.ndarray) -> float:
+        """The mean cross-entropy, or the mean squared error."""
+        labels = self.labels[rows]
+        if self.classes > 2:
+            return float(np.mean(special.logsumexp(scores, axis=1) - scores[np.arange(len(rows)), labels]))
+        if self.classes:
+            return float(np.mean(np.logaddexp(0, scores[:, 0]) - labels * scores[:, 0]))
+        return float(np.mean((scores[:, 0] - labels) ** 2))
+
+
+class Fit(NamedTuple):
+    """One member on one fold. `effort` is how far it went: its rounds, its epochs or its penalty."""
+
+    held_scores: np.ndarray
+    effort: float
+    arrays: list[np.ndarray]
+
+
+class Member(ABC):
+    """A way to learn. `reads` names the features that it takes, of which a table may lack some."""
+
+    name: str
+    reads: ClassVar[tuple[str, ...]]
+
+    def can_learn(self, rows: Features, task: Task) -> bool:
+        """Whether it has anything to go by."""
+        return any(name in rows for name in self.reads)
+
+    @abstractmethod
+    def fit(self, rows: Features, task: Task, fold: Fold, effort: float | None) -> Fit:
+        """Learn from a fold, with the effort that its held rows show to be best, or else with the one given."""
+
+    @abstractmethod
+    def scores(self, features: Features, fits: Sequence[Fit], width: int) -> Any:
+        """Layers that give the mean score of the fits."""
+
+    def _matrix(self, rows: Features, some: np.ndarray) -> np.ndarray:
+        return np.hstack([rows[name][some] for name in self.reads if name in rows], dtype=np.float32)
+
+    def _tensor(self, features: Features) -> Any:
+        return side_by_side([features[name] for name in self.reads if name in features])
+
+
+class Trees(Member):
+    """LightGBM's boosted trees. `random` ones split at random points, which suits smooth or noisy labels."""
+
+    reads = ("numbers", "flags", "encoded")
+    _MOST_CLASSES, _MOST_TREES = 40, 2000
+
+    def __init__(self, name: str, random: bool) -> None:
+        self.name, self._random = name, random
+
+    def can_learn(self, rows: Features, task: Task) -> bool:
+        is_spare = self._random and len(task.labels) > _MOST_ROWS
+        return super().can_learn(rows, task) and task.classes <= self._MOST_CLASSES and not is_spare
+
+    def fit(self, rows: Features, task: Task, fold: Fold, effort: float | None) -> Fit:
+        import lightgbm
+
+        count = len(fold.learnt)
+        settings = {
+            "objective": "multiclass" if task.classes > 2 else "binary" if task.classes else "l2",
+            "num_class": task.width,
+            "learning_rate": (0.06 if count < 50_000 else 0.1) * (1.5 if task.width > 4 else 1),
+            "num_leaves": int(np.clip(count**0.5 / 4, 6, 96)) * (2 if self._random else 1),
+            "max_depth": trees.DEPTH,
+            "min_data_in_leaf": int(np.clip(count / 200, 4, 20)),
+            "feature_fraction": 0.8 if self._random else 0.5,
+            "bagging_fraction": 0.8,
+            "bagging_freq": 1,
+            "lambda_l2": 3,
+            "extra_trees": self._random,
+            "seed": task.seed + int(fold.held[:1].sum()),
+            "deterministic": True,
+            "force_col_wise": True,
+            "num_threads": task.threads,
+            "verbosity": -1,
+        }
+        learnt, held = self._matrix(rows, fold.learnt), self._matrix(rows, fold.held)
+        data = lightgbm.Dataset(learnt, task.labels[fold.learnt], params={"feature_pre_filter": False, "verbosity": -1})
+        if effort is not None:
+            booster = lightgbm.train(settings, data, max(1, round(effort)))
+        else:
+            stop = lightgbm.early_stopping(60, verbose=False)
+            watched = [data.create_valid(held, task.labels[fold.held])]
+            booster = lightgbm.train(
+                settings, data, max(150, self._MOST_TREES // task.width), watched, callbacks=[stop]
+            )
+        scores = booster.predict(held, raw_score=True, num_threads=task.threads) if len(held) else np.empty(0)
+        rounds = booster.best_iteration or booster.current_iteration()
+        return Fit(np.reshape(scores, (-1, task.width)), rounds, trees.flattened(booster.dump_model()))
+
+    def scores(self, features: Features, fits: Sequence[Fit], width: int) -> Any:
+        return trees.walked(self._tensor(features), [fit.arrays for fit in fits], width) / float(len(fits))
+
+
+class Linear(Member):
+    """A penalised linear model, with a weight for every category and every word."""
+
+    name = "linear model"
+    reads = ("scaled", "words", "ids")
+    _PENALTIES = (1000, 200, 40, 8, 1.6, 0.3, 0.06)
+
+    def fit(self, rows: Features, task: Task, fold: Fold, effort: float | None) -> Fit:
+        learnt = _some_of(fold.learnt, task)
+        inputs, held = self._sparse(rows, learnt), self._sparse(rows, fold.held)
+        model = LogisticRegression(max_iter=150, tol=3e-4, warm_start=True) if task.classes else Ridge(solver="lsqr")
+        best: tuple[float, Fit] | None = None
+        for penalty in self._PENALTIES if effort is None else [effort]:
+            model.set_params(**{"C": 4 / penalty} if task.classes else {"alpha": penalty})
+            model.fit(inputs, task.labels[learnt])
+            weights, offsets = np.atleast_2d(model.coef_).T.copy(), np.atleast_1d(model.intercept_).copy()
+            fit = Fit(np.asarray(held @ weights + offsets), penalty, [weights, offsets])
+            loss = task.loss(fit.held_scores, fold.held) if len(fold.held) else 0
+            if best and loss > best[0] * 0.999:
+                break
+            best = loss, fit
+        assert best
+        return best[1]
+
+    def scores(self, features: Features, fits: Sequence[Fit], width: int) -> Any:
+        weights, offsets = (np.mean([fit.arrays[at] for fit in fits], axis=0) for at in range(2))
+        blocks = [features[name] for name in ("scaled", "words") if name in features]
+        dense = sum(block.shape[1] for block in blocks)
+        scores = _dense(side_by_side(blocks), weights[:dense], offsets) if blocks else offsets.astype(np.float32)
+        return (
+            scores if "ids" not in features else ops.sum(looked_up(weights[dense:], features["ids"]), axis=1) + scores
+        )
+
+    def _sparse(self, rows: Features, some: np.ndarray) -> Any:
+        blocks = [sparse.csr_matrix(rows[name][some]) for name in ("scaled", "words") if name in rows]
+        if "ids" in rows:
+            ids = rows["ids"][some]
+            starts = np.arange(len(ids) + 1) * ids.shape[1]
+            blocks.append(
+                sparse.csr_matrix(((ids > 0).ravel(), ids.ravel(), starts), (len(ids), rows["ids"].max() + 1))
+            )
+        return sparse.hstack(blocks, "csr", np.float64)
+
+
+class Network(Member):
+    """Two hidden layers, which learn smooth interactions that trees need many steps for."""
+
+    name = "network"
+    reads = ("scaled", "flags", "encoded")
+    _MOST_STEPS, _MOST_EPOCHS, _PATIENCE = 6000, 100, 8
+
+    def fit(self, rows: Features, task: Task, fold: Fold, effort: float | None) -> Fit:
+        learnt = _some_of(fold.learnt, task)
+        inputs, held = self._matrix(rows, learnt), self._matrix(rows, fold.held)
+        batch = int(np.clip(len(learnt) // 30, 16, 512))
+        kind = MLPClassifier if task.classes else MLPRegressor
+        random = np.random.RandomState(task.seed + int(fold.held[:1].sum()))
+        model = kind(
+            hidden_layer_sizes=(96, 48),
+            alpha=batch / len(learnt),
+            batch_size=batch,
+            learning_rate_init=2e-3,
+            random_state=random,
+        )
+        labels, classes = task.labels[learnt], {"classes": np.arange(task.classes)} if task.classes else {}
+        labels = labels if task.classes else labels.astype(np.float32)
+        most = min(self._MOST_EPOCHS, max(3, self._MOST_STEPS * batch // len(learnt)))
+        best: tuple[float, Fit] | None = None
+        smoothed: list[np.ndarray] = []
+        for epoch in range(1, (most if effort is None else max(1, round(effort))) + 1):
+            model.partial_fit(inputs, labels, **classes)
+            arrays = [array for pair in zip(model.coefs_, model.intercepts_, strict=True) for array in pair]
+            # A running mean of the weights takes the place of a falling learning rate.
+            share = max(0.3, 1 / epoch**0.5)
+            smoothed = [old + share * (new - old) for old, new in zip(smoothed or arrays, arrays, strict=True)]
+            fit = Fit(_forward(held, smoothed), epoch, smoothed)
+            loss = task.loss(fit.held_scores, fold.held) if len(fold.held) else -epoch
+            if best is None or loss < best[0]:
+                best = loss, fit
+            elif epoch - best[1].effort >= self._PATIENCE:
+                break
+        assert best
+        return best[1]
+
+    def scores(self, features: Features, fits: Sequence[Fit], width: int) -> Any:
+        inputs, total = self._tensor(features), None
+        for first, first_offsets, second, second_offsets, last, last_offsets in (fit.arrays for fit in fits):
+            hidden = _dense(_dense(inputs, first, first_offsets, "relu"), second, second_offsets, "relu")
+            scores = _dense(hidden, last / len(fits), last_offsets / len(fits))
+            total = scores if total is None else total + scores
+        return total
+
+
+MEMBERS: tuple[Member, ...] = (Trees("trees", False), Trees("random trees", True), Linear(), Network())
+
+
+def _some_of(rows: np.ndarray, task: Task) -> np.ndarray:
+    """A sample that has every class."""
+    if len(rows) <= _MOST_ROWS:
+        return rows
+    firsts = np.unique(task.labels[rows], return_index=True)[1] if task.classes else np.empty(0, int)
+    return np.union1d(np.random.default_rng(task.seed).choice(rows, _MOST_ROWS, replace=False), rows[firsts])
+
+
+def _forward(inputs: np.ndarray, arrays: Sequence[np.ndarray]) -> np.ndarray:
+    for at in range(0, len(arrays), 2):
+        inputs = (np.maximum(inputs, 0) if at else inputs) @ arrays[at] + arrays[at + 1]
+    return inputs
+
+
+def _dense(inputs: Any, weights: np.ndarray, offsets: np.ndarray, activation: str | None = None) -> Any:
+    layer = layers.Dense(len(offsets), activation, kernel_initializer="zeros")
+    outputs = layer(inputs)
+    layer.set_weights([weights, offsets])
+    return outputs

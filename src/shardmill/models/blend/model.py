@@ -1,0 +1,168 @@
+"""Fit the blend's members, learn their weights on rows that they have not seen, and make one Keras model of them."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers, ops
+from scipy import optimize, sparse
+from threadpoolctl import threadpool_limits
+
+from shardmill.config.resolve import usable_cores
+from shardmill.errors import DataError
+from shardmill.execution.progress import advance
+from shardmill.models.blend.encoding import encode
+from shardmill.models.blend.features import Features, learnt_features, many_valued, plain_features
+from shardmill.models.blend.folds import Fold, dealt, folds_for
+from shardmill.models.blend.members import MEMBERS, Fit, Member, Task
+from shardmill.models.inputs import as_tensors, fitted_to
+from shardmill.models.networks.base import Fitted, Fitting, OneCall
+from shardmill.models.networks.columns import inputs_of, looked_up, picked
+from shardmill.models.profile import require_inputs
+
+_FEWEST_ROWS = 20
+_CELLS_AT_ONCE = 4_000_000
+_LEAST_WEIGHT, _PULL = 0.04, 2  # The pull toward equal weights is worth so many rows.
+_NEVER = -30  # The logit of a class that no train row has.
+
+
+class Blend(OneCall):
+    """Boosted trees, a linear model and a small network. A member that earns no weight is left out."""
+
+    def fit(self, data: Fitting) -> Fitted:
+        require_inputs(self.card.profile)
+        if data.train < _FEWEST_ROWS:
+            raise DataError(f"The blend needs {_FEWEST_ROWS} train records, and has {data.train}. Use --model table.")
+        inputs = inputs_of(self.card.profile.inputs)
+        features, rows = self._features(inputs, data)
+        task, present, kept = self._task(data)
+        rows = {name: values[kept] for name, values in rows.items()}
+        strata = task.labels[: data.train] if task.classes else np.zeros(data.train, int)
+        numbers = dealt(data.train, strata, data.groups, data.seed)
+        if many := many_valued(rows["ids"]) if "ids" in rows else []:
+            table, rows["encoded"] = encode(rows["ids"][:, many], task, numbers)
+            features["encoded"] = layers.Flatten()(looked_up(table, picked(features["ids"], many)))
+        folds, are_kept = folds_for(numbers, strata, data.times, len(task.labels) - data.train)
+
+        members = [member for member in MEMBERS if member.can_learn(rows, task)]
+        if not members:
+            raise DataError("No value of any column occurs twice, so there is nothing to learn from.")
+        fits = {}
+        for at, member in enumerate(members):
+            advance("Train", at, len(members), member.name)
+            fits[member] = _fits(member, rows, task, folds, None, data)
+        weights = _weights(fits, task, np.concatenate([fold.held for fold in folds]))
+        for member in () if are_kept else weights:
+            effort = float(np.median([fit.effort for fit in fits[member]]))
+            fits[member] = _fits(member, rows, task, [Fold(np.arange(data.train), np.empty(0, int))], effort, data)
+        advance("Train", len(members), len(members))
+
+        parts = [member.scores(features, fits[member], task.width) * weight for member, weight in weights.items()]
+        scores = self._for_all_classes(layers.Add()(parts) if len(parts) > 1 else parts[0], present)
+        model = keras.Model(inputs, self.objective.last_layer(scores), name="blend")
+        return Fitted(model, _described(weights, folds, are_kept))
+
+    def _features(self, inputs: dict[str, Any], data: Fitting) -> tuple[Features, Features]:
+        """The layers' outputs, and their values for all the rows."""
+        train = {name: values[: data.train] for name, values in data.columns.items()}
+        plain = plain_features(self.card, inputs, train, data.labels[: data.train])
+        sample = _computed(inputs, {name: plain[name] for name in plain.keys() - {"words"}}, train)
+        features = learnt_features(plain, sample)
+        return features, _computed(inputs, features, data.columns)
+
+    def _task(self, data: Fitting) -> tuple[Task, np.ndarray, np.ndarray]:
+        """With it come the classes that the train rows have, and the rows of those classes."""
+        profile, everything = self.card.profile, np.arange(len(data.labels))
+        if not self.card.classes:
+            labels = (data.labels.astype(np.float64) - profile.label_mean) / profile.label_deviation
+            return Task(labels, 0, data.seed, usable_cores()), np.empty(0, int), everything
+        present = np.unique(data.labels[: data.train])
+        if len(present) < 2:
+            raise DataError(
+                f"All train records are of the class {self.card.classes[present[0]]}, and training needs two."
+            )
+        kept = everything[np.isin(data.labels, present)]
+        return Task(np.searchsorted(present, data.labels[kept]), len(present), data.seed, usable_cores()), present, kept
+
+    def _for_all_classes(self, scores: Any, present: np.ndarray) -> Any:
+        if not len(present):
+            return scores
+        if len(present) == 2:
+            scores = ops.pad(scores, [[0, 0], [1, 0]])
+        places = np.full(len(self.card.classes), len(present))
+        places[present] = np.arange(len(present))
+        return picked(ops.pad(scores, [[0, 0], [0, 1]], constant_values=_NEVER), places)
+
+
+def _computed(inputs: dict[str, Any], features: Features, columns: Mapping[str, np.ndarray]) -> Features:
+    """The features of some rows. Those of words are kept sparse."""
+    if not features:
+        return {}
+    model, count = keras.Model(inputs, features), len(next(iter(columns.values())))
+    step = max(1, _CELLS_AT_ONCE // sum(one.shape[1] for one in features.values()))
+    pieces: dict[str, list[Any]] = {name: [] for name in features}
+    for start in range(0, count, step):
+        batch = fitted_to(model, {name: values[start : start + step] for name, values in columns.items()})
+        for name, values in model(as_tensors(batch)).items():
+            pieces[name].append(sparse.csr_matrix(np.asarray(values)) if name == "words" else np.asarray(values))
+    return {
+        name: sparse.vstack(some, "csr") if name == "words" else np.concatenate(some) for name, some in pieces.items()
+    }
+
+
+def _fits(
+    member: Member, rows: Features, task: Task, folds: Sequence[Fold], effort: float | None, data: Fitting
+) -> list[Fit]:
+    """A member's fit on each fold. Several folds run side by side, and one alone gets all the cores."""
+
+    def fitted() -> list[np.ndarray]:
+        each = task if len(folds) == 1 else replace(task, threads=1)
+        with (
+            warnings.catch_warnings(action="ignore"),
+            threadpool_limits(1, "blas"),
+            ThreadPoolExecutor(task.threads) as pool,
+        ):
+            fits = list(pool.map(lambda fold: member.fit(rows, each, fold, effort), folds))
+        return [array for fit in fits for array in (fit.held_scores, np.array(fit.effort), *fit.arrays)]
+
+    arrays = data.kept(fitted)
+    size = len(arrays) // len(folds)
+    return [Fit(arrays[at], float(arrays[at + 1]), arrays[at + 2 : at + size]) for at in range(0, len(arrays), size)]
+
+
+def _weights(fits: Mapping[Member, Sequence[Fit]], task: Task, held: np.ndarray) -> dict[Member, float]:
+    """Those under which the held-out scores have the least loss. They need not add up to 1."""
+    scores = {member: np.concatenate([fit.held_scores for fit in some]) for member, some in fits.items()}
+
+    def best_for(members: Iterable[Member]) -> dict[Member, float]:
+        stacked = np.array([scores[member] for member in members], np.float64)
+        even = np.full(len(stacked), 1 / len(stacked))
+
+        def loss(weights: np.ndarray) -> float:
+            blended = task.loss(np.tensordot(weights, stacked, 1), held) / unit
+            return float(blended + _PULL * np.sum((weights - even) ** 2) / len(held))
+
+        unit = max(1e-9, min(task.loss(one, held) for one in stacked)) * 2 if not task.classes else 1
+        found = optimize.minimize(loss, even, bounds=[(0, 2)] * len(even))
+        return dict(zip(members, found.x.tolist(), strict=True))
+
+    weights = best_for(scores)
+    useful = [member for member, weight in weights.items() if weight >= _LEAST_WEIGHT * sum(weights.values())]
+    return weights if len(useful) == len(weights) else best_for(useful)
+
+
+def _described(weights: Mapping[Member, float], folds: Sequence[Fold], are_kept: bool) -> str:
+    total = sum(weights.values()) or 1
+    shares = ", ".join(f"{member.name} {weight / total:.0%}" for member, weight in weights.items())
+    how = (
+        "on held-out records"
+        if len(folds) == 1
+        else f"on {len(folds)} folds"
+        if are_kept
+        else "on the latest train records"
+    )
+    return f"The blend is {shares}, by weights that were learnt {how}."

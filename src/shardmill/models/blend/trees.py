@@ -1,0 +1,61 @@
+"""LightGBM's trees as arrays, and as layers that walk them. All trees take one step at a time, side by side.
+
+node    feature  threshold  to the left  value        The right child follows the left one. A leaf leads to itself.
+  0        3       0.5          1          0          A feature is there twice: with NaN as very small, and as
+  1        0       inf          1         -0.2        very large. So a split sends it the way that LightGBM does.
+  2        0       inf          2          0.4
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from keras import layers, ops
+
+from shardmill.models.networks.columns import looked_up
+
+DEPTH = 8
+_VAST = 3e38
+
+
+def flattened(model: Mapping[str, Any]) -> list[np.ndarray]:
+    """The nodes of a dumped model, and each tree's root. The trees take turns among the scores."""
+    width, nodes, roots = model["max_feature_idx"] + 1, list[tuple[Any, ...]](), []
+    for tree in model["tree_info"]:
+        roots.append(len(nodes))
+        waiting = [tree["tree_structure"]]
+        for node in waiting:
+            if "split_feature" not in node:
+                nodes.append((0, np.inf, len(nodes), node["leaf_value"]))
+                continue
+            goes_left = node["default_left"] if node["missing_type"] == "NaN" else node["threshold"] >= 0
+            feature = node["split_feature"] + (0 if goes_left else width)
+            nodes.append((feature, _rounded_down(node["threshold"]), roots[-1] + len(waiting), 0))
+            waiting += [node["left_child"], node["right_child"]]
+    return [np.array(nodes, np.float32), np.array(roots)]
+
+
+def walked(features: Any, models: Sequence[Sequence[np.ndarray]], width: int) -> Any:
+    """The sum of the scores of all the models' trees."""
+    starts = np.cumsum([0, *(len(nodes) for nodes, _ in models)])
+    nodes = np.concatenate(
+        [nodes + np.array([0, 0, start, 0]) for (nodes, _), start in zip(models, starts, strict=False)]
+    )
+    roots = np.concatenate([roots + start for (_, roots), start in zip(models, starts, strict=False)])
+    missing = ops.isnan(features)
+    both = ops.concatenate([ops.where(missing, -_VAST, features), ops.where(missing, _VAST, features)], axis=1)
+    columns = [layers.Embedding(len(nodes), 1, embeddings_initializer="zeros") for _ in range(3)]
+    at = ops.zeros_like(both[:, :1], dtype="int32") + roots.astype(np.int32)
+    for _ in range(DEPTH):
+        feature, threshold, left = (ops.squeeze(column(at), 2) for column in columns)
+        values = ops.take_along_axis(both, ops.cast(feature, "int32"), axis=1)
+        at = ops.cast(left, "int32") + ops.cast(ops.greater(values, threshold), "int32")
+    for number, column in enumerate(columns):
+        column.set_weights([nodes[:, number, None]])
+    return ops.sum(layers.Reshape((-1, width))(looked_up(nodes[:, 3:], at)), axis=1)
+
+
+def _rounded_down(threshold: float) -> np.float32:
+    """A float32 is at most the result exactly if it is at most the threshold."""
+    rounded = np.float32(min(threshold, _VAST / 2))
+    return np.nextafter(rounded, np.float32(-np.inf)) if float(rounded) > threshold else rounded
