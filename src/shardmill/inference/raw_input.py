@@ -16,7 +16,7 @@ from shardmill.config.load import validated
 from shardmill.config.resolve import cache_dir
 from shardmill.errors import ColumnError, DataError
 from shardmill.inference.items import Items, Needs, missing_column
-from shardmill.inference.spelling import as_learnt, reading_for_input
+from shardmill.inference.spelling import as_learnt
 from shardmill.modalities.raw_image import without_alpha
 from shardmill.modalities.registry import modality_of
 from shardmill.records.decode import decode_bodies
@@ -124,7 +124,7 @@ class RawInput:
         listing = listed(readable, validated(values))
         looking = Surveyor(
             config=validated(values),
-            earlier_reading=reading_for_input(card),
+            earlier_reading=card.reading_for_input(),
             known_statistics={} if "decimal" in given else self._needs.version.statistics,
             needs_labels=False,
         )

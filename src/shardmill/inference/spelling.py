@@ -5,21 +5,8 @@ import pyarrow.compute as pc
 
 from shardmill.models.card import Card
 from shardmill.records.arrays import whole
-from shardmill.schema.reading import Reading
 from shardmill.sources.columns.arrow_types import TEXT, is_text
 from shardmill.sources.read.tables.header import trimmed
-
-
-def reading_for_input(card: Card) -> Reading:
-    """The model's reading, in which no category that it has learnt is a null. Typed data may have had N/A as one."""
-    learnt = {one.name: set(one.vocabulary) for one in card.profile.inputs if one.role == "category"}
-    columns = tuple(
-        one.model_copy(
-            update={"nulls": tuple(word for word in one.nulls if word not in learnt.get(one.feature.name, ()))}
-        )
-        for one in card.reading.columns
-    )
-    return card.reading.model_copy(update={"columns": columns})
 
 
 def as_learnt(table: pa.Table, card: Card) -> pa.Table:

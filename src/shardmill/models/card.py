@@ -28,6 +28,17 @@ class Card(Document):
     features: str | None = None
     """The key of its trunk's stored features, if that was frozen all along. It can then be scored by its head alone."""
 
+    def reading_for_input(self) -> Reading:
+        """Its reading, in which no category that it has learnt is a null. Typed data may have had N/A as one."""
+        learnt = {one.name: set(one.vocabulary) for one in self.profile.inputs if one.role == "category"}
+        columns = tuple(
+            one.model_copy(
+                update={"nulls": tuple(word for word in one.nulls if word not in learnt.get(one.feature.name, ()))}
+            )
+            for one in self.reading.columns
+        )
+        return self.reading.model_copy(update={"columns": columns})
+
     def classes_as_in(self, manifest: Manifest) -> tuple[str, ...]:
         """The model's classes, under the names that a version has for them.
 

@@ -42,14 +42,17 @@ def folds_for(
         edges = np.quantile(times, 1 - _LATER_SHARE * np.arange(_LATER_BLOCKS, -1, -1) / _LATER_BLOCKS, method="lower")
         found = [Fold(rows[times <= start], rows[(times > start) & (times <= stop)]) for start, stop in pairwise(edges)]
     else:
-        found = [Fold(rows[folds != at], rows[folds == at]) for at in range(FOLDS)]
+        found = _each_held_in_turn(folds)
     found = [_with_every_stratum(fold, strata) for fold in found if len(fold.learnt) >= len(rows) / 3]
     found = [fold for fold in found if len(fold.held)][-1 if is_large else 0 :]
     if sum(len(fold.held) for fold in found) < len(rows) / 20:  # One group, or one time, has nearly all rows.
-        anyhow = dealt(len(rows), strata, None, 0)
-        found = [_with_every_stratum(Fold(rows[anyhow != at], rows[anyhow == at]), strata) for at in range(FOLDS)]
+        found = [_with_every_stratum(fold, strata) for fold in _each_held_in_turn(dealt(len(rows), strata, None, 0))]
         return found[-1 if is_large else 0 :], True
     return found, times is None
+
+
+def _each_held_in_turn(folds: np.ndarray) -> list[Fold]:
+    return [Fold(np.flatnonzero(folds != at), np.flatnonzero(folds == at)) for at in range(FOLDS)]
 
 
 def _with_every_stratum(fold: Fold, strata: np.ndarray) -> Fold:

@@ -38,13 +38,13 @@ class Cells:
 
     def __init__(self, card: Card, inputs: Mapping[str, Any]) -> None:
         self._inputs, self._alike = inputs, defaultdict[_Spelling, list[str]](list)
-        columns = {column.feature.name: column for column in card.reading.columns}
+        columns = {column.feature.name: column for column in card.reading_for_input().columns}
         learnt = {one.name: one.vocabulary for one in card.profile.inputs if one.role == "category"}
         for feature in card.layout.body:
             if feature.name in inputs and not feature.repeated and feature.type != "bytes":
                 column, known = columns.get(feature.name), learnt.get(feature.name, ())
                 style = column.style if column and column.style in numbers.STYLES else "point"
-                nulls = tuple(word for word in (column.nulls if column else ()) if word not in known)
+                nulls = column.nulls if column else ()
                 is_trimmed = all(value == value.strip() for value in known)
                 self._alike[_Spelling(feature.type, style, nulls, is_trimmed)].append(feature.name)
 
