@@ -32,6 +32,11 @@ def unused_settings(manifest: Manifest, settings: TrainSettings, recipe: Recipe)
         reasons |= dict.fromkeys(("exclude", "include"), f"it is for tables, and {holds}")
     elif not recipe.spec.uses_profile:
         reasons |= dict.fromkeys(("exclude", "include"), f"{recipe.model} is given every column, and picks its own")
+    if not recipe.spec.fits_in_one_call:
+        of_blends = {"leaves", "leaf_records", "column_share", "penalty"} & settings.model_dump(
+            exclude_defaults=True
+        ).keys()
+        reasons |= dict.fromkeys(sorted(of_blends), f"it is for a blend, and {recipe.model} is trained by epochs")
     if settings.hosts == 1:
         reasons["address"] = "train.hosts is 1"
     if not manifest.count("validation"):

@@ -338,9 +338,15 @@ class TrainSettings(Section):
         lt=1,
     )
     unfreeze: int = setting(0, "A backbone's last blocks, or a ResNet's convolutions, to train once the head is.", ge=0)
-    exclude: list[str] = setting([], "Columns that a table's model must not see.")
+    leaves: int | None = setting(None, "Of each tree in a blend. If unset, it grows with the table.", ge=2, le=256)
+    leaf_records: int | None = setting(None, "The fewest records in a leaf of a blend's trees.", ge=1)
+    column_share: float | None = setting(None, "The share of the columns that each tree of a blend sees.", gt=0, le=1)
+    penalty: float = setting(1, "A factor on the penalties that keep a blend's weights small.", gt=0)
+    exclude: list[str] = setting([], "Columns that the model must not see.")
     include: list[str] = setting(
-        [], "Columns that a table's model sees even if they look like ids, or give the label away."
+        [],
+        "Columns and files to read beside a photo, recording or text. "
+        "Of a table, columns to read even if they look like ids, or give the label away.",
     )
     backend: Literal["tensorflow", "jax"] = setting(
         "tensorflow", "What Keras trains, scores and predicts on. jax is an extra, for images and recordings."
@@ -379,6 +385,7 @@ class PredictSettings(Section):
     output: Location | None = setting(None, "A file or s3://bucket/key. {time} and {run} in it are filled in.")
     format: Literal["csv", "json", "parquet"] | None = setting(None, "What the output ends in, else csv, if unset.")
     probabilities: bool = setting(False, "Add a column for each class.")
+    explain: bool = setting(False, "Add the columns that weighed most in each answer.")
     threshold: float | None = setting(
         None, "The probability from which a box (0.3), a tag (0.5) or the rarer of two classes is given.", ge=0, le=1
     )

@@ -13,6 +13,7 @@ from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
 from shardmill.targets.base import MetricChoice
+from shardmill.targets.predictions import Predictions
 from shardmill.targets.registry import trainable_target_of
 from shardmill.training.checkpoints import TrainingState
 from shardmill.training.claims import Claim
@@ -24,6 +25,7 @@ class TrainingJob:
     """One run to train: its version, claim and settings. `warm_start` is the run whose weights to start from.
 
     With several `hosts`, those are known once all are there. `chosen` has the settings that the run will remember.
+    A `trial` reads and writes nothing in the run's folder.
     """
 
     dataset: DatasetStore
@@ -35,6 +37,7 @@ class TrainingJob:
     warm_start: str | None
     chosen: dict[str, Any]
     hosts: Hosts = ALONE
+    trial: bool = False
 
     @property
     def run(self) -> str:
@@ -78,6 +81,19 @@ class TrainedModel:
     new_leaks: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class TriedModel:
+    """What a model that was not kept said about records that it had not seen. The test split is never among them.
+
+    Only a model that is fitted on folds has `cross_validated` predictions, which are of train records.
+    """
+
+    recipe: Recipe
+    validation: Predictions | None
+    cross_validated: Predictions | None
+    embedded: int
+
+
 def check_device(settings: TrainSettings) -> str:
     """The name of the devices that would train, or an error if those that are asked for are not there."""
     from shardmill.training.backends.base import backend_of
@@ -90,6 +106,13 @@ def fit(job: TrainingJob) -> TrainedModel:
     from shardmill.training.trainer import train_model
 
     return train_model(job)
+
+
+def try_out(job: TrainingJob) -> TriedModel:
+    """Train a `trial`, and score it."""
+    from shardmill.training.trainer import try_model
+
+    return try_model(job)
 
 
 def export(job: TrainingJob) -> list[str]:

@@ -53,8 +53,8 @@ def fit_in_one_call(
         train=train,
         groups=None if groups is None else groups[wanted],
         times=columns[time][:train] if time else None,
-        seed=job.settings.seed,
-        kept=_Steps(job, checkpoint).kept,
+        settings=job.settings,
+        kept=(lambda step: step()) if job.trial else _Steps(job, checkpoint).kept,
     )
     del pieces
     fitted: Fitted = pkgutil.resolve_name(job.recipe.spec.network)(card).fit(data)

@@ -18,7 +18,7 @@ class Opening:
 
     def __init__(self, job: TrainingJob, devices: Devices, notes: Notes) -> None:
         self.job, self.settings, self.devices, self.notes = job, job.settings, devices, notes
-        self.checkpoint = load_checkpoint(job.folder)
+        self.checkpoint = None if job.trial else load_checkpoint(job.folder)
         self._choose_recipe()
         self._note_settings()
         self.earlier = self._warm_start()

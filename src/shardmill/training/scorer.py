@@ -63,7 +63,7 @@ class Scorer:
         if isinstance(target, SpatialTask):
             records = read_records(feed.reader.folder, manifest, feed.request.split)
             batches = on_photos(target, self._card, (batch.outputs for batch in batches), records)
-        return _gathered(batches, self._card, manifest, calibration)
+        return gathered(batches, self._card, manifest, calibration)
 
 
 class HeadScorer:
@@ -79,10 +79,11 @@ class HeadScorer:
 
     def predictions(self, calibration: Calibration | None = None) -> Predictions:
         """What the head says about each record, or would say with a calibration."""
-        return _gathered(self.batches(), self._card, self._manifest, calibration)
+        return gathered(self.batches(), self._card, self._manifest, calibration)
 
 
-def _gathered(batches: Iterator[Batch], card: Card, manifest: Manifest, calibration: Calibration | None) -> Predictions:
+def gathered(batches: Iterator[Batch], card: Card, manifest: Manifest, calibration: Calibration | None) -> Predictions:
+    """A model's outputs, as predictions of a version's labels."""
     target = trainable_target_of(manifest)
     target.decision = card.decision
     if calibration:

@@ -1,8 +1,9 @@
 """One run, from its start or its checkpoint to a trained model."""
 
+import contextlib
 import functools
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import attrs
@@ -33,22 +34,35 @@ from shardmill.training.criterion import Criterion
 from shardmill.training.feeding import Feeding, partitions_for
 from shardmill.training.head import HeadFeeding, fit_head, standardise
 from shardmill.training.held_out import held_out
-from shardmill.training.jobs import TrainedModel, TrainingJob
+from shardmill.training.jobs import TrainedModel, TrainingJob, TriedModel
 from shardmill.training.loop import Loop
 from shardmill.training.new_card import new_card
 from shardmill.training.notes import Notes
 from shardmill.training.one_call import fit_in_one_call
 from shardmill.training.opening import Opening
-from shardmill.training.scorer import HeadScorer, Scorer, feed_for
+from shardmill.training.scorer import HeadScorer, Scorer, feed_for, gathered
 from shardmill.training.waiting import explain_wait
 
 
 def train_model(job: TrainingJob) -> TrainedModel:
     """Train from the start or from a checkpoint, and save the model."""
-    backend = backend_of(job.config.train, job.hosts)
-    training = _Training(job, backend)
-    try:
+    training = _Training(job, backend_of(job.config.train, job.hosts))
+    with _lack_of_memory_explained(training):
         return training.run()
+
+
+def try_model(job: TrainingJob) -> TriedModel:
+    """Train a model that is not kept, and score it."""
+    training = _Training(job, backend_of(job.config.train))
+    with _lack_of_memory_explained(training):
+        return training.try_out()
+
+
+@contextlib.contextmanager
+def _lack_of_memory_explained(training: "_Training") -> Iterator[None]:
+    backend = training.backend
+    try:
+        yield
     except Exception as error:
         if not any(isinstance(one, MemoryError) or backend.is_out_of_memory(one) for one in (error, error.__cause__)):
             raise
@@ -73,6 +87,7 @@ class _Training:
         self.card, self.new_leaks = new_card(self.job, self.opening.earlier, self.notes)
         self.calibration = first_calibration(self.job)
         self.features: FeatureStore | None = None
+        self.cross_validated: Batch | None = None
 
     @property
     def _device_batch(self) -> int:
@@ -95,6 +110,16 @@ class _Training:
             new_leaks=self.new_leaks,
         )
 
+    def try_out(self) -> TriedModel:
+        model, _ = self._fitted_in_one_call() if self.job.recipe.spec.fits_in_one_call else self._trained()
+        usable, crossed = self._held_out(), self.cross_validated
+        return TriedModel(
+            recipe=self.job.recipe,
+            validation=None if usable is None else self._scorer(model).predictions(self.calibration).among(usable),
+            cross_validated=gathered(iter([crossed]), self.card, self.job.manifest, None) if crossed else None,
+            embedded=self.features.embedded if self.features else 0,
+        )
+
     def _trained(self) -> tuple[keras.Model, TrainingState]:
         job, policy = self.job, dtype_policy(self.job, self.devices, self.notes)
         with self.backend.scope():
@@ -113,7 +138,9 @@ class _Training:
             trained_since=self.opening.trained_since, batch_size=recipe.batch_size, model=recipe.model
         )
         checkpoint = self.opening.checkpoint or Checkpoint(state, [], [], [])
-        model, note = fit_in_one_call(self.job, self.card, self._feed, usable, checkpoint, self.notes)
+        model, note, self.cross_validated = fit_in_one_call(
+            self.job, self.card, self._feed, usable, checkpoint, self.notes
+        )
         self.notes.add(note)
         if self.target.rates_each_class:
             self._calibrate(self._validator(model).batches() if usable is not None else (), usable)
@@ -231,6 +258,11 @@ class _Training:
         """Validation runs on one device."""
         return Scorer(model, self.card, self._feed(Request("validation", self._device_batch)), self.backend)
 
+    def _scorer(self, model: keras.Model) -> Scorer | HeadScorer:
+        if self.features and self.card.features:
+            return HeadScorer(head_of(model), self.card, self.features, "validation", self.backend)
+        return self._validator(model)
+
     def _calibrate(self, batches: Iterable[Batch], usable: np.ndarray | None) -> None:
         if usable is None:
             self.notes.add("The probabilities are not calibrated, for lack of validation records.")
@@ -264,9 +296,9 @@ class _Training:
             common=common,
             metric=job.metric.name,
             best_by=job.best_by,
-            save=functools.partial(save_checkpoint, job.claim),
+            save=(lambda checkpoint: None) if job.trial else functools.partial(save_checkpoint, job.claim),
             checkpoint_seconds=self.settings.checkpoint_seconds,
-            after_epoch=lambda state: saving.save_tensorboard(job.claim, state.history),
+            after_epoch=lambda state: None if job.trial else saving.save_tensorboard(job.claim, state.history),
             state=TrainingState(
                 warm_start=self.opening.earlier.run if self.opening.earlier else None,
                 trained_since=self.opening.trained_since,
@@ -279,11 +311,7 @@ class _Training:
             ),
         )
         if (usable := self._held_out()) is not None:
-            scorer = (
-                HeadScorer(head_of(model), self.card, features, "validation", self.backend)
-                if features and self.card.features
-                else self._validator(model)
-            )
+            scorer = self._scorer(model)
             loop.validate = lambda: scorer.predictions(self.calibration).among(usable)
             if isinstance(criterion, OwnCriterion) and criterion.metrics:
                 raw = self._validator(criterion.raw)

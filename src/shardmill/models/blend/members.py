@@ -18,6 +18,7 @@ from shardmill.models.blend import trees
 from shardmill.models.blend.features import Features
 from shardmill.models.blend.folds import Fold
 from shardmill.models.networks.columns import looked_up, side_by_side
+from shardmill.schema.settings import TrainSettings
 
 _MOST_ROWS = 150_000  # For the members other than trees, which gain little from more.
 
@@ -28,7 +29,7 @@ class Task:
 
     labels: np.ndarray
     classes: int
-    seed: int
+    settings: TrainSettings
     threads: int
 
     @property
@@ -95,20 +96,20 @@ class Trees(Member):
     def fit(self, rows: Features, task: Task, fold: Fold, effort: float | None) -> Fit:
         import lightgbm
 
-        count = len(fold.learnt)
+        count, given = len(fold.learnt), task.settings
         settings = {
             "objective": "multiclass" if task.classes > 2 else "binary" if task.classes else "l2",
             "num_class": task.width,
             "learning_rate": (0.06 if count < 50_000 else 0.1) * (1.5 if task.width > 4 else 1),
-            "num_leaves": int(np.clip(count**0.5 / 4, 6, 96)) * (2 if self._random else 1),
+            "num_leaves": given.leaves or int(np.clip(count**0.5 / 4, 6, 96)) * (2 if self._random else 1),
             "max_depth": trees.DEPTH,
-            "min_data_in_leaf": int(np.clip(count / 200, 4, 20)),
-            "feature_fraction": 0.8 if self._random else 0.5,
+            "min_data_in_leaf": given.leaf_records or int(np.clip(count / 200, 4, 20)),
+            "feature_fraction": given.column_share or (0.8 if self._random else 0.5),
             "bagging_fraction": 0.8,
             "bagging_freq": 1,
-            "lambda_l2": 3,
+            "lambda_l2": 3 * given.penalty,
             "extra_trees": self._random,
-            "seed": task.seed + int(fold.held[:1].sum()),
+            "seed": given.seed + int(fold.held[:1].sum()),
             "deterministic": True,
             "force_col_wise": True,
             "num_threads": task.threads,
@@ -144,7 +145,7 @@ class Linear(Member):
         inputs, held = self._sparse(rows, learnt), self._sparse(rows, fold.held)
         model = LogisticRegression(max_iter=150, tol=3e-4, warm_start=True) if task.classes else Ridge(solver="lsqr")
         best: tuple[float, Fit] | None = None
-        for penalty in self._PENALTIES if effort is None else [effort]:
+        for penalty in np.multiply(self._PENALTIES, task.settings.penalty) if effort is None else [effort]:
             model.set_params(**{"C": 4 / penalty} if task.classes else {"alpha": penalty})
             model.fit(inputs, task.labels[learnt])
             weights, offsets = np.atleast_2d(model.coef_).T.copy(), np.atleast_1d(model.intercept_).copy()
@@ -188,10 +189,10 @@ class Network(Member):
         inputs, held = self._matrix(rows, learnt), self._matrix(rows, fold.held)
         batch = int(np.clip(len(learnt) // 30, 16, 512))
         kind = MLPClassifier if task.classes else MLPRegressor
-        random = np.random.RandomState(task.seed + int(fold.held[:1].sum()))
+        random = np.random.RandomState(task.settings.seed + int(fold.held[:1].sum()))
         model = kind(
             hidden_layer_sizes=(96, 48),
-            alpha=batch / len(learnt),
+            alpha=task.settings.penalty * batch / len(learnt),
             batch_size=batch,
             learning_rate_init=2e-3,
             random_state=random,
@@ -233,7 +234,7 @@ def _some_of(rows: np.ndarray, task: Task) -> np.ndarray:
     if len(rows) <= _MOST_ROWS:
         return rows
     firsts = np.unique(task.labels[rows], return_index=True)[1] if task.classes else np.empty(0, int)
-    return np.union1d(np.random.default_rng(task.seed).choice(rows, _MOST_ROWS, replace=False), rows[firsts])
+    return np.union1d(np.random.default_rng(task.settings.seed).choice(rows, _MOST_ROWS, replace=False), rows[firsts])
 
 
 def _forward(inputs: np.ndarray, arrays: Sequence[np.ndarray]) -> np.ndarray:

@@ -23,6 +23,7 @@ from shardmill.models.inputs import as_tensors, fitted_to
 from shardmill.models.networks.base import Fitted, Fitting, OneCall
 from shardmill.models.networks.columns import inputs_of, looked_up, picked
 from shardmill.models.profile import require_inputs
+from shardmill.targets.base import Batch
 
 _FEWEST_ROWS = 20
 _CELLS_AT_ONCE = 4_000_000
@@ -42,7 +43,7 @@ class Blend(OneCall):
         task, present, kept = self._task(data)
         rows = {name: values[kept] for name, values in rows.items()}
         strata = task.labels[: data.train] if task.classes else np.zeros(data.train, int)
-        numbers = dealt(data.train, strata, data.groups, data.seed)
+        numbers = dealt(data.train, strata, data.groups, data.settings.seed)
         if many := many_valued(rows["ids"]) if "ids" in rows else []:
             table, rows["encoded"] = encode(rows["ids"][:, many], task, numbers)
             features["encoded"] = layers.Flatten()(looked_up(table, picked(features["ids"], many)))
@@ -55,7 +56,9 @@ class Blend(OneCall):
         for at, member in enumerate(members):
             advance("Train", at, len(members), member.name)
             fits[member] = _fits(member, rows, task, folds, None, data)
-        weights = _weights(fits, task, np.concatenate([fold.held for fold in folds]))
+        held = np.concatenate([fold.held for fold in folds])
+        held_scores = {member: np.concatenate([fit.held_scores for fit in some]) for member, some in fits.items()}
+        weights = _weights(held_scores, task, held)
         for member in () if are_kept else weights:
             effort = float(np.median([fit.effort for fit in fits[member]]))
             fits[member] = _fits(member, rows, task, [Fold(np.arange(data.train), np.empty(0, int))], effort, data)
@@ -64,7 +67,10 @@ class Blend(OneCall):
         parts = [member.scores(features, fits[member], task.width) * weight for member, weight in weights.items()]
         scores = self._for_all_classes(layers.Add()(parts) if len(parts) > 1 else parts[0], present)
         model = keras.Model(inputs, self.objective.last_layer(scores), name="blend")
-        return Fitted(model, _described(weights, folds, are_kept))
+        blended = np.sum([held_scores[member] * weight for member, weight in weights.items()], 0, np.float32)
+        outputs = np.asarray(self.objective.last_layer(self._for_all_classes(blended, present)))
+        crossed = Batch(data.labels[kept][held], outputs) if len(folds) > 1 else None
+        return Fitted(model, _described(weights, folds, are_kept), crossed)
 
     def _features(self, inputs: dict[str, Any], data: Fitting) -> tuple[Features, Features]:
         """The layers' outputs, and their values for all the rows."""
@@ -79,14 +85,18 @@ class Blend(OneCall):
         profile, everything = self.card.profile, np.arange(len(data.labels))
         if not self.card.classes:
             labels = (data.labels.astype(np.float64) - profile.label_mean) / profile.label_deviation
-            return Task(labels, 0, data.seed, usable_cores()), np.empty(0, int), everything
+            return Task(labels, 0, data.settings, usable_cores()), np.empty(0, int), everything
         present = np.unique(data.labels[: data.train])
         if len(present) < 2:
             raise DataError(
                 f"All train records are of the class {self.card.classes[present[0]]}, and training needs two."
             )
         kept = everything[np.isin(data.labels, present)]
-        return Task(np.searchsorted(present, data.labels[kept]), len(present), data.seed, usable_cores()), present, kept
+        return (
+            Task(np.searchsorted(present, data.labels[kept]), len(present), data.settings, usable_cores()),
+            present,
+            kept,
+        )
 
     def _for_all_classes(self, scores: Any, present: np.ndarray) -> Any:
         if not len(present):
@@ -134,9 +144,8 @@ def _fits(
     return [Fit(arrays[at], float(arrays[at + 1]), arrays[at + 2 : at + size]) for at in range(0, len(arrays), size)]
 
 
-def _weights(fits: Mapping[Member, Sequence[Fit]], task: Task, held: np.ndarray) -> dict[Member, float]:
+def _weights(scores: Mapping[Member, np.ndarray], task: Task, held: np.ndarray) -> dict[Member, float]:
     """Those under which the held-out scores have the least loss. They need not add up to 1."""
-    scores = {member: np.concatenate([fit.held_scores for fit in some]) for member, some in fits.items()}
 
     def best_for(members: Iterable[Member]) -> dict[Member, float]:
         stacked = np.array([scores[member] for member in members], np.float64)

@@ -12,6 +12,8 @@ from keras import layers
 from shardmill.models.card import Card
 from shardmill.models.objectives.base import objective_of
 from shardmill.models.spec import ModelSpec
+from shardmill.schema.settings import TrainSettings
+from shardmill.targets.base import Batch
 
 
 class Compiled(NamedTuple):
@@ -33,15 +35,16 @@ class Fitting(NamedTuple):
     train: int
     groups: np.ndarray | None
     times: np.ndarray | None
-    seed: int
+    settings: TrainSettings
     kept: Callable[[Callable[[], list[np.ndarray]]], list[np.ndarray]]
 
 
 class Fitted(NamedTuple):
-    """A finished model, and what to tell the user of it."""
+    """A finished model, and what to tell the user of it, and what its folds said of the rows that they held out."""
 
     model: keras.Model
     note: str
+    cross_validated: Batch | None = None
 
 
 class OneCall(ABC):
