@@ -35,7 +35,8 @@ class Run(Document):
     through a frozen backbone for them. `chosen` has the user's train and retrain settings by dotted key, and is read
     through `DatasetStore.chosen_for`. Of two classes, the `positive_class` is answered from the `threshold` on.
     `new_leaks` are the columns that came to give the label away, and that nobody has accepted. `too_few` names the
-    splits whose records, or groups, are too few for a score to tell anything.
+    splits whose records, or groups, are too few for a score to tell anything. `revision` is the commit of its backbone,
+    or the checksum of a folder's weights.
     """
 
     run: str
@@ -43,6 +44,7 @@ class Run(Document):
     version: int
     finished: str
     model: str
+    revision: str | None = None
     seed: int
     device: str
     epochs: int

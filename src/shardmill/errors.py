@@ -70,6 +70,10 @@ class TrainingError(ShardmillError):
     code = "training"
 
 
+class NoBackboneError(TrainingError):
+    """A pretrained backbone's files cannot be had."""
+
+
 class ExportError(ShardmillError):
     """A model cannot be made into a SavedModel. The model itself is sound."""
 

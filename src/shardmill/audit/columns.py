@@ -23,8 +23,8 @@ _FEWEST_NUMBERS = 4  # With fewer, the rows of a large table lie that near to ea
 _FARTHEST = 1e3
 
 
-def column_vectors(table: pa.Table, columns: Sequence[Input]) -> Vectors:
-    """The vectors of some records, from those of their columns that a profile reads."""
+def column_vectors(table: pa.Table, columns: Sequence[Input], embedded: np.ndarray | None = None) -> Vectors:
+    """The vectors of some records, from the columns that a profile reads, and from an encoder's features."""
     by_role = {role: [one.name for one in columns if one.role == role] for role in ("number", "category", "words")}
     numbers = [_scaled(whole(table[name])) for name in by_role["number"]]
     blocks = [*numbers, *(_coded(whole(table[name])) for name in by_role["category"])]
@@ -40,8 +40,10 @@ def column_vectors(table: pa.Table, columns: Sequence[Input]) -> Vectors:
     )
     terms = TfidfTransformer(sublinear_tf=True).fit_transform(hashing.transform(texts))
     shared = terms[:, np.flatnonzero(np.bincount(terms.indices) > 1)]  # A term that occurs once can teach nothing.
-    inputs = sparse.hstack([shared * 6, dense.clip(-5, 5), np.ones((len(table), 1))], "csr", np.float32)
+    parts = [shared * 6, dense.clip(-5, 5), np.ones((len(table), 1)), *([] if embedded is None else [embedded])]
+    inputs = sparse.hstack(parts, "csr", np.float32)
     origin = f"the words of {', '.join(by_role['words'])}" + (", and the other columns" if blocks else "")
+    origin += "" if embedded is None else ", with a pretrained encoder's features"
     return Vectors(inputs, origin, lambda: _text_space(texts, terms))
 
 

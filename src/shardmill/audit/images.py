@@ -37,6 +37,11 @@ def photo_vectors(records: VersionRecords, rows: np.ndarray, key: str) -> Vector
     return Vectors(_standardised(features), "a pretrained backbone's features", space)
 
 
+def standardised_features(records: VersionRecords, rows: np.ndarray, key: str) -> np.ndarray:
+    """Any backbone's stored features, as a linear model learns from them."""
+    return _standardised(_gathered(kept_features(records, key, rows), len(rows)))
+
+
 def pixel_vectors(records: VersionRecords, rows: np.ndarray) -> Vectors:
     """Each image at 16 by 16 pixels."""
     mode = "L" if records.manifest.statistics["depth"].maximum == 1 else "RGB"

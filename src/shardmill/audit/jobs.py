@@ -42,10 +42,10 @@ class Report:
 
 
 def embed(job: AuditJob) -> tuple[str, int]:
-    """Compute the features that the store lacks. Returns their key, and how many photos that took."""
-    from shardmill.audit.backbone import embed_photos
+    """Compute the features that the store lacks. Returns their key, and how many records that took."""
+    from shardmill.audit.backbone import embed_records
 
-    return embed_photos(job)
+    return embed_records(job)
 
 
 def examine(job: AuditJob) -> Report:

@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.audit.columns import column_vectors
-from shardmill.audit.images import photo_vectors, pixel_vectors
+from shardmill.audit.images import photo_vectors, pixel_vectors, standardised_features
 from shardmill.audit.records import VersionRecords, sampled
 from shardmill.audit.vectors import Vectors
 from shardmill.modalities.registry import modality_of
 from shardmill.models.image_defaults import holds_photos
+from shardmill.models.named import inputs_for
 from shardmill.models.profile import learn_profile, train_sample
 from shardmill.schema.settings import TrainSettings
 
@@ -55,7 +56,7 @@ def _of_columns(wanted: Wanted) -> Vectors | str:
         return f"the audit cannot look into the files in {', '.join(unseen)}"
     table = pa.concat_tables(records.bodies(wanted.rows))
     if wanted.compared:  # Among a few rows, a counter does not show as one.
-        sample = train_sample(records.folder, manifest)
+        sample = train_sample(records.folder, manifest, inputs_for(manifest, wanted.settings).columns)
     else:
         sample = table.take(sampled(np.arange(len(table)), _MOST_PROFILED))
         if "label" not in sample.column_names:
@@ -63,7 +64,11 @@ def _of_columns(wanted: Wanted) -> Vectors | str:
     profile = learn_profile(sample, manifest, wanted.settings)
     dates = {feature.name for feature in manifest.layout.body if feature.type == "timestamp" and wanted.compared}
     columns = [column for column in profile.inputs if column.name not in dates]
-    return column_vectors(table, columns) if columns else "there is no column that a model would read"
+    if not columns:
+        return "there is no column that a model would read"
+    has_texts = any(column.role == "words" for column in columns)
+    embedded = standardised_features(records, wanted.rows, wanted.features) if wanted.features and has_texts else None
+    return column_vectors(table, columns, embedded)
 
 
 _BY_SUBJECT: dict[str, Callable[[Wanted], Vectors | str]] = {

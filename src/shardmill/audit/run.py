@@ -71,11 +71,15 @@ def review_run(finished: FinishedRun) -> Review:
 
 
 def _with_features(job: AuditJob) -> tuple[AuditJob, int]:
-    """Where the model in use has left features for every photo, no backbone is even loaded."""
+    """Where the model in use has left features for every record, no backbone is even loaded.
+
+    Photos cannot be audited without features. Texts can, and get them only if the model in use has an encoder.
+    """
     dataset, manifest, settings = job.dataset, job.manifest, job.config.train
-    if modality_of(manifest.layout).image_shape(manifest) is None or not (holds_photos(manifest) or job.backbone):
+    modality, run = modality_of(manifest.layout), job.run_to_share_with()
+    are_photos = modality.pictured and (holds_photos(manifest) or job.backbone)
+    if not (are_photos or (run and modality.profiled(manifest.layout))):
         return job, 0
-    run = job.run_to_share_with()
     if run and run.features and is_complete(dataset.folder, manifest, run.features):
         return attrs.evolve(job, features=run.features), 0
     key, embedded = in_training_process(jobs.embed, job, backend=settings.backend)

@@ -14,14 +14,14 @@ from shardmill.storage.runs import Run
 from shardmill.storage.store import now
 from shardmill.training.checkpoints import clear_checkpoints
 from shardmill.training.jobs import TrainedModel, TrainingJob
-from shardmill.training.scorer import predictor_of_run
+from shardmill.training.scorer import grouped_predictions, scorers_of_run
 
 
 def finish_run(trained: TrainedModel) -> RunReport:
     """Score the model as it was saved, and write the report and run.json."""
     job = trained.job
-    predict = predictor_of_run(job.dataset, job.run, job.manifest, job.config, trained.device_batch)
-    scores = score_run(trained, predict)
+    scorer_of = scorers_of_run(job.dataset, job.run, job.manifest, job.config, trained.device_batch)
+    scores = score_run(trained, lambda split: grouped_predictions(scorer_of(split), job.dataset, job.manifest, split))
     for notice in scores.warnings:
         log.warning("%s", notice.message)
     run = _record(trained, scores)
@@ -43,6 +43,7 @@ def _record(trained: TrainedModel, scores: RunScores) -> Run:
         version=job.manifest.version,
         finished=now(),
         model=job.recipe.model,
+        revision=job.recipe.revision,
         seed=job.config.train.seed,
         device=trained.device,
         epochs=len(state.history),

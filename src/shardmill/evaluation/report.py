@@ -95,7 +95,7 @@ def _facts(run: Run, manifest: Manifest) -> Section:
     )
     rows = [
         ("dataset", f"{manifest.reference}, from {manifest.source}"),
-        ("model", run.model),
+        ("model", f"{run.model}, at revision {run.revision}" if run.revision else run.model),
         *([("epochs", f"{run.epochs}, of which epoch {run.best_epoch} is kept{chosen_by}")] if run.epochs else []),
         *([("threshold", f"{run.positive_class} is answered from {run.threshold:g} on")] if run.threshold else []),
         ("device", run.device),

@@ -1,29 +1,41 @@
 """A split's features with their labels, as the batches that a head trains and is scored on."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill.features.chunks import CHUNK_RECORDS, Place, places_in
 from shardmill.features.store import FeatureStore
+from shardmill.feed.columns import Columns
 from shardmill.feed.order import Order, Piece
+from shardmill.modalities.table import MISSING_SUFFIX
+from shardmill.models.inputs import FEATURES
 from shardmill.records.index import read_index
 from shardmill.records.shards import reporting_damage
+from shardmill.records.tables import tables_of
 from shardmill.storage.manifest import Shard
 from shardmill.targets.registry import target_of
 
-Labelled = tuple[np.ndarray, np.ndarray]
+Labelled = tuple[Any, np.ndarray]
 _KEPT_BYTES = 64 << 20
 _KEPT_INDEXES = 64
 
 
 class FeatureBatches:
-    """Batches of (features, labels). The first 64 MB of features stay in memory, and the rest are read each epoch."""
+    """Batches of (features, labels). The first 64 MB of features stay in memory, and the rest are read each epoch.
 
-    def __init__(self, store: FeatureStore, split: str) -> None:
-        self._store, self._split = store, split
+    With `columns`, the inputs are a dict of those and of `FEATURES`. Columns are read once, and stay in memory.
+    """
+
+    def __init__(self, store: FeatureStore, split: str, columns: Collection[str] = ()) -> None:
+        wanted = {*columns, *(name.removesuffix(MISSING_SUFFIX) for name in columns)}
+        features = [feature for feature in store.manifest.layout.body if feature.name in wanted]
+        self._reader = Columns(features, store.manifest) if columns else None
+        self._columns = functools.cache(self._read_columns)
+        self.manifest, self._store, self._split = store.manifest, store, split
         self._shards, self._target = store.manifest.splits[split], target_of(store.manifest)
         self._kept: dict[Place, np.ndarray] = {}
         self._most_kept = _KEPT_BYTES // (4 * store.embedder.width * CHUNK_RECORDS)
@@ -37,7 +49,7 @@ class FeatureBatches:
         """The split once, in its stored order, a chunk at a time."""
         self._store.compute([self._split])
         for place in places_in(self._shards):
-            yield self._features(place), self._labels(place.shard, place.rows)
+            yield self._part(place, slice(None))
 
     def shuffled(
         self, size: int, seed: int, epochs: int, start_step: int = 0, window: int | None = None
@@ -53,18 +65,28 @@ class FeatureBatches:
         for epoch in range(first_epoch, epochs):
             left_over: list[Labelled] = []
             for found in order.windows(epoch, first_step * size if epoch == first_epoch else 0):
-                features, labels = _joined([self._piece(piece) for piece in found.pieces])
-                rows = found.permutation()
-                features, labels = _joined([*left_over, (features[rows], labels[rows])])
-                whole = len(labels) - len(labels) % size
-                yield from ((features[at : at + size], labels[at : at + size]) for at in range(0, whole, size))
-                left_over = [(features[whole:], labels[whole:])] if whole < len(labels) else []
+                mixed = _rows(_joined([self._piece(piece) for piece in found.pieces]), found.permutation())
+                mixed = _joined([*left_over, mixed])
+                whole = len(mixed[1]) - len(mixed[1]) % size
+                yield from (_rows(mixed, slice(at, at + size)) for at in range(0, whole, size))
+                left_over = [_rows(mixed, slice(whole, None))] if whole < len(mixed[1]) else []
             yield from left_over
 
     def _piece(self, piece: Piece) -> Labelled:
-        place = Place(self._shards[piece.shard], piece.block)
-        rows = slice(piece.start, piece.stop)
-        return self._features(place)[rows], self._labels(place.shard, place.rows[rows])
+        return self._part(Place(self._shards[piece.shard], piece.block), slice(piece.start, piece.stop))
+
+    def _part(self, place: Place, within: slice) -> Labelled:
+        features, rows = self._features(place)[within], place.rows[within]
+        if self._reader is None:
+            return features, self._labels(place.shard, rows)
+        columns = {name: values[rows.start : rows.stop] for name, values in self._columns(place.shard).items()}
+        return {FEATURES: features} | columns, self._labels(place.shard, rows)
+
+    def _read_columns(self, shard: Shard) -> dict[str, np.ndarray]:
+        assert self._reader
+        tables = tables_of(self._store.folder, shard, self._store.manifest.layout)
+        parts = [self._reader.arrays(table) for table in tables]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def _features(self, place: Place) -> np.ndarray:
         if (features := self._kept.get(place)) is None:
@@ -85,5 +107,13 @@ class FeatureBatches:
 
 
 def _joined(parts: list[Labelled]) -> Labelled:
-    features, labels = zip(*parts, strict=True)
-    return np.concatenate(features), np.concatenate(labels)
+    inputs, labels = zip(*parts, strict=True)
+    if isinstance(inputs[0], dict):
+        return {name: np.concatenate([one[name] for one in inputs]) for name in inputs[0]}, np.concatenate(labels)
+    return np.concatenate(inputs), np.concatenate(labels)
+
+
+def _rows(batch: Labelled, rows: slice | np.ndarray) -> Labelled:
+    inputs, labels = batch
+    some = {name: values[rows] for name, values in inputs.items()} if isinstance(inputs, dict) else inputs[rows]
+    return some, labels[rows]

@@ -1,6 +1,7 @@
 """The interface between the store of features and the network that computes them."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,9 +20,9 @@ class Embedder(ABC):
     batch_size: int
 
     @abstractmethod
-    def inputs(self, records: pa.Table, layout: Layout) -> np.ndarray:
+    def inputs(self, records: pa.Table, layout: Layout) -> Any:
         """What the network reads, for a batch of records. It is called on a thread, one batch ahead."""
 
     @abstractmethod
-    def features(self, inputs: np.ndarray) -> np.ndarray:
+    def features(self, inputs: Any) -> np.ndarray:
         """float32 `[records, width]`."""

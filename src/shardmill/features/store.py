@@ -72,7 +72,7 @@ class FeatureStore:
         batches = [new[start : start + size] for start in range(0, len(new), size)]
         layout = self.manifest.layout.in_split(split)
 
-        def inputs(rows: np.ndarray) -> np.ndarray:
+        def inputs(rows: np.ndarray) -> object:
             return self.embedder.inputs(records_at(self.folder, place.shard, layout, index.take(rows)), layout)
 
         with ThreadPoolExecutor(1) as reader:

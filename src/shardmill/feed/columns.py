@@ -29,8 +29,7 @@ class TableBatcher(Batcher):
         return Columns(modality_of(manifest.layout).inputs(manifest.layout), manifest)
 
     def raw_batches(self, table: pa.Table, inputs: Sequence[Feature], shape: None, scaling: Scaling) -> Iterator[Any]:
-        arrays = {feature.name: _raw_array(whole(table[feature.name]), feature) for feature in inputs}
-        return batches_of(arrays, _RAW_BATCH)
+        return batches_of(raw_columns(table, inputs), _RAW_BATCH)
 
 
 class SingleColumnBatcher(Batcher):
@@ -73,6 +72,11 @@ class Columns(Tensors):
             else:
                 arrays[name] = _filled(column.flatten(), feature).reshape(len(column), *self.specs[name].shape)
         return arrays
+
+
+def raw_columns(table: pa.Table, features: Sequence[Feature]) -> Arrays:
+    """The columns of records that are in no version."""
+    return {feature.name: _raw_array(whole(table[feature.name]), feature) for feature in features}
 
 
 def features_named(names: Sequence[str], manifest: Manifest, given: Collection[str]) -> list[Feature]:

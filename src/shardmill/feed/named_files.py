@@ -48,10 +48,19 @@ def with_named_files(tensors: Tensors, folder: Folder, manifest: Manifest, reque
     for name in request.columns:
         sample = partial(_sample, folder, shards, manifest.layout, name)
         if (kind := manifest.reading.files.get(name)) == "audio":
-            files[name] = _Recordings(name, manifest, sample(_sound_shape))
+            files[name] = _Recordings(name, manifest, request, sample(_sound_shape))
         elif kind in ("image", "mask"):
             files[name] = _Pictures(name, manifest, request, sample(_picture_shape))
     return _WithFiles(tensors, files, manifest) if files else tensors
+
+
+def decoded_files(files: pa.ChunkedArray, name: str, manifest: Manifest, request: Request) -> np.ndarray:
+    """The files of records that are in no version, as a feed with the model's shapes would give them."""
+    kind = _Recordings if manifest.reading.files[name] == "audio" else _Pictures
+    arrays, jobs = kind(name, manifest, request, ()).begin(files)
+    for job in jobs:
+        job()
+    return np.asarray(arrays[name])
 
 
 @lru_cache(maxsize=32)
@@ -102,7 +111,7 @@ class _Pictures:
             self._size = sample[0][:2]
             for shape in sample:
                 self._check_size(shape[:2])
-        depth = max((shape[2] for shape in sample), default=3)
+        depth = request.depth or max((shape[2] for shape in sample), default=3)
         self._shape = self._size if self._is_mask else (*self._size, depth)
         self.spec = Spec("uint8", self._shape)
 
@@ -142,20 +151,23 @@ def _needs_size(cause: str) -> ConfigError:
 
 
 class _Recordings:
-    """A feature of recordings. Beside a main recording they have its rate, and at least its length."""
+    """A feature of recordings. Beside a main recording they have its rate, and at least its length.
 
-    spec = Spec("float32", (None,))
+    A model's shape holds for all of them.
+    """
 
-    def __init__(self, name: str, manifest: Manifest, sample: tuple[tuple[int, ...], ...]) -> None:
+    def __init__(self, name: str, manifest: Manifest, request: Request, sample: tuple[tuple[int, ...], ...]) -> None:
         rates = Counter(rate for rate, _ in sample)
         own = AudioShape(max(rates, key=rates.__getitem__, default=1), 1)
         self._name, self._least = name, modality_of(manifest.layout).audio_shape(manifest) or own
+        self._shape = request.audio_shape
+        self.spec = Spec("float32", (self._shape.samples if self._shape else None,))
 
     def begin(self, files: pa.ChunkedArray) -> Work:
         """A batch of them, with silence after each one's end, and where there is no file."""
         wavs, (rate, least) = files.to_pylist(), self._least
         lengths = [math.ceil(samples * rate / own) for own, samples in map(_sound_shape, filter(None, wavs))]
-        shape = AudioShape(rate, max([least, *lengths]))
+        shape = self._shape or AudioShape(rate, max([least, *lengths]))
         batch = np.zeros((len(wavs), shape.samples), np.float32)
 
         def fill(rows: slice) -> None:

@@ -22,7 +22,7 @@ _FEW = 32
 
 @dataclass(frozen=True)
 class Items:
-    """Some items. `table` has the model's `inputs`, under the model's names for them.
+    """Some items. `table` has the model's files and its `columns`, under the model's names for them.
 
     `id_name` is what their ids are called, if they have any. Only stored ones may have `labels`.
     """
@@ -31,14 +31,14 @@ class Items:
     ids: list[str | None]
     id_name: str | None
     table: pa.Table
-    inputs: tuple[Feature, ...]
+    columns: tuple[Feature, ...]
     layout: Layout
     labels: list[str | float | None] | None = None
 
 
 @dataclass(frozen=True)
 class Needs:
-    """What is taken from an input: the `features` that a table's model reads, and the `id_column` that a user names.
+    """What is taken from an input: the `features` that a model reads, and the `id_column` that a user names.
 
     `version` is the one that the model was trained on. A model of texts finds them in a table's `text_column`.
     """
@@ -77,14 +77,17 @@ class Needs:
             ids = _as_text(table, read[id_name])
         elif are_files:
             id_name, ids = FILE_ID, [posixpath.splitext(posixpath.basename(source))[0] for source in sources]
-        if self.text_column:
-            texts = modality_of(self.card.layout).inputs(self.card.layout)
-            table = pa.table({texts[0].name: table[read[self.text_column].name].fill_null("")})
-            return Items(sources, ids, id_name, table, texts, self.card.layout)
-        if not (columns := self.columns):
-            return Items(sources, ids, id_name, table, modality_of(layout).inputs(layout), layout)
-        inputs, arrays = [], {}
-        for name, wanted in columns.items():
+        card, modality = self.card, modality_of(self.card.layout)
+        # Files, and all that a source without columns gives, have their names already.
+        as_named = [one for one in layout.body if one.name in card.reading.files or not card.reading.columns]
+        arrays = {one.name: table[one.name] for one in (layout.body if modality.single else as_named)}
+        inputs = [one for one in as_named if one.name in self.features and one.name not in card.inputs.files]
+        if modality.free_text:
+            inputs = [card.layout.body[0], *(one for one in inputs if one.name in card.beside)]
+            arrays[inputs[0].name] = table[
+                (read[self.text_column] if self.text_column else layout.body[0]).name
+            ].fill_null("")
+        for name, wanted in self.columns.items():
             try:
                 found = read[find_column(name, list(read), "predict", where)]
             except ColumnError as error:

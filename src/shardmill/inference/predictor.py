@@ -13,16 +13,16 @@ import numpy as np
 from shardmill.errors import ConfigError, DataError, MissingError
 from shardmill.evaluation.guess import NO_BETTER_THAN_GUESS
 from shardmill.execution.progress import advance
-from shardmill.feed.tensors import batcher_of
+from shardmill.feed.columns import raw_columns
 from shardmill.inference.answers import Answers, Columns, Prediction
 from shardmill.inference.items import Items, Needs, in_fuller_batches
 from shardmill.inference.raw_input import RawInput, names_of
 from shardmill.inference.stored_input import split_named, stored_items
 from shardmill.inference.unseen import UnseenValues
 from shardmill.modalities.audio import cut_recordings
-from shardmill.modalities.registry import modality_of
 from shardmill.modalities.table import MISSING_SUFFIX
-from shardmill.models.inputs import fitted_to, named_inputs
+from shardmill.models.batches import raw_batches
+from shardmill.models.inputs import FEATURES, by_length, fitted_to, named_inputs
 from shardmill.models.leaks import is_of_read_column
 from shardmill.schema.decision import Decision
 from shardmill.schema.notice import Notice
@@ -62,22 +62,26 @@ class LoadedRun:
 
     @cached_property
     def features(self) -> frozenset[str]:
-        """Those that a table's model reads."""
-        names = () if self.card.features else named_inputs(self.network) or ()
-        return frozenset(name.removesuffix(MISSING_SUFFIX) for name in names)
+        """The columns and further files that it reads."""
+        card = self.card
+        if card.inputs.is_single:
+            return frozenset()
+        names = [*(named_inputs(self.saved.head if card.features else self.network) or ()), *card.beside]
+        return frozenset(name.removesuffix(MISSING_SUFFIX) for name in [*names, *card.trunk_inputs])
 
     @cached_property
     def _forward(self) -> Callable[[Any], Any]:
-        return self.backend.forward(self.network)
+        return by_length(self.backend.forward(self.network), self.card.texts)
+
+    def batches(self, items: Items) -> Iterator[dict[str, Any]]:
+        """The items as the model's inputs."""
+        names = {*self.card.inputs.files, *(feature.name for feature in items.columns)}
+        layout = items.layout.model_copy(update={"body": items.columns})
+        return raw_batches(self.card, self.version, items.table, layout, names)
 
     def outputs(self, items: Items) -> Iterator[Any]:
         """What the network gives for each batch of the items."""
-        card = self.card
-        # A model of raw images may be given photos, which are then decoded as photos are.
-        same_subject = modality_of(items.layout).subject == modality_of(card.layout).subject
-        batcher = batcher_of(items.layout if same_subject else card.layout)
-        for batch in batcher.raw_batches(items.table, items.inputs, card.image_shape or card.audio_shape, card.scaling):
-            yield self._forward(fitted_to(self.network, batch))
+        return (self._forward(fitted_to(self.network, batch)) for batch in self.batches(items))
 
 
 class Predictor:
@@ -128,9 +132,15 @@ class Predictor:
         found = stored_items(loaded.dataset, manifest, split, self._needs)
         if not self._card.features:
             return self.of_items(found)
-        features = features_of_model(loaded.saved, loaded.dataset, manifest, loaded.backend).stream(split)
-        outputs = chain.from_iterable(map(loaded.backend.forward(loaded.saved.head), features))
-        return self.of_items(found, lambda items: islice(outputs, len(items.sources)))
+        store = features_of_model(loaded.saved, loaded.dataset, manifest, loaded.backend)
+        head, features = loaded.saved.head, chain.from_iterable(store.stream(split))
+        forward = by_length(loaded.backend.forward(head), self._card.texts)
+
+        def outputs(items: Items) -> Any:
+            columns = raw_columns(items.table, items.columns) if named_inputs(head) else {}
+            return forward(fitted_to(head, {FEATURES: np.array(list(islice(features, len(items.sources)))), **columns}))
+
+        return self.of_items(found, outputs)
 
     def of_items(
         self, found: Iterable[Items | Problem], outputs: Callable[[Items], Iterable[Any]] | None = None
@@ -177,7 +187,7 @@ class Predictor:
         self._id_name = self._id_name or items.id_name
         self._labelled = items.labels is not None
         self._unseen.add(items.table)
-        if self._card.audio_shape:
+        if self._card.audio_shape and "duration_ms" in items.table.column_names:
             self._longest_ms = max(self._longest_ms, *items.table["duration_ms"].to_pylist())
 
     def _outputs(self, items: Items) -> Iterator[Any]:

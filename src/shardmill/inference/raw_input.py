@@ -128,11 +128,16 @@ class RawInput:
             known_statistics={} if "decimal" in given else self._needs.version.statistics,
             needs_labels=False,
         )
-        format = modality.format_to_predict(card.format, input_format(listing, looking))
-        source["types"] = {name: _BY_HAND[f.type] for name, f in self._needs.columns.items() if f.type in _BY_HAND}
+        format: str | None = modality.format_to_predict(card.format, input_format(listing, looking))
+        source["types"] = types = {
+            name: _BY_HAND[f.type] for name, f in self._needs.columns.items() if f.type in _BY_HAND
+        }
+        if card.beside:  # Tables and sidecars beside the files count too.
+            format = None
         if modality.free_text and (column := self._text_column(listing, looking)):
             format, self._needs = "table", replace(self._needs, text_column=column)
-            source |= {"types": {column: "string"}, "nulls": []}
+            types[column] = "string"
+            source |= {} if card.beside else {"nulls": []}
         try:
             survey = survey_input(listing, replace(looking, config=validated(values)), format)
         except ColumnError as error:
@@ -145,7 +150,8 @@ class RawInput:
         if not all(self._needs.is_table(file.path) for file in listing.files):
             return None
         columns = survey_input(listing, looking, "table").reading.columns
-        texts = [one.name for one in columns if one.feature.type == "string" and not is_named_as_id(one.name)]
+        others = [one for one in columns if one.name not in self._needs.columns]
+        texts = [one.name for one in others if one.feature.type == "string" and not is_named_as_id(one.name)]
         named = [one.name for one in columns if one.name.casefold() == self._card.layout.body[0].name.casefold()]
         if len(found := named or texts) != 1:
             raise DataError(

@@ -24,7 +24,6 @@ class Recordings(Modality):
     conversion_sections = ("audio",)
     samples = 16
     pictured = True
-    numeric = True
     scoring_batch = 32
     features_title = "Features and durations"
     slow_decoding_remedy = "Ingest with audio.sample_rate set, so that no recording is resampled on the way."

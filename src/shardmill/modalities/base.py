@@ -60,8 +60,8 @@ class Modality:
     """Whether `show` gives pictures, and not rows."""
     free_text: ClassVar[bool] = False
     """Whether its input is always read as words, and never as a category or an id."""
-    numeric: ClassVar[bool] = False
-    """Whether a batch is one dense array, which can be prefetched to a GPU and computed on in half precision."""
+    single: ClassVar[bool] = True
+    """Whether a record has one main input. A model then reads the columns beside it only if it is asked to."""
     scoring_batch: ClassVar[int] = 256
     features_title: ClassVar[str] = "Features"
     slow_decoding_remedy: ClassVar[str] = "Raise train.batch_size."

@@ -31,7 +31,6 @@ class Pictures(Modality, ABC):
     subject = "images"
     samples = 16
     pictured = True
-    numeric = True
     scoring_batch = 32
     features_title = "Features and image sizes"
     slow_decoding_remedy = "Ingest with image.size set to the size that the model sees."

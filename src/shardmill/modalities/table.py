@@ -12,6 +12,7 @@ class Tables(Modality):
 
     subject = "tables"
     batcher = "shardmill.feed.columns:TableBatcher"
+    single = False
 
     def inputs(self, layout: Layout) -> tuple[Feature, ...]:
         return layout.body

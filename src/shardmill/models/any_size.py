@@ -16,7 +16,12 @@ def for_default_batches(model: keras.Model, card: Card, manifest: Manifest) -> k
     Boxes and masks get none: their answers would lie on another canvas than the batch's labels.
     """
     shape = card.image_shape
-    if shape is None or card.scaling == "pad" or shape == modality_of(manifest.layout).image_shape(manifest):
+    if (
+        shape is None
+        or card.beside
+        or card.scaling == "pad"
+        or shape == modality_of(manifest.layout).image_shape(manifest)
+    ):
         return model
     rounding = 0.5 if "int" in model.inputs[0].dtype else 0.0  # The model's own cast cuts the fraction off.
     steps = [

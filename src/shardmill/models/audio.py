@@ -6,7 +6,7 @@ from shardmill.storage.manifest import Manifest
 
 
 class AudioModel(ModelSpec):
-    """The default for recordings. A dataset with few steps in an epoch gets more epochs."""
+    """For recordings, where no encoder is used. A dataset with few steps in an epoch gets more epochs."""
 
     name = "audio"
     reads = "recordings"

@@ -1,7 +1,9 @@
 """The model's card: what is needed to use it on raw input. It is stored inside the `.keras` file."""
 
 from shardmill.modalities.base import AudioShape, ImageShape, Scaling
+from shardmill.models.named import NamedInputs, inputs_in
 from shardmill.models.profile import Profile
+from shardmill.models.published import at_revision
 from shardmill.schema.conversion import ConversionSettings
 from shardmill.schema.decision import Decision
 from shardmill.schema.features import Layout
@@ -9,6 +11,7 @@ from shardmill.schema.reading import Reading
 from shardmill.storage.manifest import Document, Manifest
 
 CARD_NAME = "shardmill.json"
+MOST_ENCODED = 3
 
 
 class Card(Document):
@@ -25,8 +28,32 @@ class Card(Document):
     audio_shape: AudioShape | None = None
     scaling: Scaling = "cover"
     decision: Decision = Decision()
+    beside: tuple[str, ...] = ()
+    """The columns and files that it reads beside the records' usual input."""
+    revision: str | None = None
+    """That of its backbone."""
     features: str | None = None
     """The key of its trunk's stored features, if that was frozen all along. It can then be scored by its head alone."""
+
+    @property
+    def inputs(self) -> NamedInputs:
+        """What it is given."""
+        return inputs_in(self.layout, self.reading, self.beside)
+
+    @property
+    def backbone(self) -> str:
+        """Where its pretrained weights come from."""
+        return at_revision(self.model, self.revision)
+
+    @property
+    def texts(self) -> list[str]:
+        """The columns that it reads as words."""
+        return [column.name for column in self.profile.inputs if column.role == "words"]
+
+    @property
+    def trunk_inputs(self) -> list[str]:
+        """The inputs that go through a trunk or a backbone: the files, or else the first texts."""
+        return list(self.inputs.files) or self.texts[:MOST_ENCODED]
 
     def reading_for_input(self) -> Reading:
         """Its reading, in which no category that it has learnt is a null. Typed data may have had N/A as one."""

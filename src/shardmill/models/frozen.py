@@ -1,14 +1,20 @@
 """A pretrained backbone whose features are computed once, and a new head that learns from those."""
 
+import math
 import os
 
+from shardmill.modalities.base import AudioShape
+from shardmill.modalities.registry import modality_of
 from shardmill.models.image_defaults import holds_photos, usual_side
+from shardmill.models.named import NamedInputs
 from shardmill.models.published import published_config
 from shardmill.models.spec import Default, ModelSpec, Phase, Schedule
+from shardmill.models.table import BlendModel
 from shardmill.schema.settings import TrainSettings
 from shardmill.storage.manifest import Manifest
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
+_WHISPER_RATE, _WHISPER_STEP, _WHISPER_SECONDS = 16_000, 320, (1, 2, 3, 4, 6, 10, 15, 20, 30)
 _HEAD_EPOCHS, _EPOCHS_THROUGH_THE_BACKBONE = 10, 4
 _AUGMENTED_RATE = 1 / 10
 _PATCHES_ON_CPU, _SIDE_ON_GPU = 9, 224  # 9 by 9 patches are about the arithmetic of ResNet-18 at 224 pixels.
@@ -33,13 +39,20 @@ class FrozenBackbone(ModelSpec):
         """By its Hugging Face id, or its folder."""
         return "/" in model or os.path.isdir(model)
 
+    def can_read(self, inputs: NamedInputs) -> bool:
+        """Until its family is known, a backbone may be of any subject."""
+        return inputs.subject in ("images", "recordings", "texts", "tables")
+
     def default_for(self, manifest: Manifest) -> Default | None:
-        return Default(DEFAULT_BACKBONE, "photos") if holds_photos(manifest) else None
+        has_images = modality_of(manifest.layout).pictured or "image" in manifest.reading.files.values()
+        return Default(DEFAULT_BACKBONE, "photos") if has_images and holds_photos(manifest) else None
 
     def of_family(self, model: str, on_gpu: bool) -> "FrozenBackbone":
         config = published_config(model)
         if "model_type" not in config:
-            return self
+            return _OfImages()
+        if config["model_type"] in _ENCODERS:
+            return _ENCODERS[config["model_type"]]()
         if config["model_type"] != "dinov2":
             return _Transformer(config.get("image_size", _SIDE_ON_GPU))
         return _Transformer(_SIDE_ON_GPU if on_gpu else _PATCHES_ON_CPU * config.get("patch_size", 14))
@@ -69,7 +82,12 @@ class FrozenBackbone(ModelSpec):
         return (Phase(range(schedule.epochs), schedule.learning_rate * share, settings.unfreeze),)
 
 
-class _Transformer(FrozenBackbone):
+class _OfImages(FrozenBackbone):
+    def can_read(self, inputs: NamedInputs) -> bool:
+        return inputs.subject == "images"
+
+
+class _Transformer(_OfImages):
     """DINOv2 or ViT, which sees photos at `side` pixels whatever their own size."""
 
     network = "shardmill.models.networks.vit:PretrainedTransformer"
@@ -82,6 +100,66 @@ class _Transformer(FrozenBackbone):
 
     def image_size(self, manifest: Manifest) -> int:
         return self._side
+
+
+class _SentenceEncoder(FrozenBackbone):
+    """A BERT, which reads documents and a table's columns of text."""
+
+    network = "shardmill.models.networks.encoder:SentenceEncoder"
+    _learning_rate = 3e-3
+    _fine_tuning_rate = 1 / 100
+
+    def can_read(self, inputs: NamedInputs) -> bool:
+        return not inputs.files
+
+
+class _SoundEncoder(FrozenBackbone):
+    """Whisper's."""
+
+    network = "shardmill.models.networks.encoder:SoundEncoder"
+    _learning_rate = 2e-3
+    _fine_tuning_rate = 1 / 100
+
+    def can_read(self, inputs: NamedInputs) -> bool:
+        return inputs.subject == "recordings"
+
+    def audio_shape(self, usual: AudioShape) -> AudioShape:
+        """One of a few lengths, so that a slightly longer recording does not have all features computed again."""
+        seconds = next((length for length in _WHISPER_SECONDS if length >= usual.seconds), usual.seconds)
+        return AudioShape(_WHISPER_RATE, math.ceil(seconds * _WHISPER_RATE / _WHISPER_STEP) * _WHISPER_STEP)
+
+
+_ENCODERS: dict[str, type[FrozenBackbone]] = {"bert": _SentenceEncoder, "whisper": _SoundEncoder}
+
+
+class BackboneBlend(BlendModel):
+    """A blend on a backbone's stored features and on columns. A text is a column too, which gives its n-grams."""
+
+    name = FrozenBackbone.name
+    stores_features = True
+    channels = 3
+    backbone: FrozenBackbone
+
+    def __init__(self, backbone: FrozenBackbone) -> None:
+        self.backbone = backbone
+
+    def is_named(self, model: str) -> bool:
+        return self.backbone.is_named(model)
+
+    def can_read(self, inputs: NamedInputs) -> bool:
+        return bool(inputs.columns or len(inputs.files) > 1) and self.backbone.can_read(inputs)
+
+    def default_for(self, manifest: Manifest) -> None:
+        return None
+
+    def of_family(self, model: str, on_gpu: bool) -> "BackboneBlend":
+        return BackboneBlend(self.backbone.of_family(model, on_gpu))
+
+    def image_size(self, manifest: Manifest) -> int:
+        return self.backbone.image_size(manifest)
+
+    def audio_shape(self, usual: AudioShape) -> AudioShape:
+        return self.backbone.audio_shape(usual)
 
 
 def _goes_through(settings: TrainSettings) -> bool:

@@ -1,13 +1,16 @@
 """The defaults that the models for images share."""
 
-from shardmill.modalities.pictures import stored_shape
+from shardmill.modalities.pictures import DEFAULT_SIDE, stored_shape
+from shardmill.modalities.registry import modality_of
 from shardmill.storage.manifest import Manifest
 
 _SMALL_SIDE = 64
 
 
 def usual_side(manifest: Manifest) -> float:
-    """The mean height or the mean width of a version's images, whichever is less."""
+    """The mean height or the mean width of a version's images, whichever is less. Further files count as photos."""
+    if not modality_of(manifest.layout).pictured:
+        return DEFAULT_SIDE
     return min(manifest.statistics[name].mean or 0 for name in ("height", "width"))
 
 
@@ -18,7 +21,7 @@ def holds_photos(manifest: Manifest) -> bool:
 
 def small_size(manifest: Manifest) -> int | None:
     """The side to scale to for a model that learns from scratch. None if the images can stay as they are."""
-    if stored_shape(manifest) and not holds_photos(manifest):
+    if not holds_photos(manifest) and stored_shape(manifest):
         return None
     return min(_SMALL_SIDE, round(usual_side(manifest)))
 

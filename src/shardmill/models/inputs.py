@@ -1,5 +1,6 @@
 """Give a model the columns that it takes, in the types that it takes them in."""
 
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -7,6 +8,10 @@ import numpy as np
 
 from shardmill.errors import DataError
 from shardmill.modalities.table import MISSING_SUFFIX
+
+FEATURES = "/features"
+"""What a head that reads columns too calls its trunk's features."""
+_CHARACTERS_AT_ONCE, _TEXTS_AT_ONCE = 16_000, 512
 
 
 def named_inputs(model: keras.Model) -> dict[str, Any] | None:
@@ -28,9 +33,38 @@ def as_tensors(batch: Any) -> Any:
 def fitted_to(model: keras.Model, batch: Any) -> Any:
     """A NumPy batch as the model takes it. It may be of another version, in which other columns have nulls."""
     wanted = named_inputs(model)
-    if wanted is None or not isinstance(batch, dict):
+    if not isinstance(batch, dict):
         return batch
+    if wanted is None:
+        return next(iter(batch.values())) if len(batch) == 1 else batch
     return {name: _column(name, spec.dtype, batch, wanted) for name, spec in wanted.items()}
+
+
+def of_like_lengths(batch: Any, texts: Sequence[str]) -> Iterator[tuple[np.ndarray, Any]]:
+    """A batch in parts, each with its rows. All `texts` of a part are padded to its longest, which takes time."""
+    columns = (
+        [batch[name] for name in texts if name in batch]
+        if isinstance(batch, dict)
+        else [batch] * (batch.dtype == object)
+    )
+    lengths = np.zeros(len(keras.tree.flatten(batch)[0]), int)
+    for column in columns:
+        lengths += np.fromiter(map(len, column), int, len(column))
+    waiting = np.argsort(-lengths, kind="stable")
+    while len(waiting):
+        count = np.clip(_CHARACTERS_AT_ONCE // max(lengths[waiting[0]], 1), 1, _TEXTS_AT_ONCE)
+        rows, waiting = waiting[:count], waiting[count:]
+        yield rows, {name: values[rows] for name, values in batch.items()} if isinstance(batch, dict) else batch[rows]
+
+
+def by_length(forward: Callable[[Any], Any], texts: Sequence[str]) -> Callable[[Any], Any]:
+    """The same function of a batch, computed on texts of like lengths."""
+
+    def in_parts(batch: Any) -> np.ndarray:
+        rows, outputs = zip(*((rows, forward(part)) for rows, part in of_like_lengths(batch, texts)), strict=True)
+        return np.asarray(np.concatenate(outputs)[np.argsort(np.concatenate(rows))])
+
+    return in_parts if texts else forward
 
 
 def _column(name: str, dtype: str, batch: dict[str, np.ndarray], wanted: dict[str, Any]) -> np.ndarray:

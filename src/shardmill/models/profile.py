@@ -1,6 +1,7 @@
 """Learn from the train split alone what a model needs built in: scales, vocabularies, and which columns are ids."""
 
 import re
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -9,13 +10,13 @@ import pyarrow.compute as pc
 from pydantic import Field
 
 from shardmill.errors import DataError
-from shardmill.modalities.registry import modality_of
 from shardmill.modalities.table import MISSING_SUFFIX
+from shardmill.models.named import choosable, columns_named, inputs_for
 from shardmill.records.arrays import whole
 from shardmill.records.encode import INTEGERS
 from shardmill.records.tables import tables_of
 from shardmill.schema.features import Feature
-from shardmill.schema.names import find_column, is_named_as_id
+from shardmill.schema.names import is_named_as_id
 from shardmill.schema.settings import TrainSettings
 from shardmill.schema.stored import Stored
 from shardmill.storage.folder import Folder
@@ -28,6 +29,7 @@ LABEL_LEAK = "label_leak"
 _SAMPLE_RECORDS, _SAMPLE_BYTES = 200_000, 64 << 20
 _MOST_CATEGORIES, _MOST_WORDS = 1000, 20_000
 _COUNTER_NAME = re.compile(r"(?i)index|row|unnamed|column_0|number|\bno\b|nr|key|code")
+_BETWEEN_WORDS = r" |[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{3}"  # These scripts have no spaces.
 _PUNCTUATION = r"[!-/:-@\[-`{-~]"  # What TextVectorization strips.
 
 
@@ -58,12 +60,12 @@ class Profile(Stored):
     label_deviation: float = 1
 
 
-def train_sample(folder: Folder, manifest: Manifest) -> pa.Table | None:
-    """The labels and the profiled columns of some train records, or None if a model needs neither.
+def train_sample(folder: Folder, manifest: Manifest, features: Sequence[Feature]) -> pa.Table | None:
+    """The labels and these features of some train records, or None if a model needs neither.
 
     They are the start of every shard. Shards are shuffled, so that is a fair sample.
     """
-    columns = ["label", *(feature.name for feature in modality_of(manifest.layout).profiled(manifest.layout))]
+    columns = ["label", *(feature.name for feature in features)]
     if len(columns) == 1 and not trainable_target_of(manifest).scales_labels:
         return None
     shards = manifest.splits["train"]
@@ -84,15 +86,16 @@ def learn_profile(
     """The profile of a version, from its `train_sample`. A model that knows the `calendar` gets the time's parts."""
     if table is None:
         return Profile()
-    modality = modality_of(manifest.layout)
+    named = inputs_for(manifest, settings)
     barred, included = chosen_columns(manifest, settings)
     keys = {name.strip().casefold() for name in (manifest.settings.source.id, manifest.settings.split.group) if name}
 
     inputs, left_out = [], {}
-    for feature in modality.profiled(manifest.layout):
+    for feature in named.columns:
         column, name = whole(table[feature.name]), feature.name
-        found = _words(name, column) if modality.free_text else _input(feature, column, manifest)
-        wanted = modality.free_text or name in included
+        is_text = name in named.texts or (len(named.columns) == 1 and not named.files and _is_free(feature, column))
+        found = _words(name, column) if is_text else _input(feature, column, manifest)
+        wanted = is_text or name in included
         if calendar and barred.get(name) == "split.time" and feature.type == "timestamp" and isinstance(found, Input):
             inputs.append(found.model_copy(update={"only_calendar": True}))
         elif name in barred:
@@ -111,17 +114,12 @@ def learn_profile(
 
 def chosen_columns(manifest: Manifest, settings: TrainSettings) -> tuple[dict[str, str], set[str]]:
     """The columns that the settings keep from a model, each with its setting, and those that they insist on."""
-    modality = modality_of(manifest.layout)
-    names = [feature.name for feature in modality.profiled(manifest.layout)]
-    if modality.free_text or not names:
-        return {}, set()
-    included = {find_column(name, names, "train.include", manifest.reference) for name in settings.include}
+    names = choosable(manifest)
+    included = columns_named(settings.include, names, "train.include", manifest)
     # Later records lie beyond every time that was trained on, so what a model learns from that column misleads it.
     time = time_feature(manifest)
     barred = {time: "split.time"} if time and time not in included else {}
-    barred |= {
-        find_column(name, names, "train.exclude", manifest.reference): "train.exclude" for name in settings.exclude
-    }
+    barred |= dict.fromkeys(sorted(columns_named(settings.exclude, names, "train.exclude", manifest)), "train.exclude")
     return barred, included
 
 
@@ -139,6 +137,12 @@ def require_inputs(profile: Profile) -> None:
     if not profile.inputs:
         reasons = ", ".join(f"{name} ({reason})" for name, reason in profile.left_out.items())
         raise DataError(f"No column is left to learn from: {reasons}. Name some in train.include, or use --model.")
+
+
+def _is_free(feature: Feature, column: pa.Array) -> bool:
+    """Whether a table's only column holds texts, however short: names or queries, of which most occur once."""
+    is_plain = feature.type == "string" and not feature.repeated and not is_named_as_id(feature.name)
+    return is_plain and len(column.unique()) > max(20, len(column) / 2)
 
 
 def _is_id(feature: Feature, column: pa.Array, found: Input | str) -> bool:
@@ -171,7 +175,7 @@ def _input(feature: Feature, column: pa.Array, manifest: Manifest) -> Input | st
         return "one value"
     if feature.type == "string":
         distinct = column.drop_null().unique()
-        wordy = (pc.mean(pc.count_substring(distinct, " ")).as_py() or 0) >= 2
+        wordy = (pc.mean(pc.count_substring_regex(distinct, _BETWEEN_WORDS)).as_py() or 0) >= 2
         if wordy and len(distinct) > max(20, (len(column) - column.null_count) / 4):
             return _words(name, column)
         return Input(name=name, role="category", vocabulary=_commonest(column.fill_null(""), _MOST_CATEGORIES))
@@ -203,11 +207,13 @@ def words_in(column: pa.Array) -> tuple[pa.Array, pa.Array]:
     return words.filter(filled), texts.filter(filled)
 
 
-def _words(name: str, column: pa.Array) -> Input | str:
-    """The commonest words and pairs of words."""
+def commonest_terms(column: pa.Array, most: int) -> tuple[str, ...]:
+    """The words and pairs of words of some texts."""
     words, texts = words_in(column)
-    if not len(words):
-        return "no words"
     pairs = pc.binary_join_element_wise(words[:-1], words[1:], pa.scalar(" ", words.type))
-    terms = pa.concat_arrays([words, pairs.filter(pc.equal(texts[:-1], texts[1:]))])
-    return Input(name=name, role="words", vocabulary=_commonest(terms, _MOST_WORDS))
+    return _commonest(pa.concat_arrays([words, pairs.filter(pc.equal(texts[:-1], texts[1:]))]), most)
+
+
+def _words(name: str, column: pa.Array) -> Input | str:
+    terms = commonest_terms(column, _MOST_WORDS)
+    return Input(name=name, role="words", vocabulary=terms) if terms else "no words"

@@ -6,9 +6,11 @@ from typing import Any
 
 from shardmill.errors import ConfigError, DataError
 from shardmill.modalities.base import AudioShape, ImageShape
+from shardmill.modalities.pictures import DEFAULT_SIDE
 from shardmill.modalities.registry import modality_of
 from shardmill.models.canvas import canvas_for
-from shardmill.models.registry import default_model, spec_for
+from shardmill.models.named import NamedInputs, inputs_for
+from shardmill.models.registry import default_model, not_readable, spec_for
 from shardmill.models.spec import ModelSpec, Phase, Schedule
 from shardmill.schema.settings import TrainSettings
 from shardmill.storage.manifest import Manifest
@@ -16,6 +18,7 @@ from shardmill.targets.registry import trainable_target_of
 from shardmill.targets.spatial_task import SpatialTask
 
 _MOST_AUDIO_SECONDS = 30
+_FURTHER_AUDIO = AudioShape(16_000, 160_000)  # No statistics tell the rate and the length of further recordings.
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Recipe:
 
     model: str
     spec: ModelSpec
+    inputs: NamedInputs
     schedule: Schedule
     phases: tuple[Phase, ...]
     batch_size: int
@@ -33,6 +37,7 @@ class Recipe:
     augment: tuple[str, ...]
     note: str
     head_schedule: Schedule | None = None
+    revision: str | None = None
 
     @property
     def trains_head_alone(self) -> bool:
@@ -42,7 +47,7 @@ class Recipe:
     def as_settings(self) -> dict[str, Any]:
         """The train settings that would give this recipe, whatever the defaults."""
         if self.spec.fits_in_one_call:
-            return {"model": self.model}
+            return {"model": self.model} | ({"image_size": self.image_size} if self.image_size else {})
         return {
             "model": self.model,
             "epochs": self.schedule.epochs,
@@ -64,56 +69,77 @@ def loop_settings(settings: TrainSettings) -> list[str]:
     return given + ["hosts"] * (settings.hosts > 1)
 
 
-def choose_recipe(
-    manifest: Manifest, settings: TrainSettings, devices: int = 1, spec: ModelSpec | None = None
-) -> Recipe:
-    """The recipe for a version on so many devices, or an error that says why it cannot be trained on."""
-    target, modality = trainable_target_of(manifest, manifest.reference), modality_of(manifest.layout)
+def choose_recipe(manifest: Manifest, settings: TrainSettings, devices: int = 1, on_gpu: bool | None = None) -> Recipe:
+    """The recipe for a version on so many devices, or an error that says why it cannot be trained on.
+
+    Once it is known whether those are GPUs, a backbone's config is fetched, for the defaults of its family.
+    """
+    target = trainable_target_of(manifest, manifest.reference)
     if not manifest.count("train"):
         raise DataError(f"{manifest.reference} has no train split. Ingest it with --set source.splits=false.")
     target.check_trainable(manifest, settings)
 
+    inputs, needs_loop = inputs_for(manifest, settings), bool(loop_settings(settings))
     if settings.model:
         model, note = settings.model, f"The model is {settings.model}."
     else:
-        model, chosen_for = default_model(manifest, bool(loop_settings(settings)))
+        model, chosen_for = default_model(manifest, inputs, needs_loop)
         note = f"The model is {model}, the default for {chosen_for}. --model picks another."
-    spec = spec or spec_for(model, manifest)
-    if settings.backend != "tensorflow" and not modality.numeric:
+    spec = spec_for(model, manifest, inputs, needs_loop or bool(settings.augment or settings.unfreeze))
+    if on_gpu is not None and not (spec := spec.of_family(model, on_gpu)).can_read(inputs):
+        raise not_readable(model, manifest, inputs)
+    if settings.backend != "tensorflow" and (not inputs.numeric or spec.fits_in_one_call):
         raise ConfigError(
-            f"train.backend: {settings.backend} trains on images and recordings, and {manifest.reference} holds "
-            f"{modality.subject}, whose lookups of words need TensorFlow."
+            f"train.backend: {settings.backend} trains networks on images and recordings alone, and "
+            f"{manifest.reference} holds {inputs.subject}{' with more beside them' * bool(inputs.beside)}. "
+            "Lookups of words and blends need TensorFlow."
         )
 
     if spec.fits_in_one_call and (keys := loop_settings(settings)):
         raise ConfigError(
-            f"train.{keys[0]}: {model} is fitted in one call, on one host. Unset it, or use --model table."
+            f"train.{keys[0]}: {model} is fitted in one call, on one host. Unset it, or use --model "
+            f"{'text' if inputs.subject == 'texts' else 'table'}."
         )
 
     batch_size = settings.batch_size or spec.batch_size(manifest) * devices
     given = settings.model_dump(include={"epochs", "learning_rate", "patience"}, exclude_none=True)
     schedule = replace(spec.schedule(math.ceil(manifest.count("train") / batch_size), settings), **given)
-    image_size = settings.image_size or spec.image_size(manifest)
-    size = canvas_for(manifest, image_size) if isinstance(target, SpatialTask) else image_size
-    image_shape = modality.image_shape(manifest, size, spec.channels)
-    augment = spec.augment(manifest) if settings.augment is None else tuple(settings.augment)
+    image_size, image_shape = _image_size_and_shape(manifest, settings, spec, inputs)
+    usual_augment = spec.augment(manifest) if image_shape and len(inputs.files) == 1 else ()
+    augment = usual_augment if settings.augment is None else tuple(settings.augment)
     return Recipe(
         model=model,
         spec=spec,
+        inputs=inputs,
         schedule=schedule,
         phases=spec.phases(schedule, settings),
         batch_size=batch_size,
         image_size=image_size,
         image_shape=image_shape,
-        audio_shape=_audio_shape(manifest, settings),
+        audio_shape=_audio_shape(manifest, settings, spec, inputs),
         augment=augment if image_shape else (),
         note=note,
         head_schedule=spec.head_schedule(schedule, settings),
     )
 
 
-def _audio_shape(manifest: Manifest, settings: TrainSettings) -> AudioShape | None:
-    shape = modality_of(manifest.layout).audio_shape(manifest, _MOST_AUDIO_SECONDS)
-    if shape and settings.audio_seconds:
-        return shape._replace(samples=math.ceil(settings.audio_seconds * shape.sample_rate))
-    return shape
+def _image_size_and_shape(
+    manifest: Manifest, settings: TrainSettings, spec: ModelSpec, inputs: NamedInputs
+) -> tuple[int | None, ImageShape | None]:
+    if not {"images", "masks"} & set(inputs.files.values()):
+        return None, None
+    side = settings.image_size or spec.image_size(manifest)
+    size = canvas_for(manifest, side) if isinstance(trainable_target_of(manifest), SpatialTask) else side
+    of_main_image = modality_of(manifest.layout).image_shape(manifest, size, spec.channels)
+    return side, of_main_image or ImageShape(side or DEFAULT_SIDE, side or DEFAULT_SIDE, 3)
+
+
+def _audio_shape(
+    manifest: Manifest, settings: TrainSettings, spec: ModelSpec, inputs: NamedInputs
+) -> AudioShape | None:
+    if "recordings" not in inputs.files.values():
+        return None
+    shape = modality_of(manifest.layout).audio_shape(manifest, _MOST_AUDIO_SECONDS) or _FURTHER_AUDIO
+    if settings.audio_seconds:
+        shape = shape._replace(samples=math.ceil(settings.audio_seconds * shape.sample_rate))
+    return spec.audio_shape(shape)

@@ -1,18 +1,19 @@
 """The registry of models."""
 
 from shardmill.errors import ConfigError
-from shardmill.modalities.registry import modality_of
 from shardmill.models.audio import AudioModel
 from shardmill.models.cnn import Cnn
 from shardmill.models.decoder import Decoder
-from shardmill.models.frozen import FrozenBackbone
+from shardmill.models.frozen import BackboneBlend, FrozenBackbone
+from shardmill.models.named import NamedInputs
 from shardmill.models.own import OwnModel
 from shardmill.models.softmax import Softmax
 from shardmill.models.spec import Default, ModelSpec
-from shardmill.models.table import BlendModel, TableModel
+from shardmill.models.table import FEWEST_FOR_FOLDS, BlendModel, TableModel
 from shardmill.models.text import TextModel
 from shardmill.storage.manifest import Manifest
 from shardmill.targets.registry import trainable_target_of
+from shardmill.targets.spatial_task import SpatialTask
 
 MODELS: list[ModelSpec] = [
     Softmax(),
@@ -21,6 +22,7 @@ MODELS: list[ModelSpec] = [
     TableModel(),
     TextModel(),
     AudioModel(),
+    BackboneBlend(FrozenBackbone()),
     FrozenBackbone(),
     Decoder(),
     OwnModel(),
@@ -33,42 +35,55 @@ def spec_named(model: str) -> ModelSpec:
     for spec in MODELS:
         if spec.is_named(model):
             return spec
-    *others, last = (spec.name for spec in MODELS if not isinstance(spec, Decoder))
+    *others, last = dict.fromkeys(spec.name for spec in MODELS if not isinstance(spec, Decoder))
     raise ConfigError(f"train.model: {model!r} is unknown. Choose {', '.join(others)}, or {last}.")
 
 
-def spec_for(model: str, manifest: Manifest) -> ModelSpec:
-    """The spec that a value of `train.model` means on a version, or an error if it cannot learn from that."""
-    named, subject = spec_named(model), modality_of(manifest.layout).subject
-    if named.reads not in (None, subject):
-        raise ConfigError(f"train.model: {model} does not read {subject}, which {manifest.reference} holds.")
-    if named.reads is not None:
-        _refuse_several_files(manifest)
+def spec_for(model: str, manifest: Manifest, inputs: NamedInputs, needs_loop: bool) -> ModelSpec:
+    """The spec that a value of `train.model` means on a version, or an error if it cannot learn from that.
+
+    A backbone's name means a blend on its features, unless the run `needs_loop` or has too few records for folds.
+    """
+    if spec_named(model).reads is not None:
+        _refuse_mixed_files(manifest, inputs)
+    if not any(spec.is_named(model) and spec.can_read(inputs) for spec in MODELS):
+        raise not_readable(model, manifest, inputs)
     target = trainable_target_of(manifest)
-    able = [spec for spec in MODELS if spec.reads in (None, subject) and spec.learns(target)]
-    if found := next((spec for spec in able if spec.is_named(model)), None):
-        return found
+    able = [spec for spec in MODELS if spec.can_read(inputs) and spec.learns(target)]
+    if named := [spec for spec in able if spec.is_named(model)]:
+        suits_folds = not needs_loop and manifest.count("train") >= FEWEST_FOR_FOLDS
+        return next((spec for spec in named if suits_folds or not spec.fits_in_one_call), named[0])
     raise ConfigError(
         f"train.model: {model} cannot learn {target.task}, the task of {manifest.reference}. "
-        f"Choose {', or '.join(spec.name for spec in able)}."
+        f"Choose {', or '.join(dict.fromkeys(spec.name for spec in able))}."
     )
 
 
-def _refuse_several_files(manifest: Manifest) -> None:
-    """Where no file is the main one, a built-in model would learn from the other columns alone."""
-    names = [name for name, kind in manifest.reading.files.items() if kind != "text"]
-    if names and manifest.layout.kind == "table":
+def not_readable(model: str, manifest: Manifest, inputs: NamedInputs) -> ConfigError:
+    """The refusal of a model that is made for other data."""
+    return ConfigError(f"train.model: {model} does not read {inputs.subject}, which {manifest.reference} holds.")
+
+
+def _refuse_mixed_files(manifest: Manifest, inputs: NamedInputs) -> None:
+    """A built-in model has one trunk, for files of one subject. For boxes and masks it reads one photo alone."""
+    undecoded = [one.name for one in inputs.columns if manifest.reading.files.get(one.name) == "file"]
+    is_spatial = isinstance(trainable_target_of(manifest), SpatialTask)
+    if undecoded or len(set(inputs.files.values())) > 1 or (inputs.beside and is_spatial):
+        names = dict.fromkeys([*inputs.files, *undecoded, *inputs.beside])
         raise ConfigError(
-            f"The records of {manifest.reference} hold the files {', '.join(names)}, and no built-in model reads "
-            "several. Give your own with --model module:function, or read them with a feed's `columns`."
+            f"No built-in model reads {', '.join(names)} of {manifest.reference} together. Give your own with "
+            "--model module:function, or choose among them with train.include and train.exclude."
         )
 
 
-def default_model(manifest: Manifest, needs_loop: bool = False) -> Default:
-    """The model for a version, if the user names none. With a setting such as `train.epochs`, it `needs_loop`."""
-    _refuse_several_files(manifest)
-    subject, target = modality_of(manifest.layout).subject, trainable_target_of(manifest)
+def default_model(manifest: Manifest, inputs: NamedInputs, needs_loop: bool) -> Default:
+    """The model for a version, if the user names none. With a setting such as `train.epochs`, it `needs_loop`.
+
+    Texts and recordings get a pretrained encoder in its place, if the training process can afford and fetch one.
+    """
+    _refuse_mixed_files(manifest, inputs)
+    target = trainable_target_of(manifest)
     for spec in (spec for spec in MODELS if not (needs_loop and spec.fits_in_one_call)):
-        if spec.reads == subject and spec.learns(target) and (default := spec.default_for(manifest)):
+        if spec.can_read(inputs) and spec.learns(target) and (default := spec.default_for(manifest)):
             return default
-    raise ConfigError(f"No built-in model reads {subject}. Give your own with --model module:function.")
+    raise ConfigError(f"No built-in model reads {inputs.subject}. Give your own with --model module:function.")

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
+from shardmill.modalities.base import AudioShape
+from shardmill.models.named import NamedInputs
 from shardmill.schema.settings import TrainSettings
 from shardmill.storage.manifest import Manifest
 from shardmill.targets.base import TrainableTarget
@@ -57,9 +59,16 @@ class ModelSpec(ABC):
     learns_positions: ClassVar[bool] = False
     """Whether its weights suit only the image size that it was built for."""
 
+    backbone: "ModelSpec | None" = None
+    """Of a model that is fitted in one call on stored features, the spec whose trunk gives those."""
+
     def is_named(self, model: str) -> bool:
         """Whether this value of `train.model` means a model of this family."""
         return model == self.name
+
+    def can_read(self, inputs: NamedInputs) -> bool:
+        """Whether it can take these inputs."""
+        return self.reads in (None, inputs.subject)
 
     def learns(self, target: TrainableTarget) -> bool:
         """Whether it can learn such labels. Most models give a record one vector, which cannot say where things are."""
@@ -84,6 +93,10 @@ class ModelSpec(ABC):
     def image_size(self, manifest: Manifest) -> int | None:
         """The side of the images that it sees. None is the feed's own choice."""
         return None
+
+    def audio_shape(self, usual: AudioShape) -> AudioShape:
+        """What it hears of each recording, given the data's own rate and length."""
+        return usual
 
     def augment(self, manifest: Manifest) -> tuple[str, ...]:
         """The random changes to make to its inputs."""

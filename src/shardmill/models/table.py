@@ -1,26 +1,32 @@
 """The models for tables: `blend`, and the network `table`."""
 
+from shardmill.modalities.registry import modality_of
+from shardmill.models.named import NamedInputs
 from shardmill.models.spec import Default, ModelSpec, Schedule
 from shardmill.schema.settings import TrainSettings
 from shardmill.storage.manifest import Manifest
 from shardmill.targets.base import TrainableTarget
 
-_FEWEST_FOR_FOLDS = 100
+FEWEST_FOR_FOLDS = 100
 
 
 class BlendModel(ModelSpec):
-    """The default for a table with one class or one number for each row."""
+    """The default for a table or a text with one class or one number."""
 
     name = "blend"
     reads = "tables"
     network = "shardmill.models.blend.model:Blend"
     fits_in_one_call = True
 
+    def can_read(self, inputs: NamedInputs) -> bool:
+        return not inputs.files
+
     def learns(self, target: TrainableTarget) -> bool:
         return target.task in ("classification", "regression")
 
     def default_for(self, manifest: Manifest) -> Default | None:
-        return Default(self.name, "tables") if manifest.count("train") >= _FEWEST_FOR_FOLDS else None
+        subject = modality_of(manifest.layout).subject
+        return Default(self.name, subject) if manifest.count("train") >= FEWEST_FOR_FOLDS else None
 
     def schedule(self, steps: int, settings: TrainSettings) -> Schedule:
         return Schedule(epochs=0, learning_rate=0)

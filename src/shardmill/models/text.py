@@ -6,14 +6,16 @@ from shardmill.storage.manifest import Manifest
 
 
 class TextModel(ModelSpec):
-    """The default for texts. A dataset with few steps in an epoch gets more epochs."""
+    """For texts that no blend suits. A dataset with few steps in an epoch gets more epochs."""
 
     name = "text"
     reads = "texts"
     network = "shardmill.models.networks.text:BagOfWords"
 
     def default_for(self, manifest: Manifest) -> Default:
-        return Default(self.name, "texts")
+        return Default(
+            self.name, "very few texts, for tags, and where a setting such as train.epochs asks for a network"
+        )
 
     def schedule(self, steps: int, settings: TrainSettings) -> Schedule:
         epochs = max(4, min(30, 600 // steps))

@@ -1,6 +1,6 @@
 """Find the train settings that have no effect on a run."""
 
-from shardmill.modalities.registry import modality_of
+from shardmill.models.named import choosable
 from shardmill.models.recipe import Recipe
 from shardmill.schema.notice import Notice
 from shardmill.schema.settings import TrainSettings
@@ -11,15 +11,15 @@ from shardmill.targets.registry import trainable_target_of
 
 def unused_settings(manifest: Manifest, settings: TrainSettings, recipe: Recipe) -> list[Notice]:
     """A warning for each setting that is given, and that this version or this model has no use for."""
-    modality, target = modality_of(manifest.layout), trainable_target_of(manifest)
-    holds = f"{manifest.reference} holds {modality.subject}"
+    inputs, target = recipe.inputs, trainable_target_of(manifest)
+    holds = f"{manifest.reference} holds {inputs.subject}"
     reasons: dict[str, str] = {}
     if recipe.image_shape is None:
         reasons |= dict.fromkeys(("image_size", "augment"), f"it is for images, and {holds}")
     if recipe.audio_shape is None:
         reasons["audio_seconds"] = f"it is for recordings, and {holds}"
-    if not modality.numeric:
-        reasons["mixed_precision"] = f"it is for images and recordings, and {holds}"
+    if not inputs.numeric:
+        reasons["mixed_precision"] = f"it is for images and recordings alone, and {holds}"
     if recipe.trains_head_alone:
         reasons["mixed_precision"] = "only a head trains, on stored features that are computed in float32"
     if not any(phase.unfrozen for phase in recipe.phases):
@@ -28,9 +28,9 @@ def unused_settings(manifest: Manifest, settings: TrainSettings, recipe: Recipe)
         reasons["class_weights"] = f"the task is {target.task}"
     if positive_class(manifest) is None:
         reasons["threshold"] = "it is for two classes"
-    if modality.free_text or not modality.profiled(manifest.layout):
-        reasons |= dict.fromkeys(("exclude", "include"), f"it is for tables, and {holds}")
-    elif not recipe.spec.uses_profile:
+    if not choosable(manifest):
+        reasons |= dict.fromkeys(("exclude", "include"), f"it is for columns, and {holds} alone")
+    elif not (recipe.spec.uses_profile or inputs.files or inputs.texts):
         reasons |= dict.fromkeys(("exclude", "include"), f"{recipe.model} is given every column, and picks its own")
     if not recipe.spec.fits_in_one_call:
         of_blends = {"leaves", "leaf_records", "column_share", "penalty"} & settings.model_dump(

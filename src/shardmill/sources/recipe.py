@@ -43,7 +43,7 @@ def survey_source(listing: Listing, surveyor: Surveyor) -> Survey:
     return replace(survey, warnings=(*survey.warnings, *check_settings(survey, surveyor)))
 
 
-def survey_input(listing: Listing, surveyor: Surveyor, format: str) -> Survey:
+def survey_input(listing: Listing, surveyor: Surveyor, format: str | None) -> Survey:
     """What input for a model holds. It needs no labels, so nothing has to be proven."""
     return assemble(Recipe(read=tuple(guess_recipe(listing, surveyor, format).entries)), listing, surveyor)
 

@@ -1,6 +1,5 @@
 """How a run computes: its precision, and whether XLA compiles it."""
 
-from shardmill.modalities.registry import modality_of
 from shardmill.training.backends.base import Backend
 from shardmill.training.devices import Devices
 from shardmill.training.jobs import TrainingJob
@@ -12,7 +11,7 @@ def dtype_policy(job: TrainingJob, devices: Devices, notes: Notes) -> str:
     wanted = job.settings.mixed_precision
     if job.recipe.trains_head_alone:
         return "float32"
-    if modality_of(job.manifest.layout).numeric and (devices.fast_half if wanted is None else wanted):
+    if job.recipe.inputs.numeric and (devices.fast_half if wanted is None else wanted):
         notes.add(f"It trains in {devices.half}.")
         return devices.half
     return "float32"
@@ -30,4 +29,4 @@ def wants_xla(job: TrainingJob, backend: Backend, notes: Notes) -> bool:
         return False
     if job.settings.xla is not None:
         return job.settings.xla
-    return modality_of(job.manifest.layout).numeric and backend.devices.are_gpus
+    return job.recipe.inputs.numeric and backend.devices.are_gpus

@@ -22,8 +22,8 @@ class TrainingState(BaseModel):
     """Where training stands. `sums` adds up those of the criterion, over the epoch under way.
 
     `warm_start` is the run whose weights it began with, and `trained_since` the oldest version that they have seen.
-    `batch_size` and `partitions` fix the order, so a run keeps them on other devices, as it does its `model` and
-    `image_size`. `features` is the key of the stored features that its head has learnt from.
+    `batch_size` and `partitions` fix the order, so a run keeps them on other devices, as it does its `model`,
+    `revision` and `image_size`. `features` is the key of the stored features that its head has learnt from.
     """
 
     order: str = order.ALGORITHM
@@ -38,8 +38,10 @@ class TrainingState(BaseModel):
     batch_size: int | None = None
     partitions: int | None = None
     model: str | None = None
+    revision: str | None = None
     image_size: int | None = None
     features: str | None = None
+    in_one_call: bool = False
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import numpy as np
 
 from shardmill.features.batches import FeatureBatches, Labelled
 from shardmill.features.store import FeatureStore
+from shardmill.models.inputs import named_inputs
 from shardmill.models.networks.base import Network
 from shardmill.models.objectives.base import Objective
 from shardmill.models.spec import Phase, Schedule
@@ -23,8 +24,8 @@ _LEAST_VARIANCE = 0.05  # Of the mean variance. A feature that hardly varies in 
 class HeadFeeding:
     """This host's part of a job's batches of features. They are small, so every host reads all and keeps its rows."""
 
-    def __init__(self, job: TrainingJob, store: FeatureStore, epochs: int) -> None:
-        self._job, self._epochs, self._train = job, epochs, FeatureBatches(store, "train")
+    def __init__(self, job: TrainingJob, head: keras.Model, store: FeatureStore, epochs: int) -> None:
+        self._job, self._epochs, self._train = job, epochs, FeatureBatches(store, "train", named_inputs(head) or ())
         self.steps = self._train.steps(job.recipe.batch_size)
 
     def batches(self, start_step: int) -> Iterator[Labelled]:
@@ -32,7 +33,7 @@ class HeadFeeding:
         job = self._job
         rows, size = slice(job.hosts.index, None, job.hosts.count), job.recipe.batch_size
         whole = self._train.shuffled(size, job.config.train.seed, self._epochs, start_step, job.config.feed.window)
-        return ((features[rows], labels[rows]) for features, labels in whole)
+        return (keras.tree.map_structure(lambda values: values[rows], batch) for batch in whole)
 
     def common_shape(self) -> CommonShape | None:
         """What the hosts must agree on, if there are several."""
@@ -65,7 +66,7 @@ def fit_head(
     backend: Backend,
 ) -> None:
     """Fit a head before epochs that go through the backbone. That is quick, so it has no checkpoints."""
-    feeding = HeadFeeding(job, store, schedule.epochs)
+    feeding = HeadFeeding(job, head, store, schedule.epochs)
     loop = Loop(
         criterion=Criterion(head, objective),
         network=network,

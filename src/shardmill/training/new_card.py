@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 
+from shardmill.errors import ConfigError
 from shardmill.feed.images import scaling_for
 from shardmill.modalities.audio import cut_recordings
 from shardmill.modalities.base import AudioShape
@@ -21,7 +22,7 @@ def new_card(job: TrainingJob, earlier: WarmStart | None, notes: Notes) -> tuple
     With it come the columns that have come to give the label away.
     """
     manifest, recipe = job.manifest, job.recipe
-    sample, image_shape = train_sample(job.dataset.folder, manifest), recipe.image_shape
+    sample, image_shape = train_sample(job.dataset.folder, manifest, recipe.inputs.columns), recipe.image_shape
     if earlier:  # Its weights only make sense with the vocabularies and scales that they were trained with.
         profile = earlier.card.profile
         image_shape = image_shape if job.settings.image_size else earlier.card.image_shape
@@ -37,6 +38,8 @@ def new_card(job: TrainingJob, earlier: WarmStart | None, notes: Notes) -> tuple
         model=recipe.model,
         classes=manifest.classes,
         layout=manifest.layout,
+        beside=recipe.inputs.beside,
+        revision=recipe.revision,
         image_shape=image_shape,
         audio_shape=_audio_shape(job, earlier, notes),
         scaling=scaling_for(manifest),
@@ -46,6 +49,8 @@ def new_card(job: TrainingJob, earlier: WarmStart | None, notes: Notes) -> tuple
         reading=manifest.reading,
         settings=manifest.settings,
     )
+    if recipe.spec.stores_features and not card.trunk_inputs:
+        raise ConfigError(f"train.model: {recipe.model} reads texts, and {manifest.reference} has no column of them.")
     return card, tuple(leak.column for leak in leaks if leak.new)
 
 
@@ -71,6 +76,7 @@ def _audio_shape(job: TrainingJob, earlier: WarmStart | None, notes: Notes) -> A
     if earlier and (known := earlier.card.audio_shape):  # Its weights know the pitches of one rate.
         shape = AudioShape(known.sample_rate, round(shape.seconds * known.sample_rate))
     notes.add(f"The model hears {shape.seconds:.3g} s of each recording, at {shape.sample_rate:,} Hz.")
-    for notice in cut_recordings(job.manifest.statistics["duration_ms"].maximum or 0, shape):
+    durations = job.manifest.statistics.get("duration_ms")
+    for notice in cut_recordings((durations and durations.maximum) or 0, shape):
         notes.warn(notice.code, notice.message)
     return shape

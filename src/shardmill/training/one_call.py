@@ -1,14 +1,17 @@
 """Fit a model in one call, on the feed's batches end to end. Each of its steps is kept, so a killed run goes on."""
 
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from shardmill.execution.progress import log
+from shardmill.features.batches import FeatureBatches
+from shardmill.features.store import FeatureStore
 from shardmill.feed.feed import Feed
 from shardmill.feed.request import Request
 from shardmill.models.card import Card
+from shardmill.models.inputs import FEATURES
 from shardmill.models.networks.base import Fitted, Fitting
 from shardmill.training.checkpoints import Checkpoint, TrainingState, save_checkpoint
 from shardmill.training.jobs import TrainingJob
@@ -16,54 +19,66 @@ from shardmill.training.notes import Notes
 from shardmill.versions.drift import time_feature
 from shardmill.versions.groups import groups_of
 
-MOST_BYTES = 256 << 20
-"""Of stored records. A model's features of them take some times as much."""
+_MOST_BYTES, _MOST_BYTES_WITH_TEXTS = 256 << 20, 96 << 20
+"""Of columns and stored features. A model's own features of them take some times as much, and most so for texts."""
 _MOST_VALIDATION = 100_000
 _BATCH = 8192
 
 Columns = dict[str, np.ndarray]
 
 
-def fit_in_one_call(
+def rows_to_fit(
     job: TrainingJob,
     card: Card,
-    feed: Callable[[Request], Feed],
+    source: FeatureStore | Callable[[Request], Feed],
     validation: np.ndarray | None,
-    checkpoint: Checkpoint,
     notes: Notes,
-) -> Fitted:
-    """`validation` marks the records of that split that may be used. The `checkpoint` may be one with no steps."""
-    manifest = job.manifest
-    count, size = manifest.count("train"), sum(shard.size for shard in manifest.splits["train"])
-    wanted = np.random.default_rng(job.settings.seed).random(count) < MOST_BYTES / size
+) -> Fitting:
+    """The train rows, or a sample of them, and some of the `validation` rows that are marked as usable."""
+    manifest, time = job.manifest, time_feature(job.manifest)
+    names = (*(column.name for column in card.profile.inputs), *filter(None, [time]))
+
+    def batches(split: str) -> Iterator[tuple[Columns, np.ndarray]]:
+        if isinstance(source, FeatureStore):
+            return FeatureBatches(source, split, [FEATURES, *names]).in_order()
+        return source(Request(split, _BATCH, columns=names)).batches()
+
+    count = manifest.count("train")
+    size = sum(shard.size for shard in manifest.splits["train"]) if not card.inputs.files else 8 * count * len(names)
+    share = (_MOST_BYTES_WITH_TEXTS if card.texts else _MOST_BYTES) / max(size, 1)
+    if isinstance(source, FeatureStore):
+        share = min(share, _MOST_BYTES / (4 * count * source.embedder.width))
+    wanted = np.random.default_rng(job.settings.seed).random(count) < share
     if not wanted.all():
         notes.add(f"It learns from a sample of {wanted.sum():,} of the {count:,} train records, to bound its memory.")
-    pieces = _read(feed(Request("train", _BATCH, shuffle=False)), wanted)
+    pieces = _read(batches("train"), wanted)
     train = sum(len(labels) for _, labels in pieces)
     if validation is not None:
-        share = min(_MOST_VALIDATION / len(validation), MOST_BYTES / size)
-        pieces += _read(
-            feed(Request("validation", _BATCH)), validation & (np.random.default_rng(0).random(len(validation)) < share)
-        )
+        drawn = np.random.default_rng(0).random(len(validation)) < min(_MOST_VALIDATION / len(validation), share)
+        pieces += _read(batches("validation"), validation & drawn)
     columns = {name: np.concatenate([some[name] for some, _ in pieces]) for name in pieces[0][0]}
-    groups, time = groups_of(job.dataset.folder, manifest, "train"), time_feature(manifest)
-    data = Fitting(
+    groups = groups_of(job.dataset.folder, manifest, "train")
+    return Fitting(
         columns=columns,
         labels=np.concatenate([labels for _, labels in pieces]),
         train=train,
         groups=None if groups is None else groups[wanted],
         times=columns[time][:train] if time else None,
         settings=job.settings,
-        kept=(lambda step: step()) if job.trial else _Steps(job, checkpoint).kept,
+        kept=lambda step: step(),
     )
-    del pieces
+
+
+def fit_in_one_call(job: TrainingJob, card: Card, data: Fitting, checkpoint: Checkpoint) -> Fitted:
+    """The `checkpoint` may be one with no steps."""
+    data = data if job.trial else data._replace(kept=_Steps(job, checkpoint).kept)
     fitted: Fitted = pkgutil.resolve_name(job.recipe.spec.network)(card).fit(data)
     return fitted
 
 
-def _read(feed: Feed, wanted: np.ndarray) -> list[tuple[Columns, np.ndarray]]:
+def _read(batches: Iterator[tuple[Columns, np.ndarray]], wanted: np.ndarray) -> list[tuple[Columns, np.ndarray]]:
     pieces, start = [], 0
-    for inputs, labels in feed.batches():
+    for inputs, labels in batches:
         some, start = wanted[start : start + len(labels)], start + len(labels)
         pieces.append(({name: values[some] for name, values in inputs.items()}, labels[some]))
     return pieces

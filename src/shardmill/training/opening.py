@@ -31,28 +31,18 @@ class Opening:
         self.checkpoint = None
 
     def _choose_recipe(self) -> None:
-        """The default batch grows with the devices, but a run keeps the one that it began with."""
-        settings, devices = self.job.config.train, self.devices.count
-        if self.job.recipe.spec.fits_in_one_call:
-            if self.checkpoint and self.checkpoint.state.model != self.job.recipe.model:
-                self.start_over()
-            return
-        if self.checkpoint:
-            settings = settings.model_copy(update={"batch_size": self.checkpoint.state.batch_size})
-            devices = 1
-        resumed = self.checkpoint.state if self.checkpoint else None
         recipe = settled_recipe(
             self.job.dataset,
             self.job.manifest,
-            settings,
-            devices=devices,
+            self.settings,
+            devices=self.devices.count,
             on_gpu=self.devices.are_gpus,
-            resumed=resumed,
+            resumed=self.checkpoint.state if self.checkpoint else None,
         )
-        if recipe.note != self.job.recipe.note:
-            self.notes.lines[0] = recipe.note
-            log.info("%s", recipe.note)
-        if recipe.batch_size != self.job.recipe.batch_size:
+        if self.checkpoint and recipe.spec.fits_in_one_call and not self.checkpoint.state.in_one_call:
+            self.start_over()
+        self.notes.add(recipe.note)
+        if self.devices.count > 1 and not self.settings.batch_size and not recipe.spec.fits_in_one_call:
             self.notes.add(f"A batch has {recipe.batch_size:,} records, over all devices.")
         self.job = attrs.evolve(self.job, recipe=recipe)
 

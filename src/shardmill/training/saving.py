@@ -50,7 +50,7 @@ def save_model(claim: Claim, model: keras.Model, card: Card) -> list[str]:
         with zipfile.ZipFile(directory / "model.keras", "a") as archive:
             archive.writestr(CARD_NAME, card.to_bytes())
             if card.features:
-                head_of(as_trained(model)).save(directory / _HEAD_NAME)
+                head_of(as_trained(model), card).save(directory / _HEAD_NAME)
                 archive.write(directory / _HEAD_NAME, _HEAD_NAME)
                 (directory / _HEAD_NAME).unlink()
         return published(claim, directory)

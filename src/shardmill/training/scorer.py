@@ -1,7 +1,9 @@
 """Run a model over a split."""
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import keras
 
@@ -10,9 +12,9 @@ from shardmill.features.batches import FeatureBatches
 from shardmill.features.store import FeatureStore
 from shardmill.feed.feed import Feed
 from shardmill.feed.request import Request
-from shardmill.modalities.registry import modality_of
+from shardmill.models.batches import for_model
 from shardmill.models.card import Card
-from shardmill.models.inputs import fitted_to
+from shardmill.models.inputs import by_length, fitted_to, named_inputs
 from shardmill.reports.sections import shortened
 from shardmill.schema.settings import Config
 from shardmill.storage.folder import Folder
@@ -32,54 +34,53 @@ from shardmill.versions.reading import read_records
 
 
 def feed_for(card: Card, folder: Folder, manifest: Manifest, request: Request, config: Config) -> Feed:
-    """A feed whose images or recordings have the model's shape."""
-    if shape := card.image_shape:
-        request = replace(request, image_size=(shape.height, shape.width), depth=shape.depth, scaling=card.scaling)
-    return Feed(folder, manifest, replace(request, audio_shape=card.audio_shape), config)
+    """A feed of the model's inputs."""
+    if lacking := [name for name in card.beside if name not in (feature.name for feature in manifest.layout.body)]:
+        raise DataError(f"The model needs the column {lacking[0]}, which {manifest.reference} lacks.")
+    return Feed(folder, manifest, for_model(request, card), config)
 
 
 class Scorer:
-    """Runs a model over an unshuffled feed, as often as it is asked. The model may be of another version."""
+    """Runs a model over a split in its stored order, as often as it is asked. The model may be of another version.
 
-    def __init__(self, model: keras.Model, card: Card, feed: Feed, backend: Backend) -> None:
-        self._model, self._card, self._feed = model, card, feed
-        self._forward = backend.forward(model)
+    A head that reads stored features gives what the whole model would.
+    """
+
+    def __init__(self, model: keras.Model, card: Card, source: Feed | FeatureBatches, backend: Backend) -> None:
+        self.model, self.card, self._source = model, card, source
+        self._manifest = source.manifest
+        self._forward = by_length(backend.forward(model), card.texts)
+
+    @classmethod
+    def of_head(cls, head: keras.Model, card: Card, store: FeatureStore, split: str, backend: Backend) -> "Scorer":
+        """For a model whose card names its `features`."""
+        return cls(head, card, FeatureBatches(store, split, named_inputs(head) or ()), backend)
+
+    def labelled(self) -> Iterator[tuple[Any, Any]]:
+        """The batches of inputs, as the model takes them, and labels."""
+        batches = self._source.batches() if isinstance(self._source, Feed) else self._source.in_order()
+        return ((fitted_to(self.model, inputs), labels) for inputs, labels in batches)
+
+    def outputs(self, inputs: Any) -> Any:
+        """What the model gives with the weights that it has now."""
+        try:
+            return self._forward(inputs)
+        except (ValueError, TypeError) as error:  # As for a list column that has changed its length.
+            reference = self._manifest.reference
+            raise DataError(f"The model cannot read {reference}: {shortened(str(error), 300)}") from error
 
     def batches(self) -> Iterator[Batch]:
-        """The labels, and what the model gives with the weights that it has now."""
-        for inputs, labels in self._feed.batches():
-            fitted = fitted_to(self._model, inputs)
-            try:
-                outputs = self._forward(fitted)
-            except (ValueError, TypeError) as error:  # As for a list column that has changed its length.
-                reference = self._feed.manifest.reference
-                raise DataError(f"The model cannot read {reference}: {shortened(str(error), 300)}") from error
-            yield Batch(labels, outputs)
+        """The labels, and the outputs."""
+        return (Batch(labels, self.outputs(inputs)) for inputs, labels in self.labelled())
 
     def predictions(self, calibration: Calibration | None = None) -> Predictions:
         """What the model says about each record, or would say with a calibration."""
-        feed, manifest = self._feed, self._feed.manifest
+        source, manifest = self._source, self._manifest
         target, batches = trainable_target_of(manifest), self.batches()
-        if isinstance(target, SpatialTask):
-            records = read_records(feed.reader.folder, manifest, feed.request.split)
-            batches = on_photos(target, self._card, (batch.outputs for batch in batches), records)
-        return gathered(batches, self._card, manifest, calibration)
-
-
-class HeadScorer:
-    """Gives what a `Scorer` of the whole model would, from its trunk's stored features."""
-
-    def __init__(self, head: keras.Model, card: Card, store: FeatureStore, split: str, backend: Backend) -> None:
-        self._card, self._manifest = card, store.manifest
-        self._forward, self._batches = backend.forward(head), FeatureBatches(store, split)
-
-    def batches(self) -> Iterator[Batch]:
-        """The labels, and what the head gives with the weights that it has now."""
-        return (Batch(labels, self._forward(features)) for features, labels in self._batches.in_order())
-
-    def predictions(self, calibration: Calibration | None = None) -> Predictions:
-        """What the head says about each record, or would say with a calibration."""
-        return gathered(self.batches(), self._card, self._manifest, calibration)
+        if isinstance(target, SpatialTask) and isinstance(source, Feed):
+            records = read_records(source.reader.folder, manifest, source.request.split)
+            batches = on_photos(target, self.card, (batch.outputs for batch in batches), records)
+        return gathered(batches, self.card, manifest, calibration)
 
 
 def gathered(batches: Iterator[Batch], card: Card, manifest: Manifest, calibration: Calibration | None) -> Predictions:
@@ -102,29 +103,28 @@ def load_for_scoring(dataset: DatasetStore, run: str, config: Config) -> tuple[k
     return *load_model(dataset.run_folder(run), config.code_dir), backend
 
 
-def predictor_of_run(
+def scorers_of_run(
     dataset: DatasetStore, run: str, manifest: Manifest, config: Config, batch_size: int | None = None
-) -> Callable[[str], Predictions]:
-    """From a split of any version to what a run's saved model says about it."""
+) -> Callable[[str], Scorer]:
+    """From a split of any version to the scorer of a run's saved model."""
     backend, saved = scoring_backend(config), SavedKeras(dataset.run_folder(run))
     card = saved.card
     if card.features:
         store = features_of_model(saved, dataset, manifest, backend)
-    else:
-        model = saved.model(config.code_dir)
+        return functools.cache(lambda split: Scorer.of_head(saved.head, card, store, split, backend))
+    model, size = saved.model(config.code_dir), batch_size or (32 if card.inputs.files else 256)
+    return functools.cache(
+        lambda split: Scorer(
+            model, card, feed_for(card, dataset.folder, manifest, Request(split, size), config), backend
+        )
+    )
 
-    def predict(split: str) -> Predictions:
-        if card.features:
-            predictions = HeadScorer(saved.head, card, store, split, backend).predictions()
-        else:
-            request = Request(split, batch_size or modality_of(card.layout).scoring_batch)
-            feed = feed_for(card, dataset.folder, manifest, request, config)
-            predictions = Scorer(model, card, feed, backend).predictions()
-        return replace(predictions, groups=groups_of(dataset.folder, manifest, split))
 
-    return predict
+def grouped_predictions(scorer: Scorer, dataset: DatasetStore, manifest: Manifest, split: str) -> Predictions:
+    """A scorer's predictions on its split, with each record's group."""
+    return replace(scorer.predictions(), groups=groups_of(dataset.folder, manifest, split))
 
 
 def predictions_of_run(dataset: DatasetStore, run: str, manifest: Manifest, split: str, config: Config) -> Predictions:
     """A finished run's predictions on a split of any version."""
-    return predictor_of_run(dataset, run, manifest, config)(split)
+    return grouped_predictions(scorers_of_run(dataset, run, manifest, config)(split), dataset, manifest, split)

@@ -12,7 +12,7 @@ import numpy as np
 
 from shardmill.errors import ExportError, TrainingError
 from shardmill.execution.progress import log
-from shardmill.features.backbone import embedder_of, head_of, trunk_of
+from shardmill.features.backbone import has_trunk, head_of, trunk_of
 from shardmill.features.store import FeatureStore
 from shardmill.feed.feed import Feed
 from shardmill.feed.request import Request
@@ -31,6 +31,7 @@ from shardmill.training.calibrating import calibrate, first_calibration, without
 from shardmill.training.checkpoints import Checkpoint, TrainingState, order_of, save_checkpoint
 from shardmill.training.compiled import OwnCriterion
 from shardmill.training.criterion import Criterion
+from shardmill.training.embedding import features_of_trunk, published_trunk
 from shardmill.training.feeding import Feeding, partitions_for
 from shardmill.training.head import HeadFeeding, fit_head, standardise
 from shardmill.training.held_out import held_out
@@ -38,9 +39,9 @@ from shardmill.training.jobs import TrainedModel, TrainingJob, TriedModel
 from shardmill.training.loop import Loop
 from shardmill.training.new_card import new_card
 from shardmill.training.notes import Notes
-from shardmill.training.one_call import fit_in_one_call
+from shardmill.training.one_call import fit_in_one_call, rows_to_fit
 from shardmill.training.opening import Opening
-from shardmill.training.scorer import HeadScorer, Scorer, feed_for, gathered
+from shardmill.training.scorer import Scorer, feed_for, gathered
 from shardmill.training.waiting import explain_wait
 
 
@@ -78,7 +79,7 @@ class _Training:
     def __init__(self, job: TrainingJob, backend: Backend) -> None:
         self.job, self.settings, self.backend = job, job.settings, backend
         self.modality, self.target = modality_of(job.manifest.layout), trainable_target_of(job.manifest)
-        self.notes = Notes(job.recipe.note)
+        self.notes = Notes()
         self.devices = backend.devices
         log.info("Training on the %s.", self.devices.name)
         self.notes.warn("unused_gpu", self.devices.warning)
@@ -133,18 +134,34 @@ class _Training:
         return self._plain(model, policy) if self.backend.hosts.leads else model, state
 
     def _fitted_in_one_call(self) -> tuple[keras.Model, TrainingState]:
-        recipe, usable, started = self.job.recipe, self._held_out(), time.perf_counter()
-        state = TrainingState(
-            trained_since=self.opening.trained_since, batch_size=recipe.batch_size, model=recipe.model
-        )
+        job, recipe, usable, started = self.job, self.job.recipe, self._held_out(), time.perf_counter()
+        trunk = published_trunk(recipe.spec.backbone, self.card) if recipe.spec.backbone else None
+        if trunk:
+            self._embed(keras.Model(*trunk))
+        state = self._first_state(None).model_copy(update={"in_one_call": True})
         checkpoint = self.opening.checkpoint or Checkpoint(state, [], [], [])
-        model, note, self.cross_validated = fit_in_one_call(
-            self.job, self.card, self._feed, usable, checkpoint, self.notes
-        )
+        data = rows_to_fit(job, self.card, self.features or self._feed, usable, self.notes)
+        model, note, self.cross_validated = fit_in_one_call(job, self.card, data._replace(trunk=trunk), checkpoint)
         self.notes.add(note)
+        if not has_trunk(model):
+            self.card = self.card.model_copy(update={"features": None})
         if self.target.rates_each_class:
-            self._calibrate(self._validator(model).batches() if usable is not None else (), usable)
+            self._calibrate(self._scorer(model).batches() if usable is not None else (), usable)
         return model, state.model_copy(update={"seconds": time.perf_counter() - started})
+
+    def _first_state(self, partitions: int | None) -> TrainingState:
+        recipe = self.job.recipe
+        return TrainingState(
+            warm_start=self.opening.earlier.run if self.opening.earlier else None,
+            trained_since=self.opening.trained_since,
+            batch_size=recipe.batch_size,
+            partitions=partitions,
+            order=order_of(partitions),
+            model=recipe.model,
+            revision=recipe.revision,
+            image_size=recipe.image_size,
+            features=self.features.embedder.key if self.features else None,
+        )
 
     def _plain(self, model: keras.Model, policy: str) -> keras.Model:
         """The model in float32 and on one device, as it runs on any machine."""
@@ -154,19 +171,22 @@ class _Training:
         plain.set_weights(model.get_weights())
         return plain
 
-    def _prepare_head(self, network: Network, model: keras.Model, policy: str) -> None:
-        """Have the backbone's features in the store. If the epochs go through the backbone, fit the head first."""
-        job, head = self.job, head_of(model)
-        trunk = trunk_of(self._plain(model, policy))
-        embedder = embedder_of(trunk, self.backend.forward(trunk), self.card.scaling, self.devices.are_gpus)
-        store = FeatureStore(job.dataset.folder, job.manifest, embedder)
-        self.features = store
+    def _embed(self, trunk: keras.Model) -> FeatureStore:
+        """Have the backbone's features in the store."""
+        job = self.job
+        self.features = store = features_of_trunk(trunk, self.card, job.dataset, job.manifest, self.backend)
         if not self.settings.unfreeze:
             self.card = self.card.model_copy(update={"features": store.embedder.key})
         if self.opening.checkpoint and self.opening.checkpoint.state.features != store.embedder.key:
             log.warning("The backbone has changed since the checkpoint, so training starts over.")
             self.opening.start_over()
         store.compute(SPLITS if self.card.features else ["train"], (job.hosts.index, job.hosts.count))
+        return store
+
+    def _prepare_head(self, network: Network, model: keras.Model, policy: str) -> None:
+        """If the epochs go through the backbone, the head is fitted first."""
+        job, head = self.job, head_of(model, self.card)
+        store = self._embed(trunk_of(self._plain(model, policy), self.card))
         if not (self.opening.checkpoint or self.opening.earlier):
             standardise(head, store)
         if job.recipe.head_schedule:
@@ -258,9 +278,9 @@ class _Training:
         """Validation runs on one device."""
         return Scorer(model, self.card, self._feed(Request("validation", self._device_batch)), self.backend)
 
-    def _scorer(self, model: keras.Model) -> Scorer | HeadScorer:
+    def _scorer(self, model: keras.Model) -> Scorer:
         if self.features and self.card.features:
-            return HeadScorer(head_of(model), self.card, self.features, "validation", self.backend)
+            return Scorer.of_head(head_of(model, self.card), self.card, self.features, "validation", self.backend)
         return self._validator(model)
 
     def _calibrate(self, batches: Iterable[Batch], usable: np.ndarray | None) -> None:
@@ -273,11 +293,12 @@ class _Training:
         self.card = self.card.model_copy(update={"decision": decision})
 
     def _fit(self, network: Network, model: keras.Model) -> TrainingState:
-        criterion = self._criterion(network, head_of(model) if self.job.recipe.trains_head_alone else model)
+        trained = head_of(model, self.card) if self.job.recipe.trains_head_alone else model
+        criterion = self._criterion(network, trained)
         job, recipe, features = self.job, self.job.recipe, self.features
         feeding: Feeding | HeadFeeding
         if features and recipe.trains_head_alone:
-            partitions, feeding = None, HeadFeeding(job, features, recipe.schedule.epochs)
+            partitions, feeding = None, HeadFeeding(job, trained, features, recipe.schedule.epochs)
             common = feeding.common_shape()
         else:
             partitions = (
@@ -299,16 +320,7 @@ class _Training:
             save=(lambda checkpoint: None) if job.trial else functools.partial(save_checkpoint, job.claim),
             checkpoint_seconds=self.settings.checkpoint_seconds,
             after_epoch=lambda state: None if job.trial else saving.save_tensorboard(job.claim, state.history),
-            state=TrainingState(
-                warm_start=self.opening.earlier.run if self.opening.earlier else None,
-                trained_since=self.opening.trained_since,
-                batch_size=recipe.batch_size,
-                partitions=partitions,
-                order=order_of(partitions),
-                model=recipe.model,
-                image_size=recipe.image_size,
-                features=features.embedder.key if features else None,
-            ),
+            state=self._first_state(partitions),
         )
         if (usable := self._held_out()) is not None:
             scorer = self._scorer(model)

@@ -29,6 +29,10 @@ class WarmStart:
             return f"has trained on a later version than {job.manifest.reference}"
         if (self.card.model, self.card.layout) != (job.recipe.model, job.manifest.layout):
             return "has another model or schema"
+        if self.card.beside != job.recipe.inputs.beside:
+            return "reads other inputs than the settings now ask for"
+        if self.model.name == "blend":
+            return "was fitted in one call"
         resized = job.config.train.image_size and self.card.image_shape != job.recipe.image_shape
         if resized and job.recipe.spec.learns_positions:
             return "has learnt the positions of another image size"

@@ -2,7 +2,7 @@
 
 numbers     as they are, with NaN for a missing one; the parts of dates, and the days between dates
 keys        one whole number for each category: of text, of a column of codes, or of the calendar
-words       which terms each text has
+embedded    a backbone's features. Of a pair of inputs, how alike those are is one of the numbers
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,10 +15,11 @@ import pyarrow.compute as pc
 from keras import layers, ops
 
 from shardmill.models.card import Card
+from shardmill.models.inputs import FEATURES
 from shardmill.models.networks.columns import numbers_of, picked, side_by_side
-from shardmill.models.networks.text import bag_of_words
 from shardmill.models.profile import Input
 
+EMBEDDED_LENGTH = 4
 _MOST_CODED, _FEWEST_CODES, _ROWS_OF_A_CODE = 30, 10, 4
 _MOST_DATES, _MOST_CATEGORIES = 4, 100_000
 _MOST_FLAGS, _KNOTS, _FURTHEST = 24, 12, 5
@@ -34,16 +35,22 @@ Features = dict[str, Any]
 def plain_features(
     card: Card, inputs: Mapping[str, Any], rows: Mapping[str, np.ndarray], labels: np.ndarray
 ) -> Features:
-    """`numbers`, `keys` and `words`. The train `rows` and their `labels` tell each column's categories."""
+    """`numbers`, `keys` and `embedded`. The train `rows` and their `labels` tell each column's categories."""
     target = (labels == np.bincount(labels).argmax() if card.classes else labels).astype(np.float64)
-    roles = {role: [one for one in card.profile.inputs if one.role == role] for role in ("number", "category", "words")}
+    roles = {role: [one for one in card.profile.inputs if one.role == role] for role in ("number", "category")}
     numbers, keys = _of_numbers(card, roles["number"], inputs, rows, target) if roles["number"] else ([], [])
     if names := [one.name for one in roles["category"]]:
         known = sorted({value for name in names for value in _repeated(rows[name])} - {b"[UNK]"})
         vocabulary = [value.decode() for value in known if b"\0" not in value] or [""]
         keys.append(layers.StringLookup(vocabulary=vocabulary)(ops.stack([inputs[name] for name in names], axis=1)))
-    words = [bag_of_words(one, inputs[one.name]) for one in roles["words"]]
-    features = {name: side_by_side(some) for name, some in (("numbers", numbers), ("words", words)) if some}
+    features = {}
+    if FEATURES in inputs:
+        features["embedded"] = _embedded(inputs[FEATURES], rows[FEATURES])
+        if len(card.trunk_inputs) == 2:
+            one, other = map(layers.UnitNormalization(), ops.split(features["embedded"], 2, axis=1))
+            numbers.append(ops.sum(one * other, axis=1, keepdims=True))
+    if numbers:
+        features["numbers"] = side_by_side(numbers)
     if keys:  # Two columns' equal values are different categories.
         values = ops.concatenate(keys, axis=1)
         features["keys"] = values * values.shape[1] + np.arange(values.shape[1])
@@ -56,7 +63,7 @@ def learnt_features(plain: Features, rows: Features) -> Features:
     `ids` numbers the categories from 1, with 0 for one that is too rare to learn from. `flags` marks the commonest,
     and `scaled` has each number in its column's spread, its rank, and whether it is missing.
     """
-    features: Features = {"words": plain["words"]} if "words" in plain else {}
+    features: Features = {"embedded": plain["embedded"]} if "embedded" in plain else {}
     if "numbers" in plain:
         features["numbers"] = _without_new_gaps(plain["numbers"], rows["numbers"])
         features["scaled"] = _scaled(plain["numbers"], rows["numbers"])
@@ -73,6 +80,13 @@ def learnt_features(plain: Features, rows: Features) -> Features:
 def many_valued(ids: np.ndarray) -> list[int]:
     """The columns of `ids` with more categories than `flags` marks."""
     return [at for at, column in enumerate(ids.T) if np.count_nonzero(np.unique(column)) > _MOST_FLAGS]
+
+
+def _embedded(features: Any, rows: np.ndarray) -> Any:
+    """Standardised, and all together as long as `EMBEDDED_LENGTH`. One that hardly varies is not blown up."""
+    variance = rows.var(axis=0, dtype=np.float64)
+    scale = EMBEDDED_LENGTH / np.sqrt(np.maximum(variance, 0.05 * variance.mean() + 1e-12) * len(variance))
+    return layers.Rescaling(scale.tolist(), (-rows.mean(axis=0, dtype=np.float64) * scale).tolist())(features)
 
 
 def _repeated(values: np.ndarray) -> np.ndarray:

@@ -4,18 +4,19 @@ A member gives *scores*: a logit for each class, one logit for two classes, or a
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from keras import layers, ops
-from scipy import sparse, special
+from scipy import optimize, sparse, special
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.svm import LinearSVC
 
 from shardmill.models.blend import trees
-from shardmill.models.blend.features import Features
+from shardmill.models.blend.features import EMBEDDED_LENGTH, Features
 from shardmill.models.blend.folds import Fold
 from shardmill.models.networks.columns import looked_up, side_by_side
 from shardmill.schema.settings import TrainSettings
@@ -59,7 +60,8 @@ class Member(ABC):
     """A way to learn. `reads` names the features that it takes, of which a table may lack some."""
 
     name: str
-    reads: ClassVar[tuple[str, ...]]
+    reads: tuple[str, ...]
+    is_thread_safe: ClassVar[bool] = True
 
     def can_learn(self, rows: Features, task: Task) -> bool:
         """Whether it has anything to go by."""
@@ -134,10 +136,10 @@ class Trees(Member):
 
 
 class Linear(Member):
-    """A penalised linear model, with a weight for every category and every word."""
+    """A penalised linear model, with a weight for every category."""
 
     name = "linear model"
-    reads = ("scaled", "words", "ids")
+    reads = ("scaled", "embedded", "ids")
     _PENALTIES = (1000, 200, 40, 8, 1.6, 0.3, 0.06)
 
     def fit(self, rows: Features, task: Task, fold: Fold, effort: float | None) -> Fit:
@@ -158,30 +160,79 @@ class Linear(Member):
         return best[1]
 
     def scores(self, features: Features, fits: Sequence[Fit], width: int) -> Any:
-        weights, offsets = (np.mean([fit.arrays[at] for fit in fits], axis=0) for at in range(2))
-        blocks = [features[name] for name in ("scaled", "words") if name in features]
+        weights, offsets = _mean_arrays(fits)
+        blocks = [features[name] for name in ("scaled", "embedded") if name in features]
         dense = sum(block.shape[1] for block in blocks)
-        scores = _dense(side_by_side(blocks), weights[:dense], offsets) if blocks else offsets.astype(np.float32)
+        scores = _dense(side_by_side(blocks), weights[:dense], offsets) if blocks else offsets
         return (
             scores if "ids" not in features else ops.sum(looked_up(weights[dense:], features["ids"]), axis=1) + scores
         )
 
     def _sparse(self, rows: Features, some: np.ndarray) -> Any:
-        blocks = [sparse.csr_matrix(rows[name][some]) for name in ("scaled", "words") if name in rows]
+        blocks = [sparse.csr_matrix(rows[name][some]) for name in ("scaled", "embedded") if name in rows]
         if "ids" in rows:
             ids = rows["ids"][some]
             starts = np.arange(len(ids) + 1) * ids.shape[1]
             blocks.append(
                 sparse.csr_matrix(((ids > 0).ravel(), ids.ravel(), starts), (len(ids), rows["ids"].max() + 1))
             )
-        return sparse.hstack(blocks, "csr", np.float64)
+        matrix = sparse.hstack(blocks, "csr", np.float64)
+        return matrix.toarray() if "embedded" in rows and matrix.shape[1] < 4 * rows["embedded"].shape[1] else matrix
+
+
+class Terms(Member):
+    """A linear model on the texts' n-grams, and on the features `beside` them, each with its scale.
+
+    Classes are told apart by margins, which on so many terms is far quicker than a logistic regression. Its effort is
+    the factor that makes logits of those. For a number, it is the penalty.
+    """
+
+    reads = ("words",)
+    is_thread_safe = False  # liblinear's random numbers are shared by all threads.
+
+    def __init__(self, name: str, beside: Mapping[str, float]) -> None:
+        self.name, self._beside = name, beside
+
+    def can_learn(self, rows: Features, task: Task) -> bool:
+        has_more = any(name in rows for name in self._beside) and len(task.labels) <= _MOST_ROWS / 3
+        return "words" in rows and (has_more or not self._beside)
+
+    def fit(self, rows: Features, task: Task, fold: Fold, effort: float | None) -> Fit:
+        learnt, held = self._sparse(rows, fold.learnt), self._sparse(rows, fold.held)
+        labels, settings = task.labels[fold.learnt], task.settings
+        if task.classes:
+            model = LinearSVC(C=0.4 / settings.penalty, dual=True, tol=0.03, max_iter=100, random_state=settings.seed)
+            weights, offsets = model.fit(learnt, labels).coef_.T, model.intercept_
+            margins = held @ weights + offsets
+            factor = (
+                effort or optimize.minimize_scalar(lambda by: task.loss(by * margins, fold.held), bounds=(0.01, 12)).x
+            )
+            return Fit(margins * factor, factor, [np.float32(factor) * weights.astype(np.float32), offsets * factor])
+        fits = []
+        for penalty in [effort] if effort else np.multiply((10, 2, 0.4), settings.penalty):
+            ridge = Ridge(penalty, solver="lsqr", tol=1e-3).fit(learnt, labels)
+            weights, offsets = ridge.coef_[:, None].astype(np.float32), np.atleast_1d(ridge.intercept_)
+            fits.append(Fit(held @ weights + offsets, penalty, [weights, offsets]))
+        return fits[0] if effort else min(fits, key=lambda fit: task.loss(fit.held_scores, fold.held))
+
+    def scores(self, features: Features, fits: Sequence[Fit], width: int) -> Any:
+        weights, offsets = _mean_arrays(fits)
+        ngrams = features["words"]
+        of_terms = looked_up(weights[: ngrams.count + 1], ngrams.terms) * ops.expand_dims(ngrams.weights, 2)
+        blocks = [features[name] * scale for name, scale in self._beside.items() if name in features]
+        rest = _dense(side_by_side(blocks), weights[ngrams.count + 1 :], offsets) if blocks else offsets
+        return ops.sum(of_terms, axis=1) + rest
+
+    def _sparse(self, rows: Features, some: np.ndarray) -> Any:
+        blocks = [sparse.csr_matrix(rows[name][some] * scale) for name, scale in self._beside.items() if name in rows]
+        return sparse.hstack([rows["words"][some], *blocks], "csr", np.float64)
 
 
 class Network(Member):
     """Two hidden layers, which learn smooth interactions that trees need many steps for."""
 
     name = "network"
-    reads = ("scaled", "flags", "encoded")
+    reads = ("scaled", "flags", "encoded", "embedded")
     _MOST_STEPS, _MOST_EPOCHS, _PATIENCE = 6000, 100, 8
 
     def fit(self, rows: Features, task: Task, fold: Fold, effort: float | None) -> Fit:
@@ -226,7 +277,14 @@ class Network(Member):
         return total
 
 
-MEMBERS: tuple[Member, ...] = (Trees("trees", False), Trees("random trees", True), Linear(), Network())
+MEMBERS: tuple[Member, ...] = (
+    Trees("trees", False),
+    Trees("random trees", True),
+    Linear(),
+    Network(),
+    Terms("n-grams", {}),
+    Terms("n-grams with the rest", {"embedded": 1 / EMBEDDED_LENGTH, "scaled": 0.2, "flags": 0.3, "encoded": 0.1}),
+)
 
 
 def _some_of(rows: np.ndarray, task: Task) -> np.ndarray:
@@ -235,6 +293,10 @@ def _some_of(rows: np.ndarray, task: Task) -> np.ndarray:
         return rows
     firsts = np.unique(task.labels[rows], return_index=True)[1] if task.classes else np.empty(0, int)
     return np.union1d(np.random.default_rng(task.settings.seed).choice(rows, _MOST_ROWS, replace=False), rows[firsts])
+
+
+def _mean_arrays(fits: Sequence[Fit]) -> list[np.ndarray]:
+    return [np.asarray(np.mean(some, axis=0), np.float32) for some in zip(*(fit.arrays for fit in fits), strict=True)]
 
 
 def _forward(inputs: np.ndarray, arrays: Sequence[np.ndarray]) -> np.ndarray:

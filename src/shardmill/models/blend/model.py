@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 from keras import layers, ops
-from scipy import optimize, sparse
+from scipy import optimize
 from threadpoolctl import threadpool_limits
 
 from shardmill.config.resolve import usable_cores
@@ -19,8 +19,9 @@ from shardmill.models.blend.encoding import encode
 from shardmill.models.blend.features import Features, learnt_features, many_valued, plain_features
 from shardmill.models.blend.folds import Fold, dealt, folds_for
 from shardmill.models.blend.members import MEMBERS, Fit, Member, Task
-from shardmill.models.inputs import as_tensors, fitted_to
-from shardmill.models.networks.base import Fitted, Fitting, OneCall
+from shardmill.models.blend.ngrams import Ngrams
+from shardmill.models.inputs import FEATURES, as_tensors, fitted_to
+from shardmill.models.networks.base import Fitted, Fitting, OneCall, as_taken
 from shardmill.models.networks.columns import inputs_of, looked_up, picked
 from shardmill.models.profile import require_inputs
 from shardmill.targets.base import Batch
@@ -35,11 +36,13 @@ class Blend(OneCall):
     """Boosted trees, a linear model and a small network. A member that earns no weight is left out."""
 
     def fit(self, data: Fitting) -> Fitted:
-        require_inputs(self.card.profile)
+        if not data.trunk:
+            require_inputs(self.card.profile)
         if data.train < _FEWEST_ROWS:
-            raise DataError(f"The blend needs {_FEWEST_ROWS} train records, and has {data.train}. Use --model table.")
+            raise DataError(f"The blend needs {_FEWEST_ROWS} train records, and has {data.train}. Use another --model.")
         inputs = inputs_of(self.card.profile.inputs)
-        features, rows = self._features(inputs, data)
+        inputs = data.trunk.inputs | inputs | data.trunk.inputs if data.trunk else inputs
+        features, rows = self._features(inputs | ({FEATURES: data.trunk.features} if data.trunk else {}), data)
         task, present, kept = self._task(data)
         rows = {name: values[kept] for name, values in rows.items()}
         strata = task.labels[: data.train] if task.classes else np.zeros(data.train, int)
@@ -66,7 +69,7 @@ class Blend(OneCall):
 
         parts = [member.scores(features, fits[member], task.width) * weight for member, weight in weights.items()]
         scores = self._for_all_classes(layers.Add()(parts) if len(parts) > 1 else parts[0], present)
-        model = keras.Model(inputs, self.objective.last_layer(scores), name="blend")
+        model = keras.Model(as_taken(self.card, inputs), self.objective.last_layer(scores), name="blend")
         blended = np.sum([held_scores[member] * weight for member, weight in weights.items()], 0, np.float32)
         outputs = np.asarray(self.objective.last_layer(self._for_all_classes(blended, present)))
         crossed = Batch(data.labels[kept][held], outputs) if len(folds) > 1 else None
@@ -76,9 +79,17 @@ class Blend(OneCall):
         """The layers' outputs, and their values for all the rows."""
         train = {name: values[: data.train] for name, values in data.columns.items()}
         plain = plain_features(self.card, inputs, train, data.labels[: data.train])
-        sample = _computed(inputs, {name: plain[name] for name in plain.keys() - {"words"}}, train)
-        features = learnt_features(plain, sample)
-        return features, _computed(inputs, features, data.columns)
+        read = {
+            name: tensor for name, tensor in inputs.items() if name not in {*self.card.inputs.files, *self.card.texts}
+        }
+        features = learnt_features(
+            plain, _computed(read, {name: plain[name] for name in plain.keys() - {"embedded"}}, train)
+        )
+        rows = _computed(read, features, data.columns)
+        if texts := {name: inputs[name] for name in self.card.texts}:
+            features["words"] = Ngrams(texts, train, max(1, len(self.card.classes)))
+            rows["words"] = features["words"].matrix(data.columns)
+        return features, rows
 
     def _task(self, data: Fitting) -> tuple[Task, np.ndarray, np.ndarray]:
         """With it come the classes that the train rows have, and the rows of those classes."""
@@ -109,7 +120,7 @@ class Blend(OneCall):
 
 
 def _computed(inputs: dict[str, Any], features: Features, columns: Mapping[str, np.ndarray]) -> Features:
-    """The features of some rows. Those of words are kept sparse."""
+    """The features of some rows."""
     if not features:
         return {}
     model, count = keras.Model(inputs, features), len(next(iter(columns.values())))
@@ -118,10 +129,8 @@ def _computed(inputs: dict[str, Any], features: Features, columns: Mapping[str, 
     for start in range(0, count, step):
         batch = fitted_to(model, {name: values[start : start + step] for name, values in columns.items()})
         for name, values in model(as_tensors(batch)).items():
-            pieces[name].append(sparse.csr_matrix(np.asarray(values)) if name == "words" else np.asarray(values))
-    return {
-        name: sparse.vstack(some, "csr") if name == "words" else np.concatenate(some) for name, some in pieces.items()
-    }
+            pieces[name].append(np.asarray(values))
+    return {name: np.concatenate(some) for name, some in pieces.items()}
 
 
 def _fits(
@@ -134,7 +143,7 @@ def _fits(
         with (
             warnings.catch_warnings(action="ignore"),
             threadpool_limits(1, "blas"),
-            ThreadPoolExecutor(task.threads) as pool,
+            ThreadPoolExecutor(task.threads if member.is_thread_safe else 1) as pool,
         ):
             fits = list(pool.map(lambda fold: member.fit(rows, each, fold, effort), folds))
         return [array for fit in fits for array in (fit.held_scores, np.array(fit.effort), *fit.arrays)]

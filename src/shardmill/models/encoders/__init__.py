@@ -1,1 +1,1 @@
-"""Pretrained backbones for texts and recordings, rebuilt in Keras's own layers from their publishers' files."""
+"""Pretrained transformers, rebuilt from their publishers' files in Keras's own layers, so that they load anywhere."""

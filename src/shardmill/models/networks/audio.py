@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import keras
 from keras import layers, ops
 
 from shardmill.models.networks.base import TrunkAndHead
@@ -19,8 +18,7 @@ class MelCnn(TrunkAndHead):
 
     def trunk(self) -> tuple[Any, Any]:
         assert self.card.audio_shape
-        rate, samples = self.card.audio_shape
-        audio = keras.Input((samples,), name="audio")
+        audio, rate = self.named_input(self.card.trunk_inputs[0]), self.card.audio_shape.sample_rate
         x = layers.BatchNormalization(momentum=0.9)(_log_mel(audio, rate))
         for filters, width in ((64, 5), (96, 3), (128, 3), (128, 3)):
             x = layers.MaxPooling1D(padding="same")(layers.Conv1D(filters, width, padding="same", use_bias=False)(x))

@@ -10,6 +10,8 @@ import numpy as np
 from keras import layers
 
 from shardmill.models.card import Card
+from shardmill.models.networks.column_features import column_features
+from shardmill.models.networks.columns import input_named, inputs_of
 from shardmill.models.objectives.base import objective_of
 from shardmill.models.spec import ModelSpec
 from shardmill.schema.settings import TrainSettings
@@ -23,11 +25,19 @@ class Compiled(NamedTuple):
     raw: keras.Model
 
 
+class Trunk(NamedTuple):
+    """Some of a model's inputs by name, and the features that they give."""
+
+    inputs: dict[str, Any]
+    features: Any
+
+
 class Fitting(NamedTuple):
     """What a model that is fitted in one call learns from: the feed's batches, end to end.
 
     The first `train` rows are of the train split, and any others of validation. `groups` and `times` are the train
     rows', if the splits go by such. `kept` runs a step, unless a killed run has, and keeps its arrays for a resume.
+    With a `trunk`, the columns have its stored features too, under the name `FEATURES`.
     """
 
     columns: dict[str, np.ndarray]
@@ -37,6 +47,7 @@ class Fitting(NamedTuple):
     times: np.ndarray | None
     settings: TrainSettings
     kept: Callable[[Callable[[], list[np.ndarray]]], list[np.ndarray]]
+    trunk: Trunk | None = None
 
 
 class Fitted(NamedTuple):
@@ -85,21 +96,62 @@ class TrunkAndHead(Network):
 
     name: ClassVar[str]
 
+    def __init__(self, card: Card) -> None:
+        super().__init__(card)
+        self._has_read: set[str] = set()
+
     @abstractmethod
     def trunk(self) -> tuple[Any, Any]:
-        """The model's `keras.Input`, or a dict of them, and the features of those."""
+        """One `keras.Input` and its features. Or a dict of columns' inputs, which nothing else then reads."""
 
     def head(self, features: Any) -> Any:
         """A score for each output."""
         return layers.Dense(self.outputs)(features)
 
+    def whole_trunk(self) -> Trunk:
+        """The trunk on each input that goes through it. They share its weights."""
+        first, features = self.trunk()
+        if isinstance(first, dict):
+            self._has_read.update(first)
+            return Trunk(first, features)
+        if len(names := self.card.trunk_inputs) == 1:
+            return Trunk({names[0]: first}, features)
+        shared, inputs = (
+            keras.Model(first, features, name="shared_trunk"),
+            {one: self.named_input(one) for one in names},
+        )
+        return Trunk(inputs, layers.Concatenate(name="features")([shared(one) for one in inputs.values()]))
+
     def build(self, first_batch: Callable[[], Any], code_dir: str | None) -> keras.Model:
-        inputs, features = self.trunk()
-        return keras.Model(inputs, self.objective.last_layer(self.head(features)), name=self.name)
+        inputs, features = self.whole_trunk()
+        scores = self.head(features)
+        if columns := [column for column in self.card.profile.inputs if column.name not in self._has_read]:
+            inputs = inputs | inputs_of(columns) | inputs
+            scores = layers.Add()([scores, self._from_columns(column_features(columns, inputs))])
+        return keras.Model(as_taken(self.card, inputs), self.objective.last_layer(scores), name=self.name)
+
+    def _from_columns(self, columns: Any) -> Any:
+        """What the columns add to the head's scores."""
+        hidden = layers.Dropout(0.1)(layers.Dense(128, activation="relu")(columns))
+        return layers.Dense(self.outputs, kernel_initializer="zeros")(layers.Concatenate()([columns, hidden]))
+
+    def named_input(self, name: str) -> Any:
+        """The input for one of the card's files or texts."""
+        card = self.card
+        if (subject := card.inputs.files.get(name)) == "images":
+            return input_named(name, "uint8", card.image_shape or (), f"file_{card.trunk_inputs.index(name)}")
+        if subject == "recordings" and card.audio_shape:
+            return input_named(name, "float32", [card.audio_shape.samples], f"file_{card.trunk_inputs.index(name)}")
+        return input_named(name, "string", (), f"text_{card.texts.index(name)}")
 
     def image_input(self) -> Any:
         """The input of a model that reads the feed's images."""
         return keras.Input(tuple(self.card.image_shape or ()), dtype="uint8", name="image")
+
+
+def as_taken(card: Card, inputs: dict[str, Any]) -> Any:
+    """A model's inputs as its batches come: a single one as it is, and else as a dict."""
+    return next(iter(inputs.values())) if card.inputs.is_single else inputs
 
 
 def network_of(spec: ModelSpec, card: Card) -> Network:

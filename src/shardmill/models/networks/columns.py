@@ -11,24 +11,24 @@ from keras import layers, ops
 from shardmill.models.profile import Input
 
 _STEP_NAMES = {name.replace("_", "").lower() for name in (*dir(layers), *dir(ops))}
-_STEP_NAMES |= {"value", "probabilities", "calibration", "getitem"}
+_STEP_NAMES |= {"value", "probabilities", "calibration", "getitem", "features"}
 
 
 def inputs_of(columns: Sequence[Input]) -> dict[str, Any]:
     """A `keras.Input` for each column, and for each flag of missing values."""
     inputs: dict[str, Any] = {}
-
-    def declare(name: str, dtype: str, width: int | None = None) -> None:
-        # The key is always the column's name. A layer's may not hold a slash, or be that of another layer.
-        is_usable = "/" not in name and re.sub(r"_\d+$|_", "", name) not in _STEP_NAMES
-        layer_name = name if is_usable else f"input_{len(inputs)}"
-        inputs[name] = keras.Input((width,) if width else (), dtype=dtype, name=layer_name)
-
     for column in columns:
-        declare(column.name, "float32" if column.role == "number" else "string", column.width)
+        dtype = "float32" if column.role == "number" else "string"
+        inputs[column.name] = input_named(column.name, dtype, (column.width,) if column.width else (), len(inputs))
         if column.flag:
-            declare(column.flag, "bool")
+            inputs[column.flag] = input_named(column.flag, "bool", (), len(inputs))
     return inputs
+
+
+def input_named(name: str, dtype: str, shape: Sequence[int], number: int | str) -> Any:
+    """A layer's name may not hold a slash, or be that of another layer. Such an input goes by its `number`."""
+    is_usable = "/" not in name and re.sub(r"_\d+$|_", "", name) not in _STEP_NAMES
+    return keras.Input(tuple(shape), dtype=dtype, name=name if is_usable else f"input_{number}")
 
 
 def numbers_of(columns: Sequence[Input], inputs: Mapping[str, Any]) -> tuple[Any, Any, list[Input]]:

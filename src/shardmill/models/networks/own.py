@@ -16,7 +16,7 @@ from shardmill.models.networks.base import Compiled, Network
 
 @dataclass(frozen=True)
 class Description:
-    """What the function is given. `inputs` is a `keras.Input` like the feed's batches; for a table, a dict."""
+    """What the function is given. `inputs` is a `keras.Input` like the feed's batches, or a dict of them."""
 
     kind: str
     task: str

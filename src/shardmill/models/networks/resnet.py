@@ -51,7 +51,7 @@ class PretrainedResNet(TrunkAndHead):
 
     def stages(self, image: Any) -> list[Any]:
         """The features after each stage: at a quarter of the image's size, an eighth, and so on."""
-        builder = _ResNetBuilder(self.card.model)
+        builder = _ResNetBuilder(self.card.backbone)
         stages = builder.stages(image)
         self._trunk_convolutions = builder.convolutions
         return stages

@@ -12,8 +12,9 @@ import numpy as np
 from keras import layers, ops
 
 from shardmill.errors import ConfigError
+from shardmill.models.encoders.weights import Weights, checked_config, frozen, with_positions
 from shardmill.models.networks.base import TrunkAndHead
-from shardmill.models.published import not_rebuilt, published_config, published_weights
+from shardmill.models.published import not_rebuilt, published_config
 
 _HEADS = ("classifier.", "pooler.")
 _MASK_TOKEN = "embeddings.mask_token"  # It stands in for hidden patches, in pretraining only.
@@ -51,7 +52,7 @@ class PretrainedTransformer(TrunkAndHead):
 
     def trunk(self) -> tuple[Any, Any]:
         image = self.image_input()
-        return image, transformer_features(self.card.model, image)
+        return image, transformer_features(self.card.backbone, image)
 
     def head(self, features: Any) -> Any:
         """The normalisation only standardises, by statistics that are set once from the train split."""
@@ -59,8 +60,9 @@ class PretrainedTransformer(TrunkAndHead):
         return layers.Dense(self.outputs, kernel_initializer="zeros")(layers.Dropout(0.2)(standardised(features)))
 
     def unfreeze(self, model: keras.Model, count: int) -> None:
-        blocks = [layer.name.removesuffix("attention") for layer in model.layers if layer.name.endswith("_attention")]
-        for layer in model.layers:
+        parts = [part for one in model.layers for part in (one.layers if isinstance(one, keras.Model) else [one])]
+        blocks = [layer.name.removesuffix("attention") for layer in parts if layer.name.endswith("_attention")]
+        for layer in parts:
             if layer.name.startswith(tuple(blocks[-count:])):
                 layer.trainable = True
 
@@ -71,33 +73,21 @@ def transformer_features(name: str, image: Any) -> Any:
 
 
 class _TransformerBuilder:
-    """Makes a layer for each of a checkpoint's weights. One that is missing or left over means another network."""
-
     def __init__(self, name: str) -> None:
-        self._name, self._config = name, published_config(name)
-        model_type, activation = self._config.get("model_type"), self._config.get("hidden_act", "gelu")
-        if model_type not in _FAMILIES:
-            raise not_rebuilt(name, f"its model_type is {model_type}")
-        if activation != "gelu":
-            raise not_rebuilt(name, f"its hidden_act is {activation}")
+        self._name, self._config = name, checked_config(name, *_FAMILIES)
+        model_type = self._config["model_type"]
         self._family = _FAMILIES[model_type]
         self._preprocessing = published_config(name, "preprocessor_config.json")
-        weights = {key.removeprefix(f"{model_type}."): value for key, value in published_weights(name).items()}
-        self._left = {key: value for key, value in weights.items() if not key.startswith((*_HEADS, _MASK_TOKEN))}
+        epsilon = self._config.get("layer_norm_eps", self._family.epsilon)
+        self._weights = Weights(name, f"{model_type}.", (*_HEADS, _MASK_TOKEN), epsilon)
 
     def features(self, image: Any) -> Any:
         x = self._tokens(self._normalised(image))
         for number in range(self._config.get("num_hidden_layers", 12)):
             x = self._block(x, f"encoder.layer.{number}", f"block{number}")
-        x = self._norm(x, "layernorm", "last_norm")
-        if self._left:
-            raise not_rebuilt(self._name, f"it has the unknown weight {min(self._left)}")
+        x = self._weights.norm(x, "layernorm", "last_norm")
+        self._weights.check_all_taken()
         return layers.Concatenate(name="features")([x[:, 0], layers.GlobalAveragePooling1D()(x[:, 1:])])
-
-    def _take(self, key: str) -> np.ndarray:
-        if key not in self._left:
-            raise not_rebuilt(self._name, f"it lacks the weight {key}")
-        return self._left.pop(key).astype(np.float32, copy=False)
 
     def _normalised(self, image: Any) -> Any:
         given = self._preprocessing
@@ -111,7 +101,9 @@ class _TransformerBuilder:
 
     def _tokens(self, image: Any) -> Any:
         """A token for each patch, after one of zeros. The class token is added to that, as part of its position."""
-        kernel, bias = (self._take(f"embeddings.patch_embeddings.projection.{part}") for part in ("weight", "bias"))
+        kernel, bias = (
+            self._weights.take(f"embeddings.patch_embeddings.projection.{part}") for part in ("weight", "bias")
+        )
         width, channels, *patch = kernel.shape
         if channels != image.shape[-1]:
             raise not_rebuilt(self._name, f"it reads images of {channels} channels")
@@ -119,61 +111,38 @@ class _TransformerBuilder:
         if not rows * columns:
             raise ConfigError(f"train.image_size: {self._name} needs {max(patch)} pixels or more, for one patch.")
         projection = layers.Conv2D(width, patch, patch, kernel_initializer="zeros", name="patches")
-        patches = _frozen(projection, [kernel.transpose(2, 3, 1, 0), bias], image)
+        patches = frozen(projection, [kernel.transpose(2, 3, 1, 0), bias], image)
         tokens = layers.ZeroPadding1D((1, 0))(layers.Reshape((rows * columns, width))(patches))
 
-        learnt = self._take("embeddings.position_embeddings")[0]
+        learnt = self._weights.take("embeddings.position_embeddings")[0]
         side = math.isqrt(len(learnt) - 1)
         if self._config.get("image_size", 224) // patch[0] != side or side * side != len(learnt) - 1:
             raise not_rebuilt(self._name, "its positions are not those of a square image")
         grid = _bicubic(learnt[1:].reshape(side, side, width), rows, columns).reshape(-1, width)
-        positions = np.concatenate([learnt[:1] + self._take("embeddings.cls_token")[0], grid])
-        places = ops.cumsum(ops.ones_like(tokens[:, :, 0], dtype="int32"), axis=1, dtype="int32") - 1
-        table = layers.Embedding(len(positions), width, embeddings_initializer="zeros", name="positions")
-        return layers.Add()([tokens, _frozen(table, [positions], places)])
+        positions = np.concatenate([learnt[:1] + self._weights.take("embeddings.cls_token")[0], grid])
+        return with_positions(tokens, positions)
 
     def _block(self, x: Any, key: str, name: str) -> Any:
-        normed = self._norm(x, f"{key}.{self._family.first_norm}", f"{name}_norm1")
+        normed = self._weights.norm(x, f"{key}.{self._family.first_norm}", f"{name}_norm1")
         x = self._joined(x, self._attention(normed, f"{key}.attention", f"{name}_attention"), f"{key}.layer_scale1")
-        normed = self._norm(x, f"{key}.{self._family.second_norm}", f"{name}_norm2")
+        normed = self._weights.norm(x, f"{key}.{self._family.second_norm}", f"{name}_norm2")
         return self._joined(x, self._feed_forward(normed, key, name), f"{key}.layer_scale2")
 
     def _joined(self, x: Any, branch: Any, key: str) -> Any:
         if self._family.scales_branches:
-            branch = layers.Rescaling(self._take(f"{key}.lambda1").tolist())(branch)
+            branch = layers.Rescaling(self._weights.take(f"{key}.lambda1").tolist())(branch)
         return layers.Add()([x, branch])
 
     def _attention(self, x: Any, key: str, name: str) -> Any:
-        width, heads = x.shape[-1], self._config.get("num_attention_heads", 12)
-        weights = []
-        for part in (f"{key}.attention.{part}" for part in ("query", "key", "value")):
-            bias = self._take(f"{part}.bias") if self._config.get("qkv_bias", True) else np.zeros(width, np.float32)
-            weights += [self._take(f"{part}.weight").T.reshape(width, heads, -1), bias.reshape(heads, -1)]
-        output = self._take(f"{key}.output.dense.weight").T.reshape(heads, -1, width)
-        attention = layers.MultiHeadAttention(heads, width // heads, kernel_initializer="zeros", name=name)
-        return _frozen(attention, [*weights, output, self._take(f"{key}.output.dense.bias")], x, x)
+        keys = [*(f"{key}.attention.{part}" for part in ("query", "key", "value")), f"{key}.output.dense"]
+        return self._weights.attention(x, keys, self._config.get("num_attention_heads", 12), name)
 
     def _feed_forward(self, x: Any, key: str, name: str) -> Any:
         if self._config.get("use_swiglu_ffn"):  # As in DINOv2's giant.
-            gate, value = ops.split(self._dense(x, f"{key}.mlp.weights_in", f"{name}_widen"), 2, axis=-1)
-            return self._dense(ops.silu(gate) * value, f"{key}.mlp.weights_out", f"{name}_narrow")
-        wide = self._dense(x, f"{key}.{self._family.widen}", f"{name}_widen", "gelu")
-        return self._dense(wide, f"{key}.{self._family.narrow}", f"{name}_narrow")
-
-    def _dense(self, x: Any, key: str, name: str, activation: str | None = None) -> Any:
-        kernel, bias = self._take(f"{key}.weight"), self._take(f"{key}.bias")
-        return _frozen(layers.Dense(len(bias), activation, kernel_initializer="zeros", name=name), [kernel.T, bias], x)
-
-    def _norm(self, x: Any, key: str, name: str) -> Any:
-        norm = layers.LayerNormalization(epsilon=self._config.get("layer_norm_eps", self._family.epsilon), name=name)
-        return _frozen(norm, [self._take(f"{key}.weight"), self._take(f"{key}.bias")], x)
-
-
-def _frozen(layer: keras.Layer, weights: list[np.ndarray], *inputs: Any) -> Any:
-    outputs = layer(*inputs)
-    layer.set_weights(weights)
-    layer.trainable = False
-    return outputs
+            gate, value = ops.split(self._weights.dense(x, f"{key}.mlp.weights_in", f"{name}_widen"), 2, axis=-1)
+            return self._weights.dense(ops.silu(gate) * value, f"{key}.mlp.weights_out", f"{name}_narrow")
+        wide = self._weights.dense(x, f"{key}.{self._family.widen}", f"{name}_widen", "gelu")
+        return self._weights.dense(wide, f"{key}.{self._family.narrow}", f"{name}_narrow")
 
 
 def _bicubic(grid: np.ndarray, rows: int, columns: int) -> np.ndarray:

@@ -61,7 +61,10 @@ class TensorFlow(Backend):
         return _Step(self._strategy, criterion, optimizer, xla)
 
     def forward(self, model: keras.Model) -> Callable[[Any], Any]:
-        call = tf.function(lambda inputs: model(inputs, training=False), reduce_retracing=True, autograph=False)
+        signature = _signature_of(model)
+        call = tf.function(
+            lambda batch: model(batch, training=False), signature, reduce_retracing=True, autograph=False
+        )
         return lambda inputs: as_float32(call(_on_device(self._first_device, inputs)))
 
     def leaders(self, flag: bool) -> bool:
@@ -96,6 +99,14 @@ def _on_device(device: str, arrays: Any) -> Any:
             return tf.constant(array)
 
     return tf.nest.map_structure(placed, arrays)
+
+
+def _signature_of(model: keras.Model) -> list[Any] | None:
+    """Texts come in batches of many sizes, for which one trace must do."""
+    if isinstance(model, keras.Sequential) or all(one.dtype != "string" for one in model.inputs):
+        return None
+    inputs = dict(model.input) if isinstance(model.input, dict) else model.inputs[0]
+    return [tf.nest.map_structure(lambda one: tf.TensorSpec(one.shape, one.dtype), inputs)]
 
 
 def _summed(value: tf.Tensor) -> tf.Tensor:

@@ -34,13 +34,13 @@ class _Spelling(NamedTuple):
 
 
 class Cells:
-    """The inputs of a table's model, as a request of text has them. A list or bytes stay as they are."""
+    """A model's inputs, as a request of text has them. Lists, bytes and decoded files stay as they are."""
 
     def __init__(self, card: Card, inputs: Mapping[str, Any]) -> None:
         self._inputs, self._alike = inputs, defaultdict[_Spelling, list[str]](list)
         columns = {column.feature.name: column for column in card.reading_for_input().columns}
         learnt = {one.name: one.vocabulary for one in card.profile.inputs if one.role == "category"}
-        for feature in card.layout.body:
+        for feature in card.inputs.columns:
             if feature.name in inputs and not feature.repeated and feature.type != "bytes":
                 column, known = columns.get(feature.name), learnt.get(feature.name, ())
                 style = column.style if column and column.style in numbers.STYLES else "point"

@@ -80,9 +80,9 @@ def _write(model: keras.Model, card: Card, directory: Path) -> None:
     for tracked in [model] if is_code_reference(card.model) else model.layers:
         archive.track(tracked)
     archive.add_endpoint("serving_default", served, input_signature=[specs])
-    if card.image_shape:
+    if card.image_shape and not named:
         archive.add_endpoint("from_bytes", from_bytes, input_signature=[tf.TensorSpec([None], tf.string, "image")])
-    if named and card.layout.kind == "table":
+    if named and card.inputs.columns:
         _add_from_cells(archive, Cells(card, named), dict(zip(named, specs, strict=True)), served)
     archive.write_out(str(directory), verbose=False)
 
