@@ -34,7 +34,7 @@ def placements(config: Config, flows: list[str]) -> dict[str, Placement]:
 
     placed = {}
     for flow in flows:
-        only_trains = flow in ("train", TRAINING_FLOW)
+        only_trains = flow in ("train", "tune", TRAINING_FLOW)
         trains = only_trains or (flow in ("pipeline", "retrain") and not settings.train_pool)
         pool = training if only_trains else main
         on_server = _variables_on_server(f"{flow}/{dataset_name(config)}")

@@ -4,7 +4,7 @@
 #   prefect deploy --prefect-file deployments/prefect.yaml --all
 #
 # Workers need Shardmill installed. Each run starts in a temporary folder, so paths must be absolute.
-# This file can only keep the runs of one deployment from overlapping; `shardmill deploy` does so for all four.
+# This file can only keep the runs of one deployment from overlapping; `shardmill deploy` does so for all five.
 name: shardmill
 pull: []
 
@@ -32,6 +32,8 @@ deployments:
     entrypoint: shardmill.flows.train
   - <<: *shared
     entrypoint: shardmill.flows.pipeline
+  - <<: *shared
+    entrypoint: shardmill.flows.tune
   - <<: *shared
     entrypoint: shardmill.flows.retrain
     schedules:

@@ -24,7 +24,7 @@ from shardmill.deployments.placement import Placement, placements
 from shardmill.deployments.pools import refusal
 from shardmill.errors import ConfigError, ShardmillError
 from shardmill.execution.progress import log
-from shardmill.flows import ingest, pipeline, predict, retrain, train
+from shardmill.flows import ingest, pipeline, predict, retrain, train, tune
 from shardmill.flows.train_step import train_step
 from shardmill.orchestration.events import resource_id
 from shardmill.schema.secrets import with_secrets
@@ -101,6 +101,7 @@ def _deployments(config: Config, on_pools: bool) -> Iterator[RunnerDeployment]:
         (train, {"triggers": [published] if settings.train_on_publish else []}),
         (pipeline, {}),
         (retrain, {"triggers": [arrived], "schedules": list(filter(None, [schedule_of(settings)]))}),
+        (tune, {}),
         *([(train_step, {})] if on_pools and (settings.train_pool or config.train.hosts > 1) else []),
     ]
     if (schedules := _predict_schedules(config)) or _has_input(config):

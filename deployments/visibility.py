@@ -54,7 +54,7 @@ class Container:
             written += [("predict.output", config.predict.output), ("predict.masks", config.predict.masks)]
             read += [("predict.inputs", location) for location in config.predict.inputs]
             read += [("predict.submission", config.predict.submission)]
-        if flow not in ("train", TRAINING_FLOW):
+        if flow not in ("train", "tune", TRAINING_FLOW):
             references += [config.source.format, config.source.transform]
         if flow != "ingest":  # Whoever judges a model loads it, even if another pool trains it.
             references += [config.train.model]

@@ -6,5 +6,6 @@ from shardmill.flows.pipeline import pipeline
 from shardmill.flows.predict import predict
 from shardmill.flows.retrain import retrain
 from shardmill.flows.train import train
+from shardmill.flows.tune import tune
 
-__all__ = ["audit", "ingest", "pipeline", "predict", "retrain", "train"]
+__all__ = ["audit", "ingest", "pipeline", "predict", "retrain", "train", "tune"]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from shardmill.config.tuned import Inherited, from_model_in_use
-from shardmill.evaluation.retrain import with_leaks_accepted, work_left
+from shardmill.evaluation.retrain import VERDICT_FIELDS, with_leaks_accepted, work_left
 from shardmill.execution.progress import log
 from shardmill.flows.ingest import ingest_source
 from shardmill.flows.train import check_training, train_and_evaluate
@@ -51,7 +51,7 @@ def retrain(config: Config, accept: Accept = False) -> Any:
         "train": finished.describe() | {"promoted": verdict.promoted},
         "promoted": verdict.promoted,
         "waits": verdict.waits,
-        "verdict": verdict.model_dump(mode="json", include={"against", "metric", "scores", "slices", "warnings"}),
+        "verdict": verdict.model_dump(mode="json", include=VERDICT_FIELDS),
         "reason": verdict.reason,
         "audit": review.result,
         "inherited": inherited.describe(),

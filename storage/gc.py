@@ -32,6 +32,7 @@ _OURS_IN_A_RUN = re.compile(
 )
 # An audit's CSV is never freed, since the user may have edited it where it lies.
 _AUDIT_PAGE = re.compile(r"audits/(?P<version>\d{6,})-[0-9a-f]{32}\.html")
+_TRIAL = re.compile(r"searches/(?P<version>\d{6,})-[0-9a-f]{16}-[0-9a-f]{8}/\d{6,}\.json")
 CHECKPOINT = re.compile(r"checkpoints/\d{12}-[0-9a-f]{32}\.npz")
 FEATURES = re.compile(r"features/(?P<key>[0-9a-f]{32})/(?P<shard>[0-9a-f]{32})-\d{6,}\.bin")
 CLAIM = re.compile(r"claims/\d{6,}\.json")
@@ -139,9 +140,9 @@ def _sweep(dataset: DatasetStore, keep: int | None, erase: bool) -> tuple[Sweep,
             return f"shards/{chunk['shard']}.tfrecord" not in needed or not (
                 keeps_every_key or chunk["key"] in kept_keys
             )
-        if page := _AUDIT_PAGE.fullmatch(path):
-            return int(page["version"]) not in kept_versions
-        if temporary and top in ("features", "audits"):
+        if of_a_version := _AUDIT_PAGE.fullmatch(path) or _TRIAL.fullmatch(path):
+            return int(of_a_version["version"]) not in kept_versions
+        if temporary and top in ("features", "audits", "searches"):
             return not reading
         if temporary:  # Those of leases and promotions may belong to a process that holds no lease.
             return top in ("shards", "versions", "reports", "history", "work", "fingerprints")
@@ -169,7 +170,7 @@ def _sweep(dataset: DatasetStore, keep: int | None, erase: bool) -> tuple[Sweep,
         left=tuple(
             f"{dataset.folder.url(path)} is not Shardmill's to delete."
             for path in strangers
-            if not path.startswith(("runs/", "promotions/", "features/", "events/", STOP))
+            if not path.startswith(("runs/", "promotions/", "features/", "searches/", "events/", STOP))
         ),
     )
     return sweep, doomed

@@ -14,6 +14,7 @@ _BY_FOLDER = {
     "features": "stored features",
     "fingerprints": "the source's fingerprints",
     "audits": "audits",
+    "searches": "the trials of `tune`",
     AMENDMENT: "the recipe",
     "promotions": "the list of promotions",
 }

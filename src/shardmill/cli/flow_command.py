@@ -38,7 +38,7 @@ def run_flow(
     from shardmill.execution.forked import can_fork
     from shardmill.execution.pools import child_processes
 
-    ingests, trains = name not in ("train", "audit"), name in ("train", "pipeline")
+    ingests, trains = name not in ("train", "tune", "audit"), name in ("train", "tune", "pipeline")
     if options.direct and config.ingest.cluster and ingests:
         raise ConfigError("ingest.cluster works through Prefect. Leave out --direct, or unset it.")
     first_version = _check_early(config, ingests)

@@ -41,6 +41,8 @@ _FLAGS = {
         ),
     ),
     "epochs": ("train.epochs", click.option("--epochs", type=int, help="Passes over the train split.")),
+    "trials": ("tune.trials", click.option("--trials", type=int, help="How many settings to try. [12]")),
+    "minutes": ("tune.minutes", click.option("--minutes", type=float, help="Start no trial after so many minutes.")),
 }
 _ALWAYS = [
     click.option("--config", "file", metavar="FILE", help="A TOML file of settings. [./shardmill.toml]"),

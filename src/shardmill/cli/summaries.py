@@ -168,6 +168,24 @@ def both(result: Result) -> list[str]:
     return lines + warnings(result["ingest"], result["train"], result.get("verdict"), new)
 
 
+def tune(result: Result) -> list[str]:
+    """The trials, the winner's run, and its verdict."""
+    from shardmill.tuning.report import remarks, trials_table
+
+    trials = trials_table(result)
+    outcome = "Not promoted: it waits for you." if result["waits"] else "Not promoted."
+    outcome = ("Promoted." if result["verdict"] else "Nothing to change.") if result["promoted"] else outcome
+    return [
+        *table(trials.header, trials.rows),
+        *remarks(result),
+        "",
+        *_run(result["train"]),
+        f"{outcome} {result['reason']}",
+        *([] if result["promoted"] or result["verdict"] else [f"To use it, run `shardmill promote {result['run']}`."]),
+        *warnings(result["train"], result["verdict"]),
+    ]
+
+
 def _suspects(result: Result) -> list[str]:
     first = result["suspect_labels"][:5]
     return [f"             {one['source']}: {one['label']}, but looks like {one['suggested']}" for one in first]
@@ -212,6 +230,21 @@ def dataset(result: Result) -> list[str]:
         lines.append(
             f"  In use     {promoted['run']}, trained on version {promoted['version']}, from {promoted['source']}"
         )
+    return lines + (["", *_runs(result["runs"])] if result["runs"] else []) + recipe(result) + warnings(result)
+
+
+def _runs(runs: list[Result]) -> list[str]:
+    """Runs side by side. Of the settings that were chosen for each, those that all share are left out."""
+    from shardmill.config.tuned import assignments
+
+    def validation(found: Result) -> str:
+        scores = found["metrics"].get("validation")
+        return f"{found['metric']} {_number(scores[found['metric']])}" if scores else "not measured"
+
+    def differing(settings: dict[str, Any]) -> str:
+        shared = {key for key in settings if all(other["settings"].get(key) == settings[key] for other in runs)}
+        return assignments({key: value for key, value in settings.items() if key not in shared})
+
     rows = [
         [
             found["run"],
@@ -221,13 +254,14 @@ def dataset(result: Result) -> list[str]:
             found["seed"],
             found["device"],
             next(f"{name} {found['libraries'][name]}" for name in ("tensorflow", "jax") if name in found["libraries"]),
+            validation(found),
             _score(found),
+            differing(found["settings"]),
         ]
-        for found in result["runs"]
+        for found in runs
     ]
-    if rows:
-        lines += ["", *table(["run", "version", "model", "epochs", "seed", "device", "back end", "result"], rows)]
-    return lines + recipe(result) + warnings(result)
+    header = ["run", "version", "model", "epochs", "seed", "device", "back end", "validation", "result"]
+    return table([*header, "settings that differ" if any(row[-1] for row in rows) else ""], rows)
 
 
 def difference(result: Result) -> list[str]:

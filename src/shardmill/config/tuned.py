@@ -36,9 +36,19 @@ def chosen(config: Config) -> dict[str, Any]:
     return {key: value for key, value in given(config).items() if value != fields[key].default}
 
 
+def as_typed(value: Any) -> str:
+    """A value as `--set` takes it."""
+    return "none" if value is None else value if isinstance(value, str) else toml_value(value)
+
+
 def assignment(key: str, value: Any) -> str:
     """A setting as `--set` takes it."""
-    return f"{key}={'none' if value is None else value if isinstance(value, str) else toml_value(value)}"
+    return f"{key}={as_typed(value)}"
+
+
+def assignments(settings: dict[str, Any]) -> str:
+    """Several, in one line."""
+    return ", ".join(assignment(*setting) for setting in settings.items())
 
 
 @dataclass(frozen=True)
@@ -57,8 +67,7 @@ class Inherited:
         return {"run": self.run, "settings": self.settings} if self.settings else None
 
     def __str__(self) -> str:
-        listed = ", ".join(assignment(*setting) for setting in self.settings.items())
-        return f"Settings taken from {self.run}: {listed}." if listed else ""
+        return f"Settings taken from {self.run}: {assignments(self.settings)}." if self.settings else ""
 
     @contextlib.contextmanager
     def named_in_errors(self) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""What a retrain has left to do: nothing, a verdict, or a training and a verdict."""
+"""What a retrain, or a search with its winner, has left to do: nothing, a verdict, or a training and a verdict."""
 
 from dataclasses import dataclass
 
@@ -13,9 +13,12 @@ from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import RUN_ID, Run
 from shardmill.storage.store import DatasetStore
 from shardmill.training.metric import chosen_metric
-from shardmill.training.runs import run_name
+from shardmill.training.runs import run_name, trial_job
 from shardmill.versions.diff import compare_versions
 from shardmill.versions.slices import sliced_features
+
+VERDICT_FIELDS = {"against", "metric", "scores", "slices", "warnings"}
+"""What a flow's result has of its verdict."""
 
 
 @dataclass(frozen=True)
@@ -35,14 +38,45 @@ def work_left(asked: Config, inherited: Inherited | None = None, accept: bool = 
     sliced_features(manifest, config.retrain.slices)
     if run := _promoted_as_asked(dataset, manifest, asked) or _trained_with(dataset, manifest, config):
         if _is_judged(dataset, run, config, accept):
-            verdict = dataset.verdict(run.run)
-            if verdict and verdict.waits and not _was_promoted(dataset, run):
+            if is_waiting(dataset, run) and (verdict := dataset.verdict(run.run)):
                 return WorkLeft(idle=f"{run.run} was judged before. {verdict.reason}", waits=True)
             return WorkLeft(idle=f"{manifest.reference} is already trained and judged.")
         return WorkLeft(unjudged=FinishedRun(dataset, manifest, run, config))
     if (new := _too_few_new_records(dataset, manifest, config)) is not None:
         return WorkLeft(idle=f"{manifest.reference} has {new:,} new records, fewer than retrain.min_new_records.")
     return WorkLeft()
+
+
+def trained_afresh(config: Config) -> FinishedRun | None:
+    """A finished run with these settings and no warm start, if there is one. The model in use goes first."""
+    job = trial_job(config)
+    dataset, manifest = job.dataset, job.manifest
+    name, in_use = run_name(dataset, manifest, config, warm_start=False), dataset.promoted()
+    named = sorted((run for run in dataset.run_ids() if run.startswith(name)), key=lambda run: run != in_use)
+    for run in filter(None, map(dataset.run, named)):
+        if (run.metric, run.best_by) == (job.metric.name, job.best_by):  # They pick its epoch and its threshold.
+            return FinishedRun(dataset, manifest, run, config)
+    return None
+
+
+def why_not_to_judge(finished: FinishedRun, accept: bool) -> str | None:
+    """Why a run gets no new verdict, if it gets none. To `accept` reopens a refusal."""
+    dataset, run, in_use = finished.dataset, finished.run, finished.dataset.run_in_use()
+    if _is_judged(dataset, run, finished.config, accept):
+        if in_use and in_use.run == run.run:
+            return "The model in use already has these settings."
+        if _was_promoted(dataset, run) or not (verdict := dataset.verdict(run.run)):
+            return f"{run.run} has been in use, and was replaced."
+        return f"{run.run} was judged before. {verdict.reason}"
+    if in_use and in_use.version > run.version:
+        return f"The model in use has learnt from a later version, {dataset.name}@{in_use.version}."
+    return None
+
+
+def is_waiting(dataset: DatasetStore, run: Run) -> bool:
+    """Whether a run's verdict still waits for a person."""
+    verdict = dataset.verdict(run.run)
+    return bool(verdict and verdict.waits and not _was_promoted(dataset, run))
 
 
 def with_leaks_accepted(config: Config, inherited: Inherited) -> Config:

@@ -124,11 +124,12 @@ def _scores(entries: Sequence[_Entry], leading: Score | None) -> list[Block]:
 
     title = f"{leading.split} {leading.metric}" if leading else "score"
     scored = [(one, score) for one in entries if (score := comparable(one.score))]
+    beside = [leading.metric] if leading and leading.split != "validation" else []
     rows = []
     for one in entries:
-        score = comparable(one.score)
-        rows.append((one.link, one.run.version, score and score.value, score and score.span, one.status))
-    table = Table(["run", "version", title, "95% interval", "status"], rows)
+        score, validation = comparable(one.score), map(one.run.metrics.get("validation", {}).get, beside)
+        rows.append((one.link, one.run.version, *validation, score and score.value, score and score.span, one.status))
+    table = Table(["run", "version", *(f"validation {name}" for name in beside), title, "95% interval", "status"], rows)
     caution = Text("Each score is on its own version's records. A verdict compares two models on the same records.")
     return [table, _plot(scored, title), caution] if scored else [table]
 

@@ -109,7 +109,7 @@ class Children:
         self._new = lambda fork: Child(preload, {**environment, **os.environ, **fixed}, fork)
         self._free: queue.LifoQueue[int] = queue.LifoQueue()
         self._children: dict[int, Child] = {}
-        self._lock = threading.Lock()
+        self._lock, self._resizing = threading.Lock(), threading.Lock()
         self.closed = False
         for slot in reversed(range(size)):
             self._free.put(slot)
@@ -138,6 +138,18 @@ class Children:
             raise
         finally:
             self._free.put(slot)
+
+    def resize(self, size: int) -> None:
+        """Allow another number of children, once the calls under way are over."""
+        with self._resizing:
+            for _ in range(self.size):
+                self._free.get()
+            with self._lock:
+                for slot in [slot for slot in self._children if slot >= size]:
+                    self._children.pop(slot).close()
+            self.size = size
+            for slot in reversed(range(size)):
+                self._free.put(slot)
 
     def release(self) -> None:
         """End the children, and free their memory. A later call starts new ones."""

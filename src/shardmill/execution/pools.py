@@ -93,6 +93,18 @@ def in_training_process(function: Callable[..., T], *arguments: Any, backend: st
         return pools.trainers[backend].call(function, *arguments)
 
 
+@contextlib.contextmanager
+def training_processes(count: int, backend: str) -> Iterator[None]:
+    """Within this block, so many calls of `in_training_process` run side by side."""
+    with child_processes() as pools:
+        pools.trainers[backend].resize(count)
+        try:
+            with child_processes():  # On Ctrl-C it ends the calls, for which `resize` would wait.
+                yield
+        finally:
+            pools.trainers[backend].resize(1)
+
+
 def start_training_process(backend: str = "tensorflow") -> None:
     """Let it import its libraries while other work goes on."""
     with child_processes() as pools:

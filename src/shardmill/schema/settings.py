@@ -376,6 +376,19 @@ class RetrainSettings(Section):
     warm_start: bool = setting(False, "Start from the promoted model's weights.")
 
 
+class TuneSettings(Section):
+    """What `tune` tries, and for how long."""
+
+    trials: int | None = setting(None, "How many to try. 12 if unset, or as many as tune.minutes allows.", ge=1)
+    minutes: float | None = setting(None, "The time after which no further trial starts.", gt=0)
+    parallel: int | None = setting(
+        None, "Trials at a time on the CPU. If unset, two, or more with 12 cores or more.", ge=1, le=4
+    )
+    space: dict[str, Any] = setting(
+        {}, "For keys of train, a list of values or {low, high, log}. If unset, what suits the model."
+    )
+
+
 class PredictSettings(Section):
     """What the predict flow labels, and where its answers go. `shardmill predict` has a flag for each."""
 
@@ -443,6 +456,7 @@ class Config(Section):
     feed: FeedSettings = Field(default_factory=FeedSettings)
     train: TrainSettings = Field(default_factory=TrainSettings)
     retrain: RetrainSettings = Field(default_factory=RetrainSettings)
+    tune: TuneSettings = Field(default_factory=TuneSettings)
     predict: PredictSettings = Field(default_factory=PredictSettings)
     tracking: TrackingSettings = Field(default_factory=TrackingSettings)
     deploy: DeploySettings = Field(default_factory=DeploySettings)

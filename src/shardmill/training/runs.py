@@ -28,7 +28,7 @@ from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
 from shardmill.training import jobs
 from shardmill.training.architecture import opening_recipe
-from shardmill.training.claims import accept_run, claim_run, release
+from shardmill.training.claims import Claim, accept_run, claim_run, release
 from shardmill.training.gathering import Gathering, lead_or_join
 from shardmill.training.jobs import TrainedModel, TrainingJob
 from shardmill.training.metric import chosen_metric
@@ -44,14 +44,8 @@ def check_model_name(config: Config) -> None:
 
 def run_name(dataset: DatasetStore, manifest: Manifest, config: Config, warm_start: bool) -> str:
     """Equal data, settings and model code give an equal name, by which a killed run is found again."""
-    settings = config.train.model_dump(
-        exclude={"device", "checkpoint_seconds", "hosts", "address"}, exclude_defaults=True
-    )
-    shards = [shard.checksum for shard in manifest.shards]
-    facts = (shards, manifest.classes, settings, config.feed.window, ALGORITHM, warm_start)
+    facts, code = _facts(manifest, config, warm_start), _own_code(config)
     plain = f"{manifest.dataset}-v{manifest.version}-{key_of(*facts)[:8]}"
-    model = config.train.model or ""
-    code = code_digest(model, config.code_dir) if is_code_reference(model) else None
     if code is None:
         return plain
     # The plain name stands for the code that it was first seen with. Only other code gets a name of its own.
@@ -62,6 +56,34 @@ def run_name(dataset: DatasetStore, manifest: Manifest, config: Config, warm_sta
     if not folder.stat("code.json"):
         folder.create("code.json", record)
     return plain if folder.read("code.json") == record else edited
+
+
+def training_key(manifest: Manifest, config: Config) -> str:
+    """A hash of the data, the settings and the model code that a training depends on."""
+    return key_of(*_facts(manifest, config, warm_start=False), _own_code(config))
+
+
+def _facts(manifest: Manifest, config: Config, warm_start: bool) -> tuple[object, ...]:
+    settings = config.train.model_dump(
+        exclude={"device", "checkpoint_seconds", "hosts", "address"}, exclude_defaults=True
+    )
+    shards = [shard.checksum for shard in manifest.shards]
+    return shards, manifest.classes, settings, config.feed.window, ALGORITHM, warm_start
+
+
+def _own_code(config: Config) -> str | None:
+    model = config.train.model or ""
+    return code_digest(model, config.code_dir) if is_code_reference(model) else None
+
+
+def trial_job(config: Config) -> TrainingJob:
+    """A job for a model that is not kept, and so needs no run. Its claim never stands."""
+    config = located(config)
+    dataset, manifest = open_store(config).version(dataset_name(config))
+    recipe, metric = opening_recipe(dataset, manifest, config.train), chosen_metric(manifest, config.retrain)
+    sliced_features(manifest, config.retrain.slices)
+    claim = Claim(dataset, "trial", manifest.version, number=-1)
+    return TrainingJob(dataset, manifest, claim, config, recipe, metric, warm_start=None, chosen={}, trial=True)
 
 
 def start_run(config: Config, warm_start: bool, offered: str | None = None, to_offer: bool = False) -> TrainingJob:

@@ -92,7 +92,7 @@ def describe_dataset(dataset: DatasetStore, manifest: Manifest) -> dict[str, Any
     return describe_version(dataset, dataset.amended(manifest)) | {
         "versions": dataset.versions(),
         "runs": [
-            describe_run(dataset, run) | {"verdict": verdict and verdict.reason}
+            describe_run(dataset, run) | {"settings": dataset.chosen_for(run), "verdict": verdict and verdict.reason}
             for run, verdict in zip(runs, verdicts, strict=True)
         ],
         "promoted": promoted,

@@ -1,0 +1,47 @@
+"""What a search asks of a training process."""
+
+import logging
+import math
+
+from shardmill.config.tuned import given
+from shardmill.errors import ConfigError, TrainingError
+from shardmill.execution.progress import log
+from shardmill.schema.settings import Config, TrainSettings
+from shardmill.targets.registry import trainable_target_of
+from shardmill.training.jobs import TrainingJob, try_out
+from shardmill.tuning.space import usual_space
+from shardmill.tuning.trials import CROSS_VALIDATION, VALIDATION, Trial, TrialScore
+
+
+def trains_on_gpu(settings: TrainSettings) -> bool:
+    """Whether GPUs would train, or an error if those that are asked for are not there."""
+    from shardmill.training.backends.base import backend_of
+
+    return backend_of(settings).devices.are_gpus
+
+
+def score_trial(job: TrainingJob, trial: Trial) -> Trial:
+    """Train and score. Only the first trial has its say in the log, since the others would talk all at once."""
+    level = log.level
+    log.setLevel(level if trial.number == 1 else logging.ERROR)
+    try:
+        tried = try_out(job)
+    finally:
+        log.setLevel(level)
+
+    answers = {VALIDATION: tried.validation, CROSS_VALIDATION: tried.cross_validated}
+    if not any(answers.values()):
+        raise ConfigError(
+            f"{job.manifest.reference} has no validation records that can tell one {tried.recipe.model} from another, "
+            "and the test split may not choose. Ingest it with a larger split.validation."
+        )
+    metric, has_loss = job.metric.name, "loss" in trainable_target_of(job.manifest).metrics
+    scores = {
+        on: TrialScore(records=len(some), score=score, loss=some.score("loss") if has_loss else None)
+        for on, some in answers.items()
+        if some and math.isfinite(score := some.score(metric))
+    }
+    if not scores:
+        raise TrainingError(f"It has no {metric}: it answers NaN, or that metric is not defined on these records.")
+    used = given(Config(train=job.settings.model_dump() | tried.recipe.as_settings()))
+    return trial.model_copy(update={"scores": scores, "used": used, "space": usual_space(job, tried.recipe)})
