@@ -11,7 +11,7 @@ of `settings` in the dashboard's form. `shardmill init SOURCE` writes a first fi
 relative to that file.
 
 What wins, in order: flags, the environment, the config file (`--config`, else `./shardmill.toml`), the
-conversion settings of the dataset's last version, for `retrain`
+conversion settings of the dataset's last version, for `retrain` and `tune`
 [those chosen for the model in use](verdicts.md#what-was-tuned-stands), the defaults.
 `--set image.size=none` unsets a setting.
 

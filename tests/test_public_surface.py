@@ -64,6 +64,7 @@ def json_fields(mill, tmp_path):
         ("audit", "p", "--direct"),
         ("predict", "p", "p/red/0.png"),
         ("promote", retrained["train"]["run"], "--direct"),
+        ("tune", "p", "--direct", "--trials", 1),
         ("gc",),
         ("init", "p"),
     ]

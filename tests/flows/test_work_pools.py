@@ -67,6 +67,6 @@ def test_the_yaml_file_deploys_with_prefects_own_command(mill, api, tmp_path):
     with worker(tmp_path, "shardmill"):
         until(lambda: api.find("work_pools", work_pools={"name": {"any_": ["shardmill"]}}))
         subprocess.run([sys.executable, "-m", *command], cwd=tmp_path, env=environment, check=True)
-        assert all(api.deployment(flow, "plain") for flow in ("ingest", "train", "pipeline", "retrain"))
+        assert all(api.deployment(flow, "plain") for flow in ("ingest", "train", "pipeline", "retrain", "tune"))
         assert api.ended(api.start("ingest", "plain"))["name"] == "ingest plain@1"
     assert len(mill.records("plain")) == 10

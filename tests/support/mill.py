@@ -31,6 +31,9 @@ class Mill:
     def retrain(self, source, accept=False, **settings):
         return shardmill.flows.retrain(self.config(source, **settings), accept=accept)
 
+    def tune(self, accept=False, **settings):
+        return shardmill.flows.tune(self.config(**settings), accept=accept)
+
     def predict(self, *inputs, **settings):
         settings = {f"predict__{key}": value for key, value in settings.items()}
         return shardmill.flows.predict(self.config(predict__inputs=[*map(str, inputs)], **settings))

@@ -6,6 +6,7 @@ import math
 from shardmill.config.tuned import given
 from shardmill.errors import ConfigError, TrainingError
 from shardmill.execution.progress import log
+from shardmill.models.unused import unused_settings
 from shardmill.schema.settings import Config, TrainSettings
 from shardmill.targets.registry import trainable_target_of
 from shardmill.training.jobs import TrainingJob, try_out
@@ -28,6 +29,9 @@ def score_trial(job: TrainingJob, trial: Trial) -> Trial:
         tried = try_out(job)
     finally:
         log.setLevel(level)
+    for notice in unused_settings(job.manifest, job.settings, tried.recipe):
+        if trial.number > 1 and notice.message.partition(" ")[0] in trial.settings:
+            log.warning("In trial %s, %s", trial.number, notice.message)
 
     answers = {VALIDATION: tried.validation, CROSS_VALIDATION: tried.cross_validated}
     if not any(answers.values()):

@@ -1,34 +1,37 @@
 """Ask Optuna what to try next. A new study is made each time, so the same trials and seed give the same answer."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.samplers import QMCSampler, TPESampler
 
 from shardmill.tuning.space import Space
 from shardmill.tuning.trials import Trial
 
-_RANDOM_TRIALS = 4
 _GUIDED_DRAWS, _DRAWS = 20, 1000
 
 
 def suggest(space: Space, best_first: Sequence[Trial], count: int, seed: int) -> list[dict[str, Any]]:
-    """Up to `count` settings that are new. Fewer, once the space is used up."""
+    """Up to `count` settings that are new, and fewer once the space is used up. The first are spread evenly."""
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     distributions = {key: _distribution(values) for key, values in space.items()}
-    study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS))
+    drawn = [trial for trial in best_first if trial.number > 1]  # The present settings need not lie in the space.
+    guided = optuna.create_study(sampler=TPESampler(seed=seed, n_startup_trials=0))
     # TPE goes by the order alone. As a place in it, a tie is settled, and a failure is something to keep away from.
-    for place, trial in enumerate(best_first):
-        if trial.number > 1:  # The present settings need not lie in the space.
-            params = {key: _as_param(values, trial.settings[key]) for key, values in space.items()}
-            study.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, value=place))
+    for place, trial in enumerate(drawn):
+        params = {key: _as_param(values, trial.settings[key]) for key, values in space.items()}
+        guided.add_trial(optuna.trial.create_trial(params=params, distributions=distributions, value=place))
+    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+        spread = optuna.create_study(sampler=QMCSampler(scramble=True, seed=seed, warn_independent_sampling=False))
+    spread.tell(spread.ask(distributions), 0)  # It learns the space from a first trial.
 
     tried = [{key: (trial.used | trial.settings).get(key) for key in space} for trial in best_first]
     found: list[dict[str, Any]] = []
     for draw in range(_DRAWS):
-        if draw == _GUIDED_DRAWS:  # Among few values, TPE keeps coming back to the best.
-            study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
+        study = guided if drawn and draw < _GUIDED_DRAWS else spread  # Among few values, TPE keeps to the best.
         params = study.ask(distributions).params
         settings = {key: _as_setting(values, params[key]) for key, values in space.items()}
         if settings not in tried + found:
