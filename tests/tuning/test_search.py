@@ -211,3 +211,13 @@ def test_a_killed_search_repeats_no_trial_and_ends_as_an_undisturbed_one(mill, m
     other.ingest(photos)
     undisturbed = other.tune(train__model="softmax", tune__trials=8, tune__parallel=1)
     assert json.loads(resumed.stdout)["trials"] == undisturbed["trials"]
+
+
+@pytest.mark.slow
+def test_a_trial_whose_process_is_killed_for_its_memory_does_not_end_the_search(mill, photos, tmp_path):
+    write(tmp_path / "greedy.py", "import os\n\ndef build(data):\n    os.kill(os.getpid(), 9)\n")
+    mill.ingest(photos)
+    result = mill.tune(tune__space={"model": ["greedy:build", "softmax"]}, train__epochs=1, tune__parallel=1)
+    *good, killed = result["trials"]
+    assert (killed["settings"], "lack of memory" in killed["error"]) == ({"train.model": "greedy:build"}, True)
+    assert ([one["error"] for one in good], result["promoted"]) == ([None, None], True)
