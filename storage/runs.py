@@ -26,6 +26,13 @@ class ScoredRecords(Stored):
     left_out: int
 
 
+class Importance(Stored):
+    """How much a model's error rises when a column is shuffled."""
+
+    column: str
+    score: float
+
+
 class Run(Document):
     """A finished run. It is written last, so a run is finished exactly when this file is there, and never changes.
 
@@ -68,6 +75,7 @@ class Run(Document):
     threshold: float | None = None
     new_leaks: tuple[str, ...] = ()
     too_few: tuple[str, ...] = ()
+    importance: tuple[Importance, ...] = ()
     warnings: tuple[Notice, ...] = ()
 
 

@@ -1,6 +1,5 @@
 """The default model for tables: its parts against their references, and what it learns."""
 
-import csv
 import datetime as dt
 import json
 import subprocess
@@ -12,6 +11,7 @@ import lightgbm
 import numpy as np
 import pytest
 from support import servers
+from support.data import write_table as table
 
 from shardmill.errors import ConfigError
 from shardmill.models.blend import trees
@@ -19,12 +19,6 @@ from shardmill.models.blend.encoding import encode
 from shardmill.models.blend.features import _calendar
 from shardmill.models.blend.folds import dealt, folds_for
 from shardmill.models.blend.members import Task
-
-
-def table(path, **columns):
-    with path.open("w", newline="") as file:
-        csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
-    return path
 
 
 def crossed(count, seed=0):

@@ -1,9 +1,11 @@
 """Backbones that are small enough for quick tests."""
 
 import json
+import string
 
 import numpy as np
 from safetensors.numpy import save_file
+from tokenizers import BertWordPieceTokenizer
 
 from support.data import write
 
@@ -32,6 +34,41 @@ def tiny_dinov2(folder, seed=0, **changes):
     weights = {name: rng.normal(0, 0.3, shape).astype(np.float32) for name, shape in shapes.items()}
     save_file(weights, folder / "model.safetensors")
     return folder
+
+
+def _save(folder, config, shapes, norms, seed):
+    rng = np.random.default_rng(seed)
+    shapes |= {key.replace(".weight", ".bias"): shape[:1] for key, shape in shapes.items() if "embed" not in key}
+    weights = {name: rng.normal(0, 0.3, shape).astype(np.float32) for name, shape in shapes.items()}
+    for name in norms:
+        weights |= {f"{name}.weight": np.ones(16, np.float32), f"{name}.bias": np.zeros(16, np.float32)}
+    write(folder / "config.json", json.dumps(config))
+    save_file(weights, folder / "model.safetensors")
+    return folder
+
+
+def tiny_bert(folder, seed=0, **changes):
+    """A folder like a BERT's, with one block of random weights, and a token for each letter."""
+    letters = string.ascii_lowercase + string.digits
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{letter}" for letter in letters)]
+    write(folder / "tokenizer.json", BertWordPieceTokenizer({one: at for at, one in enumerate(tokens)}).to_str())
+    sizes, block = {"word": len(tokens), "position": 64, "token_type": 2}, "encoder.layer.0"
+    shapes = {f"embeddings.{part}_embeddings.weight": (size, 16) for part, size in sizes.items()}
+    parts = ["attention.self.query", "attention.self.key", "attention.self.value", "attention.output.dense"]
+    shapes |= {f"{block}.{part}.weight": (16, 16) for part in (*parts, "intermediate.dense", "output.dense")}
+    norms = [f"{part}.LayerNorm" for part in ("embeddings", f"{block}.attention.output", f"{block}.output")]
+    config = {"model_type": "bert", "num_hidden_layers": 1, "num_attention_heads": 2}
+    return _save(folder, config | changes, shapes, norms, seed)
+
+
+def tiny_whisper(folder):
+    """A folder like Whisper's, with one block of random weights and ten bands."""
+    write(folder / "preprocessor_config.json", json.dumps({"mel_filters": np.eye(10).repeat(21, 1)[:, :201].tolist()}))
+    shapes = {"conv1.weight": (16, 10, 3), "conv2.weight": (16, 16, 3), "embed_positions.weight": (1500, 16)}
+    parts = ["fc1", "fc2", *(f"self_attn.{part}_proj" for part in ("q", "k", "v", "out"))]
+    shapes |= {f"layers.0.{part}.weight": (16, 16) for part in parts}
+    norms = ["layer_norm", "layers.0.self_attn_layer_norm", "layers.0.final_layer_norm"]
+    return _save(folder, {"model_type": "whisper", "encoder_layers": 1, "encoder_attention_heads": 2}, shapes, norms, 0)
 
 
 def tiny_resnet(folder, stages=2):

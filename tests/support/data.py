@@ -1,5 +1,6 @@
 """Sample data, made from seeds."""
 
+import csv
 import gzip
 import io
 import struct
@@ -59,6 +60,12 @@ def write(path, data):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(data.encode() if isinstance(data, str) else data)
     return path
+
+
+def write_table(path, **columns):
+    text = io.StringIO()
+    csv.writer(text).writerows([columns, *zip(*columns.values(), strict=True)])
+    return write(path, text.getvalue())
 
 
 def upload(folder, location):

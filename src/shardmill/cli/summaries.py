@@ -136,6 +136,7 @@ def _run(result: Result) -> list[str]:
     from shardmill.config.tuned import assignment
 
     settings = [assignment(*setting) for setting in result["settings"].items()]
+    leading = [one["column"] for one in result["importance"][:5] if one["score"] > 0]
     return [
         f"Run {result['run']}" + (", now the model in use" if result["promoted"] else ""),
         f"  Trained    {result['architecture']} on the {result['device']}"
@@ -143,6 +144,7 @@ def _run(result: Result) -> list[str]:
         *(f"  {'' if at else 'Settings':<11}{line}" for at, line in enumerate(settings or ["the defaults"])),
         f"  Result     {_score(result, in_full=True)}",
         *([f"  Threshold  {result['threshold']:g}, for {result['positive_class']}"] if result["threshold"] else []),
+        *([f"  Driven by  {', '.join(leading)}"] if leading else []),
         f"  Model      {result['model']}",
         f"  Report     {result['report']}",
     ]

@@ -6,8 +6,10 @@ from importlib.metadata import version
 from typing import Any
 
 from shardmill import __version__
+from shardmill.evaluation.drivers import Drivers, drivers_of
 from shardmill.evaluation.report import RunReport, run_report
 from shardmill.evaluation.scores import RunScores, score_run
+from shardmill.evaluation.unread import helpful_columns
 from shardmill.execution.progress import log
 from shardmill.reports.html import render_html
 from shardmill.storage.runs import Run
@@ -22,10 +24,14 @@ def finish_run(trained: TrainedModel) -> RunReport:
     job = trained.job
     scorer_of = scorers_of_run(job.dataset, job.run, job.manifest, job.config, trained.device_batch)
     scores = score_run(trained, lambda split: grouped_predictions(scorer_of(split), job.dataset, job.manifest, split))
+    drivers = Drivers()
+    if scores.held:  # A hint leads to another choice, which the test split should have no part in.
+        scores.warnings += helpful_columns(job, scorer_of(scores.held[0].split), scores.held[0])
+        drivers = drivers_of(scorer_of(scores.held[-1].split), scores.held[-1])
     for notice in scores.warnings:
         log.warning("%s", notice.message)
-    run = _record(trained, scores)
-    report = run_report(job, run, scores.reported, trained.decision)
+    run = _record(trained, scores).model_copy(update={"importance": drivers.importance})
+    report = run_report(job, run, scores.reported, trained.decision, drivers.section)
     job.claim.publish("report.html", render_html(f"{run.model} on {job.manifest.reference}", report.sections))
     job.claim.publish("metrics.json", json.dumps(run.metrics, indent=1).encode())
     job.claim.publish("config.json", json.dumps(_config_as_used(job), indent=1).encode())

@@ -30,11 +30,13 @@ class RunReport:
         return [*self.figures, *self.pictures]
 
 
-def run_report(job: TrainingJob, run: Run, scored: ScoredSplit | None, decision: Decision) -> RunReport:
+def run_report(
+    job: TrainingJob, run: Run, scored: ScoredSplit | None, decision: Decision, drivers: Section | None
+) -> RunReport:
     """The report, with its details from the split that is `scored`."""
     manifest = job.manifest
     figures = [warnings_section(run.warnings), _result(run, manifest, scored)]
-    pictures = [Section("Learning curves", learning_curves(run))]
+    pictures = [Section("Learning curves", learning_curves(run)), *filter(None, [drivers])]
     if scored and scored.predictions.answered.all():
         figures.append(_by_slice(job, scored))
         target = trainable_target_of(manifest)

@@ -35,6 +35,8 @@ class RunScores:
     scored: dict[str, ScoredRecords] = field(default_factory=dict)
     too_few: list[str] = field(default_factory=list)
     warnings: list[Notice] = field(default_factory=list)
+    held: list[HeldOut] = field(default_factory=list)
+    """The splits with an answer for each record, validation first."""
     reported: ScoredSplit | None = None
 
 
@@ -54,6 +56,7 @@ def score_run(trained: TrainedModel, predict: Callable[[str], Predictions]) -> R
         scores.scored[split] = ScoredRecords(records=len(predictions), left_out=held.left_out)
         scores.too_few += [split] * are_too_few(predictions)
         scores.warnings += _caveats(held, predictions)
+        scores.held += [held] * bool(predictions.answered.all())
         scores.reported = ScoredSplit(held, predictions)
     if scores.reported:
         predictions = scores.reported.predictions

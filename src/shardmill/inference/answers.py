@@ -10,12 +10,13 @@ from typing import Any
 
 import pyarrow as pa
 
+from shardmill.reports.sections import cell_text, shortened
 from shardmill.schema.names import unused_name
 from shardmill.schema.notice import Notice
 from shardmill.targets.base import TrainableTarget
 
 Prediction = dict[str, Any]
-"""An item's `source`, the target's answer for it, and perhaps its `id` and its stored `label`."""
+"""An item's `source`, the target's answer for it, and perhaps its `id`, stored `label` and `reasons`."""
 
 _CELLS_AT_ONCE = 250_000
 _BYTES_AT_ONCE = 32 << 20
@@ -29,13 +30,15 @@ class Columns:
     id_name: str | None
     labelled: bool
     probabilities: bool
+    explained: bool = False
 
     def rows(self, predictions: Iterable[Prediction]) -> Iterator[dict[str, Any]]:
         """A row for each prediction, or for each of its boxes."""
         names: list[str] = []
         for found in predictions:
-            answer = {key: value for key, value in found.items() if key not in ("source", "id", "label")}
+            answer = {key: value for key, value in found.items() if key not in ("source", "id", "label", "reasons")}
             more = [found.get("id")] * bool(self.id_name) + [found.get("label")] * self.labelled
+            more += [", ".join(map(_as_text, found["reasons"]))] if self.explained else []
             more += [answer["probabilities"][name] for name in self.target.classes if self.probabilities]
             for row in self.target.rows(answer):
                 names = names or self._added_to(["source", *row])
@@ -52,7 +55,7 @@ class Columns:
 
     def _added_to(self, own: list[str]) -> list[str]:
         """A class called `source` gets the column `source_2`."""
-        wanted = [*filter(None, [self.id_name]), *["label"] * self.labelled]
+        wanted = [*filter(None, [self.id_name]), *["label"] * self.labelled, *["reasons"] * self.explained]
         names = dict.fromkeys(own)
         for name in [*wanted, *(self.target.classes if self.probabilities else ())]:
             names[unused_name(name, names) if name in names else name] = None
@@ -65,6 +68,12 @@ class Columns:
             (name, told.get(name) or (pa.string() if cell is None else pa.scalar(cell).type))
             for name, cell in row.items()
         )
+
+
+def _as_text(reason: dict[str, Any]) -> str:
+    """As in `island=Dream (+0.31)`."""
+    value = "" if reason["value"] is None else shortened(str(reason["value"]), 40)
+    return f"{reason['column']}={value} ({'+' * (reason['effect'] >= 0)}{cell_text(reason['effect'])})"
 
 
 @dataclass(frozen=True)

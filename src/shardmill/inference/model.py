@@ -22,12 +22,13 @@ from shardmill.inference.predict import check_options
 from shardmill.schema.secrets import set_secrets_apart
 
 if TYPE_CHECKING:  # `from shardmill import *` must not need Keras.
-    from shardmill.inference.predictor import LoadedRun, Predictor
+    from shardmill.inference.loaded import LoadedRun
+    from shardmill.inference.predictor import Predictor
 
 
 def load_model(model: str, store: "str | os.PathLike[str] | None" = None, *, code_dir: str | None = None) -> "Model":
     """Load a dataset's promoted model, or a run's. `code_dir` has the modules of your own layers or transform."""
-    from shardmill.inference.predictor import LoadedRun
+    from shardmill.inference.loaded import LoadedRun
 
     config = located(validated({"store": store, "code_dir": code_dir}))
     dataset, run = open_store(config).run(model)
@@ -54,7 +55,13 @@ class Model:
         return list(self._card.classes)
 
     def predict(
-        self, inputs: Any, *, probabilities: bool = False, threshold: float | None = None, skip_rejected: bool = False
+        self,
+        inputs: Any,
+        *,
+        probabilities: bool = False,
+        threshold: float | None = None,
+        explain: bool = False,
+        skip_rejected: bool = False,
     ) -> pa.Table:
         """The table that `shardmill predict` writes as Parquet, in the order of the inputs.
 
@@ -65,7 +72,7 @@ class Model:
         from shardmill.inference.predictor import Predictor
 
         check_options(self._loaded.version, self.run, threshold, probabilities)
-        predictor = Predictor(self._loaded, threshold, probabilities)
+        predictor = Predictor(self._loaded, threshold, probabilities, explain=explain)
         with tempfile.TemporaryDirectory() as scratch:
             try:
                 predictions = list(self._predictions(predictor, inputs, Path(scratch)))

@@ -55,6 +55,8 @@ class Predicting:
 
         self._submission = None
         if settings.submission:
+            if settings.explain:
+                raise ConfigError("A submission has only its sample's columns, so --explain has no place in it.")
             if self.format != "csv":
                 raise ConfigError(f"A submission is a CSV file, and cannot be written as {self.format}.")
             self._submission = Submission(settings.submission, target, settings.probabilities)

@@ -2,28 +2,23 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 
-from shardmill.errors import ConfigError, DataError, MissingError
-from shardmill.evaluation.guess import NO_BETTER_THAN_GUESS
+from shardmill.errors import ConfigError, DataError
 from shardmill.execution.progress import advance
 from shardmill.feed.columns import raw_columns
 from shardmill.inference.answers import Answers, Columns, Prediction
 from shardmill.inference.items import Items, Needs, in_fuller_batches
+from shardmill.inference.loaded import LoadedRun
 from shardmill.inference.raw_input import RawInput, names_of
 from shardmill.inference.stored_input import split_named, stored_items
 from shardmill.inference.unseen import UnseenValues
 from shardmill.modalities.audio import cut_recordings
-from shardmill.modalities.table import MISSING_SUFFIX
-from shardmill.models.batches import raw_batches
 from shardmill.models.inputs import FEATURES, by_length, fitted_to, named_inputs
-from shardmill.models.leaks import is_of_read_column
 from shardmill.schema.decision import Decision
 from shardmill.schema.notice import Notice
 from shardmill.schema.settings import Config
@@ -36,60 +31,22 @@ from shardmill.targets.registry import trainable_target_of
 from shardmill.targets.spatial_task import SpatialTask
 from shardmill.training.embedding import features_of_model
 from shardmill.training.located import on_photos
-from shardmill.training.saving import SavedKeras
-from shardmill.training.scorer import scoring_backend
 
 _NO_ITEMS = "It holds no items of the model's kind."
-
-
-class LoadedRun:
-    """A run's model. Its network is loaded when first needed, which for stored features may be never."""
-
-    def __init__(self, dataset: DatasetStore, run: str, config: Config) -> None:
-        self.dataset, self.run, self.config = dataset, run, config
-        self.backend, self.saved = scoring_backend(config), SavedKeras(dataset.run_folder(run))
-        self.card = self.saved.card
-        finished = dataset.run(run)
-        if finished is None:
-            raise MissingError(f"{dataset.run_folder(run).url()} is gone.")
-        self.version = dataset.manifest(finished.version)
-        self.warnings = [one for one in finished.warnings if one.code == NO_BETTER_THAN_GUESS or is_of_read_column(one)]
-
-    @cached_property
-    def network(self) -> keras.Model:
-        """The whole model, as it was trained."""
-        return self.saved.model(self.config.code_dir)
-
-    @cached_property
-    def features(self) -> frozenset[str]:
-        """The columns and further files that it reads."""
-        card = self.card
-        if card.inputs.is_single:
-            return frozenset()
-        names = [*(named_inputs(self.saved.head if card.features else self.network) or ()), *card.beside]
-        return frozenset(name.removesuffix(MISSING_SUFFIX) for name in [*names, *card.trunk_inputs])
-
-    @cached_property
-    def _forward(self) -> Callable[[Any], Any]:
-        return by_length(self.backend.forward(self.network), self.card.texts)
-
-    def batches(self, items: Items) -> Iterator[dict[str, Any]]:
-        """The items as the model's inputs."""
-        names = {*self.card.inputs.files, *(feature.name for feature in items.columns)}
-        layout = items.layout.model_copy(update={"body": items.columns})
-        return raw_batches(self.card, self.version, items.table, layout, names)
-
-    def outputs(self, items: Items) -> Iterator[Any]:
-        """What the network gives for each batch of the items."""
-        return (self._forward(fitted_to(self.network, batch)) for batch in self.batches(items))
 
 
 class Predictor:
     """One use of a model. It gathers the rejects and the doubts as its predictions are drawn."""
 
     def __init__(
-        self, loaded: LoadedRun, threshold: float | None, probabilities: bool, id_column: str | None = None
+        self,
+        loaded: LoadedRun,
+        threshold: float | None,
+        probabilities: bool,
+        id_column: str | None = None,
+        explain: bool = False,
     ) -> None:
+        self._explainer = loaded.explainer if explain else None
         self._loaded, self._card, self._probabilities = loaded, loaded.card, probabilities
         self._needs = Needs(loaded.card, loaded.version, loaded.features, id_column)
         self._target = trainable_target_of(loaded.card)
@@ -106,7 +63,7 @@ class Predictor:
     @property
     def columns(self) -> Columns:
         """Those of the predictions so far."""
-        return Columns(self._target, self._id_name, self._labelled, self._probabilities)
+        return Columns(self._target, self._id_name, self._labelled, self._probabilities, bool(self._explainer))
 
     @property
     def warnings(self) -> list[Notice]:
@@ -151,12 +108,18 @@ class Predictor:
                 self._reject(items)
                 continue
             self._note(items)
+            effects = self._effects(items)
             for at, output in enumerate((outputs or self._outputs)(items)):
+                effect = next(effects, None)
                 if isinstance(output, np.ndarray) and not np.isfinite(output).all():
                     self._reject(Problem(items.sources[at], "the model answers NaN or infinity for it"))
                     continue
                 self.count += 1
-                yield self._prediction(items, at, output)
+                prediction = self._prediction(items, at, output)
+                if self._explainer and effect is not None:
+                    on_answer = effect[:, self._target.answered_output(output)]
+                    prediction["reasons"] = self._explainer.reasons(on_answer, items.table, at)
+                yield prediction
         if not self.count:
             rejected = self.rejected
             cause = "{source}: {reason}".format(**rejected[0]) if rejected else _NO_ITEMS
@@ -197,6 +160,11 @@ class Predictor:
             batches = (batch.outputs for batch in on_photos(self._target, self._card, batches, sizes))
         return chain.from_iterable(batches)
 
+    def _effects(self, items: Items) -> Iterator[np.ndarray]:
+        if self._explainer:
+            for batch in self._loaded.batches(items):
+                yield from self._explainer.effects(self._loaded.as_explained([batch]))
+
     def _prediction(self, items: Items, at: int, output: Any) -> Prediction:
         prediction = {"source": items.sources[at]} | self._target.answer(output)
         if self._probabilities:
@@ -212,7 +180,7 @@ class Predictor:
 def predict_into(file: Path, dataset: DatasetStore, run: str, config: Config, id_column: str | None) -> Answers:
     """Write a line of JSON for each item of what `config.predict` names."""
     settings, loaded = config.predict, LoadedRun(dataset, run, config)
-    predictor = Predictor(loaded, settings.threshold, settings.probabilities, id_column)
+    predictor = Predictor(loaded, settings.threshold, settings.probabilities, id_column, settings.explain)
     predictions = predictor.of_split(settings.split) if settings.split else predictor.of_locations(settings.inputs)
     with explained("write", str(file)), file.open("w") as lines:
         for prediction in predictions:

@@ -238,6 +238,10 @@ class TrainableTarget(Target):
         """An answer as the rows of a table."""
         return [{key: value for key, value in answer.items() if key != "probabilities"}]
 
+    def answered_output(self, output: np.ndarray) -> int:
+        """Which of a record's outputs its answer is about."""
+        return int(np.argmax(output))
+
     def in_brief(self, answer: dict[str, Any]) -> Any:
         """An answer as one cell. Here and below, it may have a `source` and other keys beside its own."""
         return next(value for key, value in answer.items() if key != "source")

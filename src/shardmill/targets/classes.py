@@ -210,9 +210,12 @@ class Classes(TrainableTarget):
     def answer(self, output: np.ndarray) -> dict[str, Any]:
         likeliest = np.argsort(-output, kind="stable")[:_MOST_ANSWERED]
         probabilities = {self.classes[at]: round(float(output[at]), 6) for at in likeliest}
-        (chosen,) = chosen_classes(output[None], self.decision)
+        chosen = self.answered_output(output)
         probability = round(float(output[chosen]), 6)
         return {"class": self.classes[chosen], "probability": probability, "probabilities": probabilities}
+
+    def answered_output(self, output: np.ndarray) -> int:
+        return int(chosen_classes(output[None], self.decision)[0])
 
     def disagreement(self, one: dict[str, Any], other: dict[str, Any], manifest: Manifest) -> float:
         return 0 if one["class"] == other["class"] else float(one["probability"] + other["probability"])

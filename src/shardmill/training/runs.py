@@ -111,7 +111,6 @@ def start_run(config: Config, warm_start: bool, offered: str | None = None, to_o
 
 def train_model(job: TrainingJob, while_gathering: Callable[[], object] = lambda: None) -> TrainedModel:
     """Train in the training process. The run stays claimed for its evaluation, unless this fails."""
-    log.info("%s", job.recipe.note)
     try:
         trained = _fit(job) if job.config.train.hosts == 1 else _fit_together(job, while_gathering)
         return trained if job.claim.seat or job.config.train.backend == "tensorflow" else _with_saved_model(trained)

@@ -48,7 +48,7 @@ class Scorer:
 
     def __init__(self, model: keras.Model, card: Card, source: Feed | FeatureBatches, backend: Backend) -> None:
         self.model, self.card, self._source = model, card, source
-        self._manifest = source.manifest
+        self.manifest = source.manifest
         self._forward = by_length(backend.forward(model), card.texts)
 
     @classmethod
@@ -66,7 +66,7 @@ class Scorer:
         try:
             return self._forward(inputs)
         except (ValueError, TypeError) as error:  # As for a list column that has changed its length.
-            reference = self._manifest.reference
+            reference = self.manifest.reference
             raise DataError(f"The model cannot read {reference}: {shortened(str(error), 300)}") from error
 
     def batches(self) -> Iterator[Batch]:
@@ -75,7 +75,7 @@ class Scorer:
 
     def predictions(self, calibration: Calibration | None = None) -> Predictions:
         """What the model says about each record, or would say with a calibration."""
-        source, manifest = self._source, self._manifest
+        source, manifest = self._source, self.manifest
         target, batches = trainable_target_of(manifest), self.batches()
         if isinstance(target, SpatialTask) and isinstance(source, Feed):
             records = read_records(source.reader.folder, manifest, source.request.split)

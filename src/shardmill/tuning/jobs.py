@@ -48,4 +48,4 @@ def score_trial(job: TrainingJob, trial: Trial) -> Trial:
     if not scores:
         raise TrainingError(f"It has no {metric}: it answers NaN, or that metric is not defined on these records.")
     used = given(Config(train=job.settings.model_dump() | tried.recipe.as_settings()))
-    return trial.model_copy(update={"scores": scores, "used": used, "space": usual_space(job, tried.recipe)})
+    return trial.model_copy(update={"scores": scores, "used": used, "space": usual_space(tried.recipe)})

@@ -110,7 +110,7 @@ class Search:
     def _space(self, first: Trial) -> Space:
         if self.own_space:
             return self.own_space
-        usual = first.space or usual_space(job := trial_job(self.config_of(first.settings)), job.recipe)
+        usual = first.space or usual_space(trial_job(self.config_of(first.settings)).recipe)
         if space := {key: values for key, values in usual.items() if key in self.open_keys}:
             return space
         raise ConfigError(f"There is nothing to try, with {', '.join(usual)} set. Unset some, or give a tune.space.")

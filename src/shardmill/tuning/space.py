@@ -10,7 +10,6 @@ from shardmill.config.tuned import OF_THE_MACHINE, given
 from shardmill.errors import ConfigError
 from shardmill.models.recipe import Recipe
 from shardmill.schema.settings import Config
-from shardmill.training.jobs import TrainingJob
 
 Space = dict[str, Any]
 
@@ -23,10 +22,10 @@ _OF_TREES = {
 USUAL_KEYS = (*_OF_BLENDS, *_OF_TREES, "train.learning_rate", "train.epochs", "train.batch_size")
 
 
-def usual_space(job: TrainingJob, recipe: Recipe) -> Space:
+def usual_space(recipe: Recipe) -> Space:
     """What is worth trying for a model. One that is trained by epochs is searched around its present settings."""
     if recipe.spec.fits_in_one_call:
-        has_columns = job.manifest.layout.kind == "table" or job.settings.include
+        has_columns = any(column.name not in recipe.inputs.texts for column in recipe.inputs.columns)
         return _OF_BLENDS | (_OF_TREES if has_columns else {})
     rate, epochs, batch = recipe.schedule.learning_rate, recipe.schedule.epochs, recipe.batch_size
     longest = epochs * (4 if recipe.trains_head_alone else 2)  # Epochs over stored features cost little.

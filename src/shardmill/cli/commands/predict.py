@@ -39,6 +39,7 @@ _OF_ONE_JOB = ("inputs", "split", "output", "format", "masks", "submission")
 @click.option("--masks", metavar="FOLDER", help="Write each predicted mask as a PNG of class ids, into a new folder.")
 @click.option("--split", metavar="NAME", help="Label a stored split, such as unlabelled or test@3, in place of INPUT.")
 @click.option("--probabilities", is_flag=True, help="Add a column for each class.")
+@click.option("--explain", is_flag=True, help="Add the columns that weighed most in each answer.")
 @click.option("--submission", metavar="SAMPLE", help="Write the columns and ids of a competition's sample submission.")
 def predict(options: Options, reference: str, inputs: tuple[str, ...], style: str | None, **flags: Any) -> None:
     """Label raw files, folders, a table or a stored split.
