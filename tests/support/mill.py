@@ -34,6 +34,9 @@ class Mill:
     def tune(self, accept=False, **settings):
         return shardmill.flows.tune(self.config(**settings), accept=accept)
 
+    def audit(self, **settings):
+        return shardmill.flows.audit(self.config(**settings))
+
     def predict(self, *inputs, **settings):
         settings = {f"predict__{key}": value for key, value in settings.items()}
         return shardmill.flows.predict(self.config(predict__inputs=[*map(str, inputs)], **settings))

@@ -1,6 +1,6 @@
 """Compute features with the backbones' own libraries. It is a program, and runs with those on its path.
 
-It reads the images in FOLDER/SIDE.npy for each MODEL:SIDE, and writes FOLDER/NUMBER-features.npy. A model whose path is
+It reads the inputs in FOLDER/NAME.npy for each MODEL:NAME, and writes FOLDER/NUMBER-features.npy. A model whose path is
 in FOLDER is first made there, with random weights, by the library that publishes its kind.
 """
 
@@ -13,6 +13,7 @@ from unittest.mock import MagicMock
 import numpy as np
 import torch
 import transformers
+from huggingface_hub import hf_hub_download
 from safetensors.torch import save_file
 from transformers import AutoModel, BitImageProcessorPil, ViTImageProcessorPil
 
@@ -62,6 +63,23 @@ def transformer_features(name, images):
     return torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1)
 
 
+def text_features(name, texts):
+    """As the models' cards say: the mean of the tokens, with their own limit on those."""
+    most = json.loads(Path(hf_hub_download(name, "sentence_bert_config.json")).read_text())["max_seq_length"]
+    tokeniser = transformers.PreTrainedTokenizerFast(tokenizer_file=hf_hub_download(name, "tokenizer.json"))
+    model = AutoModel.from_pretrained(name).eval()
+    ids = (tokeniser(text, truncation=True, max_length=most)["input_ids"] for text in texts.tolist())
+    means = torch.cat([model(torch.tensor([one])).last_hidden_state.mean(dim=1) for one in ids])
+    return torch.nn.functional.normalize(means)
+
+
+def sound_features(name, sounds):
+    bands = transformers.WhisperFeatureExtractor.from_pretrained(name)(
+        sounds, sampling_rate=16_000, return_tensors="pt"
+    )
+    return AutoModel.from_pretrained(name).eval().encoder(bands["input_features"]).last_hidden_state
+
+
 if __name__ == "__main__":
     work = Path(sys.argv[1])
     torch.manual_seed(0)
@@ -71,4 +89,5 @@ if __name__ == "__main__":
         if Path(name).parent == work:
             make(Path(name))
         compute = resnet_features if "resne" in Path(name).name else transformer_features
+        compute = {"texts": text_features, "sound": sound_features}.get(side, compute)
         np.save(work / f"{number}-features.npy", compute(name, np.load(work / f"{side}.npy")).numpy())

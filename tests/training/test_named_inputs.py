@@ -69,6 +69,7 @@ def test_a_column_that_decides_the_label_is_named_and_can_be_included(mill, tmp_
     answers = mill.predict(fresh, model=result["run"], explain=True)
     assert share_right(answers, labels) > 0.95
     assert {one["reasons"][0]["column"] for one in answers["predictions"]} == {"dose"}
+    assert share_right(mill.predict(fresh / "rows.csv", model=result["run"]), labels) > 0.95
     stored = mill.predict(model=result["run"], split="test")["predictions"]
     assert np.mean([one["class"] == one["label"] for one in stored]) == result["metrics"]["test"]["accuracy"]
     with pytest.raises(DataError, match="needs a column.*dose"):
@@ -134,3 +135,14 @@ def test_a_users_function_gets_every_named_input(mill, tmp_path):
 def test_a_column_that_is_not_there_is_refused_by_name(mill, tmp_path):
     with pytest.raises(ConfigError, match="train.include.*no column 'does'.*dose, shelf"):
         mill.run(files_with_columns(tmp_path / "s", 20)[0], train__include=["does"])
+
+
+def test_a_column_of_the_paths_is_found_in_input_that_has_no_class_folders(mill, tmp_path):
+    rng = np.random.default_rng(0)
+    for at in range(150):
+        site = ["north", "south", "east"][at % 3]
+        write(tmp_path / "s" / site / ("ill" if (site == "east") ^ (at < 3) else "well") / f"{at}.png", picture(rng))
+    mill.run(tmp_path / "s", source__read=[{"files": "{site}/{label}/*.png", "as": "image"}], train__include=["site"])
+    for site in ("east", "north"):
+        write(tmp_path / "new" / site / "x.png", picture(rng))
+    assert [one["class"] for one in mill.predict(tmp_path / "new")["predictions"]] == ["ill", "well"]

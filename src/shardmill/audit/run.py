@@ -77,7 +77,7 @@ def _with_features(job: AuditJob) -> tuple[AuditJob, int]:
     """
     dataset, manifest, settings = job.dataset, job.manifest, job.config.train
     modality, run = modality_of(manifest.layout), job.run_to_share_with()
-    are_photos = modality.pictured and (holds_photos(manifest) or job.backbone)
+    are_photos = modality.subject == "images" and (holds_photos(manifest) or job.backbone)
     if not (are_photos or (run and modality.profiled(manifest.layout))):
         return job, 0
     if run and run.features and is_complete(dataset.folder, manifest, run.features):

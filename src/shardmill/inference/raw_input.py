@@ -128,18 +128,22 @@ class RawInput:
             known_statistics={} if "decimal" in given else self._needs.version.statistics,
             needs_labels=False,
         )
-        format: str | None = modality.format_to_predict(card.format, input_format(listing, looking))
+        detected = input_format(listing, looking)
+        format: str | None = modality.format_to_predict(card.format, detected)
         source["types"] = types = {
             name: _BY_HAND[f.type] for name, f in self._needs.columns.items() if f.type in _BY_HAND
         }
-        if card.beside:  # Tables and sidecars beside the files count too.
+        if card.beside or (
+            modality.free_text and detected == "list"
+        ):  # Tables and sidecars beside the files count too.
             format = None
-        if modality.free_text and (column := self._text_column(listing, looking)):
+        if modality.free_text and detected != "list" and (column := self._text_column(listing, looking)):
             format, self._needs = "table", replace(self._needs, text_column=column)
             types[column] = "string"
             source |= {} if card.beside else {"nulls": []}
+        recipe = self._needs.version.recipe if card.beside else None
         try:
-            survey = survey_input(listing, replace(looking, config=validated(values)), format)
+            survey = survey_input(listing, replace(looking, config=validated(values)), format, recipe)
         except ColumnError as error:
             raise missing_column(error) from None
         self._needs.check_kind(survey.layout, self._name)

@@ -39,7 +39,7 @@ def raw_batches(
         raise DataError(f"The model needs a file in {lacking[0]}, which the input does not have.")
     # A model of raw images may be given photos, which are then decoded as photos are.
     main = layout if modality_of(layout).subject == modality_of(card.layout).subject else card.layout
-    shape = card.image_shape if modality_of(main).pictured else card.audio_shape
+    shape = card.image_shape if modality_of(main).subject == "images" else card.audio_shape
     size = _FILES_AT_ONCE if further and files == further else modality_of(main).scoring_batch
     request = for_model(Request("", 1), card)
     mains = (

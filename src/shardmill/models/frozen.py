@@ -4,7 +4,6 @@ import math
 import os
 
 from shardmill.modalities.base import AudioShape
-from shardmill.modalities.registry import modality_of
 from shardmill.models.image_defaults import holds_photos, usual_side
 from shardmill.models.named import NamedInputs
 from shardmill.models.published import published_config
@@ -44,8 +43,7 @@ class FrozenBackbone(ModelSpec):
         return inputs.subject in ("images", "recordings", "texts", "tables")
 
     def default_for(self, manifest: Manifest) -> Default | None:
-        has_images = modality_of(manifest.layout).pictured or "image" in manifest.reading.files.values()
-        return Default(DEFAULT_BACKBONE, "photos") if has_images and holds_photos(manifest) else None
+        return Default(DEFAULT_BACKBONE, "photos") if holds_photos(manifest) else None
 
     def of_family(self, model: str, on_gpu: bool) -> "FrozenBackbone":
         config = published_config(model)

@@ -9,7 +9,7 @@ _SMALL_SIDE = 64
 
 def usual_side(manifest: Manifest) -> float:
     """The mean height or the mean width of a version's images, whichever is less. Further files count as photos."""
-    if not modality_of(manifest.layout).pictured:
+    if modality_of(manifest.layout).subject != "images":
         return DEFAULT_SIDE
     return min(manifest.statistics[name].mean or 0 for name in ("height", "width"))
 

@@ -84,6 +84,7 @@ def default_model(manifest: Manifest, inputs: NamedInputs, needs_loop: bool) -> 
     _refuse_mixed_files(manifest, inputs)
     target = trainable_target_of(manifest)
     for spec in (spec for spec in MODELS if not (needs_loop and spec.fits_in_one_call)):
-        if spec.can_read(inputs) and spec.learns(target) and (default := spec.default_for(manifest)):
+        is_made_for_them = spec.can_read(inputs) if spec.fits_in_one_call else spec.reads == inputs.subject
+        if is_made_for_them and spec.learns(target) and (default := spec.default_for(manifest)):
             return default
     raise ConfigError(f"No built-in model reads {inputs.subject}. Give your own with --model module:function.")

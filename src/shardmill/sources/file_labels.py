@@ -44,7 +44,6 @@ class JoinedColumns:
         self.evidence = {name: self._weigh(name) for name in joined.names()}
         earlier = {column.name: column for column in surveyor.earlier_reading.columns}
         source = self.surveyor.config.source
-        source = source if surveyor.needs_labels else source.model_copy(update={"types": {}})
         self.chooser = ColumnChooser(self.evidence, source, earlier, where, self._spellings)
         self._chosen: dict[str, Column] = {}
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from shardmill.errors import ColumnError, ConfigError
 from shardmill.schema.features import Layout
-from shardmill.schema.names import plain, unused_name
+from shardmill.schema.names import find_column, plain, unused_name
 from shardmill.schema.notice import Notice
 from shardmill.schema.reading import Column, Reading
 from shardmill.schema.splits import NO_SPLIT, TEST, TRAIN, UNLABELLED, VALIDATION
@@ -304,12 +304,15 @@ class _FileRecords:
         return layout.model_copy(update={"kind": "table", "has_source": True}) if reader.stored_as else layout
 
     def _stored(self, columns: JoinedColumns, roles: Roles, labels: FileLabels, layout: Layout) -> tuple[Column, ...]:
-        """The columns that follow the files' own features. The last version's keep their order."""
-        if not self.surveyor.needs_labels:
-            return ()
+        """The columns that follow the files' own features. The last version's keep their order.
+
+        Of input for a model, they are those that it reads, which are the ones that it gives types for.
+        """
         unstored = {*self.joined.keys, *labels.columns, roles.split}
         unstored |= {"label"} if any("label" in rows.from_paths for rows in self.joined.entries) else set()
         names = [name for name in self.joined.names() if name not in unstored]
+        if not self.surveyor.needs_labels:
+            names = [find_column(one, names, "predict", self._where) for one in self.surveyor.config.source.types]
         order = {column.name: at for at, column in enumerate(self.surveyor.earlier_reading.columns)}
         own, stored = {feature.name for feature in layout.features}, []
         for name in sorted(names, key=lambda name: order.get(name, len(order))):

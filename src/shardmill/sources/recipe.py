@@ -1,10 +1,12 @@
 """Read a source by its recipe: the user's, else the one that the dataset keeps, else a proven guess."""
 
+import contextlib
 import difflib
+import re
 from dataclasses import dataclass, replace
 
 from shardmill.errors import ColumnError, ConfigError, DataError, NoMatchError
-from shardmill.schema.recipe import Recipe
+from shardmill.schema.recipe import Entry, Recipe
 from shardmill.schema.settings import Config, SourceSettings
 from shardmill.sources.assemble import assemble
 from shardmill.sources.base import Survey
@@ -43,9 +45,25 @@ def survey_source(listing: Listing, surveyor: Surveyor) -> Survey:
     return replace(survey, warnings=(*survey.warnings, *check_settings(survey, surveyor)))
 
 
-def survey_input(listing: Listing, surveyor: Surveyor, format: str | None) -> Survey:
-    """What input for a model holds. It needs no labels, so nothing has to be proven."""
-    return assemble(Recipe(read=tuple(guess_recipe(listing, surveyor, format).entries)), listing, surveyor)
+def survey_input(listing: Listing, surveyor: Surveyor, format: str | None, trained_by: Recipe | None = None) -> Survey:
+    """What input for a model holds. It needs no labels, so nothing has to be proven.
+
+    If the guess lacks a column, the recipe that the model was `trained_by` may find it, as in the files' paths.
+    """
+    try:
+        return assemble(Recipe(read=tuple(guess_recipe(listing, surveyor, format).entries)), listing, surveyor)
+    except ColumnError:
+        entries = trained_by.read if trained_by and not listing.single else ()
+        with contextlib.suppress(ConfigError, DataError):
+            survey = assemble(Recipe(read=tuple(map(_with_or_without_label, entries))), listing, surveyor)
+            if not survey.skipped:
+                return survey
+        raise
+
+
+def _with_or_without_label(entry: Entry) -> Entry:
+    shorter = (re.sub(r"\{(label|split)\b[^}]*\}/", "", pattern) for pattern in entry.patterns)
+    return entry.changed(files=list(dict.fromkeys([*entry.patterns, *shorter])))
 
 
 def input_format(listing: Listing, surveyor: Surveyor) -> str | None:
