@@ -31,7 +31,7 @@ def test_importance_and_effects_are_those_of_the_sum_that_made_the_label(mill, t
     effects = {one["column"]: one["effect"] for one in first["reasons"]}
     np.testing.assert_allclose([effects[name] for name in rows], [0, -6, -6, 15], atol=2)
     usual = [one["value"] - sum(reason["effect"] for reason in one["reasons"]) for one in (first, second)]
-    np.testing.assert_allclose(usual, [usual[0], price.mean()], atol=1.5)
+    assert usual[0] == pytest.approx(usual[1], abs=0.02) and usual[0] == pytest.approx(price.mean(), abs=3)
     assert {"column": "weak", "value": None}.items() <= next(
         r for r in second["reasons"] if r["column"] == "weak"
     ).items()

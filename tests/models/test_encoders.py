@@ -205,8 +205,8 @@ def test_a_dataset_keeps_its_backbones_revision(mill, tmp_path, in_process, monk
     publish("a" * 40, 0)
     assert mill.run(as_folders(tmp_path / "s", 40), train__model="some/bert")["revision"] == "a" * 40
     publish("b" * 40, 1)
-    assert [mill.train()[key] for key in ("revision", "embedded")] == ["a" * 40, 0]
-    assert [mill.train(train__model="some/bert@main")[key] for key in ("revision", "embedded")] == ["b" * 40, 40]
+    kept, latest = mill.train(), mill.train(train__model="some/bert@main")
+    assert [(one["revision"], one["embedded"]) for one in (kept, latest)] == [("a" * 40, 0), ("b" * 40, 40)]
 
 
 def test_a_killed_blend_of_texts_ends_as_an_undisturbed_one(mill, tmp_path, encoder, monkeypatch):

@@ -46,7 +46,7 @@ def files_with_columns(folder, count, extension="png", seed=0, labelled=True):
         write(folder / "files" / name, FILES[extension](rng))
     dose = (rng.uniform(1, 4, count) * rng.choice([-1, 1], count)).round(2)
     labels = np.where((dose > 0) ^ (np.arange(count) % 50 == 49), "high", "low")
-    columns = {"file": names, "dose": dose, "shelf": rng.choice(["a", "b", "c"], count)}
+    columns = {"file": [f"files/{name}" for name in names], "dose": dose, "shelf": rng.choice(["a", "b", "c"], count)}
     write_table(folder / "rows.csv", **columns, **({"label": labels} if labelled else {}))
     return folder, dict(zip(names, labels.tolist(), strict=True))
 

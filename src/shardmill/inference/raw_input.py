@@ -154,7 +154,7 @@ class RawInput:
         if not all(self._needs.is_table(file.path) for file in listing.files):
             return None
         columns = survey_input(listing, looking, "table").reading.columns
-        others = [one for one in columns if one.name not in self._needs.columns]
+        others = [one for one in columns if one.name not in (*self._needs.columns, self._card.reading.key)]
         texts = [one.name for one in others if one.feature.type == "string" and not is_named_as_id(one.name)]
         named = [one.name for one in columns if one.name.casefold() == self._card.layout.body[0].name.casefold()]
         if len(found := named or texts) != 1:
