@@ -23,7 +23,7 @@ quality: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: install .tools/minio .tools/peers .tools/ffmpeg .tools/quality
+bench: install .tools/minio .tools/peers .tools/ffmpeg .tools/quality .tools/publishers
 	$(BIN)/python benchmarks/run.py $(ONLY)
 
 # It installs nothing, since a machine with a GPU may have no network: without this folder's environment it uses $(PYTHON).

@@ -87,6 +87,14 @@ def photo_files():
     return files
 
 
+def spoken_digits():
+    """Recordings of the Free Spoken Digit Dataset, with names such as 7_george_0.wav."""
+    files = sorted(Path(os.environ.get("DIGITS", REAL / "spoken-digits")).rglob("*.wav"))
+    if not files:
+        raise Lacking("set DIGITS to a folder of the Free Spoken Digit Dataset")
+    return files
+
+
 def _jpeg(file, side):
     if side:
         return encoded(ImageOps.fit(Image.open(file).convert("RGB"), (side, side)), "JPEG")

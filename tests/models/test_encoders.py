@@ -237,6 +237,16 @@ def test_tags_and_numbers_are_learnt_from_several_columns_of_text(mill, tmp_path
     assert result["architecture"] == encoder and result["metrics"]["test"]["average_precision"] > 0.95
 
 
+def test_an_encoder_that_earns_no_weight_is_left_out(mill, tmp_path, encoder):
+    size = np.random.default_rng(0).normal(size=400).round(3)
+    labels = np.abs(size) + np.random.default_rng(1).normal(0, 0.01, 400)
+    result = mill.run(write_table(tmp_path / "t.csv", note=reviews(400)[0], size=size, label=labels))
+    assert not any(layer.name == "features" for layer in keras.saving.load_model(result["model"]).layers)
+    [answer] = mill.predict(write_table(tmp_path / "new.csv", note=["fine"], size=[-1.5]), explain=True)["predictions"]
+    assert answer["value"] == pytest.approx(1.5, abs=0.1)
+    assert [(one["column"], one["effect"] == 0) for one in answer["reasons"]] == [("size", False), ("note", True)]
+
+
 def test_a_backbone_of_another_subject_is_refused(mill, tmp_path, encoder):
     with pytest.raises(ConfigError, match="does not read texts"):
         mill.run(as_folders(tmp_path / "s", 20), train__model=str(tiny_dinov2(tmp_path / "dino")))

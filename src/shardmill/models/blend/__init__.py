@@ -1,4 +1,4 @@
-"""The default model for tables: boosted trees, a linear model and a small network, blended.
+"""The default model for tables and texts: boosted trees, linear models and a small network, blended.
 
     features ── folds ── members ── weights
        └───────────────────┴──────────┴──────  model: one Keras model

@@ -59,13 +59,16 @@ class Fit(NamedTuple):
 class Member(ABC):
     """A way to learn. `reads` names the features that it takes, of which a table may lack some."""
 
-    name: str
     reads: tuple[str, ...]
     is_thread_safe: ClassVar[bool] = True
 
+    def __init__(self, name: str, embedded: bool = False) -> None:
+        """Some members go without a backbone's features, so that those do no harm where they say nothing."""
+        self.name, self.reads = name, (*self.reads, *["embedded"] * embedded)
+
     def can_learn(self, rows: Features, task: Task) -> bool:
         """Whether it has anything to go by."""
-        return any(name in rows for name in self.reads)
+        return "embedded" in rows if "embedded" in self.reads else any(name in rows for name in self.reads)
 
     @abstractmethod
     def fit(self, rows: Features, task: Task, fold: Fold, effort: float | None) -> Fit:
@@ -89,7 +92,8 @@ class Trees(Member):
     _MOST_CLASSES, _MOST_TREES = 40, 2000
 
     def __init__(self, name: str, random: bool) -> None:
-        self.name, self._random = name, random
+        super().__init__(name)
+        self._random = random
 
     def can_learn(self, rows: Features, task: Task) -> bool:
         is_spare = self._random and len(task.labels) > _MOST_ROWS
@@ -138,8 +142,7 @@ class Trees(Member):
 class Linear(Member):
     """A penalised linear model, with a weight for every category."""
 
-    name = "linear model"
-    reads = ("scaled", "embedded", "ids")
+    reads = ("scaled", "ids")
     _PENALTIES = (1000, 200, 40, 8, 1.6, 0.3, 0.06)
 
     def fit(self, rows: Features, task: Task, fold: Fold, effort: float | None) -> Fit:
@@ -161,7 +164,7 @@ class Linear(Member):
 
     def scores(self, features: Features, fits: Sequence[Fit], width: int) -> Any:
         weights, offsets = _mean_arrays(fits)
-        blocks = [features[name] for name in ("scaled", "embedded") if name in features]
+        blocks = [features[name] for name in self.reads if name in features and name != "ids"]
         dense = sum(block.shape[1] for block in blocks)
         scores = _dense(side_by_side(blocks), weights[:dense], offsets) if blocks else offsets
         return (
@@ -169,7 +172,7 @@ class Linear(Member):
         )
 
     def _sparse(self, rows: Features, some: np.ndarray) -> Any:
-        blocks = [sparse.csr_matrix(rows[name][some]) for name in ("scaled", "embedded") if name in rows]
+        blocks = [sparse.csr_matrix(rows[name][some]) for name in self.reads if name in rows and name != "ids"]
         if "ids" in rows:
             ids = rows["ids"][some]
             starts = np.arange(len(ids) + 1) * ids.shape[1]
@@ -177,7 +180,9 @@ class Linear(Member):
                 sparse.csr_matrix(((ids > 0).ravel(), ids.ravel(), starts), (len(ids), rows["ids"].max() + 1))
             )
         matrix = sparse.hstack(blocks, "csr", np.float64)
-        return matrix.toarray() if "embedded" in rows and matrix.shape[1] < 4 * rows["embedded"].shape[1] else matrix
+        return (
+            matrix.toarray() if "embedded" in self.reads and matrix.shape[1] < 4 * rows["embedded"].shape[1] else matrix
+        )
 
 
 class Terms(Member):
@@ -191,7 +196,8 @@ class Terms(Member):
     is_thread_safe = False  # liblinear's random numbers are shared by all threads.
 
     def __init__(self, name: str, beside: Mapping[str, float]) -> None:
-        self.name, self._beside = name, beside
+        super().__init__(name)
+        self._beside = beside
 
     def can_learn(self, rows: Features, task: Task) -> bool:
         has_more = any(name in rows for name in self._beside) and len(task.labels) <= _MOST_ROWS / 3
@@ -231,8 +237,7 @@ class Terms(Member):
 class Network(Member):
     """Two hidden layers, which learn smooth interactions that trees need many steps for."""
 
-    name = "network"
-    reads = ("scaled", "flags", "encoded", "embedded")
+    reads = ("scaled", "flags", "encoded")
     _MOST_STEPS, _MOST_EPOCHS, _PATIENCE = 6000, 100, 8
 
     def fit(self, rows: Features, task: Task, fold: Fold, effort: float | None) -> Fit:
@@ -280,8 +285,10 @@ class Network(Member):
 MEMBERS: tuple[Member, ...] = (
     Trees("trees", False),
     Trees("random trees", True),
-    Linear(),
-    Network(),
+    Linear("linear model"),
+    Network("network"),
+    Linear("linear model with the backbone", embedded=True),
+    Network("network with the backbone", embedded=True),
     Terms("n-grams", {}),
     Terms("n-grams with the rest", {"embedded": 1 / EMBEDDED_LENGTH, "scaled": 0.2, "flags": 0.3, "encoded": 0.1}),
 )

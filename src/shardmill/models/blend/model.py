@@ -61,7 +61,7 @@ class Blend(OneCall):
             fits[member] = _fits(member, rows, task, folds, None, data)
         held = np.concatenate([fold.held for fold in folds])
         held_scores = {member: np.concatenate([fit.held_scores for fit in some]) for member, some in fits.items()}
-        weights = _weights(held_scores, task, held)
+        weights = _weights(held_scores, task, held, needs_backbone=bool(self.card.inputs.files))
         for member in () if are_kept else weights:
             effort = float(np.median([fit.effort for fit in fits[member]]))
             fits[member] = _fits(member, rows, task, [Fold(np.arange(data.train), np.empty(0, int))], effort, data)
@@ -153,8 +153,13 @@ def _fits(
     return [Fit(arrays[at], float(arrays[at + 1]), arrays[at + 2 : at + size]) for at in range(0, len(arrays), size)]
 
 
-def _weights(scores: Mapping[Member, np.ndarray], task: Task, held: np.ndarray) -> dict[Member, float]:
-    """Those under which the held-out scores have the least loss. They need not add up to 1."""
+def _weights(
+    scores: Mapping[Member, np.ndarray], task: Task, held: np.ndarray, needs_backbone: bool
+) -> dict[Member, float]:
+    """Those under which the held-out scores have the least loss. They need not add up to 1.
+
+    A model of files `needs_backbone`, so that it takes the same inputs from run to run.
+    """
 
     def best_for(members: Iterable[Member]) -> dict[Member, float]:
         stacked = np.array([scores[member] for member in members], np.float64)
@@ -170,6 +175,8 @@ def _weights(scores: Mapping[Member, np.ndarray], task: Task, held: np.ndarray) 
 
     weights = best_for(scores)
     useful = [member for member, weight in weights.items() if weight >= _LEAST_WEIGHT * sum(weights.values())]
+    if needs_backbone and not any("embedded" in member.reads for member in useful):
+        useful.append(max((member for member in weights if "embedded" in member.reads), key=weights.__getitem__))
     return weights if len(useful) == len(weights) else best_for(useful)
 
 
