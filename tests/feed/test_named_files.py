@@ -11,6 +11,7 @@ import soundfile
 from PIL import Image
 from support.data import encoded, write
 from support.servers import ROOT
+from support.sounds import sound_file, tone
 from support.surveys import table
 
 from shardmill.errors import ConfigError
@@ -171,6 +172,11 @@ def test_the_commands_work_on_pairs_and_the_audit_says_what_it_cannot_see(pairs,
     assert checks["suspect_labels"] == {"done": False, "detail": "the audit cannot look into the files in low, high"}
 
 
-def test_no_built_in_model_is_trained_on_the_columns_beside_a_pair(pairs, mill):
-    with pytest.raises(ConfigError, match="hold the files low, high, and no built-in model"):
+def test_no_built_in_model_reads_files_of_different_kinds(mill, tmp_path):
+    for at in range(20):
+        write(tmp_path / f"s/{'ab'[at % 2]}/{at}.png", encoded(np.full((8, 8), at, np.uint8)))
+        write(tmp_path / f"s/sounds/{at}.wav", sound_file(tone(300 + at)))
+    entries = [{"files": "{label}/{id}.png", "as": "image", "name": "seen"}]
+    mill.ingest(tmp_path / "s", source__read=[*entries, {"files": "sounds/{id}.wav", "as": "audio", "name": "heard"}])
+    with pytest.raises(ConfigError, match="No built-in model reads seen, heard"):
         mill.train()

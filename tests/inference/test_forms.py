@@ -23,7 +23,7 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("forms")
 
 
-def trained(mill_at, folder, name, source):
+def trained(mill_at, folder, name, source, **settings):
     mill = mill_at(folder / "store")
     mill.run(source, name=name, train__epochs=3, train__learning_rate=0.03)
     return shardmill.load_model(name, mill.store)
@@ -83,7 +83,10 @@ def test_rows_get_the_same_answers_in_every_form(table_model, folder, rows):
 def test_a_model_of_texts_answers_each_row_of_a_table(mill_at, folder):
     for at in range(40):
         write(folder / f"texts/{'ab'[at % 2]}/{at}.txt", f"{['good fine', 'bad null'][at % 2]} word{at}")
-    model, texts = trained(mill_at, folder, "texts", folder / "texts"), ["good, fine", "null", "bad word1", "12"]
+    model, texts = (
+        trained(mill_at, folder, "texts", folder / "texts", train__model="text"),
+        ["good, fine", "null", "bad word1", "12"],
+    )
     expected = model.predict([text.encode() for text in texts])["probability"].to_pylist()
     rows = [{"id": f"r{at}", "Review": text} for at, text in enumerate(texts)]
     for form in (

@@ -25,9 +25,11 @@ def test_the_feed_brings_all_recordings_to_the_commonest_rate(mill, tmp_path, in
     assert not faster[2001:].any()
 
 
-def test_the_default_model_predicts_on_files_of_another_rate(mill, tmp_path, in_process):
-    result = mill.run(write_tones(tmp_path / "s", range(20)), train__epochs=10, train__batch_size=8)
-    assert (result["architecture"], result["metrics"]["test"]["accuracy"]) == ("audio", 1)
+def test_the_model_audio_predicts_on_files_of_another_rate(mill, tmp_path, in_process):
+    result = mill.run(
+        write_tones(tmp_path / "s", range(20)), train__model="audio", train__epochs=10, train__batch_size=8
+    )
+    assert result["metrics"]["test"]["accuracy"] == 1
     assert re.search(r"image/png[^>]*>\s*<figcaption>(low|high) · 0\.2\d s", Path(result["report"]).read_text())
 
     # Taken for 8,000 samples a second, the high tone would be the low one.

@@ -12,6 +12,7 @@ from shardmill.features.chunks import CHUNK_RECORDS
 from shardmill.features.embedder import Embedder
 from shardmill.models.batches import raw_batches
 from shardmill.models.card import Card
+from shardmill.models.endings import between
 from shardmill.models.inputs import FEATURES, by_length, named_inputs
 from shardmill.records.hashes import checksum, key_of
 from shardmill.schema.features import Layout
@@ -42,7 +43,7 @@ def head_of(model: keras.Model, card: Card) -> keras.Model:
     features = model.get_layer("features").output
     named = named_inputs(model) or {card.trunk_inputs[0]: model.input}
     columns = _read_beside(features, named, model.output)
-    return keras.Model({FEATURES: features, **columns} if columns else features, model.output, name="head")
+    return between({FEATURES: features, **columns} if columns else features, model.output, name="head")
 
 
 def _read_beside(features: Any, inputs: dict[str, Any], output: Any) -> dict[str, Any]:

@@ -17,6 +17,15 @@ def ending_in(model: keras.Model, outputs: Any, name: str | None = None) -> kera
     return keras.Model(model.inputs[0] if isinstance(model, keras.Sequential) else model.input, outputs, name=name)
 
 
+def between(inputs: Any, outputs: Any, name: str | None = None) -> keras.Model:
+    """A model of the layers between some tensors of another, whose weights it shares.
+
+    `keras.Model` can do that too, but where some of them are the other's own inputs, that one no longer saves.
+    """
+    fresh = keras.tree.map_structure(lambda one: keras.Input(batch_shape=one.shape, dtype=one.dtype), inputs)
+    return keras.Model(fresh, keras.Function(inputs, outputs).call(fresh), name=name)
+
+
 def logits_of(model: keras.Model, activation: str) -> Any:
     """What the model's closing `softmax` or `sigmoid` is given, or None if that is no step of its own."""
     operation, call, _ = model.outputs[0]._keras_history

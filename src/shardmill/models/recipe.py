@@ -90,9 +90,8 @@ def choose_recipe(manifest: Manifest, settings: TrainSettings, devices: int = 1,
         raise not_readable(model, manifest, inputs)
     if settings.backend != "tensorflow" and (not inputs.numeric or spec.fits_in_one_call):
         raise ConfigError(
-            f"train.backend: {settings.backend} trains networks on images and recordings alone, and "
-            f"{manifest.reference} holds {inputs.subject}{' with more beside them' * bool(inputs.beside)}. "
-            "Lookups of words and blends need TensorFlow."
+            f"train.backend: {settings.backend} trains on images and recordings, and {manifest.reference} holds "
+            f"{inputs.subject}{' with more beside them' * bool(inputs.beside)}, whose models need TensorFlow."
         )
 
     if spec.fits_in_one_call and (keys := loop_settings(settings)):

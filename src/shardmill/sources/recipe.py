@@ -53,9 +53,10 @@ def survey_input(listing: Listing, surveyor: Surveyor, format: str | None, train
     try:
         return assemble(Recipe(read=tuple(guess_recipe(listing, surveyor, format).entries)), listing, surveyor)
     except ColumnError:
-        entries = trained_by.read if trained_by and not listing.single else ()
+        if trained_by is None or listing.single:
+            raise
         with contextlib.suppress(ConfigError, DataError):
-            survey = assemble(Recipe(read=tuple(map(_with_or_without_label, entries))), listing, surveyor)
+            survey = assemble(Recipe(read=tuple(map(_with_or_without_label, trained_by.read))), listing, surveyor)
             if not survey.skipped:
                 return survey
         raise

@@ -20,6 +20,7 @@ from shardmill.models.blend.features import Features, learnt_features, many_valu
 from shardmill.models.blend.folds import Fold, dealt, folds_for
 from shardmill.models.blend.members import MEMBERS, Fit, Member, Task
 from shardmill.models.blend.ngrams import Ngrams
+from shardmill.models.endings import between
 from shardmill.models.inputs import FEATURES, as_tensors, fitted_to
 from shardmill.models.networks.base import Fitted, Fitting, OneCall, as_taken
 from shardmill.models.networks.columns import inputs_of, looked_up, picked
@@ -123,7 +124,7 @@ def _computed(inputs: dict[str, Any], features: Features, columns: Mapping[str, 
     """The features of some rows."""
     if not features:
         return {}
-    model, count = keras.Model(inputs, features), len(next(iter(columns.values())))
+    model, count = between(inputs, features), len(next(iter(columns.values())))
     step = max(1, _CELLS_AT_ONCE // sum(one.shape[1] for one in features.values()))
     pieces: dict[str, list[Any]] = {name: [] for name in features}
     for start in range(0, count, step):
