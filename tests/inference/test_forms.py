@@ -25,7 +25,7 @@ def folder(tmp_path_factory):
 
 def trained(mill_at, folder, name, source, **settings):
     mill = mill_at(folder / "store")
-    mill.run(source, name=name, train__epochs=3, train__learning_rate=0.03)
+    mill.run(source, name=name, train__epochs=3, train__learning_rate=0.03, **settings)
     return shardmill.load_model(name, mill.store)
 
 
