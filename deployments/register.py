@@ -27,7 +27,7 @@ from shardmill.execution.progress import log
 from shardmill.flows import ingest, pipeline, predict, retrain, train, tune
 from shardmill.flows.train_step import train_step
 from shardmill.orchestration.events import resource_id
-from shardmill.schema.secrets import with_secrets
+from shardmill.schema.secrets import database_scheme, with_secrets
 from shardmill.schema.settings import Config, DeploySettings
 
 DATA_ARRIVED = "shardmill.data.arrived"
@@ -73,8 +73,11 @@ def deployable(config: Config) -> Config:
         config = changed(config, {"ingest.guess_again": False})
     store = open_store(config)
     dataset = store.dataset(dataset_name(config))
-    if with_secrets(config.source.uri or "") != config.source.uri:
-        log.warning("A deployment never holds a URL's query. Give it to the workers as SHARDMILL_SOURCE_QUERY.")
+    if with_secrets(uri := config.source.uri or "") != config.source.uri:
+        if database_scheme(uri):
+            log.warning("A deployment never holds a password. Give it to the workers as PGPASSWORD or MYSQL_PWD.")
+        else:
+            log.warning("A deployment never holds a URL's query. Give it to the workers as SHARDMILL_SOURCE_QUERY.")
     try:
         return inherited(config, dataset.latest())
     except ShardmillError:  # The credentials may be on the workers alone.

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, TypeVar
@@ -141,6 +142,7 @@ class Store:
 
     def dataset(self, name: str) -> DatasetStore:
         """A dataset's part of the store, whether or not it has a version yet."""
+        name = unicodedata.normalize("NFC", name)  # macOS gives names with their accents apart.
         if not NAME.fullmatch(name):
             raise ConfigError(
                 f"{name!r} cannot name a dataset. Use up to 100 letters, digits, spaces and . _ + -, "

@@ -4,10 +4,8 @@ import ast
 import os
 import re
 import shutil
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 
 import pytest
 from support.data import write, write_photos
@@ -75,15 +73,16 @@ def test_the_examples_work_from_a_wheel_on_the_newest_python(clone, tmp_path, ne
     subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", tmp_path, clone], check=True)
     shell = installed(tmp_path, next(tmp_path.glob("*.whl")), NEWEST_PYTHON)
     shutil.copytree(ROOT / "examples", tmp_path / "work", dirs_exist_ok=True)
-    with closing(sqlite3.connect(tmp_path / "work/shop.db")) as database, database:
-        database.execute("create table customers (spent real, churned text)")
-        database.executemany("insert into customers values (?, ?)", [(n / 2, "ny"[n % 2]) for n in range(40)])
+    lines = (
+        f'::1 - - [01/Mar/2024:10:{n:02}:00 +0100] "GET /{n} HTTP/1.1" {200 + 204 * (n % 2)} 9\n' for n in range(40)
+    )
+    write(tmp_path / "work/logs/a.log", "".join(lines))
     commands = {
         path.stem: ast.get_docstring(ast.parse(path.read_text())).splitlines()[-1]
         for path in (ROOT / "examples").glob("*.py")
     }
     assert commands.keys() == {
-        "sqlite_source",
+        "log_source",
         "wide_model",
         "announce_new_data",
         "notify_on_failure",
@@ -92,7 +91,7 @@ def test_the_examples_work_from_a_wheel_on_the_newest_python(clone, tmp_path, ne
         "torch_loop",
         "jax_loop",
     }
-    assert "published, 40 records converted" in shell(commands["sqlite_source"])
+    assert "published, 40 records converted" in shell(commands["log_source"])
     orders = "".join(f"2024-03-{n + 1:02},{n % 5},{n * 3},{n}@example.com,{'ny'[n % 2]}\n" for n in range(30))
     write(tmp_path / "work/orders.csv", f"ordered,quantity,total,email,returned\n{orders}")
     assert "published, 24 records converted" in shell(commands["tidy_rows"])

@@ -44,6 +44,25 @@ def table_ingest():
     rows.faster("A CSV of a million rows; `csv` and the loop", ours, baseline, 20)
 
 
+def database_ingest():
+    from adbc_driver_postgresql import dbapi
+    from pyarrow import csv
+    from support import databases
+
+    if not databases.postgresql_programs():
+        raise inputs.Lacking("install Debian's postgresql")
+    source = inputs.table("rows-1000000.csv", 10**6)
+    with databases.postgresql() as server:
+        url = server.url(server.new_database())
+        with dbapi.connect(url, autocommit=True) as link, link.cursor() as cursor:
+            cursor.adbc_ingest(
+                "rows", csv.read_csv(source, convert_options=csv.ConvertOptions(strings_can_be_null=True))
+            )
+            cursor.execute("VACUUM ANALYZE")
+        from_file, ours = alternately(lambda: ingest(source, *LABEL), lambda: ingest(url, *LABEL))
+    rows.slower("A million rows from PostgreSQL, on the same cores; the same rows as a CSV", ours, from_file, 1.5)
+
+
 def small_tables():
     source = inputs.small_tables("small-tables", 2000, 20)
     one, many = alternately(*(partial(ingest, source / name, *LABEL) for name in ("one.csv", "many")))
@@ -121,6 +140,7 @@ def versions():
 BENCHMARKS = (
     raw_ingest,
     table_ingest,
+    database_ingest,
     small_tables,
     appended_table,
     large_table,

@@ -21,8 +21,10 @@ def test_wide_text_needs_no_mark(text, encoding):
     assert decode_text(text.encode(encoding), None) == text
 
 
-def test_one_stray_byte_costs_its_row_and_garbles_no_other(tmp_path):
-    read = read_table(write(tmp_path / "t.csv", "town,n\nZürich,1\n".encode() + b"Caf\xe9,2\nOslo,3\n"))
+def test_in_a_named_encoding_a_stray_byte_costs_its_row_alone(tmp_path):
+    read = read_table(
+        write(tmp_path / "t.csv", "town,n\nZürich,1\n".encode() + b"Caf\xe9,2\nOslo,3\n"), encoding="utf-8"
+    )
     assert (read.column("town"), list(read.rejects)) == (["Zürich", "Oslo"], ["t.csv:3"])
 
 

@@ -1,4 +1,3 @@
-import sqlite3
 from collections import Counter
 
 import numpy as np
@@ -77,11 +76,11 @@ def test_text_is_a_record_a_line_or_a_file(mill, tmp_path):
         ("l.txt:1", "one\u2028still\x0cone"),
         ("l.txt:3", "two é"),
     ]
-    write(tmp_path / "t/good/a.txt", "très\r\nbien".encode("cp1252"))
+    write(tmp_path / "t/good/a.txt", "très\r\nbien à côté".encode("cp1252"))
     write(tmp_path / "t/bad/a.txt", "nul")
     mill.ingest(tmp_path / "t")
-    assert named(mill, "text") == [("nul", "bad"), ("très\nbien", "good")]
-    assert sorted(next(iter(mill.open().feed()))[0].numpy()) == [b"nul", "très\nbien".encode()]
+    assert named(mill, "text") == [("nul", "bad"), ("très\nbien à côté", "good")]
+    assert sorted(next(iter(mill.open().feed()))[0].numpy()) == [b"nul", "très\nbien à côté".encode()]
 
 
 IMAGES, LABELS = (
@@ -169,11 +168,10 @@ def test_row_col_and_depth_make_an_image_and_a_bad_record_is_one_reject(mill, tm
     )
 
 
-def test_the_example_source_class_reads_sqlite(mill, tmp_path):
-    with sqlite3.connect(tmp_path / "a.db") as database:
-        database.executescript("create table train(x, label); insert into train values (1, 'a'), (2, 'b')")
-    mill.ingest(tmp_path / "a.db", source__format="sqlite_source:SqliteSource", code_dir=str(ROOT / "examples"))
-    assert named(mill, "x") == [(1, "a"), (2, "b")]
+def test_the_example_source_class_reads_access_logs(mill, tmp_path):
+    write(tmp_path / "logs/train.log", '::1 - - [01/Jan/1970:01:00:02 +0100] "GET /a HTTP/1.1" 404 9\n')
+    mill.ingest(tmp_path / "logs", source__format="log_source:AccessLogs", code_dir=str(ROOT / "examples"))
+    assert mill.records() == [{"time": 2_000_000, "method": "GET", "path": "/a", "status": "404", "split": "train"}]
 
 
 def test_the_names_of_image_files_may_carry_their_splits(mill, tmp_path):

@@ -103,8 +103,8 @@ def test_types_come_from_the_whole_column_across_chunks(mill):
 def test_a_bad_row_is_a_reject_with_its_line(mill):
     data = b'n,note,label\n1,"two\nlines",a\n2,short\nx,,a\n3,\xc3\xa9\xc3\xa9,b\n4,\xff,b\n5,"open,a\n6,ok,\n7,ok,a\n'
     with pytest.raises(DataError, match="commonest.*quality.max_rejected"):
-        read(mill, data, source__types={"n": "int"})
-    result, records = read(mill, data, source__types={"n": "int"}, quality__max_rejected=0.9)
+        read(mill, data, source__types={"n": "int"}, source__encoding="utf-8")
+    result, records = read(mill, data, source__types={"n": "int"}, source__encoding="utf-8", quality__max_rejected=0.9)
     assert [(record["n"], record["note"]) for record in records] == [(1, "two\nlines"), (3, "éé"), (7, "ok")]
     with open(result["rejected"]["file"]) as file:
         assert sorted(row["source"] for row in csv.DictReader(file)) == [f"t.csv:{line}" for line in (4, 5, 7, 8, 9)]

@@ -2,11 +2,13 @@
 
 import os
 import re
+from unicodedata import normalize
 from urllib.parse import unquote
 
 from shardmill.config.catalog import CATALOG
 from shardmill.config.load import ENVIRONMENT, anchored, validated
 from shardmill.errors import ConfigError
+from shardmill.schema.secrets import database_scheme
 from shardmill.schema.settings import Config, is_code_reference
 from shardmill.storage.locations import absolute
 from shardmill.storage.manifest import Manifest
@@ -16,7 +18,8 @@ from shardmill.storage.store import Store
 SAMPLE = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "sample", "fashion-sample")
 
 _SUFFIXES = re.compile(
-    r"(\.(gz|bz2|xz|zst|tar|tgz|zip|csv|tsv|txt|jsonl?|ndjson|parquet|pq|xls[xmb]?|ods|npy|npz|bin|dat|data|tfrecords?))+$",
+    r"(\.(gz|bz2|xz|zst|tar|tgz|zip|csv|tsv|txt|jsonl?|ndjson|parquet|pq|xls[xmb]?|ods|npy|npz|bin|dat|data|tfrecords?"
+    r"|db|sqlite3?|arrow|feather|arff))+$",
     re.I,
 )
 
@@ -77,9 +80,11 @@ def dataset_name(config: Config) -> str:
         return run["dataset"] if (run := RUN_ID.fullmatch(model)) else model
     uri = config.source.uri or SAMPLE
     parts = (unquote(uri) if uri.startswith("http") else uri).rstrip("/").split("/")
-    if not os.path.exists(uri):  # A glob is named for the folder that it searches.
+    if database_scheme(uri):
+        parts = uri.partition("?")[0].split("/")
+    elif not os.path.exists(uri):  # A glob is named for the folder that it searches.
         parts = parts[: next((at for at, part in enumerate(parts) if re.search(r"[*?[]", part)), None)]
-    stem = re.sub(r"[^\w.+ -]+", "-", _SUFFIXES.sub("", parts[-1] if parts else ""))
+    stem = re.sub(r"[^\w.+ -]+", "-", _SUFFIXES.sub("", normalize("NFC", parts[-1]) if parts else ""))
     return stem[:100].strip(". +-") or "dataset"
 
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from shardmill.config.load import validated
 from shardmill.config.resolve import cache_dir
-from shardmill.errors import ColumnError, DataError
+from shardmill.errors import ColumnError, ConfigError, DataError
 from shardmill.inference.items import Items, Needs, missing_column
 from shardmill.inference.spelling import as_learnt
 from shardmill.modalities.raw_image import without_alpha
@@ -27,6 +27,7 @@ from shardmill.schema.recipe import FORMAT_SETTINGS
 from shardmill.schema.secrets import is_http, without_secrets
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Batch, Problem, Survey
+from shardmill.sources.databases.snapshot import database_at
 from shardmill.sources.fetch.links.downloads import (
     BATCHES_AT_ONCE,
     LinkBatch,
@@ -116,8 +117,12 @@ class RawInput:
         values |= {"source": source, **card.settings.model_dump(include={"image", "audio"})}
         if card.scaling == "pad":  # Boxes and masks are given at a photo's own size, which shrinking would forget.
             values["image"]["size"] = None
-        if is_http(self._location):
+        source["query"] = config.predict.query
+        if config.predict.query and not database_at(self._location):
+            raise ConfigError(f"--query is for a database, and {self._name} is none.")
+        if is_http(self._location) or database_at(self._location):
             values["cache"] = {"dir": self._own_cache(config)}
+        if is_http(self._location):
             readable = download_url(self._location, None, validated(values))
         else:
             readable = fetch(validated(values))

@@ -65,6 +65,11 @@ def _way_on(
         setting = f" If they are no data, set source.exclude={toml_value(exclude)}." if len(exclude) <= 10 else ""
         guess = "" if config.source.read else ", or ingest with --guess-again"
         return f"If they are data, widen the recipe{guess}.{setting}"
+    if cause == "has no label":
+        return (
+            "If a word such as NA is a class, set source.nulls=[]. If they are only not labelled yet, move them to a "
+            "table or folder of their own, which has no labels at all: they are then the unlabelled split."
+        )
     if count >= _ONE_CAUSE * rejects.count or not any_stored:
         return "They share one cause, so mend that in the source or in the recipe."
     return f"Mend them, or set quality.max_rejected={min(1, math.ceil(share * 100) / 100)} to go on without them."

@@ -3,7 +3,7 @@
 import attrs
 
 from shardmill.config.load import changed
-from shardmill.config.resolve import dataset_name, located, open_store
+from shardmill.config.resolve import dataset_name, inherited, located, open_store
 from shardmill.schema.settings import Config
 from shardmill.sources.fetch.locate import fetch, source_uri, tag_in_cache
 from shardmill.storage.store import DatasetStore
@@ -30,5 +30,5 @@ def locate_source(config: Config, dry_run: bool = False) -> LocatedSource:
     dataset.folder.check_writable()
     if not dry_run:
         dataset.folder.check_create_only()
-    location = fetch(config)
+    location = fetch(inherited(config, dataset.latest()))  # A database's query is remembered.
     return LocatedSource(config, dataset, location, tag_in_cache(config, location))

@@ -88,7 +88,8 @@ def learn_profile(
         return Profile()
     named = inputs_for(manifest, settings)
     barred, included = chosen_columns(manifest, settings)
-    keys = {name.strip().casefold() for name in (manifest.settings.source.id, manifest.settings.split.group) if name}
+    ids = (manifest.settings.source.id, manifest.reading.id, manifest.settings.split.group)
+    keys = {name.strip().casefold() for name in ids if name}
 
     inputs, left_out = [], {}
     for feature in named.columns:

@@ -4,8 +4,12 @@ Prefect stores flow parameters, and manifests store the source's location. So a 
 URL, and the whole one stays in this process's memory.
 """
 
+import hashlib
+import json
+import os
 import re
 from collections.abc import Mapping
+from typing import Any
 from urllib.parse import urlsplit, urlunsplit
 
 from shardmill.errors import ConfigError
@@ -13,6 +17,12 @@ from shardmill.errors import ConfigError
 _S3_WITH_KEYS = re.compile(r"s3://[^/]*[:@]")
 _DRIVER_SECRETS = re.compile(r"(?<=://)[^/:]*:[^/]*@|\?[^/=]*=.*?(?=::|$)")
 """A user with a password, and a query. In az://container@account and in a glob's `?` there is no secret."""
+_DATABASE = re.compile(r"(postgres(?:ql)?|mysql|mariadb)://")
+_DATABASE_PASSWORD = re.compile(r"(://[^:/@]*):.*(?=@)|(?<=[?&])\w*password=[^&]*&?")
+_SECRET_NAME = re.compile(r"pass|pwd|secret|token|key$|auth|credential|cookie|signature|dsn", re.IGNORECASE)
+_SECRET_VALUE = re.compile(r"://[^/\s]*:.*@|(password|pwd|secret|token|key|sig\w*)=|bearer ", re.IGNORECASE)
+_DIGEST = "secret-digest:"
+_secret_options: dict[str, Any] = {}
 _whole_urls: dict[str, str] = {}
 _marks: dict[str, int] = {}
 _mirrors: set[str] = set()
@@ -25,6 +35,9 @@ def set_secrets_aside(url: str) -> str:
     if is_http(url):
         bare = without_secrets(url)
         has_secrets = bare != url.partition("#")[0]
+    elif database_scheme(url):  # Its user and its options, such as sslmode, are needed wherever it is read.
+        bare = _DATABASE_PASSWORD.sub(r"\1", url).rstrip("?&")
+        has_secrets = bare != url
     elif _S3_WITH_KEYS.match(url):
         raise ConfigError("an S3 location is s3://bucket/prefix. Its keys go in AWS_ACCESS_KEY_ID and its kin")
     elif "://" in url and not url.startswith(("s3://", "file://")):
@@ -51,6 +64,42 @@ def set_secrets_apart(url: str) -> str:
 def take_secrets(whole_urls: Mapping[str, str]) -> None:
     """Take over what `with_secrets` gave for some URLs in another process."""
     _whole_urls.update(whole_urls)
+
+
+def database_scheme(url: str) -> str | None:
+    """That of a database server's URL."""
+    return found[1] if (found := _DATABASE.match(url)) else None
+
+
+def passwords_in(url: str) -> list[str]:
+    """Those of a database's URL, and their pieces, into which a driver may cut one that is not percent-encoded."""
+    found = [one[0].removeprefix(one[1] or "").removeprefix(":") for one in _DATABASE_PASSWORD.finditer(url)]
+    return [*found, *(piece for one in found for piece in re.split("[@/:?&=#]", one) if len(piece) > 3)]
+
+
+def set_options_aside(options: dict[str, Any]) -> dict[str, Any]:
+    """A source class's options, with a digest in place of each that may be secret. A slow hash keeps a weak one too."""
+    kept = dict(options)
+    for name, value in options.items():
+        text = json.dumps(value, sort_keys=True, default=str)
+        names = [name, *re.findall(r'"([^"]*)": ', text)]
+        if not str(value).startswith(_DIGEST) and (any(map(_SECRET_NAME.search, names)) or _SECRET_VALUE.search(text)):
+            kept[name] = _DIGEST + hashlib.scrypt(text.encode(), salt=name.encode(), n=2**14, r=8, p=1, dklen=8).hex()
+            _secret_options[kept[name]] = value
+    return kept
+
+
+def with_secret_options(options: dict[str, Any]) -> dict[str, Any]:
+    """The inverse. A process that was not given a secret takes it from SHARDMILL_OPTION_NAME."""
+    whole = dict(options)
+    for name in (name for name, value in options.items() if str(value).startswith(_DIGEST)):
+        variable = "SHARDMILL_OPTION_" + re.sub(r"\W", "_", name).upper()
+        if options[name] not in _secret_options and variable not in os.environ:
+            raise ConfigError(
+                f"source.options: {name} may be secret, so it is never stored. Give it again, or set {variable}."
+            )
+        whole[name] = _secret_options.get(options[name], os.environ.get(variable))
+    return whole
 
 
 def is_http(url: str) -> bool:

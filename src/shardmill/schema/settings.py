@@ -21,7 +21,7 @@ from pydantic import (
 from shardmill.errors import ConfigError
 from shardmill.schema.kinds import TaskOrAuto
 from shardmill.schema.recipe import Entry
-from shardmill.schema.secrets import set_secrets_apart, set_secrets_aside
+from shardmill.schema.secrets import set_options_aside, set_secrets_apart, set_secrets_aside
 
 _ACRONYMS = ("uri", "id", "mb", "xla", "sha256")
 
@@ -127,7 +127,11 @@ class Section(BaseModel):
 class SourceSettings(Section):
     """What to read, and how."""
 
-    uri: Location | None = setting(None, "A path, a glob, a catalog name, or a URL: http(s), s3, gs, az, hf and more.")
+    uri: Location | None = setting(
+        None, "A path, a glob, a catalog name, or a URL: http(s), s3, gs, az, hf, postgresql, mysql and more."
+    )
+    query: str | None = setting(None, "For a database: the SQL, or a table's name. One of one table needs none.")
+    cursor: Text | None = setting(None, "For a database: a column that only grows, so that only new rows are fetched.")
     read: list[Entry] = setting([], "The recipe, as [[source.read]] entries. Guessed at the first ingest if unset.")
     format: str | None = setting(
         None,
@@ -161,7 +165,7 @@ class SourceSettings(Section):
     delimiter: str | None = setting(None, "The character between cells. Detected if unset.", pattern=r"^[\t -~]$")
     quotes: bool | None = setting(None, "Whether double quotes enclose cells. Detected for a TSV, else true, if unset.")
     sheet: Text | None = setting(None, "The sheet of a workbook, or the key of the array in a JSON file, to read.")
-    encoding: str | None = setting(None, "The text encoding. UTF-8, UTF-16 and Windows-1252 are detected.")
+    encoding: str | None = setting(None, "The text encoding. Detected if unset.")
     decimal: Literal[".", ","] | None = setting(None, "The decimal mark. Detected if unset.")
     day_first: bool | None = setting(None, "Whether 01/02/2024 is in February. Detected if unset.")
     nulls: list[str] | None = setting(None, "The cells that mean no value, besides empty ones. Detected if unset.")
@@ -176,7 +180,9 @@ class SourceSettings(Section):
         "Your module:function, from an Arrow table to an Arrow table, which a table passes through.",
         pattern=r"^([\w.]+:\w+)?$",
     )
-    options: dict[str, Any] = setting({}, "Keyword arguments for your own source class.")
+    options: Annotated[dict[str, Any], AfterValidator(set_options_aside)] = setting(
+        {}, "Keyword arguments for your own source class. Those that may be secret are not stored."
+    )
 
     @model_validator(mode="after")
     def _has_sound_entries(self) -> "SourceSettings":
@@ -394,6 +400,7 @@ class PredictSettings(Section):
 
     model: str | None = setting(None, "A run id, or a dataset for its promoted model. This dataset if unset.")
     inputs: list[OneOfLocations] = setting([], "The files, folders, globs or URLs to label.")
+    query: str | None = setting(None, "For an input that is a database: the SQL, or a table's name.")
     split: str | None = setting(None, "Or a stored split: unlabelled, or test@3 for that of version 3.")
     output: Location | None = setting(None, "A file or s3://bucket/key. {time} and {run} in it are filled in.")
     format: Literal["csv", "json", "parquet"] | None = setting(None, "What the output ends in, else csv, if unset.")

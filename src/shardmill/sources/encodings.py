@@ -1,62 +1,37 @@
-"""Tell how text is encoded: UTF-8, UTF-16 and UTF-32 with or without a mark, or Windows-1252."""
+"""Bytes as text."""
 
 import codecs
 from collections.abc import Iterable
 
 from shardmill.errors import ConfigError
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
-_WIDE = ["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
-_SAMPLE_BYTES = 4096
 _CONTROLS = dict.fromkeys([*range(9), *range(14, 26), 28, 29, 30])
+_ASCII = bytes(range(128))
+_AS_UTF8 = ("ascii", "utf-8-sig")  # UTF-8 is what the quick readers take, and they pass over its mark themselves.
 
 
-def encoding_of(head: bytes, setting: str | None, blocks: Iterable[bytes] | None = None) -> str:
-    """The encoding of a file that starts with `head`. `blocks` is all of it, if there is more."""
-    if declared := _declared(head, setting):
-        return declared
-    sample = head[:_SAMPLE_BYTES]
-    may_be_wide = sample.count(0) > len(sample) / 100  # Or the library takes a short "Zürich" for UTF-16.
-    # The library gives up UTF-8 at one stray byte, and a whole file would be garbled for one bad row.
-    if not may_be_wide and _is_mostly_utf8([head] if blocks is None else blocks):
-        return "utf-8"
-    from charset_normalizer import from_bytes
+def encoding_of(head: bytes, setting: str | None, blocks: Iterable[bytes] = ()) -> str:
+    """Python's name for `source.encoding`, or for the one that chardet finds.
 
-    if len(head) > len(sample) and (line_end := sample.rfind(b"\n\0")) > 0:  # A sample must not end inside a character.
-        sample = sample[: line_end + line_end % 2]
-    # Cells full of symbols look messier to it than prose does, and only binary data is to be refused.
-    best = from_bytes(sample, cp_isolation=_WIDE if may_be_wide else ["cp1252"], threshold=1.5).best()
-    return codecs.lookup(best.encoding).name if best else "cp1252"
+    Of a large file's `blocks` it is given a part from where the plain ASCII ends, since that would tell it nothing.
+    """
+    import chardet
 
-
-def _declared(head: bytes, setting: str | None) -> str | None:
-    """What the setting says, or else a byte order mark."""
-    if not setting:
-        return next((name for mark, name in _MARKS.items() if head.startswith(mark)), None)
+    sample = next((block for block in blocks if not block.isascii() or 0 in block), head)
+    if 0 not in sample:
+        sample = sample[sample.rfind(b"\n", 0, len(sample) - len(sample.lstrip(_ASCII))) + 1 :]
+    name = (
+        setting
+        or chardet.detect(
+            sample, max_bytes=len(sample) + 1, compat_names=False, encoding_era=chardet.EncodingEra.MODERN_WEB
+        )["encoding"]
+    )
     try:
-        "".encode(setting)
+        "".encode(name or "utf-8")
     except LookupError:
         raise ConfigError(f"source.encoding: {setting!r} is no text encoding. Try utf-8 or cp1252.") from None
-    return codecs.lookup(setting).name.replace("utf-8-sig", "utf-8")
-
-
-def _is_mostly_utf8(blocks: Iterable[bytes]) -> bool:
-    """Whether at least half of what is not ASCII is sound UTF-8."""
-    decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
-    beyond_ascii = stray = 0
-    for block in blocks:
-        if not block.isascii() or decoder.getstate()[0]:
-            text = decoder.decode(block)
-            beyond_ascii += len(text) - len(text.encode("ascii", errors="ignore"))
-            stray += len(text.encode(errors="replace")) - len(text.encode(errors="ignore"))
-    unfinished = len(decoder.getstate()[0])
-    return stray + unfinished <= beyond_ascii - stray
+    name = codecs.lookup(name or "utf-8").name
+    return "utf-8" if name in _AS_UTF8 else name
 
 
 def decode_text(data: bytes, setting: str | None, errors: str = "strict") -> str:

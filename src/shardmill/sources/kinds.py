@@ -9,11 +9,11 @@ _EXTENSIONS = {
     "image": "jpg jpeg jpe jfif png gif bmp webp tif tiff avif heic heif pbm pgm ppm jp2",
     # The last three cannot be decoded. They are listed so that such files are rejects, and not skipped.
     "audio": "wav wave flac ogg oga opus mp3 aif aiff m4a aac wma",
-    "table": "csv tsv jsonl ndjson parquet pq xls xlsx xlsm xlsb ods",
+    "table": "csv tsv jsonl ndjson parquet pq xls xlsx xlsm xlsb ods arrow feather arff",
     "text": "txt text lst list cls",
     "json": "json",
     "xml": "xml",
-    "packed": "npy npz mat h5 hdf5 pkl pickle arrow feather sqlite db arff tfrecord tfrecords",
+    "packed": "npy npz mat h5 hdf5 pkl pickle sqlite db tfrecord tfrecords",
     "archive": "zip tar tgz rar 7z",
     "note": "md rst pdf doc docx rtf tex bib htm html css js py pyc ipynb r rmd m sh bat c cpp h java "
     "yaml yml toml cfg ini log lock svg url dvc crc names labels",

@@ -2,8 +2,10 @@
 
 from shardmill.errors import ConfigError
 from shardmill.schema.notice import Notice
+from shardmill.schema.secrets import is_http
 from shardmill.schema.settings import Config, is_code_reference
 from shardmill.sources.base import Survey
+from shardmill.sources.databases.snapshot import database_at
 from shardmill.sources.patterns import pattern_of
 from shardmill.sources.read.registry import with_known_reader
 from shardmill.sources.read.tables.reader import TableReader
@@ -15,6 +17,7 @@ _IMAGE = {"image.size", "image.quality"}
 _SHAPE_THE_DATASET = {
     "source.label": "no table is joined to its items. If one holds the labels, name it in source.labels",
     "source.labels": "only files that are one item each can be joined to a table",
+    "source.query": "it is no database",
     "source.transform": "it has no table to change",
     "split.group": "its items have no column or path to go by",
     "split.column": "its items have no columns",
@@ -63,6 +66,8 @@ def check_settings(survey: Survey, surveyor: Surveyor) -> list[Notice]:
         read.add("source.label")
     if isinstance(survey.reader, TableReader):
         read.add("source.transform")
+        if database_at(surveyor.config.source.uri or "") or is_http(surveyor.config.source.uri or ""):
+            read |= _source("query", "cursor")
     elif len(entries) > 1 or surveyor.config.source.read:
         read.add("source.labels")
     if survey.layout.kind == "image" or "image" in survey.reading.files.values():

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from shardmill.schema.settings import Config
 
 _ALIGNED_AT_ONCE = 10_000
-_OF_ONE_JOB = ("inputs", "split", "output", "format", "masks", "submission")
+_OF_ONE_JOB = ("inputs", "query", "split", "output", "format", "masks", "submission")
 
 
 @command()
@@ -37,6 +37,7 @@ _OF_ONE_JOB = ("inputs", "split", "output", "format", "masks", "submission")
     help="The probability from which a box, a tag or one of two classes is given. [0.3, 0.5, the model's own]",
 )
 @click.option("--masks", metavar="FOLDER", help="Write each predicted mask as a PNG of class ids, into a new folder.")
+@click.option("--query", metavar="SQL", help="The rows to label, or a table's name, where INPUT is a database.")
 @click.option("--split", metavar="NAME", help="Label a stored split, such as unlabelled or test@3, in place of INPUT.")
 @click.option("--probabilities", is_flag=True, help="Add a column for each class.")
 @click.option("--explain", is_flag=True, help="Add the columns that weighed most in each answer.")

@@ -52,6 +52,8 @@ class Evidence(Stored):
     """What became of a type that a feature cannot hold, as words that follow the column's name."""
     first_ids: frozenset[str] | None = frozenset()
     """The first values of a column that is named as an id. None if it cannot be one, as where values repeat."""
+    is_key: bool = False
+    """Whether the source declares it as its primary key."""
     sizes: tuple[float, float] | None = None
     """Of numbers that can be read in one way alone: a small one and the largest, without their signs."""
     either_way: tuple[str, float] | None = None
@@ -89,6 +91,7 @@ def combined(pieces: Iterable[Evidence]) -> Evidence:
         classes=tuple(dict.fromkeys(name for piece in pieces for name in piece.classes)),
         remarks=frozenset().union(*(piece.remarks for piece in pieces)),
         first_ids=all_ids if len(ids) == len(pieces) and len(all_ids) == sum(map(len, ids)) else None,
+        is_key=any(piece.is_key for piece in pieces),
         sizes=(min(sizes), max(sizes)) if sizes else None,
         either_way=None if sizes else next((piece.either_way for piece in pieces if piece.either_way), None),
     )

@@ -66,7 +66,7 @@ def _label_unasked(evidence: Mapping[str, Evidence], surveyor: Surveyor) -> str 
 
 
 def id_unasked(evidence: Mapping[str, Evidence], roles: Roles, surveyor: Surveyor) -> str | None:
-    """The column that the dataset has pinned as its id, or in a new dataset one so named that tells all rows apart."""
+    """The column that the dataset has pinned as its id, or in a new dataset its primary key or one named so."""
     config = surveyor.config
     if config.source.id is not None or not surveyor.needs_labels:
         return None
@@ -74,7 +74,8 @@ def id_unasked(evidence: Mapping[str, Evidence], roles: Roles, surveyor: Surveyo
         pinned = surveyor.earlier_reading.id
         return pinned if pinned in evidence and pinned != roles.label else None
     taken = (roles.label, roles.split, roles.group)
-    names = [name for name, found in evidence.items() if found.first_ids and name not in taken]
+    free = {name: found for name, found in evidence.items() if name not in taken}
+    names = [name for name in free if free[name].is_key] or [name for name in free if free[name].first_ids]
     return None if config.source.transform else min(names, key=lambda name: name.lower() != "id", default=None)
 
 

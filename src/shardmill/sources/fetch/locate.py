@@ -17,6 +17,7 @@ from shardmill.records.hashes import key_of
 from shardmill.schema.secrets import as_mirror, is_http, set_secrets_aside, with_secrets, without_secrets
 from shardmill.schema.settings import Config
 from shardmill.schema.splits import TEST, VALIDATION
+from shardmill.sources.databases.snapshot import database_at, take_snapshot
 from shardmill.sources.fetch.archives import is_archive, unpack
 from shardmill.sources.listing import Listing, list_files
 from shardmill.sources.parts import Parts
@@ -40,7 +41,14 @@ def needs_download(config: Config) -> bool:
 
 
 def fetch(config: Config) -> str:
-    """Download the source if it is behind a URL or in the catalog. Returns where it can be read."""
+    """Download the source if it is behind a URL or in the catalog, and read a database. Returns where the data lies."""
+    location, source = _downloaded(config), config.source
+    if source.is_own_class or source.format == "files" or not (database := database_at(location)):
+        return location
+    return take_snapshot(database, source.query, source.cursor, cache_dir(config), afresh=config.ingest.rebuild)
+
+
+def _downloaded(config: Config) -> str:
     uri = source_uri(config)
     if not needs_download(config):
         return uri
@@ -127,7 +135,8 @@ def list_source(
     location: str, config: Config, settle_seconds: float, is_read_in_place: Callable[[Listing], bool]
 ) -> Listing:
     """List the source. An archive, or a folder of archives, is unpacked first, unless it `is_read_in_place`."""
-    uri, fetched = source_uri(config), needs_download(config)
+    uri = source_uri(config)
+    fetched = needs_download(config) or location != uri
     if config.source.is_own_class:
         return Listing(uri, open_folder("/" if is_url(uri) else uri), Parts.of([]))
     listing = list_files(location, config, 0 if fetched or uri == SAMPLE else settle_seconds)

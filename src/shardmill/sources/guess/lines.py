@@ -31,7 +31,6 @@ _KNOWN = {
     ),
     "LabelMe": re.compile(r'\A\s*\{[\s\S]*"shapes"\s*:[\s\S]*"(points|imageData)"\s*:'),
     "fastText, with several labels on a line": re.compile(r"(?m)^__label__\S+ __label__"),
-    "ARFF": re.compile(r"(?im)^@relation\s[\s\S]*^@attribute\s"),
     "LibSVM": re.compile(r"\A(?:[-+]?[\d.,]+(?:[ \t]+(?:qid|\d+):[-+\d.e]+)+[ \t]*\r?\n){2}"),
 }
 _TOKEN = r"[^\s,;|@]{1,40}"

@@ -17,7 +17,9 @@ from shardmill.sources.kinds import extension_of, is_answers, kind_of
 from shardmill.sources.parts import Part, some_of
 from shardmill.sources.paths import folder_of, splits_by_name, words_in
 from shardmill.sources.patterns import escaped
+from shardmill.sources.read.tables.arff import usual_label
 from shardmill.sources.read.tables.delta import not_in_present_state
+from shardmill.sources.read.tables.entry import kind_of_table
 from shardmill.sources.read.tables.registry import TABLE_FORMATS, TABLE_KINDS
 from shardmill.sources.sniff import sniff_file
 
@@ -29,11 +31,14 @@ def guess_tables(census: Census) -> Guess:
     """The files of the format that most of the bytes have."""
     listing, source = census.listing, census.config.source
     files, outdated = _table_files(census)
+    largest, label = max(files, key=lambda file: file.size), census.surveyor.label
     if not census.format:
-        refuse_known_formats(census, max(files, key=lambda file: file.size))
+        refuse_known_formats(census, largest)
+    if not label and census.surveyor.needs_labels and kind_of_table(largest, listing, census.config) == "arff":
+        label = usual_label(census.head(largest))
     if listing.single:
-        return Guess([Entry.of("table", "{split}" if source.splits and _split(census, files) else "*")], source.label)
-    guess = Guess([], census.surveyor.label, passed_over=outdated)
+        return Guess([Entry.of("table", "{split}" if source.splits and _split(census, files) else "*")], label)
+    guess = Guess([], label, passed_over=outdated)
     may_be_labelled = census.surveyor.needs_labels and not source.format and len(listing.files) <= _MOST_FILES
     by_line = label_files(census, listing.files) if may_be_labelled else []
     if by_line and (rows := [file for file in files if not holds_labels(census.lines(file))]):

@@ -35,12 +35,19 @@ codecs.register_error(_UNDECODABLE, lambda error: ("\udcff", cast(UnicodeDecodeE
 class TextFile(Stored):
     """How a file's text is written.
 
-    `delimiter` is set if cells may be quoted. `bare_returns` is the line end of old Macs.
+    `delimiter` is set if cells may be quoted. `bare_returns` is the line end of old Macs. With `escapes`, a
+    quote within a cell is written with a backslash.
     """
 
     encoding: str
     bare_returns: bool
     delimiter: str | None = None
+    escapes: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its bytes are read as they are."""
+        return self.encoding == "utf-8" and not (self.bare_returns or self.escapes)
 
 
 class Chunk(NamedTuple):
@@ -57,7 +64,7 @@ def look_at_text(folder: Folder, file: Part, setting: str | None, limits: LimitS
     if as_text(head, setting) is None:
         raise DataError(f"{printable(folder.url(file.path))} is not text. If it is, set source.encoding.")
     with open_data(folder, file, limits) as stream:
-        encoding = encoding_of(head, setting, iter(lambda: stream.read(1 << 20), b""))
+        encoding = encoding_of(head, setting, iter(lambda: stream.read(1 << 18), b""))
         content_size(stream)  # A compressed file is read to its end in any case: it may be cut short.
     text = head.decode(encoding, "replace").removeprefix("\ufeff")
     unquoted = re.sub(r'"[^"]*"', "", text)
@@ -71,7 +78,7 @@ def look_at_text(folder: Folder, file: Part, setting: str | None, limits: LimitS
 def cut(folder: Folder, file: Part, text: TextFile, limits: LimitSettings) -> list[Part]:
     """Plain UTF-8 becomes a part for each chunk. Anything else can only be read from its start."""
     with open_data(folder, file, limits) as stream:
-        if not stream.seekable() or text.encoding != "utf-8" or text.bare_returns or file.size <= CHUNK_BYTES:
+        if not stream.seekable() or not text.is_plain or file.size <= CHUNK_BYTES:
             return [file]
         parts, at = [], 0
         for chunk in _chunks(stream, text.delimiter, limits):
@@ -104,17 +111,25 @@ def read_chunks(folder: Folder, part: Part, text: TextFile, limits: LimitSetting
 
 
 def _as_utf8(stream: BinaryIO, text: TextFile) -> BinaryIO:
-    if text.encoding == "utf-8" and not text.bare_returns:
+    if text.is_plain:
         return stream
     decoded = io.TextIOWrapper(stream, text.encoding, _UNDECODABLE, newline=None if text.bare_returns else "")
 
     def pull(size: int) -> bytes:
         try:
-            return decoded.read(1 << 18).encode(errors="surrogateescape")
+            some = decoded.read(1 << 18)
+            if text.escapes:  # A block must not end between a backslash and what it escapes.
+                some = with_doubled_quotes(some + decoded.read((len(some) - len(some.rstrip("\\"))) % 2))
+            return some.encode(errors="surrogateescape")
         except UnicodeError as error:
             raise DataError(f"The text is not {text.encoding} ({error}). Set source.encoding.") from error
 
     return cast(BinaryIO, io.BufferedReader(Pulled(pull)))
+
+
+def with_doubled_quotes(text: str) -> str:
+    """Text with backslashes before its quotes and its backslashes, as a standard CSV has it."""
+    return re.sub(r'\\(["\\])', lambda found: '""' if found[1] == '"' else "\\", text)
 
 
 def _longest(limits: LimitSettings) -> int:

@@ -55,6 +55,8 @@ class Delimited(TableFormat):
 
     def _dialect(self, file: Part, text: TextFile, head: str) -> Dialect:
         quoted = self.settings.quotes
+        if quoted is not False and _has_escapes(head, find_delimiter(head, self.settings)[0]):
+            text, head, quoted = text.model_copy(update={"escapes": True}), text_chunks.with_doubled_quotes(head), True
         if quoted is None:
             delimiter, skip = find_delimiter(head, self.settings)
             width = usual_width(first_rows(head, delimiter, skip))[0] if delimiter == "\t" else 0
@@ -118,6 +120,17 @@ class _Parsed(NamedTuple):
 @lru_cache(maxsize=16)
 def _dialect_of(detail: str) -> Dialect:
     return Dialect.model_validate_json(detail)
+
+
+def _has_escapes(head: str, delimiter: str) -> bool:
+    """Whether the quotes enclose whole cells only if a backslash escapes them, as MySQL and Spark write them."""
+    if '\\"' not in head:
+        return False
+    standard, escaped = (
+        text_chunks.regular_quotes(text.encode(errors="replace"), delimiter) is not None
+        for text in (head, text_chunks.with_doubled_quotes(head))
+    )
+    return escaped and not standard
 
 
 def _is_prose(text: str, line: str, delimiter: str) -> bool:

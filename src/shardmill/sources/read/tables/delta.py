@@ -1,16 +1,18 @@
 """Delta Lake tables, whose folders keep the Parquet files of earlier states beside those of the present one."""
 
-import json
 import posixpath
 import re
+import tempfile
 from urllib.parse import unquote
 
-from shardmill.errors import DataError
+import pyarrow as pa
+
+from shardmill.errors import ConfigError, DataError
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part
+from shardmill.storage.locations import open_folder
 
 _LOG = re.compile(r"(|.*/)_delta_log/.*")
-_COMMIT = re.compile(r"_delta_log/(\d+)\.json$")
 
 
 def not_in_present_state(listing: Listing) -> set[str]:
@@ -25,22 +27,31 @@ def not_in_present_state(listing: Listing) -> set[str]:
 
 
 def _current(listing: Listing, root: str, log: list[Part]) -> set[str]:
-    commits = {int(found[1]): file for file in log if (found := _COMMIT.search(file.path))}
-    if sorted(commits) != list(range(len(commits) or 1)):
-        raise _unreadable(listing, root, "its log has lost its first commits")
-    added: dict[str, bool] = {}
-    for _, commit in sorted(commits.items()):
+    """The library is given a copy of the log, so that it needs no way of its own into the source's bucket."""
+    try:
+        from deltalake import DeltaTable
+    except ImportError:
+        raise ConfigError(f"{listing.folder.url(root)} is a Delta table: pip install 'shardmill[delta]'.") from None
+    with tempfile.TemporaryDirectory() as copy:
+        for file in log:
+            open_folder(copy).write(file.path.removeprefix(root), listing.folder.read(file.path), durable=False)
         try:
-            actions = [json.loads(line) for line in listing.folder.read(commit.path).splitlines() if line.strip()]
-            for removal in (action["remove"] for action in actions if "remove" in action):
-                added.pop(unquote(removal["path"]), None)
-            for addition in (action["add"] for action in actions if "add" in action):
-                added[unquote(addition["path"])] = bool(addition.get("deletionVector"))
-        except (ValueError, KeyError, TypeError) as error:
-            raise _unreadable(listing, root, f"{commit.name} is damaged") from error
-    if any(added.values()):
-        raise _unreadable(listing, root, "it marks rows as deleted within files")
-    return {posixpath.join(root, path) for path in added}
+            table = DeltaTable(copy)
+            paths = pa.table(table.get_add_actions())["path"].to_pylist()
+            may_delete = "deletionVectors" in (table.protocol().reader_features or ())
+            deletes = may_delete and len(pa.table(table.deletion_vectors()))
+        except Exception as error:  # The library's errors have no common class.
+            raise _unreadable(
+                listing, root, f"its log or its deletion vectors cannot be read ({str(error)[:200]})"
+            ) from error
+        if deletes:
+            raise _unreadable(listing, root, "it marks rows as deleted within files")
+        if table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
+            raise _unreadable(listing, root, "its columns have other names in its files")
+    current = {posixpath.join(root, unquote(path)) for path in paths}
+    if lacking := current - {file.path for file in listing.files} - set(listing.withheld):
+        raise _unreadable(listing, root, f"its file {min(lacking)} is missing")
+    return current
 
 
 def _unreadable(listing: Listing, root: str, cause: str) -> DataError:

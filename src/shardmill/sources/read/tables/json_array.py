@@ -1,7 +1,8 @@
-"""A table that is one JSON document: an array of objects, also under a key, or a data frame as pandas writes it."""
+"""A table that is one JSON document: an array of objects or of arrays, also under a key, or a pandas data frame."""
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -16,8 +17,9 @@ from shardmill.sources.read.tables.json_lines import JsonLines, frame_of, is_obj
 from shardmill.sources.read.tables.sheets import sheet_parts
 from shardmill.sources.streams import open_data
 
-_ARRAY = re.compile(r"\s*\[\s*\{")
-_UNDER_A_KEY = re.compile(r'"\s*:\s*\[\s*\{')
+_ROW = r'\s*\[\s*(\{|\[\s*")'  # Arrays that begin with a number are mostly shapes or boxes, and no rows.
+_ARRAY = re.compile(_ROW)
+_UNDER_A_KEY = re.compile(rf'"\s*:{_ROW}')
 _DATA_FRAME = re.compile(r'\s*\{\s*("columns"\s*:\s*\[|"0"\s*:\s*\{|"[^"]*"\s*:\s*\{\s*"\d+"\s*:)')
 _WHOLE = ""
 """The name of a table that is the document itself."""
@@ -57,7 +59,7 @@ class JsonArray(TableFormat):
             raise DataError(f"{url} is not valid JSON: {error}.{advice}") from error
         tables = tables_in(document, self.settings.label or "label")
         if not tables:
-            raise DataError(f"{url} holds no array of objects.")
+            raise DataError(f"{url} holds no array of objects, or of arrays.")
         return tables
 
     def cut(self, file: Part) -> list[Part]:
@@ -80,7 +82,7 @@ class JsonArray(TableFormat):
 def tables_in(document: Any, label: str) -> dict[str, list[Any]]:
     """The document's arrays of rows by key, from the highest level that has any. Nested keys are joined by dots."""
     if isinstance(document, list):
-        return {_WHOLE: document}
+        return {_WHOLE: _by_position(document)}
     if not isinstance(document, dict):
         return {}
     if rows := _data_frame_rows(document):
@@ -91,6 +93,8 @@ def tables_in(document: Any, label: str) -> dict[str, list[Any]]:
     while level:
         if tables := {key: value for key, value in level.items() if _holds_rows(value)}:
             return tables
+        if level is document and all(map(_holds_arrays, level.values())):
+            return {key: _by_position(value) for key, value in level.items()}
         objects = {key: value for key, value in level.items() if isinstance(value, dict)}
         level = {f"{key}.{inner}": value for key, outer in objects.items() for inner, value in outer.items()}
     return {}
@@ -98,6 +102,22 @@ def tables_in(document: Any, label: str) -> dict[str, list[Any]]:
 
 def _holds_rows(value: Any) -> bool:
     return isinstance(value, list) and any(isinstance(row, dict) for row in value[:10])
+
+
+def _holds_arrays(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(row, list) and row for row in value[:10])
+
+
+def _by_position(rows: list[Any]) -> list[Any]:
+    """Arrays as objects, with the names of a table that has no header. One of another length stays, and is a reject."""
+    if not _holds_arrays(rows):
+        return rows
+    names = [
+        f"column_{at}" for at in range(Counter(len(row) for row in rows if isinstance(row, list)).most_common(1)[0][0])
+    ]
+    return [
+        dict(zip(names, row, strict=True)) if isinstance(row, list) and len(row) == len(names) else row for row in rows
+    ]
 
 
 def _data_frame_rows(document: dict[str, Any]) -> list[Any]:

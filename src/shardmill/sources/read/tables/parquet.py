@@ -19,6 +19,9 @@ from shardmill.sources.parts import PART_BYTES, Part
 from shardmill.sources.read.tables.frames import FRAME_ROWS, FileStart, Frame, TableFormat, columns_of
 from shardmill.sources.streams import open_data
 
+KEY_METADATA = b"shardmill.key"
+"""In a file's metadata, it names the column of a database's primary key."""
+
 
 @dataclass(frozen=True)
 class Parquet(TableFormat):
@@ -60,6 +63,8 @@ class Parquet(TableFormat):
             rows = sum(parquet.metadata.row_group(group).num_rows for group in groups)
             step = min(FRAME_ROWS, max(1, PART_BYTES * rows // max(1, part.stop)))
             classes = class_labels(parquet.schema_arrow)
+            if key := (parquet.schema_arrow.metadata or {}).get(KEY_METADATA):
+                classes[plain(key.decode())] = Evidence(is_key=True)
             for batch in parquet.iter_batches(step, groups, use_threads=False):
                 columns = columns_of(pa.Table.from_batches([batch]))
                 yield Frame(columns, np.arange(len(batch)) + row, classes)

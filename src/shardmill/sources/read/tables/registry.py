@@ -1,6 +1,8 @@
 """The table formats by name, and which of them a file has. A new format is its own file and one line here."""
 
 from shardmill.sources.read.tables.aligned import Aligned
+from shardmill.sources.read.tables.arff import Arff
+from shardmill.sources.read.tables.arrow import ArrowFile
 from shardmill.sources.read.tables.delimited import Delimited
 from shardmill.sources.read.tables.frames import FileStart, TableFormat
 from shardmill.sources.read.tables.json_array import JsonArray
@@ -12,6 +14,8 @@ from shardmill.sources.read.tables.workbook import Workbook
 TABLE_FORMATS: dict[str, type[TableFormat]] = {
     "tfrecord": TFRecords,
     "parquet": Parquet,
+    "arrow": ArrowFile,
+    "arff": Arff,
     "workbook": Workbook,
     "json_array": JsonArray,
     "json_lines": JsonLines,

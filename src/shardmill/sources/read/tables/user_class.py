@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ import pyarrow as pa
 from shardmill.config.user_code import load_user_code
 from shardmill.errors import ConfigError, DataError, ShardmillError
 from shardmill.records.hashes import checksum
+from shardmill.schema.secrets import with_secret_options
 from shardmill.sources.base import Problem
 from shardmill.sources.custom import Source
 from shardmill.sources.parts import PART_BYTES, Part
@@ -29,8 +31,11 @@ class UserClass(TableFormat):
     code_dir: str | None
     code: str = field(init=False)
     """A checksum of the class's module, so that an edit to it outdates what was cached."""
+    options: dict[str, Any] = field(init=False, repr=False)
+    """With their secrets, which the workers do not have otherwise."""
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "options", with_secret_options(self.settings.options))
         with self._source() as source:
             file = inspect.getsourcefile(type(source))
         object.__setattr__(self, "code", checksum(Path(file).read_bytes()) if file else "")
@@ -42,7 +47,7 @@ class UserClass(TableFormat):
         if not (isinstance(kind, type) and issubclass(kind, Source)):
             raise ConfigError(f"source.format: {name} is not a subclass of shardmill.Source.")
         try:
-            yield kind(self.location, **self.settings.options)
+            yield kind(self.location, **self.options)
         except ShardmillError:
             raise
         except Exception as error:

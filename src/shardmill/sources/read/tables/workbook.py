@@ -9,10 +9,10 @@ import datetime
 import io
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +29,7 @@ from shardmill.sources.streams import expansion_limit, open_data, too_expansive
 if TYPE_CHECKING:
     from python_calamine import CalamineWorkbook
 
+_Place = tuple[int, int]
 _ZIP, _OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 """With one more zero, no column of text with decimal commas can make such a number a thousand times as large."""
@@ -89,6 +90,7 @@ class Workbook(TableFormat):
         with self._opened(part) as book:
             sheet = book.get_sheet_by_name(part.detail)
             top, cells = (sheet.start or (0, 0))[0] + 1, sheet.to_python()
+            _fill_merged(cells, sheet.merged_cell_ranges or (), sheet.start or (0, 0))
         skip = self.settings.skip_lines or 0
         rows = (Row(line, line, [_spelled(cell).strip() for cell in row]) for line, row in enumerate(cells, start=top))
         sample = list(islice((row for row in rows if row.first > skip and any(row.cells)), SAMPLE_ROWS))
@@ -97,6 +99,15 @@ class Workbook(TableFormat):
             some = cells[at : at + FRAME_ROWS]
             columns = [pa.array([_spelled(row[n]) for row in some], TEXT) for n in range(len(header.names))]
             yield from named_frames(columns, np.arange(len(some)) + top + at + part.first - 1, header, part)
+
+
+def _fill_merged(cells: list[list[Any]], ranges: Iterable[tuple[_Place, _Place]], start: _Place) -> None:
+    """A cell that spans several rows is the value of each. Across columns, as a title, it stays in the first."""
+    for (top, left), (bottom, _) in ranges:
+        first, column = top - start[0], left - start[1]
+        if 0 <= first < len(cells) and 0 <= column < len(cells[first]):
+            for row in cells[first + 1 : bottom - start[0] + 1]:
+                row[column] = cells[first][column]
 
 
 def _spelled(cell: object) -> str:
