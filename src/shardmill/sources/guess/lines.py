@@ -30,8 +30,6 @@ _KNOWN = {
         r"|^\d+\t(?:[^\t\n]+\t){8}[^\t\n]+\n\s*\n"
     ),
     "LabelMe": re.compile(r'\A\s*\{[\s\S]*"shapes"\s*:[\s\S]*"(points|imageData)"\s*:'),
-    "fastText, with several labels on a line": re.compile(r"(?m)^__label__\S+ __label__"),
-    "LibSVM": re.compile(r"\A(?:[-+]?[\d.,]+(?:[ \t]+(?:qid|\d+):[-+\d.e]+)+[ \t]*\r?\n){2}"),
 }
 _TOKEN = r"[^\s,;|@]{1,40}"
 _LIKE_A_LABEL = re.compile(r"[-+]?\d+|[A-Z]{2,}(:\w+)?|\w+:")

@@ -1,4 +1,4 @@
-"""ARFF, Arrow's files, JSON arrays of arrays, escaped quotes, merged cells, and encodings beyond the Latin ones."""
+"""ARFF, LibSVM, fastText, Arrow's files, JSON arrays of arrays, escaped quotes, merged cells, and encodings."""
 
 import csv
 import io
@@ -43,6 +43,28 @@ def test_arff_has_sparse_rows_strings_weights_and_bad_rows(tmp_path):
     assert list(found.rejects) == [f"s.arff:{line}" for line in range(10, 14)]
     with pytest.raises(DataError, match="line 2.*relational"):
         read_table(write(tmp_path / "r.arff", "@relation r\n@attribute bag relational\n@data\n"))
+
+
+def test_what_libsvm_leaves_out_is_zero_in_every_file_and_for_a_model(mill, tmp_path):
+    rows = [f"{'+-'[n % 2]}1 1:{n}.5 {3 + n % 2}:{n % 7}" for n in range(80)]
+    write(tmp_path / "s/train", "# a comment\n" + "\n".join(rows))
+    write(tmp_path / "s/test", "+1 2:7 # another\n-1\n+1 1:1e-3\n")
+    assert mill.ingest(tmp_path / "s")["classes"] == ["-1", "1"]
+    found = sorted([row[f"f{at}"] for at in range(1, 5)] for row in mill.records() if row["split"] == "test")
+    assert found == [[0, 0, 0, 0], [0, 7, 0, 0], [pytest.approx(1e-3), 0, 0, 0]]
+    mill.train()
+    short, full = (mill.predict(write(tmp_path / "new", f"0 1:9.5 3:5{end}\n"))["predictions"] for end in ("", " 4:0"))
+    assert short == full and short[0]["class"] == "1"
+    with pytest.raises(DataError, match="2,000,000 features"):
+        read_table(write(tmp_path / "wide", "1 2000000:1\n0 1:1\n"))
+
+
+def test_fasttexts_labels_are_tags_and_leave_the_text(tmp_path):
+    write(tmp_path / "s/notes.train", "__label__a __label__b two, tags\n__label__a one __label__c more\n")
+    write(tmp_path / "s/notes.valid", "__label__b only\tone\n")
+    found = read_table(tmp_path / "s")
+    assert (found.survey.layout.kind, found.column("text")) == ("text", ["two, tags", "one more", "only\tone"])
+    assert (found.labels, found.splits) == ([["a", "b"], ["a", "c"], ["b"]], ["train", "train", "validation"])
 
 
 def test_feather_and_hugging_faces_saved_folders(tmp_path):

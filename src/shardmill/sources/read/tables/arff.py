@@ -91,6 +91,7 @@ class Arff(TableFormat):
 
 def usual_label(head: str) -> str | None:
     """The attribute named class, or else the last if it is nominal, as Weka takes it."""
+    head = head.replace("\r", "\n")
     declared = re.findall(rf"(?im)^\s*@attribute\s+({_WORD})\s*(\{{?)", head)
     names = usable_names([_unquoted(name) for name, _ in declared])
     is_whole = bool(declared and re.search(r"(?im)^\s*@data\b", head))

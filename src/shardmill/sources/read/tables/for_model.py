@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import pyarrow as pa
+
 from shardmill.schema.names import plain
 from shardmill.sources.base import Problem
 from shardmill.sources.columns.arrow_types import TEXT, is_text
@@ -32,6 +34,8 @@ class ForModel(WrappedFormat):
                     names[name]: trimmed(cells.cast(TEXT).fill_null("")) if is_text(cells.type) else cells
                     for name, cells in frame.columns.items()
                 }
+                if self.sparse:
+                    columns |= {name: pa.repeat(0.0, len(frame.positions)) for name in lacking.values()}
                 declared = {names.get(name, name): found for name, found in frame.declared.items()}
                 frame = frame._replace(columns=columns, declared=declared)
             yield frame

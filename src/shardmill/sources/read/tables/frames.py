@@ -78,6 +78,8 @@ class TableFormat(ABC):
     """It has types, but spells dates as text."""
     fixed_columns: ClassVar[bool] = True
     """Every file must have the same columns."""
+    sparse: ClassVar[bool] = False
+    """A column that a file lacks is 0 there, and not null."""
 
     often_aside: ClassVar[bool] = False
     """Such files often lie beside a table of another format, as its notes or its copy. That table is then read."""
@@ -125,7 +127,7 @@ class WrappedFormat(TableFormat):
         return cls(inner.folder, inner.settings, inner.limits, inner, **fields)
 
     def __post_init__(self) -> None:
-        for trait in ("untyped", "text_dates", "fixed_columns", "reads_files", "verbatim", "spellings"):
+        for trait in ("untyped", "text_dates", "fixed_columns", "sparse", "reads_files", "verbatim", "spellings"):
             object.__setattr__(self, trait, getattr(self.inner, trait))
 
     def cut(self, file: Part) -> list[Part]:

@@ -152,7 +152,8 @@ class TableReader(Reader):
 
     def _converted(self, frame: Frame, columns: Iterable[Column]) -> tuple[Values, dict[int, str]]:
         """The columns' values, and the reason for each row in which a cell does not fit."""
-        absent = pa.nulls(len(frame.positions), TEXT)
+        count = len(frame.positions)
+        absent = pa.repeat(0.0, count) if self.format.sparse else pa.nulls(count, TEXT)
         return converted(lambda name: frame.columns.get(name, absent), columns, lambda name: self.format.untyped)
 
     def _bodies(self, columns: tuple[Column, ...], values: Values, decoded: Values, count: int) -> pa.Array:

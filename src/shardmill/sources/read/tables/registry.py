@@ -4,9 +4,11 @@ from shardmill.sources.read.tables.aligned import Aligned
 from shardmill.sources.read.tables.arff import Arff
 from shardmill.sources.read.tables.arrow import ArrowFile
 from shardmill.sources.read.tables.delimited import Delimited
+from shardmill.sources.read.tables.fasttext import FastText
 from shardmill.sources.read.tables.frames import FileStart, TableFormat
 from shardmill.sources.read.tables.json_array import JsonArray
 from shardmill.sources.read.tables.json_lines import JsonLines
+from shardmill.sources.read.tables.libsvm import LibSvm
 from shardmill.sources.read.tables.parquet import Parquet
 from shardmill.sources.read.tables.tfrecords import TFRecords
 from shardmill.sources.read.tables.workbook import Workbook
@@ -19,6 +21,8 @@ TABLE_FORMATS: dict[str, type[TableFormat]] = {
     "workbook": Workbook,
     "json_array": JsonArray,
     "json_lines": JsonLines,
+    "libsvm": LibSvm,
+    "fasttext": FastText,
     "aligned": Aligned,
     "delimited": Delimited,
 }
