@@ -67,3 +67,5 @@ def test_a_crowd_is_no_box_of_a_batch(mill, tmp_path, in_process):
     [([image], labels)] = fed(mill.open(), image_size=max(scene(0)[0].size))
     assert labels["labels"].tolist() == [[0, 2]]
     np.testing.assert_allclose(labels["boxes"][0] * len(image), drawn(image)[::2], atol=0.001)
+    assert labels["ignored_labels"].tolist() == [[1]]
+    np.testing.assert_allclose(labels["ignored_boxes"][0] * len(image), drawn(image)[1:2], atol=0.001)

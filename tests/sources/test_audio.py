@@ -52,6 +52,18 @@ def test_a_file_that_is_cut_short_is_a_reject(format):
         prepared(data[: len(data) * 2 // 3])
 
 
+def test_a_flac_that_was_written_to_a_pipe_is_read_to_its_end():
+    levels = np.random.default_rng(0).integers(-9999, 9999, (600_000, 1)).astype(np.int16)
+    data = bytearray(sound_file(levels, 16000, "FLAC"))
+    data[21] &= 0xF0  # STREAMINFO ends with 36 bits that count the samples, and their checksum. 0 is "unknown".
+    data[22:42] = bytes(20)
+    assert np.array_equal(levels_and_rate(prepared(bytes(data)).audio)[0], levels)
+    with pytest.raises(BadItem, match="larger than limits.record_mb"):
+        prepared(bytes(data), record_mb=1)
+    with pytest.raises(BadItem, match="cannot be decoded"):
+        prepared(bytes(data[: len(data) * 2 // 3]))
+
+
 def test_a_wav_that_was_written_to_a_pipe_is_whole():
     data = sound_file(tone(440))
     assert prepared(data[:40] + b"\xff" * 4 + data[44:]).samples == 2000

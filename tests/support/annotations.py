@@ -1,10 +1,13 @@
 """Drawn rectangles, and their annotations in each format. A box is (class, left, top, right, bottom) in pixels."""
 
+import base64
+import io
 import json
 
 import numpy as np
 from PIL import Image
 
+from shardmill.records.decode import decode_bodies
 from support.data import encoded, write
 
 CLASSES = ["red", "green", "blue"]
@@ -22,6 +25,16 @@ def scene(seed, size=None):
         pixels[top:bottom, left:right, at], mask[top:bottom, left:right] = 255, at
         boxes.append((name, left, top, right, bottom))
     return Image.fromarray(pixels), Image.fromarray(mask), boxes
+
+
+def annotated(found):
+    """The records with their annotations, and with their images decoded."""
+    features = found.survey.layout.annotation
+    rows = [row for batch in found.batches for row in decode_bodies(batch.annotations, features).to_pylist()]
+    return [
+        record | row | {"pixels": np.asarray(Image.open(io.BytesIO(record["image"])))}
+        for record, row in zip(found.records, rows, strict=True)
+    ]
 
 
 def extent(where):
@@ -79,6 +92,8 @@ def write_boxes(folder, format, images, classes=CLASSES):
     """Annotations for the files in `folder / "images"`."""
     if format == "coco":
         write(folder / "annotations/instances.json", coco(images, classes))
+    elif format == "cvat":
+        write(folder / "annotations.xml", cvat(images, classes))
     elif format == "boxes":
         write(folder / "boxes.csv", box_table(images))
     else:
@@ -87,6 +102,8 @@ def write_boxes(folder, format, images, classes=CLASSES):
             stem = name.rpartition(".")[0]
             if format == "voc":
                 write(folder / f"Annotations/{stem}.xml", voc(size, boxes))
+            elif format == "labelme":
+                write(folder / f"images/{stem}.json", labelme(size, boxes))
             else:
                 write(folder / f"labels/{stem}.txt", yolo(size, boxes, classes))
     return folder
@@ -134,3 +151,30 @@ def coco_scores(labels, found, classes):
     evaluation.accumulate()
     evaluation.summarize()
     return {"map": evaluation.stats[0], "map50": evaluation.stats[1]}
+
+
+def labelme(size, boxes, image=None):
+    """Rectangles are dragged from the bottom right, as people may do."""
+    shapes = [
+        {"label": name, "points": [[right, bottom], [left, top]], "shape_type": "rectangle", "flags": {}}
+        for name, left, top, right, bottom in boxes
+    ]
+    data = image and base64.b64encode(image).decode()
+    document = {"version": "5.5.0", "flags": {}, "shapes": shapes, "imagePath": "elsewhere.png", "imageData": data}
+    return json.dumps(document | {"imageHeight": size[1], "imageWidth": size[0]}, indent=2)
+
+
+def cvat(images, classes=CLASSES):
+    """An image's boxes may be the XML of its shapes instead."""
+
+    def shapes(boxes):
+        box = '<box label="{}" xtl="{}" ytl="{}" xbr="{}" ybr="{}" occluded="0"/>'
+        return boxes if isinstance(boxes, str) else "".join(box.format(*one) for one in boxes)
+
+    labels = "".join(f"<label><name>{name}</name><type>any</type></label>" for name in classes)
+    listed = "".join(
+        f'<image id="{at}" name="{name}" width="{size[0]}" height="{size[1]}">{shapes(boxes)}</image>\n'
+        for at, (name, (size, boxes)) in enumerate(images.items())
+    )
+    meta = f"<version>1.1</version><meta><task><labels>{labels}</labels></task></meta>"
+    return f'<?xml version="1.0" encoding="utf-8"?>\n<annotations>{meta}\n{listed}</annotations>'

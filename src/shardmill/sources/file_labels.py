@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from shardmill.errors import ColumnError, ConfigError
 from shardmill.records.hashes import keys_of, mixed
 from shardmill.schema.reading import Column
-from shardmill.schema.settings import SourceSettings
+from shardmill.schema.settings import Config, SourceSettings
 from shardmill.schema.splits import TEST
 from shardmill.sources.columns.arrow_types import TEXT, is_list, simplified
 from shardmill.sources.columns.cells import convert, converted
@@ -23,14 +23,16 @@ from shardmill.sources.join import Joined
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import stretches
 from shardmill.sources.paths import class_name
-from shardmill.sources.read.annotations.box_reader import NO_BOXES, BoxReader
+from shardmill.sources.read.annotations.box_reader import NO_BOXES, BoxReader, ImageBoxes
 from shardmill.sources.read.annotations.class_files import ClassFile
 from shardmill.sources.read.annotations.masks import mask_reader
+from shardmill.sources.read.annotations.table_classes import names_for
 from shardmill.sources.read.annotations.voc import ParseVoc
 from shardmill.sources.read.annotations.yolo import ParseYolo, numbered_classes
 from shardmill.sources.read.rows import Annotations, EntryRows
 from shardmill.sources.read.whole_files import TAG_SEPARATOR, FileReader
 from shardmill.sources.surveyor import Surveyor
+from shardmill.storage.folder import Folder
 
 NO_LABEL = -1
 _PLACEHOLDER = "-1"
@@ -223,6 +225,21 @@ def _unite_tags(labels: FileLabels, joined: Joined, records: np.ndarray, files: 
     labels.repeats[records[np.unique(hashes, return_index=True)[1]]] = False
 
 
+def _box_reader(format: str, found: Annotations, classes: ClassFile, folder: Folder, config: Config) -> BoxReader:
+    upright, kind = config.source.upright, BoxReader
+    parse: Callable[[str, bytes], ImageBoxes] | None = ParseVoc(classes.names) if format == "voc" else None
+    if format == "yolo":
+        parse = ParseYolo(classes.names, classes.keypoints)
+    elif format.startswith("labelme"):
+        from shardmill.sources.read.annotations import labelme  # No other source waits for its decoder.
+
+        parse, kind = labelme.ParseLabelMe(classes.names), BoxReader if format == "labelme" else labelme.EmbeddedReader
+    if parse and format != "voc":  # YOLO's tools and LabelMe read an image as a viewer shows it.
+        upright = upright is not False
+    names = tuple(names_for(found.cells, classes).items()) if found.cells and classes.names else None
+    return kind(folder, config.limits, config.image, True, upright, parse, names)
+
+
 def annotated_labels(
     picked: tuple[EntryRows, np.ndarray], classes: ClassFile, listing: Listing, surveyor: Surveyor
 ) -> FileLabels:
@@ -235,11 +252,8 @@ def annotated_labels(
         labels.reader = masks = mask_reader(rows.files.take(pick[pick >= 0]), classes, folder, surveyor)
         labels.classes = masks.classes
     else:
-        parse = ParseYolo(classes.names) if format == "yolo" else ParseVoc(classes.names) if format == "voc" else None
-        # YOLO's own tools read an image as a viewer shows it.
-        upright = config.source.upright is not False if format == "yolo" else config.source.upright
-        labels.reader = BoxReader(folder, config.limits, config.image, True, upright, parse)
-        labels.classes = classes.names if parse else found.classes
+        labels.reader = boxes = _box_reader(format, found, classes, folder, config)
+        labels.classes = classes.names if boxes.parse or boxes.names else found.classes
         if format == "yolo" and not labels.classes:
             labels.classes = numbered_classes(rows.files.take(pick[pick >= 0]), folder, surveyor)
     labels.task = labels.reader.layout.task

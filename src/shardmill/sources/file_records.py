@@ -170,7 +170,8 @@ class _FileRecords:
 
     def _files(self, annotation: _Picked | None) -> list[_Picked]:
         """The entries whose files are stored. One that is named for its kind, such as `image`, goes first."""
-        files = [one for one in self._pairs if one[0].held and (annotation is None or one[0] is not annotation[0])]
+        label = annotation[0] if annotation and annotation[0].entry.reader == "mask" else None
+        files = [one for one in self._pairs if one[0].held and one[0] is not label]
         names = [rows.held.name for rows, _ in files if rows.held]
         if len(set(names)) < len(names):
             raise ConfigError(
@@ -355,7 +356,7 @@ class _FileRecords:
     def _format(self, annotation: _Picked | None) -> str:
         readers = [rows.entry.reader for rows, _ in self._tables]
         if annotation:
-            return annotation[0].entry.reader.replace("mask", "masks")
+            return "masks" if annotation[0].entry.reader == "mask" else annotation[0].entry.reader
         if self.held.place != "source":
             return self.joined.entries[0].entry.reader
         return "sidecars" if "sidecar" in readers else "list" if readers else FORMAT_OF_KIND[self.held.kind]

@@ -29,8 +29,8 @@ _WANTED = {
     "text": ("text",),
     "lines": ("text",),
     "yolo": ("text",),
-    "voc": ("xml",),
-    "coco": ("json",),
+    **dict.fromkeys(["voc", "cvat"], ("xml",)),
+    **dict.fromkeys(["coco", "labelme", "labelme_embedded"], ("json",)),
     "sidecar": ("text", "json"),
     **dict.fromkeys(["table", "boxes", "urls"], ("table", "json", "text")),
 }

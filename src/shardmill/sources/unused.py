@@ -42,7 +42,7 @@ _READS = {
     "lines": _COLUMNS | _SPELLING,
     "table": _COLUMNS | _SPELLING,
     "urls": _COLUMNS | _SPELLING | _source("url_column"),
-    **dict.fromkeys(["coco", "voc", "yolo"], _BOXES),
+    **dict.fromkeys(["coco", "voc", "yolo", "labelme", "labelme_embedded", "cvat"], _BOXES),
     "boxes": _BOXES | _SPELLING | _source("label", "decimal", "nulls"),
     "mask": _BOXES | _source("colours", "label"),
     "fixed": _source("shape", "channels_first", "header_bytes", "footer_bytes", "label_bytes"),

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from shardmill.targets.boxes import CROWD
 from shardmill.targets.class_predictions import ByClass, wilson
 from shardmill.targets.detections import SURE, Detections, overlaps
 from shardmill.targets.predictions import Interval, Predictions
@@ -23,7 +24,7 @@ HIT, FALSE, IGNORED = 1, 0, -1
 
 @dataclass(frozen=True)
 class Objects:
-    """A record's true boxes."""
+    """A record's true boxes. `crowd` is 0 for those that count, and else CROWD or DIFFICULT."""
 
     corners: np.ndarray
     classes: np.ndarray
@@ -33,19 +34,24 @@ class Objects:
     def of(cls, record: dict[str, Any]) -> Self:
         """From a stored record."""
         corners = np.reshape(record["boxes"], (-1, 4))
-        return cls(corners, np.array(record["label"], np.int64), np.array(record["crowd"], bool))
+        return cls(corners, np.array(record["label"], np.int64), np.array(record["crowd"], np.int8))
+
+    @property
+    def ignored(self) -> np.ndarray:
+        """Which boxes need not be found."""
+        return np.asarray(self.crowd != 0)
 
 
 def outcomes_of(found: Detections, objects: Objects) -> np.ndarray:
     """`[boxes, overlaps]`. The likeliest box first, each hits the free object of its class that it overlaps most.
 
-    A box that hits none is false, unless it lies in a crowd.
+    A box that hits none is false, unless it lies in a crowd, or overlaps a difficult object as a hit would.
     """
     alike = found.classes[:, None] == objects.classes
-    overlap = overlaps(found.corners, objects.corners, objects.crowd) * alike
-    in_crowd = overlap[:, objects.crowd].max(axis=1, initial=0)[:, None] >= LEAST_OVERLAPS
+    overlap = overlaps(found.corners, objects.corners, objects.crowd == CROWD) * alike
+    in_crowd = overlap[:, objects.ignored].max(axis=1, initial=0)[:, None] >= LEAST_OVERLAPS
     outcomes = np.where(in_crowd, IGNORED, FALSE).astype(np.int8)
-    single = overlap[:, ~objects.crowd][:, ::-1]  # Of two equal overlaps, COCO takes the later object.
+    single = overlap[:, ~objects.ignored][:, ::-1]  # Of two equal overlaps, COCO takes the later object.
     free = np.ones((len(LEAST_OVERLAPS), single.shape[1]), bool)
     for box in np.flatnonzero(single.max(axis=1, initial=0) >= LEAST_OVERLAPS[0]):
         offered = single[box] * free
@@ -66,7 +72,7 @@ class _Ranked(NamedTuple):
 class BoxPredictions(Predictions):
     """For each record, `labels` has its `Objects`, `found` its `Detections`, and `outcomes` what became of those.
 
-    `objects` is `[records, classes]`, without the crowds. Metrics are means over the classes that have objects.
+    `objects` is `[records, classes]`, without the ignored. Metrics are means over the classes that have objects.
     """
 
     found: np.ndarray
@@ -81,7 +87,7 @@ class BoxPredictions(Predictions):
             answered=np.array([boxes.sound for boxes in found]),
             found=_one_each(found),
             outcomes=_one_each(map(outcomes_of, found, labels)),
-            objects=np.array([np.bincount(label.classes[~label.crowd], minlength=classes) for label in labels]),
+            objects=np.array([np.bincount(label.classes[~label.ignored], minlength=classes) for label in labels]),
         )
 
     def average_precisions(self, weights: np.ndarray, overlaps: int = len(LEAST_OVERLAPS)) -> dict[int, np.ndarray]:

@@ -13,37 +13,40 @@ from shardmill.targets.spatial import LabelArray, Placement, SpatialTarget, colo
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+CROWD, DIFFICULT = 1, 2
+"""The values of `crowd` for boxes that are ignored: one of many objects, and one that Pascal VOC calls difficult."""
+IGNORED_PREFIX = "ignored_"
 _AREAS = (32**2, 96**2)  # COCO's bounds between small, medium and large.
 _MEASURED_RECORDS = 1000
 _LEAST_IN_VIEW = 0.25  # Of a box's area.
 
 
 class Boxes(SpatialTarget):
-    """`boxes` has ymin, xmin, ymax and xmax of each, from 0 to 1. `crowd` marks one that holds many objects."""
+    """`boxes` has ymin, xmin, ymax and xmax of each, from 0 to 1. `crowd` marks one that is ignored."""
 
     task = "detection"
     counted = "boxes"
 
     def label_arrays(self, height: int, width: int) -> dict[str, LabelArray]:
-        return {"boxes": LabelArray("float32", (None, 4)), "labels": LabelArray("int64", (None,))}
+        arrays = {"boxes": LabelArray("float32", (None, 4)), "labels": LabelArray("int64", (None,))}
+        return arrays | {IGNORED_PREFIX + name: array for name, array in arrays.items()}
 
     def placed_labels(self, records: pa.Table, placement: Placement) -> dict[str, np.ndarray]:
         """Rows are padded with -1. A box is clipped to the canvas, and left out if little of it is there.
 
-        A crowd is no single object, so it is left out too.
+        Crowds and difficult objects are neither objects nor background, so they have arrays of their own.
         """
         owners, canvas = _owners(records), (placement.height, placement.width) * 2
         upright = mirrored(corners_in(records), placement.flipped[owners])
         moved = (upright * np.tile(placement.sizes, 2)[owners] + np.tile(placement.corners, 2)[owners]) / canvas
         clipped = moved.clip(0, 1)
-        kept = (_values(records, "crowd") == 0) & (_area(clipped) >= _LEAST_IN_VIEW * _area(moved))
-        owners = owners[kept]
-        slots = np.arange(len(owners)) - np.searchsorted(owners, owners)
-        most = int(slots.max(initial=0)) + 1
-        boxes, labels = np.full((len(records), most, 4), -1, np.float32), np.full((len(records), most), -1, np.int64)
-        boxes[owners, slots] = clipped[kept]
-        labels[owners, slots] = _values(records, "label")[kept]
-        return {"boxes": boxes, "labels": labels}
+        counts, classes = _values(records, "crowd") == 0, _values(records, "label")
+        kept, ignored = counts & (_area(clipped) >= _LEAST_IN_VIEW * _area(moved)), ~counts & (_area(clipped) > 0)
+        return {
+            prefix + name: _by_record(values[some], owners[some], len(records))
+            for prefix, some in (("", kept), (IGNORED_PREFIX, ignored))
+            for name, values in (("boxes", clipped.astype(np.float32)), ("labels", classes.astype(np.int64)))
+        }
 
     def labelled_areas(self, records: pa.Table) -> np.ndarray:
         """The box around each record's boxes. One that has none keeps its middle."""
@@ -86,6 +89,14 @@ class Boxes(SpatialTarget):
 def corners_in(records: pa.Table) -> np.ndarray:
     """All the records' boxes, as rows of ymin, xmin, ymax and xmax."""
     return _values(records, "boxes").reshape(-1, 4)
+
+
+def _by_record(values: np.ndarray, owners: np.ndarray, records: int) -> np.ndarray:
+    """The values of some boxes, in a row for each record that is padded with -1."""
+    slots = np.arange(len(owners)) - np.searchsorted(owners, owners)
+    rows = np.full((records, int(slots.max(initial=0)) + 1, *values.shape[1:]), -1, values.dtype)
+    rows[owners, slots] = values
+    return rows
 
 
 def _area(boxes: np.ndarray) -> np.ndarray:

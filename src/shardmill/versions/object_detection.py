@@ -12,7 +12,7 @@ from shardmill.records.tables import tables_of
 from shardmill.schema.features import Feature
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest, Shard
-from shardmill.targets.boxes import Boxes, corners_in
+from shardmill.targets.boxes import CROWD, DIFFICULT, Boxes, corners_in
 
 LABEL_MAP = "label_map.pbtxt"
 
@@ -29,6 +29,7 @@ _FEATURES = [
         "object/class/label": "list of int64",
         "object/class/text": "list of string",
         "object/is_crowd": "list of int64",
+        "object/difficult": "list of int64",
     }.items()
 ]
 
@@ -58,11 +59,12 @@ def _framed(records: pa.Table, classes: tuple[str, ...]) -> tuple[np.ndarray, np
     images, labels = whole(records["image"]), whole(records["label"])
     ids = labels.flatten().to_numpy()
     of_boxes = [*map(np.ascontiguousarray, corners_in(records).T), ids + 1, pa.array(classes, pa.string()).take(ids)]
+    marks = whole(records["crowd"]).flatten().to_numpy()
+    of_boxes += [(marks == mark).astype(np.int64) for mark in (CROWD, DIFFICULT)]
     columns = [
         images,
         pc.if_else(pc.equal(pc.binary_slice(images, 1, 4), pa.scalar(b"PNG", images.type)), "png", "jpeg"),
         *(records[name] for name in ("source", "source", "height", "width")),
         *(pa.LargeListArray.from_arrays(offsets_of(list_lengths(labels)), values) for values in of_boxes),
-        records["crowd"],
     ]
     return frame_examples(feature_pieces(_FEATURES, {f.name: c for f, c in zip(_FEATURES, columns, strict=True)}))

@@ -5,23 +5,11 @@ import io
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
-from support.annotations import BOX_FORMATS, CLASSES, extent, scene, write_boxes, write_scenes
+from support.annotations import BOX_FORMATS, CLASSES, annotated, extent, scene, write_boxes, write_scenes
 from support.data import encoded, write
 from support.surveys import read
 
-from shardmill.records.decode import decode_bodies
-
 FILES = {"jpg": {"format": "JPEG", "quality": 95, "subsampling": 0}, "png": {}, "tif": {"format": "TIFF"}}
-
-
-def annotated(found):
-    """The records with their annotations, and with their images decoded."""
-    features = found.survey.layout.annotation
-    rows = [row for batch in found.batches for row in decode_bodies(batch.annotations, features).to_pylist()]
-    return [
-        record | row | {"pixels": np.asarray(Image.open(io.BytesIO(record["image"])))}
-        for record, row in zip(found.records, rows, strict=True)
-    ]
 
 
 def with_exif(picture, orientation, suffix, upright):
@@ -62,7 +50,7 @@ def assert_on_their_pixels(records, slack):
 
 @pytest.mark.parametrize("size", [None, 41])
 @pytest.mark.parametrize("upright", [True, False])
-@pytest.mark.parametrize("format", [*BOX_FORMATS, "masks"])
+@pytest.mark.parametrize("format", [*BOX_FORMATS, "labelme", "cvat", "masks"])
 def test_annotations_follow_their_pixels(tmp_path, format, upright, size):
     found = read(write_turned(tmp_path, format, range(1, 9), upright), source__upright=upright, image__size=size)
     assert (found.format, found.rejects, len(found.records)) == (format, {}, 24)

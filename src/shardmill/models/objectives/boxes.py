@@ -3,7 +3,7 @@
 +---+---+---+---+      The cells in the middle of an object (o) learn its box. They learn its class's
 | .-----------. |      probability to be their box's overlap with it, so that good boxes rank first.
 | | o | o |   | |      All other cells learn that there is nothing.
-| '-----------' |
+| '-----------' |      In a crowd or a difficult object, they learn nothing about its class.
 +---+---+---+---+
 """
 
@@ -59,7 +59,10 @@ class GridOfBoxes(Objective):
         goals = marks * ops.stop_gradient(overlap * owned)[..., None]
         given = cells[..., 4:]
         entropy = -goals * ops.log(given + _TINY) - (1 - goals) * ops.log(1 - given + _TINY)
-        focused = ops.sum(entropy * ops.square(goals - given), axis=-1)  # The many easy cells count for little.
+        ignored = _ignored(labels["ignored_boxes"], labels["ignored_labels"], rows, columns, depth - 4)
+        counted = ops.maximum(1 - ignored, marks * owned[..., None])
+        # The many easy cells count for little.
+        focused = ops.sum(entropy * ops.square(goals - given) * counted, axis=-1)
         by_cell = (focused + _BOX_WEIGHT * (1 - overlap + spread) * owned) * weights
         losses = ops.sum(by_cell, axis=1) / ops.maximum(ops.sum(weights * owned, axis=1), _CELLS)
         return losses, losses
@@ -114,6 +117,16 @@ def _owners(boxes: Any, classes: Any, rows: int, columns: int) -> tuple[Any, Any
     owned = ops.cast(ops.any(inside, axis=-1), "float32")
     cells = ops.take_along_axis(ops.sum(ops.cast(inside, "float32"), axis=1), owner, axis=1)
     return owner, owned, owned * _CELLS / ops.maximum(cells, 1) + 1 - owned
+
+
+def _ignored(boxes: Any, classes: Any, rows: int, columns: int, count: int) -> Any:
+    """For each cell and class, 1 if the cell lies in an ignored box of that class, or would have learnt a tiny one."""
+    in_cells = np.array([rows, columns], np.float32)
+    centres, sizes = (boxes[..., :2] + boxes[..., 2:]) / 2, boxes[..., 2:] - boxes[..., :2]
+    distances = ops.abs(centres[:, None] - _centres(rows, columns).reshape(1, -1, 1, 2)) * in_cells
+    inside = ops.all(distances <= ops.maximum(sizes * in_cells / 2, _NEAREST)[:, None], axis=-1)
+    marks = ops.cast(ops.equal(classes[..., None], ops.arange(count, dtype=classes.dtype)), "float32")
+    return ops.minimum(ops.matmul(ops.cast(inside, "float32"), marks), 1)
 
 
 def _overlaps(boxes: Any, others: Any) -> tuple[Any, Any]:

@@ -22,6 +22,12 @@ def files_matching(census: Census, pattern: re.Pattern[str]) -> list[Part]:
     return list(census.listing.files.where(census.listing.files.matching(pattern)))
 
 
+def is_read_afresh(census: Census) -> bool:
+    """Whether the guess may give classes other ids and names. It may not where it finds out how a dataset was read."""
+    earlier = census.surveyor.earlier
+    return not earlier or bool(earlier.recipe) or census.config.ingest.guess_again
+
+
 def class_entry(census: Census, named: re.Pattern[str]) -> list[Entry]:
     """The entry for the files of class names, if there are any."""
     files = files_matching(census, named)

@@ -1,13 +1,15 @@
-"""Images with boxes: COCO, Pascal VOC, YOLO, or a table."""
+"""Images with boxes: COCO, Pascal VOC, YOLO, LabelMe, CVAT, or a table."""
 
 import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from shardmill.errors import ConfigError, DataError
 from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT
-from shardmill.sources.guess.annotated import class_entry, files_matching, with_lists
+from shardmill.sources.guess.annotated import class_entry, files_matching, is_read_afresh, with_lists
 from shardmill.sources.guess.census import Census, Group, Guess, count_of
 from shardmill.sources.guess.covering import cover_folders, cover_tables
 from shardmill.sources.guess.folders import files_entry, tree_of
@@ -18,11 +20,20 @@ from shardmill.sources.paths import SPLIT_WORDS, folder_of, nearest_split, split
 from shardmill.sources.patterns import escaped
 from shardmill.sources.read.annotations.box_table import has_boxes, mentions_boxes
 from shardmill.sources.read.annotations.class_files import yaml_document
+from shardmill.sources.read.annotations.cvat import CvatFile, ParseCvat
+from shardmill.sources.read.annotations.yolo import has_visibilities
+from shardmill.sources.read.registry import EMBEDDED
 from shardmill.sources.read.tables.entry import kind_of_table
 from shardmill.sources.read.tables.registry import TABLE_FORMATS
 
 NAMES_FILE = re.compile(r"(^|/)(classes|class_names)\.txt$|\.names$|_darknet\.labels$", re.IGNORECASE)
-_YOLO_LINE = re.compile(r"\s*\d+(\.0*)?([ \t]+-?([01]?\.\d+|[01]|\d(\.\d+)?e[-+]\d+)){4}[ \t]*(\r|\n|$)")
+_YOLO_LINE = re.compile(r"\s*\d+(\.0*)?([ \t]+-?([01]?\.\d+|[01]|\d(\.\d+)?e[-+]\d+)){4,}([ \t]+\d+)?[ \t]*(\r|\n|$)")
+_NUMBERS = re.compile(r"\s*\d+(\.0*)?([ \t]+-?[\d.]+(e[-+]\d+)?){4,}[ \t]*(\r|\n|$)")
+_YAML = re.compile(r"\.ya?ml$")
+_LABELME = re.compile(r'"shapes"\s*:\s*\[|"imagePath"\s*:|"imageData"\s*:')
+_SHAPE = re.compile(r'"shapes"\s*:\s*\[\s*\{.*?"points"\s*:', re.DOTALL)
+_IMAGE_DATA = re.compile(r'"imageData"\s*:\s*"[^"]')
+_CVAT = re.compile(r"<annotations[\s>].*<(image|track|meta)[\s>]", re.DOTALL)
 _COCO = re.compile(r'"(images|annotations|categories)"\s*:\s*\[\s*\{')
 _COCO_FIELDS = re.compile(r'"(file_name|image_id|coco_url|supercategory|segmentation)"\s*:')
 _INSTANCES = re.compile(r"(^|/)instances_[^/]*$")
@@ -35,6 +46,7 @@ class _Boxes(NamedTuple):
     entries: list[Entry]
     splits: dict[str, int] | None = None
     passed_over: frozenset[str] = frozenset()
+    doubts: tuple[str, ...] = ()
 
 
 def guess_boxes(census: Census, images: Sequence[Group], formats: Sequence[str]) -> Guess | None:
@@ -46,6 +58,7 @@ def guess_boxes(census: Census, images: Sequence[Group], formats: Sequence[str])
             guess = Guess([files_entry(census, "image", images, found.splits), *found.entries], source.label, images)
             guess.notes.append(f"The images have boxes, in the format {format}.")
             guess.passed_over |= found.passed_over | _other_exports(census, images, format)
+            guess.doubts += found.doubts
             if not asked and not found.splits and (classes := _class_folders(census, images)):
                 guess.doubts.append(
                     f"The images have boxes, and also lie in folders that may be classes: {some_of(classes)}. "
@@ -56,9 +69,33 @@ def guess_boxes(census: Census, images: Sequence[Group], formats: Sequence[str])
     return None
 
 
+def guess_embedded(census: Census) -> Guess | None:
+    """LabelMe's files as the records, if they hold their images and few have one beside them."""
+    groups = [group for group in census.of_kind("json") if _holds_images(census, group)]
+    pictures = census.of_kind("image")
+    if not groups or not _has_shapes(census, groups):
+        return None
+    if pictures and census.format != EMBEDDED:
+        if KeyedTables(census, pictures).are_namesakes(census.sample(groups, 200)).mean() > 0.5:
+            return None
+    note = "The images lie inside LabelMe's files, with their boxes."
+    return Guess([_namesakes_entry(census, EMBEDDED, groups), *class_entry(census, NAMES_FILE)], None, groups, [note])
+
+
+def _holds_images(census: Census, group: Group) -> bool:
+    files = (file for file in census.sample([group], 3) if _LABELME.search(census.head(file, 4096)))
+    return any(_IMAGE_DATA.search(census.head(file, 1 << 22)) for file in files)
+
+
+def _has_shapes(census: Census, groups: Sequence[Group]) -> bool:
+    """LabelMe also gives flags to whole images, and those are no boxes."""
+    files = (file for file in census.sample(groups, _MOST_FILES) if _LABELME.search(census.head(file, 4096)))
+    return any(_SHAPE.search(census.head(file, 1 << 22)) for file in files)
+
+
 def _other_exports(census: Census, images: Sequence[Group], format: str) -> set[str]:
     """Tables of boxes beside a file for each image are the same boxes again, if nearly every image has that file."""
-    extension = {"voc": "xml", "yolo": "txt"}.get(format)
+    extension = {"voc": "xml", "yolo": "txt", "labelme": "json"}.get(format)
     if count_of(group for group in census.groups if group.extension == extension) < 0.95 * count_of(images):
         return set()
     return {
@@ -116,11 +153,16 @@ def _for_each_image(
     for file in files.where(~paired) if (~paired).sum() <= _MOST_FILES else ():
         if not (fits(census.head(file, 4096)) and file.size) and (file.size or not file.name[-5:-4].isdigit()):
             strays.append(escaped(file.name))
+    return [_namesakes_entry(census, reader, own, strays)]
+
+
+def _namesakes_entry(census: Census, reader: str, own: Sequence[Group], strays: Sequence[str] = ()) -> Entry:
+    extension = own[0].extension
     splits = {path: nearest_split(folder_of(path)) for path in census.probes(own)}
     splits = splits if census.config.source.splits is not False else dict.fromkeys(splits, NO_SPLIT)
     others = census.probes([group for group in census.groups if group.extension == extension and group not in own])
     patterns = cover_folders(reader, splits, others, lambda path: f"*.{extension}", anywhere=False)
-    return [Entry.of(reader, patterns, but=strays or None)]
+    return Entry.of(reader, patterns, but=strays or None)
 
 
 def _voc(census: Census, images: Sequence[Group], asked: bool) -> _Boxes | None:
@@ -131,19 +173,61 @@ def _voc(census: Census, images: Sequence[Group], asked: bool) -> _Boxes | None:
     return _Boxes([*entries, *class_entry(census, NAMES_FILE)])
 
 
+def _labelme(census: Census, images: Sequence[Group], asked: bool) -> _Boxes | None:
+    entries = _for_each_image(census, images, asked, "labelme", "json", _LABELME.search)
+    if not entries or not _has_shapes(census, census.of_kind("json")):
+        return None
+    lists = frozenset(file.name for file in files_matching(census, re.compile(r"(^|/)labels\.txt$")))
+    return _Boxes([*entries, *class_entry(census, NAMES_FILE)], None, lists)  # That list only fills LabelMe's menu.
+
+
+def _cvat(census: Census, images: Sequence[Group], asked: bool) -> _Boxes | None:
+    every = census.files(census.of_kind("xml"))
+    if len(every) > _MOST_FILES and not asked:
+        return None
+    files = [file for file in every if census.is_named(file.path) and _CVAT.search(census.head(file, 4096))]
+    source = census.config.source
+    parse = ParseCvat(census.listing.folder, source.encoding, source.splits is not False)
+    if not files or not any(
+        one.has_boxes for one in census.surveyor.require("Read annotations", parse, CvatFile, files)
+    ):
+        return None
+    return _Boxes([_tables_entry(census, "cvat", files, ["xml"])])
+
+
 def _yolo(census: Census, images: Sequence[Group], asked: bool) -> _Boxes | None:
-    entries = _for_each_image(census, images, asked, "yolo", "txt", _YOLO_LINE.match)
+    """Where more than the lines speaks for YOLO, any numbers do, so that the reader can say what is wrong with them."""
+    yaml = [file for file in files_matching(census, _YAML) if re.search(r"(?m)^names\s*:", _lines(census, file))]
+    in_labels = any("labels" in group.folder.lower().split("/") for group in census.of_kind("text"))
+    is_likely = asked or yaml or in_labels or files_matching(census, NAMES_FILE)
+    entries = _for_each_image(census, images, asked, "yolo", "txt", (_NUMBERS if is_likely else _YOLO_LINE).match)
     if not entries:
         return None
-    yaml = [
-        f for f in files_matching(census, re.compile(r"\.ya?ml$")) if re.search(r"(?m)^names\s*:", _lines(census, f))
-    ]
     if not yaml:
-        return _Boxes([*entries, *class_entry(census, NAMES_FILE)])
-    splits = _folder_splits(yaml_document(_lines(census, yaml[0]), yaml[0]), images)
+        return _Boxes([*entries, *class_entry(census, NAMES_FILE)], doubts=_keypoint_doubts(census))
+    document = yaml_document(_lines(census, yaml[0]), yaml[0])
+    splits, doubts = _folder_splits(document, images), () if "kpt_shape" in document else _keypoint_doubts(census)
     names = frozenset(file.name for file in files_matching(census, NAMES_FILE))
     splits = splits if census.config.source.splits is not False else {}
-    return _Boxes([*entries, Entry.of("classes", [escaped(file.name) for file in yaml])], splits, names)
+    return _Boxes([*entries, Entry.of("classes", [escaped(file.name) for file in yaml])], splits, names, doubts)
+
+
+def _keypoint_doubts(census: Census) -> tuple[str, ...]:
+    """Boxes with keypoints look like outlines. But each line has equally many points, and they lie in its box."""
+    files = census.sample(census.of_kind("text"), _SAMPLE)
+    lines = [line for file in files for line in census.lines(file)[:20] if _YOLO_LINE.match(line)]
+    rows = [[float(word) for word in line.split()[1:]] for line in lines]
+    if len(set(map(len, rows))) != 1 or len(rows[0]) < 6 or len(rows[0]) % 2 or any(map(has_visibilities, rows)):
+        return ()
+    boxes = np.array(rows).reshape(len(rows), -1, 2)
+    centres, sizes, points = boxes[:, :1], boxes[:, 1:2], boxes[:, 2:]
+    inside = (np.abs(points - centres) <= sizes / 2 + 0.01).all(axis=2) | ~points.any(axis=2)
+    if inside.mean() < 0.9 or (np.abs(centres - 0.5) + sizes / 2 > 0.51).mean() > 0.1:
+        return ()
+    return (
+        f"Lines such as {lines[0][:60]!r} may be outlines, as the draft reads them, or boxes with keypoints. For "
+        f"those, give data.yaml the names, and the line kpt_shape: [{points.shape[1]}, 2].",
+    )
 
 
 def _lines(census: Census, file: Part) -> str:
@@ -185,8 +269,9 @@ def _box_tables(census: Census, images: Sequence[Group], asked: bool) -> _Boxes 
         return None  # There is a class for each image, and beside it where to crop.
     chosen = [file for file, is_copy in tables if not is_copy] or [file for file, _ in tables]
     entry = _tables_entry(census, "boxes", chosen, ["table", "json"])
-    return _Boxes([entry], None, frozenset(file.name for file, _ in tables))
+    classes = class_entry(census, NAMES_FILE) if is_read_afresh(census) else []
+    return _Boxes([entry, *classes], None, frozenset(file.name for file, _ in tables))
 
 
-_FINDERS = {"coco": _coco, "voc": _voc, "yolo": _yolo, "boxes": _box_tables}
+_FINDERS = {"coco": _coco, "voc": _voc, "yolo": _yolo, "labelme": _labelme, "cvat": _cvat, "boxes": _box_tables}
 """The formats, in the order in which they are tried."""

@@ -7,7 +7,7 @@ from shardmill.errors import ConfigError, DataError
 from shardmill.schema.recipe import Entry
 from shardmill.schema.settings import is_code_reference
 from shardmill.sources.guess import packed
-from shardmill.sources.guess.boxes import guess_boxes
+from shardmill.sources.guess.boxes import guess_boxes, guess_embedded
 from shardmill.sources.guess.census import Census, Group, Guess, count_of
 from shardmill.sources.guess.folders import guess_folders, tree_of
 from shardmill.sources.guess.lines import doubt_whole_texts, guess_lines
@@ -19,12 +19,12 @@ from shardmill.sources.guess.proof import prove
 from shardmill.sources.guess.sidecars import guess_sidecars, guess_webdataset, is_webdataset
 from shardmill.sources.guess.tables import guess_tables
 from shardmill.sources.listing import Listing
-from shardmill.sources.read.registry import BOX_FORMATS
+from shardmill.sources.read.registry import BOX_FORMATS, EMBEDDED
 from shardmill.sources.read.tables.registry import TABLE_KINDS
 from shardmill.sources.surveyor import Surveyor
 
 _READERS = {"images": "image", "audio": "audio", "texts": "text", "files": "file"}
-_ANNOTATED = (*BOX_FORMATS, "masks")
+_ANNOTATED = (*BOX_FORMATS, EMBEDDED, "masks")
 _FORMATS = (
     *_READERS,
     "list",
@@ -145,14 +145,17 @@ def _guess(census: Census) -> Guess:
         return Guess([Entry.of(_READERS[asked], "**/*")])
     pictures = census.of_kind("image")
     wants_annotations = asked in _ANNOTATED or source.task in ("detection", "segmentation")
-    if pictures and (plain == "images" or wants_annotations or census.labels_hint or not asked):
+    may_be_embedded = asked in (None, "labelme", EMBEDDED) and source.task in ("auto", "detection") and not source.label
+    if may_be_embedded and census.surveyor.needs_labels and (found := guess_embedded(census)):
+        return found
+    if pictures and asked != EMBEDDED and (plain == "images" or wants_annotations or census.labels_hint or not asked):
         if found := _annotated(census, pictures, beside_other_data=plain != "images"):
             return found
     if wants_annotations:
         raise DataError(
             f"{listing.location} has no images with annotations in the format {asked or source.task}. Looked for "
-            "COCO's JSON, an XML or text file for each image, a table with filename, xmin, ymin, xmax and ymax, and "
-            "PNG masks that have the images' names. source.labels may name their file or folder."
+            "COCO's JSON, CVAT's XML, a file of boxes for each image, a table of run lengths or with filename, xmin, "
+            "ymin, xmax and ymax, and masks that have the images' names. source.labels may name their file or folder."
         )
     reader, items = _items(census, plain)
     if asked in (None, "list", "sidecars", "images") and (found := _joined(census, reader, items)):

@@ -11,6 +11,7 @@ from shardmill.sources.base import Survey
 from shardmill.sources.listing import Listing
 from shardmill.sources.read import fixed, idx, numpy_arrays
 from shardmill.sources.read.annotations.box_table import read_box_tables
+from shardmill.sources.read.annotations.cvat import read_cvat
 from shardmill.sources.read.links import read_links
 from shardmill.sources.read.rows import FILE_KINDS, Annotations, EntryRows, Held
 from shardmill.sources.read.sidecars import read_sidecars
@@ -21,7 +22,9 @@ from shardmill.sources.surveyor import Surveyor
 
 CLASSES = "classes"
 """Files that name the classes. They give no rows."""
-BOX_FORMATS = ("coco", "voc", "yolo", "boxes")
+BOX_FORMATS = ("coco", "voc", "yolo", "labelme", "cvat", "boxes")
+EMBEDDED = "labelme_embedded"
+"""LabelMe's files with their images inside. Each is a record."""
 
 
 def _read_files(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryRows:
@@ -37,6 +40,10 @@ def _read_box_files(matched: Matched, listing: Listing, surveyor: Surveyor) -> E
     absent = "empty" if matched.entry.reader == "yolo" else "reject"
     rows.annotations = Annotations(lambda some: matched.files.take(some).references(), absent)  # type: ignore[arg-type]
     return rows
+
+
+def _read_embedded(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryRows:
+    return replace(_read_box_files(matched, listing, surveyor), held=Held("image", "image", matched.files))
 
 
 def _read_coco(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryRows:
@@ -59,6 +66,9 @@ ROWS: dict[str, Callable[[Matched, Listing, Surveyor], EntryRows]] = {
     "coco": _read_coco,
     "voc": _read_box_files,
     "yolo": _read_box_files,
+    "labelme": _read_box_files,
+    EMBEDDED: _read_embedded,
+    "cvat": read_cvat,
     "boxes": read_box_tables,
     SUBMISSION: _read_submission,
 }

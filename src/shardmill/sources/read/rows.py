@@ -32,7 +32,7 @@ class Held:
 
 @dataclass(frozen=True)
 class Annotations:
-    """The boxes of each row's image. `details` gives those of some rows, as their reader takes them.
+    """The boxes or regions of each row's image. `details` gives those of some rows, as their reader takes them.
 
     `if_absent` says what an image with no row is: one with no object, one that was not meant, or a reject.
     """
@@ -42,6 +42,8 @@ class Annotations:
     classes: tuple[str, ...] = ()
     filled: np.ndarray | None = None
     """Which rows have any box, where a blank row may stand for boxes that are withheld."""
+    cells: tuple[str, ...] = ()
+    """What a table's column of classes holds: names, or ids for a file of classes to name."""
 
 
 @dataclass

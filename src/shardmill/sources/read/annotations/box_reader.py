@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,6 +10,8 @@ from shardmill.sources.read.annotations.reader import AnnotatedReader, Annotatio
 from shardmill.sources.read.pictures import Header
 from shardmill.sources.read.whole_files import ImageReader
 
+Edges = tuple[float, float, float, float]
+"""Left, top, right and bottom."""
 PIXELS_FROM = 2
 """Edges that are all below this are fractions of the image: no object lies within its first two pixels."""
 _IN_FRACTIONS = "in fractions of its image, where pixels are expected"
@@ -37,7 +39,8 @@ class Box(NamedTuple):
     top: float
     right: float
     bottom: float
-    crowd: bool = False
+    crowd: int = 0
+    """0, or the mark of a box that is ignored: `CROWD` or `DIFFICULT`."""
 
 
 @dataclass
@@ -54,6 +57,11 @@ class ImageBoxes:
         """Note a box that cannot be stored. `fault` goes on from "a box"."""
         self.faults.append(f"a box {fault}: {place} of {self.file}")
 
+    @property
+    def is_filled(self) -> bool:
+        """Whether it says anything of its image."""
+        return bool(self.boxes or self.faults)
+
     def as_detail(self) -> str:
         """These boxes, as their image's `Beside.annotation`."""
         return json.dumps([self.file, self.size, self.relative, self.boxes, self.faults], separators=(",", ":"))
@@ -68,6 +76,13 @@ class ImageBoxes:
 NO_BOXES = ImageBoxes("").as_detail()
 
 
+def edges_around(outline: Sequence[float]) -> Edges:
+    """The box around an outline, which is x and y of each point in turn."""
+    if len(outline) < 2 or not all(map(math.isfinite, outline)):
+        return math.nan, math.nan, math.nan, math.nan
+    return min(outline[::2]), min(outline[1::2]), max(outline[::2]), max(outline[1::2])
+
+
 def stated_size(width: str | float | None, height: str | float | None) -> tuple[int, int] | None:
     """The image's size as an annotation gives it. Some tools write 0 where they do not know. Raises ValueError."""
     sides = float(width or 0), float(height or 0)
@@ -78,9 +93,13 @@ def stated_size(width: str | float | None, height: str | float | None) -> tuple[
 
 @dataclass(frozen=True)
 class BoxReader(AnnotatedReader):
-    """Reads images whose parts carry `ImageBoxes`, or refer to a file that `parse` makes into those."""
+    """Reads images whose parts carry `ImageBoxes`, or refer to a file that `parse` makes into those.
+
+    If there are `names`, they give the class for what each box is called, and any other is unknown.
+    """
 
     parse: Callable[[str, bytes], ImageBoxes] | None = None
+    names: tuple[tuple[str, str], ...] | None = None
 
     layout = ImageReader.layout.model_copy(update={"task": "detection"})
 
@@ -92,13 +111,17 @@ class BoxReader(AnnotatedReader):
         turn = turn_needed(header, found.size, self.upright if found.boxes else True, found.file)
         width, height = (1, 1) if found.relative else header.size if turn == 1 else header.size_in_file
         classes, corners, crowd = [], list[float](), []
+        names = dict(self.names or ())
         for box in found.boxes:
+            if self.names is not None and box.name not in names:
+                found.leave_out(f"{box.place} ({box.name})", "of an unknown class")
+                continue
             edges = (box.left / width, box.top / height, box.right / width, box.bottom / height)
             in_first_pixel = not found.relative and max(box.right, box.bottom) < PIXELS_FROM
             if fault := _fault(*edges) or (_IN_FRACTIONS if in_first_pixel else None):
                 found.leave_out(f"{box.place} ({box.name})", fault)
                 continue
-            classes.append(box.name)
+            classes.append(names.get(box.name, box.name))
             corners += _turned(turn, *(min(1.0, max(0.0, edge)) for edge in edges))
             crowd.append(int(box.crowd))
         return Annotation(classes, {"boxes": corners, "crowd": crowd}, faults=found.faults)

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -40,16 +41,25 @@ _EDGES = ("left", "top", "right", "bottom")
 _NEEDED = {"image", *_EDGES}
 
 
+class _BoxTable(NamedTuple):
+    """A table's boxes, whether a column names their classes, and its distinct cells."""
+
+    images: PackedBoxes
+    has_classes: bool
+    cells: list[str]
+
+
 def read_box_tables(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryRows:
     """A row for each image that the tables name."""
-    config, packed, classed = surveyor.config, [], True
+    config, packed, classed, cells = surveyor.config, [], True, set[str]()
     for file in matched.files:
         parse = _Parse(format_of(matched.entry, kind_of_table(file, listing, config), listing, config), surveyor.label)
-        ((boxes, has_classes),) = surveyor.require("Read annotations", parse, tuple[PackedBoxes, bool], [file])
-        packed.append(boxes)
-        classed &= has_classes
+        (table,) = surveyor.require("Read annotations", parse, _BoxTable, [file])
+        packed.append(table.images)
+        classed &= table.has_classes
+        cells.update(table.cells)
     rows, filled = rows_of(matched, packed)
-    rows.annotations = Annotations(BoxDetails(packed), "empty", filled=filled)
+    rows.annotations = Annotations(BoxDetails(packed), "empty", filled=filled, cells=tuple(sorted(cells)) * classed)
     if not classed:
         rows.notes.append('No column is named class or label, so each box is an "object". --label may name the column.')
     return rows
@@ -78,12 +88,12 @@ def has_boxes(frame: Frame) -> bool:
 
 @dataclass(frozen=True)
 class _Parse:
-    """Reads one table. It gives the boxes, and whether a column names their classes."""
+    """Reads one table."""
 
     format: TableFormat
     label: str | None
 
-    def __call__(self, file: Part) -> tuple[PackedBoxes, bool]:
+    def __call__(self, file: Part) -> _BoxTable:
         unit = "line" if self.format.untyped else "row"
         frames = list(_frames(self.format, file, unit))
         names = list(dict.fromkeys(name for frame, _ in frames for name in frame.columns))
@@ -109,7 +119,8 @@ class _Parse:
         farthest = max(filter(math.isfinite, edges), default=0)
         for boxes in by_key.values():
             boxes.relative = farthest < PIXELS_FROM
-        return PackedBoxes.of((key, split, boxes) for (key, split), boxes in by_key.items()), "label" in roles
+        packed = PackedBoxes.of((key, split, boxes) for (key, split), boxes in by_key.items())
+        return _BoxTable(packed, "label" in roles, sorted({box.name for one in by_key.values() for box in one.boxes}))
 
     def _rows(self, frame: Frame, roles: Mapping[str, str]) -> Iterator[tuple[int, dict[str, str]]]:
         """Each row's position, and its cells as text by their roles."""

@@ -22,11 +22,16 @@ _VALUES_HEADER = re.compile(r"pixel value\s*,\s*class", re.IGNORECASE)
 
 
 class ClassFile(NamedTuple):
-    """The classes in the order of their ids, each one's 0xRRGGBB if it has one, and a file that says so."""
+    """The classes in the order of their ids, each one's 0xRRGGBB if it has one, and a file that says so.
+
+    A file `is_numbered` if it states each id. One of YOLO's may say that the lines of boxes go on with `keypoints`.
+    """
 
     names: tuple[str, ...] = ()
     colours: tuple[int, ...] = ()
     file: str = ""
+    is_numbered: bool = False
+    keypoints: bool = False
 
 
 def read_classes(files: Sequence[Part], folder: Folder, encoding: str | None, from_zero: bool) -> ClassFile:
@@ -62,7 +67,7 @@ def yaml_document(text: str, file: Part) -> Any:
         raise DataError(f"{file.name} cannot be read as YAML: {' '.join(str(error).split())}.") from None
 
 
-def _yaml_names(text: str, file: Part) -> tuple[str, ...]:
+def _yaml_classes(text: str, file: Part) -> ClassFile:
     document = yaml_document(text, file)
     try:
         names = document["names"]
@@ -70,12 +75,12 @@ def _yaml_names(text: str, file: Part) -> tuple[str, ...]:
         numbered = {int(at): name.strip() for at, name in pairs}
     except (ValueError, TypeError, AttributeError, KeyError):
         raise DataError(f"{file.name}: names must be a list of names, or a map from ids to names.") from None
-    return by_id(numbered, file)
+    return ClassFile(by_id(numbered, file), is_numbered=True, keypoints="kpt_shape" in document)
 
 
 def _parsed(text: str, file: Part, from_zero: bool) -> ClassFile:
     if extension_of(file.path) in ("yaml", "yml"):
-        return ClassFile(_yaml_names(text, file))
+        return _yaml_classes(text, file)
     lines = [line.strip() for line in text.rstrip().splitlines() if not _COMMENT.match(line)]
     has_header = bool(lines) and bool(re.search(r"\br(ed)?\W+g(reen)?\W+b(lue)?\b", lines[0], re.IGNORECASE))
     for pattern in _COLOURED:
@@ -92,4 +97,4 @@ def _parsed(text: str, file: Part, from_zero: bool) -> ClassFile:
     numbered = {int(row[1]): row[2] for line in lines if (row := _NUMBERED.fullmatch(line))}
     starts = (0,) if from_zero else (0, 1)  # Not so "10 euro" and "20 euro".
     counts_up = len(numbered) == len(lines) and min(numbered, default=0) in starts
-    return ClassFile(by_id(numbered if counts_up else dict(enumerate(lines)), file))
+    return ClassFile(by_id(numbered if counts_up else dict(enumerate(lines)), file), is_numbered=counts_up)

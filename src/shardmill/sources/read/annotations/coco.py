@@ -6,7 +6,7 @@ import codecs
 import math
 import re
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -34,11 +34,16 @@ _ABSENT = msgspec.Raw(b"null")
 
 
 class CocoFile(NamedTuple):
-    """A file's classes, its images' boxes, and the faults that belong to no image."""
+    """A file's classes, its images' boxes, and the faults that belong to no image.
+
+    `parents` are the classes that others name as their supercategory, and `used` those that have an annotation.
+    """
 
     classes: list[str]
     images: PackedBoxes
     faults: list[str]
+    parents: list[str]
+    used: list[str]
 
 
 class _Sections(msgspec.Struct):
@@ -52,6 +57,7 @@ class _Sections(msgspec.Struct):
 class _Category(msgspec.Struct):
     id: int | str
     name: int | str
+    supercategory: Any = None
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -79,7 +85,8 @@ def read_coco(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryRo
     contents = surveyor.require("Read annotations", parse, CocoFile, files)
     packed = [content.images for content in contents]
     rows, _ = rows_of(matched, packed)
-    classes = tuple(dict.fromkeys(name for content in contents for name in content.classes))
+    idle = {name for one in contents for name in one.parents} - {name for one in contents for name in one.used}
+    classes = tuple(dict.fromkeys(name for content in contents for name in content.classes if name not in idle))
     rows.annotations = Annotations(BoxDetails(packed), "unlisted", classes)
     for file, content in zip(files, contents, strict=True):
         rows.problems += [Problem(file.name, fault, annotation=True) for fault in content.faults]
@@ -97,7 +104,7 @@ class ParseCoco:
     def __call__(self, file: Part) -> CocoFile:
         try:
             lists = self._lists(file)
-            return _by_image(file, *lists) if lists else CocoFile([], PackedBoxes(), [])
+            return _by_image(file, *lists) if lists else CocoFile([], PackedBoxes(), [], [], [])
         except _Misshapen as error:
             place, cause = error.args
             raise DataError(f"{file.name}, {place}: this is not as COCO has it ({cause}).") from None
@@ -179,7 +186,9 @@ def _by_image(
         return image.file_name or image.coco_url or "", NO_SPLIT, boxes
 
     packed = PackedBoxes.of(map(boxes_of, range(len(images)), images, owned.values()))
-    return CocoFile(list(names.values()), packed, homeless.faults)
+    parents = {class_name(str(one.supercategory)) for one in categories if one.supercategory not in (None, one.name)}
+    used = {names.get(str(id), "") for id in {annotation.category_id for annotation in annotations}}
+    return CocoFile(list(names.values()), packed, homeless.faults, sorted(parents), sorted(used))
 
 
 def _id_order(category: _Category) -> tuple[bool, int | str]:

@@ -3,18 +3,26 @@
 import base64
 import zlib
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.records.arrays import offsets_of
-from shardmill.sources.read.annotations.box_reader import ImageBoxes
 from shardmill.sources.read.rows import EntryRows
 from shardmill.sources.selection import Matched
 
 _BLOCK_IMAGES = 1024
+
+
+class Packable(Protocol):
+    """What a file says of one image: its boxes, or the regions of its mask."""
+
+    @property
+    def is_filled(self) -> bool: ...
+
+    def as_detail(self) -> str: ...
 
 
 class PackedBoxes(NamedTuple):
@@ -26,12 +34,9 @@ class PackedBoxes(NamedTuple):
     blocks: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, images: Iterable[tuple[str, int, ImageBoxes]]) -> "PackedBoxes":
+    def of(cls, images: Iterable[tuple[str, int, Packable]]) -> "PackedBoxes":
         """Pack each image's key, split and boxes."""
-        rows = [
-            (key.replace("\0", " "), split, bool(one.boxes or one.faults), one.as_detail())
-            for key, split, one in images
-        ]
+        rows = [(key.replace("\0", " "), split, one.is_filled, one.as_detail()) for key, split, one in images]
         rows.sort(key=lambda row: row[0])
         texts = (
             "\n".join(row[3] for row in rows[at : at + _BLOCK_IMAGES]) for at in range(0, len(rows), _BLOCK_IMAGES)

@@ -49,7 +49,9 @@ class AnnotatedReader(ImageReader):
             try:
                 item = self._item(at, part, data, known)
                 detail = Beside.of(part).annotation
-                annotation = self.annotation(detail, read_header(data, self.settings)) if detail else _UNLABELLED
+                annotation = (
+                    self.annotation(detail, read_header(self.content(data), self.settings)) if detail else _UNLABELLED
+                )
             except BadItem as reason:
                 yield at, Problem(part.name, str(reason))
                 continue

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 from shardmill.errors import DataError
 from shardmill.sources.paths import class_name
 from shardmill.sources.read.annotations.box_reader import Box, ImageBoxes, stated_size
+from shardmill.targets.boxes import DIFFICULT
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,10 @@ class ParseVoc:
         except ValueError:
             raise DataError(f"{found.file}, {place}: <bndbox> needs numbers for xmin, ymin, xmax and ymax.") from None
         left, top, right, bottom = edges
+        is_difficult = element.findtext("difficult", "").strip().lower() in ("1", "true")
         if not name or (self.classes and name not in self.classes):
             found.leave_out(f"{place} ({name})", "of an unknown class")
         elif right <= left or bottom <= top:  # A click that was never dragged.
             found.leave_out(f"{place} ({name})", "with no area")
         else:  # VOC counts pixels from 1, and a box holds its last one.
-            found.boxes.append(Box(place, name, left - 1, top - 1, right, bottom))
+            found.boxes.append(Box(place, name, left - 1, top - 1, right, bottom, DIFFICULT * is_difficult))

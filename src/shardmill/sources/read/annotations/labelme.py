@@ -1,0 +1,88 @@
+"""LabelMe: a JSON file of shapes for each image, which may hold the image itself."""
+
+import base64
+import math
+from dataclasses import dataclass
+from typing import TypeVar
+
+import msgspec
+
+from shardmill.errors import DataError
+from shardmill.sources.encodings import decode_text
+from shardmill.sources.paths import class_name
+from shardmill.sources.read.annotations.box_reader import Box, BoxReader, ImageBoxes, edges_around, stated_size
+from shardmill.sources.read.pictures import BadItem
+
+T = TypeVar("T")
+
+_LEAST_POINTS = {"rectangle": 2, "oriented_rectangle": 4, "polygon": 3, "circle": 2, "mask": 2}
+"""The shapes that have an area."""
+
+
+class _Shape(msgspec.Struct):
+    label: str | int | None
+    points: list[tuple[float, float]]
+    shape_type: str | None = None
+
+
+class _Document(msgspec.Struct, rename="camel"):
+    shapes: list[_Shape]
+    image_width: float | None = None
+    image_height: float | None = None
+
+
+class _Embedded(msgspec.Struct, rename="camel"):
+    image_data: str | None = None
+
+
+def _decoded(data: bytes, kind: type[T]) -> T:
+    """Raises ValueError."""
+    try:
+        return msgspec.json.decode(decode_text(data, None), type=kind, strict=False)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(error) from None
+
+
+@dataclass(frozen=True)
+class ParseLabelMe:
+    """Reads one JSON file. A shape gives the box around it. If there are `classes`, any other is unknown."""
+
+    classes: tuple[str, ...]
+
+    def __call__(self, name: str, data: bytes) -> ImageBoxes:
+        try:
+            document = _decoded(data, _Document)
+            found = ImageBoxes(name, stated_size(document.image_width, document.image_height))
+        except ValueError as error:
+            raise DataError(f"{name} cannot be read as LabelMe's JSON: {error}.") from None
+        for at, shape in enumerate(document.shapes):
+            self._add(shape, f"shapes[{at}]", found)
+        return found
+
+    def _add(self, shape: _Shape, place: str, found: ImageBoxes) -> None:
+        name, kind = class_name("" if shape.label is None else str(shape.label)), shape.shape_type or "polygon"
+        if name in ("", "__ignore__") or (self.classes and name not in self.classes):
+            found.leave_out(f"{place} ({name})", "of an unknown class")
+        elif len(shape.points) < _LEAST_POINTS.get(kind, math.inf):
+            found.leave_out(f"{place} ({name}, a {kind})", "with no area")
+        elif kind == "circle":  # Its centre, and a point on it.
+            (x, y), radius = shape.points[0], math.dist(*shape.points[:2])
+            found.boxes.append(Box(place, name, x - radius, y - radius, x + radius, y + radius))
+        else:
+            left, top, right, bottom = edges_around([value for point in shape.points for value in point])
+            last = kind == "mask"  # Its points are its first pixel and its last.
+            found.boxes.append(Box(place, name, left, top, right + last, bottom + last))
+
+
+@dataclass(frozen=True)
+class EmbeddedReader(BoxReader):
+    """Reads parts that are LabelMe's files. An item's content is its image alone, so an edited shape relabels it."""
+
+    def content(self, data: bytes) -> bytes:
+        try:
+            image = base64.b64decode(_decoded(data, _Embedded).image_data or "")
+        except ValueError as error:
+            raise BadItem(f"cannot be read as LabelMe's JSON ({error})") from None
+        if not image:
+            raise BadItem("holds no image in imageData")
+        return image
