@@ -162,6 +162,27 @@ def coco_files(folder, data):
     return _annotated(folder, "coco", {"a.json": data})
 
 
+def labelme_files(folder, data):
+    return _annotated(folder, "labelme", {"images/a.json": data, "images/b.json": annotations.labelme(*_BOXED)})
+
+
+def embedded_images(folder, data):
+    write(folder / "embedded/b.json", annotations.labelme(*_BOXED, _MASK))
+    return read(write(folder / "embedded/a.json", data).parent)
+
+
+def cvat_files(folder, data):
+    return _annotated(folder, "cvat", {"a.xml": data})
+
+
+def coco_outlines(folder, data):
+    return _annotated(folder, "coco_masks", {"a.json": data})
+
+
+def run_tables(folder, data):
+    return _annotated(folder, "rle_columns", {"a.csv": data})
+
+
 def box_tables(folder, data):
     return _annotated(folder, "boxes", {"a.csv": data})
 
@@ -221,6 +242,13 @@ _BOXED = (8, 6), [("red", 1, 1, 5, 4), ("blue", 0, 2, 8, 6)]
 _MASK = encoded(np.eye(6, 8, dtype=np.uint8))
 
 
+_SHAPES = (
+    '<polygon label="red" points="1,2;6,1;3,5"/><ellipse label="red" cx="4" cy="3" rx="2" ry="1" rotation="9"/>'
+    '<mask label="blue" left="1" top="2" width="3" height="2"/>'
+)
+_OUTLINES = ("[[1, 1, 6.5, 2, 3, 5]]", '{"size": [6, 8], "counts": [7, 2, 39]}', '{"size": [6, 8], "counts": "72W1"}')
+
+
 def _workbook():
     book = openpyxl.Workbook()
     for row in (["n", "day", "label"], [1.5, datetime.date(2024, 1, 31), True], [2, None, False]):
@@ -271,8 +299,21 @@ SEEDS = {
         b'text\tsplit\tlabel\n"opens\ttrain\t1\nplain\ttest\t0\n12"\ttrain\t1\n',
     ],
     voc_files: [annotations.voc(*_BOXED).encode()],
-    yolo_files: [b"train: [images]\nnames: {0: a, 2: b}\n" + CUT + annotations.yolo(*_BOXED).encode()],
+    yolo_files: [
+        b"train: [images]\nnames: {0: a, 2: b}\n" + CUT + annotations.yolo(*_BOXED).encode(),
+        b"names: [a]" + CUT + b"0 .2 .2 .7 .2 .5 .9 .8\n0 .5 .5 .4 .4 .4 .6 2",
+    ],
     coco_files: [annotations.coco({"a.png": _BOXED, "b.png": _BOXED}).encode()],
+    labelme_files: [annotations.labelme(*_BOXED).replace("rectangle", kind).encode() for kind in ("mask", "circle")],
+    embedded_images: [annotations.labelme(*_BOXED, _MASK).encode()],
+    cvat_files: [annotations.cvat({"a.png": _BOXED, "b.png": (_BOXED[0], _SHAPES)}).encode()],
+    coco_outlines: [
+        annotations.coco({"a.png": _BOXED, "b.png": _BOXED})
+        .replace('"bbox"', f'"segmentation": {outline}, "bbox"')
+        .encode()
+        for outline in _OUTLINES
+    ],
+    run_tables: [b"id,class,width,height,rle\na,x,8,6,1 3 10 5\na,y,8,6,20 2\nb,x,8,6,\n"],
     box_tables: [annotations.box_table({"a.png": _BOXED, "b.png": _BOXED}).encode()],
     masks: [names + CUT + _MASK for names in (b"0 a\n1 b\n", b"name,r,g,b\na,0,0,0\nb,1,1,1\n")],
     sidecars: [b'{"n": 1, "at": {"x": [1.5, 2]}, "day": "2024-01-31"}' + CUT + b"x"],

@@ -26,6 +26,8 @@ from shardmill.sources.paths import class_name
 from shardmill.sources.read.annotations.box_reader import NO_BOXES, BoxReader, ImageBoxes
 from shardmill.sources.read.annotations.class_files import ClassFile
 from shardmill.sources.read.annotations.masks import mask_reader
+from shardmill.sources.read.annotations.region_reader import REGION_FORMATS, RegionReader, region_classes
+from shardmill.sources.read.annotations.run_table import FOREGROUND
 from shardmill.sources.read.annotations.table_classes import names_for
 from shardmill.sources.read.annotations.voc import ParseVoc
 from shardmill.sources.read.annotations.yolo import ParseYolo, numbered_classes
@@ -33,6 +35,7 @@ from shardmill.sources.read.rows import Annotations, EntryRows
 from shardmill.sources.read.whole_files import TAG_SEPARATOR, FileReader
 from shardmill.sources.surveyor import Surveyor
 from shardmill.storage.folder import Folder
+from shardmill.targets.base import classes_in_order
 
 NO_LABEL = -1
 _PLACEHOLDER = "-1"
@@ -240,16 +243,38 @@ def _box_reader(format: str, found: Annotations, classes: ClassFile, folder: Fol
     return kind(folder, config.limits, config.image, True, upright, parse, names)
 
 
+def _region_reader(
+    format: str, found: Annotations, classes: ClassFile, folder: Folder, surveyor: Surveyor
+) -> RegionReader:
+    config, earlier = surveyor.config, surveyor.earlier
+    names = {name: name for name in found.classes or classes_in_order(found.cells)}
+    listed = list(names)
+    if classes.names and found.cells == (FOREGROUND,) and len(classes.names) <= 2:
+        names, listed = {FOREGROUND: classes.names[-1]}, [classes.names[-1]]
+    elif classes.names and found.cells:
+        names, listed = names_for(found.cells, classes), list(classes.names)
+    known = region_classes(listed, earlier.classes if earlier and earlier.layout.task == "segmentation" else ())
+    upright = config.source.upright
+    return RegionReader(
+        folder, config.limits, config.image, True, upright, known, format=format, names=(*names.items(),)
+    )
+
+
 def annotated_labels(
     picked: tuple[EntryRows, np.ndarray], classes: ClassFile, listing: Listing, surveyor: Surveyor
 ) -> FileLabels:
     """The boxes or masks of an entry, with the reader that stores them."""
     (rows, pick), folder = picked, listing.folder
-    surveyor = surveyor.for_entry(rows.entry)
+    source, surveyor = surveyor.config.source, surveyor.for_entry(rows.entry)
+    if source.colours and not source.read and source.colours != surveyor.config.source.colours:
+        raise ConfigError("source.colours differs from the colours in the dataset's recipe. Add --guess-again.")
     config, format, labels = surveyor.config, rows.entry.reader, FileLabels.none(len(pick))
     found = rows.annotations or Annotations(lambda some: rows.files.take(some).references(), "reject")
     if format == "mask":
         labels.reader = masks = mask_reader(rows.files.take(pick[pick >= 0]), classes, folder, surveyor)
+        labels.classes = masks.classes
+    elif format in REGION_FORMATS:
+        labels.reader = masks = _region_reader(format, found, classes, folder, surveyor)
         labels.classes = masks.classes
     else:
         labels.reader = boxes = _box_reader(format, found, classes, folder, config)

@@ -30,9 +30,9 @@ _WANTED = {
     "lines": ("text",),
     "yolo": ("text",),
     **dict.fromkeys(["voc", "cvat"], ("xml",)),
-    **dict.fromkeys(["coco", "labelme", "labelme_embedded"], ("json",)),
+    **dict.fromkeys(["coco", "coco_masks", "labelme", "labelme_embedded"], ("json",)),
     "sidecar": ("text", "json"),
-    **dict.fromkeys(["table", "boxes", "urls"], ("table", "json", "text")),
+    **dict.fromkeys(["table", "boxes", "rle_columns", "rle_rows", "urls"], ("table", "json", "text")),
 }
 """The kinds of file that a reader takes where its pattern leaves the extension open. Others take any."""
 

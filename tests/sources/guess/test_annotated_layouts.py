@@ -131,9 +131,9 @@ def test_input_to_predict_on_is_read_without_its_annotations(tmp_path, format):
     assert (found.format, found.survey.layout.task, len(found.records)) == ("images", None, 4)
 
 
-def test_blurred_masks_are_refused(tmp_path):
+def test_blurred_masks_of_more_than_two_classes_are_refused(tmp_path):
     blurred = np.zeros((40, 40), np.uint8)
-    blurred[0], blurred[1:9] = np.arange(200, 240), 255
+    blurred[0], blurred[1:9], blurred[20:29] = np.arange(200, 240), 255, 128
     write(tmp_path / "images/a.png", encoded(blurred))
     write(tmp_path / "masks/a.png", encoded(blurred))
     with pytest.raises(DataError, match="blurred edges"):
@@ -326,7 +326,7 @@ def test_white_in_a_grey_mask_is_the_second_of_two_colours(tmp_path):
     assert found.labels == {"images/00.png": ["sky", "car"]}
 
 
-@pytest.mark.parametrize("values", [[(0, 128, 255)], [(0, 1), (0, 255)]])
+@pytest.mark.parametrize("values", [[(0, 60, 255)], [(0, 1), (0, 255)]])
 def test_a_255_that_looks_like_a_class_stops_the_ingest(tmp_path, values):
     with pytest.raises(DataError, match="it looks like a class"):
         read(with_masks(tmp_path, values, {}))
@@ -337,14 +337,15 @@ def test_a_255_beside_ids_is_ignored(tmp_path):
 
 
 @pytest.mark.parametrize("second", [(0, 255), (255, 0)])
-def test_palettes_in_different_orders_stop_the_ingest_until_a_table_names_their_colours(tmp_path, second):
+def test_names_for_palettes_in_different_orders_stop_the_ingest_until_they_have_colours(tmp_path, second):
     for name, greys in {"a": (0, 255), "b": second}.items():
         mask = Image.fromarray(np.full(SIZE[::-1], greys.index(255), np.uint8))
         mask.putpixel((0, 0), greys.index(0))
         mask.putpalette(np.repeat(greys, 3).tolist())
         write(tmp_path / f"images/{name}.png", encoded(Image.new("RGB", SIZE)))
         write(tmp_path / f"masks/{name}.png", encoded(mask))
-    with pytest.raises(DataError, match="Place 1 of the palette") if second != (0, 255) else contextlib.nullcontext():
+    write(tmp_path / "classes.txt", "sky\ncar")
+    with pytest.raises(DataError, match="Place 0 of the palette") if second != (0, 255) else contextlib.nullcontext():
         read(tmp_path)
 
     write(tmp_path / "class_dict.csv", "name,r,g,b\nsky,0,0,0\ncar,255,255,255")

@@ -111,27 +111,32 @@ def _class_folders(census: Census, images: Sequence[Group]) -> list[str]:
     return sorted(own) if len({tuple(words_in(name)) for name in own}) > 1 else []
 
 
-def _tables_entry(census: Census, reader: str, files: Sequence[Part], kinds: Sequence[str]) -> Entry:
+def tables_entry(census: Census, reader: str, files: Sequence[Part], kinds: Sequence[str]) -> Entry:
+    """The entry for files that each speak of many images, and for no other file of these kinds."""
     paths = [file.name for file in files]
     others = [path for path in census.probes(census.of_kind(*kinds)) if path not in paths]
     return Entry.of(reader, cover_tables(reader, splits_by_name(paths, census.config.source.splits, False), others))
 
 
-def _coco(census: Census, images: Sequence[Group], asked: bool) -> _Boxes | None:
+def coco_files(census: Census, asked: bool, masks: bool = False) -> tuple[list[Part], frozenset[str]]:
+    """COCO's files that have boxes, or outlines for `masks`, and the names of all its files."""
     every = census.files(census.of_kind("json"))
     if len(every) > _MOST_FILES and not asked:  # Those are a file for each image.
-        return None
+        return [], frozenset()
     files = [file for file in every if census.is_named(file.path)]
     files = [file for file in files if _COCO.search(head := census.head(file)) and _COCO_FIELDS.search(head)]
     chosen = [file for file in files if _INSTANCES.search(file.path)] or files  # Not captions_ or person_keypoints_.
     from shardmill.sources.read.annotations.coco import CocoFile, ParseCoco  # No other source waits for its decoder.
 
-    parse = ParseCoco(census.listing.folder, census.config.source.encoding)
+    parse = ParseCoco(census.listing.folder, census.config.source.encoding, masks)
     contents = census.surveyor.require("Read annotations", parse, CocoFile, chosen) if chosen else []
     chosen = [file for file, content in zip(chosen, contents, strict=True) if content.images.splits]
-    if not chosen:
-        return None
-    return _Boxes([_tables_entry(census, "coco", chosen, ["json"])], None, frozenset(file.name for file in files))
+    return chosen, frozenset(file.name for file in files)
+
+
+def _coco(census: Census, images: Sequence[Group], asked: bool) -> _Boxes | None:
+    chosen, every = coco_files(census, asked)
+    return _Boxes([tables_entry(census, "coco", chosen, ["json"])], None, every) if chosen else None
 
 
 def _for_each_image(
@@ -192,7 +197,7 @@ def _cvat(census: Census, images: Sequence[Group], asked: bool) -> _Boxes | None
         one.has_boxes for one in census.surveyor.require("Read annotations", parse, CvatFile, files)
     ):
         return None
-    return _Boxes([_tables_entry(census, "cvat", files, ["xml"])])
+    return _Boxes([tables_entry(census, "cvat", files, ["xml"])])
 
 
 def _yolo(census: Census, images: Sequence[Group], asked: bool) -> _Boxes | None:
@@ -268,7 +273,7 @@ def _box_tables(census: Census, images: Sequence[Group], asked: bool) -> _Boxes 
     if not tables or (config.source.label and not asked and not repeats):
         return None  # There is a class for each image, and beside it where to crop.
     chosen = [file for file, is_copy in tables if not is_copy] or [file for file, _ in tables]
-    entry = _tables_entry(census, "boxes", chosen, ["table", "json"])
+    entry = tables_entry(census, "boxes", chosen, ["table", "json"])
     classes = class_entry(census, NAMES_FILE) if is_read_afresh(census) else []
     return _Boxes([entry, *classes], None, frozenset(file.name for file, _ in tables))
 

@@ -16,15 +16,17 @@ from shardmill.sources.guess.lists import guess_lists
 from shardmill.sources.guess.masks import guess_partners
 from shardmill.sources.guess.partners import find_partners
 from shardmill.sources.guess.proof import prove
+from shardmill.sources.guess.regions import guess_outlines, guess_run_lengths
 from shardmill.sources.guess.sidecars import guess_sidecars, guess_webdataset, is_webdataset
 from shardmill.sources.guess.tables import guess_tables
 from shardmill.sources.listing import Listing
+from shardmill.sources.read.annotations.region_reader import COCO_MASKS, REGION_FORMATS
 from shardmill.sources.read.registry import BOX_FORMATS, EMBEDDED
 from shardmill.sources.read.tables.registry import TABLE_KINDS
 from shardmill.sources.surveyor import Surveyor
 
 _READERS = {"images": "image", "audio": "audio", "texts": "text", "files": "file"}
-_ANNOTATED = (*BOX_FORMATS, EMBEDDED, "masks")
+_ANNOTATED = (*BOX_FORMATS, EMBEDDED, "masks", *REGION_FORMATS)
 _FORMATS = (
     *_READERS,
     "list",
@@ -183,14 +185,22 @@ def _annotated(census: Census, pictures: list[Group], beside_other_data: bool) -
     source, asked = census.config.source, census.format
     if not census.surveyor.needs_labels or source.task not in ("auto", "detection", "segmentation"):
         return None
-    if asked in _ANNOTATED and source.task != "auto" and (asked == "masks") != (source.task == "segmentation"):
+    is_for_masks = asked in ("masks", *REGION_FORMATS) or (asked == "coco" and source.task == "segmentation")
+    if asked in _ANNOTATED and source.task != "auto" and is_for_masks != (source.task == "segmentation"):
         raise ConfigError(f"source.task is {source.task}, but the format {asked} is not for that. Unset one.")
     partners = find_partners(census, pictures)
     apart = partners.apart if partners else set()
     images = [group for group in pictures if group not in apart]
+    if is_for_masks and asked != "masks":
+        return (guess_outlines if asked in ("coco", COCO_MASKS) else guess_run_lengths)(census, images)
     formats = [asked] if asked in BOX_FORMATS else [] if asked or source.task == "segmentation" else list(BOX_FORMATS)
     if found := guess_boxes(census, images, [one for one in formats if not source.label or asked or one == "boxes"]):
         return found
+    has_mask_files = partners and any(side.is_mask for side in partners.sides)
+    if asked in (None, "masks") and source.task != "detection" and not has_mask_files:
+        found = guess_outlines(census, images) if asked or source.task == "segmentation" else None
+        if found := found or guess_run_lengths(census, images):
+            return found
     if not partners or asked in BOX_FORMATS or source.task == "detection" or (beside_other_data and not asked):
         return None
     wanted = asked == "masks" or source.task == "segmentation"

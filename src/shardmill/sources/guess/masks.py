@@ -8,15 +8,18 @@ import numpy as np
 
 from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT
-from shardmill.sources.guess.annotated import class_entry, with_lists
+from shardmill.sources.guess.annotated import class_entry, files_matching, is_read_afresh, with_lists
 from shardmill.sources.guess.census import Census, Guess
 from shardmill.sources.guess.covering import spell_folder, with_split
 from shardmill.sources.guess.folders import tree_of
+from shardmill.sources.guess.mask_colours import colours_of_classes
 from shardmill.sources.guess.partners import Partners, Series, Side, words_of
 from shardmill.sources.guess.tree import CONTAINERS, Tree
 from shardmill.sources.parts import Part, Parts, some_of
 from shardmill.sources.paths import SPLIT_WORD, SPLIT_WORDS, nearest_split, words_in
 from shardmill.sources.patterns import escaped
+from shardmill.sources.read.annotations.class_files import read_classes
+from shardmill.sources.read.annotations.masks import sample_of, values_of
 from shardmill.sources.selection import match
 
 _CLASS_FILE = re.compile(
@@ -33,7 +36,7 @@ def guess_partners(census: Census, partners: Partners) -> Guess:
     items = list(dict.fromkeys(one.group for one in partners.main))
     tree, doubts = tree_of(census, items, has_labels=True), []
     sides = [side for side in partners.sides if _is_wanted(census, side)] or partners.sides
-    masks = [side for side in sides if (side.is_mask or asked) and side.series[0].group.extension not in _LOSSY]
+    masks = [side for side in sides if (side.is_mask or asked) and _keeps_values(census, side)]
     masks = [side for side in masks if "segmentationclass" in side.words] or masks  # VOC's others are objects.
     in_classes = len({tuple(words_in(name)) for name in tree.classes}) > 1 and not tree.beside_splits
     spelling = _Spelling(census, partners, tree if in_classes and not asked else None)
@@ -69,7 +72,26 @@ def guess_partners(census: Census, partners: Partners) -> Guess:
         return guess
     guess.label = "mask"
     guess.entries += class_entry(census, _CLASS_FILE)
+    classes = read_classes(files_matching(census, _CLASS_FILE), census.listing.folder, source.encoding, False)
+    if is_read_afresh(census) and (colours := colours_of_classes(census, _files(census, side), classes)):
+        spelled = [f"#{colour:06x}" for colour in colours]
+        guess.entries[1] = entry.changed(colours=spelled)
+        guess.notes.append(f"Each of the masks' colours is a class: {some_of(spelled, 8)}.")
     return with_lists(census, guess, "segmentation")
+
+
+def _files(census: Census, side: Side) -> Parts:
+    return census.listing.files.take(np.sort(np.concatenate([one.rows for one in side.series])))
+
+
+def _keeps_values(census: Census, side: Side) -> bool:
+    """A JPEG can be a mask only if it is black and white."""
+    if side.series[0].group.extension not in _LOSSY:
+        return True
+    found = [
+        one.counts for _, one in values_of(sample_of(_files(census, side)), census.listing.folder, census.surveyor)
+    ]
+    return sum(map(bool, found)) > 0.75 * len(found) and any(255 in counts for counts in found)
 
 
 def _views(partners: Partners, side: Side) -> dict[frozenset[str], list[Series]]:

@@ -12,6 +12,8 @@ from shardmill.sources.listing import Listing
 from shardmill.sources.read import fixed, idx, numpy_arrays
 from shardmill.sources.read.annotations.box_table import read_box_tables
 from shardmill.sources.read.annotations.cvat import read_cvat
+from shardmill.sources.read.annotations.region_reader import ALONG_ROWS, COCO_MASKS, DOWN_COLUMNS
+from shardmill.sources.read.annotations.run_table import read_run_tables
 from shardmill.sources.read.links import read_links
 from shardmill.sources.read.rows import FILE_KINDS, Annotations, EntryRows, Held
 from shardmill.sources.read.sidecars import read_sidecars
@@ -70,6 +72,8 @@ ROWS: dict[str, Callable[[Matched, Listing, Surveyor], EntryRows]] = {
     EMBEDDED: _read_embedded,
     "cvat": read_cvat,
     "boxes": read_box_tables,
+    COCO_MASKS: _read_coco,
+    **dict.fromkeys((DOWN_COLUMNS, ALONG_ROWS), read_run_tables),
     SUBMISSION: _read_submission,
 }
 """The readers whose rows can be joined."""

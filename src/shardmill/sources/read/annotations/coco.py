@@ -1,10 +1,11 @@
 """COCO: JSON files that each list images, categories and annotations.
 
-Outlines are most of a file, and the decoder passes over them without making a value of any."""
+Outlines are most of a file. For boxes, the decoder passes over them without making a value of any."""
 
 import codecs
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,7 +19,8 @@ from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part
 from shardmill.sources.paths import class_name
 from shardmill.sources.read.annotations.box_reader import Box, ImageBoxes, stated_size
-from shardmill.sources.read.annotations.packed import BoxDetails, PackedBoxes, rows_of
+from shardmill.sources.read.annotations.packed import BoxDetails, Packable, PackedBoxes, rows_of
+from shardmill.sources.read.annotations.region_reader import COCO_MASKS, ImageRegions, Region
 from shardmill.sources.read.rows import Annotations, EntryRows
 from shardmill.sources.selection import Matched
 from shardmill.sources.surveyor import Surveyor
@@ -28,6 +30,8 @@ T = TypeVar("T")
 
 _BLOCK = 1 << 20
 _BBOX = re.compile(rb'"bbox"\s*:')
+_SEGMENTATION = re.compile(rb'"segmentation"\s*:')
+_NO_OUTLINE = re.compile(rb"null|[\[\]{}\s]*")
 _BYTE = re.compile(r" \(byte (\d+)\)")
 _TEXT_OR_NAN = re.compile(rb'"(?:[^"\\]++|\\.)*+"|(NaN|-?Infinity)')
 _ABSENT = msgspec.Raw(b"null")
@@ -75,13 +79,22 @@ class _Annotation(msgspec.Struct, gc=False):
     iscrowd: bool | None = None
 
 
+class _Outlined(_Annotation, gc=False):
+    segmentation: msgspec.Raw = _ABSENT
+
+    @property
+    def outline(self) -> str | None:
+        return None if _NO_OUTLINE.fullmatch(self.segmentation) else bytes(self.segmentation).decode()
+
+
 class _Misshapen(Exception):
     """Its arguments are a place, such as images[3], and what is wrong there."""
 
 
 def read_coco(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryRows:
     """A row for each image that the files list. The workers parse them, and only those that have changed."""
-    files, parse = list(matched.files), ParseCoco(listing.folder, surveyor.config.source.encoding)
+    files, masks = list(matched.files), matched.entry.reader == COCO_MASKS
+    parse = ParseCoco(listing.folder, surveyor.config.source.encoding, masks)
     contents = surveyor.require("Read annotations", parse, CocoFile, files)
     packed = [content.images for content in contents]
     rows, _ = rows_of(matched, packed)
@@ -96,29 +109,36 @@ def read_coco(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryRo
 
 @dataclass(frozen=True)
 class ParseCoco:
-    """Reads one JSON file. One that has no box, such as a file of captions, gives nothing."""
+    """Reads one JSON file's boxes, or its outlines for `masks`. One that has none, as of captions, gives nothing."""
 
     folder: Folder
     encoding: str | None
+    masks: bool = False
 
     def __call__(self, file: Part) -> CocoFile:
         try:
             lists = self._lists(file)
-            return _by_image(file, *lists) if lists else CocoFile([], PackedBoxes(), [], [], [])
+            return _by_image(file, *lists, self.masks) if lists else CocoFile([], PackedBoxes(), [], [], [])
         except _Misshapen as error:
             place, cause = error.args
             raise DataError(f"{file.name}, {place}: this is not as COCO has it ({cause}).") from None
         except (UnicodeError, RecursionError) as error:
             raise DataError(f"{file.name} cannot be read as JSON: {error}.") from None
 
-    def _lists(self, file: Part) -> tuple[list[_Category], list[_Image], list[_Annotation]] | None:
+    def _lists(self, file: Part) -> tuple[list[_Category], list[_Image], Sequence[_Annotation]] | None:
         """The file's bytes are freed when this returns."""
         sections = _sections(self._utf8(file), file)
         listed = memoryview(sections.annotations)
-        if listed[0] != ord("[") or not _BBOX.search(listed):
+        if listed[0] != ord("[") or not (_SEGMENTATION if self.masks else _BBOX).search(listed):
             return None
-        annotations = _decoded(sections, "annotations", list[_Annotation])
-        if all(annotation.bbox is msgspec.UNSET for annotation in annotations):
+        annotations: Sequence[_Annotation]
+        if self.masks:
+            annotations = outlined = _decoded(sections, "annotations", list[_Outlined])
+            is_empty = not any(annotation.outline for annotation in outlined)
+        else:
+            annotations = _decoded(sections, "annotations", list[_Annotation])
+            is_empty = all(annotation.bbox is msgspec.UNSET for annotation in annotations)
+        if is_empty:
             return None
         categories = _decoded(sections, "categories", list[_Category])
         return categories, _decoded(sections, "images", list[_Image]), annotations
@@ -156,7 +176,7 @@ def _decoded(sections: _Sections, name: str, kind: type[T]) -> T:
 
 
 def _by_image(
-    file: Part, categories: list[_Category], images: list[_Image], annotations: list[_Annotation]
+    file: Part, categories: list[_Category], images: list[_Image], annotations: Sequence[_Annotation], masks: bool
 ) -> CocoFile:
     names = {str(one.id): class_name(str(one.name)) for one in sorted(categories, key=_id_order)}
     if len(names) < len({(str(one.id), one.name) for one in categories}):
@@ -176,14 +196,18 @@ def _by_image(
         else:
             own.append(at)
 
-    def boxes_of(at: int, image: _Image, own: list[int]) -> tuple[str, int, ImageBoxes]:
+    def boxes_of(at: int, image: _Image, own: list[int]) -> tuple[str, int, Packable]:
         try:
-            boxes = ImageBoxes(file.name, stated_size(image.width, image.height))
+            size = stated_size(image.width, image.height)
         except ValueError as error:
             raise _Misshapen(f"images[{at}]", str(error)) from None
+        boxes, regions = ImageBoxes(file.name, size), ImageRegions(file.name, size)
         for number in own:
-            _add(annotations[number], f"annotations[{number}]", names, boxes)
-        return image.file_name or image.coco_url or "", NO_SPLIT, boxes
+            if isinstance(annotation := annotations[number], _Outlined):
+                _add_region(annotation, f"annotations[{number}]", names, regions)
+            else:
+                _add(annotation, f"annotations[{number}]", names, boxes)
+        return image.file_name or image.coco_url or "", NO_SPLIT, regions if masks else boxes
 
     packed = PackedBoxes.of(map(boxes_of, range(len(images)), images, owned.values()))
     parents = {class_name(str(one.supercategory)) for one in categories if one.supercategory not in (None, one.name)}
@@ -193,6 +217,21 @@ def _by_image(
 
 def _id_order(category: _Category) -> tuple[bool, int | str]:
     return isinstance(category.id, str), category.id
+
+
+def _add_region(annotation: _Outlined, place: str, names: dict[str, str], found: ImageRegions) -> None:
+    """An object with no outline, or of no known class, is no background either."""
+    name = names.get(str(annotation.category_id))
+    if outline := annotation.outline:
+        found.regions.append(Region(place, name or None, outline))
+    elif annotation.bbox is not msgspec.UNSET and len(annotation.bbox or ()) == 4:
+        left, top, width, height = (side or 0 for side in annotation.bbox or ())
+        corners = [left, top, left + width, top, left + width, top + height, left, top + height]
+        found.regions.append(Region(place, None, str([corners])))
+    if not (name and outline):
+        found.faults.append(
+            f"an object {'with no outline' if name else 'of an unknown class'}: {place} of {found.file}"
+        )
 
 
 def _add(annotation: _Annotation, place: str, names: dict[str, str], found: ImageBoxes) -> None:

@@ -10,11 +10,14 @@ from PIL import Image
 
 from shardmill.schema.settings import LimitSettings
 from shardmill.sources.read.annotations.reader import AnnotatedReader, Annotation, turn_needed
+from shardmill.sources.read.annotations.soft_edges import hardened, has_soft_edges
 from shardmill.sources.read.pictures import BadItem, Header, is_plain_png, read_header, turned
 from shardmill.sources.read.whole_files import ImageReader
 from shardmill.targets.masks import IGNORED
 
-_FORMATS = ("PNG", "GIF", "BMP", "TIFF", "PPM")  # A JPEG's values are not those that were saved.
+_FORMATS = ("PNG", "GIF", "BMP", "TIFF", "PPM", "JPEG")
+_WHITE_16 = 0xFFFF
+LEAST_SHADE = 32  # Ids count up from 0 or 1. Greys that were chosen to be seen start far higher.
 GREY = 0x010101
 COLOURED = ("P", "RGB", "RGBA")
 """The modes of masks that a table of colours is for."""
@@ -32,8 +35,13 @@ def open_mask(data: bytes, limits: LimitSettings) -> Image.Image:
     except BadItem:
         raise
     except Exception:  # Pillow's decoders raise many kinds.
-        raise BadItem("its mask is damaged, or is no PNG, GIF, BMP or TIFF") from None
-    return mask
+        raise BadItem("its mask is damaged, or is no PNG, GIF, BMP, TIFF or JPEG") from None
+    if mask.format not in ("JPEG", "MPO"):
+        return mask
+    greys = mask.convert("L")
+    if greys.getbbox() and not has_soft_edges(greys, lossy=True):
+        raise BadItem("its mask is a JPEG, which keeps no values but black and white, and must be saved as PNG")
+    return hardened(greys)
 
 
 def grey_ids(mask: Image.Image) -> Image.Image:
@@ -50,11 +58,23 @@ def grey_ids(mask: Image.Image) -> Image.Image:
         if mask.mode.endswith("A") and np.ptp(values[..., -1]) and not np.ptp(values[..., 0]):
             raise BadItem("its mask is drawn in transparency alone, and must be saved in greys")
         values = values[..., 0]
+    if values.dtype.kind in "iu" and 255 < values.max() <= _WHITE_16 and values.min() >= 0:
+        values = _eight_bits(values)
     with np.errstate(invalid="ignore"):
         ids = values.astype(np.uint8)
     if (ids != values).any():
         raise BadItem("its mask has values that are no whole numbers from 0 to 255")
     return Image.fromarray(ids)
+
+
+def _eight_bits(values: np.ndarray) -> np.ndarray:
+    """16 bits in which 65535 stands for 255, beside ids or beside shades. Others, as objects' numbers, stay."""
+    used = np.flatnonzero(np.bincount(values.ravel()))
+    if used[used < _WHITE_16].max(initial=0) < 255:
+        return np.minimum(values, 255)
+    high = (values >> 8).astype(np.uint8)
+    are_shades = used[used > 0][0] >> 8 >= LEAST_SHADE and np.diff(used).min(initial=_WHITE_16) >> 8 >= LEAST_SHADE // 2
+    return high if are_shades or (used[-1] == _WHITE_16 and has_soft_edges(Image.fromarray(high))) else values
 
 
 def _are_grey(colours: np.ndarray) -> bool:
@@ -108,10 +128,17 @@ class MaskReader(AnnotatedReader):
         except BadItem as reason:
             raise BadItem(f"{reason}: {name}") from None
 
-        mask = turned(mask, turn_needed(header, mask.size, self.upright, name))
+        turn = turn_needed(header, mask.size, self.upright, name)
+        return self.stored(mask, turn, header, faults, data if mask is original and is_plain_png(mask, data) else None)
+
+    def stored(
+        self, ids: Image.Image, turn: int, header: Header, faults: list[str], data: bytes | None = None
+    ) -> Annotation:
+        """Class ids, moved as their image is. `data` is a plain PNG of them, if there is one."""
+        mask = turned(ids, turn)
         if mask.size != header.stored_size:
             mask = mask.resize(header.stored_size, Image.Resampling.NEAREST)
-        if mask is not original or not is_plain_png(original, data):
+        if mask is not ids or data is None:
             data = _as_png(mask)
         pixels = {value: count for value, count in enumerate(mask.histogram()[:IGNORED]) if count}
         names = [self.classes[value] if self.classes else str(value) for value in pixels]
@@ -120,15 +147,15 @@ class MaskReader(AnnotatedReader):
     def _ids(self, mask: Image.Image, name: str) -> tuple[Image.Image, list[str]]:
         """The mask as class ids, and what is ignored in it because no class stands for it."""
         if self.colours and (mask.mode in COLOURED or self._has_named_greys(mask)):
-            mask, stranger = _ids_of_colours(mask, self.colours)
+            mask, stranger = _ids_of_colours(mask if mask.mode in COLOURED else grey_ids(mask), self.colours)
             return mask, [] if stranger is None else [f"pixels of an unknown colour: #{stranger:06x} in {name}"]
         binary = self.binary or mask.mode == "1"
         mask = grey_ids(mask)
         counts = mask.histogram()
         if binary:
-            if any(counts[1:255]):
+            if any(counts[1:255]) and not has_soft_edges(mask):
                 raise BadItem("its mask has values besides 0 and 255, unlike the others")
-            mask = mask.point([0] * 255 + [1])
+            mask = hardened(mask).point([0] * 255 + [1])
             counts = mask.histogram()
         known = len(self.classes) or IGNORED
         if unknown := [value for value in range(known, IGNORED) if counts[value]]:
@@ -138,6 +165,6 @@ class MaskReader(AnnotatedReader):
 
     def _has_named_greys(self, mask: Image.Image) -> bool:
         """Whether the table of colours is one of greys, and has each of the mask's. Those are then no ids."""
-        if mask.mode not in ("1", "L") or any(colour % GREY for colour in self.colours):
+        if mask.mode in COLOURED or any(colour % GREY for colour in self.colours):
             return False
         return all(value * GREY in self.colours for value, count in enumerate(grey_ids(mask).histogram()) if count)

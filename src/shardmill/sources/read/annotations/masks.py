@@ -1,6 +1,9 @@
 """What the values in a source's masks stand for. Where they can be read in two ways, the ingest stops."""
 
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,16 +13,67 @@ from shardmill.schema.settings import LimitSettings
 from shardmill.sources.parts import Part, Parts, stretches
 from shardmill.sources.paths import folder_of
 from shardmill.sources.read.annotations.class_files import ClassFile
-from shardmill.sources.read.annotations.mask_reader import COLOURED, GREY, MaskReader, grey_ids, open_mask
+from shardmill.sources.read.annotations.mask_reader import COLOURED, GREY, LEAST_SHADE, MaskReader, grey_ids, open_mask
+from shardmill.sources.read.annotations.soft_edges import has_soft_edges
 from shardmill.sources.read.pictures import BadItem
 from shardmill.sources.surveyor import Surveyor
 from shardmill.storage.folder import Folder
 from shardmill.targets.masks import IGNORED
 
 _SAMPLE = 16
+_AS_NUMBER = np.array([1 << 16, 1 << 8, 1])
 _WHITE = 0xFFFFFF
-_LEAST_SHADE = 32  # Ids count up from 0 or 1. Greys that were chosen to be seen start far higher.
-_MOST_COLOURS = 64
+MOST_COLOURS = 64
+
+
+class MaskValues(NamedTuple):
+    """A mask's pixels of each value, whether it has one bit for each, and whether its greys are only soft edges."""
+
+    counts: dict[int, int]
+    one_bit: bool = False
+    is_soft: bool = False
+
+
+def sample_of(files: Parts) -> Parts:
+    """A few masks, evenly spread."""
+    return files.take(np.arange(0, len(files), max(1, len(files) // _SAMPLE)))
+
+
+def values_of(
+    files: Parts, folder: Folder, surveyor: Surveyor, have_colours: bool = False
+) -> Iterator[tuple[str, MaskValues]]:
+    """Each mask's name and values."""
+    look = _CountValues(folder, surveyor.config.limits, have_colours)
+    for some in (list(files.take(stretch)) for stretch in stretches(len(files))):
+        yield from zip(
+            (file.name for file in some), surveyor.require("Read masks", look, MaskValues, some), strict=True
+        )
+
+
+def palettes_of(files: Parts, folder: Folder, surveyor: Surveyor) -> Iterator[tuple[str, dict[int, int]]]:
+    """Each mask's name, and the 0xRRGGBB of the places that it uses in its palette, as `_UsedColours` gives them."""
+    look = _UsedColours(folder, surveyor.config.limits)
+    for some in (list(files.take(stretch)) for stretch in stretches(len(files))):
+        found = surveyor.require("Read masks", look, dict[int, int], some)
+        yield from zip((file.name for file in some), found, strict=True)
+
+
+def palette_conflict(palettes: Iterable[tuple[str, dict[int, int]]]) -> str | None:
+    """What shows that places in these palettes are no classes: one place has two colours, or one colour two places.
+
+    Programs that shrink PNGs give each file's palette its own order.
+    """
+    at_place, of_colour = dict[int, tuple[int, str]](), dict[int, tuple[int, str]]()
+    moved, told_apart = dict[int, str](), set[int]()
+    for name, palette in palettes:
+        for place, colour in (pair for pair in palette.items() if pair[0] >= 0):
+            if (first := at_place.setdefault(place, (colour, name)))[0] != colour:
+                return f"Place {place} of the palette is #{first[0]:06x} in {first[1]} and #{colour:06x} in {name}"
+            if (first := of_colour.setdefault(colour, (place, name)))[0] != place:
+                moved[colour] = f"#{colour:06x} is place {first[0]} of the palette in {first[1]} and {place} in {name}"
+        told_apart |= {colour for colour, count in Counter(palette.values()).items() if count > 1}
+    # Where one file has a colour at two places, only those tell its classes apart.
+    return next((cause for colour, cause in moved.items() if colour not in told_apart), None)
 
 
 def mask_reader(files: Parts, classes: ClassFile, folder: Folder, surveyor: Surveyor) -> MaskReader:
@@ -29,9 +83,9 @@ def mask_reader(files: Parts, classes: ClassFile, folder: Folder, surveyor: Surv
     names = classes.names
     if len(names) > IGNORED:  # A line for 255 makes no classes of the values below it.
         names = names[: max((at + 1 for at, name in enumerate(names[:IGNORED]) if name != str(at)), default=0)]
-    sample = files.take(np.arange(0, len(files), max(1, len(files) // _SAMPLE)))
+    sample = sample_of(files)
     if not classes.colours:
-        _refuse_unlike_colours(sample, folder, surveyor)
+        _refuse_unlike_colours(sample, files, folder, surveyor)
     values = _values(sample, files, classes, folder, surveyor)
     binary = _black_and_white(values) and len(names) <= 2
     if _black_and_white(values) and 2 < len(classes.names) <= IGNORED:
@@ -59,23 +113,25 @@ def _with_colours(classes: ClassFile, colours: list[str] | None) -> ClassFile:
     return classes._replace(names=classes.names or tuple(colours), colours=tuple(int(one[1:], 16) for one in colours))
 
 
-def _setting_for(colours: set[int]) -> str:
-    return f"source.colours={toml_value([f'#{colour:06x}' for colour in sorted(colours)]).replace(' ', '')}"
+def _setting_for(colours: Iterable[int]) -> str:
+    return f"source.colours={toml_value([f'#{colour:06x}' for colour in colours]).replace(' ', '')}"
 
 
 def _values(sample: Parts, files: Parts, classes: ClassFile, folder: Folder, surveyor: Surveyor) -> dict[str, set[int]]:
     """The sets of values in the masks, each by one mask's name. All are opened if a sample cannot tell what 255 is."""
     if _WHITE in classes.colours and not any(colour % GREY for colour in classes.colours):
         return {}
-    count = _CountValues(folder, surveyor.config.limits, bool(classes.colours))
     for opened in (sample, files):
         pixels, found = np.zeros(256, np.int64), dict[frozenset[int], str]()
         of_one_bit: dict[frozenset[int], str] = {}
-        for some in (list(opened.take(stretch)) for stretch in stretches(len(opened))):
-            counted = surveyor.require("Read masks", count, tuple[dict[int, int], bool], some)
-            for file, (counts, one_bit) in zip(some, counted, strict=True):
-                pixels[list(counts)] += np.array(list(counts.values()), np.int64)
-                (of_one_bit if one_bit else found).setdefault(frozenset(counts), file.name)
+        soft, with_greys = list[str](), 0
+        for name, (counts, one_bit, is_soft) in values_of(opened, folder, surveyor, bool(classes.colours)):
+            pixels[list(counts)] += np.array(list(counts.values()), np.int64)
+            (of_one_bit if one_bit else found).setdefault(frozenset(counts), name)
+            soft += [name] * is_soft
+            with_greys += bool(counts.keys() - {0, 255})
+        if len(soft) > with_greys / 2 and (len(classes.names) <= 2 or len(classes.names) > IGNORED):
+            return {soft[0]: {0, 255}}
         in_colour = bool(classes.colours) and not pixels.any()
         may_be_ids = len(classes.names) > 2 and not pixels[1:255].any()
         if in_colour or (np.count_nonzero(pixels) > 1 and not may_be_ids):
@@ -101,12 +157,12 @@ def _refuse_white_class(values: dict[str, set[int]]) -> None:
     white = [name for name, own in values.items() if 255 in own]
     between = set().union(*values.values()) - {0, 255}
     in_place_of_1 = between == {1} and not any(1 in values[name] for name in white)
-    if not white or not between or not (in_place_of_1 or min(between) >= _LEAST_SHADE):
+    if not white or not between or not (in_place_of_1 or min(between) >= LEAST_SHADE):
         return
     if_class = (
         "save all the masks with the same value for it"
         if in_place_of_1
-        else f"set {_setting_for({value * GREY for value in set().union(*values.values())})}"
+        else f"set {_setting_for(value * GREY for value in sorted(set().union(*values.values())))}"
     )
     raise DataError(
         f"The value 255 marks pixels to ignore, but in masks such as {white[0]} it looks like a class. If it is one, "
@@ -114,23 +170,21 @@ def _refuse_white_class(values: dict[str, set[int]]) -> None:
     )
 
 
-def _refuse_unlike_colours(sample: Parts, folder: Folder, surveyor: Surveyor) -> None:
-    """Without a table of colours, a class is a value or a place in the palette. Some masks have neither.
-
-    Programs that shrink PNGs give each file's palette its own order, so that one place has several colours.
-    """
-    files, first, cause = list(sample), dict[int, tuple[int, str]](), None
-    palettes = surveyor.require("Read masks", _UsedColours(folder, surveyor.config.limits), dict[int, int], files)
-    for file, palette in zip(files, palettes, strict=True):
-        for value, colour in palette.items():
-            earlier, name = first.setdefault(value, (colour, file.name))
-            if value < 0:
-                cause = f"Masks such as {file.name} are in colour"
-            elif earlier != colour:
-                cause = f"Place {value} of the palette is #{earlier:06x} in {name} and #{colour:06x} in {file.name}"
-    if cause and sum(map(bool, palettes)) > len(files) / 2:
-        colours = {colour for palette in palettes for colour in palette.values()}
-        setting = f", or set {_setting_for(colours)}" if len(colours) <= _MOST_COLOURS else ""
+def _refuse_unlike_colours(sample: Parts, files: Parts, folder: Folder, surveyor: Surveyor) -> None:
+    """Without a table of colours, a class is a value or a place in the palette. Some masks have neither."""
+    palettes = list(palettes_of(sample, folder, surveyor))
+    if sum(bool(palette) for _, palette in palettes) <= len(palettes) / 2:
+        return
+    if in_colour := [name for name, palette in palettes if min(palette, default=0) < 0]:
+        cause: str | None = f"Masks such as {in_colour[-1]} are in colour"
+    else:  # Any one file may have another order.
+        cause = palette_conflict(palettes := list(palettes_of(files, folder, surveyor)))
+    if cause:
+        places: dict[int, int] = {}
+        for _, palette in palettes:
+            places = {colour: max(0, place) for place, colour in palette.items()} | places
+        colours = sorted(places, key=lambda colour: (places[colour], colour))
+        setting = f", or set {_setting_for(colours)}" if len(colours) <= MOST_COLOURS else ""
         raise DataError(
             f"{cause}, and nothing says which class each colour is. Give a table of colours, such as class_dict.csv "
             f"with the columns name, r, g and b{setting}."
@@ -151,19 +205,21 @@ class _UsedColours:
             return {}
         if mask.mode not in COLOURED:
             return {}
-        colours = np.asarray(mask.convert("RGBA")).reshape(-1, 4)[:, :3] @ np.array([1 << 16, 1 << 8, 1])
         if mask.mode != "P":
-            used = np.unique(colours)[: _MOST_COLOURS + 1].tolist() if (colours % GREY).any() else []
+            colours = np.asarray(mask.convert("RGBA")).reshape(-1, 4)[:, :3] @ _AS_NUMBER
+            used = np.unique(colours)[: MOST_COLOURS + 1].tolist() if (colours % GREY).any() else []
             return {-1 - at: colour for at, colour in enumerate(used)}
-        ids, places = np.unique(np.asarray(grey_ids(mask)), return_index=True)
-        return dict(zip(ids.tolist(), colours[places].tolist(), strict=True))
+        palette = (np.reshape([*(mask.getpalette() or []), *[0] * 768][:768], (-1, 3)) @ _AS_NUMBER).tolist()
+        ids = grey_ids(mask)
+        used = [at for at, count in enumerate(ids.histogram()) if count]
+        if mask.format == "GIF" and not any(colour % GREY for colour in palette):
+            return {value: value * GREY for value in used}
+        return {at: palette[at] for at in used}
 
 
 @dataclass(frozen=True)
 class _CountValues:
-    """Counts a mask's pixels of each value, and says whether it has one bit for each.
-
-    A mask that has no such values is left for the reader to reject.
+    """Gives a mask's `MaskValues`. A mask that has none is left for the reader to reject.
 
     Where the classes `have_colours`, only a grey mask has values.
     """
@@ -172,10 +228,13 @@ class _CountValues:
     limits: LimitSettings
     have_colours: bool
 
-    def __call__(self, file: Part) -> tuple[dict[int, int], bool]:
+    def __call__(self, file: Part) -> MaskValues:
         try:
             mask = open_mask(self.folder.read(file.path), self.limits)
-            counts = [] if self.have_colours and mask.mode in COLOURED else grey_ids(mask).histogram()
+            if self.have_colours and mask.mode in COLOURED:
+                return MaskValues({})
+            ids = grey_ids(mask)
         except BadItem:
-            return {}, False
-        return {value: count for value, count in enumerate(counts) if count}, mask.mode == "1"
+            return MaskValues({})
+        counts = {value: count for value, count in enumerate(ids.histogram()) if count}
+        return MaskValues(counts, mask.mode == "1", has_soft_edges(ids))

@@ -1,0 +1,84 @@
+"""A table of any format with a row for each region of a mask, whose pixels are run lengths: "1 3 10 5"."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from shardmill.errors import DataError
+from shardmill.schema.names import find_column
+from shardmill.sources.columns.chooser import null_words
+from shardmill.sources.listing import Listing
+from shardmill.sources.parts import Part
+from shardmill.sources.paths import class_name, split_in
+from shardmill.sources.read.annotations.box_reader import stated_size
+from shardmill.sources.read.annotations.packed import BoxDetails, PackedBoxes, rows_of
+from shardmill.sources.read.annotations.region_reader import ImageRegions, Region
+from shardmill.sources.read.annotations.table_rows import USUAL_NAMES, cells_in, frames_in, roles_in
+from shardmill.sources.read.rows import Annotations, EntryRows
+from shardmill.sources.read.tables.entry import format_of, kind_of_table
+from shardmill.sources.read.tables.frames import TableFormat
+from shardmill.sources.selection import Matched
+from shardmill.sources.surveyor import Surveyor
+
+FOREGROUND = "foreground"
+RUNS_NAMES = ["encodedpixels", "rle", "rlemask", "maskrle", "runlength", "runlengths", "runs", "segmentation"]
+RUNS_NAMES += ["encoding", "annotation", "mask", "pixels"]
+_NAMES = USUAL_NAMES | {"image": [*USUAL_NAMES["image"], "img"], "runs": RUNS_NAMES}
+_FROM_ZERO = re.compile(r"0+\s+[1-9]")
+
+
+def read_run_tables(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryRows:
+    """A row for each image that the tables name."""
+    config, packed, cells = surveyor.config, [], set[str]()
+    for file in matched.files:
+        format = format_of(matched.entry, kind_of_table(file, listing, config), listing, config)
+        parse = _Parse(format, config.source.label)
+        ((images, names),) = surveyor.require("Read annotations", parse, tuple[PackedBoxes, list[str]], [file])
+        packed.append(images)
+        cells.update(names)
+    rows, filled = rows_of(matched, packed)
+    rows.annotations = Annotations(BoxDetails(packed), "empty", filled=filled, cells=tuple(sorted(cells)))
+    return rows
+
+
+def run_roles(names: Collection[str]) -> dict[str, str]:
+    """The name of the column that has each role. There are none unless some name the images and hold the runs."""
+    roles = roles_in(names, _NAMES)
+    return roles if roles.keys() >= {"image", "runs"} else {}
+
+
+@dataclass(frozen=True)
+class _Parse:
+    """Reads one table. It gives the regions, and what their classes are called."""
+
+    format: TableFormat
+    label: str | None
+
+    def __call__(self, file: Part) -> tuple[PackedBoxes, list[str]]:
+        unit, empty = "line" if self.format.untyped else "row", {"", "-1", *null_words(self.format.settings)}
+        frames = list(frames_in(self.format, file, unit))
+        names = list(dict.fromkeys(name for frame, _ in frames for name in frame.columns))
+        if not (roles := run_roles(names)):
+            raise DataError(f"{file.name} needs the columns filename and rle, and has {', '.join(names)}.")
+        if self.label and (label := find_column(self.label, names, "source.label", file.name)) != roles["runs"]:
+            roles["label"] = label
+        by_key: dict[tuple[str, int], ImageRegions] = {}
+        for frame, split in frames:
+            for position, cells in cells_in(self.format, frame, roles):
+                key, place = (
+                    (cells["image"], split_in(cells["split"]) if cells.get("split") else split),
+                    f"{unit} {position}",
+                )
+                try:
+                    size = stated_size(cells.get("width"), cells.get("height"))
+                except ValueError as error:
+                    raise DataError(f"{file.name}, {place}: a width and a height are numbers ({error}).") from None
+                if _FROM_ZERO.match(cells["runs"]):  # Then all the other rows are off by one too.
+                    raise DataError(
+                        f"{file.name}, {place}: a run starts at 0. Pixels count from 1, so add 1 to each start."
+                    )
+                found = by_key.setdefault(key, ImageRegions(file.name, size))
+                if cells["runs"] not in empty:
+                    found.regions.append(Region(place, class_name(cells.get("label", FOREGROUND)), cells["runs"]))
+        called = {region.name for one in by_key.values() for region in one.regions}
+        return PackedBoxes.of((*key, one) for key, one in by_key.items()), sorted(filter(None, called))
