@@ -88,6 +88,7 @@ def test_boxes_are_exported_for_the_object_detection_api(mill, tmp_path, in_proc
         assert example["image/object/class/label"].int64_list.value == [1, 2, 3]
         assert example["image/object/class/text"].bytes_list.value == [b"red", b"green", b"blue"]
         assert example["image/object/is_crowd"].int64_list.value == [0, 1, 0]
+        assert example["image/object/difficult"].int64_list.value == [0, 0, 0]
     assert (tmp_path / "out/label_map.pbtxt").read_text().startswith('item {\n  id: 1\n  name: "red"\n}\n')
 
 

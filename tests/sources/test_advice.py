@@ -155,7 +155,16 @@ STOPS = {
     "white among shades in masks": Stop(
         "looks like a class",
         photos(f"images/{n}.png" for n in range(12))
-        | {f"masks/{n}.png": encoded(np.resize(np.uint8([0, 128, 255]), (6, 8))) for n in range(12)},
+        | {f"masks/{n}.png": encoded(np.resize(np.uint8([0, 60, 255]), (6, 8))) for n in range(12)},
+    ),
+    "run lengths in no stated order": Stop(
+        "in which order the pixels count",
+        photos(f"images/p{n}.png" for n in range(12))
+        | {"train.csv": table("id,rle", [(f"p{n}", f"{n + 1} 2 20 3") for n in range(12)])},
+    ),
+    "numbers that are no YOLO boxes": Stop(
+        "is in pixels",
+        photos(f"images/{n}.png" for n in range(12)) | {f"labels/{n}.txt": f"{n % 2} 30 20 9 9" for n in range(12)},
     ),
     "boxes with decimal commas": Stop(
         "a box needs numbers",

@@ -236,7 +236,8 @@ def _box_reader(format: str, found: Annotations, classes: ClassFile, folder: Fol
     elif format.startswith("labelme"):
         from shardmill.sources.read.annotations import labelme  # No other source waits for its decoder.
 
-        parse, kind = labelme.ParseLabelMe(classes.names), BoxReader if format == "labelme" else labelme.EmbeddedReader
+        parse = labelme.ParseLabelMe(classes.names, config.source.encoding)
+        kind = BoxReader if format == "labelme" else labelme.EmbeddedReader
     if parse and format != "voc":  # YOLO's tools and LabelMe read an image as a viewer shows it.
         upright = upright is not False
     names = tuple(names_for(found.cells, classes).items()) if found.cells and classes.names else None

@@ -44,6 +44,11 @@ def test_a_labelme_shape_gives_the_box_around_it(tmp_path, kind, points, edges):
     assert ("no area" in found.rejects.get("a.png", "")) == (not edges)
 
 
+def test_labelme_is_read_in_the_encoding_that_is_set(tmp_path):
+    files = {"a.json": labelme(SIZE, RED).replace("red", "螺母").encode("gbk")}
+    assert read(lay_out(tmp_path, ["a.png"], files), source__encoding="gbk").labels == {"a.png": ["螺母"]}
+
+
 def test_labelme_files_are_records_if_they_hold_their_images(tmp_path):
     files = {f"{split}/a.json": labelme(SIZE, RED, photo(split)) for split in ("train", "test")}
     found = read(lay_out(tmp_path, [], files | {"train/b.json": labelme(SIZE, RED), "train/c.json": "{"}))

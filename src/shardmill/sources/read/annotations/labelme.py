@@ -35,10 +35,10 @@ class _Embedded(msgspec.Struct, rename="camel"):
     image_data: str | None = None
 
 
-def _decoded(data: bytes, kind: type[T]) -> T:
+def _decoded(text: str, kind: type[T]) -> T:
     """Raises ValueError."""
     try:
-        return msgspec.json.decode(decode_text(data, None), type=kind, strict=False)
+        return msgspec.json.decode(text, type=kind, strict=False)
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(error) from None
 
@@ -48,10 +48,11 @@ class ParseLabelMe:
     """Reads one JSON file. A shape gives the box around it. If there are `classes`, any other is unknown."""
 
     classes: tuple[str, ...]
+    encoding: str | None
 
     def __call__(self, name: str, data: bytes) -> ImageBoxes:
         try:
-            document = _decoded(data, _Document)
+            document = _decoded(decode_text(data, self.encoding), _Document)
             found = ImageBoxes(name, stated_size(document.image_width, document.image_height))
         except ValueError as error:
             raise DataError(f"{name} cannot be read as LabelMe's JSON: {error}.") from None
@@ -80,7 +81,7 @@ class EmbeddedReader(BoxReader):
 
     def content(self, data: bytes) -> bytes:
         try:
-            image = base64.b64decode(_decoded(data, _Embedded).image_data or "")
+            image = base64.b64decode(_decoded(decode_text(data, None, "replace"), _Embedded).image_data or "")
         except ValueError as error:
             raise BadItem(f"cannot be read as LabelMe's JSON ({error})") from None
         if not image:

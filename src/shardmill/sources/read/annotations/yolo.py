@@ -46,7 +46,8 @@ class ParseYolo:
         if found.boxes and all(min(box.right - box.left, box.bottom - box.top) >= PIXELS_FROM for box in found.boxes):
             raise DataError(
                 f"{name}, {found.boxes[0].place}: the box is in pixels, and YOLO's are fractions of the image, from 0 "
-                "to 1. Divide each x and width by the image's width, and each y and height by its height."
+                "to 1. Divide each x and width by the image's width, and each y and height by its height. "
+                'To go on without these files, set source.format="images".'
             )
         return found
 
