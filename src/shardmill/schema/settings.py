@@ -136,7 +136,8 @@ class SourceSettings(Section):
     format: str | None = setting(
         None,
         "For the guess: idx, images, list, urls, sidecars, webdataset, table, lines, texts, fixed, cifar10, "
-        "cifar100, numpy, tfrecord, audio, files, coco, voc, yolo, boxes, masks, or your own module:Class.",
+        "cifar100, numpy, tfrecord, audio, files, coco, voc, yolo, labelme, cvat, boxes, masks, coco_masks, "
+        "rle_columns, rle_rows, or your own module:Class.",
     )
     label: Text | None = setting(
         None, "The label's column or feature. With no header, its position, from 0. For 0/1 tags: a,b,c."

@@ -33,7 +33,8 @@ from shardmill.sources.named_files import add_named_files
 from shardmill.sources.parts import Part, Parts
 from shardmill.sources.paths import with_splits
 from shardmill.sources.read.annotations.class_files import ClassFile, read_classes
-from shardmill.sources.read.registry import BOX_FORMATS, CLASSES, PACKED, ROWS, with_known_reader
+from shardmill.sources.read.annotations.region_reader import REGION_FORMATS
+from shardmill.sources.read.registry import BOX_FORMATS, CLASSES, EMBEDDED, PACKED, ROWS, with_known_reader
 from shardmill.sources.read.rows import FILE_KINDS, EntryRows
 from shardmill.sources.read.tables.delta import not_in_present_state
 from shardmill.sources.read.tables.entry import format_of
@@ -49,7 +50,7 @@ from shardmill.sources.surveyor import Surveyor
 
 _STREAMED = ("table", "lines", "map", "tfrecord")
 """The readers whose rows the workers read themselves, where nothing is joined to them."""
-_FOR_EACH_FILE = (*FILE_KINDS, "sidecar", "voc", "yolo")
+_FOR_EACH_FILE = (*FILE_KINDS, "sidecar", "voc", "yolo", "labelme", EMBEDDED)
 
 
 def assemble(recipe: Recipe, listing: Listing, surveyor: Surveyor) -> Survey:
@@ -70,12 +71,12 @@ def assemble(recipe: Recipe, listing: Listing, surveyor: Surveyor) -> Survey:
 
 
 def _records_first(entries: list[Entry]) -> list[Entry]:
-    """Boxes are about images, wherever their entry stands. Entries that give no rows go last."""
+    """Boxes and regions are about images, wherever their entry stands. Entries that give no rows go last."""
     rest = [entry for entry in entries if entry.reader in (SKIP, CLASSES)]
     entries = [entry for entry in entries if entry not in rest]
     if not entries:
         raise ConfigError("source.read: no entry gives any records.")
-    if entries[0].reader in BOX_FORMATS:
+    if entries[0].reader in (*BOX_FORMATS, *REGION_FORMATS):
         images = next((entry for entry in entries if entry.reader == "image"), Entry.of("image", "**/*"))
         entries = [images, *(entry for entry in entries if entry is not images)]
     for at, entry in enumerate(entries):

@@ -49,6 +49,12 @@ def test_labelme_is_read_in_the_encoding_that_is_set(tmp_path):
     assert read(lay_out(tmp_path, ["a.png"], files), source__encoding="gbk").labels == {"a.png": ["螺母"]}
 
 
+def test_an_image_goes_with_its_excluded_labelme_file(tmp_path):
+    files = {f"{name}.json": labelme(SIZE, RED) for name in "ab"}
+    found = read(lay_out(tmp_path, ["a.png", "b.png"], files), source__exclude=["b.json"])
+    assert (found.labels, found.rejects) == ({"a.png": ["red"]}, {})
+
+
 def test_labelme_files_are_records_if_they_hold_their_images(tmp_path):
     files = {f"{split}/a.json": labelme(SIZE, RED, photo(split)) for split in ("train", "test")}
     found = read(lay_out(tmp_path, [], files | {"train/b.json": labelme(SIZE, RED), "train/c.json": "{"}))

@@ -137,6 +137,11 @@ def test_run_lengths_may_have_classes(tmp_path, format, order):
     assert found.survey.classes == ("background", "car", "bus") and np.array_equal(masks_in(found), [IDS])
 
 
+def test_run_lengths_are_about_images_wherever_their_entry_stands(tmp_path):
+    with_photos(tmp_path, "a", {"t.csv": table("id,rle", [("a", pairs(IDS > 0, "C"))])})
+    assert np.array_equal(masks_in(read(tmp_path, source__read=[{"files": "t.csv", "as": "rle_rows"}])), [IDS > 0])
+
+
 def test_a_painted_class_keeps_its_id(mill, tmp_path, in_process):
     rows = [("a", "car", pairs(IDS == 1, "F")), ("a", "bus", pairs(IDS == 2, "F"))]
     for count in (1, 2):
