@@ -116,6 +116,11 @@ def json_documents(folder, data):
     return read(write(folder / "t.json", data), format="table")
 
 
+def marked_lines(folder, data):
+    """ARFF, LibSVM and fastText."""
+    return read(write(folder / "t.train", data))
+
+
 def spaced_tables(folder, data):
     """Aligned columns, and TSVs whose quotes may be characters."""
     return read(write(folder / "t.data", data), format="table")
@@ -292,6 +297,11 @@ SEEDS = {
         b'{"v": 1, "train": [{"a": 1, "label": "x"}], "test": [{"a": 2}]}',
         b'{"columns": ["a", "b"], "data": [[1, "x"], [2, "y"]]}',
         b'{"a": {"0": 1, "1": 2}, "b": {"0": "x", "1": "y"}}',
+    ],
+    marked_lines: [
+        b"@relation r\n@attribute 'a b' real\n@attribute s string\n@attribute class {x,y}\n@data\n1,'z',x\n{0 2, 2 y}\n",
+        b"+1 qid:1 1:0.5 3:2 # note\n-1 qid:1 2:1e3\n",
+        b"__label__a __label__b some words\n__label__a more\n",
     ],
     spaced_tables: [
         b'# a     b  c\n  1.5  10  "x y"\n 22.0   7  "z"\n  3.0   8  "w"\n',
