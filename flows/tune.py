@@ -33,7 +33,7 @@ def tune(config: Config, accept: Accept = False) -> Any:
         section = trials_section(result)
         show(search.dataset.name, "trials", lambda: [section])
         best = search.config_of(ranking.trials[0].settings)
-        finished = trained_afresh(best) or evaluate(train(best))
+        finished = trained_afresh(best, ranking.trials[0].used["train.model"]) or evaluate(train(best))
 
     reason = why_not_to_judge(finished, accept)
     verdict = None if reason else promote(finished, accept, audit_new_records(finished))

@@ -92,6 +92,7 @@ class Dataset:
         drop_remainder: bool = False,
         image_size: int | tuple[int, int] | None = None,
         *,
+        audio_shape: tuple[int, int] | None = None,
         columns: Sequence[str] = (),
         augment: Sequence[str] = (),
         partitions: int | None = None,
@@ -106,6 +107,7 @@ class Dataset:
         first iteration. `worker=(i, n)` gives one of n disjoint parts; with `partitions`, the workers' batches of a
         step hold the same records for every n that divides it. `columns` adds features, and makes the inputs a dict;
         a record's further images, masks and recordings come decoded. `augment` takes the names that train.augment does.
+        `audio_shape` is the rate and the number of samples that each recording is brought to.
         The last four arguments are the settings feed.threads, feed.window, feed.queue and cache.blocks_mb.
         """
         asked = self._asked(**_arguments(locals()))
@@ -125,6 +127,7 @@ class Dataset:
         drop_remainder: bool = False,
         image_size: int | tuple[int, int] | None = None,
         *,
+        audio_shape: tuple[int, int] | None = None,
         columns: Sequence[str] = (),
         augment: Sequence[str] = (),
         partitions: int | None = None,
@@ -149,6 +152,7 @@ class Dataset:
         worker: tuple[int, int] | None = None,
         drop_remainder: bool | None = None,
         image_size: int | tuple[int, int] | None = None,
+        audio_shape: tuple[int, int] | None = None,
         columns: Sequence[str] = (),
         augment: Sequence[str] = (),
         partitions: int | None = None,

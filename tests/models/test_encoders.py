@@ -19,6 +19,7 @@ from support.data import REAL, write, write_table
 from support.sounds import tone, write_tones
 from tokenizers import Tokenizer
 
+import shardmill
 from shardmill.errors import ConfigError, TrainingError
 from shardmill.modalities.audio import waveform
 from shardmill.modalities.base import AudioShape
@@ -247,6 +248,24 @@ def test_an_encoder_that_earns_no_weight_is_left_out(mill, tmp_path, encoder):
     assert [(one["column"], one["effect"] == 0) for one in answer["reasons"]] == [("size", False), ("note", True)]
 
 
+def test_tune_neither_scores_on_copies_nor_presents_another_model_as_its_winner(mill, tmp_path, encoder, monkeypatch):
+    rng = np.random.default_rng(0)
+    texts = [" ".join(f"w{word}" for word in rng.integers(500, size=8)) for _ in range(100)]
+    source = write_table(tmp_path / "t.csv", text=texts * 2, label=rng.choice(["a", "b"], 100).tolist() * 2)
+    with monkeypatch.context() as patch:
+        patch.setattr(encoder_defaults, "_MOST_SECONDS", 0)
+        mill.ingest(source)
+        without = shardmill.flows.tune(mill.config(tune__trials=2))
+    assert without["chosen_on"] == "cross-validation" and without["trials"][0]["score"] < 0.7
+    assert {key for trial in without["trials"] for key in trial["settings"]} == {"train.penalty"}
+    result = shardmill.flows.tune(mill.config(tune__trials=1))
+    assert (without["train"]["architecture"], result["train"]["architecture"], len(result["trials"])) == (
+        "blend",
+        encoder,
+        1,
+    )
+
+
 def test_a_backbone_of_another_subject_is_refused(mill, tmp_path, encoder):
     with pytest.raises(ConfigError, match="does not read texts"):
         mill.run(as_folders(tmp_path / "s", 20), train__model=str(tiny_dinov2(tmp_path / "dino")))
@@ -262,3 +281,6 @@ def test_recordings_go_through_stored_features(mill, tmp_path, in_process, monke
     assert mill.retrain(write_tones(tmp_path / "s", range(30, 33)))["train"]["embedded"] == 6
     answers = mill.predict(write_tones(tmp_path / "new", [40]))["predictions"]
     assert [one["class"] for one in answers] == ["high", "low"]
+    feed = mill.open("d@1").feed("test", audio_shape=(16_000, 16_000))
+    guesses = keras.saving.load_model(first["model"]).predict(feed, verbose=0).argmax(axis=1)
+    assert guesses.tolist() == [record["label"] for record in mill.open("d@1").records("test")]

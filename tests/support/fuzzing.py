@@ -299,7 +299,7 @@ SEEDS = {
         b'{"a": {"0": 1, "1": 2}, "b": {"0": "x", "1": "y"}}',
     ],
     marked_lines: [
-        b"@relation r\n@attribute 'a b' real\n@attribute s string\n@attribute class {x,y}\n@data\n1,'z',x\n{0 2, 2 y}\n",
+        b"@relation r\n@attribute 'a b' real\n@attribute s date\n@attribute class {x,y}\n@data\n1,?,x\n{0 2, 2 y}\n",
         b"+1 qid:1 1:0.5 3:2 # note\n-1 qid:1 2:1e3\n",
         b"__label__a __label__b some words\n__label__a more\n",
     ],

@@ -146,3 +146,19 @@ def test_a_column_of_the_paths_is_found_in_input_that_has_no_class_folders(mill,
     for site in ("east", "north"):
         write(tmp_path / "new" / site / "x.png", picture(rng))
     assert [one["class"] for one in mill.predict(tmp_path / "new")["predictions"]] == ["ill", "well"]
+
+
+def test_no_file_is_passed_over_and_no_name_of_a_file_is_read_as_a_text(mill, tmp_path):
+    source, _ = files_with_columns(tmp_path / "s", 40, "txt")
+    plain = mill.run(source, train__model="text")["run"]
+    with_dose = mill.train(train__model="text", train__include=["dose"])["run"]
+    fresh, _ = files_with_columns(tmp_path / "new", 6, "txt", seed=1, labelled=False)
+    write(fresh / "files" / "unlisted.txt", "one two")
+    assert "unlisted.txt" in str(mill.predict(fresh, model=plain)["predictions"])
+    [reject] = mill.predict(fresh, model=with_dose)["rejected"]
+    assert reject["source"].endswith("unlisted.txt") and "in no row" in reject["reason"]
+    assert all(Path(one["source"]).exists() for one in mill.predict(fresh / "rows.csv", model=plain)["predictions"])
+    elsewhere = write(tmp_path / "elsewhere" / "rows.csv", (fresh / "rows.csv").read_text())
+    for run in (plain, with_dose):
+        with pytest.raises(DataError, match="file in .* holds names of files"):
+            mill.predict(elsewhere, model=run)

@@ -63,7 +63,9 @@ def drivers_of(scorer: Scorer, held: HeldOut) -> Drivers:
     table = Table(["column", f"rise in {metric}"], [(one.column, one.score) for one in importance[:_LISTED]])
     blocks: list[Block] = [Text(method), table]
     few = rows_at(rows, np.arange(min(len(labels), _PLOTTED_ROWS)))
-    plain = [name for name in ranked if name in rows and rows[name].ndim == 1 and name not in scorer.card.texts]
+    # A few single dates would show their weekdays as if those were a trend.
+    unplotted = {*scorer.card.texts, *(one.name for one in scorer.card.inputs.columns if one.type == "timestamp")}
+    plain = [name for name in ranked if name in rows and rows[name].ndim == 1 and name not in unplotted]
     blocks += filter(None, (_effect(scorer, name, rows, few) for name in plain[:_PLOTTED] if rises[name] > 0))
     return Drivers(importance, Section("What drives the model", blocks))
 
@@ -128,8 +130,6 @@ def _effect(scorer: Scorer, name: str, rows: Rows, few: Rows) -> Figure | None:
     titles, key = labels_for([card.classes[at] for at in curves] if card.classes else ["predicted"])
     canvas, axes = panel(3)
     across, value_key = values[places], None
-    if feature.type == "timestamp":
-        across = across.astype(np.int64).astype("datetime64[us]")
     if not is_line:
         cells = [one.decode() if isinstance(one, bytes) else None if np.isnan(one) else one for one in across]
         ticks, value_key = labels_for([shortened(shown(cell, feature), 40) or "(empty)" for cell in cells])
@@ -139,7 +139,7 @@ def _effect(scorer: Scorer, name: str, rows: Rows, few: Rows) -> Figure | None:
         axes.plot(across, means[:, at], "o-" if is_line else "o", markersize=4 if is_line else 7)[0] for at in curves
     ]
     if card.classes:
-        for text in axes.legend(lines, titles).get_texts():
+        for text in canvas.legend(lines, titles, loc="outside upper center", ncols=2).get_texts():
             text.set_parse_math(False)
     axes.set_ylabel("mean probability" if card.classes else "mean prediction")
     axes.tick_params(axis="x", labelrotation=35, labelrotation_mode="xtick")

@@ -47,14 +47,15 @@ def work_left(asked: Config, inherited: Inherited | None = None, accept: bool = 
     return WorkLeft()
 
 
-def trained_afresh(config: Config) -> FinishedRun | None:
-    """A finished run with these settings and no warm start, if there is one. The model in use goes first."""
+def trained_afresh(config: Config, model: str) -> FinishedRun | None:
+    """A finished run of this model, with these settings and no warm start. The model in use goes first."""
     job = trial_job(config)
     dataset, manifest = job.dataset, job.manifest
     name, in_use = run_name(dataset, manifest, config, warm_start=False), dataset.promoted()
     named = sorted((run for run in dataset.run_ids() if run.startswith(name)), key=lambda run: run != in_use)
     for run in filter(None, map(dataset.run, named)):
-        if (run.metric, run.best_by) == (job.metric.name, job.best_by):  # They pick its epoch and its threshold.
+        # The metrics pick its epoch and its threshold.
+        if (run.model, run.metric, run.best_by) == (model, job.metric.name, job.best_by):
             return FinishedRun(dataset, manifest, run, config)
     return None
 

@@ -14,7 +14,7 @@ from shardmill.schema.settings import Augmentation
 class Request:
     """What is asked of a feed: the arguments of `Dataset.batches`.
 
-    `depth`, the number of colour channels, `audio_shape` and `scaling` are a model's, which may be of another version.
+    `depth`, the number of colour channels, and `scaling` are a model's, which may be of another version.
     Photos with boxes or masks are padded whatever `scaling` says.
     """
 
@@ -42,6 +42,10 @@ class Request:
             raise ConfigError(f"feed: worker must be (i, n) with 0 <= i < n, not {self.worker!r}.")
         if not (self.image_size is None or _at_least(self.image_size, 1) or _is_pair(self.image_size, 1)):
             raise ConfigError(f"feed: image_size must be n or (height, width), not {self.image_size!r}.")
+        if self.audio_shape is not None:
+            if not _is_pair(self.audio_shape, 1):
+                raise ConfigError(f"feed: audio_shape must be (sample rate, samples), not {self.audio_shape!r}.")
+            object.__setattr__(self, "audio_shape", AudioShape(*self.audio_shape))
         if unknown := [name for name in self.augment if name not in get_args(Augmentation)]:
             raise ConfigError(f"feed: augment takes {', '.join(get_args(Augmentation))}, and not {unknown[0]!r}.")
         if not (self.partitions is None or (_at_least(self.partitions, 1) and self.partitions % self.worker[1] == 0)):

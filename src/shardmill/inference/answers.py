@@ -72,8 +72,8 @@ class Columns:
 
 def _as_text(reason: dict[str, Any]) -> str:
     """As in `island=Dream (+0.31)`."""
-    value = "" if reason["value"] is None else shortened(str(reason["value"]), 40)
-    return f"{reason['column']}={value} ({'+' * (reason['effect'] >= 0)}{cell_text(reason['effect'])})"
+    value = "" if reason["value"] is None else f"={shortened(str(reason['value']), 40)}"
+    return f"{reason['column']}{value} ({'+' * (reason['effect'] >= 0)}{cell_text(reason['effect'])})"
 
 
 @dataclass(frozen=True)

@@ -82,6 +82,8 @@ class Needs:
         as_named = [one for one in layout.body if one.name in card.reading.files or not card.reading.columns]
         arrays = {one.name: table[one.name] for one in (layout.body if modality.single else as_named)}
         inputs = [one for one in as_named if one.name in self.features and one.name not in card.inputs.files]
+        if self.text_column:
+            self._refuse_file_names(table[read[self.text_column].name], where)
         if modality.free_text:
             inputs = [card.layout.body[0], *(one for one in inputs if one.name in card.beside)]
             arrays[inputs[0].name] = table[
@@ -95,6 +97,17 @@ class Needs:
             inputs.append(found.model_copy(update={"name": wanted.name}))
             arrays[wanted.name] = table[found.name]
         return Items(sources, ids, id_name, pa.table(arrays), tuple(inputs), layout)
+
+    def _refuse_file_names(self, texts: pa.ChunkedArray, where: str) -> None:
+        """A table whose files were not found would otherwise have their names read as the texts."""
+        patterns = self.version.recipe.read[0].patterns if self.version.recipe else ()
+        extensions = {"txt", *map(extension_of, patterns)} - {""}
+        cells = texts.drop_null()[:_FEW].to_pylist()
+        if cells and all(extension_of(cell) in extensions for cell in cells):
+            raise DataError(
+                f"{self.text_column} in {where} holds names of files, such as {cells[0][:200]}, and no texts. Give a "
+                "table that lies in the folder from which those paths lead."
+            )
 
     def _id_among(self, names: Sequence[str]) -> str | None:
         """The one that is asked for, else the dataset's `source.id`, else what training took for an id."""

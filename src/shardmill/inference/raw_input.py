@@ -55,7 +55,7 @@ _BY_HAND = {
 }
 _CARRIED = {"header", "nulls", "day_first", "shape", "channels_first", "header_bytes", "footer_bytes", "label_bytes"}
 _CARRIED |= {"quotes", "transform", "url_column"}
-_BEAR_ON_ANSWERS = ("transform_changed", "decimal_mark")
+_BEAR_ON_ANSWERS = ("transform_changed", "decimal_mark", "unlisted_files")
 _SPELLING = {*FORMAT_SETTINGS, "transform"}
 """What a caller may say of its input. What the input means is the model's to say."""
 
@@ -138,11 +138,10 @@ class RawInput:
         source["types"] = types = {
             name: _BY_HAND[f.type] for name, f in self._needs.columns.items() if f.type in _BY_HAND
         }
-        if card.beside or (
-            modality.free_text and detected == "list"
-        ):  # Tables and sidecars beside the files count too.
+        names_files = detected == "list" and bool(listing.single or card.beside)
+        if card.beside or (modality.free_text and names_files):  # Tables and sidecars beside the files count too.
             format = None
-        if modality.free_text and detected != "list" and (column := self._text_column(listing, looking)):
+        if modality.free_text and not names_files and (column := self._text_column(listing, looking)):
             format, self._needs = "table", replace(self._needs, text_column=column)
             types[column] = "string"
             source |= {} if card.beside else {"nulls": []}
@@ -159,9 +158,10 @@ class RawInput:
         if not all(self._needs.is_table(file.path) for file in listing.files):
             return None
         columns = survey_input(listing, looking, "table").reading.columns
-        others = [one for one in columns if one.name not in (*self._needs.columns, self._card.reading.key)]
+        beside = {one.name for one in self._card.reading.columns if one.feature != self._card.layout.body[0]}
+        others = [one for one in columns if one.name not in beside]
         texts = [one.name for one in others if one.feature.type == "string" and not is_named_as_id(one.name)]
-        named = [one.name for one in columns if one.name.casefold() == self._card.layout.body[0].name.casefold()]
+        named = [one.name for one in others if one.name.casefold() == self._card.layout.body[0].name.casefold()]
         if len(found := named or texts) != 1:
             raise DataError(
                 f"{self._name} is a table, and a model of texts needs one column of them. Call it "
@@ -190,5 +190,7 @@ class RawInput:
         if self._survey.links and is_url(source):
             return source
         if self._listing.single:
-            return printable(self._name) + source.removeprefix(next(iter(self._listing.files)).name)
+            if source == (own := next(iter(self._listing.files)).name) or source.startswith(f"{own}:"):
+                return printable(self._name) + source.removeprefix(own)
+            return os.path.join(os.path.dirname(printable(self._name)), source)  # A file that the table names.
         return os.path.join(printable(self._listing.folder.url() if "*" in self._name else self._name), source)

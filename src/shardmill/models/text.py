@@ -1,5 +1,6 @@
 """The model `text`: a small network on words and pairs of words."""
 
+from shardmill.models.named import NamedInputs
 from shardmill.models.spec import Default, ModelSpec, Schedule
 from shardmill.schema.settings import TrainSettings
 from shardmill.storage.manifest import Manifest
@@ -11,6 +12,9 @@ class TextModel(ModelSpec):
     name = "text"
     reads = "texts"
     network = "shardmill.models.networks.text:BagOfWords"
+
+    def can_read(self, inputs: NamedInputs) -> bool:
+        return not inputs.files
 
     def default_for(self, manifest: Manifest) -> Default:
         return Default(

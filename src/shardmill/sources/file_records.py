@@ -229,6 +229,8 @@ class _FileRecords:
         return np.asarray(np.all([pick < 0 for _, pick in self._tables], axis=0))
 
     def _skip(self, mask: np.ndarray) -> None:
+        if not self.surveyor.needs_labels and self.surveyor.config.source.types:
+            self._reject(mask, f"is in no row of {self._where}, and the model needs its columns")
         self.unlisted += self._names(np.flatnonzero(mask & self.kept))
         self.kept &= ~mask
 

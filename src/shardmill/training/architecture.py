@@ -81,7 +81,7 @@ def _by_default(
     try:
         revision = revision_of(need.encoder)
     except NoBackboneError:
-        cause = f"{need.encoder} cannot be downloaded. A later run tries again."
+        cause = f"{need.encoder} cannot be downloaded. `shardmill train` tries again, as does a retrain on new data."
         return _Architecture(usual.model, f"The model is {usual.model}, {need.without}: {cause}")
     note = f"The model is {need.encoder}, the default for {need.subject}. --model picks another."
     return _Architecture(need.encoder, note, revision=revision)

@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 
+from shardmill.models.profile import Profile
 from shardmill.models.recipe import Recipe
 from shardmill.schema.decision import Decision
 from shardmill.schema.notice import Notice
@@ -89,6 +90,7 @@ class TriedModel:
     """
 
     recipe: Recipe
+    profile: Profile
     validation: Predictions | None
     cross_validated: Predictions | None
     embedded: int

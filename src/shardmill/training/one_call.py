@@ -13,6 +13,7 @@ from shardmill.feed.request import Request
 from shardmill.models.card import Card
 from shardmill.models.inputs import FEATURES
 from shardmill.models.networks.base import Fitted, Fitting
+from shardmill.records.index import contents_in, read_index
 from shardmill.training.checkpoints import Checkpoint, TrainingState, save_checkpoint
 from shardmill.training.jobs import TrainingJob
 from shardmill.training.notes import Notes
@@ -22,7 +23,7 @@ from shardmill.versions.groups import groups_of
 _MOST_BYTES, _MOST_BYTES_WITH_TEXTS = 256 << 20, 96 << 20
 """Of columns and stored features. A model's own features of them take some times as much, and most so for texts."""
 _MOST_VALIDATION = 100_000
-_BATCH = 8192
+_BATCH, _MOST_COPIES = 8192, 10
 
 Columns = dict[str, np.ndarray]
 
@@ -58,6 +59,7 @@ def rows_to_fit(
         pieces += _read(batches("validation"), validation & drawn)
     columns = {name: np.concatenate([some[name] for some, _ in pieces]) for name in pieces[0][0]}
     groups = groups_of(job.dataset.folder, manifest, "train")
+    groups = _copies(job) if groups is None else groups
     return Fitting(
         columns=columns,
         labels=np.concatenate([labels for _, labels in pieces]),
@@ -74,6 +76,16 @@ def fit_in_one_call(job: TrainingJob, card: Card, data: Fitting, checkpoint: Che
     data = data if job.trial else data._replace(kept=_Steps(job, checkpoint).kept)
     fitted: Fitted = pkgutil.resolve_name(job.recipe.spec.network)(card).fit(data)
     return fitted
+
+
+def _copies(job: TrainingJob) -> np.ndarray | None:
+    """A number for each train record's content, so that no fold is scored on copies of what it has learnt from.
+
+    Where a few kinds of row are all that there is, as in a small survey, new rows are copies too.
+    """
+    indexes = (read_index(job.dataset.folder, shard, ["content"]) for shard in job.manifest.splits["train"])
+    distinct, numbers = np.unique(np.concatenate([contents_in(one)[:, 0] for one in indexes]), return_inverse=True)
+    return numbers if len(numbers) / _MOST_COPIES <= len(distinct) < len(numbers) else None
 
 
 def _read(batches: Iterator[tuple[Columns, np.ndarray]], wanted: np.ndarray) -> list[tuple[Columns, np.ndarray]]:

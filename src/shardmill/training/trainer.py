@@ -116,6 +116,7 @@ class _Training:
         usable, crossed = self._held_out(), self.cross_validated
         return TriedModel(
             recipe=self.job.recipe,
+            profile=self.card.profile,
             validation=None if usable is None else self._scorer(model).predictions(self.calibration).among(usable),
             cross_validated=gathered(iter([crossed]), self.card, self.job.manifest, None) if crossed else None,
             embedded=self.features.embedded if self.features else 0,

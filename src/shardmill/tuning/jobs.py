@@ -9,6 +9,7 @@ from shardmill.execution.progress import log
 from shardmill.models.unused import unused_settings
 from shardmill.schema.settings import Config, TrainSettings
 from shardmill.targets.registry import trainable_target_of
+from shardmill.training.architecture import settled_recipe
 from shardmill.training.jobs import TrainingJob, try_out
 from shardmill.tuning.space import usual_space
 from shardmill.tuning.trials import CROSS_VALIDATION, VALIDATION, Trial, TrialScore
@@ -19,6 +20,11 @@ def trains_on_gpu(settings: TrainSettings) -> bool:
     from shardmill.training.backends.base import backend_of
 
     return backend_of(settings).devices.are_gpus
+
+
+def settled_model(job: TrainingJob) -> str:
+    """The model that a run would get now. Unless it is named, that follows the machine and the model in use."""
+    return settled_recipe(job.dataset, job.manifest, job.settings, on_gpu=trains_on_gpu(job.settings)).model
 
 
 def score_trial(job: TrainingJob, trial: Trial) -> Trial:
@@ -48,4 +54,4 @@ def score_trial(job: TrainingJob, trial: Trial) -> Trial:
     if not scores:
         raise TrainingError(f"It has no {metric}: it answers NaN, or that metric is not defined on these records.")
     used = given(Config(train=job.settings.model_dump() | tried.recipe.as_settings()))
-    return trial.model_copy(update={"scores": scores, "used": used, "space": usual_space(tried.recipe)})
+    return trial.model_copy(update={"scores": scores, "used": used, "space": usual_space(tried.recipe, tried.profile)})

@@ -135,8 +135,9 @@ def opened_search(config: Config, inherited: Inherited) -> Iterator[Search]:
     held = {key: value for key, value in inherited.settings.items() if key not in open_keys}
     fixed = changed(config, held | {"name": manifest.reference})
     job = trial_job(changed(fixed, present))
-    # Unless it is named, a backbone follows the model in use.
-    model = job.recipe.model if job.recipe.spec.stores_features and "train.model" not in space else None
+    model = (
+        None if "train.model" in space else in_training_process(jobs.settled_model, job, backend=job.settings.backend)
+    )
     key = key_of(training_key(manifest, located(fixed)), model, job.metric.name, job.best_by, open_keys, space)
     stem = f"{manifest.version:06d}-{key[:16]}"
     name = f"{stem}-{key_of(present)[:8]}"

@@ -8,6 +8,7 @@ from typing import Any
 from shardmill.config.load import changed
 from shardmill.config.tuned import OF_THE_MACHINE, given
 from shardmill.errors import ConfigError
+from shardmill.models.profile import Profile
 from shardmill.models.recipe import Recipe
 from shardmill.schema.settings import Config
 
@@ -22,10 +23,10 @@ _OF_TREES = {
 USUAL_KEYS = (*_OF_BLENDS, *_OF_TREES, "train.learning_rate", "train.epochs", "train.batch_size")
 
 
-def usual_space(recipe: Recipe) -> Space:
+def usual_space(recipe: Recipe, profile: Profile | None = None) -> Space:
     """What is worth trying for a model. One that is trained by epochs is searched around its present settings."""
     if recipe.spec.fits_in_one_call:
-        has_columns = any(column.name not in recipe.inputs.texts for column in recipe.inputs.columns)
+        has_columns = profile is None or any(column.role != "words" for column in profile.inputs)
         return _OF_BLENDS | (_OF_TREES if has_columns else {})
     rate, epochs, batch = recipe.schedule.learning_rate, recipe.schedule.epochs, recipe.batch_size
     longest = epochs * (4 if recipe.trains_head_alone else 2)  # Epochs over stored features cost little.

@@ -4,6 +4,7 @@ from typing import Any
 
 from keras import layers
 
+from shardmill.errors import ConfigError
 from shardmill.models.networks.base import TrunkAndHead
 from shardmill.models.networks.column_features import bag_of_words
 from shardmill.models.profile import require_inputs
@@ -16,7 +17,9 @@ class BagOfWords(TrunkAndHead):
 
     def trunk(self) -> tuple[Any, Any]:
         require_inputs(self.card.profile)
-        first = self.card.profile.inputs[0]
+        first = next((column for column in self.card.profile.inputs if column.role == "words"), None)
+        if first is None:
+            raise ConfigError("train.model: text does not read tables that have no column of text.")
         texts = self.named_input(first.name)
         return {first.name: texts}, bag_of_words(first, texts)
 
