@@ -183,6 +183,16 @@ def test_postgresqls_own_types_are_read_as_it_prints_them(mill, servers, needs):
         mill.ingest(server.url(name), name="e", source__query="SELECT 12345678901234567891 AS id")
 
 
+def test_an_erasure_takes_the_snapshot_from_the_cache(mill, tmp_path, monkeypatch):
+    monkeypatch.setenv("SHARDMILL_CACHE", str(tmp_path / "cache"))
+    with sqlite3.connect(tmp_path / "a.db") as link:
+        link.executescript(f"{CUSTOMERS}; {customers(range(20))}")
+    mill.ingest(tmp_path / "a.db", source__cursor="changed")
+    assert list(tmp_path.glob("cache/**/rows.parquet"))
+    mill.cli("gc", "d", "--erase")
+    assert not list(tmp_path.glob("cache/**/rows.parquet"))
+
+
 def test_a_word_among_sqlites_numbers_is_named(mill, tmp_path):
     with sqlite3.connect(tmp_path / "a.db") as link:
         link.executescript("CREATE TABLE t (age integer); INSERT INTO t VALUES (1), (''), ('old')")

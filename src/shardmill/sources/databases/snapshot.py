@@ -56,11 +56,11 @@ def database_at(location: str) -> str | None:
         return location if file.read(len(_SQLITE)) == _SQLITE else None
 
 
-def take_snapshot(location: str, query: str | None, cursor: str | None, cache: str, afresh: bool = False) -> str:
+def take_snapshot(location: str, query: str | None, cursor: str | None, home: Path, afresh: bool = False) -> str:
     """Returns the file's path. If the rows are as they were, so is the file, which then need not be read again."""
     url = with_secrets(location)
     database = _SERVERS.get(database_scheme(location) or "", Sqlite)(url)
-    file = Path(cache, "downloads", key_of(location, query, cursor), "rows.parquet")
+    file = home / key_of(query, cursor) / "rows.parquet"
     fresh = file.with_name(".partial")
     with explained("write", str(file)):
         file.parent.mkdir(parents=True, exist_ok=True)

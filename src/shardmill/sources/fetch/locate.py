@@ -45,7 +45,8 @@ def fetch(config: Config) -> str:
     location, source = _downloaded(config), config.source
     if source.is_own_class or source.format == "files" or not (database := database_at(location)):
         return location
-    return take_snapshot(database, source.query, source.cursor, cache_dir(config), afresh=config.ingest.rebuild)
+    home = Path(cache_dir(config), "downloads", key_of(source_uri(config)))  # Where an erasure looks.
+    return take_snapshot(database, source.query, source.cursor, home, afresh=config.ingest.rebuild)
 
 
 def _downloaded(config: Config) -> str:
