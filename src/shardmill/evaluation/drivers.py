@@ -1,7 +1,9 @@
 """What drives a model of columns: how much it loses without each, and how its answers follow the leading ones."""
 
+import math
 from dataclasses import dataclass
 
+import keras
 import numpy as np
 from scipy.stats import rankdata
 
@@ -16,9 +18,10 @@ from shardmill.targets.base import Batch
 from shardmill.training.held_out import HeldOut
 from shardmill.training.scorer import Scorer, gathered
 
-_ANSWERS, _FEWEST_ROWS, _MOST_ROWS = 40_000, 200, 2000  # The model answers about so many rows for all the shuffles.
+_MOST_ANSWERS, _MOST_VALUES = 40_000, 3e9  # For all the shuffles: of the model, and of its layers. Some seconds' work.
+_FEWEST_ROWS, _MOST_ROWS = 100, 2000
 _MOST_COLUMNS, _LISTED, _PLOTTED = 200, 20, 6
-_PLOTTED_ROWS, _POINTS, _CURVES = 200, 10, 4
+_POINTS, _CURVES = 10, 4
 _ROWS_AT_ONCE = 1000
 
 
@@ -36,7 +39,8 @@ def drivers_of(scorer: Scorer, held: HeldOut) -> Drivers:
     names = swappable(scorer.card, taken)
     if len(names) < 2 or (scorer.card.inputs.files and FEATURES not in taken):
         return Drivers()
-    each = int(np.clip(_ANSWERS // len(names), _FEWEST_ROWS, _MOST_ROWS))
+    answers = min(_MOST_ANSWERS, _MOST_VALUES / _values_for_a_row(scorer.model))
+    each = int(np.clip(answers // len(names), _FEWEST_ROWS, _MOST_ROWS))
     rows, labels = _sample(scorer, held.usable, each)
     metric = "loss" if scorer.card.classes else "rmse"
 
@@ -62,12 +66,18 @@ def drivers_of(scorer: Scorer, held: HeldOut) -> Drivers:
     method += f" Of {len(names):,} columns, {_MOST_COLUMNS} were tried." * (len(names) > _MOST_COLUMNS)
     table = Table(["column", f"rise in {metric}"], [(one.column, one.score) for one in importance[:_LISTED]])
     blocks: list[Block] = [Text(method), table]
-    few = rows_at(rows, np.arange(min(len(labels), _PLOTTED_ROWS)))
+    few = rows_at(rows, np.arange(min(len(labels), max(20, int(answers / (3 * _PLOTTED * _POINTS))))))
     # A few single dates would show their weekdays as if those were a trend.
     unplotted = {*scorer.card.texts, *(one.name for one in scorer.card.inputs.columns if one.type == "timestamp")}
     plain = [name for name in ranked if name in rows and rows[name].ndim == 1 and name not in unplotted]
     blocks += filter(None, (_effect(scorer, name, rows, few) for name in plain[:_PLOTTED] if rises[name] > 0))
     return Drivers(importance, Section("What drives the model", blocks))
+
+
+def _values_for_a_row(model: keras.Model) -> int:
+    """How much its layers compute. Ten thousand trees take a hundred times as long as a small network."""
+    outputs = (node.output_tensors for nodes in model._nodes_by_depth.values() for node in nodes)
+    return sum(math.prod(side or 1 for side in one.shape[1:]) for some in outputs for one in some)
 
 
 def _sample(scorer: Scorer, usable: np.ndarray, most: int) -> tuple[Rows, np.ndarray]:
