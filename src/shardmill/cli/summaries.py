@@ -136,7 +136,11 @@ def _run(result: Result) -> list[str]:
     from shardmill.config.tuned import assignment
 
     settings = [assignment(*setting) for setting in result["settings"].items()]
-    leading = [one["column"] for one in result["importance"][:5] if one["score"] > 0]
+    leading = [
+        one["column"]
+        for one in result["importance"][:5]
+        if one["score"] > max(0, result["importance"][0]["score"] / 20)
+    ]
     return [
         f"Run {result['run']}" + (", now the model in use" if result["promoted"] else ""),
         f"  Trained    {result['architecture']} on the {result['device']}"
