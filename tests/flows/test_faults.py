@@ -154,7 +154,7 @@ def test_a_restart_makes_no_second_deployment_and_no_burst_of_missed_runs(api, t
     assert not missed & {run["id"] for run in runs}
     assert [run["state_type"] for run in runs if run["start_time"]] == ["CRASHED"]
     assert places() == before
-    assert (len(before), len(set(before))) == (4, 1)
+    assert (len(before), len(set(before))) == (5, 1)
 
 
 def test_bad_data_fails_at_once_with_its_cause_and_sends_a_notification(api, mill, tmp_path):
