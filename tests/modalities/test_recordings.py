@@ -48,7 +48,7 @@ def test_the_model_audio_predicts_on_files_of_another_rate(mill, tmp_path, in_pr
 @pytest.mark.slow
 def test_a_model_may_hear_less_than_one_window_and_train_in_half_precision(mill, tmp_path, in_process):
     settings = {"train__audio_seconds": 0.01, "train__mixed_precision": True, "train__epochs": 1}
-    result = mill.run(write_tones(tmp_path / "s", range(10)), **settings)
+    result = mill.run(write_tones(tmp_path / "s", range(10)), train__model="audio", **settings)
     assert np.isfinite(result["metrics"]["test"]["loss"])
     assert "cut_recordings" in [warning["code"] for warning in result["warnings"]]
     assert "The model hears 0.01 s of each recording, at 8,000 Hz." in result["notes"]
@@ -61,9 +61,10 @@ def test_spoken_digits_are_learnt_by_a_model_that_loads_without_shardmill(mill):
     result = mill.run(REAL / "spoken-digits")
     assert result["metrics"]["test"]["accuracy"] >= 0.92
     script = (
-        "import sys; sys.modules['shardmill'] = None; import keras, numpy, soundfile; "
+        "import sys; sys.modules['shardmill'] = None; import keras, numpy, soundfile, soxr; "
         f"model = keras.saving.load_model({result['model']!r}); "
         f"sound, _ = soundfile.read({str(REAL / 'spoken-digits/7/7_george_0.wav')!r}); "
+        "sound = soxr.resample(sound, 8000, 16000); "
         "print(numpy.argmax(model(numpy.pad(sound, (0, model.input_shape[1] - len(sound)))[None])))"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.strip() == "7"
