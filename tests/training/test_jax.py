@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import pytest
 import soundfile
+import soxr
 from support.data import write
 from support.servers import ROOT
 from support.sounds import write_tones
@@ -40,8 +41,8 @@ def test_jax_trains_and_predicts_without_tensorflow_and_its_model_runs_on_that(m
     assert [make_ndarray(event.tensor_proto) for event in logged] == pytest.approx([one["loss"] for one in history])
 
     answers = mill.cli("predict", "d", source / "high/0.wav", *JAX)["predictions"]
-    padded = np.zeros((1, 2000), np.float32)
-    padded[0, :1600] = soundfile.read(source / "high/0.wav")[0]
+    padded = np.zeros((1, 16_000), np.float32)
+    padded[0, :3200] = soxr.resample(soundfile.read(source / "high/0.wav", dtype="float32")[0], 8000, 16_000)
     on_tensorflow = keras.saving.load_model(result["model"])(padded).numpy()[0]
     assert answers[0]["probabilities"]["high"] == pytest.approx(on_tensorflow[0], abs=1e-3)
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors.numpy import load_file
 
 from shardmill.errors import ConfigError, NoBackboneError
 from shardmill.records.hashes import checksum
@@ -33,6 +32,8 @@ def published_config(name: str, file: str = "config.json", optional: bool = Fals
 
 def published_weights(name: str) -> dict[str, np.ndarray]:
     """A backbone's weights, under its publisher's names."""
+    from safetensors.numpy import load_file
+
     with _fetching(name, _WEIGHTS):
         return load_file(_path(name, _WEIGHTS))
 
