@@ -31,7 +31,7 @@ def photos(side):
 
 def rebuilt_features(name, images):
     layout = Layout.model_construct(kind="image", task="classification")
-    card = SimpleNamespace(model=name, image_shape=images.shape[1:], layout=layout, classes=("a", "b"))
+    card = SimpleNamespace(backbone=name, image_shape=images.shape[1:], layout=layout, classes=("a", "b"))
     network = PretrainedResNet if "resne" in os.path.basename(name) else PretrainedTransformer
     return keras.Model(*network(card).trunk()).predict_on_batch(images)
 

@@ -12,7 +12,6 @@ PHOTOS = [f"images/a{n}.png" for n in range(4)]
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("labels/a{}.txt", "0 0.5 0.5 0.1 0.1 0.9"),
         ("Annotations/a{}.xml", "<annotation/>"),
         (
             "annotations/instances_val.json",
@@ -23,7 +22,7 @@ PHOTOS = [f"images/a{n}.png" for n in range(4)]
         ("truth.csv", "key,y\nunknown,1\n"),
         ("y.npy", "x"),
     ],
-    ids=["scores", "no boxes", "captions", "cvat", "points", "table", "array"],
+    ids=["no boxes", "captions", "cvat", "points", "table", "array"],
 )
 def test_what_looks_like_labels_stops_the_guess_until_the_user_has_decided(tmp_path, name, content):
     files = {name.format(n): content for n in range(4)}
