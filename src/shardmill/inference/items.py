@@ -81,7 +81,8 @@ class Needs:
         # Files, and all that a source without columns gives, have their names already.
         as_named = [one for one in layout.body if one.name in card.reading.files or not card.reading.columns]
         arrays = {one.name: table[one.name] for one in (layout.body if modality.single else as_named)}
-        inputs = [one for one in as_named if one.name in self.features and one.name not in card.inputs.files]
+        undecoded = set(self.features).difference(card.inputs.files)
+        inputs = [one for one in as_named if one.name in undecoded]
         if self.text_column:
             self._refuse_file_names(table[read[self.text_column].name], where)
         if modality.free_text:

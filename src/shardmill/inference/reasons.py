@@ -48,6 +48,7 @@ class Explainer:
         self, card: Card, forward: Callable[[Rows], np.ndarray], usual: Rows, importance: Sequence[Importance]
     ) -> None:
         self._card, self._forward = card, forward
+        self._columns = {one.name: one for one in card.inputs.columns}
         ranks = {one.column: at for at, one in enumerate(importance)}
         self._names = sorted(swappable(card, usual), key=lambda name: ranks.get(name, len(ranks)))[:_MOST_CHANGED]
         outputs = forward(usual)
@@ -77,7 +78,7 @@ class Explainer:
 
     def _value(self, table: pa.Table, name: str, row: int) -> Any:
         """As JSON has it. A file has none."""
-        feature = next((one for one in self._card.inputs.columns if one.name == name), None)
+        feature = self._columns.get(name)
         if feature is None or (value := table[name][row].as_py()) is None:
             return None
         if feature.repeated or feature.type in ("timestamp", "bytes", "string"):

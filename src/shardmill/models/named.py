@@ -60,7 +60,8 @@ def inputs_for(manifest: Manifest, settings: TrainSettings) -> NamedInputs:
         wanted = columns_named(settings.include, names, "train.include", manifest)
     else:
         wanted = {name for name, kind in manifest.reading.files.items() if kind in _DECODED}
-    return inputs_in(manifest.layout, manifest.reading, [name for name in names if name in wanted - excluded])
+    wanted -= excluded
+    return inputs_in(manifest.layout, manifest.reading, [name for name in names if name in wanted])
 
 
 def choosable(manifest: Manifest) -> list[str]:

@@ -11,27 +11,25 @@ _AS_UTF8 = ("ascii", "utf-8-sig")  # UTF-8 is what the quick readers take, and t
 
 
 def encoding_of(head: bytes, setting: str | None, blocks: Iterable[bytes] = ()) -> str:
-    """Python's name for `source.encoding`, or for the one that chardet finds.
-
-    Of a large file's `blocks` it is given a part from where the plain ASCII ends, since that would tell it nothing.
-    """
-    import chardet
-
-    sample = next((block for block in blocks if not block.isascii() or 0 in block), head)
-    if 0 not in sample:
-        sample = sample[sample.rfind(b"\n", 0, len(sample) - len(sample.lstrip(_ASCII))) + 1 :]
-    name = (
-        setting
-        or chardet.detect(
-            sample, max_bytes=len(sample) + 1, compat_names=False, encoding_era=chardet.EncodingEra.MODERN_WEB
-        )["encoding"]
-    )
+    """Python's name for `source.encoding`, or for the one that chardet finds."""
+    name = setting or _detected(head, blocks)
     try:
         "".encode(name or "utf-8")
     except LookupError:
         raise ConfigError(f"source.encoding: {setting!r} is no text encoding. Try utf-8 or cp1252.") from None
     name = codecs.lookup(name or "utf-8").name
     return "utf-8" if name in _AS_UTF8 else name
+
+
+def _detected(head: bytes, blocks: Iterable[bytes]) -> str | None:
+    """Of a large file's `blocks`, chardet gets a part from where the plain ASCII ends, which would tell it nothing."""
+    import chardet
+
+    sample = next((block for block in blocks if not block.isascii() or 0 in block), head)
+    if 0 not in sample:
+        sample = sample[sample.rfind(b"\n", 0, len(sample) - len(sample.lstrip(_ASCII))) + 1 :]
+    era = chardet.EncodingEra.MODERN_WEB
+    return chardet.detect(sample, max_bytes=len(sample) + 1, compat_names=False, encoding_era=era)["encoding"]
 
 
 def decode_text(data: bytes, setting: str | None, errors: str = "strict") -> str:

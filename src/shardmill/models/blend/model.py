@@ -80,9 +80,8 @@ class Blend(OneCall):
         """The layers' outputs, and their values for all the rows."""
         train = {name: values[: data.train] for name, values in data.columns.items()}
         plain = plain_features(self.card, inputs, train, data.labels[: data.train])
-        read = {
-            name: tensor for name, tensor in inputs.items() if name not in {*self.card.inputs.files, *self.card.texts}
-        }
+        unread = {*self.card.inputs.files, *self.card.texts}
+        read = {name: tensor for name, tensor in inputs.items() if name not in unread}
         features = learnt_features(
             plain, _computed(read, {name: plain[name] for name in plain.keys() - {"embedded"}}, train)
         )

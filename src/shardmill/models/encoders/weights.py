@@ -7,6 +7,7 @@ import keras
 import numpy as np
 from keras import layers, ops
 
+from shardmill.models.networks.sequences import places_in
 from shardmill.models.published import not_rebuilt, published_config, published_weights
 
 
@@ -76,7 +77,7 @@ def frozen(layer: keras.Layer, weights: list[np.ndarray], *inputs: Any, **call: 
 
 def with_positions(tokens: Any, positions: np.ndarray) -> Any:
     """Each token, plus the row of `positions` for its place."""
-    places = ops.cumsum(ops.ones_like(tokens[:, :, 0], dtype="int32"), axis=1, dtype="int32") - 1
+    places = places_in(tokens[:, :, 0])
     table = layers.Embedding(*positions.shape, embeddings_initializer="zeros", name="token_positions")
     return layers.Add()([tokens, frozen(table, [positions], places)])
 

@@ -99,8 +99,11 @@ def _query_and_key(database: Database, query: str | None, location: str) -> tupl
             f"source.query: give the SQL, or the name of one table. The tables of {location} are: {listed}."
         )
     key = database.primary_key(named[0])
-    order = f" ORDER BY {', '.join(map(database.quoted, key))}" if key else ""
-    return f"SELECT * FROM {database.quoted(*named[0])}{order}", key
+    return f"SELECT * FROM {database.quoted(*named[0])}{_order_by(database, key)}", key
+
+
+def _order_by(database: Database, key: list[str]) -> str:
+    return f" ORDER BY {', '.join(map(database.quoted, key))}" if key else ""
 
 
 def _keyed(batches: Iterator[pa.RecordBatch], key: list[str]) -> Iterator[pa.RecordBatch]:
@@ -122,11 +125,9 @@ def _old_and_new(database: Database, query: str, key: list[str], cursor: str, fi
         yield from _keyed(database.batches(query), key)
         return
     condition = f"{database.at_least(cursor, highest.as_py())} OR {database.quoted(cursor)} IS NULL"
-    order = f" ORDER BY {', '.join(map(database.quoted, key))}" if key else ""
     newer = file.with_name(".newer")
-    _write(
-        _keyed(database.batches(f"SELECT * FROM ({query}\n) AS whole WHERE {condition}{order}"), key), None, newer, ""
-    )
+    since = f"SELECT * FROM ({query}\n) AS whole WHERE {condition}{_order_by(database, key)}"
+    _write(_keyed(database.batches(since), key), None, newer, "")
     new = pq.ParquetFile(newer)
     if not new.schema_arrow.equals(old.schema_arrow, check_metadata=True):
         log.info("The columns have changed, so all rows are fetched.")
