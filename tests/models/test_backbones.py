@@ -93,3 +93,7 @@ def test_a_transformer_that_would_come_out_otherwise_is_refused(tmp_path):
     file = folder / "model.safetensors"
     save_file(load_file(file) | {"embeddings.register_tokens": np.zeros(4, np.float32)}, file)
     assert "unknown weight embeddings.register_tokens" in refusal(folder)
+    bias, file = "encoder.layer.0.attention.attention.query.bias", tiny_dinov2(tmp_path / "e") / "model.safetensors"
+    save_file({key: value for key, value in load_file(file).items() if key != bias}, file)
+    assert f"lacks the weight {bias}" in refusal(file.parent)
+    assert "unknown weight" in refusal(tiny_dinov2(tmp_path / "f", qkv_bias=False))

@@ -40,6 +40,7 @@ def _save(folder, config, shapes, norms, seed):
     rng = np.random.default_rng(seed)
     shapes |= {key.replace(".weight", ".bias"): shape[:1] for key, shape in shapes.items() if "embed" not in key}
     weights = {name: rng.normal(0, 0.3, shape).astype(np.float32) for name, shape in shapes.items()}
+    weights.pop("layers.0.self_attn.k_proj.bias", None)  # Whisper has none.
     for name in norms:
         weights |= {f"{name}.weight": np.ones(16, np.float32), f"{name}.bias": np.zeros(16, np.float32)}
     write(folder / "config.json", json.dumps(config))

@@ -1,6 +1,6 @@
 """A checkpoint's weights, as frozen layers. One that is missing or left over means another network."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import keras
@@ -44,11 +44,13 @@ class Weights:
         norm = layers.LayerNormalization(epsilon=self._epsilon, name=name)
         return frozen(norm, [self.take(f"{key}.weight"), self.take(f"{key}.bias")], x)
 
-    def attention(self, x: Any, keys: Sequence[str], heads: int, name: str, **call: Any) -> Any:
-        """Self-attention. The `keys` are of its query, key, value and output, and the first three may have no bias."""
+    def attention(
+        self, x: Any, keys: Sequence[str], heads: int, name: str, unbiased: Collection[str] = (), **call: Any
+    ) -> Any:
+        """Self-attention. The `keys` are of its query, key, value and output, and the `unbiased` ones have no bias."""
         width, weights = x.shape[-1], []
         for key in keys[:3]:
-            bias = self.take(f"{key}.bias") if f"{key}.bias" in self._left else np.zeros(width, np.float32)
+            bias = np.zeros(width, np.float32) if key in unbiased else self.take(f"{key}.bias")
             weights += [self.take(f"{key}.weight").T.reshape(width, heads, -1), bias.reshape(heads, -1)]
         weights += [self.take(f"{keys[3]}.weight").T.reshape(heads, -1, width), self.take(f"{keys[3]}.bias")]
         attention = layers.MultiHeadAttention(heads, width // heads, kernel_initializer="zeros", name=name)

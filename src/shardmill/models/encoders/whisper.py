@@ -39,7 +39,8 @@ def encoder_states(name: str, audio: Any) -> list[Any]:
         key, block = f"layers.{number}", f"block{number}"
         parts = [f"{key}.self_attn.{part}_proj" for part in ("q", "k", "v", "out")]
         normed = weights.norm(x, f"{key}.self_attn_layer_norm", f"{block}_norm1")
-        x = x + weights.attention(normed, parts, config["encoder_attention_heads"], f"{block}_attention")
+        heads, unbiased = config["encoder_attention_heads"], [f"{key}.self_attn.k_proj"]
+        x = x + weights.attention(normed, parts, heads, f"{block}_attention", unbiased)
         normed = weights.norm(x, f"{key}.final_layer_norm", f"{block}_norm2")
         x = x + weights.dense(
             weights.dense(normed, f"{key}.fc1", f"{block}_widen", "gelu"), f"{key}.fc2", f"{block}_narrow"

@@ -135,7 +135,8 @@ class _TransformerBuilder:
 
     def _attention(self, x: Any, key: str, name: str) -> Any:
         keys = [*(f"{key}.attention.{part}" for part in ("query", "key", "value")), f"{key}.output.dense"]
-        return self._weights.attention(x, keys, self._config.get("num_attention_heads", 12), name)
+        unbiased = [] if self._config.get("qkv_bias", True) else keys[:3]
+        return self._weights.attention(x, keys, self._config.get("num_attention_heads", 12), name, unbiased)
 
     def _feed_forward(self, x: Any, key: str, name: str) -> Any:
         if self._config.get("use_swiglu_ffn"):  # As in DINOv2's giant.
