@@ -89,6 +89,17 @@ class Options:
             raise click.UsageError("Give a SOURCE, or set source.uri in the config.")
         return config
 
+    def config_for_input(self) -> "Config":
+        """A config file's [source] describes the training data, and not a model's input. Only its `uri` stays."""
+        from shardmill.config.load import assigned, put, validated
+
+        values = self.config().model_dump(exclude_unset=True)
+        values["source"] = {key: value for key, value in values.get("source", {}).items() if key == "uri"}
+        for key, value in assigned(self.assignments).items():
+            if key.startswith("source.") and key != "source.uri":
+                put(values, key, value)
+        return validated(values)
+
     def store(self) -> "Store":
         """The store that the settings name."""
         from shardmill.config.resolve import open_store

@@ -14,6 +14,7 @@ from shardmill.reports.sections import cell_text, shortened
 from shardmill.schema.names import unused_name
 from shardmill.schema.notice import Notice
 from shardmill.targets.base import TrainableTarget
+from shardmill.watch.summaries import Work
 
 Prediction = dict[str, Any]
 """An item's `source`, the target's answer for it, and perhaps its `id`, stored `label` and `reasons`."""
@@ -86,6 +87,7 @@ class Answers:
     columns: Columns
     rejected: tuple[dict[str, str], ...]
     warnings: tuple[Notice, ...]
+    work: Work
     tag_separator: str | None
 
     def __iter__(self) -> Iterator[Prediction]:
@@ -94,11 +96,18 @@ class Answers:
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        """What `predict --json` prints besides the predictions."""
-        return {
-            "run": self.run,
-            "classes": list(self.columns.target.classes),
-            "rejected": list(self.rejected),
-            "warnings": [notice.model_dump() for notice in self.warnings],
-            "count": self.count,
-        }
+        """All but the predictions, as JSON has it."""
+        return summary_of(self.run, self.columns, self.rejected, self.warnings, self.count)
+
+
+def summary_of(
+    run: str, columns: Columns, rejected: Iterable[dict[str, str]], warnings: Iterable[Notice], count: int
+) -> dict[str, Any]:
+    """What `predict --json` prints besides the predictions."""
+    return {
+        "run": run,
+        "classes": list(columns.target.classes),
+        "rejected": list(rejected),
+        "warnings": [notice.model_dump() for notice in warnings],
+        "count": count,
+    }

@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import pyarrow as pa
 
@@ -34,6 +35,23 @@ class Items:
     columns: tuple[Feature, ...]
     layout: Layout
     labels: list[str | float | None] | None = None
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    def __getitem__(self, rows: slice) -> "Items":
+        table, labels = self.table.slice(rows.start, rows.stop - rows.start), self.labels and self.labels[rows]
+        return Items(self.sources[rows], self.ids[rows], self.id_name, table, self.columns, self.layout, labels)
+
+    def is_like(self, other: "Items") -> bool:
+        """Whether the two can be `joined`."""
+        return (self.layout, self.id_name) == (other.layout, other.id_name) and self.table.schema == other.table.schema
+
+
+def joined(some: Sequence[Items]) -> Items:
+    """Items of raw input that are alike, end to end."""
+    sources, ids = (list(chain.from_iterable(getattr(one, name) for one in some)) for name in ("sources", "ids"))
+    return replace(some[0], sources=sources, ids=ids, table=pa.concat_tables(one.table for one in some))
 
 
 @dataclass(frozen=True)
@@ -73,8 +91,8 @@ class Needs:
         """From decoded records. A file's id is its name without the extension, unless a column gives it one."""
         read = {column.name: column.feature for column in reading.columns if column.feature.name in table.column_names}
         ids: list[str | None] = [None] * len(sources)
-        if id_name := self._id_among(list(read)):
-            ids = _as_text(table, read[id_name])
+        if id_name := self.id_among(list(read)):
+            ids = as_text(table[read[id_name].name], read[id_name])
         elif are_files:
             id_name, ids = FILE_ID, [posixpath.splitext(posixpath.basename(source))[0] for source in sources]
         card, modality = self.card, modality_of(self.card.layout)
@@ -110,7 +128,7 @@ class Needs:
                 "table that lies in the folder from which those paths lead."
             )
 
-    def _id_among(self, names: Sequence[str]) -> str | None:
+    def id_among(self, names: Sequence[str]) -> str | None:
         """The one that is asked for, else the dataset's `source.id`, else what training took for an id."""
         card = self.card
         left_out = [one.name for one in card.reading.columns if card.profile.left_out.get(one.feature.name) == "an id"]
@@ -134,9 +152,8 @@ def in_fuller_batches(found: Iterable[Items | Problem]) -> Iterator[Items | Prob
     for items in found:
         if isinstance(items, Problem):
             yield items
-        elif held and len(held.sources) < _FEW and _are_alike(held, items):
-            table = pa.concat_tables([held.table, items.table])
-            held = replace(held, sources=held.sources + items.sources, ids=held.ids + items.ids, table=table)
+        elif held and len(held) < _FEW and held.is_like(items):
+            held = joined([held, items])
         else:
             if held:
                 yield held
@@ -145,12 +162,8 @@ def in_fuller_batches(found: Iterable[Items | Problem]) -> Iterator[Items | Prob
         yield held
 
 
-def _are_alike(one: Items, other: Items) -> bool:
-    return (one.layout, one.id_name) == (other.layout, other.id_name) and one.table.schema == other.table.schema
-
-
-def _as_text(table: pa.Table, feature: Feature) -> list[str | None]:
-    column = table[feature.name]
+def as_text(column: pa.Array | pa.ChunkedArray, feature: Feature) -> list[str | None]:
+    """A column's values as ids."""
     if feature.type == "timestamp":
         times = column.cast(pa.timestamp("us")).to_pylist()
         return [time and time.isoformat(" ").removesuffix(" 00:00:00") for time in times]

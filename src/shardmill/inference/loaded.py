@@ -1,26 +1,50 @@
 """A run's model in this process, and the ways to put items through it."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, islice
 from typing import Any
 
 import keras
 import numpy as np
 
-from shardmill.errors import ConfigError, MissingError
+from shardmill.errors import ConfigError, DataError, MissingError
 from shardmill.evaluation.guess import NO_BETTER_THAN_GUESS
-from shardmill.features.backbone import head_of, trunk_of
-from shardmill.inference.items import Items
+from shardmill.features.backbone import trunk_of
+from shardmill.feed.columns import raw_columns
+from shardmill.inference.items import Items, Needs
 from shardmill.inference.reasons import Explainer, usual_records
+from shardmill.inference.stored_input import stored_items
 from shardmill.modalities.table import MISSING_SUFFIX
 from shardmill.models.batches import raw_batches
 from shardmill.models.inputs import FEATURES, by_length, fitted_to, named_inputs
 from shardmill.models.leaks import is_of_read_column
 from shardmill.models.swaps import Rows
 from shardmill.schema.settings import Config
+from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
+from shardmill.targets.registry import trainable_target_of
+from shardmill.targets.spatial_task import SpatialTask
+from shardmill.training.embedding import features_of_model
+from shardmill.training.located import on_photos
 from shardmill.training.saving import SavedKeras
 from shardmill.training.scorer import scoring_backend
+from shardmill.watch import measures
+from shardmill.watch.measures import Measurer, Measures
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A batch of items, with the model's output for each, and the measures that are watched."""
+
+    items: Items
+    outputs: Any
+    measures: Measures
+
+    def __getitem__(self, rows: slice) -> "Scored":
+        some = {measure: values[rows] for measure, values in self.measures.items()}
+        return Scored(self.items[rows], self.outputs[rows], some)
 
 
 class LoadedRun:
@@ -34,7 +58,8 @@ class LoadedRun:
         if finished is None:
             raise MissingError(f"{dataset.run_folder(run).url()} is gone.")
         self.version = dataset.manifest(finished.version)
-        self._importance = finished.importance
+        self._importance, self.finished = finished.importance, finished
+        self.target, self.measurer = trainable_target_of(self.card), Measurer(self.card)
         self.warnings = [one for one in finished.warnings if one.code == NO_BETTER_THAN_GUESS or is_of_read_column(one)]
 
     @cached_property
@@ -61,9 +86,53 @@ class LoadedRun:
         layout = items.layout.model_copy(update={"body": items.columns})
         return raw_batches(self.card, self.version, items.table, layout, names)
 
-    def outputs(self, items: Items) -> Iterator[Any]:
-        """What the network gives for each batch of the items."""
-        return (self._forward(fitted_to(self.network, batch)) for batch in self.batches(items))
+    @cached_property
+    def needs(self) -> Needs:
+        """What it takes from an input."""
+        return Needs(self.card, self.version, self.features)
+
+    def scored(self, items: Items) -> Iterator[Scored]:
+        """The items, a batch at a time."""
+        start = 0
+        for batch in self.batches(items):
+            some = items[start : (start := start + len(next(iter(batch.values()))))]
+            self._check_lists(batch)
+            if self.card.features:
+                yield self._by_head(some, self._embed(batch), batch)
+                continue
+            outputs = self._forward(fitted_to(self.network, batch))
+            if isinstance(self.target, SpatialTask):
+                sizes = some.table.select(["height", "width"]).to_pylist()
+                outputs = next(on_photos(self.target, self.card, [outputs], sizes)).outputs
+            yield Scored(some, outputs, self.measurer.of_inputs(some.table, batch) | self.measurer.of_answers(outputs))
+
+    def scored_split(self, manifest: Manifest, split: str, needs: Needs) -> Iterator[Scored]:
+        """A stored split. A head reads the stored features, and adds those that are lacking."""
+        found = stored_items(self.dataset, manifest, split, needs)
+        if not self.card.features:
+            yield from chain.from_iterable(map(self.scored, found))
+            return
+        features = chain.from_iterable(
+            features_of_model(self.saved, self.dataset, manifest, self.backend).stream(split)
+        )
+        for items in found:
+            columns = raw_columns(items.table, items.columns) if named_inputs(self.saved.head) else {}
+            yield self._by_head(items, np.array(list(islice(features, len(items)))), columns)
+
+    def _by_head(self, items: Items, features: np.ndarray, batch: Rows) -> Scored:
+        columns = batch if named_inputs(self.saved.head) else {}
+        outputs = self._head(fitted_to(self.saved.head, {FEATURES: features, **columns}))
+        found = self.measurer.of_inputs(items.table, {}) | self.measurer.of_answers(outputs)
+        return Scored(items, outputs, found | {measures.FEATURES: features})
+
+    @cached_property
+    def _head(self) -> Callable[[Any], Any]:
+        return by_length(self.backend.forward(self.saved.head), self.card.texts)
+
+    def _check_lists(self, batch: Rows) -> None:
+        for one in self.card.profile.inputs:
+            if one.width and one.name in batch and batch[one.name].shape[1:] != (one.width,):
+                raise DataError(f"The model needs the column {one.name} as lists of {one.width} numbers.")
 
     @cached_property
     def explainer(self) -> Explainer:
@@ -75,7 +144,7 @@ class LoadedRun:
             )
         records = usual_records(self.dataset.folder, self.version)
         batches = raw_batches(card, self.version, records, card.layout, {*self.features, *card.inputs.files})
-        forward = by_length(self.backend.forward(self._explained), card.texts)
+        forward = self._head if card.features else self._forward
         return Explainer(card, forward, self.as_explained(batches), self._importance)
 
     def as_explained(self, batches: Iterable[Rows]) -> Rows:
@@ -87,7 +156,7 @@ class LoadedRun:
 
     @cached_property
     def _explained(self) -> keras.Model:
-        return head_of(self.network, self.card) if self.card.features else self.network
+        return self.saved.head if self.card.features else self.network
 
     @cached_property
     def _embed(self) -> Callable[[Rows], Any]:

@@ -1,25 +1,27 @@
 """The public Python interface to a trained model."""
 
 import contextlib
+import io
 import math
 import os
-import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import chain
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from shardmill.config.load import validated
 from shardmill.config.resolve import located, open_store
 from shardmill.errors import ConfigError, DataError
 from shardmill.inference.answers import Prediction
+from shardmill.inference.in_memory import PlainRows, column_of, listing_of, listing_of_table
 from shardmill.inference.predict import check_options
 from shardmill.schema.secrets import set_secrets_apart
+from shardmill.sources.listing import Listing
+from shardmill.storage.locations import open_folder
 
 if TYPE_CHECKING:  # `from shardmill import *` must not need Keras.
     from shardmill.inference.loaded import LoadedRun
@@ -39,7 +41,9 @@ class Model:
     """One run's model, in this process. A later promotion does not change it. Get one from `load_model`."""
 
     def __init__(self, loaded: "LoadedRun") -> None:
-        self._loaded, self._card = loaded, loaded.card
+        from shardmill.inference.usual import Usual
+
+        self._loaded, self._card, self._usual = loaded, loaded.card, Usual(loaded)
 
     def __repr__(self) -> str:
         return f"<Model {self.run}: {self._card.model}>"
@@ -72,48 +76,41 @@ class Model:
         from shardmill.inference.predictor import Predictor
 
         check_options(self._loaded.version, self.run, threshold, probabilities)
-        predictor = Predictor(self._loaded, threshold, probabilities, explain=explain)
-        with tempfile.TemporaryDirectory() as scratch:
-            try:
-                predictions = list(self._predictions(predictor, inputs, Path(scratch)))
-            except DataError as error:
-                raise DataError(_without(scratch, str(error))) from None
+        predictor = Predictor(self._loaded, self._usual, threshold, probabilities, explain=explain)
+        predictions = list(self._predictions(predictor, inputs))
         if predictor.rejected and not skip_rejected:
-            first = _without(scratch, "{source}: {reason}".format(**predictor.rejected[0]))
+            first = "{source}: {reason}".format(**predictor.rejected[0])
             raise DataError(f"{first}. To go on without such items, pass skip_rejected=True.")
         for notice in predictor.warnings:
-            warnings.warn(_without(scratch, f"{notice.code}: {notice.message}"), stacklevel=2)
-        named = (found | {"source": _without(scratch, found["source"])} for found in predictions)
-        return pa.concat_tables(predictor.columns.tables(named))
+            warnings.warn(f"{notice.code}: {notice.message}", stacklevel=2)
+        return pa.concat_tables(predictor.columns.tables(predictions))
 
-    def _predictions(self, predictor: "Predictor", inputs: Any, scratch: Path) -> Iterator[Prediction]:
-        """What is in memory goes into files, so that it is read exactly as the command reads it."""
+    def _predictions(self, predictor: "Predictor", inputs: Any) -> Iterator[Prediction]:
         if isinstance(inputs, str | bytes | bytearray | os.PathLike):
             inputs = [inputs]
         if _is_array(inputs):
-            return predictor.of_locations([self._location(inputs, scratch / "array")])
+            return predictor.of_inputs([self._input(inputs, "array")])
         if (table := _as_table(inputs)) is None:
-            return predictor.of_locations([self._location(one, scratch / str(at)) for at, one in enumerate(inputs)])
-        pq.write_table(table, scratch / "table.parquet")
-        return predictor.of_locations([str(scratch / "table.parquet")])
+            return predictor.of_inputs([self._input(one, str(at)) for at, one in enumerate(inputs)])
+        if items := self._plain_rows.items(table, [f"table:{row}" for row in range(1, len(table) + 1)]):
+            return predictor.of_items([items])
+        return predictor.of_inputs([listing_of_table("table", table, open_folder("."))])
 
-    def _location(self, given: Any, spare: Path) -> str:
-        if isinstance(given, bytes | bytearray):
-            spare.write_bytes(given)
-            return str(spare)
+    @cached_property
+    def _plain_rows(self) -> PlainRows:
+        return PlainRows(self._loaded.needs)
+
+    def _input(self, given: Any, name: str) -> str | Listing:
         if _is_array(given):
             array, shape = np.asarray(given), self._card.image_shape
             is_grey = shape and array.ndim == 2 and array.shape[1] != math.prod(shape)
-            np.save(spare.with_suffix(".npy"), array[None] if is_grey else array)
-            return str(spare.with_suffix(".npy"))
+            np.save(file := io.BytesIO(), array[None] if is_grey else array)
+            given, name = file.getvalue(), f"{name}.npy"
+        if isinstance(given, bytes | bytearray):
+            return listing_of(name, {name: bytes(given)}, open_folder("."))
         if not isinstance(given, str | os.PathLike):
             raise ConfigError(f"predict takes paths, bytes, a table or an array, and got {type(given).__name__}.")
         return set_secrets_apart(os.fspath(given))
-
-
-def _without(scratch: str, text: str) -> str:
-    """A name or a message that does not speak of the temporary files."""
-    return text.replace(f"{scratch}/table.parquet", "table").replace(f"{scratch}/", "")
 
 
 def _is_array(given: Any) -> bool:
@@ -128,13 +125,6 @@ def _as_table(inputs: Any) -> pa.Table | None:
         inputs = {name: [row.get(name) for row in inputs] for name in dict.fromkeys(chain.from_iterable(inputs))}
     if not (isinstance(inputs, Mapping) or hasattr(inputs, "columns")):
         return None
-    with contextlib.suppress(pa.ArrowInvalid, pa.ArrowTypeError):
+    with contextlib.suppress(pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
         return pa.table(inputs)
-    return pa.table({str(name): _column(cells) for name, cells in inputs.items()})
-
-
-def _column(cells: Any) -> pa.Array:
-    """NaN is an empty cell, as in pandas. Cells of several types, such as 1.5 and "NA", become text, as in a CSV."""
-    with contextlib.suppress(pa.ArrowInvalid, pa.ArrowTypeError):
-        return pa.array(cells, from_pandas=True)
-    return pa.array([str(cell) if pa.scalar(cell, from_pandas=True).is_valid else None for cell in cells], pa.string())
+    return pa.table({str(name): column_of(cells) for name, cells in inputs.items()})

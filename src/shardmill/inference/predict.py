@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,8 +10,9 @@ from typing import Any
 
 from shardmill.config.load import changed
 from shardmill.config.resolve import cache_dir, dataset_name, located, open_store
-from shardmill.errors import ConfigError
+from shardmill.errors import ConfigError, StoreError
 from shardmill.execution.pools import in_training_process
+from shardmill.execution.progress import log
 from shardmill.inference import jobs
 from shardmill.inference.answers import Answers
 from shardmill.inference.mask_files import check_mask_folder, with_mask_files
@@ -23,9 +24,10 @@ from shardmill.schema.settings import Config, PredictSettings
 from shardmill.storage.leases import leased
 from shardmill.storage.local import explained
 from shardmill.storage.manifest import Manifest
-from shardmill.storage.store import DatasetStore
+from shardmill.storage.store import DatasetStore, now
 from shardmill.targets.decisions import positive_class
 from shardmill.targets.registry import trainable_target_of
+from shardmill.watch.summaries import Summary
 
 _FORMATS = {".json": "json", ".parquet": "parquet", ".pq": "parquet"}
 
@@ -37,8 +39,8 @@ class Predicting:
         settings = config.predict
         if bool(settings.inputs) == bool(settings.split):
             raise ConfigError("Give either the input to label (predict.inputs) or a stored split (--split).")
-        self._dataset, run = open_store(config).run(settings.model or dataset_name(config))
-        self._run, version = run.run, self._dataset.manifest(run.version)
+        self.dataset, run = open_store(config).run(settings.model or dataset_name(config))
+        self._run, version = run.run, self.dataset.manifest(run.version)
         target = trainable_target_of(version)
         check_options(version, run.run, settings.threshold, settings.probabilities)
 
@@ -67,7 +69,7 @@ class Predicting:
     def answers(self) -> Iterator[Answers]:
         """Run the model. Its answers can be read within this block."""
         id_column = self._config.source.id or (self._submission.id_column if self._submission else None)
-        with answers_of(self._dataset, self._run, self._config, id_column) as answers:
+        with answers_of(self.dataset, self._run, self._config, id_column) as answers:
             if self._masks:
                 answers = with_mask_files(answers, self._masks)
             if self._submission:
@@ -90,16 +92,23 @@ class Predicting:
                 write_text(self.text(answers), file)
 
 
-def predict(config: Config) -> dict[str, Any]:
-    """What `predict --json` prints. Predictions that go into a file are left out of it, and `output` names that."""
+def predict(config: Config, keep: Callable[[DatasetStore, Summary], None]) -> dict[str, Any]:
+    """What `predict --json` prints. Predictions that go into a file are left out of it, and `output` names that.
+
+    The work of the model in use on raw input is given to `keep`.
+    """
     request = Predicting(located(config))
     if config.predict.submission and not request.output:
         raise ConfigError("predict.submission needs predict.output, the file to write.")
     with request.answers() as answers:
-        if not request.output:
-            return answers.summary | {"predictions": list(answers)}
-        request.write(answers)
-        return answers.summary | {"output": request.output}
+        if request.output:
+            request.write(answers)
+        if config.predict.inputs and answers.run == request.dataset.promoted():
+            try:
+                keep(request.dataset, Summary(run=answers.run, writer="predict", at=now(), work=answers.work))
+            except StoreError as error:  # A scorer may have no right to write there.
+                log.warning("No summary of this run is kept. %s", error)
+        return answers.summary | ({"output": request.output} if request.output else {"predictions": list(answers)})
 
 
 @contextlib.contextmanager

@@ -1,38 +1,34 @@
 """Put items through a run's model."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from shardmill.errors import ConfigError, DataError
+from shardmill.errors import DataError
 from shardmill.execution.progress import advance
-from shardmill.feed.columns import raw_columns
 from shardmill.inference.answers import Answers, Columns, Prediction
-from shardmill.inference.items import Items, Needs, in_fuller_batches
-from shardmill.inference.loaded import LoadedRun
-from shardmill.inference.raw_input import RawInput, names_of
-from shardmill.inference.stored_input import split_named, stored_items
+from shardmill.inference.items import Items, in_fuller_batches
+from shardmill.inference.loaded import LoadedRun, Scored
+from shardmill.inference.raw_input import NO_ITEMS, RawInput, read_each
+from shardmill.inference.stored_input import split_named
 from shardmill.inference.unseen import UnseenValues
+from shardmill.inference.usual import Usual
 from shardmill.modalities.audio import cut_recordings
-from shardmill.models.inputs import FEATURES, by_length, fitted_to, named_inputs
 from shardmill.schema.decision import Decision
 from shardmill.schema.notice import Notice
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem
-from shardmill.sources.parts import printable
+from shardmill.sources.listing import Listing
 from shardmill.storage.local import explained
 from shardmill.storage.store import DatasetStore
 from shardmill.targets.decisions import positive_class
 from shardmill.targets.registry import trainable_target_of
-from shardmill.targets.spatial_task import SpatialTask
-from shardmill.training.embedding import features_of_model
-from shardmill.training.located import on_photos
-
-_NO_ITEMS = "It holds no items of the model's kind."
+from shardmill.watch.drift import Tally
+from shardmill.watch.summaries import Work
 
 
 class Predictor:
@@ -41,6 +37,7 @@ class Predictor:
     def __init__(
         self,
         loaded: LoadedRun,
+        usual: Usual,
         threshold: float | None,
         probabilities: bool,
         id_column: str | None = None,
@@ -48,13 +45,14 @@ class Predictor:
     ) -> None:
         self._explainer = loaded.explainer if explain else None
         self._loaded, self._card, self._probabilities = loaded, loaded.card, probabilities
-        self._needs = Needs(loaded.card, loaded.version, loaded.features, id_column)
+        self._needs = replace(loaded.needs, id_column=id_column)
         self._target = trainable_target_of(loaded.card)
         if threshold is not None:
             positive = loaded.card.decision.positive
             positive = positive_class(loaded.version) if positive is None else positive
             self._target.threshold, self._target.decision = threshold, Decision(positive=positive, threshold=threshold)
-        self._unseen, self._notices = UnseenValues(loaded.card.profile), list[Notice]()
+        self._unseen, self.notices = UnseenValues(loaded.card.profile), list[Notice]()
+        self._usual, self._tally, self._chances = usual, Tally(usual), list[float]()
         self._id_name: str | None = None
         self._labelled, self._longest_ms = False, 0
         self.count, self.rejected = 0, list[dict[str, str]]()
@@ -69,7 +67,11 @@ class Predictor:
     def warnings(self) -> list[Notice]:
         """The doubts about the input so far, and those about the run that bear on its answers."""
         shape = self._card.audio_shape
-        notices = [*self._notices, *self._unseen.warnings, *self._loaded.warnings]
+        notices = [*self.notices, *self._unseen.warnings, *self._loaded.warnings]
+        if message := self._tally.drift().message:
+            notices.append(Notice(code="drift", message=message))
+        if self._usual.trouble:
+            notices.append(Notice(code="not_watched", message=self._usual.trouble))
         notices += cut_recordings(self._longest_ms, shape) if shape else []
         if rejected := self.rejected:
             first = "{source}: {reason}".format(**rejected[0])
@@ -77,39 +79,46 @@ class Predictor:
             notices.append(Notice(code="rejected", message=message))
         return notices
 
-    def of_locations(self, locations: Sequence[str]) -> Iterator[Prediction]:
-        """For files, folders, globs and URLs. One of several that cannot be read is a reject, and no error."""
-        return self.of_items(in_fuller_batches(self._read(locations)))
+    @property
+    def work(self) -> Work:
+        """What is kept of this use."""
+        right = sum(self._chances) if self._chances else None
+        return Work(items=self.count, rejected=len(self.rejected), right=right).with_drift(self._tally.drift())
+
+    def of_inputs(self, inputs: Sequence[str | Listing]) -> Iterator[Prediction]:
+        """For files, folders, globs and URLs, and files in memory."""
+
+        def opened(raw: RawInput) -> None:
+            self.notices += [notice for notice in raw.warnings if notice not in self.notices]
+            self.total = raw.files if len(inputs) == 1 else None
+
+        return self.of_items(in_fuller_batches(read_each(inputs, self._needs, self._loaded.config, opened)))
 
     def of_split(self, reference: str) -> Iterator[Prediction]:
-        """For a split of the run's dataset. A head reads the stored features, and adds those that are lacking."""
-        loaded = self._loaded
-        manifest, split = split_named(loaded.dataset, reference)
+        """For a split of the run's dataset."""
+        manifest, split = split_named(self._loaded.dataset, reference)
         self.total = manifest.count(split)
-        found = stored_items(loaded.dataset, manifest, split, self._needs)
-        if not self._card.features:
-            return self.of_items(found)
-        store = features_of_model(loaded.saved, loaded.dataset, manifest, loaded.backend)
-        head, features = loaded.saved.head, chain.from_iterable(store.stream(split))
-        forward = by_length(loaded.backend.forward(head), self._card.texts)
+        return self.of_scored(self._loaded.scored_split(manifest, split, self._needs), split == "train")
 
-        def outputs(items: Items) -> Any:
-            columns = raw_columns(items.table, items.columns) if named_inputs(head) else {}
-            return forward(fitted_to(head, {FEATURES: np.array(list(islice(features, len(items.sources)))), **columns}))
+    def of_items(self, found: Iterable[Items | Problem]) -> Iterator[Prediction]:
+        """For items that have been read."""
+        batches = ([one] if isinstance(one, Problem) else self._loaded.scored(one) for one in found)
+        return self.of_scored(one for some in batches for one in some)
 
-        return self.of_items(found, outputs)
-
-    def of_items(
-        self, found: Iterable[Items | Problem], outputs: Callable[[Items], Iterable[Any]] | None = None
-    ) -> Iterator[Prediction]:
+    def of_scored(self, found: Iterable[Scored | Problem], are_learnt: bool = False) -> Iterator[Prediction]:
         """A prediction for each item. It is an error if there is none at all."""
-        for items in found:
-            if isinstance(items, Problem):
-                self._reject(items)
+        for scored in found:
+            if isinstance(scored, Problem):
+                self._reject(scored)
                 continue
+            items = scored.items
+            if not are_learnt:
+                self._tally.add(scored.measures, len(items))
+            if (chances := self._loaded.target.chances_of_being_right(scored.outputs)) is not None:
+                self._chances.append(float(np.nansum(chances)))
             self._note(items)
             effects = self._effects(items)
-            for at, output in enumerate((outputs or self._outputs)(items)):
+            for at, output in enumerate(scored.outputs):
                 effect = next(effects, None)
                 if isinstance(output, np.ndarray) and not np.isfinite(output).all():
                     self._reject(Problem(items.sources[at], "the model answers NaN or infinity for it"))
@@ -122,25 +131,8 @@ class Predictor:
                 yield prediction
         if not self.count:
             rejected = self.rejected
-            cause = "{source}: {reason}".format(**rejected[0]) if rejected else _NO_ITEMS
+            cause = "{source}: {reason}".format(**rejected[0]) if rejected else NO_ITEMS
             raise DataError(f"Nothing in the input could be predicted. {cause}")
-
-    def _read(self, locations: Sequence[str]) -> Iterator[Items | Problem]:
-        for location, name in zip(locations, names_of(locations), strict=True):
-            try:
-                raw = RawInput(location, name, self._needs, self._loaded.config)
-                self._notices += [notice for notice in raw.warnings if notice not in self._notices]
-                self.total = raw.files if len(locations) == 1 else None
-                is_empty = True
-                for found in raw.read():
-                    is_empty &= isinstance(found, Problem) and not found.reason
-                    yield found
-                if is_empty and len(locations) > 1:  # A folder's other files are skipped, but this one was asked for.
-                    raise DataError(_NO_ITEMS)
-            except (DataError, ConfigError) as error:
-                if len(locations) == 1:
-                    raise
-                yield Problem(printable(name), str(error))
 
     def _reject(self, problem: Problem) -> None:
         if problem.reason:
@@ -152,13 +144,6 @@ class Predictor:
         self._unseen.add(items.table)
         if self._card.audio_shape and "duration_ms" in items.table.column_names:
             self._longest_ms = max(self._longest_ms, *items.table["duration_ms"].to_pylist())
-
-    def _outputs(self, items: Items) -> Iterator[Any]:
-        batches = self._loaded.outputs(items)
-        if isinstance(self._target, SpatialTask):
-            sizes = items.table.select(["height", "width"]).to_pylist()
-            batches = (batch.outputs for batch in on_photos(self._target, self._card, batches, sizes))
-        return chain.from_iterable(batches)
 
     def _effects(self, items: Items) -> Iterator[np.ndarray]:
         if self._explainer:
@@ -180,8 +165,10 @@ class Predictor:
 def predict_into(file: Path, dataset: DatasetStore, run: str, config: Config, id_column: str | None) -> Answers:
     """Write a line of JSON for each item of what `config.predict` names."""
     settings, loaded = config.predict, LoadedRun(dataset, run, config)
-    predictor = Predictor(loaded, settings.threshold, settings.probabilities, id_column, settings.explain)
-    predictions = predictor.of_split(settings.split) if settings.split else predictor.of_locations(settings.inputs)
+    predictor = Predictor(
+        loaded, Usual(loaded), settings.threshold, settings.probabilities, id_column, settings.explain
+    )
+    predictions = predictor.of_split(settings.split) if settings.split else predictor.of_inputs(settings.inputs)
     with explained("write", str(file)), file.open("w") as lines:
         for prediction in predictions:
             print(json.dumps(prediction), file=lines)
@@ -195,5 +182,6 @@ def predict_into(file: Path, dataset: DatasetStore, run: str, config: Config, id
         columns=predictor.columns,
         rejected=tuple(predictor.rejected),
         warnings=tuple(predictor.warnings),
+        work=predictor.work,
         tag_separator=loaded.card.reading.tag_separator,
     )

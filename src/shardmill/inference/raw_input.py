@@ -3,11 +3,12 @@
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -44,6 +45,7 @@ from shardmill.sources.surveyor import Surveyor
 from shardmill.storage.local import explained
 from shardmill.storage.locations import is_url, open_folder
 
+NO_ITEMS = "It holds no items of the model's kind."
 _BY_HAND = {
     "string": "string",
     "bool": "bool",
@@ -60,18 +62,38 @@ _SPELLING = {*FORMAT_SETTINGS, "transform"}
 """What a caller may say of its input. What the input means is the model's to say."""
 
 
-def names_of(locations: Sequence[str]) -> list[str]:
+def names_of(inputs: Sequence[str | Listing]) -> list[str]:
     """What the answers call each input. URLs that differ in their queries alone end in # and their place."""
+    locations = [one if isinstance(one, str) else one.location for one in inputs]
     names = [without_secrets(location) if is_http(location) else location for location in locations]
     uses = Counter(name for name, _ in set(zip(names, locations, strict=True)))
     return [f"{name}#{place}" if uses[name] > 1 else name for place, name in enumerate(names, 1)]
 
 
-class RawInput:
-    """A file, a folder, a glob or a URL to predict on."""
+def read_each(
+    inputs: Sequence[str | Listing], needs: Needs, config: Config, opened: Callable[["RawInput"], None]
+) -> Iterator[Items | Problem]:
+    """The items of several inputs. One of several that cannot be read is a reject, and no error."""
+    for given, name in zip(inputs, names_of(inputs), strict=True):
+        try:
+            opened(raw := RawInput(given, name, needs, config))
+            is_empty = True
+            for found in raw.read():
+                is_empty &= isinstance(found, Problem) and not found.reason
+                yield found
+            if is_empty and len(inputs) > 1:  # A folder's other files are skipped, but this one was asked for.
+                raise DataError(NO_ITEMS)
+        except (DataError, ConfigError) as error:
+            if len(inputs) == 1:
+                raise
+            yield Problem(printable(name), str(error))
 
-    def __init__(self, location: str, name: str, needs: Needs, config: Config) -> None:
-        self._location, self._name, self._card, self._needs = location, name, needs.card, needs
+
+class RawInput:
+    """A file, a folder, a glob or a URL to predict on, or files in memory."""
+
+    def __init__(self, given: str | Listing, name: str, needs: Needs, config: Config) -> None:
+        self._given, self._name, self._card, self._needs = given, name, needs.card, needs
         self._listing, self._survey = self._open(config)
 
     @property
@@ -113,20 +135,11 @@ class RawInput:
         card, modality = self._card, modality_of(self._card.layout)
         values = config.model_dump(exclude_unset=True, exclude={"split", "predict"})
         given = {key: value for key, value in values.get("source", {}).items() if key in _SPELLING}
-        source = card.settings.source.model_dump(include=_CARRIED) | given | {"uri": self._location, "splits": False}
+        source = card.settings.source.model_dump(include=_CARRIED) | given | {"splits": False}
         values |= {"source": source, **card.settings.model_dump(include={"image", "audio"})}
         if card.scaling == "pad":  # Boxes and masks are given at a photo's own size, which shrinking would forget.
             values["image"]["size"] = None
-        source["query"] = config.predict.query
-        if config.predict.query and not database_at(self._location):
-            raise ConfigError(f"--query is for a database, and {self._name} is none.")
-        if is_http(self._location) or database_at(self._location):
-            values["cache"] = {"dir": self._own_cache(config)}
-        if is_http(self._location):
-            readable = download_url(self._location, None, validated(values))
-        else:
-            readable = fetch(validated(values))
-        listing = listed(readable, validated(values))
+        listing = self._given if isinstance(self._given, Listing) else self._listed(self._given, values, config)
         looking = Surveyor(
             config=validated(values),
             earlier_reading=card.reading_for_input(),
@@ -151,7 +164,19 @@ class RawInput:
         except ColumnError as error:
             raise missing_column(error) from None
         self._needs.check_kind(survey.layout, self._name)
+        if survey.links and listing is self._given and listing.sealed:
+            raise DataError(f"{self._name} holds links, and none is fetched. Send the files themselves.")
         return listing, self._downloaded(survey, config) if survey.links else survey
+
+    def _listed(self, location: str, values: dict[str, Any], config: Config) -> Listing:
+        values["source"] |= {"uri": location, "query": config.predict.query}
+        is_database = bool(database_at(location))
+        if config.predict.query and not is_database:
+            raise ConfigError(f"--query is for a database, and {self._name} is none.")
+        if is_http(location) or is_database:
+            values["cache"] = {"dir": self._own_cache(config)}
+        settings = validated(values)
+        return listed(download_url(location, None, settings) if is_http(location) else fetch(settings), settings)
 
     def _text_column(self, listing: Listing, looking: Surveyor) -> str | None:
         """For a model of texts, the column that has them, if the input is a table and no document."""
@@ -193,4 +218,6 @@ class RawInput:
             if source == (own := next(iter(self._listing.files)).name) or source.startswith(f"{own}:"):
                 return printable(self._name) + source.removeprefix(own)
             return os.path.join(os.path.dirname(printable(self._name)), source)  # A file that the table names.
+        if self._listing is self._given:
+            return source
         return os.path.join(printable(self._listing.folder.url() if "*" in self._name else self._name), source)

@@ -238,6 +238,14 @@ class TrainableTarget(Target):
         """An answer as the rows of a table."""
         return [{key: value for key, value in answer.items() if key != "probabilities"}]
 
+    @abstractmethod
+    def watched(self, outputs: Any) -> dict[str, np.ndarray]:
+        """Figures of each answer that a drift would move, by what they are called. Integers are ids of classes."""
+
+    def chances_of_being_right(self, outputs: Any) -> np.ndarray | None:
+        """The probability of each answer, if an answer is either right or wrong."""
+        return None
+
     def answered_output(self, output: np.ndarray) -> int:
         """Which of a record's outputs its answer is about."""
         return int(np.argmax(output))

@@ -214,6 +214,13 @@ class Classes(TrainableTarget):
         probability = round(float(output[chosen]), 6)
         return {"class": self.classes[chosen], "probability": probability, "probabilities": probabilities}
 
+    def watched(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
+        chosen = chosen_classes(outputs, self.decision)
+        return {"the answer": chosen, "the answer's probability": outputs[np.arange(len(outputs)), chosen]}
+
+    def chances_of_being_right(self, outputs: np.ndarray) -> np.ndarray:
+        return np.asarray(outputs[np.arange(len(outputs)), chosen_classes(outputs, self.decision)])
+
     def answered_output(self, output: np.ndarray) -> int:
         return int(chosen_classes(output[None], self.decision)[0])
 

@@ -90,6 +90,12 @@ class Detection(Boxes, SpatialTask):
         """A row for each box. A photo with none has an empty one."""
         return answer["boxes"] or [dict.fromkeys(("label", "probability", "xmin", "ymin", "xmax", "ymax"))]
 
+    def watched(self, outputs: list[Detections]) -> dict[str, np.ndarray]:
+        return {
+            "the number of boxes": np.array([(one.probabilities >= self.threshold).sum() for one in outputs], float),
+            "the likeliest box's probability": np.array([one.probabilities.max(initial=0) for one in outputs], float),
+        }
+
     def in_brief(self, answer: dict[str, Any]) -> str:
         counts = Counter(box["label"] for box in answer["boxes"])
         return ", ".join(f"{count} {name}" for name, count in sorted(counts.items())) or "no boxes"

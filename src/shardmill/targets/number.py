@@ -105,6 +105,9 @@ class Number(TrainableTarget):
     def answer(self, output: np.ndarray) -> dict[str, Any]:
         return {"value": float(str(output[0]))}  # By way of text, so that it has no more digits than a float32.
 
+    def watched(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
+        return {"the answer": outputs[:, 0]}
+
     def disagreement(self, one: dict[str, Any], other: dict[str, Any], manifest: Manifest) -> float:
         gap = float(abs(one["value"] - other["value"]))
         return gap if gap > _MUCH_THE_SAME * (manifest.statistics["label"].deviation or 0) else 0

@@ -107,6 +107,10 @@ class Segmentation(Masks, SpatialTask):
             "mask": base64.b64encode(_png(mask)).decode(),
         }
 
+    def watched(self, outputs: list[Segments]) -> dict[str, np.ndarray]:
+        shares = np.array([np.bincount(one.ids.ravel(), minlength=self.outputs) / one.ids.size for one in outputs])
+        return {"the largest class": shares.argmax(axis=1), "the largest class's share": shares.max(axis=1)}
+
     def rows(self, answer: dict[str, Any]) -> list[dict[str, Any]]:
         return [answer | ({"mask": base64.b64decode(answer["mask"])} if "mask" in answer else {})]
 

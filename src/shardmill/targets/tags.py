@@ -86,6 +86,10 @@ class Tags(AnnotatedTarget, TrainableTarget):
         """Tags share a cell, and so do their probabilities."""
         return [{"tags": answer["tags"], "probabilities": [answer["probabilities"][tag] for tag in answer["tags"]]}]
 
+    def watched(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
+        given = (outputs > self.threshold).sum(axis=1, dtype=float)
+        return {"the likeliest tag": outputs.argmax(axis=1), "the number of tags": given}
+
     def in_brief(self, answer: dict[str, Any]) -> str:
         return ", ".join(sorted(answer["tags"])) or _NONE
 

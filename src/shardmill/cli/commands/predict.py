@@ -77,17 +77,10 @@ def predict(options: Options, reference: str, inputs: tuple[str, ...], style: st
 
 
 def _config(options: Options, flags: dict[str, Any]) -> "Config":
-    """A config file's [source] describes the training data, and not the input. Only its `uri` stays, for the name.
+    """A config file's [predict] may be a scheduled job's. Other input must not end up in that job's output."""
+    from shardmill.config.load import assigned, validated
 
-    Its [predict] may be a scheduled job's. Other input must not end up in that job's output.
-    """
-    from shardmill.config.load import assigned, put, validated
-
-    values, typed = options.config().model_dump(exclude_unset=True), assigned(options.assignments)
-    values["source"] = {key: value for key, value in values.get("source", {}).items() if key == "uri"}
-    for key, value in typed.items():
-        if key.startswith("source.") and key != "source.uri":
-            put(values, key, value)
+    values, typed = options.config_for_input().model_dump(exclude_unset=True), assigned(options.assignments)
     section = values.get("predict", {})
     if flags["inputs"] or flags["split"]:
         section = {key: section[key] for key in section if key not in _OF_ONE_JOB or f"predict.{key}" in typed}

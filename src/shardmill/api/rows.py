@@ -1,0 +1,122 @@
+"""Read the rows of several requests at once, so that no row decides how another is read.
+
+Rows have one *shape* if they have the same columns, with cells of the same types. The rows of a shape become one
+table, whichever requests they came in. If that is not plain, each request's part of it goes through the readers.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from shardmill.api import limits
+from shardmill.errors import ConfigError, DataError
+from shardmill.inference.in_memory import PlainRows, column_of, listing_of_table
+from shardmill.inference.items import Items, Needs
+from shardmill.modalities.registry import modality_of
+from shardmill.schema.names import plain
+from shardmill.sources.base import Problem
+from shardmill.sources.listing import Listing
+
+NAME = "rows"
+Row = dict[str, Any]
+Found = Items | Problem
+Shape = tuple[tuple[str, object], ...]
+
+_KINDS: dict[str, object] = {"string": str, "timestamp": str, "bool": bool}
+
+
+class _Placed(NamedTuple):
+    request: int
+    source: str
+    cells: list[Any]
+
+
+def place_of(source: str) -> int:
+    """A row's number in its request, from 1."""
+    return int(source.rpartition(":")[2])
+
+
+class RowReader:
+    """For one model. `read` takes a table that is not plain through the readers, for the request of that number."""
+
+    def __init__(self, needs: Needs) -> None:
+        self._needs, self._plain = needs, PlainRows(needs)
+        self._usual_kinds = {one.name: _KINDS.get(one.feature.type, float) for one in self._plain.columns}
+        self._keys_among = lru_cache(maxsize=64)(self._find_keys)
+
+    def items(
+        self, requests: Mapping[int, Sequence[Row]], read: Callable[[int, Listing], Iterator[Found]]
+    ) -> Iterator[tuple[int, Found]]:
+        """The items and the rejects, each with the number of its request."""
+        shapes: dict[Shape, list[_Placed]] = defaultdict(list)
+        for request, rows in requests.items():
+            yield from ((request, problem) for problem in self._sort_into(shapes, request, rows))
+        for shape, placed in shapes.items():
+            items, start = self._plain.items(_table(shape, placed), [one.source for one in placed]), 0
+            for request, group in groupby(placed, lambda one: one.request):
+                own = list(group)
+                found = [items[start : start + len(own)]] if items else _by_readers(shape, own, read)
+                yield from ((request, one) for one in found)
+                start += len(own)
+
+    def _sort_into(self, shapes: dict[Shape, list[_Placed]], request: int, rows: Sequence[Row]) -> Iterator[Problem]:
+        """An empty cell has the type that the request's column has, so that it makes no shape of its own."""
+        first = {key: _kind_of(cell) for row in reversed(rows) for key, cell in row.items() if cell is not None}
+        own: set[Shape] = set()
+        for place, row in enumerate(rows, 1):
+            source, keys = f"{NAME}:{place}", self._keys_among(tuple(row))
+            if isinstance(keys, str):
+                yield Problem(source, keys)
+                continue
+            shape = tuple(
+                (name, first.get(key, self._usual_kinds.get(name)) if row[key] is None else _kind_of(row[key]))
+                for name, key in keys.items()
+            )
+            if shape in own or len(own) < limits.SHAPES_OF_ROWS:
+                own.add(shape)
+                shapes[shape].append(_Placed(request, source, [row[key] for key in keys.values()]))
+            else:
+                yield Problem(source, f"its columns or their types are unlike those of {len(own)} kinds of rows before")
+
+    def _find_keys(self, keys: tuple[str, ...]) -> dict[str, str] | str:
+        """Which of a row's keys holds each column that is needed, or else why the row is a reject."""
+        by_spelling = {plain(key).casefold(): key for key in keys}
+        found = {name: name if name in keys else by_spelling.get(name.casefold()) for name in self._usual_kinds}
+        lacking = [name for name, key in found.items() if key is None]
+        if lacking and not (keys and modality_of(self._needs.card.layout).free_text):
+            return f"it lacks the column {lacking[0]}. For an empty cell, send null"
+        if lacking or not found:
+            return {key: key for key in keys} or "it has no columns"
+        id_name = self._needs.id_among(keys)
+        return ({id_name: id_name} if id_name else {}) | {name: key for name, key in found.items() if key}
+
+
+def _kind_of(cell: Any) -> object:
+    return (list, len(cell)) if type(cell) is list else float if type(cell) is int else type(cell)
+
+
+def _table(shape: Shape, placed: Sequence[_Placed]) -> pa.Table:
+    columns = zip(*(one.cells for one in placed), strict=True)
+    return pa.table({name: column_of(cells) for (name, _), cells in zip(shape, columns, strict=True)})
+
+
+def _by_readers(
+    shape: Shape, placed: Sequence[_Placed], read: Callable[[int, Listing], Iterator[Found]]
+) -> list[Found]:
+    def as_sent(source: str) -> str:
+        return placed[place_of(source) - 1].source
+
+    try:
+        return [
+            replace(one, sources=[*map(as_sent, one.sources)])
+            if isinstance(one, Items)
+            else one._replace(source=as_sent(one.source))
+            for one in read(placed[0].request, listing_of_table(NAME, _table(shape, placed)))
+        ]
+    except (DataError, ConfigError, pa.ArrowException) as error:
+        return [Problem(one.source, str(error).rstrip(".")) for one in placed]

@@ -1,0 +1,68 @@
+"""Files that are only in memory, such as those of a request, as a folder that the readers can read."""
+
+import io
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import BinaryIO, NoReturn, Self
+
+from shardmill.errors import DamageError, MissingError, StoreError
+from shardmill.storage.folder import Bytes, Entry, Folder, Range
+
+
+class MemoryFolder(Folder):
+    """Some files by name. No other path leads anywhere, unless a folder stands `behind` them."""
+
+    remote = False
+
+    def __init__(self, files: Mapping[str, bytes], behind: Folder | None = None) -> None:
+        super().__init__(behind.location if behind else "memory:")
+        self._files, self._behind = files, behind
+
+    def url(self, path: str = "") -> str:
+        return path if path in self._files else super().url(path)
+
+    def at(self, location: str) -> Self:
+        return type(self)({})
+
+    def read(self, path: str) -> bytes:
+        with self.open(path) as stream:
+            return stream.read()
+
+    def read_into(self, ranges: Sequence[Range], out: memoryview) -> None:
+        start = 0
+        for path, offset, size in ranges:
+            with self.open(path) as stream:
+                stream.seek(offset)
+                if len(data := stream.read(size)) < size:
+                    raise DamageError(f"{self.url(path)} is cut short.")
+            out[start : start + size] = data
+            start += size
+
+    def open(self, path: str) -> BinaryIO:
+        if path in self._files:
+            return io.BytesIO(self._files[path])
+        if self._behind is None:
+            raise MissingError(f"{path} is not among the files that were given.")
+        return self._behind.open(path)
+
+    def stat(self, path: str) -> Entry | None:
+        if path in self._files:
+            return Entry(path, len(self._files[path]), 0, "")
+        return self._behind.stat(path) if self._behind else None
+
+    def names(self, path: str = "") -> list[str]:
+        return sorted({entry.path.removeprefix(f"{path}/").partition("/")[0] for entry in self.walk(path)})
+
+    def walk(self, path: str = "") -> Iterator[Entry]:
+        return filter(None, (self.stat(name) for name in self._files if not path or name.startswith(f"{path}/")))
+
+    def check_writable(self) -> NoReturn:
+        raise StoreError("Files in memory are only read.")
+
+    def write(self, path: str, *chunks: Bytes, durable: bool = True) -> None:
+        self.check_writable()
+
+    def create(self, path: str, data: bytes) -> bool:
+        self.check_writable()
+
+    def delete(self, paths: Iterable[str]) -> None:
+        self.check_writable()
