@@ -16,7 +16,7 @@ from shardmill.tasks.audit import audit
 from shardmill.tasks.convert import convert
 from shardmill.tasks.download import download
 from shardmill.tasks.encode import encode
-from shardmill.tasks.evaluate import evaluate
+from shardmill.tasks.evaluate import evaluate, evaluate_input
 from shardmill.tasks.plan import plan
 from shardmill.tasks.predict import predict
 from shardmill.tasks.promote import promote
@@ -32,6 +32,7 @@ __all__ = [
     "download",
     "encode",
     "evaluate",
+    "evaluate_input",
     "plan",
     "predict",
     "promote",

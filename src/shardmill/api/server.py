@@ -1,10 +1,11 @@
 """Start the server: check its address, load the model, and only then listen."""
 
+import contextlib
 import ipaddress
 import os
 import signal
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from shardmill.config.load import changed
 from shardmill.errors import ConfigError
@@ -22,13 +23,14 @@ def serve_model(reference: str, config: Config, host: str, port: int, ready: Cal
     with _bound(host, port, token) as listener:
         require_backend(config.train.backend)
         os.environ.update(TENSORFLOW_ENVIRONMENT | dict(os.environ), KERAS_BACKEND=config.train.backend)
-        import uvicorn
+        with _libraries_silenced():
+            import uvicorn
 
-        from shardmill.api.app import app_for
-        from shardmill.api.in_use import InUse
+            from shardmill.api.app import app_for
+            from shardmill.api.in_use import InUse
 
-        # An upload may unpack to little more than the 64 MB that any file may.
-        model = InUse(reference, changed(config, {"limits.expansion": 1}), Watcher().keep)
+            # An upload may unpack to little more than the 64 MB that any file may.
+            model = InUse(reference, changed(config, {"limits.expansion": 1}), Watcher().keep)
         options = uvicorn.Config(
             app_for(model, token), log_level="warning", lifespan="off", timeout_graceful_shutdown=_STOP_SECONDS
         )
@@ -40,6 +42,19 @@ def serve_model(reference: str, config: Config, host: str, port: int, ready: Cal
             listener.listen(options.backlog)
             ready(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}", model.run)
             server.run([listener])
+
+
+@contextlib.contextmanager
+def _libraries_silenced() -> Iterator[None]:
+    """As it starts, TensorFlow writes errors that are none, past Python. What Python writes still shows."""
+    errors = open(os.dup(2), "w", buffering=1, errors="backslashreplace")  # noqa: SIM115 (A library may keep it.)
+    with open(os.devnull, "w") as nowhere, contextlib.redirect_stderr(errors):
+        if not os.environ.get("SHARDMILL_DEBUG"):
+            os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(errors.fileno(), 2)
 
 
 def _bound(host: str, port: int, token: str | None) -> socket.socket:

@@ -21,7 +21,7 @@ from shardmill.storage.platforms import refuse_windows
 _EXIT_SECONDS = 30
 _COMMANDS = (
     *("run", "ingest", "train", "retrain", "tune"),
-    *("show", "head", "diff", "verify", "audit", "predict", "api"),
+    *("show", "head", "diff", "verify", "audit", "predict", "evaluate", "api"),
     *("promote", "export", "gc", "init", "ui", "serve", "deploy"),
 )
 

@@ -1,7 +1,6 @@
 """Do what the settings in [predict] say. The command, the task and `diff` all come through here."""
 
 import contextlib
-import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from shardmill.config.load import changed
-from shardmill.config.resolve import cache_dir, dataset_name, located, open_store
+from shardmill.config.resolve import dataset_name, located, open_store
 from shardmill.errors import ConfigError, StoreError
 from shardmill.execution.pools import in_training_process
 from shardmill.execution.progress import log
@@ -17,12 +16,12 @@ from shardmill.inference import jobs
 from shardmill.inference.answers import Answers
 from shardmill.inference.mask_files import check_mask_folder, with_mask_files
 from shardmill.inference.output import check_destination, csv_lines, json_pieces, staged, write_parquet, write_text
+from shardmill.inference.raw_input import scratch_in_cache
 from shardmill.inference.stored_input import split_named
 from shardmill.inference.submission import Submission
 from shardmill.schema.secrets import with_secrets
 from shardmill.schema.settings import Config, PredictSettings
 from shardmill.storage.leases import leased
-from shardmill.storage.local import explained
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore, now
 from shardmill.targets.decisions import positive_class
@@ -119,10 +118,7 @@ def answers_of(dataset: DatasetStore, run: str, config: Config, id_column: str |
             manifest, split = split_named(dataset, config.predict.split)
             config = changed(config, {"predict.split": f"{split}@{manifest.version}"})
             stack.enter_context(leased(dataset, "read", manifest.version, run))
-        home = Path(cache_dir(config), "predictions")
-        with explained("write", str(home)):
-            home.mkdir(parents=True, exist_ok=True)
-            file = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=home)), "answers.jsonl")
+        file = Path(stack.enter_context(scratch_in_cache(config)), "answers.jsonl")
         whole_urls = {url: with_secrets(url) for url in config.predict.inputs if "://" in url}
         arguments = (dataset, run, config, whole_urls, id_column, file)
         yield in_training_process(jobs.predict, *arguments, backend=config.train.backend)

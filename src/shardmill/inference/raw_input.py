@@ -46,7 +46,7 @@ from shardmill.storage.local import explained
 from shardmill.storage.locations import is_url, open_folder
 
 NO_ITEMS = "It holds no items of the model's kind."
-_BY_HAND = {
+BY_HAND = {
     "string": "string",
     "bool": "bool",
     "timestamp": "date",
@@ -68,6 +68,14 @@ def names_of(inputs: Sequence[str | Listing]) -> list[str]:
     names = [without_secrets(location) if is_http(location) else location for location in locations]
     uses = Counter(name for name, _ in set(zip(names, locations, strict=True)))
     return [f"{name}#{place}" if uses[name] > 1 else name for place, name in enumerate(names, 1)]
+
+
+def scratch_in_cache(config: Config) -> "tempfile.TemporaryDirectory[str]":
+    """A temporary folder on the cache's disk, which may have more room than the system's."""
+    home = Path(cache_dir(config), "predictions")
+    with explained("write", str(home)):
+        home.mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryDirectory(dir=home)
 
 
 def read_each(
@@ -149,7 +157,7 @@ class RawInput:
         detected = input_format(listing, looking)
         format: str | None = modality.format_to_predict(card.format, detected)
         source["types"] = types = {
-            name: _BY_HAND[f.type] for name, f in self._needs.columns.items() if f.type in _BY_HAND
+            name: BY_HAND[f.type] for name, f in self._needs.columns.items() if f.type in BY_HAND
         }
         names_files = detected == "list" and bool(listing.single or card.beside)
         if card.beside or (modality.free_text and names_files):  # Tables and sidecars beside the files count too.
@@ -174,7 +182,8 @@ class RawInput:
         if config.predict.query and not is_database:
             raise ConfigError(f"--query is for a database, and {self._name} is none.")
         if is_http(location) or is_database:
-            values["cache"] = {"dir": self._own_cache(config)}
+            self._cache = scratch_in_cache(config)  # Apart from the source's files, for as long as this input lives.
+            values["cache"] = {"dir": self._cache.name}
         settings = validated(values)
         return listed(download_url(location, None, settings) if is_http(location) else fetch(settings), settings)
 
@@ -193,14 +202,6 @@ class RawInput:
                 f"{self._card.layout.body[0].name}. Its columns are: {some_of([one.name for one in columns], 20)}."
             )
         return found[0]
-
-    def _own_cache(self, config: Config) -> str:
-        """A URL's file is kept apart from the source's and from other inputs', for as long as this input lives."""
-        home = Path(cache_dir(config), "predictions")
-        with explained("write", str(home)):
-            home.mkdir(parents=True, exist_ok=True)
-            self._cache = tempfile.TemporaryDirectory(dir=home)
-        return self._cache.name
 
     def _downloaded(self, survey: Survey, config: Config) -> Survey:
         """The images of a table's links lie in a temporary folder for as long as this input lives."""

@@ -18,7 +18,7 @@ _FEW = 20
 
 def settle_labels(items: Items, labelled: np.ndarray, scan: Scan) -> Labels:
     """The target of the next version, and a label value for each item. One that is not `labelled` gets 0."""
-    survey, parent = scan.survey, scan.parent
+    survey, parent = scan.survey, scan.parent or scan.like
     if survey.layout.task is None:
         return Labels(target_named(None)(), np.zeros(len(items), np.int8))
     if not labelled.any():

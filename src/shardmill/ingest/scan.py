@@ -39,12 +39,16 @@ _CACHED_SHARE = 0.25
 
 @attrs.frozen
 class Listed:
-    """A source's files, and the version that they will be compared with. `config` has inherited that one's settings."""
+    """A source's files, and the version that they will be compared with. `config` has inherited that one's settings.
+
+    A first version may be read `like` a version of another dataset: by its recipe, its types and its classes.
+    """
 
     config: Config
     dataset: DatasetStore
     parent: Manifest | None
     listing: Listing
+    like: Manifest | None = None
 
 
 @attrs.frozen
@@ -67,6 +71,7 @@ class Scan:
     receipts: Receipts
     batches: list[EncodeJob]
     waiting: int
+    like: Manifest | None = None
 
     @property
     def has_new_recipe(self) -> bool:
@@ -93,11 +98,12 @@ def scan_source(found: Listed, inspect: Inspect, download: Download) -> Scan:
     scratch = scratch_folder(config, dataset)
     if parent:
         restore_fingerprints(dataset, scratch)
+    earlier = parent or found.like
     surveyor = CachingSurveyor(
         config=config,
-        earlier=parent,
-        earlier_reading=parent.reading if parent else Reading(),
-        known_statistics=parent.statistics if parent and _has_same_marks(config, parent) else {},
+        earlier=earlier,
+        earlier_reading=earlier.reading if earlier else Reading(),
+        known_statistics=earlier.statistics if earlier and _has_same_marks(config, earlier) else {},
         former_schemas=former_schemas(dataset, parent) if parent else (),
         inspect=inspect,
         scratch=scratch,
@@ -133,6 +139,7 @@ def scan_source(found: Listed, inspect: Inspect, download: Download) -> Scan:
         receipts=receipts,
         batches=_batches(survey, receipts, reusable, config, scratch, waiting),
         waiting=waiting,
+        like=found.like,
     )
 
 

@@ -1,0 +1,102 @@
+"""Score a model on labelled data: on raw input, or on what has arrived in its dataset since it was trained."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shardmill.config.resolve import dataset_name, located, open_store
+from shardmill.errors import ConfigError, DataError, StoreError
+from shardmill.execution.pools import child_processes, in_training_process, start_training_process
+from shardmill.execution.progress import log
+from shardmill.inference import jobs
+from shardmill.inference.labelled import Labelled, as_one_split, read_labelled
+from shardmill.inference.raw_input import scratch_in_cache
+from shardmill.reports.html import render_html
+from shardmill.reports.sections import Section, warnings_section
+from shardmill.schema.notice import Notice
+from shardmill.schema.settings import Config
+from shardmill.schema.splits import UNLABELLED
+from shardmill.storage.leases import leased
+from shardmill.storage.manifest import Manifest
+from shardmill.storage.store import DatasetStore, now
+from shardmill.versions.diff import compare_versions
+from shardmill.watch.summaries import Summary
+
+_LAST_ARRIVALS = "watch/arrivals.json"
+
+Keep = Callable[[DatasetStore, Summary], None]
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    """What `evaluate --json` prints, and the report."""
+
+    result: dict[str, Any]
+    sections: list[Section]
+    page: bytes
+
+
+def evaluate_input(config: Config, keep: Keep) -> Evaluated:
+    """Score `predict.model` on `predict.inputs`. The score of the model in use is given to `keep`."""
+    config = located(config)
+    if not config.predict.inputs:
+        raise ConfigError("Give the labelled input to score the model on (predict.inputs).")
+    dataset, run = open_store(config).run(config.predict.model or dataset_name(config))
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(StoreError):  # A reader may have no right to write.
+            stack.enter_context(leased(dataset, "read", run.version, run.run))
+        stack.enter_context(child_processes(config.ingest.workers))
+        start_training_process(config.train.backend)
+        version = dataset.amended(dataset.manifest(run.version))
+        labelled = read_labelled(version, config, stack.enter_context(scratch_in_cache(config)))
+        found = in_training_process(jobs.evaluate, dataset, run.run, config, labelled, backend=config.train.backend)
+
+    rejected = [{"source": one.source, "reason": one.reason} for one in labelled.rejected]
+    warnings = [*labelled.warnings, *(Notice(**notice) for notice in found.result["warnings"])]
+    if rejected:
+        first = "{source}: {reason}".format(**rejected[0])
+        message = f"{len(rejected):,} of the items could not be read, and are not scored. The first is {first}."
+        warnings.append(Notice(code="rejected", message=message))
+    sections = [section for section in (warnings_section(warnings), *found.sections) if section.blocks]
+    page, report = render_html(f"{run.run} on {', '.join(config.predict.inputs)}", sections), None
+    try:
+        folder, name = dataset.run_folder(run.run), f"evaluations/{now()[:10]}-{os.urandom(4).hex()}.html"
+        folder.write(name, page)
+        report = folder.url(name)
+        if run.run == dataset.promoted():
+            keep(dataset, Summary(run=run.run, writer="evaluate", at=now(), true=found.true))
+    except StoreError as error:
+        log.warning("The result is not kept in the store. %s", error)
+    more = {"rejected": rejected, "warnings": [notice.model_dump() for notice in warnings], "report": report}
+    return Evaluated({"run": run.run} | found.result | more, sections, page)
+
+
+def score_arrivals(dataset: DatasetStore, manifest: Manifest, config: Config, keep: Keep) -> None:
+    """Keep the score of the model in use on the records that were labelled since it was trained, or last scored."""
+    run, last = dataset.run_in_use(), dataset.load(Summary, _LAST_ARRIVALS)
+    since = max(run.version if run else manifest.version, (last and last.true and last.true.version) or 0)
+    if run is None or since >= manifest.version:
+        return
+    before = dataset.manifest(max(version for version in dataset.versions() if version <= since))
+    both = compare_versions((dataset, before), (dataset, manifest))
+    are_new = (~both.sure | (both.old.split[both.matched] == UNLABELLED)) & (both.new.split != UNLABELLED)
+    if not are_new.any():
+        return
+    holding = np.unique(both.new.shard[are_new])
+    shards, usable = [both.new.shards[at] for at in holding], are_new[np.isin(both.new.shard, holding)]
+    labelled = Labelled(dataset, as_one_split(manifest, shards, dataset.manifest(run.version)))
+    try:
+        with leased(dataset, "read", manifest.version, run.run):
+            arguments = (dataset, run.run, config, labelled, usable)
+            true = in_training_process(jobs.score, *arguments, backend=config.train.backend)
+    except (DataError, ConfigError) as error:  # The verdict will say so too.
+        log.info("%s cannot be scored on what is new in %s. %s", run.run, manifest.reference, error)
+        return
+    if true:
+        true = true.model_copy(update={"version": manifest.version})
+        keep(dataset, summary := Summary(run=run.run, writer="arrivals", at=now(), true=true))
+        dataset.folder.write(_LAST_ARRIVALS, summary.to_bytes())

@@ -1,0 +1,115 @@
+"""Score a model on labelled records that it has not trained on, in the process that has Keras."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from shardmill.errors import DataError
+from shardmill.evaluation.chance import are_too_few, interval
+from shardmill.evaluation.mistakes import worst_mistakes
+from shardmill.evaluation.scores import ScoredSplit
+from shardmill.evaluation.slices import slice_scores, slices_section
+from shardmill.feed.request import Request
+from shardmill.inference.jobs import Evaluation
+from shardmill.inference.labelled import SPLIT, Labelled
+from shardmill.inference.loaded import LoadedRun
+from shardmill.inference.trained_on import trained_on
+from shardmill.reports.sections import Section, Table, Text, cell_text
+from shardmill.schema.notice import Notice
+from shardmill.storage.manifest import Manifest
+from shardmill.storage.runs import TOO_FEW
+from shardmill.targets.predictions import Predictions
+from shardmill.targets.registry import trainable_target_of
+from shardmill.training.embedding import features_of_model
+from shardmill.training.held_out import HeldOut
+from shardmill.training.scorer import Scorer, feed_for
+from shardmill.versions.groups import groups_of
+from shardmill.watch.summaries import TrueScore
+
+
+def predictions_on(loaded: LoadedRun, labelled: Labelled, usable: np.ndarray) -> Predictions:
+    """The model's answers for the `usable` records."""
+    card, holder, manifest, backend = loaded.card, labelled.holder, labelled.manifest, loaded.backend
+    if card.features:
+        store = features_of_model(loaded.saved, holder, manifest, backend)
+        scorer = Scorer.of_head(loaded.saved.head, card, store, SPLIT, backend)
+    else:
+        feed = feed_for(card, holder.folder, manifest, Request(SPLIT, 32 if card.inputs.files else 256), loaded.config)
+        scorer = Scorer(loaded.network, card, feed, backend)
+    predictions = replace(scorer.predictions(), groups=groups_of(holder.folder, manifest, SPLIT)).among(usable)
+    if unanswered := int((~predictions.answered).sum()):
+        raise DataError(f"The model answers NaN or infinity for {unanswered:,} records. Look for extreme values.")
+    return predictions
+
+
+def true_score(loaded: LoadedRun, predictions: Predictions) -> TrueScore:
+    """By the metric that the run goes by."""
+    metric = loaded.finished.metric
+    span = interval(predictions, metric)
+    return TrueScore(metric=metric, score=predictions.score(metric), interval=span, records=len(predictions))
+
+
+def evaluation_of(loaded: LoadedRun, labelled: Labelled) -> Evaluation:
+    """With intervals, slices, and the scores of a constant guess."""
+    manifest, run = labelled.manifest, loaded.finished
+    held = HeldOut(SPLIT, ~trained_on(loaded, labelled))
+    if not held.usable.any():
+        raise DataError(f"{run.run} has trained on all {held.left_out:,} of these records, so none can be scored.")
+    predictions, target = predictions_on(loaded, labelled, held.usable), trainable_target_of(manifest)
+    target.decision, scored = loaded.card.decision, ScoredSplit(held, predictions)
+    spans = {metric: interval(predictions, metric) for metric in target.metrics}
+    guess = target.constant_guess(predictions.labels, loaded.dataset.folder, _as_trained(loaded, labelled))
+    names = loaded.config.retrain.slices or loaded.dataset.chosen_for(run).get("retrain.slices", ())
+    slices = slice_scores(labelled.holder.folder, manifest, scored, names, run.metric)
+    result = {
+        "count": len(predictions),
+        "left_out": held.left_out,
+        "metric": run.metric,
+        "metrics": _finite(predictions.scores(target.metrics)),
+        "intervals": {metric: list(span) for metric, span in spans.items() if span},
+        "baseline": _finite(guess.scores(target.metrics)),
+        "slices": [one._asdict() for one in slices],
+        "warnings": [notice.model_dump() for notice in _caveats(held, predictions)],
+    }
+    sections = [
+        _scores(result, run.metrics.get("test", {})),
+        slices_section(slices, "Scores by slice"),
+        *target.report(predictions, "input's"),
+        worst_mistakes(__import__("types").SimpleNamespace(dataset=labelled.holder, manifest=manifest), scored),
+    ]
+    return Evaluation(result, sections, true_score(loaded, predictions))
+
+
+def _as_trained(loaded: LoadedRun, labelled: Labelled) -> Manifest:
+    """The model's own version, with any class that only the input has."""
+    manifest = labelled.manifest
+    return loaded.version.model_copy(update={"classes": manifest.classes, "class_counts": manifest.class_counts})
+
+
+def _finite(scores: dict[str, float]) -> dict[str, float | None]:
+    return {metric: score if math.isfinite(score) else None for metric, score in scores.items()}
+
+
+def _caveats(held: HeldOut, predictions: Predictions) -> list[Notice]:
+    notices = []
+    if held.left_out:
+        message = (
+            f"{held.left_out:,} of the {len(held.usable):,} records are left out, since the model trained on them."
+        )
+        notices.append(Notice(code="trained_on", message=message))
+    if are_too_few(predictions):
+        notices.append(Notice(code="no_score", message=f"The records to score on, or their groups, are {TOO_FEW}."))
+    return notices
+
+
+def _scores(result: dict[str, Any], own: dict[str, float | None]) -> Section:
+    spans = {metric: " to ".join(map(cell_text, span)) for metric, span in result["intervals"].items()}
+    rows = [
+        (metric, score, spans.get(metric), result["baseline"][metric], own.get(metric))
+        for metric, score in result["metrics"].items()
+    ]
+    lead = f"The {result['metric']} is {cell_text(result['metrics'][result['metric']])} on {result['count']:,} records."
+    table = Table(["", "this input", "95% interval", "constant guess", "its own test split"], rows)
+    return Section("Scores", [Text(lead), table])
