@@ -15,7 +15,19 @@ from inputs import Lacking
 from measure import CACHE, WORK
 from support.servers import OFFLINE
 
-SUITES = ("ingest", "release", "feed", "batches", "train", "features", "peers", "start_up", "growth", "quality")
+SUITES = (
+    "ingest",
+    "release",
+    "feed",
+    "batches",
+    "train",
+    "features",
+    "peers",
+    "start_up",
+    "in_use",
+    "growth",
+    "quality",
+)
 
 if __name__ == "__main__":
     WORK.mkdir(parents=True, exist_ok=True)

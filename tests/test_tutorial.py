@@ -1,6 +1,6 @@
-"""The tutorial's commands, as they are written, print what the page shows.
+"""The tutorials' commands, as they are written, print what the pages show.
 
-Three things differ from a reader's run. The install is left to `test_manual.py`, the port is a free one, and the
+Three things differ from a reader's run. The install is left to `test_manual.py`, the ports are free ones, and the
 download gives tinted Fashion-MNIST images in the layout of the flowers' archive.
 """
 
@@ -60,55 +60,68 @@ def assert_shows(shown, printed):
 
 
 class Reader:
-    """Types the page's blocks into a folder. `serve` gets a terminal of its own, which is a log."""
+    """Types a page's blocks into a folder. A server gets a terminal of its own, which is a log."""
 
-    def __init__(self, folder, port, cleanup):
-        self.folder, self.port, self.cleanup = folder, port, cleanup
-        self.log = folder / "serve.log"
+    def __init__(self, folder, name):
+        self.folder, self.ports = folder, {usual: free_port() for usual in (4200, 8000, 8765)}
+        self.page = re.sub(
+            r"\b(4200|8000|8765)\b", lambda port: str(self.ports[int(port[0])]), (ROOT / name).read_text()
+        )
+        self.log = folder / "servers.log"
         self.log.touch()
         self.environment = os.environ | {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "PREFECT_HOME": str(folder / "prefect"),
         }
 
-    def type(self, language, block):
-        """Returns what the block printed, followed by what `serve` printed meanwhile."""
-        before = len(self.log.read_text())
-        if block == "shardmill serve\n":
-            return self.serve(block)
-        command = [sys.executable, "-c", block] if language == "python" else ["sh", "-ec", f"curl() {{ :; }}\n{block}"]
-        done = subprocess.run(command, cwd=self.folder, env=self.environment, capture_output=True, text=True)
-        assert done.returncode == 0, f"{block}\n{done.stdout}\n{done.stderr}\n{self.log.read_text()}"
-        return done.stdout + self.log.read_text()[before:]
+    def follow(self):
+        """Returns all that was printed."""
+        (_, install), *blocks = re.findall(r"```(\w+)\n(.*?)```", self.page, re.DOTALL)
+        assert "pip install ." in install
+        outputs = []
+        with contextlib.ExitStack() as self.cleanup:
+            for language, block in blocks:
+                if language == "text":
+                    assert_shows(block, outputs[-1])
+                else:
+                    before = len(self.log.read_text())
+                    outputs.append(self.type(language, block) + self.log.read_text()[before:])
+        return "".join(outputs)
 
-    def serve(self, block):
-        with self.log.open("w") as log:
-            command = [*block.split(), "--port", str(self.port)]
-            server = psutil.Popen(command, cwd=self.folder, env=self.environment, stdout=log, stderr=log)
+    def type(self, language, block):
+        if port := {"shardmill serve\n": 4200, "shardmill api payments\n": 8000}.get(block):
+            return self.serve(f"{block.strip()} --port {self.ports[port]}", self.ports[port])
+        if "serve_forever" in block:
+            return self.serve(block, self.ports[8765])
+        command = (
+            [sys.executable, "-c", block] if language == "python" else ["sh", "-ec", block.replace("curl -LO", ":")]
+        )
+        done = subprocess.run(
+            command, cwd=self.folder, env=self.environment, capture_output=True, text=True, timeout=400
+        )
+        assert done.returncode == 0, f"{block}\n{done.stdout}\n{done.stderr}\n{self.log.read_text()}"
+        return done.stdout
+
+    def serve(self, block, port):
+        with self.log.open("a") as log:
+            server = psutil.Popen(["sh", "-c", block], cwd=self.folder, env=self.environment, stdout=log, stderr=log)
         self.cleanup.callback(server.wait)
         self.cleanup.callback(kill_family, server)
-        until(lambda: "The dashboard is at" in self.log.read_text() or server.poll() is not None, 200)
-        return self.log.read_text()
+        until(lambda: f" at http://127.0.0.1:{port}" in self.log.read_text() or server.poll() is not None, 200)
+        return ""
 
 
 def test_the_tutorial_prints_what_it_shows(tmp_path):
-    port = free_port()
-    page = (ROOT / "docs/tutorial.md").read_text().replace(":4200", f":{port}")
-    (_, install), *blocks = re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL)
-    assert "pip install ." in install
+    reader = Reader(tmp_path, "docs/tutorial.md")
     (archive,) = CATALOG["flowers"].files
-    assert f"curl -LO {CATALOG['flowers'].base}/{archive}\n" in page
+    assert f"curl -LO {CATALOG['flowers'].base}/{archive}\n" in reader.page
     write_archive(tmp_path / archive)
 
-    outputs = []
-    with contextlib.ExitStack() as cleanup:
-        reader = Reader(tmp_path, port, cleanup)
-        for language, block in blocks:
-            if language == "text":
-                assert_shows(block, outputs[-1])
-            else:
-                outputs.append(reader.type(language, block))
-
+    printed = reader.follow()
     # The numbers that the page's argument rests on.
     for fact in ("@1: published, 161 records", "@2: published, 0 records", "1 relabelled, 0 excluded"):
-        assert fact in "".join(outputs)
+        assert fact in printed
+
+
+def test_the_tutorial_for_a_table_prints_what_it_shows(tmp_path):
+    assert "on 600 records" in Reader(tmp_path, "docs/tutorial-table.md").follow()

@@ -4,6 +4,7 @@ Rows have one *shape* if they have the same columns, with cells of the same type
 table, whichever requests they came in. If that is not plain, each request's part of it goes through the readers.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -28,6 +29,8 @@ Found = Items | Problem
 Shape = tuple[tuple[str, object], ...]
 
 _KINDS: dict[str, object] = {"string": str, "timestamp": str, "bool": bool}
+_TWO_WAYS = re.compile(r"\d[,/]\d|^\s*\d\d?[-. ]\d\d?[-. ]\d")
+"""A number such as 1,234 or a date such as 01.02.2024, over which the readers may refuse a whole table."""
 
 
 class _Placed(NamedTuple):
@@ -47,6 +50,8 @@ class RowReader:
     def __init__(self, needs: Needs) -> None:
         self._needs, self._plain = needs, PlainRows(needs)
         self._usual_kinds = {one.name: _KINDS.get(one.feature.type, float) for one in self._plain.columns}
+        self._texts = {one.name for one in needs.card.reading.columns if one.feature.type == "string"}
+        self._texts |= {one.name for one in self._plain.columns if one.feature.type == "string"}
         self._keys_among = lru_cache(maxsize=64)(self._find_keys)
 
     def items(
@@ -66,22 +71,27 @@ class RowReader:
 
     def _sort_into(self, shapes: dict[Shape, list[_Placed]], request: int, rows: Sequence[Row]) -> Iterator[Problem]:
         """An empty cell has the type that the request's column has, so that it makes no shape of its own."""
-        first = {key: _kind_of(cell) for row in reversed(rows) for key, cell in row.items() if cell is not None}
+        first = {key: cell for row in reversed(rows) for key, cell in row.items() if cell is not None}
         own: set[Shape] = set()
         for place, row in enumerate(rows, 1):
             source, keys = f"{NAME}:{place}", self._keys_among(tuple(row))
             if isinstance(keys, str):
                 yield Problem(source, keys)
                 continue
-            shape = tuple(
-                (name, first.get(key, self._usual_kinds.get(name)) if row[key] is None else _kind_of(row[key]))
-                for name, key in keys.items()
-            )
+            cells = ((name, first.get(key) if row[key] is None else row[key]) for name, key in keys.items())
+            shape = tuple((name, self._kind_of(name, cell)) for name, cell in cells)
             if shape in own or len(own) < limits.SHAPES_OF_ROWS:
                 own.add(shape)
                 shapes[shape].append(_Placed(request, source, [row[key] for key in keys.values()]))
             else:
                 yield Problem(source, f"its columns or their types are unlike those of {len(own)} kinds of rows before")
+
+    def _kind_of(self, name: str, cell: Any) -> object:
+        if cell is None:
+            return self._usual_kinds.get(name)
+        if type(cell) is str and name not in self._texts and _TWO_WAYS.search(cell):
+            return _TWO_WAYS
+        return (list, len(cell)) if type(cell) is list else float if type(cell) is int else type(cell)
 
     def _find_keys(self, keys: tuple[str, ...]) -> dict[str, str] | str:
         """Which of a row's keys holds each column that is needed, or else why the row is a reject."""
@@ -94,10 +104,6 @@ class RowReader:
             return {key: key for key in keys} or "it has no columns"
         id_name = self._needs.id_among(keys)
         return ({id_name: id_name} if id_name else {}) | {name: key for name, key in found.items() if key}
-
-
-def _kind_of(cell: Any) -> object:
-    return (list, len(cell)) if type(cell) is list else float if type(cell) is int else type(cell)
 
 
 def _table(shape: Shape, placed: Sequence[_Placed]) -> pa.Table:

@@ -131,8 +131,9 @@ class LoadedRun:
 
     def _check_lists(self, batch: Rows) -> None:
         for one in self.card.profile.inputs:
-            if one.width and one.name in batch and batch[one.name].shape[1:] != (one.width,):
-                raise DataError(f"The model needs the column {one.name} as lists of {one.width} numbers.")
+            if one.name in batch and batch[one.name].shape[1:] != (one.width,) * bool(one.width):
+                wanted = f"lists of {one.width} numbers" if one.width else "single values"
+                raise DataError(f"The model needs the column {one.name} as {wanted}.")
 
     @cached_property
     def explainer(self) -> Explainer:

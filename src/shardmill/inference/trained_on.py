@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from shardmill.errors import DataError
 from shardmill.inference.labelled import SPLIT, Labelled
 from shardmill.inference.loaded import LoadedRun
 from shardmill.records.arrays import whole
@@ -43,7 +44,9 @@ def trained_on(loaded: LoadedRun, labelled: Labelled) -> np.ndarray:
     if loaded.card.inputs.files:
         return seen
     shared = [one.name for one in version.layout.body if one.name in {f.name for f in labelled.manifest.layout.body}]
-    read = [name for name in shared if name in {*loaded.features, *loaded.card.trunk_inputs}]
+    read = [one.name for one in version.layout.body if one.name in {*loaded.features, *loaded.card.trunk_inputs}]
+    if lacking := [name for name in read if name not in shared]:
+        raise DataError(f"The model needs the column {lacking[0]}, which the input lacks.")
     hashes = _hashes(loaded.dataset.folder, version, "train", read)
     if len(np.unique(hashes)) < _TELLING * len(hashes):
         read, hashes = shared, _hashes(loaded.dataset.folder, version, "train", shared)
