@@ -62,6 +62,20 @@ def table(path, rows):
 
 
 @kept
+def learnable_table(path, rows):
+    """Thirteen columns: nine numbers, some with nulls, three categories, and a noisy label that depends on most."""
+    rng = np.random.default_rng(0)
+    x, codes = rng.normal(size=(9, rows)), [rng.zipf(1.5, rows) % size for size in (4, 30, 200)]
+    effects = sum(rng.normal(size=200)[code] for code in codes) / 2
+    score = x[0] * x[1] + np.sin(2 * x[2]) + np.abs(x[3]) + (x[4] > 1) * x[5] + effects + rng.logistic(size=rows) / 2
+    columns = {f"f{at}": pa.array((50 + 20 * x[at]).round(2), mask=rng.random(rows) < 0.02) for at in range(6)}
+    columns |= {f"i{at}": np.exp(3 + x[at]).astype(int) for at in range(6, 9)}
+    columns |= {f"s{at}": np.char.add("kind", code.astype(str)) for at, code in enumerate(codes)}
+    columns["label"] = np.where(score > np.quantile(score, 0.7), "yes", "no")
+    csv.write_csv(pa.table(columns), path, csv.WriteOptions(quoting_style="none"))
+
+
+@kept
 def small_tables(path, files, rows):
     """The first rows of a `table`, twice: as many files in `many`, and as `one.csv`."""
     header, *lines = table(f"rows-{files * rows}.csv", files * rows).read_text().splitlines(keepends=True)

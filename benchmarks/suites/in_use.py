@@ -1,4 +1,4 @@
-"""The API beside a plain FastAPI handler, and the false alarms of the check for drift."""
+"""The API beside a plain FastAPI handler, the false alarms of the check for drift, and scoring a large table."""
 
 import asyncio
 import contextlib
@@ -6,6 +6,7 @@ import json
 import subprocess
 import sys
 import time
+from pathlib import Path
 from statistics import median
 
 import aiohttp
@@ -13,7 +14,7 @@ import inputs
 import numpy as np
 import pyarrow.csv
 import rows
-from measure import HERE, ROUNDS, WORK, clear, program, shardmill
+from measure import HERE, ROUNDS, WORK, alternately, ingest, program, run, shardmill
 from support.servers import answers, free_port, until
 
 STORE = WORK / "in-use-store"
@@ -22,7 +23,7 @@ TRAIN_ROWS, CLIENTS, SECONDS = 20_000, 32, 5
 
 def _trained():
     """The default model of a table's first rows, and the whole table."""
-    table, first = inputs.table("rows-1000000.csv", 1_000_000), WORK / "in-use.csv"
+    table, first = inputs.learnable_table("learnable-1000000.csv", 1_000_000), WORK / "in-use.csv"
     with table.open() as lines:
         first.write_text("".join(next(lines) for _ in range(TRAIN_ROWS + 1)))
     return shardmill("run", first, "--name", "bench", "--direct", store=STORE).json["train"], table
@@ -56,11 +57,10 @@ async def _load(url, bodies, clients):
 
 
 def api():
-    clear(STORE)
-    run, table = _trained()
+    trained, table = _trained()
     some = next(pyarrow.csv.open_csv(table)).slice(0, 1000).to_pylist()
     bodies, ports = [json.dumps({"rows": [row]}) for row in some], [free_port() for _ in range(3)]
-    plain = [sys.executable, HERE / "programs/plain_api.py", run["model"]]
+    plain = [sys.executable, HERE / "programs/plain_api.py", trained["model"]]
     commands = [
         [sys.executable, "-m", "shardmill", "api", "bench", "--store", STORE, "--port", ports[0]],
         [*plain, ports[1], "eager"],
@@ -89,4 +89,18 @@ def false_alarms():
         rows.share(f"False alarms in {batches:,} batches of {int(size):,} new rows", np.divide(alarms, batches), 0.02)
 
 
-BENCHMARKS = (api, false_alarms)
+def scoring():
+    table = inputs.learnable_table("learnable-1000000.csv", 1_000_000)
+    shardmill("run", table, "--name", "large", "--direct", store=STORE)
+    arguments = ("predict", "large", table, "-o", WORK / "answers.parquet")
+
+    def predict():  # Not with --json, which would print them all.
+        return run(Path(sys.executable).with_name("shardmill"), *arguments, "--store", STORE)
+
+    predict()  # The first measures the model's reference.
+    rows.slower(
+        "`predict` on a million rows, to Parquet; their ingest", *alternately(predict, lambda: ingest(table)), 4
+    )
+
+
+BENCHMARKS = (api, false_alarms, scoring)

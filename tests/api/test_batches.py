@@ -31,7 +31,8 @@ def model(paying):
 
 
 def by_predict(model, *files):
-    return list(Predictor(model.loaded, model.usual, None, False).of_inputs([*map(str, files)]))
+    predictor = Predictor(model.loaded, model.usual, None, False)
+    return [one for batch in predictor.of_inputs([*map(str, files)]) for one in predictor.columns.predictions(batch)]
 
 
 def assert_same(found, expected):

@@ -8,9 +8,10 @@ import pyarrow as pa
 import pytest
 from support.data import encoded
 
-from shardmill.inference.answers import Columns
+from shardmill.inference.answers import Columns, Outputs
 from shardmill.inference.unseen import UnseenValues
 from shardmill.models.profile import Input, Profile
+from shardmill.targets.classes import Classes
 from shardmill.targets.detection import Detection
 from shardmill.targets.number import Number
 from shardmill.targets.segmentation import Segmentation
@@ -29,7 +30,17 @@ def mask(columns):
 
 def table_of(target, *answers):
     predictions = [{"source": "x", **answer, "id": None} for answer in answers]
-    return pa.concat_tables(Columns(target, "id", labelled=False, probabilities=False).tables(predictions))
+    return pa.concat_tables(Columns(target, "id", labelled=False, probabilities=False).tables([list(predictions)]))
+
+
+@pytest.mark.parametrize("target", [Number(), Classes(["source", "b", "id"])])
+def test_a_table_that_is_made_at_once_has_what_each_answer_has(target):
+    outputs = np.random.default_rng(0).dirichlet([0.3] * 3, 5000).astype(np.float32)[:, : target.outputs]
+    labels = ["b" if target.classes else 1.5] * 5000
+    batch = Outputs([*map(str, range(5000))], outputs, [None, "7"] * 2500, labels)
+    columns = Columns(target, "id", labelled=True, probabilities=bool(target.classes))
+    at_once, by_row = (pa.concat_tables(columns.tables([one])) for one in (batch, columns.predictions(batch)))
+    assert at_once.equals(by_row)
 
 
 def test_a_first_answer_that_is_empty_does_not_decide_the_types():

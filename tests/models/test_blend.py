@@ -19,6 +19,7 @@ from shardmill.models.blend.encoding import encode
 from shardmill.models.blend.features import _calendar
 from shardmill.models.blend.folds import dealt, folds_for
 from shardmill.models.blend.members import Task
+from shardmill.models.blend.native import with_native_trees
 
 
 def crossed(count, seed=0):
@@ -42,6 +43,17 @@ def test_the_layers_give_lightgbms_scores_also_at_thresholds_and_for_missing_val
     inputs = keras.Input((4,))
     model = keras.Model(inputs, trees.walked(inputs, [(nodes, roots)], classes))
     np.testing.assert_allclose(model(asked), booster.predict(asked, raw_score=True).reshape(-1, classes), atol=1e-5)
+    native = with_native_trees(model)
+    assert not any(isinstance(layer, keras.layers.Embedding) for layer in native.layers)
+    np.testing.assert_allclose(native(asked), model(asked), atol=1e-5)
+
+
+def test_lightgbm_walks_trees_of_one_leaf_too():
+    lone, stump = [[0, np.inf, 0, 0.5]], [[0, 2, 1, 0], [0, np.inf, 1, -1], [0, np.inf, 2, 4]]
+    models = [(np.array(nodes, np.float32), np.array([0])) for nodes in (lone, stump, lone)]
+    inputs = keras.Input((1,))
+    native = with_native_trees(keras.Model(inputs, trees.walked(inputs, models, 1)))
+    assert native(np.float32([[2], [3], [np.nan]])).numpy().tolist() == [[0], [5], [0]]
 
 
 def test_the_calendar_is_pythons_from_a_float32():

@@ -130,7 +130,9 @@ class Answerer:
 
     def _reply(self, request: Request, predictor: Predictor, results: list[Scored | Problem]) -> Reply:
         try:
-            predictions = list(predictor.of_scored(results))
+            predictions = [
+                one for batch in predictor.of_scored(results) for one in predictor.columns.predictions(batch)
+            ]
         except (DataError, ConfigError) as error:
             return Reply(error=error, rejected=predictor.rejected)
         if request.rows:

@@ -1,18 +1,20 @@
 """A model's answers for one input, and their two shapes: nested as in JSON, and flat as in a table."""
 
-import json
+import pickle
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import chain, groupby, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from shardmill.reports.sections import cell_text, shortened
 from shardmill.schema.names import unused_name
 from shardmill.schema.notice import Notice
+from shardmill.storage.local import explained
 from shardmill.targets.base import TrainableTarget
 from shardmill.watch.summaries import Work
 
@@ -21,6 +23,24 @@ Prediction = dict[str, Any]
 
 _CELLS_AT_ONCE = 250_000
 _BYTES_AT_ONCE = 32 << 20
+
+
+class Outputs(NamedTuple):
+    """What a model gave for some items, a row for each, with their sources and any ids and stored labels."""
+
+    sources: list[str]
+    outputs: Any
+    ids: list[str | None] | None = None
+    labels: list[str | float | None] | None = None
+
+    def among(self, rows: np.ndarray) -> "Outputs":
+        """Some of the items."""
+        ids, labels = self.ids and [self.ids[at] for at in rows], self.labels and [self.labels[at] for at in rows]
+        return Outputs([self.sources[at] for at in rows], self.outputs[rows], ids, labels)
+
+
+Batch = Outputs | list[Prediction]
+"""Some predictions. Where a table can be made of the outputs at once, they stay as they are until they are written."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +53,35 @@ class Columns:
     probabilities: bool
     explained: bool = False
 
-    def rows(self, predictions: Iterable[Prediction]) -> Iterator[dict[str, Any]]:
+    def predictions(self, batch: Batch) -> list[Prediction]:
+        """A batch, as JSON has it."""
+        if not isinstance(batch, Outputs):
+            return batch
+        found, classes = [], self.target.classes
+        for at, output in enumerate(batch.outputs):
+            found.append(prediction := {"source": batch.sources[at]} | self.target.answer(output))
+            if self.probabilities:
+                likeliest = np.argsort(-output, kind="stable").tolist()
+                prediction["probabilities"] = {classes[of]: round(float(output[of]), 6) for of in likeliest}
+            prediction |= {key: cells[at] for key, cells in (("id", batch.ids), ("label", batch.labels)) if cells}
+        return found
+
+    def tables(self, batches: Iterable[Batch]) -> Iterator[pa.Table]:
+        """The rows, some thousands at a time, all with one schema."""
+        for are_outputs, some in groupby(batches, lambda batch: isinstance(batch, Outputs)):
+            if are_outputs:
+                yield from (self._table_of(batch) for batch in some if isinstance(batch, Outputs))
+            else:
+                yield from self._tables_of(chain.from_iterable(map(self.predictions, some)))
+
+    def _table_of(self, batch: Outputs) -> pa.Table:
+        own = {"source": pa.array(batch.sources, pa.string()), **self.target.answer_columns(batch.outputs)}
+        more = [pa.array(batch.ids or [None] * len(batch.sources), pa.string())] * bool(self.id_name)
+        more += [pa.array(batch.labels)] if self.labelled else []
+        more += map(pa.array, batch.outputs.T.astype(float).round(6)) if self.probabilities else []
+        return pa.table(own | dict(zip(self._added_to(list(own)), more, strict=True)))
+
+    def _rows(self, predictions: Iterable[Prediction]) -> Iterator[dict[str, Any]]:
         """A row for each prediction, or for each of its boxes."""
         names: list[str] = []
         for found in predictions:
@@ -45,9 +93,8 @@ class Columns:
                 names = names or self._added_to(["source", *row])
                 yield {"source": found["source"], **row, **dict(zip(names, more, strict=True))}
 
-    def tables(self, predictions: Iterable[Prediction]) -> Iterator[pa.Table]:
-        """The rows, some thousands at a time, all with one schema."""
-        rows, schema, size = self.rows(predictions), None, 1
+    def _tables_of(self, predictions: Iterable[Prediction]) -> Iterator[pa.Table]:
+        rows, schema, size = self._rows(predictions), None, 1
         while some := list(islice(rows, size)):
             schema = schema or self._schema(some[0])
             table = pa.Table.from_pylist(some, schema)
@@ -79,7 +126,7 @@ def _as_text(reason: dict[str, Any]) -> str:
 
 @dataclass(frozen=True)
 class Answers:
-    """What a run said about an input. `file` has its `count` predictions as lines of JSON, in the input's order."""
+    """What a run said about an input. `file` has its `count` predictions as pickled batches, in the input's order."""
 
     run: str
     file: Path
@@ -91,13 +138,25 @@ class Answers:
     tag_separator: str | None
 
     def __iter__(self) -> Iterator[Prediction]:
-        with self.file.open() as lines:
-            yield from map(json.loads, lines)
+        return chain.from_iterable(map(self.columns.predictions, self.batches()))
+
+    def batches(self) -> Iterator[Batch]:
+        """As `write_batches` was given them."""
+        with self.file.open("rb") as file:
+            while file.peek(1):
+                yield pickle.load(file)
 
     @cached_property
     def summary(self) -> dict[str, Any]:
         """All but the predictions, as JSON has it."""
         return summary_of(self.run, self.columns, self.rejected, self.warnings, self.count)
+
+
+def write_batches(batches: Iterable[Batch], path: Path) -> None:
+    """The `file` of some `Answers`."""
+    with explained("write", str(path)), path.open("wb") as file:
+        for batch in batches:
+            pickle.dump(batch, file)
 
 
 def summary_of(

@@ -14,10 +14,12 @@ from shardmill.evaluation.guess import NO_BETTER_THAN_GUESS
 from shardmill.features.backbone import trunk_of
 from shardmill.feed.columns import raw_columns
 from shardmill.inference.items import Items, Needs
+from shardmill.inference.overlap import in_pieces
 from shardmill.inference.reasons import Explainer, usual_records
 from shardmill.inference.stored_input import stored_items
 from shardmill.modalities.table import MISSING_SUFFIX
 from shardmill.models.batches import raw_batches
+from shardmill.models.blend.native import with_native_trees
 from shardmill.models.inputs import FEATURES, by_length, fitted_to, named_inputs
 from shardmill.models.leaks import is_of_read_column
 from shardmill.models.swaps import Rows
@@ -32,6 +34,8 @@ from shardmill.training.saving import SavedKeras
 from shardmill.training.scorer import scoring_backend
 from shardmill.watch import measures
 from shardmill.watch.measures import Measurer, Measures
+
+_MOST_ROWS, _MOST_OUTPUTS = 16_384, 4_000_000
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,10 @@ class LoadedRun:
         """The whole model, as it was trained."""
         return self.saved.model(self.config.code_dir)
 
+    def quickest(self, model: keras.Model) -> keras.Model:
+        """The network or its head, in the form that runs best on these devices."""
+        return model if self.backend.devices.are_gpus else with_native_trees(model)
+
     @cached_property
     def features(self) -> frozenset[str]:
         """The columns and further files that it reads."""
@@ -78,13 +86,13 @@ class LoadedRun:
 
     @cached_property
     def _forward(self) -> Callable[[Any], Any]:
-        return by_length(self.backend.forward(self.network), self.card.texts)
+        return in_pieces(by_length(self.backend.forward(self.quickest(self.network)), self.card.texts))
 
-    def batches(self, items: Items) -> Iterator[dict[str, Any]]:
+    def batches(self, items: Items, rows: int | None = None) -> Iterator[dict[str, Any]]:
         """The items as the model's inputs."""
         names = {*self.card.inputs.files, *(feature.name for feature in items.columns)}
         layout = items.layout.model_copy(update={"body": items.columns})
-        return raw_batches(self.card, self.version, items.table, layout, names)
+        return raw_batches(self.card, self.version, items.table, layout, names, rows)
 
     @cached_property
     def needs(self) -> Needs:
@@ -93,8 +101,8 @@ class LoadedRun:
 
     def scored(self, items: Items) -> Iterator[Scored]:
         """The items, a batch at a time."""
-        start = 0
-        for batch in self.batches(items):
+        start, rows = 0, None if self.card.features else min(_MOST_ROWS, _MOST_OUTPUTS // self.target.outputs)
+        for batch in self.batches(items, rows):
             some = items[start : (start := start + len(next(iter(batch.values()))))]
             self._check_lists(batch)
             if self.card.features:
@@ -127,7 +135,7 @@ class LoadedRun:
 
     @cached_property
     def _head(self) -> Callable[[Any], Any]:
-        return by_length(self.backend.forward(self.saved.head), self.card.texts)
+        return by_length(self.backend.forward(self.quickest(self.saved.head)), self.card.texts)
 
     def _check_lists(self, batch: Rows) -> None:
         for one in self.card.profile.inputs:

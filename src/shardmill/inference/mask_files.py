@@ -1,7 +1,6 @@
 """Write predicted masks as PNG files, laid out as their photos are."""
 
 import base64
-import json
 import os
 import re
 from collections import Counter
@@ -10,9 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from shardmill.errors import ConfigError
-from shardmill.inference.answers import Answers, Prediction
+from shardmill.inference.answers import Answers, Prediction, write_batches
 from shardmill.schema.names import unused_name
-from shardmill.storage.local import explained
 from shardmill.storage.locations import open_folder
 from shardmill.targets.base import TrainableTarget
 from shardmill.targets.segmentation import Segmentation
@@ -29,8 +27,7 @@ def check_mask_folder(folder: str, target: TrainableTarget, run: str) -> None:
 def with_mask_files(answers: Answers, folder: str) -> Answers:
     """The same answers, each with a `mask_file` in place of its `mask`."""
     named = answers.file.with_stem("with-mask-files")
-    with explained("write", str(named)), named.open("w") as lines:
-        lines.writelines(json.dumps(prediction) + "\n" for prediction in write_masks(answers, folder))
+    write_batches(([prediction] for prediction in write_masks(answers, folder)), named)
     return replace(answers, file=named)
 
 

@@ -16,7 +16,7 @@ import pyarrow as pa
 from shardmill.config.load import validated
 from shardmill.config.resolve import located, open_store
 from shardmill.errors import ConfigError, DataError
-from shardmill.inference.answers import Prediction
+from shardmill.inference.answers import Batch
 from shardmill.inference.in_memory import PlainRows, column_of, listing_of, listing_of_table
 from shardmill.inference.predict import check_options
 from shardmill.schema.secrets import set_secrets_apart
@@ -77,15 +77,15 @@ class Model:
 
         check_options(self._loaded.version, self.run, threshold, probabilities)
         predictor = Predictor(self._loaded, self._usual, threshold, probabilities, explain=explain)
-        predictions = list(self._predictions(predictor, inputs))
+        batches = list(self._predictions(predictor, inputs))
         if predictor.rejected and not skip_rejected:
             first = "{source}: {reason}".format(**predictor.rejected[0])
             raise DataError(f"{first}. To go on without such items, pass skip_rejected=True.")
         for notice in predictor.warnings:
             warnings.warn(f"{notice.code}: {notice.message}", stacklevel=2)
-        return pa.concat_tables(predictor.columns.tables(predictions))
+        return pa.concat_tables(predictor.columns.tables(batches))
 
-    def _predictions(self, predictor: "Predictor", inputs: Any) -> Iterator[Prediction]:
+    def _predictions(self, predictor: "Predictor", inputs: Any) -> Iterator[Batch]:
         if isinstance(inputs, str | bytes | bytearray | os.PathLike):
             inputs = [inputs]
         if _is_array(inputs):

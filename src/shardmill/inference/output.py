@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from shardmill.errors import ConfigError
 from shardmill.inference.answers import Answers
 from shardmill.reports.spreadsheet import inert
@@ -18,13 +20,13 @@ from shardmill.storage.local import explained
 from shardmill.storage.locations import absolute, is_url, open_folder
 
 
-def text_rows(answers: Answers) -> Iterator[list[Any]]:
+def text_rows(answers: Answers) -> Iterator[Sequence[Any]]:
     """The header and then the rows, with lists joined by `|`. Bytes, such as a mask's, have no place in them."""
-    for number, row in enumerate(answers.columns.rows(answers)):
-        cells = {name: _joined(cell) for name, cell in row.items() if not isinstance(cell, bytes)}
+    for number, table in enumerate(answers.columns.tables(answers.batches())):
+        table = table.drop_columns([field.name for field in table.schema if pa.types.is_binary(field.type)])
         if number == 0:
-            yield list(cells)
-        yield list(cells.values())
+            yield table.column_names
+        yield from zip(*map(_cells_of, table.columns), strict=True)
 
 
 def csv_lines(answers: Answers) -> Iterator[str]:
@@ -48,8 +50,7 @@ def json_pieces(answers: Answers) -> Iterator[str]:
     rest = dict(answers.summary)
     start = {key: rest.pop(key) for key in ("run", "classes")}
     yield json.dumps(start).removesuffix("}") + ', "predictions": ['
-    with answers.file.open() as lines:
-        yield from (", " * bool(number) + line.rstrip() for number, line in enumerate(lines))
+    yield from (", " * bool(number) + json.dumps(prediction) for number, prediction in enumerate(answers))
     yield f"], {json.dumps(rest).removeprefix('{')}\n"
 
 
@@ -63,7 +64,7 @@ def write_parquet(answers: Answers, file: Path) -> None:
     """Its metadata names the run."""
     import pyarrow.parquet as pq
 
-    tables = answers.columns.tables(answers)
+    tables = answers.columns.tables(answers.batches())
     first = next(tables)
     with pq.ParquetWriter(file, first.schema.with_metadata({"shardmill.run": answers.run})) as writer:
         writer.write_table(first)
@@ -104,7 +105,8 @@ def _place_of(location: str) -> tuple[Folder, str]:
     return open_folder(above or "/"), name
 
 
-def _joined(cell: Any) -> Any:
-    if isinstance(cell, dict):
-        return "|".join(f"{name} {share:.1%}" for name, share in cell.items())
-    return "|".join(map(str, cell)) if isinstance(cell, list) else cell
+def _cells_of(column: pa.ChunkedArray) -> list[Any]:
+    cells: list[Any] = column.to_pylist()
+    if pa.types.is_map(column.type):
+        return ["|".join(f"{name} {share:.1%}" for name, share in cell) for cell in cells]
+    return ["|".join(map(str, cell)) for cell in cells] if pa.types.is_list(column.type) else cells

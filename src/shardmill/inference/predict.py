@@ -118,7 +118,7 @@ def answers_of(dataset: DatasetStore, run: str, config: Config, id_column: str |
             manifest, split = split_named(dataset, config.predict.split)
             config = changed(config, {"predict.split": f"{split}@{manifest.version}"})
             stack.enter_context(leased(dataset, "read", manifest.version, run))
-        file = Path(stack.enter_context(scratch_in_cache(config)), "answers.jsonl")
+        file = Path(stack.enter_context(scratch_in_cache(config)), "answers")
         whole_urls = {url: with_secrets(url) for url in config.predict.inputs if "://" in url}
         arguments = (dataset, run, config, whole_urls, id_column, file)
         yield in_training_process(jobs.predict, *arguments, backend=config.train.backend)

@@ -1,18 +1,17 @@
 """Put items through a run's model."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from shardmill.errors import DataError
 from shardmill.execution.progress import advance
-from shardmill.inference.answers import Answers, Columns, Prediction
+from shardmill.inference.answers import Answers, Batch, Columns, Outputs, write_batches
 from shardmill.inference.items import Items, in_fuller_batches
 from shardmill.inference.loaded import LoadedRun, Scored
+from shardmill.inference.overlap import ahead
 from shardmill.inference.raw_input import NO_ITEMS, RawInput, read_each
 from shardmill.inference.stored_input import split_named
 from shardmill.inference.unseen import UnseenValues
@@ -23,7 +22,6 @@ from shardmill.schema.notice import Notice
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem
 from shardmill.sources.listing import Listing
-from shardmill.storage.local import explained
 from shardmill.storage.store import DatasetStore
 from shardmill.targets.decisions import positive_class
 from shardmill.targets.registry import trainable_target_of
@@ -85,27 +83,27 @@ class Predictor:
         right = sum(self._chances) if self._chances else None
         return Work(items=self.count, rejected=len(self.rejected), right=right).with_drift(self._tally.drift())
 
-    def of_inputs(self, inputs: Sequence[str | Listing]) -> Iterator[Prediction]:
+    def of_inputs(self, inputs: Sequence[str | Listing]) -> Iterator[Batch]:
         """For files, folders, globs and URLs, and files in memory."""
 
         def opened(raw: RawInput) -> None:
             self.notices += [notice for notice in raw.warnings if notice not in self.notices]
             self.total = raw.files if len(inputs) == 1 else None
 
-        return self.of_items(in_fuller_batches(read_each(inputs, self._needs, self._loaded.config, opened)))
+        return self.of_items(ahead(in_fuller_batches(read_each(inputs, self._needs, self._loaded.config, opened))))
 
-    def of_split(self, reference: str) -> Iterator[Prediction]:
+    def of_split(self, reference: str) -> Iterator[Batch]:
         """For a split of the run's dataset."""
         manifest, split = split_named(self._loaded.dataset, reference)
         self.total = manifest.count(split)
         return self.of_scored(self._loaded.scored_split(manifest, split, self._needs), split == "train")
 
-    def of_items(self, found: Iterable[Items | Problem]) -> Iterator[Prediction]:
+    def of_items(self, found: Iterable[Items | Problem]) -> Iterator[Batch]:
         """For items that have been read."""
         batches = ([one] if isinstance(one, Problem) else self._loaded.scored(one) for one in found)
         return self.of_scored(one for some in batches for one in some)
 
-    def of_scored(self, found: Iterable[Scored | Problem], are_learnt: bool = False) -> Iterator[Prediction]:
+    def of_scored(self, found: Iterable[Scored | Problem], are_learnt: bool = False) -> Iterator[Batch]:
         """A prediction for each item. It is an error if there is none at all."""
         for scored in found:
             if isinstance(scored, Problem):
@@ -117,22 +115,33 @@ class Predictor:
             if (chances := self._loaded.target.chances_of_being_right(scored.outputs)) is not None:
                 self._chances.append(float(np.nansum(chances)))
             self._note(items)
-            effects = self._effects(items)
-            for at, output in enumerate(scored.outputs):
-                effect = next(effects, None)
-                if isinstance(output, np.ndarray) and not np.isfinite(output).all():
-                    self._reject(Problem(items.sources[at], "the model answers NaN or infinity for it"))
-                    continue
-                self.count += 1
-                prediction = self._prediction(items, at, output)
-                if self._explainer and effect is not None:
-                    on_answer = effect[:, self._target.answered_output(output)]
-                    prediction["reasons"] = self._explainer.reasons(on_answer, items.table, at)
-                yield prediction
+            if len(sound := self._sound_rows(scored)):
+                self.count += len(sound)
+                yield self._batch_of(scored, sound)
         if not self.count:
             rejected = self.rejected
             cause = "{source}: {reason}".format(**rejected[0]) if rejected else NO_ITEMS
             raise DataError(f"Nothing in the input could be predicted. {cause}")
+
+    def _sound_rows(self, scored: Scored) -> np.ndarray:
+        """An item for which the model gave no number is a reject."""
+        outputs, sources = scored.outputs, scored.items.sources
+        is_sound = np.isfinite(outputs).all(axis=1) if isinstance(outputs, np.ndarray) else np.ones(len(sources), bool)
+        for at in np.flatnonzero(~is_sound):
+            self._reject(Problem(sources[at], "the model answers NaN or infinity for it"))
+        return np.flatnonzero(is_sound)
+
+    def _batch_of(self, scored: Scored, rows: np.ndarray) -> Batch:
+        items = scored.items
+        batch = Outputs(items.sources, scored.outputs, items.ids if items.id_name else None, items.labels)
+        batch = batch if len(rows) == len(items) else batch.among(rows)
+        if self._explainer is None:
+            return batch if self._target.answers_in_columns else self.columns.predictions(batch)
+        predictions, effects = self.columns.predictions(batch), list(self._effects(items))
+        for prediction, output, at in zip(predictions, batch.outputs, rows.tolist(), strict=True):
+            on_answer = effects[at][:, self._target.answered_output(output)]
+            prediction["reasons"] = self._explainer.reasons(on_answer, items.table, at)
+        return predictions
 
     def _reject(self, problem: Problem) -> None:
         if problem.reason:
@@ -150,30 +159,22 @@ class Predictor:
             for batch in self._loaded.batches(items):
                 yield from self._explainer.effects(self._loaded.as_explained([batch]))
 
-    def _prediction(self, items: Items, at: int, output: Any) -> Prediction:
-        prediction = {"source": items.sources[at]} | self._target.answer(output)
-        if self._probabilities:
-            likeliest = np.argsort(-output, kind="stable").tolist()
-            prediction["probabilities"] = {self._target.classes[of]: round(float(output[of]), 6) for of in likeliest}
-        if items.id_name:
-            prediction["id"] = items.ids[at]
-        if items.labels is not None:
-            prediction["label"] = items.labels[at]
-        return prediction
-
 
 def predict_into(file: Path, dataset: DatasetStore, run: str, config: Config, id_column: str | None) -> Answers:
-    """Write a line of JSON for each item of what `config.predict` names."""
+    """Write the predictions for what `config.predict` names."""
     settings, loaded = config.predict, LoadedRun(dataset, run, config)
     predictor = Predictor(
         loaded, Usual(loaded), settings.threshold, settings.probabilities, id_column, settings.explain
     )
-    predictions = predictor.of_split(settings.split) if settings.split else predictor.of_inputs(settings.inputs)
-    with explained("write", str(file)), file.open("w") as lines:
-        for prediction in predictions:
-            print(json.dumps(prediction), file=lines)
+
+    def with_progress(batches: Iterable[Batch]) -> Iterator[Batch]:
+        for batch in batches:
+            yield batch
             if predictor.count != predictor.total:
                 advance("Predict", predictor.count, predictor.total)
+
+    batches = predictor.of_split(settings.split) if settings.split else predictor.of_inputs(settings.inputs)
+    write_batches(with_progress(batches), file)
     advance("Predict", predictor.count, predictor.count)
     return Answers(
         run=run,

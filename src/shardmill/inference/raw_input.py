@@ -123,8 +123,10 @@ class RawInput:
             some = list(islice(parts, len(run)))
             for found in survey.reader.read(some, lambda contents: np.zeros(len(contents), bool)):
                 if isinstance(found, Batch):
-                    places = zip(found.part, found.positions, strict=True)
-                    sources = [self._in_full(source_name(some[part].name, position)) for part, position in places]
+                    names = {part: self._in_full(some[part].name) for part in np.unique(found.part).tolist()}
+                    sources = list(
+                        map(source_name, map(names.__getitem__, found.part.tolist()), found.positions.tolist())
+                    )
                     table = decode_bodies(found.bodies, survey.layout.body)
                     are_files = not found.positions.any()
                     items = self._needs.items(table, sources, survey.layout, survey.reading, self._name, are_files)

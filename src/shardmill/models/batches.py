@@ -29,9 +29,12 @@ def for_model(request: Request, card: Card) -> Request:
 
 
 def raw_batches(
-    card: Card, version: Manifest, records: pa.Table, layout: Layout, names: Collection[str]
+    card: Card, version: Manifest, records: pa.Table, layout: Layout, names: Collection[str], rows: int | None = None
 ) -> Iterator[dict[str, Any]]:
-    """Batches of the model's inputs of these `names`. `version` is one that has its further files."""
+    """Batches of the model's inputs of these `names`. `version` is one that has its further files.
+
+    A batch without files has so many `rows`, if that is given.
+    """
     files = [name for name in card.inputs.files if name in names]
     columns = [feature for feature in layout.body if feature.name in names and feature.name not in files]
     further = [name for name in files if name in card.beside]
@@ -41,6 +44,7 @@ def raw_batches(
     main = layout if modality_of(layout).subject == modality_of(card.layout).subject else card.layout
     shape = card.image_shape if modality_of(main).subject == "images" else card.audio_shape
     size = _FILES_AT_ONCE if further and files == further else modality_of(main).scoring_batch
+    size = rows if rows and not files else size
     request = for_model(Request("", 1), card)
     mains = (
         batcher_of(main).raw_batches(records, card.layout.body, shape, card.scaling) if files != further else iter(())

@@ -181,6 +181,8 @@ class TrainableTarget(Target):
     """What picks the best epoch, unless the user names a metric, if that is not the usual one."""
     rates_each_class: ClassVar[bool] = False
     """Whether a model's output for a record is a probability for each class."""
+    answers_in_columns: ClassVar[bool] = False
+    """Whether each answer is one row of plain cells, so that a table of them needs no Python object for each."""
     column_types: ClassVar[dict[str, pa.DataType]] = {}
     """The types of those columns of `rows` that may be empty, so that a cell does not tell."""
     scales_labels: ClassVar[bool] = False
@@ -233,6 +235,10 @@ class TrainableTarget(Target):
     @abstractmethod
     def answer(self, output: Any) -> dict[str, Any]:
         """What `predict` says about a record, from the model's output for it."""
+
+    def answer_columns(self, outputs: np.ndarray) -> dict[str, pa.Array]:
+        """The `rows` of many answers at once, for a target that `answers_in_columns`."""
+        raise NotImplementedError
 
     def rows(self, answer: dict[str, Any]) -> list[dict[str, Any]]:
         """An answer as the rows of a table."""

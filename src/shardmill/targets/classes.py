@@ -34,7 +34,7 @@ class Classes(TrainableTarget):
 
     task = "classification"
     batch_dtype = "int64"
-    rates_each_class = True
+    rates_each_class = answers_in_columns = True
     objective = "shardmill.models.objectives.classes:CrossEntropy"
     metrics = ("accuracy", "macro_f1", "loss", "balanced_accuracy", "roc_auc", "average_precision")
     class_metric = "accuracy"
@@ -213,6 +213,10 @@ class Classes(TrainableTarget):
         chosen = self.answered_output(output)
         probability = round(float(output[chosen]), 6)
         return {"class": self.classes[chosen], "probability": probability, "probabilities": probabilities}
+
+    def answer_columns(self, outputs: np.ndarray) -> dict[str, pa.Array]:
+        classes = pa.array(self.classes, pa.string()).take(chosen_classes(outputs, self.decision))
+        return {"class": classes, "probability": pa.array(self.chances_of_being_right(outputs).astype(float).round(6))}
 
     def watched(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
         chosen = chosen_classes(outputs, self.decision)

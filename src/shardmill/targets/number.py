@@ -53,7 +53,7 @@ class Number(TrainableTarget):
     metrics = ("rmse", "mae", "r2", "loss")
     guess = "the mean"
     mistakes_title = "The largest errors"
-    scales_labels = True
+    scales_labels = answers_in_columns = True
 
     @classmethod
     def settle(cls, raw: RawLabels, earlier_classes: tuple[str, ...]) -> Labels:
@@ -104,6 +104,9 @@ class Number(TrainableTarget):
 
     def answer(self, output: np.ndarray) -> dict[str, Any]:
         return {"value": float(str(output[0]))}  # By way of text, so that it has no more digits than a float32.
+
+    def answer_columns(self, outputs: np.ndarray) -> dict[str, pa.Array]:
+        return {"value": pa.array(outputs[:, 0]).cast(pa.string()).cast(pa.float64())}
 
     def watched(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
         return {"the answer": outputs[:, 0]}

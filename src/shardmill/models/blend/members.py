@@ -136,7 +136,8 @@ class Trees(Member):
         return Fit(np.reshape(scores, (-1, task.width)), rounds, trees.flattened(booster.dump_model()))
 
     def scores(self, features: Features, fits: Sequence[Fit], width: int) -> Any:
-        return trees.walked(self._tensor(features), [fit.arrays for fit in fits], width) / float(len(fits))
+        models = [fit.arrays for fit in fits]
+        return trees.walked(self._tensor(features), models, width, int(self._random)) / float(len(fits))
 
 
 class Linear(Member):

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from keras import layers, ops
 
-from shardmill.models.networks.columns import looked_up
-
 DEPTH = 8
+LAYERS = ("trees_given", "trees_feature", "trees_threshold", "trees_left", "trees_value", "trees_scores")
+"""The names, each with a number, by which a walk is found again in a saved model."""
 _VAST = 3e38
 
 
@@ -35,24 +35,26 @@ def flattened(model: Mapping[str, Any]) -> list[np.ndarray]:
     return [np.array(nodes, np.float32), np.array(roots)]
 
 
-def walked(features: Any, models: Sequence[Sequence[np.ndarray]], width: int) -> Any:
-    """The sum of the scores of all the models' trees."""
+def walked(features: Any, models: Sequence[Sequence[np.ndarray]], width: int, number: int = 0) -> Any:
+    """The sum of the scores of all the models' trees. Each walk in one Keras model has its own `number`."""
     starts = np.cumsum([0, *(len(nodes) for nodes, _ in models)])
     nodes = np.concatenate(
         [nodes + np.array([0, 0, start, 0]) for (nodes, _), start in zip(models, starts, strict=False)]
     )
     roots = np.concatenate([roots + start for (_, roots), start in zip(models, starts, strict=False)])
     missing = ops.isnan(features)
-    both = ops.concatenate([ops.where(missing, -_VAST, features), ops.where(missing, _VAST, features)], axis=1)
-    columns = [layers.Embedding(len(nodes), 1, embeddings_initializer="zeros") for _ in range(3)]
+    given, *tables, scores = (f"{name}_{number}" for name in LAYERS)
+    both = layers.Concatenate(name=given)([ops.where(missing, -_VAST, features), ops.where(missing, _VAST, features)])
+    columns = [layers.Embedding(len(nodes), 1, embeddings_initializer="zeros", name=name) for name in tables]
     at = ops.zeros_like(both[:, :1], dtype="int32") + roots.astype(np.int32)
     for _ in range(DEPTH):
-        feature, threshold, left = (ops.squeeze(column(at), 2) for column in columns)
+        feature, threshold, left = (ops.squeeze(column(at), 2) for column in columns[:3])
         values = ops.take_along_axis(both, ops.cast(feature, "int32"), axis=1)
         at = ops.cast(left, "int32") + ops.cast(ops.greater(values, threshold), "int32")
-    for number, column in enumerate(columns):
-        column.set_weights([nodes[:, number, None]])
-    return ops.sum(layers.Reshape((-1, width))(looked_up(nodes[:, 3:], at)), axis=1)
+    leaves = columns[3](at)
+    for place, column in enumerate(columns):
+        column.set_weights([nodes[:, place, None]])
+    return layers.Identity(name=scores)(ops.sum(layers.Reshape((-1, width))(leaves), axis=1))
 
 
 def _rounded_down(threshold: float) -> np.float32:

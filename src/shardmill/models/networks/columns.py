@@ -8,10 +8,12 @@ import keras
 import numpy as np
 from keras import layers, ops
 
+from shardmill.models.blend import trees
 from shardmill.models.profile import Input
 
 _STEP_NAMES = {name.replace("_", "").lower() for name in (*dir(layers), *dir(ops))}
 _STEP_NAMES |= {"value", "probabilities", "calibration", "getitem", "features"}
+_STEP_NAMES |= {name.replace("_", "") for name in trees.LAYERS}
 
 
 def inputs_of(columns: Sequence[Input]) -> dict[str, Any]:
