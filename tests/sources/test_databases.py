@@ -12,6 +12,8 @@ import pytest
 from support import databases
 from support.data import write
 
+from shardmill import Config
+from shardmill.config.resolve import dataset_name
 from shardmill.errors import ConfigError, DataError
 from shardmill.schema import secrets
 from shardmill.storage.store import Store
@@ -223,3 +225,51 @@ def test_a_secret_option_reaches_its_class_and_not_the_store(mill, tmp_path, mon
         mill.ingest(tmp_path, **own)
     monkeypatch.setenv("SHARDMILL_OPTION_API_TOKEN", "hunter2")
     assert not mill.ingest(tmp_path, **own)["changed"]
+
+
+def test_sqlites_boolean_is_0_or_1(mill, tmp_path):
+    with sqlite3.connect(tmp_path / "a.db") as link:
+        link.executescript("CREATE TABLE t (paid boolean); INSERT INTO t VALUES (1), (0), (''), (2)")
+    with pytest.raises(DataError, match=r"The column paid has a value that is no bool \(2"):
+        mill.ingest(tmp_path / "a.db")
+
+
+@pytest.mark.parametrize("zone", ["", "+0100"])
+def test_a_cursor_loses_no_row_that_sqlite_compares_roughly(mill, tmp_path, zone):
+    """Its own functions round to milliseconds, and know only zones with a colon."""
+    rows = [(n, f"2024-01-31 10:00:00.{n:06}{zone}") for n in range(24)]
+    with contextlib.closing(sqlite3.connect(tmp_path / "a.db", isolation_level=None)) as link:
+        link.execute("CREATE TABLE t (n integer PRIMARY KEY, seen datetime)")
+        for some in (rows[:20], rows[20:]):
+            link.executemany("INSERT INTO t VALUES (?, ?)", some)
+            mill.ingest(tmp_path / "a.db", source__cursor="seen")
+    assert sorted(row["n"] for row in mill.records()) == list(range(24))
+
+
+def test_only_the_snapshot_stays_in_the_cache(mill, tmp_path, monkeypatch):
+    monkeypatch.setenv("SHARDMILL_CACHE", str(tmp_path / "cache"))
+    with contextlib.closing(sqlite3.connect(tmp_path / "a.db", isolation_level=None)) as link:
+        link.executescript(f"{CUSTOMERS}; {customers(range(20))}")
+        mill.ingest(tmp_path / "a.db", source__cursor="changed")
+        link.execute("ALTER TABLE customers ADD COLUMN age integer DEFAULT 30")
+        mill.ingest(tmp_path / "a.db", accept=True)
+    [snapshot] = tmp_path.glob("cache/**/rows.parquet")
+    assert {file.name for file in snapshot.parent.iterdir()} - {".lock"} == {"rows.parquet"}
+
+
+@pytest.mark.parametrize("name", ["sort_key", "primaryKey", "author", "tokenizer", "max_tokens", "passengers"])
+def test_an_option_that_only_sounds_secret_is_kept(name):
+    assert secrets.set_options_aside({name: "a"}) == {name: "a"}
+
+
+@pytest.mark.parametrize(
+    "name", ["key", "apikey", "ssh_key", "Authorization", "author_token", "sort_key_secret", "tokens", "resort_key"]
+)
+def test_any_other_stays_secret(name):
+    assert "hunter2" not in str(secrets.set_options_aside({name: "hunter2", "outer": {name: "hunter2"}}))
+
+
+@pytest.mark.parametrize("name", ["shop.db", "x.arrow", "weather.arff"])
+def test_a_default_name_keeps_an_ending_that_it_always_had(name):
+    """Hive names its folders so, and a class of the user's may read such a file."""
+    assert dataset_name(Config(source={"uri": name})) == name

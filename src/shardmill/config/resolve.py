@@ -18,8 +18,7 @@ from shardmill.storage.store import Store
 SAMPLE = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "sample", "fashion-sample")
 
 _SUFFIXES = re.compile(
-    r"(\.(gz|bz2|xz|zst|tar|tgz|zip|csv|tsv|txt|jsonl?|ndjson|parquet|pq|xls[xmb]?|ods|npy|npz|bin|dat|data|tfrecords?"
-    r"|db|sqlite3?|arrow|feather|arff))+$",
+    r"(\.(gz|bz2|xz|zst|tar|tgz|zip|csv|tsv|txt|jsonl?|ndjson|parquet|pq|xls[xmb]?|ods|npy|npz|bin|dat|data|tfrecords?))+$",
     re.I,
 )
 

@@ -20,6 +20,11 @@ _DRIVER_SECRETS = re.compile(r"(?<=://)[^/:]*:[^/]*@|\?[^/=]*=.*?(?=::|$)")
 _DATABASE = re.compile(r"(postgres(?:ql)?|mysql|mariadb)://")
 _DATABASE_PASSWORD = re.compile(r"(://[^:/@]*):.*(?=@)|(?<=[?&])\w*password=[^&]*&?")
 _SECRET_NAME = re.compile(r"pass|pwd|secret|token|key$|auth|credential|cookie|signature|dsn", re.IGNORECASE)
+_HARMLESS = re.compile(
+    r"^((sort|primary|foreign|partition|group|join|label)[_-]?key|authors?|tokeni[sz]er|m(ax|in)_tokens|passengers?)$",
+    re.IGNORECASE,
+)
+"""Whole names that only sound like a secret's."""
 _SECRET_VALUE = re.compile(r"://[^/\s]*:.*@|(password|pwd|secret|token|key|sig\w*)=|bearer ", re.IGNORECASE)
 _DIGEST = "secret-digest:"
 _secret_options: dict[str, Any] = {}
@@ -82,7 +87,7 @@ def set_options_aside(options: dict[str, Any]) -> dict[str, Any]:
     kept = dict(options)
     for name, value in options.items():
         text = json.dumps(value, sort_keys=True, default=str)
-        names = [name, *re.findall(r'"([^"]*)": ', text)]
+        names = [one for one in (name, *re.findall(r'"([^"]*)": ', text)) if not _HARMLESS.match(one)]
         if not str(value).startswith(_DIGEST) and (any(map(_SECRET_NAME.search, names)) or _SECRET_VALUE.search(text)):
             kept[name] = _DIGEST + hashlib.scrypt(text.encode(), salt=name.encode(), n=2**14, r=8, p=1, dklen=8).hex()
             _secret_options[kept[name]] = value

@@ -43,7 +43,7 @@ class Database(ABC):
         return ".".join(self.quote + part.replace(self.quote, self.quote * 2) + self.quote for part in parts)
 
     def at_least(self, column: str, value: Any) -> str:
-        """The condition for the values of a column from a number, or a time in UTC, on."""
+        """The condition for the values of a column from a number, or a time in UTC, on. It may let others pass too."""
         written = repr(value) if isinstance(value, int | float) else f"'{value.isoformat(' ')}'"
         return f"{self.quoted(column)} >= {written}"
 
@@ -77,6 +77,13 @@ def _array(column: Column, values: Sequence[Any]) -> pa.Array:
             f"The column {column.name} has a value that is no {column.type} ({str(error)[:200]}). Mend it, or cast "
             "the column in source.query."
         ) from None
+
+
+def truth(value: int) -> bool:
+    """A boolean of a database that keeps those as whole numbers, and so lets any other in too."""
+    if value not in (0, 1):
+        raise ValueError(f"{value} is not 0 or 1")
+    return bool(value)
 
 
 def driver(module: str, extra: str) -> ModuleType:

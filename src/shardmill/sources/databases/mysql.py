@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import pyarrow as pa
 
 from shardmill.errors import ConfigError
-from shardmill.sources.databases.base import Column, Database, batches_of, driver
+from shardmill.sources.databases.base import Column, Database, batches_of, driver, truth
 
 # The protocol's numbers for types.
 _TINY, _TIMESTAMP, _DATE, _TIME, _DATETIME, _BIT, _JSON = 1, 7, 10, 11, 12, 16, 245
@@ -75,7 +75,7 @@ def _column(field: Any) -> Column:
     if code == _BIT:
         return Column(name, pa.uint64(), int.from_bytes) if field.length > 1 else Column(name, pa.bool_(), any)
     if code == _TINY and field.length == 1:
-        return Column(name, pa.bool_(), _truth)
+        return Column(name, pa.bool_(), truth)
     if code in _INTEGERS:
         return Column(name, pa.uint64() if field.flags & _UNSIGNED else pa.int64())
     if code in _FLOATS:
@@ -88,9 +88,3 @@ def _column(field: Any) -> Column:
     if code == _TIME:
         return Column(name, pa.duration("us"))
     return Column(name, pa.large_binary() if field.charsetnr == _BINARY and code != _JSON else pa.large_string())
-
-
-def _truth(value: int) -> bool:
-    if value not in (0, 1):
-        raise ValueError(f"{value} in a TINYINT(1)")
-    return bool(value)

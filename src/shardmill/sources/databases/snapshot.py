@@ -1,5 +1,6 @@
 """Read a database's table, or a query, into one Parquet file."""
 
+import contextlib
 import filecmp
 import os
 import re
@@ -61,15 +62,17 @@ def take_snapshot(location: str, query: str | None, cursor: str | None, home: Pa
     url = with_secrets(location)
     database = _SERVERS.get(database_scheme(location) or "", Sqlite)(url)
     file = home / key_of(query, cursor) / "rows.parquet"
-    fresh = file.with_name(".partial")
+    fresh, newer = file.with_name(".partial"), file.with_name(".newer")
     with explained("write", str(file)):
         file.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(file.with_name(".lock")):
+    with FileLock(file.with_name(".lock")), contextlib.ExitStack() as afterwards:
+        for scratch in (fresh, newer):
+            afterwards.callback(scratch.unlink, missing_ok=True)
         try:
             with database.opened():
                 query, key = _query_and_key(database, query, location)
                 if cursor and file.exists() and not afresh:
-                    batches = _old_and_new(database, query, key, cursor, file)
+                    batches = _old_and_new(database, query, key, cursor, file, newer)
                 else:
                     batches = _keyed(database.batches(query), key)
                 _write(batches, cursor, fresh, location)
@@ -80,9 +83,7 @@ def take_snapshot(location: str, query: str | None, cursor: str | None, home: Pa
             for password in filter(None, passwords_in(url)):
                 cause = cause.replace(password, "…")
             raise DataError(f"{location} cannot be read: {cause[:600]}") from None
-        if file.exists() and filecmp.cmp(fresh, file, shallow=False):
-            fresh.unlink()
-        else:
+        if not (file.exists() and filecmp.cmp(fresh, file, shallow=False)):
             fresh.replace(file)
     return str(file)
 
@@ -116,7 +117,9 @@ def _keyed(batches: Iterator[pa.RecordBatch], key: list[str]) -> Iterator[pa.Rec
         yield batch.replace_schema_metadata({KEY_METADATA: name} if key else None)
 
 
-def _old_and_new(database: Database, query: str, key: list[str], cursor: str, file: Path) -> Iterator[pa.RecordBatch]:
+def _old_and_new(
+    database: Database, query: str, key: list[str], cursor: str, file: Path, newer: Path
+) -> Iterator[pa.RecordBatch]:
     """The last snapshot's rows below its highest cursor, and the database's from there on. Those replace their keys."""
     old = pq.ParquetFile(file)
     cursor = find_column(cursor, old.schema_arrow.names, "source.cursor", "the query")
@@ -125,7 +128,6 @@ def _old_and_new(database: Database, query: str, key: list[str], cursor: str, fi
         yield from _keyed(database.batches(query), key)
         return
     condition = f"{database.at_least(cursor, highest.as_py())} OR {database.quoted(cursor)} IS NULL"
-    newer = file.with_name(".newer")
     since = f"SELECT * FROM ({query}\n) AS whole WHERE {condition}{_order_by(database, key)}"
     _write(_keyed(database.batches(since), key), None, newer, "")
     new = pq.ParquetFile(newer)
@@ -134,13 +136,16 @@ def _old_and_new(database: Database, query: str, key: list[str], cursor: str, fi
         yield from _keyed(database.batches(query), key)
         return
     log.info("Fetched the %s rows whose %s is at least %s.", f"{new.metadata.num_rows:,}", cursor, highest.as_py())
-    replaced = new.read([name := "+".join(key)])[name].combine_chunks() if key else None
+
+    def from_highest(rows: pa.Table | pa.RecordBatch) -> pa.Table | pa.RecordBatch:
+        return rows.filter(pc.greater_equal(rows[cursor], highest).fill_null(True))
+
+    name = "+".join(key)
+    replaced = from_highest(new.read(list({name, cursor})))[name].combine_chunks() if key else None
     for batch in old.iter_batches(BATCH_ROWS):
         batch = batch.filter(pc.less(batch[cursor], highest))
         yield batch if replaced is None else batch.filter(pc.invert(pc.is_in(batch[name], replaced)))
-    for batch in new.iter_batches(BATCH_ROWS):
-        yield batch.filter(pc.greater_equal(batch[cursor], highest).fill_null(True))
-    newer.unlink()
+    yield from map(from_highest, new.iter_batches(BATCH_ROWS))
 
 
 def _write(batches: Iterator[pa.RecordBatch], cursor: str | None, file: Path, location: str) -> None:

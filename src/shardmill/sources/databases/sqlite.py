@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardmill.sources.databases.base import Column, Database, batches_of
+from shardmill.sources.databases.base import Column, Database, batches_of, truth
 
 _NUMERIC = re.compile(r"INT|REAL|FLOA|DOUB|NUM|DEC|BOOL", re.IGNORECASE)
 
@@ -48,9 +48,9 @@ class Sqlite(Database):
         return batches_of(self._link.execute("SELECT * FROM shardmill_rows"), columns)
 
     def at_least(self, column: str, value: Any) -> str:
-        """Times are text, which is spelt in several ways."""
+        """Times are text, which is spelt in several ways. SQLite rounds them to milliseconds, and cannot read all."""
         if isinstance(value, datetime):
-            return f"julianday({self.quoted(column)}) >= julianday('{value.isoformat()}')"
+            return f"coalesce(julianday({self.quoted(column)}) >= julianday('{value.isoformat()}'), 1)"
         return super().at_least(column, value)
 
 
@@ -59,7 +59,7 @@ def _column(name: str, declared: str, kinds: set[str]) -> Column:
     if kinds <= {"text"} and re.match("DATE|TIMESTAMP", declared, re.IGNORECASE):
         return Column(name, pa.timestamp("us", "UTC"), _moment)
     if kinds <= {"integer"} and declared.upper().startswith("BOOL"):
-        return Column(name, pa.bool_(), lambda value: None if value == "" else bool(value))
+        return Column(name, pa.bool_(), lambda value: None if value == "" else truth(value))
     if kinds == {"integer"} or (not kinds and "INT" in declared.upper()):
         return Column(name, pa.int64(), lambda value: None if value == "" else value)
     if kinds & {"integer", "real"} or (not kinds and _NUMERIC.search(declared)):
