@@ -131,9 +131,31 @@ def test_the_rows_that_name_one_file_are_one_set_of_tags(mill, tmp_path, in_proc
     assert stored(mill) == [["boat", "sea"], ["sea"], []]
 
 
-def test_several_columns_are_no_single_class(mill, source):
-    with pytest.raises(ConfigError, match="several columns"):
-        mill.ingest(source([{"a": 0, "b": 1}] * 4), source__label="a,b", source__task="classification")
+def one_hot(names, count=12):
+    return [{name: int(n % len(names) == at) for at, name in enumerate(names)} for n in range(count)]
+
+
+@pytest.mark.parametrize("names", [["nut", "bolt", "clip"], ["1", "2", "3"]])
+def test_one_hot_columns_are_one_class_and_stay_so(mill, source, names):
+    source([dict.fromkeys(names, "")] * 3, "test.csv", first=100)
+    first = mill.ingest(folder := source(one_hot(names, 48)), source__label=",".join(names))
+    assert (first["task"], first["classes"]) == ("classification", names)
+    source([*one_hot(names, 48), dict.fromkeys(names, 1), dict.fromkeys(names, 0)])
+    assert mill.ingest(folder)["rejected"]["count"] == 2
+    labels = {one["n"]: one.get("label") for one in mill.records() if one["split"] != "unlabelled"}
+    assert labels == {n: n % 3 for n in range(48)}
+
+
+def test_one_hot_columns_are_tags_if_asked_and_tags_stay_tags(mill, source):
+    rows = one_hot(["nut", "bolt"])
+    assert mill.ingest(source(rows), name="e", source__label="nut,bolt", **ONE_CELL)["task"] == "multilabel"
+    assert mill.ingest(source([*rows, {"nut": 0, "bolt": 0}]), source__label="nut,bolt")["task"] == "multilabel"
+    assert mill.ingest(source(rows))["task"] == "multilabel"
+
+
+def test_several_columns_are_no_number(mill, source):
+    with pytest.raises(ConfigError, match="names several columns"):
+        mill.ingest(source(one_hot(["nut", "bolt"])), source__label="nut,bolt", source__task="regression")
 
 
 def test_ids_in_a_list_get_the_names_that_parquet_declares(mill, tmp_path, in_process):

@@ -45,6 +45,8 @@ class Reading(Stored):
     """The column that the dataset's first ingest took as the rows' id, where `source.id` names none."""
     tag_separator: str | None = None
     """What parted the tags, where one cell held them."""
+    one_tag: bool = False
+    """The label is spelt as tags are, but each record has just one, which is its class."""
     files: dict[str, Literal["image", "audio", "text", "mask", "file"]] = Field(default_factory=dict)
     """The features that each hold a further file of the record, with what it was read as."""
 

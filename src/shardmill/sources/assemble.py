@@ -161,7 +161,8 @@ class _Assembly:
             kind = shared_kind(files, listing, config) if entry.reader == "table" else ""
             format = format_of(entry, kind, listing, config)
         survey = survey_table(format, files, listing, surveyor, entry.patterns)
-        return replace(survey, skipped=(*survey.skipped, *sorted(outdated)))
+        of_lines = "lines" if survey.layout.kind == "text" else survey.format
+        return replace(survey, format=of_lines, skipped=(*survey.skipped, *sorted(outdated)))
 
     def _joined(self, first: Matched, others: Sequence[Matched], classes: ClassFile) -> Survey:
         joined = Joined.of(self._rows(first))

@@ -17,7 +17,7 @@ from shardmill.sources.columns.cells import convert, converted
 from shardmill.sources.columns.chooser import ColumnChooser, null_words, settings_of
 from shardmill.sources.columns.evidence import VERBATIM, Evidence, combined, weigh_text, weigh_typed
 from shardmill.sources.columns.tags import TASK as TAGS
-from shardmill.sources.columns.tags import TagColumns, find_tags, holds_names_or_ids, separators_in
+from shardmill.sources.columns.tags import TagColumns, find_tags, holds_names_or_ids
 from shardmill.sources.columns.texts import as_texts, coded, spelled_out
 from shardmill.sources.join import Joined
 from shardmill.sources.listing import Listing
@@ -79,7 +79,14 @@ class JoinedColumns:
         names = [name for name in self.evidence if name not in self.joined.keys]
         if not names:
             return None
-        return find_tags(names, lists, lambda name: separators_in(self._cells(name)), self.surveyor, self.where)
+        return find_tags(names, lists, self._signs, self.surveyor, self.where)
+
+    def _signs(self, tags: TagColumns) -> set[str]:
+        """Table by table, since one may be unlabelled."""
+        origin, found = _tables_of(self.joined, tags), set[str]()
+        for some in (np.flatnonzero(origin == at) for at in np.unique(origin)):
+            found.update(tags.signs_in({name: self.joined.column(name, some) for name in tags.names}, len(some)))
+        return found
 
     def _cells(self, name: str, records: np.ndarray | None = None) -> pa.Array:
         cells = self.joined.column(name, records)
@@ -190,13 +197,18 @@ def _spelled(texts: list[str], name: str, columns: JoinedColumns) -> list[str | 
     return [class_name(text) or None for text in as_texts(convert(cells, column, untyped=True)[0]).to_pylist()]
 
 
+def _tables_of(joined: Joined, tags: TagColumns) -> np.ndarray:
+    """A number for the table that has each record's tags, or -1. Sidecars count as one table."""
+    rows, pick = joined.having(tags.names[0])[-1]
+    return np.asarray(np.append(rows.origin if rows.lines is not None else np.zeros(len(rows), int), -1)[pick])
+
+
 def _tags(labels: FileLabels, joined: Joined, tags: TagColumns, files: np.ndarray) -> FileLabels:
     """Several rows that name one file give it all their tags. A table in which those cells are empty has none."""
     cells = {name: simplified(joined.column(name)) for name in tags.names}
-    rows, pick = joined.having(tags.names[0])[-1]
-    lists, labels.rejects = tags.read(cells, len(joined), rows.classes.get(tags.label, ()))
-    codes, texts = coded(pc.binary_join(lists, pa.scalar(TAG_SEPARATOR, TEXT)))
-    origin = np.append(rows.origin if rows.lines is not None else np.zeros(len(rows), int), -1)[pick]
+    (rows, _), origin = joined.having(tags.names[0])[-1], _tables_of(joined, tags)
+    found, labels.rejects = tags.labels(cells, len(joined), rows.classes.get(tags.label, ()))
+    codes, texts = coded(found.fill_null("") if tags.one_tag else pc.binary_join(found, pa.scalar(TAG_SEPARATOR, TEXT)))
     valid = np.array([column.is_valid().to_numpy(zero_copy_only=False) for column in cells.values()])
     filled = np.any([pc.not_equal(spelled_out(column).fill_null(""), "") for column in cells.values()], axis=0)
     tagged = np.unique(origin[filled])
@@ -204,10 +216,11 @@ def _tags(labels: FileLabels, joined: Joined, tags: TagColumns, files: np.ndarra
         for at in tagged.tolist():
             present = [name for name, own in zip(tags.names, valid, strict=True) if own[origin == at].any()]
             tags.require_all(present, rows.files.take(np.array([at])).names()[0].as_py())
-    labels.task, labels.name, labels.columns, labels.classes = TAGS, tags.label, tags.names, tags.classes
-    labels.codes, labels.texts, labels.notes = np.where(np.isin(origin, tagged), codes, NO_LABEL), texts, [tags.note]
+    labels.task, labels.name, labels.columns, labels.classes = tags.task, tags.label, tags.names, tags.classes
+    has_label = np.isin(origin, tagged) & found.is_valid().to_numpy(zero_copy_only=False)
+    labels.codes, labels.texts, labels.notes = np.where(has_label, codes, NO_LABEL), texts, [tags.note]
     sound = (labels.codes >= 0) & (files >= 0) & ~np.isin(np.arange(len(joined)), list(labels.rejects))
-    if len(np.unique(files[sound])) < sound.sum():
+    if not tags.one_tag and len(np.unique(files[sound])) < sound.sum():
         _unite_tags(labels, joined, np.flatnonzero(sound), files)
     return labels
 

@@ -95,6 +95,7 @@ class _FileRecords:
             label=None if labels.in_paths else labels.name,
             split=roles.split,
             tag_separator=tags.separator if tags else None,
+            one_tag=bool(tags and tags.one_tag),
             files=({self.held.name: self.held.kind} if reader.stored_as else {})
             | {rows.held.name: rows.held.kind for rows, _ in further if rows.held},
         )
@@ -103,7 +104,7 @@ class _FileRecords:
             parts,
             layout.model_copy(update={"body": (*layout.body, *(column.feature for column in stored))}),
             classes=labels.classes,
-            numeric_task_open=not labels.in_paths,
+            numeric_task_open=not (labels.in_paths or tags),
             reading=reading,
             problems=tuple(self.problems),
             skipped=tuple(self.unlisted),

@@ -3,13 +3,15 @@
 a list        ["sea", "boat"]
 one cell      sea boat        sea|boat        ['sea', 'boat']
 0/1 columns   sea=1  boat=1  car=0
+
+Where every row has a 1 in just one of its columns, they are *one-hot*: that tag is the row's class.
 """
 
 import ast
 import contextlib
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -35,6 +37,7 @@ _IN_BRACKETS = re.compile(r"""^\s*(\[[^\[\]]*\]|[({]['"].*['"],?[)}]|\(\))\s*$""
 _QUOTED_OR_BARE = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|-?[\d.]+(?=[\d.\s-]*$)|[^\s,][^,]*""")
 _YES, _NO = ("1", "1.0", "true", "yes"), ("0", "0.0", "false", "no", "")
 _BITS = {"0", "1", "0.0", "1.0", "0.", "1."}
+_AS_TAGS = f'source.task="{TASK}"'
 _AS_VECTOR = "repeats a number, as a vector of 0 and 1 does. Give ids, or a column for each tag"
 
 
@@ -47,12 +50,21 @@ class RowTags(NamedTuple):
 
 @dataclass(frozen=True)
 class TagColumns:
-    """The columns that hold a table's tags, and in which way. `nulls` are the cells that mean no tags."""
+    """The columns that hold a table's tags, and in which way. `nulls` are the cells that mean no tags.
+
+    With `one_tag`, a row has just one, which is its class.
+    """
 
     names: tuple[str, ...]
     style: Literal["list", "cell", "flags"]
     separator: str | None = None
     nulls: tuple[str, ...] = ()
+    one_tag: bool = False
+
+    @property
+    def task(self) -> str:
+        """What such labels are for."""
+        return "classification" if self.one_tag else TASK
 
     @property
     def label(self) -> str:
@@ -67,6 +79,8 @@ class TagColumns:
     @property
     def note(self) -> str:
         """What the user is told."""
+        if self.one_tag:
+            return f"Each row has one tag in {some_of(self.names, 20)}, which is its class ({_AS_TAGS} keeps tags)."
         if self.style == "flags":
             return f"Each of the columns {some_of(self.names, 20)} is a tag."
         if self.style == "list":
@@ -81,6 +95,31 @@ class TagColumns:
                 f"There are tags in {table}, but no column {some_of(absent, 20)}. Add it there, with 0 where the tag "
                 "does not apply, or leave it out of --label."
             )
+
+    def signs_in(self, columns: Mapping[str, pa.Array], count: int) -> list[str]:
+        """What some rows show of how to read all: the marks between the tags in a cell, or else how many each has."""
+        cells = [simplified(columns[name]) for name in self.names if name in columns]
+        if self.style == "cell":
+            return _separators_in(cells[0]) if cells else []
+        lists, rejects = self.read(columns, count)
+        counted = np.any([np.zeros(count, bool), *(one.is_valid() for one in cells)], axis=0)
+        counted[list(rejects)] = False
+        numbers = np.unique(list_lengths(lists)[counted])
+        return list(map(str, numbers)) if numbers.any() else []  # Rows that all have none may be unlabelled.
+
+    def labels(self, columns: Mapping[str, pa.Array], count: int, declared: Sequence[str] = ()) -> RowTags:
+        """As `read`, but with `one_tag` a row has its class, or a null, in place of a list.
+
+        One of the `classes` is given by its id, since a column that is named 1 need not be the second.
+        """
+        lists, rejects = self.read(columns, count, declared)
+        if not self.one_tag:
+            return RowTags(lists, rejects)
+        lengths = list_lengths(lists)
+        several = dict.fromkeys(np.flatnonzero(lengths > 1).tolist(), f"has several classes, as only {_AS_TAGS} allows")
+        names = lists.flatten().take(pa.array(offsets_of(lengths)[:-1], mask=lengths != 1))
+        ids = pc.index_in(names, pa.array(self.classes, TEXT)).cast(TEXT) if self.classes else names
+        return RowTags(ids, several | rejects)
 
     def read(self, columns: Mapping[str, pa.Array], count: int, declared: Sequence[str] = ()) -> RowTags:
         """The tags of `count` rows. A list's numbers are positions in the `declared` classes, if there are any."""
@@ -133,13 +172,15 @@ class TagColumns:
 def find_tags(
     names: Sequence[str],
     lists: Mapping[str, bool],
-    separators: Callable[[str], Collection[str]],
+    signs: Callable[[TagColumns], set[str]],
     surveyor: Surveyor,
     where: str,
+    always_listed: bool = False,
 ) -> TagColumns | None:
     """The columns of tags among `names`, if the settings ask for tags.
 
-    `lists` has the columns of lists, and whether each could hold tags. `separators` gives `separators_in` a column.
+    `lists` has the columns of lists, and whether each could hold tags. `signs` gives `signs_in` all the rows.
+    A label that is `always_listed` is a list even where the table has a class for each row.
     """
     source, label = surveyor.config.source, surveyor.label
     if not surveyor.needs_labels or (label is None and source.task != TASK):
@@ -148,24 +189,34 @@ def find_tags(
     in_lists = [name for name in chosen if name in lists]
     if not chosen or (len(chosen) == 1 and not in_lists and source.task != TASK):
         return None
-    if source.task not in ("auto", TASK):
+    may_be_class = len(chosen) > 1 or always_listed
+    if source.task not in ("auto", TASK) and not (may_be_class and source.task == "classification"):
         held = "holds lists" if len(chosen) == 1 else "names several columns"
         raise ConfigError(f"source.label: {label} {held}, and for {source.task} a label is one value.")
     if len(chosen) > 1 and in_lists:
         raise ConfigError(f"source.label: {in_lists[0]} holds lists. Several columns must each hold 0 or 1.")
-    if len(chosen) > 1:
-        return TagColumns(chosen, "flags")
     if in_lists and not lists[chosen[0]]:
         raise ConfigError(f"source.label: {chosen[0]} holds lists, but not of names or ids, so they are no tags.")
-    if in_lists:
-        return TagColumns(chosen, "list")
+    if in_lists or len(chosen) > 1:
+        tags = TagColumns(chosen, "list" if in_lists else "flags")
+        return replace(tags, one_tag=may_be_class and _has_one_tag(tags, signs, surveyor))
     # A cell is cut as in the last version, whatever the new ones hold.
     earlier = surveyor.earlier_reading
     separator = source.tag_separator or (earlier.tag_separator if earlier.label == chosen[0] else None)
     if separator is None:
-        found = separators(chosen[0])
+        found = signs(TagColumns(chosen, "cell"))
         separator = next((mark for mark in _SEPARATORS if mark in found), " ")
     return TagColumns(chosen, "cell", separator, null_words(source))
+
+
+def _has_one_tag(tags: TagColumns, signs: Callable[[TagColumns], set[str]], surveyor: Surveyor) -> bool:
+    """As the task says, else as in the last version, else as the rows show. A row of zeros has no tag, and no class."""
+    task, earlier = surveyor.config.source.task, surveyor.earlier_reading
+    if task != "auto":
+        return task != TASK
+    if set((earlier.label or "").split(",")) & set(tags.names):
+        return earlier.one_tag
+    return signs(tags) - ({"0"} if tags.style == "list" else set()) == {"1"}
 
 
 def holds_names_or_ids(found: Evidence) -> bool:
@@ -174,9 +225,9 @@ def holds_names_or_ids(found: Evidence) -> bool:
     return "int64" in kinds or ("string" in kinds and kinds.isdisjoint({"float", "float32", "float64", "bool"}))
 
 
-def separators_in(cells: pa.Array) -> list[str]:
+def _separators_in(cells: pa.Array) -> list[str]:
     """The marks that could part tags, of those that the cells have. A list in brackets needs none."""
-    texts = simplified(cells).cast(TEXT)
+    texts = cells.cast(TEXT)
     texts = texts.filter(pc.invert(pc.match_substring_regex(texts, _IN_BRACKETS.pattern)))
     return [mark for mark in _SEPARATORS if pc.match_substring(texts, mark).true_count]
 

@@ -170,7 +170,8 @@ def _guess(census: Census) -> Guess:
     if asked in (None, "urls") and (found := guess_links(census)):
         return found
     if plain in ("table", "lines"):
-        return guess_tables(census) if plain == "table" else guess_lines(census)
+        has_answers = not census.surveyor.needs_labels and census.is_mostly("fasttext")  # A model must not read them.
+        return guess_tables(census) if plain == "table" or has_answers else guess_lines(census)
     first = next(iter(listing.files))
     if all(group.content == "empty" for group in census.groups):
         raise DataError(f"{listing.folder.url(first.name)} is empty. Looked for {_LOOKED_FOR}.")

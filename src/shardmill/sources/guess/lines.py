@@ -34,7 +34,6 @@ _KNOWN = {
 _TOKEN = r"[^\s,;|@]{1,40}"
 _LIKE_A_LABEL = re.compile(r"[-+]?\d+|[A-Z]{2,}(:\w+)?|\w+:")
 _STRUCTURES = [
-    (re.compile(r"__label__(?P<label>\S+) (?!.*__label__).+"), "__label__{label} {text}"),
     *((re.compile(rf"(?P<label>{_TOKEN}){re.escape(m)}.+"), f"{{label}}{m}{{text}}") for m in "\t,;| "),
     *((re.compile(rf".+{re.escape(m)}(?P<label>{_TOKEN})"), f"{{text:.+}}{m}{{label}}") for m in "\t,;|@ "),
 ]
@@ -131,11 +130,11 @@ def _structure(lines: list[str]) -> tuple[str, list[str]] | None:
     for pattern, line in _STRUCTURES:
         labels = Counter(found["label"] for found in map(pattern.fullmatch, lines) if found)
         few = len(labels) <= max(2, len(lines) / 4) and len(lines) >= 6
-        if " " in line and "__" not in line:  # Sentences begin and end with few words too, if a program wrote them.
+        if " " in line:  # Sentences begin and end with few words too, if a program wrote them.
             likely = [one for one in labels if _LIKE_A_LABEL.fullmatch(one) or one in _USUAL_CLASSES]
             few &= len(likely) > 1 and sum(labels[one] for one in likely) >= 0.9 * len(lines)
         by_tabs = "\t" in line and len(lines) >= 3
-        if labels.total() >= 0.95 * len(lines) and (few or by_tabs or "__" in line):
+        if labels.total() >= 0.95 * len(lines) and (few or by_tabs):
             return line, sorted(labels)
     return None
 

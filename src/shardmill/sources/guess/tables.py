@@ -11,16 +11,14 @@ from shardmill.sources.guess.covering import cover_tables, spell_folder
 from shardmill.sources.guess.keyed import first_rows
 from shardmill.sources.guess.label_lines import OF_LABELS, holds_labels, label_entry, label_files
 from shardmill.sources.guess.labels import column_named
-from shardmill.sources.guess.lines import guess_lines, refuse_known_formats, telling_part
+from shardmill.sources.guess.lines import refuse_known_formats, telling_part
 from shardmill.sources.guess.tree import read_tree
 from shardmill.sources.kinds import extension_of, is_answers, kind_of
 from shardmill.sources.parts import Part, some_of
 from shardmill.sources.paths import folder_of, splits_by_name, words_in
 from shardmill.sources.patterns import escaped
-from shardmill.sources.read.tables.arff import usual_label
 from shardmill.sources.read.tables.delta import not_in_present_state
 from shardmill.sources.read.tables.entry import kind_of_table
-from shardmill.sources.read.tables.fasttext import SEVERAL_TAGS
 from shardmill.sources.read.tables.registry import TABLE_FORMATS, TABLE_KINDS
 from shardmill.sources.sniff import sniff_file
 
@@ -35,13 +33,8 @@ def guess_tables(census: Census) -> Guess:
     largest, label = max(files, key=lambda file: file.size), census.surveyor.label
     if not census.format:
         refuse_known_formats(census, largest)
-    kind = kind_of_table(largest, listing, census.config)
-    if kind == "fasttext" and not (
-        census.surveyor.needs_labels and any(SEVERAL_TAGS.search(census.head(one)) for one in files[:20])
-    ):
-        return guess_lines(census)
     if not label and census.surveyor.needs_labels:
-        label = usual_label(census.head(largest)) if kind == "arff" else "label" if kind == "fasttext" else None
+        label = TABLE_FORMATS[kind_of_table(largest, listing, census.config)].usual_label(census.head(largest))
     if listing.single:
         return Guess([Entry.of("table", "{split}" if source.splits and _split(census, files) else "*")], label)
     guess = Guess([], label, passed_over=outdated)

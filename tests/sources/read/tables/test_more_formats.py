@@ -67,6 +67,21 @@ def test_fasttexts_labels_are_tags_and_leave_the_text(tmp_path):
     assert (found.labels, found.splits) == ([["a", "b"], ["a", "c"], ["b"]], ["train", "train", "validation"])
 
 
+def test_one_fasttext_label_on_each_line_is_a_class_unless_a_late_line_has_two(tmp_path):
+    lines = "".join(f"__label__{n % 2 + 1} words of line {n}\n" for n in range(5000))
+    found = read_table(write(tmp_path / "a.txt", lines))
+    assert (found.survey.layout.task, found.labels[:2]) == ("classification", ["1", "2"])
+    assert found.column("text")[0] == "words of line 0"
+    found = read_table(write(tmp_path / "b.txt", lines + "__label__1 __label__2 both\n"))
+    assert (found.survey.layout.task, found.labels[-1]) == ("multilabel", ["1", "2"])
+
+
+def test_a_model_of_fasttexts_lines_gets_each_line_without_its_label(tmp_path):
+    source = write(tmp_path / "notes.txt", "__label__a red thing\n__label__b blue thing\n")
+    assert read_table(source).survey.format == "lines"  # Input for the model is read in that format.
+    assert read_table(source, needs_labels=False, format="lines").column("text") == ["red thing", "blue thing"]
+
+
 def test_feather_and_hugging_faces_saved_folders(tmp_path):
     table = pa.table({"text": ["a", "b", "c"], "label": [1, 0, 1]})
     feather.write_feather(table, tmp_path / "t.feather")

@@ -53,6 +53,16 @@ class Arff(TableFormat):
     def recognises(cls, start: FileStart) -> bool:
         return bool(start.text and (_START.match(start.text) or cls.named.search(start.path)))
 
+    @classmethod
+    def usual_label(cls, head: str) -> str | None:
+        """The attribute named class, or else the last if it is nominal, as Weka takes it."""
+        head = head.replace("\r", "\n")
+        declared = re.findall(rf"(?im)^\s*@attribute\s+({_WORD})\s*(\{{?)", head)
+        names = usable_names([_unquoted(name) for name, _ in declared])
+        is_whole = bool(declared and re.search(r"(?im)^\s*@data\b", head))
+        named = (name for name in names if name.lower() in ("class", "label"))
+        return next(named, names[-1] if is_whole and declared[-1][1] else None)
+
     def cut(self, file: Part) -> list[Part]:
         text, _ = text_chunks.look_at_text(self.folder, file, self.settings.encoding, self.limits)
         return [file._replace(detail=text.model_dump_json())]
@@ -87,16 +97,6 @@ class Arff(TableFormat):
                 yield Frame(dict(zip(names, map(pa.array, cells, types), strict=True)), np.array(list(rows)))
         if not (in_data and attributes):
             raise DataError(f"{url} is not sound ARFF: it has no @attribute, or no @data.")
-
-
-def usual_label(head: str) -> str | None:
-    """The attribute named class, or else the last if it is nominal, as Weka takes it."""
-    head = head.replace("\r", "\n")
-    declared = re.findall(rf"(?im)^\s*@attribute\s+({_WORD})\s*(\{{?)", head)
-    names = usable_names([_unquoted(name) for name, _ in declared])
-    is_whole = bool(declared and re.search(r"(?im)^\s*@data\b", head))
-    named = (name for name in names if name.lower() in ("class", "label"))
-    return next(named, names[-1] if is_whole and declared[-1][1] else None)
 
 
 def _tokens(line: str) -> list[str]:

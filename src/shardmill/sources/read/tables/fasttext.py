@@ -12,7 +12,6 @@ from shardmill.sources.parts import Part
 from shardmill.sources.read.tables.frames import FileStart, Frame
 from shardmill.sources.read.tables.lines import TEXT_COLUMN, Lines
 
-SEVERAL_TAGS = re.compile(r"__label__[^\r\n]*[ \t]__label__")
 _TAG = re.compile(r"(?<!\S)__label__(\S+)\s*")
 
 
@@ -21,10 +20,15 @@ class FastText(Lines):
     """The columns are `text`, and `label` with a list for each row."""
 
     named = re.compile(r"\.(ft|fasttext)(\.\w+)?$", re.IGNORECASE)
+    lists_label = True
 
     @classmethod
     def recognises(cls, start: FileStart) -> bool:
         return sum(line.startswith("__label__") for line in start.lines) > len(start.lines) / 2
+
+    @classmethod
+    def usual_label(cls, head: str) -> str:
+        return "label"
 
     def frames(self, part: Part) -> Iterator[Frame | Problem]:
         for frame in super().frames(part):

@@ -80,6 +80,8 @@ class TableFormat(ABC):
     """Every file must have the same columns."""
     sparse: ClassVar[bool] = False
     """A column that a file lacks is 0 there, and not null."""
+    lists_label: ClassVar[bool] = False
+    """Its label is a list, whether the rows have tags or one class each."""
 
     often_aside: ClassVar[bool] = False
     """Such files often lie beside a table of another format, as its notes or its copy. That table is then read."""
@@ -93,6 +95,11 @@ class TableFormat(ABC):
     def recognises(cls, start: FileStart) -> bool:
         """Whether a file that starts so has this format."""
         return False
+
+    @classmethod
+    def usual_label(cls, head: str) -> str | None:
+        """The column that the format itself makes the label, in a file that starts with this text."""
+        return None
 
     def cut(self, file: Part) -> list[Part]:
         """The parts of a file that can be read on their own."""
@@ -127,7 +134,8 @@ class WrappedFormat(TableFormat):
         return cls(inner.folder, inner.settings, inner.limits, inner, **fields)
 
     def __post_init__(self) -> None:
-        for trait in ("untyped", "text_dates", "fixed_columns", "sparse", "reads_files", "verbatim", "spellings"):
+        of_cells = ("untyped", "text_dates", "sparse", "lists_label", "verbatim", "spellings")
+        for trait in (*of_cells, "fixed_columns", "reads_files"):
             object.__setattr__(self, trait, getattr(self.inner, trait))
 
     def cut(self, file: Part) -> list[Part]:

@@ -113,7 +113,7 @@ class TableReader(Reader):
             labels, splits = self._labels(values[self.label.name], self.label, frame, splits)
         if self.tags:
             declared = frame.declared.get(self.tags.label)
-            labels, unread = self.tags.read(frame.columns, len(frame.positions), declared.classes if declared else ())
+            labels, unread = self.tags.labels(frame.columns, len(frame.positions), declared.classes if declared else ())
             reasons = unread | reasons
         rows = Rows(
             frame.positions,

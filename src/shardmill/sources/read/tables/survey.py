@@ -16,7 +16,7 @@ from shardmill.sources.columns.evidence import Evidence
 from shardmill.sources.columns.roles import Roles, find_roles, id_unasked, untaken_split_column
 from shardmill.sources.columns.schemas import differing_schemas, still_present, without_clashes
 from shardmill.sources.columns.split_columns import check_split_column, check_time_column
-from shardmill.sources.columns.tags import TASK, TagColumns
+from shardmill.sources.columns.tags import TagColumns
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part, Parts, some_of
 from shardmill.sources.paths import groups_in
@@ -120,7 +120,9 @@ class _TableSurvey:
             reader,
             Parts.of(parts),
             Layout(
-                kind=kind, body=reader.body(reader.columns), task=TASK if tags else "classification" if label else None
+                kind=kind,
+                body=reader.body(reader.columns),
+                task=tags.task if tags else "classification" if label else None,
             ),
             classes=reader.classes,
             numeric_task_open=label is not None and label.feature.type not in ("string", "bytes"),
@@ -128,6 +130,7 @@ class _TableSurvey:
                 columns=reader.columns,
                 label=tags.label if tags else roles.label,
                 tag_separator=tags.separator if tags else None,
+                one_tag=bool(tags and tags.one_tag),
                 split=roles.split,
                 id=pinned,
                 transform=step.transform,

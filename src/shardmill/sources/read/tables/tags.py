@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from shardmill.sources.base import Problem
 from shardmill.sources.columns.evidence import Evidence
-from shardmill.sources.columns.tags import TagColumns, find_tags, holds_names_or_ids, separators_in
+from shardmill.sources.columns.tags import TagColumns, find_tags, holds_names_or_ids
 from shardmill.sources.parts import Part
 from shardmill.sources.read.tables.file_shapes import Files
 from shardmill.sources.read.tables.frames import Frame, TableFormat
@@ -13,16 +13,15 @@ from shardmill.sources.surveyor import Surveyor
 
 
 @dataclass(frozen=True)
-class _Separators:
-    """Looks through one part's cells of a column, on a worker."""
+class _Signs:
+    """Looks through one part's tags, on a worker."""
 
     format: TableFormat
-    column: str
+    tags: TagColumns
 
     def __call__(self, part: Part) -> list[str]:
         frames = (frame for frame in self.format.frames(part) if isinstance(frame, Frame))
-        columns = (frame.columns[self.column] for frame in frames if self.column in frame.columns)
-        return sorted({mark for cells in columns for mark in separators_in(cells)})
+        return sorted({sign for frame in frames for sign in self.tags.signs_in(frame.columns, len(frame.positions))})
 
 
 def table_tags(
@@ -30,12 +29,12 @@ def table_tags(
 ) -> TagColumns | None:
     """The table's columns of tags, if the settings ask for tags."""
 
-    def separators(column: str) -> set[str]:
-        found = surveyor.examine("Find the tags", _Separators(format, column), list[str], parts)
-        return {mark for marks in found if not isinstance(marks, Problem) for mark in marks}
+    def signs(tags: TagColumns) -> set[str]:
+        found = surveyor.examine("Find the tags", _Signs(format, tags), list[str], parts)
+        return {sign for some in found if not isinstance(some, Problem) for sign in some}
 
     lists = {name: holds_names_or_ids(found) for name, found in evidence.items() if found.repeated}
-    return find_tags(list(evidence), lists, separators, surveyor, where)
+    return find_tags(list(evidence), lists, signs, surveyor, where, format.lists_label)
 
 
 def without_tags(evidence: Mapping[str, Evidence], tags: TagColumns | None) -> dict[str, Evidence]:
