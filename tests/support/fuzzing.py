@@ -14,6 +14,7 @@ from urllib.parse import quote_from_bytes
 import numpy as np
 import openpyxl
 import pyarrow as pa
+from pyarrow import feather
 
 from shardmill import Config, ShardmillError
 from shardmill.ingest.corrections.sheet import read_sheet
@@ -144,6 +145,16 @@ def parquet_metadata(folder, data):
     return [*found.rows, *found.survey.classes]
 
 
+def saved_folders(folder, data):
+    """Hugging Face's state.json, then its dataset_info.json."""
+    state, _, info = data.partition(CUT)
+    write(folder / "saved/state.json", state)
+    write(folder / "saved/dataset_info.json", info)
+    feather.write_feather(pa.table({"x": [1, 2, 3], "label": [0, -1, 1]}), folder / "saved/a.arrow")
+    found = read_table(folder / "saved", format="table")
+    return [*found.rows, *found.survey.classes]
+
+
 def _annotated(folder, format, files):
     for name in ("a.png", "b.png"):
         if not (folder / format / "images" / name).exists():
@@ -258,6 +269,7 @@ def _workbook():
     book = openpyxl.Workbook()
     for row in (["n", "day", "label"], [1.5, datetime.date(2024, 1, 31), True], [2, None, False]):
         book.active.append(row)
+    book.active.merge_cells("B2:B3")
     book.save(out := io.BytesIO())
     with zipfile.ZipFile(out) as packed:
         return {name: packed.read(name) for name in packed.namelist()}
@@ -276,6 +288,7 @@ _IMAGES[Feature(name="image_raw", type="bytes")] = [b"\0", b"\xff"]
 _TABLES = [
     b'id,when,x,name\n1,2024-01-31 10:00:00+01:00,1.5,"a, ""b"""\n2,2024-02-01,NA,c\n3,,1e3,"d\ne"\n',
     "sep=;\r\nTitle;;\r\nd;n;b\r\n31/01/2024;1.234,5;true\r\n1/2/2024;-7,25;false\r\n".encode("utf-16"),
+    b'text,n\n"say \\"no\\", twice",1\n"C:\\\\",2\n',
     b'{"a": 1, "b": [1.5, 2], "c": {"d": "2024-01-31T10:00:00Z"}}\n{"a": null, "b": [], "e": true}\n',
 ]
 WORDS = [
@@ -296,6 +309,7 @@ SEEDS = {
         b'[{"a": 1, "b": [1.5, null], "c": {"d": "2024-01-31"}}, {"a": null, "e": true}]',
         b'{"v": 1, "train": [{"a": 1, "label": "x"}], "test": [{"a": 2}]}',
         b'{"columns": ["a", "b"], "data": [[1, "x"], [2, "y"]]}',
+        b'{"train": [["one", "a"], ["two", 2], ["short"]], "test": [["three", null]]}',
         b'{"a": {"0": 1, "1": 2}, "b": {"0": "x", "1": "y"}}',
     ],
     marked_lines: [
@@ -334,6 +348,11 @@ SEEDS = {
     corrections: [b"record,suggested,action,new_label\n1,a,accept,\n2,b,,c\n3,a,exclude,\n"],
     links: [b"http://u:p@a.example:80/b.jpg?w=1&sig=2#c https://[::1]/d?X-Amz-Signature=1&X-Amz-Date=2"],
     workbooks: [_WORKBOOK[_SHEET]],
+    saved_folders: [
+        b'{"_data_files": [{"filename": "a.arrow"}]}'
+        + CUT
+        + b'{"features": {"label": {"names": ["a", "b"], "_type": "ClassLabel"}}}'
+    ],
     parquet_metadata: [
         b'{"info": {"features": {"label": {"names": ["a", "b"], "_type": "ClassLabel"}}}}' + CUT + b"2024"
     ],

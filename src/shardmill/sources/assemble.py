@@ -36,12 +36,12 @@ from shardmill.sources.read.annotations.class_files import ClassFile, read_class
 from shardmill.sources.read.annotations.region_reader import REGION_FORMATS
 from shardmill.sources.read.registry import BOX_FORMATS, CLASSES, EMBEDDED, PACKED, ROWS, with_known_reader
 from shardmill.sources.read.rows import FILE_KINDS, EntryRows
-from shardmill.sources.read.tables.delta import not_in_present_state
-from shardmill.sources.read.tables.entry import format_of
+from shardmill.sources.read.tables.entry import format_of, not_in_present_state
 from shardmill.sources.read.tables.files import shared_kind
 from shardmill.sources.read.tables.frames import TableFormat
 from shardmill.sources.read.tables.joined import JoinedTable, parts_holding
 from shardmill.sources.read.tables.lines import TEXT_COLUMN
+from shardmill.sources.read.tables.saved_folders import with_saved_features
 from shardmill.sources.read.tables.survey import survey_table
 from shardmill.sources.read.tables.tfrecords import TFRecords
 from shardmill.sources.read.tables.user_class import UserClass
@@ -152,7 +152,7 @@ class _Assembly:
     def _streamed(self, matched: Matched) -> Survey:
         entry, listing, surveyor = matched.entry, self.listing, self.surveyor.for_entry(matched.entry)
         config, outdated = surveyor.config, not_in_present_state(listing) | matched.stray_answers()
-        files = [file for file in matched.with_splits() if file.path not in outdated]
+        files = with_saved_features([file for file in matched.with_splits() if file.path not in outdated], listing)
         if outdated:
             self.used |= np.array([file.path in outdated for file in listing.files])
         if entry.reader == "tfrecord":

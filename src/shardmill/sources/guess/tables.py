@@ -17,8 +17,7 @@ from shardmill.sources.kinds import extension_of, is_answers, kind_of
 from shardmill.sources.parts import Part, some_of
 from shardmill.sources.paths import folder_of, splits_by_name, words_in
 from shardmill.sources.patterns import escaped
-from shardmill.sources.read.tables.delta import not_in_present_state
-from shardmill.sources.read.tables.entry import kind_of_table
+from shardmill.sources.read.tables.entry import kind_of_table, not_in_present_state
 from shardmill.sources.read.tables.registry import TABLE_FORMATS, TABLE_KINDS
 from shardmill.sources.sniff import sniff_file
 
@@ -65,7 +64,7 @@ def _split(census: Census, files: Sequence[Part]) -> bool:
 
 
 def _table_files(census: Census) -> tuple[list[Part], set[str]]:
-    """The table's files, and the paths that a Delta table's log accounts for."""
+    """The table's files, and the paths of those that it no longer holds."""
     listing, encoding = census.listing, census.config.source.encoding
     outdated = not_in_present_state(listing)
     present = [file for file in listing.files if file.path not in outdated]

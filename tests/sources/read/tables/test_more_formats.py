@@ -98,6 +98,26 @@ def test_feather_and_hugging_faces_saved_folders(tmp_path):
         read_table(write(tmp_path / "cut.arrow", (tmp_path / "saved/test/data-0.arrow").read_bytes()[:-8]))
 
 
+def test_a_saved_folder_has_the_files_of_its_state_and_the_classes_of_its_info(mill, tmp_path):
+    def name_classes(*names):
+        features = {"label": {"_type": "ClassLabel", "names": names}}
+        write(tmp_path / "s/dataset_info.json", json.dumps({"features": features}))
+
+    write(tmp_path / "s/state.json", json.dumps({"_data_files": [{"filename": "data-00000-of-00001.arrow"}]}))
+    for name in ("data-00000-of-00001", "data-00001-of-00002", "cache-3f2870b2f10e0ebd"):
+        table = pa.table({"text": [f"{name} {n}" for n in range(20)], "label": [0, 1] * 10})
+        with pa.ipc.new_stream(tmp_path / f"s/{name}.arrow", table.schema) as writer:
+            writer.write_table(table)
+    name_classes("red", "blue")
+    assert mill.ingest(tmp_path / "s")["classes"] == ["red", "blue"]
+    assert sorted(one["text"] for one in mill.records()) == sorted(f"data-00000-of-00001 {n}" for n in range(20))
+    name_classes("red", "blue", "green")
+    assert mill.ingest(tmp_path / "s", accept=True)["classes"] == ["red", "blue", "green"]
+    (tmp_path / "s/data-00000-of-00001.arrow").unlink()
+    with pytest.raises(DataError, match="lists data-00000-of-00001.arrow, which is missing"):
+        mill.ingest(tmp_path / "s")
+
+
 def test_json_arrays_of_arrays_are_rows(tmp_path):
     document = {"train": [["one", "a"], ["two", "b"], ["short"]], "test": [["three", "a"]]}
     found = read_table(write(tmp_path / "d.json", json.dumps(document)), label="1")

@@ -1,6 +1,7 @@
 """Arrow's own files: Feather, and the streams that Hugging Face's `save_to_disk` writes."""
 
 import io
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from shardmill.errors import DataError
 from shardmill.sources.base import Problem
 from shardmill.sources.parts import Part
 from shardmill.sources.read.tables.frames import FRAME_ROWS, FileStart, Frame, TableFormat, columns_of
-from shardmill.sources.read.tables.parquet import class_labels
+from shardmill.sources.read.tables.parquet import class_labels, class_labels_in
 from shardmill.sources.streams import open_data
 
 _FILE, _STREAM = b"ARROW1", b"\xff\xff\xff\xff"
@@ -21,7 +22,10 @@ _END = _STREAM + bytes(4)
 
 @dataclass(frozen=True)
 class ArrowFile(TableFormat):
-    """Its columns bring their types. A file is one part, and is read a batch at a time."""
+    """Its columns bring their types. A file is one part, and is read a batch at a time.
+
+    A part's `detail` may hold Hugging Face's features, which overrule those in the file, as they do for that library.
+    """
 
     named = re.compile(r"\.(arrows?|feather|ipc)$", re.IGNORECASE)
 
@@ -30,13 +34,13 @@ class ArrowFile(TableFormat):
         return start.head.startswith(_FILE) or bool(start.head.startswith(_STREAM) and cls.named.search(start.path))
 
     def frames(self, part: Part) -> Iterator[Frame | Problem]:
-        row = part.first
+        row, saved = part.first, class_labels_in(json.loads(part.detail or "{}"))
         try:
             for batch in self._batches(part):
                 batch.validate(full=True)
                 for start in range(0, len(batch), FRAME_ROWS):
                     some = pa.Table.from_batches([batch.slice(start, FRAME_ROWS)])
-                    yield Frame(columns_of(some), np.arange(len(some)) + row, class_labels(batch.schema))
+                    yield Frame(columns_of(some), np.arange(len(some)) + row, class_labels(batch.schema) | saved)
                     row += len(some)
         except (pa.ArrowException, OSError, UnicodeError) as error:
             raise DataError(f"{self.folder.url(part.name)} is not a sound Arrow file: {error}") from error

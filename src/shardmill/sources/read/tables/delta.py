@@ -15,7 +15,7 @@ from shardmill.storage.locations import open_folder
 _LOG = re.compile(r"(|.*/)_delta_log/.*")
 
 
-def not_in_present_state(listing: Listing) -> set[str]:
+def not_in_delta_state(listing: Listing) -> set[str]:
     """The paths of each Delta table's log, and of the files in its folder that the log does not hold to be current."""
     logs: dict[str, list[Part]] = {}
     for file in listing.files.where(listing.files.matching(_LOG)):

@@ -14,10 +14,12 @@ from shardmill.sources.columns.texts import stacked
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part
 from shardmill.sources.read.rows import EntryRows
+from shardmill.sources.read.tables.delta import not_in_delta_state
 from shardmill.sources.read.tables.frames import FileStart, Frame, TableFormat, WrappedFormat
 from shardmill.sources.read.tables.json_map import JsonMap
 from shardmill.sources.read.tables.lines import TEXT_COLUMN, Lines
 from shardmill.sources.read.tables.registry import TABLE_FORMATS, TABLE_KINDS, table_kind
+from shardmill.sources.read.tables.saved_folders import not_in_saved_state
 from shardmill.sources.selection import Matched
 from shardmill.sources.streams import head_of
 from shardmill.sources.surveyor import Surveyor
@@ -65,6 +67,11 @@ def kind_of_table(file: Part, listing: Listing, config: Config) -> str:
     return kind if kind in TABLE_KINDS else "delimited"
 
 
+def not_in_present_state(listing: Listing) -> set[str]:
+    """The paths of files that a table's own account of itself leaves out, though they lie in its folder."""
+    return not_in_delta_state(listing) | not_in_saved_state(listing)
+
+
 def frames_of(format: TableFormat, file: Part) -> Iterator[tuple[Frame | Problem, int]]:
     """All of a file, each piece with the split that its sheet gives it."""
     for part in format.cut(file):
@@ -72,13 +79,13 @@ def frames_of(format: TableFormat, file: Part) -> Iterator[tuple[Frame | Problem
 
 
 def read_table(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryRows:
-    """Read an entry's tables whole. Made-up answers that a wildcard has caught are passed over."""
+    """Read an entry's tables whole. Outdated files, and made-up answers that a wildcard has caught, are skipped."""
     entry, config = matched.entry, surveyor.config
     frames: list[tuple[int, int, Frame]] = []
     problems, skipped, untyped = [], [], set[str]()
-    answers = matched.stray_answers()
+    passed_over = matched.stray_answers() | not_in_present_state(listing)
     for at, file in enumerate(matched.files):
-        if file.path in answers:
+        if file.path in passed_over:
             skipped.append(file.name)
             continue
         format = format_of(entry, kind_of_table(file, listing, config), listing, config)

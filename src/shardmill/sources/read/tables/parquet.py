@@ -77,6 +77,11 @@ def class_labels(schema: pa.Schema) -> dict[str, Evidence]:
         features = json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"]
     except (KeyError, TypeError, ValueError):
         return {}
+    return class_labels_in(features)
+
+
+def class_labels_in(features: object) -> dict[str, Evidence]:
+    """The same, from the `features` of that metadata."""
     return {name: Evidence(classes=names) for name, names in _class_names(features, "")}
 
 
