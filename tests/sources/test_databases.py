@@ -227,6 +227,15 @@ def test_a_secret_option_reaches_its_class_and_not_the_store(mill, tmp_path, mon
     assert not mill.ingest(tmp_path, **own)["changed"]
 
 
+def test_rows_with_no_label_are_left_out_by_the_query_as_the_error_says(mill, tmp_path):
+    with sqlite3.connect(tmp_path / "a.db") as link:
+        link.executescript(f"{CUSTOMERS}; {customers(range(40))}; UPDATE customers SET label = NULL WHERE changed > 19")
+    with pytest.raises(DataError, match="source.query, with WHERE … IS NOT NULL"):
+        mill.ingest(tmp_path / "a.db")
+    mill.ingest(tmp_path / "a.db", source__query="SELECT * FROM customers WHERE label IS NOT NULL")
+    assert len(mill.records()) == 20
+
+
 def test_sqlites_boolean_is_0_or_1(mill, tmp_path):
     with sqlite3.connect(tmp_path / "a.db") as link:
         link.executescript("CREATE TABLE t (paid boolean); INSERT INTO t VALUES (1), (0), (''), (2)")

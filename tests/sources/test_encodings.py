@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 from support.data import write
+from support.surveys import lay_out, read
 from support.tables import read_table
 
+from shardmill.errors import DataError
 from shardmill.sources.encodings import as_text, decode_text
 
 WESTERN = ["é", "Zürich", "£5;½\r\n", "town,n\nSão Paulo,1\n“Ålesund” – €,2\n", "a,b\n" * 3000 + "café\n"]
@@ -31,3 +33,31 @@ def test_in_a_named_encoding_a_stray_byte_costs_its_row_alone(tmp_path):
 @pytest.mark.parametrize("kind", ["u1", "i2", "i4", "f4"])
 def test_an_array_of_numbers_is_no_text(kind):
     assert as_text(np.random.default_rng(0).uniform(0, 3000, 2000).astype(int).astype(kind).tobytes(), None) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("t.csv", "town,n\nZürich,1\nCaf?,2\n"),
+        ("t.jsonl", '{"town": "Москва"}\n{"town": "Caf?"}\n'),
+        ("t.json", '[{"town": "東京"},\n{"town": "Caf?"}]'),
+        ("t.txt", "It’s a fine day\nin the Caf? here\n"),
+    ],
+)
+def test_a_stray_byte_does_not_garble_the_rest_of_a_file(tmp_path, name, text):
+    with pytest.raises(DataError, match="source.encoding"):
+        read_table(write(tmp_path / name, text.encode().replace(b"?", b"\xe9")))
+
+
+RUSSIAN = "Сегодня хорошая погода и мы идём гулять"
+
+
+def test_the_encoding_is_shown_for_texts_lines_joined_tables_and_later_files(tmp_path):
+    old, table = RUSSIAN.encode("cp1251"), f"file,label\na.png,{RUSSIAN}\nb.png,x\n".encode("cp1251")
+    texts = read(lay_out(tmp_path / "texts", files={"pos/a.txt": RUSSIAN, "neg/b.txt": old + b"!"}))
+    assert "Read neg/b.txt as cp1251" in " ".join(texts.survey.notes)
+    joined = read(lay_out(tmp_path / "photos", ["a.png", "b.png"], {"labels.csv": table}))
+    assert "Read labels.csv as cp1251" in " ".join(joined.survey.notes)
+    assert "source.encoding='cp1251'" in read_table(write(tmp_path / "lines.txt", old + b"\n" + old + b"!")).notes
+    files = {"a.csv": "text,n\nplain,1\n", "b.csv": b"text,n\n" + old + b",2\n"}
+    assert "Read b.csv as cp1251" in read_table(lay_out(tmp_path / "tables", files=files)).notes

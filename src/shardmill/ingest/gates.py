@@ -15,6 +15,7 @@ from shardmill.schema.features import Layout
 from shardmill.schema.recipe import toml_value
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem, Survey
+from shardmill.sources.databases.snapshot import database_at
 from shardmill.sources.paths import folder_of
 from shardmill.sources.read.tables.odd_rows import TOTALS, UNITS
 from shardmill.sources.selection import FITS_NO_ENTRY
@@ -66,9 +67,11 @@ def _way_on(
         guess = "" if config.source.read else ", or ingest with --guess-again"
         return f"If they are data, widen the recipe{guess}.{setting}"
     if cause == "has no label":
+        if database_at(config.source.uri or ""):
+            return "If they are only not labelled yet, leave them out in source.query, with WHERE … IS NOT NULL."
         return (
-            "If a word such as NA is a class, set source.nulls=[]. If they are only not labelled yet, move them to a "
-            "table or folder of their own, which has no labels at all: they are then the unlabelled split."
+            "If a word such as NA is a class, set source.nulls=[]. If they are only not labelled yet, move their rows "
+            "to a second table beside the first, and ingest the folder of both: they are then the unlabelled split."
         )
     if count >= _ONE_CAUSE * rejects.count or not any_stored:
         return "They share one cause, so mend that in the source or in the recipe."

@@ -17,7 +17,7 @@ from shardmill.storage.local import explained
 from shardmill.storage.locations import open_folder
 from shardmill.storage.store import DatasetStore
 
-READER_VERSION = f"{__version__}-7"
+READER_VERSION = f"{__version__}-8"
 """Part of every cached file's key. Raise it when a reader would find something else in the same bytes."""
 
 

@@ -18,6 +18,7 @@ from shardmill.sources.columns.schemas import without_clashes
 from shardmill.sources.columns.split_columns import check_split_column, check_time_column, splits_of, times_of
 from shardmill.sources.columns.tags import TASK as TAGS
 from shardmill.sources.columns.texts import as_texts
+from shardmill.sources.encodings import encodings_note
 from shardmill.sources.fetch.links.files import LinkReader
 from shardmill.sources.file_details import Details
 from shardmill.sources.file_labels import NO_LABEL, FileLabels, JoinedColumns, annotated_labels, labels_from
@@ -28,11 +29,12 @@ from shardmill.sources.paths import folder_of, groups_in
 from shardmill.sources.read.annotations.class_files import ClassFile
 from shardmill.sources.read.annotations.mask_reader import PlainMaskReader
 from shardmill.sources.read.rows import FORMAT_OF_KIND, EntryRows, Held
-from shardmill.sources.read.whole_files import FileReader, file_reader
+from shardmill.sources.read.whole_files import FileReader, TextReader, file_reader
 from shardmill.sources.selection import SUBMISSION
 from shardmill.sources.surveyor import Surveyor
 
 _Picked = tuple[EntryRows, np.ndarray]
+_SAMPLED_TEXTS = 20
 
 
 def survey_files(
@@ -90,6 +92,8 @@ class _FileRecords:
         stored = self._stored(columns, roles, labels, layout)
         parts = self._parts(labels, splits, roles, columns, stored, further)
         self._tell(labels, stored, splits)
+        if isinstance(reader, TextReader) and not reader.in_tars and self.surveyor.needs_labels:
+            self._tell_of_encodings(reader, parts)
         reading = Reading(
             columns=stored,
             label=None if labels.in_paths else labels.name,
@@ -375,6 +379,13 @@ class _FileRecords:
         if len(unlabelled := np.flatnonzero((splits == UNLABELLED) & self.kept)):
             first = self._names(unlabelled[:1])[0]
             self.notes.append(f"{len(unlabelled):,} files, such as {first}, are the unlabelled split.")
+
+    def _tell_of_encodings(self, reader: TextReader, parts: Parts) -> None:
+        """Each file has its own, and only a few are looked at, so that no others are read twice."""
+        sample = list(parts.take(np.arange(0, len(parts), len(parts) // _SAMPLED_TEXTS + 1)))
+        found = self.surveyor.examine("Find the encodings", reader.encoding_of, str, sample)
+        encodings = {file.name: one for file, one in zip(sample, found, strict=True) if isinstance(one, str)}
+        self.notes += encodings_note(encodings) or [f"A sample of {len(sample)} texts is read as utf-8."]
 
     def _warnings(self, splits: np.ndarray) -> list[Notice]:
         messages = []

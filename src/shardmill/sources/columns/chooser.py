@@ -48,7 +48,7 @@ def settings_of(name: str, spellings: Spellings, default: SourceSettings) -> Sou
 class ColumnChooser:
     """Chooses the readings of one table's columns, which settle each other's doubts, and collects what to tell.
 
-    `misfits` are the notes that say why a column of numbers is text, and `by_hand` is `source.types` by column.
+    `misfits` are the notes that say why a known column of numbers is text, and `by_hand` is `source.types` by column.
     The `verbatim` columns stay text, just as it is written. Joined tables, with their `spellings`, are judged apart.
     The `respelled` columns have a plain point, whatever the others have.
     """
@@ -120,10 +120,14 @@ class ColumnChooser:
 
     def _tell(self, name: str, found: Evidence, choice: _Choice) -> None:
         if found.misfit and choice.type == "string" and name not in self.by_hand:
-            self.misfits.append(
+            message = (
                 f"{name} is text because of cells like {found.misfit!r}. To reject those rows and keep numbers, "
                 f'set source.types.{name}="float".'
             )
+            if name in self._earlier:
+                self.misfits.append(message)
+            else:
+                self.warnings.append(Notice(code="text_among_numbers", message=message))
         if found.loses_nanoseconds and choice.type == "timestamp":
             self.notes.append(f'{name} is cut to whole microseconds (source.types.{name}="string" keeps all).')
         self.notes += [f"{name} {remark}." for remark in sorted(found.remarks)]

@@ -171,12 +171,12 @@ def _split_names(cells: pa.Array) -> tuple[bool, bool]:
 
 
 def _misfit(cells: pa.Array) -> str | None:
-    """The first cell that is no number, if nine in ten are."""
+    """The first cell that is no number, if nine in ten are. A short column may have two, up to one in four."""
     sample = cells[:_SAMPLE]
     for style in ("point", "comma"):
-        if numbers.spelled_as(sample, style, whole=False).true_count > len(sample) * 0.8:
+        if numbers.spelled_as(sample, style, whole=False).true_count >= len(sample) * 0.75:
             odd = cells.filter(pc.invert(numbers.spelled_as(cells, style, whole=False, lenient=True)))
-            if 0 < len(odd) <= len(cells) / 10:
+            if 0 < len(odd) <= max(len(cells) / 10, min(2, len(cells) / 4)):
                 return str(odd[0].as_py()[:40])
     return None
 

@@ -64,7 +64,14 @@ def look_at_text(folder: Folder, file: Part, setting: str | None, limits: LimitS
     if as_text(head, setting) is None:
         raise DataError(f"{printable(folder.url(file.path))} is not text. If it is, set source.encoding.")
     with open_data(folder, file, limits) as stream:
-        encoding = encoding_of(head, setting, iter(lambda: stream.read(1 << 18), b""))
+        try:
+            encoding = encoding_of(head, setting, iter(lambda: stream.read(1 << 18), b""))
+        except UnicodeDecodeError as error:
+            raise DataError(
+                f"{printable(folder.url(file.path))} begins as UTF-8, but has other bytes, in "
+                f"{error.object[max(0, error.start - 30) : error.end + 10]!r}. Mend those, or set "
+                'source.encoding="utf-8" to reject their rows. If it has another encoding, name that.'
+            ) from None
         content_size(stream)  # A compressed file is read to its end in any case: it may be cut short.
     text = head.decode(encoding, "replace").removeprefix("\ufeff")
     unquoted = re.sub(r'"[^"]*"', "", text)

@@ -20,14 +20,14 @@ from shardmill.records.hashes import as_contents
 from shardmill.schema.features import Feature, Layout
 from shardmill.schema.settings import AudioSettings, Config, ImageSettings, LimitSettings
 from shardmill.sources.base import Batch, Known, Problem, Reader
-from shardmill.sources.encodings import as_text, decode_text
+from shardmill.sources.encodings import as_text, decode_text, encoding_of
 from shardmill.sources.kinds import kind_of
 from shardmill.sources.parts import Part
 from shardmill.sources.read import audio, pictures
 from shardmill.sources.read.pictures import BadItem
 from shardmill.sources.read.raw_images import SHAPE
 from shardmill.sources.read.text_chunks import NOT_TEXT, too_long
-from shardmill.sources.streams import raw_head
+from shardmill.sources.streams import head_of, raw_head
 from shardmill.storage.folder import Folder
 
 IMAGE_BODY = (Feature(name="image", type="bytes"), *SHAPE)
@@ -281,6 +281,10 @@ class TextReader(FileReader):
 
     def recognises(self, head: bytes) -> bool:
         return as_text(head, self.encoding) is not None
+
+    def encoding_of(self, file: Part) -> str:
+        """The encoding in which a file is read."""
+        return encoding_of(head_of(self.folder, file, 1 << 18), self.encoding, errors="replace")
 
     def content(self, data: bytes) -> bytes:
         if not self.recognises(data[:4096]):

@@ -10,6 +10,7 @@ import pytest
 from pyarrow import feather
 from scipy.io import arff
 from support.data import write
+from support.surveys import lay_out, table
 from support.tables import read_table
 
 from shardmill.errors import DataError
@@ -165,6 +166,25 @@ def test_na_may_be_a_class(mill, tmp_path):
     with pytest.raises(DataError, match=r"source.nulls=\[\]"):
         mill.ingest(source)
     assert mill.ingest(source, source__nulls=[])["classes"] == ["NA", "person", "place"]
+
+
+@pytest.mark.parametrize("cell", ["unknown", "$10.15", "１２"])
+def test_one_odd_cell_in_a_short_column_of_numbers_is_a_warning(tmp_path, cell):
+    source = write(tmp_path / "t.csv", f"price,n\n1.5,1\n{cell},2\n2.5,3\n4,4\n")
+    assert f"price is text because of cells like {cell!r}" in read_table(source).warnings["text_among_numbers"]
+    mended = read_table(source, types={"price": "float"})
+    assert (mended.column("price"), list(mended.rejects), mended.warnings) == ([1.5, 2.5, 4], ["t.csv:3"], {})
+
+
+@pytest.mark.parametrize("of_photos", [False, True])
+def test_rows_that_are_not_labelled_yet_become_unlabelled_as_the_error_says(mill, tmp_path, of_photos):
+    rows = [(f"{n}.png", "ab"[n % 2] if n < 10 else "") for n in range(30)]
+    lay_out(tmp_path / "s", [name for name, _ in rows if of_photos], {"labels.csv": table("file,label", rows)})
+    with pytest.raises(DataError, match="move their rows to a second table beside the first"):
+        mill.ingest(tmp_path / "s")
+    files = {"labels.csv": table("file,label", rows[:10]), "later.csv": table("file,label", rows[10:])}
+    mill.ingest(lay_out(tmp_path / "s", files=files))
+    assert [one["split"] for one in mill.records()].count("unlabelled") == 20
 
 
 def test_a_datasets_name_may_have_decomposed_accents(mill, tmp_path):

@@ -39,8 +39,12 @@ def read_classes(files: Sequence[Part], folder: Folder, encoding: str | None, fr
 
     Where ids count `from_zero`, numbers that do not are part of the names, as in "1 euro" and "2 euros".
     """
-    texts = (decode_text(folder.read(file.path), encoding, "replace") for file in files)
-    found = [_parsed(text, file, from_zero) for text, file in zip(texts, files, strict=True)]
+    found = []
+    for file in files:
+        try:
+            found.append(_parsed(decode_text(folder.read(file.path), encoding), file, from_zero))
+        except UnicodeError as error:
+            raise DataError(f"{file.name} cannot be read as text ({error}). Mend it, or set source.encoding.") from None
     for file, other in zip(files, found, strict=True):
         if other.names != found[0].names:
             raise DataError(f"{files[0].name} and {file.name} name other classes. Drop one with source.exclude.")

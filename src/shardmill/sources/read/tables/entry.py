@@ -11,6 +11,7 @@ from shardmill.schema.recipe import Entry
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem
 from shardmill.sources.columns.texts import stacked
+from shardmill.sources.encodings import encodings_note
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part
 from shardmill.sources.read.rows import EntryRows
@@ -82,7 +83,7 @@ def read_table(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryR
     """Read an entry's tables whole. Outdated files, and made-up answers that a wildcard has caught, are skipped."""
     entry, config = matched.entry, surveyor.config
     frames: list[tuple[int, int, Frame]] = []
-    problems, skipped, untyped = [], [], set[str]()
+    problems, skipped, untyped, encodings = [], [], set[str](), {}
     passed_over = matched.stray_answers() | not_in_present_state(listing)
     for at, file in enumerate(matched.files):
         if file.path in passed_over:
@@ -90,12 +91,14 @@ def read_table(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryR
             continue
         format = format_of(entry, kind_of_table(file, listing, config), listing, config)
         try:
-            for found, split in frames_of(format, file):
-                if isinstance(found, Problem):
-                    problems.append(found)
-                else:
-                    frames.append((at, split, found))
-                    untyped.update(found.columns if format.untyped else ())
+            for part in format.cut(file):
+                encodings[file.name] = format.describe(part).get("encoding")
+                for found in format.frames(part):
+                    if isinstance(found, Problem):
+                        problems.append(found)
+                    else:
+                        frames.append((at, part.split, found))
+                        untyped.update(found.columns if format.untyped else ())
         except ConfigError as error:
             raise ConfigError(f"{error} That setting may stand in {entry.title}.") from None
     counts = [len(frame.positions) for _, _, frame in frames]
@@ -105,6 +108,7 @@ def read_table(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryR
     columns = _stacked_columns([frame for _, _, frame in frames])
     rows.add_columns(columns, typed=False)
     rows.typed, rows.problems, rows.skipped = set(columns) - untyped, problems, skipped
+    rows.notes += encodings_note(encodings)
     _unite_classes(rows, [frame for _, _, frame in frames])
     return rows
 

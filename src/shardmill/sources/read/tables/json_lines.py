@@ -42,6 +42,9 @@ class JsonLines(TableFormat):
     def cut(self, file: Part) -> list[Part]:
         return Lines(self.folder, self.settings, self.limits).cut(file)
 
+    def describe(self, part: Part) -> dict[str, str | int | bool]:
+        return {"encoding": text_chunks.TextFile.model_validate_json(part.detail).encoding}
+
     def frames(self, part: Part) -> Iterator[Frame | Problem]:
         text = text_chunks.TextFile.model_validate_json(part.detail)
         for chunk in text_chunks.read_chunks(self.folder, part, text, self.limits):

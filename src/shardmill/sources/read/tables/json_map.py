@@ -20,8 +20,9 @@ class JsonMap(TableFormat):
 
     def frames(self, part: Part) -> Iterator[Frame]:
         with open_data(self.folder, part, self.limits) as stream:
-            text = decode_text(stream.read(), self.settings.encoding, errors="replace")
+            data = stream.read()
         try:
+            text = decode_text(data, self.settings.encoding)
             rows = [json_fields(value, "value") | {"file": key} for key, value in json.loads(text).items()]
         except (ValueError, RecursionError) as error:
             raise DataError(f"{self.folder.url(part.name)} is not valid JSON: {error}.") from None

@@ -31,6 +31,9 @@ class Lines(TableFormat):
         text, _ = text_chunks.look_at_text(self.folder, file, self.settings.encoding, self.limits)
         return text_chunks.cut(self.folder, file._replace(detail=text.model_dump_json()), text, self.limits)
 
+    def describe(self, part: Part) -> dict[str, str | int | bool]:
+        return {"encoding": text_chunks.TextFile.model_validate_json(part.detail).encoding}
+
     def frames(self, part: Part) -> Iterator[Frame | Problem]:
         text = text_chunks.TextFile.model_validate_json(part.detail)
         for chunk in text_chunks.read_chunks(self.folder, part, text, self.limits):

@@ -17,6 +17,7 @@ from shardmill.sources.columns.roles import Roles, find_roles, id_unasked, untak
 from shardmill.sources.columns.schemas import differing_schemas, still_present, without_clashes
 from shardmill.sources.columns.split_columns import check_split_column, check_time_column
 from shardmill.sources.columns.tags import TagColumns
+from shardmill.sources.encodings import encodings_note
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part, Parts, some_of
 from shardmill.sources.paths import groups_in
@@ -116,6 +117,8 @@ class _TableSurvey:
         if not roles.group and (groups := groups_in([part.name for part in parts], config)):
             parts = [part._replace(group=group) for part, group in zip(parts, groups, strict=True)]
         detected = format.describe(weighed[0].part) | ({"decimal": ","} if chooser.decimal == "," else {})
+        encodings = {one.part.name: format.describe(one.part).get("encoding") for one in weighed}
+        self.notes[:0] = encodings_note(encodings, detected.get("encoding"))
         return Survey(
             reader,
             Parts.of(parts),
