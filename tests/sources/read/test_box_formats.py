@@ -44,6 +44,29 @@ def test_a_labelme_shape_gives_the_box_around_it(tmp_path, kind, points, edges):
     assert ("no area" in found.rejects.get("a.png", "")) == (not edges)
 
 
+@pytest.mark.parametrize("format", ["labelme", "cvat"])
+def test_outlines_of_one_group_and_class_are_one_object(tmp_path, format):
+    def as_cvat(points):
+        return ";".join(f"{x},{y}" for x, y in points)
+
+    left, right = [[0, 1], [2, 1], [1, 3]], [[5, 2], [7, 2], [6, 5]]
+    drawn = [("red", 1, left), ("blue", 1, left), ("red", 1, right), ("red", None, left), ("red", None, right)]
+    if format == "labelme":
+        shapes = [{"label": name, "group_id": group, "points": points} for name, group, points in drawn]
+        shapes += [{"label": "red", "group_id": 1, "points": [[0, 0], [3, 3]], "shape_type": "rectangle"}]
+        shapes += [{"label": "_background_", "points": left}]
+        files = {"a.json": json.dumps(json.loads(labelme(SIZE, [])) | {"shapes": shapes})}
+    else:
+        shapes = "".join(
+            f'<polygon label="{name}" group_id="{group or 0}" points="{as_cvat(points)}"/>'
+            for name, group, points in drawn
+        )
+        shapes += '<box label="red" group_id="1" xtl="0" ytl="0" xbr="3" ybr="3"/>'
+        files = {"a.xml": cvat({"a.png": (SIZE, shapes)})}
+    apart = [("blue", 0, 1, 2, 3), ("red", 0, 1, 2, 3), ("red", 5, 2, 7, 5), ("red", 0, 0, 3, 3)]
+    assert sorted(boxes_in(read(lay_out(tmp_path, ["a.png"], files)))["a.png"]) == sorted([("red", 0, 1, 7, 5), *apart])
+
+
 def test_labelme_is_read_in_the_encoding_that_is_set(tmp_path):
     files = {"a.json": labelme(SIZE, RED).replace("red", "螺母").encode("gbk")}
     assert read(lay_out(tmp_path, ["a.png"], files), source__encoding="gbk").labels == {"a.png": ["螺母"]}

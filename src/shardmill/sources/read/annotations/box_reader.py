@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -74,6 +74,17 @@ class ImageBoxes:
 
 
 NO_BOXES = ImageBoxes("").as_detail()
+
+
+def whole_objects(pieces: Iterable[tuple[object, Box]]) -> list[Box]:
+    """One box for the pieces of each group and class, as of a sofa behind a person. A group of None stands alone."""
+    objects: dict[object, list[Box]] = {}
+    for at, (group, box) in enumerate(pieces):
+        objects.setdefault(at if group is None else (group, box.name), []).append(box)
+    return [
+        Box(*some[0][:2], *edges_around([edge for box in some for edge in box[2:6]])) if len(some) > 1 else some[0]
+        for some in objects.values()
+    ]
 
 
 def edges_around(outline: Sequence[float]) -> Edges:

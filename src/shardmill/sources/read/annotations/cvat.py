@@ -13,7 +13,14 @@ from shardmill.sources.encodings import decode_text
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part
 from shardmill.sources.paths import class_name, split_in
-from shardmill.sources.read.annotations.box_reader import Box, Edges, ImageBoxes, edges_around, stated_size
+from shardmill.sources.read.annotations.box_reader import (
+    Box,
+    Edges,
+    ImageBoxes,
+    edges_around,
+    stated_size,
+    whole_objects,
+)
 from shardmill.sources.read.annotations.packed import BoxDetails, PackedBoxes, rows_of
 from shardmill.sources.read.rows import Annotations, EntryRows
 from shardmill.sources.selection import Matched
@@ -84,6 +91,7 @@ class ParseCvat:
 
 def _boxes_of(image: ElementTree.Element, file: Part) -> ImageBoxes:
     found = ImageBoxes(file.name, stated_size(image.get("width"), image.get("height")))
+    pieces = []
     for number, shape in enumerate((shape for shape in image if shape.tag != "tag"), start=1):
         place, name = f"shape {number} of {image.get('name')}", class_name(shape.get("label", ""))
         if not name:
@@ -92,10 +100,12 @@ def _boxes_of(image: ElementTree.Element, file: Part) -> ImageBoxes:
             found.leave_out(f"{place} ({name}, <{shape.tag}>)", "with no area")
         else:
             try:
-                found.boxes.append(Box(place, name, *_edges(shape)))
+                group = None if shape.tag == "box" or shape.get("group_id") == "0" else shape.get("group_id")
+                pieces.append((group, Box(place, name, *_edges(shape))))
             except ValueError:
                 needed = ", ".join(_NUMBERS.get(shape.tag, ["points"]))
                 raise ValueError(f"in {place}, <{shape.tag}> needs numbers for {needed}") from None
+    found.boxes = whole_objects(pieces)
     return found
 
 

@@ -10,19 +10,29 @@ import msgspec
 from shardmill.errors import DataError
 from shardmill.sources.encodings import decode_text
 from shardmill.sources.paths import class_name
-from shardmill.sources.read.annotations.box_reader import Box, BoxReader, ImageBoxes, edges_around, stated_size
+from shardmill.sources.read.annotations.box_reader import (
+    Box,
+    BoxReader,
+    ImageBoxes,
+    edges_around,
+    stated_size,
+    whole_objects,
+)
 from shardmill.sources.read.pictures import BadItem
 
 T = TypeVar("T")
 
 _LEAST_POINTS = {"rectangle": 2, "oriented_rectangle": 4, "polygon": 3, "circle": 2, "mask": 2}
 """The shapes that have an area."""
+_WHOLE = ("rectangle", "oriented_rectangle")
+"""The shapes that are drawn around a whole object, whatever their group."""
 
 
 class _Shape(msgspec.Struct):
     label: str | int | None
     points: list[tuple[float, float]]
     shape_type: str | None = None
+    group_id: int | str | None = None
 
 
 class _Document(msgspec.Struct, rename="camel"):
@@ -56,23 +66,26 @@ class ParseLabelMe:
             found = ImageBoxes(name, stated_size(document.image_width, document.image_height))
         except ValueError as error:
             raise DataError(f"{name} cannot be read as LabelMe's JSON: {error}.") from None
-        for at, shape in enumerate(document.shapes):
-            self._add(shape, f"shapes[{at}]", found)
+        boxes = ((shape, self._box(shape, f"shapes[{at}]", found)) for at, shape in enumerate(document.shapes))
+        found.boxes = whole_objects(
+            (None if shape.shape_type in _WHOLE else shape.group_id, box) for shape, box in boxes if box
+        )
         return found
 
-    def _add(self, shape: _Shape, place: str, found: ImageBoxes) -> None:
+    def _box(self, shape: _Shape, place: str, found: ImageBoxes) -> Box | None:
         name, kind = class_name("" if shape.label is None else str(shape.label)), shape.shape_type or "polygon"
-        if name in ("", "__ignore__") or (self.classes and name not in self.classes):
+        if name in ("", "__ignore__", "_background_") or (self.classes and name not in self.classes):
             found.leave_out(f"{place} ({name})", "of an unknown class")
         elif len(shape.points) < _LEAST_POINTS.get(kind, math.inf):
             found.leave_out(f"{place} ({name}, a {kind})", "with no area")
         elif kind == "circle":  # Its centre, and a point on it.
             (x, y), radius = shape.points[0], math.dist(*shape.points[:2])
-            found.boxes.append(Box(place, name, x - radius, y - radius, x + radius, y + radius))
+            return Box(place, name, x - radius, y - radius, x + radius, y + radius)
         else:
             left, top, right, bottom = edges_around([value for point in shape.points for value in point])
             last = kind == "mask"  # Its points are its first pixel and its last.
-            found.boxes.append(Box(place, name, left, top, right + last, bottom + last))
+            return Box(place, name, left, top, right + last, bottom + last)
+        return None
 
 
 @dataclass(frozen=True)
