@@ -185,6 +185,18 @@ def test_postgresqls_own_types_are_read_as_it_prints_them(mill, servers, needs):
         mill.ingest(server.url(name), name="e", source__query="SELECT 12345678901234567891 AS id")
 
 
+def test_postgresqls_infinite_times_are_nulls_also_in_a_cursor(mill, servers, needs):
+    needs(databases.postgresql_programs(), "Debian's postgresql")
+    server = servers("postgresql")
+    rows = "(1, 'infinity', '-infinity'), (2, '-infinity', 'infinity'), (3, '1970-01-02', '1970-01-01 00:00:01')"
+    table = "CREATE TABLE t (n int PRIMARY KEY, until date, seen timestamp)"
+    server.run(name := server.new_database(), table, f"INSERT INTO t VALUES {rows}")
+    for _ in range(2):
+        mill.ingest(server.url(name), source__cursor="seen")
+        found = {row["n"]: (row["until"], row["seen"]) for row in mill.records()}
+        assert found == {1: (None, None), 2: (None, None), 3: (86400e6, 1e6)}
+
+
 def test_an_erasure_takes_the_snapshot_from_the_cache(mill, tmp_path, monkeypatch):
     monkeypatch.setenv("SHARDMILL_CACHE", str(tmp_path / "cache"))
     with sqlite3.connect(tmp_path / "a.db") as link:

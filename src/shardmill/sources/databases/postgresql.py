@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
+from datetime import date
 from typing import Any
 
 import pyarrow as pa
@@ -12,10 +13,12 @@ from shardmill.errors import DataError
 from shardmill.sources.databases.base import Database, driver
 
 _AS_THEY_ARE = re.compile(
-    r"(smallint|integer|bigint|real|double precision|boolean|text|character varying)(\[\])?"
-    r"|bytea|date|time(stamp.*| without .*)"
+    r"(smallint|integer|bigint|real|double precision|boolean|text|character varying)(\[\])?|bytea|time without .*"
 )
 _CASTS = {"money": "{}::numeric::float8", "interval": "extract(epoch FROM {})::float8", "numeric[]": "{}::float8[]"}
+_CASTS |= dict.fromkeys(  # Infinity would come as an arbitrary day.
+    ["date", "timestamp with time zone", "timestamp without time zone"], "CASE WHEN isfinite({0}) THEN {0} END"
+)
 _EXACT = 2**53
 
 
@@ -62,6 +65,11 @@ class PostgreSql(Database):
                 yield _with_numbers(batch, types)
             if is_empty:
                 yield _with_numbers(pa.RecordBatch.from_pylist([], reader.schema), types)
+
+    def at_least(self, column: str, value: Any) -> str:
+        """An infinite time is a null, and those are always fetched."""
+        infinite = f" OR NOT isfinite({self.quoted(column)})" if isinstance(value, date) else ""
+        return super().at_least(column, value) + infinite
 
     def _selected(self, name: str, kind: str) -> str:
         cast = "{}" if _AS_THEY_ARE.fullmatch(kind) else _CASTS.get(kind, "{}::text")
