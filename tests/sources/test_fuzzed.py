@@ -37,3 +37,8 @@ def test_a_record_that_is_not_what_the_manifest_says_is_never_read_into_its_neig
     first, *others = SEEDS[fuzzing.own_examples][0].split(fuzzing.CUT)
     with pytest.raises(DamageError, match="does not have the features"):
         fuzzing.own_examples(tmp_path, fuzzing.CUT.join([change(first), *others]))
+
+
+def test_a_yaml_file_that_is_one_text_is_a_clear_error(tmp_path):
+    with pytest.raises(ShardmillError, match="d.yaml has no keys"):
+        fuzzing.yolo_files(tmp_path, b"names:[a]" + fuzzing.CUT + b"0 .5 .5 .4 .4")

@@ -61,14 +61,17 @@ def by_id(names: Mapping[int, str], file: Part) -> tuple[str, ...]:
     return ordered
 
 
-def yaml_document(text: str, file: Part) -> Any:
+def yaml_document(text: str, file: Part) -> dict[str, Any]:
     """A YAML file's content, in which all values stay text: a class may be "no"."""
     import yaml
 
     try:
-        return yaml.load(text, yaml.BaseLoader)
+        document = yaml.load(text, yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise DataError(f"{file.name} cannot be read as YAML: {' '.join(str(error).split())}.") from None
+    if not isinstance(document, dict):
+        raise DataError(f"{file.name} has no keys, such as names. In YAML, a space must follow each key's colon.")
+    return document
 
 
 def _yaml_classes(text: str, file: Part) -> ClassFile:
