@@ -17,24 +17,18 @@ RUN = "d-v1-0123abcd"
 
 @pytest.fixture
 def dataset(tmp_path, monkeypatch):
-    monkeypatch.setattr(claims, "_HEARTBEAT_SECONDS", 0.05)
+    monkeypatch.setattr(claims, "_POLL_SECONDS", 0.02)
     yield Store(str(tmp_path)).dataset("d")
     for holder in list(claims._held.values()):
-        release(holder._claim)
+        release(holder.claim)
 
 
-def claimed_elsewhere(dataset, monkeypatch):
+def claimed_elsewhere(dataset, monkeypatch, beats=False):
+    """Without `beats`, it is as a machine that is cut off, or suspended."""
     with monkeypatch.context() as patch:
         patch.setattr(leases, "_machine", lambda: "another machine")
+        patch.setattr(leases, "SILENCE_SECONDS", 0.3 if beats else 6000)
         return claim_run(dataset, RUN, 1)
-
-
-def fall_silent(claim):
-    """As a machine does that is cut off, or suspended."""
-    holder = claims._held[claims._key(claim)]
-    holder._released.set()
-    with holder._writing:
-        pass
 
 
 def test_racers_each_get_a_run_of_their_own(dataset):
@@ -68,16 +62,25 @@ def test_a_dead_process_on_this_machine_is_taken_over_without_waiting(dataset, m
 
 
 def test_a_machine_that_gives_signs_of_life_keeps_its_run(dataset, monkeypatch):
-    first = claimed_elsewhere(dataset, monkeypatch)
+    first = claimed_elsewhere(dataset, monkeypatch, beats=True)
+    written = first.folder.stat(first.path)
     assert claim_run(dataset, RUN, 1).run == f"{RUN}-2"
     assert first.stands()
+    assert first.folder.stat(first.path) == written  # Only its lease beats.
+
+
+def test_a_claim_whose_lease_has_expired_is_taken_without_waiting(dataset, monkeypatch):
+    claimed_elsewhere(dataset, monkeypatch)
+    (path,) = leases.live_leases(dataset)
+    os.utime(dataset.folder.url(path), (0, 0))
+    monkeypatch.setattr(claims.time, "sleep", lambda _: pytest.fail("It waited."))
+    assert claim_run(dataset, RUN, 1).run == RUN
 
 
 def test_a_silent_machine_loses_its_run_and_then_writes_nothing(dataset, monkeypatch):
-    monkeypatch.setattr(claims, "_SILENCE_SECONDS", 0.3)
+    monkeypatch.setattr(leases, "SILENCE_SECONDS", 0.3)
     slow = claimed_elsewhere(dataset, monkeypatch)
     slow.publish("model.keras", b"half of the slow one")
-    fall_silent(slow)
     fast = claim_run(dataset, RUN, 1)
     assert fast.run == RUN
     fast.publish("model.keras", b"fast")
@@ -96,12 +99,11 @@ def test_a_silent_machine_loses_its_run_and_then_writes_nothing(dataset, monkeyp
 
 
 def test_a_write_that_stalls_until_the_run_is_lost_replaces_nothing(dataset, monkeypatch):
-    monkeypatch.setattr(claims, "_SILENCE_SECONDS", 0.3)
+    monkeypatch.setattr(leases, "SILENCE_SECONDS", 0.3)
     slow, create = claimed_elsewhere(dataset, monkeypatch), type(dataset.folder).create
 
     def stalled(folder, path, data):
         if data == b"slow":
-            fall_silent(slow)
             claim_run(dataset, RUN, 1).publish(path, b"fast")
         return create(folder, path, data)
 

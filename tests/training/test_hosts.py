@@ -1,11 +1,14 @@
 """Hosts are processes on this machine, which reach each other on loopback."""
 
+import itertools
 import json
+import socket
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import keras
 import numpy as np
+import psutil
 import pytest
 from support.data import numbered_images, write, write_idx
 from support.servers import until
@@ -16,11 +19,15 @@ pytestmark = pytest.mark.slow
 
 # Unlike Adam, SGD shows any wrong scale of a gradient. The model's module also holds a run, for the test to kill it.
 MODEL = """
-import os, pathlib, time
+import contextlib, os, pathlib, time
 import keras
 from shardmill.training.loop import Loop
 
 def build(data):
+    if keras.config.backend() == "jax" and os.path.exists("hold"):
+        with contextlib.suppress(FileExistsError):
+            os.mkdir("late")
+            time.sleep(35)  # One host comes to its first step later than CPUs wait to connect.
     pixels = keras.layers.Flatten()(keras.layers.Rescaling(1 / 255)(data.inputs))
     model = keras.Model(data.inputs, keras.layers.Dense(data.outputs, "softmax", kernel_regularizer="l2")(pixels))
     metrics = ["accuracy", keras.metrics.SparseTopKCategoricalAccuracy(2)]
@@ -48,6 +55,17 @@ def started(stack, mill, count, backend):
         yield host
 
 
+def answering_addresses(host):
+    """Those of two of this machine's addresses at which any port of the host takes a connection."""
+    processes = [psutil.Process(host.pid), *psutil.Process(host.pid).children()]
+    ports = {one.laddr.port for process in processes for one in process.net_connections() if one.status == "LISTEN"}
+    found = set()
+    for name, port in itertools.product(("127.0.0.1", "127.0.0.2"), ports):
+        with suppress(OSError), socket.create_connection((name, port), 2):
+            found.add(name)
+    return found
+
+
 def history(mill, result):
     return Store(mill.store).dataset("d").run(result["run"]).history
 
@@ -68,6 +86,7 @@ def test_hosts_stop_when_one_dies_and_others_end_with_the_weights_of_one(
         hosts = list(started(stack, mill, 2, backend))
         until(lambda: (held.exists() and held.read_text()) or any(host.poll() is not None for host in hosts), 300)
         assert held.exists(), [host.communicate()[1] for host in hosts if host.poll() is not None]
+        assert [answering_addresses(host) for host in hosts] == [{"127.0.0.1"}] * 2
         hosts.sort(key=lambda host: host.pid != int(held.read_text()))
         hosts.pop(victim).kill()
         output, _ = hosts[0].communicate(timeout=60)

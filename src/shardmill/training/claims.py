@@ -1,39 +1,35 @@
 """A claim gives one process the right to write a run's folder, from its training to its evaluation.
 
 Claims are numbered files in the run's folder, and only the highest counts. Taking a run is creating the next one, which
-exactly one of several racers can do. The holder rewrites its file every few seconds, and looks for a higher one before
-each write, so a process that was taken for dead and comes back writes nothing.
+exactly one of several racers can do. It names its holder's lease, and is free once that is silent. The holder looks
+for a higher claim before each write, so a process that was taken for dead and comes back writes nothing.
 """
 
 import contextlib
 import itertools
-import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from shardmill.errors import DamageError, MissingError, ShardmillError, TrainingError
 from shardmill.execution.progress import log
 from shardmill.storage.folder import Bytes, Folder
 from shardmill.storage.gc import CLAIM, SEAT
-from shardmill.storage.leases import Lease, holder_lives, leased, own_lease
+from shardmill.storage.leases import Lease, Watch, holder_lives, holding, is_current, own_lease
 from shardmill.storage.manifest import Document
 from shardmill.storage.store import DatasetStore
 
-_HEARTBEAT_SECONDS = 10.0
-_SILENCE_SECONDS = 60.0
-_LONG_DEAD_SECONDS = 900  # More than two machines' clocks differ by.
+_POLL_SECONDS = 1.0
 
 ClaimState = Literal["held", "offered", "released"]
 
 
 class ClaimFile(Document):
-    """A claim as the store keeps it. `beat` counts its holder's signs of life. It trains on so many `hosts`."""
+    """A claim as the store keeps it. Its holder trains on so many `hosts`."""
 
     holder: Lease
     state: ClaimState = "held"
-    beat: int = 0
     hosts: int = 1
 
 
@@ -93,38 +89,23 @@ class Claim:
         )
 
 
+@dataclass(frozen=True)
 class _Holder:
-    """Keeps a claim of this process alive, and keeps `gc` away from its run and version."""
+    """A claim of this process. Its open `lease` keeps it alive, and keeps `gc` away from its run and version."""
 
-    def __init__(self, claim: Claim, record: ClaimFile) -> None:
-        self._claim, self._record = claim, record
-        self._writing, self._released = threading.Lock(), threading.Event()
-        self._lease = contextlib.ExitStack()
-        threading.Thread(target=self._beat, name="shardmill-claim", daemon=True).start()
-        try:
-            self._lease.enter_context(leased(claim.dataset, "read", claim.version, claim.run))  # It may wait for `gc`.
-        except BaseException:
-            self.release()
-            raise
+    claim: Claim
+    record: ClaimFile
+    lease: contextlib.ExitStack
 
-    def mark(self, state: ClaimState | None = None) -> None:
-        """Give a sign of life, and perhaps a new state."""
-        with self._writing:
-            changes = {"beat": self._record.beat + 1, "state": state or self._record.state}
-            self._record = self._record.model_copy(update=changes)
-            if self._claim.stands():
-                self._claim.folder.write(self._claim.path, self._record.to_bytes(), durable=False)
+    def mark(self, state: ClaimState) -> None:
+        if self.claim.stands():
+            record = self.record.model_copy(update={"state": state})
+            self.claim.folder.write(self.claim.path, record.to_bytes(), durable=False)
 
     def release(self) -> None:
-        self._released.set()
-        with self._lease, contextlib.suppress(ShardmillError):  # If the store is away, the claim falls silent instead.
+        with self.lease, contextlib.suppress(ShardmillError):  # If the store is away, the lease falls silent instead.
             self.mark("released")
-            _clear_if_finished(self._claim.folder)
-
-    def _beat(self) -> None:
-        while not self._released.wait(_HEARTBEAT_SECONDS):
-            with contextlib.suppress(ShardmillError):
-                self.mark()
+            _clear_if_finished(self.claim.folder)
 
 
 _held: dict[tuple[str, int], _Holder] = {}
@@ -179,9 +160,9 @@ def shared_claim(dataset: DatasetStore, run: str, version: int, hosts: int) -> C
 def wait_for_holder(claim: Claim) -> None:
     """Wait until another process has finished the run, or has given it up."""
     while not claim.folder.stat("run.json") and _is_held(
-        claim.folder, _latest(claim.folder), ("released",), quiet=True
+        replace(claim, number=_latest(claim.folder)), ("released",), quiet=True
     ):
-        time.sleep(_HEARTBEAT_SECONDS / 20)
+        time.sleep(_POLL_SECONDS / 2)
 
 
 def take(dataset: DatasetStore, run: str, version: int, free: tuple[ClaimState, ...], hosts: int = 1) -> Claim | None:
@@ -190,7 +171,7 @@ def take(dataset: DatasetStore, run: str, version: int, free: tuple[ClaimState, 
     if folder.stat("run.json"):
         return None
     latest = _latest(folder)
-    if latest and _is_held(folder, latest, free):
+    if latest and _is_held(Claim(dataset, run, version, latest), free):
         return None
     return _create(dataset, run, version, latest + 1, hosts)
 
@@ -198,38 +179,38 @@ def take(dataset: DatasetStore, run: str, version: int, free: tuple[ClaimState, 
 def _create(dataset: DatasetStore, run: str, version: int, number: int, hosts: int = 1) -> Claim | None:
     claim = Claim(dataset, run, version, number)
     record = ClaimFile(holder=own_lease("read", version, run), hosts=hosts)
-    if not claim.folder.create(claim.path, record.to_bytes()):
-        return None
-    if not claim.stands():  # It was finished a moment ago.
-        _clear_if_finished(claim.folder)
-        return None
-    _held[_key(claim)] = _Holder(claim, record)
+    with contextlib.ExitStack() as lease:
+        lease.enter_context(holding(dataset, record.holder, watched=True))  # First, or the claim would look abandoned.
+        if not claim.folder.create(claim.path, record.to_bytes()):
+            return None
+        if not claim.stands():  # It was finished a moment ago.
+            _clear_if_finished(claim.folder)
+            return None
+        _held[_key(claim)] = _Holder(claim, record, lease.pop_all())
     return claim
 
 
-def _is_held(folder: Folder, number: int, free: tuple[ClaimState, ...], quiet: bool = False) -> bool:
-    """A process on this machine can be looked up. One elsewhere is watched, until it writes or has long been silent."""
-    path = _path(number)
-    first = _read(folder, path)
-    if first and first.state in free:
+def _is_held(claim: Claim, free: tuple[ClaimState, ...], quiet: bool = False) -> bool:
+    """A process on this machine can be looked up. One elsewhere is watched, until it beats or has long been silent."""
+    record = _read(claim.folder, claim.path)
+    if record is None or record.state in free or not is_current(claim.dataset, record.holder):
         return False
-    if first and (lives := holder_lives(first.holder)) is not None:
-        return lives
-    entry = folder.stat(path)
-    if entry is None or time.time() - entry.modified > _LONG_DEAD_SECONDS:
-        return False
+    if holder_lives(record.holder):
+        return True
     if not quiet:
         log.info("Another machine has claimed this run. Waiting up to a minute to see whether it is still at work.")
-    deadline = time.monotonic() + _SILENCE_SECONDS
-    while time.monotonic() < deadline:
-        time.sleep(_HEARTBEAT_SECONDS / 10)
-        if (now := _read(folder, path)) != first:
-            return not (now and now.state in free)
-    return False
+    watch = Watch(claim.dataset, record.holder)
+    watch.look()
+    while not (watch.has_beaten or watch.is_silent):
+        time.sleep(_POLL_SECONDS)
+        if (now := _read(claim.folder, claim.path)) is None or now.state in free:
+            return False
+        watch.look()
+    return watch.has_beaten
 
 
 def _read(folder: Folder, path: str) -> ClaimFile | None:
-    with contextlib.suppress(MissingError, DamageError):  # Heartbeats are not synced, so a power cut can garble one.
+    with contextlib.suppress(MissingError, DamageError):  # A new state is not synced, so a power cut can garble one.
         return ClaimFile.from_bytes(folder.read(path), folder.url(path))
     return None
 

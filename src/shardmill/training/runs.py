@@ -1,6 +1,7 @@
 """Start a run and have it trained, from outside the training process. No TensorFlow."""
 
 import json
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -11,13 +12,7 @@ from shardmill.config.load import changed
 from shardmill.config.resolve import dataset_name, located, open_store
 from shardmill.config.tuned import chosen
 from shardmill.errors import ExportError, KilledError
-from shardmill.execution.pools import (
-    end_training_process,
-    in_training_process,
-    is_installed,
-    require_backend,
-    start_training_process,
-)
+from shardmill.execution.pools import end_training_process, in_training_process, is_installed, require_backend
 from shardmill.execution.progress import log
 from shardmill.feed.order import ALGORITHM
 from shardmill.models.registry import spec_named
@@ -133,9 +128,10 @@ def _fit_together(job: TrainingJob, while_gathering: Callable[[], object]) -> Tr
     stop = partial(end_training_process, settings.backend)
     gathering = Gathering(job.claim, settings.hosts, stop)
     stop()
-    start_training_process(settings.backend)
     try:
         with gathering.attended(settings.address):
+            # Once it answers, it has its libraries. So the hosts connect together, and no port is long unconfined.
+            in_training_process(os.getpid, backend=settings.backend)
             hosts, warm_start = gathering.hosts(job.warm_start, while_gathering)
             return _fit(attrs.evolve(job, hosts=hosts, warm_start=warm_start))
     finally:

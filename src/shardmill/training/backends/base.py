@@ -11,6 +11,7 @@ import keras
 import numpy as np
 
 from shardmill.schema.settings import TrainSettings, host_and_port
+from shardmill.training.backends.confinement import interface_of
 from shardmill.training.criterion import Criterion
 from shardmill.training.devices import Devices
 from shardmill.training.hosts import ALONE, Hosts
@@ -44,8 +45,11 @@ class Backend(ABC):
 
     def __init__(self, settings: TrainSettings, hosts: Hosts) -> None:
         self.hosts = hosts
-        if hosts.count > 1:  # gRPC would send the hosts' traffic to a proxy that is meant for downloads.
-            os.environ.update(no_grpc_proxy=",".join(host_and_port(one)[0] or "" for one in hosts.addresses))
+        if hosts.count > 1:
+            names = [host_and_port(one)[0] or "" for one in hosts.addresses]
+            os.environ["no_grpc_proxy"] = ",".join(names)  # noqa: SIM112  # gRPC would use the proxy for downloads.
+            if interface := interface_of(names[hosts.index]):  # NCCL would choose one that nobody has tried.
+                os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         """Where to make the variables of a model that is to be trained, and those of its optimiser."""

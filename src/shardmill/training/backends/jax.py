@@ -44,6 +44,8 @@ class Jax(Backend):
         self.devices = describe_devices(_LIBRARY, settings, cards, len(devices), hosts.count)
         mesh = Mesh(np.array(devices), ("rows",))
         self._by_rows, self._whole = NamedSharding(mesh, PartitionSpec("rows")), NamedSharding(mesh, PartitionSpec())
+        if hosts.count > 1:
+            self._meet(len(own))
 
     def placed(self, batch: Any) -> Any:
         return jax.tree.map(functools.partial(jax.make_array_from_process_local_data, self._by_rows), batch)
@@ -66,6 +68,11 @@ class Jax(Backend):
 
     def is_out_of_memory(self, error: BaseException | None) -> bool:
         return isinstance(error, jax.errors.JaxRuntimeError | ValueError) and "RESOURCE_EXHAUSTED" in str(error)
+
+    def _meet(self, own_devices: int) -> None:
+        """CPUs connect at their first collective, and wait only 30 s for each other. Now all hosts are together."""
+        self.leaders(True)  # It joins the hosts' devices in other groups than a step does.
+        jax.jit(jax.numpy.sum, out_shardings=self._whole)(self.placed(np.ones(own_devices))).block_until_ready()
 
     def _on_every_device(self, variables: Sequence[keras.Variable]) -> Values:
         values = [np.asarray(variable.value) for variable in variables]

@@ -13,6 +13,7 @@ from shardmill.execution.progress import log
 from shardmill.reports.sections import shortened
 from shardmill.schema.settings import TrainSettings
 from shardmill.training.backends.base import Backend, Step, as_float32
+from shardmill.training.backends.confinement import confine
 from shardmill.training.criterion import Criterion
 from shardmill.training.devices import Gpu, Library, describe_devices
 from shardmill.training.hosts import Hosts
@@ -86,7 +87,13 @@ def _strategy(kind: str, hosts: Hosts) -> tf.distribute.Strategy:
         resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
             cluster, task_type="worker", task_id=hosts.index, num_accelerators=gpus, rpc_layer="grpc"
         )
-        return tf.distribute.MultiWorkerMirroredStrategy(resolver)
+        ways = tf.distribute.experimental.CommunicationImplementation  # Unasked, GPUs too would send through gRPC.
+        options = tf.distribute.experimental.CommunicationOptions(
+            implementation=ways.NCCL if kind == "GPU" else ways.RING
+        )
+        strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
+        confine(hosts.addresses[hosts.index])
+        return strategy
     names = [device.name for device in tf.config.list_logical_devices(kind)]
     return tf.distribute.MirroredStrategy(names) if len(names) > 1 else tf.distribute.get_strategy()
 
