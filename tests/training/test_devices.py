@@ -1,5 +1,6 @@
 """The GPU path, on a GPU where there is one, and else as far as a CPU can take it."""
 
+import importlib.metadata
 import subprocess
 import sys
 
@@ -10,8 +11,11 @@ import tensorflow as tf
 from support.data import numbered_images, write, write_idx, write_photos
 
 from shardmill.errors import TrainingError
+from shardmill.schema.settings import TrainSettings
 from shardmill.training.backends import tensorflow as backend
-from shardmill.training.devices import Devices, has_nvidia_card
+from shardmill.training.devices import Devices, has_nvidia_card, newest_for_tensorflow
+from shardmill.training.export import saved_model
+from shardmill.training.hosts import ALONE, Hosts
 
 
 @pytest.mark.gpu
@@ -35,6 +39,91 @@ def test_prefetching_float16_and_xla_work_with_a_cpu_in_the_gpus_place(mill, tmp
     assert {"It trains in mixed_float16.", "XLA compiled the training step."} <= set(result["notes"])
     assert result["metrics"]["test"]["accuracy"] > 0.9
     assert {layer.compute_dtype for layer in keras.saving.load_model(result["model"]).layers} == {"float32"}
+
+
+@pytest.fixture
+def backend_with_card(monkeypatch):
+    """Makes the back end as if TensorFlow had found a card, and gives it with the cards that it left visible."""
+
+    def make(capability, cudnn, device):
+        visible, details = [], {"device_name": "card", "compute_capability": capability}
+        monkeypatch.setattr(importlib.metadata, "version", {"nvidia-cudnn-cu12": cudnn}.get)
+        monkeypatch.setattr(backend, "_LIBRARY", backend._LIBRARY._replace(newest=newest_for_tensorflow("2.22.0", {})))
+        monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: ["card"])
+        monkeypatch.setattr(tf.config, "set_visible_devices", lambda cards, kind: visible.extend(cards))
+        monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda card: details)
+        monkeypatch.setattr(tf.config.experimental, "set_memory_growth", lambda *_: None)
+        return backend.TensorFlow(TrainSettings(device=device), ALONE).devices, visible
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("capability", "cudnn", "half"),
+    [
+        ((7, 0), "9.10.2.21", "mixed_float16"),
+        ((7, 5), "9.29.0.40", "mixed_float16"),
+        ((9, 0), "9.11", "mixed_bfloat16"),
+    ],
+)
+def test_a_card_that_the_libraries_have_code_for_trains(backend_with_card, capability, cudnn, half):
+    devices, visible = backend_with_card(capability, cudnn, "gpu")
+    assert (devices.name, devices.half, devices.warning, visible) == ("GPU (card)", half, None, ["card"])
+
+
+@pytest.mark.parametrize(("capability", "remedy"), [((7, 0), "nvidia-cudnn-cu12<9.11"), ((12, 0), "jax-gpu extra")])
+def test_another_card_is_not_used_and_what_to_install_is_said(backend_with_card, capability, remedy):
+    devices, visible = backend_with_card(capability, "9.11.0.98", "auto")
+    assert (devices.name, remedy in devices.warning, visible) == ("CPU", True, [])
+    with pytest.raises(TrainingError, match=remedy):
+        backend_with_card(capability, "9.11.0.98", "gpu")
+
+
+def test_a_build_of_tensorflow_that_lists_its_cards_is_believed():
+    assert newest_for_tensorflow("2.22.0", {"cuda_compute_capabilities": ["sm_90a", "compute_120"]}) == 12
+
+
+def test_gpus_on_several_hosts_ask_for_nccl(monkeypatch):
+    monkeypatch.setattr(tf.distribute, "MultiWorkerMirroredStrategy", lambda resolver, options: options)
+    options = backend._strategy.__wrapped__("GPU", Hosts(("127.0.0.1:1", "127.0.0.1:2"), 0))
+    assert options.implementation.name == "NCCL"
+
+
+# Keras is told of a GPU only for the export, since no step with cuDNN's operations would run here.
+RECURRENT = """
+import os
+from unittest import mock
+import keras
+from shardmill.training.export import saved_model
+
+def write(*arguments, write=saved_model._write):
+    sees_gpu = os.environ.get("CUDA_VISIBLE_DEVICES") != "-1"
+    with mock.patch("keras.src.backend.tensorflow.rnn._is_gpu_available", lambda: sees_gpu):
+        write(*arguments)
+
+saved_model._write = write
+
+@keras.saving.register_keras_serializable()
+class Rows(keras.layers.Layer):
+    def call(self, images):
+        return keras.ops.cast(images[..., 0], "float32") / 255
+
+def build(data):
+    return keras.Model(data.inputs, keras.layers.Dense(data.outputs)(keras.layers.LSTM(4)(Rows()(data.inputs))))
+"""
+
+
+def test_an_lstm_that_was_trained_beside_a_gpu_is_served_by_a_cpu(mill, tmp_path, monkeypatch, in_process):
+    monkeypatch.setattr(saved_model, "_write", saved_model._write)  # To have it back afterwards.
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["card"])
+    write(tmp_path / "recurrent.py", RECURRENT)
+    images, labels = numbered_images(100)
+    result = mill.run(write_idx(tmp_path / "i", images, labels), train__model="recurrent:build", train__epochs=1)
+    batch = images[:3].reshape(3, *images.shape[1:3], 1)
+    served = tf.saved_model.load(result["saved_model"])
+    (spec,) = served.signatures["serving_default"].structured_input_signature[1].values()
+    found = served.signatures["serving_default"](tf.cast(batch, spec.dtype))["probabilities"]
+    np.testing.assert_allclose(found, keras.saving.load_model(result["model"])(batch), atol=1e-5)
 
 
 GREEDY = """

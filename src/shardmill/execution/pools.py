@@ -44,12 +44,12 @@ class Pools:
             for backend, more in (("tensorflow", {}), ("jax", _JAX_ENVIRONMENT))
         }
         self.trainer = self.trainers["tensorflow"]
+        self.exporter = Children(1, [], TENSORFLOW_ENVIRONMENT, KERAS_BACKEND="tensorflow", CUDA_VISIBLE_DEVICES="-1")
 
     def close(self) -> None:
         """End every child, and with it the call that it is at."""
-        self.workers.close()
-        for trainer in self.trainers.values():
-            trainer.close()
+        for children in (self.workers, *self.trainers.values(), self.exporter):
+            children.close()
 
 
 _pools: Shared[Pools] = Shared()
@@ -91,6 +91,15 @@ def in_training_process(function: Callable[..., T], *arguments: Any, backend: st
     require_backend(backend)
     with child_processes() as pools:
         return pools.trainers[backend].call(function, *arguments)
+
+
+def in_process_without_gpu(function: Callable[..., T], *arguments: Any) -> T:
+    """Call a function in a process of its own, which has Keras on TensorFlow and sees no GPU."""
+    with child_processes() as pools:
+        try:
+            return pools.exporter.call(function, *arguments)
+        finally:
+            pools.exporter.release_idle()
 
 
 @contextlib.contextmanager

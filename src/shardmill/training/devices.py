@@ -1,27 +1,37 @@
 """What trains, and what it can do."""
 
 import contextlib
-from collections.abc import Sequence
+import importlib.metadata
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shardmill.errors import TrainingError
 from shardmill.schema.settings import TrainSettings
 
+_OLDEST_FOR_NEW_CUDNN, _NEW_CUDNN = (7, 5), (9, 11)
+
 
 class Library(NamedTuple):
-    """A back end's name, and how to make it see a GPU."""
+    """A back end's name, how to make it see a GPU, and the `newest` generation of cards that it has code for."""
 
     name: str
     remedy: str
+    newest: int | None = None
 
 
 class Gpu(NamedTuple):
-    """A card. `generation` is the first number of its compute capability."""
+    """A card, and its compute capability."""
 
     name: str
-    generation: int
+    capability: tuple[int, ...]
+
+    @property
+    def generation(self) -> int:
+        """The capability's first number."""
+        return self.capability[0]
 
 
 @dataclass(frozen=True)
@@ -46,9 +56,43 @@ def has_nvidia_card(devices: Path = Path("/sys/bus/pci/devices")) -> bool:
     return Path("/dev/nvidiactl").exists()
 
 
+def newest_for_tensorflow(version: str, build: Mapping[str, Any]) -> int | None:
+    """The wheel of 2.22 ends at Hopper, and does not say so. Other builds list their targets, such as sm_120."""
+    if targets := build.get("cuda_compute_capabilities"):
+        return max(int(re.sub(r"\D", "", target)) // 10 for target in targets)
+    return 9 if version.startswith("2.22.") else None
+
+
+def why_unusable(library: Library, gpus: Sequence[Gpu]) -> str | None:
+    """What to install, if the libraries have no code for one of these cards. They would fail only at a first step."""
+    for gpu in gpus:
+        card = f"The {gpu.name} has compute capability {'.'.join(map(str, gpu.capability))}"
+        others = " Or hide that card with CUDA_VISIBLE_DEVICES." if len(set(gpus)) > 1 else ""
+        if library.newest and gpu.generation > library.newest:
+            return (
+                f"{card}, for which this {library.name} has no code. Install a build that has, or for images and "
+                f'recordings install Shardmill\'s jax-gpu extra and set train.backend="jax".{others}'
+            )
+        if gpu.capability < _OLDEST_FOR_NEW_CUDNN and _cudnn_version() >= _NEW_CUDNN:
+            return f'{card}, for which this cuDNN has no code. Run: pip install "nvidia-cudnn-cu12<9.11".{others}'
+    return None
+
+
+def _cudnn_version() -> tuple[int, ...]:
+    """That of the wheel which the extras bring. A machine's own cuDNN is taken to fit its cards."""
+    try:
+        return tuple(map(int, importlib.metadata.version("nvidia-cudnn-cu12").split(".")[:2]))
+    except importlib.metadata.PackageNotFoundError:
+        return ()
+
+
 def describe_devices(library: Library, settings: TrainSettings, gpus: Sequence[Gpu], count: int, hosts: int) -> Devices:
     """What a back end has found: `count` devices in all, and this host's `gpus`. An error, if those must be there."""
     times, where = f"{count} x " if count > 1 else "", f" of {hosts} hosts" if hosts > 1 else ""
+    if unusable := why_unusable(library, gpus):
+        if settings.device == "gpu":
+            raise TrainingError(f'train.device is "gpu", but {library.name} cannot use the card. {unusable}')
+        return Devices(f"{times}CPU{where}", count, warning=f"The CPU trains, and not the GPU. {unusable}")
     if gpus:
         generation = min(gpu.generation for gpu in gpus)
         half = "mixed_bfloat16" if generation >= 8 else "mixed_float16"

@@ -67,6 +67,7 @@ class TrainedModel:
     """A model that is trained and in the store, but not yet scored. `files` are those that its run has so far.
 
     `device_batch` is one device's part of a batch, which is as much as scoring can be sure to have room for.
+    One that `awaits_export` was trained by a process that cannot make its SavedModel.
     """
 
     job: TrainingJob
@@ -80,6 +81,7 @@ class TrainedModel:
     embedded: int = 0
     decision: Decision = field(default_factory=Decision)
     new_leaks: tuple[str, ...] = ()
+    awaits_export: bool = False
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ def try_out(job: TrainingJob) -> TriedModel:
 
 
 def export(job: TrainingJob) -> list[str]:
-    """Write the SavedModel of a model that another back end has trained. Returns its paths."""
+    """Write the SavedModel of a model that another process has trained. Returns its paths."""
     from shardmill.training.export.saved_model import export_stored
 
     return export_stored(job)

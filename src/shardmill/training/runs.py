@@ -12,7 +12,13 @@ from shardmill.config.load import changed
 from shardmill.config.resolve import dataset_name, located, open_store
 from shardmill.config.tuned import chosen
 from shardmill.errors import ExportError, KilledError
-from shardmill.execution.pools import end_training_process, in_training_process, is_installed, require_backend
+from shardmill.execution.pools import (
+    end_training_process,
+    in_process_without_gpu,
+    in_training_process,
+    is_installed,
+    require_backend,
+)
 from shardmill.execution.progress import log
 from shardmill.feed.order import ALGORITHM
 from shardmill.models.registry import spec_named
@@ -108,7 +114,7 @@ def train_model(job: TrainingJob, while_gathering: Callable[[], object] = lambda
     """Train in the training process. The run stays claimed for its evaluation, unless this fails."""
     try:
         trained = _fit(job) if job.config.train.hosts == 1 else _fit_together(job, while_gathering)
-        return trained if job.claim.seat or job.config.train.backend == "tensorflow" else _with_saved_model(trained)
+        return _with_saved_model(trained) if trained.awaits_export else trained
     except BaseException:
         release(job.claim)
         raise
@@ -139,11 +145,11 @@ def _fit_together(job: TrainingJob, while_gathering: Callable[[], object]) -> Tr
 
 
 def _with_saved_model(trained: TrainedModel) -> TrainedModel:
-    """TensorFlow's own process makes it from the `.keras` file, so it is the same whichever back end has trained."""
+    """Another process makes it from the `.keras` file, so it is the same whichever back end and device have trained."""
     cause = "TensorFlow is not installed."
     if is_installed("tensorflow"):
         try:
-            return replace(trained, files=(*trained.files, *in_training_process(jobs.export, trained.job)))
+            return replace(trained, files=(*trained.files, *in_process_without_gpu(jobs.export, trained.job)))
         except (ExportError, KilledError) as error:
             cause = str(error)
     notice = Notice(code="no_saved_model", message=f"The SavedModel was left out. {cause}")

@@ -109,6 +109,7 @@ class _Training:
             embedded=self.features.embedded if self.features else 0,
             decision=self.card.decision,
             new_leaks=self.new_leaks,
+            awaits_export=self.backend.hosts.leads and not self.backend.can_export,
         )
 
     def try_out(self) -> TriedModel:
@@ -199,7 +200,7 @@ class _Training:
         if self.calibration:
             model = self._objective().calibrated(model, self.calibration)
         files = saving.save_model(self.job.claim, for_default_batches(model, self.card, self.job.manifest), self.card)
-        if keras.config.backend() == "tensorflow":
+        if self.backend.can_export:
             from shardmill.training.export.saved_model import export_model
 
             try:

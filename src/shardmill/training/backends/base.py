@@ -41,6 +41,9 @@ class Backend(ABC):
     compiles_always: ClassVar[bool] = False
     """Whether there is no training without XLA."""
 
+    can_export = False
+    """Whether a SavedModel that is traced in this process runs on any machine."""
+
     devices: Devices
 
     def __init__(self, settings: TrainSettings, hosts: Hosts) -> None:

@@ -14,10 +14,10 @@ from shardmill.errors import TrainingError
 from shardmill.schema.settings import TrainSettings, host_and_port
 from shardmill.training.backends.base import Backend, Step, as_float32
 from shardmill.training.criterion import Criterion
-from shardmill.training.devices import Gpu, Library, describe_devices
+from shardmill.training.devices import Gpu, Library, describe_devices, why_unusable
 from shardmill.training.hosts import Hosts
 
-_LIBRARY = Library("JAX", 'Install JAX with its CUDA libraries, as pip install "jax[cuda12]" does')
+_LIBRARY = Library("JAX", "Install Shardmill's jax-gpu extra, which brings JAX's CUDA libraries")
 Values = list[jax.Array]
 
 
@@ -32,15 +32,15 @@ class Jax(Backend):
             jax.config.update("jax_platforms", "cpu")  # It keeps JAX off the GPUs, unless an earlier job took them.
         if hosts.count > 1:
             _connect(hosts)
-        platform = "cpu" if settings.device == "cpu" else None
+        gpus = [] if settings.device == "cpu" else [one for one in jax.local_devices() if one.platform == "gpu"]
+        cards = [Gpu(gpu.device_kind, tuple(map(int, gpu.compute_capability.split(".")))) for gpu in gpus]
+        platform = "cpu" if settings.device == "cpu" or why_unusable(_LIBRARY, cards) else None
         devices, own = jax.devices(platform), jax.local_devices(backend=platform)
         if len(devices) != len(own) * hosts.count:
             raise TrainingError(
                 f"train.hosts: each host needs as many devices, but this one has {len(own)} of the {len(devices)}."
             )
         jax.config.update("jax_default_device", own[0])
-        gpus = [device for device in own if device.platform == "gpu"]
-        cards = [Gpu(gpu.device_kind, int(gpu.compute_capability.partition(".")[0])) for gpu in gpus]
         self.devices = describe_devices(_LIBRARY, settings, cards, len(devices), hosts.count)
         mesh = Mesh(np.array(devices), ("rows",))
         self._by_rows, self._whole = NamedSharding(mesh, PartitionSpec("rows")), NamedSharding(mesh, PartitionSpec())

@@ -15,10 +15,14 @@ from shardmill.schema.settings import TrainSettings
 from shardmill.training.backends.base import Backend, Step, as_float32
 from shardmill.training.backends.confinement import confine
 from shardmill.training.criterion import Criterion
-from shardmill.training.devices import Gpu, Library, describe_devices
+from shardmill.training.devices import Gpu, Library, describe_devices, newest_for_tensorflow, why_unusable
 from shardmill.training.hosts import Hosts
 
-_LIBRARY = Library("TensorFlow", "Install Shardmill's gpu extra, which brings TensorFlow's CUDA libraries")
+_LIBRARY = Library(
+    "TensorFlow",
+    "Install Shardmill's gpu extra, which brings TensorFlow's CUDA libraries",
+    newest=newest_for_tensorflow(tf.__version__, tf.sysconfig.get_build_info()),
+)
 
 
 class TensorFlow(Backend):
@@ -27,18 +31,20 @@ class TensorFlow(Backend):
     def __init__(self, settings: TrainSettings, hosts: Hosts) -> None:
         super().__init__(settings, hosts)
         gpus = [] if settings.device == "cpu" else tf.config.list_physical_devices("GPU")
+        details = [tf.config.experimental.get_device_details(gpu) for gpu in gpus]
+        cards = [Gpu(one.get("device_name", "unknown"), one.get("compute_capability", (0, 0))) for one in details]
+        if why_unusable(_LIBRARY, cards):
+            gpus = []
         with contextlib.suppress(RuntimeError):  # Already set, for an earlier job in this process.
             tf.config.set_visible_devices(gpus, "GPU")
             for gpu in gpus:
                 tf.config.experimental.set_memory_growth(gpu, True)
         self._strategy = _strategy("GPU" if gpus else "CPU", hosts)
         self._replicas = self._strategy.num_replicas_in_sync
-        details = [tf.config.experimental.get_device_details(gpu) for gpu in gpus]
-        cards = [
-            Gpu(found.get("device_name", "unknown"), found.get("compute_capability", (0,))[0]) for found in details
-        ]
         self.devices = describe_devices(_LIBRARY, settings, cards, self._replicas, hosts.count)
         self._first_device = "GPU:0" if gpus else "CPU:0"
+        # Keras traces an LSTM or a GRU with cuDNN's operations wherever it sees a GPU, and no CPU runs those.
+        self.can_export = not tf.config.get_visible_devices("GPU")
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         scope: contextlib.AbstractContextManager[Any] = self._strategy.scope()

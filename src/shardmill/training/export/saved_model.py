@@ -10,6 +10,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from shardmill.config.load import changed
 from shardmill.errors import ExportError
 from shardmill.execution.progress import log
 from shardmill.modalities.registry import modality_of
@@ -40,7 +41,7 @@ def export_model(claim: Claim, model: keras.Model, card: Card) -> list[str]:
 def export_stored(job: TrainingJob) -> list[str]:
     """The same, from the run's `.keras` file. A user's layers may be written for the other back end alone."""
     try:
-        model, card, _ = load_for_scoring(job.dataset, job.run, job.config)
+        model, card, _ = load_for_scoring(job.dataset, job.run, changed(job.config, {"train.device": "cpu"}))
     except Exception as error:
         raise _failed(job.recipe.model, error) from error
     return export_model(job.claim, model, card)
