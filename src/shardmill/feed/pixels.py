@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from simplejpeg import decode_jpeg
 
-from shardmill.feed.scaler import Scaler
+from shardmill.feed.scaler import Scaler, new_scaler
 from shardmill.records.arrays import BINARY, each, whole
 from shardmill.records.png import png_pixels
 
@@ -45,7 +45,7 @@ class Painter:
         try:
             scaler = self._idle.pop()
         except IndexError:
-            scaler = Scaler()
+            scaler = new_scaler()
         files = each(whole(cuts.files).cast(BINARY))
         wanted = zip(canvases, files, cuts.stored.tolist(), cuts.areas.tolist(), cuts.flips.tolist(), strict=True)
         for canvas, data, (height, width), (top, left, bottom, right), flip in wanted:
