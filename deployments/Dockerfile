@@ -6,7 +6,9 @@
 # The gpu extra brings CUDA's libraries as wheels, so both start from the same image. The host gives the driver.
 FROM python:3.11-slim
 
-ENV PATH=/opt/shardmill/bin:$PATH \
+# GKE mounts the driver under /usr/local/nvidia, and leaves it to the image to look there.
+ENV PATH=/opt/shardmill/bin:/usr/local/nvidia/bin:$PATH \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     PIP_NO_CACHE_DIR=1 \
     PIP_DISABLE_PIP_VERSION_CHECK=1 \
     PYTHONUNBUFFERED=1 \

@@ -4,7 +4,7 @@ import difflib
 
 from prefect.client.schemas.objects import WorkPool
 
-from shardmill.deployments.pools import Variables, accepted_variables, gpu_request
+from shardmill.deployments.pools import Variables, accepted_variables, clearing, gpu_request
 from shardmill.errors import ConfigError
 from shardmill.schema.settings import DeploySettings
 
@@ -43,7 +43,7 @@ def wanted_variables(settings: DeploySettings, pool: WorkPool, trains: bool) -> 
     return _laid_over(variables, _nested(settings.train_job_variables))
 
 
-def merged(on_server: Variables, wanted: Variables) -> Variables:
+def merged(on_server: Variables, wanted: Variables, pool: WorkPool) -> Variables:
     """The variables to register: the wanted ones, and all on the server that no earlier `deploy` put there."""
     kept = _laid_over({}, on_server)
     for path in kept.pop(_OURS, []):
@@ -52,7 +52,7 @@ def merged(on_server: Variables, wanted: Variables) -> Variables:
             kept[name].pop(inner, None)
         if not inner or not kept.get(name):
             kept.pop(name, None)
-    variables = _laid_over(_laid_over({"env": HEARTBEAT}, kept), wanted)
+    variables = _laid_over(_laid_over({"env": HEARTBEAT} | clearing(pool), kept), wanted)
     if isinstance(listed := variables["env"], list):  # Kubernetes's own form, which can refer to a Secret.
         named = {entry.get("name") for entry in listed}
         variables["env"] = listed + [{"name": name, "value": HEARTBEAT[name]} for name in HEARTBEAT.keys() - named]

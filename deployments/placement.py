@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from prefect.client.orchestration import get_client
 from prefect.exceptions import ObjectNotFound
 
+from shardmill.config.load import changed
 from shardmill.config.resolve import dataset_name
 from shardmill.deployments.job_variables import check_variables, merged, wanted_variables
 from shardmill.deployments.pools import Variables, work_pool
-from shardmill.deployments.visibility import as_seen_by
+from shardmill.deployments.visibility import as_seen_by, check_network
 from shardmill.orchestration.training_pool import TRAINING_FLOW
 from shardmill.schema.settings import Config
 
@@ -32,13 +33,18 @@ def placements(config: Config, flows: list[str]) -> dict[str, Placement]:
     training = work_pool(settings.train_pool, for_containers=wants_image) if settings.train_pool else main
     check_variables(settings, main, training)
 
+    if settings.gpus and config.train.device == "auto":  # For every flow, since one may hand its config to training.
+        config = changed(config, {"train.device": "gpu"})
+
     placed = {}
     for flow in flows:
         only_trains = flow in ("train", "tune", TRAINING_FLOW)
         trains = only_trains or (flow in ("pipeline", "retrain") and not settings.train_pool)
         pool = training if only_trains else main
         on_server = _variables_on_server(f"{flow}/{dataset_name(config)}")
-        variables = merged(on_server, wanted_variables(settings, pool, trains))
+        variables = merged(on_server, wanted_variables(settings, pool, trains), pool)
+        if trains and flow != "tune" and config.train.hosts > 1:
+            check_network(pool, variables)
         placed[flow] = Placement(as_seen_by(pool, variables, config, flow), pool.name, variables)
     return placed
 

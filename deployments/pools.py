@@ -17,6 +17,8 @@ from shardmill.execution.progress import log
 
 Variables = dict[str, Any]
 _GPU = "nvidia.com/gpu"
+_SHARED_MEMORY = "/dev/shm"
+_CLEARING = {"auto_remove": True, "finished_job_ttl": 24 * 3600}  # Docker's, and Kubernetes's.
 
 
 def work_pool(name: str, for_containers: bool) -> WorkPool:
@@ -89,42 +91,79 @@ def values_named(name: str, job: Any) -> Iterator[Any]:
         yield from values_named(name, inner)
 
 
+def clearing(pool: WorkPool) -> Variables:
+    """The job variables with which a pool removes its finished containers. Left alone, Prefect keeps them all."""
+    own = defaults(pool)
+    return {
+        name: _CLEARING[name] for name in _CLEARING.keys() & accepted_variables(pool) if own.get(name, False) is False
+    }
+
+
 def gpu_request(pool: WorkPool, count: int) -> Variables:
-    """The job variables that give a job `count` GPUs."""
+    """The job variables that give a job `count` GPUs, and NCCL more shared memory than a container's 64 MB."""
     if pool.type == "docker":
         request = {"Count": count, "Capabilities": [["gpu"]]}
-        arguments = defaults(pool).get("container_create_kwargs", {})
+        arguments = {"shm_size": f"{count}g"} | defaults(pool).get("container_create_kwargs", {})
         return {"container_create_kwargs": arguments | {"device_requests": [request]}}
     if pool.type == "kubernetes":
-        return _kubernetes_gpus(pool, count)
+        with _edited_template(pool) as template:
+            return _kubernetes_gpus(pool.name, template, count) | _kubernetes_shared_memory(pool.name, template, count)
     raise ConfigError(
         f"deploy.gpus is for docker and kubernetes pools, and {pool.name} is of type {pool.type}. A process uses its "
         "machine's GPUs unasked. For another type, put its own request in deploy.train_job_variables."
     )
 
 
-def _kubernetes_gpus(pool: WorkPool, count: int) -> Variables:
-    """Prefect's template has no variable for GPUs, so it gets one. Jobs that leave that unset stay as they were."""
+@contextlib.contextmanager
+def _edited_template(pool: WorkPool) -> Iterator[dict[str, Any]]:
+    """Prefect's template lacks some variables, so it gets them. Jobs that leave those unset stay as they were."""
     template = copy.deepcopy(pool.base_job_template)
-    container = template["job_configuration"]["job_manifest"]["spec"]["template"]["spec"]["containers"][0]
-    resources = container.setdefault("resources", {})
+    yield template
+    if template != pool.base_job_template:
+        with get_client(sync_client=True) as client:
+            client.update_work_pool(pool.name, WorkPoolUpdate(base_job_template=template))
+        pool.base_job_template = template
+        log.info("The job template of %s now has variables for GPUs.", pool.name)
+
+
+def _pod(template: dict[str, Any]) -> dict[str, Any]:
+    return template["job_configuration"]["job_manifest"]["spec"]["template"]["spec"]
+
+
+def _kubernetes_gpus(pool: str, template: dict[str, Any], count: int) -> Variables:
+    declared = template["variables"]["properties"]
+    resources = _pod(template)["containers"][0].setdefault("resources", {})
     limits = resources.setdefault("limits", {}) if isinstance(resources, dict) else None
     if not isinstance(limits, dict):
         raise ConfigError(
-            f"deploy.gpus: the template of {pool.name} takes its resources from a variable. "
+            f"deploy.gpus: the template of {pool} takes its resources from a variable. "
             f"Put {_GPU} into that, with deploy.train_job_variables."
         )
     if _GPU not in limits:
         limits[_GPU] = "{{ gpus }}"
-        field = {"title": "GPUs", "type": "integer", "description": "The NVIDIA GPUs that a job gets."}
-        template["variables"]["properties"]["gpus"] = field
-        with get_client(sync_client=True) as client:
-            client.update_work_pool(pool.name, WorkPoolUpdate(base_job_template=template))
-        pool.base_job_template = template
-        log.info("The job template of %s now has the variable gpus.", pool.name)
+        declared["gpus"] = {"title": "GPUs", "type": "integer", "description": "The NVIDIA GPUs that a job gets."}
     if placeholders := find_placeholders(str(limits[_GPU])):
         variable = placeholders.pop().name
-        return {variable: str(count) if _declared(pool).get(variable, {}).get("type") == "string" else count}
+        return {variable: str(count) if declared.get(variable, {}).get("type") == "string" else count}
     if str(limits[_GPU]) != str(count):
-        raise ConfigError(f"deploy.gpus is {count}, but the template of {pool.name} gives every job {limits[_GPU]}.")
+        raise ConfigError(f"deploy.gpus is {count}, but the template of {pool} gives every job {limits[_GPU]}.")
     return {}
+
+
+def _kubernetes_shared_memory(pool: str, template: dict[str, Any], count: int) -> Variables:
+    pod, declared = _pod(template), template["variables"]["properties"]
+    if _SHARED_MEMORY in values_named("mountPath", pod):
+        return {}
+    if "shm_volume" not in declared:
+        volumes, mounts = pod.setdefault("volumes", []), pod["containers"][0].setdefault("volumeMounts", [])
+        if not (isinstance(volumes, list) and isinstance(mounts, list)):
+            log.warning("%s takes its volumes from a variable. For several GPUs, mount one at /dev/shm.", pool)
+            return {}
+        volumes.append("{{ shm_volume }}")
+        mounts.append("{{ shm_mount }}")
+        declared["shm_volume"] = {"title": "Shared memory's volume", "type": "object"}
+        declared["shm_mount"] = {"title": "Shared memory's mount", "type": "object"}
+    return {
+        "shm_volume": {"name": "shardmill-shm", "emptyDir": {"medium": "Memory", "sizeLimit": f"{count}Gi"}},
+        "shm_mount": {"name": "shardmill-shm", "mountPath": _SHARED_MEMORY},
+    }

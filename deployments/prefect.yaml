@@ -12,7 +12,10 @@ definitions:
   shared: &shared
     name: "{{ $SHARDMILL_NAME }}"
     tags: [shardmill]
-    concurrency_limit: 1
+    concurrency_limit:
+      limit: 1
+      collision_strategy: ENQUEUE
+      grace_period_seconds: 1800  # How long a job may take to start, such as to pull its image, and keep its place.
     parameters:
       config:  # Any of the settings in docs/settings.md.
         name: "{{ $SHARDMILL_NAME }}"

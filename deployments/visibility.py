@@ -95,6 +95,18 @@ class Container:
         return ConfigError(f"{key} is {location}, which {self._where} cannot see. {remedy}")
 
 
+def check_network(pool: WorkPool, variables: Variables) -> None:
+    """Refuse jobs for several hosts that could not reach each other from two machines."""
+    if pool.type != "docker":
+        return
+    job = job_of(pool, variables)
+    if {job.get("network_mode"), *(job.get("networks") or [])} <= {None, "bridge", "default", "none"}:
+        raise ConfigError(
+            f"train.hosts: other machines cannot reach a job of {pool.name} on Docker's bridge network. Set "
+            'deploy.train_job_variables.network_mode = "host", or name an overlay network in its networks.'
+        )
+
+
 def as_seen_by(pool: WorkPool, variables: Variables, config: Config, flow: str) -> Config:
     """The settings for a flow's jobs on a pool, without the paths that hold only for the deployer."""
     values = config.model_dump(exclude_unset=True)
