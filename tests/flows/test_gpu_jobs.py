@@ -26,7 +26,7 @@ async def job_of(flow):
         deployment = await client.read_deployment_by_name(f"{flow}/gpu-jobs")
         pool = await client.read_work_pool(deployment.work_pool_name)
         job = await WORKERS[pool.type].job_configuration.from_template_and_values(
-            pool.base_job_template, deployment.job_variables, client
+            pool.base_job_template, deployment.job_variables, client=client
         )
         return job.model_dump(mode="json") | {"deployment": deployment.model_dump(mode="json")}
 
