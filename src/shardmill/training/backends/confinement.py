@@ -11,8 +11,6 @@ import struct
 import sys
 from ipaddress import ip_address
 
-import psutil
-
 from shardmill.schema.settings import host_and_port
 
 _SO_ATTACH_FILTER = 26
@@ -24,6 +22,8 @@ _WHOLE_PACKET = 0xFFFFFFFF
 
 def interface_of(name: str) -> str | None:
     """The network interface that has this IP address."""
+    import psutil  # One host does without it.
+
     interfaces = psutil.net_if_addrs().items()
     return next((interface for interface, own in interfaces if any(one.address == name for one in own)), None)
 
@@ -32,6 +32,8 @@ def confine(address: str) -> None:
     """Make this process's server on that port answer at that address alone, even on connections that it already has."""
     if sys.platform != "linux":
         return
+    import psutil
+
     name, port = host_and_port(address)
     program = _filter(name or "")
     memory = ctypes.create_string_buffer(program)
