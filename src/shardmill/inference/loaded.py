@@ -19,7 +19,6 @@ from shardmill.inference.reasons import Explainer, usual_records
 from shardmill.inference.stored_input import stored_items
 from shardmill.modalities.table import MISSING_SUFFIX
 from shardmill.models.batches import raw_batches
-from shardmill.models.blend.native import with_native_trees
 from shardmill.models.inputs import FEATURES, by_length, fitted_to, named_inputs
 from shardmill.models.leaks import is_of_read_column
 from shardmill.models.swaps import Rows
@@ -31,7 +30,7 @@ from shardmill.targets.spatial_task import SpatialTask
 from shardmill.training.embedding import features_of_model
 from shardmill.training.located import on_photos
 from shardmill.training.saving import SavedKeras
-from shardmill.training.scorer import scoring_backend
+from shardmill.training.scorer import quickest, scoring_backend
 from shardmill.watch import measures
 from shardmill.watch.measures import Measurer, Measures
 
@@ -71,10 +70,6 @@ class LoadedRun:
         """The whole model, as it was trained."""
         return self.saved.model(self.config.code_dir)
 
-    def quickest(self, model: keras.Model) -> keras.Model:
-        """The network or its head, in the form that runs best on these devices."""
-        return model if self.backend.devices.are_gpus else with_native_trees(model)
-
     @cached_property
     def features(self) -> frozenset[str]:
         """The columns and further files that it reads."""
@@ -86,7 +81,7 @@ class LoadedRun:
 
     @cached_property
     def _forward(self) -> Callable[[Any], Any]:
-        return in_pieces(by_length(self.backend.forward(self.quickest(self.network)), self.card.texts))
+        return in_pieces(by_length(self.backend.forward(quickest(self.network, self.backend)), self.card.texts))
 
     def batches(self, items: Items, rows: int | None = None) -> Iterator[dict[str, Any]]:
         """The items as the model's inputs."""
@@ -135,7 +130,7 @@ class LoadedRun:
 
     @cached_property
     def _head(self) -> Callable[[Any], Any]:
-        return by_length(self.backend.forward(self.quickest(self.saved.head)), self.card.texts)
+        return by_length(self.backend.forward(quickest(self.saved.head, self.backend)), self.card.texts)
 
     def _check_lists(self, batch: Rows) -> None:
         for one in self.card.profile.inputs:

@@ -24,7 +24,7 @@ from shardmill.targets.predictions import Predictions
 from shardmill.targets.registry import trainable_target_of
 from shardmill.training.embedding import features_of_model
 from shardmill.training.held_out import HeldOut
-from shardmill.training.scorer import Scorer, feed_for
+from shardmill.training.scorer import Scorer, feed_for, quickest
 from shardmill.versions.groups import groups_of
 from shardmill.watch.summaries import TrueScore
 
@@ -34,10 +34,10 @@ def predictions_on(loaded: LoadedRun, labelled: Labelled, usable: np.ndarray) ->
     card, holder, manifest, backend = loaded.card, labelled.holder, labelled.manifest, loaded.backend
     if card.features:
         store = features_of_model(loaded.saved, holder, manifest, backend)
-        scorer = Scorer.of_head(loaded.quickest(loaded.saved.head), card, store, SPLIT, backend)
+        scorer = Scorer.of_head(quickest(loaded.saved.head, backend), card, store, SPLIT, backend)
     else:
         feed = feed_for(card, holder.folder, manifest, Request(SPLIT, 32 if card.inputs.files else 256), loaded.config)
-        scorer = Scorer(loaded.quickest(loaded.network), card, feed, backend)
+        scorer = Scorer(quickest(loaded.network, backend), card, feed, backend)
     predictions = replace(scorer.predictions(), groups=groups_of(holder.folder, manifest, SPLIT)).among(usable)
     if unanswered := int((~predictions.answered).sum()):
         raise DataError(f"The model answers NaN or infinity for {unanswered:,} records. Look for extreme values.")

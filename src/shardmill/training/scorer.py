@@ -13,6 +13,7 @@ from shardmill.features.store import FeatureStore
 from shardmill.feed.feed import Feed
 from shardmill.feed.request import Request
 from shardmill.models.batches import for_model
+from shardmill.models.blend.native import with_native_trees
 from shardmill.models.card import Card
 from shardmill.models.inputs import by_length, fitted_to, named_inputs
 from shardmill.reports.sections import shortened
@@ -97,6 +98,11 @@ def scoring_backend(config: Config) -> Backend:
     return backend_of(config.train.model_copy(update={"device": "cpu" if config.train.device == "cpu" else "auto"}))
 
 
+def quickest(model: keras.Model, backend: Backend) -> keras.Model:
+    """A finished model, in the form that runs best on these devices."""
+    return model if backend.devices.are_gpus else with_native_trees(model)
+
+
 def load_for_scoring(dataset: DatasetStore, run: str, config: Config) -> tuple[keras.Model, Card, Backend]:
     """A run's model, and the back end that it is loaded on."""
     backend = scoring_backend(config)
@@ -110,9 +116,9 @@ def scorers_of_run(
     backend, saved = scoring_backend(config), SavedKeras(dataset.run_folder(run))
     card = saved.card
     if card.features:
-        store = features_of_model(saved, dataset, manifest, backend)
-        return functools.cache(lambda split: Scorer.of_head(saved.head, card, store, split, backend))
-    model, size = saved.model(config.code_dir), batch_size or (32 if card.inputs.files else 256)
+        store, head = features_of_model(saved, dataset, manifest, backend), quickest(saved.head, backend)
+        return functools.cache(lambda split: Scorer.of_head(head, card, store, split, backend))
+    model, size = quickest(saved.model(config.code_dir), backend), batch_size or (32 if card.inputs.files else 256)
     return functools.cache(
         lambda split: Scorer(
             model, card, feed_for(card, dataset.folder, manifest, Request(split, size), config), backend

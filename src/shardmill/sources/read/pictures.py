@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 import simplejpeg
-from cykooz_resizer import FilterType, ResizeAlg, ResizeOptions, Resizer
 from PIL import Image
 
+from shardmill.records.shrinking import bicubic
 from shardmill.schema.settings import ImageSettings, LimitSettings
 
 _HEIC = re.compile(rb".{4}ftyp(he[iv][cxms]|m[is]f1)", re.DOTALL)
@@ -24,7 +24,6 @@ _MAGIC = re.compile(
 # Pillow's other formats include some that start programs, such as EPS.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "AVIF", "PPM", "JPEG2000")
 _TURNS = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}  # From EXIF orientation to Image.Transpose.
-_BICUBIC = ResizeOptions(ResizeAlg.convolution(FilterType.catmull_rom))
 _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 _PNG_EXIF = (b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp")
 _LOST_PIXELS = re.compile(r"premature end|bad huffman|bad arithmetic|instead of RST", re.IGNORECASE)
@@ -100,10 +99,7 @@ def _scaled(image: Image.Image, size: tuple[int, int], settings: ImageSettings) 
         return image
     if resized := getattr(settings, "resized", None):  # A stored version's settings may bring their own scaler.
         return resized(image, size)
-    for step in ((size[0], image.height), size):  # In Pillow's order, which `from_bytes` follows too.
-        source, image = image, Image.new(image.mode, step)
-        Resizer().resize_pil(source, image, _BICUBIC)
-    return image
+    return bicubic(image, size)
 
 
 def turned(image: Image.Image, orientation: int) -> Image.Image:
