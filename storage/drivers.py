@@ -8,13 +8,13 @@ import copy
 import os
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
-from typing import Any, BinaryIO, NoReturn, Self, TypeVar
+from typing import Any, BinaryIO, Self, TypeVar
 
-from shardmill.errors import ConfigError, DamageError, DeniedError, MissingError, StoreError, TransientError
+from shardmill.errors import ConfigError, DamageError, DeniedError, MissingError, TransientError
 from shardmill.schema.secrets import with_secrets
-from shardmill.storage.folder import Bytes, Entry, Folder, Range, stamp_of
+from shardmill.storage.folder import Entry, Range, ReadOnlyFolder, stamp_of
 from shardmill.storage.ranged_stream import open_ranged
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ _CHAIN = re.compile(r"(?P<before>(\w+::)*)(?P<link>.*?)(?P<after>::.*)?")
 """In simplecache::zip://photos::gs://bucket/a.zip, the link that paths are added to is zip://photos."""
 
 
-class DriverFolder(Folder):
+class DriverFolder(ReadOnlyFolder):
     """The files under a URL, as its fsspec driver gives them. Credentials are the driver's own to find."""
 
     remote = True
@@ -148,21 +148,6 @@ class DriverFolder(Folder):
             return Entry(path, 0, modified, stamp_of(self._opening))
         size = int(info["size"] or 0)
         return Entry(path, size, modified, stamp_of(size, version or modified or self._opening))
-
-    def _only_read(self) -> NoReturn:
-        raise StoreError(f"Cannot write to {self.url()}. Use a path or s3://bucket/prefix.")
-
-    def write(self, path: str, *chunks: Bytes, durable: bool = True) -> None:
-        self._only_read()
-
-    def create(self, path: str, data: bytes) -> bool:
-        self._only_read()
-
-    def delete(self, paths: Iterable[str]) -> None:
-        self._only_read()
-
-    def check_writable(self) -> None:
-        self._only_read()
 
 
 def _is_denial(error: Exception) -> bool:

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Self, TypeVar
+from typing import BinaryIO, NamedTuple, NoReturn, Self, TypeVar
 
 import xxhash
+
+from shardmill.errors import StoreError
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -134,3 +136,22 @@ class Folder(ABC):
     def check_create_only(self) -> None:
         """Try out `create`, on which every commit rests, and raise StoreError if it cannot work. Nothing is left."""
         self.check_writable()
+
+
+class ReadOnlyFolder(Folder):
+    """A folder that refuses every write."""
+
+    def _only_read(self) -> NoReturn:
+        raise StoreError(f"Cannot write to {self.url()}. Use a path or s3://bucket/prefix.")
+
+    def write(self, path: str, *chunks: Bytes, durable: bool = True) -> None:
+        self._only_read()
+
+    def create(self, path: str, data: bytes) -> bool:
+        self._only_read()
+
+    def delete(self, paths: Iterable[str]) -> None:
+        self._only_read()
+
+    def check_writable(self) -> None:
+        self._only_read()

@@ -251,6 +251,13 @@ class Manifest(Document):
         history = self.history.paths if self.history else []
         return {*lists, *history, *self.corrections.paths, *(path for shard in self.shards for path in shard.paths)}
 
+    def of_records_alone(self) -> Self:
+        """This manifest without what it says of other things: rejects, skipped files, corrections and its past."""
+        return self.model_copy(
+            update={name: field.default for name, field in Manifest.model_fields.items() if not field.is_required()}
+            | {"recipe": self.recipe, "history": HistoryFiles(), "rejected": Rejects(), "duplicates": Duplicates()}
+        )
+
     def known_split(self, split: str) -> str:
         """A split's name as a user gave it, or an error if this version has no such split."""
         if split not in self.splits:

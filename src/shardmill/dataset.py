@@ -10,7 +10,9 @@ from shardmill.config.load import changed
 from shardmill.config.resolve import store_location
 from shardmill.errors import ConfigError
 from shardmill.schema.settings import Config
+from shardmill.storage import exports
 from shardmill.storage.folder import Folder
+from shardmill.storage.holding import Hold, held_version
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore, Store
 
@@ -22,16 +24,44 @@ if TYPE_CHECKING:
     from shardmill.feed.request import Request
 
 
-def open_dataset(dataset: str, store: "str | os.PathLike[str] | None" = None) -> "Dataset":
-    """Open `NAME` (its latest version) or `NAME@3`. The store defaults to SHARDMILL_STORE, else ./shardmill-store."""
-    return Dataset(*Store(store_location(store)).version(dataset))
+def open_dataset(dataset: "str | os.PathLike[str]", store: "str | os.PathLike[str] | None" = None) -> "Dataset":
+    """Open `NAME` (its latest version), `NAME@3`, or the path or URL of what `export` wrote.
+
+    The store defaults to SHARDMILL_STORE, else ./shardmill-store.
+    """
+    reference = os.fspath(dataset)
+    if isinstance(dataset, str) and "/" not in reference:
+        try:
+            stored, manifest, hold = held_version(Store(store_location(store)), reference)
+            return Dataset(stored, manifest, hold)
+        except ConfigError:
+            if store or not os.path.exists(os.path.join(reference, exports.MANIFEST)):
+                raise
+    folder, manifest = exports.open_export(reference)
+    return Dataset(DatasetStore(manifest.dataset, folder), manifest, None)
 
 
 class Dataset:
-    """One version of a dataset. It never changes. Get one from `open_dataset`."""
+    """One version of a dataset. It never changes. Get one from `open_dataset`.
 
-    def __init__(self, dataset: DatasetStore, manifest: Manifest) -> None:
-        self._dataset, self._manifest = dataset, manifest
+    `gc` keeps the version for as long as this, or any iterator or feed that it gave, is in use.
+    """
+
+    def __init__(self, dataset: DatasetStore, manifest: Manifest, hold: Hold | None) -> None:
+        self._dataset, self._manifest, self._hold = dataset, manifest, hold
+
+    def __getstate__(self) -> tuple[DatasetStore, Manifest, bool]:
+        return self._dataset, self._manifest, self._hold is not None
+
+    def __setstate__(self, state: tuple[DatasetStore, Manifest, bool]) -> None:
+        """A copy may outlive this process, so it takes a lease of its own."""
+        self._dataset, self._manifest, is_held = state
+        self._hold = Hold(self._dataset, self.version) if is_held else None
+
+    def close(self) -> None:
+        """Let `gc` have the version now, and not only once nothing refers to this any more."""
+        if self._hold:
+            self._hold.release()
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{split} {self.count(split):,}" for split in self._manifest.splits)

@@ -1,4 +1,4 @@
-"""Write a version for other tools: conventionally named shards, DALI's indexes and TFDS's metadata."""
+"""Write a version to hand over: conventionally named shards, and what DALI, TFDS and `open_dataset` read them by."""
 
 import gzip
 import json
@@ -12,9 +12,10 @@ import numpy as np
 from shardmill.errors import ConfigError
 from shardmill.execution.parallel import map_on_workers
 from shardmill.modalities.registry import modality_of
-from shardmill.records.shards import read_shard
+from shardmill.records.shards import block_table, check_companions, read_shard
 from shardmill.schema.features import Feature
 from shardmill.schema.splits import SPLITS
+from shardmill.storage import exports
 from shardmill.storage.folder import Folder
 from shardmill.storage.locations import open_folder
 from shardmill.storage.manifest import Manifest, Shard
@@ -68,6 +69,9 @@ def export(
                 "label.labels.txt", "".join(f"{' '.join(name.split())}\n" for name in manifest.classes).encode()
             )
         target.write("dataset_info.json", json.dumps(_info(manifest), indent=1).encode())
+    if not for_detection:
+        exported = exports.Exported(**dict(manifest.of_records_alone()), files=names)
+        target.write(exports.MANIFEST, exported.to_bytes())
     splits = {
         split: {"records": manifest.count(split), "shards": list(map(target.url, names[split]))} for split in names
     }
@@ -89,8 +93,16 @@ def _is_same(folder: Folder, shard: Shard, target: Folder, name: str, to_convert
 
 def _copy(folder: Folder, shard: Shard, target: Folder, name: str, to_convert: Manifest | None) -> None:
     data, bounds = _records(folder, shard, to_convert)
+    blocks = block_table(data, bounds, shard.block_records)
+    if not to_convert:
+        check_companions(folder, shard, bounds, blocks)
+        for path in (shard.blocks_path, shard.index_path):
+            target.write(f"{exports.OWN}/{path}", folder.read(path))
     if name.endswith(".gz"):
-        target.write(name, gzip.compress(data.data, compresslevel=6, mtime=0))
+        pieces, seeks = exports.compressed(data.data, blocks[:, 0].tolist())
+        target.write(name, *pieces)
+        if not to_convert:
+            target.write(exports.seeks_path(shard), seeks)
         return
     target.write(name, data.data)
     lines = "".join(f"{start} {end - start}\n" for start, end in pairwise(bounds.tolist()))

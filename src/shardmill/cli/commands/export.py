@@ -18,13 +18,15 @@ from shardmill.cli.terminal import on_terminal
     help="The records as they are stored, or boxes as the TensorFlow Object Detection API reads them.",
 )
 def export(options: Options, reference: str, destination: str, compress: bool, format: str) -> None:
-    """Write DATASET to DEST for other tools, such as TFDS and DALI."""
+    """Write DATASET to DEST for other tools, such as TFDS and DALI, and for `open_dataset`."""
     from shardmill.execution.pools import child_processes
+    from shardmill.storage.holding import held_version
     from shardmill.versions import export as exporting
 
-    dataset, manifest = options.store().version(reference)
+    dataset, manifest, hold = held_version(options.store(), reference)
     with on_terminal(), child_processes(options.config().ingest.workers):
         result = exporting.export(dataset, manifest, destination, compress, format)
+    hold.release()
     records = sum(split["records"] for split in result["splits"].values())
     options.print(
         result, lambda _: [f"Exported {records:,} records of {manifest.reference} to {result['destination']}."]

@@ -1,0 +1,68 @@
+"""A reader's lease, which lasts as long as an object does, where no `with` block can span its use."""
+
+import contextlib
+import queue
+import threading
+import weakref
+from concurrent.futures import Future
+
+from shardmill.errors import StoreError
+from shardmill.storage.leases import leased
+from shardmill.storage.manifest import Manifest
+from shardmill.storage.store import DatasetStore, Store, version_path
+
+_holds: "weakref.WeakSet[Hold]" = weakref.WeakSet()
+
+
+class Hold:
+    """Keeps a version from `gc` until `release`, or until nothing refers to `dataset.folder`, through which all reads.
+
+    A reader that may not write to the store goes without. The lease lives on a thread of its own, so that a forked
+    child, which has no such thread, cannot end its parent's.
+    """
+
+    def __init__(self, dataset: DatasetStore, version: int) -> None:
+        self._released: queue.SimpleQueue[None] = queue.SimpleQueue()  # Unlike an Event, it is safe in a finalizer.
+        taken: Future[None] = Future()
+        apart = DatasetStore(dataset.name, dataset.folder.at(dataset.folder.location))
+        self._thread = threading.Thread(target=self._hold, args=(apart, version, taken), daemon=True)
+        self._thread.start()
+        _holds.add(self)
+        weakref.finalize(dataset.folder, self.release)
+        with contextlib.suppress(StoreError):
+            taken.result()
+
+    def _hold(self, dataset: DatasetStore, version: int, taken: "Future[None]") -> None:
+        with contextlib.ExitStack() as held:
+            try:
+                held.enter_context(leased(dataset, "read", version))
+            except Exception as error:
+                taken.set_exception(error)
+            else:
+                taken.set_result(None)
+                self._released.get()
+
+    def release(self) -> None:
+        """End the lease. Only the main thread waits for that, since another may be the one that talks to S3."""
+        self._released.put(None)
+        if threading.current_thread() is threading.main_thread():
+            self._thread.join()
+
+
+def held_version(store: Store, reference: str) -> tuple[DatasetStore, Manifest, Hold]:
+    """`Store.version`, and a hold on it."""
+    while True:
+        dataset, manifest = store.version(reference)
+        hold = Hold(dataset, manifest.version)
+        if dataset.folder.stat(version_path(manifest.version)):  # `gc` may have been at work until now.
+            return dataset, manifest, hold
+        hold.release()
+
+
+def _release_all() -> None:
+    for hold in list(_holds):
+        hold.release()
+
+
+# A request to S3 needs thread pools, which are shut before `atexit` has its turn. This is the hook that shuts them.
+threading._register_atexit(_release_all)  # type: ignore[attr-defined]
