@@ -4,6 +4,7 @@ import contextlib
 import errno
 import re
 import shlex
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -13,12 +14,12 @@ from shardmill.storage.folder import Entry
 from shardmill.storage.kept import Kept, kept_for
 from shardmill.storage.leases import LEASE_PATH, Lease, leased, live_leases
 from shardmill.storage.local import TEMPORARY
-from shardmill.storage.manifest import Amendment
-from shardmill.storage.runs import RUN_ID, Run
-from shardmill.storage.store import AMENDMENT, STOP, DatasetStore, version_path
+from shardmill.storage.manifest import Amendment, Manifest
+from shardmill.storage.runs import RUN_ID
+from shardmill.storage.store import AMENDMENT, STOP, DatasetStore, remainder_path, version_path
 
 _OURS = re.compile(
-    r"versions/\d{6,}\.json"
+    r"(versions|remainders)/\d{6,}\.json"
     r"|shards/[0-9a-f]{32}\.(tfrecord|parquet|blocks)"
     r"|fingerprints/(index\.json|[0-9a-f]{32}\.bin)"
     r"|history/[0-9a-f]{32}\.parquet"
@@ -26,7 +27,7 @@ _OURS = re.compile(
     r"|work/(units|scans|plans|surveys|links)/[0-9a-f]{32}(-\d+)?\.(json|items|spool|labels|bin)"
 )
 _OURS_IN_A_RUN = re.compile(
-    r"(run|config|metrics|verdict|sections|code)\.json|model\.keras|report\.html"
+    r"(run|config|metrics|verdict|pending-verdict|sections|code)\.json|model\.keras|report\.html|reference\.npz"
     r"|tensorboard/(train|validation)/events\.out\.tfevents\.[\w.-]+"
     r"|saved_model/(saved_model\.pb|fingerprint\.pb|variables/variables\.(index|data-\d+-of-\d+))"
 )
@@ -56,22 +57,35 @@ class Sweep:
     left: tuple[str, ...] = ()
 
 
-def collect(dataset: DatasetStore, keep: int | None, dry_run: bool, erase: bool = False) -> Sweep:
+@dataclass(frozen=True)
+class Spared:
+    """What an erasure leaves: the `latest` version, some finished runs, and the remainders of their other versions."""
+
+    latest: int
+    runs: frozenset[str]
+    remainders: tuple[Manifest, ...] = ()
+
+
+Spare = Callable[[DatasetStore, bool], Spared]
+"""Finds that for a dataset, and writes the remainders unless it is a dry run."""
+
+
+def collect(dataset: DatasetStore, keep: int | None, dry_run: bool, erase: Spare | None = None) -> Sweep:
     """Keep the latest `keep` versions and runs (all, for None), the promoted run, and what those need.
 
-    To `erase` is to keep only the latest version, and the finished runs that have seen no other.
+    With `erase`, keep only what that spares.
     """
     if dry_run:
         return _sweep(dataset, keep, erase)[0]
     with contextlib.ExitStack() as held:
         if _took_lease(dataset, held):
-            return _free(dataset, *_sweep(dataset, keep, erase))
+            return _free(dataset, *_sweep(dataset, keep, erase, dry_run=False))
         # The disk is full. While that lasts, no other process can write its lease either, and so none begins.
-        planned, doomed = _sweep(dataset, keep, erase)
+        planned, doomed = _sweep(dataset, keep, erase, dry_run=False)
         for count, entry in enumerate(doomed, start=1):
             dataset.folder.delete([entry.path])
             if _took_lease(dataset, held):
-                rest = _free(dataset, *_sweep(dataset, keep, erase))
+                rest = _free(dataset, *_sweep(dataset, keep, erase, dry_run=False))
                 freed = sum(entry.size for entry in doomed[:count]) + rest.bytes
                 return replace(planned, files=count + rest.files, bytes=freed, busy=rest.busy, kept=rest.kept)
         return planned
@@ -96,35 +110,42 @@ def _free(dataset: DatasetStore, sweep: Sweep, doomed: list[Entry]) -> Sweep:
 
 def _turn(entry: Entry) -> int:
     """Commit files go first, so that a kill never leaves a version or a run with parts missing."""
-    return 0 if entry.path.endswith("/run.json") else 1 if entry.path.startswith("versions/") else 2
+    return 0 if entry.path.endswith("/run.json") else 1 if entry.path.startswith(("versions/", "remainders/")) else 2
 
 
-def _sweep(dataset: DatasetStore, keep: int | None, erase: bool) -> tuple[Sweep, list[Entry]]:
+def _sweep(
+    dataset: DatasetStore, keep: int | None, erase: Spare | None, dry_run: bool = True
+) -> tuple[Sweep, list[Entry]]:
+    spared = _spared(dataset, erase, dry_run) if erase else None
     entries = list(dataset.folder.walk())
     leases = live_leases(dataset)
-    if erase and any(lease.purpose != "gc" for lease in leases.values()):
-        raise StoreError(f"{dataset.name} is in use, so nothing is erased. Try again once that run has ended.")
+    if erase:
+        _refuse_if_in_use(dataset, leases)  # Again, since finding what is spared takes a while.
     if any(lease.purpose == "ingest" for lease in leases.values()):
         return Sweep(dataset.name, busy=True), []
 
     versions, runs = dataset.versions(), dataset.runs()
     finished = [run.run for run in runs]
-    kept_runs = _kept_runs(dataset, finished, versions, list(leases.values()), keep)
-    if erase:
-        kept_runs = _runs_without_a_past(dataset, runs, versions[-1])
-    kept_versions = set(versions[-keep:] if keep else versions) | {lease.version for lease in leases.values()}
-    kept_versions |= {_version_of(run) for run in kept_runs}
+    if spared:
+        kept_runs, kept_versions, remainders = set(spared.runs), {spared.latest}, list(spared.remainders)
+    else:
+        kept_runs = _kept_runs(dataset, finished, versions, list(leases.values()), keep)
+        named = [*(lease.version for lease in leases.values()), *map(_version_of, kept_runs)]
+        kept_versions = {*(versions[-keep:] if keep else versions), *filter(None, named)}
+        seen = kept_versions.union(*(run.versions_seen for run in runs if run.run in kept_runs))
+        remainders = [dataset.manifest(one) for one in dataset.remainders() if one in seen and one not in versions]
     fingerprints = None if erase else load_fingerprints(dataset)  # They may name items that have gone.
     needed = set(leases) | (fingerprints.paths if fingerprints else set())
     manifests = [dataset.manifest(version) for version in versions if version in kept_versions]
     for manifest in manifests:
         needed |= {version_path(manifest.version), *manifest.paths}
+    for manifest in remainders:
+        needed |= {remainder_path(manifest.version), *manifest.paths}
     if erase and (amendment := dataset.load(Amendment, AMENDMENT)) and amendment.version in kept_versions:
         needed.add(AMENDMENT)
-    in_use = {lease.run for lease in leases.values()}
-    reading = any(lease.purpose == "read" for lease in leases.values())
+    in_use = {lease.run for lease in leases.values() if lease.purpose == "read"}
     # Only a finished run says which features it needs.
-    keeps_every_key = not keep or reading or not kept_runs.issubset(finished)
+    keeps_every_key = not keep or not (kept_runs | in_use).issubset(finished)
     kept_keys = {run.features for run in runs if run.run in kept_runs}
 
     def unneeded(entry: Entry) -> bool:
@@ -143,9 +164,9 @@ def _sweep(dataset: DatasetStore, keep: int | None, erase: bool) -> tuple[Sweep,
         if of_a_version := _AUDIT_PAGE.fullmatch(path) or _TRIAL.fullmatch(path):
             return int(of_a_version["version"]) not in kept_versions
         if temporary and top in ("features", "audits", "searches"):
-            return not reading
+            return not in_use
         if temporary:  # Those of leases and promotions may belong to a process that holds no lease.
-            return top in ("shards", "versions", "reports", "history", "work", "fingerprints")
+            return top in ("shards", "versions", "remainders", "reports", "history", "work", "fingerprints")
         return path not in needed and bool(_OURS.fullmatch(path) or LEASE_PATH.fullmatch(path))
 
     def of_the_past(entry: Entry) -> bool:
@@ -165,29 +186,42 @@ def _sweep(dataset: DatasetStore, keep: int | None, erase: bool) -> tuple[Sweep,
         files=len(doomed),
         bytes=sum(entry.size for entry in doomed),
         kept=kept_for(
-            staying, manifests, [run for run in runs if run.run in kept_runs], dataset.promoted(), [*leases.values()]
+            staying,
+            [*remainders, *manifests],
+            [run for run in runs if run.run in kept_runs],
+            dataset.promoted(),
+            [*leases.values()],
         ),
         left=tuple(
             f"{dataset.folder.url(path)} is not Shardmill's to delete."
             for path in strangers
-            if not path.startswith(("runs/", "promotions/", "features/", "searches/", "events/", STOP))
+            if not path.startswith(("runs/", "promotions/", "features/", "searches/", "events/", "watch/", STOP))
         ),
     )
     return sweep, doomed
 
 
-def _runs_without_a_past(dataset: DatasetStore, runs: list[Run], latest: int) -> set[str]:
-    """A model holds what it has seen, in its weights and its vocabulary, and hands both on in a warm start."""
-    clean = {run.run for run in runs if run.trained_since == latest}
-    promoted = dataset.promoted()
-    if promoted and promoted not in clean:
-        promote = f"`shardmill promote {shlex.quote(max(clean) if clean else 'RUN')}`"
+def _refuse_if_in_use(dataset: DatasetStore, leases: dict[str, Lease]) -> None:
+    if any(lease.purpose != "gc" for lease in leases.values()):
+        raise StoreError(
+            f"{dataset.name} is in use, so nothing is erased. Try again once its runs have ended, and no server or "
+            "program has it open."
+        )
+
+
+def _spared(dataset: DatasetStore, spare: Spare, dry_run: bool) -> Spared:
+    """Refuse an erasure that cannot be whole, before anything is written."""
+    _refuse_if_in_use(dataset, live_leases(dataset))
+    spared, promoted = spare(dataset, True), dataset.promoted()
+    if promoted and promoted not in spared.runs:
+        clean = [run.run for run in dataset.runs() if run.run in spared.runs]
+        promote = f"`shardmill promote {shlex.quote(clean[-1] if clean else 'RUN')}`"
         first = "" if clean else f"`shardmill train {shlex.quote(dataset.name)}`, which starts afresh, and then "
         raise ConfigError(
-            f"Nothing is erased: the model in use, {promoted}, has seen versions before {dataset.name}@{latest}. "
-            f"Run {first}{promote}."
+            f"Nothing is erased: the model in use, {promoted}, may have learnt from items that "
+            f"{dataset.name}@{spared.latest} no longer has. Run {first}{promote}."
         )
-    return clean
+    return spared if dry_run else spare(dataset, False)
 
 
 def _kept_runs(

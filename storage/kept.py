@@ -8,12 +8,13 @@ from shardmill.storage.folder import Entry
 from shardmill.storage.leases import LEASE_PATH, Lease
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import Run
-from shardmill.storage.store import AMENDMENT, version_path
+from shardmill.storage.store import AMENDMENT, remainder_path, version_path
 
 _BY_FOLDER = {
     "features": "stored features",
     "fingerprints": "the source's fingerprints",
     "audits": "audits",
+    "watch": "the daily summaries of the model in use",
     "searches": "the trials of `tune`",
     AMENDMENT: "the recipe",
     "promotions": "the list of promotions",
@@ -49,7 +50,8 @@ def kept_for(
     reasons: dict[str, str] = {}
     for reason, versions in reversed(by_strength):
         for manifest in (manifest for manifest in manifests if manifest.version in versions):
-            reasons |= dict.fromkeys([version_path(manifest.version), *manifest.paths], reason.format(manifest.version))
+            paths = [version_path(manifest.version), remainder_path(manifest.version), *manifest.paths]
+            reasons |= dict.fromkeys(paths, reason.format(manifest.version))
     run_reasons: dict[str | None, str] = {run.run: "other runs (see --keep)" for run in runs}
     run_reasons |= {lease.run: in_use for lease in leases} | {promoted: f"the model in use, {promoted}"}
 

@@ -78,6 +78,11 @@ class Run(Document):
     importance: tuple[Importance, ...] = ()
     warnings: tuple[Notice, ...] = ()
 
+    @property
+    def versions_seen(self) -> range:
+        """Those that its weights may have trained on."""
+        return range(self.trained_since, self.version + 1)
+
 
 class SliceScore(Stored):
     """Both models' scores on those of the records called `on` that have one value in a column."""

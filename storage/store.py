@@ -30,6 +30,11 @@ def version_path(version: int) -> str:
     return f"versions/{version:06d}.json"
 
 
+def remainder_path(version: int) -> str:
+    """Where the manifest lies of what an erasure has left of a version. See `versions/remainders.py`."""
+    return f"remainders/{version:06d}.json"
+
+
 @dataclass(frozen=True)
 class DatasetStore:
     """One dataset's part of a store."""
@@ -52,6 +57,10 @@ class DatasetStore:
         """The numbers of the versions that the store has, in order."""
         return self.numbers("versions")
 
+    def remainders(self) -> list[int]:
+        """The erased versions of which something is left, for the models that were trained on them."""
+        return self.numbers("remainders")
+
     def latest(self) -> Manifest | None:
         """The latest version, if there is one."""
         versions = self.versions()
@@ -70,12 +79,16 @@ class DatasetStore:
         self.folder.write(AMENDMENT, amendment.to_bytes())
 
     def manifest(self, version: int) -> Manifest:
-        """One version, or an error that names those that there are."""
-        manifest = self.load(Manifest, version_path(version))
+        """One version, or else what an erasure has left of it, or an error that names those that there are."""
+        manifest = self.load(Manifest, version_path(version)) or self.load(Manifest, remainder_path(version))
         if manifest is None:
-            known = ", ".join(map(str, self.versions()[-10:])) or "none"
-            raise ConfigError(f"{self.name} has no version {version}. Its latest versions: {known}.")
+            raise self.lacks(version)
         return manifest.model_copy(update={"dataset": self.name})  # The folder may have been renamed.
+
+    def lacks(self, version: int) -> ConfigError:
+        """The error for a version that is not there."""
+        known = ", ".join(map(str, self.versions()[-10:])) or "none"
+        return ConfigError(f"{self.name} has no version {version}. Its latest versions: {known}.")
 
     def publish(self, manifest: Manifest) -> bool:
         """Commit a version. False if another ingest took this version number first."""
@@ -163,6 +176,8 @@ class Store:
         versions = dataset.versions()
         if not versions:
             raise self._unknown(name)
+        if at and int(number) not in versions:
+            raise dataset.lacks(int(number))
         return dataset, dataset.manifest(int(number) if at else versions[-1])
 
     def run(self, reference: str) -> tuple[DatasetStore, Run]:

@@ -1,14 +1,14 @@
 """gc on a full disk, what it says of the rest, and erasing a person's records."""
 
 import errno
-import io
 import os
 import zipfile
 from pathlib import Path
 
-import pyarrow.parquet as pq
 import pytest
 from support.data import write, write_photos
+from support.runs import run_on
+from support.traces import files_that_name
 
 from shardmill.cli import summaries
 from shardmill.errors import ConfigError, StoreError
@@ -18,9 +18,9 @@ from shardmill.schema.settings import SourceSettings
 from shardmill.storage import local
 from shardmill.storage.gc import collect
 from shardmill.storage.leases import leased
-from shardmill.storage.locations import open_folder
 from shardmill.storage.manifest import Amendment
 from shardmill.storage.store import Store
+from shardmill.versions.remainders import spare_models
 
 PERSON = "zelindaquovax"
 
@@ -72,35 +72,40 @@ def test_gc_says_what_keeps_each_byte(mill, tmp_path):
     assert "       0.1 MB  other files" in summaries.sweeps(result)
 
 
+def test_a_lease_on_a_run_keeps_it_and_its_version_from_every_gc(mill, in_process, tmp_path):
+    dataset = three_versions(mill, tmp_path)
+    served, other, latest = (run_on(dataset, version) for version in (1, 2, 3))
+    dataset.promote(latest, None, "the best")
+    for run in (served, other):
+        dataset.run_folder(run).write("reference.npz", b"numbers")
+    with leased(dataset, "read", run=served):
+        assert [collect(dataset, keep, dry_run=False).runs for keep in (None, 1)] == [(), (other,)]
+        with pytest.raises(StoreError, match="in use"):
+            erase_past(mill.config(), dataset, dry_run=False)
+    assert [entry.path for entry in dataset.run_folder(other).walk()] == []
+    assert dataset.run_folder(served).names() == ["reference.npz", "run.json"]
+    assert len(mill.records("d@1")) == 60
+    assert collect(dataset, 1, dry_run=False).runs == (served,)
+
+
+def test_daily_summaries_are_neither_freed_nor_foreign(mill, in_process, tmp_path):
+    dataset = three_versions(mill, tmp_path)
+    paths = ["watch/2026-01-01/a.json", f"watch/d-v1-{'0' * 8}/b.json"]
+    for path in paths:
+        dataset.folder.write(path, b"{}")
+    assert "other files" not in [kept.reason for kept in collect(dataset, 1, dry_run=False).kept]
+    assert erase_past(mill.config(), dataset, dry_run=False).left == ()
+    assert sorted(entry.path for entry in dataset.folder.walk("watch")) == paths
+
+
 @pytest.mark.parametrize(("version", "outlives_erasure"), [(3, True), (2, False)])
 def test_gc_keeps_an_amended_recipe_and_an_erasure_frees_it_with_its_version(mill, tmp_path, version, outlives_erasure):
     dataset = three_versions(mill, tmp_path)
     recipe = Recipe(read=(Entry.of("table", "t.csv"),))
     dataset.amend(Amendment(version=version, recipe=recipe, source=SourceSettings(exclude=[PERSON])))
     assert "the recipe" in [kept.reason for kept in collect(dataset, 1, dry_run=False).kept]
-    assert collect(dataset, 1, dry_run=False, erase=True).left == ()
+    assert collect(dataset, 1, dry_run=False, erase=spare_models).left == ()
     assert bool(dataset.folder.stat("recipe.json")) == outlives_erasure
-
-
-def unpacked(name, data):
-    """A file's bytes, and what it holds in compressed form."""
-    yield data
-    if zipfile.is_zipfile(io.BytesIO(data)):
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            for member in archive.namelist():
-                yield from unpacked(member, archive.read(member))
-    elif name.endswith(".parquet"):
-        yield str(pq.ParquetFile(io.BytesIO(data)).read().to_pylist()).encode()
-
-
-def files_that_name(person, *locations):
-    forms = [person.encode(encoding) for encoding in ("utf-8", "utf-16-le", "utf-32-le")]
-    return sorted(
-        entry.path
-        for folder in map(open_folder, locations)
-        for entry in folder.walk()
-        if any(form in data for data in unpacked(entry.path, folder.read(entry.path)) for form in forms)
-    )
 
 
 @pytest.mark.slow
@@ -125,7 +130,7 @@ def test_an_erased_person_is_nowhere_in_the_store_or_the_cache(s3_mill, tmp_path
     found = files_that_name(PERSON, mill.store, cache)
     assert {Path(path).name for path in found} >= {"model.keras"}, "--keep 1 is not enough"
     assert any(path.startswith("blocks/") for path in found)
-    with pytest.raises(ConfigError, match=f"the model in use, {warm}, has seen versions before d@2"):
+    with pytest.raises(ConfigError, match=f"the model in use, {warm}, may have learnt from items that d@2 no"):
         erase_past(config, dataset, dry_run=False)
 
     fresh = mill.train(**settings)["run"]

@@ -13,6 +13,7 @@ from shardmill.evaluation.retrain import work_left
 from shardmill.storage.gc import collect
 from shardmill.storage.store import Store
 from shardmill.versions.history import load_history
+from shardmill.versions.remainders import spare_models
 
 FIRST, SECOND = "visits-v1-9d4a55e2", "visits-v2-8ca5a8e8"
 
@@ -47,9 +48,14 @@ def test_a_warm_run_of_format_1_has_seen_what_its_start_saw_or_else_anything(vis
     assert visits.run(SECOND).trained_since == 1
 
 
-def test_an_erasure_keeps_a_run_of_format_1_that_saw_only_the_latest_version(visits):
-    sweep = collect(visits, 1, dry_run=False, erase=True)
-    assert (sweep.runs, [run.run for run in visits.runs()]) == ((FIRST,), [SECOND])
+def test_an_erasure_keeps_what_is_known_of_a_run_of_format_1(visits):
+    def known():
+        history = load_history(visits, visits.manifest(1))
+        return [(run.run, run.trained_since, visits.chosen_for(run)) for run in visits.runs()], history.trained.tolist()
+
+    before = known()
+    assert collect(visits, 1, dry_run=False, erase=spare_models).versions == (1,)
+    assert (known(), visits.remainders()) == (before, [1])
 
 
 @pytest.mark.parametrize(
