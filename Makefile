@@ -14,7 +14,7 @@ demo: install
 test: install .tools/minio
 	$(PYTEST) -m "not slow"
 
-test-all: install .tools/minio .tools/tfds .tools/torch .tools/jax .tools/publishers .tools/workers .tools/compose .tools/mlflow .tools/python
+test-all: install .tools/minio .tools/seaweedfs .tools/tfds .tools/torch .tools/jax .tools/publishers .tools/workers .tools/compose .tools/mlflow .tools/python
 	$(PYTEST)
 
 quality: install
@@ -60,6 +60,9 @@ install: $(VENV)/.dependencies
 # Where one of these cannot be had, its tests skip and say why. In CI they fail instead.
 .tools/minio:
 	-micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge minio-server
+
+.tools/seaweedfs:
+	-micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge seaweedfs=4.18
 
 # TFDS and PyTorch go beside the environment, not into it.
 .tools/tfds: tests/tfds-requirements.txt | install

@@ -65,6 +65,10 @@ class Folder(ABC):
         """Another folder, which is reached in the same way as this one."""
         return type(self)(location)
 
+    def pinned(self) -> Self:
+        """A copy that goes on using today's server and credentials, whatever the environment says later."""
+        return self.at(self.location)
+
     def child(self, path: str) -> Self:
         """A folder inside this one."""
         return self.at(self.url(path))
@@ -103,7 +107,7 @@ class Folder(ABC):
         """Write or replace a file. Without `durable`, a power cut may lose or damage it."""
 
     def copy_in(self, path: str, file: Path) -> None:
-        """`write`, from a file on a disk. Only a bucket needs it in memory for that."""
+        """`write`, from a file on a disk. A disk and a bucket never have it in memory as a whole."""
         self.write(path, file.read_bytes())
 
     def sync(self, paths: Iterable[str]) -> None:  # noqa: B027

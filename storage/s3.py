@@ -1,14 +1,29 @@
 """A folder in S3. Nothing is cached."""
 
+import contextlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
+from multiprocessing.reduction import ForkingPickler
+from pathlib import Path
 from typing import Any, BinaryIO, Self
 
-from shardmill.errors import ConfigError, DamageError, DeniedError, MissingError, StoreError
+from shardmill.errors import (
+    ConfigError,
+    DamageError,
+    DeniedError,
+    MissingError,
+    ShardmillError,
+    StoreError,
+    TransientError,
+)
 from shardmill.storage.folder import Bytes, Entry, Folder, Range, stamp_of, temporary_name
+from shardmill.storage.local import explained
 from shardmill.storage.ranged_stream import open_ranged
-from shardmill.storage.s3_requests import CREDENTIALS, ConditionFailed, Unsupported, WatchedUpload, current_endpoint
+from shardmill.storage.s3_credentials import CREDENTIALS, Loan
+from shardmill.storage.s3_requests import ConditionFailed, Endpoint, Unsupported, WatchedUpload, current_endpoint
+
+_PART_BYTES, _MOST_PARTS = 64 << 20, 10_000
 
 
 class S3Folder(Folder):
@@ -18,6 +33,7 @@ class S3Folder(Folder):
     """
 
     remote = True
+    _pinned: Endpoint | None = None
 
     def __init__(self, location: str, requester_pays: bool = False) -> None:
         super().__init__(location.rstrip("/"))
@@ -37,12 +53,17 @@ class S3Folder(Folder):
     def at(self, location: str) -> Self:
         return type(self)(location, self._requester_pays)
 
+    def pinned(self) -> Self:
+        other = self.at(self.location)
+        other._pinned = current_endpoint()
+        return other
+
     def _key(self, path: str) -> str:
         return "/".join(part for part in (self._prefix, path) if part)
 
     def _call(self, method: str, path: str, body: bytes | None = None, **arguments: Any) -> Any:
         """The reply to one request. If it has a `Body`, that is bytes."""
-        endpoint = current_endpoint()
+        endpoint = self._pinned or current_endpoint()
         arguments |= {"Bucket": self._bucket} | ({"RequestPayer": "requester"} if self._requester_pays else {})
 
         async def send(client: Any) -> Any:
@@ -92,18 +113,54 @@ class S3Folder(Folder):
         return open_ranged(self, path)
 
     def write(self, path: str, *chunks: Bytes, durable: bool = True) -> None:
-        self._call("put_object", path, b"".join(chunks), Key=self._key(path))
+        views = [memoryview(chunk).cast("B") for chunk in chunks if len(chunk)]
+        *starts, total = accumulate(map(len, views), initial=0)
+
+        def read(offset: int, size: int) -> bytes:
+            cuts = ((view, offset - start) for view, start in zip(views, starts, strict=True))
+            return b"".join(view[max(0, at) : max(0, at + size)] for view, at in cuts)
+
+        self._upload(path, total, read)
+
+    def copy_in(self, path: str, file: Path) -> None:
+        with explained("read", str(file)), file.open("rb") as source:
+            self._upload(path, file.stat().st_size, lambda _, size: source.read(size))
+
+    def _upload(self, path: str, total: int, read: Callable[[int, int], bytes]) -> None:
+        """`read` is asked for each part in turn, by its offset and size. AWS takes no more than 5 GB in one request."""
+        key, size = self._key(path), max(_PART_BYTES, -(-total // _MOST_PARTS))
+        if total <= size:
+            self._call("put_object", path, read(0, total), Key=key)
+            return
+        token = os.urandom(16).hex()
+        begun = self._call("create_multipart_upload", path, Key=key, Metadata={"writer": token})
+        upload = {"Key": key, "UploadId": begun["UploadId"]}
+        try:
+            parts = []
+            for number, offset in enumerate(range(0, total, size), start=1):
+                stored = self._call("upload_part", path, read(offset, size), PartNumber=number, **upload)
+                parts.append({"PartNumber": number, "ETag": stored["ETag"]})
+            self._call("complete_multipart_upload", path, MultipartUpload={"Parts": parts}, **upload)
+        except BaseException as error:
+            if isinstance(error, MissingError):  # The upload is gone, as it is once it is complete.
+                if self.stat(path) and self._was_written_by(token, path):
+                    return
+                raise TransientError(f"S3 dropped the unfinished upload of {self.url(path)}.") from None
+            with contextlib.suppress(ShardmillError):  # Its parts cost money, and no listing shows them.
+                self._call("abort_multipart_upload", path, **upload)
+            raise
 
     def create(self, path: str, data: bytes) -> bool:
         token = os.urandom(16).hex()
-        key = self._key(path)
         try:
-            self._call("put_object", path, data, Key=key, IfNoneMatch="*", Metadata={"writer": token})
+            self._call("put_object", path, data, Key=self._key(path), IfNoneMatch="*", Metadata={"writer": token})
         except ConditionFailed:
-            # An earlier try may have been stored although its reply was lost.
-            stored = self._call("head_object", path, Key=key)["Metadata"]
-            return token in stored.values()
+            return self._was_written_by(token, path)
         return True
+
+    def _was_written_by(self, token: str, path: str) -> bool:
+        """An earlier try may have been stored although its reply was lost."""
+        return token in self._call("head_object", path, Key=self._key(path))["Metadata"].values()
 
     def stat(self, path: str) -> Entry | None:
         if not self._key(path):
@@ -157,6 +214,22 @@ class S3Folder(Folder):
                 f"The S3 server of {self.url()} does not honour If-None-Match, so one writer could replace another's "
                 "version. Upgrade the server, or keep the store on a disk."
             )
+
+
+def _with_loan(folder: S3Folder) -> tuple[Any, ...]:
+    """Keys go along only on a pipe to a child process, and into no pickle that may be stored or sent elsewhere."""
+    endpoint = current_endpoint()
+    return _borrowing, (endpoint.stamp, endpoint.credentials.lend()), folder.__getstate__()
+
+
+def _borrowing(stamp: str, loan: Loan | None) -> S3Folder:
+    endpoint = current_endpoint()
+    if loan and stamp == endpoint.stamp:
+        endpoint.credentials.borrow(loan)
+    return S3Folder.__new__(S3Folder)
+
+
+ForkingPickler.register(S3Folder, _with_loan)
 
 
 async def _drain(body: Any) -> bytes:

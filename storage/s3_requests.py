@@ -4,20 +4,36 @@ import asyncio
 import io
 import os
 import random
+import ssl
 import time
 from collections.abc import Awaitable, Callable
-from functools import cache, cached_property
+from functools import cache, lru_cache
 from itertools import count
 from typing import Any, TypeVar
 
 from shardmill.errors import ConfigError, DamageError, DeniedError, MissingError, StoreError, TransientError
+from shardmill.storage.folder import stamp_of
+from shardmill.storage.s3_credentials import CREDENTIALS, Credentials, Keys, ProviderAway
 
 T = TypeVar("T")
 
-CREDENTIALS = "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
 _FIRST_CONTACT_SECONDS = 8  # An endpoint that has never answered is most likely wrong, but it may be restarting.
 _LEAST_TRIES = 3
 _BUSY = {"SlowDown", "RequestTimeout", "ConditionalRequestConflict", "IncompleteBody", "BadDigest"}
+_NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
+_PUBLIC_SECONDS = 30  # A public bucket may deny each missing key, which is not worth a search for credentials each.
+_REGION = "its bucket is in another region. Set AWS_DEFAULT_REGION to the bucket's."
+_EXPIRED = "the temporary credentials have expired. Renew them, and AWS_SESSION_TOKEN with them."
+_CAUSES = {
+    "RequestTimeTooSkewed": "this machine's clock differs from the server's by more than 15 minutes. Set the clock.",
+    "InvalidObjectState": "it is archived. Restore it, and keep lifecycle rules from archiving what is still read.",
+    "ExpiredToken": _EXPIRED,
+    "TokenRefreshRequired": _EXPIRED,
+    "AuthorizationHeaderMalformed": _REGION,
+    "IllegalLocationConstraintException": _REGION,
+    "PermanentRedirect": _REGION,
+}
+"""Refusals that have nothing to do with who asks, though some come as a 403."""
 
 
 class ConditionFailed(Exception):
@@ -28,6 +44,14 @@ class Unsupported(StoreError):
     """The server does not implement something that the request asked for."""
 
 
+class _Passing(Exception):
+    """A fault that another try may not meet."""
+
+
+class _Unsigned(DeniedError):
+    """A request was denied that had no signature."""
+
+
 class Endpoint:
     """The S3 server that the environment names, and what this process has learnt of it."""
 
@@ -35,21 +59,19 @@ class Endpoint:
         self.timeout = _seconds(environment, "SHARDMILL_S3_TIMEOUT", 15)
         self._patience = _seconds(environment, "SHARDMILL_S3_PATIENCE", 60)
         self.has_answered = False
-        self._anonymous = False
+        self.credentials = Credentials()
+        self.stamp = stamp_of(environment)
+        self._is_public = False
+        self._client = lru_cache(maxsize=2)(self._new_client)
 
-    @cached_property
-    def _signed(self) -> Any:
-        return self._client(anonymous=False)
-
-    @cached_property
-    def _unsigned(self) -> Any:
-        return self._client(anonymous=True)
-
-    def _client(self, anonymous: bool) -> Any:
+    def _new_client(self, keys: Keys | None) -> Any:
         import s3fs
 
+        if (bundle := os.environ.get("AWS_CA_BUNDLE")) and not os.path.isfile(bundle):
+            raise ConfigError(f"AWS_CA_BUNDLE names {bundle}, which is no file.")
+
         client = s3fs.S3FileSystem(
-            anon=anonymous,
+            **({"key": keys.access, "secret": keys.secret, "token": keys.token} if keys else {"anon": True}),
             skip_instance_cache=True,
             use_listings_cache=False,
             config_kwargs={"retries": {"total_max_attempts": 1}, "max_pool_connections": 64},
@@ -59,68 +81,93 @@ class Endpoint:
 
     def request(self, url: str, send: Callable[[Any], Awaitable[T]]) -> T:
         """What `send` gets with an s3fs client. Passing faults are tried again, for long enough to span a restart."""
-        from fsspec.asyn import sync
-
         started = time.monotonic()
         for attempt in count(1):
-            client = self._unsigned if self._anonymous else self._signed
             try:
-                result: T = sync(client.loop, send, client)
-            except Exception as error:
-                cause, waited = self._transient_cause(error, url), time.monotonic() - started
-                patience = self._patience if self.has_answered else min(self._patience, _FIRST_CONTACT_SECONDS)
-                if attempt >= _LEAST_TRIES and waited >= patience:
+                return self._try(url, send)
+            except (_Passing, ProviderAway) as fault:
+                waited, of_s3 = time.monotonic() - started, isinstance(fault, _Passing)
+                limit = _FIRST_CONTACT_SECONDS if of_s3 and not self.has_answered else self._patience
+                if attempt >= _LEAST_TRIES and waited >= min(limit, self._patience):
                     raise TransientError(
-                        f"S3 gave no usable answer for {url} in {waited:.0f} s: {cause}. Check the network and the "
+                        f"S3 gave no usable answer for {url} in {waited:.0f} s: {fault}. Check the network and the "
                         "endpoint (AWS_ENDPOINT_URL)."
+                        if of_s3
+                        else f"The provider of AWS credentials gave none for {url} in {waited:.0f} s. Check that this "
+                        "machine or container has a role, and can reach what gives out its keys."
                     ) from None
-                time.sleep(min(2.0, 0.05 * 2 ** min(attempt, 6)) * random.uniform(0.5, 1))
-            else:
-                self.has_answered = True
-                return result
+            time.sleep(min(2.0, 0.05 * 2 ** min(attempt, 6)) * random.uniform(0.5, 1))
         raise AssertionError("unreachable")
 
-    def _transient_cause(self, error: Exception, url: str) -> str:
-        """Raise if another try cannot help. The server's own words are left out: they may hold keys."""
+    def _try(self, url: str, send: Callable[[Any], Awaitable[T]]) -> T:
+        from fsspec.asyn import sync
+
+        keys = self.credentials.keys()
+        client, started = self._client(keys), time.monotonic()
+        try:
+            result: T = sync(client.loop, send, client)
+        except Exception as error:
+            failure = self._failure(error, url, signed=keys is not None)
+        else:
+            self.has_answered = True
+            self._is_public |= keys is None
+            return result
+        if isinstance(failure, _Unsigned) and self.credentials.search(started - _PUBLIC_SECONDS * self._is_public):
+            return self._try(url, send)
+        raise failure
+
+    def _failure(self, error: Exception, url: str, signed: bool) -> Exception:
+        """What an error means. The server's own words are left out: they may hold keys."""
         origin = error.__cause__ if hasattr(error.__cause__, "response") else error
         response, kind = getattr(origin, "response", None), type(origin).__name__
-        if kind == "NoCredentialsError":  # A public bucket needs none.
-            self._anonymous = True
-            return "no credentials"
-        if "Credential" in kind or "Profile" in kind or "Token" in kind:
-            raise StoreError(f"No usable AWS credentials for {url} ({kind}). {CREDENTIALS}") from None
+        if refusal := _tls_refusal(error, url):
+            return refusal
         if isinstance(origin, ValueError) or "ParamValidation" in (kind + type(error.__cause__).__name__):
-            raise ConfigError(f"Cannot use {url}: check the bucket's name and AWS_ENDPOINT_URL.") from None
+            return ConfigError(f"Cannot use {url}: check the bucket's name and AWS_ENDPOINT_URL.")
         if not isinstance(response, dict) or "Error" not in response:
             if "Connect" in kind and kind != "ConnectionClosedError":
-                return "cannot connect"
+                return _Passing("cannot connect")
             self.has_answered = True
-            return f"it stalled for {self.timeout:g} s" if "Timeout" in kind else kind
+            return _Passing(f"it stalled for {self.timeout:g} s" if "Timeout" in kind else kind)
         self.has_answered = True
-        code = response["Error"].get("Code", "")
         status = response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
-        if refusal := self._refusal(status, code, url):
-            raise refusal from None
-        return f"HTTP {status}, {code}"
+        return _meaning(status, response["Error"].get("Code", ""), url, signed)
 
-    def _refusal(self, status: int, code: str, url: str) -> Exception | None:
-        if code == "NoSuchBucket":
-            return StoreError(f"The bucket {url.split('/')[2]} does not exist. Create it, or fix {url}.")
-        if status == 404:
-            return MissingError(f"{url} is missing.")
-        if status == 412:
-            return ConditionFailed()
-        if status == 416:
-            return DamageError(f"{url} is cut short.")
-        if status in (401, 403) and self._anonymous:
-            return DeniedError(f"No AWS credentials were found, and S3 denied access to {url} without. {CREDENTIALS}")
-        if status in (401, 403):
-            payer = " A source in a requester-pays bucket needs download.requester_pays." * (code == "AccessDenied")
-            return DeniedError(f"S3 denied access to {url} ({code}). {CREDENTIALS}{payer}")
-        if status in (501, 507) or (status < 500 and status not in (408, 429) and code not in _BUSY):
-            kind = Unsupported if status == 501 else StoreError
-            return kind(f"S3 refused a request for {url}: HTTP {status}, {code}.")
-        return None
+
+def _meaning(status: int, code: str, url: str, signed: bool) -> Exception:
+    if code == "NoSuchBucket":
+        return StoreError(f"The bucket {url.split('/')[2]} does not exist. Create it, or fix {url}.")
+    if code in _CAUSES:
+        return StoreError(f"S3 refused a request for {url} ({code}): {_CAUSES[code]}")
+    if status == 404:
+        return MissingError(f"{url} is missing.")
+    if status == 412:
+        return ConditionFailed()
+    if status == 416:
+        return DamageError(f"{url} is cut short.")
+    if not signed and (status in (401, 403) or code == "InvalidArgument"):  # The last is for an object under KMS.
+        return _Unsigned(f"No AWS credentials were found, and S3 denied access to {url} without. {CREDENTIALS}")
+    if status in (401, 403):
+        payer = " A source in a requester-pays bucket needs download.requester_pays." * (code == "AccessDenied")
+        return DeniedError(f"S3 denied access to {url} ({code}). {CREDENTIALS}{payer}")
+    if status in (501, 507) or (status < 500 and status not in (408, 429) and code not in _BUSY):
+        kind = Unsupported if status == 501 else StoreError
+        return kind(f"S3 refused a request for {url}: HTTP {status}, {code}.")
+    return _Passing(f"HTTP {status}, {code}")
+
+
+def _tls_refusal(error: BaseException | None, url: str) -> StoreError | None:
+    """Three libraries wrap OpenSSL's error, each in its own."""
+    while error is not None:
+        if reason := isinstance(error, ssl.SSLCertVerificationError) and getattr(error, "verify_message", None):
+            return StoreError(
+                f"The certificate of the S3 server of {url} is not trusted ({reason.rstrip('.')}). If it is from an "
+                "authority of your own, name that one's PEM file in AWS_CA_BUNDLE."
+            )
+        if isinstance(error, ssl.SSLError) and getattr(error, "reason", None) in _NOT_TLS:
+            return StoreError(f"The S3 server of {url} does not speak TLS. Begin AWS_ENDPOINT_URL with http://.")
+        error = error.__cause__ or error.__context__
+    return None
 
 
 def current_endpoint() -> Endpoint:

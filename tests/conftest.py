@@ -8,6 +8,7 @@ from support.mill import Mill
 
 from shardmill.execution.pools import child_processes
 from shardmill.orchestration.mode import run_without_prefect
+from shardmill.storage import holds
 
 for _name in [name for name in os.environ if name.startswith(("SHARDMILL_", "PREFECT_", "AWS_", "MLFLOW_"))]:
     del os.environ[_name]
@@ -54,9 +55,16 @@ def minio(tmp_path_factory):
         yield port
 
 
+@pytest.fixture(scope="session")
+def seaweedfs(tmp_path_factory):
+    require(servers.seaweedfs_program(), "SeaweedFS (conda-forge's seaweedfs, through micromamba)")
+    with servers.seaweedfs(tmp_path_factory.mktemp("seaweedfs") / "data") as port:
+        yield port
+
+
 @pytest.fixture
-def s3_through(minio, monkeypatch, mill, pools):
-    """Makes a Mill whose store is in MinIO, reached at a given port. Children keep the environment they began with."""
+def s3_through(monkeypatch, mill, pools):
+    """Makes a Mill whose store is in S3, reached at a given port. Children keep the environment they began with."""
 
     def end_children():
         pools.workers.release()
@@ -69,6 +77,7 @@ def s3_through(minio, monkeypatch, mill, pools):
         return Mill(f"s3://data/{uuid.uuid4().hex}")
 
     yield make
+    holds.release_all()
     end_children()
 
 

@@ -12,7 +12,7 @@ from shardmill.errors import ConfigError
 from shardmill.schema.settings import Config
 from shardmill.storage import exports
 from shardmill.storage.folder import Folder
-from shardmill.storage.holding import Hold, held_version
+from shardmill.storage.holds import Hold, held_version
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore, Store
 

@@ -150,14 +150,35 @@ def test_prefect_clouds_refusal_of_a_process_pool_is_explained(tmp_path, monkeyp
     assert all(words in said for words in ("does not support hybrid", "free plan", "`shardmill serve` needs no pool"))
 
 
-def test_the_compose_file_joins_its_three_services(needs, tmp_path):
+def composed(folder, *flags, **variables):
+    """The Compose file's services, as Compose reads them."""
+    command = [COMPOSE, "--file", ROOT / "deployments/compose.yaml", *flags, "config", "--format", "json"]
+    environment = os.environ | {"PWD": str(folder)} | variables
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    return json.loads(done.stdout)["services"]
+
+
+@pytest.mark.parametrize("variable", ["S3_PASSWORD", "MINIO_PASSWORD"])
+def test_the_compose_file_joins_its_three_services(needs, tmp_path, variable):
     needs(COMPOSE.exists(), "docker-compose")
-    environment = os.environ | {"MINIO_PASSWORD": SECRET, "PWD": str(tmp_path)}
-    command = [COMPOSE, "--file", ROOT / "deployments/compose.yaml", "config", "--format", "json"]
-    services = json.loads(subprocess.check_output(command, cwd=tmp_path, env=environment))["services"]
-    prefect, minio, worker = (services[name] for name in ("prefect", "minio", "worker"))
-    assert worker["environment"]["AWS_SECRET_ACCESS_KEY"] == minio["environment"]["MINIO_ROOT_PASSWORD"] == SECRET
+    services = composed(tmp_path, **{variable: SECRET})
+    assert sorted(services) == ["prefect", "s3", "worker"]
+    prefect, s3, worker = (services[name] for name in sorted(services))
+    assert worker["environment"]["AWS_SECRET_ACCESS_KEY"] == s3["environment"]["AWS_SECRET_ACCESS_KEY"] == SECRET
+    assert f"-s3.port={worker['environment']['AWS_ENDPOINT_URL'].removeprefix('http://s3:')}" in s3["command"]
     assert worker["environment"]["PREFECT_API_URL"] == f"http://prefect:{prefect['command'][-1]}/api"
     assert (worker["volumes"][0]["source"], worker["volumes"][0]["target"]) == (str(tmp_path), "/app")
-    assert {port["host_ip"] for service in (prefect, minio) for port in service["ports"]} == {"127.0.0.1"}
+    assert {port["host_ip"] for service in (prefect, s3) for port in service["ports"]} == {"127.0.0.1"}
     assert os.path.isfile(os.path.join(prefect["build"]["context"], prefect["build"]["dockerfile"]))
+
+
+def test_the_compose_files_api_serves_the_workers_store_on_loopback(needs, tmp_path):
+    needs(COMPOSE.exists(), "docker-compose")
+    variables = {"S3_PASSWORD": SECRET, "SHARDMILL_MODEL": "my photos", "SHARDMILL_API_TOKEN": "token"}
+    services = composed(tmp_path, "--profile", "api", **variables)
+    api, worker = services["api"], services["worker"]
+    assert api["command"] == ["shardmill", "api", "my photos", "--host", "0.0.0.0", "--port", "8000"]
+    assert api["environment"] == worker["environment"] | {"SHARDMILL_API_TOKEN": "token"}
+    assert (api["image"], api["volumes"]) == (worker["image"], worker["volumes"])
+    assert [(port["host_ip"], port["target"]) for port in api["ports"]] == [("127.0.0.1", 8000)]

@@ -5,6 +5,8 @@ import json
 import os
 import pickle
 import socket
+import ssl
+import subprocess
 import sys
 import threading
 import time
@@ -35,13 +37,25 @@ def policy(bucket, prefix, actions, **more):
     return json.dumps({"Version": "2012-10-17", "Statement": statements})
 
 
-def test_a_policy_for_one_prefix_is_enough_for_a_source_and_a_store(s3_mill, in_process, tmp_path, monkeypatch):
-    upload(write_photos(tmp_path / "p", range(5)), s3_mill.store)
-    allowed = policy("data", f"{s3_mill.store.removeprefix('s3://data/')}/*", ["s3:*"])
+def take_role(allowed, monkeypatch):
     keys = client("sts").assume_role(RoleArn="arn:xxx:xxx:xxx:xxxx", RoleSessionName="test", Policy=allowed)
     for name, key in (("ACCESS_KEY_ID", "AccessKeyId"), ("SECRET_ACCESS_KEY", "SecretAccessKey")):
         monkeypatch.setenv(f"AWS_{name}", keys["Credentials"][key])
     monkeypatch.setenv("AWS_SESSION_TOKEN", keys["Credentials"]["SessionToken"])
+
+
+def test_a_reader_needs_no_right_to_write(s3_mill, in_process, tmp_path, monkeypatch):
+    s3_mill.ingest(write_photos(tmp_path / "p", range(5)))
+    take_role(policy("data", f"{s3_mill.store.removeprefix('s3://data/')}/*", ["s3:GetObject"]), monkeypatch)
+    with pytest.raises(DeniedError):
+        open_folder(s3_mill.store).write("a", b"")
+    assert len(s3_mill.records()) == s3_mill.cli("export", "d", "out")["splits"]["train"]["records"] + 2 == 10
+
+
+def test_a_policy_for_one_prefix_is_enough_for_a_source_and_a_store(s3_mill, in_process, tmp_path, monkeypatch):
+    upload(write_photos(tmp_path / "p", range(5)), s3_mill.store)
+    allowed = policy("data", f"{s3_mill.store.removeprefix('s3://data/')}/*", ["s3:*"])
+    take_role(allowed, monkeypatch)
     with pytest.raises(DeniedError):
         open_folder("s3://data").names()
     assert s3_mill.ingest(s3_mill.store)["converted"] == 10
@@ -152,6 +166,62 @@ def test_a_server_without_create_only_writes_is_refused_at_the_start(s3_through,
         with pytest.raises(StoreError, match="does not honour If-None-Match"):
             s3_through(port).ingest(f"http://127.0.0.1:{files}/t.csv")
         assert not seen and not stored
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "remedy"),
+    [
+        (403, "InvalidObjectState", "archived"),
+        (400, "ExpiredToken", "Renew"),
+        (400, "IllegalLocationConstraintException", "region"),
+    ],
+)
+def test_a_refusal_that_is_not_about_the_keys_does_not_blame_them(s3_through, status, code, remedy):
+    class Refusing(servers.Handler):
+        def do_GET(self):
+            self.reply(status, f"<Error><Code>{code}</Code></Error>".encode())
+
+    with servers.serving(Refusing) as port, pytest.raises(StoreError, match=remedy) as caught:
+        open_folder(s3_through(port).store).read("a")
+    assert "AWS_ACCESS_KEY_ID" not in str(caught.value)
+
+
+def test_a_certificate_that_is_not_trusted_is_not_tried_again_and_its_remedy_works(s3_through, tmp_path, monkeypatch):
+    class Empty(servers.Handler):
+        def do_GET(self):
+            self.reply(200, b"<ListBucketResult></ListBucketResult>")
+
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    command = [
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        "-keyout",
+        key,
+        "-out",
+        certificate,
+        *subject,
+    ]
+    subprocess.run(command, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    with servers.serving(Empty, tls) as port, servers.serving(Empty) as plain:
+        folder = open_folder(s3_through(port).store)
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"https://127.0.0.1:{port}")
+        with pytest.raises(StoreError, match="self.signed.*AWS_CA_BUNDLE"):  # A retried one is a TransientError.
+            folder.names()
+        monkeypatch.setenv("AWS_CA_BUNDLE", str(tmp_path / "absent.pem"))
+        with pytest.raises(ConfigError, match="absent.pem, which is no file"):
+            folder.names()
+        monkeypatch.setenv("AWS_CA_BUNDLE", str(certificate))
+        assert folder.names() == []
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"https://127.0.0.1:{plain}")
+        with pytest.raises(StoreError, match="does not speak TLS"):
+            folder.names()
 
 
 def test_a_mount_without_hard_links_is_refused_at_the_start(mill, tmp_path, monkeypatch):

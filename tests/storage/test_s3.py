@@ -1,16 +1,31 @@
 import itertools
+import os
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from pathlib import Path
 
+import botocore.auth
+import botocore.session
 import pytest
 from support import servers
 from support.data import numbered_images, numbers_in, write_idx, write_photos
 
 import shardmill
-from shardmill.errors import ShardmillError
+from shardmill.errors import ShardmillError, StoreError
+from shardmill.storage import s3
 from shardmill.storage.locations import open_folder
+
+
+@pytest.fixture(params=["minio", pytest.param("seaweedfs", marks=pytest.mark.slow)])
+def server(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def s3_mill(s3_through, server):
+    return s3_through(server)
 
 
 def copy(source, target):
@@ -34,14 +49,14 @@ def test_a_source_and_a_store_in_s3_give_the_bytes_of_a_disk(mill, s3_mill, tmp_
     assert list(shardmill.open_dataset("d", tmp_path / "moved").records("test")) == list(mill.open().records("test"))
 
 
-def test_faults_are_retried(s3_through, minio, tmp_path, monkeypatch):
+def test_faults_are_retried(s3_through, server, tmp_path, monkeypatch):
     faults = itertools.chain(
         [None] * 3,
         ["stall"],
         itertools.cycle([None, None, 503, None, "reset", None, None, "cut", None, 500, None, "lost"]),
     )
     monkeypatch.setenv("SHARDMILL_S3_TIMEOUT", "1")
-    with servers.proxy(minio, lambda request: next(faults)) as port:
+    with servers.proxy(server, lambda request: next(faults)) as port:
         mill = s3_through(port)
         assert mill.ingest(write_idx(tmp_path / "i", *numbered_images(30)), split__validation=0, split__test=0)[
             "changed"
@@ -72,11 +87,11 @@ def test_a_wrong_setup_is_explained_within_seconds(s3_mill, monkeypatch, fault, 
 
 
 @pytest.mark.parametrize("cache_mb", [10, 0.02])
-def test_the_cache_is_checked_and_keeps_to_its_limit(s3_through, minio, tmp_path, monkeypatch, cache_mb):
+def test_the_cache_is_checked_and_keeps_to_its_limit(s3_through, server, tmp_path, monkeypatch, cache_mb):
     reads = []
     monkeypatch.setenv("SHARDMILL_CACHE", str(tmp_path / "cache"))
     with servers.proxy(
-        minio, lambda request: reads.append(request.headers["Range"]) if ".tfrecord" in request.path else None
+        server, lambda request: reads.append(request.headers["Range"]) if ".tfrecord" in request.path else None
     ) as port:
         mill = s3_through(port)
         mill.ingest(write_idx(tmp_path / "i", *numbered_images(400)))
@@ -117,3 +132,52 @@ def test_a_key_that_looks_like_a_version_is_only_a_key(s3_mill):
     with folder.open("a?versionId=1") as stream:
         stream.seek(7)
         assert stream.read() == b"789"
+
+
+PART = 5 << 20  # The least that S3 takes.
+
+
+@pytest.mark.parametrize("way", ["write", "copy_in"])
+def test_a_large_file_goes_in_parts_though_every_reply_is_lost_once(s3_through, server, tmp_path, monkeypatch, way):
+    sizes = {}
+
+    def lose_the_first(request):
+        if request.command in ("PUT", "POST") and request.path not in sizes:
+            sizes[request.path] = int(request.headers.get("Content-Length", 0))
+            return "lost"
+        return None
+
+    monkeypatch.setattr(s3, "_PART_BYTES", PART)
+    data = os.urandom(2 * PART + 17)
+    with servers.proxy(server, lose_the_first) as port:
+        folder = open_folder(s3_through(port).store)
+        if way == "write":
+            folder.write("large", data[:3], b"", memoryview(data)[3 : PART + 9], bytearray(data[PART + 9 :]))
+        else:
+            (tmp_path / "large").write_bytes(data)
+            folder.copy_in("large", tmp_path / "large")
+        assert folder.read("large") == data
+        assert [entry.stamp for entry in folder.walk()] == [folder.stat("large").stamp]
+    assert [size for path, size in sizes.items() if "partNumber" in path] == [PART, PART, 17]
+
+
+def test_an_upload_that_fails_leaves_the_old_file_and_no_parts(s3_through, server, monkeypatch):
+    monkeypatch.setattr(s3, "_PART_BYTES", PART)
+    with servers.proxy(server, lambda request: 507 if "partNumber=2" in request.path else None) as port:
+        folder = open_folder(s3_through(port).store)
+        folder.write("large", b"old")
+        with pytest.raises(StoreError, match="507"):
+            folder.write("large", bytes(2 * PART))
+        assert folder.read("large") == b"old"
+        unfinished = botocore.session.get_session().create_client("s3").list_multipart_uploads(Bucket="data")
+    assert not [one for one in unfinished.get("Uploads", []) if folder.url("large").endswith(one["Key"])]
+
+
+def test_a_clock_that_is_wrong_is_named(s3_mill, monkeypatch):
+    folder = open_folder(s3_mill.store)
+    folder.write("a", b"")
+    now = botocore.auth.get_current_datetime
+    monkeypatch.setattr(botocore.auth, "get_current_datetime", lambda: now() - timedelta(hours=1))
+    for ask in (folder.read, folder.stat, folder.names):
+        with pytest.raises(StoreError, match="Set the clock"):
+            ask("a")

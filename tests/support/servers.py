@@ -1,4 +1,4 @@
-"""MinIO, a proxy that injects faults and latency, and a file server. All listen on loopback."""
+"""MinIO, SeaweedFS, a proxy that injects faults and latency, and a file server. All listen on loopback."""
 
 import contextlib
 import http.client
@@ -89,6 +89,34 @@ def minio(directory, port=None):
             server.kill()
 
 
+def seaweedfs_program():
+    return shutil.which("weed", path=f"{ROOT}/.tools/seaweedfs/bin{os.pathsep}{os.environ['PATH']}")
+
+
+@contextlib.contextmanager
+def seaweedfs(directory):
+    """Yields the port of a server that is started, and given its buckets, as deployments/compose.yaml has it."""
+    import yaml
+
+    service = yaml.safe_load((ROOT / "deployments/compose.yaml").read_text())["services"]["s3"]
+    names = [f"{server}.port{kind}" for server in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+    with contextlib.ExitStack() as probes:
+        ports = {name: probes.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for name in names}
+    directory.mkdir()
+    # Of a flag that is given twice, the last counts.
+    flags = ports | {"dir": ".", "s3.ip.bind": "127.0.0.1", "s3.localSocket": "s3.sock", "filer.localSocket": "f.sock"}
+    command = [seaweedfs_program(), *service["command"], *(f"-{name}={value}" for name, value in flags.items())]
+    check = service["healthcheck"]["test"][-1].replace("$$", "$").replace(":9000", f":{ports['s3.port']}")
+    environment = os.environ | {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
+    quietly = {"env": environment, "cwd": directory, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, **quietly) as server:
+        try:
+            until(lambda: subprocess.run(check, shell=True, **quietly).returncode == 0, seconds=120, pause=0.5)
+            yield ports["s3.port"]
+        finally:
+            server.kill()
+
+
 class Handler(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -106,7 +134,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def serving(handler):
+def serving(handler, tls=None):
     class Server(http.server.ThreadingHTTPServer):
         request_queue_size = 128
 
@@ -114,6 +142,8 @@ def serving(handler):
             pass
 
     with Server(("127.0.0.1", 0), handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield server.server_port

@@ -20,7 +20,7 @@ from shardmill.cli.terminal import on_terminal
 def export(options: Options, reference: str, destination: str, compress: bool, format: str) -> None:
     """Write DATASET to DEST for other tools, such as TFDS and DALI, and for `open_dataset`."""
     from shardmill.execution.pools import child_processes
-    from shardmill.storage.holding import held_version
+    from shardmill.storage.holds import held_version
     from shardmill.versions import export as exporting
 
     dataset, manifest, hold = held_version(options.store(), reference)

@@ -11,7 +11,7 @@ import pytest
 from support.data import write
 
 from shardmill.errors import ConfigError
-from shardmill.storage import holding, local
+from shardmill.storage import holds, local
 from shardmill.storage.gc import collect
 from shardmill.storage.store import Store
 
@@ -54,8 +54,8 @@ def test_close_lets_go_at_once(mill, in_process, tmp_path):
 
 
 def test_a_version_that_is_freed_while_it_is_being_opened_is_not_handed_out(mill, in_process, tmp_path, monkeypatch):
-    dataset, leased = two_versions(mill, tmp_path), holding.leased
-    monkeypatch.setattr(holding, "leased", lambda *arguments: freed(dataset) and leased(*arguments))
+    dataset, leased = two_versions(mill, tmp_path), holds.leased
+    monkeypatch.setattr(holds, "leased", lambda *arguments: freed(dataset) and leased(*arguments))
     with pytest.raises(ConfigError, match="no version 1"):
         mill.open("d@1")
 
@@ -71,6 +71,14 @@ def test_a_read_only_disk_is_read_without_a_lease(mill, in_process, tmp_path, mo
     monkeypatch.setattr(local, "open", open_to_read, raising=False)
     data = mill.open()
     assert (len(list(data.records("train"))), dataset.folder.names("leases")) == (data.count("train"), [])
+
+
+def test_a_lease_is_ended_with_the_credentials_that_took_it(s3_mill, in_process, tmp_path, monkeypatch):
+    dataset, data = two_versions(s3_mill, tmp_path), s3_mill.open()
+    with monkeypatch.context() as later:
+        later.setenv("AWS_SECRET_ACCESS_KEY", "another")
+        data.close()
+    assert dataset.folder.names("leases") == []
 
 
 FORK_AND_EXIT = """

@@ -11,7 +11,8 @@ from shardmill.storage.leases import leased
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore, Store, version_path
 
-_holds: "weakref.WeakSet[Hold]" = weakref.WeakSet()
+_RELEASE_SECONDS = 5  # A store that is away must not hold up a program's end. The lease then runs out by itself.
+_holds: set["Hold"] = set()
 
 
 class Hold:
@@ -24,7 +25,7 @@ class Hold:
     def __init__(self, dataset: DatasetStore, version: int) -> None:
         self._released: queue.SimpleQueue[None] = queue.SimpleQueue()  # Unlike an Event, it is safe in a finalizer.
         taken: Future[None] = Future()
-        apart = DatasetStore(dataset.name, dataset.folder.at(dataset.folder.location))
+        apart = DatasetStore(dataset.name, dataset.folder.pinned())
         self._thread = threading.Thread(target=self._hold, args=(apart, version, taken), daemon=True)
         self._thread.start()
         _holds.add(self)
@@ -44,9 +45,11 @@ class Hold:
 
     def release(self) -> None:
         """End the lease. Only the main thread waits for that, since another may be the one that talks to S3."""
-        self._released.put(None)
-        if threading.current_thread() is threading.main_thread():
-            self._thread.join()
+        if self in _holds:
+            _holds.discard(self)
+            self._released.put(None)
+            if threading.current_thread() is threading.main_thread():
+                self._thread.join(_RELEASE_SECONDS)
 
 
 def held_version(store: Store, reference: str) -> tuple[DatasetStore, Manifest, Hold]:
@@ -59,10 +62,11 @@ def held_version(store: Store, reference: str) -> tuple[DatasetStore, Manifest, 
         hold.release()
 
 
-def _release_all() -> None:
+def release_all() -> None:
+    """End this process's holds."""
     for hold in list(_holds):
         hold.release()
 
 
 # A request to S3 needs thread pools, which are shut before `atexit` has its turn. This is the hook that shuts them.
-threading._register_atexit(_release_all)  # type: ignore[attr-defined]
+threading._register_atexit(release_all)  # type: ignore[attr-defined]
