@@ -61,6 +61,10 @@ class DatasetStore:
         """The erased versions of which something is left, for the models that were trained on them."""
         return self.numbers("remainders")
 
+    def comparable_versions(self) -> list[int]:
+        """All that `manifest` gives, in order: the versions and the remainders."""
+        return sorted({*self.versions(), *self.remainders()})
+
     def latest(self) -> Manifest | None:
         """The latest version, if there is one."""
         versions = self.versions()

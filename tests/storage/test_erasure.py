@@ -102,7 +102,8 @@ def test_a_model_that_outlives_an_erasure_answers_as_before_and_can_be_rolled_ba
     first = mill.retrain(table(tmp_path, *theirs), **settings)["train"]["run"]
     answers = mill.predict(asked, model=first)["predictions"]
     dataset = Store(mill.store).dataset("d")
-    dataset.run_folder(first).write("report.html", f"A report's worst mistakes: {PERSON}".encode())
+    for name in ("report.html", "reference.npz"):  # Both may be made from test records.
+        dataset.run_folder(first).write(name, PERSON.encode())
 
     mill.ingest(table(tmp_path), **settings)
     erase_past(mill.config(**settings), dataset, dry_run=False)

@@ -36,9 +36,8 @@ _ERASED = "The details were erased, since they could show records that have been
 
 def spare_models(dataset: DatasetStore, dry_run: bool) -> Spared:
     """Find the runs that saw no erased item, and leave them what they need. Only under the lease of `gc`."""
-    versions = dataset.versions()
-    latest = dataset.manifest(versions[-1])
-    known = {*versions, *dataset.remainders()}  # Of a version that was freed, nobody can tell what it held.
+    latest = dataset.manifest(dataset.versions()[-1])
+    known = set(dataset.comparable_versions())  # Of a version that was freed, nobody can tell what it held.
 
     @cache
     def erased(version: int) -> dict[str, np.ndarray]:
@@ -122,12 +121,12 @@ def _without(folder: Folder, shard: Shard, gone: np.ndarray, layout: Layout) -> 
 
 
 def _erase_details(dataset: DatasetStore, run: Run) -> None:
-    """A report shows test records, and a verdict names their slices."""
+    """A report shows test records, and a verdict names their slices. The reference is measured again when needed."""
     folder = dataset.run_folder(run.run)
     if run.chosen is None:  # They are worked out from the version's manifest.
         folder.write("run.json", run.model_copy(update={"chosen": dataset.chosen_for(run)}).to_bytes())
     folder.write("report.html", render_html(f"{run.run}: {_ERASED}", []))
-    folder.delete(["sections.json"])
+    folder.delete(["sections.json", "reference.npz"])
     if (verdict := dataset.verdict(run.run)) and verdict.slices:
         reason = verdict.reason if verdict.promoted else _ERASED
         folder.write("verdict.json", verdict.model_copy(update={"slices": (), "reason": reason}).to_bytes())
