@@ -4,8 +4,10 @@ import os
 import pty
 import subprocess
 
+import numpy as np
 import pytest
-from support.data import write, write_photos
+from support.annotations import write_scenes
+from support.data import numbered_images, write, write_idx, write_photos
 from support.runs import run_on
 from support.traces import files_that_name
 
@@ -14,6 +16,8 @@ from shardmill.ingest.erasure import erase_past
 from shardmill.records.shards import verify_shard
 from shardmill.storage.gc import collect
 from shardmill.storage.store import Store
+from shardmill.versions import remainders
+from shardmill.versions.reading import read_records
 
 PERSON = "zelindaquovax"
 SPLITS = ["train"] * 8 + ["validation", "test"]
@@ -134,3 +138,17 @@ def test_a_terminal_is_asked_first(mill, in_process, tmp_path, flags, typed, ver
         os.close(end)
     assert (b"Versions: 1\r\n" in shown and b"Erase them? [y/N]" in shown) == bool(typed)
     assert (done.returncode == 0, Store(mill.store).dataset("d").versions()) == (versions == [2], versions)
+
+
+@pytest.mark.parametrize("kind", ["raw images", "boxes", "masks"])
+def test_a_remainder_has_the_other_records_as_they_were(mill, in_process, tmp_path, kind):
+    if kind == "raw images":
+        source = write_idx(tmp_path / "i", *numbered_images(20))
+    else:
+        source = write_scenes(tmp_path / "s", "coco" if kind == "boxes" else "masks", range(20))
+    mill.ingest(source, split__test=0.5, split__validation=0)
+    dataset, before = Store(mill.store).dataset("d"), list(mill.open().records("test"))
+    gone = {split: np.zeros(dataset.latest().count(split), bool) for split in dataset.latest().splits}
+    gone["test"][1] = True
+    remainder = remainders._remainder(dataset, dataset.latest(), gone, dry_run=False)
+    assert list(read_records(dataset.folder, remainder, "test")) == [before[0], *before[2:]]
