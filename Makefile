@@ -106,4 +106,5 @@ install: $(VENV)/.dependencies
 	-micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge ffmpeg=7
 
 pins: install
-	$(PIP) freeze --all --exclude-editable > constraints.txt
+	$(PIP) freeze --all --exclude-editable \
+		| sed "/^cykooz/s/$$/; sys_platform != 'linux' or platform_machine == 'x86_64'/" > constraints.txt

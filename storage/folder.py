@@ -113,6 +113,14 @@ class Folder(ABC):
     def sync(self, paths: Iterable[str]) -> None:  # noqa: B027
         """Make earlier writes durable."""
 
+    def refresh(self, path: str, data: bytes) -> None:
+        """`write`, for a small file that is rewritten all the time, and whose past a versioned bucket need not keep."""
+        self.write(path, data, durable=False)
+
+    def discard(self, path: str) -> None:
+        """`delete`, for such a file."""
+        self.delete([path])
+
     @abstractmethod
     def create(self, path: str, data: bytes) -> bool:
         """Write a file only if there is none. Of several racers, exactly one gets True."""

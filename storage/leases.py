@@ -142,7 +142,7 @@ def holding(dataset: DatasetStore, lease: Lease, watched: bool = False) -> Itera
         while not done.wait(pause):
             count += 1
             with contextlib.suppress(ShardmillError):
-                dataset.folder.write(lease.path, lease.model_copy(update={"beat": count}).to_bytes(), durable=False)
+                dataset.folder.refresh(lease.path, lease.model_copy(update={"beat": count}).to_bytes())
 
     heart = threading.Thread(target=beat, name="shardmill-lease", daemon=True)
     dataset.folder.write(lease.path, lease.to_bytes())
@@ -155,7 +155,7 @@ def holding(dataset: DatasetStore, lease: Lease, watched: bool = False) -> Itera
         done.set()
         heart.join()  # A beat that is under way would bring the file back.
         with contextlib.suppress(ShardmillError):  # If the store is away, the lease falls silent instead.
-            dataset.folder.delete([lease.path])
+            dataset.folder.discard(lease.path)
 
 
 @contextlib.contextmanager

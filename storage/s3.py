@@ -199,6 +199,27 @@ class S3Folder(Folder):
     def delete(self, paths: Iterable[str]) -> None:
         list(self.fetch_each(lambda path: self._call("delete_object", path, Key=self._key(path)), paths))
 
+    def refresh(self, path: str, data: bytes) -> None:
+        if self._call("put_object", path, data, Key=self._key(path)).get("VersionId"):
+            self._delete_past(path)
+
+    def discard(self, path: str) -> None:
+        if self._call("delete_object", path, Key=self._key(path)).get("DeleteMarker"):
+            self._delete_past(path)
+
+    def _delete_past(self, path: str) -> None:
+        """Delete a file's earlier versions, and then the markers that hide them. Where that is refused, they stay."""
+        key = self._key(path)
+        try:
+            page = self._call("list_object_versions", path, Prefix=key)
+            past = [version for version in page.get("Versions", []) if not version["IsLatest"]]
+            past += [] if page.get("IsTruncated") else page.get("DeleteMarkers", [])
+            for version in past:
+                if version["Key"] == key:
+                    self._call("delete_object", path, Key=key, VersionId=version["VersionId"])
+        except StoreError:
+            return
+
     def check_writable(self) -> None:
         self._call("list_objects_v2", "", Prefix=f"{self._prefix}/".lstrip("/"), MaxKeys=1)
 

@@ -17,6 +17,7 @@ from shardmill.errors import ConfigError, TrainingError
 from shardmill.evaluation.run_history import history_sections
 from shardmill.storage.gc import collect
 from shardmill.storage.store import Store
+from shardmill.versions.remainders import spare_models
 
 QUICK = {"train__model": "softmax", "train__epochs": 2, "tune__parallel": 1}
 RATES = {"learning_rate": [1e-7, 0.05]}
@@ -146,7 +147,7 @@ def test_other_settings_or_data_start_a_new_search_and_gc_frees_it_with_its_vers
     mill.ingest(write_photos(photos, range(40, 50)))
     mill.tune(tune__trials=1, **QUICK)
     assert sorted(path[9:15] for path in stored(mill)) == ["000001", "000001", "000002"]
-    assert collect(dataset(mill), keep=1, dry_run=False, erase=True).left == ()
+    assert collect(dataset(mill), keep=1, dry_run=False, erase=spare_models).left == ()
     assert [path[9:15] for path in stored(mill)] == ["000002"]
 
 

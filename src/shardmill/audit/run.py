@@ -57,7 +57,7 @@ def review_run(finished: FinishedRun) -> Review:
     try:
         in_use = dataset.run_in_use() if finished.leads else None
         since = trusted_version(dataset, manifest, in_use) if in_use and in_use.run != run.run else manifest.parent
-        if since is None or since >= manifest.version or since not in dataset.versions():
+        if since is None or since >= manifest.version or since not in dataset.comparable_versions():
             return Review()
         # A column that has changed its meaning would make right labels look wrong.
         altered = {change.subject for change in accepted_since(manifest, in_use)} if in_use else set()

@@ -64,7 +64,7 @@ def trusted_version(dataset: DatasetStore, manifest: Manifest, promoted: Run) ->
         is_waiting = any(verdict.waits and latest < version < change.version for version, verdict in verdicts)
         if (change.kind == "one_class" or change.subject == "label") and not is_waiting:
             latest = max(latest, change.version)
-    return min((version for version in dataset.versions() if version >= latest), default=latest)
+    return min((version for version in dataset.comparable_versions() if version >= latest), default=latest)
 
 
 def has_been_refused(dataset: DatasetStore, manifest: Manifest, promoted: Run) -> bool:
@@ -75,7 +75,7 @@ def has_been_refused(dataset: DatasetStore, manifest: Manifest, promoted: Run) -
 
 def first_wait(dataset: DatasetStore, manifest: Manifest, trusted: int) -> int | None:
     """The first version since the trusted one whose verdict waits. Later arrivals must not drown out its labels."""
-    kept = dataset.versions()
+    kept = dataset.comparable_versions()
     waited = (version for version, verdict in _verdicts(dataset, trusted, manifest) if verdict.waits)
     return min((version for version in waited if version in kept), default=None)
 

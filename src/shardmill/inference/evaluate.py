@@ -81,7 +81,7 @@ def score_arrivals(dataset: DatasetStore, manifest: Manifest, config: Config, ke
     since = max(run.version if run else manifest.version, (last and last.true and last.true.version) or 0)
     if run is None or since >= manifest.version:
         return
-    before = dataset.manifest(max(version for version in dataset.versions() if version <= since))
+    before = dataset.manifest(max(version for version in dataset.comparable_versions() if version <= since))
     both = compare_versions((dataset, before), (dataset, manifest))
     are_new = (~both.sure | (both.old.split[both.matched] == UNLABELLED)) & (both.new.split != UNLABELLED)
     if not are_new.any():

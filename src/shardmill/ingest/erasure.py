@@ -15,15 +15,16 @@ from shardmill.storage.local import explained
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
 from shardmill.versions.drift import class_totals
+from shardmill.versions.remainders import spare_models
 
 
 def erase_past(config: Config, dataset: DatasetStore, dry_run: bool) -> Sweep:
-    """Keep only the latest version, and the runs that have seen no other."""
+    """Keep only the latest version, and the runs that saw no item which it lacks."""
     manifests = [dataset.manifest(version) for version in dataset.versions()]
-    sweep = collect(dataset, 1, dry_run=True, erase=True)  # It refuses, if it must, before anything is deleted.
+    sweep = collect(dataset, 1, dry_run=True, erase=spare_models)  # It refuses before anything is deleted.
     if not dry_run:
         _clear_cache(config, dataset, {manifest.source for manifest in manifests})  # While they are still known.
-        sweep = collect(dataset, 1, dry_run=False, erase=True)
+        sweep = collect(dataset, 1, dry_run=False, erase=spare_models)
     return replace(sweep, left=(*sweep.left, *_quoted(dataset, manifests[-1])))
 
 

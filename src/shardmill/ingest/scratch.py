@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 import pyarrow as pa
 from filelock import FileLock, Timeout
@@ -16,6 +17,7 @@ from shardmill.storage.folder import Folder
 from shardmill.storage.local import explained
 from shardmill.storage.locations import open_folder
 from shardmill.storage.store import DatasetStore
+from shardmill.storage.trimming import mark_used
 
 READER_VERSION = f"{__version__}-8"
 """Part of every cached file's key. Raise it when a reader would find something else in the same bytes."""
@@ -43,6 +45,7 @@ def scratch_lock(scratch: Folder, wait: bool = True) -> Iterator[None]:
             log.info("Waiting for another ingest of this dataset to end.")
         lock.acquire(blocking=wait)
     try:
+        mark_used(Path(scratch.url()))
         yield
     finally:
         lock.release()

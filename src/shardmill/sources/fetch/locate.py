@@ -24,6 +24,7 @@ from shardmill.sources.parts import Parts
 from shardmill.sources.paths import split_in
 from shardmill.storage.local import explained, on_disk
 from shardmill.storage.locations import is_url, open_folder, open_source
+from shardmill.storage.trimming import mark_used
 
 _ARCHIVE_SUFFIX = re.compile(r"\.(zip|tgz|tar(\.\w+)?)$", re.IGNORECASE)
 _TABLE_AT_TOP = re.compile(r"[^/]*\.(csv|tsv|jsonl?|txt|xml|ya?ml)", re.IGNORECASE)
@@ -67,6 +68,7 @@ def download_url(uri: str, sha256: str | None, config: Config) -> str:
     name = re.sub(r"[^\w.+ -]", "_", unquote(last)).lstrip(".")[-100:] or "download"
     # The query is left out of the folder's name: a signed URL has a new one each time.
     target = Path(cache_dir(config), "downloads", key_of(uri), on_disk(name))
+    mark_used(target.parent)
     download(uri, target, sha256, config.download)
     return str(target)
 
@@ -109,6 +111,7 @@ def _fetch_listed(name: str, config: Config) -> str:
 
     listed, base = CATALOG[name], as_mirror(mirror(config) or "").rstrip("/")
     folder = Path(cache_dir(config), "downloads", name)
+    mark_used(folder)
     for file, sha256 in listed.files.items():
         if base and not base.startswith("http"):
             source = open_source(base, config.download.requester_pays)
@@ -172,6 +175,7 @@ def _is_packed(listing: Listing, config: Config) -> bool:
 def _unpacked(listing: Listing, config: Config) -> str:
     """One folder for each source, so that a changed archive replaces its older self."""
     home = Path(cache_dir(config), "unpacked", key_of(listing.location))
+    mark_used(home)
     files = list(listing.files)
     done = home / key_of(files)
     with explained("write", str(home)):
