@@ -42,6 +42,12 @@ class ChangeError(DataError):
         return str(self.args[0])
 
 
+class TooLargeError(ShardmillError):
+    """A request to a server asks for more than one may."""
+
+    code = "too_large"
+
+
 class DamageError(ShardmillError):
     """A stored file is not what was written."""
 

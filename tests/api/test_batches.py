@@ -6,13 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.data import write, write_photos
-from support.payments import payments
+from support.payments import payments, write_rows
 from support.servers import file_server
 
 from shardmill.api import limits
 from shardmill.api.batch import Answerer, Request
 from shardmill.api.document import openapi_of, page_of
 from shardmill.config.resolve import located
+from shardmill.errors import TooLargeError
 from shardmill.inference.loaded import LoadedRun
 from shardmill.inference.predictor import Predictor
 from shardmill.storage.store import Store
@@ -101,7 +102,8 @@ def test_a_request_that_is_too_large_or_has_a_wrong_flag_fails_alone(model):
     many, table = Request(GOOD[:1] * (limits.ITEMS + 1)), "amount,items,country,online,day\n" + "1,1,NO,no,\n" * 10_001
     requests = [many, Request(files=[("a.csv", table.encode())]), Request(GOOD, explain=True)]
     *refused, explained = model.replies(requests)
-    assert [type(reply.error) for reply in refused] == [limits.TooLargeError] * 2
+    assert [type(reply.error) for reply in refused] == [TooLargeError] * 2
+    assert "a.csv has more than" in str(refused[1].error)  # While it is surveyed, and not once it has been read.
     assert explained.body["predictions"][0]["reasons"][0]["column"] in ("amount", "country")
 
 
@@ -147,6 +149,25 @@ def test_no_path_is_opened_and_no_url_fetched_that_a_request_names(photos, monke
         assert [type(reply.error).__name__ for reply in replies] == ["DataError"] * 12
         assert not seen
         assert by_predict(model, write(files[0].parents[2] / "links.csv", f"image\n{url}/a.png\n"))  # It could be had.
+
+
+def test_a_number_that_means_null_does_so_in_rows_and_a_transform_gets_no_stray_word(mill, tmp_path):
+    rows = [row | {"items": -999} if row["label"] == "flagged" and row["id"] % 2 else row for row in payments(300)]
+    write(
+        tmp_path / "rules.py",
+        "import pyarrow.compute as pc\ndef f(t): return t.append_column('many', pc.greater(t['items'], 4))",
+    )
+    source, settings = write_rows(tmp_path / "t.csv", rows), {"train__model": "table", "train__epochs": 3}
+    for name, more in {"plain": {}, "transformed": {"source__transform": "rules:f"}}.items():
+        mill.run(source, name=name, source__nulls=["-999"], **settings, **more)
+        model = answerer_of(mill, name)
+        (reply,) = model.replies(
+            [Request([GOOD[0] | {"items": cell, "more": {}} for cell in (-999, None, "-999", "x")])]
+        )
+        assert_same(
+            reply.body["predictions"], by_predict(model, write_rows(tmp_path / "a.csv", [GOOD[0] | {"items": ""}])) * 3
+        )
+        assert reply.body["rejected"] == [{"source": "rows:4", "reason": "items is not a number: 'x'"}]
 
 
 def test_texts_come_as_rows_or_as_files(mill, tmp_path):

@@ -2,6 +2,7 @@
 
 import asyncio
 import http.client
+import re
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +25,7 @@ from shardmill.storage.store import Store
 from shardmill.watch.summaries import summaries
 
 ROWS = {"rows": payments(2, seed=1)}
+CUT_SHORT = b'--x\r\nContent-Disposition: form-data; name="files"; filename="a.csv"\r\n\r\na,b\r\n' * 2
 TOKEN = {"Authorization": "Bearer s3cret"}
 
 
@@ -69,12 +71,17 @@ def test_another_address_needs_a_token(paying):
         ({"json": {"rows": [{"amount": 1}]}}, 422, "column items"),
         ({"json": ROWS, "params": {"threshold": "2"}}, 422, "threshold"),
         ({"files": {"file": ("a.csv", b"a")}}, 422, "named files"),
+        (
+            {"data": CUT_SHORT, "headers": TOKEN | {"Content-Type": "multipart/form-data; boundary=x"}},
+            400,
+            "ends before",
+        ),
         ({"data": iter([b" " * 2**20] * 33)}, 413, "32 MB"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_bad_request_is_told_why(url, request_, status, words):
-    reply = requests.post(f"{url}/predict", headers=TOKEN, **request_)
+    reply = requests.post(f"{url}/predict", **{"headers": TOKEN} | request_)
     assert reply.status_code == status
     assert words in reply.json()["error"]["message"]
 
@@ -107,6 +114,22 @@ def test_a_full_queue_refuses_at_once_and_those_in_it_are_one_batch():
     assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
     assert sum(reply.status_code == 200 for reply in replies) == sum(sizes) == limits.WAITING_REQUESTS
     assert len(sizes) <= 2
+
+
+def test_an_upload_that_stalls_gives_up_its_place(monkeypatch):
+    monkeypatch.setattr(limits, "BODY_SECONDS", 0.05)
+    model = SimpleNamespace(answer=None, metrics=Metrics())
+
+    async def stalling():
+        yield b"{"
+        await asyncio.Event().wait()
+
+    async def send():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app_for(model, None))) as client:
+            return await client.post("http://api/predict", content=stalling())
+
+    assert asyncio.run(send()).status_code == 400
+    assert model.metrics.registry.get_sample_value("shardmill_waiting_requests") == 0
 
 
 @pytest.mark.slow
@@ -162,9 +185,9 @@ def test_a_drift_is_an_event_and_a_plot_and_its_summary_has_no_value(paying, tmp
         until(lambda: prefect.events("shardmill.drift"))
         (event,) = prefect.events("shardmill.drift")
         assert (event["event"], event["payload"]["run"]) == ("shardmill.drift.detected", paying.first)
-        assert "amount is below" in event["payload"]["message"]
+        assert "amount" in event["payload"]["message"]
         assert "The model in use, over the last" in prefect.pages("d-models")[0]["data"]
     kept = "".join(path.read_text() for path in store.glob("datasets/d/watch/*/*.json"))
     assert '"items": 50' in kept
-    assert "Atlantis" not in kept
+    assert not re.search("Atlantis|'[A-Z]{2}'|below", kept)
     assert "0.123456" not in kept

@@ -4,6 +4,7 @@ import contextlib
 import sqlite3
 from pathlib import Path
 
+import numpy as np
 import pytest
 from sklearn.metrics import accuracy_score, log_loss
 from support.annotations import write_scenes
@@ -52,13 +53,37 @@ def test_the_scores_are_scikit_learns_of_what_predict_answers(trained, tmp_path)
     [
         lambda row: row,
         lambda row: dict(reversed(row.items())) | {"note": "again"},
-        lambda row: row | {"id": row["id"] + 5000, "items": float(row["items"])},
+        lambda row: (
+            row | {"id": row["id"] + 5000, "items": float(row["items"]), "amount": float(np.float32(row["amount"]))}
+        ),
     ],
 )
 def test_train_rows_are_left_out_however_they_are_exported(trained, tmp_path, exported):
     result = evaluate(trained, write_rows(tmp_path / "all.csv", [*map(exported, OLD + NEW)]))
     assert (result["count"], result["left_out"]) == (320, 480)
     assert [one["code"] for one in result["warnings"]] == ["trained_on"]
+
+
+@pytest.mark.parametrize("ids", [False, True])
+def test_rows_that_equal_train_rows_by_chance_are_scored_and_a_whole_export_is_not(mill, tmp_path, ids):
+    def coarse(rows, shift=0):
+        rows = (row | {"id": row["id"] + shift, "amount": round(row["amount"], -1), "day": "x"} for row in rows)
+        return [{name: cell for name, cell in row.items() if ids or name != "id"} for row in rows]
+
+    mill.run(write_rows(tmp_path / "old.csv", coarse(OLD)), train__model="table", train__epochs=1)
+    assert evaluate(mill, write_rows(tmp_path / "new.csv", coarse(NEW)))["left_out"] == 0
+    again = evaluate(mill, write_rows(tmp_path / "all.csv", coarse(OLD + NEW, shift=5000)))
+    assert again["left_out"] >= 480
+    assert "rarer kinds" in again["warnings"][0]["message"]
+
+
+def test_the_rows_of_a_model_that_it_started_from_are_left_out(mill, tmp_path):
+    settings = {"train__model": "table", "train__epochs": 1, "retrain__warm_start": True}
+    mill.retrain(write_rows(tmp_path / "t.csv", OLD), **settings)
+    run = mill.retrain(write_rows(tmp_path / "t.csv", OLD[150:] + NEW), **settings)["train"]["run"]
+    renumbered = write_rows(tmp_path / "gone.csv", [row | {"id": row["id"] + 5000} for row in OLD[:150]])
+    in_train = sum(record["id"] < 150 for record in mill.open("d@1").records("train"))
+    assert evaluate(mill, renumbered, predict__model=run)["left_out"] == in_train
 
 
 def test_several_inputs_and_a_query_score_as_one_file_does(trained, tmp_path):

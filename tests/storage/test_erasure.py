@@ -106,7 +106,7 @@ def test_a_model_that_outlives_an_erasure_answers_as_before_and_can_be_rolled_ba
     first = mill.retrain(table(tmp_path, *theirs), **settings)["train"]["run"]
     answers = mill.predict(asked, model=first)["predictions"]
     dataset = Store(mill.store).dataset("d")
-    for name in ("report.html", "reference.npz"):  # Both may be made from test records.
+    for name in ("report.html", "reference.npz", "evaluations/2026-01-01-0a1b2c3d.html"):  # All may show test records.
         dataset.run_folder(first).write(name, PERSON.encode())
 
     mill.ingest(table(tmp_path), **settings)

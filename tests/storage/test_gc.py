@@ -78,12 +78,13 @@ def test_a_lease_on_a_run_keeps_it_and_its_version_from_every_gc(mill, in_proces
     dataset.promote(latest, None, "the best")
     for run in (served, other):
         dataset.run_folder(run).write("reference.npz", b"numbers")
+        dataset.run_folder(run).write("evaluations/2026-01-01-0a1b2c3d.html", b"a report")
     with leased(dataset, "read", run=served):
         assert [collect(dataset, keep, dry_run=False).runs for keep in (None, 1)] == [(), (other,)]
         with pytest.raises(StoreError, match="in use"):
             erase_past(mill.config(), dataset, dry_run=False)
     assert [entry.path for entry in dataset.run_folder(other).walk()] == []
-    assert dataset.run_folder(served).names() == ["reference.npz", "run.json"]
+    assert dataset.run_folder(served).names() == ["evaluations", "reference.npz", "run.json"]
     assert len(mill.records("d@1")) == 60
     assert collect(dataset, 1, dry_run=False).runs == (served,)
 

@@ -1,5 +1,6 @@
 """The routes. A request is checked and weighed here, before anything of it reaches the model."""
 
+import asyncio
 import base64
 import contextlib
 import hmac
@@ -19,7 +20,7 @@ from shardmill.api import batch, limits
 from shardmill.api.document import page_of
 from shardmill.api.in_use import InUse
 from shardmill.api.waiting import Waiting
-from shardmill.errors import ConfigError, DataError, ShardmillError
+from shardmill.errors import ConfigError, DataError, ShardmillError, TooLargeError
 
 
 class _Body(msgspec.Struct):
@@ -42,9 +43,13 @@ class _BusyError(ShardmillError):
 
 class _InMemory(MultiPartParser):
     spool_max_size = limits.BODY_BYTES
+    has_ended = False
+
+    def on_end(self) -> None:
+        self.has_ended = True
 
 
-_STATUSES = {limits.TooLargeError: 413, _MalformedError: 400, _BusyError: 503, DataError: 422, ConfigError: 422}
+_STATUSES = {TooLargeError: 413, _MalformedError: 400, _BusyError: 503, DataError: 422, ConfigError: 422}
 _HOW = 'Send JSON such as {"rows": [{"column": 1}]}, or multipart parts named files'
 
 
@@ -109,12 +114,13 @@ class _Door:
         try:
             self._check_room(int(request.headers.get("content-length", 0)))
             try:
-                async for chunk in request.stream():
-                    body += chunk
-                    self._bytes += len(chunk)
-                    self._check_room(len(body))
-            except ClientDisconnect:
-                raise _MalformedError("The body ends early.") from None
+                async with asyncio.timeout(limits.BODY_SECONDS):  # A client that has died must not keep its place.
+                    async for chunk in request.stream():
+                        body += chunk
+                        self._bytes += len(chunk)
+                        self._check_room(len(body))
+            except (ClientDisconnect, TimeoutError):
+                raise _MalformedError(f"The body ends early, or takes over {limits.BODY_SECONDS} s.") from None
             yield body
         finally:
             self._requests -= 1
@@ -122,7 +128,7 @@ class _Door:
 
     def _check_room(self, size: int) -> None:
         if size > limits.BODY_BYTES:
-            raise limits.TooLargeError(f"A request may have {limits.BODY_BYTES >> 20} MB. Send less at a time.")
+            raise TooLargeError(f"A request may have {limits.BODY_BYTES >> 20} MB. Send less at a time.")
         if self._requests > limits.WAITING_REQUESTS or self._bytes > limits.WAITING_BYTES:
             raise _BusyError("Too many requests wait. Try again.")
 
@@ -147,9 +153,11 @@ async def _files(request: Request, body: bytearray) -> list[tuple[str, bytes]]:
         yield bytes(body)
 
     try:
-        form = await _InMemory(request.headers, chunks(), max_files=limits.ITEMS).parse()
+        form = await (parser := _InMemory(request.headers, chunks(), max_files=limits.ITEMS)).parse()
     except (MultiPartException, ValueError) as error:
         raise _MalformedError(f"{_HOW}: {error}") from None
+    if not parser.has_ended:
+        raise _MalformedError("The body ends before its last part does.")
     files = [part for part in form.getlist("files") if isinstance(part, UploadFile)]
     if not files or len(files) < len(form.multi_items()):
         raise DataError("Every part must be named files and have a filename, as with curl -F files=@photo.jpg.")

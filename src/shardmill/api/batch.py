@@ -2,12 +2,12 @@
 
 import posixpath
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from shardmill.api import limits
 from shardmill.api.rows import Found, Row, RowReader, place_of
-from shardmill.errors import ConfigError, DataError, ShardmillError
+from shardmill.errors import ConfigError, DataError, ShardmillError, TooLargeError
 from shardmill.execution.progress import log
 from shardmill.inference.answers import summary_of
 from shardmill.inference.in_memory import listing_of
@@ -46,6 +46,7 @@ class Answerer:
 
     def __init__(self, loaded: LoadedRun) -> None:
         self.loaded, self.usual, self._rows = loaded, Usual(loaded), RowReader(loaded.needs)
+        self._needs = replace(loaded.needs, most_rows=limits.ITEMS)
 
     def replies(self, requests: Sequence[Request]) -> list[Reply]:
         """One for each. If the requests cannot be answered together, each is answered alone."""
@@ -65,7 +66,7 @@ class Answerer:
             def opened(raw: RawInput) -> None:
                 predictors[request].notices += [one for one in raw.warnings if one not in predictors[request].notices]
 
-            return read_each(inputs, self.loaded.needs, self.loaded.config, opened)
+            return read_each(inputs, self._needs, self.loaded.config, opened)
 
         found = list(self._rows.items({at: request.rows for at, request in enumerate(requests)}, read))
         for at, request in enumerate(requests):
@@ -152,7 +153,7 @@ def _base_name(name: str) -> str:
 def _check_count(items: int, request: Request) -> None:
     most = limits.EXPLAINED_ITEMS if request.explain else limits.ITEMS
     if items > most:
-        raise limits.TooLargeError(f"A request may have {most:,} items{' to explain' * request.explain}. Send fewer.")
+        raise TooLargeError(f"A request may have {most:,} items{' to explain' * request.explain}. Send fewer.")
 
 
 def _within_limit(found: Iterator[Found], request: Request) -> Iterator[Found]:

@@ -26,7 +26,7 @@ _FLAGS = {
     ),
 }
 _REFUSALS = {
-    "400": "The body is not JSON or multipart data.",
+    "400": f"The body is not JSON or multipart data, or takes over {limits.BODY_SECONDS} s to arrive.",
     "401": "The token is missing or wrong.",
     "413": f"The body has more than {limits.BODY_BYTES >> 20} MB, or more than {limits.ITEMS:,} items.",
     "422": "Nothing in the request can be predicted.",
@@ -36,7 +36,9 @@ _REFUSALS = {
 
 def openapi_of(loaded: LoadedRun) -> Schema:
     """No example is a record: each number is its column's mean, and each category the commonest."""
-    files = _object({"files": _list({"type": "string", "contentMediaType": "application/octet-stream"})}, "files")
+    files = _object(
+        {"files": _list({"type": "string", "contentMediaType": "application/octet-stream"}) | {"minItems": 1}}, "files"
+    )
     bodies: Schema = {"multipart/form-data": {"schema": files}}
     if not loaded.card.inputs.files:
         cells = {column.name: _cell(column.feature, loaded) for column in _columns_of(loaded)}

@@ -19,7 +19,7 @@ from shardmill.errors import ConfigError, DataError
 from shardmill.inference.in_memory import PlainRows, column_of, listing_of_table
 from shardmill.inference.items import Items, Needs
 from shardmill.modalities.registry import modality_of
-from shardmill.schema.names import plain
+from shardmill.schema.names import is_named_as_id, plain
 from shardmill.sources.base import Problem
 from shardmill.sources.listing import Listing
 
@@ -89,6 +89,8 @@ class RowReader:
     def _kind_of(self, name: str, cell: Any) -> object:
         if cell is None:
             return self._usual_kinds.get(name)
+        if type(cell) is int and name not in self._usual_kinds and is_named_as_id(name):
+            return int  # Among decimals, it would come back as 1.0.
         if type(cell) is str and name not in self._texts and _TWO_WAYS.search(cell):
             return _TWO_WAYS
         return (list, len(cell)) if type(cell) is list else float if type(cell) is int else type(cell)
@@ -100,9 +102,11 @@ class RowReader:
         lacking = [name for name, key in found.items() if key is None]
         if lacking and not (keys and modality_of(self._needs.card.layout).free_text):
             return f"it lacks the column {lacking[0]}. For an empty cell, send null"
+        id_name, reading = self._needs.id_among(keys), self._needs.card.reading
         if lacking or not found:
-            return {key: key for key in keys} or "it has no columns"
-        id_name = self._needs.id_among(keys)
+            known = {one.name.casefold() for one in (reading.transform or reading).columns}
+            wanted = [key for key in keys if key == id_name or plain(key).casefold() in known]
+            return {key: key for key in (wanted if reading.transform else keys)} or "it has none of the model's columns"
         return ({id_name: id_name} if id_name else {}) | {name: key for name, key in found.items() if key}
 
 

@@ -20,7 +20,7 @@ from shardmill.records.encode import FLOATS
 from shardmill.schema.features import Feature
 from shardmill.schema.reading import Column
 from shardmill.sources.columns.arrow_types import TEXT, is_text
-from shardmill.sources.columns.cells import convert
+from shardmill.sources.columns.cells import convert, without_null_numbers
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part, Parts
 from shardmill.sources.read.tables.header import trimmed
@@ -88,7 +88,7 @@ class PlainRows:
         if types.is_null(cells.type):
             return pa.nulls(len(cells), TEXT if kind == "string" else pa.float64())
         if kind in (*FLOATS, "int64") and (types.is_integer(cells.type) or types.is_float64(cells.type)):
-            values = cells.cast(pa.float64(), safe=False)
+            values = without_null_numbers(cells, column).cast(pa.float64(), safe=False)
             return values if pc.is_finite(values).false_count == 0 else None
         if kind == "bool" and types.is_boolean(cells.type):
             return cells.cast(pa.int64())

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from shardmill.config.load import changed, validated
 from shardmill.errors import ColumnError, ConfigError, DataError
 from shardmill.execution.parallel import map_on_workers, on_threads
-from shardmill.inference.raw_input import BY_HAND, names_of
+from shardmill.inference.raw_input import names_of
 from shardmill.ingest.class_checks import bare, spellings_of
 from shardmill.ingest.encode import encode_parts
 from shardmill.ingest.plan import Plan, plan_version
@@ -23,6 +23,7 @@ from shardmill.schema.recipe import toml_value
 from shardmill.schema.settings import Config
 from shardmill.schema.splits import SPLITS
 from shardmill.sources.base import Problem
+from shardmill.sources.columns.chooser import BY_HAND
 from shardmill.sources.databases.snapshot import database_at
 from shardmill.sources.fetch.links.downloads import BATCHES_AT_ONCE, LinkBatch
 from shardmill.sources.fetch.links.files import Failure
@@ -61,7 +62,8 @@ def read_labelled(version: Manifest, config: Config, scratch: str) -> Labelled:
     """All of `predict.inputs`. A class keeps the id that it has in the `version`, and a new one gets the next."""
     holder, like = DatasetStore("the input", open_folder(f"{scratch}/store")), version
     manifests, rejected, warnings = list[Manifest](), list[Problem](), list[Notice]()
-    for location, name in zip(config.predict.inputs, names_of(config.predict.inputs), strict=True):
+    locations = list(dict.fromkeys(config.predict.inputs))
+    for location, name in zip(locations, names_of(locations), strict=True):
         plan = _planned(holder, like, _settings_for(location, version, config, scratch))
         written = map_on_workers("Write and verify shards", _converted, [(job,) for job in plan.shards])
         manifest = publish_version(plan, written).manifest
@@ -73,6 +75,8 @@ def read_labelled(version: Manifest, config: Config, scratch: str) -> Labelled:
         like = like.model_copy(update={"classes": manifest.classes})
         rejected += plan.left_out.rejected
         warnings += [notice for notice in plan.warnings if notice.code in _BEAR_ON_SCORES]
+        if manifest.dropped:
+            warnings.append(Notice(code="dropped", message=f"Your rules drop {manifest.dropped:,} items of {name}."))
         if unlabelled := manifest.count("unlabelled"):
             warnings.append(Notice(code="unlabelled", message=f"{unlabelled:,} items of {name} have no labels."))
     shards = [shard for manifest in manifests for split in SPLITS for shard in manifest.splits[split]]
@@ -156,5 +160,6 @@ def _new_classes(manifests: Sequence[Manifest], version: Manifest) -> list[Notic
     share = sum(one.get(name, 0) for one in totals for name in new) / (sum(sum(one.values()) for one in totals) or 1)
     finding = f"{share:.0%} of the labels are classes that the model lacks: {some_of(new, 5)}."
     if share > 0.5:
-        raise DataError(f"{finding} It has {some_of(version.classes, 10)}. source.rename gives labels other names.")
+        remedy = "Put the dataset's list of classes beside numbered labels, or give them other names in source.rename."
+        raise DataError(f"{finding} It has {some_of(version.classes, 10)}. {remedy}")
     return [Notice(code="missing_classes", message=f"{finding} It gets all of those wrong.")] if share else []

@@ -72,7 +72,7 @@ class Predictor:
             notices.append(Notice(code="not_watched", message=self._usual.trouble))
         notices += cut_recordings(self._longest_ms, shape) if shape else []
         if rejected := self.rejected:
-            first = "{source}: {reason}".format(**rejected[0])
+            first = "{source}: {reason}".format(**rejected[0]).rstrip(".")
             message = f"{len(rejected):,} of the items could not be read, and got no prediction. The first is {first}."
             notices.append(Notice(code="rejected", message=message))
         return notices

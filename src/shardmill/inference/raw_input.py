@@ -28,6 +28,7 @@ from shardmill.schema.recipe import FORMAT_SETTINGS
 from shardmill.schema.secrets import is_http, without_secrets
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Batch, Problem, Survey
+from shardmill.sources.columns.chooser import BY_HAND
 from shardmill.sources.databases.snapshot import database_at
 from shardmill.sources.fetch.links.downloads import (
     BATCHES_AT_ONCE,
@@ -46,15 +47,6 @@ from shardmill.storage.local import explained
 from shardmill.storage.locations import is_url, open_folder
 
 NO_ITEMS = "It holds no items of the model's kind."
-BY_HAND = {
-    "string": "string",
-    "bool": "bool",
-    "timestamp": "date",
-    "int64": "float",
-    "float": "float",
-    "float32": "float",
-    "float64": "float",
-}
 _CARRIED = {"header", "nulls", "day_first", "shape", "channels_first", "header_bytes", "footer_bytes", "label_bytes"}
 _CARRIED |= {"quotes", "transform", "url_column"}
 _BEAR_ON_ANSWERS = ("transform_changed", "decimal_mark", "unlisted_files")
@@ -155,6 +147,7 @@ class RawInput:
             earlier_reading=card.reading_for_input(),
             known_statistics={} if "decimal" in given else self._needs.version.statistics,
             needs_labels=False,
+            most_rows=self._needs.most_rows,
         )
         detected = input_format(listing, looking)
         format: str | None = modality.format_to_predict(card.format, detected)

@@ -54,7 +54,8 @@ def true_score(loaded: LoadedRun, predictions: Predictions) -> TrueScore:
 def evaluation_of(loaded: LoadedRun, labelled: Labelled) -> Evaluation:
     """With intervals, slices, and the scores of a constant guess."""
     manifest, run = labelled.manifest, loaded.finished
-    held = HeldOut(SPLIT, ~trained_on(loaded, labelled))
+    seen, collateral = trained_on(loaded, labelled)
+    held = HeldOut(SPLIT, ~seen)
     if not held.usable.any():
         raise DataError(f"{run.run} has trained on all {held.left_out:,} of these records, so none can be scored.")
     predictions, target = predictions_on(loaded, labelled, held.usable), trainable_target_of(manifest)
@@ -71,7 +72,7 @@ def evaluation_of(loaded: LoadedRun, labelled: Labelled) -> Evaluation:
         "intervals": {metric: list(span) for metric, span in spans.items() if span},
         "baseline": _finite(guess.scores(target.metrics)),
         "slices": [one._asdict() for one in slices],
-        "warnings": [notice.model_dump() for notice in _caveats(held, predictions)],
+        "warnings": [notice.model_dump() for notice in _caveats(held, collateral, predictions)],
     }
     sections = [
         _scores(result, run.metrics.get("test", {})),
@@ -92,12 +93,15 @@ def _finite(scores: dict[str, float]) -> dict[str, float | None]:
     return {metric: score if math.isfinite(score) else None for metric, score in scores.items()}
 
 
-def _caveats(held: HeldOut, predictions: Predictions) -> list[Notice]:
+def _caveats(held: HeldOut, collateral: float, predictions: Predictions) -> list[Notice]:
     notices = []
     if held.left_out:
-        message = (
-            f"{held.left_out:,} of the {len(held.usable):,} records are left out, since the model trained on them."
-        )
+        message = f"{held.left_out:,} of the {len(held.usable):,} records are left out: the model trained on them."
+        if collateral:
+            message += (
+                f" About {collateral:.0%} of new rows have a train row's values too, and are left out with them, so the "
+                "score is of the rarer kinds of rows. For a fair one, give only new rows."
+            )
         notices.append(Notice(code="trained_on", message=message))
     if are_too_few(predictions):
         notices.append(Notice(code="no_score", message=f"The records to score on, or their groups, are {TOO_FEW}."))

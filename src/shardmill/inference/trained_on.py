@@ -18,39 +18,69 @@ from shardmill.storage.manifest import Manifest
 from shardmill.versions.history import load_history
 from shardmill.versions.records import Records, load_shards
 
-_TELLING = 0.9
-"""Columns tell rows apart if so many of the train rows differ in them."""
+_HARMLESS = 0.01
+"""If so few new rows have a train row's values by chance, all that have are left out."""
 
 
-def known_by_content(loaded: LoadedRun, labelled: Labelled) -> np.ndarray:
+def known_by_content(loaded: LoadedRun, labelled: Labelled, or_in_train: bool = True) -> np.ndarray:
     """A mask of those whose content, or `source.id`, has been in a train split of the model or of its ancestors."""
     version, since = loaded.version, loaded.finished.trained_since
     ours = _records(loaded.dataset.folder, version, "train")
     theirs = _records(labelled.holder.folder, labelled.manifest, SPLIT)
-    seen = np.isin(theirs.identity, ours.identity)
-    seen |= load_history(loaded.dataset, version).last_trained(theirs.identity) >= since
+    seen = load_history(loaded.dataset, version).last_trained(theirs.identity) >= since
+    if or_in_train:
+        seen |= np.isin(theirs.identity, ours.identity)
     if version.settings.source.id:
         seen |= np.isin(theirs.key, ours.key[ours.key > 0])
     return seen
 
 
-def trained_on(loaded: LoadedRun, labelled: Labelled) -> np.ndarray:
-    """The same, with the rows that have a train row's values.
+def trained_on(loaded: LoadedRun, labelled: Labelled) -> tuple[np.ndarray, float]:
+    """The same for raw input, and the share of new rows that may be in the mask by chance.
 
-    Another export of the same rows may number them anew, or have a column more. So the columns that the model reads
-    are enough, if those tell its train rows apart. Else all count that both sides have.
+    A row is known by its values, since another export may number it anew or have a column more: first by all shared
+    columns, then by those that the model reads, with the group and the time. Where many train rows are equal, new rows
+    equal them too. Such matches count only if there are clearly more of them than chance gives.
     """
-    version, seen = loaded.version, known_by_content(loaded, labelled)
-    if loaded.card.inputs.files:
-        return seen
-    shared = [one.name for one in version.layout.body if one.name in {f.name for f in labelled.manifest.layout.body}]
+    version, are_files = loaded.version, bool(loaded.card.inputs.files)
+    seen, collateral = known_by_content(loaded, labelled, or_in_train=are_files), 0.0
+    if are_files:
+        return seen, collateral
+    shared = [one.name for one in version.layout.body if one.name in _names(labelled.manifest)]
     read = [one.name for one in version.layout.body if one.name in {*loaded.features, *loaded.card.trunk_inputs}]
     if lacking := [name for name in read if name not in shared]:
         raise DataError(f"The model needs the column {lacking[0]}, which the input lacks.")
-    hashes = _hashes(loaded.dataset.folder, version, "train", read)
-    if len(np.unique(hashes)) < _TELLING * len(hashes):
-        read, hashes = shared, _hashes(loaded.dataset.folder, version, "train", shared)
-    return seen | np.isin(_hashes(labelled.holder.folder, labelled.manifest, SPLIT, read), hashes)
+    apart = {(name or "").casefold() for name in (version.settings.split.group, version.settings.split.time)}
+    for names in dict.fromkeys([tuple(shared), tuple(one for one in shared if one in read or one.casefold() in apart)]):
+        own, *earlier = (_hashes(loaded.dataset.folder, one, "train", names) for one in _versions_with(names, loaded))
+        chance = 1 - np.count_nonzero(np.unique(own, return_counts=True)[1] == 1) / len(own)
+        equal = np.isin(
+            _hashes(labelled.holder.folder, labelled.manifest, SPLIT, names), np.concatenate([own, *earlier])
+        )
+        if chance <= _HARMLESS or _is_beyond(chance, equal[~seen], len(own)):
+            collateral = max(collateral, chance if chance > _HARMLESS else 0)
+            seen |= equal
+    return seen, collateral
+
+
+def _is_beyond(chance: float, equal: np.ndarray, train_rows: int) -> bool:
+    """By three standard errors. The `chance` is the share of train rows that have a twin, which is unsure too."""
+    if not len(equal):
+        return False
+    return bool(equal.mean() > chance + 3 * np.sqrt(chance * (1 - chance) * (1 / len(equal) + 2 / train_rows)))
+
+
+def _names(manifest: Manifest) -> set[str]:
+    return {feature.name for feature in manifest.layout.body}
+
+
+def _versions_with(names: Sequence[str], loaded: LoadedRun) -> list[Manifest]:
+    """The model's version, and those of its ancestors that are still in the store and have these columns."""
+    numbers = [
+        number for number in loaded.dataset.comparable_versions() if number in loaded.finished.versions_seen[:-1]
+    ]
+    earlier = (one for one in map(loaded.dataset.manifest, numbers) if one.count("train") and _names(one) >= {*names})
+    return [loaded.version, *earlier]
 
 
 def _records(folder: Folder, manifest: Manifest, split: str) -> Records:
@@ -68,9 +98,11 @@ def _hashes(folder: Folder, manifest: Manifest, split: str, names: Sequence[str]
 
 
 def _bits(column: pa.Array, feature: Feature) -> np.ndarray:
-    """The same for 2 and 2.0."""
+    """The same for 2 and 2.0, and for a decimal that has been through a float32."""
     if feature.repeated or feature.type == "bytes":
         return contents_of(encode_features([feature], {feature.name: column}))[:, 0]
     if feature.type == "string":
         return keys_of(column)
-    return np.asarray(column.cast(pa.float64(), safe=False).fill_null(np.nan).to_numpy().view(np.uint64))
+    numbers = column.cast(pa.float64(), safe=False).fill_null(np.nan).to_numpy()
+    rounded = numbers.clip(-3e38, 3e38).astype(np.float32)
+    return np.asarray(np.where(numbers == np.floor(numbers), numbers, rounded).view(np.uint64))

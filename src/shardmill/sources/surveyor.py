@@ -56,6 +56,8 @@ class Surveyor:
     """The columns under which the dataset has known rows, the last version's first."""
     needs_labels: bool = True
     """False when the items are read to be predicted."""
+    most_rows: int | None = None
+    """How many rows a table that is to be predicted may have."""
     label: str | None = None
     """The label's column, as the recipe or the user names it."""
     settled: bool = False

@@ -126,7 +126,7 @@ def _erase_details(dataset: DatasetStore, run: Run) -> None:
     if run.chosen is None:  # They are worked out from the version's manifest.
         folder.write("run.json", run.model_copy(update={"chosen": dataset.chosen_for(run)}).to_bytes())
     folder.write("report.html", render_html(f"{run.run}: {_ERASED}", []))
-    folder.delete(["sections.json", "reference.npz"])
+    folder.delete(["sections.json", "reference.npz", *(entry.path for entry in folder.walk("evaluations"))])
     if (verdict := dataset.verdict(run.run)) and verdict.slices:
         reason = verdict.reason if verdict.promoted else _ERASED
         folder.write("verdict.json", verdict.model_copy(update={"slices": (), "reason": reason}).to_bytes())

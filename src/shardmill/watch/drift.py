@@ -12,11 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from shardmill.reports.sections import shortened
-from shardmill.watch.measures import Measure, Measures, end_to_end
+from shardmill.watch.measures import FEATURES, Measure, Measures, end_to_end
 from shardmill.watch.reference import FEWEST_ITEMS, Counts, Reference, is_of_features
 
 FAR = 0.4
 """A column's mean has then moved by about half of its deviation."""
+
+UNLIKE = "The input is unlike what the model learnt from"
 
 _RISK = 0.02
 _NAMED, _WAITING_ITEMS = 3, 4096
@@ -27,10 +29,13 @@ class Drift(NamedTuple):
 
     score: float | None = None
     message: str | None = None
+    subjects: tuple[str, ...] = ()
+    """What has moved far. Unlike the message, these quote no value."""
 
 
 class _Shift(NamedTuple):
     size: float
+    subject: str
     sentence: str
 
 
@@ -84,7 +89,8 @@ def drift_of(counts: Counts, reference: Reference) -> Drift:
         return Drift(score)
     more = f"; and {len(far) - _NAMED} more" if len(far) > _NAMED else ""
     details = "; ".join(far[:_NAMED]) + more
-    return Drift(score, f"The input is unlike what the model learnt from, so its answers may be wrong: {details}.")
+    subjects = tuple(dict.fromkeys(shift.subject for shift in shifts if shift.size >= FAR))
+    return Drift(score, f"{UNLIKE}, so its answers may be wrong: {details}.", subjects)
 
 
 def _shift(measure: Measure, bins: np.ndarray, reference: Reference, risk: float) -> _Shift | None:
@@ -98,7 +104,7 @@ def _shift(measure: Measure, bins: np.ndarray, reference: Reference, risk: float
         return None
     cut = int(sizes.argmax())
     if is_of_features(measure):
-        return _Shift(float(sizes[cut]), "the backbone sees other things in them")
+        return _Shift(float(sizes[cut]), FEATURES.subject, "the backbone sees other things in them")
     shares, edges = np.array([now[cut] / items, was[cut] / records]), reference.edges[measure]
     if measure.categories:
         state = shortened(measure.categories[cut], 40)
@@ -111,7 +117,8 @@ def _shift(measure: Measure, bins: np.ndarray, reference: Reference, risk: float
         if shares[0] < shares[1]:
             shares = 1 - shares - np.array([bins[-1] / items, usual[-1] / records])
     now_share, usual_share = (f"{abs(share):.0%}" for share in shares)
-    return _Shift(float(sizes[cut]), f"{measure.subject} is {state} for {now_share} of it, against {usual_share}")
+    sentence = f"{measure.subject} is {state} for {now_share} of it, against {usual_share}"
+    return _Shift(float(sizes[cut]), measure.subject, sentence)
 
 
 def _evidence(now: np.ndarray, items: int, was: np.ndarray, records: int) -> np.ndarray:

@@ -11,10 +11,11 @@ from typing import Literal, Self
 
 from shardmill.errors import DamageError
 from shardmill.schema.stored import Stored
+from shardmill.sources.parts import some_of
 from shardmill.storage.manifest import Document
 from shardmill.storage.runs import Score
 from shardmill.storage.store import DatasetStore
-from shardmill.watch.drift import Drift
+from shardmill.watch.drift import UNLIKE, Drift
 
 DETECTED, CLEARED = "shardmill.drift.detected", "shardmill.drift.cleared"
 Writer = Literal["predict", "api", "evaluate", "arrivals"]
@@ -33,7 +34,8 @@ class Work(Stored):
 
     def with_drift(self, drift: Drift) -> Self:
         """The same, with what a comparison found."""
-        return self.model_copy(update={"drift": drift.score, "alarm": drift.message})
+        alarm = f"{UNLIKE}, in: {some_of(drift.subjects, 10)}." if drift.subjects else None
+        return self.model_copy(update={"drift": drift.score, "alarm": alarm})
 
 
 class TrueScore(Stored):

@@ -1,6 +1,7 @@
 """The second pass: convert a column's cells to its feature's type."""
 
 import math
+import re
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -20,6 +21,7 @@ _STORED_AS = (
 _NULL_IN_LIST = dict.fromkeys(FLOATS, math.nan) | {"string": "", "bytes": b""}
 """A list in an Example has no nulls. These are what the feed gives for one."""
 FALSE_THEN_TRUE = ["false", "true", "no", "yes", "n", "y", "f", "t", "0", "1"]
+_PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
 _EXPECTED = {"int64": "an integer", "bool": "true or false", "timestamp": "a date", "string": "one text"}
 
 
@@ -28,7 +30,7 @@ def convert(cells: pa.Array, column: Column, untyped: bool) -> tuple[pa.Array, n
     if untyped and is_text(cells.type):
         nulls = among(cells, ["", *column.nulls])
         cells = pc.if_else(nulls, pa.scalar(None, TEXT), cells) if nulls.true_count else cells
-    cells = simplified(cells)
+    cells = without_null_numbers(simplified(cells), column)
     if column.feature.repeated:
         return _lists(cells, column)
     if is_list(cells.type):
@@ -37,6 +39,15 @@ def convert(cells: pa.Array, column: Column, untyped: bool) -> tuple[pa.Array, n
     if column.checked or values.null_count == cells.null_count:
         return values, np.empty(0, int)
     return values, np.flatnonzero(pc.and_(values.is_null(), cells.is_valid()))
+
+
+def without_null_numbers(cells: pa.Array, column: Column) -> pa.Array:
+    """A word for null such as -999 is one also where numbers have a type, and no spelling."""
+    codes = [float(word) for word in column.nulls if _PLAIN_NUMBER.fullmatch(word)]
+    if not codes or not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
+        return cells
+    precision = pa.float32() if pa.types.is_float32(cells.type) else pa.float64()
+    return pc.if_else(pc.is_in(cells.cast(precision, safe=False), pa.array(codes, precision)), None, cells)
 
 
 def converted(

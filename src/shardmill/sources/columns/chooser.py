@@ -8,18 +8,21 @@ from shardmill.schema.features import Feature, ValueType
 from shardmill.schema.names import find_column
 from shardmill.schema.notice import Notice
 from shardmill.schema.reading import Column
-from shardmill.schema.settings import SourceSettings
+from shardmill.schema.settings import ColumnType, SourceSettings
 from shardmill.sources.columns import dates
 from shardmill.sources.columns.evidence import ALWAYS_NULL, MAYBE_NULL, Evidence
 
 _PREFERRED: tuple[ValueType, ...] = ("bool", "int64", "float", "float32", "float64", "timestamp", "string", "bytes")
-_BY_HAND: dict[str, tuple[ValueType, ...]] = {
+_TYPES_OF: dict[str, tuple[ValueType, ...]] = {
     "int": ("int64",),
     "float": ("float", "float32", "float64"),
     "string": ("string",),
     "bool": ("bool",),
     "date": ("timestamp",),
 }
+BY_HAND: dict[str, ColumnType] = {"string": "string", "bool": "bool", "timestamp": "date"}
+"""What `source.types` says for a model's input, by the type of the feature. Any number there may have decimals."""
+BY_HAND |= dict.fromkeys(("int64", "float", "float32", "float64"), "float")
 _CANNOT_BE_NULL_IN_LIST = ("bool", "int64", "timestamp")
 _STYLES_OF_MARK = {".": ("point", "grouped_point"), ",": ("comma", "grouped_comma")}
 _MARK_OF_STYLE = {"comma": ",", "grouped_comma": ",", "grouped_point": "."}
@@ -143,7 +146,7 @@ class ColumnChooser:
             self.warnings.append(Notice(code="decimal_mark", message=message))
 
     def _types_to_try(self, name: str, found: Evidence, earlier: Column | None) -> tuple[ValueType, ...]:
-        kinds = _BY_HAND[self.by_hand[name]] if name in self.by_hand else _PREFERRED
+        kinds = _TYPES_OF[self.by_hand[name]] if name in self.by_hand else _PREFERRED
         if found.null_in_list and name not in self.by_hand:
             kinds = tuple(kind for kind in kinds if kind not in _CANNOT_BE_NULL_IN_LIST)
         if earlier and not earlier.empty and earlier.feature.type in kinds:
@@ -161,7 +164,7 @@ class ColumnChooser:
         if name not in self.by_hand:
             raise ConfigError(f"{name} holds both numbers and bytes in {self._where}. Ingest those files apart.")
         # The user's type does not fit every cell, so the widest reading of it is taken, and the rest are rejects.
-        kind = _BY_HAND[self.by_hand[name]][-1]
+        kind = _TYPES_OF[self.by_hand[name]][-1]
         if kind == "timestamp":
             return _Choice(kind, self._day_order or "unambiguous", checked=False)
         mark = None if name in self._respelled else self.decimal

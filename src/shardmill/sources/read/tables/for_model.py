@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from shardmill.errors import TooLargeError
 from shardmill.schema.names import plain
 from shardmill.sources.base import Problem
 from shardmill.sources.columns.arrow_types import TEXT, is_text
@@ -18,13 +19,18 @@ class ForModel(WrappedFormat):
     """Text is trimmed, and may spell a number or a null, also in a format that has types. `names` are the model's."""
 
     names: tuple[str, ...]
+    most_rows: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "untyped", True)
 
     def frames(self, part: Part) -> Iterator[Frame | Problem]:
+        count = 0
         for frame in self.inner.frames(part):
+            count += len(frame.positions) if isinstance(frame, Frame) else 1
+            if self.most_rows and count > self.most_rows:
+                raise TooLargeError(f"{part.name} has more than {self.most_rows:,} rows. Send fewer.")
             if isinstance(frame, Frame):
                 lacking = {plain(name).casefold(): name for name in self.names if name not in frame.columns}
                 names = {

@@ -63,7 +63,8 @@ class _TableSurvey:
         format = with_path_columns(format, parts, patterns, config, self.where)
         reading = self.surveyor.earlier_reading
         if not self.surveyor.needs_labels and reading.columns and not format.verbatim:
-            format = ForModel.around(format, names=tuple(one.name for one in (reading.transform or reading).columns))
+            names = tuple(one.name for one in (reading.transform or reading).columns)
+            format = ForModel.around(format, names=names, most_rows=self.surveyor.most_rows)
         weighed = self._weigh(format, parts)
         submissions = self._submissions(weighed)
         weighed = [one for one in weighed if one.file not in submissions]

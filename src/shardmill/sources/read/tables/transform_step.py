@@ -8,7 +8,7 @@ from shardmill.schema.names import find_column
 from shardmill.schema.notice import Notice
 from shardmill.schema.reading import Column, Transform
 from shardmill.schema.settings import ColumnType, SourceSettings
-from shardmill.sources.columns.chooser import ColumnChooser
+from shardmill.sources.columns.chooser import BY_HAND, ColumnChooser
 from shardmill.sources.columns.evidence import Evidence
 from shardmill.sources.read.tables.frames import TableFormat
 from shardmill.sources.read.tables.transform import Transformed, UserFunction
@@ -51,6 +51,9 @@ def with_transform(
     # At predict, source.types holds the types of the model's inputs, which are what the function returns.
     own_types = _types_among(settings.types, list(evidence)) if surveyor.needs_labels else {}
     were_given = {column.name: column for column in reading.transform.columns} if reading.transform else earlier
+    if not surveyor.needs_labels:  # A stray word is a reject, and does not give the function text for numbers.
+        spoilt = (one for name, one in were_given.items() if name in evidence and evidence[name].fits == _AS_TEXT.fits)
+        own_types = {one.name: BY_HAND[one.feature.type] for one in spoilt if one.feature.type in BY_HAND}
     named = {name: _AS_TEXT if found.classes and not found.repeated else found for name, found in evidence.items()}
     chooser = ColumnChooser(named, settings.model_copy(update={"types": own_types}), were_given, where, (), respelled)
     given = [chooser.column(name) for name in evidence]
