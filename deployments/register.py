@@ -20,13 +20,15 @@ from prefect.types.entrypoint import EntrypointType
 
 from shardmill.config.load import changed
 from shardmill.config.resolve import dataset_name, inherited, located, open_store
+from shardmill.deployments.notify import set_notifications
+from shardmill.deployments.notify_block import notification_block
 from shardmill.deployments.placement import Placement, placements
 from shardmill.deployments.pools import refusal
 from shardmill.errors import ConfigError, ShardmillError
 from shardmill.execution.progress import log
 from shardmill.flows import ingest, pipeline, predict, retrain, train, tune
 from shardmill.flows.train_step import train_step
-from shardmill.orchestration.events import resource_id
+from shardmill.orchestration.events import DRIFT_DETECTED, resource_id
 from shardmill.schema.secrets import database_scheme, with_secrets
 from shardmill.schema.settings import Config, DeploySettings
 
@@ -93,6 +95,8 @@ def _deployments(config: Config, on_pools: bool) -> Iterator[RunnerDeployment]:
     name, settings = dataset_name(config), config.deploy
     resource = {"prefect.resource.id": resource_id(name)}
     arrived = DeploymentEventTrigger(name=f"{name}: retrain on new data", expect={DATA_ARRIVED}, match=resource)
+    drifted = DeploymentEventTrigger(name=f"{name}: retrain on drift", expect={DRIFT_DETECTED}, match=resource)
+    retrain_on = [arrived, drifted] if settings.retrain_on_drift else [arrived]
     # A pipeline or a retrain trains on what it publishes, so only an ingest's versions need the trigger.
     published = DeploymentEventTrigger(
         name=f"{name}: train on a new version",
@@ -103,7 +107,7 @@ def _deployments(config: Config, on_pools: bool) -> Iterator[RunnerDeployment]:
         (ingest, {}),
         (train, {"triggers": [published] if settings.train_on_publish else []}),
         (pipeline, {}),
-        (retrain, {"triggers": [arrived], "schedules": list(filter(None, [schedule_of(settings)]))}),
+        (retrain, {"triggers": retrain_on, "schedules": list(filter(None, [schedule_of(settings)]))}),
         (tune, {}),
         *([(train_step, {})] if on_pools and (settings.train_pool or config.train.hosts > 1) else []),
     ]
@@ -116,7 +120,7 @@ def _deployments(config: Config, on_pools: bool) -> Iterator[RunnerDeployment]:
             flow,
             name=name,
             parameters={"config": placement.config.model_dump(mode="json", exclude_unset=True)},
-            tags=[TAG],
+            tags=[TAG, resource_id(name)],
             # A training step runs in the place of the run that launched it.
             concurrency_limit=None if flow is train_step else 1,
             entrypoint_type=EntrypointType.MODULE_PATH,
@@ -126,10 +130,12 @@ def _deployments(config: Config, on_pools: bool) -> Iterator[RunnerDeployment]:
         )
 
 
-def register(config: Config, server: Runner | None = None) -> dict[UUID, RunnerDeployment]:
+def register(config: Config, dashboard: str, server: Runner | None = None) -> dict[UUID, RunnerDeployment]:
     """Register the deployments on `server`, or else on work pools. They share one place, so runs never overlap."""
     try:
+        block = notification_block(config.deploy.notify) if config.deploy.notify else None
         deployments = list(_deployments(config, on_pools=server is None))
+        set_notifications(dataset_name(config), block, dashboard, [str(one.flow_name) for one in deployments])
         registered = {cast(UUID, server.add_deployment(one) if server else one.apply()): one for one in deployments}
         limited = {identifier: found for identifier, found in registered.items() if found.concurrency_limit}
         # Predicting publishes nothing, so it keeps a place of its own and need not wait for a training.

@@ -62,7 +62,8 @@ def deploy(config: Config) -> dict[str, Any]:
             "To run all on this machine, use `shardmill serve`."
         )
     config = deployable(config)
-    summary = _summary(config, _configured_dashboard(url), register(config))
+    dashboard = _configured_dashboard(url)
+    summary = _summary(config, dashboard, register(config, dashboard))
     with get_client(sync_client=True) as client:
         pools = [client.read_work_pool(name) for name in summary["pools"]]
     return summary | {"workers": {pool.name: pool.type for pool in pools if needs_worker(pool)}}
@@ -80,7 +81,7 @@ def serve(config: Config, host: str, port: int, announce: Announce) -> None:
             prefetch_seconds=0,
             pause_on_shutdown=False,
         )
-        deployments = register(config, runner)
+        deployments = register(config, dashboard, runner)
         _clear_earlier_runs(dataset_name(config), list(deployments))
         announce(_summary(config, dashboard, deployments))
         asyncio.run(runner.start())

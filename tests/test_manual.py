@@ -85,7 +85,6 @@ def test_the_examples_work_from_a_wheel_on_the_newest_python(clone, tmp_path, ne
         "log_source",
         "wide_model",
         "announce_new_data",
-        "notify_on_failure",
         "own_flow",
         "tidy_rows",
         "torch_loop",

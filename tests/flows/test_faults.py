@@ -1,65 +1,13 @@
 """Runs that are cancelled, killed or made to wait, under `serve` and under a worker."""
 
-import contextlib
-import os
 import shutil
-import subprocess
-import sys
-from uuid import uuid4
 
-import psutil
 import pytest
-from support import servers
 from support.data import write
-from support.prefect import background, browser_page, is_gone, kill_family
-from support.servers import ROOT, until
+from support.prefect import Gated, browser_page, is_gone, kill_family
+from support.servers import until
 
 pytestmark = pytest.mark.slow
-
-
-class Gated:
-    """A dataset whose runs can be held at their conversion or their training."""
-
-    def __init__(self, folder, deploy=""):
-        self.name, self.folder = f"d{uuid4().hex[:8]}", folder
-        self.add(0)
-        shutil.copy(ROOT / "tests/support/gated.py", folder)
-        self.config = write(
-            folder / "c.toml",
-            f'name = "{self.name}"\nstore = "store"\n[source]\nuri = "source"\nformat = "gated:Numbers"\n'
-            f'[train]\nmodel = "gated:model"\nepochs = 1\n[deploy]\nsettle_seconds = 0\n{deploy}',
-        )
-
-    def add(self, number):
-        write(self.folder / f"source/{number}", "")
-
-    def close(self, step):
-        write(self.folder / f"{step}.gate", "")
-
-    def open(self, step):
-        (self.folder / f"{step}.gate").unlink()
-        (self.folder / f"{step}.pid").unlink()
-
-    def held(self, step):
-        until((self.folder / f"{step}.pid").exists, 200)
-        return psutil.Process(int((self.folder / f"{step}.pid").read_text()))
-
-    @contextlib.contextmanager
-    def served(self):
-        home = self.folder / "home"
-        with background(home, "shardmill", "serve", self.config, GATES=str(self.folder)) as process:
-            until(lambda: "The dashboard is at" in (home / "log").read_text() or is_gone(process), 200)
-            assert not is_gone(process), (home / "log").read_text()
-            yield process
-
-    def worker(self):
-        command = ("prefect", "worker", "start", "--type", "process", "--pool", self.name)
-        return background(self.folder / "home", *command, GATES=str(self.folder), PREFECT_WORKER_QUERY_SECONDS="1")
-
-    def deployed(self):
-        flags = ["--set", f"deploy.pool={self.name}"]
-        subprocess.run([sys.executable, "-m", "shardmill", "deploy", self.config, *flags], check=True)
-        return self.worker()
 
 
 def cancel_in_the_dashboard(api, run):
@@ -157,19 +105,8 @@ def test_a_restart_makes_no_second_deployment_and_no_burst_of_missed_runs(api, t
     assert (len(before), len(set(before))) == (5, 1)
 
 
-def test_bad_data_fails_at_once_with_its_cause_and_sends_a_notification(api, mill, tmp_path):
-    received = []
-
-    class Chat(servers.Handler):
-        def do_POST(self):
-            received.append(self.rfile.read(int(self.headers["Content-Length"])).decode())
-            self.reply(200)
-
-    with servers.serving(Chat) as port:
-        environment = os.environ | {"WEBHOOK_URL": f"http://127.0.0.1:{port}/hook"}
-        subprocess.run([sys.executable, ROOT / "examples/notify_on_failure.py"], env=environment, check=True)
-        mill.cli("ingest", write(tmp_path / "broken.csv", "a,b\n1,x\n2,y\n"), "--label", "c", code=2)
-        assert "broken failed: source.label" in until(lambda: received)[0]
+def test_bad_data_fails_at_once_with_its_cause(api, mill, tmp_path):
+    mill.cli("ingest", write(tmp_path / "broken.csv", "a,b\n1,x\n2,y\n"), "--label", "c", code=2)
     (run,) = api.find("flow_runs", flow_runs={"name": {"any_": ["ingest broken"]}})
     assert (run["state_type"], "source.label" in run["state"]["message"]) == ("FAILED", True)
 

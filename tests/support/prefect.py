@@ -3,12 +3,15 @@
 import contextlib
 import os
 import shutil
+import subprocess
 import sys
+from uuid import uuid4
 
 import psutil
 import requests
 
-from support.servers import answers, free_port, until
+from support.data import write
+from support.servers import ROOT, answers, free_port, until
 
 
 @contextlib.contextmanager
@@ -92,6 +95,51 @@ class Api:
 
     def events(self, prefix):
         return self.post("events/filter", filter={"event": {"prefix": [prefix]}})["events"]
+
+
+class Gated:
+    """A dataset whose runs can be held at their conversion or their training."""
+
+    def __init__(self, folder, deploy=""):
+        self.name, self.folder = f"d{uuid4().hex[:8]}", folder
+        self.add(0)
+        shutil.copy(ROOT / "tests/support/gated.py", folder)
+        self.config = write(
+            folder / "c.toml",
+            f'name = "{self.name}"\nstore = "store"\n[source]\nuri = "source"\nformat = "gated:Numbers"\n'
+            f'[train]\nmodel = "gated:model"\nepochs = 1\n[deploy]\nsettle_seconds = 0\n{deploy}',
+        )
+
+    def add(self, number):
+        write(self.folder / f"source/{number}", "")
+
+    def close(self, step):
+        write(self.folder / f"{step}.gate", "")
+
+    def open(self, step):
+        (self.folder / f"{step}.gate").unlink()
+        (self.folder / f"{step}.pid").unlink()
+
+    def held(self, step):
+        until((self.folder / f"{step}.pid").exists, 200)
+        return psutil.Process(int((self.folder / f"{step}.pid").read_text()))
+
+    @contextlib.contextmanager
+    def served(self):
+        home = self.folder / "home"
+        with background(home, "shardmill", "serve", self.config, GATES=str(self.folder)) as process:
+            until(lambda: "The dashboard is at" in (home / "log").read_text() or is_gone(process), 200)
+            assert not is_gone(process), (home / "log").read_text()
+            yield process
+
+    def worker(self):
+        command = ("prefect", "worker", "start", "--type", "process", "--pool", self.name)
+        return background(self.folder / "home", *command, GATES=str(self.folder), PREFECT_WORKER_QUERY_SECONDS="1")
+
+    def deployed(self):
+        flags = ["--set", f"deploy.pool={self.name}"]
+        subprocess.run([sys.executable, "-m", "shardmill", "deploy", self.config, *flags], check=True)
+        return self.worker()
 
 
 @contextlib.contextmanager

@@ -4,9 +4,11 @@ from typing import Any
 
 from shardmill.orchestration.mode import uses_prefect
 
+DRIFT_DETECTED, DRIFT_CLEARED = "shardmill.drift.detected", "shardmill.drift.cleared"
+
 
 def resource_id(dataset: str) -> str:
-    """What a trigger matches, to hear of this dataset."""
+    """What a trigger matches, to hear of this dataset. It is also the tag of the dataset's runs."""
     return f"shardmill.dataset.{dataset}"
 
 

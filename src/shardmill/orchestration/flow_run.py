@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import httpx
-from prefect import Flow, runtime
+from prefect import Flow, runtime, tags
+from prefect.context import TagsContext
 from prefect.states import State
 
 from shardmill.config.load import validated
@@ -20,7 +21,7 @@ from shardmill.orchestration.abandoned import crash_abandoned_runs, watched
 from shardmill.orchestration.connection import connected
 from shardmill.orchestration.credentials import credentials_from
 from shardmill.orchestration.dashboard import WAITING, rename_run, show, waiting
-from shardmill.orchestration.events import announce, running_flow
+from shardmill.orchestration.events import announce, resource_id, running_flow
 from shardmill.orchestration.run_form import RunForm
 from shardmill.orchestration.run_logs import logging_to_run
 from shardmill.orchestration.run_names import first_name
@@ -33,6 +34,7 @@ class _Call:
     """A flow that was called, and not started by a deployment. `held` is closed once Prefect is done with it."""
 
     held: contextlib.ExitStack
+    callers_tags: set[str]
     results: list[Any] = field(default_factory=list)
     failure: Exception | None = None
 
@@ -45,9 +47,9 @@ class _ConnectedFlow(Flow[..., Any]):
 
     def __call__(self, config: Config | dict[str, Any], *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
         config = _as_config(config)  # That takes the secrets out of URLs, before Prefect stores the parameter.
-        call = _Call(contextlib.ExitStack())
+        call = _Call(contextlib.ExitStack(), TagsContext.get().current_tags)
         try:
-            with connected(), call.held:
+            with connected(), call.held, tags(resource_id(_dataset(config))):
                 call.held.callback(_call.reset, _call.set(call))
                 if options.get("return_state"):
                     return super().__call__(config, *arguments, **options)
@@ -88,12 +90,14 @@ def _run(
         with credentials_from(config.deploy.credentials_block), logging_to_run(), _showing_long_errors(config):
             if call:
                 _watch(call)
-            result = function(config, *arguments, **options)
+            # A task with a tag asks the server whether it may start.
+            with TagsContext(current_tags=call.callers_tags if call else set()):
+                result = function(config, *arguments, **options)
     except Exception as error:
         if call:
             call.failure = error
         details = {"code": getattr(error, "code", "failed"), "message": str(error)}
-        dataset = dataset_name(config).partition("@")[0]
+        dataset = _dataset(config)
         announce("shardmill.run.failed", dataset, details)
         if isinstance(error, ChangeError):
             rename_run(f"{running_flow()} {dataset}: waits for you")
@@ -112,7 +116,7 @@ def _showing_long_errors(config: Config) -> Iterator[None]:
     except ShardmillError as error:
         if "\n" in str(error):
             sections = [Section("Why this run stopped", message_blocks(str(error)))]
-            show(dataset_name(config).partition("@")[0], "error", lambda: sections)
+            show(_dataset(config), "error", lambda: sections)
         raise
 
 
@@ -120,6 +124,10 @@ def _watch(call: _Call) -> None:
     with contextlib.suppress(OSError):  # A home that is read-only is no reason not to run.
         call.held.enter_context(watched(str(runtime.flow_run.id)))
     background.pages.send("the end of an earlier run", crash_abandoned_runs)
+
+
+def _dataset(config: Config) -> str:
+    return dataset_name(config).partition("@")[0]
 
 
 def _as_config(config: Config | dict[str, Any]) -> Config:

@@ -24,6 +24,8 @@ from shardmill.storage.runs import Verdict
 from shardmill.storage.store import DatasetStore
 
 NOTHING_NEW, NOT_PROMOTED = "NothingNew", "NotPromoted"
+MODEL_WAITS = "A model waits for you."
+"""How a check's message begins while a verdict waits."""
 _MODEL, _CHECK = "Model", "check"
 
 
@@ -81,7 +83,8 @@ def _nothing_new(result: dict[str, Any], version: Version | NoVersion, remark: s
     send_owed_events(dataset)  # A source that is still arriving never reaches `publish`.
     show_models(dataset, unless_current=True)
     state = "The source is still arriving." if isinstance(version, NoVersion) else f"{version.reference} is up to date."
-    sentences = [remark or state, _waiting(version), f"The model in use is {in_use}." if in_use else ""]
+    sentences = [MODEL_WAITS * waits, remark or state, _waiting(version)]
+    sentences += [f"The model in use is {in_use}."] if in_use else []
     if in_use:
         _show_check(dataset.name, f"In use: {in_use}", sentences)
     return completed(result, _message(sentences, {}), NOTHING_NEW)

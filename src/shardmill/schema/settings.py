@@ -430,6 +430,8 @@ class DeploySettings(Section):
     timezone: str = setting("UTC", "The schedule's time zone, such as Europe/Oslo.")
     settle_seconds: float = setting(60, "In a deployment, files changed this recently wait for the next run.", ge=0)
     train_on_publish: bool = setting(False, "Train whenever the ingest flow publishes a version.")
+    retrain_on_drift: bool = setting(False, "Retrain whenever the input of the model in use is found to drift.")
+    notify: Text | None = setting(None, "A Prefect notification block, or a Secret block of Apprise URLs, for alerts.")
     pool: str = setting("shardmill", "The work pool that `deploy` uses.")
     train_pool: str | None = setting(None, "A separate work pool for training.")
     image: str | None = setting(None, "The image for a docker or kubernetes pool. It must have Shardmill.")
