@@ -31,6 +31,7 @@ _FOR_EVER = timedelta(days=100 * 365)
 _MISSED_AFTER = timedelta(seconds=60)
 """Prefect calls a run Late after 15 seconds, which a worker's ordinary pause can take."""
 _LOADING_SECONDS = 60
+_EACH_FLOW = {"related:flow:prefect.resource.name"}
 _MESSAGE = "prefect.state-message"
 _ITS_MESSAGE = "{{ event.resource['prefect.state-message'] | truncate(1500) }}"
 _Trigger = EventTrigger | CompoundTrigger | SequenceTrigger
@@ -63,7 +64,7 @@ def _automations(dataset: str, block: UUID, dashboard: str, deployed: Sequence[s
         return AutomationCore(name=name, trigger=trigger, actions=[message], owner_resource=_owner(dataset))
 
     # A training step's fault is also that of the run that launched it, so `flows` lacks it.
-    runs = {"match_related": [_tag(dataset), _flow(flows.__all__)], "for_each": {"related:flow:prefect.resource.name"}}
+    runs = {"match_related": [_tag(dataset), _flow(flows.__all__)], "for_each": _EACH_FLOW}
     ended_well, waiting = _states("Completed", NOTHING_NEW, NOT_PROMOTED), _states(WAITING)
     faults = _any([_first(_states(bad), {_ARMED} | ended_well | waiting, **runs) for bad in ("Failed", "Crashed")])
     failed = "{{ flow.name }} {{ event.resource['prefect.state-name'] | lower }}"
@@ -104,7 +105,8 @@ def _any(triggers: Sequence[_Trigger]) -> CompoundTrigger:
 
 def _missed_and_resumed(dataset: str, flow: str) -> tuple[SequenceTrigger, SequenceTrigger]:
     """A miss is the lack of an event, so it takes a sequence to find the first one after a start."""
-    runs: dict[str, Any] = {"match_related": [_deployment(dataset), _flow(flow)]}
+    # Without `for_each`, Prefect fires a proactive trigger even if nothing has been Late.
+    runs: dict[str, Any] = {"match_related": [_deployment(dataset), _flow(flow)], "for_each": _EACH_FLOW}
     taken = _states("Pending", "Running", "AwaitingConcurrencySlot", "Cancelled")
     miss = EventTrigger(after=_states("Late"), expect=taken, posture=Posture.Proactive, within=_MISSED_AFTER, **runs)
     start = _states("Running")
