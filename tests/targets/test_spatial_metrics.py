@@ -42,6 +42,20 @@ def scenes(seed, records=25, noise=0.03):
     return labels, found
 
 
+def test_a_mistake_marks_the_objects_that_are_missed_and_the_boxes_that_are_false():
+    left, middle, right, crowd = ([0.4, x, 0.6, x + 0.2] for x in (0.0, 0.25, 0.5, 0.75))
+    record = {"boxes": [left, middle, right, crowd], "label": [0, 0, 1, 0], "crowd": [0, 0, 0, 1]}
+    # A hit, its double, one of the wrong class, one in the crowd, and one that is not sure enough to be given.
+    corners, chances = np.array([left, left, right, crowd, middle]), np.array([0.99, 0.98, 0.97, 0.96, 0.06])
+    predictions = BoxPredictions.of([Objects.of(record)], [Detections(corners, np.zeros(5, int), chances)], 2)
+    target = Detection(["a", "b"])
+    label, answer = target.side_by_side(predictions, 0, record)
+    assert (label["marks"], answer["marks"]) == (["", "missed", "missed", ""], ["", "false", "false", ""])
+    assert target.mistakes(predictions, 1)[0][1:] == ("2 of 3 missed", "2 false")
+    above = np.asarray(target.drawn(Image.new("RGB", (256, 256)), label))[:98].any(axis=(0, 2))
+    assert [bool(above[x + 10]) for x in (0, 64, 128, 192)] == [False, True, True, False]
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_mean_average_precision_is_that_of_pycocotools(seed):
     labels, found = scenes(seed)

@@ -26,8 +26,8 @@ def worst_mistakes(job: TrainingJob, scored: ScoredSplit) -> Section:
     if isinstance(target, SpatialTask):
         figures = []
         for (row, true, predicted), (source, record) in zip(mistakes, picked, strict=True):
-            answered = record | target.as_label(scored.predictions, row)
-            figures.append(drawn_figure(target, [record, answered], f"{source} · {true}, {predicted}"))
+            both = target.side_by_side(scored.predictions, row, record)
+            figures.append(drawn_figure(target, both, f"{source} · {true}, {predicted}"))
         return Section(target.mistakes_title, [Gallery(figures, width="double"), colour_key(target)])
     exhibits = [
         Exhibit(record, cells=[source, true, predicted], caption=[f"{true}, taken for {predicted}", source])

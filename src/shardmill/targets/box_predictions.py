@@ -47,6 +47,18 @@ def outcomes_of(found: Detections, objects: Objects) -> np.ndarray:
 
     A box that hits none is false, unless it lies in a crowd, or overlaps a difficult object as a hit would.
     """
+    return _matched(found, objects)[0]
+
+
+def missed_by(found: Detections, objects: Objects) -> np.ndarray:
+    """For each object, whether it counts and no box hits it at half overlap."""
+    missed = ~objects.ignored
+    missed[~objects.ignored] = _matched(found, objects)[1][0]
+    return missed
+
+
+def _matched(found: Detections, objects: Objects) -> tuple[np.ndarray, np.ndarray]:
+    """The outcomes, and `[overlaps, objects that count]` for those that stay free."""
     alike = found.classes[:, None] == objects.classes
     overlap = overlaps(found.corners, objects.corners, objects.crowd == CROWD) * alike
     in_crowd = overlap[:, objects.ignored].max(axis=1, initial=0)[:, None] >= LEAST_OVERLAPS
@@ -58,7 +70,7 @@ def outcomes_of(found: Detections, objects: Objects) -> np.ndarray:
         hits = offered.max(axis=1) >= LEAST_OVERLAPS
         outcomes[box, hits] = HIT
         free[hits, offered.argmax(axis=1)[hits]] = False
-    return outcomes
+    return outcomes, free[:, ::-1]
 
 
 class _Ranked(NamedTuple):

@@ -58,12 +58,20 @@ class Boxes(SpatialTarget):
         return areas
 
     def drawn(self, picture: "Image", record: dict[str, Any]) -> "Image":
+        """A record's `marks`, if it has them, are a word for each box. One with a word stands out, and shows it."""
         from PIL import ImageDraw
 
         draw = ImageDraw.Draw(picture)
         corners = np.reshape(record["boxes"], (-1, 4)) * np.tile([picture.height - 1, picture.width - 1], 2)
         for (top, left, bottom, right), label in zip(corners.tolist(), record["label"], strict=True):
             draw.rectangle((left, top, right, bottom), outline=colour_of(label), width=2)
+        for (top, left, bottom, right), mark in zip(corners.tolist(), record.get("marks", ()), strict=False):
+            if mark:
+                draw.rectangle((left - 2, top - 2, right + 2, bottom + 2), outline="white", width=2)
+                place = (min(left, picture.width - draw.textlength(mark)), max(top - 13, 0))
+                x0, y0, x1, y1 = draw.textbbox(place, mark)
+                draw.rectangle((x0 - 2, y0 - 2, x1 + 2, y1 + 2), fill="white")
+                draw.text(place, mark, fill="black")
         return picture
 
     def statistics(self, records: Iterable[pa.Table]) -> list[Section]:

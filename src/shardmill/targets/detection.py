@@ -17,7 +17,7 @@ from shardmill.schema.settings import TrainSettings
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.targets.base import Batch, Mistake
-from shardmill.targets.box_predictions import BoxPredictions, Objects
+from shardmill.targets.box_predictions import FALSE, BoxPredictions, Objects, missed_by
 from shardmill.targets.boxes import Boxes
 from shardmill.targets.class_predictions import ByClass
 from shardmill.targets.detections import MOST_OVERLAP, SURE, Detections, areas, overlaps, proposals
@@ -108,10 +108,13 @@ class Detection(Boxes, SpatialTask):
         alike = (overlaps(next(corners), next(corners)) > MOST_OVERLAP) & (ours[:, None] == theirs)
         return int((~alike.any(axis=1)).sum() + (~alike.any(axis=0)).sum())
 
-    def as_label(self, predictions: BoxPredictions, row: int) -> dict[str, Any]:
-        found = predictions.found[row]
-        sure = found.among(found.probabilities >= SURE)
-        return {"boxes": sure.corners, "label": sure.classes.tolist()}
+    def side_by_side(self, predictions: BoxPredictions, row: int, record: dict[str, Any]) -> list[dict[str, Any]]:
+        is_sure = predictions.found[row].probabilities >= SURE
+        sure = predictions.found[row].among(is_sure)
+        missed = np.where(missed_by(sure, predictions.labels[row]), "missed", "")
+        false = np.where(predictions.outcomes[row][is_sure, 0] == FALSE, "false", "")
+        answer = {"boxes": sure.corners, "label": sure.classes.tolist(), "marks": false.tolist()}
+        return [record | {"marks": missed.tolist()}, record | answer]
 
     def report(self, predictions: BoxPredictions, split: str) -> list[Section]:
         counts = ByClass(*np.sum([predictions.sure_counts(row) for row in range(len(predictions))], axis=0))

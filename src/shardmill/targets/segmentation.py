@@ -125,8 +125,8 @@ class Segmentation(Masks, SpatialTask):
         share = float((ours != theirs).mean())
         return share if share > _MUCH_THE_SAME else 0
 
-    def as_label(self, predictions: MaskPredictions, row: int) -> dict[str, Any]:
-        return {"mask": predictions.masks[row]}
+    def side_by_side(self, predictions: MaskPredictions, row: int, record: dict[str, Any]) -> list[dict[str, Any]]:
+        return [record, record | {"mask": predictions.masks[row]}]
 
     def report(self, predictions: MaskPredictions, split: str) -> list[Section]:
         counts = predictions.by_class(np.ones(len(predictions)))

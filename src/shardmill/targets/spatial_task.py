@@ -35,8 +35,8 @@ class SpatialTask(SpatialTarget, TrainableTarget):
         """What a model's output says about the photo itself."""
 
     @abstractmethod
-    def as_label(self, predictions: Any, row: int) -> dict[str, Any]:
-        """The model's answer for a record, in the features that `drawn` takes."""
+    def side_by_side(self, predictions: Any, row: int, record: dict[str, Any]) -> list[dict[str, Any]]:
+        """A record with its label, and with the model's answer in place of that, as `drawn` takes them."""
 
     def why_unscorable(self, manifest: Manifest, split: str) -> str | None:
         present, learnt = (np.array(manifest.class_counts[name]) > 0 for name in (split, "train"))
