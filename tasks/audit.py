@@ -5,7 +5,7 @@ from typing import Any
 from shardmill.audit.run import Review, audit_version, review_run
 from shardmill.evaluation.runs import FinishedRun
 from shardmill.ingest.publish import Version
-from shardmill.orchestration.dashboard import show
+from shardmill.orchestration.dashboard import show_report
 from shardmill.orchestration.decorators import task
 from shardmill.schema.settings import Config
 
@@ -14,7 +14,7 @@ from shardmill.schema.settings import Config
 def audit(config: Config, version: Version | None = None) -> dict[str, Any]:
     """Audit a version, or else the one that `config` names. Returns what `audit --json` prints."""
     report = audit_version(version.named_in(config) if version else config)
-    show(report.result["dataset"], "audit", lambda: report.sections)
+    show_report(report.result["dataset"], "audit", report.result["report"], report.sections)
     return report.result
 
 
@@ -23,5 +23,5 @@ def audit_new_records(finished: FinishedRun) -> Review:
     """Name the suspect labels among a run's new records, and measure the drift of their features."""
     review = review_run(finished)
     if report := review.report:
-        show(finished.dataset.name, "new-records", lambda: report.sections)
+        show_report(finished.dataset.name, "new-records", report.result["report"], report.sections)
     return review

@@ -35,7 +35,8 @@ first = retrain()
 retrain()
 retrain()
 write_photos(Path("p"), range(100, 250), ["red"], "green")
-print(json.dumps([first["train"], retrain(epochs=7)["train"]]))
+second = retrain(epochs=7)
+print(json.dumps([first["train"], second["train"], second["ingest"]["warnings"], second["audit"]]))
 """
 
 
@@ -56,8 +57,9 @@ def history(server, tmp_path_factory):
     environment = os.environ | {"PREFECT_API_URL": server.url, "PYTHONPATH": str(servers.ROOT / "tests")}
     command = [sys.executable, "-c", HISTORY, store]
     printed = subprocess.check_output(command, cwd=tmp_path_factory.mktemp("history"), env=environment)
-    in_use, refused = json.loads(printed)
-    return SimpleNamespace(store=store, in_use=in_use, refused=refused)
+    in_use, refused, warnings, audit = json.loads(printed)
+    assert warnings
+    return SimpleNamespace(store=store, in_use=in_use, refused=refused, warnings=warnings, audit=audit)
 
 
 @pytest.fixture(scope="module")
@@ -106,6 +108,8 @@ def test_the_message_and_the_last_log_line_give_the_score_the_verdict_and_the_lo
         f"in use is {history.in_use['run']}",
         refused["report"],
         refused["model"],
+        "New records since version 1: 150. Suspect labels among them:",
+        *(warning["message"] for warning in history.warnings),
     ]
     for text in (run["state"]["message"], until(last_line)):
         assert [fact for fact in facts if fact not in text] == []
@@ -128,9 +132,29 @@ def test_from_a_run_an_operator_finds_the_model_in_use_its_reason_its_rivals_and
 
 
 def test_no_page_prints_over_the_side_panel(api, history, page):
-    for key in ("summary", "models", "dataset-card", "shards", "drift", "metrics", "plots", "verdict"):
+    for key in ("summary", "models", "dataset-card", "shards", "drift", "metrics", "plots", "verdict", "new-records"):
         page.goto(f"{api.dashboard}/v2/artifacts/artifact/{api.pages(f'p-{key}')[0]['id']}")
         assert artifact_as_drawn(page)["overflow"] == 0, key
+
+
+def test_every_report_in_s3_opens_from_its_page_and_its_location_can_be_copied(api, history, page):
+    summary = api.pages("p-summary")[0]
+    page.goto(f"{api.dashboard}/v2/artifacts/artifact/{summary['id']}")
+    shown = artifact_as_drawn(page, "Summary")["text"]
+    assert [warning for warning in history.warnings if warning["message"] not in shown] == []
+    links = re.findall(r"\]\((/shardmill/.*?)\)", summary["data"] + api.pages("p-models")[0]["data"])
+    assert {link.partition("/datasets/p/")[2].split("/")[0] for link in links} == {"runs", "reports", "audits"}
+    assert {requests.get(api.dashboard + link, timeout=60).status_code for link in links} == {200}
+
+    page.goto(f"{api.dashboard}/v2/artifacts/artifact/{api.pages('p-new-records')[0]['id']}")
+    lines = artifact_as_drawn(page, "New in p@2")["text"].splitlines()
+    assert history.audit["report"].startswith("s3://")
+    assert {history.audit["report"], history.audit["csv"]} <= set(lines)
+    page.get_by_role("link", name="Open the whole page").click()
+    photo = page.locator(".gallery img").first
+    for is_enlarged in (True, False):
+        photo.click()
+        assert (photo.bounding_box()["height"] > 900) == is_enlarged
 
 
 def test_only_reports_that_a_page_links_to_are_served(api, history, tmp_path):
@@ -178,7 +202,7 @@ def test_a_run_from_the_form_has_its_name_and_its_changes_and_reads_no_photo_aga
         page.get_by_label("Run Name").fill("my-trial")
         assert page.get_by_text("Passes over the train split.").bounding_box()["y"] < 600
         assert page.locator("form").bounding_box()["height"] < 2000
-        page.get_by_role("tab", name="int").first.click()
+        assert not page.get_by_text("Property is type").count()
         page.get_by_role("spinbutton").first.fill("3")
         with page.expect_response("**/create_flow_run") as reply:
             page.get_by_role("button", name="Submit").click()

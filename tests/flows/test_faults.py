@@ -1,23 +1,15 @@
 """Runs that are cancelled, killed or made to wait, under `serve` and under a worker."""
 
 import shutil
+import subprocess
+import sys
 
 import pytest
 from support.data import write
-from support.prefect import Gated, browser_page, is_gone, kill_family
+from support.prefect import Gated, background, cancel_in_the_dashboard, is_gone, kill_family
 from support.servers import until
 
 pytestmark = pytest.mark.slow
-
-
-def cancel_in_the_dashboard(api, run):
-    with browser_page() as page:
-        page.goto(f"{api.dashboard}/v2/runs/flow-run/{run}")
-        page.get_by_role("button", name="Open menu").first.click()
-        page.get_by_role("menuitem", name="Cancel").click()
-        with page.expect_response("**/set_state") as reply:
-            page.get_by_role("button", name="Cancel Flow Run").click()
-        assert reply.value.ok
 
 
 @pytest.mark.parametrize("how", [Gated.served, Gated.deployed])
@@ -115,3 +107,18 @@ def test_bad_data_fails_at_once_with_its_cause(api, mill, tmp_path):
         return [task["run_count"] for task in tasks if task["state_type"] == "FAILED"]
 
     assert until(failed_tasks) == [1]
+
+
+@pytest.mark.parametrize("how", ["cancelled", "deleted"])
+def test_a_run_by_hand_stops_when_it_is_called_off_on_the_server(api, tmp_path, how):
+    dataset = Gated(tmp_path)
+    dataset.close("convert")
+    with background(tmp_path / "home", "shardmill", "ingest", dataset.config, GATES=str(tmp_path)) as command:
+        worker = dataset.held("convert")
+        (run,) = api.named(f"ingest {dataset.name}")
+        verb = {"cancelled": "cancel", "deleted": "delete"}[how]
+        subprocess.run([sys.executable, "-m", "prefect", "--no-prompt", "flow-run", verb, run["id"]], check=True)
+        assert command.wait(100) == 1
+    until(lambda: is_gone(worker), 10)
+    assert f"Error: The run was {how} in Prefect." in (tmp_path / "home/log").read_text()
+    assert [one["state_type"] for one in api.named(run["name"])] == ["CANCELLED"] * (how == "cancelled")

@@ -7,7 +7,9 @@ import pytest
 from support.data import write
 
 from shardmill.evaluation import run_history
+from shardmill.evaluation.new_records import NewRecordsCheck
 from shardmill.evaluation.verdict_report import verdict_section
+from shardmill.schema.notice import Notice
 from shardmill.storage.runs import Run, Verdict
 from shardmill.storage.store import Store
 
@@ -61,6 +63,24 @@ def test_a_refusal_does_not_read_as_if_the_model_in_use_had_gone(tmp_path):
     assert verdict_section(verdict, run).blocks[-1].text == "The model that stayed in use: d-v1-00000001."
 
 
+def test_a_run_that_is_promoted_by_hand_keeps_its_refusal_and_its_checks(mill, tmp_path):
+    mill.ingest(write(tmp_path / "t.csv", "x,label\n" + "1,a\n" * 50 + "2,b\n"))
+    dataset, manifest = Store(mill.store).version("d")
+    run = add_run(dataset, 1, 1).run
+    verdict = Verdict(run=run, against=None, promoted=False, reason="Too low.", metric="f1", settings={}, scores={})
+    dataset.run_folder(run).write("verdict.json", verdict.to_bytes())
+    drift = Notice(code="feature_drift", message="Drift in the features.")
+    NewRecordsCheck(since=1, records=1200, suspects=3, report="audits/a.html", warnings=(drift,)).keep(dataset, run)
+    dataset.promote(run, None, "promoted by hand")
+    sections = {one.title: one.blocks for one in run_history.history_sections(dataset, lambda location: location)}
+    assert sections["Why"][0].cells == [[run, "promoted by hand. The verdict was: not promoted. Too low."]]
+    check, *warnings = (finding for _, finding in sections["Checks and warnings"][0].rows)
+    assert check.text == "New records since version 1: 1,200. Suspect labels among them: 3."
+    assert check.url == dataset.folder.url("audits/a.html")
+    assert manifest.warnings
+    assert warnings == [f"Warning: {notice.message}" for notice in (*manifest.warnings, drift)]
+
+
 @pytest.mark.slow
 def test_runs_that_train_nothing_bring_the_page_up_to_date_and_lead_to_it(api, mill, tmp_path):
     """Prefect's menu has no entry for artifacts, and its list of runs goes back a week."""
@@ -68,12 +88,14 @@ def test_runs_that_train_nothing_bring_the_page_up_to_date_and_lead_to_it(api, m
     dataset = Store(mill.store).dataset("quiet")
     in_use = add_run(dataset, 1, 1).run
     dataset.promote(in_use, None, "promoted by hand")
+    dataset.run_folder("quiet-v1-0000000c").write("config.json", b"{}")  # A run that was cancelled.
     subprocess.run([sys.executable, "-c", INGESTS, mill.store], check=True)
 
     (published,), (check,) = api.named("ingest quiet@1"), api.named("ingest quiet: nothing new")
     (models,), (summary,), (checked,) = (api.pages(f"quiet-{page}") for page in ("models", "summary", "check"))
     assert (models["flow_run_id"], checked["flow_run_id"]) == (published["id"], check["id"])
     assert f"## In use: {in_use}" in models["data"]
+    assert "Runs: 1," in models["description"]
     assert checked["description"] == f"In use: {in_use}"
     for page in (summary, checked):
         assert "[All models of quiet](/v2/artifacts/key/quiet-models)" in page["data"]

@@ -68,6 +68,8 @@ def test_a_kill_and_a_lost_source_are_told_once_and_again_when_they_clear(api, c
         dataset.open("train")
         (tmp_path / "source").rename(tmp_path / "away")
         checks = [api.ended(api.start("retrain", dataset.name)) for _ in range(3)]
+        failed = [run["id"] for run in api.runs("retrain", dataset.name) if run["state_type"] == "FAILED"]
+        assert failed == [checks[0]["id"], checks[2]["id"]]  # Those between would bury the other runs.
         subject, body = chat.next()
         assert (subject, str(tmp_path / "source") in body, checks[0]["id"] in body) == ("retrain failed", True, True)
 
@@ -77,7 +79,7 @@ def test_a_kill_and_a_lost_source_are_told_once_and_again_when_they_clear(api, c
     assert told.keys() == {"a model was promoted", "retrain works again"}
     assert f"{dataset.name}-v1-" in told["a model was promoted"]
     assert told["a model was promoted"].endswith(f"/v2/artifacts/key/{dataset.name}-models")
-    assert chat.messages.empty()
+    assert (chat.messages.empty(), api.events("prefect.automation.action.failed")) == (True, [])
     stored = [api.find(what) for what in ("automations", "deployments", "flow_runs", "logs")]
     assert "with-a-secret" not in json.dumps(stored) + (tmp_path / "home/log").read_text()
 

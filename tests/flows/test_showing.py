@@ -9,13 +9,26 @@ from shardmill.errors import TransientError
 from shardmill.orchestration.background import Lane
 from shardmill.orchestration.dashboard import page_key
 from shardmill.reports.markdown import Link, render_location, render_markdown
-from shardmill.reports.sections import Section, Table
+from shardmill.reports.sections import Section, Table, Text
 from shardmill.schema.settings import Config
 
 
-def test_names_in_other_scripts_have_keys_of_their_own_and_released_keys_stay():
-    keys = [page_key(name, "metrics") for name in ("花", "猫", "цветы", "café", "cafè", "My_photos 2")]
-    assert (len(set(keys)), keys[-1]) == (6, "my-photos-2-metrics")
+def test_each_name_has_keys_of_its_own_and_a_plain_name_is_its_key():
+    names = (
+        "花",
+        "猫",
+        "café",
+        "cafè",
+        "Sales-eu",
+        "sales_eu",
+        "sales eu",
+        "sales.eu",
+        "sales--eu",
+        "sales-eu-",
+        "sales-eu",
+    )
+    keys = [page_key(name, "metrics") for name in names]
+    assert (len(set(keys)), keys[-1]) == (len(names), "sales-eu-metrics")
     assert all(key.replace("-", "").isalnum() and key.isascii() for key in keys)
 
 
@@ -34,6 +47,12 @@ def test_a_long_word_can_break_and_a_location_stays_as_it_is():
     cell = render_markdown([Section("", [Table(["path"], [[path]])])]).split("\n")[4].strip("| ")
     assert (cell.replace("\u200b", "").replace("\\", ""), max(map(len, cell.split("\u200b")))) == (path, 24)
     assert render_location(Link("[R]", "/r"), f"{path}\n# b") == f"**[\\[R\\]](/r)**\n\n    {path}\n    # b"
+
+
+def test_a_path_in_a_paragraph_has_no_invisible_character():
+    path = "s3://bucket/" + "x" * 70 + "/a_b.csv"
+    page = render_markdown([Section("T", [Text(f"All are listed in {path}. Or in s3://short/one")])])
+    assert page == f"## T\n\nAll are listed in\n\n    {path}\n\nOr in s3:<!---->//short/one"
 
 
 def test_a_lane_keeps_its_order_goes_on_after_a_failure_and_stops_waiting_for_a_call_that_hangs():

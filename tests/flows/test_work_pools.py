@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
 import pytest
+import requests
 from support.data import upload, write, write_photos
 from support.prefect import background
 from support.servers import ROOT, SECRET, until
@@ -56,6 +58,21 @@ def test_a_published_version_can_start_training(mill, api, tmp_path):
         assert first_run(api, "train", "chained")["state_type"] == "COMPLETED"
     assert mill.cli("show", "chained")["promoted"]["version"] == 1
     assert [run["device"] for run in mill.cli("show", "chained")["runs"]] == ["2 x CPU of 2 hosts"]
+
+
+def test_a_run_on_a_process_pool_goes_from_photos_to_a_model_whose_report_the_dashboard_serves(mill, api, tmp_path):
+    write_photos(tmp_path / "worked", range(20))
+    config = 'source.uri = "worked"\ntrain.model = "softmax"\n[deploy]\nsettle_seconds = 0\npool = "worked"\n'
+    assert mill.cli("deploy", write(tmp_path / "c.toml", config))["workers"] == {"worked": "process"}
+    with worker(tmp_path, "worked"):
+        run = api.post(
+            f"deployments/{api.deployment('retrain', 'worked')['id']}/create_flow_run", parameters={"epochs": None}
+        )
+        run = api.ended(run["id"], 300)
+    assert (run["name"], run["work_pool_name"]) == ("retrain worked@1: promoted", "worked")
+    link = re.search(r"\[Report\]\((.*?)\)", api.pages("worked-summary")[0]["data"])[1]
+    in_use = mill.cli("predict", "worked", "worked/red/0.png")["run"]
+    assert in_use in requests.get(api.dashboard + link, timeout=60).text
 
 
 def test_the_yaml_file_deploys_with_prefects_own_command(mill, api, tmp_path):

@@ -156,3 +156,13 @@ def browser_page():
         except Exception:
             print(page.locator("body").aria_snapshot())
             raise
+
+
+def cancel_in_the_dashboard(api, run):
+    with browser_page() as page:
+        page.goto(f"{api.dashboard}/v2/runs/flow-run/{run}")
+        page.get_by_role("button", name="Open menu").first.click()
+        page.get_by_role("menuitem", name="Cancel").click()
+        with page.expect_response("**/set_state") as reply:
+            page.get_by_role("button", name="Cancel Flow Run").click()
+        assert reply.value.ok

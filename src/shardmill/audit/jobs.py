@@ -35,9 +35,10 @@ class AuditJob:
 
 @attrs.frozen
 class Report:
-    """What `--json` prints, and a short form of the page for the dashboard."""
+    """What `--json` prints, the page's path in the dataset's folder, and a short form of it for the dashboard."""
 
     result: dict[str, Any]
+    path: str
     sections: list[Section]
 
 

@@ -1,7 +1,7 @@
 """An audit's findings as a page to look at, and as a CSV to edit."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,11 +9,11 @@ from shardmill.audit.findings import Findings
 from shardmill.audit.jobs import Report
 from shardmill.audit.records import VersionRecords
 from shardmill.ingest.corrections.sheet import write_sheet
-from shardmill.modalities.base import Exhibit
+from shardmill.modalities.base import THUMBNAIL_SIDE, Exhibit
 from shardmill.modalities.registry import modality_of
 from shardmill.records.hashes import checksum
 from shardmill.reports.html import render_html
-from shardmill.reports.sections import Block, Section, Table, Text, cell_text, shortened, warnings_section
+from shardmill.reports.sections import Block, Code, Section, Table, Text, cell_text, shortened, warnings_section
 from shardmill.reports.values import shown
 
 TITLES = {
@@ -22,7 +22,16 @@ TITLES = {
     "outliers": "Outliers",
     "drift": "Drift in the features",
 }
-_ON_THE_PAGE, _ON_THE_DASHBOARD, _COPIES_SHOWN = 96, 12, 4
+
+
+class _Room(NamedTuple):
+    """How many records of a kind are shown, and with how many pixels along a photo's longer side."""
+
+    records: int
+    side: int
+
+
+_ON_THE_PAGE, _ON_THE_DASHBOARD, _COPIES_SHOWN = _Room(96, 448), _Room(12, THUMBNAIL_SIDE), 4
 _HEADER = (
     "finding",
     "source",
@@ -52,9 +61,8 @@ def write_report(title: str, records: VersionRecords, findings: Findings, summar
     path = f"{prefix}{checksum(page)}.html"
     folder.write(path, page)
     result = {"dataset": manifest.dataset, "version": manifest.version, **summary, **findings.describe()}
-    dashboard = [Section(title, [Text(f"The whole page is {folder.url(path)}")])]
-    dashboard += _sections(records, findings, csv, _ON_THE_DASHBOARD)
-    return Report(result | {"report": folder.url(path), "csv": csv}, dashboard)
+    dashboard = _sections(records, findings, csv, _ON_THE_DASHBOARD)
+    return Report(result | {"report": folder.url(path), "csv": csv}, path, [Section(title, []), *dashboard])
 
 
 def _csv_rows(records: VersionRecords, findings: Findings) -> Iterator[Sequence[object]]:
@@ -75,15 +83,15 @@ def _csv_rows(records: VersionRecords, findings: Findings) -> Iterator[Sequence[
     yield from (line("outlier", one.row, None, one.score, None) for one in findings.outliers)
 
 
-def _sections(records: VersionRecords, findings: Findings, csv: str, most: int) -> list[Section]:
+def _sections(records: VersionRecords, findings: Findings, csv: str, room: _Room) -> list[Section]:
     checks = [
         (TITLES[kind], findings.counts.get(kind) if check.done or findings.counts.get(kind) else None, _said(*check))
         for kind, check in findings.checks.items()
     ]
     overview: list[Block] = [Table(["check", "found", "what was looked at"], checks)]
-    overview += [Text(_HOW_TO_CORRECT), Text(f"The CSV is {csv}")] if findings.rows else []
+    overview += [Text(_HOW_TO_CORRECT), Text("The CSV is:"), Code(csv)] if findings.rows else []
     sections = [warnings_section(findings.warnings), Section("Checks", overview)]
-    sections += [section(records, findings, most) for section in (_suspects, _near_duplicates, _outliers)]
+    sections += [section(records, findings, room) for section in (_suspects, _near_duplicates, _outliers)]
     return [section for section in sections if section.blocks]
 
 
@@ -91,35 +99,35 @@ def _said(done: bool, detail: str) -> str:
     return f"{detail[0].upper()}{detail[1:]}." if done else f"Not checked: {detail}."
 
 
-def _suspects(records: VersionRecords, findings: Findings, most: int) -> Section:
+def _suspects(records: VersionRecords, findings: Findings, room: _Room) -> Section:
     listed = []
-    for row, suggested, score in findings.suspects[:most]:
+    for row, suggested, score in findings.suspects[: room.records]:
         source, split, label, _ = findings.entries[row]
         caption = (f"{cell_text(label)} → {cell_text(suggested)}", f"{score:.2f}", split, source)
         listed.append((row, (source, split, label, suggested, round(score, 2)), caption))
     lead = "Each has its label, and the one that it seems to have. The likeliest to be wrong come first."
     header = ("source", "split", "label", "suggested", "score")
-    return _section("suspect_labels", lead, len(listed), findings, _shown(records, header, listed))
+    return _section("suspect_labels", lead, len(listed), findings, _shown(records, header, listed, room))
 
 
-def _near_duplicates(records: VersionRecords, findings: Findings, most: int) -> Section:
-    groups, listed = findings.groups[: most // 3], []
+def _near_duplicates(records: VersionRecords, findings: Findings, room: _Room) -> Section:
+    groups, listed = findings.groups[: room.records // 3], []
     for number, group in enumerate(groups, start=1):
         for row in group[:_COPIES_SHOWN]:
             source, split, label, _ = findings.entries[row]
             listed.append((row, (number, source, split, label), (f"group {number}", split, label, source)))
     lead = f"Groups that lie in several splits come first, and there are {findings.counts.get('across_splits', 0):,}."
-    blocks = _shown(records, ("group", "source", "split", "label"), listed)
+    blocks = _shown(records, ("group", "source", "split", "label"), listed, room)
     return _section("near_duplicates", lead, len(groups), findings, blocks)
 
 
-def _outliers(records: VersionRecords, findings: Findings, most: int) -> Section:
+def _outliers(records: VersionRecords, findings: Findings, room: _Room) -> Section:
     listed = []
-    for row, score in findings.outliers[: most // 2]:
+    for row, score in findings.outliers[: room.records // 2]:
         source, split, label, _ = findings.entries[row]
         listed.append((row, (source, split, label, score), (f"{score:.2f}", split, label, source)))
     lead = "The score is how many times as far from its neighbours a record is as the usual one. Rare is not wrong."
-    blocks = _shown(records, ("source", "split", "label", "score"), listed)
+    blocks = _shown(records, ("source", "split", "label", "score"), listed, room)
     return _section("outliers", lead, len(listed), findings, blocks)
 
 
@@ -130,10 +138,14 @@ def _section(kind: str, lead: str, count: int, findings: Findings, blocks: list[
 
 
 def _shown(
-    records: VersionRecords, header: Sequence[str], listed: Sequence[tuple[int, Sequence[object], Sequence[object]]]
+    records: VersionRecords,
+    header: Sequence[str],
+    listed: Sequence[tuple[int, Sequence[object], Sequence[object]]],
+    room: _Room,
 ) -> list[Block]:
     """The records at some rows, each of which comes with its cells and its caption."""
     if not listed:
         return []
     values, layout = dict(records.each(np.array([row for row, _, _ in listed]))), records.manifest.layout
-    return [modality_of(layout).show(layout, header, [Exhibit(values[row], *words) for row, *words in listed])]
+    exhibits = [Exhibit(values[row], cells, caption, room.side) for row, cells, caption in listed]
+    return [modality_of(layout).show(layout, header, exhibits)]

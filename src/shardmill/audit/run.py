@@ -10,6 +10,7 @@ from shardmill.audit.kept import is_complete
 from shardmill.config.load import changed
 from shardmill.config.resolve import dataset_name, located, open_store
 from shardmill.evaluation.fairness import accepted_since, trusted_version
+from shardmill.evaluation.new_records import NewRecordsCheck
 from shardmill.evaluation.runs import FinishedRun
 from shardmill.execution.pools import in_training_process, on_worker
 from shardmill.execution.progress import log
@@ -64,10 +65,25 @@ def review_run(finished: FinishedRun) -> Review:
         hidden = [one.name for one in manifest.layout.body if one.name in {*altered, *run.new_leaks}]
         config = changed(finished.config, {"train.exclude": [*finished.config.train.exclude, *hidden]})
         with leased(dataset, "read", manifest.version):
-            return Review(on_worker(jobs.review, AuditJob(dataset, manifest, config, run.features), since))
+            report = on_worker(jobs.review, AuditJob(dataset, manifest, config, run.features), since)
+        if report:
+            _in_brief(report).keep(dataset, run.run)
+        return Review(report)
     except Exception as error:
         log.warning("The new records of %s could not be audited: %s", manifest.reference, error)
         return Review()
+
+
+def _in_brief(report: Report) -> NewRecordsCheck:
+    found = report.result
+    suspects = found["counts"]["suspect_labels"] if found["checks"]["suspect_labels"]["done"] else None
+    return NewRecordsCheck(
+        since=found["since"],
+        records=found["new_records"],
+        suspects=suspects,
+        report=report.path,
+        warnings=found["warnings"],
+    )
 
 
 def _with_features(job: AuditJob) -> tuple[AuditJob, int]:

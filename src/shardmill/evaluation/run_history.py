@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardmill.errors import MissingError
+from shardmill.evaluation.new_records import NewRecordsCheck, new_records_check
 from shardmill.reports.markdown import Link
 from shardmill.reports.plots import canvas_of, png
-from shardmill.reports.sections import Block, Figure, Section, Table, Text, cell_text
+from shardmill.reports.sections import Block, Code, Figure, Section, Table, Text, cell_text
 from shardmill.storage.runs import TOO_FEW, Promotion, Run, Verdict
 from shardmill.storage.store import DatasetStore
 
@@ -61,6 +62,8 @@ class _Entry:
     reason: str
     settings: dict[str, Any]
     link: Link
+    check: NewRecordsCheck | None
+    warnings: list[str]
 
 
 def history_sections(dataset: DatasetStore, link_to: Callable[[str], str | None]) -> list[Section]:
@@ -73,20 +76,26 @@ def history_sections(dataset: DatasetStore, link_to: Callable[[str], str | None]
     metric = leading.metric if leading else None
 
     def entry(run: Run) -> _Entry:
-        status, reason = _fate(run, dataset.verdict(run.run), promotions)
+        verdict, check = dataset.verdict(run.run), new_records_check(dataset, run.run)
+        status, reason = _fate(run, verdict, promotions)
+        sources = (manifests.get(run.version), run, verdict, check)
+        warnings = [notice.message for one in sources if one for notice in one.warnings if notice.message not in reason]
         link = Link(run.run, link_to(dataset.run_folder(run.run).url("report.html")))
         settings = {}
         with contextlib.suppress(MissingError):  # A file that a user has deleted is no reason to lose the page.
             settings = settings_of(dataset, run)
-        return _Entry(run, score_of(run, metric), status, reason, settings, link)
+        return _Entry(run, score_of(run, metric), status, reason, settings, link, check, list(dict.fromkeys(warnings)))
 
     shown = [run for at, run in enumerate(reversed(runs)) if at < _MOST_RUNS or run is in_use]
+    versions = sorted({run.version for run in shown} & {*dataset.versions()})
+    manifests = dict(zip(versions, dataset.folder.fetch_each(dataset.manifest, versions), strict=True))
     entries = list(dataset.folder.fetch_each(entry, shown))
     title = "All runs" if len(shown) == len(runs) else f"The latest {_MOST_RUNS} of {len(runs):,} runs"
     sections = [
         _in_use(dataset, next((one for one in entries if one.run is in_use), None), promotions),
         Section(f"{title}, the newest first", _scores(entries, leading)),
         Section("Why", [Table(["run", "verdict"], [(one.run.run, one.reason) for one in entries])]),
+        Section("Checks and warnings", _checks(dataset, entries, link_to)),
         Section("Settings that differ", _differences(entries)),
     ]
     return [section for section in sections if section.blocks]
@@ -95,7 +104,10 @@ def history_sections(dataset: DatasetStore, link_to: Callable[[str], str | None]
 def _fate(run: Run, verdict: Verdict | None, promotions: Sequence[Promotion]) -> tuple[str, str]:
     own = [promotion for promotion in promotions if promotion.run == run.run]
     if own:
-        return "in use" if own[-1] is promotions[-1] else "replaced", own[-1].reason
+        reason = own[-1].reason
+        if verdict and verdict.reason != reason:
+            reason = f"{reason.rstrip('.')}. The verdict was: {verdict.outcome}. {verdict.reason}"
+        return "in use" if own[-1] is promotions[-1] else "replaced", reason
     if verdict:
         return "replaced" if verdict.promoted else verdict.outcome, verdict.reason
     return "not judged", "Only retrain compares a model with the one in use."
@@ -110,12 +122,21 @@ def _in_use(dataset: DatasetStore, entry: _Entry | None, promotions: Sequence[Pr
         ("model", f"{run.model}, trained on {dataset.name}@{run.version}"),
         ("score", str(entry.score or "none").removeprefix("a ")),
         ("in use since", f"{promotion.at[:16].replace('T', ' ')} UTC"),
-        ("why", promotion.reason),
+        ("why", entry.reason),
         ("it replaced", promotion.replaced or "none"),
         ("report", Link("Open the full report", entry.link.url) if entry.link.url else "report.html, in its folder"),
-        ("folder", dataset.run_folder(run.run).url()),
     ]
-    return Section(f"In use: {run.run}", [Table(["", ""], rows)])
+    warnings = [Text(warning, warning=True) for warning in entry.warnings]
+    return Section(f"In use: {run.run}", [Table(["", ""], rows), Code(dataset.run_folder(run.run).url()), *warnings])
+
+
+def _checks(dataset: DatasetStore, entries: Sequence[_Entry], link_to: Callable[[str], str | None]) -> list[Block]:
+    rows: list[tuple[str, object]] = []
+    for one in entries:
+        if one.check:
+            rows.append((one.run.run, Link(str(one.check), link_to(dataset.folder.url(one.check.report)))))
+        rows += [(one.run.run, f"Warning: {warning}") for warning in one.warnings]
+    return [Table(["run", "finding"], rows)] if rows else []
 
 
 def _scores(entries: Sequence[_Entry], leading: Score | None) -> list[Block]:

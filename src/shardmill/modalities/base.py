@@ -9,6 +9,7 @@ from shardmill.schema.features import Feature, Layout
 from shardmill.storage.manifest import Manifest
 
 _MOST_COLUMNS = 12
+THUMBNAIL_SIDE = 112
 
 Scaling = Literal["cover", "pad", "tensorflow"]
 """How an image is brought to a model's shape: scaled to cover it and cropped, or scaled to fit it and padded.
@@ -38,11 +39,15 @@ class AudioShape(NamedTuple):
 
 
 class Exhibit(NamedTuple):
-    """A record in a report. `cells` go before it in a table's row, and `caption` under its picture."""
+    """A record in a report. `cells` go before it in a table's row, and `caption` under its picture.
+
+    A photo keeps up to `side` pixels a side, which a reader sees on enlarging it.
+    """
 
     record: dict[str, Any]
     cells: Sequence[object]
     caption: Sequence[object]
+    side: int = THUMBNAIL_SIDE
 
 
 class Modality:

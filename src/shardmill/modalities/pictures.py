@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from shardmill.modalities.base import Exhibit, ImageShape, Modality
+from shardmill.modalities.base import THUMBNAIL_SIDE, Exhibit, ImageShape, Modality
 from shardmill.reports.sections import Block, Figure, Gallery, cell_text
 from shardmill.schema.features import Feature, Layout
 from shardmill.storage.manifest import Manifest
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 DEFAULT_SIDE = 224
-_THUMBNAIL_SIDE = 112
 
 
 def stored_shape(manifest: Manifest) -> ImageShape | None:
@@ -58,22 +57,22 @@ class Pictures(Modality, ABC):
         figures = []
         for exhibit in exhibits:
             caption = " · ".join(filter(None, map(cell_text, exhibit.caption)))
-            figures.append(Figure(_thumbnail(self.picture(exhibit.record)), caption))
+            figures.append(Figure(_thumbnail(self.picture(exhibit.record), exhibit.side), caption))
         return Gallery(figures)
 
     def format_to_predict(self, trained_on: str, detected: str | None) -> str:
         return "images" if detected is None or detected in ("lines", "texts", "audio", "files") else detected
 
 
-def _thumbnail(image: "Image") -> bytes:
+def _thumbnail(image: "Image", side: int) -> bytes:
     """Small images are enlarged with their pixels kept square."""
     from PIL.Image import Resampling
 
     out = io.BytesIO()
-    if max(image.size) <= _THUMBNAIL_SIDE:
-        scale = _THUMBNAIL_SIDE // max(image.size)
+    if max(image.size) <= THUMBNAIL_SIDE:
+        scale = THUMBNAIL_SIDE // max(image.size)
         image.resize((image.width * scale, image.height * scale), Resampling.NEAREST).save(out, "PNG")
     else:
-        image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+        image.thumbnail((side, side))
         image.convert("RGB").save(out, "JPEG", quality=85)
     return out.getvalue()

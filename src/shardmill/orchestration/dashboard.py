@@ -7,16 +7,17 @@ from typing import Any
 from shardmill.orchestration import background
 from shardmill.orchestration.events import announce
 from shardmill.orchestration.mode import uses_prefect
+from shardmill.orchestration.report_links import report_links
 from shardmill.records.hashes import key_of
-from shardmill.reports.markdown import escaped, render_markdown
+from shardmill.reports.markdown import Link, escaped, render_location, render_markdown
 from shardmill.reports.sections import Section
 
 WAITING = "WaitsForYou"
 
 
 def page_key(dataset: str, page: str) -> str:
-    """Prefect allows only a-z, 0-9 and `-`, which leave too little of a name in another script to tell it by."""
-    name = dataset if dataset.isascii() else f"{dataset}-{key_of(dataset)[:8]}"
+    """Prefect allows only a-z, 0-9 and `-`. A name that would lose anything by that gets a hash, to tell it by."""
+    name = dataset if re.fullmatch("[a-z0-9]+(-[a-z0-9]+)*", dataset) else f"{dataset}-{key_of(dataset)[:8]}"
     return re.sub(r"[^a-z0-9]+", "-", f"{name}-{page}".lower()).strip("-")
 
 
@@ -24,6 +25,17 @@ def show(dataset: str, page: str, sections: Callable[[], Sequence[Section]]) -> 
     """Have a page built and put on the dashboard, while the work goes on."""
     title = f"{page.replace('-', ' ').capitalize()} of {dataset}"
     in_background(f"the page {page}", lambda: put_page(dataset, page, title, render_markdown(sections())))
+
+
+def show_report(dataset: str, page: str, location: str, sections: Sequence[Section]) -> None:
+    """Show the short form of a report, with a link to the whole one at `location` below its title."""
+
+    def put() -> None:
+        whole = render_location(Link("Open the whole page", report_links()(location)), location)
+        markdown = "\n\n".join([render_markdown(sections[:1]), whole, render_markdown(sections[1:])])
+        put_page(dataset, page, sections[0].title, markdown)
+
+    in_background(f"the page {page}", put)
 
 
 def in_background(what: str, call: Callable[[], object]) -> None:

@@ -10,7 +10,8 @@ from typing import Any
 import httpx
 from prefect import Flow, runtime, tags
 from prefect.context import TagsContext
-from prefect.states import State
+from prefect.exceptions import ObjectNotFound
+from prefect.states import Cancelled, State
 
 from shardmill.config.load import validated
 from shardmill.config.resolve import dataset_name
@@ -18,10 +19,12 @@ from shardmill.errors import ChangeError, ShardmillError
 from shardmill.execution.progress import log
 from shardmill.orchestration import background
 from shardmill.orchestration.abandoned import crash_abandoned_runs, watched
+from shardmill.orchestration.called_off import CalledOffError, until_called_off
 from shardmill.orchestration.connection import connected
 from shardmill.orchestration.credentials import credentials_from
-from shardmill.orchestration.dashboard import WAITING, rename_run, show, waiting
+from shardmill.orchestration.dashboard import WAITING, in_background, rename_run, show, waiting
 from shardmill.orchestration.events import announce, resource_id, running_flow
+from shardmill.orchestration.repeats import delete_repeated_failure
 from shardmill.orchestration.run_form import RunForm
 from shardmill.orchestration.run_logs import logging_to_run
 from shardmill.orchestration.run_names import first_name
@@ -39,6 +42,7 @@ class _Call:
     failure: Exception | None = None
 
 
+_ERROR = "error"
 _call: ContextVar[_Call | None] = ContextVar("call", default=None)
 
 
@@ -54,9 +58,11 @@ class _ConnectedFlow(Flow[..., Any]):
                 if options.get("return_state"):
                     return super().__call__(config, *arguments, **options)
                 state: Any = super().__call__(config, *arguments, **options | {"return_state": True})
+                if isinstance(call.failure, CalledOffError):
+                    raise call.failure
                 # A verdict that waits is red on the dashboard, and for the caller a result like any other.
                 return call.results[0] if state.name == WAITING and call.results else state.result()
-        except httpx.HTTPError as error:
+        except (httpx.HTTPError, ObjectNotFound) as error:
             if call.failure:  # The cause matters more than that it could not be recorded.
                 raise call.failure from None
             if not call.results:
@@ -87,15 +93,17 @@ def _run(
     call = _call.get()
     try:
         config, options = form.applied(config, options)
-        with credentials_from(config.deploy.credentials_block), logging_to_run(), _showing_long_errors(config):
+        with credentials_from(config.deploy.credentials_block), logging_to_run(), _showing_failure(config):
             if call:
                 _watch(call)
             # A task with a tag asks the server whether it may start.
-            with TagsContext(current_tags=call.callers_tags if call else set()):
+            with TagsContext(current_tags=call.callers_tags if call else set()), until_called_off():
                 result = function(config, *arguments, **options)
     except Exception as error:
         if call:
             call.failure = error
+        if isinstance(error, CalledOffError):
+            return Cancelled(message=str(error))
         details = {"code": getattr(error, "code", "failed"), "message": str(error)}
         dataset = _dataset(config)
         announce("shardmill.run.failed", dataset, details)
@@ -109,14 +117,20 @@ def _run(
 
 
 @contextlib.contextmanager
-def _showing_long_errors(config: Config) -> Iterator[None]:
+def _showing_failure(config: Config) -> Iterator[None]:
     """An error of several lines gets the page `NAME-error`, from which its draft can be copied."""
     try:
         yield
-    except ShardmillError as error:
-        if "\n" in str(error):
-            sections = [Section("Why this run stopped", message_blocks(str(error)))]
-            show(_dataset(config), "error", lambda: sections)
+    except CalledOffError:
+        raise
+    except Exception as error:
+        dataset, message = _dataset(config), str(error)
+        if isinstance(error, ShardmillError) and "\n" in message:
+            show(dataset, _ERROR, lambda: [Section("Why this run stopped", message_blocks(message))])
+        in_background(
+            "the removal of a repeated failure",
+            lambda: delete_repeated_failure(dataset, running_flow(), message, _ERROR),
+        )
         raise
 
 

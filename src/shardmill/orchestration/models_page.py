@@ -15,12 +15,14 @@ def models_link(dataset: str) -> str:
 
 
 def show_models(dataset: DatasetStore, unless_current: bool = False) -> None:
-    """Make a new edition of the page. `unless_current` costs little, and catches up with work done under `--direct`."""
+    """Make a new edition of the page. `unless_current` only catches up with `gc`, and with work under `--direct`."""
 
     def put() -> None:
-        in_use, runs = dataset.promoted(), len(dataset.run_ids())
-        description = f"In use: {in_use or 'no model'}. Runs of {dataset.name}: {runs}."
-        if not runs or (unless_current and _latest_description(dataset.name) == escaped(description)):
+        runs = dataset.runs()
+        if not runs:
+            return
+        description = f"In use: {dataset.promoted() or 'no model'}. Runs: {len(runs)}, the latest being {runs[-1].run}."
+        if unless_current and _latest_description(dataset.name) == escaped(description):
             return
         if sections := history_sections(dataset, report_links()):
             put_page(dataset.name, PAGE, description, render_markdown(sections))

@@ -3,15 +3,15 @@
 Prefect repeats the message in the run's last log line. Under `--direct` these functions only return the result.
 """
 
-import contextlib
 from collections.abc import Sequence
 from typing import Any
 
+from shardmill.evaluation.new_records import new_records_check
 from shardmill.evaluation.run_history import score_of
 from shardmill.evaluation.runs import FinishedRun
 from shardmill.ingest.attempts import NoVersion
 from shardmill.ingest.publish import Version
-from shardmill.orchestration.dashboard import completed, in_background, page_key, put_page, rename_run, waiting
+from shardmill.orchestration.dashboard import completed, in_background, put_page, rename_run, waiting
 from shardmill.orchestration.events import running_flow
 from shardmill.orchestration.mode import uses_prefect
 from shardmill.orchestration.models_page import models_link, show_models
@@ -45,7 +45,7 @@ def ingested(result: dict[str, Any], version: Version | NoVersion, remark: str =
     places = _dataset_report(version.dataset, version.manifest)
     show_models(version.dataset, unless_current=True)
     _show_summary(version.dataset, f"Published {version.reference}", sentences, warnings, places)
-    return completed(result, _message(sentences, places), NOTHING_NEW if remark else "Completed")
+    return completed(result, _message(sentences, warnings, places), NOTHING_NEW if remark else "Completed")
 
 
 def trained(result: dict[str, Any], finished: FinishedRun, verdict: Verdict | None = None, remark: str = "") -> Any:
@@ -56,23 +56,26 @@ def trained(result: dict[str, Any], finished: FinishedRun, verdict: Verdict | No
     if verdict:
         rename_run(f"{running_flow()} {finished.manifest.reference}: {verdict.outcome}")
     decision = f"{verdict.outcome.capitalize()}. {verdict.reason}" if verdict else ""
-    score, in_use = score_of(run), dataset.promoted()
+    score, in_use, check = score_of(run), dataset.promoted(), new_records_check(dataset, run.run)
     sentences = [
         f"{run.run} has {score}." if score else f"{run.run} has no score, for lack of held-out records.",
         decision,
+        str(check or ""),
         "It is the model in use." if in_use == run.run else f"The model in use is {in_use or 'none'}.",
         "" if verdict or in_use == run.run else f"`shardmill promote {run.run}` replaces that.",
         remark,
     ]
     folder = dataset.run_folder(run.run)
     places = {"Report": folder.url("report.html"), _MODEL: folder.url("model.keras")}
-    warnings = dict.fromkeys(notice.message for notice in (*run.warnings, *(verdict.warnings if verdict else ())))
+    places |= {"Check of the new records": dataset.folder.url(check.report)} if check else {}
+    notices = (notice for one in (finished.manifest, run, verdict, check) if one for notice in one.warnings)
+    warnings = list(dict.fromkeys(notice.message for notice in notices if notice.message not in decision))
     card = ("In use" if in_use == run.run else "Not in use") + (f": {score.metric} {score.value:.4g}" if score else "")
-    _show_summary(dataset, card, sentences, list(warnings), places | _dataset_report(dataset, finished.manifest))
+    _show_summary(dataset, card, sentences, warnings, places | _dataset_report(dataset, finished.manifest))
     if verdict and verdict.waits:
-        return waiting(dataset.name, result, _message(sentences, places))
+        return waiting(dataset.name, result, _message(sentences, warnings, places))
     state = NOT_PROMOTED if verdict and not verdict.promoted else "Completed"
-    return completed(result, _message(sentences, places), state)
+    return completed(result, _message(sentences, warnings, places), state)
 
 
 def _nothing_new(result: dict[str, Any], version: Version | NoVersion, remark: str, waits: bool) -> Any:
@@ -87,7 +90,7 @@ def _nothing_new(result: dict[str, Any], version: Version | NoVersion, remark: s
     sentences += [f"The model in use is {in_use}."] if in_use else []
     if in_use:
         _show_check(dataset.name, f"In use: {in_use}", sentences)
-    return completed(result, _message(sentences, {}), NOTHING_NEW)
+    return completed(result, _message(sentences, [], {}), NOTHING_NEW)
 
 
 def _waiting(version: Version | NoVersion) -> str:
@@ -101,8 +104,9 @@ def _dataset_report(dataset: DatasetStore, manifest: Manifest) -> dict[str, str]
     return {"Dataset report": dataset.folder.url(manifest.report)} if manifest.report else {}
 
 
-def _message(sentences: Sequence[str], places: dict[str, str]) -> str:
-    return " ".join([*filter(None, sentences), *(f"{title}: {location}" for title, location in places.items())])
+def _message(sentences: Sequence[str], warnings: Sequence[str], places: dict[str, str]) -> str:
+    labelled = [*(("Warning", warning) for warning in warnings), *places.items()]
+    return " ".join([*filter(None, sentences), *(f"{title}: {text}" for title, text in labelled)])
 
 
 def _show_summary(
@@ -134,21 +138,6 @@ def _all_models(dataset: str) -> str:
 
 
 def _delete_earlier_checks(dataset: str, name: str) -> None:
-    """Checks that found nothing would bury the real runs. One that another flow has started is that flow's record."""
-    from prefect import get_client
-    from prefect.client.schemas.filters import ArtifactFilter, FlowRunFilter
-    from prefect.exceptions import ObjectNotFound
+    from shardmill.orchestration.repeats import delete_earlier_checks
 
-    checks = FlowRunFilter(
-        name={"like_": name}, state={"name": {"any_": [NOTHING_NEW]}}, parent_task_run_id={"is_null_": True}
-    )
-    with get_client(sync_client=True) as client:
-        # `like_` ignores case, and takes `_` for any character.
-        for run in client.read_flow_runs(flow_run_filter=checks):
-            if run.name.partition(",")[0] == name:
-                # A run's artifacts outlive it.
-                its_page = ArtifactFilter(key={"any_": [page_key(dataset, _CHECK)]}, flow_run_id={"any_": [run.id]})
-                with contextlib.suppress(ObjectNotFound):
-                    for page in client.read_artifacts(artifact_filter=its_page):
-                        client.delete_artifact(page.id)
-                    client.delete_flow_run(run.id)
+    delete_earlier_checks(dataset, name, NOTHING_NEW, _CHECK)

@@ -17,7 +17,8 @@ from shardmill.orchestration.report_links import report_link
 from shardmill.storage.locations import open_folder
 from shardmill.storage.runs import RUN_ID
 
-_REPORT = re.compile(r".*/datasets/[^/]+/(runs/(?P<run>[^/]+)/report|reports/[0-9a-f]{32})\.html")
+_REPORT = re.compile(r".*/datasets/[^/]+/(runs/(?P<run>[^/]+)/report|(reports/|audits/\d+-)[0-9a-f]{32})\.html")
+_LINKING_PAGES = ("summary", "models", "audit", "new-records")
 # Whoever can write to the store can change a report, and must not thereby run scripts beside the dashboard.
 _NO_SCRIPTS = {"Content-Security-Policy": "sandbox; default-src 'none'; img-src data:; style-src 'unsafe-inline'"}
 
@@ -55,7 +56,7 @@ async def _is_linked(location: str) -> bool:
     database = provide_database_interface()
     page = database.Artifact
     linking = sqlalchemy.select(page.id).where(
-        page.key.endswith("-summary") | page.key.endswith("-models"),
+        sqlalchemy.or_(*(page.key.endswith(f"-{name}") for name in _LINKING_PAGES)),
         sqlalchemy.cast(page.data, sqlalchemy.Text).contains(f"]({report_link(location)})", autoescape=True),
     )
     async with database.session_context() as session:

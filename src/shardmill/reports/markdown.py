@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from shardmill.reports.sections import Block, Code, Figure, Gallery, Section, Table, Text
 
@@ -37,7 +38,8 @@ def escaped(text: str) -> str:
         r"[\\`*\[\]|~#!$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)](?= )", r"\\\g<0>", " ".join(text.split())
     )
     text = re.sub("[<>&]", lambda found: _ENTITIES[found[0]], text)
-    return re.sub(r"(?<=:)(?=//)|(?<=www)(?=\.)|(?=@\w+\.\w)", "\u2060", text)  # A word joiner stops automatic links.
+    # A comment stops automatic links, and is not copied with the text.
+    return re.sub(r"(?<=:)(?=//)|(?<=www)(?=\.)|(?<=\S)(?=@\w+\.\w)", "<!---->", text)
 
 
 def render_markdown(sections: Sequence[Section]) -> str:
@@ -99,10 +101,19 @@ def _row(cells: Sequence[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
+def _paragraph(text: str) -> str:
+    """A word that is too wide, as a rule a path, gets a block that scrolls. Broken up, it could not be copied."""
+    pieces = []
+    for is_wide, group in groupby(text.split(), key=lambda word: _widest(word) > _PAGE_WIDTH - 12):
+        words = list(group)
+        pieces += [f"\n\n    {word.rstrip('.,:;')}\n\n" for word in words] if is_wide else [escaped(" ".join(words))]
+    return "".join(pieces)
+
+
 def _lines(block: Block) -> Iterator[str]:
     match block:
         case Text():
-            yield ("**Warning:** " if block.warning else "") + escaped(_breakable(block.text, _PAGE_WIDTH - 12))
+            yield ("**Warning:** " if block.warning else "") + _paragraph(block.text)
         case Code():
             yield from (f"    {line}" for line in re.split("[\r\n]", block.text))
         case Table():
