@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from uuid import UUID
 
@@ -23,7 +23,8 @@ from shardmill.errors import ConfigError
 from shardmill.orchestration.abandoned import keep_crashing_abandoned_runs
 from shardmill.orchestration.connection import require_server
 from shardmill.orchestration.deployment import drop_missed_runs
-from shardmill.orchestration.server import Server, configured_api_url
+from shardmill.orchestration.local_server import LocalServer
+from shardmill.orchestration.server import configured_api_url
 from shardmill.records.hashes import key_of
 from shardmill.schema.settings import Config
 
@@ -43,11 +44,11 @@ def _summary(config: Config, dashboard: str, deployments: dict[UUID, Any]) -> di
 
 
 def show_dashboard(host: str, port: int, announce: Announce) -> None:
-    """Announce the configured server's dashboard, or else run a local one until it is stopped."""
+    """Announce the configured server's dashboard, or else keep this machine's running until it is stopped."""
     if url := configured_api_url():
         announce({"dashboard": _configured_dashboard(url)})
         return
-    server = Server(host, port, dashboard=True)
+    server = LocalServer(host, port, serves=False)
     keep_crashing_abandoned_runs(server.wait_until_ready())
     announce({"dashboard": server.url})
     server.wait_until_stopped()
@@ -69,21 +70,28 @@ def deploy(config: Config) -> dict[str, Any]:
     return summary | {"workers": {pool.name: pool.type for pool in pools if needs_worker(pool)}}
 
 
-def serve(config: Config, host: str, port: int, announce: Announce) -> None:
-    """Register a dataset's deployments, and run them on this machine until it is stopped."""
-    config = deployable(config)
-    schedule_of(config.deploy)
-    with _only_server_of(dataset_name(config)), _dashboard(host, port) as dashboard:
+def serve(configs: Sequence[Config], host: str, port: int, announce: Announce) -> None:
+    """Register the datasets' deployments, and run them on this machine until it is stopped."""
+    configs = [deployable(config) for config in configs]
+    names = [dataset_name(config) for config in configs]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ConfigError(f"Two of the configs are for a dataset named {twice[0]}. Give each a name of its own.")
+    public = get_current_settings().ui_url  # Read before the local server's address is set.
+    with contextlib.ExitStack() as held:
+        for name, config in zip(names, configs, strict=True):
+            schedule_of(config.deploy)
+            held.enter_context(_only_server_of(name))
+        dashboard = held.enter_context(_dashboard(host, port))
         os.environ.update(HEARTBEAT | dict(os.environ))
         runner = Runner(
-            f"shardmill-{dataset_name(config)}",
-            query_seconds=_POLL_SECONDS,
-            prefetch_seconds=0,
-            pause_on_shutdown=False,
+            f"shardmill-{names[0]}", query_seconds=_POLL_SECONDS, prefetch_seconds=0, pause_on_shutdown=False
         )
-        deployments = register(config, dashboard, runner)
-        _clear_earlier_runs(dataset_name(config), list(deployments))
-        announce(_summary(config, dashboard, deployments))
+        deployments: dict[UUID, Any] = {}
+        for name, config in zip(names, configs, strict=True):
+            registered = register(config, public or dashboard, runner)
+            _clear_earlier_runs(name, list(registered))
+            deployments |= registered
+        announce(_summary(configs[0], dashboard, deployments) | {"datasets": names})
         asyncio.run(runner.start())
 
 
@@ -111,7 +119,7 @@ def _dashboard(host: str, port: int) -> Iterator[str]:
         keep_crashing_abandoned_runs(url)
         yield dashboard
         return
-    server = Server(host, port, dashboard=True)
+    server = LocalServer(host, port, serves=True)
     try:
         url = server.wait_until_ready()
         keep_crashing_abandoned_runs(url)

@@ -10,13 +10,14 @@ import signal
 import subprocess
 import sys
 from collections import Counter
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
 import requests
 from support.data import numbered_images, write, write_idx, write_photos
-from support.prefect import Api, browser_page, is_gone
-from support.servers import free_port, until
+from support.prefect import Api, Gated, browser_page, cancel_in_the_dashboard, is_gone
+from support.servers import answers, free_port, until
 
 pytestmark = pytest.mark.slow
 
@@ -133,6 +134,29 @@ def test_a_served_config_labels_a_folder_on_its_schedule(mill, tmp_path):
         assert "d-predictions" in [artifact["key"] for artifact in api.find("artifacts")]
     [output] = (tmp_path / "out").iterdir()
     assert [row["id"] for row in csv.DictReader(output.read_text().splitlines())] == list("0123456789")
+
+
+def test_several_serves_share_one_server_in_which_cancel_works_and_which_outlives_the_first(mill, tmp_path, needs):
+    needs(shutil.which("chromium"), "Chromium")
+    first, second, third = (Gated(tmp_path / name) for name in "abc")
+    second.close("convert")
+    with contextlib.ExitStack() as earlier, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GATES", str(second.folder))
+        api = earlier.enter_context(started(mill, "serve", first.config))
+        with started(mill, "serve", second.config, third.config) as joined:
+            assert joined.dashboard == api.dashboard
+            run = api.start("ingest", second.name)
+            worker = second.held("convert")
+            cancel_in_the_dashboard(api, run)
+            until(lambda: is_gone(worker), 10)
+            assert api.ended(run)["state_type"] == "CANCELLED"
+            second.open("convert")
+
+            by_hand = subprocess.run(mill.command("ingest", first.config), capture_output=True, text=True, check=True)
+            assert "embedded server" not in by_hand.stderr
+            earlier.close()
+            until(lambda: answers(urlsplit(api.url).port, "/api/health"), 200)
+            assert api.ended(api.start("ingest", third.name))["name"] == f"ingest {third.name}@1"
 
 
 def test_ctrl_c_ends_every_child_and_publishes_nothing(mill, tmp_path):

@@ -69,9 +69,10 @@ def quieten_prefect() -> None:
 
 def _start_prefect() -> None:
     quieten_prefect()
+    from shardmill.orchestration.local_server import served_api_url
     from shardmill.orchestration.server import configured_api_url, embedded_server
 
-    if not configured_api_url():
+    if not (configured_api_url() or served_api_url()):
         log.info("Starting Prefect's embedded server (--direct runs without it).")
         embedded_server()
 

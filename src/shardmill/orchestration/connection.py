@@ -1,4 +1,4 @@
-"""Talk to the user's Prefect server if one is configured, else to an embedded one."""
+"""Talk to the user's Prefect server if one is configured, else to that of a `serve`, else to an embedded one."""
 
 import contextlib
 import time
@@ -14,6 +14,7 @@ from prefect.settings import PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES, get_cu
 
 from shardmill.errors import ShardmillError
 from shardmill.orchestration.background import Lane
+from shardmill.orchestration.local_server import served_api_url
 from shardmill.orchestration.server import configured_api_url, embedded_server
 
 _unrecorded: set[UUID] = set()
@@ -55,12 +56,24 @@ def require_server(url: str) -> None:
         ) from None
 
 
+def running_api_url() -> str | None:
+    """The configured server, or else that of a `serve` on this machine, if it lets this process in."""
+    if url := configured_api_url():
+        return url
+    if url := served_api_url():
+        with contextlib.suppress(ShardmillError), temporary_settings({PREFECT_API_URL: url}):
+            require_server(url)
+            return url
+    return None
+
+
 @contextlib.contextmanager
 def connected() -> Iterator[None]:
     """Within this block, Prefect's client has a server to talk to."""
-    if url := configured_api_url():
-        require_server(url)
-        yield
+    if url := running_api_url():
+        with temporary_settings({PREFECT_API_URL: url}):
+            require_server(url)
+            yield
         _unrecorded.clear()
         return
     with temporary_settings({PREFECT_API_URL: embedded_server().wait_until_ready()}):

@@ -10,8 +10,9 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
+from urllib.parse import urlsplit
 
 from shardmill.errors import ConfigError, ShardmillError, TransientError
 from shardmill.execution.children import Child
@@ -65,6 +66,26 @@ def _serve(host: str, port: int, dashboard: bool, settings: Mapping[str, str]) -
     server.run()
 
 
+def url_of(host: str, port: int) -> str:
+    """Where this machine finds a server that listens there."""
+    return f"http://{LOOPBACK if host == '0.0.0.0' else host}:{port}"
+
+
+def wait_until_ready(url: str, failure: Callable[[], str] = str) -> str:
+    """Wait for the server at `url` to answer, unless there is a `failure`. Returns its API's URL."""
+    deadline = time.monotonic() + _STARTUP_SECONDS
+    while not failure() and time.monotonic() < deadline:
+        with (
+            contextlib.suppress(OSError),
+            contextlib.closing(http.client.HTTPConnection(urlsplit(url).netloc, timeout=5)) as api,
+        ):
+            api.request("GET", "/api/health")
+            if api.getresponse().status == 200:
+                return f"{url}/api"
+        time.sleep(0.1)
+    raise TransientError(f"Prefect's server did not start. {failure()} To run without Prefect, add --direct.")
+
+
 class Server:
     """A Prefect server. It starts at once, in the background, and ends with this process. Port 0 is any free one."""
 
@@ -73,20 +94,19 @@ class Server:
 
         try:
             with socket.create_server((host, port)) as probe:
-                self._port = probe.getsockname()[1]
+                self.port = probe.getsockname()[1]
         except OSError as error:
             raise ConfigError(
                 f"Cannot listen on {host}:{port}: {os.strerror(error.errno or 0)}. Choose another --port."
             ) from None
-        self._host = LOOPBACK if host == "0.0.0.0" else host
-        self.url = f"http://{self._host}:{self._port}"
+        self.url = url_of(host, self.port)
         current = get_current_settings()
         settings = current.to_environment_variables(exclude_unset=True) | {"PREFECT_SERVER_UI_API_URL": "/api"}
         settings["PREFECT_SERVER_UI_ENABLED"] = str(dashboard)
         # By default the dashboard is copied to where Prefect is installed, which a user may not write to.
         settings.setdefault("PREFECT_SERVER_UI_STATIC_DIRECTORY", str(current.home / "ui"))
         self._child, self._failure = Child([], _DEFAULTS | os.environ), ""
-        threading.Thread(target=self._run, args=((host, self._port, dashboard, settings),), daemon=True).start()
+        threading.Thread(target=self._run, args=((host, self.port, dashboard, settings),), daemon=True).start()
 
     def _run(self, arguments: tuple[object, ...]) -> None:
         try:
@@ -97,17 +117,7 @@ class Server:
 
     def wait_until_ready(self) -> str:
         """Wait for the server to answer, and return its API's URL."""
-        deadline = time.monotonic() + _STARTUP_SECONDS
-        while not self._failure and time.monotonic() < deadline:
-            with (
-                contextlib.suppress(OSError),
-                contextlib.closing(http.client.HTTPConnection(self._host, self._port, timeout=5)) as api,
-            ):
-                api.request("GET", "/api/health")
-                if api.getresponse().status == 200:
-                    return f"{self.url}/api"
-            time.sleep(0.1)
-        raise TransientError(f"Prefect's server did not start. {self._failure} To run without Prefect, add --direct.")
+        return wait_until_ready(self.url, lambda: self._failure)
 
     def wait_until_stopped(self) -> None:
         """Block for as long as the server runs."""
