@@ -28,8 +28,10 @@ _CONFIG = Annotated[Config, _AsJson(), Field(description=_ABOUT_CONFIG)]
 _Fields = dict[str, tuple[Any, object, str]]
 """By name: the type, the value that changes nothing, and the description."""
 _STAYS = "If this run's model goes into use, it stays for later retrains, unless the config sets it."
-# The form shows a choice of types as tabs, and opens that of None. The server lets any optional field be null.
-_OPTIONAL_NUMBER = Annotated[int | None, WithJsonSchema({"type": "integer"})]
+# The form has a tab for each choice. It opens on that of the type null if there is one, and else on the first.
+_OPTIONAL_NUMBER = Annotated[
+    int | None, WithJsonSchema({"anyOf": [{"type": "integer"}, {"enum": [None], "title": "unset"}]})
+]
 _TRAINING: _Fields = {
     "epochs": (_OPTIONAL_NUMBER, None, f"Passes over the train split. {_STAYS}"),
     "model": (str, "", f"softmax, cnn, blend, table, text, audio, a backbone, or your own module:function. {_STAYS}"),
