@@ -82,6 +82,22 @@ def test_a_run_that_is_promoted_by_hand_keeps_its_refusal_and_its_checks(mill, t
 
 
 @pytest.mark.slow
+def test_a_version_that_is_too_small_to_train_on_does_not_end_a_wait(api, mill, tmp_path):
+    """An alert would else say that nothing waits any more."""
+    rows = "x,label\n" + "".join(f"{n},{'ab'[n % 2]}\n" for n in range(40))
+    mill.ingest(write(tmp_path / "t.csv", rows))
+    dataset = Store(mill.store).dataset("d")
+    run = add_run(dataset, 1, 1).run
+    verdict = Verdict(run=run, against=None, promoted=False, waits=True, reason="", metric="f1", settings={}, scores={})
+    dataset.run_folder(run).write("verdict.json", verdict.to_bytes())
+    mill.cli(
+        "retrain", write(tmp_path / "t.csv", rows + "20.5,a\n"), "--name", "d", "--set", "retrain.min_new_records=9"
+    )
+    (check,) = api.named("retrain d@2: not trained")
+    assert check["state"]["message"].startswith("A model waits for you. Published d@2")
+
+
+@pytest.mark.slow
 def test_runs_that_train_nothing_bring_the_page_up_to_date_and_lead_to_it(api, mill, tmp_path):
     """Prefect's menu has no entry for artifacts, and its list of runs goes back a week."""
     write(tmp_path / "quiet.csv", "x,label\n" + "".join(f"{n},{'ab'[n % 2]}\n" for n in range(20)))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from shardmill.evaluation.new_records import new_records_check
+from shardmill.evaluation.retrain import is_waiting
 from shardmill.evaluation.run_history import score_of
 from shardmill.evaluation.runs import FinishedRun
 from shardmill.ingest.attempts import NoVersion
@@ -33,10 +34,12 @@ def ingested(result: dict[str, Any], version: Version | NoVersion, remark: str =
     """The end of a run that has trained nothing. `remark` says why, if it might have, as when a verdict `waits`."""
     if not uses_prefect():
         return result
+    waits = waits or bool(remark and _earlier_model_waits(version))
     if isinstance(version, NoVersion) or not version.changed:
         return _nothing_new(result, version, remark, waits)
     rename_run(f"{running_flow()} {version.reference}" + (": not trained" if remark else ""))
     sentences = [
+        MODEL_WAITS * waits,
         f"Published {version.reference}, with {version.manifest.count():,} records.",
         remark,
         _waiting(version),
@@ -91,6 +94,14 @@ def _nothing_new(result: dict[str, Any], version: Version | NoVersion, remark: s
     if in_use:
         _show_check(dataset.name, f"In use: {in_use}", sentences)
     return completed(result, _message(sentences, [], {}), NOTHING_NEW)
+
+
+def _earlier_model_waits(version: Version | NoVersion) -> bool:
+    """A source that is still arriving, or has too little that is new, settles no verdict."""
+    last = next(reversed(version.dataset.runs()), None)
+    if last is None or not (isinstance(version, NoVersion) or last.version < version.manifest.version):
+        return False
+    return is_waiting(version.dataset, last)
 
 
 def _waiting(version: Version | NoVersion) -> str:
