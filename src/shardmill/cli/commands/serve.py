@@ -11,11 +11,11 @@ from shardmill.cli.terminal import on_terminal
 
 
 @command("name", "label", "model", "epochs")
-@click.argument("configs", metavar="[CONFIG]...", nargs=-1)
+@click.argument("config", nargs=-1)
 @address
-def serve(options: Options, configs: tuple[str, ...], host: str, port: int) -> None:
+def serve(options: Options, config: tuple[str, ...], host: str, port: int) -> None:
     """Register each CONFIG's deployments, and run them here until stopped."""
-    settings = [options.config_with_source(config) for config in configs or [None]]
+    settings = [options.config_with_source(one) for one in config or [None]]
     os.environ.setdefault("DO_NOT_TRACK", "1")
     from shardmill.deployments import serve as serving
 
