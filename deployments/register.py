@@ -8,7 +8,7 @@ from uuid import UUID
 
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.actions import GlobalConcurrencyLimitCreate
-from prefect.client.schemas.objects import StateType
+from prefect.client.schemas.objects import ConcurrencyLimitConfig, StateType
 from prefect.deployments.runner import DeploymentApplyError, RunnerDeployment
 from prefect.events import DeploymentEventTrigger
 from prefect.events.actions import ChangeFlowRunState
@@ -35,6 +35,8 @@ from shardmill.schema.settings import Config, DeploySettings
 DATA_ARRIVED = "shardmill.data.arrived"
 TAG = "shardmill"
 _SILENCE = timedelta(seconds=100)
+# A pool may have to start a machine and pull a large image, and Prefect would give a job's place away after 5 minutes.
+_ONE_JOB = ConcurrencyLimitConfig(limit=1, grace_period_seconds=1800)
 
 
 def schedule_of(settings: DeploySettings) -> Schedule | None:
@@ -122,7 +124,7 @@ def _deployments(config: Config, on_pools: bool) -> Iterator[RunnerDeployment]:
             parameters={"config": placement.config.model_dump(mode="json", exclude_unset=True)},
             tags=[TAG, resource_id(name)],
             # A training step runs in the place of the run that launched it.
-            concurrency_limit=None if flow is train_step else 1,
+            concurrency_limit=None if flow is train_step else _ONE_JOB if on_pools else 1,
             entrypoint_type=EntrypointType.MODULE_PATH,
             work_pool_name=placement.pool,
             job_variables=placement.variables,

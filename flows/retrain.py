@@ -16,6 +16,7 @@ from shardmill.orchestration.outcomes import ingested, trained
 from shardmill.schema.settings import Config
 from shardmill.tasks import promote
 from shardmill.tasks.audit import audit_new_records
+from shardmill.tasks.evaluate import score_arrivals
 from shardmill.tasks.track import track_if_asked
 
 
@@ -35,6 +36,8 @@ def retrain(config: Config, accept: Accept = False) -> Any:
     with inherited.named_in_errors():
         left = work_left(version.named_in(config), inherited, accept)
         if left.idle:
+            if version.changed:
+                score_arrivals(inherited.within(config), version)
             return _nothing_new(version, inherited, left.idle, left.waits)
         if inherited.settings:
             log.info("%s", inherited)
@@ -42,6 +45,7 @@ def retrain(config: Config, accept: Accept = False) -> Any:
         finished = left.unjudged or train_and_evaluate(config, version, config.retrain.warm_start)
     if not finished.leads:
         return _unjudged(version, inherited, "The first host judges the run.") | {"train": finished.describe()}
+    score_arrivals(config, version)  # Only now: the training has stored the new records' features.
     review = audit_new_records(finished)
     verdict = promote(finished, accept, review)
     finished = track_if_asked(finished)

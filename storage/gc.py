@@ -27,7 +27,7 @@ _OURS = re.compile(
     r"|work/(units|scans|plans|surveys|links)/[0-9a-f]{32}(-\d+)?\.(json|items|spool|labels|bin)"
 )
 _OURS_IN_A_RUN = re.compile(
-    r"(run|config|metrics|verdict|pending-verdict|sections|code)\.json|model\.keras|report\.html|reference\.npz"
+    r"(run|config|metrics|verdict|pending-verdict|sections|code|review)\.json|model\.keras|report\.html|reference\.npz"
     r"|evaluations/[\d-]{10}-[0-9a-f]{8}\.html"
     r"|tensorboard/(train|validation)/events\.out\.tfevents\.[\w.-]+"
     r"|saved_model/(saved_model\.pb|fingerprint\.pb|variables/variables\.(index|data-\d+-of-\d+))"

@@ -3,15 +3,17 @@
 from typing import Any
 
 from shardmill.config.resolve import dataset_name
+from shardmill.errors import ShardmillError
 from shardmill.evaluation.runs import FinishedRun, evaluate_model
 from shardmill.execution.progress import log
 from shardmill.inference import evaluate as scoring
 from shardmill.ingest.publish import Version
 from shardmill.orchestration.dashboard import show
 from shardmill.orchestration.decorators import task
-from shardmill.orchestration.watching import Watcher
+from shardmill.orchestration.watching import keep_and_tell
 from shardmill.schema.settings import Config
 from shardmill.training.jobs import TrainedModel
+from shardmill.watch.summaries import keep
 
 
 @task("evaluate")
@@ -27,7 +29,7 @@ def evaluate(trained: TrainedModel) -> FinishedRun:
 @task("evaluate input")
 def evaluate_input(config: Config) -> dict[str, Any]:
     """Score predict.model, or else the model in use, on the labelled raw data of predict.inputs."""
-    found = scoring.evaluate_input(config, Watcher().keep)
+    found = scoring.evaluate_input(config, keep_and_tell)
     for notice in found.result["warnings"]:
         log.warning("%s", notice["message"])
     show(dataset_name(config), "evaluation", lambda: found.sections)
@@ -37,4 +39,7 @@ def evaluate_input(config: Config) -> dict[str, Any]:
 @task("score arrivals")
 def score_arrivals(config: Config, version: Version) -> None:
     """Score the model in use on the version's new records, for the models page."""
-    scoring.score_arrivals(version.dataset, version.manifest, config, Watcher().keep)
+    try:
+        scoring.score_arrivals(version.dataset, version.manifest, config, keep)
+    except ShardmillError as error:  # It is no reason to fail a retrain, whose verdict tells what is wrong.
+        log.info("The model in use is not scored on what is new in %s. %s", version.reference, error)

@@ -63,6 +63,7 @@ def test_a_job_must_use_its_gpus_has_shared_memory_is_reachable_and_is_removed(a
     assert [job["auto_remove"] for job in (launcher, trainer, on_host)] == [True, True, False]
     settings = [job["deployment"]["parameters"]["config"].get("train", {}) for job in (launcher, trainer, on_host)]
     assert [one.get("device") for one in settings] == ["gpu", "gpu", None]
+    assert launcher["deployment"]["concurrency_options"]["grace_period_seconds"] == 1800
     assert "on Docker's bridge network" in bridged
 
     launching, training = (job["job_manifest"]["spec"] for job in pods)

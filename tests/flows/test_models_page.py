@@ -115,3 +115,15 @@ def test_runs_that_train_nothing_bring_the_page_up_to_date_and_lead_to_it(api, m
     assert checked["description"] == f"In use: {in_use}"
     for page in (summary, checked):
         assert "[All models of quiet](/v2/artifacts/key/quiet-models)" in page["data"]
+
+
+@pytest.mark.slow
+def test_the_page_does_not_link_a_run_that_gc_has_freed(api, mill, tmp_path):
+    mill.cli("ingest", write(tmp_path / "swept.csv", "x,label\n1,a\n2,b\n"), "--direct")
+    dataset = Store(mill.store).dataset("swept")
+    freed, kept = (add_run(dataset, 1, number).run for number in (1, 2))
+    NewRecordsCheck(since=1, records=1, suspects=0, report="audits/a.html", warnings=()).keep(dataset, freed)
+    mill.cli("promote", kept)
+    mill.cli("gc", "--keep", 1)
+    assert [freed in page["data"] for page in api.pages("swept-models")] == [False, True]
+    assert not dataset.run_folder(freed).names()

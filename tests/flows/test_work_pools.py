@@ -85,5 +85,6 @@ def test_the_yaml_file_deploys_with_prefects_own_command(mill, api, tmp_path):
         until(lambda: api.find("work_pools", work_pools={"name": {"any_": ["shardmill"]}}))
         subprocess.run([sys.executable, "-m", *command], cwd=tmp_path, env=environment, check=True)
         assert all(api.deployment(flow, "plain") for flow in ("ingest", "train", "pipeline", "retrain", "tune"))
+        assert api.deployment("train", "plain")["concurrency_options"]["grace_period_seconds"] == 1800
         assert api.ended(api.start("ingest", "plain"))["name"] == "ingest plain@1"
     assert len(mill.records("plain")) == 10

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from shardmill.config.load import changed
 from shardmill.errors import ConfigError
 from shardmill.execution.pools import TENSORFLOW_ENVIRONMENT, require_backend
-from shardmill.orchestration.watching import Watcher
+from shardmill.orchestration.watching import ServersKeeper
 from shardmill.schema.settings import Config
 
 TOKEN = "SHARDMILL_API_TOKEN"
@@ -30,7 +30,7 @@ def serve_model(reference: str, config: Config, host: str, port: int, ready: Cal
             from shardmill.api.in_use import InUse
 
             # An upload may unpack to little more than the 64 MB that any file may.
-            model = InUse(reference, changed(config, {"limits.expansion": 1}), Watcher().keep)
+            model = InUse(reference, changed(config, {"limits.expansion": 1}), ServersKeeper())
         options = uvicorn.Config(
             app_for(model, token), log_level="warning", lifespan="off", timeout_graceful_shutdown=_STOP_SECONDS
         )

@@ -6,23 +6,24 @@ from shardmill.evaluation.scores import ScoredSplit
 from shardmill.modalities.base import Exhibit
 from shardmill.modalities.registry import modality_of
 from shardmill.reports.sections import Gallery, Section
+from shardmill.storage.folder import Folder
+from shardmill.storage.manifest import Manifest
 from shardmill.targets.registry import trainable_target_of
 from shardmill.targets.spatial_task import SpatialTask
-from shardmill.training.jobs import TrainingJob
 from shardmill.versions.annotations_report import colour_key, drawn_figure
 from shardmill.versions.reading import pick_from_split
 
 _MOST, _MOST_DRAWN = 16, 6
 
 
-def worst_mistakes(job: TrainingJob, scored: ScoredSplit) -> Section:
+def worst_mistakes(folder: Folder, manifest: Manifest, scored: ScoredSplit) -> Section:
     """Each with its label and the model's answer. Boxes and masks are drawn."""
-    layout, target = job.manifest.layout, trainable_target_of(job.manifest)
+    layout, target = manifest.layout, trainable_target_of(manifest)
     mistakes = target.mistakes(scored.predictions, _MOST_DRAWN if isinstance(target, SpatialTask) else _MOST)
     if not mistakes:
         return Section(target.mistakes_title, [])
     places = np.flatnonzero(scored.held.usable)[[mistake.row for mistake in mistakes]]
-    picked = pick_from_split(job.dataset.folder, job.manifest, scored.held.split, places.tolist())
+    picked = pick_from_split(folder, manifest, scored.held.split, places.tolist())
     if isinstance(target, SpatialTask):
         figures = []
         for (row, true, predicted), (source, record) in zip(mistakes, picked, strict=True):

@@ -1,12 +1,11 @@
 """The report on a run: how good the model is, and how far that figure can be trusted."""
 
-import math
 from dataclasses import dataclass
 
-from shardmill.evaluation.chance import are_too_few, interval
 from shardmill.evaluation.curves import learning_curves
 from shardmill.evaluation.mistakes import worst_mistakes
 from shardmill.evaluation.scores import ScoredSplit
+from shardmill.evaluation.slices import slice_scores, slices_section
 from shardmill.reports.sections import Block, Section, Table, Text, cell_text, warnings_section
 from shardmill.schema.decision import Decision
 from shardmill.storage.manifest import Manifest
@@ -14,7 +13,6 @@ from shardmill.storage.runs import TOO_FEW, Run
 from shardmill.targets.registry import trainable_target_of
 from shardmill.training.jobs import TrainingJob
 from shardmill.versions.report import class_counts, samples
-from shardmill.versions.slices import slices_of
 
 
 @dataclass(frozen=True)
@@ -38,10 +36,12 @@ def run_report(
     figures = [warnings_section(run.warnings), _result(run, manifest, scored)]
     pictures = [Section("Learning curves", learning_curves(run)), *filter(None, [drivers])]
     if scored and scored.predictions.answered.all():
-        figures.append(_by_slice(job, scored))
+        folder = job.dataset.folder
+        slices = slice_scores(folder, manifest, scored, job.config.retrain.slices, job.metric.name)
+        figures.append(slices_section(slices, f"Scores by slice of the {scored.held.split} split"))
         target = trainable_target_of(manifest)
         target.decision = decision
-        pictures += [*target.report(scored.predictions, scored.held.split), worst_mistakes(job, scored)]
+        pictures += [*target.report(scored.predictions, scored.held.split), worst_mistakes(folder, manifest, scored)]
     figures.append(_facts(run, manifest))
     pictures += [samples(job.dataset, manifest), class_counts(manifest)]
     return RunReport(*([section for section in part if section.blocks] for part in (figures, pictures)))
@@ -76,19 +76,6 @@ def _metric_row(run: Run, metric: str) -> list[object]:
 
 def _span(found: tuple[float, float] | None) -> str:
     return " to ".join(map(cell_text, found or ()))
-
-
-def _by_slice(job: TrainingJob, scored: ScoredSplit) -> Section:
-    held, rows = scored.held, []
-    for part in slices_of(job.dataset.folder, job.manifest, held.split, job.config.retrain.slices, job.metric.name):
-        if len(some := scored.predictions.among(part.members[held.usable])):
-            found = interval(some, part.metric)
-            score = value if math.isfinite(value := some.score(part.metric)) else None
-            rows.append(
-                (part.column, part.value, len(some), part.metric, score, TOO_FEW if are_too_few(some) else _span(found))
-            )
-    table = Table(["column", "value", "records", "metric", "score", "95% interval"], rows)
-    return Section(f"Scores by slice of the {held.split} split", [table] if rows else [])
 
 
 def _facts(run: Run, manifest: Manifest) -> Section:

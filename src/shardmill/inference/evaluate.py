@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shardmill.config.resolve import dataset_name, located, open_store
-from shardmill.errors import ConfigError, DataError, StoreError
+from shardmill.errors import ConfigError, StoreError
 from shardmill.execution.pools import child_processes, in_training_process, start_training_process
 from shardmill.execution.progress import log
 from shardmill.inference import jobs
@@ -89,13 +89,8 @@ def score_arrivals(dataset: DatasetStore, manifest: Manifest, config: Config, ke
     holding = np.unique(both.new.shard[are_new])
     shards, usable = [both.new.shards[at] for at in holding], are_new[np.isin(both.new.shard, holding)]
     labelled = Labelled(dataset, as_one_split(manifest, shards, dataset.manifest(run.version)))
-    try:
-        with leased(dataset, "read", manifest.version, run.run):
-            arguments = (dataset, run.run, config, labelled, usable)
-            true = in_training_process(jobs.score, *arguments, backend=config.train.backend)
-    except (DataError, ConfigError) as error:  # The verdict will say so too.
-        log.info("%s cannot be scored on what is new in %s. %s", run.run, manifest.reference, error)
-        return
+    with leased(dataset, "read", manifest.version, run.run):
+        true = in_training_process(jobs.score, dataset, run.run, config, labelled, usable, backend=config.train.backend)
     if true:
         true = true.model_copy(update={"version": manifest.version})
         keep(dataset, summary := Summary(run=run.run, writer="arrivals", at=now(), true=true))

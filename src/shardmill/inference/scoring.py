@@ -78,7 +78,7 @@ def evaluation_of(loaded: LoadedRun, labelled: Labelled) -> Evaluation:
         _scores(result, run.metrics.get("test", {})),
         slices_section(slices, "Scores by slice"),
         *target.report(predictions, "input's"),
-        worst_mistakes(__import__("types").SimpleNamespace(dataset=labelled.holder, manifest=manifest), scored),
+        worst_mistakes(labelled.holder.folder, manifest, scored),
     ]
     return Evaluation(result, sections, true_score(loaded, predictions))
 
@@ -96,7 +96,7 @@ def _finite(scores: dict[str, float]) -> dict[str, float | None]:
 def _caveats(held: HeldOut, collateral: float, predictions: Predictions) -> list[Notice]:
     notices = []
     if held.left_out:
-        message = f"{held.left_out:,} of the {len(held.usable):,} records are left out: the model trained on them."
+        message = f"{held.left_out:,} of the {len(held.usable):,} records are left out, as it trained on them."
         if collateral:
             message += (
                 f" About {collateral:.0%} of new rows have a train row's values too, and are left out with them, so the "

@@ -5,6 +5,7 @@ from shardmill.orchestration.dashboard import in_background, page_key, put_page
 from shardmill.orchestration.report_links import report_links
 from shardmill.reports.markdown import escaped, render_markdown
 from shardmill.storage.store import DatasetStore
+from shardmill.watch.report import watch_section
 
 PAGE = "models"
 
@@ -25,6 +26,7 @@ def show_models(dataset: DatasetStore, unless_current: bool = False) -> None:
         if unless_current and _latest_description(dataset.name) == escaped(description):
             return
         if sections := history_sections(dataset, report_links()):
+            sections[1:1] = [watched] if (watched := watch_section(dataset)).blocks else []
             put_page(dataset.name, PAGE, description, render_markdown(sections))
 
     in_background(f"the page {PAGE}", put)

@@ -1,30 +1,54 @@
 """Keep a summary of a model's work, and tell Prefect what it shows."""
 
 import time
-from dataclasses import dataclass
 
 from shardmill.execution.progress import log
-from shardmill.orchestration.events import announce
+from shardmill.orchestration import background
+from shardmill.orchestration.events import DRIFT_CLEARED, DRIFT_DETECTED, announce
+from shardmill.orchestration.mode import uses_prefect
 from shardmill.orchestration.models_page import show_models
 from shardmill.storage.store import DatasetStore
-from shardmill.watch.summaries import Summary, event_for, keep
+from shardmill.watch.summaries import Summary, keep, news_in
 
 _PAGE_SECONDS = 3600
 
 
-@dataclass
-class Watcher:
-    """A server keeps a summary each minute, and makes a new edition of the models page only each hour, or on news."""
+def keep_and_tell(dataset: DatasetStore, summary: Summary) -> None:
+    """For a task."""
+    keep(dataset, summary)
+    _tell(dataset, summary, news_in(dataset, summary))
 
-    _page_due: float = 0
 
-    def keep(self, dataset: DatasetStore, summary: Summary, name: str | None = None) -> None:
-        """One with the `name` of an earlier one of that day replaces it."""
+class ServersKeeper:
+    """For a server, which has a summary each minute. It makes a new edition of the models page each hour, or on news.
+
+    It looks for Prefect each time, since it may outlive any `serve`, and never starts a server for itself.
+    """
+
+    def __init__(self) -> None:
+        self._page_due = 0.0
+        if uses_prefect():  # The import would hold up requests.
+            import shardmill.orchestration.connection  # noqa: F401
+
+    def __call__(self, dataset: DatasetStore, summary: Summary, name: str) -> None:
         keep(dataset, summary, name)
-        if event := event_for(dataset, summary) if summary.work else None:
-            announce(event[0], dataset.name, event[1])
-            if summary.writer == "api":  # Any other has the warning in its result.
-                log.warning("%s", event[1]["message"])
-        if event or time.monotonic() >= self._page_due:
+        if news := news_in(dataset, summary):
+            log.warning("%s", news)
+        if not uses_prefect() or not (news or time.monotonic() >= self._page_due):
+            return
+        from prefect.settings import PREFECT_API_URL, temporary_settings
+
+        from shardmill.orchestration.connection import running_api_url
+
+        if url := running_api_url():
             self._page_due = time.monotonic() + _PAGE_SECONDS
-            show_models(dataset)
+            with temporary_settings({PREFECT_API_URL: url}):
+                _tell(dataset, summary, news)
+                background.pages.wait()
+
+
+def _tell(dataset: DatasetStore, summary: Summary, news: str | None) -> None:
+    if news and summary.work:
+        event = DRIFT_DETECTED if summary.work.alarm else DRIFT_CLEARED
+        announce(event, dataset.name, {"run": summary.run, "message": news})
+    show_models(dataset)

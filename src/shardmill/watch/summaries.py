@@ -17,7 +17,6 @@ from shardmill.storage.runs import Score
 from shardmill.storage.store import DatasetStore
 from shardmill.watch.drift import UNLIKE, Drift
 
-DETECTED, CLEARED = "shardmill.drift.detected", "shardmill.drift.cleared"
 Writer = Literal["predict", "api", "evaluate", "arrivals"]
 
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
@@ -84,18 +83,16 @@ def summaries(dataset: DatasetStore, days: int) -> list[Summary]:
     return sorted(filter(None, dataset.folder.fetch_each(read, paths)), key=lambda summary: summary.at)
 
 
-def event_for(dataset: DatasetStore, summary: Summary) -> tuple[str, dict[str, str]] | None:
-    """The event that a summary calls for: a drift once a day and for each model, and its end once."""
-    assert summary.work
+def news_in(dataset: DatasetStore, summary: Summary) -> str | None:
+    """What a summary has to tell: a drift once a day and for each model, and its end once."""
+    if summary.work is None or summary.work.drift is None:
+        return None
     path, alarm = f"watch/alarms/{summary.writer}.json", Alarm(run=summary.run, day=summary.at[:10])
     last = dataset.load(Alarm, path)
-    if message := summary.work.alarm:
-        if last == alarm:
-            return None
+    if summary.work.alarm and last != alarm:
         dataset.folder.write(path, alarm.to_bytes())
-        return DETECTED, {"run": summary.run, "message": message}
-    if last is None or summary.work.drift is None:
-        return None
-    dataset.folder.delete([path])
-    message = "The input is like what the model learnt from again."
-    return None if dataset.folder.names("watch/alarms") else (CLEARED, {"run": summary.run, "message": message})
+        return summary.work.alarm
+    if last and not summary.work.alarm:
+        dataset.folder.delete([path])
+        return None if dataset.folder.names("watch/alarms") else "The input is like what the model learnt from again."
+    return None

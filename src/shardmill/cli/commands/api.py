@@ -21,7 +21,6 @@ def api(options: Options, reference: str, host: str, port: int) -> None:
     """
     from shardmill.api.server import serve_model
     from shardmill.config.resolve import open_store
-    from shardmill.orchestration.server import configured_api_url
 
     def ready(url: str, run: str) -> None:
         options.print({"url": url, "run": run}, lambda _: [f"{run} answers at {url}/predict. To try it: {url}/docs"])
@@ -30,7 +29,7 @@ def api(options: Options, reference: str, host: str, port: int) -> None:
     config = options.config_for_input()
     open_store(config).run(reference)
     quieten_prefect()
-    if options.direct or not configured_api_url():
+    if options.direct:
         run_without_prefect()
     with on_terminal():
         serve_model(reference, config, host, port, ready)

@@ -10,6 +10,7 @@ import click
 
 from shardmill.cli import summaries
 from shardmill.cli.options import Options, command
+from shardmill.cli.tell_prefect import tell_prefect
 from shardmill.cli.text import safe
 
 if TYPE_CHECKING:
@@ -63,6 +64,8 @@ def gc(
     totals = {key: sum(sweep[key] for sweep in sweeps) for key in ("files", "bytes")}
     cache = dataclasses.asdict(_trim(options, cache_days, dry_run))
     options.print({"dry_run": dry_run, **totals, "datasets": sweeps, "cache": cache}, _summary)
+    if not (dry_run or options.direct) and (freed := {sweep.dataset for sweep in swept if sweep.runs}):
+        tell_prefect([dataset for dataset in datasets if dataset.name in freed])
 
 
 def _ask(plan: "Sweep") -> None:
