@@ -63,6 +63,7 @@ def json_fields(mill, tmp_path):
     calls += [
         ("audit", "p", "--direct"),
         ("predict", "p", "p/red/0.png"),
+        ("evaluate", "p", "p"),
         ("promote", retrained["train"]["run"], "--direct"),
         ("tune", "p", "--direct", "--trials", 1),
         ("gc",),

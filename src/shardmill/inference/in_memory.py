@@ -8,8 +8,8 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from shardmill.inference.items import Items, Needs, as_text
@@ -64,22 +64,24 @@ class PlainRows:
         elif modality_of(card.layout).free_text:
             self.columns = [Column(name=card.layout.body[0].name, feature=card.layout.body[0])]
         self._names = {one.name for one in self.columns}
+        self._features = tuple(_as_read(one.feature) for one in self.columns)
+        self._has_spaces = any(one != one.strip() for learnt in card.profile.inputs for one in learnt.vocabulary)
 
     def items(self, table: pa.Table, sources: Sequence[str]) -> Items | None:
         """None if the table lacks a column by its exact name, or has a cell that takes the readers."""
         names, card = table.column_names, self._needs.card
         if not self.columns or not len(table) or len(set(names)) < len(names) or not self._names.issubset(names):
             return None
-        arrays, features = {}, []
+        arrays, is_text_model = {}, modality_of(card.layout).free_text
         for column in self.columns:
             if (values := self._values(whole(table[column.name]), column)) is None:
                 return None
-            arrays[column.feature.name] = values.fill_null("") if modality_of(card.layout).free_text else values
-            features.append(_as_read(column.feature))
+            arrays[column.feature.name] = values.fill_null("") if is_text_model else values
         id_name = self._needs.id_among(names)
         if (ids := self._ids(whole(table[id_name]) if id_name else pa.nulls(len(table)))) is None:
             return None
-        return Items(list(sources), ids, id_name, as_learnt(pa.table(arrays), card), tuple(features), card.layout)
+        values = as_learnt(pa.table(arrays), card) if self._has_spaces else pa.table(arrays)
+        return Items(list(sources), ids, id_name, values, self._features, card.layout)
 
     def _values(self, cells: pa.Array, column: Column) -> pa.Array | None:
         kind, types = column.feature.type, pa.types
@@ -88,12 +90,12 @@ class PlainRows:
         if types.is_null(cells.type):
             return pa.nulls(len(cells), TEXT if kind == "string" else pa.float64())
         if kind in (*FLOATS, "int64") and (types.is_integer(cells.type) or types.is_float64(cells.type)):
-            values = without_null_numbers(cells, column).cast(pa.float64(), safe=False)
-            return values if pc.is_finite(values).false_count == 0 else None
+            numbers = without_null_numbers(cells, column).to_numpy(zero_copy_only=False).astype(np.float64)
+            return None if np.isinf(numbers).any() else pa.array(numbers, from_pandas=True)  # NaN is an empty cell.
         if kind == "bool" and types.is_boolean(cells.type):
             return cells.cast(pa.int64())
         if kind == "string" and is_text(cells.type):
-            return convert(trimmed(cells.cast(TEXT).fill_null("")), column, True)[0] if self._is_trimmed else cells
+            return convert(trimmed(_filled(cells)), column, True)[0] if self._is_trimmed else cells
         if kind == "timestamp" and is_text(cells.type):
             for zone in (None, "UTC"):
                 with contextlib.suppress(pa.ArrowInvalid):
@@ -104,8 +106,12 @@ class PlainRows:
         if pa.types.is_integer(cells.type) or pa.types.is_null(cells.type):
             return as_text(cells, Feature(name="id", type="int64"))
         if is_text(cells.type):
-            return [cell or None for cell in trimmed(cells.cast(TEXT).fill_null("")).to_pylist()]
+            return [cell or None for cell in trimmed(_filled(cells)).to_pylist()]
         return None
+
+
+def _filled(texts: pa.Array) -> pa.Array:
+    return (texts.fill_null("") if texts.null_count else texts).cast(TEXT)
 
 
 def _as_read(feature: Feature) -> Feature:

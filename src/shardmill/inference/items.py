@@ -50,8 +50,12 @@ class Items:
 
 def joined(some: Sequence[Items]) -> Items:
     """Items of raw input that are alike, end to end."""
+    if len(some) == 1:
+        return some[0]
     sources, ids = (list(chain.from_iterable(getattr(one, name) for one in some)) for name in ("sources", "ids"))
-    return replace(some[0], sources=sources, ids=ids, table=pa.concat_tables(one.table for one in some))
+    return replace(
+        some[0], sources=sources, ids=ids, table=pa.concat_tables(one.table for one in some).combine_chunks()
+    )
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from shardmill.inference.items import Items, Needs
 from shardmill.inference.overlap import in_pieces
 from shardmill.inference.reasons import Explainer, usual_records
 from shardmill.inference.stored_input import stored_items
+from shardmill.inference.unseen import UnseenValues
 from shardmill.modalities.table import MISSING_SUFFIX
 from shardmill.models.batches import raw_batches
 from shardmill.models.inputs import FEATURES, by_length, fitted_to, named_inputs
@@ -62,6 +63,7 @@ class LoadedRun:
             raise MissingError(f"{dataset.run_folder(run).url()} is gone.")
         self.version = dataset.manifest(finished.version)
         self._importance, self.finished = finished.importance, finished
+        self.unseen = UnseenValues(self.card.profile)
         self.target, self.measurer = trainable_target_of(self.card), Measurer(self.card)
         self.warnings = [one for one in finished.warnings if one.code == NO_BETTER_THAN_GUESS or is_of_read_column(one)]
 

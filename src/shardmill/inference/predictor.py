@@ -14,7 +14,6 @@ from shardmill.inference.loaded import LoadedRun, Scored
 from shardmill.inference.overlap import ahead
 from shardmill.inference.raw_input import NO_ITEMS, RawInput, read_each
 from shardmill.inference.stored_input import split_named
-from shardmill.inference.unseen import UnseenValues
 from shardmill.inference.usual import Usual
 from shardmill.modalities.audio import cut_recordings
 from shardmill.schema.decision import Decision
@@ -49,7 +48,7 @@ class Predictor:
             positive = loaded.card.decision.positive
             positive = positive_class(loaded.version) if positive is None else positive
             self._target.threshold, self._target.decision = threshold, Decision(positive=positive, threshold=threshold)
-        self._unseen, self.notices = UnseenValues(loaded.card.profile), list[Notice]()
+        self._unseen, self.notices = loaded.unseen.afresh(), list[Notice]()
         self._usual, self._tally, self._chances = usual, Tally(usual), list[float]()
         self._id_name: str | None = None
         self._labelled, self._longest_ms = False, 0

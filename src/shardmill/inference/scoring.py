@@ -96,11 +96,11 @@ def _finite(scores: dict[str, float]) -> dict[str, float | None]:
 def _caveats(held: HeldOut, collateral: float, predictions: Predictions) -> list[Notice]:
     notices = []
     if held.left_out:
-        message = f"{held.left_out:,} of the {len(held.usable):,} records are left out, as it trained on them."
+        message = f"The model trained on {held.left_out:,} of the {len(held.usable):,} records. Those are left out."
         if collateral:
             message += (
-                f" About {collateral:.0%} of new rows have a train row's values too, and are left out with them, so the "
-                "score is of the rarer kinds of rows. For a fair one, give only new rows."
+                f" About {collateral:.0%} of new rows have a train row's values too, and are left out with them. So "
+                "the score is of the rarer kinds of rows. For a fair one, give only new rows."
             )
         notices.append(Notice(code="trained_on", message=message))
     if are_too_few(predictions):

@@ -3,7 +3,9 @@
 A model answers all the same, and its answers look as sound as any.
 """
 
+import copy
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -27,29 +29,34 @@ class _Tally:
     """How many values one column has had so far, and how many of them the model does not know."""
 
     learnt: Input
+    known: pa.Array
     values: int = 0
     unknown: int = 0
     examples: dict[str, None] = field(default_factory=dict)
 
     def add(self, column: pa.Array) -> None:
         if self.learnt.role == "number":
-            values, unknown = self._numbers(column)
+            values, unknown = column, self._far_numbers(column)
         elif pa.types.is_large_string(column.type) or pa.types.is_string(column.type):
-            values = words_in(column)[0] if self.learnt.role == "words" else column.fill_null("")
-            unknown = values.filter(pc.invert(pc.is_in(values, pa.array(self.learnt.vocabulary, values.type))))
+            values = words_in(column)[0] if self.learnt.role == "words" else column
+            values = values.fill_null("") if values.null_count else values
+            is_known = pc.is_in(values, self.known)
+            unknown = values.filter(pc.invert(is_known)) if is_known.false_count else None
         else:
             return
         self.values += len(values)
-        self.unknown += len(unknown)
-        if len(self.examples) < _EXAMPLES:
-            self.examples |= dict.fromkeys(map(_shown, unknown.unique()[:_EXAMPLES].to_pylist()))
+        if unknown is not None:
+            self.unknown += len(unknown)
+            if len(self.examples) < _EXAMPLES:
+                self.examples |= dict.fromkeys(map(_shown, unknown.unique()[:_EXAMPLES].to_pylist()))
 
-    def _numbers(self, column: pa.Array) -> tuple[pa.Array, pa.Array]:
+    def _far_numbers(self, column: pa.Array) -> pa.Array | None:
         if self.learnt.width or not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
-            return pa.nulls(0), pa.nulls(0)
-        numbers = column.to_numpy(zero_copy_only=False).astype(np.float64)
-        far = np.abs(numbers - self.learnt.mean[0]) > _FAR * self.learnt.deviation[0]
-        return column, column.filter(far if self.learnt.has_nulls else far | np.isnan(numbers))
+            return None
+        numbers = column.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
+        distances, limit = np.abs(numbers - self.learnt.mean[0]), _FAR * self.learnt.deviation[0]
+        far = distances > limit if self.learnt.has_nulls else ~(distances <= limit)
+        return column.filter(far) if far.any() else None
 
     def notice(self) -> Notice | None:
         learnt = self.learnt
@@ -74,12 +81,20 @@ class UnseenValues:
     """Counts, over all of a model's input, the values of each column that it does not know."""
 
     def __init__(self, profile: Profile) -> None:
-        self._tallies = [_Tally(learnt) for learnt in profile.inputs if not learnt.only_calendar]
+        watched = (learnt for learnt in profile.inputs if not learnt.only_calendar)
+        self._tallies = [_Tally(learnt, pa.array(learnt.vocabulary, pa.large_string())) for learnt in watched]
+
+    def afresh(self) -> Self:
+        """Another that has counted nothing. It is quicker to make, which matters for a request of one row."""
+        other = copy.copy(self)
+        other._tallies = [_Tally(one.learnt, one.known) for one in self._tallies]
+        return other
 
     def add(self, table: pa.Table) -> None:
         """Count some more rows."""
+        names = set(table.column_names)
         for tally in self._tallies:
-            if tally.learnt.name in table.column_names:
+            if tally.learnt.name in names:
                 tally.add(whole(table[tally.learnt.name]))
 
     @property

@@ -43,6 +43,11 @@ class Measurer:
         dates = {feature.name for feature in card.layout.body if feature.type == "timestamp"}  # Time always moves on.
         self._columns = [one for one in card.profile.inputs if one.name not in dates]
         self._known = {one.name: pa.array(_known_of(one), pa.large_string()) for one in self._columns}
+        self._categories = {
+            one.name: (*(repr(value) if value else "empty" for value in _known_of(one)), "a rare or new value")
+            for one in self._columns
+            if one.role == "category"
+        }
 
     def of_inputs(self, table: pa.Table, batch: Mapping[str, np.ndarray]) -> Measures:
         """From some items' columns, and their decoded files if the `batch` has those."""
@@ -71,15 +76,16 @@ class Measurer:
         name, known = learnt.name, self._known[learnt.name]
         if learnt.role == "number":
             values = (column.flatten() if learnt.width else column).to_numpy(zero_copy_only=False)
-            means = values.astype(np.float64).reshape(len(column), -1).mean(axis=1).clip(-3e38, 3e38)
-            return {Measure(f"the mean of {name}" if learnt.width else name): means.astype(np.float32)}
+            with np.errstate(over="ignore"):
+                if learnt.width:
+                    return {Measure(f"the mean of {name}"): values.reshape(len(column), -1).mean(1, np.float32)}
+                return {Measure(name): values.astype(np.float32)}
         if not is_text(column.type):
             return {}
-        texts = column.cast(pa.large_string()).fill_null("")
+        texts = column.fill_null("") if column.null_count else column
         if learnt.role == "category":
             places = pc.index_in(texts, known).fill_null(len(known)).to_numpy()
-            categories = (*(repr(one) if one else "empty" for one in _known_of(learnt)), "a rare or new value")
-            return {Measure(name, categories): places}
+            return {Measure(name, self._categories[name]): places}
         words, rows = words_in(texts)
         is_known = pc.is_in(words, known).to_numpy(zero_copy_only=False)
         counts, of_known = (np.bincount(rows.to_numpy(), weights, len(texts)) for weights in (None, is_known))

@@ -3,6 +3,7 @@
 The trees are read back from the layers' weights, so there is no second copy of them that could differ.
 """
 
+import warnings
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
@@ -27,7 +28,8 @@ def with_native_trees(model: keras.Model) -> keras.Model:
         nodes = np.hstack([table.get_weights()[0] for table in tables])
         scores.append(_Booster(nodes, given.shape[1], last.output.shape[1])(given))
     rest = keras.Function([model.input, [walk[-1].output for walk in walks]], model.output)
-    return keras.Model(fresh, rest.call([fresh, scores]), name=model.name)
+    with warnings.catch_warnings(action="ignore"):  # An input need not have its column's name.
+        return keras.Model(fresh, rest.call([fresh, scores]), name=model.name)
 
 
 class _Booster(keras.Layer):

@@ -1,5 +1,6 @@
 """The second pass: convert a column's cells to its feature's type."""
 
+import functools
 import math
 import re
 from collections.abc import Callable, Iterable
@@ -43,11 +44,16 @@ def convert(cells: pa.Array, column: Column, untyped: bool) -> tuple[pa.Array, n
 
 def without_null_numbers(cells: pa.Array, column: Column) -> pa.Array:
     """A word for null such as -999 is one also where numbers have a type, and no spelling."""
-    codes = [float(word) for word in column.nulls if _PLAIN_NUMBER.fullmatch(word)]
+    codes = _numbers_among(column.nulls)
     if not codes or not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
         return cells
     precision = pa.float32() if pa.types.is_float32(cells.type) else pa.float64()
     return pc.if_else(pc.is_in(cells.cast(precision, safe=False), pa.array(codes, precision)), None, cells)
+
+
+@functools.lru_cache
+def _numbers_among(words: tuple[str, ...]) -> list[float]:
+    return [float(word) for word in words if _PLAIN_NUMBER.fullmatch(word)]
 
 
 def converted(

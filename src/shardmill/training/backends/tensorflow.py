@@ -69,10 +69,34 @@ class TensorFlow(Backend):
 
     def forward(self, model: keras.Model) -> Callable[[Any], Any]:
         signature = _signature_of(model)
+        specs = signature[0] if signature else None
+        if isinstance(specs, dict) and all(spec.shape[1:].is_fully_defined() for spec in specs.values()):
+            return self._forward_of_columns(model, specs)
         call = tf.function(
             lambda batch: model(batch, training=False), signature, reduce_retracing=True, autograph=False
         )
         return lambda inputs: as_float32(call(_on_device(self._first_device, inputs)))
+
+    def _forward_of_columns(self, model: keras.Model, specs: dict[str, tf.TensorSpec]) -> Callable[[Any], Any]:
+        """Like columns go in as one array. Checking each argument takes longer than the model does on one row."""
+        groups: dict[tf.TensorSpec, list[str]] = {}
+        for name, spec in specs.items():
+            groups.setdefault(spec, []).append(name)
+
+        def on_stacks(*stacks: tf.Tensor) -> Any:
+            columns = (
+                zip(names, tf.unstack(one), strict=True) for names, one in zip(groups.values(), stacks, strict=True)
+            )
+            return model({name: column for some in columns for name, column in some}, training=False)
+
+        signature = [tf.TensorSpec([len(names), *spec.shape], spec.dtype) for spec, names in groups.items()]
+        call = tf.function(on_stacks, signature, autograph=False)
+
+        def forward(inputs: dict[str, np.ndarray]) -> Any:
+            stacks = [np.stack([inputs[name] for name in names]) for names in groups.values()]
+            return as_float32(call(*_on_device(self._first_device, stacks)))
+
+        return forward
 
     def leaders(self, flag: bool) -> bool:
         if self.hosts.count == 1:
