@@ -65,10 +65,9 @@ class _Plots:
         )
         if not days:
             return None
-        axes = self._axes("Items a day")
-        axes.bar(list(days), answered, label="answered")
-        axes.bar(list(days), rejected, bottom=answered, color="C3", label="rejected")
-        axes.legend(frameon=False)
+        axes = self._axes("Items a day, with the rejects in red")
+        axes.bar(list(days), answered)
+        axes.bar(list(days), rejected, bottom=answered, color="C3")
         return self._done(axes)
 
     def drift(self, days: Days) -> Figure | None:

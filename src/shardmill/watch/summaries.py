@@ -15,10 +15,12 @@ from shardmill.sources.parts import some_of
 from shardmill.storage.manifest import Document
 from shardmill.storage.runs import Score
 from shardmill.storage.store import DatasetStore
-from shardmill.watch.drift import UNLIKE, Drift
+from shardmill.watch.drift import FAR, UNLIKE, Drift
 
 Writer = Literal["predict", "api", "evaluate", "arrivals"]
 
+_CLEAR = 0.75 * FAR
+"""A drift that hovers around the limit is not told again and again."""
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
 
 
@@ -92,7 +94,7 @@ def news_in(dataset: DatasetStore, summary: Summary) -> str | None:
     if summary.work.alarm and last != alarm:
         dataset.folder.write(path, alarm.to_bytes())
         return summary.work.alarm
-    if last and not summary.work.alarm:
+    if last and summary.work.drift < _CLEAR:
         dataset.folder.delete([path])
         return None if dataset.folder.names("watch/alarms") else "The input is like what the model learnt from again."
     return None
