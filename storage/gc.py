@@ -30,7 +30,7 @@ _OURS_IN_A_RUN = re.compile(
     r"(run|config|metrics|verdict|pending-verdict|sections|code|review)\.json|model\.keras|report\.html|reference\.npz"
     r"|evaluations/[\d-]{10}-[0-9a-f]{8}\.html"
     r"|tensorboard/(train|validation)/events\.out\.tfevents\.[\w.-]+"
-    r"|saved_model/(saved_model\.pb|fingerprint\.pb|variables/variables\.(index|data-\d+-of-\d+))"
+    r"|saved_model/(saved_model\.pb|fingerprint\.pb|assets\.extra/shardmill\.json|variables/variables\.(index|data-\d+-of-\d+))"
 )
 # An audit's CSV is never freed, since the user may have edited it where it lies.
 _AUDIT_PAGE = re.compile(r"audits/(?P<version>\d{6,})-[0-9a-f]{32}\.html")
@@ -203,10 +203,10 @@ def _sweep(
 
 
 def _refuse_if_in_use(dataset: DatasetStore, leases: dict[str, Lease]) -> None:
-    if any(lease.purpose != "gc" for lease in leases.values()):
+    if holder := next((lease for lease in leases.values() if lease.purpose != "gc"), None):
         raise StoreError(
-            f"{dataset.name} is in use, so nothing is erased. Try again once its runs have ended, and no server or "
-            "program has it open."
+            f"{dataset.name} is in use, by process {holder.pid} on {holder.machine.split()[0]}, so nothing is erased. "
+            "Try again once its runs have ended, and no server or program has it open."
         )
 
 

@@ -68,5 +68,12 @@ def release_all() -> None:
         hold.release()
 
 
+def _once_main_is_done() -> None:
+    """A thread of the user's may be reading on. Its leases then end with the process."""
+    others = [one for one in threading.enumerate() if not one.daemon and one is not threading.main_thread()]
+    if all(one.name.startswith(("ThreadPoolExecutor", "asyncio_")) for one in others):
+        release_all()
+
+
 # A request to S3 needs thread pools, which are shut before `atexit` has its turn. This is the hook that shuts them.
-threading._register_atexit(release_all)  # type: ignore[attr-defined]
+threading._register_atexit(_once_main_is_done)  # type: ignore[attr-defined]

@@ -9,13 +9,14 @@ dataset alone while it is being ingested, and workers wait while `gc` is at work
 """
 
 import contextlib
+import importlib
 import os
 import re
 import socket
 import threading
 import time
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 from shardmill.errors import DamageError, MissingError, ShardmillError
 from shardmill.storage.manifest import Document
@@ -56,15 +57,21 @@ def _machine() -> str:
     return socket.gethostname()
 
 
+def _psutil() -> Any:
+    """A machine that only reads may lack it. The beats of its leases then tell that they live."""
+    with contextlib.suppress(ImportError):
+        return importlib.import_module("psutil")
+    return None
+
+
 def own_lease(purpose: Purpose, version: int | None = None, run: str | None = None) -> Lease:
     """A new lease that names this process. `holding` puts it in the store."""
-    import psutil  # A reader does without it.
-
+    psutil = _psutil()
     return Lease(
         purpose=purpose,
         machine=_machine(),
         pid=os.getpid(),
-        started=psutil.Process().create_time(),
+        started=psutil.Process().create_time() if psutil else 0,
         version=version,
         run=run,
         id=os.urandom(8).hex(),
@@ -73,10 +80,8 @@ def own_lease(purpose: Purpose, version: int | None = None, run: str | None = No
 
 def holder_lives(lease: Lease) -> bool | None:
     """Whether the process that a lease names still runs. None if only its beats can tell, as on another machine."""
-    if lease.machine != _machine():
+    if (psutil := _psutil()) is None or lease.machine != _machine():
         return None
-    import psutil
-
     try:
         process = psutil.Process(lease.pid)
         if process.status() == psutil.STATUS_ZOMBIE:

@@ -66,6 +66,7 @@ def test_a_refusal_does_not_read_as_if_the_model_in_use_had_gone(tmp_path):
 def test_a_run_that_is_promoted_by_hand_keeps_its_refusal_and_its_checks(mill, tmp_path):
     mill.ingest(write(tmp_path / "t.csv", "x,label\n" + "1,a\n" * 50 + "2,b\n"))
     dataset, manifest = Store(mill.store).version("d")
+    dataset.folder.write("audits/a.html", b"a page")
     run = add_run(dataset, 1, 1).run
     verdict = Verdict(run=run, against=None, promoted=False, reason="Too low.", metric="f1", settings={}, scores={})
     dataset.run_folder(run).write("verdict.json", verdict.to_bytes())

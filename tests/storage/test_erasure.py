@@ -98,6 +98,14 @@ def test_a_warm_start_from_a_freed_version_may_have_seen_anything(mill, in_proce
     assert erase_past(mill.config(), dataset, dry_run=False).runs == (warm,)
 
 
+def test_no_run_keeps_the_reports_of_evaluate(mill, in_process, tmp_path):
+    mill.ingest(table(tmp_path))
+    dataset = Store(mill.store).dataset("d")
+    dataset.run_folder(run_on(dataset, 1)).write("evaluations/2026-01-01-0a1b2c3d.html", PERSON.encode())
+    assert erase_past(mill.config(), dataset, dry_run=False).runs == ()
+    assert files_that_name(PERSON, mill.store) == []
+
+
 @pytest.mark.slow
 def test_a_model_that_outlives_an_erasure_answers_as_before_and_can_be_rolled_back_to(mill, tmp_path):
     settings = {"cache__dir": str(tmp_path / "cache"), "train__model": "table", "train__epochs": 3}
@@ -106,8 +114,10 @@ def test_a_model_that_outlives_an_erasure_answers_as_before_and_can_be_rolled_ba
     first = mill.retrain(table(tmp_path, *theirs), **settings)["train"]["run"]
     answers = mill.predict(asked, model=first)["predictions"]
     dataset = Store(mill.store).dataset("d")
-    for name in ("report.html", "reference.npz", "evaluations/2026-01-01-0a1b2c3d.html"):  # All may show test records.
+    for name in ("report.html", "reference.npz", "review.json", "pending-verdict.json"):  # All may show test records.
         dataset.run_folder(first).write(name, PERSON.encode())
+    refused = dataset.verdict(first).model_copy(update={"promoted": False, "reason": f"{PERSON} looks mislabelled."})
+    dataset.run_folder(first).write("verdict.json", refused.to_bytes())
 
     mill.ingest(table(tmp_path), **settings)
     erase_past(mill.config(**settings), dataset, dry_run=False)

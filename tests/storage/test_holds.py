@@ -102,3 +102,20 @@ def test_a_forked_child_leaves_the_lease_and_the_programs_end_takes_it(request, 
     command = [sys.executable, "-W", "ignore", "-c", FORK_AND_EXIT, mill.store]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert (done.stdout.split(), done.stderr, dataset.folder.names("leases")) == (["80", "1"], "", [])
+
+
+READING_ON = """
+import shardmill, sys, threading
+from shardmill.storage.leases import live_leases
+from shardmill.storage.store import Store
+data = shardmill.open_dataset("d", sys.argv[1])
+def read():
+    threading.main_thread().join()
+    print(len(live_leases(Store(sys.argv[1]).dataset("d"))))
+threading.Thread(target=read).start()
+"""
+
+
+def test_a_thread_that_outlasts_the_main_one_keeps_the_lease(mill, in_process, tmp_path):
+    mill.ingest(write(tmp_path / "t.csv", "a\n1\n2\n"))
+    assert subprocess.check_output([sys.executable, "-c", READING_ON, mill.store], text=True).strip() == "1"

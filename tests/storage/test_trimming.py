@@ -62,6 +62,7 @@ def test_gc_frees_what_is_long_unused_and_can_be_had_again(mill, cache, tmp_path
         assert mill.cli("gc")["cache"] == planned
         assert planned["bytes"] == sum(before.values()) - sum(files_in(cache).values())
         assert not any(map(Path.exists, going)) and all(map(Path.exists, staying))
+        assert not list(cache.glob("scratch/*/scans/*"))  # Those of the dataset that gc has just swept too.
         assert not mill.ingest(tuesday)["changed"]
 
 

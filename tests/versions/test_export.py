@@ -92,3 +92,19 @@ def test_an_export_is_a_source_too(mill, in_process, tmp_path):
     mill.ingest(write_photos(tmp_path / "p", range(10)))
     export(*Store(mill.store).version("d"), str(tmp_path / "out"), compress=True)
     assert mill.ingest(tmp_path / "out", name="again")["converted"] == 20
+
+
+def test_exporting_again_mends_a_copy_without_hidden_files_and_leaves_none_of_another_version(mill, tmp_path):
+    out = tmp_path / "out"
+
+    def exported(word):
+        mill.ingest(write(tmp_path / "t.csv", "name\n" + "".join(f"{word}{at}\n" for at in range(30))))
+        export(*Store(mill.store).version("d"), str(out), compress=False)
+        return {path.name for path in out.glob(".shardmill/shards/*")}
+
+    first = exported("secret")
+    shutil.rmtree(out / ".shardmill")
+    assert exported("secret") == first
+    for path in out.glob("[!.]*"):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    assert exported("public").isdisjoint(first)

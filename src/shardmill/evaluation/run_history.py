@@ -134,7 +134,9 @@ def _checks(dataset: DatasetStore, entries: Sequence[_Entry], link_to: Callable[
     rows: list[tuple[str, object]] = []
     for one in entries:
         if one.check:
-            rows.append((one.run.run, Link(str(one.check), link_to(dataset.folder.url(one.check.report)))))
+            is_kept = dataset.folder.stat(one.check.report)  # `gc` frees the page with its version.
+            url = link_to(dataset.folder.url(one.check.report)) if is_kept else None
+            rows.append((one.run.run, Link(str(one.check), url)))
         rows += [(one.run.run, f"Warning: {warning}") for warning in one.warnings]
     return [Table(["run", "finding"], rows)] if rows else []
 

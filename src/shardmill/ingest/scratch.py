@@ -45,7 +45,8 @@ def scratch_lock(scratch: Folder, wait: bool = True) -> Iterator[None]:
             log.info("Waiting for another ingest of this dataset to end.")
         lock.acquire(blocking=wait)
     try:
-        mark_used(Path(scratch.url()))
+        if wait:  # Only `gc` does not wait, and its visit is no use.
+            mark_used(Path(scratch.url()))
         yield
     finally:
         lock.release()

@@ -59,7 +59,7 @@ def _what_became_of_it() -> str | None:
     try:
         with get_client(sync_client=True) as client:
             run = client.read_flow_run(runtime.flow_run.id)
-    except ObjectNotFound:
-        return "deleted"
+    except ObjectNotFound as error:  # A proxy answers 404 too, while the server behind it starts again.
+        return "deleted" if "Flow run not found" in error.http_exc.response.text else None  # type: ignore[attr-defined]
     is_ours_to_stop = run.state and (run.state.is_cancelled() or (run.state.is_cancelling() and not run.deployment_id))
     return "cancelled" if is_ours_to_stop else None

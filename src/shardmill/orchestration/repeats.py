@@ -30,7 +30,8 @@ def delete_repeated_failure(dataset: str, flow: str, message: str, page: str) ->
     with get_client(sync_client=True) as client:
         ended = _ended(client, name, {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}})
         latest = [run for run in ended if re.match(f"{re.escape(name)}([@:]|$)", run.name)][:2]
-        if len(latest) == 2 and all(_failed_with(run, message) for run in latest):
+        are_alike = len(latest) == 2 and latest[0].parameters == latest[1].parameters
+        if are_alike and message and all(_failed_with(run, message) for run in latest):
             pages = client.read_artifacts(artifact_filter=ArtifactFilter(flow_run_id={"any_": [latest[0].id]}))
             if {one.key for one in pages} <= ours:  # Else it has done something, such as publish a version.
                 _delete(client, latest[0], page_key(dataset, page))

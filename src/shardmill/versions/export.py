@@ -44,6 +44,8 @@ def export(
     # What an interrupted export of this version left is written again. Anything else is not ours to replace.
     ours = {name for split in names for name in names[split]} | {"index"}
     ours |= {object_detection.LABEL_MAP} if for_detection else {"features.json", "label.labels.txt"}
+    if not for_detection and not target.stat(exports.MANIFEST):  # It is written last, and a copy may lack it.
+        ours.add("dataset_info.json")
     if strangers := [name for name in target.names() if name not in ours and not name.startswith(".")]:
         raise ConfigError(f"{target.url()} is not empty: it holds {strangers[0]}. Export to a new folder.")
     jobs = [
@@ -59,6 +61,8 @@ def export(
             f"{target.url()} is not empty: it holds an export of other records than those of {manifest.reference}. "
             "Export to a new folder."
         )
+    target.delete([exports.MANIFEST])  # `rm DEST/*` leaves the hidden files of an earlier export, with its values.
+    target.delete([entry.path for entry in target.walk(exports.OWN)])
     map_on_workers("Export shards", _copy, jobs)
     if for_detection:
         target.write(object_detection.LABEL_MAP, object_detection.label_map(manifest.classes))

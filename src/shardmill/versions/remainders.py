@@ -51,8 +51,10 @@ def spare_models(dataset: DatasetStore, dry_run: bool) -> Spared:
     runs = [run for run in dataset.runs() if all(map(is_clean, run.versions_seen))]
     earlier = sorted({version for run in runs for version in run.versions_seen} - {latest.version})
     remainders = [_remainder(dataset, dataset.manifest(version), erased(version), dry_run) for version in earlier]
-    for run in runs:
-        if run.version != latest.version and not dry_run:
+    for run in [] if dry_run else runs:
+        folder = dataset.run_folder(run.run)
+        folder.delete([entry.path for entry in folder.walk("evaluations")])  # Their input may have had any item.
+        if run.version != latest.version:
             _erase_details(dataset, run)
     return Spared(latest.version, frozenset(run.run for run in runs), tuple(remainders))
 
@@ -121,12 +123,12 @@ def _without(folder: Folder, shard: Shard, gone: np.ndarray, layout: Layout) -> 
 
 
 def _erase_details(dataset: DatasetStore, run: Run) -> None:
-    """A report shows test records, and a verdict names their slices. The reference is measured again when needed."""
+    """A report shows test records, and a verdict names slices and suspects. The reference can be measured again."""
     folder = dataset.run_folder(run.run)
     if run.chosen is None:  # They are worked out from the version's manifest.
         folder.write("run.json", run.model_copy(update={"chosen": dataset.chosen_for(run)}).to_bytes())
     folder.write("report.html", render_html(f"{run.run}: {_ERASED}", []))
-    folder.delete(["sections.json", "reference.npz", *(entry.path for entry in folder.walk("evaluations"))])
-    if (verdict := dataset.verdict(run.run)) and verdict.slices:
+    folder.delete(["sections.json", "reference.npz", "review.json", "pending-verdict.json"])
+    if verdict := dataset.verdict(run.run):
         reason = verdict.reason if verdict.promoted else _ERASED
         folder.write("verdict.json", verdict.model_copy(update={"slices": (), "reason": reason}).to_bytes())

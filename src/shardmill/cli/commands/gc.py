@@ -53,16 +53,16 @@ def gc(
     if reference and (erase or not datasets[0].folder.names()):
         store.version(reference)  # Raises, and names the datasets that there are.
     if erase:
-        if sys.stdin.isatty() and sys.stderr.isatty() and not (yes or dry_run):
+        if sys.stdin.isatty() and not (yes or dry_run):
             _ask(erase_past(options.config(), datasets[0], dry_run=True))
         swept = [erase_past(options.config(), datasets[0], dry_run)]
     else:
         swept = [collect(dataset, keep, dry_run) for dataset in datasets if dataset.folder.names()]
     sweeps = [dataclasses.asdict(sweep) for sweep in swept]
+    cache = dataclasses.asdict(_trim(options, cache_days, dry_run))
     for dataset in [] if dry_run else datasets:
         clear_scratch(options.config(), dataset)
     totals = {key: sum(sweep[key] for sweep in sweeps) for key in ("files", "bytes")}
-    cache = dataclasses.asdict(_trim(options, cache_days, dry_run))
     options.print({"dry_run": dry_run, **totals, "datasets": sweeps, "cache": cache}, _summary)
     if not (dry_run or options.direct) and (freed := {sweep.dataset for sweep in swept if sweep.runs}):
         tell_prefect([dataset for dataset in datasets if dataset.name in freed])
