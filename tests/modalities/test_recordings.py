@@ -30,7 +30,9 @@ def test_the_model_audio_predicts_on_files_of_another_rate(mill, tmp_path, in_pr
         write_tones(tmp_path / "s", range(20)), train__model="audio", train__epochs=10, train__batch_size=8
     )
     assert result["metrics"]["test"]["accuracy"] == 1
-    assert re.search(r"image/png[^>]*>\s*<figcaption>(low|high) · 0\.2\d s", Path(result["report"]).read_text())
+    assert re.search(
+        r"image/png[^>]*>(</\w+>)?\s*<figcaption>(low|high) · 0\.2\d s", Path(result["report"]).read_text()
+    )
 
     # Taken for 8,000 samples a second, the high tone would be the low one.
     new = write_tones(tmp_path / "new", [5], rate=32000)
