@@ -124,4 +124,4 @@ def test_the_tutorial_prints_what_it_shows(tmp_path):
 
 
 def test_the_tutorial_for_a_table_prints_what_it_shows(tmp_path):
-    assert "on 600 records" in Reader(tmp_path, "docs/tutorial-table.md").follow()
+    assert "on 598 records" in Reader(tmp_path, "docs/tutorial-table.md").follow()

@@ -96,7 +96,7 @@ def _finite(scores: dict[str, float]) -> dict[str, float | None]:
 def _caveats(held: HeldOut, collateral: float, predictions: Predictions) -> list[Notice]:
     notices = []
     if held.left_out:
-        message = f"The model trained on {held.left_out:,} of the {len(held.usable):,} records. Those are left out."
+        message = f"{held.left_out:,} of the {len(held.usable):,} records equal train records, and are left out."
         if collateral:
             message += (
                 f" About {collateral:.0%} of new rows have a train row's values too, and are left out with them. So "
