@@ -1,14 +1,14 @@
 """Files that are only in memory, such as those of a request, as a folder that the readers can read."""
 
 import io
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import BinaryIO, NoReturn, Self
+from collections.abc import Iterator, Mapping, Sequence
+from typing import BinaryIO, Self
 
-from shardmill.errors import DamageError, MissingError, StoreError
-from shardmill.storage.folder import Bytes, Entry, Folder, Range
+from shardmill.errors import DamageError, MissingError
+from shardmill.storage.folder import Entry, Folder, Range, ReadOnlyFolder
 
 
-class MemoryFolder(Folder):
+class MemoryFolder(ReadOnlyFolder):
     """Some files by name. No other path leads anywhere, unless a folder stands `behind` them."""
 
     remote = False
@@ -54,15 +54,3 @@ class MemoryFolder(Folder):
 
     def walk(self, path: str = "") -> Iterator[Entry]:
         return filter(None, (self.stat(name) for name in self._files if not path or name.startswith(f"{path}/")))
-
-    def check_writable(self) -> NoReturn:
-        raise StoreError("Files in memory are only read.")
-
-    def write(self, path: str, *chunks: Bytes, durable: bool = True) -> None:
-        self.check_writable()
-
-    def create(self, path: str, data: bytes) -> bool:
-        self.check_writable()
-
-    def delete(self, paths: Iterable[str]) -> None:
-        self.check_writable()

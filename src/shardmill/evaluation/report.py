@@ -6,7 +6,7 @@ from shardmill.evaluation.curves import learning_curves
 from shardmill.evaluation.mistakes import worst_mistakes
 from shardmill.evaluation.scores import ScoredSplit
 from shardmill.evaluation.slices import slice_scores, slices_section
-from shardmill.reports.sections import Block, Section, Table, Text, cell_text, warnings_section
+from shardmill.reports.sections import Block, Section, Table, Text, cell_text, span_text, warnings_section
 from shardmill.schema.decision import Decision
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import TOO_FEW, Run
@@ -57,7 +57,7 @@ def _result(run: Run, manifest: Manifest, scored: ScoredSplit | None) -> Section
             score, guess = cell_text(run.metrics[split][metric]), trainable_target_of(manifest).guess
             headline = (
                 f"The {split} {metric} is {score} on {len(scored.predictions):,} records "
-                f"(95% interval: {_span(run.intervals[split][metric])}). "
+                f"(95% interval: {span_text(run.intervals[split][metric])}). "
                 f"Always guessing {guess} scores {cell_text(baseline[metric])}."
             )
             blocks.append(Text(headline))
@@ -70,12 +70,8 @@ def _result(run: Run, manifest: Manifest, scored: ScoredSplit | None) -> Section
 def _metric_row(run: Run, metric: str) -> list[object]:
     row: list[object] = [metric]
     for split in reversed(run.intervals):
-        row += [run.metrics[split][metric], _span(run.intervals[split].get(metric))]
+        row += [run.metrics[split][metric], span_text(run.intervals[split].get(metric))]
     return [*row, run.metrics["baseline"][metric]]
-
-
-def _span(found: tuple[float, float] | None) -> str:
-    return " to ".join(map(cell_text, found or ()))
 
 
 def _facts(run: Run, manifest: Manifest) -> Section:

@@ -10,7 +10,7 @@ from shardmill.errors import MissingError
 from shardmill.evaluation.new_records import NewRecordsCheck, new_records_check
 from shardmill.reports.markdown import Link
 from shardmill.reports.plots import canvas_of, png
-from shardmill.reports.sections import Block, Code, Figure, Section, Table, Text, cell_text
+from shardmill.reports.sections import Block, Code, Figure, Section, Table, Text, cell_text, span_text
 from shardmill.storage.runs import TOO_FEW, Promotion, Run, Verdict
 from shardmill.storage.store import DatasetStore
 
@@ -33,7 +33,7 @@ class Score:
     @property
     def span(self) -> str:
         """The 95% interval, if there is one."""
-        return TOO_FEW if self.too_few else " to ".join(map(cell_text, self.interval or ()))
+        return TOO_FEW if self.too_few else span_text(self.interval)
 
     def __str__(self) -> str:
         interval = f" (95% interval: {self.span})" if self.interval else ""

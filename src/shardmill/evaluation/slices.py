@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from shardmill.evaluation.chance import are_too_few, interval
 from shardmill.evaluation.scores import ScoredSplit
-from shardmill.reports.sections import Section, Table, cell_text
+from shardmill.reports.sections import Section, Table, span_text
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import TOO_FEW
@@ -40,6 +40,6 @@ def slice_scores(
 
 def slices_section(slices: Sequence[ScoredSlice], title: str) -> Section:
     """It has no blocks if there are no slices."""
-    rows = [(*one[:5], TOO_FEW if one.too_few else " to ".join(map(cell_text, one.interval or ()))) for one in slices]
+    rows = [(*one[:5], TOO_FEW if one.too_few else span_text(one.interval)) for one in slices]
     table = Table(["column", "value", "records", "metric", "score", "95% interval"], rows)
     return Section(title, [table] if rows else [])

@@ -32,7 +32,7 @@ from shardmill.sources.parts import some_of
 from shardmill.sources.recipe import listed
 from shardmill.storage.locations import open_folder
 from shardmill.storage.manifest import Manifest, Shard
-from shardmill.storage.store import DatasetStore
+from shardmill.storage.store import DatasetStore, version_path
 from shardmill.versions.drift import class_totals
 
 SPLIT = "test"
@@ -67,7 +67,7 @@ def read_labelled(version: Manifest, config: Config, scratch: str) -> Labelled:
         plan = _planned(holder, like, _settings_for(location, version, config, scratch))
         written = map_on_workers("Write and verify shards", _converted, [(job,) for job in plan.shards])
         manifest = publish_version(plan, written).manifest
-        holder.folder.delete(["versions/000001.json"])  # The next input is a first version too.
+        holder.folder.delete([version_path(manifest.version)])  # The next input is a first version too.
         _check(manifest, plan, version, name, config)
         if manifests and manifest.layout != manifests[0].layout:
             raise DataError(f"{name} has other columns or types than the input before it. Evaluate each alone.")

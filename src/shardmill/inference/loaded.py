@@ -62,7 +62,7 @@ class LoadedRun:
         if finished is None:
             raise MissingError(f"{dataset.run_folder(run).url()} is gone.")
         self.version = dataset.manifest(finished.version)
-        self._importance, self.finished = finished.importance, finished
+        self.finished = finished
         self.unseen = UnseenValues(self.card.profile)
         self.target, self.measurer = trainable_target_of(self.card), Measurer(self.card)
         self.warnings = [one for one in finished.warnings if one.code == NO_BETTER_THAN_GUESS or is_of_read_column(one)]
@@ -151,7 +151,7 @@ class LoadedRun:
         records = usual_records(self.dataset.folder, self.version)
         batches = raw_batches(card, self.version, records, card.layout, {*self.features, *card.inputs.files})
         forward = self._head if card.features else self._forward
-        return Explainer(card, forward, self.as_explained(batches), self._importance)
+        return Explainer(card, forward, self.as_explained(batches), self.finished.importance)
 
     def as_explained(self, batches: Iterable[Rows]) -> Rows:
         """Some batches end to end, as the explainer takes them."""

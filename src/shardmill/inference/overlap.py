@@ -12,7 +12,6 @@ from shardmill.config.resolve import usable_cores
 T = TypeVar("T")
 
 _ROWS_IN_A_PIECE = 512
-"""What the trees of a blend compute for so many rows still fits the processor's cache."""
 
 
 def ahead(values: Iterator[T]) -> Iterator[T]:

@@ -1,7 +1,6 @@
 """Score a model on labelled records that it has not trained on, in the process that has Keras."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from shardmill.inference.jobs import Evaluation
 from shardmill.inference.labelled import SPLIT, Labelled
 from shardmill.inference.loaded import LoadedRun
 from shardmill.inference.trained_on import trained_on
-from shardmill.reports.sections import Section, Table, Text, cell_text
+from shardmill.reports.sections import Section, Table, Text, cell_text, span_text
 from shardmill.schema.notice import Notice
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import TOO_FEW
@@ -24,8 +23,7 @@ from shardmill.targets.predictions import Predictions
 from shardmill.targets.registry import trainable_target_of
 from shardmill.training.embedding import features_of_model
 from shardmill.training.held_out import HeldOut
-from shardmill.training.scorer import Scorer, feed_for, quickest
-from shardmill.versions.groups import groups_of
+from shardmill.training.scorer import Scorer, feed_for, grouped_predictions, quickest
 from shardmill.watch.summaries import TrueScore
 
 
@@ -38,7 +36,7 @@ def predictions_on(loaded: LoadedRun, labelled: Labelled, usable: np.ndarray) ->
     else:
         feed = feed_for(card, holder.folder, manifest, Request(SPLIT, 32 if card.inputs.files else 256), loaded.config)
         scorer = Scorer(quickest(loaded.network, backend), card, feed, backend)
-    predictions = replace(scorer.predictions(), groups=groups_of(holder.folder, manifest, SPLIT)).among(usable)
+    predictions = grouped_predictions(scorer, holder, manifest, SPLIT).among(usable)
     if unanswered := int((~predictions.answered).sum()):
         raise DataError(f"The model answers NaN or infinity for {unanswered:,} records. Look for extreme values.")
     return predictions
@@ -109,7 +107,7 @@ def _caveats(held: HeldOut, collateral: float, predictions: Predictions) -> list
 
 
 def _scores(result: dict[str, Any], own: dict[str, float | None]) -> Section:
-    spans = {metric: " to ".join(map(cell_text, span)) for metric, span in result["intervals"].items()}
+    spans = {metric: span_text(span) for metric, span in result["intervals"].items()}
     rows = [
         (metric, score, spans.get(metric), result["baseline"][metric], own.get(metric))
         for metric, score in result["metrics"].items()

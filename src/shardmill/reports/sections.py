@@ -126,6 +126,11 @@ def cell_text(value: object) -> str:
     return "" if value is None else str(value)
 
 
+def span_text(interval: Sequence[float] | None) -> str:
+    """An interval as a table shows it, or nothing."""
+    return " to ".join(map(cell_text, interval or ()))
+
+
 def shortened(text: str, most: int = 80) -> str:
     """The text, cut to at most `most` characters."""
     return text if len(text) <= most else text[: most - 1] + "…"

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from shardmill.reports.plots import panel, png
-from shardmill.reports.sections import Block, Figure, Section, Table, Text, cell_text
+from shardmill.reports.sections import Block, Figure, Section, Table, Text, span_text
 from shardmill.storage.store import DatasetStore
 from shardmill.watch.drift import FAR
 from shardmill.watch.summaries import Summary, TrueScore, Work, summaries
@@ -47,7 +47,7 @@ def _time(at: str) -> datetime:
 def _rows(scored: Sequence[tuple[Summary, TrueScore]]) -> list[list[object]]:
     rows: list[list[object]] = []
     for one, true in reversed(scored[-_LISTED:]):
-        what, span = _WHAT[one.writer].format(true.version), " to ".join(map(cell_text, true.interval or ()))
+        what, span = _WHAT[one.writer].format(true.version), span_text(true.interval)
         rows.append([one.at[:10], one.run, what, true.records, true.metric, true.score, span])
     return rows
 

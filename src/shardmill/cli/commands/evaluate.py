@@ -9,7 +9,7 @@ from shardmill.cli import summaries
 from shardmill.cli.options import Options, command
 from shardmill.cli.terminal import on_terminal
 from shardmill.cli.text import table
-from shardmill.reports.sections import cell_text
+from shardmill.reports.sections import cell_text, span_text
 
 
 @command("label", "workers")
@@ -40,17 +40,21 @@ def evaluate(
 
 
 def _summary(result: dict[str, Any]) -> list[str]:
-    def span(interval: list[float] | None) -> str:
-        return " to ".join(map(cell_text, interval or ()))
-
     scores = [
-        [metric, cell_text(score), span(result["intervals"].get(metric)), cell_text(result["baseline"][metric])]
+        [metric, cell_text(score), span_text(result["intervals"].get(metric)), cell_text(result["baseline"][metric])]
         for metric, score in result["metrics"].items()
     ]
     lines = [f"{result['run']} on {result['count']:,} records", ""]
     lines += table(["metric", "score", "95% interval", "constant guess"], scores)
     slices = [
-        [one["column"], one["value"], one["records"], one["metric"], cell_text(one["score"]), span(one["interval"])]
+        [
+            one["column"],
+            one["value"],
+            one["records"],
+            one["metric"],
+            cell_text(one["score"]),
+            span_text(one["interval"]),
+        ]
         for one in result["slices"]
     ]
     lines += ["", *table(["column", "value", "records", "metric", "score", "95% interval"], slices)] if slices else []
