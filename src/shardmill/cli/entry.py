@@ -24,10 +24,23 @@ _COMMANDS = (
     *("show", "head", "diff", "verify", "audit", "predict", "evaluate", "api"),
     *("promote", "export", "gc", "init", "ui", "serve", "deploy"),
 )
+_HELP_SECTIONS = {
+    "Main commands": ("run", "predict", "retrain", "show", "init"),
+    "Data": ("ingest", "head", "audit", "diff"),
+    "Models": ("train", "tune", "evaluate", "promote", "api"),
+    "Running unattended": ("serve", "deploy", "ui"),
+    "The store": ("verify", "export", "gc"),
+}
 
 
 class _Commands(click.Group):
-    """Lists the commands in the order in which a user meets them."""
+    """The group of all commands. Its help leads with those that most people need."""
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in _HELP_SECTIONS.items():
+            commands = [(name.ljust(8), self.get_command(ctx, name)) for name in names]
+            with formatter.section(title):
+                formatter.write_dl([(name, command.get_short_help_str(100)) for name, command in commands if command])
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)

@@ -130,12 +130,12 @@ class SourceSettings(Section):
     uri: Location | None = setting(
         None, "A path, a glob, a catalog name, or a URL: http(s), s3, gs, az, hf, postgresql, mysql and more."
     )
-    query: str | None = setting(None, "For a database: the SQL, or a table's name. One of one table needs none.")
+    query: str | None = setting(None, "For a database: the SQL, or a table's name, unless it has only one table.")
     cursor: Text | None = setting(None, "For a database: a column that only grows, so that only new rows are fetched.")
     read: list[Entry] = setting([], "The recipe, as [[source.read]] entries. Guessed at the first ingest if unset.")
     format: str | None = setting(
         None,
-        "For the guess: idx, images, list, urls, sidecars, webdataset, table, lines, texts, fixed, cifar10, "
+        "The layout: idx, images, list, urls, sidecars, webdataset, table, lines, texts, fixed, cifar10, "
         "cifar100, numpy, tfrecord, audio, files, coco, voc, yolo, labelme, cvat, boxes, masks, coco_masks, "
         "rle_columns, rle_rows, or your own module:Class.",
     )
@@ -143,12 +143,13 @@ class SourceSettings(Section):
         None, "The label's column or feature. With no header, its position, from 0. For 0/1 tags: a,b,c."
     )
     labels: Text | None = setting(
-        None,
-        "For the guess: the table, boxes or masks that label the files, as a file, folder or glob within the source.",
+        None, "The table, boxes or masks that label the files, as a file, folder or glob within the source."
     )
     url_column: Text | None = setting(None, "The column of http(s) URLs of images to download. Detected if unset.")
     rename: dict[str, str] = setting({}, "Other names for labels, by which two spellings become one class.")
-    task: TaskOrAuto = setting("auto", "What the label is for.")
+    task: TaskOrAuto = setting(
+        "auto", "What the label is for: classification, regression, multilabel, detection or segmentation."
+    )
     tag_separator: str | None = setting(None, "What parts the tags in one cell. Detected if unset.", min_length=1)
     upright: bool | None = setting(
         None, "Whether boxes and masks were drawn on images as EXIF turns them. Their stated size tells, if it can."

@@ -11,7 +11,7 @@ from shardmill.cli.terminal import on_terminal
 @command("name", "label", "model", "epochs")
 @click.argument("config", required=False)
 def deploy(options: Options, config: str | None) -> None:
-    """Register CONFIG's deployments on Prefect work pools."""
+    """Schedule CONFIG's flows on Prefect work pools, for other machines."""
     settings = options.config_with_source(config)
     quieten_prefect()
     from shardmill.deployments import serve as serving

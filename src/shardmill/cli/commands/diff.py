@@ -12,7 +12,7 @@ from shardmill.cli.terminal import on_terminal
 @click.argument("b")
 @click.option("--split", metavar="NAME", help="The split on which two runs are compared. [test]")
 def diff(options: Options, a: str, b: str, split: str | None) -> None:
-    """Compare two versions, such as flowers@1 and flowers@2, or two runs.
+    """Compare two versions, as in flowers@1 flowers@2, or two runs.
 
     Beside a run's id, a dataset's name stands for its promoted model.
     """

@@ -18,7 +18,7 @@ from shardmill.cli.terminal import on_terminal
     help="The records as they are stored, or boxes as the TensorFlow Object Detection API reads them.",
 )
 def export(options: Options, reference: str, destination: str, compress: bool, format: str) -> None:
-    """Write DATASET to DEST for other tools, such as TFDS and DALI, and for `open_dataset`."""
+    """Write DATASET to DEST, for TFDS, DALI and `open_dataset`."""
     from shardmill.execution.pools import child_processes
     from shardmill.storage.holds import held_version
     from shardmill.versions import export as exporting

@@ -10,7 +10,7 @@ from shardmill.orchestration.mode import run_without_prefect
 @command()
 @click.argument("run")
 def promote(options: Options, run: str) -> None:
-    """Make RUN its dataset's model in use. An earlier run rolls back."""
+    """Put RUN's model into use, or roll back to it."""
     from shardmill.orchestration.owed_events import announcing
     from shardmill.storage.leases import leased
 

@@ -11,7 +11,7 @@ from shardmill.cli.options import Options, accept_option, command
 @click.argument("source", required=False)
 @accept_option
 def retrain(options: Options, source: str | None, accept: bool) -> None:
-    """Ingest; if there is something new, train, and promote if no worse.
+    """Ingest SOURCE, and train if anything is new; promote if no worse.
 
     It takes the train and retrain settings that were chosen for the model in use, unless flags or the config set them.
     """

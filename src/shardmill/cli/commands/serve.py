@@ -14,7 +14,10 @@ from shardmill.cli.terminal import on_terminal
 @click.argument("config", nargs=-1)
 @address
 def serve(options: Options, config: tuple[str, ...], host: str, port: int) -> None:
-    """Register each CONFIG's deployments, and run them here until stopped."""
+    """Schedule and run the flows here; to answer requests, see `api`.
+
+    It registers each CONFIG's deployments with Prefect, shows the dashboard, and runs them until it is stopped.
+    """
     settings = [options.config_with_source(one) for one in config or [None]]
     os.environ.setdefault("DO_NOT_TRACK", "1")
     from shardmill.deployments import serve as serving

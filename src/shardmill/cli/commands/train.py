@@ -11,7 +11,10 @@ from shardmill.cli.options import Options, command
 @click.argument("dataset", required=False)
 @click.option("--like", metavar="RUN", help="Take that run's settings, over the config file's. Other flags win.")
 def train(options: Options, dataset: str | None, like: str | None) -> None:
-    """Train on DATASET (NAME or NAME@3), evaluate and report."""
+    """Train on DATASET; promote only a dataset's first model.
+
+    DATASET is NAME, or NAME@3 for a version. To replace the model in use, see `retrain` and `promote`.
+    """
     if like is not None:
         _train_like(options, dataset, like)
         return

@@ -11,7 +11,7 @@ from shardmill.cli.options import Options, accept_option, command
 @click.argument("dataset", required=False)
 @accept_option
 def tune(options: Options, dataset: str | None, accept: bool) -> None:
-    """Try settings on DATASET, train with the best, and promote if no worse.
+    """Try settings on DATASET; promote the best model if no worse.
 
     What flags or the config set is held fixed. The same command goes on from the trials that have ended.
     """
