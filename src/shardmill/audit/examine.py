@@ -12,7 +12,7 @@ from shardmill.audit.report import TITLES, write_report
 from shardmill.audit.vectors import Vectors
 from shardmill.execution.progress import log
 from shardmill.records.grouping import occurrences
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.splits import UNLABELLED
 from shardmill.versions.records import load_records
 
@@ -116,7 +116,7 @@ def _disagreeing(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarr
 
 def _warnings(findings: Findings) -> list[Notice]:
     warnings = [
-        Notice(code="not_checked", message=f"{TITLES[kind]} were not looked for: {check.detail}.")
+        Notice(code=WarningCode.NOT_CHECKED, message=f"{TITLES[kind]} were not looked for: {check.detail}.")
         for kind, check in findings.checks.items()
         if not check.done
     ]
@@ -126,6 +126,6 @@ def _warnings(findings: Findings) -> list[Notice]:
         )
         message = f"Groups of near-duplicates that lie in several splits: {across:,}, such as {example}."
         warnings.append(
-            Notice(code="near_leaks", message=f"{message} They flatter scores. Exclude all but one of each.")
+            Notice(code=WarningCode.NEAR_LEAKS, message=f"{message} They flatter scores. Exclude all but one of each.")
         )
     return warnings

@@ -16,7 +16,7 @@ from shardmill.audit.report import write_report
 from shardmill.audit.vectors import Vectors
 from shardmill.evaluation.fairness import first_wait
 from shardmill.records.stretches import differing
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.sources.parts import some_of
 from shardmill.versions.diff import compare_versions
 
@@ -71,7 +71,7 @@ def review(job: AuditJob, since: int) -> Report | None:
         wrong = set(doubted.suspects.tolist())
         named = some_of([findings.entries[one.row].source for one in findings.suspects if one.row in wrong])
         message = f"{len(wrong):,} of {doubted.size:,} new labels look wrong: {named}."
-        findings.warnings.append(Notice(code="suspect_labels", message=message))
+        findings.warnings.append(Notice(code=WarningCode.SUSPECT_LABELS, message=message))
 
     drift = vectors if isinstance(vectors, str) else feature_drift(vectors, old, np.flatnonzero(arrived[rows]), strata)
     described = _report_drift(drift, since, job.config.quality.max_drift, findings)
@@ -121,5 +121,5 @@ def _report_drift(drift: FeatureDrift | str, since: int, most: float, findings: 
     )
     findings.checks["drift"] = Check(True, detail)
     if drifted := drift.score - drift.chance > most:
-        findings.warnings.append(Notice(code="feature_drift", message=f"Drift in the features: {detail}."))
+        findings.warnings.append(Notice(code=WarningCode.FEATURE_DRIFT, message=f"Drift in the features: {detail}."))
     return {"score": round(drift.score, 3), "chance": round(drift.chance, 3), "drifted": drifted}

@@ -16,6 +16,7 @@ from shardmill.execution.pools import in_training_process, on_worker
 from shardmill.execution.progress import log
 from shardmill.modalities.registry import modality_of
 from shardmill.models.image_defaults import holds_photos
+from shardmill.schema.notice import WarningCode
 from shardmill.schema.settings import Config
 from shardmill.storage.leases import leased
 
@@ -46,7 +47,7 @@ class Review:
     def suspicions(self) -> list[str]:
         """Those of its findings that count in the verdict."""
         warnings = self.report.result["warnings"] if self.report else ()
-        return [warning["message"] for warning in warnings if warning["code"] == "suspect_labels"]
+        return [warning["message"] for warning in warnings if warning["code"] == WarningCode.SUSPECT_LABELS]
 
 
 def review_run(finished: FinishedRun) -> Review:

@@ -2,13 +2,11 @@
 
 import math
 
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.targets.predictions import Predictions, lead
 from shardmill.targets.registry import trainable_target_of
-
-NO_BETTER_THAN_GUESS = "no_better_than_guess"
 
 
 def check_against_guess(predictions: Predictions, folder: Folder, manifest: Manifest, metric: str) -> Notice | None:
@@ -21,4 +19,6 @@ def check_against_guess(predictions: Predictions, folder: Folder, manifest: Mani
     if math.isnan(score) or lead(metric, score, guessed) > 1e-9:
         return None
     message = f"The model is no better than always guessing {target.guess}: {metric} {score:.4g} against {guessed:.4g}."
-    return Notice(code=NO_BETTER_THAN_GUESS, message=" ".join([message, *target.remedies(predictions, manifest)]))
+    return Notice(
+        code=WarningCode.NO_BETTER_THAN_GUESS, message=" ".join([message, *target.remedies(predictions, manifest)])
+    )

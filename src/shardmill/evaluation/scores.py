@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from shardmill.evaluation.chance import are_too_few, interval
 from shardmill.evaluation.guess import check_against_guess
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.storage.runs import ScoredRecords
 from shardmill.targets.predictions import Interval, Predictions
 from shardmill.targets.registry import trainable_target_of
@@ -47,7 +47,7 @@ def score_run(trained: TrainedModel, predict: Callable[[str], Predictions]) -> R
     for split, consequence in _UNMEASURED.items():
         held = held_out(job.dataset, job.manifest, split, trained.trained_since)
         if held.no_score:
-            scores.warnings.append(Notice(code="no_score", message=f"{held.no_score}, so {consequence}."))
+            scores.warnings.append(Notice(code=WarningCode.NO_SCORE, message=f"{held.no_score}, so {consequence}."))
             continue
         predictions = predict(split).among(held.usable)
         intervals = {metric: interval(predictions, metric) for metric in target.metrics}
@@ -76,11 +76,11 @@ def _caveats(held: HeldOut, predictions: Predictions) -> list[Notice]:
             f"{held.left_out:,} of the {len(held.usable):,} {held.split} records are left out of the scores, since "
             "this model, or one that it started from, may have trained on them or on copies of them."
         )
-        notices.append(Notice(code="trained_on", message=message))
+        notices.append(Notice(code=WarningCode.TRAINED_ON, message=message))
     if unanswered := int((~predictions.answered).sum()):
         message = (
             f"The model answers NaN or infinity for {unanswered:,} of the {held.split} records, so it has no score "
             "there. Look for extreme or missing values in them."
         )
-        notices.append(Notice(code="no_score", message=message))
+        notices.append(Notice(code=WarningCode.NO_SCORE, message=message))
     return notices

@@ -14,7 +14,7 @@ from typing import Any
 from shardmill.evaluation.runs import FinishedRun
 from shardmill.execution.progress import log
 from shardmill.records.hashes import key_of
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.secrets import set_secrets_aside, with_secrets
 from shardmill.schema.settings import Config
 from shardmill.storage.leases import leased
@@ -54,7 +54,7 @@ def track_run(finished: FinishedRun) -> Notice | None:
 def _warning(finished: FinishedRun, cause: str) -> Notice:
     message = f"{finished.run.run} is in the store, but not in MLflow: {cause}."
     log.warning("%s", message)
-    return Notice(code="tracking", message=message)
+    return Notice(code=WarningCode.TRACKING, message=message)
 
 
 @contextlib.contextmanager

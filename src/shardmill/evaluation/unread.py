@@ -12,7 +12,7 @@ from shardmill.modalities.registry import modality_of
 from shardmill.models.named import choosable
 from shardmill.models.profile import chosen_columns, train_sample
 from shardmill.records.tables import tables_of
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.recipe import toml_value
 from shardmill.targets.registry import trainable_target_of
 from shardmill.targets.spatial_task import SpatialTask
@@ -63,7 +63,7 @@ def helpful_columns(job: TrainingJob, scorer: Scorer, held: HeldOut) -> list[Not
         f"{held.split} split by this much: {listed}. If they are known at the time of a prediction, read them with "
         f"--set 'train.include={toml_value([*job.settings.include, *helpful])}'."
     )
-    return [Notice(code="helpful_columns", message=message)]
+    return [Notice(code=WarningCode.HELPFUL_COLUMNS, message=message)]
 
 
 def _terms(learnt: pa.ChunkedArray, asked: pa.ChunkedArray) -> tuple[Any, Any] | None:

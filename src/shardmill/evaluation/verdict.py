@@ -27,7 +27,7 @@ from shardmill.evaluation.comparison import (
 from shardmill.evaluation.fairness import FairRecords, accepted_since, fair_records, has_been_refused, trusted_version
 from shardmill.evaluation.guess import check_against_guess
 from shardmill.evaluation.runs import FinishedRun
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.settings import Config, RetrainSettings
 from shardmill.storage.runs import TOO_FEW, Run, SliceScore, Verdict
 from shardmill.targets.predictions import Predictions, lead
@@ -209,7 +209,7 @@ class _Judge:
         if not fair.familiar.any():
             how = "is as old as" if self.manifest.settings.split.time else "was, with the same label, in"
             message = f"None of the {split} records {how} version {self.trusted}, so only new labels score the models."
-            self.warnings.append(Notice(code="no_earlier_records", message=message))
+            self.warnings.append(Notice(code=WarningCode.NO_EARLIER_RECORDS, message=message))
         return None
 
     def _terms(self, split: str) -> Terms:
@@ -230,7 +230,7 @@ class _Judge:
                 f"Many records that {promoted.run} trained on are gone, and {fair.doubtful.sum():,} new {split} "
                 "records may be those in another form. So it gets no better a score on them than it had on its own."
             )
-            self.warnings.append(Notice(code="trained_on", message=message))
+            self.warnings.append(Notice(code=WarningCode.TRAINED_ON, message=message))
         self.comparisons += compare(answers, theirs, sets, fair.unseen, terms, RISK_IN_SETS)
 
     def _hold_to_earlier_models(self, promoted: Run, answers: Predictions, held: HeldOut, terms: Terms) -> None:

@@ -17,7 +17,7 @@ from shardmill.inference.labelled import Labelled, as_one_split, read_labelled
 from shardmill.inference.raw_input import scratch_in_cache
 from shardmill.reports.html import render_html
 from shardmill.reports.sections import Section, warnings_section
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.settings import Config
 from shardmill.schema.splits import UNLABELLED
 from shardmill.storage.leases import leased
@@ -60,7 +60,7 @@ def evaluate_input(config: Config, keep: Keep) -> Evaluated:
     if rejected:
         first = "{source}: {reason}".format(**rejected[0])
         message = f"{len(rejected):,} of the items could not be read, and are not scored. The first is {first}."
-        warnings.append(Notice(code="rejected", message=message))
+        warnings.append(Notice(code=WarningCode.REJECTED, message=message))
     sections = [section for section in (warnings_section(warnings), *found.sections) if section.blocks]
     page, report = render_html(f"{run.run} on {', '.join(config.predict.inputs)}", sections), None
     try:

@@ -18,7 +18,7 @@ from shardmill.ingest.write import ShardJob, write_shard
 from shardmill.modalities.registry import modality_of
 from shardmill.records.statistics import merge
 from shardmill.schema.conversion import ConversionSettings
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.recipe import toml_value
 from shardmill.schema.settings import Config
 from shardmill.schema.splits import SPLITS
@@ -37,7 +37,7 @@ from shardmill.versions.drift import class_totals
 
 SPLIT = "test"
 _OF_ONE_SOURCE = {"query", "cursor", "labels", "read", "uri"}
-_BEAR_ON_SCORES = ("decimal_mark", "unlisted_files", "bad_annotations")
+_BEAR_ON_SCORES = (WarningCode.DECIMAL_MARK, WarningCode.UNLISTED_FILES, WarningCode.BAD_ANNOTATIONS)
 
 
 @dataclass(frozen=True)
@@ -76,9 +76,13 @@ def read_labelled(version: Manifest, config: Config, scratch: str) -> Labelled:
         rejected += plan.left_out.rejected
         warnings += [notice for notice in plan.warnings if notice.code in _BEAR_ON_SCORES]
         if manifest.dropped:
-            warnings.append(Notice(code="dropped", message=f"Your rules drop {manifest.dropped:,} items of {name}."))
+            warnings.append(
+                Notice(code=WarningCode.DROPPED, message=f"Your rules drop {manifest.dropped:,} items of {name}.")
+            )
         if unlabelled := manifest.count("unlabelled"):
-            warnings.append(Notice(code="unlabelled", message=f"{unlabelled:,} items of {name} have no labels."))
+            warnings.append(
+                Notice(code=WarningCode.UNLABELLED, message=f"{unlabelled:,} items of {name} have no labels.")
+            )
     shards = [shard for manifest in manifests for split in SPLITS for shard in manifest.splits[split]]
     whole = manifests[-1].model_copy(update={"statistics": merge(one.statistics for one in manifests)})
     return Labelled(holder, as_one_split(whole, shards, version), rejected, warnings + _new_classes(manifests, version))
@@ -162,4 +166,4 @@ def _new_classes(manifests: Sequence[Manifest], version: Manifest) -> list[Notic
     if share > 0.5:
         remedy = "Put the dataset's list of classes beside numbered labels, or give them other names in source.rename."
         raise DataError(f"{finding} It has {some_of(version.classes, 10)}. {remedy}")
-    return [Notice(code="missing_classes", message=f"{finding} It gets all of those wrong.")] if share else []
+    return [Notice(code=WarningCode.MISSING_CLASSES, message=f"{finding} It gets all of those wrong.")] if share else []

@@ -10,7 +10,6 @@ import keras
 import numpy as np
 
 from shardmill.errors import ConfigError, DataError, MissingError
-from shardmill.evaluation.guess import NO_BETTER_THAN_GUESS
 from shardmill.features.backbone import trunk_of
 from shardmill.feed.columns import raw_columns
 from shardmill.inference.items import Items, Needs
@@ -23,6 +22,7 @@ from shardmill.models.batches import raw_batches
 from shardmill.models.inputs import FEATURES, by_length, fitted_to, named_inputs
 from shardmill.models.leaks import is_of_read_column
 from shardmill.models.swaps import Rows
+from shardmill.schema.notice import WarningCode
 from shardmill.schema.settings import Config
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
@@ -65,7 +65,9 @@ class LoadedRun:
         self.finished = finished
         self.unseen = UnseenValues(self.card.profile)
         self.target, self.measurer = trainable_target_of(self.card), Measurer(self.card)
-        self.warnings = [one for one in finished.warnings if one.code == NO_BETTER_THAN_GUESS or is_of_read_column(one)]
+        self.warnings = [
+            one for one in finished.warnings if one.code == WarningCode.NO_BETTER_THAN_GUESS or is_of_read_column(one)
+        ]
 
     @cached_property
     def network(self) -> keras.Model:

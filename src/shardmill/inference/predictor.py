@@ -17,7 +17,7 @@ from shardmill.inference.stored_input import split_named
 from shardmill.inference.usual import Usual
 from shardmill.modalities.audio import cut_recordings
 from shardmill.schema.decision import Decision
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem
 from shardmill.sources.listing import Listing
@@ -66,14 +66,14 @@ class Predictor:
         shape = self._card.audio_shape
         notices = [*self.notices, *self._unseen.warnings, *self._loaded.warnings]
         if message := self._tally.drift().message:
-            notices.append(Notice(code="drift", message=message))
+            notices.append(Notice(code=WarningCode.DRIFT, message=message))
         if self._usual.trouble:
-            notices.append(Notice(code="not_watched", message=self._usual.trouble))
+            notices.append(Notice(code=WarningCode.NOT_WATCHED, message=self._usual.trouble))
         notices += cut_recordings(self._longest_ms, shape) if shape else []
         if rejected := self.rejected:
             first = "{source}: {reason}".format(**rejected[0]).rstrip(".")
             message = f"{len(rejected):,} of the items could not be read, and got no prediction. The first is {first}."
-            notices.append(Notice(code="rejected", message=message))
+            notices.append(Notice(code=WarningCode.REJECTED, message=message))
         return notices
 
     @property

@@ -23,7 +23,7 @@ from shardmill.modalities.registry import modality_of
 from shardmill.records.decode import decode_bodies
 from shardmill.records.index import source_name
 from shardmill.schema.names import is_named_as_id
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.recipe import FORMAT_SETTINGS
 from shardmill.schema.secrets import is_http, without_secrets
 from shardmill.schema.settings import Config
@@ -49,7 +49,7 @@ from shardmill.storage.locations import is_url, open_folder
 NO_ITEMS = "It holds no items of the model's kind."
 _CARRIED = {"header", "nulls", "day_first", "shape", "channels_first", "header_bytes", "footer_bytes", "label_bytes"}
 _CARRIED |= {"quotes", "transform", "url_column"}
-_BEAR_ON_ANSWERS = ("transform_changed", "decimal_mark", "unlisted_files")
+_BEAR_ON_ANSWERS = (WarningCode.TRANSFORM_CHANGED, WarningCode.DECIMAL_MARK, WarningCode.UNLISTED_FILES)
 _SPELLING = {*FORMAT_SETTINGS, "transform"}
 """What a caller may say of its input. What the input means is the model's to say."""
 

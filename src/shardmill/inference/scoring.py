@@ -16,7 +16,7 @@ from shardmill.inference.labelled import SPLIT, Labelled
 from shardmill.inference.loaded import LoadedRun
 from shardmill.inference.trained_on import trained_on
 from shardmill.reports.sections import Section, Table, Text, cell_text, span_text
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import TOO_FEW
 from shardmill.targets.predictions import Predictions
@@ -100,9 +100,11 @@ def _caveats(held: HeldOut, collateral: float, predictions: Predictions) -> list
                 f" About {collateral:.0%} of new rows have a train row's values too, and are left out with them. So "
                 "the score is of the rarer kinds of rows. For a fair one, give only new rows."
             )
-        notices.append(Notice(code="trained_on", message=message))
+        notices.append(Notice(code=WarningCode.TRAINED_ON, message=message))
     if are_too_few(predictions):
-        notices.append(Notice(code="no_score", message=f"The records to score on, or their groups, are {TOO_FEW}."))
+        notices.append(
+            Notice(code=WarningCode.NO_SCORE, message=f"The records to score on, or their groups, are {TOO_FEW}.")
+        )
     return notices
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from shardmill.errors import ConfigError, DataError
 from shardmill.inference.answers import Answers, Prediction
 from shardmill.inference.output import as_csv
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.sources.parts import some_of
 from shardmill.storage.locations import absolute, open_source
 from shardmill.targets.base import TrainableTarget, classes_in_order
@@ -56,7 +56,7 @@ class Submission:
             message = f"{len(lacking):,} of the ids in {self._location} got no prediction: {some_of(lacking)}."
             raise DataError(" ".join([message, *causes]))
         message = f"{len(unasked):,} items are in no row of {self._location}, and are left out: {some_of(unasked)}."
-        return [Notice(code="unlisted_files", message=message)] if unasked else []
+        return [Notice(code=WarningCode.UNLISTED_FILES, message=message)] if unasked else []
 
     def lines(self) -> Iterator[str]:
         """The filled-in file. It is for a program to read, so every cell is exactly as it is."""

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from shardmill.models.profile import Input, Profile, words_in
 from shardmill.records.arrays import whole
 from shardmill.reports.sections import shortened
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 
 _MUCH, _NEARLY_ALL = 0.3, 0.8
 _FEW_CATEGORIES = 50
@@ -74,7 +74,7 @@ class _Tally:
             f"{learnt.name} are unknown to the model, such as {', '.join(list(self.examples)[:_EXAMPLES])}. "
             f"It learnt {known}, so its answers may be wrong."
         )
-        return Notice(code="unseen_values", message=message)
+        return Notice(code=WarningCode.UNSEEN_VALUES, message=message)
 
 
 class UnseenValues:

@@ -11,7 +11,7 @@ from shardmill.ingest.items import Items
 from shardmill.ingest.scan import Scan
 from shardmill.reports.sections import shortened
 from shardmill.schema.names import plain
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.recipe import toml_value
 from shardmill.schema.splits import SPLITS, TEST, TRAIN, VALIDATION
 from shardmill.sources.paths import SPLIT_WORDS
@@ -56,7 +56,7 @@ def check_classes(labels: Labels, splits: np.ndarray, own: np.ndarray, items: It
             if len(ids)
         ]
         if findings:
-            yield Notice(code="missing_classes", message=" ".join(findings))
+            yield Notice(code=WarningCode.MISSING_CLASSES, message=" ".join(findings))
 
 
 def bare(name: str) -> str:

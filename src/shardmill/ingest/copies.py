@@ -8,7 +8,7 @@ from shardmill.errors import DataError
 from shardmill.ingest.items import Items
 from shardmill.records.grouping import content_ids, followers, occurrences, positions_in
 from shardmill.records.hashes import mixed
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.settings import QualitySettings
 from shardmill.schema.splits import UNLABELLED
 from shardmill.storage.manifest import Copies, Copy, Duplicates
@@ -87,9 +87,9 @@ def judge_copies(found: Duplicates, quality: QualitySettings) -> list[Notice]:
     """Warnings, or an error where a setting makes the finding fatal."""
     warnings = []
     for setting, finding, count, what in (
-        ("leaks", "leak", found.across_splits, "Contents that leak between splits"),
-        ("conflicts", "conflict", found.label_conflicts, "Contents with conflicting labels"),
-        ("duplicates", "duplicate", found.count, "Duplicate records"),
+        (WarningCode.LEAKS, "leak", found.across_splits, "Contents that leak between splits"),
+        (WarningCode.CONFLICTS, "conflict", found.label_conflicts, "Contents with conflicting labels"),
+        (WarningCode.DUPLICATES, "duplicate", found.count, "Duplicate records"),
     ):
         if count:
             example = min(found.examples, key=lambda copies: copies.finding != finding)
@@ -120,4 +120,4 @@ def check_groups(
     remedy = "If the source's own splits are the cause, mend those. Else a new split.seed divides all groups afresh."
     if quality.leaks == "fail":
         raise DataError(f"{message} Nothing is published, as quality.leaks says. {remedy}")
-    yield Notice(code="group_leak", message=f"{message} That flatters the scores. {remedy}")
+    yield Notice(code=WarningCode.GROUP_LEAK, message=f"{message} That flatters the scores. {remedy}")

@@ -15,7 +15,7 @@ from shardmill.ingest.draft import Draft, draft_version
 from shardmill.ingest.left_out import LeftOut
 from shardmill.ingest.scan import Scan
 from shardmill.ingest.write import ShardJob
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.storage.leases import leased
 from shardmill.storage.manifest import Shard
 
@@ -46,7 +46,9 @@ class Plan:
         warnings = list(self.draft.warnings)
         if bad := self.left_out.annotations:
             message = f"Annotations that are left out: {len(bad):,}. The first is in {bad[0].source}: {bad[0].reason}."
-            warnings.append(Notice(code="bad_annotations", message=f"{message} Their items are stored without them."))
+            warnings.append(
+                Notice(code=WarningCode.BAD_ANNOTATIONS, message=f"{message} Their items are stored without them.")
+            )
         return warnings
 
     @contextlib.contextmanager

@@ -27,7 +27,7 @@ from shardmill.records.shards import reporting_damage
 from shardmill.records.statistics import merge
 from shardmill.reports.html import render_html
 from shardmill.schema.conversion import ConversionSettings
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.settings import Config
 from shardmill.schema.splits import SPLITS
 from shardmill.storage.folder import Folder
@@ -151,7 +151,7 @@ def _last_version(plan: Plan) -> Manifest:
 def _findings(plan: Plan, drift: Sequence[Drift]) -> dict[str, Any]:
     """The fields of a manifest that say what was left out and what looks wrong. The lists are written on the way."""
     folder, left_out = plan.scan.dataset.folder, plan.left_out
-    drifted = (Notice(code="drift", message=f"Drift in {found.feature}: {found.detail}.") for found in drift)
+    drifted = (Notice(code=WarningCode.DRIFT, message=f"Drift in {found.feature}: {found.detail}.") for found in drift)
     return {
         "rejected": list_rejects(folder, left_out.rejected),
         "rejected_annotations": list_rejects(folder, left_out.annotations),

@@ -19,7 +19,7 @@ from shardmill.ingest.stratify import OpenFamilies, apportion
 from shardmill.ingest.time_splits import splits_by_time
 from shardmill.records.grouping import followers, run_starts, stable_order, where
 from shardmill.records.stretches import counted
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.settings import SplitSettings
 from shardmill.schema.splits import NO_SPLIT, SPLITS, TEST, TRAIN, UNLABELLED, VALIDATION
 
@@ -71,7 +71,7 @@ def check_emptied(splits: np.ndarray, shares: dict[str, float]) -> Iterator[Noti
     for name, share in shares.items():
         if not (splits == SPLITS.index(name)).any() and share * (splits == TRAIN).sum() >= 1:
             yield Notice(
-                code="empty_split",
+                code=WarningCode.EMPTY_SPLIT,
                 message=f"The {name} split is empty: records keep their splits, so only new ones can fill it. "
                 "A new split.seed divides all records afresh.",
             )

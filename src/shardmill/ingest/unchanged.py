@@ -14,8 +14,8 @@ from shardmill.ingest.corrections.sheet import Row, read_sheet
 from shardmill.ingest.scan import Scan
 from shardmill.ingest.scratch import READER_VERSION, local_scratch
 from shardmill.records.hashes import key_of
+from shardmill.schema.notice import WarningCode
 from shardmill.schema.settings import Config
-from shardmill.sources.fetch.links.downloads import PENDING
 from shardmill.sources.fetch.locate import needs_download, source_uri, tag_at_server
 from shardmill.sources.listing import Listing, digest_around, list_files
 from shardmill.storage.fingerprints import load_fingerprints
@@ -60,7 +60,7 @@ def whole_fingerprint(scan: Scan, sheet: Sequence[Row], manifest: Manifest) -> t
     around = listing.has_looked_around and scan.survey.format not in ("table", "urls")
     is_partial = listing.folder.remote and (listing.single or glob.has_magic(listing.location))
     has_users_code = source.transform or source.is_own_class
-    is_pending = scan.waiting or any(notice.code == PENDING for notice in scan.survey.warnings)
+    is_pending = scan.waiting or any(notice.code == WarningCode.LINKS_PENDING for notice in scan.survey.warnings)
     if not listing.digest or has_users_code or is_pending or (source.labels and is_partial and not around):
         return None, False
     config = inherited(scan.config, manifest)

@@ -10,7 +10,7 @@ from shardmill.modalities.base import AudioShape, Exhibit, Modality
 from shardmill.reports.sections import Block, Figure, Gallery, cell_text
 from shardmill.reports.spectrogram import spectrogram
 from shardmill.schema.features import Layout
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.storage.manifest import Manifest
 
 _SHOWN_SECONDS = 30
@@ -73,4 +73,4 @@ def cut_recordings(longest_ms: float, shape: AudioShape) -> list[Notice]:
         f"The model hears the first {shape.seconds:.3g} s of a recording, and the longest has "
         f"{longest_ms / 1000:.3g} s. Cut long recordings into pieces, or train with a higher train.audio_seconds."
     )
-    return [Notice(code="cut_recordings", message=message)]
+    return [Notice(code=WarningCode.CUT_RECORDINGS, message=message)]

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.models.profile import LABEL_LEAK, Profile
-from shardmill.schema.notice import Notice
+from shardmill.models.profile import Profile
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.recipe import toml_value
 from shardmill.storage.runs import Run
 from shardmill.targets.base import TrainableTarget
@@ -41,12 +41,12 @@ class Leak(NamedTuple):
             message = f" has come to give the label away, so it is left out. {back}, as does retrain --accept."
         else:
             message = f" only restates the label, so it is left out. {back}."
-        return Notice(code=LABEL_LEAK, message=f"The column {self.column}{message}")
+        return Notice(code=WarningCode.LABEL_LEAK, message=f"The column {self.column}{message}")
 
 
 def is_of_read_column(notice: Notice) -> bool:
     """Whether a warning says that its model reads a column that gives the label away."""
-    return notice.code == LABEL_LEAK and _IS_READ in notice.message
+    return notice.code == WarningCode.LABEL_LEAK and _IS_READ in notice.message
 
 
 def label_leaks(
@@ -69,7 +69,7 @@ def label_leaks(
         tells = any(target.is_given_away(*view, nearly=is_new) for view in views[: 1 + is_new])
         if not (waits or restates or tells or (is_new and _is_filled_for_one_class(sample[name], sample["label"]))):
             continue
-        warnings = [notice for notice in (run.warnings if run else ()) if notice.code == LABEL_LEAK]
+        warnings = [notice for notice in (run.warnings if run else ()) if notice.code == WarningCode.LABEL_LEAK]
         warnings = [notice for notice in warnings if notice.message.startswith(f"The column {name} ")]
         is_kept = name in included or (any(map(is_of_read_column, warnings)) and not waits)
         is_new |= waits or bool(run and restates and not warnings)
@@ -81,7 +81,7 @@ def label_leaks(
 
 def without(profile: Profile, leaks: Collection[Leak]) -> Profile:
     """The profile of a model that does not read the columns that are left out."""
-    names = {leak.column: LABEL_LEAK for leak in leaks if leak.left_out}
+    names = {leak.column: WarningCode.LABEL_LEAK.value for leak in leaks if leak.left_out}
     inputs = tuple(column for column in profile.inputs if column.name not in names)
     return profile.model_copy(update={"inputs": inputs, "left_out": profile.left_out | names})
 

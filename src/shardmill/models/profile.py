@@ -17,6 +17,7 @@ from shardmill.records.encode import INTEGERS
 from shardmill.records.tables import tables_of
 from shardmill.schema.features import Feature
 from shardmill.schema.names import is_named_as_id
+from shardmill.schema.notice import WarningCode
 from shardmill.schema.settings import TrainSettings
 from shardmill.schema.stored import Stored
 from shardmill.storage.folder import Folder
@@ -24,8 +25,6 @@ from shardmill.storage.manifest import Manifest
 from shardmill.targets.registry import trainable_target_of
 from shardmill.versions.drift import time_feature
 
-LABEL_LEAK = "label_leak"
-"""A warning's code, and the reason for which a column that gives the label away is left out."""
 _SAMPLE_RECORDS, _SAMPLE_BYTES = 200_000, 64 << 20
 _MOST_CATEGORIES, _MOST_WORDS = 1000, 20_000
 _COUNTER_NAME = re.compile(r"(?i)index|row|unnamed|column_0|number|\bno\b|nr|key|code")
@@ -129,7 +128,7 @@ def overruled_columns(profile: Profile, manifest: Manifest, settings: TrainSetti
     barred, included = chosen_columns(manifest, settings)
     read = {column.name for column in profile.inputs}
     by_choice = {name for name, reason in profile.left_out.items() if reason in ("train.exclude", "split.time")}
-    ids = {name for name, reason in profile.left_out.items() if reason in ("an id", LABEL_LEAK)}
+    ids = {name for name, reason in profile.left_out.items() if reason in ("an id", WarningCode.LABEL_LEAK)}
     return (read & barred.keys()) | ((by_choice | (ids & included)) - barred.keys())
 
 

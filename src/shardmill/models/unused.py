@@ -2,7 +2,7 @@
 
 from shardmill.models.named import choosable
 from shardmill.models.recipe import Recipe
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.settings import TrainSettings
 from shardmill.storage.manifest import Manifest
 from shardmill.targets.decisions import positive_class
@@ -46,4 +46,4 @@ def unused_settings(manifest: Manifest, settings: TrainSettings, recipe: Recipe)
 
 def unused_setting(key: str, reason: str) -> Notice:
     """The warning that `train.<key>` has no effect."""
-    return Notice(code="unused_setting", message=f"train.{key} has no effect: {reason}.")
+    return Notice(code=WarningCode.UNUSED_SETTING, message=f"train.{key} has no effect: {reason}.")

@@ -9,7 +9,7 @@ import pyarrow as pa
 from shardmill.errors import ColumnError, ConfigError
 from shardmill.schema.features import Layout
 from shardmill.schema.names import find_column, plain, unused_name
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.reading import Column, Reading
 from shardmill.schema.splits import NO_SPLIT, TEST, TRAIN, UNLABELLED, VALIDATION
 from shardmill.sources.base import Problem, Survey
@@ -400,7 +400,7 @@ class _FileRecords:
                 f"Files that are in no row of {self._where} may be trained on all the same ({len(unplaced):,}), "
                 f"such as {self._names(unplaced[:1])[0]}. If another list holds them out, add it to the recipe."
             )
-        return [Notice(code="unlisted_files", message=message) for message in messages]
+        return [Notice(code=WarningCode.UNLISTED_FILES, message=message) for message in messages]
 
 
 def _is_named_for_kind(held: Held | None) -> bool:

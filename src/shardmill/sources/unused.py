@@ -1,7 +1,7 @@
 """A setting that had no effect is never silent."""
 
 from shardmill.errors import ConfigError
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.secrets import is_http
 from shardmill.schema.settings import Config, is_code_reference
 from shardmill.sources.base import Survey
@@ -93,7 +93,7 @@ def check_settings(survey: Survey, surveyor: Surveyor) -> list[Notice]:
             message += ', and no cell is read as tags (source.task="multilabel")'
         elif key == "source.task":
             message += ", with no labels"
-        warnings.append(Notice(code="unused_setting", message=f"{message}."))
+        warnings.append(Notice(code=WarningCode.UNUSED_SETTING, message=f"{message}."))
     return warnings
 
 

@@ -8,7 +8,8 @@ from shardmill.modalities.audio import cut_recordings
 from shardmill.modalities.base import AudioShape
 from shardmill.models.card import Card
 from shardmill.models.leaks import Leak, label_leaks, without
-from shardmill.models.profile import LABEL_LEAK, Profile, chosen_columns, learn_profile, train_sample
+from shardmill.models.profile import Profile, chosen_columns, learn_profile, train_sample
+from shardmill.schema.notice import WarningCode
 from shardmill.targets.registry import trainable_target_of
 from shardmill.training.calibrating import first_decision
 from shardmill.training.jobs import TrainingJob
@@ -33,7 +34,7 @@ def new_card(job: TrainingJob, earlier: WarmStart | None, notes: Notes) -> tuple
         notes.add(f"The model leaves out these columns: {listed}. train.include keeps an id or the time.")
     leaks = _leaks(job, sample, profile, can_leave_out=recipe.spec.uses_profile and not earlier)
     for leak in leaks:
-        notes.warn(leak.notice.code, leak.notice.message)
+        notes.repeat(leak.notice)
     card = Card(
         model=recipe.model,
         classes=manifest.classes,
@@ -64,7 +65,7 @@ def _leaks(job: TrainingJob, sample: pa.Table | None, profile: Profile, can_leav
     leaks = label_leaks(
         sample, profile, trainable_target_of(manifest), chosen_columns(manifest, job.settings)[1], in_use
     )
-    out = [name for name, reason in profile.left_out.items() if reason == LABEL_LEAK]
+    out = [name for name, reason in profile.left_out.items() if reason == WarningCode.LABEL_LEAK]
     kept_out = [Leak(name, left_out=True, new=bool(run and name in run.new_leaks)) for name in out]
     return kept_out + (leaks if can_leave_out else [leak._replace(left_out=False) for leak in leaks])
 
@@ -78,5 +79,5 @@ def _audio_shape(job: TrainingJob, earlier: WarmStart | None, notes: Notes) -> A
     notes.add(f"The model hears {shape.seconds:.3g} s of each recording, at {shape.sample_rate:,} Hz.")
     durations = job.manifest.statistics.get("duration_ms")
     for notice in cut_recordings((durations and durations.maximum) or 0, shape):
-        notes.warn(notice.code, notice.message)
+        notes.repeat(notice)
     return shape

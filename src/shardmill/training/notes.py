@@ -2,7 +2,7 @@
 
 from shardmill.execution.progress import log
 from shardmill.models.unused import unused_setting
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 
 
 class Notes:
@@ -17,14 +17,17 @@ class Notes:
         self.lines.append(note)
         log.info("%s", note)
 
-    def warn(self, code: str, message: str | None) -> None:
+    def warn(self, code: WarningCode, message: str | None) -> None:
         """Warn, if there is a message."""
         if message:
-            self.lines.append(message)
-            self.warnings.append(Notice(code=code, message=message))
-            log.warning("%s", message)
+            self.repeat(Notice(code=code, message=message))
+
+    def repeat(self, notice: Notice) -> None:
+        """Give a warning that was found elsewhere."""
+        self.lines.append(notice.message)
+        self.warnings.append(notice)
+        log.warning("%s", notice.message)
 
     def unused(self, key: str, reason: str) -> None:
         """Warn that a train setting has no effect."""
-        notice = unused_setting(key, reason)
-        self.warn(notice.code, notice.message)
+        self.repeat(unused_setting(key, reason))

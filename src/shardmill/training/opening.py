@@ -5,6 +5,7 @@ import attrs
 from shardmill.execution.progress import log
 from shardmill.feed.images import large_batches
 from shardmill.models.unused import unused_settings
+from shardmill.schema.notice import WarningCode
 from shardmill.training.architecture import settled_recipe
 from shardmill.training.checkpoints import clear_checkpoints, load_checkpoint
 from shardmill.training.devices import Devices
@@ -49,9 +50,11 @@ class Opening:
     def _note_settings(self) -> None:
         job = self.job
         for notice in unused_settings(job.manifest, self.settings, job.recipe):
-            self.notes.warn(notice.code, notice.message)
+            self.notes.repeat(notice)
         if not job.recipe.image_size:
-            self.notes.warn("large_batches", large_batches(job.manifest, job.recipe.batch_size, "train.image_size"))
+            self.notes.warn(
+                WarningCode.LARGE_BATCHES, large_batches(job.manifest, job.recipe.batch_size, "train.image_size")
+            )
         if job.metric.because:
             judged = (
                 "The best epoch and the verdict go"

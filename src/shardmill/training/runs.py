@@ -23,7 +23,7 @@ from shardmill.execution.progress import log
 from shardmill.feed.order import ALGORITHM
 from shardmill.models.registry import spec_named
 from shardmill.records.hashes import key_of
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.settings import Config, is_code_reference
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
@@ -152,6 +152,6 @@ def _with_saved_model(trained: TrainedModel) -> TrainedModel:
             return replace(trained, files=(*trained.files, *in_process_without_gpu(jobs.export, trained.job)))
         except (ExportError, KilledError) as error:
             cause = str(error)
-    notice = Notice(code="no_saved_model", message=f"The SavedModel was left out. {cause}")
+    notice = Notice(code=WarningCode.NO_SAVED_MODEL, message=f"The SavedModel was left out. {cause}")
     log.warning("%s", notice.message)
     return replace(trained, notes=(*trained.notes, notice.message), warnings=(*trained.warnings, notice))

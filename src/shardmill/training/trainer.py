@@ -20,6 +20,7 @@ from shardmill.modalities.registry import modality_of
 from shardmill.models.any_size import for_default_batches
 from shardmill.models.networks.base import Network, network_of
 from shardmill.models.objectives.base import Objective, objective_of
+from shardmill.schema.notice import WarningCode
 from shardmill.schema.splits import SPLITS
 from shardmill.targets.base import Batch
 from shardmill.targets.registry import trainable_target_of
@@ -82,7 +83,7 @@ class _Training:
         self.notes = Notes()
         self.devices = backend.devices
         log.info("Training on the %s.", self.devices.name)
-        self.notes.warn("unused_gpu", self.devices.warning)
+        self.notes.warn(WarningCode.UNUSED_GPU, self.devices.warning)
         self.opening = Opening(job, self.devices, self.notes)
         self.job = self.opening.job
         self.card, self.new_leaks = new_card(self.job, self.opening.earlier, self.notes)
@@ -206,7 +207,7 @@ class _Training:
             try:
                 files += export_model(self.job.claim, model, self.card)
             except ExportError as error:
-                self.notes.warn("no_saved_model", f"The SavedModel was left out. {error}")
+                self.notes.warn(WarningCode.NO_SAVED_MODEL, f"The SavedModel was left out. {error}")
         return files + saving.save_tensorboard(self.job.claim, state.history)
 
     def _feed(self, request: Request) -> Feed:
@@ -226,7 +227,7 @@ class _Training:
         feeding = Feeding(request, hosts, self._feed)
         if not feeding.is_shared_out:
             self.notes.warn(
-                "slow_input",
+                WarningCode.SLOW_INPUT,
                 f"Each host reads all the records, since {hosts.count} hosts do not divide both the batch of "
                 f"{recipe.batch_size} and the run's {partitions or 1} partitions.",
             )
@@ -255,7 +256,7 @@ class _Training:
         own = OwnCriterion(model, objective, network.compiled, self._first_batch(), pads=self.devices.count > 1)
         self.notes.add("The model is compiled, so it trains with its own loss, optimiser and metrics.")
         for part in own.ignored:
-            self.notes.warn("unused_setting", f"{job.recipe.model} trains without {part}.")
+            self.notes.warn(WarningCode.UNUSED_SETTING, f"{job.recipe.model} trains without {part}.")
         if own.optimizer:
             rate = float(f"{keras.ops.convert_to_numpy(own.optimizer.learning_rate):g}")
             if self.settings.learning_rate not in (None, rate):
@@ -336,5 +337,7 @@ class _Training:
         if loop.xla:
             self.notes.add("XLA compiled the training step.")
         if isinstance(feeding, Feeding):
-            self.notes.warn("slow_input", explain_wait(state, feeding.feeds, self.modality.slow_decoding_remedy))
+            self.notes.warn(
+                WarningCode.SLOW_INPUT, explain_wait(state, feeding.feeds, self.modality.slow_decoding_remedy)
+            )
         return state

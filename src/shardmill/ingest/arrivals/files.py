@@ -7,6 +7,7 @@ import numpy as np
 
 from shardmill.ingest.arrivals.sample import Arrivals
 from shardmill.records.grouping import followers
+from shardmill.schema.notice import WarningCode
 from shardmill.storage.manifest import Change
 
 _COPY = re.compile(r"(?i)((^|[\W_])(copy|kopie|copie|backup|bak|old|orig|part|tmp)([\W_]|$)|\(\d\))")
@@ -15,7 +16,7 @@ _COPY = re.compile(r"(?i)((^|[\W_])(copy|kopie|copie|backup|bak|old|orig|part|tm
 def file_changes(arrivals: Arrivals, copy_ids: np.ndarray) -> Iterator[Change]:
     """`copy_ids` has the first item that each is a copy of, or itself."""
     for notice in arrivals.scan.survey.warnings:
-        if notice.code == "renamed_label" and notice not in arrivals.parent.warnings:
+        if notice.code == WarningCode.RENAMED_LABEL and notice not in arrivals.parent.warnings:
             yield Change(kind="unlabelled", message=notice.message)
     items, arrived = arrivals.items, arrivals.rows
     if not len(arrived) or not items.position[arrived].all() or not followers(copy_ids).any():

@@ -15,7 +15,7 @@ from shardmill.ingest.left_out import list_rejects, summarise_rejects
 from shardmill.ingest.recognise import lasting_identities
 from shardmill.ingest.scan import Scan
 from shardmill.records.index import source_name
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.splits import TRAIN, UNLABELLED
 from shardmill.sources.base import Problem
 from shardmill.sources.parts import printable, some_of
@@ -69,7 +69,7 @@ def correct(
     warnings = []
     if location and not edited:
         message = f"{location} corrects nothing: no row has an action or a new_label."
-        warnings.append(Notice(code="unused_setting", message=message))
+        warnings.append(Notice(code=WarningCode.UNUSED_SETTING, message=message))
     if not before and not edited:
         return labels, Corrected(sheet=rows, warnings=warnings)
 
@@ -96,10 +96,10 @@ def correct(
         what = "Edited rows that match no item, and change nothing"
         if not all(row.mark for row in edited):
             what += " (a row is known by the record that the audit wrote into it)"
-        warnings.append(_warning("unmatched_corrections", what, [problem.source for problem in unmatched]))
+        warnings.append(_warning(WarningCode.UNMATCHED_CORRECTIONS, what, [problem.source for problem in unmatched]))
     if lapsed := [one.source for one in idle if one.applied and not known.is_fulfilled(one)]:
         what = "Corrections that no longer apply, since the source has removed, edited or relabelled their items"
-        warnings.append(_warning("lapsed_corrections", what, lapsed))
+        warnings.append(_warning(WarningCode.LAPSED_CORRECTIONS, what, lapsed))
     return replace(labels, values=values), Corrected(
         sheet=rows,
         standing=standing,
@@ -248,5 +248,5 @@ def _decisions(corrections: Sequence[Correction]) -> Counter[Correction]:
     return Counter(one._replace(applied=True) for one in corrections)
 
 
-def _warning(code: str, what: str, sources: Sequence[str]) -> Notice:
+def _warning(code: WarningCode, what: str, sources: Sequence[str]) -> Notice:
     return Notice(code=code, message=f"{what}: {len(sources):,} ({some_of(sources, _NAMED)}).")

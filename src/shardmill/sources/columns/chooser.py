@@ -6,7 +6,7 @@ from typing import NamedTuple
 from shardmill.errors import ConfigError
 from shardmill.schema.features import Feature, ValueType
 from shardmill.schema.names import find_column
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.reading import Column
 from shardmill.schema.settings import ColumnType, SourceSettings
 from shardmill.sources.columns import dates
@@ -130,7 +130,7 @@ class ColumnChooser:
             if name in self._earlier:
                 self.misfits.append(message)
             else:
-                self.warnings.append(Notice(code="text_among_numbers", message=message))
+                self.warnings.append(Notice(code=WarningCode.TEXT_AMONG_NUMBERS, message=message))
         if found.loses_nanoseconds and choice.type == "timestamp":
             self.notes.append(f'{name} is cut to whole microseconds (source.types.{name}="string" keeps all).')
         self.notes += [f"{name} {remark}." for remark in sorted(found.remarks)]
@@ -143,7 +143,7 @@ class ColumnChooser:
                 f"{name} has numbers like 1.234, beside columns with both decimal marks. They are read as just above "
                 f'one. If they are above a thousand, set source.decimal=",", and else source.types.{name}="float".'
             )
-            self.warnings.append(Notice(code="decimal_mark", message=message))
+            self.warnings.append(Notice(code=WarningCode.DECIMAL_MARK, message=message))
 
     def _types_to_try(self, name: str, found: Evidence, earlier: Column | None) -> tuple[ValueType, ...]:
         kinds = _TYPES_OF[self.by_hand[name]] if name in self.by_hand else _PREFERRED

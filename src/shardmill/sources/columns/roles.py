@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from shardmill.errors import ConfigError
 from shardmill.schema.names import find_column, plain
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.sources.columns.evidence import Evidence
 from shardmill.sources.columns.split_columns import may_name_splits
 from shardmill.sources.surveyor import Surveyor
@@ -105,7 +105,7 @@ def untaken_split_column(evidence: Mapping[str, Evidence], roles: Roles, surveyo
         f"The column {name} holds names of splits, but is stored as a feature, which a model may learn from. "
         f'To split by it, set split.column="{name}". To keep it from the model, add it to train.exclude.'
     )
-    return [Notice(code="split_column", message=message)]
+    return [Notice(code=WarningCode.SPLIT_COLUMN, message=message)]
 
 
 def _like_split_column(evidence: Mapping[str, Evidence]) -> str | None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import attrs
 import numpy as np
 
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem, Survey
 from shardmill.sources.fetch.links.files import Failure, keep_dead_links, keep_download
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 BATCHES_AT_ONCE = 8
 """A batch ends with its slowest link, and meanwhile the others keep the connections busy."""
-PENDING = "links_pending"
 _BATCH_LINKS = 512
 
 
@@ -77,5 +76,5 @@ def without_failed(survey: Survey, failures: Mapping[str, Failure]) -> Survey:
     warnings = survey.warnings
     if pending := [part for part in parts if not failures[part.stamp].lasting]:
         message = f"Links that the next run tries again: {len(pending):,}. The first is {pending[0].name}."
-        warnings += (Notice(code=PENDING, message=message),)
+        warnings += (Notice(code=WarningCode.LINKS_PENDING, message=message),)
     return replace(survey, parts=survey.parts.where(~failed), problems=(*survey.problems, *problems), warnings=warnings)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from shardmill.errors import DataError
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.settings import SourceSettings
 from shardmill.schema.splits import TRAIN
 from shardmill.sources.columns.evidence import Evidence
@@ -70,7 +70,7 @@ def renamed_label(files: Files, unlabelled: Collection[str], label: str, setting
                 f"{file} has no column {label}, so its rows are unlabelled. It has {', '.join(extra[:5])}, which the "
                 f"labelled files lack. If that is the label, rename it to {label}."
             )
-            return [Notice(code="renamed_label", message=message)]
+            return [Notice(code=WarningCode.RENAMED_LABEL, message=message)]
     return []
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from shardmill.errors import ColumnError
 from shardmill.schema.names import find_column
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.reading import Column, Transform
 from shardmill.schema.settings import ColumnType, SourceSettings
 from shardmill.sources.columns.chooser import BY_HAND, ColumnChooser
@@ -72,7 +72,7 @@ def with_transform(
             earlier = {name: column for name, column in earlier.items() if column.feature.type != "string"}
         else:
             message = f"The code of {function.reference} {change} since the model's data was ingested with it."
-            warnings.append(Notice(code="transform_changed", message=message))
+            warnings.append(Notice(code=WarningCode.TRANSFORM_CHANGED, message=message))
     made_types = {name: kind for name, kind in settings.types.items() if name not in own_types}
     return TransformStep(
         Transformed.around(format, function=function, given=tuple(given), rejects_left_out=not surveyor.needs_labels),
