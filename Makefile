@@ -40,7 +40,7 @@ fuzz: install .tools/atheris
 	PYTHONPATH=.tools/atheris $(BIN)/python tests/fuzz.py $(or $(SECONDS_EACH),60) $(ONLY)
 
 docs: install
-	$(BIN)/python docs/generate_settings.py > docs/settings.md
+	$(BIN)/python docs/generate.py
 
 $(VENV)/.dependencies: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)

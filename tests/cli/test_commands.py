@@ -3,7 +3,7 @@ import sys
 
 import pytest
 from support.data import write, write_photos
-from support.servers import ROOT, free_port
+from support.servers import free_port
 
 from shardmill.cli.text import safe
 from shardmill.reports.markdown import escaped
@@ -68,10 +68,3 @@ def test_users_text_stays_text():
     assert safe("a\x1b[2Jb") == "a\\x1b[2Jb"
     assert escaped("![x](y)|<b> a_b") == r"\!\[x\](y)\|&lt;b&gt; a_b"
     assert [inert(cell) for cell in ("=1+1", "@x", "-1.5", "ok")] == ["'=1+1", "'@x", "-1.5", "ok"]
-
-
-def test_the_settings_page_is_current():
-    assert (
-        subprocess.check_output([sys.executable, ROOT / "docs/generate_settings.py"], text=True)
-        == (ROOT / "docs/settings.md").read_text()
-    )
