@@ -1,6 +1,7 @@
 """Time whole processes, and watch their memory."""
 
 import contextlib
+import itertools
 import json
 import os
 import shutil
@@ -42,27 +43,68 @@ class Watch:
         self._done.set()
 
 
+class Cores(Watch):
+    """How the processor time of a process and its children divides.
+
+    `alone` is the share that passes while no second thread or process is ready to run, which more cores cannot shorten.
+    `own` is the share of the process itself, on however many threads, which no other machine could take.
+    """
+
+    def _sample(self):
+        self._alone = self._own = self._total = 0
+        family = [self._process]
+        for turn in itertools.count():
+            if self._done.wait(0.005):
+                return
+            with contextlib.suppress(psutil.Error, OSError):
+                if turn % 10 == 0:  # Finding children takes longer than all the rest.
+                    family = [self._process, *self._process.children(recursive=True)]
+                family = [one for one in family if one.is_running()]
+                ready, times = sum(map(_ready_threads, family)), [one.cpu_times() for one in family]
+                total = max(self._total, sum(sum(one[:4]) for one in times))  # With those of the children that ended.
+                self._alone += (total - self._total) * (ready <= 1)
+                self._own, self._total = sum(times[0][:2]) if times else self._own, total
+
+    @property
+    def alone(self):
+        return self._alone / self._total
+
+    @property
+    def own(self):
+        return self._own / self._total
+
+
+def _ready_threads(process):
+    """Those that run or wait for a core. One that waits for the GIL, a lock or the disk is not ready."""
+    states = (file.read_bytes().rpartition(b") ")[2] for file in Path(f"/proc/{process.pid}/task").glob("*/stat"))
+    return sum(state.startswith(b"R") for state in states)
+
+
 class Ran(NamedTuple):
     seconds: float
     output: bytes
     memory: Watch | None
+    cores: Cores | None = None
 
     @property
     def json(self):
         return json.loads(self.output.splitlines()[-1])
 
 
-def run(*command, watch=False, **environment):
+def run(*command, watch=False, cores=False, **environment):
     """Watching costs a little time, so rounds that are set against a baseline go without."""
     os.sync()  # What an earlier round left unwritten must not slow this one.
     started = time.perf_counter()
     process = psutil.Popen(
         list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=os.environ | environment
     )
-    with Watch(process) if watch else contextlib.nullcontext() as watched:
+    with (
+        Watch(process) if watch else contextlib.nullcontext() as watched,
+        Cores(process) if cores else contextlib.nullcontext() as divided,
+    ):
         output, errors = process.communicate()
     assert process.returncode == 0, errors.decode()
-    return Ran(time.perf_counter() - started, output, watched)
+    return Ran(time.perf_counter() - started, output, watched, divided)
 
 
 def program(name, *arguments, python=sys.executable, **options):
@@ -85,6 +127,11 @@ def ingest(source, *flags, fresh=True, **options):
     ran = shardmill("ingest", source, "--direct", "--name", "bench", *flags, **options)
     assert ran.json["duplicates"]["count"] == ran.json["rejected"]["count"] == 0
     return ran
+
+
+def serial_share(source, *flags, **options):
+    """The `Cores` of one more ingest. It has four workers, so that one which waits for the disk leaves others ready."""
+    return ingest(source, *flags, "--workers", 4, cores=True, **options).cores
 
 
 def alternately(*ways, rounds=ROUNDS):

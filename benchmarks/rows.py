@@ -59,6 +59,12 @@ def share(work, value, most):
     _print(work, f"{value:.1%}", "", "", _goal(f"under {most:.0%}", value < most))
 
 
+def serial(work, cores, most=None):
+    """The share of processor time that one thread spends alone, and that of the flow's process with all its threads."""
+    goal = _goal(f"under {most:.0%} alone", cores.alone < most) if most else ""
+    _print(f"Serial share: {work}", f"{cores.alone:.1%} alone", "", f"{cores.own:.1%} in the flow's process", goal)
+
+
 def _megabytes(size):
     return f"{size / 1e6:,.0f} MB"
 

@@ -8,7 +8,7 @@ from functools import partial
 
 import inputs
 import rows
-from measure import ROUNDS, SHRUNK, STORE, WORK, Ran, alternately, ingest, program
+from measure import ROUNDS, SHRUNK, STORE, WORK, Ran, alternately, ingest, program, serial_share
 from support import servers
 
 LABEL = ("--label", "i_label")
@@ -36,12 +36,14 @@ def raw_ingest():
     rows.faster("600,000 raw images; the `Example` loop", ours, baseline, 8)
     rows.slower("The same; a plain write of the shards' bytes", ours, limit)
     rows.memory("Its peak memory, imports included", ingest(source, watch=True).memory.peak, 1e9)
+    rows.serial("600,000 raw images", serial_share(source))
 
 
 def table_ingest():
     source = inputs.table("rows-1000000.csv", 10**6)
     baseline, ours = alternately(loop("table", source), lambda: ingest(source, *LABEL))
     rows.faster("A CSV of a million rows; `csv` and the loop", ours, baseline, 20)
+    rows.serial("a million rows", serial_share(source, *LABEL))
 
 
 def database_ingest():
@@ -60,13 +62,16 @@ def database_ingest():
             )
             cursor.execute("VACUUM ANALYZE")
         from_file, ours = alternately(lambda: ingest(source, *LABEL), lambda: ingest(url, *LABEL))
+        cores = serial_share(url, *LABEL)
     rows.slower("A million rows from PostgreSQL, on the same cores; the same rows as a CSV", ours, from_file, 1.5)
+    rows.serial("a million rows from PostgreSQL", cores)
 
 
 def small_tables():
     source = inputs.small_tables("small-tables", 2000, 20)
     one, many = alternately(*(partial(ingest, source / name, *LABEL) for name in ("one.csv", "many")))
     rows.slower("2,000 CSVs of 20 rows; the same rows in one file", many, one, 3)
+    rows.serial("2,000 CSVs", serial_share(source / "many", *LABEL))
 
 
 def appended_table():
@@ -83,13 +88,19 @@ def appended_table():
         again = ingest(growing, fresh=False)
         assert again.json["converted"] == 100_000
         appended.append(again.seconds)
-    rows.faster("Append 1% to a CSV of 10 million rows; its first ingest", appended, first, 1 / 0.15)
+    rows.faster("Append 1% to a CSV of 10 million rows; its first ingest", appended, first, 1 / 0.10)
+    growing = shutil.copyfile(source, WORK / "growing.csv")
+    rows.serial("10 million rows", serial_share(growing, *LABEL), 0.05)
+    with growing.open("ab") as file:
+        file.write(more)
+    rows.serial("appending 1% to them", serial_share(growing, fresh=False))
 
 
 def large_table():
     source = inputs.table("large.csv", 19_500_000)
     peak = ingest(source, *LABEL, watch=True).memory.peak
     rows.memory(f"Peak memory on a {source.stat().st_size / 1e9:.1f} GB CSV", peak, 2e9)
+    rows.serial("that CSV", serial_share(source, *LABEL))
 
 
 def photo_ingest():
@@ -97,12 +108,14 @@ def photo_ingest():
     usual, draft, ours = alternately(loop("photos", source), loop("draft", source), lambda: ingest(source, *SHRUNK))
     rows.faster("3,000 photos at 128 px; the Pillow loop", ours, usual, 4)
     rows.faster("The same; that loop with `draft`", ours, draft, 1.5)
+    rows.serial("3,000 photos", serial_share(source, *SHRUNK))
 
 
 def annotated_ingest():
     source = inputs.annotated_photos("annotated", range(3000))
     alone, ours = alternately(lambda: ingest(source / "images", *SHRUNK), lambda: ingest(source, *SHRUNK))
     rows.slower("3,000 photos with boxes; the same photos alone", ours, alone, 1.3)
+    rows.serial("3,000 photos with boxes", serial_share(source, *SHRUNK))
 
 
 def link_ingest():
@@ -120,7 +133,9 @@ def link_ingest():
         source.write_text("url,label\n" + "".join(f"http://127.0.0.1:{port}{at},{at.split('/')[1]}\n" for at in files))
         allowed = ("--set", "download.allow_private=127.0.0.1")
         baseline, ours = alternately(loop("links", source), lambda: ingest(source, *allowed))
+        cores = serial_share(source, *allowed)
     rows.faster("5,000 URLs of photos, 50 ms away; a loop of `requests`", ours, baseline, 20)
+    rows.serial("5,000 URLs", cores)
 
 
 def versions():
@@ -135,6 +150,12 @@ def versions():
         added.append(ingest(source, fresh=False).seconds)
     rows.faster("Add 1% to 20,000 photos; their first ingest", added, first, 1 / 0.15)
     rows.faster("Find that nothing changed; the same", same, first, 30)
+    rows.serial("20,200 photos", serial_share(source, *SHRUNK))
+    rows.serial("finding them unchanged", serial_share(source, fresh=False))
+
+
+def many_files():
+    rows.serial("200,000 files", serial_share(inputs.photos("files-200000", range(200_000), 128)), 0.05)
 
 
 BENCHMARKS = (
@@ -148,4 +169,5 @@ BENCHMARKS = (
     annotated_ingest,
     link_ingest,
     versions,
+    many_files,
 )
