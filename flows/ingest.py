@@ -13,7 +13,7 @@ from shardmill.ingest.unchanged import starts_cold
 from shardmill.orchestration.cluster import cluster_for
 from shardmill.orchestration.decorators import Accept, flow
 from shardmill.orchestration.fan_out import for_each
-from shardmill.orchestration.outcomes import ingested
+from shardmill.orchestration.mode import uses_prefect
 from shardmill.schema.settings import Config
 from shardmill.tasks import convert, download, encode, plan, publish, scan, validate
 from shardmill.tasks.compare import compare
@@ -23,6 +23,10 @@ from shardmill.tasks.compare import compare
 def ingest(config: Config, accept: Accept = False) -> Any:
     """Convert a source into validated shards, and publish a version unless nothing changed."""
     version = ingest_source(config, accept)
+    if not uses_prefect():
+        return version.describe()
+    from shardmill.orchestration.outcomes import ingested  # It loads all that can tell of a model.
+
     return ingested(version.describe(), version)
 
 

@@ -7,7 +7,6 @@ from shardmill.storage.drivers import DriverFolder
 from shardmill.storage.folder import Folder
 from shardmill.storage.local import LocalFolder
 from shardmill.storage.platforms import refuse_windows
-from shardmill.storage.s3 import S3Folder
 
 
 def is_url(location: str) -> bool:
@@ -28,7 +27,7 @@ def open_folder(location: str) -> Folder:
     refuse_windows()
     location = absolute(location)
     if location.startswith("s3://"):
-        return S3Folder(location)
+        return _bucket(location)
     if is_url(location):
         scheme = location.partition("://")[0]
         raise ConfigError(f"{scheme}:// can only be a source. To write, use a path or s3://bucket/prefix.")
@@ -39,5 +38,11 @@ def open_source(location: str, requester_pays: bool = False) -> Folder:
     """A folder that is only read: a path, or any URL that fsspec has a driver for."""
     location = absolute(location)
     if location.startswith("s3://"):
-        return S3Folder(location, requester_pays)
+        return _bucket(location, requester_pays)
     return DriverFolder(location, requester_pays) if is_url(location) else open_folder(location)
+
+
+def _bucket(location: str, requester_pays: bool = False) -> Folder:
+    from shardmill.storage.s3 import S3Folder  # Work on a disk need not wait for asyncio and TLS to load.
+
+    return S3Folder(location, requester_pays)

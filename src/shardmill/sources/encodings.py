@@ -8,6 +8,7 @@ from shardmill.sources.parts import some_of
 
 _CONTROLS = dict.fromkeys([*range(9), *range(14, 26), 28, 29, 30])
 _ASCII = bytes(range(128))
+_ESCAPE = 0x1B  # ISO-2022 spells Japanese in ASCII, after one of these.
 _AS_UTF8 = ("ascii", "utf-8-sig")  # UTF-8 is what the quick readers take, and they pass over its mark themselves.
 
 
@@ -24,9 +25,11 @@ def encoding_of(head: bytes, setting: str | None, blocks: Iterable[bytes] = (), 
 
 def _detected(head: bytes, blocks: Iterable[bytes], errors: str) -> str | None:
     """Of a large file's `blocks`, chardet gets a part from where the plain ASCII ends, which would tell it nothing."""
+    sample = next((block for block in blocks if not block.isascii() or 0 in block), head)
+    if sample.isascii() and 0 not in sample and _ESCAPE not in sample:
+        return None
     import chardet
 
-    sample = next((block for block in blocks if not block.isascii() or 0 in block), head)
     if 0 not in sample:
         sample = sample[sample.rfind(b"\n", 0, len(sample) - len(sample.lstrip(_ASCII))) + 1 :]
         if errors == "strict":
