@@ -12,7 +12,7 @@ from shardmill.orchestration.dashboard import show
 from shardmill.orchestration.decorators import task
 from shardmill.orchestration.watching import keep_and_tell
 from shardmill.schema.settings import Config
-from shardmill.training.jobs import TrainedModel
+from shardmill.training.plan.job import TrainedModel
 from shardmill.watch.summaries import keep
 
 

@@ -8,9 +8,9 @@ from shardmill.orchestration.decorators import task
 from shardmill.orchestration.deployment import runs_on_pool
 from shardmill.orchestration.training_pool import other_hosts_launched, run_on_training_pool
 from shardmill.schema.settings import Config
-from shardmill.training import jobs
-from shardmill.training.claims import offer, release
-from shardmill.training.jobs import TrainedModel
+from shardmill.training import calls
+from shardmill.training.files.claims import offer, release
+from shardmill.training.plan.job import TrainedModel
 from shardmill.training.runs import start_run, train_model
 
 
@@ -56,4 +56,4 @@ def train_on_pool(config: Config, version: Version, warm_start: bool) -> Finishe
 @task("check the GPU")
 def check_gpu(config: Config) -> str:
     """Fail at once if `train.device` asks for a GPU that is not there."""
-    return in_training_process(jobs.check_device, config.train, backend=config.train.backend)
+    return in_training_process(calls.check_device, config.train, backend=config.train.backend)

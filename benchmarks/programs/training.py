@@ -12,14 +12,14 @@ import keras
 from shardmill import Config
 from shardmill.feed.request import Request
 from shardmill.models.card import Card
-from shardmill.models.networks.cnn import SmallCnn
+from shardmill.models.networks.images import SmallCnn
 from shardmill.models.profile import Profile
 from shardmill.storage.store import Store
-from shardmill.training.backends.base import backend_of
-from shardmill.training.batches import on_devices
-from shardmill.training.criterion import Criterion
-from shardmill.training.feeding import partitions_for
-from shardmill.training.scorer import feed_for
+from shardmill.training.backends.criterion import Criterion
+from shardmill.training.backends.registry import backend_of
+from shardmill.training.fit.batches import on_devices
+from shardmill.training.fit.feeding import partitions_for
+from shardmill.training.scoring.scorer import feed_for
 
 if __name__ == "__main__":
     store, rounds = sys.argv[1:]

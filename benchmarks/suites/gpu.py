@@ -18,14 +18,14 @@ from shardmill.config.resolve import usable_cores
 from shardmill.feed.feed import Feed
 from shardmill.feed.request import Request
 from shardmill.models.card import Card
-from shardmill.models.objectives.base import objective_of
+from shardmill.models.objectives.registry import objective_of
 from shardmill.models.profile import Profile
 from shardmill.storage.locations import open_folder
-from shardmill.training.backends.base import backend_of
-from shardmill.training.batches import on_devices
-from shardmill.training.criterion import Criterion
-from shardmill.training.feeding import partitions_for
-from shardmill.training.in_flight import InFlight
+from shardmill.training.backends.criterion import Criterion
+from shardmill.training.backends.registry import backend_of
+from shardmill.training.fit.batches import on_devices
+from shardmill.training.fit.feeding import partitions_for
+from shardmill.training.fit.in_flight import InFlight
 
 ROUNDS = int(os.environ.get("ROUNDS", 3))
 AUGMENT = ("resized_crop", "flip")

@@ -8,7 +8,7 @@ from support.data import numbered_images, write_idx
 from support.servers import until
 
 from shardmill.feed.decoding import Decoders
-from shardmill.feed.tensors import Work
+from shardmill.feed.tensors import PendingBatch
 from shardmill.feed.threads import Readers
 
 
@@ -59,7 +59,7 @@ def test_a_break_drops_the_reads_ahead_and_leaves_no_thread(mill, tmp_path, stal
 
 def test_a_break_ends_the_decoding_threads(stall_after):
     futures = stall_after(2)
-    batches = Decoders(2).finished(Work({}, [dict]) for _ in range(200))
+    batches = Decoders(2).finished(PendingBatch({}, [dict]) for _ in range(200))
     next(batches), next(batches)
     assert len(futures) > 2
     batches.close()

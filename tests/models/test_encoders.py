@@ -28,7 +28,7 @@ from shardmill.models.blend.ngrams import Ngrams
 from shardmill.models.encoders.bert import text_features
 from shardmill.models.encoders.tokeniser import tokens_of
 from shardmill.models.encoders.whisper import encoder_states
-from shardmill.training import one_call
+from shardmill.training.fit import one_call
 
 MINI_LM, WHISPER = "sentence-transformers/all-MiniLM-L6-v2", "openai/whisper-tiny"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"

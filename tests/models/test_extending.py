@@ -12,10 +12,12 @@ from support.data import write
 
 from shardmill.feed.tensors import Batcher, Spec, Tensors
 from shardmill.modalities.base import Modality
-from shardmill.models import registry
 from shardmill.models.networks.base import TrunkAndHead
+from shardmill.models.networks.registry import NETWORKS
 from shardmill.models.objectives.number import SquaredError
-from shardmill.models.spec import Default, ModelSpec, Schedule
+from shardmill.models.objectives.registry import OBJECTIVES
+from shardmill.models.specs import registry
+from shardmill.models.specs.base import Default, ModelSpec, Schedule
 from shardmill.schema import kinds
 from shardmill.storage.store import Store
 from shardmill.targets.base import Labels
@@ -27,7 +29,6 @@ class Counts(Number):
 
     task = "counts"
     batch_dtype = "int64"
-    objective = "toys:Poisson"
     metrics = ("mae", "loss")
 
     @classmethod
@@ -80,7 +81,6 @@ class GeneModel(ModelSpec):
 
     name = "line"
     reads = "genes"
-    network = "toys:Line"
 
     def default_for(self, manifest):
         return Default(self.name, "genes")
@@ -102,6 +102,8 @@ def toys(monkeypatch, in_process):
     monkeypatch.setitem(sys.modules, "toys", sys.modules[__name__])
     monkeypatch.setitem(kinds.TARGETS, "counts", "toys:Counts")
     monkeypatch.setitem(kinds.MODALITIES, "gene", "toys:Genes")
+    monkeypatch.setitem(OBJECTIVES, Counts, Poisson)
+    monkeypatch.setitem(NETWORKS, GeneModel, Line)
     monkeypatch.setattr(registry, "MODELS", [*registry.MODELS, GeneModel()])
 
 

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 
 from shardmill.models.inputs import as_tensors
-from shardmill.models.networks.table import LinearAndDeep
+from shardmill.models.networks.tables import LinearAndDeep
 from shardmill.models.profile import Input, Profile
 
 

@@ -108,7 +108,7 @@ def test_a_retrain_on_new_data_is_judged_against_the_released_model(mill, tmp_pa
 def test_a_released_model_keeps_its_scaling(mill):
     from shardmill.feed.request import Request
     from shardmill.storage.store import Store
-    from shardmill.training.scorer import feed_for, load_for_scoring
+    from shardmill.training.scoring.scorer import feed_for, load_for_scoring
 
     dataset, run = Store(mill.store).run("photos")
     card = load_for_scoring(dataset, run.run, mill.config())[1]

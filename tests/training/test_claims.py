@@ -9,8 +9,8 @@ from shardmill.errors import TrainingError
 from shardmill.storage import leases
 from shardmill.storage.gc import collect
 from shardmill.storage.store import Store
-from shardmill.training import claims
-from shardmill.training.claims import accept_run, claim_run, kept_to_the_end, offer, release
+from shardmill.training.files import claims
+from shardmill.training.files.claims import accept_run, claim_run, kept_to_the_end, offer, release
 
 RUN = "d-v1-0123abcd"
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from shardmill.training.backends.confinement import confine, interface_of
+from shardmill.training.hosts.confinement import confine, interface_of
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux filters a socket")
 

@@ -13,9 +13,9 @@ from support.data import numbered_images, write, write_idx, write_photos
 from shardmill.errors import TrainingError
 from shardmill.schema.settings import TrainSettings
 from shardmill.training.backends import tensorflow as backend
-from shardmill.training.devices import Devices, has_nvidia_card, newest_for_tensorflow
+from shardmill.training.backends.devices import Devices, has_nvidia_card, newest_for_tensorflow
 from shardmill.training.export import saved_model
-from shardmill.training.hosts import ALONE, Hosts
+from shardmill.training.hosts.addresses import ALONE, Hosts
 
 
 @pytest.mark.gpu
@@ -166,7 +166,7 @@ again = train(Config(name="d", store=sys.argv[1], train={"model": "softmax", "ep
 print(again["notes"][1])
 
 import keras, numpy as np
-from shardmill.training.backends.base import backend_of
+from shardmill.training.backends.registry import backend_of
 
 class Product:
     def __call__(self, inputs, *_):

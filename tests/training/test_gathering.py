@@ -10,9 +10,10 @@ from shardmill import Config
 from shardmill.errors import ConfigError, HostLostError, KilledError, TrainingError
 from shardmill.storage import leases
 from shardmill.storage.store import Store
-from shardmill.training import claims, gathering, ports
-from shardmill.training.claims import claim_run, release
-from shardmill.training.gathering import Gathering, lead_or_join
+from shardmill.training.files import claims
+from shardmill.training.files.claims import claim_run, release
+from shardmill.training.hosts import addresses, gathering
+from shardmill.training.hosts.gathering import Gathering, lead_or_join
 
 RUN = "d-v1-0123abcd"
 
@@ -122,7 +123,7 @@ def test_hosts_that_never_come_and_addresses_that_cannot_work_are_explained(arri
         with pytest.raises(ConfigError, match=r"cannot listen at 127\.0\.0\.1:\d+ \(Address already in use"):
             attend(arrive(1), 2, address=None)
     with pytest.raises(ConfigError, match=r"other machines cannot reach a host at 127\.0\.1\.1:7001"):
-        ports.check_addresses([(f"m{at}", f"127.0.1.1:700{at}") for at in (1, 2)])
+        addresses.check_addresses([(f"m{at}", f"127.0.1.1:700{at}") for at in (1, 2)])
     for address in ("http://localhost", "localhost:port", "localhost:70000", "::1"):
         with pytest.raises(ValueError, match="host:port"):
             Config(train={"address": address})

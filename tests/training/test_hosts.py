@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 MODEL = """
 import contextlib, os, pathlib, time
 import keras
-from shardmill.training.loop import Loop
+from shardmill.training.fit.loop import Loop
 
 def build(data):
     if keras.config.backend() == "jax" and os.path.exists("hold"):

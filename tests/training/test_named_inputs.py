@@ -12,14 +12,15 @@ from support.data import encoded, write, write_table
 from support.sounds import sound_file, tone
 
 from shardmill.errors import ConfigError, DataError
-from shardmill.models import encoder_defaults, frozen
+from shardmill.models import encoder_defaults
+from shardmill.models.specs import backbones
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
 
 @pytest.fixture(autouse=True)
 def tiny_defaults(tmp_path, monkeypatch):
-    monkeypatch.setattr(frozen, "DEFAULT_BACKBONE", str(tiny_dinov2(tmp_path / "dino")))
+    monkeypatch.setattr(backbones, "DEFAULT_BACKBONE", str(tiny_dinov2(tmp_path / "dino")))
     monkeypatch.setattr(encoder_defaults, "TEXT_ENCODER", str(tiny_bert(tmp_path / "bert")))
     monkeypatch.setattr(encoder_defaults, "SOUND_ENCODER", str(tiny_whisper(tmp_path / "whisper")))
 

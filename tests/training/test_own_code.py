@@ -1,6 +1,6 @@
 from support.data import write
 
-from shardmill.training.own_code import code_digest
+from shardmill.training.plan.own_code import code_digest
 
 
 def test_an_edit_to_a_module_or_to_one_that_it_imports_counts_and_a_comment_does_not(tmp_path):

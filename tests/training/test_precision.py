@@ -10,7 +10,7 @@ from shardmill.errors import TransientError
 from shardmill.storage.store import Store
 from shardmill.training import trainer
 from shardmill.training.backends import tensorflow as backend
-from shardmill.training.devices import Devices
+from shardmill.training.backends.devices import Devices
 
 MODELS = """
 import keras

@@ -11,7 +11,7 @@ from support.backbones import tiny_dinov2, tiny_resnet
 from support.data import write_photos
 
 from shardmill.storage.store import Store
-from shardmill.training.scorer import predictions_of_run
+from shardmill.training.scoring.scorer import predictions_of_run
 
 pytestmark = pytest.mark.slow
 JAX = {"train__backend": "jax", "train__device": "cpu", "train__batch_size": 8, "train__augment": []}

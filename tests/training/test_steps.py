@@ -9,13 +9,14 @@ import pytest
 import tensorflow as tf
 
 from shardmill.errors import TrainingError
-from shardmill.models.spec import Phase, Schedule
+from shardmill.models.specs.base import Phase, Schedule
 from shardmill.schema.settings import TrainSettings
-from shardmill.training import in_flight
-from shardmill.training.backends.base import Step, backend_of
-from shardmill.training.batches import CommonShape, on_devices
-from shardmill.training.criterion import Criterion
-from shardmill.training.loop import Loop
+from shardmill.training.backends.base import Step
+from shardmill.training.backends.criterion import Criterion
+from shardmill.training.backends.registry import backend_of
+from shardmill.training.fit import in_flight
+from shardmill.training.fit.batches import CommonShape, on_devices
+from shardmill.training.fit.loop import Loop
 
 
 class Squares:

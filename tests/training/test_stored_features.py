@@ -15,14 +15,15 @@ from support.data import write, write_photos
 from shardmill.errors import TrainingError
 from shardmill.features.backbone import BackboneEmbedder
 from shardmill.feed.feed import Feed
-from shardmill.models import frozen
 from shardmill.models.networks.vit import transformer_features
+from shardmill.models.specs import backbones
 from shardmill.storage.gc import collect
 from shardmill.storage.store import Store
-from shardmill.training import architecture, trainer
-from shardmill.training.backends.base import backend_of
-from shardmill.training.embedding import usual_features
-from shardmill.training.saving import SavedKeras
+from shardmill.training import trainer
+from shardmill.training.backends.registry import backend_of
+from shardmill.training.files.saving import SavedKeras
+from shardmill.training.plan import choices
+from shardmill.training.scoring.stored_features import usual_features
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -30,8 +31,8 @@ pytestmark = pytest.mark.usefixtures("in_process")
 @pytest.fixture
 def default(tmp_path, monkeypatch):
     """A tiny backbone stands in for the default one."""
-    monkeypatch.setattr(frozen, "DEFAULT_BACKBONE", str(tiny_dinov2(tmp_path / "dino")))
-    return frozen.DEFAULT_BACKBONE
+    monkeypatch.setattr(backbones, "DEFAULT_BACKBONE", str(tiny_dinov2(tmp_path / "dino")))
+    return backbones.DEFAULT_BACKBONE
 
 
 @pytest.fixture
@@ -142,8 +143,8 @@ def test_a_gpu_gets_larger_images_but_a_resumed_run_keeps_its_own(mill, photos, 
     mill.ingest(photos)
     arguments = (*Store(mill.store).version("d"), mill.config().train)
     begun = trainer.TrainingState(model=default, image_size=36)
-    assert architecture.settled_recipe(*arguments, on_gpu=True).image_size == 224
-    assert architecture.settled_recipe(*arguments, on_gpu=True, resumed=begun).image_size == 36
+    assert choices.settled_setup(*arguments, on_gpu=True).image_size == 224
+    assert choices.settled_setup(*arguments, on_gpu=True, resumed=begun).image_size == 36
 
 
 @pytest.mark.parametrize("settings", [{}, {"train__unfreeze": 1}], ids=["head", "unfrozen"])

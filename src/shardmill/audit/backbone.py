@@ -1,9 +1,9 @@
 """Have a version embedded as training would, so that the two share their features. It imports Keras."""
 
 from shardmill.audit.jobs import AuditJob
-from shardmill.models import frozen
-from shardmill.training.backends.base import backend_of
-from shardmill.training.embedding import features_of_backbone, usual_features
+from shardmill.models.specs import backbones
+from shardmill.training.backends.registry import backend_of
+from shardmill.training.scoring.stored_features import features_of_backbone, usual_features
 
 
 def embed_records(job: AuditJob) -> tuple[str, int]:
@@ -14,6 +14,8 @@ def embed_records(job: AuditJob) -> tuple[str, int]:
     else:
         for_training = job.backbone or not settings.model  # Else the size is meant for another kind of model.
         side = settings.image_size if for_training else None
-        store = features_of_backbone(job.backbone or frozen.DEFAULT_BACKBONE, side, job.dataset, job.manifest, backend)
+        store = features_of_backbone(
+            job.backbone or backbones.DEFAULT_BACKBONE, side, job.dataset, job.manifest, backend
+        )
     store.compute(list(job.manifest.splits))
     return store.embedder.key, store.embedded

@@ -4,7 +4,7 @@ from typing import Any
 
 import attrs
 
-from shardmill.models.registry import spec_named
+from shardmill.models.specs.registry import spec_named
 from shardmill.reports.sections import Section
 from shardmill.schema.settings import Config
 from shardmill.storage.manifest import Manifest

@@ -11,9 +11,9 @@ from shardmill.audit.images import photo_vectors, pixel_vectors, standardised_fe
 from shardmill.audit.records import VersionRecords, sampled
 from shardmill.audit.vectors import Vectors
 from shardmill.modalities.registry import modality_of
-from shardmill.models.image_defaults import holds_photos
 from shardmill.models.named import inputs_for
 from shardmill.models.profile import learn_profile, train_sample
+from shardmill.models.specs.images import holds_photos
 from shardmill.schema.settings import TrainSettings
 
 _MOST_PROFILED = 200_000

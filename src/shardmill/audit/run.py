@@ -15,7 +15,7 @@ from shardmill.evaluation.runs import FinishedRun
 from shardmill.execution.pools import in_training_process, on_worker
 from shardmill.execution.progress import log
 from shardmill.modalities.registry import modality_of
-from shardmill.models.image_defaults import holds_photos
+from shardmill.models.specs.images import holds_photos
 from shardmill.schema.notice import WarningCode
 from shardmill.schema.settings import Config
 from shardmill.storage.leases import leased

@@ -3,7 +3,7 @@
 from shardmill.reports.plots import panel, png
 from shardmill.reports.sections import Figure
 from shardmill.storage.runs import Run
-from shardmill.training.history import curves
+from shardmill.training.files.history import curves
 
 
 def learning_curves(run: Run) -> list[Figure]:

@@ -15,8 +15,8 @@ from shardmill.reports.sections import Block, Figure, Section, Table, Text, shor
 from shardmill.reports.values import shown
 from shardmill.storage.runs import Importance
 from shardmill.targets.base import Batch
-from shardmill.training.held_out import HeldOut
-from shardmill.training.scorer import Scorer, gathered
+from shardmill.training.scoring.held_out import HeldOut
+from shardmill.training.scoring.scorer import Scorer, gathered
 
 _MOST_ANSWERS, _MOST_VALUES = 40_000, 3e9  # For all the shuffles: of the model, and of its layers. Some seconds' work.
 _FEWEST_ROWS, _MOST_ROWS = 100, 2000

@@ -9,7 +9,7 @@ from shardmill.schema.splits import SPLITS, TRAIN
 from shardmill.storage.manifest import Change, Manifest
 from shardmill.storage.runs import RUN_ID, Run, Verdict
 from shardmill.storage.store import DatasetStore
-from shardmill.training.held_out import HeldOut
+from shardmill.training.scoring.held_out import HeldOut
 from shardmill.versions.diff import Comparison, compare_versions
 from shardmill.versions.history import load_history, unseen
 

@@ -14,9 +14,9 @@ from shardmill.execution.progress import log
 from shardmill.reports.html import render_html
 from shardmill.storage.runs import Run
 from shardmill.storage.store import now
-from shardmill.training.checkpoints import clear_checkpoints
-from shardmill.training.jobs import TrainedModel, TrainingJob
-from shardmill.training.scorer import grouped_predictions, scorers_of_run
+from shardmill.training.files.checkpoints import clear_checkpoints
+from shardmill.training.plan.job import TrainedModel, TrainingJob
+from shardmill.training.scoring.scorer import grouped_predictions, scorers_of_run
 
 
 def finish_run(trained: TrainedModel) -> RunReport:
@@ -48,8 +48,8 @@ def _record(trained: TrainedModel, scores: RunScores) -> Run:
         dataset=job.manifest.dataset,
         version=job.manifest.version,
         finished=now(),
-        model=job.recipe.model,
-        revision=job.recipe.revision,
+        model=job.setup.model,
+        revision=job.setup.revision,
         seed=job.config.train.seed,
         device=trained.device,
         epochs=len(state.history),
@@ -79,5 +79,5 @@ def _record(trained: TrainedModel, scores: RunScores) -> Run:
 
 def _config_as_used(job: TrainingJob) -> dict[str, Any]:
     config = job.config.model_dump(mode="json", include={"name", "store", "train", "feed", "retrain"})
-    config["train"] |= job.recipe.as_settings()
+    config["train"] |= job.setup.as_settings()
     return config | job.manifest.settings.model_dump(mode="json")

@@ -5,7 +5,7 @@ from shardmill.schema.settings import Config
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
 from shardmill.targets.predictions import Predictions
-from shardmill.training.jobs import TrainedModel
+from shardmill.training.plan.job import TrainedModel
 
 
 def finish(trained: TrainedModel) -> RunReport:
@@ -17,6 +17,6 @@ def finish(trained: TrainedModel) -> RunReport:
 
 def predict_split(dataset: DatasetStore, run: str, manifest: Manifest, split: str, config: Config) -> Predictions:
     """A finished run's predictions on a split of any version."""
-    from shardmill.training.scorer import predictions_of_run
+    from shardmill.training.scoring.scorer import predictions_of_run
 
     return predictions_of_run(dataset, run, manifest, split, config)

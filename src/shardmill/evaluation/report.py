@@ -11,7 +11,7 @@ from shardmill.schema.decision import Decision
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import TOO_FEW, Run
 from shardmill.targets.registry import trainable_target_of
-from shardmill.training.jobs import TrainingJob
+from shardmill.training.plan.job import TrainingJob
 from shardmill.versions.report import class_counts, samples
 
 

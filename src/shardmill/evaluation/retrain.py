@@ -12,7 +12,7 @@ from shardmill.schema.settings import Config
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import RUN_ID, Run
 from shardmill.storage.store import DatasetStore
-from shardmill.training.metric import chosen_metric
+from shardmill.training.plan.choices import chosen_metric
 from shardmill.training.runs import run_name, trial_job
 from shardmill.versions.diff import compare_versions
 from shardmill.versions.slices import sliced_features

@@ -14,8 +14,8 @@ from shardmill.schema.settings import Config
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import Run
 from shardmill.storage.store import DatasetStore
-from shardmill.training.claims import kept_to_the_end, wait_for_holder
-from shardmill.training.jobs import TrainedModel, TrainingJob
+from shardmill.training.files.claims import kept_to_the_end, wait_for_holder
+from shardmill.training.plan.job import TrainedModel, TrainingJob
 from shardmill.versions.describe import describe_run_in_full
 
 

@@ -9,8 +9,8 @@ from shardmill.schema.notice import Notice, WarningCode
 from shardmill.storage.runs import ScoredRecords
 from shardmill.targets.predictions import Interval, Predictions
 from shardmill.targets.registry import trainable_target_of
-from shardmill.training.held_out import HeldOut, held_out
-from shardmill.training.jobs import TrainedModel
+from shardmill.training.plan.job import TrainedModel
+from shardmill.training.scoring.held_out import HeldOut, held_out
 
 _UNMEASURED = {
     "validation": "overfitting was not measured and the last epoch is kept",

@@ -16,9 +16,9 @@ from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.recipe import toml_value
 from shardmill.targets.registry import trainable_target_of
 from shardmill.targets.spatial_task import SpatialTask
-from shardmill.training.held_out import HeldOut
-from shardmill.training.jobs import TrainingJob
-from shardmill.training.scorer import Scorer
+from shardmill.training.plan.job import TrainingJob
+from shardmill.training.scoring.held_out import HeldOut
+from shardmill.training.scoring.scorer import Scorer
 
 _LEAST_GAIN, _DEVIATIONS = 0.1, 3  # Of the squared error, and in standard errors.
 _FEWEST_ROWS, _MOST_ROWS, _MOST_COLUMNS, _BINS = 30, 5000, 50, 12

@@ -32,8 +32,8 @@ from shardmill.schema.settings import Config, RetrainSettings
 from shardmill.storage.runs import TOO_FEW, Run, SliceScore, Verdict
 from shardmill.targets.predictions import Predictions, lead
 from shardmill.targets.registry import trainable_target_of
-from shardmill.training.held_out import HeldOut, held_out
-from shardmill.training.metric import chosen_metric
+from shardmill.training.plan.choices import chosen_metric
+from shardmill.training.scoring.held_out import HeldOut, held_out
 from shardmill.versions.slices import slices_of
 
 _MOST_NAMED = 3  # Comparisons, in a reason.

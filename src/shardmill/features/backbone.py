@@ -12,8 +12,8 @@ from shardmill.features.chunks import CHUNK_RECORDS
 from shardmill.features.embedder import Embedder
 from shardmill.models.batches import raw_batches
 from shardmill.models.card import Card
-from shardmill.models.endings import between
 from shardmill.models.inputs import FEATURES, by_length, named_inputs
+from shardmill.models.layers.endings import between
 from shardmill.records.hashes import checksum, key_of
 from shardmill.schema.features import Layout
 from shardmill.storage.manifest import Manifest

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shardmill.features.chunks import CHUNK_RECORDS, Place, places_in
 from shardmill.features.store import FeatureStore
-from shardmill.feed.columns import Columns
+from shardmill.feed.columns import ColumnTensors
 from shardmill.feed.order import Order, Piece
 from shardmill.modalities.table import MISSING_SUFFIX
 from shardmill.models.inputs import FEATURES
@@ -33,7 +33,7 @@ class FeatureBatches:
     def __init__(self, store: FeatureStore, split: str, columns: Collection[str] = ()) -> None:
         wanted = {*columns, *(name.removesuffix(MISSING_SUFFIX) for name in columns)}
         features = [feature for feature in store.manifest.layout.body if feature.name in wanted]
-        self._reader = Columns(features, store.manifest) if columns else None
+        self._reader = ColumnTensors(features, store.manifest) if columns else None
         self._columns = functools.cache(self._read_columns)
         self.manifest, self._store, self._split = store.manifest, store, split
         self._shards, self._target = store.manifest.splits[split], target_of(store.manifest)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from shardmill.feed.decoding import decoded_table, parts
 from shardmill.feed.request import Request
-from shardmill.feed.tensors import Arrays, Batcher, Decoded, Spec, Tensors, Work
+from shardmill.feed.tensors import Arrays, Batcher, Decoded, PendingBatch, Spec, Tensors
 from shardmill.modalities.audio import Recordings, waveform
 from shardmill.modalities.base import AudioShape, Scaling
 from shardmill.schema.features import Feature
@@ -39,11 +39,11 @@ class _Waveforms(Decoded):
     def arrays(self, table: pa.Table) -> Arrays:
         return {"audio": table.select(["audio"])}
 
-    def begin(self, arrays: Arrays, keys: np.ndarray) -> Work:
+    def begin(self, arrays: Arrays, keys: np.ndarray) -> PendingBatch:
         files = arrays["audio"]["audio"]
         batch = np.zeros((len(files), self._shape.samples), np.float32)
         stretches = parts(len(files), _JOB_SAMPLES // max(self._shape.samples, 1))
-        return Work({"audio": batch}, [partial(self._fill, batch[rows], files[rows]) for rows in stretches])
+        return PendingBatch({"audio": batch}, [partial(self._fill, batch[rows], files[rows]) for rows in stretches])
 
     def _fill(self, rows: np.ndarray, files: pa.ChunkedArray) -> None:
         for row, wav in zip(rows, files.to_pylist(), strict=True):

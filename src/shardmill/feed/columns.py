@@ -26,7 +26,7 @@ class TableBatcher(Batcher):
     """A batch is a dict of columns."""
 
     def tensors(self, manifest: Manifest, request: Request) -> Tensors:
-        return Columns(modality_of(manifest.layout).inputs(manifest.layout), manifest)
+        return ColumnTensors(modality_of(manifest.layout).inputs(manifest.layout), manifest)
 
     def raw_batches(self, table: pa.Table, inputs: Sequence[Feature], shape: None, scaling: Scaling) -> Iterator[Any]:
         return batches_of(raw_columns(table, inputs), _RAW_BATCH)
@@ -36,15 +36,15 @@ class SingleColumnBatcher(Batcher):
     """A batch is a vector of strings."""
 
     def tensors(self, manifest: Manifest, request: Request) -> Tensors:
-        return Columns(modality_of(manifest.layout).inputs(manifest.layout), manifest, named=False)
+        return ColumnTensors(modality_of(manifest.layout).inputs(manifest.layout), manifest, named=False)
 
     def raw_batches(self, table: pa.Table, inputs: Sequence[Feature], shape: None, scaling: Scaling) -> Iterator[Any]:
         values = byte_strings(table[inputs[0].name])
         return (values[at : at + _RAW_BATCH] for at in range(0, len(values), _RAW_BATCH))
 
 
-class Columns(Tensors):
-    """Lists of one length are dense, and others ragged. An integer with nulls gets a column that marks them."""
+class ColumnTensors(Tensors):
+    """An array for each column, and one that marks an integer's nulls. Lists are dense if all have one length."""
 
     def __init__(self, features: Sequence[Feature], manifest: Manifest, named: bool = True) -> None:
         self._features, self.named = features, named

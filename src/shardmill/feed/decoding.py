@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.config.resolve import usable_cores
-from shardmill.feed.tensors import Arrays, Decoded, Work
+from shardmill.feed.tensors import Arrays, Decoded, PendingBatch
 from shardmill.feed.threads import Readers
 
 _LEAST_AHEAD = 2  # Batches.
@@ -24,7 +24,7 @@ class Decoders:
         self.seconds = 0.0
         """How long the jobs took, all together."""
 
-    def finished(self, batches: Iterable[Work]) -> Generator[Arrays, None, None]:
+    def finished(self, batches: Iterable[PendingBatch]) -> Generator[Arrays, None, None]:
         """The batches' arrays, in order."""
         pool = Readers(self._threads)
         queue: deque[tuple[Arrays, list[Future[float]]]] = deque()

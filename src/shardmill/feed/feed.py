@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shardmill.errors import ConfigError, ShardmillError
-from shardmill.feed.columns import Columns, features_named
+from shardmill.feed.columns import ColumnTensors, features_named
 from shardmill.feed.cutting import batches_of, length_of, runs_of
 from shardmill.feed.decoding import Decoders
 from shardmill.feed.named_files import with_named_files
 from shardmill.feed.order import Order, Window
 from shardmill.feed.partitions import PartitionedOrder
 from shardmill.feed.request import Request
-from shardmill.feed.tensors import LABEL, Arrays, Decoded, Spec, Work, batcher_of
+from shardmill.feed.tensors import LABEL, Arrays, Decoded, PendingBatch, Spec, batcher_of
 from shardmill.feed.windows import WindowReader
 from shardmill.modalities.registry import modality_of
 from shardmill.records.decode import decode_records
@@ -54,7 +54,7 @@ class Feed:
         self.decoders = Decoders(decoders)
         usual = batcher_of(manifest.layout).tensors(manifest, request)
         self.tensors = with_named_files(usual, folder, manifest, request)
-        self._columns = Columns(features_named(request.columns, manifest, self.tensors.specs), manifest)
+        self._columns = ColumnTensors(features_named(request.columns, manifest, self.tensors.specs), manifest)
         self.specs = self.tensors.specs | self._columns.specs
         """Of a batch's arrays, by name."""
         if self._target.batch_dtype:
@@ -152,9 +152,9 @@ class Feed:
             arrays[_KEYS] = mixed(window.places()[order], self._order.salt(epoch, "augment"))
         return arrays
 
-    def _begun(self, tensors: Decoded, batch: Arrays) -> Work:
+    def _begun(self, tensors: Decoded, batch: Arrays) -> PendingBatch:
         if not length_of(batch):
-            return Work(batch, [])
+            return PendingBatch(batch, [])
         work = tensors.begin(batch, batch[_KEYS])
         work.arrays.update({name: batch[name] for name in self.specs if name not in tensors.specs})
         return work

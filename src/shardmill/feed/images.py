@@ -15,7 +15,7 @@ from shardmill.feed.decoding import decoded_table, parts
 from shardmill.feed.geometry import covering_areas, padded_placement
 from shardmill.feed.pixels import Cuts, Painter
 from shardmill.feed.request import Request
-from shardmill.feed.tensors import LABEL, Arrays, Batcher, Decoded, Spec, Tensors, Work
+from shardmill.feed.tensors import LABEL, Arrays, Batcher, Decoded, PendingBatch, Spec, Tensors
 from shardmill.modalities.base import ImageShape, Scaling
 from shardmill.modalities.pictures import Pictures, stored_shape
 from shardmill.modalities.raw_image import has_one_depth
@@ -109,7 +109,7 @@ class CoveringImages(Decoded):
     def arrays(self, table: pa.Table) -> Arrays:
         return {"image": table, _SIZES: np.stack([table["height"].to_numpy(), table["width"].to_numpy()], axis=1)}
 
-    def begin(self, arrays: Arrays, keys: np.ndarray) -> Work:
+    def begin(self, arrays: Arrays, keys: np.ndarray) -> PendingBatch:
         stored, draws = arrays[_SIZES], Draws(self._kinds, keys)
         height, width, _ = self._shape
         areas = covering_areas(stored, height, width, draws)
@@ -124,7 +124,7 @@ class CoveringImages(Decoded):
                 augment.recolour(images[rows], colours[rows])
             self.augmenting += time.perf_counter() - started
 
-        return Work({"image": images}, [partial(job, rows) for rows in self._parts(len(keys))])
+        return PendingBatch({"image": images}, [partial(job, rows) for rows in self._parts(len(keys))])
 
     def _canvases(self, count: int) -> np.ndarray:
         return empty_bytes(count * math.prod(self._shape)).reshape(count, *self._shape)
@@ -169,7 +169,7 @@ class PaddedPhotos(CoveringImages):
         labels = target.label_arrays(shape.height, shape.width) if target else {}
         self.specs |= {LABEL + name: Spec(*array) for name, array in labels.items()}
 
-    def begin(self, arrays: Arrays, keys: np.ndarray) -> Work:
+    def begin(self, arrays: Arrays, keys: np.ndarray) -> PendingBatch:
         records, stored, draws, target = arrays["image"], arrays[_SIZES], Draws(self._kinds, keys), self._target
         labelled = target.labelled_areas(records) if target else np.tile([0.0, 0.0, 1.0, 1.0], (len(keys), 1))
         placement = padded_placement(stored, self._shape.height, self._shape.width, draws, labelled)
@@ -192,7 +192,7 @@ class PaddedPhotos(CoveringImages):
             made.update({LABEL + name: array for name, array in target.placed_labels(records, placement).items()})
 
         jobs = [partial(place_photos, rows) for rows in self._parts(len(keys))]
-        return Work(made, [place_labels, *jobs] if target else jobs)
+        return PendingBatch(made, [place_labels, *jobs] if target else jobs)
 
 
 _SCALED = {"cover": CoveringImages, "pad": PaddedPhotos, "tensorflow": _ByTensorFlow}

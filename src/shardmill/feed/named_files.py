@@ -20,7 +20,7 @@ from shardmill.feed.decoding import parts
 from shardmill.feed.geometry import covering_areas, padded_sizes
 from shardmill.feed.pixels import Cuts, Painter
 from shardmill.feed.request import Request
-from shardmill.feed.tensors import Arrays, Decoded, Spec, Tensors, Work
+from shardmill.feed.tensors import Arrays, Decoded, PendingBatch, Spec, Tensors
 from shardmill.modalities.audio import waveform
 from shardmill.modalities.base import AudioShape, ImageShape
 from shardmill.modalities.pictures import stored_shape
@@ -119,11 +119,11 @@ class _Pictures:
         if not self._request.image_size and size != self._size:
             raise _needs_size(f"the files of {self._name!r} differ in size, such as {self._size} and {size}")
 
-    def begin(self, files: pa.ChunkedArray) -> Work:
+    def begin(self, files: pa.ChunkedArray) -> PendingBatch:
         """A batch of them. Where there is no file, an image is black and a mask is ignored."""
         batch = np.full((len(files), *self._shape), IGNORED if self._is_mask else 0, np.uint8)
         stretches = parts(len(files), _JOB_FILES)
-        return Work({self._name: batch}, [partial(self._fill, batch[rows], files[rows]) for rows in stretches])
+        return PendingBatch({self._name: batch}, [partial(self._fill, batch[rows], files[rows]) for rows in stretches])
 
     def _fill(self, canvases: np.ndarray, files: pa.ChunkedArray) -> None:
         for at, (canvas, data) in enumerate(zip(canvases, files.to_pylist(), strict=True)):
@@ -163,7 +163,7 @@ class _Recordings:
         self._shape = request.audio_shape
         self.spec = Spec("float32", (self._shape.samples if self._shape else None,))
 
-    def begin(self, files: pa.ChunkedArray) -> Work:
+    def begin(self, files: pa.ChunkedArray) -> PendingBatch:
         """A batch of them, with silence after each one's end, and where there is no file."""
         wavs, (rate, least) = files.to_pylist(), self._least
         lengths = [math.ceil(samples * rate / own) for own, samples in map(_sound_shape, filter(None, wavs))]
@@ -175,7 +175,7 @@ class _Recordings:
                 signal = waveform(wav, shape) if wav else row
                 row[: len(signal)] = signal
 
-        return Work({self._name: batch}, [partial(fill, rows) for rows in parts(len(wavs), _JOB_FILES)])
+        return PendingBatch({self._name: batch}, [partial(fill, rows) for rows in parts(len(wavs), _JOB_FILES)])
 
 
 class _WithFiles(Decoded):
@@ -192,7 +192,7 @@ class _WithFiles(Decoded):
     def arrays(self, table: pa.Table) -> Arrays:
         return self._usual.arrays(table) | {name: table.select([name]) for name in self._files}
 
-    def begin(self, arrays: Arrays, keys: np.ndarray) -> Work:
+    def begin(self, arrays: Arrays, keys: np.ndarray) -> PendingBatch:
         if isinstance(self._usual, Decoded):
             made, jobs = self._usual.begin(arrays, keys)
         else:
@@ -202,4 +202,4 @@ class _WithFiles(Decoded):
             made |= work.arrays  # In place, since the usual inputs' jobs may yet add to it.
             jobs = [*jobs, *work.jobs]
         made |= {mark: arrays[name][name].is_null().to_numpy().copy() for mark, name in self._marks.items()}
-        return Work(made, jobs)
+        return PendingBatch(made, jobs)

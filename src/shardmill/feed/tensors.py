@@ -42,7 +42,7 @@ class Spec(NamedTuple):
         return np.empty((0, *(1 if side is None else side for side in self.shape)), self.dtype)
 
 
-class Work(NamedTuple):
+class PendingBatch(NamedTuple):
     """A batch in the making. The jobs may run at once; each fills a part of `arrays`, or adds to them."""
 
     arrays: Arrays
@@ -68,7 +68,7 @@ class Decoded(Tensors):
     """Inputs that are decoded a batch at a time, on all cores."""
 
     @abstractmethod
-    def begin(self, arrays: Arrays, keys: np.ndarray) -> Work:
+    def begin(self, arrays: Arrays, keys: np.ndarray) -> PendingBatch:
         """From a batch of what `arrays` gave to what `specs` describes. `keys` has a random number for each record."""
 
 

@@ -28,10 +28,10 @@ from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
 from shardmill.targets.registry import trainable_target_of
 from shardmill.targets.spatial_task import SpatialTask
-from shardmill.training.embedding import features_of_model
-from shardmill.training.located import on_photos
-from shardmill.training.saving import SavedKeras
-from shardmill.training.scorer import quickest, scoring_backend
+from shardmill.training.files.saving import SavedKeras
+from shardmill.training.scoring.photo_coordinates import on_photos
+from shardmill.training.scoring.scorer import quickest, scoring_backend
+from shardmill.training.scoring.stored_features import features_of_model
 from shardmill.watch import measures
 from shardmill.watch.measures import Measurer, Measures
 

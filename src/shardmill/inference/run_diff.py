@@ -22,7 +22,7 @@ from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import Run
 from shardmill.storage.store import DatasetStore
 from shardmill.targets.registry import trainable_target_of
-from shardmill.training.held_out import held_out
+from shardmill.training.scoring.held_out import held_out
 
 MOST_LISTED = 100
 

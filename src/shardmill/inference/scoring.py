@@ -21,9 +21,9 @@ from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import TOO_FEW
 from shardmill.targets.predictions import Predictions
 from shardmill.targets.registry import trainable_target_of
-from shardmill.training.embedding import features_of_model
-from shardmill.training.held_out import HeldOut
-from shardmill.training.scorer import Scorer, feed_for, grouped_predictions, quickest
+from shardmill.training.scoring.held_out import HeldOut
+from shardmill.training.scoring.scorer import Scorer, feed_for, grouped_predictions, quickest
+from shardmill.training.scoring.stored_features import features_of_model
 from shardmill.watch.summaries import TrueScore
 
 

@@ -1,5 +1,5 @@
 """The models. Each takes the feed's batches as they are, and is made of Keras's own layers, so it loads anywhere.
 
-A model is a `ModelSpec`, which needs no TensorFlow, and a `Network` in `networks/`, which builds it. The Keras side
-of each target is in `objectives/`.
+A model is a `ModelSpec` in `specs/`, which needs no TensorFlow, and its Keras side: a `Network` in `networks/`, or the
+`blend/`. Both are made of `layers/`, and end as their target's `objectives/` say.
 """

@@ -6,10 +6,10 @@ import pyarrow.compute as pc
 
 from shardmill.config.resolve import usable_cores
 from shardmill.models.card import MOST_ENCODED
-from shardmill.models.frozen import FrozenBackbone
 from shardmill.models.named import NamedInputs
 from shardmill.models.profile import learn_profile, train_sample
-from shardmill.models.recipe import Recipe
+from shardmill.models.specs.backbones import FrozenBackbone
+from shardmill.models.training_setup import TrainingSetup
 from shardmill.schema.settings import TrainSettings
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
@@ -44,7 +44,7 @@ class Need(NamedTuple):
         )
 
 
-def need_of(folder: Folder, manifest: Manifest, settings: TrainSettings, usual: Recipe) -> Need | None:
+def need_of(folder: Folder, manifest: Manifest, settings: TrainSettings, usual: TrainingSetup) -> Need | None:
     """None if the version has nothing for an encoder."""
     inputs = usual.inputs
     if inputs.subject == "recordings" and usual.audio_shape and usual.audio_shape.seconds <= _SECONDS_HEARD:

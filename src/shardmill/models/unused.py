@@ -1,7 +1,7 @@
 """Find the train settings that have no effect on a run."""
 
 from shardmill.models.named import choosable
-from shardmill.models.recipe import Recipe
+from shardmill.models.training_setup import TrainingSetup
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.settings import TrainSettings
 from shardmill.storage.manifest import Manifest
@@ -9,20 +9,20 @@ from shardmill.targets.decisions import positive_class
 from shardmill.targets.registry import trainable_target_of
 
 
-def unused_settings(manifest: Manifest, settings: TrainSettings, recipe: Recipe) -> list[Notice]:
+def unused_settings(manifest: Manifest, settings: TrainSettings, setup: TrainingSetup) -> list[Notice]:
     """A warning for each setting that is given, and that this version or this model has no use for."""
-    inputs, target = recipe.inputs, trainable_target_of(manifest)
+    inputs, target = setup.inputs, trainable_target_of(manifest)
     holds = f"{manifest.reference} holds {inputs.subject}"
     reasons: dict[str, str] = {}
-    if recipe.image_shape is None:
+    if setup.image_shape is None:
         reasons |= dict.fromkeys(("image_size", "augment"), f"it is for images, and {holds}")
-    if recipe.audio_shape is None:
+    if setup.audio_shape is None:
         reasons["audio_seconds"] = f"it is for recordings, and {holds}"
     if not inputs.numeric:
         reasons["mixed_precision"] = f"it is for images and recordings alone, and {holds}"
-    if recipe.trains_head_alone:
+    if setup.trains_head_alone:
         reasons["mixed_precision"] = "only a head trains, on stored features that are computed in float32"
-    if not any(phase.unfrozen for phase in recipe.phases):
+    if not any(phase.unfrozen for phase in setup.phases):
         reasons["unfreeze"] = "it needs a pretrained backbone, and for boxes or masks two epochs or more"
     if target.loss_weights(manifest, settings) is None:
         reasons["class_weights"] = f"the task is {target.task}"
@@ -30,13 +30,13 @@ def unused_settings(manifest: Manifest, settings: TrainSettings, recipe: Recipe)
         reasons["threshold"] = "it is for two classes"
     if not choosable(manifest):
         reasons |= dict.fromkeys(("exclude", "include"), f"it is for columns, and {holds} alone")
-    elif not (recipe.spec.uses_profile or inputs.files or inputs.texts):
-        reasons |= dict.fromkeys(("exclude", "include"), f"{recipe.model} is given every column, and picks its own")
-    if not recipe.spec.fits_in_one_call:
+    elif not (setup.spec.uses_profile or inputs.files or inputs.texts):
+        reasons |= dict.fromkeys(("exclude", "include"), f"{setup.model} is given every column, and picks its own")
+    if not setup.spec.fits_in_one_call:
         of_blends = {"leaves", "leaf_records", "column_share", "penalty"} & settings.model_dump(
             exclude_defaults=True
         ).keys()
-        reasons |= dict.fromkeys(sorted(of_blends), f"it is for a blend, and {recipe.model} is trained by epochs")
+        reasons |= dict.fromkeys(sorted(of_blends), f"it is for a blend, and {setup.model} is trained by epochs")
     if settings.hosts == 1:
         reasons["address"] = "train.hosts is 1"
     if not manifest.count("validation"):

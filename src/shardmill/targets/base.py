@@ -164,8 +164,6 @@ class MetricChoice(NamedTuple):
 class TrainableTarget(Target):
     """A target that a model can learn, be scored on, and answer with."""
 
-    objective: ClassVar[str]
-    """Its Keras side, an `Objective`, as `module:Class`."""
     metrics: ClassVar[tuple[str, ...]]
     """What its predictions are scored by. The first is the usual one."""
     guess: ClassVar[str]

@@ -35,7 +35,6 @@ class Classes(TrainableTarget):
     task = "classification"
     batch_dtype = "int64"
     rates_each_class = answers_in_columns = True
-    objective = "shardmill.models.objectives.classes:CrossEntropy"
     metrics = ("accuracy", "macro_f1", "loss", "balanced_accuracy", "roc_auc", "average_precision")
     class_metric = "accuracy"
     epoch_metric = "loss"

@@ -32,7 +32,6 @@ class Detection(Boxes, SpatialTask):
     """A model proposes a box in each cell of a grid."""
 
     column_types: ClassVar = dict.fromkeys(("probability", *_CORNERS), pa.float64())
-    objective = "shardmill.models.objectives.boxes:GridOfBoxes"
     metrics = ("map", "map50")
     class_metric = "map"
     guess = "the median box of each class"

@@ -49,7 +49,6 @@ class Number(TrainableTarget):
 
     task = "regression"
     batch_dtype = "float32"
-    objective = "shardmill.models.objectives.number:SquaredError"
     metrics = ("rmse", "mae", "r2", "loss")
     guess = "the mean"
     mistakes_title = "The largest errors"

@@ -42,7 +42,6 @@ class Segmentation(Masks, SpatialTask):
     """A model gives each pixel a probability for each class."""
 
     column_types: ClassVar = {"shares": pa.map_(pa.string(), pa.float64())}
-    objective = "shardmill.models.objectives.masks:PixelCrossEntropy"
     metrics = ("mean_iou", "pixel_accuracy")
     class_metric = "mean_iou"
     guess = "the commonest class"

@@ -27,7 +27,6 @@ class Tags(AnnotatedTarget, TrainableTarget):
     batch_dtype = "float32"
     rates_each_class = True
     column_types: ClassVar = {"tags": pa.list_(pa.string()), "probabilities": pa.list_(pa.float64())}
-    objective = "shardmill.models.objectives.tags:BinaryCrossEntropy"
     metrics = ("average_precision", "macro_f1", "loss")
     class_metric = "macro_f1"
     guess = "each tag's share of the train records"

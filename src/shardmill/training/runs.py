@@ -21,19 +21,18 @@ from shardmill.execution.pools import (
 )
 from shardmill.execution.progress import log
 from shardmill.feed.order import ALGORITHM
-from shardmill.models.registry import spec_named
+from shardmill.models.specs.registry import spec_named
 from shardmill.records.hashes import key_of
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.settings import Config, is_code_reference
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
-from shardmill.training import jobs
-from shardmill.training.architecture import opening_recipe
-from shardmill.training.claims import Claim, accept_run, claim_run, release
-from shardmill.training.gathering import Gathering, lead_or_join
-from shardmill.training.jobs import TrainedModel, TrainingJob
-from shardmill.training.metric import chosen_metric
-from shardmill.training.own_code import code_digest
+from shardmill.training import calls
+from shardmill.training.files.claims import Claim, accept_run, claim_run, release
+from shardmill.training.hosts.gathering import Gathering, lead_or_join
+from shardmill.training.plan.choices import chosen_metric, opening_setup
+from shardmill.training.plan.job import TrainedModel, TrainingJob
+from shardmill.training.plan.own_code import code_digest
 from shardmill.versions.slices import sliced_features
 
 
@@ -81,10 +80,10 @@ def trial_job(config: Config) -> TrainingJob:
     """A job for a model that is not kept, and so needs no run. Its claim never stands."""
     config = located(config)
     dataset, manifest = open_store(config).version(dataset_name(config))
-    recipe, metric = opening_recipe(dataset, manifest, config.train), chosen_metric(manifest, config.retrain)
+    setup, metric = opening_setup(dataset, manifest, config.train), chosen_metric(manifest, config.retrain)
     sliced_features(manifest, config.retrain.slices)
     claim = Claim(dataset, "trial", manifest.version, number=-1)
-    return TrainingJob(dataset, manifest, claim, config, recipe, metric, warm_start=None, chosen={}, trial=True)
+    return TrainingJob(dataset, manifest, claim, config, setup, metric, warm_start=None, chosen={}, trial=True)
 
 
 def start_run(config: Config, warm_start: bool, offered: str | None = None, to_offer: bool = False) -> TrainingJob:
@@ -96,7 +95,7 @@ def start_run(config: Config, warm_start: bool, offered: str | None = None, to_o
         require_backend(config.train.backend)
     config = located(config)
     dataset, manifest = open_store(config).version(dataset_name(config))
-    recipe, metric = opening_recipe(dataset, manifest, config.train), chosen_metric(manifest, config.retrain)
+    setup, metric = opening_setup(dataset, manifest, config.train), chosen_metric(manifest, config.retrain)
     sliced_features(manifest, config.retrain.slices)  # A wrong name is refused before any training.
     dataset.folder.check_create_only()
     choices = chosen(config)
@@ -107,7 +106,7 @@ def start_run(config: Config, warm_start: bool, offered: str | None = None, to_o
         claim = accept_run(dataset, offered, manifest.version, taking)
     else:
         claim = claim_run(dataset, run_name(dataset, manifest, config, warm_start), manifest.version, taking)
-    return TrainingJob(dataset, manifest, claim, config, recipe, metric, warm_start=earlier, chosen=choices)
+    return TrainingJob(dataset, manifest, claim, config, setup, metric, warm_start=earlier, chosen=choices)
 
 
 def train_model(job: TrainingJob, while_gathering: Callable[[], object] = lambda: None) -> TrainedModel:
@@ -122,10 +121,10 @@ def train_model(job: TrainingJob, while_gathering: Callable[[], object] = lambda
 
 def _fit(job: TrainingJob) -> TrainedModel:
     try:
-        return in_training_process(jobs.fit, job, backend=job.config.train.backend)
+        return in_training_process(calls.fit, job, backend=job.config.train.backend)
     except KilledError as error:
         each = "" if job.config.train.batch_size else " for each device"
-        raise KilledError(f"{error} The batch size is {job.recipe.batch_size}{each} (train.batch_size).") from error
+        raise KilledError(f"{error} The batch size is {job.setup.batch_size}{each} (train.batch_size).") from error
 
 
 def _fit_together(job: TrainingJob, while_gathering: Callable[[], object]) -> TrainedModel:
@@ -149,7 +148,7 @@ def _with_saved_model(trained: TrainedModel) -> TrainedModel:
     cause = "TensorFlow is not installed."
     if is_installed("tensorflow"):
         try:
-            return replace(trained, files=(*trained.files, *in_process_without_gpu(jobs.export, trained.job)))
+            return replace(trained, files=(*trained.files, *in_process_without_gpu(calls.export, trained.job)))
         except (ExportError, KilledError) as error:
             cause = str(error)
     notice = Notice(code=WarningCode.NO_SAVED_MODEL, message=f"The SavedModel was left out. {cause}")

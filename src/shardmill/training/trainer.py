@@ -18,32 +18,33 @@ from shardmill.feed.feed import Feed
 from shardmill.feed.request import Request
 from shardmill.modalities.registry import modality_of
 from shardmill.models.any_size import for_default_batches
-from shardmill.models.networks.base import Network, network_of
-from shardmill.models.objectives.base import Objective, objective_of
+from shardmill.models.networks.base import Network
+from shardmill.models.networks.registry import network_of
+from shardmill.models.objectives.base import Objective
+from shardmill.models.objectives.registry import objective_of
 from shardmill.schema.notice import WarningCode
 from shardmill.schema.splits import SPLITS
 from shardmill.targets.base import Batch
 from shardmill.targets.registry import trainable_target_of
-from shardmill.training import saving
-from shardmill.training.arithmetic import dtype_policy, wants_xla
-from shardmill.training.backends.base import Backend, backend_of
-from shardmill.training.batches import Labelled
-from shardmill.training.calibrating import calibrate, first_calibration, without_validation
-from shardmill.training.checkpoints import Checkpoint, TrainingState, order_of, save_checkpoint
-from shardmill.training.compiled import OwnCriterion
-from shardmill.training.criterion import Criterion
-from shardmill.training.embedding import features_of_trunk, published_trunk
-from shardmill.training.feeding import Feeding, partitions_for
-from shardmill.training.head import HeadFeeding, fit_head, standardise
-from shardmill.training.held_out import held_out
-from shardmill.training.jobs import TrainedModel, TrainingJob, TriedModel
-from shardmill.training.loop import Loop
-from shardmill.training.new_card import new_card
-from shardmill.training.notes import Notes
-from shardmill.training.one_call import fit_in_one_call, rows_to_fit
-from shardmill.training.opening import Opening
-from shardmill.training.scorer import Scorer, feed_for, gathered
-from shardmill.training.waiting import explain_wait
+from shardmill.training.backends.base import Backend
+from shardmill.training.backends.criterion import Criterion
+from shardmill.training.backends.registry import backend_of
+from shardmill.training.files import saving
+from shardmill.training.files.checkpoints import Checkpoint, TrainingState, order_of, save_checkpoint
+from shardmill.training.fit.batches import LabelledBatch
+from shardmill.training.fit.calibration import calibrate, first_calibration, without_validation
+from shardmill.training.fit.feeding import Feeding, explain_wait, partitions_for
+from shardmill.training.fit.head import HeadFeeding, fit_head, standardise
+from shardmill.training.fit.loop import Loop
+from shardmill.training.fit.one_call import fit_in_one_call, rows_to_fit
+from shardmill.training.fit.own_criterion import OwnCriterion
+from shardmill.training.fit.precision import dtype_policy, wants_xla
+from shardmill.training.plan.job import Notes, TrainedModel, TrainingJob, TriedModel
+from shardmill.training.scoring.held_out import held_out
+from shardmill.training.scoring.scorer import Scorer, feed_for, gathered
+from shardmill.training.scoring.stored_features import features_of_trunk, published_trunk
+from shardmill.training.start.new_card import new_card
+from shardmill.training.start.starting_point import StartingPoint
 
 
 def train_model(job: TrainingJob) -> TrainedModel:
@@ -69,7 +70,7 @@ def _lack_of_memory_explained(training: "_Training") -> Iterator[None]:
         if not any(isinstance(one, MemoryError) or backend.is_out_of_memory(one) for one in (error, error.__cause__)):
             raise
         raise TrainingError(
-            f"Training ran out of memory with a batch size of {training.job.recipe.batch_size}. "
+            f"Training ran out of memory with a batch size of {training.job.setup.batch_size}. "
             "Lower train.batch_size, or for images train.image_size."
         ) from error
 
@@ -84,26 +85,26 @@ class _Training:
         self.devices = backend.devices
         log.info("Training on the %s.", self.devices.name)
         self.notes.warn(WarningCode.UNUSED_GPU, self.devices.warning)
-        self.opening = Opening(job, self.devices, self.notes)
-        self.job = self.opening.job
-        self.card, self.new_leaks = new_card(self.job, self.opening.earlier, self.notes)
+        self.start = StartingPoint(job, self.devices, self.notes)
+        self.job = self.start.job
+        self.card, self.new_leaks = new_card(self.job, self.start.earlier, self.notes)
         self.calibration = first_calibration(self.job)
         self.features: FeatureStore | None = None
         self.cross_validated: Batch | None = None
 
     @property
     def _device_batch(self) -> int:
-        return max(1, self.job.recipe.batch_size // self.devices.count)
+        return max(1, self.job.setup.batch_size // self.devices.count)
 
     def run(self) -> TrainedModel:
-        model, state = self._fitted_in_one_call() if self.job.recipe.spec.fits_in_one_call else self._trained()
+        model, state = self._fitted_in_one_call() if self.job.setup.spec.fits_in_one_call else self._trained()
         files = self._save(model, state) if self.backend.hosts.leads else []
         return TrainedModel(
             job=self.job,
             state=state,
             device=self.devices.name,
             device_batch=self._device_batch,
-            trained_since=self.opening.trained_since,
+            trained_since=self.start.trained_since,
             notes=tuple(self.notes.lines),
             warnings=tuple(self.notes.warnings),
             files=tuple(files),
@@ -114,10 +115,10 @@ class _Training:
         )
 
     def try_out(self) -> TriedModel:
-        model, _ = self._fitted_in_one_call() if self.job.recipe.spec.fits_in_one_call else self._trained()
+        model, _ = self._fitted_in_one_call() if self.job.setup.spec.fits_in_one_call else self._trained()
         usable, crossed = self._held_out(), self.cross_validated
         return TriedModel(
-            recipe=self.job.recipe,
+            setup=self.job.setup,
             profile=self.card.profile,
             validation=None if usable is None else self._scorer(model).predictions(self.calibration).among(usable),
             cross_validated=gathered(iter([crossed]), self.card, self.job.manifest, None) if crossed else None,
@@ -128,21 +129,21 @@ class _Training:
         job, policy = self.job, dtype_policy(self.job, self.devices, self.notes)
         with self.backend.scope():
             network, model = self._build(policy)
-        if self.opening.earlier:
-            known = self.opening.earlier.card.classes_as_in(job.manifest)
-            self.opening.earlier.copy_into(model, self.card.classes, known, network.output_layers)
-        if job.recipe.spec.stores_features:
+        if self.start.earlier:
+            known = self.start.earlier.card.classes_as_in(job.manifest)
+            self.start.earlier.copy_into(model, self.card.classes, known, network.output_layers)
+        if job.setup.spec.stores_features:
             self._prepare_head(network, model, policy)
         state = self._fit(network, model)
         return self._plain(model, policy) if self.backend.hosts.leads else model, state
 
     def _fitted_in_one_call(self) -> tuple[keras.Model, TrainingState]:
-        job, recipe, usable, started = self.job, self.job.recipe, self._held_out(), time.perf_counter()
-        trunk = published_trunk(recipe.spec.backbone, self.card) if recipe.spec.backbone else None
+        job, setup, usable, started = self.job, self.job.setup, self._held_out(), time.perf_counter()
+        trunk = published_trunk(setup.spec.backbone, self.card) if setup.spec.backbone else None
         if trunk:
             self._embed(keras.Model(*trunk))
         state = self._first_state(None).model_copy(update={"in_one_call": True})
-        checkpoint = self.opening.checkpoint or Checkpoint(state, [], [], [])
+        checkpoint = self.start.checkpoint or Checkpoint(state, [], [], [])
         data = rows_to_fit(job, self.card, self.features or self._feed, usable, self.notes)
         model, note, self.cross_validated = fit_in_one_call(job, self.card, data._replace(trunk=trunk), checkpoint)
         self.notes.add(note)
@@ -153,16 +154,16 @@ class _Training:
         return model, state.model_copy(update={"seconds": time.perf_counter() - started})
 
     def _first_state(self, partitions: int | None) -> TrainingState:
-        recipe = self.job.recipe
+        setup = self.job.setup
         return TrainingState(
-            warm_start=self.opening.earlier.run if self.opening.earlier else None,
-            trained_since=self.opening.trained_since,
-            batch_size=recipe.batch_size,
+            warm_start=self.start.earlier.run if self.start.earlier else None,
+            trained_since=self.start.trained_since,
+            batch_size=setup.batch_size,
             partitions=partitions,
             order=order_of(partitions),
-            model=recipe.model,
-            revision=recipe.revision,
-            image_size=recipe.image_size,
+            model=setup.model,
+            revision=setup.revision,
+            image_size=setup.image_size,
             features=self.features.embedder.key if self.features else None,
         )
 
@@ -180,9 +181,9 @@ class _Training:
         self.features = store = features_of_trunk(trunk, self.card, job.dataset, job.manifest, self.backend)
         if not self.settings.unfreeze:
             self.card = self.card.model_copy(update={"features": store.embedder.key})
-        if self.opening.checkpoint and self.opening.checkpoint.state.features != store.embedder.key:
+        if self.start.checkpoint and self.start.checkpoint.state.features != store.embedder.key:
             log.warning("The backbone has changed since the checkpoint, so training starts over.")
-            self.opening.start_over()
+            self.start.start_over()
         store.compute(SPLITS if self.card.features else ["train"], (job.hosts.index, job.hosts.count))
         return store
 
@@ -190,12 +191,12 @@ class _Training:
         """If the epochs go through the backbone, the head is fitted first."""
         job, head = self.job, head_of(model, self.card)
         store = self._embed(trunk_of(self._plain(model, policy), self.card))
-        if not (self.opening.checkpoint or self.opening.earlier):
+        if not (self.start.checkpoint or self.start.earlier):
             standardise(head, store)
-        if job.recipe.head_schedule:
+        if job.setup.head_schedule:
             self.notes.add("The head is first fitted on stored features. The epochs then go through the backbone.")
-            if not self.opening.checkpoint:
-                fit_head(job, network, head, self._objective(), store, job.recipe.head_schedule, self.backend)
+            if not self.start.checkpoint:
+                fit_head(job, network, head, self._objective(), store, job.setup.head_schedule, self.backend)
 
     def _save(self, model: keras.Model, state: TrainingState) -> list[str]:
         if self.calibration:
@@ -214,14 +215,14 @@ class _Training:
         return feed_for(self.card, self.job.dataset.folder, self.job.manifest, request, self.job.config)
 
     def _feeding(self, partitions: int | None) -> Feeding:
-        recipe, hosts = self.job.recipe, self.job.hosts
+        setup, hosts = self.job.setup, self.job.hosts
         request = Request(
             "train",
-            recipe.batch_size,
+            setup.batch_size,
             shuffle=True,
             seed=self.settings.seed,
-            epochs=recipe.schedule.epochs,
-            augment=recipe.augment,
+            epochs=setup.schedule.epochs,
+            augment=setup.augment,
             partitions=partitions,
         )
         feeding = Feeding(request, hosts, self._feed)
@@ -229,19 +230,19 @@ class _Training:
             self.notes.warn(
                 WarningCode.SLOW_INPUT,
                 f"Each host reads all the records, since {hosts.count} hosts do not divide both the batch of "
-                f"{recipe.batch_size} and the run's {partitions or 1} partitions.",
+                f"{setup.batch_size} and the run's {partitions or 1} partitions.",
             )
         return feeding
 
-    def _first_batch(self) -> Labelled:
-        batch: Labelled = next(self._feed(Request("train", self._device_batch, shuffle=True)).batches())
+    def _first_batch(self) -> LabelledBatch:
+        batch: LabelledBatch = next(self._feed(Request("train", self._device_batch, shuffle=True)).batches())
         return batch
 
     def _build(self, policy: str) -> tuple[Network, keras.Model]:
         keras.config.set_dtype_policy(policy)
         keras.utils.set_random_seed(self.settings.seed)
         try:
-            network = network_of(self.job.recipe.spec, self.card)
+            network = network_of(self.job.setup.spec, self.card)
             return network, network.build(lambda: self._first_batch()[0], self.job.config.code_dir)
         finally:
             keras.config.set_dtype_policy("float32")
@@ -256,23 +257,23 @@ class _Training:
         own = OwnCriterion(model, objective, network.compiled, self._first_batch(), pads=self.devices.count > 1)
         self.notes.add("The model is compiled, so it trains with its own loss, optimiser and metrics.")
         for part in own.ignored:
-            self.notes.warn(WarningCode.UNUSED_SETTING, f"{job.recipe.model} trains without {part}.")
+            self.notes.warn(WarningCode.UNUSED_SETTING, f"{job.setup.model} trains without {part}.")
         if own.optimizer:
             rate = float(f"{keras.ops.convert_to_numpy(own.optimizer.learning_rate):g}")
             if self.settings.learning_rate not in (None, rate):
-                self.notes.unused("learning_rate", f"{job.recipe.model} is compiled with an optimiser of its own")
-            schedule = replace(job.recipe.schedule, learning_rate=rate or job.recipe.schedule.learning_rate)
-            self.job = attrs.evolve(job, recipe=replace(job.recipe, schedule=schedule))
+                self.notes.unused("learning_rate", f"{job.setup.model} is compiled with an optimiser of its own")
+            schedule = replace(job.setup.schedule, learning_rate=rate or job.setup.schedule.learning_rate)
+            self.job = attrs.evolve(job, setup=replace(job.setup, schedule=schedule))
         return own
 
     def _held_out(self) -> np.ndarray | None:
         """The validation records that can tell the best epoch, if any can."""
         job = self.job
-        held = held_out(job.dataset, job.manifest, "validation", self.opening.trained_since)
+        held = held_out(job.dataset, job.manifest, "validation", self.start.trained_since)
         if held.no_score:
             return None
         if reason := self.target.why_no_best_epoch(job.manifest):
-            if not job.recipe.spec.fits_in_one_call:
+            if not job.setup.spec.fits_in_one_call:
                 self.notes.add(f"{reason}, so they cannot tell the best epoch, and the last is kept.")
             return None
         return held.usable
@@ -296,23 +297,23 @@ class _Training:
         self.card = self.card.model_copy(update={"decision": decision})
 
     def _fit(self, network: Network, model: keras.Model) -> TrainingState:
-        trained = head_of(model, self.card) if self.job.recipe.trains_head_alone else model
+        trained = head_of(model, self.card) if self.job.setup.trains_head_alone else model
         criterion = self._criterion(network, trained)
-        job, recipe, features = self.job, self.job.recipe, self.features
+        job, setup, features = self.job, self.job.setup, self.features
         feeding: Feeding | HeadFeeding
-        if features and recipe.trains_head_alone:
-            partitions, feeding = None, HeadFeeding(job, trained, features, recipe.schedule.epochs)
+        if features and setup.trains_head_alone:
+            partitions, feeding = None, HeadFeeding(job, trained, features, setup.schedule.epochs)
             common = feeding.common_shape()
         else:
             partitions = (
-                self.opening.checkpoint.state.partitions if self.opening.checkpoint else partitions_for(job.hosts.count)
+                self.start.checkpoint.state.partitions if self.start.checkpoint else partitions_for(job.hosts.count)
             )
             feeding = self._feeding(partitions)
             common = feeding.common_shape(self._first_batch)
         loop = Loop(
             criterion=criterion,
             network=network,
-            schedule=recipe.schedule,
+            schedule=setup.schedule,
             backend=self.backend,
             xla=wants_xla(job, self.backend, self.notes),
             steps=feeding.steps,
@@ -331,7 +332,7 @@ class _Training:
             if isinstance(criterion, OwnCriterion) and criterion.metrics:
                 raw = self._validator(criterion.raw)
                 loop.more_validation = lambda: criterion.metrics_on(raw.batches(), usable)
-        state = loop.run(recipe.phases, self.opening.checkpoint)
+        state = loop.run(setup.phases, self.start.checkpoint)
         if self.target.rates_each_class and self.backend.hosts.leads:
             self._calibrate(scorer.batches() if usable is not None else (), usable)
         if loop.xla:

@@ -9,22 +9,23 @@ from shardmill.execution.progress import log
 from shardmill.models.unused import unused_settings
 from shardmill.schema.settings import Config, TrainSettings
 from shardmill.targets.registry import trainable_target_of
-from shardmill.training.architecture import settled_recipe
-from shardmill.training.jobs import TrainingJob, try_out
+from shardmill.training.calls import try_out
+from shardmill.training.plan.choices import settled_setup
+from shardmill.training.plan.job import TrainingJob
 from shardmill.tuning.space import usual_space
 from shardmill.tuning.trials import CROSS_VALIDATION, VALIDATION, Trial, TrialScore
 
 
 def trains_on_gpu(settings: TrainSettings) -> bool:
     """Whether GPUs would train, or an error if those that are asked for are not there."""
-    from shardmill.training.backends.base import backend_of
+    from shardmill.training.backends.registry import backend_of
 
     return backend_of(settings).devices.are_gpus
 
 
 def settled_model(job: TrainingJob) -> str:
     """The model that a run would get now. Unless it is named, that follows the machine and the model in use."""
-    return settled_recipe(job.dataset, job.manifest, job.settings, on_gpu=trains_on_gpu(job.settings)).model
+    return settled_setup(job.dataset, job.manifest, job.settings, on_gpu=trains_on_gpu(job.settings)).model
 
 
 def score_trial(job: TrainingJob, trial: Trial) -> Trial:
@@ -35,14 +36,14 @@ def score_trial(job: TrainingJob, trial: Trial) -> Trial:
         tried = try_out(job)
     finally:
         log.setLevel(level)
-    for notice in unused_settings(job.manifest, job.settings, tried.recipe):
+    for notice in unused_settings(job.manifest, job.settings, tried.setup):
         if trial.number > 1 and notice.message.partition(" ")[0] in trial.settings:
             log.warning("In trial %s, %s", trial.number, notice.message)
 
     answers = {VALIDATION: tried.validation, CROSS_VALIDATION: tried.cross_validated}
     if not any(answers.values()):
         raise ConfigError(
-            f"{job.manifest.reference} has no validation records that can tell one {tried.recipe.model} from another, "
+            f"{job.manifest.reference} has no validation records that can tell one {tried.setup.model} from another, "
             "and the test split may not choose. Ingest it with a larger split.validation."
         )
     metric, has_loss = job.metric.name, "loss" in trainable_target_of(job.manifest).metrics
@@ -53,5 +54,5 @@ def score_trial(job: TrainingJob, trial: Trial) -> Trial:
     }
     if not scores:
         raise TrainingError(f"It has no {metric}: it answers NaN, or that metric is not defined on these records.")
-    used = given(Config(train=job.settings.model_dump() | tried.recipe.as_settings()))
-    return trial.model_copy(update={"scores": scores, "used": used, "space": usual_space(tried.recipe, tried.profile)})
+    used = given(Config(train=job.settings.model_dump() | tried.setup.as_settings()))
+    return trial.model_copy(update={"scores": scores, "used": used, "space": usual_space(tried.setup, tried.profile)})

@@ -28,7 +28,7 @@ from shardmill.storage.store import DatasetStore
 from shardmill.training.runs import training_key, trial_job
 from shardmill.tuning import jobs
 from shardmill.tuning.space import USUAL_KEYS, Space, own_space, usual_space
-from shardmill.tuning.trials import Ranking, Trial, ranked
+from shardmill.tuning.trials import Trial, TrialRanking, ranked
 
 _ROUND, _USUAL_TRIALS, _CORES_EACH = 4, 12, 4
 
@@ -92,7 +92,7 @@ class Search:
         settings = assignments(trial.settings) or "the present settings"
         log.info("Trial %s, with %s: %s", trial.number, settings, scores or f"failed. {trial.error}")
 
-    def ranking(self) -> Ranking:
+    def ranking(self) -> TrialRanking:
         """All its trials. If none has a score, they are forgotten, since the cause may lie in the machine."""
         trials = self.trials()
         if all(trial.error for trial in trials):
@@ -110,7 +110,7 @@ class Search:
     def _space(self, first: Trial) -> Space:
         if self.own_space:
             return self.own_space
-        usual = first.space or usual_space(trial_job(self.config_of(first.settings)).recipe)
+        usual = first.space or usual_space(trial_job(self.config_of(first.settings)).setup)
         if space := {key: values for key, values in usual.items() if key in self.open_keys}:
             return space
         raise ConfigError(f"There is nothing to try, with {', '.join(usual)} set. Unset some, or give a tune.space.")

@@ -9,7 +9,7 @@ from shardmill.config.load import changed
 from shardmill.config.tuned import OF_THE_MACHINE, given
 from shardmill.errors import ConfigError
 from shardmill.models.profile import Profile
-from shardmill.models.recipe import Recipe
+from shardmill.models.training_setup import TrainingSetup
 from shardmill.schema.settings import Config
 
 Space = dict[str, Any]
@@ -23,13 +23,13 @@ _OF_TREES = {
 USUAL_KEYS = (*_OF_BLENDS, *_OF_TREES, "train.learning_rate", "train.epochs", "train.batch_size")
 
 
-def usual_space(recipe: Recipe, profile: Profile | None = None) -> Space:
+def usual_space(setup: TrainingSetup, profile: Profile | None = None) -> Space:
     """What is worth trying for a model. One that is trained by epochs is searched around its present settings."""
-    if recipe.spec.fits_in_one_call:
+    if setup.spec.fits_in_one_call:
         has_columns = profile is None or any(column.role != "words" for column in profile.inputs)
         return _OF_BLENDS | (_OF_TREES if has_columns else {})
-    rate, epochs, batch = recipe.schedule.learning_rate, recipe.schedule.epochs, recipe.batch_size
-    longest = epochs * (4 if recipe.trains_head_alone else 2)  # Epochs over stored features cost little.
+    rate, epochs, batch = setup.schedule.learning_rate, setup.schedule.epochs, setup.batch_size
+    longest = epochs * (4 if setup.trains_head_alone else 2)  # Epochs over stored features cost little.
     return {
         "train.learning_rate": {"low": rate / 10, "high": rate * 10, "log": True},
         "train.epochs": {"low": max(1, epochs // 2), "high": longest, "log": True},

@@ -40,7 +40,7 @@ class Trial(Document):
 
 
 @dataclass(frozen=True)
-class Ranking:
+class TrialRanking:
     """Trials, the best first, and those with no score last. All are scored `on` the same records."""
 
     metric: str
@@ -61,7 +61,7 @@ class Ranking:
         return {"metric": self.metric, "chosen_on": self.on, "records": records, "trials": trials}
 
 
-def ranked(trials: Sequence[Trial], metric: str) -> Ranking:
+def ranked(trials: Sequence[Trial], metric: str) -> TrialRanking:
     """The lower loss settles a tie, which is common on few records. After that, the earlier trial wins."""
     on = _records_to_choose_on([trial for trial in trials if not trial.error])
 
@@ -71,7 +71,7 @@ def ranked(trials: Sequence[Trial], metric: str) -> Ranking:
             return True, 0, 0, trial.number
         return False, -lead(metric, found.score, 0), found.loss or 0, trial.number
 
-    return Ranking(metric, on, sorted(trials, key=place))
+    return TrialRanking(metric, on, sorted(trials, key=place))
 
 
 def _records_to_choose_on(trials: Sequence[Trial]) -> str:

@@ -16,7 +16,7 @@ from keras import layers, ops
 
 from shardmill.models.card import Card
 from shardmill.models.inputs import FEATURES
-from shardmill.models.networks.columns import numbers_of, picked, side_by_side
+from shardmill.models.layers.columns import numbers_of, picked, side_by_side
 from shardmill.models.profile import Input
 
 EMBEDDED_LENGTH = 4

@@ -18,7 +18,7 @@ from sklearn.svm import LinearSVC
 from shardmill.models.blend import trees
 from shardmill.models.blend.features import EMBEDDED_LENGTH, Features
 from shardmill.models.blend.folds import Fold
-from shardmill.models.networks.columns import looked_up, side_by_side
+from shardmill.models.layers.columns import looked_up, side_by_side
 from shardmill.schema.settings import TrainSettings
 
 _MOST_ROWS = 150_000  # For the members other than trees, which gain little from more.
@@ -56,7 +56,7 @@ class Fit(NamedTuple):
     arrays: list[np.ndarray]
 
 
-class Member(ABC):
+class BlendMember(ABC):
     """A way to learn. `reads` names the features that it takes, of which a table may lack some."""
 
     reads: tuple[str, ...]
@@ -85,7 +85,7 @@ class Member(ABC):
         return side_by_side([features[name] for name in self.reads if name in features])
 
 
-class Trees(Member):
+class TreesMember(BlendMember):
     """LightGBM's boosted trees. `random` ones split at random points, which suits smooth or noisy labels."""
 
     reads = ("numbers", "flags", "encoded")
@@ -140,7 +140,7 @@ class Trees(Member):
         return trees.walked(self._tensor(features), models, width, int(self._random)) / float(len(fits))
 
 
-class Linear(Member):
+class LinearMember(BlendMember):
     """A penalised linear model, with a weight for every category."""
 
     reads = ("scaled", "ids")
@@ -186,7 +186,7 @@ class Linear(Member):
         )
 
 
-class Terms(Member):
+class NgramsMember(BlendMember):
     """A linear model on the texts' n-grams, and on the features `beside` them, each with its scale.
 
     Classes are told apart by margins, which on so many terms is far quicker than a logistic regression. Its effort is
@@ -235,7 +235,7 @@ class Terms(Member):
         return sparse.hstack([rows["words"][some], *blocks], "csr", np.float64)
 
 
-class Network(Member):
+class NetworkMember(BlendMember):
     """Two hidden layers, which learn smooth interactions that trees need many steps for."""
 
     reads = ("scaled", "flags", "encoded")
@@ -283,15 +283,17 @@ class Network(Member):
         return total
 
 
-MEMBERS: tuple[Member, ...] = (
-    Trees("trees", False),
-    Trees("random trees", True),
-    Linear("linear model"),
-    Network("network"),
-    Linear("linear model with the backbone", embedded=True),
-    Network("network with the backbone", embedded=True),
-    Terms("n-grams", {}),
-    Terms("n-grams with the rest", {"embedded": 1 / EMBEDDED_LENGTH, "scaled": 0.2, "flags": 0.3, "encoded": 0.1}),
+MEMBERS: tuple[BlendMember, ...] = (
+    TreesMember("trees", False),
+    TreesMember("random trees", True),
+    LinearMember("linear model"),
+    NetworkMember("network"),
+    LinearMember("linear model with the backbone", embedded=True),
+    NetworkMember("network with the backbone", embedded=True),
+    NgramsMember("n-grams", {}),
+    NgramsMember(
+        "n-grams with the rest", {"embedded": 1 / EMBEDDED_LENGTH, "scaled": 0.2, "flags": 0.3, "encoded": 0.1}
+    ),
 )
 
 

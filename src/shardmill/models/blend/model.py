@@ -18,12 +18,12 @@ from shardmill.execution.progress import advance
 from shardmill.models.blend.encoding import encode
 from shardmill.models.blend.features import Features, learnt_features, many_valued, plain_features
 from shardmill.models.blend.folds import Fold, dealt, folds_for
-from shardmill.models.blend.members import MEMBERS, Fit, Member, Task
+from shardmill.models.blend.members import MEMBERS, BlendMember, Fit, Task
 from shardmill.models.blend.ngrams import Ngrams
-from shardmill.models.endings import between
 from shardmill.models.inputs import FEATURES, as_tensors, fitted_to
-from shardmill.models.networks.base import Fitted, Fitting, OneCall, as_taken
-from shardmill.models.networks.columns import inputs_of, looked_up, picked
+from shardmill.models.layers.columns import inputs_of, looked_up, picked
+from shardmill.models.layers.endings import between
+from shardmill.models.networks.base import Fitted, OneCall, TrainingRows, as_taken
 from shardmill.models.profile import require_inputs
 from shardmill.targets.base import Batch
 
@@ -36,7 +36,7 @@ _NEVER = -30  # The logit of a class that no train row has.
 class Blend(OneCall):
     """Boosted trees, a linear model and a small network. A member that earns no weight is left out."""
 
-    def fit(self, data: Fitting) -> Fitted:
+    def fit(self, data: TrainingRows) -> Fitted:
         if not data.trunk:
             require_inputs(self.card.profile)
         if data.train < _FEWEST_ROWS:
@@ -76,7 +76,7 @@ class Blend(OneCall):
         crossed = Batch(data.labels[kept][held], outputs) if len(folds) > 1 else None
         return Fitted(model, _described(weights, folds, are_kept), crossed)
 
-    def _features(self, inputs: dict[str, Any], data: Fitting) -> tuple[Features, Features]:
+    def _features(self, inputs: dict[str, Any], data: TrainingRows) -> tuple[Features, Features]:
         """The layers' outputs, and their values for all the rows."""
         train = {name: values[: data.train] for name, values in data.columns.items()}
         plain = plain_features(self.card, inputs, train, data.labels[: data.train])
@@ -91,7 +91,7 @@ class Blend(OneCall):
             rows["words"] = features["words"].matrix(data.columns)
         return features, rows
 
-    def _task(self, data: Fitting) -> tuple[Task, np.ndarray, np.ndarray]:
+    def _task(self, data: TrainingRows) -> tuple[Task, np.ndarray, np.ndarray]:
         """With it come the classes that the train rows have, and the rows of those classes."""
         profile, everything = self.card.profile, np.arange(len(data.labels))
         if not self.card.classes:
@@ -134,7 +134,7 @@ def _computed(inputs: dict[str, Any], features: Features, columns: Mapping[str, 
 
 
 def _fits(
-    member: Member, rows: Features, task: Task, folds: Sequence[Fold], effort: float | None, data: Fitting
+    member: BlendMember, rows: Features, task: Task, folds: Sequence[Fold], effort: float | None, data: TrainingRows
 ) -> list[Fit]:
     """A member's fit on each fold. Several folds run side by side, and one alone gets all the cores."""
 
@@ -154,14 +154,14 @@ def _fits(
 
 
 def _weights(
-    scores: Mapping[Member, np.ndarray], task: Task, held: np.ndarray, needs_backbone: bool
-) -> dict[Member, float]:
+    scores: Mapping[BlendMember, np.ndarray], task: Task, held: np.ndarray, needs_backbone: bool
+) -> dict[BlendMember, float]:
     """Those under which the held-out scores have the least loss. They need not add up to 1.
 
     A model of files `needs_backbone`, so that it takes the same inputs from run to run.
     """
 
-    def best_for(members: Iterable[Member]) -> dict[Member, float]:
+    def best_for(members: Iterable[BlendMember]) -> dict[BlendMember, float]:
         stacked = np.array([scores[member] for member in members], np.float64)
         even = np.full(len(stacked), 1 / len(stacked))
 
@@ -180,7 +180,7 @@ def _weights(
     return weights if len(useful) == len(weights) else best_for(useful)
 
 
-def _described(weights: Mapping[Member, float], folds: Sequence[Fold], are_kept: bool) -> str:
+def _described(weights: Mapping[BlendMember, float], folds: Sequence[Fold], are_kept: bool) -> str:
     total = sum(weights.values()) or 1
     shares = ", ".join(f"{member.name} {weight / total:.0%}" for member, weight in weights.items())
     how = (

@@ -14,8 +14,8 @@ from keras import layers, ops
 from scipy import sparse
 
 from shardmill.models.inputs import as_tensors, of_like_lengths
-from shardmill.models.networks.columns import looked_up
-from shardmill.models.networks.sequences import characters_of, following, hashes_of, runs_from, translated, trimmed
+from shardmill.models.layers.columns import looked_up
+from shardmill.models.layers.sequences import characters_of, following, hashes_of, runs_from, translated, trimmed
 from shardmill.models.profile import commonest_terms
 
 _LONGEST_RUN, _CHARACTERS_READ = 5, 1000

@@ -15,8 +15,8 @@ import numpy as np
 from keras import layers, ops
 from tokenizers import Tokenizer
 
-from shardmill.models.networks.columns import looked_up
-from shardmill.models.networks.sequences import (
+from shardmill.models.layers.columns import looked_up
+from shardmill.models.layers.sequences import (
     at,
     characters_of,
     closed_up,

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from shardmill.models.networks.sequences import places_in
+from shardmill.models.layers.sequences import places_in
 from shardmill.models.published import not_rebuilt, published_config, published_weights
 
 

@@ -1,6 +1,5 @@
 """The interface of a model's Keras side."""
 
-import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
@@ -10,10 +9,9 @@ import numpy as np
 from keras import layers
 
 from shardmill.models.card import Card
-from shardmill.models.networks.column_features import column_features
-from shardmill.models.networks.columns import input_named, inputs_of
-from shardmill.models.objectives.base import objective_of
-from shardmill.models.spec import ModelSpec
+from shardmill.models.layers.column_features import column_features
+from shardmill.models.layers.columns import input_named, inputs_of
+from shardmill.models.objectives.registry import objective_of
 from shardmill.schema.settings import TrainSettings
 from shardmill.targets.base import Batch
 
@@ -32,7 +30,7 @@ class Trunk(NamedTuple):
     features: Any
 
 
-class Fitting(NamedTuple):
+class TrainingRows(NamedTuple):
     """What a model that is fitted in one call learns from: the feed's batches, end to end.
 
     The first `train` rows are of the train split, and any others of validation. `groups` and `times` are the train
@@ -65,7 +63,7 @@ class OneCall(ABC):
         self.card, self.objective = card, objective_of(card)
 
     @abstractmethod
-    def fit(self, data: Fitting) -> Fitted:
+    def fit(self, data: TrainingRows) -> Fitted:
         """Learn, and make a model that takes the feed's batches."""
 
 
@@ -152,9 +150,3 @@ class TrunkAndHead(Network):
 def as_taken(card: Card, inputs: dict[str, Any]) -> Any:
     """A model's inputs as its batches come: a single one as it is, and else as a dict."""
     return next(iter(inputs.values())) if card.inputs.is_single else inputs
-
-
-def network_of(spec: ModelSpec, card: Card) -> Network:
-    """The Keras side of a spec."""
-    network: Network = pkgutil.resolve_name(spec.network)(card)
-    return network

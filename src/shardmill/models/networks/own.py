@@ -9,8 +9,8 @@ import numpy as np
 
 from shardmill.config.user_code import load_user_code
 from shardmill.errors import ConfigError
-from shardmill.models.endings import end_in_float32, ending_in, with_activation_apart
 from shardmill.models.inputs import as_tensors, fitted_to, keras_dtype
+from shardmill.models.layers.endings import end_in_float32, ending_in, with_activation_apart
 from shardmill.models.networks.base import Compiled, Network
 
 

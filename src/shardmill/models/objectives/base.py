@@ -1,6 +1,5 @@
 """The interface of a target's Keras side."""
 
-import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 
 from shardmill.errors import ConfigError
 from shardmill.models.card import Card
-from shardmill.models.endings import ending_in, logits_of
+from shardmill.models.layers.endings import ending_in, logits_of
 from shardmill.schema.names import unused_name
 from shardmill.targets.calibration import Calibration
 from shardmill.targets.registry import trainable_target_of
@@ -77,9 +76,3 @@ class Objective(ABC):
     def served_on_photos(self, outputs: Any, sizes: Any, covered: Any) -> dict[str, Any]:
         """What it answers for files. Each has a height and a width, and covers so much of its canvas."""
         return self.served(outputs)
-
-
-def objective_of(card: Card, class_weights: np.ndarray | None = None) -> Objective:
-    """The Keras side of a model's target."""
-    objective: Objective = pkgutil.resolve_name(trainable_target_of(card).objective)(card, class_weights)
-    return objective

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from shardmill.models.endings import ending_in, logits_of
+from shardmill.models.layers.endings import ending_in, logits_of
 from shardmill.models.objectives.base import Losses, Objective
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from keras import layers
 
 from shardmill.errors import ConfigError
-from shardmill.models.endings import ending_in, logits_of
+from shardmill.models.layers.endings import ending_in, logits_of
 from shardmill.models.objectives.base import Losses, Objective
 from shardmill.targets.tag_predictions import THRESHOLD
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -11,15 +10,10 @@ import keras
 import numpy as np
 
 from shardmill.schema.settings import TrainSettings, host_and_port
-from shardmill.training.backends.confinement import interface_of
-from shardmill.training.criterion import Criterion
-from shardmill.training.devices import Devices
-from shardmill.training.hosts import ALONE, Hosts
-
-_BACKENDS = {
-    "tensorflow": "shardmill.training.backends.tensorflow:TensorFlow",
-    "jax": "shardmill.training.backends.jax:Jax",
-}
+from shardmill.training.backends.criterion import Criterion
+from shardmill.training.backends.devices import Devices
+from shardmill.training.hosts.addresses import Hosts
+from shardmill.training.hosts.confinement import interface_of
 
 
 class Step(ABC):
@@ -81,12 +75,6 @@ class Backend(ABC):
     @abstractmethod
     def is_out_of_memory(self, error: BaseException | None) -> bool:
         """Whether the error says that a device is full."""
-
-
-def backend_of(settings: TrainSettings, hosts: Hosts = ALONE) -> Backend:
-    """This process's back end."""
-    backend: Backend = pkgutil.resolve_name(_BACKENDS[keras.config.backend()])(settings, hosts)
-    return backend
 
 
 def as_float32(outputs: Any) -> Any:

@@ -13,9 +13,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from shardmill.errors import TrainingError
 from shardmill.schema.settings import TrainSettings, host_and_port
 from shardmill.training.backends.base import Backend, Step, as_float32
-from shardmill.training.criterion import Criterion
-from shardmill.training.devices import Gpu, Library, describe_devices, why_unusable
-from shardmill.training.hosts import Hosts
+from shardmill.training.backends.criterion import Criterion
+from shardmill.training.backends.devices import Gpu, Library, describe_devices, why_unusable
+from shardmill.training.hosts.addresses import Hosts
 
 _LIBRARY = Library("JAX", "Install Shardmill's jax-gpu extra, which brings JAX's CUDA libraries")
 Values = list[jax.Array]
@@ -51,7 +51,7 @@ class Jax(Backend):
         return jax.tree.map(functools.partial(jax.make_array_from_process_local_data, self._by_rows), batch)
 
     def step(self, criterion: Criterion, optimizer: keras.Optimizer, xla: bool) -> Step:
-        return _Step(criterion, optimizer, self._on_every_device, self._whole)
+        return _JaxStep(criterion, optimizer, self._on_every_device, self._whole)
 
     def forward(self, model: keras.Model) -> Callable[[Any], Any]:
         variables = model.variables
@@ -97,7 +97,7 @@ def _connect(hosts: Hosts) -> None:
     xla_bridge.register_backend_factory("cpu", functools.partial(xla_bridge.make_cpu_client, collectives))
 
 
-class _Step(Step):
+class _JaxStep(Step):
     """The variables' values live here while it trains, and each step writes over the last one's."""
 
     xla = True

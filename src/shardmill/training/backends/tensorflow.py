@@ -13,10 +13,10 @@ from shardmill.execution.progress import log
 from shardmill.reports.sections import shortened
 from shardmill.schema.settings import TrainSettings
 from shardmill.training.backends.base import Backend, Step, as_float32
-from shardmill.training.backends.confinement import confine
-from shardmill.training.criterion import Criterion
-from shardmill.training.devices import Gpu, Library, describe_devices, newest_for_tensorflow, why_unusable
-from shardmill.training.hosts import Hosts
+from shardmill.training.backends.criterion import Criterion
+from shardmill.training.backends.devices import Gpu, Library, describe_devices, newest_for_tensorflow, why_unusable
+from shardmill.training.hosts.addresses import Hosts
+from shardmill.training.hosts.confinement import confine
 
 _LIBRARY = Library(
     "TensorFlow",
@@ -65,7 +65,7 @@ class TensorFlow(Backend):
         return self._strategy.experimental_distribute_values_from_function(part)
 
     def step(self, criterion: Criterion, optimizer: keras.Optimizer, xla: bool) -> Step:
-        return _Step(self._strategy, criterion, optimizer, xla)
+        return _TensorFlowStep(self._strategy, criterion, optimizer, xla)
 
     def forward(self, model: keras.Model) -> Callable[[Any], Any]:
         signature = _signature_of(model)
@@ -158,7 +158,7 @@ class _LossScaleOnAllReplicas(keras.optimizers.LossScaleOptimizer):
         return tf.equal(_summed(tf.cast(tf.logical_not(super().check_finite(values)), tf.float32)), 0)
 
 
-class _Step(Step):
+class _TensorFlowStep(Step):
     def __init__(
         self, strategy: tf.distribute.Strategy, criterion: Criterion, optimizer: keras.Optimizer, xla: bool
     ) -> None:

@@ -24,7 +24,7 @@ _ISO = (
 _PADDING = "^[ \t\u00a0]+|[ \t\u00a0]+$"
 
 
-class _Spelling(NamedTuple):
+class _CellFormat(NamedTuple):
     """How some columns are read."""
 
     type: str
@@ -37,7 +37,7 @@ class Cells:
     """A model's inputs, as a request of text has them. Lists, bytes and decoded files stay as they are."""
 
     def __init__(self, card: Card, inputs: Mapping[str, Any]) -> None:
-        self._inputs, self._alike = inputs, defaultdict[_Spelling, list[str]](list)
+        self._inputs, self._alike = inputs, defaultdict[_CellFormat, list[str]](list)
         columns = {column.feature.name: column for column in card.reading_for_input().columns}
         learnt = {one.name: one.vocabulary for one in card.profile.inputs if one.role == "category"}
         for feature in card.inputs.columns:
@@ -46,7 +46,7 @@ class Cells:
                 style = column.style if column and column.style in numbers.STYLES else "point"
                 nulls = column.nulls if column else ()
                 is_trimmed = all(value == value.strip() for value in known)
-                self._alike[_Spelling(feature.type, style, nulls, is_trimmed)].append(feature.name)
+                self._alike[_CellFormat(feature.type, style, nulls, is_trimmed)].append(feature.name)
 
     def dtypes(self) -> dict[str, str]:
         """The type of each input of a request. It has no flags, since an empty cell is a missing value."""
@@ -74,7 +74,7 @@ def _as(values: tf.Tensor, missing: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     return tf.where(missing, tf.constant(nothing, dtype), tf.cast(values, dtype))
 
 
-def _read(cells: tf.Tensor, spelling: _Spelling, names: list[str]) -> tuple[tf.Tensor, tf.Tensor]:
+def _read(cells: tf.Tensor, spelling: _CellFormat, names: list[str]) -> tuple[tf.Tensor, tf.Tensor]:
     """The cells' values, and which are missing."""
     cells = tf.strings.regex_replace(cells, _PADDING, "") if spelling.is_trimmed else cells
     missing = tf.reduce_any(cells[..., None] == ["", *spelling.nulls], axis=-1)

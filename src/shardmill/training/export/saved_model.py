@@ -16,16 +16,16 @@ from shardmill.execution.progress import log
 from shardmill.modalities.registry import modality_of
 from shardmill.models.card import Card
 from shardmill.models.inputs import named_inputs
-from shardmill.models.objectives.base import objective_of
+from shardmill.models.objectives.registry import objective_of
 from shardmill.reports.sections import shortened
 from shardmill.schema.names import unused_name
 from shardmill.schema.settings import is_code_reference
-from shardmill.training.claims import Claim
 from shardmill.training.export.cells import Cells
 from shardmill.training.export.photos import canvases_of
-from shardmill.training.jobs import TrainingJob
-from shardmill.training.saving import published, scratch
-from shardmill.training.scorer import load_for_scoring
+from shardmill.training.files.claims import Claim
+from shardmill.training.files.saving import published, scratch
+from shardmill.training.plan.job import TrainingJob
+from shardmill.training.scoring.scorer import load_for_scoring
 
 _DESCRIPTION = "assets.extra/shardmill.json"
 
@@ -43,7 +43,7 @@ def export_stored(job: TrainingJob) -> list[str]:
     try:
         model, card, _ = load_for_scoring(job.dataset, job.run, changed(job.config, {"train.device": "cpu"}))
     except Exception as error:
-        raise _failed(job.recipe.model, error) from error
+        raise _failed(job.setup.model, error) from error
     return export_model(job.claim, model, card)
 
 

@@ -1,0 +1,1 @@
+"""What each model reads, and its defaults. It imports no TensorFlow."""

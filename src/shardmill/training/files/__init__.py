@@ -1,0 +1,1 @@
+"""What a run keeps in its folder, and the claim that lets one process write there."""

@@ -1,0 +1,118 @@
+"""A run's files: the `.keras` model with its card, and TensorBoard's logs."""
+
+import contextlib
+import functools
+import io
+import tempfile
+import warnings
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import keras
+from tensorboard.summary import Writer
+
+from shardmill.config.user_code import load_user_code
+from shardmill.errors import ConfigError, DamageError
+from shardmill.features.backbone import head_of
+from shardmill.models.any_size import as_trained
+from shardmill.models.card import CARD_NAME, Card
+from shardmill.schema.settings import is_code_reference
+from shardmill.storage.folder import Folder
+from shardmill.training.files.claims import Claim
+from shardmill.training.files.history import curves
+
+_HEAD_NAME = "head.keras"
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[Path]:
+    """A folder to save into, without the libraries' warnings."""
+    with tempfile.TemporaryDirectory(prefix="shardmill-") as directory, warnings.catch_warnings(action="ignore"):
+        yield Path(directory)
+
+
+def published(claim: Claim, directory: Path) -> list[str]:
+    """Copy a folder's files into the run's, and return their paths."""
+    paths = sorted(path.relative_to(directory).as_posix() for path in directory.rglob("*") if path.is_file())
+    for path in paths:
+        claim.publish(path, (directory / path).read_bytes())
+    return paths
+
+
+def save_model(claim: Claim, model: keras.Model, card: Card) -> list[str]:
+    """Write model.keras, with the card and any separate head inside it. Returns the paths that were written."""
+    for part in model._flatten_layers():
+        if isinstance(part, keras.Model):  # Were it saved as compiled, it would load only with the user's loss at hand.
+            part.compiled, part.optimizer = False, None
+    with scratch() as directory:
+        model.save(directory / "model.keras")
+        with zipfile.ZipFile(directory / "model.keras", "a") as archive:
+            archive.writestr(CARD_NAME, card.to_bytes())
+            if card.features:
+                head_of(as_trained(model), card).save(directory / _HEAD_NAME)
+                archive.write(directory / _HEAD_NAME, _HEAD_NAME)
+                (directory / _HEAD_NAME).unlink()
+        return published(claim, directory)
+
+
+class SavedKeras:
+    """A run's model.keras, read and checked."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._data, self._url = folder.read("model.keras"), folder.url("model.keras")
+        try:
+            with zipfile.ZipFile(io.BytesIO(self._data)) as archive:
+                self.card = Card.from_bytes(archive.read(CARD_NAME), self._url)
+                if archive.testzip():
+                    raise zipfile.BadZipFile("it fails its CRC")
+                self._head = archive.read(_HEAD_NAME) if self.card.features else b""
+        except (zipfile.BadZipFile, KeyError) as error:
+            raise DamageError(f"{self._url} is damaged ({error}). Restore it from a copy, or train again.") from error
+
+    def model(self, code_dir: str | None) -> keras.Model:
+        """The whole model, as it was trained. `code_dir` is where a user's own layers are defined."""
+        try:
+            return _loaded(self._data)
+        except (TypeError, ValueError) as error:
+            if not is_code_reference(self.card.model):
+                raise
+            load_user_code(self.card.model, code_dir, "train.model")  # Importing it registers its own layers.
+            with contextlib.suppress(TypeError, ValueError):
+                return _loaded(self._data)
+            raise ConfigError(f"{self._url} has layers that Keras cannot load: {str(error)[:300]}") from error
+
+    @functools.cached_property
+    def head(self) -> keras.Model:
+        """The head alone, of a model whose card names its `features`."""
+        return _loaded(self._head)
+
+
+def _loaded(data: bytes) -> keras.Model:
+    with scratch() as directory:
+        (directory / "model.keras").write_bytes(data)
+        return as_trained(keras.saving.load_model(directory / "model.keras", compile=False))
+
+
+def load_model(folder: Folder, code_dir: str | None) -> tuple[keras.Model, Card]:
+    """A run's model and its card. `code_dir` is where a user's own layers are defined."""
+    saved = SavedKeras(folder)
+    return saved.model(code_dir), saved.card
+
+
+def save_tensorboard(claim: Claim, history: Sequence[dict[str, float]]) -> list[str]:
+    """Write the whole history afresh, so that the logs are right after a resume, and in S3."""
+    paths = []
+    for split in ("train", "validation"):
+        scores = {metric: by_split[split] for metric, by_split in curves(history).items() if split in by_split}
+        if not scores:
+            continue
+        with scratch() as directory:
+            writer = Writer(str(directory))
+            for metric, curve in scores.items():
+                for number, score in enumerate(curve, start=1):
+                    writer.add_scalar(f"epoch_{metric}", score, step=number)
+            writer.close()
+            paths.append(f"tensorboard/{split}/events.out.tfevents.shardmill")
+            claim.write(paths[-1], next(directory.iterdir()).read_bytes(), durable=False)
+    return paths

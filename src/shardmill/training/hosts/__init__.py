@@ -1,0 +1,1 @@
+"""The machines that train one model together. It imports no Keras."""

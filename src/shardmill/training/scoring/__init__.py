@@ -1,0 +1,1 @@
+"""Run a trained model, or its backbone, over the records of a version."""

@@ -1,0 +1,1 @@
+"""What a run begins with: its checkpoint or warm start, and the card of its model."""
