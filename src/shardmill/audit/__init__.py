@@ -4,5 +4,5 @@
                                           └─ neighbours ─→ copies, outliers ┘
 
 `examine` does that for a whole version, and `review` for the records that a retrain has gained. Both run in a worker,
-so that the flow's own process imports neither scikit-learn nor Faiss.
+so that the flow's own process does not import scikit-learn.
 """

@@ -186,8 +186,8 @@ def classifier(vectors: Vectors, classes: int) -> Any:
     return LogisticRegression(C=0.3, tol=1e-3)
 
 
-def fit(model: Any, inputs: Any, labels: np.ndarray) -> None:
-    """A model that has nearly converged ranks as well as one that has, so scikit-learn's advice is of no use."""
+def fit(model: Any, inputs: Any, labels: np.ndarray | None) -> None:
+    """Fit a model without scikit-learn's advice: one that has nearly converged ranks as well as one that has."""
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         model.fit(inputs, labels)
 

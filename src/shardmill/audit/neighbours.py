@@ -1,30 +1,18 @@
-"""Near-duplicates and outliers, from each point's nearest neighbours. Faiss finds those."""
+"""Near-duplicates and outliers, from each point's nearest neighbours."""
 
-import math
 from typing import NamedTuple
 
-import faiss
 import numpy as np
 import xxhash
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
-from threadpoolctl import threadpool_limits
 
-from shardmill.audit.records import sampled
+from shardmill.audit.nearest import Neighbours, nearest
 from shardmill.audit.vectors import Space
-from shardmill.config.resolve import usable_cores
 
-_NEIGHBOURS, _COMPARED = 10, 3
-_EXACT_UP_TO, _CELLS_SEARCHED = 20_000, 8
+_COMPARED = 3
 _PAIRS_AT_ONCE = 50_000
 FEWEST_FOR_OUTLIERS = 50
-
-
-class Neighbours(NamedTuple):
-    """For each point, the `rows` of its nearest others and their `distances`, nearest first. -1 is none."""
-
-    rows: np.ndarray
-    distances: np.ndarray
 
 
 class Outliers(NamedTuple):
@@ -32,24 +20,6 @@ class Outliers(NamedTuple):
 
     rows: np.ndarray
     scores: np.ndarray
-
-
-def nearest(points: np.ndarray) -> Neighbours:
-    """Exact for few points. Many are sorted into cells, and each is compared only with those of the nearest cells."""
-    count, width = points.shape
-    index: faiss.Index = faiss.IndexFlatL2(width)
-    if count > _EXACT_UP_TO:
-        cells = 2 * math.isqrt(count)
-        index = faiss.index_factory(width, f"IVF{cells},Flat")
-        index.train(points[sampled(np.arange(count), 50 * cells)])
-        faiss.extract_index_ivf(index).nprobe = _CELLS_SEARCHED
-    index.add(points)
-    # Threads only here: on a busy machine, they make many small products a hundred times slower.
-    with threadpool_limits(usable_cores()):
-        squares, rows = index.search(points, _NEIGHBOURS + 1)
-    others = np.argsort(rows == np.arange(count)[:, None], axis=1, kind="stable")[:, :_NEIGHBOURS]
-    rows, squares = (np.take_along_axis(found, others, axis=1) for found in (rows, squares))
-    return Neighbours(rows, np.sqrt(np.maximum(squares, 0)))
 
 
 def search(space: Space, identities: np.ndarray) -> tuple[np.ndarray, Outliers | None]:
@@ -86,7 +56,7 @@ def groups_of(count: int, pairs: np.ndarray) -> np.ndarray:
 
 
 def _near_pairs(points: np.ndarray, found: Neighbours, radius: float) -> np.ndarray:
-    """Faiss's distances are differences of large squares, so small ones are measured again."""
+    """The pairs within `radius`. They are measured again, since the search's small distances are imprecise."""
     rows, distances = found.rows[:, :_COMPARED], found.distances[:, :_COMPARED]
     ours, at = np.nonzero((rows >= 0) & (distances <= radius + 0.05))
     pairs = np.unique(np.sort(np.stack([ours, rows[ours, at]], axis=1), axis=1), axis=0)
