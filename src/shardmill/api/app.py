@@ -9,12 +9,13 @@ from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
 import msgspec
-from fastapi import FastAPI, Request, Response
-from fastapi.responses import HTMLResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.applications import Starlette
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Route
 
 from shardmill.api import batch, limits
 from shardmill.api.document import page_of
@@ -53,9 +54,9 @@ _STATUSES = {TooLargeError: 413, _MalformedError: 400, _BusyError: 503, DataErro
 _HOW = 'Send JSON such as {"rows": [{"column": 1}]}, or multipart parts named files'
 
 
-def app_for(model: InUse, token: str | None) -> FastAPI:
-    """With a `token`, every route but /health needs it."""
-    app, door = FastAPI(openapi_url=None), _Door(model)
+def app_for(model: InUse, token: str | None) -> Starlette:
+    """The application. With a `token`, every route but /health needs it."""
+    door = _Door(model)
 
     async def predict(request: Request) -> Response:
         started = time.perf_counter()
@@ -64,26 +65,21 @@ def app_for(model: InUse, token: str | None) -> FastAPI:
         model.metrics.seconds.observe(time.perf_counter() - started)
         return response
 
-    app.add_route("/predict", predict, ["POST"])  # The body is read by hand, so that it can be refused as it comes.
-
-    @app.get("/health")
-    async def health() -> Response:
+    async def health(request: Request) -> Response:
         return _json({"run": model.run})
 
-    @app.get("/metrics")
     async def metrics(request: Request) -> Response:
         registry = model.metrics.registry
         return _refusal_of(request, token) or Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
-    @app.get("/openapi.json")
     async def openapi(request: Request) -> Response:
         return _refusal_of(request, token) or _json(model.openapi)
 
-    @app.get("/docs")
     def docs(request: Request) -> Response:
         return _refusal_of(request, token) or HTMLResponse(page_of(model.openapi))
 
-    return app
+    pages = {"/health": health, "/metrics": metrics, "/openapi.json": openapi, "/docs": docs}
+    return Starlette(routes=[Route("/predict", predict, methods=["POST"]), *map(Route, pages, pages.values())])
 
 
 class _Door:
