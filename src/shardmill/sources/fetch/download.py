@@ -3,23 +3,33 @@
 Errors never quote the HTTP library, whose messages hold the URL's query.
 """
 
+import asyncio
 import contextlib
 import hashlib
 import json
 import os
 import re
 import time
+from collections.abc import AsyncIterator, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any, TypeVar
 
-import requests
-import urllib3
+import aiohttp
 from filelock import FileLock
+from yarl import URL
 
+from shardmill import __version__
 from shardmill.errors import DataError
 from shardmill.execution.progress import advance, log
 from shardmill.schema.secrets import with_secrets
 from shardmill.schema.settings import DownloadSettings
 from shardmill.storage.local import explained
+
+T = TypeVar("T")
+
+_MOST_REDIRECTS, _LONGEST_HEADER = 30, 1 << 16
+_FAULTS = (aiohttp.ClientError, TimeoutError, ValueError)
 
 
 class _Failed(Exception):
@@ -46,12 +56,20 @@ def etag_kept(url: str, target: Path) -> str | None:
 
 def etag_served(url: str, settings: DownloadSettings) -> str | None:
     """The file's ETag today, if the server gives one. It asks for a byte, since a signed URL may allow only GET."""
-    headers = {"Accept-Encoding": "identity", "Range": "bytes=0-0"}
-    try:
-        with requests.get(with_secrets(url), headers=headers, stream=True, timeout=settings.timeout) as reply:
+
+    async def ask() -> str | None:
+        async with _reply_to(url, {"Range": "bytes=0-0"}, settings.timeout) as reply:
             return reply.headers.get("ETag") if reply.ok else None
-    except requests.RequestException:  # The download that follows will try again, and say what is wrong.
+
+    try:
+        return _awaited(ask())
+    except _FAULTS:  # The download that follows will try again, and say what is wrong.
         return None
+
+
+def url_as_given(text: str) -> URL:
+    """A URL for a request. Spelling a signed one anew would break its signature."""
+    return URL(text, encoded=text.isascii() and " " not in text)
 
 
 def sha256_of(path: Path) -> str:
@@ -74,10 +92,10 @@ class _Download:
         failures, furthest = 0, self._have()
         while True:
             try:
-                return self._try()
+                return _awaited(self._try())
             except _Failed as failure:
                 cause = str(failure)
-            except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+            except _FAULTS as error:
                 cause = _cause(error, self._settings.timeout)
             failures = 0 if self._have() > furthest else failures + 1
             furthest = max(furthest, self._have())
@@ -101,19 +119,17 @@ class _Download:
     def _note(self, **tags: str | None) -> None:
         self._notes.write_text(json.dumps({self._request: tags}))
 
-    def _try(self) -> None:
-        headers, noted = {"Accept-Encoding": "identity"}, self.noted()
+    async def _try(self) -> None:
+        headers, noted = dict[str, str](), self.noted()
         version = noted.get("partial")
         if self._have() and (version or self._sha256):  # Else nothing would show that the file changed meanwhile.
             headers |= {"Range": f"bytes={self._have()}-"} | ({"If-Range": version} if version else {})
         elif self._target.exists() and not self._sha256 and (tag := noted.get("whole")):
             headers["If-None-Match"] = tag
-        with requests.get(
-            with_secrets(self._url), headers=headers, stream=True, timeout=self._settings.timeout
-        ) as reply:
-            if reply.status_code == 304:
+        async with _reply_to(self._url, headers, self._settings.timeout) as reply:
+            if reply.status == 304:
                 return
-            self._receive(reply, *self._accept(reply))
+            await self._receive(reply, *self._accept(reply))
         if self._sha256 and (found := sha256_of(self._partial)) != self._sha256.lower():
             self._partial.unlink()
             raise _Failed(f"its checksum is wrong (SHA-256 {found}, not {self._sha256})")
@@ -121,9 +137,9 @@ class _Download:
         os.replace(self._partial, self._target)
         self._note(whole=reply.headers.get("ETag"))
 
-    def _accept(self, reply: requests.Response) -> tuple[int, int | None]:
+    def _accept(self, reply: aiohttp.ClientResponse) -> tuple[int, int | None]:
         """Where the reply's bytes start in the file, and the file's size if the server says."""
-        status = reply.status_code
+        status = reply.status
         if status in (408, 429) or status >= 500:
             raise _Failed(f"HTTP {status}")
         span = re.fullmatch(r"bytes (\d+)-\d+/(\d+|\*)", reply.headers.get("Content-Range", ""))
@@ -138,12 +154,12 @@ class _Download:
         size = reply.headers.get("Content-Length", "")
         return 0, int(size) if size.isdecimal() else None
 
-    def _receive(self, reply: requests.Response, done: int, total: int | None) -> None:
+    async def _receive(self, reply: aiohttp.ClientResponse, done: int, total: int | None) -> None:
         title, tag = f"Download {self._target.name}", reply.headers.get("ETag", "W/")
         with self._partial.open("ab" if done else "wb") as file:
             version = reply.headers.get("Last-Modified") if tag.startswith("W/") else tag
             self._note(partial=version)
-            while data := reply.raw.read1(1 << 18, decode_content=False):
+            async for data in reply.content.iter_any():
                 done += file.write(data)
                 advance(title, done, total, f"{done / 1e6:.1f} MB")
             file.flush()
@@ -153,9 +169,47 @@ class _Download:
         advance(title, done, done, f"{done / 1e6:.1f} MB")
 
 
+@contextlib.asynccontextmanager
+async def _reply_to(url: str, headers: dict[str, str], timeout: float) -> AsyncIterator[aiohttp.ClientResponse]:
+    """A GET of a file's own bytes. The user named this URL, so unlike a link it goes through their proxy."""
+    async with aiohttp.ClientSession(
+        timeout=aiohttp.ClientTimeout(sock_connect=timeout, sock_read=timeout),
+        headers={"User-Agent": f"shardmill/{__version__}", "Accept-Encoding": "identity"},
+        cookie_jar=aiohttp.CookieJar(
+            unsafe=True, quote_cookie=False
+        ),  # A redirect may set one, for a bare address too.
+        auto_decompress=False,
+        requote_redirect_url=False,
+        middlewares=[_with_valid_url],
+        trust_env=True,
+        max_field_size=_LONGEST_HEADER,
+    ) as session:
+        yield await session.get(url_as_given(with_secrets(url)), headers=headers, max_redirects=_MOST_REDIRECTS)
+
+
+async def _with_valid_url(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """Send a request, whose URL may be that of a redirect with spaces in it."""
+    request.url = url_as_given(str(request.url))
+    return await send(request)
+
+
+def _awaited(work: Coroutine[Any, Any, T]) -> T:
+    """Its result. It runs on a thread of its own, since the caller's may have an event loop, as in a notebook."""
+    with contextlib.closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
+        task = loop.create_task(work)
+        try:
+            return thread.submit(loop.run_until_complete, task).result()
+        finally:
+            loop.call_soon_threadsafe(task.cancel)  # On Ctrl-C.
+
+
 def _cause(error: Exception, timeout: float) -> str:
-    if isinstance(error, requests.Timeout | urllib3.exceptions.TimeoutError):
+    if isinstance(error, TimeoutError):
         return f"it timed out after {timeout:g} s of silence (download.timeout)"
-    if isinstance(error, requests.exceptions.SSLError):
-        return "its certificate is not trusted"
-    return "cannot connect" if isinstance(error, requests.RequestException) else "the connection closed early"
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "its certificate is not trusted (SSL_CERT_FILE may name an authority of your own)"
+    if isinstance(error, aiohttp.TooManyRedirects | aiohttp.RedirectClientError):
+        return "its redirects lead nowhere"
+    if isinstance(error, ValueError):
+        return "it is not a valid URL"
+    return "the connection closed early" if isinstance(error, aiohttp.ClientPayloadError) else "cannot connect"

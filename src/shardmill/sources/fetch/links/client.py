@@ -18,6 +18,7 @@ from yarl import URL
 
 from shardmill import __version__
 from shardmill.schema.settings import DownloadSettings, LimitSettings
+from shardmill.sources.fetch.download import url_as_given
 from shardmill.sources.fetch.links.addresses import PrivateAddress, check_address
 from shardmill.sources.fetch.links.files import Failure
 from shardmill.sources.read.text_chunks import too_long
@@ -95,8 +96,8 @@ class LinkClient:
         return {key: failure for key, failure in zip(urls, failures, strict=True) if failure}
 
     async def _fetch(self, key: str, text: str, keep: Keep) -> Failure | None:
-        try:  # Spelling a signed URL anew would break its signature.
-            url = URL(text, encoded=text.isascii() and " " not in text)
+        try:
+            url = url_as_given(text)
             host = self._hosts[url.host]
         except ValueError:
             return Failure("not a valid URL", lasting=True)
