@@ -3,12 +3,11 @@
 import contextlib
 import errno
 import re
-import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from shardmill.errors import ConfigError, StoreError
+from shardmill.errors import StoreError
 from shardmill.storage.fingerprints import load_fingerprints
 from shardmill.storage.folder import Entry
 from shardmill.storage.kept import Kept, kept_for
@@ -68,7 +67,7 @@ class Spared:
 
 
 Spare = Callable[[DatasetStore, bool], Spared]
-"""Finds that for a dataset, and writes the remainders unless it is a dry run."""
+"""Finds that for a dataset, or refuses the erasure. It then writes the remainders, unless it is a dry run."""
 
 
 def collect(dataset: DatasetStore, keep: int | None, dry_run: bool, erase: Spare | None = None) -> Sweep:
@@ -117,7 +116,9 @@ def _turn(entry: Entry) -> int:
 def _sweep(
     dataset: DatasetStore, keep: int | None, erase: Spare | None, dry_run: bool = True
 ) -> tuple[Sweep, list[Entry]]:
-    spared = _spared(dataset, erase, dry_run) if erase else None
+    if erase:
+        _refuse_if_in_use(dataset, live_leases(dataset))
+    spared = erase(dataset, dry_run) if erase else None
     entries = list(dataset.folder.walk())
     leases = live_leases(dataset)
     if erase:
@@ -134,7 +135,8 @@ def _sweep(
         named = [*(lease.version for lease in leases.values()), *map(_version_of, kept_runs)]
         kept_versions = {*(versions[-keep:] if keep else versions), *filter(None, named)}
         seen = kept_versions.union(*(run.versions_seen for run in runs if run.run in kept_runs))
-        remainders = [dataset.manifest(one) for one in dataset.remainders() if one in seen and one not in versions]
+        left = seen.intersection(dataset.remainders()).difference(versions)
+        remainders = list(map(dataset.manifest_or_remainder, sorted(left)))
     fingerprints = None if erase else load_fingerprints(dataset)  # They may name items that have gone.
     needed = set(leases) | (fingerprints.paths if fingerprints else set())
     manifests = [dataset.manifest(version) for version in versions if version in kept_versions]
@@ -208,21 +210,6 @@ def _refuse_if_in_use(dataset: DatasetStore, leases: dict[str, Lease]) -> None:
             f"{dataset.name} is in use, by process {holder.pid} on {holder.machine.split()[0]}, so nothing is erased. "
             "Try again once its runs have ended, and no server or program has it open."
         )
-
-
-def _spared(dataset: DatasetStore, spare: Spare, dry_run: bool) -> Spared:
-    """Refuse an erasure that cannot be whole, before anything is written."""
-    _refuse_if_in_use(dataset, live_leases(dataset))
-    spared, promoted = spare(dataset, True), dataset.promoted()
-    if promoted and promoted not in spared.runs:
-        clean = [run.run for run in dataset.runs() if run.run in spared.runs]
-        promote = f"`shardmill promote {shlex.quote(clean[-1] if clean else 'RUN')}`"
-        first = "" if clean else f"`shardmill train {shlex.quote(dataset.name)}`, which starts afresh, and then "
-        raise ConfigError(
-            f"Nothing is erased: the model in use, {promoted}, may have learnt from items that "
-            f"{dataset.name}@{spared.latest} no longer has. Run {first}{promote}."
-        )
-    return spared if dry_run else spare(dataset, False)
 
 
 def _kept_runs(

@@ -62,7 +62,7 @@ class DatasetStore:
         return self.numbers("remainders")
 
     def comparable_versions(self) -> list[int]:
-        """All that `manifest` gives, in order: the versions and the remainders."""
+        """The versions and the remainders, in order."""
         return sorted({*self.versions(), *self.remainders()})
 
     def latest(self) -> Manifest | None:
@@ -83,16 +83,19 @@ class DatasetStore:
         self.folder.write(AMENDMENT, amendment.to_bytes())
 
     def manifest(self, version: int) -> Manifest:
-        """One version, or else what an erasure has left of it, or an error that names those that there are."""
-        manifest = self.load(Manifest, version_path(version)) or self.load(Manifest, remainder_path(version))
-        if manifest is None:
-            raise self.lacks(version)
-        return manifest.model_copy(update={"dataset": self.name})  # The folder may have been renamed.
+        """One whole version, or an error that names those that there are."""
+        return self._manifest_at(version, version_path(version))
 
-    def lacks(self, version: int) -> ConfigError:
-        """The error for a version that is not there."""
+    def manifest_or_remainder(self, version: int) -> Manifest:
+        """A version that a model has learnt from, or else what an erasure has left of it, which may lack records."""
+        return self._manifest_at(version, version_path(version), remainder_path(version))
+
+    def _manifest_at(self, version: int, *paths: str) -> Manifest:
+        for path in paths:
+            if manifest := self.load(Manifest, path):
+                return manifest.model_copy(update={"dataset": self.name})  # The folder may have been renamed.
         known = ", ".join(map(str, self.versions()[-10:])) or "none"
-        return ConfigError(f"{self.name} has no version {version}. Its latest versions: {known}.")
+        raise ConfigError(f"{self.name} has no version {version}. Its latest versions: {known}.")
 
     def publish(self, manifest: Manifest) -> bool:
         """Commit a version. False if another ingest took this version number first."""
@@ -180,8 +183,6 @@ class Store:
         versions = dataset.versions()
         if not versions:
             raise self._unknown(name)
-        if at and int(number) not in versions:
-            raise dataset.lacks(int(number))
         return dataset, dataset.manifest(int(number) if at else versions[-1])
 
     def run(self, reference: str) -> tuple[DatasetStore, Run]:

@@ -12,6 +12,7 @@ from support.runs import run_on
 from support.traces import files_that_name
 
 from shardmill.errors import ConfigError
+from shardmill.inference.stored_input import split_named
 from shardmill.ingest.erasure import erase_past
 from shardmill.records.shards import verify_shard
 from shardmill.storage.gc import collect
@@ -80,7 +81,7 @@ def test_a_remainder_lasts_as_long_as_its_model_and_is_erased_from_again(mill, i
         erase_past(mill.config(), dataset, dry_run=False)
         assert files_that_name(file.stem, mill.store) == []
         assert collect(dataset, None, dry_run=False).files == 0
-        remainder = dataset.manifest(1)
+        remainder = dataset.manifest_or_remainder(1)
         assert [remainder.count(split) for split in ("train", "validation", "test")] == [32, 4, tests]
         for shard in remainder.shards:
             verify_shard(dataset.folder, shard)
@@ -123,6 +124,9 @@ def test_a_model_that_outlives_an_erasure_answers_as_before_and_can_be_rolled_ba
     erase_past(mill.config(**settings), dataset, dry_run=False)
     assert files_that_name(PERSON, mill.store, settings["cache__dir"]) == []
     assert mill.cli("show", "d")["versions"] == [2]
+    compared = mill.cli("diff", first, first)
+    assert (compared["disagreements"]["version"], compared["same_records"]["records"]) == ("d@2", 20)
+    assert compared["notes"] == ["Version 1 is erased, so they are compared on d@2."]
 
     second = mill.retrain(table(tmp_path, count=260), **settings)["train"]["run"]
     verdict = dataset.verdict(second)
@@ -162,3 +166,14 @@ def test_a_remainder_has_the_other_records_as_they_were(mill, in_process, tmp_pa
     gone["test"][1] = True
     remainder = remainders._remainder(dataset, dataset.latest(), gone, dry_run=False)
     assert list(read_records(dataset.folder, remainder, "test")) == [before[0], *before[2:]]
+
+
+def test_what_is_left_of_an_erased_version_is_not_taken_for_it(mill, in_process, tmp_path):
+    mill.ingest(table(tmp_path, f"7,{PERSON},a,test"))
+    mill.ingest(table(tmp_path))
+    dataset = Store(mill.store).dataset("d")
+    run_on(dataset, 1)
+    erase_past(mill.config(), dataset, dry_run=False)
+    with pytest.raises(ConfigError, match="no version 1"):
+        split_named(dataset, "test@1")
+    assert dataset.manifest_or_remainder(1).count("test") == 20

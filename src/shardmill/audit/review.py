@@ -41,7 +41,7 @@ class _Doubted(NamedTuple):
 def review(job: AuditJob, since: int) -> Report | None:
     """Judge the records that are added, changed or relabelled since a version, if there are any."""
     dataset, manifest, findings = job.dataset, job.manifest, Findings()
-    both = compare_versions((dataset, dataset.manifest(since)), (dataset, manifest))
+    both = compare_versions((dataset, dataset.manifest_or_remainder(since)), (dataset, manifest))
     records = VersionRecords(dataset.folder, manifest, both.new)
     is_row = both.sure & ~differing(both.old.identity, both.matched, both.new.identity)  # Only some cells differ.
     arrived = (~both.sure | (both.changed & ~is_row)) & records.labelled
@@ -84,7 +84,7 @@ def _batches(job: AuditJob, since: int, rows: np.ndarray, new: np.ndarray) -> It
     yield new
     waited = first_wait(job.dataset, job.manifest, since)
     if waited and waited < job.manifest.version:
-        then = compare_versions((job.dataset, job.dataset.manifest(waited)), (job.dataset, job.manifest))
+        then = compare_versions((job.dataset, job.dataset.manifest_or_remainder(waited)), (job.dataset, job.manifest))
         yield new[then.sure[rows[new]]]
 
 

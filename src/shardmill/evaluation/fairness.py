@@ -32,7 +32,7 @@ class FairRecords(NamedTuple):
 
 def fair_records(dataset: DatasetStore, manifest: Manifest, held: HeldOut, earlier: Run, trusted: int) -> FairRecords:
     """Narrow the candidate's held-out records. The labels of the version `trusted` are taken as right."""
-    its_version, since = dataset.manifest(earlier.version), earlier.trained_since
+    its_version, since = dataset.manifest_or_remainder(earlier.version), earlier.trained_since
     both = compare_versions((dataset, its_version), (dataset, manifest))
     rows = np.flatnonzero(both.new.split == SPLITS.index(held.split))
     matched = both.matched[rows]
@@ -44,7 +44,7 @@ def fair_records(dataset: DatasetStore, manifest: Manifest, held: HeldOut, earli
     # By time, the test records are later than all that was ever trained on.
     doubtful = fair & ~both.sure[rows] & (_has_lost_track(both) and not manifest.settings.split.time)
     if trusted != earlier.version:
-        both = compare_versions((dataset, dataset.manifest(trusted)), (dataset, manifest))
+        both = compare_versions((dataset, dataset.manifest_or_remainder(trusted)), (dataset, manifest))
     return FairRecords(fair, fair & both.sure[rows] & ~both.relabelled[rows], fair & ~both.sure[rows], doubtful)
 
 

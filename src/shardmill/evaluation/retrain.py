@@ -133,6 +133,6 @@ def _too_few_new_records(dataset: DatasetStore, manifest: Manifest, config: Conf
     trained = max((run.version for run in dataset.runs()), default=0) if config.retrain.min_new_records else 0
     if not 0 < trained < manifest.version:
         return None
-    both = compare_versions((dataset, dataset.manifest(trained)), (dataset, manifest))
+    both = compare_versions((dataset, dataset.manifest_or_remainder(trained)), (dataset, manifest))
     new = int(((both.matched < 0) | both.relabelled | both.changed).sum())
     return new if new < config.retrain.min_new_records else None

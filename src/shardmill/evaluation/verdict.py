@@ -179,7 +179,7 @@ class _Judge:
 
     def _compare(self, promoted: Run, answers: Predictions, held: HeldOut) -> str | None:
         """Score the models on the records that are fair to them. Returns why that cannot be done, if it cannot."""
-        its_version, split = self.dataset.manifest(promoted.version), held.split
+        its_version, split = self.dataset.manifest_or_remainder(promoted.version), held.split
         cannot = f"It cannot be compared with {promoted.run}"
         if (its_version.layout.kind, its_version.layout.task) != (self.manifest.layout.kind, self.manifest.layout.task):
             self.is_acceptable = True

@@ -51,7 +51,7 @@ def evaluate_input(config: Config, keep: Keep) -> Evaluated:
             stack.enter_context(leased(dataset, "read", run.version, run.run))
         stack.enter_context(child_processes(config.ingest.workers))
         start_training_process(config.train.backend)
-        version = dataset.amended(dataset.manifest(run.version))
+        version = dataset.amended(dataset.manifest_or_remainder(run.version))
         labelled = read_labelled(version, config, stack.enter_context(scratch_in_cache(config)))
         found = in_training_process(jobs.evaluate, dataset, run.run, config, labelled, backend=config.train.backend)
 
@@ -81,14 +81,16 @@ def score_arrivals(dataset: DatasetStore, manifest: Manifest, config: Config, ke
     since = max(run.version if run else manifest.version, (last and last.true and last.true.version) or 0)
     if run is None or since >= manifest.version:
         return
-    before = dataset.manifest(max(version for version in dataset.comparable_versions() if version <= since))
+    before = dataset.manifest_or_remainder(
+        max(version for version in dataset.comparable_versions() if version <= since)
+    )
     both = compare_versions((dataset, before), (dataset, manifest))
     are_new = (~both.sure | (both.old.split[both.matched] == UNLABELLED)) & (both.new.split != UNLABELLED)
     if not are_new.any():
         return
     holding = np.unique(both.new.shard[are_new])
     shards, usable = [both.new.shards[at] for at in holding], are_new[np.isin(both.new.shard, holding)]
-    labelled = Labelled(dataset, as_one_split(manifest, shards, dataset.manifest(run.version)))
+    labelled = Labelled(dataset, as_one_split(manifest, shards, dataset.manifest_or_remainder(run.version)))
     with leased(dataset, "read", manifest.version, run.run):
         true = in_training_process(jobs.score, dataset, run.run, config, labelled, usable, backend=config.train.backend)
     if true:

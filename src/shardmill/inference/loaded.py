@@ -61,7 +61,7 @@ class LoadedRun:
         finished = dataset.run(run)
         if finished is None:
             raise MissingError(f"{dataset.run_folder(run).url()} is gone.")
-        self.version = dataset.manifest(finished.version)
+        self.version = dataset.manifest_or_remainder(finished.version)
         self.finished = finished
         self.unseen = UnseenValues(self.card.profile)
         self.target, self.measurer = trainable_target_of(self.card), Measurer(self.card)

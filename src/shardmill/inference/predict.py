@@ -39,7 +39,7 @@ class Predicting:
         if bool(settings.inputs) == bool(settings.split):
             raise ConfigError("Give either the input to label (predict.inputs) or a stored split (--split).")
         self.dataset, run = open_store(config).run(settings.model or dataset_name(config))
-        self._run, version = run.run, self.dataset.manifest(run.version)
+        self._run, version = run.run, self.dataset.manifest_or_remainder(run.version)
         target = trainable_target_of(version)
         check_options(version, run.run, settings.threshold, settings.probabilities)
 

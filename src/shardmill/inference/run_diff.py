@@ -44,11 +44,13 @@ def diff_runs(
     }
     if dataset.name != other_dataset.name:
         return result | {"notes": ["The runs are of two datasets, so they share no records."]}
-    earlier, later = sorted((one, other), key=lambda run: run.version)
-    manifest = dataset.manifest(later.version)
-    if dataset.manifest(earlier.version).layout.task != manifest.layout.task:
+    if len({dataset.manifest_or_remainder(run.version).layout.task for run in (one, other)}) > 1:
         return result | {"notes": ["The runs are for different tasks, so their answers cannot be compared."]}
 
+    later, versions = max(one.version, other.version), dataset.versions()
+    manifest = dataset.manifest(later if later in versions else versions[-1])
+    if later not in versions and "@" not in (split or ""):
+        result["notes"].append(f"Version {later} is erased, so they are compared on {manifest.reference}.")
     split = split or next(name for name in reversed(SPLITS) if manifest.count(name))
     manifest, split = split_named(dataset, split if "@" in split else f"{split}@{manifest.version}")
     config = validated(config.model_dump(exclude_unset=True) | {"predict": {"split": f"{split}@{manifest.version}"}})

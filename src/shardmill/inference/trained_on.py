@@ -79,7 +79,11 @@ def _versions_with(names: Sequence[str], loaded: LoadedRun) -> list[Manifest]:
     numbers = [
         number for number in loaded.dataset.comparable_versions() if number in loaded.finished.versions_seen[:-1]
     ]
-    earlier = (one for one in map(loaded.dataset.manifest, numbers) if one.count("train") and _names(one) >= {*names})
+    earlier = (
+        one
+        for one in map(loaded.dataset.manifest_or_remainder, numbers)
+        if one.count("train") and _names(one) >= {*names}
+    )
     return [loaded.version, *earlier]
 
 

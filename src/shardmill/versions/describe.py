@@ -86,7 +86,9 @@ def describe_dataset(dataset: DatasetStore, manifest: Manifest) -> dict[str, Any
     in_use = next((run for run in runs if promotions and run.run == promotions[-1].run), None)
     promoted = None
     if in_use:
-        source = (manifest if manifest.version == in_use.version else dataset.manifest(in_use.version)).source
+        source = (
+            manifest if manifest.version == in_use.version else dataset.manifest_or_remainder(in_use.version)
+        ).source
         promoted = {"run": in_use.run, "version": in_use.version, "source": source}
     verdicts = (dataset.verdict(run.run) for run in runs)
     return describe_version(dataset, dataset.amended(manifest)) | {

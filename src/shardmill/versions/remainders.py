@@ -8,11 +8,13 @@ stays. It still needs its version, to read raw input and to be compared with the
     remainder   train ████████  validation ██  test ██       only that one shard is written again
 """
 
+import shlex
 from functools import cache
 
 import numpy as np
 import pyarrow as pa
 
+from shardmill.errors import ConfigError
 from shardmill.modalities.registry import modality_of
 from shardmill.records.arrays import offsets_of
 from shardmill.records.framing import HEADER
@@ -41,7 +43,7 @@ def spare_models(dataset: DatasetStore, dry_run: bool) -> Spared:
 
     @cache
     def erased(version: int) -> dict[str, np.ndarray]:
-        return _erased(dataset, dataset.manifest(version), latest)
+        return _erased(dataset, dataset.manifest_or_remainder(version), latest)
 
     def is_clean(version: int) -> bool:
         return version == latest.version or (
@@ -49,14 +51,27 @@ def spare_models(dataset: DatasetStore, dry_run: bool) -> Spared:
         )
 
     runs = [run for run in dataset.runs() if all(map(is_clean, run.versions_seen))]
+    _refuse_to_erase_model_in_use(dataset, [run.run for run in runs], latest)
     earlier = sorted({version for run in runs for version in run.versions_seen} - {latest.version})
-    remainders = [_remainder(dataset, dataset.manifest(version), erased(version), dry_run) for version in earlier]
+    remainders = [
+        _remainder(dataset, dataset.manifest_or_remainder(version), erased(version), dry_run) for version in earlier
+    ]
     for run in [] if dry_run else runs:
         folder = dataset.run_folder(run.run)
         folder.delete([entry.path for entry in folder.walk("evaluations")])  # Their input may have had any item.
         if run.version != latest.version:
             _erase_details(dataset, run)
     return Spared(latest.version, frozenset(run.run for run in runs), tuple(remainders))
+
+
+def _refuse_to_erase_model_in_use(dataset: DatasetStore, clean: list[str], latest: Manifest) -> None:
+    if (promoted := dataset.promoted()) and promoted not in clean:
+        promote = f"`shardmill promote {shlex.quote(clean[-1] if clean else 'RUN')}`"
+        first = "" if clean else f"`shardmill train {shlex.quote(dataset.name)}`, which starts afresh, and then "
+        raise ConfigError(
+            f"Nothing is erased: the model in use, {promoted}, may have learnt from items that "
+            f"{latest.reference} no longer has. Run {first}{promote}."
+        )
 
 
 def _erased(dataset: DatasetStore, manifest: Manifest, latest: Manifest) -> dict[str, np.ndarray]:

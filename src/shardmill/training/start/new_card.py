@@ -57,7 +57,7 @@ def new_card(job: TrainingJob, earlier: WarmStart | None, notes: Notes) -> tuple
 def _leaks(job: TrainingJob, sample: pa.Table | None, profile: Profile, can_leave_out: bool) -> list[Leak]:
     """A warm start's profile lacks what its model left out, and those columns stay out for the same reasons."""
     manifest, run = job.manifest, job.dataset.run_in_use() if profile.inputs else None
-    before = job.dataset.manifest(run.version) if run else None
+    before = job.dataset.manifest_or_remainder(run.version) if run else None
     in_use = None
     if run and before and before.reading.label == manifest.reading.label:
         in_use = run, [feature.name for feature in before.layout.body]
