@@ -11,12 +11,12 @@ The folder is hidden, so that whatever takes all of the export's files for data 
 import struct
 import zlib
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import BinaryIO, Self
 
 from shardmill.errors import ConfigError, DamageError, MissingError
-from shardmill.storage.folder import Entry, Folder, Range, ReadOnlyFolder
+from shardmill.storage.folder import Entry, Folder, ListedFolder, Range
 from shardmill.storage.locations import open_folder
 from shardmill.storage.manifest import Manifest, Shard
 from shardmill.storage.ranged_stream import open_ranged
@@ -61,11 +61,11 @@ def open_export(location: str) -> tuple[Folder, Manifest]:
     return ExportFolder(folder, manifest), manifest
 
 
-class ExportFolder(ReadOnlyFolder):
+class ExportFolder(ListedFolder):
     """An export's files, by the paths that they have in a store."""
 
     def __init__(self, folder: Folder, manifest: Exported) -> None:
-        super().__init__(folder.location)
+        super().__init__(folder.location, manifest.paths)
         self._folder, self._manifest, self.remote = folder, manifest, folder.remote
         self._shards = {shard.path: shard for shard in manifest.shards}
         self._names = {
@@ -93,12 +93,6 @@ class ExportFolder(ReadOnlyFolder):
     def stat(self, path: str) -> Entry | None:
         found = self._folder.stat(self._name(path))
         return found and found._replace(path=path, size=self._shards[path].size if path in self._shards else found.size)
-
-    def names(self, path: str = "") -> list[str]:
-        return sorted({entry.path[len(path) :].lstrip("/").partition("/")[0] for entry in self.walk(path)})
-
-    def walk(self, path: str = "") -> Iterator[Entry]:
-        return filter(None, (self.stat(one) for one in self._manifest.paths if not path or one.startswith(f"{path}/")))
 
     def read_into(self, ranges: Sequence[Range], out: memoryview) -> None:
         if any(self._name(wanted.path).endswith(".gz") for wanted in ranges):

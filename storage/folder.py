@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
@@ -167,3 +167,17 @@ class ReadOnlyFolder(Folder):
 
     def check_writable(self) -> None:
         self._only_read()
+
+
+class ListedFolder(ReadOnlyFolder):
+    """A folder whose `paths` are known beforehand."""
+
+    def __init__(self, location: str, paths: Collection[str]) -> None:
+        super().__init__(location)
+        self._paths = paths
+
+    def names(self, path: str = "") -> list[str]:
+        return sorted({entry.path.removeprefix(f"{path}/").partition("/")[0] for entry in self.walk(path)})
+
+    def walk(self, path: str = "") -> Iterator[Entry]:
+        return filter(None, (self.stat(one) for one in self._paths if not path or one.startswith(f"{path}/")))

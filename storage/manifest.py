@@ -8,13 +8,12 @@ from pydantic import ValidationError
 
 from shardmill.errors import ConfigError, DamageError
 from shardmill.schema.conversion import ConversionSettings
-from shardmill.schema.features import Layout
+from shardmill.schema.features import FeatureStatistics, Layout
 from shardmill.schema.notice import Notice
 from shardmill.schema.reading import Column, Reading
 from shardmill.schema.recipe import Recipe
 from shardmill.schema.settings import SourceSettings
 from shardmill.schema.splits import ALL_SPLITS, SPLITS
-from shardmill.schema.statistics import FeatureStatistics
 from shardmill.schema.stored import Stored
 from shardmill.storage.folder import Folder
 from shardmill.storage.migration import FORMAT_VERSION, migrated

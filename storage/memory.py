@@ -1,20 +1,20 @@
 """Files that are only in memory, such as those of a request, as a folder that the readers can read."""
 
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import BinaryIO, Self
 
 from shardmill.errors import DamageError, MissingError
-from shardmill.storage.folder import Entry, Folder, Range, ReadOnlyFolder
+from shardmill.storage.folder import Entry, Folder, ListedFolder, Range
 
 
-class MemoryFolder(ReadOnlyFolder):
+class MemoryFolder(ListedFolder):
     """Some files by name. No other path leads anywhere, unless a folder stands `behind` them."""
 
     remote = False
 
     def __init__(self, files: Mapping[str, bytes], behind: Folder | None = None) -> None:
-        super().__init__(behind.location if behind else "memory:")
+        super().__init__(behind.location if behind else "memory:", files)
         self._files, self._behind = files, behind
 
     def url(self, path: str = "") -> str:
@@ -48,9 +48,3 @@ class MemoryFolder(ReadOnlyFolder):
         if path in self._files:
             return Entry(path, len(self._files[path]), 0, "")
         return self._behind.stat(path) if self._behind else None
-
-    def names(self, path: str = "") -> list[str]:
-        return sorted({entry.path.removeprefix(f"{path}/").partition("/")[0] for entry in self.walk(path)})
-
-    def walk(self, path: str = "") -> Iterator[Entry]:
-        return filter(None, (self.stat(name) for name in self._files if not path or name.startswith(f"{path}/")))

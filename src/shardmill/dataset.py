@@ -169,8 +169,9 @@ class Dataset:
         """The batches of `batches`, for TensorFlow's `model.fit`."""
         asked = self._asked(**_arguments(locals()))
         from shardmill.feed.feed import Feed
+        from shardmill.feed.tf_data import dataset_of
 
-        return Feed(*asked).dataset()
+        return dataset_of(Feed(*asked))
 
     def torch(
         self,

@@ -10,8 +10,10 @@ import pytest
 import tensorflow as tf
 from support.data import write
 
+from shardmill.feed.registry import BATCHERS
 from shardmill.feed.tensors import Batcher, Spec, Tensors
 from shardmill.modalities.base import Modality
+from shardmill.modalities.registry import MODALITIES
 from shardmill.models.networks.base import TrunkAndHead
 from shardmill.models.networks.registry import NETWORKS
 from shardmill.models.objectives.number import SquaredError
@@ -22,6 +24,7 @@ from shardmill.schema import kinds
 from shardmill.storage.store import Store
 from shardmill.targets.base import Labels
 from shardmill.targets.number import Number
+from shardmill.targets.registry import TARGETS
 
 
 class Counts(Number):
@@ -58,7 +61,6 @@ class Genes(Modality):
     """A modality: texts of the letters ACGT, which a model gets as the share of each."""
 
     subject = "genes"
-    batcher = "toys:GeneBatcher"
     features_title = "Bases"
 
 
@@ -100,8 +102,11 @@ class Line(TrunkAndHead):
 @pytest.fixture(autouse=True)
 def toys(monkeypatch, in_process):
     monkeypatch.setitem(sys.modules, "toys", sys.modules[__name__])
-    monkeypatch.setitem(kinds.TARGETS, "counts", "toys:Counts")
-    monkeypatch.setitem(kinds.MODALITIES, "gene", "toys:Genes")
+    monkeypatch.setitem(kinds.TASKS, "counts", {"label": "int64"})
+    monkeypatch.setitem(TARGETS, "counts", "toys:Counts")
+    monkeypatch.setattr(kinds, "KINDS", [*kinds.KINDS, "gene"])
+    monkeypatch.setitem(MODALITIES, "gene", Genes)
+    monkeypatch.setitem(BATCHERS, "gene", GeneBatcher)
     monkeypatch.setitem(OBJECTIVES, Counts, Poisson)
     monkeypatch.setitem(NETWORKS, GeneModel, Line)
     monkeypatch.setattr(registry, "MODELS", [*registry.MODELS, GeneModel()])

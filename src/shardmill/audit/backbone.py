@@ -1,6 +1,6 @@
 """Have a version embedded as training would, so that the two share their features. It imports Keras."""
 
-from shardmill.audit.jobs import AuditJob
+from shardmill.audit.job import AuditJob
 from shardmill.models.specs import backbones
 from shardmill.training.backends.registry import backend_of
 from shardmill.training.scoring.stored_features import features_of_backbone, usual_features

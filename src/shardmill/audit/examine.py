@@ -3,7 +3,7 @@
 import numpy as np
 
 from shardmill.audit.findings import MOST_LISTED, Check, Findings, Outlier, Suspect
-from shardmill.audit.jobs import AuditJob, Report
+from shardmill.audit.job import AuditJob, Report
 from shardmill.audit.judges import FEWEST_IN_A_CLASS, JUDGES, Suspects
 from shardmill.audit.measure import Wanted, vectors_of
 from shardmill.audit.neighbours import FEWEST_FOR_OUTLIERS, Outliers, equal_pairs, groups_of, search

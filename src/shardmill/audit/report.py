@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardmill.audit.findings import Findings
-from shardmill.audit.jobs import Report
+from shardmill.audit.job import Report
 from shardmill.audit.records import VersionRecords
 from shardmill.ingest.corrections.sheet import write_sheet
 from shardmill.modalities.base import THUMBNAIL_SIDE, Exhibit

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from shardmill.audit.examine import list_suspects, why_no_judge
 from shardmill.audit.findings import Check, Findings
-from shardmill.audit.jobs import AuditJob, Report
+from shardmill.audit.job import AuditJob, Report
 from shardmill.audit.judges import JUDGES, Suspects, classifier, fit
 from shardmill.audit.measure import Wanted, vectors_of
 from shardmill.audit.records import VersionRecords, sampled

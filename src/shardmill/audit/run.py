@@ -4,8 +4,7 @@ from typing import Any
 
 import attrs
 
-from shardmill.audit import jobs
-from shardmill.audit.jobs import AuditJob, Report
+from shardmill.audit.job import AuditJob, Report
 from shardmill.audit.kept import is_complete
 from shardmill.config.load import changed
 from shardmill.config.resolve import dataset_name, located, open_store
@@ -28,7 +27,7 @@ def audit_version(config: Config) -> Report:
     dataset.folder.check_writable()
     with leased(dataset, "read", manifest.version):
         job, embedded = _with_features(AuditJob(dataset, manifest, config))
-        report = on_worker(jobs.examine, job)
+        report = on_worker(_examine, job)
     return attrs.evolve(report, result=report.result | {"embedded": embedded})
 
 
@@ -66,7 +65,7 @@ def review_run(finished: FinishedRun) -> Review:
         hidden = [one.name for one in manifest.layout.body if one.name in {*altered, *run.new_leaks}]
         config = changed(finished.config, {"train.exclude": [*finished.config.train.exclude, *hidden]})
         with leased(dataset, "read", manifest.version):
-            report = on_worker(jobs.review, AuditJob(dataset, manifest, config, run.features), since)
+            report = on_worker(_review, AuditJob(dataset, manifest, config, run.features), since)
         if report:
             _in_brief(report).keep(dataset, run.run)
         return Review(report)
@@ -99,5 +98,26 @@ def _with_features(job: AuditJob) -> tuple[AuditJob, int]:
         return job, 0
     if run and run.features and is_complete(dataset.folder, manifest, run.features):
         return attrs.evolve(job, features=run.features), 0
-    key, embedded = in_training_process(jobs.embed, job, backend=settings.backend)
+    key, embedded = in_training_process(_embed, job, backend=settings.backend)
     return attrs.evolve(job, features=key), embedded
+
+
+# These run in child processes, and import their libraries only there.
+
+
+def _embed(job: AuditJob) -> tuple[str, int]:
+    from shardmill.audit.backbone import embed_records
+
+    return embed_records(job)
+
+
+def _examine(job: AuditJob) -> Report:
+    from shardmill.audit.examine import examine
+
+    return examine(job)
+
+
+def _review(job: AuditJob, since: int) -> Report | None:
+    from shardmill.audit.review import review
+
+    return review(job, since)

@@ -11,6 +11,7 @@ from shardmill.evaluation.new_records import NewRecordsCheck, new_records_check
 from shardmill.reports.markdown import Link
 from shardmill.reports.plots import canvas_of, png
 from shardmill.reports.sections import Block, Code, Figure, Section, Table, Text, cell_text, span_text
+from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import TOO_FEW, Promotion, Run, Verdict
 from shardmill.storage.store import DatasetStore
 
@@ -52,6 +53,12 @@ def score_of(run: Run, metric: str | None = None) -> Score | None:
     return None if value is None else Score(split, metric, value, run.intervals.get(split, {}).get(metric), too_few)
 
 
+def warnings_of(*warned: Manifest | Run | Verdict | NewRecordsCheck | None, but_in: str) -> list[str]:
+    """The messages of all that warns about a run, each once, less those that the text `but_in` already quotes."""
+    messages = dict.fromkeys(notice.message for one in warned if one for notice in one.warnings)
+    return [message for message in messages if message not in but_in]
+
+
 @dataclass(frozen=True)
 class _Entry:
     """A run with what became of it. `status` is a key of `_COLOURS`."""
@@ -78,13 +85,12 @@ def history_sections(dataset: DatasetStore, link_to: Callable[[str], str | None]
     def entry(run: Run) -> _Entry:
         verdict, check = dataset.verdict(run.run), new_records_check(dataset, run.run)
         status, reason = _fate(run, verdict, promotions)
-        sources = (manifests.get(run.version), run, verdict, check)
-        warnings = [notice.message for one in sources if one for notice in one.warnings if notice.message not in reason]
+        warnings = warnings_of(manifests.get(run.version), run, verdict, check, but_in=reason)
         link = Link(run.run, link_to(dataset.run_folder(run.run).url("report.html")))
         settings = {}
         with contextlib.suppress(MissingError):  # A file that a user has deleted is no reason to lose the page.
             settings = settings_of(dataset, run)
-        return _Entry(run, score_of(run, metric), status, reason, settings, link, check, list(dict.fromkeys(warnings)))
+        return _Entry(run, score_of(run, metric), status, reason, settings, link, check, warnings)
 
     shown = [run for at, run in enumerate(reversed(runs)) if at < _MOST_RUNS or run is in_use]
     versions = sorted({run.version for run in shown} & {*dataset.versions()})

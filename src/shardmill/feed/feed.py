@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterable
 from contextlib import closing
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +14,9 @@ from shardmill.feed.decoding import Decoders
 from shardmill.feed.named_files import with_named_files
 from shardmill.feed.order import Order, Window
 from shardmill.feed.partitions import PartitionedOrder
+from shardmill.feed.registry import batcher_of
 from shardmill.feed.request import Request
-from shardmill.feed.tensors import LABEL, Arrays, Decoded, PendingBatch, Spec, batcher_of
+from shardmill.feed.tensors import LABEL, Arrays, Decoded, PendingBatch, Spec
 from shardmill.feed.windows import WindowReader
 from shardmill.modalities.registry import modality_of
 from shardmill.records.decode import decode_records
@@ -24,9 +25,6 @@ from shardmill.schema.settings import Config
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.targets.registry import target_of
-
-if TYPE_CHECKING:
-    import tensorflow as tf
 
 _KEYS = "\0\0keys"
 _SMALL_RECORD = 512  # Bytes.
@@ -82,12 +80,6 @@ class Feed:
     def batches(self) -> Generator[Any, None, None]:
         """The next iteration's batches: (inputs, labels), or inputs alone if there are no labels."""
         return self.batches_in(self.runs())
-
-    def dataset(self) -> "tf.data.Dataset":
-        """The same batches, for TensorFlow."""
-        from shardmill.feed.tf_data import dataset_of
-
-        return dataset_of(self)
 
     def runs(self) -> Generator[Arrays, None, None]:
         """The next iteration, as runs of batches. Each iteration goes on with the next epochs."""

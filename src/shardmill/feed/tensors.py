@@ -4,7 +4,6 @@ A reader thread calls `Tensors.arrays` on a whole window, and the feed cuts thos
 large or too slow to do for a window, such as decoding photos, is left to `Decoded.begin`, a batch at a time.
 """
 
-import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -14,8 +13,7 @@ import pyarrow as pa
 
 from shardmill.feed.request import Request
 from shardmill.modalities.base import Scaling
-from shardmill.modalities.registry import modality_of
-from shardmill.schema.features import Feature, Layout
+from shardmill.schema.features import Feature
 from shardmill.storage.manifest import Manifest
 
 Shape = TypeVar("Shape")
@@ -82,9 +80,3 @@ class Batcher(ABC, Generic[Shape]):
     @abstractmethod
     def raw_batches(self, table: pa.Table, inputs: Sequence[Feature], shape: Shape, scaling: Scaling) -> Iterator[Any]:
         """Batches of records that are in no version, for `predict`. `shape` and `scaling` are the model's."""
-
-
-def batcher_of(layout: Layout) -> Batcher:
-    """The feed's side of a layout's modality."""
-    batcher: Batcher = pkgutil.resolve_name(modality_of(layout).batcher)()
-    return batcher

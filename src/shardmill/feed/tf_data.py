@@ -9,23 +9,21 @@ import atexit
 import threading
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from shardmill.feed.feed import Feed
 from shardmill.feed.tensors import Arrays, Decoded
 from shardmill.feed.threads import close_all
-
-if TYPE_CHECKING:
-    from shardmill.feed.feed import Feed
 
 _LENGTHS = "\0lengths"
 _QUIET_SECONDS = 0.25
 _without_autograph = tf.autograph.experimental.do_not_convert  # There is nothing to convert, and trying takes a second.
 
 
-def dataset_of(feed: "Feed") -> tf.data.Dataset:
+def dataset_of(feed: Feed) -> tf.data.Dataset:
     """The feed's batches. Lists that differ in length are ragged tensors."""
     request, in_runs = feed.request, not isinstance(feed.tensors, Decoded)
     ragged = {name: spec.dtype for name, spec in feed.specs.items() if spec.ragged}

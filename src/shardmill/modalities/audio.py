@@ -8,19 +8,20 @@ import numpy as np
 
 from shardmill.modalities.base import AudioShape, Exhibit, Modality
 from shardmill.reports.sections import Block, Figure, Gallery, cell_text
-from shardmill.reports.spectrogram import spectrogram
 from shardmill.schema.features import Layout
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.storage.manifest import Manifest
 
 _SHOWN_SECONDS = 30
+_WIDTH, _HEIGHT = 112, 112
+_WINDOW_SECONDS = 0.025
+_RANGE_DB = 70
 
 
 class Recordings(Modality):
     """A record's `audio` is a WAV of any rate, length and number of channels. A batch has one of each."""
 
     subject = "recordings"
-    batcher = "shardmill.feed.audio:AudioBatcher"
     conversion_sections = ("audio",)
     samples = 16
     pictured = True
@@ -45,7 +46,7 @@ class Recordings(Modality):
             rate = record["sample_rate"]
             signal = waveform(record["audio"], AudioShape(rate, _SHOWN_SECONDS * rate))
             caption = [*map(cell_text, exhibit.caption), f"{record['duration_ms'] / 1000:.2f} s"]
-            figures.append(Figure(spectrogram(signal, rate), " · ".join(filter(None, caption))))
+            figures.append(Figure(_spectrogram(signal, rate), " · ".join(filter(None, caption))))
         return Gallery(figures)
 
     def format_to_predict(self, trained_on: str, detected: str | None) -> str:
@@ -74,3 +75,18 @@ def cut_recordings(longest_ms: float, shape: AudioShape) -> list[Notice]:
         f"{longest_ms / 1000:.3g} s. Cut long recordings into pieces, or train with a higher train.audio_seconds."
     )
     return [Notice(code=WarningCode.CUT_RECORDINGS, message=message)]
+
+
+def _spectrogram(signal: np.ndarray, rate: int) -> bytes:
+    """A recording as a small PNG. Time runs to the right, pitch rises to half the rate, and loud is bright."""
+    from matplotlib import colormaps
+    from PIL import Image
+
+    window = max(16, round(rate * _WINDOW_SECONDS))
+    frames = np.lib.stride_tricks.sliding_window_view(np.pad(signal, window // 2 + 1), window)[:: window // 4]
+    decibels = 20 * np.log10(np.abs(np.fft.rfft(frames * np.hanning(window))) + 1e-9)
+    brightness = (1 + (decibels - max(decibels.max(), -_RANGE_DB)) / _RANGE_DB).clip(0, 1)
+    pixels = colormaps["magma"](brightness.T[::-1], bytes=True)[..., :3]
+    out = io.BytesIO()
+    Image.fromarray(pixels).resize((_WIDTH, _HEIGHT), Image.Resampling.BILINEAR).save(out, "PNG")
+    return out.getvalue()

@@ -55,8 +55,6 @@ class Modality:
 
     subject: ClassVar[str]
     """What users call such inputs, in the plural. A model says which subject it reads."""
-    batcher: ClassVar[str]
-    """Its side of the feed, a `Batcher`, as `module:Class`."""
     conversion_sections: ClassVar[tuple[str, ...]] = ()
     """The sections of the settings that decide how such an input is stored."""
     samples: ClassVar[int] = 5

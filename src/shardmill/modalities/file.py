@@ -7,7 +7,6 @@ class WholeFiles(Modality):
     """A record's first feature is a file's bytes. Only a user's own model reads them."""
 
     subject = "whole files"
-    batcher = "shardmill.feed.columns:SingleColumnBatcher"
     samples = 0
 
     def format_to_predict(self, trained_on: str, detected: str | None) -> str:

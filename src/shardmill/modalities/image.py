@@ -15,7 +15,6 @@ class EncodedImages(Pictures):
     """A record's `image` is a JPEG or a PNG, of any size."""
 
     conversion_sections = ("image",)
-    batcher = "shardmill.feed.images:PhotoBatcher"
 
     def picture(self, record: dict[str, Any]) -> "Image":
         from PIL import Image

@@ -38,8 +38,6 @@ def without_alpha(table: pa.Table) -> pa.Table:
 class RawImages(Pictures):
     """A record's `image_raw` is a byte for each channel of each pixel, row by row."""
 
-    batcher = "shardmill.feed.images:RawImageBatcher"
-
     def picture(self, record: dict[str, Any]) -> "Image":
         from PIL import Image
 

@@ -1,16 +1,24 @@
-"""Find the modality of a layout. The names are listed in `schema/kinds.py`."""
+"""The registry of modalities: the class for each name in `schema/kinds.py`."""
 
-import functools
-import pkgutil
-
+from shardmill.modalities.audio import Recordings
 from shardmill.modalities.base import Modality
+from shardmill.modalities.file import WholeFiles
+from shardmill.modalities.image import EncodedImages
+from shardmill.modalities.raw_image import RawImages
+from shardmill.modalities.table import Tables
+from shardmill.modalities.text import Texts
 from shardmill.schema.features import Layout
-from shardmill.schema.kinds import MODALITIES
 
-_resolved = functools.cache(pkgutil.resolve_name)
+MODALITIES: dict[str, type[Modality]] = {
+    "raw_image": RawImages,
+    "image": EncodedImages,
+    "table": Tables,
+    "text": Texts,
+    "audio": Recordings,
+    "file": WholeFiles,
+}
 
 
 def modality_of(layout: Layout) -> Modality:
     """The modality of the records that have this layout."""
-    modality: Modality = _resolved(MODALITIES[layout.kind])()
-    return modality
+    return MODALITIES[layout.kind]()

@@ -11,7 +11,6 @@ class Tables(Modality):
     """Every column is an input, and a batch is a dict of them."""
 
     subject = "tables"
-    batcher = "shardmill.feed.columns:TableBatcher"
     single = False
 
     def inputs(self, layout: Layout) -> tuple[Feature, ...]:

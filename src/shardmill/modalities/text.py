@@ -8,7 +8,6 @@ class Texts(Modality):
     """A record's first feature is a text, and a batch is a vector of strings."""
 
     subject = "texts"
-    batcher = "shardmill.feed.columns:SingleColumnBatcher"
     free_text = True
 
     def opaque(self, layout: Layout) -> set[str]:

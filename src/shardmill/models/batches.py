@@ -10,8 +10,8 @@ import pyarrow as pa
 from shardmill.errors import DataError
 from shardmill.feed.columns import raw_columns
 from shardmill.feed.named_files import decoded_files
+from shardmill.feed.registry import batcher_of
 from shardmill.feed.request import Request
-from shardmill.feed.tensors import batcher_of
 from shardmill.modalities.registry import modality_of
 from shardmill.modalities.table import MISSING_SUFFIX
 from shardmill.models.card import Card

@@ -2,26 +2,28 @@
 
 import contextlib
 import functools
+import json
+import os
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import httpx
 from prefect import Flow, runtime, tags
+from prefect.blocks.system import Secret
 from prefect.context import TagsContext
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, State
 
 from shardmill.config.load import validated
 from shardmill.config.resolve import dataset_name
-from shardmill.errors import ChangeError, ShardmillError
+from shardmill.errors import ChangeError, ConfigError, ShardmillError
 from shardmill.execution.progress import log
 from shardmill.orchestration import background
 from shardmill.orchestration.abandoned import crash_abandoned_runs, watched
 from shardmill.orchestration.called_off import CalledOffError, until_called_off
 from shardmill.orchestration.connection import connected
-from shardmill.orchestration.credentials import credentials_from
 from shardmill.orchestration.dashboard import WAITING, in_background, rename_run, show, waiting
 from shardmill.orchestration.events import announce, resource_id, running_flow
 from shardmill.orchestration.repeats import delete_repeated_failure
@@ -93,7 +95,7 @@ def _run(
     call = _call.get()
     try:
         config, options = form.applied(config, options)
-        with credentials_from(config.deploy.credentials_block), logging_to_run(), _showing_failure(config):
+        with _credentials_from(config.deploy.credentials_block), logging_to_run(), _showing_failure(config):
             if call:
                 _watch(call)
             # A task with a tag asks the server whether it may start.
@@ -146,3 +148,30 @@ def _dataset(config: Config) -> str:
 
 def _as_config(config: Config | dict[str, Any]) -> Config:
     return validated(config) if isinstance(config, dict) else config
+
+
+@contextlib.contextmanager
+def _credentials_from(block: str | None) -> Iterator[None]:
+    """Put a Secret block's variables into the environment, for the run and its children."""
+    if block is None:
+        yield
+        return
+    try:
+        value = cast(Secret[Any], Secret.load(block)).get()
+        variables = {
+            str(name): str(text) for name, text in (json.loads(value) if isinstance(value, str) else value).items()
+        }
+    except (ValueError, AttributeError):
+        raise ConfigError(
+            f"deploy.credentials_block: {block} is no Secret block with a JSON object of environment variables."
+        ) from None
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, text in before.items():
+            if text is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = text

@@ -8,7 +8,7 @@ from typing import Any
 
 from shardmill.evaluation.new_records import new_records_check
 from shardmill.evaluation.retrain import is_waiting
-from shardmill.evaluation.run_history import score_of
+from shardmill.evaluation.run_history import score_of, warnings_of
 from shardmill.evaluation.runs import FinishedRun
 from shardmill.ingest.attempts import NoVersion
 from shardmill.ingest.publish import Version
@@ -71,8 +71,7 @@ def trained(result: dict[str, Any], finished: FinishedRun, verdict: Verdict | No
     folder = dataset.run_folder(run.run)
     places = {"Report": folder.url("report.html"), _MODEL: folder.url("model.keras")}
     places |= {"Check of the new records": dataset.folder.url(check.report)} if check else {}
-    notices = (notice for one in (finished.manifest, run, verdict, check) if one for notice in one.warnings)
-    warnings = list(dict.fromkeys(notice.message for notice in notices if notice.message not in decision))
+    warnings = warnings_of(finished.manifest, run, verdict, check, but_in=decision)
     card = ("In use" if in_use == run.run else "Not in use") + (f": {score.metric} {score.value:.4g}" if score else "")
     _show_summary(dataset, card, sentences, warnings, places | _dataset_report(dataset, finished.manifest))
     if verdict and verdict.waits:

@@ -10,8 +10,7 @@ import pyarrow.compute as pc
 
 from shardmill.records.arrays import whole
 from shardmill.records.decode import decode_records
-from shardmill.schema.features import Feature
-from shardmill.schema.statistics import FeatureStatistics
+from shardmill.schema.features import Feature, FeatureStatistics
 
 Statistics = dict[str, FeatureStatistics]
 

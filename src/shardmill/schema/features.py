@@ -1,8 +1,8 @@
-"""A record's features, and the layout that lists them."""
+"""A record's features, the layout that lists them, and what is known of their values."""
 
 from typing import Literal
 
-from shardmill.schema.kinds import TARGET_FEATURES, Kind, Task
+from shardmill.schema.kinds import TASKS, Kind, Task
 from shardmill.schema.splits import SPLITS
 from shardmill.schema.stored import Stored
 
@@ -49,10 +49,26 @@ class Layout(Stored):
     @property
     def target_features(self) -> tuple[Feature, ...]:
         """The features that hold what is predicted."""
-        described = TARGET_FEATURES.get(self.task, {"label": "int64"}) if self.task else {}
+        described = TASKS[self.task] if self.task else {}
         return tuple(Feature.described_as(name, description) for name, description in described.items())
 
     @property
     def annotation(self) -> tuple[Feature, ...]:
         """Those of the target's features that a source encodes itself, since they hold no class id to be settled."""
         return tuple(feature for feature in self.target_features if feature.name != "label")
+
+
+class FeatureStatistics(Stored):
+    """What is known of one feature's values.
+
+    For text and bytes, the range and mean are of the size in bytes. `lengths` is a list's shortest and longest.
+    """
+
+    values: int = 0
+    nulls: int = 0
+    minimum: int | float | None = None
+    maximum: int | float | None = None
+    mean: float | None = None
+    deviation: float | None = None
+    common: tuple[tuple[str, int], ...] = ()
+    lengths: tuple[int, int] | None = None

@@ -1,36 +1,22 @@
-"""The registry of modalities and targets: the name that a layout stores, and the class that stands for it.
+"""The names of the modalities and the targets, as settings and layouts give them.
 
-Classes are named, not imported, so that settings and manifests are checked without loading any of them.
+They stand apart from their classes, so that settings and manifests are checked without loading any of those.
 """
 
 from typing import Annotated
 
 from pydantic import AfterValidator, WithJsonSchema
 
-MODALITIES = {
-    "raw_image": "shardmill.modalities.raw_image:RawImages",
-    "image": "shardmill.modalities.image:EncodedImages",
-    "table": "shardmill.modalities.table:Tables",
-    "text": "shardmill.modalities.text:Texts",
-    "audio": "shardmill.modalities.audio:Recordings",
-    "file": "shardmill.modalities.file:WholeFiles",
-}
+KINDS = ["raw_image", "image", "table", "text", "audio", "file"]
 
-TARGETS = {
-    "classification": "shardmill.targets.classes:Classes",
-    "regression": "shardmill.targets.number:Number",
-    "multilabel": "shardmill.targets.tags:Tags",
-    "detection": "shardmill.targets.detection:Detection",
-    "segmentation": "shardmill.targets.segmentation:Segmentation",
-}
-
-TARGET_FEATURES = {
+TASKS = {
+    "classification": {"label": "int64"},
     "regression": {"label": "float32"},
     "multilabel": {"label": "list of int64"},
     "detection": {"boxes": "list of float32", "crowd": "list of int64", "label": "list of int64"},
     "segmentation": {"mask": "bytes"},
 }
-"""The features that a target adds to a record, if not one int64 `label`. `label` comes last."""
+"""The features that each target adds to a record. `label` comes last."""
 
 
 def _one_of(name: str, *known: str) -> str:
@@ -39,14 +25,14 @@ def _one_of(name: str, *known: str) -> str:
     return name
 
 
-Kind = Annotated[str, AfterValidator(lambda name: _one_of(name, *MODALITIES))]
+Kind = Annotated[str, AfterValidator(lambda name: _one_of(name, *KINDS))]
 """The name of a modality."""
 
-Task = Annotated[str, AfterValidator(lambda name: _one_of(name, *TARGETS))]
+Task = Annotated[str, AfterValidator(lambda name: _one_of(name, *TASKS))]
 """The name of a target."""
 
 TaskOrAuto = Annotated[
     str,
-    AfterValidator(lambda name: _one_of(name, "auto", *TARGETS)),
-    WithJsonSchema({"type": "string", "enum": ["auto", *TARGETS]}),
+    AfterValidator(lambda name: _one_of(name, "auto", *TASKS)),
+    WithJsonSchema({"type": "string", "enum": ["auto", *TASKS]}),
 ]

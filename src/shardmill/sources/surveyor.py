@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
 from shardmill.errors import DataError
+from shardmill.schema.features import FeatureStatistics
 from shardmill.schema.reading import Column, Reading
 from shardmill.schema.recipe import Entry
 from shardmill.schema.settings import Config
-from shardmill.schema.statistics import FeatureStatistics
 from shardmill.sources.base import Problem
 from shardmill.sources.parts import Part
 from shardmill.storage.manifest import Manifest

@@ -1,13 +1,21 @@
-"""Find the target of a version or a model. The names are listed in `schema/kinds.py`."""
+"""The registry of targets: the class for each name in `schema/kinds.py`."""
 
 import pkgutil
 from typing import Protocol
 
 from shardmill.errors import DataError
 from shardmill.schema.features import Layout
-from shardmill.schema.kinds import TARGETS
 from shardmill.targets.base import Target, TrainableTarget
 from shardmill.targets.no_target import NoTarget
+
+TARGETS = {
+    "classification": "shardmill.targets.classes:Classes",
+    "regression": "shardmill.targets.number:Number",
+    "multilabel": "shardmill.targets.tags:Tags",
+    "detection": "shardmill.targets.detection:Detection",
+    "segmentation": "shardmill.targets.segmentation:Segmentation",
+}
+"""They are named, not imported, so that a command starts with only the one that it needs."""
 
 
 class Labelled(Protocol):

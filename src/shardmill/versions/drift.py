@@ -8,10 +8,9 @@ import contextlib
 from collections.abc import Iterator, Mapping
 
 from shardmill.errors import ColumnError
-from shardmill.schema.features import Feature
+from shardmill.schema.features import Feature, FeatureStatistics
 from shardmill.schema.names import find_column
 from shardmill.schema.splits import SPLITS
-from shardmill.schema.statistics import FeatureStatistics
 from shardmill.storage.manifest import Drift, Manifest
 
 

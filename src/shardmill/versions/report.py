@@ -20,9 +20,8 @@ from shardmill.reports.sections import (
     warnings_section,
 )
 from shardmill.reports.values import shown
-from shardmill.schema.features import Feature
+from shardmill.schema.features import Feature, FeatureStatistics
 from shardmill.schema.splits import SPLITS
-from shardmill.schema.statistics import FeatureStatistics
 from shardmill.storage.manifest import Copies, Manifest
 from shardmill.storage.store import DatasetStore
 from shardmill.targets.registry import target_of

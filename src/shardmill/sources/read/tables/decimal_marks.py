@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.schema.statistics import FeatureStatistics
+from shardmill.schema.features import FeatureStatistics
 from shardmill.sources.base import Problem
 from shardmill.sources.columns import numbers
 from shardmill.sources.columns.arrow_types import is_text

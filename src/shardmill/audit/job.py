@@ -1,4 +1,4 @@
-"""What an audit asks of child processes. These functions import their libraries only when they are called there."""
+"""What an audit is given, and what it gives back."""
 
 from typing import Any
 
@@ -40,24 +40,3 @@ class Report:
     result: dict[str, Any]
     path: str
     sections: list[Section]
-
-
-def embed(job: AuditJob) -> tuple[str, int]:
-    """Compute the features that the store lacks. Returns their key, and how many records that took."""
-    from shardmill.audit.backbone import embed_records
-
-    return embed_records(job)
-
-
-def examine(job: AuditJob) -> Report:
-    """Audit the whole version."""
-    from shardmill.audit.examine import examine
-
-    return examine(job)
-
-
-def review(job: AuditJob, since: int) -> Report | None:
-    """Audit what is new since an earlier version."""
-    from shardmill.audit.review import review
-
-    return review(job, since)
