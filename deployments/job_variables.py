@@ -60,7 +60,7 @@ def merged(on_server: Variables, wanted: Variables, pool: WorkPool) -> Variables
 
 
 def _laid_over(lower: Variables, upper: Variables) -> Variables:
-    """Tables such as `env` are merged key by key. Any other value is replaced."""
+    """Variables with others laid over them. Tables such as `env` merge key by key, and the rest is replaced."""
     variables = dict(lower)
     for name, value in upper.items():
         below = lower.get(name)
@@ -69,7 +69,7 @@ def _laid_over(lower: Variables, upper: Variables) -> Variables:
 
 
 def _nested(variables: Variables) -> Variables:
-    """`--set` gives `env.NAME` as one key."""
+    """The variables with dotted keys as tables, since `--set` gives `env.NAME` as one key."""
     nested: Variables = {}
     for key, value in variables.items():
         name, _, inner = key.partition(".")

@@ -137,7 +137,7 @@ def _deployment(dataset: str) -> dict[str, Any]:
 
 
 def _armed(dataset: str, flow: str) -> dict[str, Any]:
-    """It has all that the triggers look for in a run's events. It is dated back, as this clock may be fast."""
+    """An event with all that the triggers look for in a run's. It is dated back, as this clock may be fast."""
     resource = {"prefect.resource.id": resource_id(dataset), _MESSAGE: "Notifications are on."}
     related = [
         {"prefect.resource.id": _owner(dataset)} | one for one in (_tag(dataset), _flow(flow), _deployment(dataset))

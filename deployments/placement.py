@@ -16,7 +16,7 @@ from shardmill.schema.settings import Config
 
 
 @dataclass(frozen=True)
-class Placement:
+class FlowPlacement:
     """A deployment's settings, and its pool and job variables, which one that is served does not have."""
 
     config: Config
@@ -24,7 +24,7 @@ class Placement:
     variables: Variables | None = None
 
 
-def placements(config: Config, flows: list[str]) -> dict[str, Placement]:
+def placements(config: Config, flows: list[str]) -> dict[str, FlowPlacement]:
     """A placement on the work pools for each flow, by its name. What cannot work there is refused."""
     settings = config.deploy
     # With two pools, the image may be for the training pool alone.
@@ -45,7 +45,7 @@ def placements(config: Config, flows: list[str]) -> dict[str, Placement]:
         variables = merged(on_server, wanted_variables(settings, pool, trains), pool)
         if trains and flow != "tune" and config.train.hosts > 1:
             check_network(pool, variables)
-        placed[flow] = Placement(as_seen_by(pool, variables, config, flow), pool.name, variables)
+        placed[flow] = FlowPlacement(as_seen_by(pool, variables, config, flow), pool.name, variables)
     return placed
 
 

@@ -58,7 +58,7 @@ def runs_containers(pool: WorkPool) -> bool:
 
 
 def needs_worker(pool: WorkPool) -> bool:
-    """Prefect Cloud itself starts the jobs of push pools and managed pools."""
+    """Whether a worker starts its jobs. Prefect Cloud itself starts those of push pools and managed pools."""
     return not (pool.is_push_pool or pool.is_managed_pool)
 
 
@@ -116,7 +116,7 @@ def gpu_request(pool: WorkPool, count: int) -> Variables:
 
 @contextlib.contextmanager
 def _edited_template(pool: WorkPool) -> Iterator[dict[str, Any]]:
-    """Prefect's template lacks some variables, so it gets them. Jobs that leave those unset stay as they were."""
+    """Prefect's template, with the variables that it lacks. Jobs that leave those unset stay as they were."""
     template = copy.deepcopy(pool.base_job_template)
     yield template
     if template != pool.base_job_template:

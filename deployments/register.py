@@ -22,7 +22,7 @@ from shardmill.config.load import changed
 from shardmill.config.resolve import dataset_name, inherited, located, open_store
 from shardmill.deployments.notify import set_notifications
 from shardmill.deployments.notify_block import notification_block
-from shardmill.deployments.placement import Placement, placements
+from shardmill.deployments.placement import FlowPlacement, placements
 from shardmill.deployments.pools import refusal
 from shardmill.errors import ConfigError, ShardmillError
 from shardmill.execution.progress import log
@@ -117,7 +117,7 @@ def _deployments(config: Config, on_pools: bool) -> Iterator[RunnerDeployment]:
         flows.append((predict, {"schedules": schedules}))
     placed = placements(config, [flow.name for flow, _ in flows]) if on_pools else {}
     for flow, options in flows:
-        placement = placed.get(flow.name, Placement(config))
+        placement = placed.get(flow.name, FlowPlacement(config))
         yield RunnerDeployment.from_flow(
             flow,
             name=name,
@@ -154,7 +154,7 @@ def register(config: Config, dashboard: str, server: Runner | None = None) -> di
 
 
 def _cause(error: Exception) -> str:
-    """Prefect's error for a limit of the plan has no text, and hides the reply that has."""
+    """Why a call failed. Prefect's error for a limit of the plan has no text, and hides the reply that has."""
     return refusal(error.__cause__.http_exc) if isinstance(error.__cause__, ObjectLimitReached) else str(error)
 
 

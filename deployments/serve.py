@@ -1,4 +1,4 @@
-"""`serve`, `deploy` and `ui`."""
+"""What `serve`, `deploy` and `ui` do."""
 
 import asyncio
 import contextlib

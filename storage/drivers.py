@@ -151,13 +151,13 @@ class DriverFolder(ReadOnlyFolder):
 
 
 def _is_denial(error: Exception) -> bool:
-    """Azure's errors have a `status_code`, and Google's a `code` or the word Forbidden. 530 is FTP's."""
+    """Whether access was refused. Azure gives a `status_code`, Google a `code` or Forbidden, and FTP 530."""
     status = getattr(error, "status_code", None) or getattr(error, "code", None)
     return isinstance(error, PermissionError) or status in (401, 403) or str(error).startswith(("Forbidden", "530 "))
 
 
 def _find(driver: Any, top: str) -> tuple[str, dict[str, Any]]:
-    """fsspec's own `find` passes over a folder that it fails to list, and its files would count as removed."""
+    """Every file below. fsspec's own `find` skips a folder that it fails to list, as if its files were gone."""
     import fsspec
 
     if type(driver).find is not fsspec.AbstractFileSystem.find or driver.async_impl:  # A bucket's, in one listing.

@@ -28,7 +28,7 @@ class Findings(Stored):
 
 
 class Fingerprints(Document):
-    """`files` has the checksum of each scratch file that is copied here, by its path in the scratch folder.
+    """The index of the scratch files that are copied here. `files` has each one's checksum, by its scratch path.
 
     `whole` is one hash of the source's listing, the settings and the version that they gave, where the listing alone
     can show that nothing changed. With `around`, it also covers the other files of the source's folder.

@@ -92,7 +92,7 @@ def collect(dataset: DatasetStore, keep: int | None, dry_run: bool, erase: Spare
 
 
 def _took_lease(dataset: DatasetStore, held: contextlib.ExitStack) -> bool:
-    """False if the disk has no room for it."""
+    """Take the lease of `gc`. False if the disk has no room for it."""
     try:
         held.enter_context(leased(dataset, "gc"))
     except StoreError as error:

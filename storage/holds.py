@@ -16,7 +16,7 @@ _holds: set["Hold"] = set()
 
 
 class Hold:
-    """Keeps a version from `gc` until `release`, or until nothing refers to `dataset.folder`, through which all reads.
+    """A lease on a version, until `release` or until nothing refers to `dataset.folder`, through which all reads.
 
     A reader that may not write to the store goes without. The lease lives on a thread of its own, so that a forked
     child, which has no such thread, cannot end its parent's.

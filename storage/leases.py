@@ -51,7 +51,7 @@ class Lease(Document):
 
 
 def _machine() -> str:
-    """Names the space in which a process id means something: containers may share a host name."""
+    """The name of the space in which a process id means something: containers may share a host name."""
     with contextlib.suppress(OSError):
         return f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"
     return socket.gethostname()
@@ -92,8 +92,8 @@ def holder_lives(lease: Lease) -> bool | None:
         return False
 
 
-class Watch:
-    """Follows another process's lease. No clocks are compared: it is silent if this one has seen no beat for long."""
+class LeaseWatch:
+    """A watch on another process's lease. No clocks are compared: it is silent once no beat is seen for long."""
 
     def __init__(self, dataset: DatasetStore, lease: Lease | None) -> None:
         self._folder, self.lease = dataset.folder, lease
@@ -138,7 +138,7 @@ def live_leases(dataset: DatasetStore) -> dict[str, Lease]:
 
 @contextlib.contextmanager
 def holding(dataset: DatasetStore, lease: Lease, watched: bool = False) -> Iterator[None]:
-    """Hold a lease within this block, which begins once no `gc` is at work. A `Watch` needs one that is `watched`."""
+    """Hold a lease within this block, which begins once no `gc` is at work. A `LeaseWatch` needs it `watched`."""
     pause = (SILENCE_SECONDS if watched else _EXPIRY_SECONDS[lease.purpose]) / _BEATS_MISSED
     done = threading.Event()
 
@@ -167,6 +167,6 @@ def holding(dataset: DatasetStore, lease: Lease, watched: bool = False) -> Itera
 def leased(
     dataset: DatasetStore, purpose: Purpose, version: int | None = None, run: str | None = None
 ) -> Iterator[None]:
-    """The same, with a new lease."""
+    """Hold a new lease within this block."""
     with holding(dataset, own_lease(purpose, version, run)):
         yield

@@ -15,7 +15,7 @@ RUN_ID = re.compile(r"(?P<dataset>.+)-v(?P<version>\d+)-(?P<key>[0-9a-f]{8})(?:-
 TOO_FEW = "too few to tell"
 """What is said of a score on a handful of records, or on one or two groups."""
 
-Score = Annotated[float | None, AfterValidator(lambda score: score if math.isfinite(score or 0) else None)]
+StoredScore = Annotated[float | None, AfterValidator(lambda score: score if math.isfinite(score or 0) else None)]
 """None where there is no score, since JSON has neither NaN nor infinity."""
 
 
@@ -58,8 +58,8 @@ class Run(Document):
     best_epoch: int
     seconds: float
     input_wait: float
-    metrics: dict[str, dict[str, Score]]
-    history: tuple[dict[str, Score], ...]
+    metrics: dict[str, dict[str, StoredScore]]
+    history: tuple[dict[str, StoredScore], ...]
     libraries: dict[str, str]
     notes: tuple[str, ...]
     files: tuple[str, ...]
@@ -80,7 +80,7 @@ class Run(Document):
 
     @property
     def versions_seen(self) -> range:
-        """Those that its weights may have trained on."""
+        """The versions that its weights may have trained on."""
         return range(self.trained_since, self.version + 1)
 
 
@@ -92,9 +92,9 @@ class SliceScore(Stored):
     value: str
     records: int
     metric: str
-    candidate: Score
-    promoted: Score
-    tolerance: Score
+    candidate: StoredScore
+    promoted: StoredScore
+    tolerance: StoredScore
 
 
 class Verdict(Document):
@@ -112,7 +112,7 @@ class Verdict(Document):
     reason: str
     metric: str
     settings: dict[str, Any]
-    scores: dict[str, dict[str, Score]]
+    scores: dict[str, dict[str, StoredScore]]
     waits: bool = False
     accepted: bool = False
     earlier: tuple[str, ...] = ()
@@ -122,7 +122,7 @@ class Verdict(Document):
 
     @property
     def outcome(self) -> str:
-        """In a few words."""
+        """What was decided, in a few words."""
         return "promoted" if self.promoted else "waits for you" if self.waits else "not promoted"
 
 

@@ -127,7 +127,7 @@ class S3Folder(Folder):
             self._upload(path, file.stat().st_size, lambda _, size: source.read(size))
 
     def _upload(self, path: str, total: int, read: Callable[[int, int], bytes]) -> None:
-        """`read` is asked for each part in turn, by its offset and size. AWS takes no more than 5 GB in one request."""
+        """Upload in parts, which `read` gives by offset and size. AWS takes no more than 5 GB in one request."""
         key, size = self._key(path), max(_PART_BYTES, -(-total // _MOST_PARTS))
         if total <= size:
             self._call("put_object", path, read(0, total), Key=key)

@@ -26,8 +26,8 @@ class ProviderAway(Exception):
 
 
 @dataclass(frozen=True, repr=False)
-class Keys:
-    """As AWS gives them. Only temporary ones have a `token`."""
+class AccessKeys:
+    """Keys as AWS gives them. Only temporary ones have a `token`."""
 
     access: str
     secret: str
@@ -38,12 +38,12 @@ class Keys:
 class Loan:
     """Temporary keys for a child process, which then need not ask their provider `until` that time."""
 
-    keys: Keys
+    keys: AccessKeys
     until: float
 
 
 class Credentials:
-    """Those of one process, which its threads share."""
+    """One process's credentials, which its threads share."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -53,8 +53,8 @@ class Credentials:
         self._looked = False
         self._searched = float("-inf")
 
-    def keys(self) -> Keys | None:
-        """Those to sign with now. Once there have been any, it is never None."""
+    def keys(self) -> AccessKeys | None:
+        """The keys to sign with now. Once there have been any, it is never None."""
         if self._found is None and self._loan and time.time() < self._loan.until:
             return self._loan.keys
         with self._lock:
@@ -67,7 +67,7 @@ class Credentials:
             return None
         try:
             with _explained():
-                return Keys(*found.get_frozen_credentials()[:3])
+                return AccessKeys(*found.get_frozen_credentials()[:3])
         except ProviderAway:
             self._found = None  # The next look is a patient one.
             raise
@@ -101,7 +101,7 @@ class Credentials:
         found = self._found
         with contextlib.suppress(ProviderAway, StoreError), _explained():
             if hasattr(found, "refresh_needed"):
-                keys = Keys(*found.get_frozen_credentials()[:3])
+                keys = AccessKeys(*found.get_frozen_credentials()[:3])
                 if not found.refresh_needed(2 * _LOAN_SECONDS):
                     return Loan(keys, time.time() + _LOAN_SECONDS)
         return None

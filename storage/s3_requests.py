@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from shardmill.errors import ConfigError, DamageError, DeniedError, MissingError, StoreError, TransientError
 from shardmill.storage.folder import stamp_of
-from shardmill.storage.s3_credentials import CREDENTIALS, Credentials, Keys, ProviderAway
+from shardmill.storage.s3_credentials import CREDENTIALS, AccessKeys, Credentials, ProviderAway
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ class Unsupported(StoreError):
     """The server does not implement something that the request asked for."""
 
 
-class _Passing(Exception):
+class _PassingFault(Exception):
     """A fault that another try may not meet."""
 
 
@@ -64,7 +64,7 @@ class Endpoint:
         self._is_public = False
         self._client = lru_cache(maxsize=2)(self._new_client)
 
-    def _new_client(self, keys: Keys | None) -> Any:
+    def _new_client(self, keys: AccessKeys | None) -> Any:
         import s3fs
 
         if (bundle := os.environ.get("AWS_CA_BUNDLE")) and not os.path.isfile(bundle):
@@ -85,8 +85,8 @@ class Endpoint:
         for attempt in count(1):
             try:
                 return self._try(url, send)
-            except (_Passing, ProviderAway) as fault:
-                waited, of_s3 = time.monotonic() - started, isinstance(fault, _Passing)
+            except (_PassingFault, ProviderAway) as fault:
+                waited, of_s3 = time.monotonic() - started, isinstance(fault, _PassingFault)
                 limit = _FIRST_CONTACT_SECONDS if of_s3 and not self.has_answered else self._patience
                 if attempt >= _LEAST_TRIES and waited >= min(limit, self._patience):
                     raise TransientError(
@@ -126,9 +126,9 @@ class Endpoint:
             return ConfigError(f"Cannot use {url}: check the bucket's name and AWS_ENDPOINT_URL.")
         if not isinstance(response, dict) or "Error" not in response:
             if "Connect" in kind and kind != "ConnectionClosedError":
-                return _Passing("cannot connect")
+                return _PassingFault("cannot connect")
             self.has_answered = True
-            return _Passing(f"it stalled for {self.timeout:g} s" if "Timeout" in kind else kind)
+            return _PassingFault(f"it stalled for {self.timeout:g} s" if "Timeout" in kind else kind)
         self.has_answered = True
         status = response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
         return _meaning(status, response["Error"].get("Code", ""), url, signed)
@@ -153,11 +153,11 @@ def _meaning(status: int, code: str, url: str, signed: bool) -> Exception:
     if status in (501, 507) or (status < 500 and status not in (408, 429) and code not in _BUSY):
         kind = Unsupported if status == 501 else StoreError
         return kind(f"S3 refused a request for {url}: HTTP {status}, {code}.")
-    return _Passing(f"HTTP {status}, {code}")
+    return _PassingFault(f"HTTP {status}, {code}")
 
 
 def _tls_refusal(error: BaseException | None, url: str) -> StoreError | None:
-    """Three libraries wrap OpenSSL's error, each in its own."""
+    """OpenSSL's refusal, if that is the cause. Three libraries wrap it, each in its own error."""
     while error is not None:
         if reason := isinstance(error, ssl.SSLCertVerificationError) and getattr(error, "verify_message", None):
             return StoreError(

@@ -136,7 +136,7 @@ class DatasetStore:
         return next((promotion.run for promotion in self.promotions(last=1)), None)
 
     def run_in_use(self) -> Run | None:
-        """That run itself."""
+        """The run whose model is in use, itself."""
         promoted = self.promoted()
         return self.run(promoted) if promoted else None
 

@@ -9,7 +9,7 @@ from support.servers import until
 
 from shardmill.feed.decoding import Decoders
 from shardmill.feed.tensors import PendingBatch
-from shardmill.feed.threads import Readers
+from shardmill.feed.threads import DaemonThreads
 
 
 def no_readers():
@@ -20,7 +20,7 @@ def no_readers():
 @pytest.fixture
 def stall_after(monkeypatch):
     """Makes every job after the first few last until its pool is closed. Gives the futures of all jobs."""
-    futures, submit = [], Readers.submit
+    futures, submit = [], DaemonThreads.submit
 
     def stall(first):
         def stalling(readers, work):
@@ -31,14 +31,14 @@ def stall_after(monkeypatch):
             futures.append(submit(readers, work if len(futures) < first else stalled))
             return futures[-1]
 
-        monkeypatch.setattr(Readers, "submit", stalling)
+        monkeypatch.setattr(DaemonThreads, "submit", stalling)
         return futures
 
     return stall
 
 
 def test_closing_drops_the_waiting_jobs_and_refuses_new_ones():
-    readers, started, dropped, ran = Readers(1), threading.Event(), threading.Event(), []
+    readers, started, dropped, ran = DaemonThreads(1), threading.Event(), threading.Event(), []
     running = readers.submit(lambda: (started.set(), dropped.wait(30))[1])
     readers.submit(lambda: ran.append("waiting")).add_done_callback(lambda _: dropped.set())
     started.wait()

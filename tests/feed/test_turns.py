@@ -6,7 +6,7 @@ from itertools import zip_longest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardmill.feed.turns import Progress, left_after, stretches
+from shardmill.feed.turns import RankEpochs, left_after, stretches
 
 
 def handed_on(steps, workers):
@@ -28,7 +28,7 @@ def test_what_is_left_goes_on_in_the_same_order_and_is_whole_for_other_workers(c
 
 
 def test_workers_that_start_together_get_one_epoch():
-    progress = Progress()
+    progress = RankEpochs()
 
     def epochs(*joiners, rank=0):
         return [progress.join(rank, token, worker, 2)["epoch"] for token, worker in joiners]

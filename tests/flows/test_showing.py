@@ -8,7 +8,7 @@ from support.data import write_photos
 from shardmill.errors import TransientError
 from shardmill.orchestration.background import Lane
 from shardmill.orchestration.dashboard import page_key
-from shardmill.reports.markdown import Link, render_location, render_markdown
+from shardmill.reports.markdown import PageLink, render_location, render_markdown
 from shardmill.reports.sections import Section, Table, Text
 from shardmill.schema.settings import Config
 
@@ -46,7 +46,7 @@ def test_a_long_word_can_break_and_a_location_stays_as_it_is():
     path = "/data/" + "x" * 70 + "/a_b.html"
     cell = render_markdown([Section("", [Table(["path"], [[path]])])]).split("\n")[4].strip("| ")
     assert (cell.replace("\u200b", "").replace("\\", ""), max(map(len, cell.split("\u200b")))) == (path, 24)
-    assert render_location(Link("[R]", "/r"), f"{path}\n# b") == f"**[\\[R\\]](/r)**\n\n    {path}\n    # b"
+    assert render_location(PageLink("[R]", "/r"), f"{path}\n# b") == f"**[\\[R\\]](/r)**\n\n    {path}\n    # b"
 
 
 def test_a_path_in_a_paragraph_has_no_invisible_character():

@@ -20,7 +20,7 @@ from starlette.routing import Route
 from shardmill.api import batch, limits
 from shardmill.api.document import page_of
 from shardmill.api.in_use import InUse
-from shardmill.api.waiting import Waiting
+from shardmill.api.waiting import RequestQueue
 from shardmill.errors import ConfigError, DataError, ShardmillError, TooLargeError
 
 
@@ -56,7 +56,7 @@ _HOW = 'Send JSON such as {"rows": [{"column": 1}]}, or multipart parts named fi
 
 def app_for(model: InUse, token: str | None) -> Starlette:
     """The application. With a `token`, every route but /health needs it."""
-    door = _Door(model)
+    door = _Admission(model)
 
     async def predict(request: Request) -> Response:
         started = time.perf_counter()
@@ -82,11 +82,11 @@ def app_for(model: InUse, token: str | None) -> Starlette:
     return Starlette(routes=[Route("/predict", predict, methods=["POST"]), *map(Route, pages, pages.values())])
 
 
-class _Door:
-    """Lets in as many requests, and as many bytes, as may wait. Only the event loop's thread uses it."""
+class _Admission:
+    """The limit on the requests, and the bytes, that may wait. Only the event loop's thread uses it."""
 
     def __init__(self, model: InUse) -> None:
-        self._waiting, self._requests, self._bytes = Waiting(model.answer), 0, 0
+        self._waiting, self._requests, self._bytes = RequestQueue(model.answer), 0, 0
         model.metrics.waiting.set_function(lambda: self._requests)
 
     async def respond(self, request: Request) -> Response:

@@ -22,7 +22,7 @@ from shardmill.sources.listing import Listing
 
 
 class Request(NamedTuple):
-    """Rows, or else files with their names, and what `predict` takes as flags."""
+    """A request's rows, or else its files with their names, and what `predict` takes as flags."""
 
     rows: Sequence[Row] = ()
     files: Sequence[tuple[str, bytes]] = ()

@@ -27,7 +27,7 @@ class _Day:
 
 
 class Diary:
-    """`name` is that of its file in each day's folder."""
+    """What one model has been asked. `name` is that of its file in each day's folder."""
 
     def __init__(self, answerer: Answerer) -> None:
         self.name, self._answerer, self._lock = os.urandom(8).hex(), answerer, threading.Lock()
@@ -58,7 +58,7 @@ class Diary:
             return [Summary(run=run, writer="api", at=day.at, work=work) for day, work in zip(days, works, strict=True)]
 
     def kept(self, summary: Summary) -> None:
-        """That summary is in the store."""
+        """Note that a summary is in the store."""
         with self._lock:
             self._kept_until = summary.at
             for day in [day for day in self._days if day < summary.at[:10]]:

@@ -35,7 +35,7 @@ _REFUSALS = {
 
 
 def openapi_of(loaded: LoadedRun) -> Schema:
-    """No example is a record: each number is its column's mean, and each category the commonest."""
+    """The OpenAPI document. No example is a record: a number is its column's mean, and a category the commonest."""
     files = _object(
         {"files": _list({"type": "string", "contentMediaType": "application/octet-stream"}) | {"minItems": 1}}, "files"
     )
@@ -97,7 +97,7 @@ def page_of(openapi: Schema) -> str:
 
 
 def _columns_of(loaded: LoadedRun) -> list[Column]:
-    """Those that a row must have. A transform is given the source's own."""
+    """The columns that a row must have. A transform is given the source's own."""
     card = loaded.card
     if transform := card.reading.transform:
         return [column for column in transform.columns if column.name != card.reading.label]

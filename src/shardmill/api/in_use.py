@@ -25,11 +25,11 @@ from shardmill.watch.summaries import Summary
 
 _LOOK_SECONDS, _RETRY_SECONDS, _KEEP_SECONDS = 1, 30, 60
 
-Keep = Callable[[DatasetStore, Summary, str], None]
+KeepSummary = Callable[[DatasetStore, Summary, str], None]
 
 
 @dataclass(frozen=True)
-class _Model:
+class _Served:
     answerer: Answerer
     diary: Diary
     openapi: dict[str, Any]
@@ -43,7 +43,7 @@ class _Model:
 class InUse:
     """The model of a run, or of whichever run a dataset has promoted. `keep` stores a summary under a name."""
 
-    def __init__(self, reference: str, config: Config, keep: Keep) -> None:
+    def __init__(self, reference: str, config: Config, keep: KeepSummary) -> None:
         self._config, self._keep, self.metrics = config, keep, Metrics()
         self._dataset, run = open_store(config).run(reference)
         self._follows, self._turn = reference != run.run, threading.Lock()
@@ -112,7 +112,7 @@ class InUse:
         del old
         gc.collect()  # A model's graphs refer to each other.
 
-    def _load(self, run: str) -> _Model:
+    def _load(self, run: str) -> _Served:
         with contextlib.ExitStack() as lease:
             finished = self._dataset.run(run)
             try:
@@ -121,16 +121,16 @@ class InUse:
                 log.warning("gc cannot be told that %s is in use. %s", run, error)
             answerer = Answerer(LoadedRun(self._dataset, run, self._config))
             _warm_up(answerer)
-            return _Model(answerer, Diary(answerer), openapi_of(answerer.loaded), lease.pop_all())
+            return _Served(answerer, Diary(answerer), openapi_of(answerer.loaded), lease.pop_all())
 
-    def _keep_news(self, model: _Model) -> None:
+    def _keep_news(self, model: _Served) -> None:
         for summary in model.diary.news():
             assert summary.work
             self.metrics.drift.set(summary.work.drift or 0)
             self._keep(self._dataset, summary, model.diary.name)
             model.diary.kept(summary)
 
-    def _retire(self, model: _Model) -> None:
+    def _retire(self, model: _Served) -> None:
         with model.lease:
             try:
                 self._keep_news(model)

@@ -8,7 +8,7 @@ from shardmill.api.batch import Reply
 
 
 class Metrics:
-    """All are in the `registry`."""
+    """A server's counters and gauges, which are all in the `registry`."""
 
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
@@ -23,7 +23,7 @@ class Metrics:
         self._model = Info("shardmill_model", "The model that answers", registry=registry)
 
     def now_in_use(self, run: str) -> None:
-        """Another model answers from now on."""
+        """Note that another model answers from now on."""
         self._model.info({"run": run})
         self.drift.set(0)
 

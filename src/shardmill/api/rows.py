@@ -45,7 +45,7 @@ def place_of(source: str) -> int:
 
 
 class RowReader:
-    """For one model. `read` takes a table that is not plain through the readers, for the request of that number."""
+    """A reader of JSON rows for one model. `read` takes a table that is not plain through a source's readers."""
 
     def __init__(self, needs: Needs) -> None:
         self._needs, self._plain = needs, PlainRows(needs)

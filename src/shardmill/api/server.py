@@ -46,7 +46,7 @@ def serve_model(reference: str, config: Config, host: str, port: int, ready: Cal
 
 @contextlib.contextmanager
 def _libraries_silenced() -> Iterator[None]:
-    """As it starts, TensorFlow writes errors that are none, past Python. What Python writes still shows."""
+    """Hide the errors that are none, which TensorFlow writes past Python as it starts. Python's own still show."""
     errors = open(os.dup(2), "w", buffering=1, errors="backslashreplace")  # noqa: SIM115 (A library may keep it.)
     with open(os.devnull, "w") as nowhere, contextlib.redirect_stderr(errors):
         if not os.environ.get("SHARDMILL_DEBUG"):

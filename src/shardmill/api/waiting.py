@@ -13,8 +13,8 @@ _ROWS_IN_A_BATCH, _ROWS_FOR_A_FILE = 1024, 32
 _Waiting = tuple[Request, "asyncio.Future[Reply]"]
 
 
-class Waiting:
-    """No request waits for others to come: a batch is those that came while the last one was answered."""
+class RequestQueue:
+    """The queue of requests. None waits for others: a batch is those that came while the last was answered."""
 
     def __init__(self, answer: Callable[[Sequence[Request]], list[Reply]]) -> None:
         self._answer, self._queue = answer, queue.SimpleQueue[_Waiting]()

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
 
-from shardmill.audit.vectors import Space, Vectors, radius_of, unit_rows
+from shardmill.audit.vectors import PointSpace, Vectors, radius_of, unit_rows
 from shardmill.models.profile import Input
 from shardmill.records.arrays import whole
 
@@ -32,7 +32,7 @@ def column_vectors(table: pa.Table, columns: Sequence[Input], embedded: np.ndarr
     radius = _SAME_ROW if sum(block.shape[1] for block in numbers) >= _FEWEST_NUMBERS else 0
     if not by_role["words"]:
         origin = f"the columns {', '.join(one.name for one in columns)}"
-        return Vectors(dense, origin, lambda: Space(dense, radius, ordinary=1), tabular=True)
+        return Vectors(dense, origin, lambda: PointSpace(dense, radius, ordinary=1), tabular=True)
 
     texts = _joined(table, by_role["words"])
     hashing = HashingVectorizer(
@@ -76,8 +76,8 @@ def _joined(table: pa.Table, names: Sequence[str]) -> list[str]:
     return [" ".join(texts) for texts in zip(*columns, strict=True)]
 
 
-def _text_space(texts: list[str], terms: Any) -> Space:
-    """Copies share their rare words. An outlier is spelt unlike the rest: most texts share few words with any other."""
+def _text_space(texts: list[str], terms: Any) -> PointSpace:
+    """Texts as points: by their words for copies, and by their spelling for outliers, since most share few words."""
     rng, count = np.random.default_rng(0), _TERMS * _TERM_SPREAD
     signs = rng.choice(np.array([-1, 1], np.float32), count)
     places = rng.integers(_TERM_WIDTH, size=count)
@@ -87,4 +87,4 @@ def _text_space(texts: list[str], terms: Any) -> Space:
         points[start : start + 50_000] = unit_rows((terms[start : start + 50_000] @ projection).toarray())
     spelling = HashingVectorizer(analyzer="char_wb", ngram_range=(2, 2), n_features=_TERM_WIDTH, dtype=np.float32)
     apart = spelling.transform([text[:_SPELLING_CHARACTERS] for text in texts]).toarray()
-    return Space(points, _SAME_TEXT, apart=apart)
+    return PointSpace(points, _SAME_TEXT, apart=apart)

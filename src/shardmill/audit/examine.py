@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from shardmill.audit.findings import MOST_LISTED, Check, Findings, Outlier, Suspect
-from shardmill.audit.job import AuditJob, Report
+from shardmill.audit.findings import MOST_LISTED, AuditFindings, Check, Outlier, Suspect
+from shardmill.audit.job import AuditJob, AuditReport
 from shardmill.audit.judges import FEWEST_IN_A_CLASS, JUDGES, Suspects
-from shardmill.audit.measure import Wanted, vectors_of
+from shardmill.audit.measure import RowsToMeasure, vectors_of
 from shardmill.audit.neighbours import FEWEST_FOR_OUTLIERS, Outliers, equal_pairs, groups_of, search
 from shardmill.audit.records import VersionRecords
 from shardmill.audit.report import TITLES, write_report
@@ -19,11 +19,11 @@ from shardmill.versions.records import load_records
 _MOST_IN_A_GROUP = 100
 
 
-def examine(job: AuditJob) -> Report:
+def examine(job: AuditJob) -> AuditReport:
     """Look at every record, and store the page and the CSV."""
-    folder, manifest, findings = job.dataset.folder, job.manifest, Findings()
+    folder, manifest, findings = job.dataset.folder, job.manifest, AuditFindings()
     records = VersionRecords(folder, manifest, load_records(folder, manifest))
-    vectors = vectors_of(Wanted(records, np.arange(len(records)), job.config.train, job.features))
+    vectors = vectors_of(RowsToMeasure(records, np.arange(len(records)), job.config.train, job.features))
     groups, outliers = _search(records, vectors, findings)
     suspects = _judge(records, vectors, groups)
     list_suspects(suspects, records, np.arange(len(records)), int(records.labelled.sum()), findings)
@@ -39,7 +39,7 @@ def examine(job: AuditJob) -> Report:
 
 
 def list_suspects(
-    suspects: Suspects | str, records: VersionRecords, rows: np.ndarray, labelled: int, findings: Findings
+    suspects: Suspects | str, records: VersionRecords, rows: np.ndarray, labelled: int, findings: AuditFindings
 ) -> None:
     """Add what a judge says of the vectors of these rows, of which so many were `labelled` and to be judged."""
     if isinstance(suspects, str):
@@ -63,7 +63,9 @@ def why_no_judge(records: VersionRecords) -> str | None:
     return f"the audit judges classes and numbers, and the task is {task}" if task else "there are no labels"
 
 
-def _search(records: VersionRecords, vectors: Vectors | str, findings: Findings) -> tuple[np.ndarray, Outliers | None]:
+def _search(
+    records: VersionRecords, vectors: Vectors | str, findings: AuditFindings
+) -> tuple[np.ndarray, Outliers | None]:
     if isinstance(vectors, str):
         findings.checks["near_duplicates"] = Check(False, f"{vectors}, so only exact copies are listed")
         findings.checks["outliers"] = Check(False, vectors)
@@ -89,8 +91,8 @@ def _judge(records: VersionRecords, vectors: Vectors | str, groups: np.ndarray) 
     )
 
 
-def _list_groups(groups: np.ndarray, records: VersionRecords, findings: Findings) -> None:
-    """Those across splits come first, since they flatter scores, and then those whose labels disagree."""
+def _list_groups(groups: np.ndarray, records: VersionRecords, findings: AuditFindings) -> None:
+    """List the groups: first those across splits, which flatter scores, and then those whose labels disagree."""
     splits, scored = records.index.split, records.index.split != UNLABELLED
     across = _disagreeing(groups[scored], splits[scored], groups.max() + 1)
     conflicting = _disagreeing(groups[records.labelled], records.index.label[records.labelled], groups.max() + 1)
@@ -114,7 +116,7 @@ def _disagreeing(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarr
     return np.bincount(groups[values != some[groups]], minlength=count) > 0
 
 
-def _warnings(findings: Findings) -> list[Notice]:
+def _warnings(findings: AuditFindings) -> list[Notice]:
     warnings = [
         Notice(code=WarningCode.NOT_CHECKED, message=f"{TITLES[kind]} were not looked for: {check.detail}.")
         for kind, check in findings.checks.items()

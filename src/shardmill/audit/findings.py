@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from shardmill.audit.records import Entry
+from shardmill.audit.records import NamedRecord
 from shardmill.schema.notice import Notice
 
 MOST_LISTED = 10_000
@@ -33,15 +33,15 @@ class Outlier(NamedTuple):
 
 
 @dataclass
-class Findings:
-    """The first `MOST_LISTED` of each kind, by row. `counts` are of all, and `entries` name the rows."""
+class AuditFindings:
+    """An audit's first `MOST_LISTED` findings of each kind, by row. `counts` are of all; `entries` name the rows."""
 
     checks: dict[str, Check] = field(default_factory=dict)
     counts: dict[str, int] = field(default_factory=dict)
     suspects: list[Suspect] = field(default_factory=list)
     groups: list[list[int]] = field(default_factory=list)
     outliers: list[Outlier] = field(default_factory=list)
-    entries: dict[int, Entry] = field(default_factory=dict)
+    entries: dict[int, NamedRecord] = field(default_factory=dict)
     warnings: list[Notice] = field(default_factory=list)
 
     @property
@@ -51,7 +51,7 @@ class Findings:
         return [*(one.row for one in self.suspects), *copies, *(one.row for one in self.outliers)]
 
     def describe(self) -> dict[str, Any]:
-        """As JSON values. A kind that was not asked for is left out."""
+        """The findings as JSON values. A kind that was not asked for is left out."""
         lists = {
             "suspect_labels": [
                 self._named(one.row) | {"suggested": one.suggested, "score": one.score} for one in self.suspects

@@ -8,7 +8,7 @@ import numpy as np
 from shardmill.audit.kept import kept_features
 from shardmill.audit.likeness import THUMBNAIL_SIDE, likeness
 from shardmill.audit.records import VersionRecords
-from shardmill.audit.vectors import Space, Vectors, radius_of, unit_rows
+from shardmill.audit.vectors import PointSpace, Vectors, radius_of, unit_rows
 from shardmill.modalities.pictures import Pictures
 from shardmill.modalities.registry import modality_of
 
@@ -24,15 +24,15 @@ _PAIRS_AT_ONCE = 8192
 
 
 def photo_vectors(records: VersionRecords, rows: np.ndarray, key: str) -> Vectors:
-    """Features say which photos show alike things. The pixels then say which of those are one photo."""
+    """The vectors of photos. Features say which show alike things, and the pixels which of those are one photo."""
     features = _gathered(kept_features(records, key, rows), len(rows))
 
     def confirm(pairs: np.ndarray) -> np.ndarray:
         batches = (rows[pairs[start : start + _PAIRS_AT_ONCE]] for start in range(0, len(pairs), _PAIRS_AT_ONCE))
         return np.array([score >= _SAME_PHOTO for batch in batches for score in _likenesses(records, batch)], bool)
 
-    def space() -> Space:
-        return Space(unit_rows(features), _SIMILAR_PHOTO, fence=_FENCE, confirm=confirm)
+    def space() -> PointSpace:
+        return PointSpace(unit_rows(features), _SIMILAR_PHOTO, fence=_FENCE, confirm=confirm)
 
     return Vectors(_standardised(features), "a pretrained backbone's features", space)
 
@@ -50,7 +50,7 @@ def pixel_vectors(records: VersionRecords, rows: np.ndarray) -> Vectors:
         for table in records.bodies(rows)
     )
     pixels = _standardised(_gathered(batches, len(rows)))
-    return Vectors(pixels, "the pixels", lambda: Space(unit_rows(pixels), _SAME_PIXELS))
+    return Vectors(pixels, "the pixels", lambda: PointSpace(unit_rows(pixels), _SAME_PIXELS))
 
 
 def _gathered(batches: Iterable[np.ndarray], count: int) -> np.ndarray:
@@ -68,7 +68,7 @@ def _gathered(batches: Iterable[np.ndarray], count: int) -> np.ndarray:
 
 
 def _standardised(values: np.ndarray) -> np.ndarray:
-    """About their mean, and so short that a linear model's penalty keeps it from learning the wrong labels."""
+    """The rows about their mean, and so short that a linear model's penalty keeps it from learning wrong labels."""
     centred = values - values.mean(axis=0, dtype=np.float64).astype(np.float32)
     usual = np.sqrt(np.einsum("ij,ij->i", centred, centred).mean(dtype=np.float64))
     centred *= np.float32(_ROW_LENGTH / max(usual, 1e-6))

@@ -34,7 +34,7 @@ class AuditJob:
 
 
 @attrs.frozen
-class Report:
+class AuditReport:
     """What `--json` prints, the page's path in the dataset's folder, and a short form of it for the dashboard."""
 
     result: dict[str, Any]

@@ -22,7 +22,7 @@ _MANY_MORE, _BEYOND_CHANCE = 0.1, 3.5  # A share of the new labels, and standard
 _WILD = 5  # An error of so many usual ones has the score 0.5.
 
 
-class Fold(NamedTuple):
+class JudgedFold(NamedTuple):
     """The rows that a model learns from, and those that it then judges."""
 
     learnt: np.ndarray
@@ -44,8 +44,8 @@ class Suspects(NamedTuple):
     usual: tuple[np.ndarray, np.ndarray] | None = None
 
 
-class Judge(ABC):
-    """Judges the stored `labels` of the records that `vectors` stand for."""
+class LabelJudge(ABC):
+    """A judge of the stored `labels` of the records that `vectors` stand for."""
 
     def __init__(self, vectors: Vectors, labels: np.ndarray) -> None:
         self.vectors, self.labels = vectors, labels
@@ -61,7 +61,7 @@ class Judge(ABC):
         _, firsts, group_of = np.unique(groups[rows], return_index=True, return_inverse=True)
         fold_of = np.empty(len(firsts), int)
         fold_of[np.lexsort((mixed(firsts), self.strata[rows[firsts]]))] = np.arange(len(firsts)) % _FOLDS
-        folds = [Fold(rows[fold_of[group_of] != at], rows[fold_of[group_of] == at]) for at in range(_FOLDS)]
+        folds = [JudgedFold(rows[fold_of[group_of] != at], rows[fold_of[group_of] == at]) for at in range(_FOLDS)]
         return self._judged(folds)
 
     def against(self, old: np.ndarray, new: np.ndarray) -> Suspects | str:
@@ -72,7 +72,7 @@ class Judge(ABC):
         old = self._in_common_strata(old, old)
         aside = mixed(old) % _FOLDS == 0
         new = self._in_common_strata(new, old[~aside], 1)
-        found = self._judged([Fold(old[~aside], np.union1d(old[aside], new))], usual=old[aside])
+        found = self._judged([JudgedFold(old[~aside], np.union1d(old[aside], new))], usual=old[aside])
         if isinstance(found, str):
             return found
         kept = np.isin(found.rows, new)
@@ -94,8 +94,8 @@ class Judge(ABC):
         counts = np.bincount(self.strata[among], minlength=self.strata.max(initial=0) + 1)
         return np.asarray(rows[counts[self.strata[rows]] >= least])
 
-    def _judged(self, folds: Sequence[Fold], usual: np.ndarray | None = None) -> Suspects | str:
-        folds = [Fold(sampled(fold.learnt, _MOST_LEARNT), fold.judged) for fold in folds if len(fold.judged)]
+    def _judged(self, folds: Sequence[JudgedFold], usual: np.ndarray | None = None) -> Suspects | str:
+        folds = [JudgedFold(sampled(fold.learnt, _MOST_LEARNT), fold.judged) for fold in folds if len(fold.judged)]
         if (
             not folds
             or any(len(fold.learnt) < _FEWEST_LEARNT for fold in folds)
@@ -107,19 +107,19 @@ class Judge(ABC):
         rows = np.concatenate([fold.judged for fold in folds])
         return self._suspects(folds, rows, np.ones(len(rows), bool) if usual is None else np.isin(rows, usual))
 
-    def _fitted(self, model: Any, folds: Sequence[Fold]) -> Iterator[np.ndarray]:
+    def _fitted(self, model: Any, folds: Sequence[JudgedFold]) -> Iterator[np.ndarray]:
         """The judged rows in batches, each while the model is fitted to its fold."""
         for fold in folds:
             fit(model, self.vectors.inputs[fold.learnt], self.labels[fold.learnt])
             yield from np.split(fold.judged, range(_ROWS_AT_ONCE, len(fold.judged), _ROWS_AT_ONCE))
 
     @abstractmethod
-    def _suspects(self, folds: Sequence[Fold], rows: np.ndarray, usual: np.ndarray) -> Suspects | str:
-        """`rows` are those of all folds. The `usual` ones among them show what to expect of a right label."""
+    def _suspects(self, folds: Sequence[JudgedFold], rows: np.ndarray, usual: np.ndarray) -> Suspects | str:
+        """The suspects among the `rows` of all folds. The `usual` ones show what to expect of a right label."""
 
 
-class ClassJudge(Judge):
-    """A label is suspect if another class is twice as likely, and its own has under half of what it usually gets."""
+class ClassJudge(LabelJudge):
+    """A judge of classes. It suspects a label that gets under half of its usual chance, and of another class's."""
 
     def __init__(self, vectors: Vectors, labels: np.ndarray) -> None:
         super().__init__(vectors, labels.astype(int))
@@ -128,7 +128,7 @@ class ClassJudge(Judge):
     def strata(self) -> np.ndarray:
         return self.labels
 
-    def _suspects(self, folds: Sequence[Fold], rows: np.ndarray, usual: np.ndarray) -> Suspects | str:
+    def _suspects(self, folds: Sequence[JudgedFold], rows: np.ndarray, usual: np.ndarray) -> Suspects | str:
         model, classes, pieces = classifier(self.vectors, len(np.unique(self.labels))), self.labels.max() + 1, []
         for some in self._fitted(model, folds):
             probabilities = np.zeros((len(some), classes), np.float32)
@@ -152,10 +152,10 @@ class ClassJudge(Judge):
         return _ranked(rows, suggested, (1 + of_suggested - of_label) / 2, suspect, skill)
 
 
-class NumberJudge(Judge):
-    """A label is suspect if it is five times as far from the model's answer as labels usually are."""
+class NumberJudge(LabelJudge):
+    """A judge of numbers. It suspects a label that is five times as far from the model's answer as is usual."""
 
-    def _suspects(self, folds: Sequence[Fold], rows: np.ndarray, usual: np.ndarray) -> Suspects | str:
+    def _suspects(self, folds: Sequence[JudgedFold], rows: np.ndarray, usual: np.ndarray) -> Suspects | str:
         labels = self.labels[rows]
         low, high = np.quantile(labels[usual], [0.05, 0.95])
         # One label in the wrong unit would drag the answers for all its neighbours along.
@@ -175,7 +175,7 @@ class NumberJudge(Judge):
         return _ranked(rows, suggested, errors / (errors + wild), errors > wild, skill)
 
 
-JUDGES: dict[str | None, type[Judge]] = {"classification": ClassJudge, "regression": NumberJudge}
+JUDGES: dict[str | None, type[LabelJudge]] = {"classification": ClassJudge, "regression": NumberJudge}
 """By the name of the target."""
 
 

@@ -16,11 +16,11 @@ _COARSE, _FINE = 12, 28
 _CUTS, _NUDGES = (0, 4, 8, 12, 16, 20), (-2, -1, 0, 1, 2)
 _WORTH_A_FINE_LOOK = 0.75
 
-Cuts = tuple[tuple[int, int], ...]
+Crops = tuple[tuple[int, int], ...]
 """Ways to crop one axis: the percent that go at its start and at its end."""
 
-_ALL_CUTS: Cuts = tuple(itertools.product(_CUTS, _CUTS))
-_UNCUT: Cuts = ((0, 0),)
+_ALL_CUTS: Crops = tuple(itertools.product(_CUTS, _CUTS))
+_UNCUT: Crops = ((0, 0),)
 
 
 class _Match(NamedTuple):
@@ -30,7 +30,7 @@ class _Match(NamedTuple):
 
 
 def likeness(one: np.ndarray, other: np.ndarray) -> float:
-    """Of two grey thumbnails: near 1 if one is a crop of the other, and else well below."""
+    """How alike two grey thumbnails are: near 1 if one is a crop of the other, and else well below."""
     return max(_as_crop(one, other), _as_crop(other, one))
 
 
@@ -41,18 +41,18 @@ def _as_crop(whole: np.ndarray, part: np.ndarray) -> float:
     return _best_crop(whole, part, _around(*coarse.rows), _around(*coarse.columns), _FINE).score
 
 
-def _around(start: int, end: int) -> Cuts:
+def _around(start: int, end: int) -> Crops:
     starts, ends = ([cut + by for by in _NUDGES if cut + by >= 0] for cut in (start, end))
     return tuple(itertools.product(starts, ends))
 
 
-def _best_crop(whole: np.ndarray, part: np.ndarray, rows: Cuts, columns: Cuts, side: int) -> _Match:
+def _best_crop(whole: np.ndarray, part: np.ndarray, rows: Crops, columns: Crops, side: int) -> _Match:
     scores = _edges(whole, rows, columns, side) @ _edges(part, _UNCUT, _UNCUT, side)[0]
     row, column = divmod(int(scores.argmax()), len(columns))
     return _Match(float(scores.max()), rows[row], columns[column])
 
 
-def _edges(thumbnail: np.ndarray, rows: Cuts, columns: Cuts, side: int) -> np.ndarray:
+def _edges(thumbnail: np.ndarray, rows: Crops, columns: Crops, side: int) -> np.ndarray:
     """A unit row for each crop: how its brightness changes downwards and sideways."""
     (smooth_down, slope_down), (smooth_across, slope_across) = _filters(rows, side), _filters(columns, side)
     slopes = np.stack([slope_down @ thumbnail @ smooth_across.T, smooth_down @ thumbnail @ slope_across.T])
@@ -62,7 +62,7 @@ def _edges(thumbnail: np.ndarray, rows: Cuts, columns: Cuts, side: int) -> np.nd
 
 
 @functools.cache
-def _filters(cuts: Cuts, side: int) -> tuple[np.ndarray, np.ndarray]:
+def _filters(cuts: Crops, side: int) -> tuple[np.ndarray, np.ndarray]:
     """Matrices that crop an axis in each way, scale it to `side`, and then add and subtract neighbouring pixels."""
     starts, ends = THUMBNAIL_SIDE * np.array(cuts).T[..., None, None] / 100
     steps = (THUMBNAIL_SIDE - starts - ends) / side

@@ -20,7 +20,7 @@ _MOST_PROFILED = 200_000
 
 
 @attrs.frozen
-class Wanted:
+class RowsToMeasure:
     """Some sorted rows of a version. `features` is the key of a backbone's features, if the store has theirs.
 
     Rows that are `compared` with earlier ones leave dates out, since new records always have new ones.
@@ -33,7 +33,7 @@ class Wanted:
     compared: bool = False
 
 
-def vectors_of(wanted: Wanted) -> Vectors | str:
+def vectors_of(wanted: RowsToMeasure) -> Vectors | str:
     """The vectors, or why these records have none."""
     subject = modality_of(wanted.records.manifest.layout).subject
     if subject not in _BY_SUBJECT:
@@ -41,7 +41,7 @@ def vectors_of(wanted: Wanted) -> Vectors | str:
     return _BY_SUBJECT[subject](wanted)
 
 
-def _of_images(wanted: Wanted) -> Vectors | str:
+def _of_images(wanted: RowsToMeasure) -> Vectors | str:
     if wanted.features:
         return photo_vectors(wanted.records, wanted.rows, wanted.features)
     if holds_photos(wanted.records.manifest):
@@ -49,7 +49,7 @@ def _of_images(wanted: Wanted) -> Vectors | str:
     return pixel_vectors(wanted.records, wanted.rows)
 
 
-def _of_columns(wanted: Wanted) -> Vectors | str:
+def _of_columns(wanted: RowsToMeasure) -> Vectors | str:
     records, manifest = wanted.records, wanted.records.manifest
     unseen = [name for name, kind in manifest.reading.files.items() if kind != "text"]
     if unseen and manifest.layout.kind == "table":  # The columns beside such files do not say what a record is like.
@@ -71,7 +71,7 @@ def _of_columns(wanted: Wanted) -> Vectors | str:
     return column_vectors(table, columns, embedded)
 
 
-_BY_SUBJECT: dict[str, Callable[[Wanted], Vectors | str]] = {
+_BY_SUBJECT: dict[str, Callable[[RowsToMeasure], Vectors | str]] = {
     "images": _of_images,
     "tables": _of_columns,
     "texts": _of_columns,

@@ -32,14 +32,14 @@ class Neighbours(NamedTuple):
 
 def nearest(points: np.ndarray) -> Neighbours:
     """The ten nearest neighbours of each of some float32 points."""
-    every, found = np.arange(len(points)), _Search(points, points, _NEIGHBOURS + 1)
+    every, found = np.arange(len(points)), _NearestSoFar(points, points, _NEIGHBOURS + 1)
     if len(points) <= _EXACT_UP_TO:
         found.compare([(every, every)])
     else:
         count = 2 * math.isqrt(len(points))
         means = KMeans(count, init="random", n_init=1, max_iter=10, random_state=0)
         fit(means, points[sampled(every, 50 * count)], None)
-        cells = _Search(points, means.cluster_centers_, _CELLS_SEARCHED)
+        cells = _NearestSoFar(points, means.cluster_centers_, _CELLS_SEARCHED)
         cells.compare([(every, np.arange(count))])
         members = _by_cell(cells.rows[:, 0], count)
         for next_nearest in cells.rows.T:
@@ -53,7 +53,7 @@ def _by_cell(cells: np.ndarray, count: int) -> list[np.ndarray]:
     return np.split(np.argsort(cells, kind="stable"), np.bincount(cells, minlength=count).cumsum()[:-1])
 
 
-class _Search:
+class _NearestSoFar:
     """The nearest `rows` of `among` that each point has met so far, with the `squares` of their distances."""
 
     def __init__(self, points: np.ndarray, among: np.ndarray, count: int) -> None:

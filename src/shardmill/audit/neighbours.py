@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from shardmill.audit.nearest import Neighbours, nearest
-from shardmill.audit.vectors import Space
+from shardmill.audit.vectors import PointSpace
 
 _COMPARED = 3
 _PAIRS_AT_ONCE = 50_000
@@ -16,13 +16,13 @@ FEWEST_FOR_OUTLIERS = 50
 
 
 class Outliers(NamedTuple):
-    """`scores` say how many times as far from their neighbours they are as the usual point. The farthest is first."""
+    """Remote rows, the farthest first. `scores` say how many times as far from their neighbours as usual they are."""
 
     rows: np.ndarray
     scores: np.ndarray
 
 
-def search(space: Space, identities: np.ndarray) -> tuple[np.ndarray, Outliers | None]:
+def search(space: PointSpace, identities: np.ndarray) -> tuple[np.ndarray, Outliers | None]:
     """A group for each record, which its near-duplicates share, and the outliers, unless there are too few records.
 
     Equal points are searched as one, or a record's many copies would be all the neighbours that it has.
@@ -65,7 +65,7 @@ def _near_pairs(points: np.ndarray, found: Neighbours, radius: float) -> np.ndar
     return np.asarray(pairs[apart <= radius])
 
 
-def _remoteness(found: Neighbours, space: Space) -> np.ndarray:
+def _remoteness(found: Neighbours, space: PointSpace) -> np.ndarray:
     """A score for each point that lies far beyond the spread of the others, and 0 for the rest.
 
     It takes the median distance, so that a few strangers do not hide each other.

@@ -20,7 +20,7 @@ from shardmill.versions.records import Records
 _BYTES_AT_ONCE = 32 << 20
 
 
-class Entry(NamedTuple):
+class NamedRecord(NamedTuple):
     """A record as a finding names it."""
 
     source: str
@@ -30,7 +30,7 @@ class Entry(NamedTuple):
 
 
 class VersionRecords:
-    """Reads chosen rows of a version. `index` is what its shards' indexes say of all of them."""
+    """A reader of chosen rows of a version. `index` is what its shards' indexes say of all of them."""
 
     def __init__(self, folder: Folder, manifest: Manifest, index: Records) -> None:
         self.folder, self.manifest, self.index = folder, manifest, index
@@ -67,7 +67,7 @@ class VersionRecords:
         rows = np.unique(rows).astype(int)
         return zip(rows.tolist(), (one for table in self.bodies(rows) for one in table.to_pylist()), strict=True)
 
-    def entries(self, rows: np.ndarray) -> dict[int, Entry]:
+    def entries(self, rows: np.ndarray) -> dict[int, NamedRecord]:
         """What names each of these rows."""
         rows = np.unique(rows).astype(int)
         identities, copies = np.unique(self.index.identity, return_counts=True)
@@ -88,7 +88,7 @@ class VersionRecords:
                 split=self.index.split[row],
                 copies=copies[np.searchsorted(identities, self.index.identity[row])],
             )
-            entries[row] = Entry(source_name(one["source"], one["position"]), split, label, mark)
+            entries[row] = NamedRecord(source_name(one["source"], one["position"]), split, label, mark)
         return entries
 
     def _index(self, shard: Shard, columns: list[str]) -> pa.Table:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardmill.audit.findings import Findings
-from shardmill.audit.job import Report
+from shardmill.audit.findings import AuditFindings
+from shardmill.audit.job import AuditReport
 from shardmill.audit.records import VersionRecords
 from shardmill.ingest.corrections.sheet import write_sheet
 from shardmill.modalities.base import THUMBNAIL_SIDE, Exhibit
@@ -52,7 +52,9 @@ _HOW_TO_CORRECT = (
 )
 
 
-def write_report(title: str, records: VersionRecords, findings: Findings, summary: Mapping[str, Any]) -> Report:
+def write_report(
+    title: str, records: VersionRecords, findings: AuditFindings, summary: Mapping[str, Any]
+) -> AuditReport:
     """Store the page and the CSV. `summary` goes into the JSON."""
     folder, manifest = records.folder, records.manifest
     prefix = f"audits/{manifest.version:06d}-"
@@ -62,10 +64,10 @@ def write_report(title: str, records: VersionRecords, findings: Findings, summar
     folder.write(path, page)
     result = {"dataset": manifest.dataset, "version": manifest.version, **summary, **findings.describe()}
     dashboard = _sections(records, findings, csv, _ON_THE_DASHBOARD)
-    return Report(result | {"report": folder.url(path), "csv": csv}, path, [Section(title, []), *dashboard])
+    return AuditReport(result | {"report": folder.url(path), "csv": csv}, path, [Section(title, []), *dashboard])
 
 
-def _csv_rows(records: VersionRecords, findings: Findings) -> Iterator[Sequence[object]]:
+def _csv_rows(records: VersionRecords, findings: AuditFindings) -> Iterator[Sequence[object]]:
     layout = records.manifest.layout
     features = modality_of(layout).profiled(layout)
     values = {
@@ -83,7 +85,7 @@ def _csv_rows(records: VersionRecords, findings: Findings) -> Iterator[Sequence[
     yield from (line("outlier", one.row, None, one.score, None) for one in findings.outliers)
 
 
-def _sections(records: VersionRecords, findings: Findings, csv: str, room: _Room) -> list[Section]:
+def _sections(records: VersionRecords, findings: AuditFindings, csv: str, room: _Room) -> list[Section]:
     checks = [
         (TITLES[kind], findings.counts.get(kind) if check.done or findings.counts.get(kind) else None, _said(*check))
         for kind, check in findings.checks.items()
@@ -99,7 +101,7 @@ def _said(done: bool, detail: str) -> str:
     return f"{detail[0].upper()}{detail[1:]}." if done else f"Not checked: {detail}."
 
 
-def _suspects(records: VersionRecords, findings: Findings, room: _Room) -> Section:
+def _suspects(records: VersionRecords, findings: AuditFindings, room: _Room) -> Section:
     listed = []
     for row, suggested, score in findings.suspects[: room.records]:
         source, split, label, _ = findings.entries[row]
@@ -110,7 +112,7 @@ def _suspects(records: VersionRecords, findings: Findings, room: _Room) -> Secti
     return _section("suspect_labels", lead, len(listed), findings, _shown(records, header, listed, room))
 
 
-def _near_duplicates(records: VersionRecords, findings: Findings, room: _Room) -> Section:
+def _near_duplicates(records: VersionRecords, findings: AuditFindings, room: _Room) -> Section:
     groups, listed = findings.groups[: room.records // 3], []
     for number, group in enumerate(groups, start=1):
         for row in group[:_COPIES_SHOWN]:
@@ -121,7 +123,7 @@ def _near_duplicates(records: VersionRecords, findings: Findings, room: _Room) -
     return _section("near_duplicates", lead, len(groups), findings, blocks)
 
 
-def _outliers(records: VersionRecords, findings: Findings, room: _Room) -> Section:
+def _outliers(records: VersionRecords, findings: AuditFindings, room: _Room) -> Section:
     listed = []
     for row, score in findings.outliers[: room.records // 2]:
         source, split, label, _ = findings.entries[row]
@@ -131,7 +133,7 @@ def _outliers(records: VersionRecords, findings: Findings, room: _Room) -> Secti
     return _section("outliers", lead, len(listed), findings, blocks)
 
 
-def _section(kind: str, lead: str, count: int, findings: Findings, blocks: list[Block]) -> Section:
+def _section(kind: str, lead: str, count: int, findings: AuditFindings, blocks: list[Block]) -> Section:
     total = findings.counts.get(kind, 0)
     more = f" These are the first {count:,} of {total:,}." if count < total else ""
     return Section(TITLES[kind], [Text(lead + more), *blocks] if blocks else [])

@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from shardmill.audit.examine import list_suspects, why_no_judge
-from shardmill.audit.findings import Check, Findings
-from shardmill.audit.job import AuditJob, Report
+from shardmill.audit.findings import AuditFindings, Check
+from shardmill.audit.job import AuditJob, AuditReport
 from shardmill.audit.judges import JUDGES, Suspects, classifier, fit
-from shardmill.audit.measure import Wanted, vectors_of
+from shardmill.audit.measure import RowsToMeasure, vectors_of
 from shardmill.audit.records import VersionRecords, sampled
 from shardmill.audit.report import write_report
 from shardmill.audit.vectors import Vectors
@@ -38,9 +38,9 @@ class _Doubted(NamedTuple):
     suspects: np.ndarray
 
 
-def review(job: AuditJob, since: int) -> Report | None:
+def review(job: AuditJob, since: int) -> AuditReport | None:
     """Judge the records that are added, changed or relabelled since a version, if there are any."""
-    dataset, manifest, findings = job.dataset, job.manifest, Findings()
+    dataset, manifest, findings = job.dataset, job.manifest, AuditFindings()
     both = compare_versions((dataset, dataset.manifest_or_remainder(since)), (dataset, manifest))
     records = VersionRecords(dataset.folder, manifest, both.new)
     is_row = both.sure & ~differing(both.old.identity, both.matched, both.new.identity)  # Only some cells differ.
@@ -52,7 +52,7 @@ def review(job: AuditJob, since: int) -> Report | None:
         sampled(np.flatnonzero(records.labelled & ~fresh), _MOST_OLD), sampled(np.flatnonzero(fresh), _MOST_NEW)
     )
     old, new = np.flatnonzero(~fresh[rows]), np.flatnonzero(fresh[rows])
-    vectors = vectors_of(Wanted(records, rows, job.config.train, job.features, compared=True))
+    vectors = vectors_of(RowsToMeasure(records, rows, job.config.train, job.features, compared=True))
 
     reason, strata, doubted = why_no_judge(records), np.zeros(len(rows), int), None
     if reason or isinstance(vectors, str):
@@ -89,7 +89,7 @@ def _batches(job: AuditJob, since: int, rows: np.ndarray, new: np.ndarray) -> It
 
 
 def feature_drift(vectors: Vectors, old: np.ndarray, new: np.ndarray, strata: np.ndarray) -> FeatureDrift | str:
-    """New rows are compared with old ones of the same classes, since class counts have a drift score of their own."""
+    """The drift of new rows from old ones of the same classes. Class counts have a drift score of their own."""
     new = sampled(new[np.isin(strata[new], strata[old])], _MOST_COMPARED)
     has, wants = (np.bincount(strata[rows], minlength=strata.max() + 1) for rows in (old, new))
     wants = np.minimum(wants, has)
@@ -111,7 +111,9 @@ def feature_drift(vectors: Vectors, old: np.ndarray, new: np.ndarray, strata: np
     return FeatureDrift(max(0.0, 2 * float(np.mean(areas)) - 1), 2.5 * float(error))
 
 
-def _report_drift(drift: FeatureDrift | str, since: int, most: float, findings: Findings) -> dict[str, object] | None:
+def _report_drift(
+    drift: FeatureDrift | str, since: int, most: float, findings: AuditFindings
+) -> dict[str, object] | None:
     if isinstance(drift, str):
         findings.checks["drift"] = Check(False, drift)
         return None

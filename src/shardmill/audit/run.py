@@ -4,7 +4,7 @@ from typing import Any
 
 import attrs
 
-from shardmill.audit.job import AuditJob, Report
+from shardmill.audit.job import AuditJob, AuditReport
 from shardmill.audit.kept import is_complete
 from shardmill.config.load import changed
 from shardmill.config.resolve import dataset_name, located, open_store
@@ -20,7 +20,7 @@ from shardmill.schema.settings import Config
 from shardmill.storage.leases import leased
 
 
-def audit_version(config: Config) -> Report:
+def audit_version(config: Config) -> AuditReport:
     """Audit the version that `config` names."""
     config = located(config)
     dataset, manifest = open_store(config).version(dataset_name(config))
@@ -35,7 +35,7 @@ def audit_version(config: Config) -> Report:
 class Review:
     """The audit of a run's new records, if there were any and it could be made."""
 
-    report: Report | None = None
+    report: AuditReport | None = None
 
     @property
     def result(self) -> dict[str, Any] | None:
@@ -74,7 +74,7 @@ def review_run(finished: FinishedRun) -> Review:
         return Review()
 
 
-def _in_brief(report: Report) -> NewRecordsCheck:
+def _in_brief(report: AuditReport) -> NewRecordsCheck:
     found = report.result
     suspects = found["counts"]["suspect_labels"] if found["checks"]["suspect_labels"]["done"] else None
     return NewRecordsCheck(
@@ -111,13 +111,13 @@ def _embed(job: AuditJob) -> tuple[str, int]:
     return embed_records(job)
 
 
-def _examine(job: AuditJob) -> Report:
+def _examine(job: AuditJob) -> AuditReport:
     from shardmill.audit.examine import examine
 
     return examine(job)
 
 
-def _review(job: AuditJob, since: int) -> Report | None:
+def _review(job: AuditJob, since: int) -> AuditReport | None:
     from shardmill.audit.review import review
 
     return review(job, since)

@@ -8,7 +8,7 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Space:
+class PointSpace:
     """float32 points, a row for each record. Two that are within `radius` may be copies.
 
     `confirm` says which of some such pairs, `[pairs, 2]`, are. A point is no outlier if its neighbours are nearer than
@@ -26,7 +26,7 @@ class Space:
 
 @dataclass(frozen=True)
 class Vectors:
-    """`inputs` are what a model learns labels from: an array or a sparse matrix, a row for each record.
+    """Records as numbers. A model learns labels from `inputs`: an array or a sparse matrix, a row for each record.
 
     `origin` says in words what they are. Trees learn them if they are `tabular`, and else a linear model does. The
     `space` is made only when it is asked for.
@@ -34,7 +34,7 @@ class Vectors:
 
     inputs: Any
     origin: str
-    space: Callable[[], Space]
+    space: Callable[[], PointSpace]
     tabular: bool = False
 
 

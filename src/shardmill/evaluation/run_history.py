@@ -8,7 +8,7 @@ from typing import Any
 
 from shardmill.errors import MissingError
 from shardmill.evaluation.new_records import NewRecordsCheck, new_records_check
-from shardmill.reports.markdown import Link
+from shardmill.reports.markdown import PageLink
 from shardmill.reports.plots import canvas_of, png
 from shardmill.reports.sections import Block, Code, Figure, Section, Table, Text, cell_text, span_text
 from shardmill.storage.manifest import Manifest
@@ -68,7 +68,7 @@ class _Entry:
     status: str
     reason: str
     settings: dict[str, Any]
-    link: Link
+    link: PageLink
     check: NewRecordsCheck | None
     warnings: list[str]
 
@@ -86,7 +86,7 @@ def history_sections(dataset: DatasetStore, link_to: Callable[[str], str | None]
         verdict, check = dataset.verdict(run.run), new_records_check(dataset, run.run)
         status, reason = _fate(run, verdict, promotions)
         warnings = warnings_of(manifests.get(run.version), run, verdict, check, but_in=reason)
-        link = Link(run.run, link_to(dataset.run_folder(run.run).url("report.html")))
+        link = PageLink(run.run, link_to(dataset.run_folder(run.run).url("report.html")))
         settings = {}
         with contextlib.suppress(MissingError):  # A file that a user has deleted is no reason to lose the page.
             settings = settings_of(dataset, run)
@@ -130,7 +130,10 @@ def _in_use(dataset: DatasetStore, entry: _Entry | None, promotions: Sequence[Pr
         ("in use since", f"{promotion.at[:16].replace('T', ' ')} UTC"),
         ("why", entry.reason),
         ("it replaced", promotion.replaced or "none"),
-        ("report", Link("Open the full report", entry.link.url) if entry.link.url else "report.html, in its folder"),
+        (
+            "report",
+            PageLink("Open the full report", entry.link.url) if entry.link.url else "report.html, in its folder",
+        ),
     ]
     warnings = [Text(warning, warning=True) for warning in entry.warnings]
     return Section(f"In use: {run.run}", [Table(["", ""], rows), Code(dataset.run_folder(run.run).url()), *warnings])
@@ -142,7 +145,7 @@ def _checks(dataset: DatasetStore, entries: Sequence[_Entry], link_to: Callable[
         if one.check:
             is_kept = dataset.folder.stat(one.check.report)  # `gc` frees the page with its version.
             url = link_to(dataset.folder.url(one.check.report)) if is_kept else None
-            rows.append((one.run.run, Link(str(one.check), url)))
+            rows.append((one.run.run, PageLink(str(one.check), url)))
         rows += [(one.run.run, f"Warning: {warning}") for warning in one.warnings]
     return [Table(["run", "finding"], rows)] if rows else []
 

@@ -18,7 +18,7 @@ _JOB_SAMPLES = 1 << 20
 
 
 class AudioBatcher(Batcher[AudioShape]):
-    """A batch is float32 `[batch, samples]`: one channel, at one rate, with silence after each recording's end."""
+    """Batches of recordings, as float32 `[batch, samples]`: one channel, at one rate, padded with silence."""
 
     def tensors(self, manifest: Manifest, request: Request) -> Tensors:
         return _Waveforms(request.audio_shape or Recordings().audio_shape(manifest))
@@ -30,7 +30,7 @@ class AudioBatcher(Batcher[AudioShape]):
 
 
 class _Waveforms(Decoded):
-    """Recordings are decoded a batch at a time, since a window of short ones may be very large once padded."""
+    """Recordings, decoded a batch at a time, since a window of short ones may be very large once padded."""
 
     def __init__(self, shape: AudioShape) -> None:
         self._shape = shape

@@ -10,14 +10,14 @@ import pyarrow as pa
 
 from shardmill.config.resolve import usable_cores
 from shardmill.feed.tensors import Arrays, Decoded, PendingBatch
-from shardmill.feed.threads import Readers
+from shardmill.feed.threads import DaemonThreads
 
 _LEAST_AHEAD = 2  # Batches.
 _JOBS_AHEAD = 3  # For each thread.
 
 
 class Decoders:
-    """Runs the jobs of batches, a little ahead of their consumer."""
+    """The threads that run the jobs of batches, a little ahead of their consumer."""
 
     def __init__(self, threads: int | None = None) -> None:
         self._threads = threads or usable_cores()
@@ -26,7 +26,7 @@ class Decoders:
 
     def finished(self, batches: Iterable[PendingBatch]) -> Generator[Arrays, None, None]:
         """The batches' arrays, in order."""
-        pool = Readers(self._threads)
+        pool = DaemonThreads(self._threads)
         queue: deque[tuple[Arrays, list[Future[float]]]] = deque()
 
         def oldest() -> Arrays:

@@ -13,7 +13,7 @@ from shardmill.feed import augment
 from shardmill.feed.augment import Draws
 from shardmill.feed.decoding import decoded_table, parts
 from shardmill.feed.geometry import covering_areas, padded_placement
-from shardmill.feed.pixels import Cuts, Painter
+from shardmill.feed.pixels import ImageAreas, Painter
 from shardmill.feed.request import Request
 from shardmill.feed.tensors import LABEL, Arrays, Batcher, Decoded, PendingBatch, Spec, Tensors
 from shardmill.modalities.base import ImageShape, Scaling
@@ -66,7 +66,7 @@ class PhotoBatcher(Batcher[ImageShape]):
 
 
 class RawImageBatcher(PhotoBatcher):
-    """Raw pixels are handed on as they are, unless they need scaling or other channels."""
+    """Batches of raw pixels, which are handed on as they are, unless they need scaling or other channels."""
 
     feature = "image_raw"
 
@@ -84,7 +84,7 @@ def _shape_for(manifest: Manifest, request: Request) -> ImageShape:
 
 
 class _Pixels(Tensors):
-    """Raw images of one shape need no decoding: their bytes, end to end, are the batch."""
+    """Raw images of one shape, which need no decoding: their bytes, end to end, are the batch."""
 
     def __init__(self, shape: ImageShape) -> None:
         self._shape = shape
@@ -113,7 +113,7 @@ class CoveringImages(Decoded):
         stored, draws = arrays[_SIZES], Draws(self._kinds, keys)
         height, width, _ = self._shape
         areas = covering_areas(stored, height, width, draws)
-        cuts = Cuts(arrays["image"][self._feature], stored, areas, draws.flips())
+        cuts = ImageAreas(arrays["image"][self._feature], stored, areas, draws.flips())
         images, shifts, colours = self._canvases(len(keys)), draws.shifts(height, width), draws.colours()
 
         def job(rows: slice) -> None:
@@ -132,14 +132,14 @@ class CoveringImages(Decoded):
     def _parts(self, count: int) -> list[slice]:
         return parts(count, _JOB_PIXELS // (self._shape.height * self._shape.width))
 
-    def _fill(self, canvases: Any, cuts: Cuts) -> None:
+    def _fill(self, canvases: Any, cuts: ImageAreas) -> None:
         self._painter.paint(canvases, cuts)
 
 
 class _AugmentedPixels(CoveringImages):
     """Raw images of the canvas's shape."""
 
-    def _fill(self, canvases: Any, cuts: Cuts) -> None:
+    def _fill(self, canvases: Any, cuts: ImageAreas) -> None:
         canvases[:] = _stacked(cuts.files, self._shape)
         augment.flip(canvases, cuts.flips)
 
@@ -154,7 +154,7 @@ class _ByTensorFlow(CoveringImages):
         super().__init__(feature, shape, kinds)
         self._scaled = scaler(feature, shape)
 
-    def _fill(self, canvases: Any, cuts: Cuts) -> None:
+    def _fill(self, canvases: Any, cuts: ImageAreas) -> None:
         canvases[:] = self._scaled(cuts.files.to_pylist(), cuts.stored.astype(np.int32)).numpy()
 
 
@@ -173,7 +173,7 @@ class PaddedPhotos(CoveringImages):
         records, stored, draws, target = arrays["image"], arrays[_SIZES], Draws(self._kinds, keys), self._target
         labelled = target.labelled_areas(records) if target else np.tile([0.0, 0.0, 1.0, 1.0], (len(keys), 1))
         placement = padded_placement(stored, self._shape.height, self._shape.width, draws, labelled)
-        cuts = Cuts(records[self._feature], stored, placement.in_view() * np.tile(stored, 2), placement.flipped)
+        cuts = ImageAreas(records[self._feature], stored, placement.in_view() * np.tile(stored, 2), placement.flipped)
         images, covered, colours = self._canvases(len(keys)), placement.on_canvas(), draws.colours()
         made = {"image": images}
 

@@ -18,7 +18,7 @@ from shardmill.errors import ConfigError
 from shardmill.feed.augment import Draws
 from shardmill.feed.decoding import parts
 from shardmill.feed.geometry import covering_areas, padded_sizes
-from shardmill.feed.pixels import Cuts, Painter
+from shardmill.feed.pixels import ImageAreas, Painter
 from shardmill.feed.request import Request
 from shardmill.feed.tensors import Arrays, Decoded, PendingBatch, Spec, Tensors
 from shardmill.modalities.audio import waveform
@@ -44,19 +44,19 @@ def with_named_files(tensors: Tensors, folder: Folder, manifest: Manifest, reque
         return tensors
     splits = SPLITS if request.split in SPLITS else [request.split]  # Unlabelled records have another layout.
     shards = tuple(shard for split in splits for shard in manifest.splits[split])
-    files: dict[str, _Pictures | _Recordings] = {}
+    files: dict[str, _ImageFeature | _AudioFeature] = {}
     for name in request.columns:
         sample = partial(_sample, folder, shards, manifest.layout, name)
         if (kind := manifest.reading.files.get(name)) == "audio":
-            files[name] = _Recordings(name, manifest, request, sample(_sound_shape))
+            files[name] = _AudioFeature(name, manifest, request, sample(_sound_shape))
         elif kind in ("image", "mask"):
-            files[name] = _Pictures(name, manifest, request, sample(_picture_shape))
+            files[name] = _ImageFeature(name, manifest, request, sample(_picture_shape))
     return _WithFiles(tensors, files, manifest) if files else tensors
 
 
 def decoded_files(files: pa.ChunkedArray, name: str, manifest: Manifest, request: Request) -> np.ndarray:
     """The files of records that are in no version, as a feed with the model's shapes would give them."""
-    kind = _Recordings if manifest.reading.files[name] == "audio" else _Pictures
+    kind = _AudioFeature if manifest.reading.files[name] == "audio" else _ImageFeature
     arrays, jobs = kind(name, manifest, request, ()).begin(files)
     for job in jobs:
         job()
@@ -90,7 +90,7 @@ def _sound_shape(data: bytes) -> AudioShape:
     return AudioShape(found.samplerate, found.frames)
 
 
-class _Pictures:
+class _ImageFeature:
     """A feature of images or masks. They cover their canvas or are padded, as the record's main image does."""
 
     def __init__(self, name: str, manifest: Manifest, request: Request, sample: tuple[tuple[int, ...], ...]) -> None:
@@ -142,7 +142,7 @@ class _Pictures:
                     (columns, rows), Image.Resampling.NEAREST, (left, top, right, bottom)
                 )
             else:
-                cuts = Cuts(files[at : at + 1], stored, areas, np.zeros(1, bool))
+                cuts = ImageAreas(files[at : at + 1], stored, areas, np.zeros(1, bool))
                 self._painter.paint([canvas[:rows, :columns]], cuts)
 
 
@@ -150,7 +150,7 @@ def _needs_size(cause: str) -> ConfigError:
     return ConfigError(f"feed: {cause}. Give image_size, such as image_size=224.")
 
 
-class _Recordings:
+class _AudioFeature:
     """A feature of recordings. Beside a main recording they have its rate, and at least its length.
 
     A model's shape holds for all of them.
@@ -183,7 +183,7 @@ class _WithFiles(Decoded):
 
     named = True
 
-    def __init__(self, usual: Tensors, files: dict[str, _Pictures | _Recordings], manifest: Manifest) -> None:
+    def __init__(self, usual: Tensors, files: dict[str, _ImageFeature | _AudioFeature], manifest: Manifest) -> None:
         self._usual, self._files = usual, files
         self._marks = {name + MISSING_SUFFIX: name for name in files if manifest.statistics[name].nulls}
         self.specs = usual.specs | {name: file.spec for name, file in files.items()}

@@ -25,7 +25,7 @@ ALGORITHM = "dealt-partitions-1"
 
 @dataclass(frozen=True)
 class _DealtWindow(Window):
-    """Its pieces are those of one partition after another's. `shares` has each one's records and salt."""
+    """A window with the pieces of one partition after another's. `shares` has each one's records and salt."""
 
     shares: list[tuple[int, int | None]]
 

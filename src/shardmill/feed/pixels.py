@@ -16,8 +16,8 @@ _NARROW = 8  # A narrower JPEG's record may understate its height, so no buffer 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
-class Cuts(NamedTuple):
-    """For each of some images: its bytes, its height and width, the area that is wanted, and whether mirrored.
+class ImageAreas(NamedTuple):
+    """Some images to paint, each with its bytes, its height and width, the area wanted, and whether mirrored.
 
     An area is a top, left, bottom and right in the stored pixels.
     """
@@ -27,20 +27,20 @@ class Cuts(NamedTuple):
     areas: np.ndarray
     flips: np.ndarray
 
-    def of(self, rows: slice) -> "Cuts":
+    def of(self, rows: slice) -> "ImageAreas":
         """Those of some of the images."""
-        return Cuts(self.files[rows], self.stored[rows], self.areas[rows], self.flips[rows])
+        return ImageAreas(self.files[rows], self.stored[rows], self.areas[rows], self.flips[rows])
 
 
 class Painter:
-    """Fills canvases with JPEGs and PNGs, or with raw pixels if `encoded` is false. Threads may share it."""
+    """What fills canvases with JPEGs and PNGs, or with raw pixels if `encoded` is false. Threads may share it."""
 
     def __init__(self, encoded: bool) -> None:
         self._encoded = encoded
         self._unpack: Callable[[Any, int, int, int], np.ndarray] = _photo if encoded else _raw
         self._idle: list[Scaler] = []
 
-    def paint(self, canvases: Iterable[np.ndarray], cuts: Cuts) -> None:
+    def paint(self, canvases: Iterable[np.ndarray], cuts: ImageAreas) -> None:
         """Fill each canvas with its cut."""
         try:
             scaler = self._idle.pop()

@@ -15,7 +15,7 @@ from shardmill.errors import ConfigError
 from shardmill.feed import order, partitions
 from shardmill.feed.feed import Feed
 from shardmill.feed.request import Request
-from shardmill.feed.turns import Progress, left_after, stretches
+from shardmill.feed.turns import RankEpochs, left_after, stretches
 from shardmill.schema.settings import Config
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
@@ -39,7 +39,7 @@ class TorchBatches(IterableDataset):
         self._folder, self._manifest, self._request, self._config = folder, manifest, request, config
         self._worker, self._drop_remainder = worker, drop_remainder
         self._inherited_rank = (0, 1)
-        self._progress = Progress()
+        self._progress = RankEpochs()
         self._feed()  # A wrong argument is reported here, and not from inside a worker.
 
     def __getstate__(self) -> dict[str, Any]:
@@ -123,7 +123,7 @@ class TorchBatches(IterableDataset):
 
 
 def _ranges(steps: list[list[int]] | None, feed: Feed) -> list[range]:
-    """Of the steps that this feed has. Another rank's, whose state they are, may have had one more."""
+    """The ranges, cut to the steps that this feed has. The rank whose state they are may have had one more."""
     return [range(feed.steps)] if steps is None else [range(start, min(stop, feed.steps)) for start, stop in steps]
 
 
@@ -133,7 +133,7 @@ def _as_tensors(batches: Any) -> Iterator[Any]:
 
 
 def _converted(value: Any) -> Any:
-    """PyTorch has no tensor of strings or of lists that differ in length, so those are Python's lists."""
+    """A batch as tensors. PyTorch has none of strings or of lists that differ in length, so those are lists."""
     if isinstance(value, tuple):
         return tuple(map(_converted, value))
     if isinstance(value, dict):

@@ -17,7 +17,7 @@ from shardmill.records.arrays import empty_bytes
 from shardmill.records.png import image_on
 from shardmill.records.shrinking import HAS_SIMD_SCALER
 
-Shape = tuple[int, int, int]
+PixelShape = tuple[int, int, int]
 
 _SHAPES_KEPT = 1024
 _HAIR = 1e-9  # An area that ends at the edge may, by rounding, reach just beyond it, which the library refuses.
@@ -29,10 +29,10 @@ class _Scratch:
     def __init__(self, as_image: Callable[[np.ndarray], Any]) -> None:
         self._as_image = as_image
         self._memory = empty_bytes(0)
-        self._views: dict[Shape, tuple[np.ndarray, Any]] = {}
+        self._views: dict[PixelShape, tuple[np.ndarray, Any]] = {}
 
-    def shaped(self, shape: Shape) -> tuple[np.ndarray, Any]:
-        """It as an array, and as the library's image."""
+    def shaped(self, shape: PixelShape) -> tuple[np.ndarray, Any]:
+        """The memory as an array, and as the library's image."""
         if found := self._views.get(shape):
             return found
         size = shape[0] * shape[1] * shape[2]
@@ -46,7 +46,7 @@ class _Scratch:
 
 
 class Scaler(ABC):
-    """Scales images of one or four channels, each channel by itself. It is for one thread at a time.
+    """A scaler for images of one or four channels, each channel by itself. It is for one thread at a time.
 
     The filter is bilinear. It widens as it shrinks, so it does not alias.
     """
@@ -54,7 +54,7 @@ class Scaler(ABC):
     def __init__(self, as_image: Callable[[np.ndarray], Any]) -> None:
         self._sources = _Scratch(as_image)
 
-    def source(self, shape: Shape) -> np.ndarray:
+    def source(self, shape: PixelShape) -> np.ndarray:
         """Where the next image is to be put."""
         pixels, self._source = self._sources.shaped(shape)
         self._shape = shape

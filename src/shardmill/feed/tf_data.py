@@ -74,7 +74,7 @@ def _padded(lists: np.ndarray, dtype: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 class _Gate:
-    """Knows which of TensorFlow's iterators are open, and whether a thread is inside one."""
+    """A count of TensorFlow's open iterators, and of the threads that are inside one."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()

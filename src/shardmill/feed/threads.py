@@ -15,10 +15,10 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_open: "weakref.WeakSet[Readers]" = weakref.WeakSet()
+_open: "weakref.WeakSet[DaemonThreads]" = weakref.WeakSet()
 
 
-class Readers:
+class DaemonThreads:
     """A pool of threads. Jobs start in the order of their submission, so one may wait for an earlier one."""
 
     def __init__(self, most: int) -> None:

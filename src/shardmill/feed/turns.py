@@ -42,7 +42,7 @@ def _between(steps: list[range], start: int, stop: int) -> list[range]:
     return [some for some in found if some]
 
 
-class Progress:
+class RankEpochs:
     """Which epoch each rank is at. It is in shared memory, since a loader's workers change only copies of a dataset.
 
     An *iteration* has the keys `epoch`, `steps` (pairs of start and stop, or None for all) and `workers`.
@@ -58,7 +58,7 @@ class Progress:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "copied" in state:
-            Progress.__init__(self)
+            RankEpochs.__init__(self)
             self._shared.value = state["copied"]
         else:
             vars(self).update(state)

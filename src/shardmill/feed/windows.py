@@ -12,7 +12,7 @@ import numpy as np
 
 from shardmill.config.resolve import cache_dir
 from shardmill.feed.order import Window
-from shardmill.feed.threads import Readers
+from shardmill.feed.threads import DaemonThreads
 from shardmill.records import shards
 from shardmill.records.arrays import empty_bytes, offsets_of
 from shardmill.records.framing import HEADER, record_bounds
@@ -22,14 +22,14 @@ from shardmill.storage.folder import PARALLEL_REQUESTS, Folder
 from shardmill.storage.manifest import Shard
 
 T = TypeVar("T")
-Block = tuple[np.ndarray, np.ndarray]
-"""Its bytes and its records' bounds."""
-Decoder = Callable[[Window, np.ndarray, np.ndarray], T]
+_ReadBlock = tuple[np.ndarray, np.ndarray]
+"""A block's bytes and its records' bounds."""
+WindowParser = Callable[[Window, np.ndarray, np.ndarray], T]
 """From a window, its bytes and its payloads' starts, to what is handed on."""
 
 
 class WindowReader:
-    """Reads the windows of one split, from the store or from the cache of its blocks."""
+    """A reader of one split's windows, from the store or from the cache of its blocks."""
 
     def __init__(self, folder: Folder, split: Sequence[Shard], config: Config) -> None:
         self.folder, self._shards, self._settings = folder, split, config.feed
@@ -44,7 +44,7 @@ class WindowReader:
         with shards.reporting_damage(self.folder, self._shards[shard]):
             return shards.read_block_table(self.folder, self._shards[shard])
 
-    def _block(self, shard: int, block: int) -> Block:
+    def _block(self, shard: int, block: int) -> _ReadBlock:
         with self._table_locks[shard % 64]:
             table = self._tables(shard)
         name = f"{self._shards[shard].checksum}-{block}"
@@ -57,11 +57,11 @@ class WindowReader:
                 self._cache.put(name, data.data)
         return data, record_bounds(data)
 
-    def read(self, windows: Iterator[Window], decode: Decoder[T]) -> Generator[T, None, None]:
+    def read(self, windows: Iterator[Window], decode: WindowParser[T]) -> Generator[T, None, None]:
         """The decoded windows, in order. At most `feed.queue` are under way or waiting at any time."""
-        readers = Readers(self._settings.threads or (PARALLEL_REQUESTS if self.folder.remote else 2))
+        readers = DaemonThreads(self._settings.threads or (PARALLEL_REQUESTS if self.folder.remote else 2))
         queue: deque[Future[T]] = deque()
-        blocks: dict[tuple[int, int], Future[Block]] = {}
+        blocks: dict[tuple[int, int], Future[_ReadBlock]] = {}
 
         def submit_next() -> None:
             nonlocal blocks
@@ -86,7 +86,7 @@ class WindowReader:
             readers.close()
 
 
-def _assemble(window: Window, blocks: list[Future[Block]], decode: Decoder[T]) -> T:
+def _assemble(window: Window, blocks: list[Future[_ReadBlock]], decode: WindowParser[T]) -> T:
     stretches, starts = [], []
     for piece, block in zip(window.pieces, blocks, strict=True):
         data, bounds = block.result()

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from shardmill.ingest.receipts import Receipts
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Survey
-from shardmill.sources.fetch.links.downloads import Download, download_links, downloading_into, without_failed
+from shardmill.sources.fetch.links.downloads import RunBatches, download_links, downloading_into, without_failed
 from shardmill.sources.fetch.links.files import Failure, dead_link_files, dead_links, download_path
 from shardmill.storage.folder import Folder
 
 
 def with_downloads(
-    survey: Survey, config: Config, scratch: Folder, recall: Callable[[Survey], Receipts], download: Download
+    survey: Survey, config: Config, scratch: Folder, recall: Callable[[Survey], Receipts], download: RunBatches
 ) -> tuple[Survey, Receipts]:
     """The survey without the links that fail, and its receipts. Every part that is unread then has its image."""
     if config.ingest.rebuild:

@@ -22,7 +22,7 @@ from shardmill.records.hashes import checksum, key_of
 from shardmill.schema.reading import Reading
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Survey
-from shardmill.sources.fetch.links.downloads import Download
+from shardmill.sources.fetch.links.downloads import RunBatches
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import batched
 from shardmill.sources.recipe import listed, survey_source
@@ -92,7 +92,7 @@ def list_items(source: LocatedSource, settle_seconds: float) -> Listed:
     return Listed(config, source.dataset, parent, replace(listing, digest=source.tag or listing.digest))
 
 
-def scan_source(found: Listed, inspect: Inspect, download: Download) -> Scan:
+def scan_source(found: Listed, inspect: Inspect, download: RunBatches) -> Scan:
     """Survey the listed files, and make jobs of the parts that no earlier ingest has read."""
     config, dataset, parent, listing = found.config, found.dataset, found.parent, found.listing
     scratch = scratch_folder(config, dataset)

@@ -19,7 +19,7 @@ _RANGE_DB = 70
 
 
 class Recordings(Modality):
-    """A record's `audio` is a WAV of any rate, length and number of channels. A batch has one of each."""
+    """Sound: a record's `audio` is a WAV of any rate, length and number of channels. A batch has one of each."""
 
     subject = "recordings"
     conversion_sections = ("audio",)

@@ -4,7 +4,7 @@ from shardmill.modalities.base import Modality
 
 
 class WholeFiles(Modality):
-    """A record's first feature is a file's bytes. Only a user's own model reads them."""
+    """Whole files: a record's first feature is a file's bytes. Only a user's own model reads them."""
 
     subject = "whole files"
     samples = 0

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class EncodedImages(Pictures):
-    """A record's `image` is a JPEG or a PNG, of any size."""
+    """Photos: a record's `image` is a JPEG or a PNG, of any size."""
 
     conversion_sections = ("image",)
 

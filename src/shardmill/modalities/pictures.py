@@ -65,7 +65,7 @@ class Pictures(Modality, ABC):
 
 
 def _thumbnail(image: "Image", side: int) -> bytes:
-    """Small images are enlarged with their pixels kept square."""
+    """A picture for a report. Small images are enlarged with their pixels kept square."""
     from PIL.Image import Resampling
 
     out = io.BytesIO()

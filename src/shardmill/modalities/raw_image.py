@@ -36,7 +36,7 @@ def without_alpha(table: pa.Table) -> pa.Table:
 
 
 class RawImages(Pictures):
-    """A record's `image_raw` is a byte for each channel of each pixel, row by row."""
+    """Raw images: a record's `image_raw` is a byte for each channel of each pixel, row by row."""
 
     def picture(self, record: dict[str, Any]) -> "Image":
         from PIL import Image

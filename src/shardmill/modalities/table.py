@@ -8,7 +8,7 @@ MISSING_SUFFIX = "/missing"
 
 
 class Tables(Modality):
-    """Every column is an input, and a batch is a dict of them."""
+    """Rows of a table. Every column is an input, and a batch is a dict of them."""
 
     subject = "tables"
     single = False

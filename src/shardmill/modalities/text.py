@@ -5,7 +5,7 @@ from shardmill.schema.features import Feature, Layout
 
 
 class Texts(Modality):
-    """A record's first feature is a text, and a batch is a vector of strings."""
+    """Texts: a record's first feature is a text, and a batch is a vector of strings."""
 
     subject = "texts"
     free_text = True

@@ -30,7 +30,7 @@ def _folder() -> Path:
 
 @contextlib.contextmanager
 def watched(run: str) -> Iterator[None]:
-    """If this block does not end well, `crash_abandoned_runs` will see to the run."""
+    """Hold a run's lock. If this block does not end well, `crash_abandoned_runs` will see to the run."""
     _folder().mkdir(parents=True, exist_ok=True)
     unlocked = _folder() / f"{run}.new"
     with unlocked.open("w") as file:
@@ -55,7 +55,7 @@ def crash_abandoned_runs() -> None:
 
 
 def keep_crashing_abandoned_runs(url: str) -> None:
-    """Do so every few seconds, on the server at `url`, for as long as this process lives."""
+    """Call `crash_abandoned_runs` every few seconds, on the server at `url`, for as long as this process lives."""
     settings = get_current_settings()
     password = settings.api.auth_string or settings.server.api.auth_string  # `ui` is given only the server's.
 

@@ -19,7 +19,7 @@ _within_run: ContextVar[bool] = ContextVar("within_run", default=False)
 
 
 class Lane:
-    """Makes calls in order, each in its sender's context. `wait` gives up after `patience` seconds without success."""
+    """A queue of calls, each made in its sender's context. `wait` gives up after `patience` seconds in vain."""
 
     def __init__(self, patience: float) -> None:
         self._patience = patience
@@ -29,7 +29,7 @@ class Lane:
         self._warned: set[str] = set()
 
     def send(self, what: str, call: Callable[[], object]) -> None:
-        """Return at once. If the call fails, a warning names `what` was not sent."""
+        """Queue a call. If the call fails, a warning names `what` was not sent."""
         with self._changed:
             self._calls.append(functools.partial(copy_context().run, self._attempt, what, call))
             if len(self._calls) == 1:

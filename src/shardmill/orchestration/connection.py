@@ -86,7 +86,7 @@ def connected() -> Iterator[None]:
 
 
 def _wait_until_recorded() -> None:
-    """Task runs reach the database through a queue, which is lost when the embedded server ends."""
+    """Wait until the task runs are in the database. Their queue is lost when the embedded server ends."""
     EventsWorker.instance().wait_until_empty()
     APILogHandler().flush()
     deadline, waiting = time.monotonic() + _RECORDING_SECONDS, list(_unrecorded)

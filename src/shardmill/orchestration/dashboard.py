@@ -9,14 +9,14 @@ from shardmill.orchestration.events import announce
 from shardmill.orchestration.mode import uses_prefect
 from shardmill.orchestration.report_links import report_links
 from shardmill.records.hashes import key_of
-from shardmill.reports.markdown import Link, escaped, render_location, render_markdown
+from shardmill.reports.markdown import PageLink, escaped, render_location, render_markdown
 from shardmill.reports.sections import Section
 
 WAITING = "WaitsForYou"
 
 
 def page_key(dataset: str, page: str) -> str:
-    """Prefect allows only a-z, 0-9 and `-`. A name that would lose anything by that gets a hash, to tell it by."""
+    """An artifact's key, of a-z, 0-9 and `-` alone. A name that would lose anything by that gets a hash."""
     name = dataset if re.fullmatch("[a-z0-9]+(-[a-z0-9]+)*", dataset) else f"{dataset}-{key_of(dataset)[:8]}"
     return re.sub(r"[^a-z0-9]+", "-", f"{name}-{page}".lower()).strip("-")
 
@@ -31,7 +31,7 @@ def show_report(dataset: str, page: str, location: str, sections: Sequence[Secti
     """Show the short form of a report, with a link to the whole one at `location` below its title."""
 
     def put() -> None:
-        whole = render_location(Link("Open the whole page", report_links()(location)), location)
+        whole = render_location(PageLink("Open the whole page", report_links()(location)), location)
         markdown = "\n\n".join([render_markdown(sections[:1]), whole, render_markdown(sections[1:])])
         put_page(dataset, page, sections[0].title, markdown)
 

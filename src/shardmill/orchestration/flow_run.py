@@ -91,7 +91,7 @@ def prefect_flow(function: Callable[..., Any], name: str, trains: bool) -> Flow[
 def _run(
     function: Callable[..., Any], form: RunForm, config: Config, arguments: tuple[Any, ...], options: dict[str, Any]
 ) -> Any:
-    """Apart from the flow's function, since Dask pickles that with the globals it names, and `_call` cannot be."""
+    """Run a flow's body. It stands apart since Dask pickles a flow with its globals, and `_call` cannot be."""
     call = _call.get()
     try:
         config, options = form.applied(config, options)

@@ -26,7 +26,7 @@ def _file(suffix: str) -> Path:
 
 
 class LocalServer:
-    """Starts the server at `host` and `port`, or joins the one that runs. `serves` says that it has deployments."""
+    """The server that runs, or else a new one at `host` and `port`. `serves` says that it has deployments."""
 
     def __init__(self, host: str, port: int, serves: bool) -> None:
         self._running = FileLock(_file("lock"), thread_local=False)

@@ -10,5 +10,5 @@ def run_without_prefect() -> None:
 
 
 def uses_prefect() -> bool:
-    """False under `--direct`, where nothing may import Prefect."""
+    """Whether Prefect runs the flows. It does not under `--direct`, where nothing may import Prefect."""
     return not _direct

@@ -18,7 +18,7 @@ from shardmill.orchestration.mode import uses_prefect
 from shardmill.orchestration.models_page import models_link, show_models
 from shardmill.orchestration.owed_events import send_owed_events
 from shardmill.orchestration.report_links import report_links
-from shardmill.reports.markdown import Link, render_location, render_markdown
+from shardmill.reports.markdown import PageLink, render_location, render_markdown
 from shardmill.reports.sections import Section, Text
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import Verdict
@@ -129,7 +129,7 @@ def _show_summary(
         blocks = [*map(Text, filter(None, sentences)), *(Text(warning, warning=True) for warning in warnings)]
         parts = [render_markdown([Section(f"Summary of this run of {dataset.name}", blocks)])]
         for title, location in places.items():
-            parts.append(render_location(Link(title, None if title == _MODEL else link_to(location)), location))
+            parts.append(render_location(PageLink(title, None if title == _MODEL else link_to(location)), location))
         if _MODEL in places or dataset.promoted():
             parts.append(_all_models(dataset.name))
         put_page(dataset.name, "summary", card, "\n\n".join(parts))
@@ -144,7 +144,7 @@ def _show_check(dataset: str, card: str, sentences: Sequence[str]) -> None:
 
 
 def _all_models(dataset: str) -> str:
-    return Link(f"All models of {dataset}", models_link(dataset)).markdown
+    return PageLink(f"All models of {dataset}", models_link(dataset)).markdown
 
 
 def _delete_earlier_checks(dataset: str, name: str) -> None:

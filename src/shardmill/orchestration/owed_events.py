@@ -76,7 +76,7 @@ def _send(dataset: DatasetStore, commits: Commits, number: int, flow: str) -> No
 
 
 def _deliver(name: str, dataset: DatasetStore, flow: str, details: dict[str, Any], committed: str) -> None:
-    """`emit_event` does not say whether the event arrived."""
+    """Send an event, and wait until it is recorded. `emit_event` does not say whether one arrived."""
     from prefect import get_client, runtime
     from prefect.events import Event
 

@@ -13,7 +13,7 @@ from shardmill.reports.markdown import escaped
 _SECONDS = 2
 
 
-class _Card:
+class _ProgressCard:
     """One step's progress artifact. At most one update is under way, so a slow server gets fewer."""
 
     def __init__(self) -> None:
@@ -49,13 +49,13 @@ class ProgressCards:
     """The cards of one flow run or task run."""
 
     def __init__(self) -> None:
-        self._cards: dict[str, _Card] = {}
+        self._cards: dict[str, _ProgressCard] = {}
 
     def advance(self, progress: Progress) -> None:
         """Show how far a step has come. It never waits for the server."""
         if not progress.total:
             return
-        card = self._cards.setdefault(progress.title, _Card())
+        card = self._cards.setdefault(progress.title, _ProgressCard())
         if progress.done < progress.total:
             card.advance(100 * progress.done / progress.total, escaped(f"{progress.title} {progress.detail}"))
         else:

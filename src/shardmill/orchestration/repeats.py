@@ -17,7 +17,7 @@ from shardmill.orchestration.dashboard import page_key
 
 
 def delete_earlier_checks(dataset: str, name: str, state: str, page: str) -> None:
-    """Of the runs that found nothing, only the one under way stays."""
+    """Delete the runs that found nothing, all but the one under way."""
     with get_client(sync_client=True) as client:
         for run in _ended(client, name, {"name": {"any_": [state]}}):
             if run.name.partition(",")[0] == name:
@@ -25,7 +25,7 @@ def delete_earlier_checks(dataset: str, name: str, state: str, page: str) -> Non
 
 
 def delete_repeated_failure(dataset: str, flow: str, message: str, page: str) -> None:
-    """Of the runs that fail alike in a row, the first stays, to which an alert links, and the one under way."""
+    """Delete a run that failed as its neighbours did. The first stays, since an alert links to it."""
     name, ours = f"{flow} {dataset}", {page_key(dataset, page), None}
     with get_client(sync_client=True) as client:
         ended = _ended(client, name, {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}})
@@ -38,7 +38,7 @@ def delete_repeated_failure(dataset: str, flow: str, message: str, page: str) ->
 
 
 def _failed_with(run: FlowRun, message: str) -> bool:
-    """Counts and times may differ."""
+    """Whether a run failed with this message, but for counts and times."""
     said = run.state.message or "" if run.state and run.state.is_failed() else None
     return said is not None and re.sub(r"\d+", "", said).endswith(re.sub(r"\d+", "", message))
 

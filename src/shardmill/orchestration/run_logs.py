@@ -17,7 +17,7 @@ _cards: ContextVar[ProgressCards] = ContextVar("cards")
 
 
 class _ToRun(logging.Handler):
-    """Hands each record to the flow or task that the logging thread is running."""
+    """A handler that passes each record to the flow or task that the logging thread is running."""
 
     def emit(self, record: logging.LogRecord) -> None:
         with contextlib.suppress(Exception):  # The dashboard must not stop the work.

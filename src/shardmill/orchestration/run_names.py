@@ -15,7 +15,7 @@ _FROM_THE_FORM = re.compile(
 
 
 def is_random(name: str) -> bool:
-    """Prefect does not record who chose a name. Its server makes `brave-otter`, and its form offers `Rustic-Pho`."""
+    """Whether Prefect made a name up: its server makes `brave-otter`, and its form offers `Rustic-Pho`."""
     adjective, _, noun = name.rpartition("-")
     return bool(_FROM_THE_FORM.fullmatch(name) or (re.fullmatch("[a-z]+", adjective) and noun in _ANIMALS))
 
@@ -27,7 +27,7 @@ def first_name(flow: str, dataset: str) -> str:
 
 
 def rename_unless_typed(name: str) -> None:
-    """Our names all begin with their flow's and their dataset's."""
+    """Rename the run, unless a person named it. Our names all begin with their flow's and their dataset's."""
     given = runtime.flow_run.name or ""
     if re.match(f"{re.escape(given.partition('@')[0].partition(':')[0])}([@:]|$)", name):
         with get_client(sync_client=True) as client:

@@ -20,7 +20,7 @@ _in_request: ContextVar[bool] = ContextVar("in_request", default=False)
 
 
 class _WaitingSqlite(AioSqliteConfiguration):
-    """Makes a request wait its turn to write.
+    """An SQLite database in which a request waits its turn to write.
 
     Prefect begins a transaction without the write lock, reads, and then writes. If anything else has written in
     between, SQLite refuses at once, whatever its busy timeout, and the answer is 503. Prefect's client then tries
@@ -34,7 +34,7 @@ class _WaitingSqlite(AioSqliteConfiguration):
 
 
 def _newest_first(receive: Receive) -> Receive:
-    """The dashboard sorts artifacts by their ids, which are random. A run's summary is its newest, and should lead."""
+    """A request that sorts artifacts by time, not by their random ids, so that a run's summary leads."""
 
     async def receive_changed() -> Message:
         message = await receive()

@@ -20,7 +20,7 @@ R = TypeVar("R")
 
 
 def prefect_task(function: Callable[P, R], run_name: str) -> Task[P, R]:
-    """Prefect neither caches nor stores its results: the store is what makes work resumable."""
+    """The function as a task. Prefect neither caches nor keeps its results: the store makes work resumable."""
 
     @functools.wraps(function)
     def run(*arguments: P.args, **options: P.kwargs) -> R:

@@ -31,7 +31,7 @@ def other_hosts_launched(
 
 @contextlib.contextmanager
 def _launched(dataset: str, config: Config, run: str, count: int) -> Iterator[Callable[[], bool]]:
-    """Gives a function that says whether all have completed. After an error, the rest are cancelled."""
+    """Launch flows, and give a function that says whether all have completed. An error cancels the rest."""
     from prefect import get_client
     from prefect.client.schemas.objects import FlowRun
     from prefect.deployments import run_deployment

@@ -14,13 +14,13 @@ _PAGE_SECONDS = 3600
 
 
 def keep_and_tell(dataset: DatasetStore, summary: Summary) -> None:
-    """For a task."""
+    """Keep a task's summary, and announce any news in it."""
     keep(dataset, summary)
     _tell(dataset, summary, news_in(dataset, summary))
 
 
 class ServersKeeper:
-    """For a server, which has a summary each minute. It makes a new edition of the models page each hour, or on news.
+    """What keeps a server's summary each minute. It renews the models page each hour, or on news.
 
     It looks for Prefect each time, since it may outlive any `serve`, and never starts a server for itself.
     """

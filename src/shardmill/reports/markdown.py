@@ -16,7 +16,7 @@ _BREAK = "\u200b"
 
 
 @dataclass(frozen=True)
-class Link:
+class PageLink:
     """A table's cell that leads to a page of the dashboard. Without a `url`, and anywhere else, it is its text."""
 
     text: str
@@ -33,7 +33,7 @@ class Link:
 
 
 def escaped(text: str) -> str:
-    """Users' text must not become markup, a link or a new table cell."""
+    """Users' text, escaped so that it cannot become markup, a link or a new table cell."""
     text = re.sub(
         r"[\\`*\[\]|~#!$]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)](?= )", r"\\\g<0>", " ".join(text.split())
     )
@@ -51,7 +51,7 @@ def render_markdown(sections: Sequence[Section]) -> str:
     return "\n\n".join(pieces)
 
 
-def render_location(title: Link, location: str) -> str:
+def render_location(title: PageLink, location: str) -> str:
     """A path or URL under a title, in a block that scrolls and from which it can be copied unchanged."""
     return "\n".join([f"**{title.markdown}**", "", *_lines(Code(location))])
 
@@ -79,7 +79,9 @@ def _table(table: Table) -> Iterator[str]:
     texts = [[_breakable(cell, _WIDEST_IN_A_CELL) for cell in row] for row in [table.header, *Table((), rows).cells]]
     cells = [[escaped(text) for text in row] for row in texts]
     for shown, row in zip(cells[1:], rows, strict=True):
-        shown[:] = [cell.markdown if isinstance(cell, Link) else text for cell, text in zip(row, shown, strict=True)]
+        shown[:] = [
+            cell.markdown if isinstance(cell, PageLink) else text for cell, text in zip(row, shown, strict=True)
+        ]
     cells.insert(1, ["---:" if numeric else "---" for numeric in table.numeric])
     for columns in _fitting([max(map(_widest, column)) + _CELL_PADDING for column in zip(*texts, strict=False)]):
         yield from (_row([row[at] for at in columns]) for row in cells)

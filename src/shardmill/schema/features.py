@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from shardmill.schema.kinds import TASKS, Kind, Task
+from shardmill.schema.kinds import TASKS, KindName, TaskName
 from shardmill.schema.splits import SPLITS
 from shardmill.schema.stored import Stored
 
@@ -31,10 +31,10 @@ class Feature(Stored):
 class Layout(Stored):
     """What a record holds: its body's features, then `source` if it has one, then those of its target."""
 
-    kind: Kind
+    kind: KindName
     body: tuple[Feature, ...]
     has_source: bool = False
-    task: Task | None = None
+    task: TaskName | None = None
 
     def in_split(self, split: str) -> "Layout":
         """The layout of one split's records. Unlabelled ones have no label."""

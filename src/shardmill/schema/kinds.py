@@ -25,10 +25,10 @@ def _one_of(name: str, *known: str) -> str:
     return name
 
 
-Kind = Annotated[str, AfterValidator(lambda name: _one_of(name, *KINDS))]
+KindName = Annotated[str, AfterValidator(lambda name: _one_of(name, *KINDS))]
 """The name of a modality."""
 
-Task = Annotated[str, AfterValidator(lambda name: _one_of(name, *TASKS))]
+TaskName = Annotated[str, AfterValidator(lambda name: _one_of(name, *TASKS))]
 """The name of a target."""
 
 TaskOrAuto = Annotated[

@@ -72,12 +72,12 @@ def take_secrets(whole_urls: Mapping[str, str]) -> None:
 
 
 def database_scheme(url: str) -> str | None:
-    """That of a database server's URL."""
+    """The scheme of a database server's URL."""
     return found[1] if (found := _DATABASE.match(url)) else None
 
 
 def passwords_in(url: str) -> list[str]:
-    """Those of a database's URL, and their pieces, into which a driver may cut one that is not percent-encoded."""
+    """The passwords in a database's URL, and the pieces into which a driver may cut one that is not encoded."""
     found = [one[0].removeprefix(one[1] or "").removeprefix(":") for one in _DATABASE_PASSWORD.finditer(url)]
     return [*found, *(piece for one in found for piece in re.split("[@/:?&=#]", one) if len(piece) > 3)]
 

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from shardmill.schema.stored import Stored
 from shardmill.storage.manifest import Document
-from shardmill.storage.runs import Score
+from shardmill.storage.runs import StoredScore
 from shardmill.targets.predictions import lead
 
 VALIDATION, CROSS_VALIDATION = "validation", "cross-validation"
@@ -19,8 +19,8 @@ class TrialScore(Stored):
     """The search's metric on some records, and the loss, if the task has one."""
 
     records: int
-    score: Score
-    loss: Score = None
+    score: StoredScore
+    loss: StoredScore = None
 
 
 class Trial(Document):

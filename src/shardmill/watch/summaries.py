@@ -13,7 +13,7 @@ from shardmill.errors import DamageError
 from shardmill.schema.stored import Stored
 from shardmill.sources.parts import some_of
 from shardmill.storage.manifest import Document
-from shardmill.storage.runs import Score
+from shardmill.storage.runs import StoredScore
 from shardmill.storage.store import DatasetStore
 from shardmill.watch.drift import FAR, UNLIKE, Drift
 
@@ -43,7 +43,7 @@ class TrueScore(Stored):
     """A model's score on labelled records that it never trained on. Arrivals came up to a `version`."""
 
     metric: str
-    score: Score
+    score: StoredScore
     interval: tuple[float, float] | None
     records: int
     version: int | None = None

@@ -32,7 +32,7 @@ _MOST_REDIRECTS, _LONGEST_HEADER = 30, 1 << 16
 _FAULTS = (aiohttp.ClientError, TimeoutError, ValueError)
 
 
-class _Failed(Exception):
+class _FailedTry(Exception):
     """One try failed, and another may not."""
 
 
@@ -46,12 +46,12 @@ def download(url: str, target: Path, sha256: str | None, settings: DownloadSetti
         target.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(target.with_name(f".{target.name}.lock")):
             if not (sha256 and target.exists() and sha256_of(target) == sha256.lower()):
-                _Download(url, target, sha256, settings).run()
+                _FileDownload(url, target, sha256, settings).run()
 
 
 def etag_kept(url: str, target: Path) -> str | None:
     """The ETag that came with the file at `target`."""
-    return _Download(url, target, None, DownloadSettings()).noted().get("whole")
+    return _FileDownload(url, target, None, DownloadSettings()).noted().get("whole")
 
 
 def etag_served(url: str, settings: DownloadSettings) -> str | None:
@@ -78,7 +78,7 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-class _Download:
+class _FileDownload:
     """One file's download: its tries, and the partial file that they add to."""
 
     def __init__(self, url: str, target: Path, sha256: str | None, settings: DownloadSettings) -> None:
@@ -93,7 +93,7 @@ class _Download:
         while True:
             try:
                 return _awaited(self._try())
-            except _Failed as failure:
+            except _FailedTry as failure:
                 cause = str(failure)
             except _FAULTS as error:
                 cause = _cause(error, self._settings.timeout)
@@ -132,7 +132,7 @@ class _Download:
             await self._receive(reply, *self._accept(reply))
         if self._sha256 and (found := sha256_of(self._partial)) != self._sha256.lower():
             self._partial.unlink()
-            raise _Failed(f"its checksum is wrong (SHA-256 {found}, not {self._sha256})")
+            raise _FailedTry(f"its checksum is wrong (SHA-256 {found}, not {self._sha256})")
         self._notes.unlink(missing_ok=True)
         os.replace(self._partial, self._target)
         self._note(whole=reply.headers.get("ETag"))
@@ -141,11 +141,11 @@ class _Download:
         """Where the reply's bytes start in the file, and the file's size if the server says."""
         status = reply.status
         if status in (408, 429) or status >= 500:
-            raise _Failed(f"HTTP {status}")
+            raise _FailedTry(f"HTTP {status}")
         span = re.fullmatch(r"bytes (\d+)-\d+/(\d+|\*)", reply.headers.get("Content-Range", ""))
         if status == 416 or (status == 206 and not (span and int(span[1]) == self._have())):
             self._partial.unlink(missing_ok=True)
-            raise _Failed("the server sent another range than was asked for")
+            raise _FailedTry("the server sent another range than was asked for")
         if status not in (200, 206):
             error = NotFound if status == 404 else DataError
             raise error(f"Cannot download {self._url}: HTTP {status}. Check the URL, and that it has not expired.")
@@ -165,7 +165,7 @@ class _Download:
             file.flush()
             os.fsync(file.fileno())
         if total is not None and done != total:
-            raise _Failed("the connection closed early")
+            raise _FailedTry("the connection closed early")
         advance(title, done, done, f"{done / 1e6:.1f} MB")
 
 
@@ -194,7 +194,7 @@ async def _with_valid_url(request: aiohttp.ClientRequest, send: aiohttp.ClientHa
 
 
 def _awaited(work: Coroutine[Any, Any, T]) -> T:
-    """Its result. It runs on a thread of its own, since the caller's may have an event loop, as in a notebook."""
+    """A coroutine's result. It gets a thread of its own, since the caller's may have a loop, as in a notebook."""
     with contextlib.closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
         task = loop.create_task(work)
         try:

@@ -16,7 +16,7 @@ from shardmill.errors import DamageError, MissingError, ShardmillError, Training
 from shardmill.execution.progress import log
 from shardmill.storage.folder import Bytes, Folder
 from shardmill.storage.gc import CLAIM, SEAT
-from shardmill.storage.leases import Lease, Watch, holder_lives, holding, is_current, own_lease
+from shardmill.storage.leases import Lease, LeaseWatch, holder_lives, holding, is_current, own_lease
 from shardmill.storage.manifest import Document
 from shardmill.storage.store import DatasetStore
 
@@ -199,7 +199,7 @@ def _is_held(claim: Claim, free: tuple[ClaimState, ...], quiet: bool = False) ->
         return True
     if not quiet:
         log.info("Another machine has claimed this run. Waiting up to a minute to see whether it is still at work.")
-    watch = Watch(claim.dataset, record.holder)
+    watch = LeaseWatch(claim.dataset, record.holder)
     watch.look()
     while not (watch.has_beaten or watch.is_silent):
         time.sleep(_POLL_SECONDS)

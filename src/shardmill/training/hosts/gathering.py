@@ -26,7 +26,7 @@ from shardmill.errors import (
     TransientError,
 )
 from shardmill.execution.progress import log
-from shardmill.storage.leases import Lease, Watch, holder_lives, holding, own_lease
+from shardmill.storage.leases import Lease, LeaseWatch, holder_lives, holding, own_lease
 from shardmill.storage.manifest import Document
 from shardmill.storage.store import DatasetStore
 from shardmill.training.files.claims import Claim, ClaimState, shared_claim, take
@@ -74,7 +74,7 @@ class _Watch:
 
     def __init__(self, claim: Claim, seats: Iterable[int]) -> None:
         self._claim = claim
-        self._leases = {number: Watch(claim.dataset, None) for number in seats}
+        self._leases = {number: LeaseWatch(claim.dataset, None) for number in seats}
         self.seen: dict[int, Seat] = {}
 
     def loss(self) -> TrainingError | None:
@@ -84,7 +84,7 @@ class _Watch:
                 path = _path(self._claim, number)
                 seat = Seat.from_bytes(self._claim.folder.read(path), self._claim.folder.url(path))
                 if seat.holder != self._leases[number].lease:
-                    self._leases[number] = Watch(self._claim.dataset, seat.holder)
+                    self._leases[number] = LeaseWatch(self._claim.dataset, seat.holder)
                 self.seen[number] = seat
                 self._leases[number].look()
             if error := self._error(number):

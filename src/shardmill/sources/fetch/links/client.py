@@ -30,10 +30,10 @@ _REQUESTS_BEFORE_KEEPING = 4  # An idle connection to each of many thousand host
 _FAULTS_OF_A_DOWN_HOST = 100
 _LATER = "not downloaded, and tried again in the next run"
 
-Keep = Callable[[str, bytes], None]
+KeepImage = Callable[[str, bytes], None]
 
 
-class _Passing(Exception):
+class _LinkFault(Exception):
     """One try failed, and another may not. `pause` is how long the server asked to be left alone."""
 
     def __init__(self, cause: str, pause: float = 0) -> None:
@@ -42,7 +42,7 @@ class _Passing(Exception):
 
 @dataclass
 class _Host:
-    """`unreached` counts the tries in a row that got no connection."""
+    """What is known of one host. `unreached` counts the tries in a row that got no connection."""
 
     turns: asyncio.Semaphore
     requests: int = 0
@@ -50,7 +50,7 @@ class _Host:
 
 
 class LinkClient:
-    """Made by `link_client`. Any thread may call `fetch`."""
+    """A client for links, which `link_client` makes. Any thread may call `fetch`."""
 
     def __init__(self, settings: DownloadSettings, limits: LimitSettings) -> None:
         self._settings, self._limits, self._loop = settings, limits, asyncio.get_running_loop()
@@ -73,12 +73,12 @@ class LinkClient:
         )
 
     def _checked_socket(self, target: Any) -> socket.socket:
-        """Every connection starts here, a redirect's too, with the very address that it is about to be made to."""
+        """A socket for an address that is allowed. Every connection starts here, a redirect's too."""
         family, kind, protocol, _, address = target
         check_address(address[0], self._settings.allow_private)
         return socket.socket(family, kind, protocol)
 
-    def fetch(self, urls: Mapping[str, str], keep: Keep) -> dict[str, Failure]:
+    def fetch(self, urls: Mapping[str, str], keep: KeepImage) -> dict[str, Failure]:
         """Call `keep` with each URL's key and bytes, as they come. Returns the failures by key."""
         return asyncio.run_coroutine_threadsafe(self._fetch_all(urls, keep), self._loop).result()
 
@@ -86,7 +86,7 @@ class LinkClient:
         """End the loop, and with it the downloads that are under way."""
         self._loop.call_soon_threadsafe(self.closing.set)
 
-    async def _fetch_all(self, urls: Mapping[str, str], keep: Keep) -> dict[str, Failure]:
+    async def _fetch_all(self, urls: Mapping[str, str], keep: KeepImage) -> dict[str, Failure]:
         fetches = [asyncio.ensure_future(self._fetch(key, url, keep)) for key, url in urls.items()]
         try:
             failures = await asyncio.gather(*fetches)
@@ -95,7 +95,7 @@ class LinkClient:
                 fetch.cancel()
         return {key: failure for key, failure in zip(urls, failures, strict=True) if failure}
 
-    async def _fetch(self, key: str, text: str, keep: Keep) -> Failure | None:
+    async def _fetch(self, key: str, text: str, keep: KeepImage) -> Failure | None:
         try:
             url = url_as_given(text)
             host = self._hosts[url.host]
@@ -111,7 +111,7 @@ class LinkClient:
                         return found
                     await asyncio.to_thread(keep, key, found)
                     return None
-            except _Passing as fault:
+            except _LinkFault as fault:
                 if not tries_left:
                     return Failure(f"{_LATER}: {fault.cause}")
                 await asyncio.sleep(max(fault.pause, 1 / tries_left))
@@ -137,11 +137,11 @@ class LinkClient:
             return Failure("not a valid URL", lasting=True)
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
             host.unreached += 1
-            raise _Passing("cannot connect") from None
+            raise _LinkFault("cannot connect") from None
         except TimeoutError:
-            raise _Passing("it timed out (download.timeout)") from None
+            raise _LinkFault("it timed out (download.timeout)") from None
         except aiohttp.ClientError:
-            raise _Passing("the connection closed early") from None
+            raise _LinkFault("the connection closed early") from None
 
     async def _body(self, reply: aiohttp.ClientResponse) -> bytes | Failure:
         largest, data = self._limits.record_mb * 2**20, bytearray()
@@ -158,7 +158,7 @@ def _refusal(reply: aiohttp.ClientResponse) -> Failure:
     cause = f"HTTP {reply.status}"
     if reply.status in (408, 425, 429) or reply.status >= 500:
         pause = reply.headers.get("Retry-After", "")
-        raise _Passing(cause, int(pause) if pause.isdecimal() else 0)
+        raise _LinkFault(cause, int(pause) if pause.isdecimal() else 0)
     if reply.status in (400, 401, 403, 407):  # Access may be granted later, or the link signed anew.
         return Failure(f"{_LATER}: {cause}")
     return Failure(f"dead link: {cause}", lasting=True)

@@ -39,11 +39,11 @@ class LinkBatch:
         return failures
 
 
-Download = Callable[[list[LinkBatch]], list[dict[str, Failure]]]
+RunBatches = Callable[[list[LinkBatch]], list[dict[str, Failure]]]
 """Runs batches side by side."""
 
 
-def download_links(survey: Survey, wanted: Parts, config: Config, download: Download) -> dict[str, Failure]:
+def download_links(survey: Survey, wanted: Parts, config: Config, download: RunBatches) -> dict[str, Failure]:
     """Bring the `wanted` parts' images into the reader's folder, unless they are there. Returns the failures by key."""
     folder = survey.reader.folder
     present = {name.removesuffix(".bin") for name in folder.names("links")} if len(wanted) else set()

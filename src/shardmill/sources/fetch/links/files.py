@@ -32,7 +32,7 @@ def download_path(key: str) -> str:
 
 
 def keep_download(folder: Folder, key: str, data: bytes) -> None:
-    """It is not synced, so a checksum tells what a power cut has garbled from what the server sent."""
+    """Keep a link's image. It is not synced, so a checksum tells what a power cut has garbled."""
     folder.write(download_path(key), data, checksum(data).encode(), durable=False)
 
 
@@ -58,7 +58,7 @@ def dead_links(folder: Folder) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class LinkReader(ImageReader):
-    """Reads downloaded images. Where they lie differs by machine, and so is no part of a fingerprint."""
+    """A reader of downloaded images. Where they lie differs by machine, and so is no part of a fingerprint."""
 
     folder: Folder = field(repr=False)
 

@@ -23,14 +23,14 @@ _SIGNATURES = {
 _SECRETS = (r"(?i)(\b[a-z][a-z0-9]*://)[^/?#\s]*@", r"(?i)(\b[a-z][a-z0-9]*://[^?\s]*)\?\S+")
 
 
-class Link(NamedTuple):
+class LinkName(NamedTuple):
     """A URL as it is known outside a request. A query may tell images apart, so a hash of it is in both fields."""
 
     name: str
     key: str
 
 
-def link_in(cell: str) -> Link | None:
+def link_in(cell: str) -> LinkName | None:
     """The link, if the cell is an http(s) URL."""
     found = _LINK.fullmatch(cell.strip())
     if not found or not cell.strip().isprintable():
@@ -38,7 +38,7 @@ def link_in(cell: str) -> Link | None:
     bare = found["scheme"].lower() + found["place"]
     query = _unsigned(found["query"]) if found["query"] else ""
     key = key_of(bare, query)
-    return Link(f"{bare}#{key[:16]}" if query else bare, key)
+    return LinkName(f"{bare}#{key[:16]}" if query else bare, key)
 
 
 def _unsigned(query: str) -> str:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shardmill.records.arrays import BINARY
 from shardmill.records.hashes import contents_of
-from shardmill.schema.features import Feature, Kind
+from shardmill.schema.features import Feature, KindName
 from shardmill.schema.reading import Column
 from shardmill.schema.settings import AudioSettings, LimitSettings
 from shardmill.sources.columns.evidence import Evidence
@@ -27,7 +27,7 @@ class AudioColumn:
     column: str
     settings: AudioSettings
 
-    kind: ClassVar[Kind] = "audio"
+    kind: ClassVar[KindName] = "audio"
     features: ClassVar[tuple[Feature, ...]] = AUDIO_BODY
 
     @property

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from shardmill.records.arrays import BINARY
 from shardmill.records.encode import encode_features
 from shardmill.records.hashes import contents_of
-from shardmill.schema.features import Feature, Kind
+from shardmill.schema.features import Feature, KindName
 from shardmill.schema.settings import ImageSettings, LimitSettings
 from shardmill.sources.columns.evidence import Evidence
 from shardmill.sources.read.pictures import BadItem, prepare_picture
@@ -32,7 +32,7 @@ class ImageColumns:
     settings: ImageSettings
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> KindName:
         """The modality of such a table."""
         return "raw_image" if self.shape else "image"
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from shardmill.errors import ConfigError, DataError
 from shardmill.records.encode import EXACT_SUFFIX
-from shardmill.schema.features import Kind, Layout
+from shardmill.schema.features import KindName, Layout
 from shardmill.schema.notice import Notice
 from shardmill.schema.reading import Column, Reading
 from shardmill.schema.recipe import toml_value
@@ -113,7 +113,7 @@ class _TableSurvey:
         self._tell_of_columns(evidence, reader)
 
         label = reader.label
-        kind: Kind = reader.media.kind if reader.media else "text" if of_lines else "table"
+        kind: KindName = reader.media.kind if reader.media else "text" if of_lines else "table"
         parts = [one.part._replace(split=UNLABELLED) if one.file in unlabelled else one.part for one in weighed]
         if not roles.group and (groups := groups_in([part.name for part in parts], config)):
             parts = [part._replace(group=group) for part, group in zip(parts, groups, strict=True)]
