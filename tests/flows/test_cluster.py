@@ -1,13 +1,15 @@
-"""Conversion on Dask: a real scheduler with two workers, and a local cluster."""
+"""Conversion, stored features and scoring on Dask: a real scheduler with two workers, and a local cluster."""
 
 import contextlib
 import json
 import subprocess
+import sys
 
 import numpy as np
 import pytest
 from distributed import Client
 from support.annotations import write_scenes
+from support.backbones import tiny_dinov2
 from support.data import numbered_images, upload, write, write_idx, write_photos
 from support.prefect import background, kill_family
 from support.servers import counting, free_port, until
@@ -111,3 +113,34 @@ def test_tables_boxes_masks_tags_and_audio_give_the_shards_of_a_local_run(mill, 
             kinds.append(remote["task"])
     assert kinds == ["detection", "segmentation", "classification", "multilabel"]
     assert "audio" in remote["features"]
+
+
+def test_features_and_answers_are_those_of_a_local_run_also_when_a_worker_is_killed(mill, mill_at, tmp_path):
+    photos, backbone = write_photos(tmp_path / "p", range(400), size=(30, 32)), str(tiny_dinov2(tmp_path / "dino"))
+    alone = mill_at(tmp_path / "alone")
+    expected = alone.run(photos, train__model=backbone)
+    with cluster(tmp_path) as (client, workers):
+        address = client.scheduler.address
+        mill.ingest(photos)
+        found = mill.train(train__model=backbone, ingest__cluster=address)
+        assert all(client.run(lambda: "keras" in sys.modules).values())
+        assert (found["embedded"], found["metrics"]["test"]) == (800, pytest.approx(expected["metrics"]["test"], 1e-3))
+
+        command = mill.command("predict", "d", photos, "--set", f"ingest.cluster={address}")
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as predicting:
+            until(lambda: client.processing().get(next(iter(client.nthreads()))), 200)
+            kill_family(workers[0])
+            answers = json.loads(predicting.communicate()[0])["predictions"]
+        split = mill.cli("predict", "d", "--split", "train", "--set", f"ingest.cluster={address}")["predictions"]
+    for ours, theirs in ((answers, alone.predict(photos)), (split, alone.predict(split="train"))):
+        assert [(one["source"], one["class"]) for one in ours] == [
+            (one["source"], one["class"]) for one in theirs["predictions"]
+        ]
+
+
+def test_a_local_cluster_scores_tables(mill, tmp_path):
+    mill.run(write(tmp_path / "t.csv", "n,label\n" + "".join(f"{n}.5,{'ab'[n > 50]}\n" for n in range(100))))
+    for at in range(40):
+        write(tmp_path / f"in/{at:02}.csv", f"n\n{at}.5\n{at + 60}.5\n")
+    answers = mill.cli("predict", "d", tmp_path / "in", "--set", "ingest.cluster=local")["predictions"]
+    assert [one["class"] for one in answers] == ["a", "b"] * 40

@@ -37,7 +37,7 @@ def table_of(target, *answers):
 def test_a_table_that_is_made_at_once_has_what_each_answer_has(target):
     outputs = np.random.default_rng(0).dirichlet([0.3] * 3, 5000).astype(np.float32)[:, : target.outputs]
     labels = ["b" if target.classes else 1.5] * 5000
-    batch = Outputs([*map(str, range(5000))], outputs, [None, "7"] * 2500, labels)
+    batch = Outputs(pa.array(map(str, range(5000))), outputs, pa.array([None, "7"] * 2500), labels)
     columns = Columns(target, "id", labelled=True, probabilities=bool(target.classes))
     at_once, by_row = (pa.concat_tables(columns.tables([one])) for one in (batch, columns.predictions(batch)))
     assert at_once.equals(by_row)

@@ -45,15 +45,17 @@ def test_the_layers_give_lightgbms_scores_also_at_thresholds_and_for_missing_val
     np.testing.assert_allclose(model(asked), booster.predict(asked, raw_score=True).reshape(-1, classes), atol=1e-5)
     native = with_native_trees(model)
     assert not any(isinstance(layer, keras.layers.Embedding) for layer in native.layers)
-    np.testing.assert_allclose(native(asked), model(asked), atol=1e-5)
+    for some in (asked, asked[-20:], np.tile(asked, (3, 1))):
+        np.testing.assert_allclose(native(some), model(some), atol=1e-5)
 
 
-def test_lightgbm_walks_trees_of_one_leaf_too():
+def test_trees_of_one_leaf_are_walked_too():
     lone, stump = [[0, np.inf, 0, 0.5]], [[0, 2, 1, 0], [0, np.inf, 1, -1], [0, np.inf, 2, 4]]
     models = [(np.array(nodes, np.float32), np.array([0])) for nodes in (lone, stump, lone)]
     inputs = keras.Input((1,))
     native = with_native_trees(keras.Model(inputs, trees.walked(inputs, models, 1)))
-    assert native(np.float32([[2], [3], [np.nan]])).numpy().tolist() == [[0], [5], [0]]
+    for times in (1, 50):  # Few rows are walked step by step, and many as bits.
+        assert native(np.float32([[2], [3], [np.nan]] * times)).numpy().tolist() == [[0], [5], [0]] * times
 
 
 def test_the_calendar_is_pythons_from_a_float32():

@@ -15,7 +15,7 @@ from shardmill.inference.items import Items, joined
 from shardmill.inference.loaded import LoadedRun, Scored
 from shardmill.inference.predict import check_options
 from shardmill.inference.predictor import Predictor
-from shardmill.inference.raw_input import RawInput, read_each
+from shardmill.inference.raw_input import read_each
 from shardmill.inference.usual import Usual
 from shardmill.sources.base import Problem
 from shardmill.sources.listing import Listing
@@ -63,10 +63,7 @@ class Answerer:
         predictors = [self._predictor(request) for request in requests]
 
         def read(request: int, *inputs: Listing) -> Iterator[Found]:
-            def opened(raw: RawInput) -> None:
-                predictors[request].notices += [one for one in raw.warnings if one not in predictors[request].notices]
-
-            return read_each(inputs, self._needs, self.loaded.config, opened)
+            return read_each(inputs, self._needs, self.loaded.config, predictors[request].observed.note)
 
         found = list(self._rows.items({at: request.rows for at, request in enumerate(requests)}, read))
         for at, request in enumerate(requests):
@@ -116,7 +113,7 @@ class Answerer:
         except DataError as error:
             if len(run) > 1:
                 return [result for one in run for result in self._scored_run([one])]
-            return [(run[0][0], Problem(source, str(error).rstrip("."))) for source in run[0][1].sources]
+            return [(run[0][0], Problem(source, str(error).rstrip("."))) for source in run[0][1].sources.to_pylist()]
         results: list[tuple[int, Scored | Problem]] = []
         start = 0
         for at, items in run:
@@ -134,16 +131,17 @@ class Answerer:
             predictions = [
                 one for batch in predictor.of_scored(results) for one in predictor.columns.predictions(batch)
             ]
+            predictor.require_answers()
         except (DataError, ConfigError) as error:
-            return Reply(error=error, rejected=predictor.rejected)
+            return Reply(error=error, rejected=predictor.observed.rejected)
         if request.rows:
-            for some in (predictions, predictor.rejected):
+            for some in (predictions, predictor.observed.rejected):
                 some.sort(key=lambda one: place_of(one["source"]))
         summary = summary_of(
-            self.loaded.run, predictor.columns, predictor.rejected, predictor.warnings, len(predictions)
+            self.loaded.run, predictor.columns, predictor.observed.rejected, predictor.warnings, len(predictions)
         )
         scored = [one for one in results if isinstance(one, Scored)]
-        return Reply(summary | {"predictions": predictions}, scored=scored, rejected=predictor.rejected)
+        return Reply(summary | {"predictions": predictions}, scored=scored, rejected=predictor.observed.rejected)
 
 
 def _base_name(name: str) -> str:

@@ -141,7 +141,7 @@ class InUse:
 def _warm_up(answerer: Answerer) -> None:
     """A model is traced anew for each size of batch, until it has seen three."""
     loaded = answerer.loaded
-    _ = loaded.network
+    loaded.load(with_backbone=True)
     if answerer.usual() is None:
         log.warning("%s", answerer.usual.trouble)
     with contextlib.suppress(StoreError):  # Its records may have been erased.

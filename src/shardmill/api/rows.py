@@ -123,7 +123,7 @@ def _by_readers(
 
     try:
         return [
-            replace(one, sources=[*map(as_sent, one.sources)])
+            replace(one, sources=pa.array(map(as_sent, one.sources.to_pylist()), one.sources.type))
             if isinstance(one, Items)
             else one._replace(source=as_sent(one.source))
             for one in read(placed[0].request, listing_of_table(NAME, _table(shape, placed)))

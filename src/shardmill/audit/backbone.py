@@ -3,6 +3,7 @@
 from shardmill.audit.job import AuditJob
 from shardmill.models.specs import backbones
 from shardmill.training.backends.registry import backend_of
+from shardmill.training.scoring.spread_features import compute_features
 from shardmill.training.scoring.stored_features import features_of_backbone, usual_features
 
 
@@ -17,5 +18,5 @@ def embed_records(job: AuditJob) -> tuple[str, int]:
         store = features_of_backbone(
             job.backbone or backbones.DEFAULT_BACKBONE, side, job.dataset, job.manifest, backend
         )
-    store.compute(list(job.manifest.splits))
+    compute_features(store, list(job.manifest.splits), job.config, backend)
     return store.embedder.key, store.embedded

@@ -1,7 +1,8 @@
 """A frozen backbone as an embedder."""
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import keras
 import numpy as np
@@ -57,18 +58,31 @@ def _read_beside(features: Any, inputs: dict[str, Any], output: Any) -> dict[str
     return {name: tensor for name, tensor in inputs.items() if id(tensor) in seen}
 
 
-class BackboneEmbedder(Embedder):
-    """Puts a version's records through a float32 trunk. `forward` runs that on a NumPy batch."""
+class Runner(Protocol):
+    """What an embedder needs of a back end."""
 
-    def __init__(self, *, key: str, width: int, card: Card, manifest: Manifest, forward: Forward, on_gpu: bool) -> None:
-        self.key, self.width, self._card, self._manifest = key, width, card, manifest
-        self._are_texts = not card.inputs.files
-        self._forward = by_length(forward, card.trunk_inputs) if self._are_texts else forward
-        self.batch_size = CHUNK_RECORDS if self._are_texts else _BATCH_ON_GPU if on_gpu else _BATCH_ON_CPU
+    devices: Any
+
+    def forward(self, model: keras.Model) -> Forward: ...
+
+
+class BackboneEmbedder(Embedder):
+    """Puts a version's records through a float32 `trunk`, which is asked for only when a record needs it."""
+
+    def __init__(
+        self, key: str, width: int, card: Card, manifest: Manifest, trunk: Callable[[], keras.Model], backend: Runner
+    ) -> None:
+        self.key, self.width, self.card, self.trunk = key, width, card, functools.cache(trunk)
+        self._manifest, self._backend, self._are_texts = manifest, backend, not card.inputs.files
+        self.batch_size = CHUNK_RECORDS if self._are_texts else _BATCH_ON_GPU if backend.devices.are_gpus else _BATCH_ON_CPU
+
+    @functools.cached_property
+    def _forward(self) -> Forward:
+        return by_length(self._backend.forward(self.trunk()), self.card.trunk_inputs if self._are_texts else ())
 
     def inputs(self, records: pa.Table, layout: Layout) -> dict[str, np.ndarray]:
-        names = self._card.trunk_inputs
-        batches = list(raw_batches(self._card, self._manifest, records, layout, names))
+        names = self.card.trunk_inputs
+        batches = list(raw_batches(self.card, self._manifest, records, layout, names))
         for name in names:
             if name not in batches[0] or self._are_texts != (batches[0][name].dtype == object):
                 raise DataError(f"The model needs the column {name}, as text.")
@@ -81,14 +95,13 @@ class BackboneEmbedder(Embedder):
         return self._forward({name: values[rows] for name, values in inputs.items()})[:count]
 
 
-def embedder_of(trunk: keras.Model, forward: Forward, card: Card, manifest: Manifest, on_gpu: bool) -> BackboneEmbedder:
+def embedder_of(trunk: keras.Model, card: Card, manifest: Manifest, backend: Runner) -> BackboneEmbedder:
     """Its key is of the weights that the trunk has now, whatever they are called, and of what it is given."""
     given: tuple[object, ...] = (card.image_shape, card.scaling)
     if card.trunk_inputs != ["image"]:
         given += (card.audio_shape, card.trunk_inputs)
     key = key_of(*given, [_described(layer) for layer in trunk.layers])
-    width = trunk.output.shape[-1]
-    return BackboneEmbedder(key=key, width=width, card=card, manifest=manifest, forward=forward, on_gpu=on_gpu)
+    return BackboneEmbedder(key, trunk.output.shape[-1], card, manifest, lambda: trunk, backend)
 
 
 def _described(layer: keras.Layer) -> object:

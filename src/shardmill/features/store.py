@@ -35,11 +35,15 @@ class FeatureStore:
         for place in places_in(self.manifest.splits.get(split, ())):
             yield self.read(split, place)
 
-    def compute(self, splits: Sequence[str], worker: tuple[int, int] = (0, 1)) -> None:
-        """Compute what the store lacks of these splits, or worker i of n's share. Each chunk is kept at once."""
+    def lacking(self, splits: Sequence[str], worker: tuple[int, int]) -> list[tuple[str, Place]]:
+        """The chunks that the store lacks of these splits, or of worker i of n's share of them."""
         places = [(split, place) for split in splits for place in places_in(self.manifest.splits.get(split, ()))]
         stored = self._files.sizes()
-        lacking = [item for item in places[worker[0] :: worker[1]] if self._files.path(item[1]) not in stored]
+        return [item for item in places[worker[0] :: worker[1]] if self._files.path(item[1]) not in stored]
+
+    def compute(self, splits: Sequence[str], worker: tuple[int, int] = (0, 1)) -> None:
+        """Compute those. Each is kept at once."""
+        lacking = self.lacking(splits, worker)
         done, total = 0, sum(len(place.rows) for _, place in lacking)
         for split, place in lacking:
             advance("Embed", done, total)

@@ -1,7 +1,7 @@
 """A model's answers for one input, and their two shapes: nested as in JSON, and flat as in a table."""
 
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, groupby, islice
@@ -28,19 +28,22 @@ _BYTES_AT_ONCE = 32 << 20
 class Outputs(NamedTuple):
     """What a model gave for some items, a row for each, with their sources and any ids and stored labels."""
 
-    sources: list[str]
+    sources: pa.Array
     outputs: Any
-    ids: list[str | None] | None = None
+    ids: pa.Array | None = None
     labels: list[str | float | None] | None = None
 
     def among(self, rows: np.ndarray) -> "Outputs":
         """Some of the items."""
-        ids, labels = self.ids and [self.ids[at] for at in rows], self.labels and [self.labels[at] for at in rows]
-        return Outputs([self.sources[at] for at in rows], self.outputs[rows], ids, labels)
+        ids, labels = self.ids and self.ids.take(rows), self.labels and [self.labels[at] for at in rows]
+        return Outputs(self.sources.take(rows), self.outputs[rows], ids, labels)
 
 
 Batch = Outputs | list[Prediction]
 """Some predictions. Where a table can be made of the outputs at once, they stay as they are until they are written."""
+
+Writer = Callable[[Iterator[pa.Table], str, Path], None]
+"""Puts a run's predictions into a file."""
 
 
 @dataclass(frozen=True)
@@ -58,12 +61,13 @@ class Columns:
         if not isinstance(batch, Outputs):
             return batch
         found, classes = [], self.target.classes
+        sources, ids = batch.sources.to_pylist(), batch.ids and batch.ids.to_pylist()
         for at, output in enumerate(batch.outputs):
-            found.append(prediction := {"source": batch.sources[at]} | self.target.answer(output))
+            found.append(prediction := {"source": sources[at]} | self.target.answer(output))
             if self.probabilities:
                 likeliest = np.argsort(-output, kind="stable").tolist()
                 prediction["probabilities"] = {classes[of]: round(float(output[of]), 6) for of in likeliest}
-            prediction |= {key: cells[at] for key, cells in (("id", batch.ids), ("label", batch.labels)) if cells}
+            prediction |= {key: cells[at] for key, cells in (("id", ids), ("label", batch.labels)) if cells}
         return found
 
     def tables(self, batches: Iterable[Batch]) -> Iterator[pa.Table]:
@@ -75,8 +79,8 @@ class Columns:
                 yield from self._tables_of(chain.from_iterable(map(self.predictions, some)))
 
     def _table_of(self, batch: Outputs) -> pa.Table:
-        own = {"source": pa.array(batch.sources, pa.string()), **self.target.answer_columns(batch.outputs)}
-        more = [pa.array(batch.ids or [None] * len(batch.sources), pa.string())] * bool(self.id_name)
+        own = {"source": batch.sources.cast(pa.string()), **self.target.answer_columns(batch.outputs)}
+        more = [(batch.ids or pa.nulls(len(batch.sources))).cast(pa.string())] * bool(self.id_name)
         more += [pa.array(batch.labels)] if self.labelled else []
         more += map(pa.array, batch.outputs.T.astype(float).round(6)) if self.probabilities else []
         return pa.table(own | dict(zip(self._added_to(list(own)), more, strict=True)))
@@ -126,10 +130,15 @@ def _as_text(reason: dict[str, Any]) -> str:
 
 @dataclass(frozen=True)
 class Answers:
-    """What a run said about an input. `file` has its `count` predictions as pickled batches, in the input's order."""
+    """What a run said about an input. The `files` in `folder` have its `count` predictions, as pickled batches.
+
+    If it `is_written`, the folder's `output` has them as the request's writer put them.
+    """
 
     run: str
-    file: Path
+    folder: Path
+    files: tuple[Path, ...]
+    is_written: bool
     count: int
     columns: Columns
     rejected: tuple[dict[str, str], ...]
@@ -138,13 +147,11 @@ class Answers:
     tag_separator: str | None
 
     def __iter__(self) -> Iterator[Prediction]:
-        return chain.from_iterable(map(self.columns.predictions, self.batches()))
+        return chain.from_iterable(map(self.columns.predictions, batches_in(self.files)))
 
-    def batches(self) -> Iterator[Batch]:
-        """As `write_batches` was given them."""
-        with self.file.open("rb") as file:
-            while file.peek(1):
-                yield pickle.load(file)
+    def tables(self) -> Iterator[pa.Table]:
+        """The predictions as rows."""
+        return self.columns.tables(batches_in(self.files))
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -152,8 +159,16 @@ class Answers:
         return summary_of(self.run, self.columns, self.rejected, self.warnings, self.count)
 
 
+def batches_in(files: Iterable[Path]) -> Iterator[Batch]:
+    """As they were pickled."""
+    for path in files:
+        with path.open("rb") as file:
+            while file.peek(1):
+                yield pickle.load(file)
+
+
 def write_batches(batches: Iterable[Batch], path: Path) -> None:
-    """The `file` of some `Answers`."""
+    """One of the `files` of some `Answers`."""
     with explained("write", str(path)), path.open("wb") as file:
         for batch in batches:
             pickle.dump(batch, file)

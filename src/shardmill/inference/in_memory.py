@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from shardmill.inference.items import Items, Needs, as_text
@@ -81,7 +82,7 @@ class PlainRows:
         if (ids := self._ids(whole(table[id_name]) if id_name else pa.nulls(len(table)))) is None:
             return None
         values = as_learnt(pa.table(arrays), card) if self._has_spaces else pa.table(arrays)
-        return Items(list(sources), ids, id_name, values, self._features, card.layout)
+        return Items(pa.array(sources, TEXT), ids, id_name, values, self._features, card.layout)
 
     def _values(self, cells: pa.Array, column: Column) -> pa.Array | None:
         kind, types = column.feature.type, pa.types
@@ -102,11 +103,12 @@ class PlainRows:
                     return cells.cast(pa.timestamp("us", zone)).cast(pa.int64())
         return None
 
-    def _ids(self, cells: pa.Array) -> list[str | None] | None:
+    def _ids(self, cells: pa.Array) -> pa.Array | None:
         if pa.types.is_integer(cells.type) or pa.types.is_null(cells.type):
             return as_text(cells, Feature(name="id", type="int64"))
         if is_text(cells.type):
-            return [cell or None for cell in trimmed(_filled(cells)).to_pylist()]
+            texts = trimmed(_filled(cells))
+            return pc.if_else(pc.equal(texts, ""), None, texts)
         return None
 
 

@@ -3,17 +3,18 @@
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 
 import pyarrow as pa
 
 from shardmill.errors import ColumnError, DataError
 from shardmill.modalities.registry import modality_of
 from shardmill.models.card import Card
+from shardmill.records.arrays import whole
 from shardmill.schema.features import Feature, Layout
 from shardmill.schema.names import find_column, plain
 from shardmill.schema.reading import Reading
 from shardmill.sources.base import Problem
+from shardmill.sources.columns.arrow_types import TEXT
 from shardmill.sources.kinds import extension_of, kind_of
 from shardmill.storage.manifest import Manifest
 
@@ -28,8 +29,8 @@ class Items:
     `id_name` is what their ids are called, if they have any. Only stored ones may have `labels`.
     """
 
-    sources: list[str]
-    ids: list[str | None]
+    sources: pa.Array
+    ids: pa.Array
     id_name: str | None
     table: pa.Table
     columns: tuple[Feature, ...]
@@ -52,7 +53,7 @@ def joined(some: Sequence[Items]) -> Items:
     """Items of raw input that are alike, end to end."""
     if len(some) == 1:
         return some[0]
-    sources, ids = (list(chain.from_iterable(getattr(one, name) for one in some)) for name in ("sources", "ids"))
+    sources, ids = (pa.concat_arrays([getattr(one, name) for one in some]) for name in ("sources", "ids"))
     return replace(
         some[0], sources=sources, ids=ids, table=pa.concat_tables(one.table for one in some).combine_chunks()
     )
@@ -92,15 +93,16 @@ class Needs:
             )
 
     def items(
-        self, table: pa.Table, sources: list[str], layout: Layout, reading: Reading, where: str, are_files: bool
+        self, table: pa.Table, sources: pa.Array, layout: Layout, reading: Reading, where: str, are_files: bool
     ) -> Items:
         """From decoded records. A file's id is its name without the extension, unless a column gives it one."""
         read = {column.name: column.feature for column in reading.columns if column.feature.name in table.column_names}
-        ids: list[str | None] = [None] * len(sources)
+        ids = pa.nulls(len(sources), TEXT)
         if id_name := self.id_among(list(read)):
             ids = as_text(table[read[id_name].name], read[id_name])
         elif are_files:
-            id_name, ids = FILE_ID, [posixpath.splitext(posixpath.basename(source))[0] for source in sources]
+            stems = [posixpath.splitext(posixpath.basename(source))[0] for source in sources.to_pylist()]
+            id_name, ids = FILE_ID, pa.array(stems, TEXT)
         card, modality = self.card, modality_of(self.card.layout)
         # Files, and all that a source without columns gives, have their names already.
         as_named = [one for one in layout.body if one.name in card.reading.files or not card.reading.columns]
@@ -168,13 +170,13 @@ def in_fuller_batches(found: Iterable[Items | Problem]) -> Iterator[Items | Prob
         yield held
 
 
-def as_text(column: pa.Array | pa.ChunkedArray, feature: Feature) -> list[str | None]:
+def as_text(column: pa.Array | pa.ChunkedArray, feature: Feature) -> pa.Array:
     """A column's values as ids."""
     if feature.type == "timestamp":
         times = column.cast(pa.timestamp("us")).to_pylist()
-        return [time and time.isoformat(" ").removesuffix(" 00:00:00") for time in times]
-    if feature.type == "bytes" and not feature.repeated:
-        return [value and value.decode(errors="backslashreplace") for value in column.to_pylist()]
-    if not feature.repeated:  # Arrow writes a float32 with the digits that it was read with.
-        column = column.cast(pa.large_string())
-    return [None if value is None else str(value) for value in column.to_pylist()]
+        return pa.array([time and time.isoformat(" ").removesuffix(" 00:00:00") for time in times], TEXT)
+    if feature.repeated:
+        return pa.array([None if value is None else str(value) for value in column.to_pylist()], TEXT)
+    if feature.type == "bytes":
+        return pa.array([value and value.decode(errors="backslashreplace") for value in column.to_pylist()], TEXT)
+    return whole(column).cast(TEXT)  # Arrow writes a float32 with the digits that it was read with.

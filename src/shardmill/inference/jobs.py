@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shardmill.inference.answers import Answers
+from shardmill.inference.answers import Answers, Writer
+from shardmill.inference.loaded import LoadedRun
+from shardmill.inference.portions import Question, answer
 from shardmill.reports.sections import Section
 from shardmill.schema.secrets import take_secrets
 from shardmill.schema.settings import Config
@@ -27,19 +28,14 @@ class Evaluation:
     true: TrueScore
 
 
-def predict(
-    dataset: DatasetStore, run: str, config: Config, whole_urls: Mapping[str, str], id_column: str | None, file: Path
-) -> Answers:
-    """Label what `config.predict` names, into `file`. `whole_urls` has the secrets that its inputs lack."""
-    from shardmill.inference.predictor import predict_into
-
+def predict(question: Question, writer: Writer | None, whole_urls: Mapping[str, str]) -> Answers:
+    """Answer with a model that needs Keras. `whole_urls` has the secrets that the inputs lack."""
     take_secrets(whole_urls)
-    return predict_into(file, dataset, run, config, id_column)
+    return answer(question, writer)
 
 
 def evaluate(dataset: DatasetStore, run: str, config: Config, labelled: "Labelled") -> Evaluation:
     """Score a run's model on labelled input."""
-    from shardmill.inference.loaded import LoadedRun
     from shardmill.inference.scoring import evaluation_of
 
     return evaluation_of(LoadedRun(dataset, run, config), labelled)
@@ -49,7 +45,6 @@ def score(
     dataset: DatasetStore, run: str, config: Config, labelled: "Labelled", usable: np.ndarray
 ) -> TrueScore | None:
     """Its leading score on the `usable` records, or None if it has trained on copies of them all."""
-    from shardmill.inference.loaded import LoadedRun
     from shardmill.inference.scoring import predictions_on, true_score
     from shardmill.inference.trained_on import known_by_content
 

@@ -4,13 +4,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import keras
 import numpy as np
 
 from shardmill.errors import ConfigError, DataError, MissingError
-from shardmill.features.backbone import trunk_of
 from shardmill.feed.columns import raw_columns
 from shardmill.inference.items import Items, Needs
 from shardmill.inference.overlap import in_pieces
@@ -18,8 +16,10 @@ from shardmill.inference.reasons import Explainer, usual_records
 from shardmill.inference.stored_input import stored_items
 from shardmill.inference.unseen import UnseenValues
 from shardmill.modalities.table import MISSING_SUFFIX
+from shardmill.models.archive import Archive
 from shardmill.models.batches import raw_batches
-from shardmill.models.inputs import FEATURES, by_length, fitted_to, named_inputs
+from shardmill.models.in_numpy.graph import in_numpy
+from shardmill.models.inputs import FEATURES, fitted_to, named_inputs
 from shardmill.models.leaks import is_of_read_column
 from shardmill.models.swaps import Rows
 from shardmill.schema.notice import WarningCode
@@ -28,12 +28,12 @@ from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
 from shardmill.targets.registry import trainable_target_of
 from shardmill.targets.spatial_task import SpatialTask
-from shardmill.training.files.saving import SavedKeras
 from shardmill.training.scoring.photo_coordinates import on_photos
-from shardmill.training.scoring.scorer import quickest, scoring_backend
-from shardmill.training.scoring.stored_features import features_of_model
 from shardmill.watch import measures
 from shardmill.watch.measures import Measurer, Measures
+
+if TYPE_CHECKING:
+    from shardmill.inference.on_keras import OnKeras
 
 _MOST_ROWS, _MOST_OUTPUTS = 16_384, 4_000_000
 
@@ -52,12 +52,12 @@ class Scored:
 
 
 class LoadedRun:
-    """A run's model. Its network is loaded when first needed, which for stored features may be never."""
+    """A run's model: `in_numpy` if that can run it, and else `on_keras`."""
 
     def __init__(self, dataset: DatasetStore, run: str, config: Config) -> None:
         self.dataset, self.run, self.config = dataset, run, config
-        self.backend, self.saved = scoring_backend(config), SavedKeras(dataset.run_folder(run))
-        self.card = self.saved.card
+        self.archive = Archive(dataset.run_folder(run))
+        self.card, self.in_numpy = self.archive.card, in_numpy(self.archive)
         finished = dataset.run(run)
         if finished is None:
             raise MissingError(f"{dataset.run_folder(run).url()} is gone.")
@@ -70,9 +70,20 @@ class LoadedRun:
         ]
 
     @cached_property
-    def network(self) -> keras.Model:
-        """The whole model, as it was trained."""
-        return self.saved.model(self.config.code_dir)
+    def on_keras(self) -> "OnKeras":
+        """The model in Keras, which this imports."""
+        from shardmill.inference.on_keras import OnKeras
+
+        return OnKeras(self.archive, self.config)
+
+    def load(self, with_backbone: bool) -> None:
+        """Do now what would be done at the first item, so that several threads need not."""
+        _ = self._forward, self.needs, with_backbone and self.card.features and self.on_keras.embed
+
+    @property
+    def _answering(self) -> Any:
+        """The model, or its head if it has stored features."""
+        return self.in_numpy or self.on_keras.answering
 
     @cached_property
     def features(self) -> frozenset[str]:
@@ -80,12 +91,12 @@ class LoadedRun:
         card = self.card
         if card.inputs.is_single:
             return frozenset()
-        names = [*(named_inputs(self.saved.head if card.features else self.network) or ()), *card.beside]
+        names = [*(named_inputs(self._answering) or ()), *card.beside]
         return frozenset(name.removesuffix(MISSING_SUFFIX) for name in [*names, *card.trunk_inputs])
 
     @cached_property
     def _forward(self) -> Callable[[Any], Any]:
-        return in_pieces(by_length(self.backend.forward(quickest(self.network, self.backend)), self.card.texts))
+        return self.in_numpy or in_pieces(self.on_keras.forward)
 
     def batches(self, items: Items, rows: int | None = None) -> Iterator[dict[str, Any]]:
         """The items as the model's inputs."""
@@ -105,9 +116,9 @@ class LoadedRun:
             some = items[start : (start := start + len(next(iter(batch.values()))))]
             self._check_lists(batch)
             if self.card.features:
-                yield self._by_head(some, self._embed(batch), batch)
+                yield self._by_head(some, self.on_keras.embed(batch), batch)
                 continue
-            outputs = self._forward(fitted_to(self.network, batch))
+            outputs = self._forward(fitted_to(self._answering, batch))
             if isinstance(self.target, SpatialTask):
                 sizes = some.table.select(["height", "width"]).to_pylist()
                 outputs = next(on_photos(self.target, self.card, [outputs], sizes)).outputs
@@ -119,22 +130,16 @@ class LoadedRun:
         if not self.card.features:
             yield from chain.from_iterable(map(self.scored, found))
             return
-        features = chain.from_iterable(
-            features_of_model(self.saved, self.dataset, manifest, self.backend).stream(split)
-        )
+        features = chain.from_iterable(self.on_keras.stored_features(self.dataset, manifest).stream(split))
         for items in found:
-            columns = raw_columns(items.table, items.columns) if named_inputs(self.saved.head) else {}
+            columns = raw_columns(items.table, items.columns) if named_inputs(self._answering) else {}
             yield self._by_head(items, np.array(list(islice(features, len(items)))), columns)
 
     def _by_head(self, items: Items, features: np.ndarray, batch: Rows) -> Scored:
-        columns = batch if named_inputs(self.saved.head) else {}
-        outputs = self._head(fitted_to(self.saved.head, {FEATURES: features, **columns}))
+        columns = batch if named_inputs(self._answering) else {}
+        outputs = self.on_keras.forward(fitted_to(self._answering, {FEATURES: features, **columns}))
         found = self.measurer.of_inputs(items.table, {}) | self.measurer.of_answers(outputs)
         return Scored(items, outputs, found | {measures.FEATURES: features})
-
-    @cached_property
-    def _head(self) -> Callable[[Any], Any]:
-        return by_length(self.backend.forward(quickest(self.saved.head, self.backend)), self.card.texts)
 
     def _check_lists(self, batch: Rows) -> None:
         for one in self.card.profile.inputs:
@@ -152,22 +157,11 @@ class LoadedRun:
             )
         records = usual_records(self.dataset.folder, self.version)
         batches = raw_batches(card, self.version, records, card.layout, {*self.features, *card.inputs.files})
-        forward = self._head if card.features else self._forward
-        return Explainer(card, forward, self.as_explained(batches), self.finished.importance)
+        return Explainer(card, self._forward, self.as_explained(batches), self.finished.importance)
 
     def as_explained(self, batches: Iterable[Rows]) -> Rows:
         """Some batches end to end, as the explainer takes them."""
-        parts = [batch | {FEATURES: self._embed(batch)} if self.card.features else batch for batch in batches]
-        names = named_inputs(self._explained)
-        fitted = [fitted_to(self._explained, part) for part in parts] if names else parts
+        parts = [batch | {FEATURES: self.on_keras.embed(batch)} if self.card.features else batch for batch in batches]
+        names = named_inputs(self._answering)
+        fitted = [fitted_to(self._answering, part) for part in parts] if names else parts
         return {name: np.concatenate([part[name] for part in fitted]) for name in names or [FEATURES]}
-
-    @cached_property
-    def _explained(self) -> keras.Model:
-        return self.saved.head if self.card.features else self.network
-
-    @cached_property
-    def _embed(self) -> Callable[[Rows], Any]:
-        trunk = trunk_of(self.network, self.card)
-        forward = by_length(self.backend.forward(trunk), self.card.texts)
-        return lambda batch: forward(fitted_to(trunk, batch))

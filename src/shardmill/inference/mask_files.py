@@ -26,9 +26,9 @@ def check_mask_folder(folder: str, target: TrainableTarget, run: str) -> None:
 
 def with_mask_files(answers: Answers, folder: str) -> Answers:
     """The same answers, each with a `mask_file` in place of its `mask`."""
-    named = answers.file.with_stem("with-mask-files")
+    named = answers.folder / "with-mask-files"
     write_batches(([prediction] for prediction in write_masks(answers, folder)), named)
-    return replace(answers, file=named)
+    return replace(answers, files=(named,))
 
 
 def write_masks(predictions: Iterable[Prediction], folder: str) -> Iterator[Prediction]:

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,20 +18,17 @@ from shardmill.config.resolve import located, open_store
 from shardmill.errors import ConfigError, DataError
 from shardmill.inference.answers import Batch
 from shardmill.inference.in_memory import PlainRows, column_of, listing_of, listing_of_table
+from shardmill.inference.loaded import LoadedRun
 from shardmill.inference.predict import check_options
+from shardmill.inference.predictor import Predictor
+from shardmill.inference.usual import Usual
 from shardmill.schema.secrets import set_secrets_apart
 from shardmill.sources.listing import Listing
 from shardmill.storage.locations import open_folder
 
-if TYPE_CHECKING:  # `from shardmill import *` must not need Keras.
-    from shardmill.inference.loaded import LoadedRun
-    from shardmill.inference.predictor import Predictor
-
 
 def load_model(model: str, store: "str | os.PathLike[str] | None" = None, *, code_dir: str | None = None) -> "Model":
     """Load a dataset's promoted model, or a run's. `code_dir` has the modules of your own layers or transform."""
-    from shardmill.inference.loaded import LoadedRun
-
     config = located(validated({"store": store, "code_dir": code_dir}))
     dataset, run = open_store(config).run(model)
     return Model(LoadedRun(dataset, run.run, config))
@@ -40,9 +37,7 @@ def load_model(model: str, store: "str | os.PathLike[str] | None" = None, *, cod
 class Model:
     """One run's model, in this process. A later promotion does not change it. Get one from `load_model`."""
 
-    def __init__(self, loaded: "LoadedRun") -> None:
-        from shardmill.inference.usual import Usual
-
+    def __init__(self, loaded: LoadedRun) -> None:
         self._loaded, self._card, self._usual = loaded, loaded.card, Usual(loaded)
 
     def __repr__(self) -> str:
@@ -73,19 +68,18 @@ class Model:
         a list of dicts; or NumPy images, one or many. An item that cannot be read is an error, since the rows would no
         longer line up with the inputs, unless `skip_rejected`. Doubts about the input are Python warnings.
         """
-        from shardmill.inference.predictor import Predictor
-
         check_options(self._loaded.version, self.run, threshold, probabilities)
         predictor = Predictor(self._loaded, self._usual, threshold, probabilities, explain=explain)
         batches = list(self._predictions(predictor, inputs))
-        if predictor.rejected and not skip_rejected:
-            first = "{source}: {reason}".format(**predictor.rejected[0])
+        predictor.require_answers()
+        if predictor.observed.rejected and not skip_rejected:
+            first = "{source}: {reason}".format(**predictor.observed.rejected[0])
             raise DataError(f"{first}. To go on without such items, pass skip_rejected=True.")
         for notice in predictor.warnings:
             warnings.warn(f"{notice.code}: {notice.message}", stacklevel=2)
         return pa.concat_tables(predictor.columns.tables(batches))
 
-    def _predictions(self, predictor: "Predictor", inputs: Any) -> Iterator[Batch]:
+    def _predictions(self, predictor: Predictor, inputs: Any) -> Iterator[Batch]:
         if isinstance(inputs, str | bytes | bytearray | os.PathLike):
             inputs = [inputs]
         if _is_array(inputs):

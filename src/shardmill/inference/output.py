@@ -7,31 +7,45 @@ import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardmill.errors import ConfigError
 from shardmill.inference.answers import Answers
+from shardmill.records.arrays import whole
 from shardmill.reports.spreadsheet import inert
 from shardmill.storage.folder import Folder
 from shardmill.storage.local import explained
 from shardmill.storage.locations import absolute, is_url, open_folder
 
+_USUAL_TEXT = r'^([^-=+@\t\r\n ",][^\r\n",]*)?$'
+_USUAL_DECIMAL = r"^-?([1-9]\d*\.\d+|0\.0{0,3}[1-9]\d*)$"
 
-def text_rows(answers: Answers) -> Iterator[Sequence[Any]]:
-    """The header and then the rows, with lists joined by `|`. Bytes, such as a mask's, have no place in them."""
-    for number, table in enumerate(answers.columns.tables(answers.batches())):
-        table = table.drop_columns([field.name for field in table.schema if pa.types.is_binary(field.type)])
+
+def text_rows(tables: Iterable[pa.Table]) -> Iterator[Sequence[Any]]:
+    """The header and then the rows, with lists joined by `|`."""
+    for number, table in enumerate(map(_without_bytes, tables)):
         if number == 0:
             yield table.column_names
         yield from zip(*map(_cells_of, table.columns), strict=True)
 
 
-def csv_lines(answers: Answers) -> Iterator[str]:
-    """A CSV file that a spreadsheet can open without running any of it."""
-    return as_csv([inert(cell) if isinstance(cell, str) else cell for cell in row] for row in text_rows(answers))
+def csv_lines(tables: Iterable[pa.Table]) -> Iterator[str]:
+    """A CSV file that a spreadsheet can open without running any of it, many lines at a time."""
+    for number, table in enumerate(map(_without_bytes, tables)):
+        if number == 0:
+            yield from as_csv([[*map(inert, table.column_names)]])
+        lines = pc.binary_join_element_wise(*(_csv_cells(whole(column)) for column in table.columns), ",")
+        yield pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\r\n")[0].as_py() + "\r\n"
+
+
+def write_csv(tables: Iterator[pa.Table], run: str, file: Path) -> None:
+    """As a `Writer`."""
+    write_text(csv_lines(tables), file)
 
 
 def as_csv(rows: Iterable[Sequence[object]]) -> Iterator[str]:
@@ -60,15 +74,13 @@ def write_text(pieces: Iterable[str], file: Path) -> None:
         out.writelines(pieces)
 
 
-def write_parquet(answers: Answers, file: Path) -> None:
-    """Its metadata names the run."""
+def write_parquet(tables: Iterator[pa.Table], run: str, file: Path) -> None:
+    """A `Writer` whose file's metadata names the run."""
     import pyarrow.parquet as pq
 
-    tables = answers.columns.tables(answers.batches())
     first = next(tables)
-    with pq.ParquetWriter(file, first.schema.with_metadata({"shardmill.run": answers.run})) as writer:
-        writer.write_table(first)
-        for table in tables:
+    with pq.ParquetWriter(file, first.schema.with_metadata({"shardmill.run": run})) as writer:
+        for table in chain([first], tables):
             writer.write_table(table)
 
 
@@ -105,7 +117,27 @@ def _place_of(location: str) -> tuple[Folder, str]:
     return open_folder(above or "/"), name
 
 
-def _cells_of(column: pa.ChunkedArray) -> list[Any]:
+def _without_bytes(table: pa.Table) -> pa.Table:
+    """Bytes, such as a mask's, have no place in text."""
+    return table.drop_columns([field.name for field in table.schema if pa.types.is_binary(field.type)])
+
+
+def _csv_cells(column: pa.Array) -> pa.Array:
+    """As `csv` writes them. Arrow spells the usual cells, and Python those few on which the two might differ."""
+    if pa.types.is_nested(column.type):
+        column = pa.array(_cells_of(column), pa.string())
+    texts = column.cast(pa.string()).fill_null("")
+    usual = _USUAL_TEXT if pa.types.is_string(column.type) else _USUAL_DECIMAL
+    is_other = pc.and_(column.is_valid(), pc.invert(pc.match_substring_regex(texts, usual)))
+    if pa.types.is_integer(column.type) or not is_other.true_count:
+        return texts
+    others = column.filter(is_other).dictionary_encode()
+    lines = as_csv([inert(cell) if isinstance(cell, str) else cell] for cell in others.dictionary.to_pylist())
+    spelled = pa.array([line.removesuffix("\r\n") for line in lines], pa.string())
+    return pc.replace_with_mask(texts, is_other, spelled.take(others.indices))
+
+
+def _cells_of(column: pa.Array | pa.ChunkedArray) -> list[Any]:
     cells: list[Any] = column.to_pylist()
     if pa.types.is_map(column.type):
         return ["|".join(f"{name} {share:.1%}" for name, share in cell) for cell in cells]

@@ -10,12 +10,22 @@ from typing import Any
 from shardmill.config.load import changed
 from shardmill.config.resolve import dataset_name, located, open_store
 from shardmill.errors import ConfigError, StoreError
-from shardmill.execution.pools import in_training_process
+from shardmill.execution.pools import child_processes, in_training_process
 from shardmill.execution.progress import log
 from shardmill.inference import jobs
-from shardmill.inference.answers import Answers
+from shardmill.inference.answers import Answers, Writer
+from shardmill.inference.loaded import LoadedRun
 from shardmill.inference.mask_files import check_mask_folder, with_mask_files
-from shardmill.inference.output import check_destination, csv_lines, json_pieces, staged, write_parquet, write_text
+from shardmill.inference.output import (
+    check_destination,
+    csv_lines,
+    json_pieces,
+    staged,
+    write_csv,
+    write_parquet,
+    write_text,
+)
+from shardmill.inference.portions import Question, answer
 from shardmill.inference.raw_input import scratch_in_cache
 from shardmill.inference.stored_input import split_named
 from shardmill.inference.submission import Submission
@@ -29,6 +39,7 @@ from shardmill.targets.registry import trainable_target_of
 from shardmill.watch.summaries import Summary
 
 _FORMATS = {".json": "json", ".parquet": "parquet", ".pq": "parquet"}
+_WRITERS = {"parquet": write_parquet, "csv": write_csv}
 
 
 class Predicting:
@@ -68,7 +79,8 @@ class Predicting:
     def answers(self) -> Iterator[Answers]:
         """Run the model. Its answers can be read within this block."""
         id_column = self._config.source.id or (self._submission.id_column if self._submission else None)
-        with answers_of(self.dataset, self._run, self._config, id_column) as answers:
+        writer = _WRITERS.get(self.format) if self.output and not (self._masks or self._submission) else None
+        with answers_of(self.dataset, self._run, self._config, id_column, writer) as answers:
             if self._masks:
                 answers = with_mask_files(answers, self._masks)
             if self._submission:
@@ -79,14 +91,16 @@ class Predicting:
         """The answers as JSON, or else as CSV."""
         if self._submission:
             return self._submission.lines()
-        return json_pieces(answers) if self.format == "json" else csv_lines(answers)
+        return json_pieces(answers) if self.format == "json" else csv_lines(answers.tables())
 
     def write(self, answers: Answers) -> None:
         """Put the answers into `output`, which appears whole or not at all."""
         assert self.output
-        with staged(self.output, answers.file.parent) as file:
+        with staged(self.output, answers.folder) as file:
+            if answers.is_written:
+                return
             if self.format == "parquet":
-                write_parquet(answers, file)
+                write_parquet(answers.tables(), answers.run, file)
             else:
                 write_text(self.text(answers), file)
 
@@ -111,17 +125,22 @@ def predict(config: Config, keep: Callable[[DatasetStore, Summary], None]) -> di
 
 
 @contextlib.contextmanager
-def answers_of(dataset: DatasetStore, run: str, config: Config, id_column: str | None = None) -> Iterator[Answers]:
+def answers_of(
+    dataset: DatasetStore, run: str, config: Config, id_column: str | None = None, writer: Writer | None = None
+) -> Iterator[Answers]:
     """A run's answers for the inputs or the split of `config.predict`, which lie in the cache within this block."""
     with contextlib.ExitStack() as stack:
         if config.predict.split:
             manifest, split = split_named(dataset, config.predict.split)
             config = changed(config, {"predict.split": f"{split}@{manifest.version}"})
             stack.enter_context(leased(dataset, "read", manifest.version, run))
-        file = Path(stack.enter_context(scratch_in_cache(config)), "answers")
+        question = Question(dataset, run, config, id_column, Path(stack.enter_context(scratch_in_cache(config))))
+        stack.enter_context(child_processes(config.ingest.workers))
+        if (loaded := LoadedRun(dataset, run, config)).in_numpy:
+            yield answer(question, writer, loaded)
+            return
         whole_urls = {url: with_secrets(url) for url in config.predict.inputs if "://" in url}
-        arguments = (dataset, run, config, whole_urls, id_column, file)
-        yield in_training_process(jobs.predict, *arguments, backend=config.train.backend)
+        yield in_training_process(jobs.predict, question, writer, whole_urls, backend=config.train.backend)
 
 
 def check_options(version: Manifest, run: str, threshold: float | None, probabilities: bool) -> None:

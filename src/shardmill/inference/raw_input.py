@@ -1,33 +1,27 @@
-"""Read raw input for a model. It takes the path that the training data took: the same sources and encoder."""
+"""Open raw input for a model: fetch it, survey it as its training data was, and cut it into pieces."""
 
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
 from shardmill.config.load import validated
 from shardmill.config.resolve import cache_dir
 from shardmill.errors import ColumnError, ConfigError, DataError
 from shardmill.inference.items import Items, Needs, missing_column
-from shardmill.inference.spelling import as_learnt
-from shardmill.modalities.raw_image import without_alpha
+from shardmill.inference.pieces import NO_ITEMS, Origin, Piece, read_pieces
 from shardmill.modalities.registry import modality_of
-from shardmill.records.decode import decode_bodies
-from shardmill.records.index import source_name
 from shardmill.schema.names import is_named_as_id
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.recipe import FORMAT_SETTINGS
 from shardmill.schema.secrets import is_http, without_secrets
 from shardmill.schema.settings import Config
-from shardmill.sources.base import Batch, Problem, Survey
+from shardmill.sources.base import Problem, Survey
 from shardmill.sources.columns.chooser import BY_HAND
 from shardmill.sources.databases.snapshot import database_at
 from shardmill.sources.fetch.links.downloads import (
@@ -44,9 +38,8 @@ from shardmill.sources.read.whole_files import FileReader
 from shardmill.sources.recipe import input_format, listed, survey_input
 from shardmill.sources.surveyor import Surveyor
 from shardmill.storage.local import explained
-from shardmill.storage.locations import is_url, open_folder
+from shardmill.storage.locations import open_folder
 
-NO_ITEMS = "It holds no items of the model's kind."
 _CARRIED = {"header", "nulls", "day_first", "shape", "channels_first", "header_bytes", "footer_bytes", "label_bytes"}
 _CARRIED |= {"quotes", "transform", "url_column"}
 _BEAR_ON_ANSWERS = (WarningCode.TRANSFORM_CHANGED, WarningCode.DECIMAL_MARK, WarningCode.UNLISTED_FILES)
@@ -70,31 +63,61 @@ def scratch_in_cache(config: Config) -> "tempfile.TemporaryDirectory[str]":
         return tempfile.TemporaryDirectory(dir=home)
 
 
-def read_each(
-    inputs: Sequence[str | Listing], needs: Needs, config: Config, opened: Callable[["RawInput"], None]
-) -> Iterator[Items | Problem]:
-    """The items of several inputs. One of several that cannot be read is a reject, and no error."""
+def open_each(
+    inputs: Sequence[str | Listing], needs: Needs, config: Config, surveyor: Callable[..., Surveyor] = Surveyor
+) -> Iterator["RawInput | Problem"]:
+    """Several inputs, surveyed. One of several that cannot be read is a reject, and no error."""
     for given, name in zip(inputs, names_of(inputs), strict=True):
         try:
-            opened(raw := RawInput(given, name, needs, config))
-            is_empty = True
-            for found in raw.read():
-                is_empty &= isinstance(found, Problem) and not found.reason
-                yield found
-            if is_empty and len(inputs) > 1:  # A folder's other files are skipped, but this one was asked for.
-                raise DataError(NO_ITEMS)
+            yield RawInput(given, name, needs, config, surveyor, is_alone=len(inputs) == 1)
         except (DataError, ConfigError) as error:
             if len(inputs) == 1:
                 raise
             yield Problem(printable(name), str(error))
 
 
+def unfilled(inputs: Iterable["RawInput"], filled: set[str]) -> Iterator[Problem]:
+    """A reject for each of several inputs that gave nothing. Unlike a folder's other files, it was asked for."""
+    for raw in inputs:
+        if not (raw.origin.is_alone or raw.origin.name in filled or raw.has_rejects):
+            yield Problem(printable(raw.origin.name), NO_ITEMS)
+
+
+def read_each(
+    inputs: Sequence[str | Listing], needs: Needs, config: Config, note: Callable[[list[Notice]], None]
+) -> Iterator[Items | Problem]:
+    """The items of several inputs, read in this process. `note` is given the doubts about each input."""
+    for raw in open_each(inputs, needs, config):
+        if isinstance(raw, Problem):
+            yield raw
+            continue
+        note(raw.warnings)
+        yield from read_pieces(raw.pieces(), needs, filled := set[str]())
+        yield from unfilled([raw], filled)
+
+
 class RawInput:
     """A file, a folder, a glob or a URL to predict on, or files in memory."""
 
-    def __init__(self, given: str | Listing, name: str, needs: Needs, config: Config) -> None:
+    def __init__(
+        self,
+        given: str | Listing,
+        name: str,
+        needs: Needs,
+        config: Config,
+        surveyor: Callable[..., Surveyor],
+        is_alone: bool,
+    ) -> None:
         self._given, self._name, self._card, self._needs = given, name, needs.card, needs
-        self._listing, self._survey = self._open(config)
+        self._listing, self._survey = self._open(config, surveyor)
+        self.folder, self.has_links = self._listing.folder, bool(self._survey.links)
+        self.has_rejects = any(problem.reason for problem in self._survey.problems)
+        self.origin = self._origin(is_alone)
+
+    @property
+    def first_file(self) -> str | None:
+        """The path of one of its files."""
+        return next((file.path for file in self._listing.files), None)
 
     @property
     def files(self) -> int | None:
@@ -106,34 +129,15 @@ class RawInput:
         """The doubts about how its values are read."""
         return [notice for notice in self._survey.warnings if notice.code in _BEAR_ON_ANSWERS]
 
-    def read(self) -> Iterator[Items | Problem]:
-        """Its items, some megabytes at a time, and those that cannot be read."""
-        survey = self._survey
+    def pieces(self) -> Iterator[Piece | Problem]:
+        """What is known to be unreadable, and then the rest, in pieces of some megabytes."""
+        survey, parts = self._survey, iter(self._survey.parts)
         yield from survey.problems
-        parts = iter(survey.parts)
         for run in batched([part.weight for part in survey.parts]):
-            some = list(islice(parts, len(run)))
-            for found in survey.reader.read(some, lambda contents: np.zeros(len(contents), bool)):
-                if isinstance(found, Batch):
-                    names = {part: self._in_full(some[part].name) for part in np.unique(found.part).tolist()}
-                    sources = list(
-                        map(source_name, map(names.__getitem__, found.part.tolist()), found.positions.tolist())
-                    )
-                    table = decode_bodies(found.bodies, survey.layout.body)
-                    are_files = not found.positions.any()
-                    items = self._needs.items(table, sources, survey.layout, survey.reading, self._name, are_files)
-                    yield replace(items, table=self._as_in_training(items))
-                else:
-                    _, problem = found
-                    yield problem._replace(source=self._in_full(problem.source))
+            some = tuple(islice(parts, len(run)))
+            yield Piece(self.origin, survey.reader, some, survey.layout, survey.reading, self._needs.text_column)
 
-    def _as_in_training(self, items: Items) -> pa.Table:
-        shape = self._card.image_shape
-        if items.layout.kind == "raw_image" and shape and shape.depth < 4:
-            return without_alpha(items.table)
-        return as_learnt(items.table, self._card)
-
-    def _open(self, config: Config) -> tuple[Listing, Survey]:
+    def _open(self, config: Config, surveyor: Callable[..., Surveyor]) -> tuple[Listing, Survey]:
         card, modality = self._card, modality_of(self._card.layout)
         values = config.model_dump(exclude_unset=True, exclude={"split", "predict"})
         given = {key: value for key, value in values.get("source", {}).items() if key in _SPELLING}
@@ -142,7 +146,7 @@ class RawInput:
         if card.scaling == "pad":  # Boxes and masks are given at a photo's own size, which shrinking would forget.
             values["image"]["size"] = None
         listing = self._given if isinstance(self._given, Listing) else self._listed(self._given, values, config)
-        looking = Surveyor(
+        looking = surveyor(
             config=validated(values),
             earlier_reading=card.reading_for_input(),
             known_statistics={} if "decimal" in given else self._needs.version.statistics,
@@ -206,14 +210,10 @@ class RawInput:
             failures = download_links(survey, survey.parts, config, lambda all: list(threads.map(LinkBatch.run, all)))
         return without_failed(survey, failures)
 
-    def _in_full(self, source: str) -> str:
-        """An item's name within the input, as a path that the user can open."""
-        if self._survey.links and is_url(source):
-            return source
-        if self._listing.single:
-            if source == (own := next(iter(self._listing.files)).name) or source.startswith(f"{own}:"):
-                return printable(self._name) + source.removeprefix(own)
-            return os.path.join(os.path.dirname(printable(self._name)), source)  # A file that the table names.
-        if self._listing is self._given:
-            return source
-        return os.path.join(printable(self._listing.folder.url() if "*" in self._name else self._name), source)
+    def _origin(self, is_alone: bool) -> Origin:
+        name, own_file = self._name, None
+        if self._listing.single:  # A file that the table names lies beside it.
+            folder, own_file = os.path.dirname(name), next(iter(self._listing.files)).name
+        else:
+            folder = "" if self._listing is self._given else self.folder.url() if "*" in name else name
+        return Origin(name, printable(folder), own_file, self.has_links, is_alone)

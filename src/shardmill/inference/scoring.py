@@ -10,7 +10,6 @@ from shardmill.evaluation.chance import are_too_few, interval
 from shardmill.evaluation.mistakes import worst_mistakes
 from shardmill.evaluation.scores import ScoredSplit
 from shardmill.evaluation.slices import slice_scores, slices_section
-from shardmill.feed.request import Request
 from shardmill.inference.jobs import Evaluation
 from shardmill.inference.labelled import SPLIT, Labelled
 from shardmill.inference.loaded import LoadedRun
@@ -22,20 +21,15 @@ from shardmill.storage.runs import TOO_FEW
 from shardmill.targets.predictions import Predictions
 from shardmill.targets.registry import trainable_target_of
 from shardmill.training.scoring.held_out import HeldOut
-from shardmill.training.scoring.scorer import Scorer, feed_for, grouped_predictions, quickest
-from shardmill.training.scoring.stored_features import features_of_model
+from shardmill.training.files.saving import SavedKeras
+from shardmill.training.scoring.scorer import grouped_predictions, scorers_of
 from shardmill.watch.summaries import TrueScore
 
 
 def predictions_on(loaded: LoadedRun, labelled: Labelled, usable: np.ndarray) -> Predictions:
     """The model's answers for the `usable` records."""
-    card, holder, manifest, backend = loaded.card, labelled.holder, labelled.manifest, loaded.backend
-    if card.features:
-        store = features_of_model(loaded.saved, holder, manifest, backend)
-        scorer = Scorer.of_head(quickest(loaded.saved.head, backend), card, store, SPLIT, backend)
-    else:
-        feed = feed_for(card, holder.folder, manifest, Request(SPLIT, 32 if card.inputs.files else 256), loaded.config)
-        scorer = Scorer(quickest(loaded.network, backend), card, feed, backend)
+    holder, manifest = labelled.holder, labelled.manifest
+    scorer = scorers_of(SavedKeras(loaded.archive), holder, manifest, loaded.config)(SPLIT)
     predictions = grouped_predictions(scorer, holder, manifest, SPLIT).among(usable)
     if unanswered := int((~predictions.answered).sum()):
         raise DataError(f"The model answers NaN or infinity for {unanswered:,} records. Look for extreme values.")

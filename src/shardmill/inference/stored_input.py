@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from shardmill.errors import ConfigError
 from shardmill.inference.items import Items, Needs
-from shardmill.records.index import read_index, source_name
+from shardmill.records.arrays import whole
+from shardmill.records.index import read_index, source_names
 from shardmill.records.shards import reporting_damage
 from shardmill.records.tables import tables_of
 from shardmill.storage.manifest import Manifest
@@ -35,10 +36,10 @@ def stored_items(dataset: DatasetStore, manifest: Manifest, split: str, needs: N
             index = read_index(dataset.folder, shard, ["source", "position"])
         start = 0
         for table in tables_of(dataset.folder, shard, layout):
-            places = index.slice(start, len(table)).to_pylist()
+            places = index.slice(start, len(table))
             start += len(table)
-            sources = [source_name(place["source"], place["position"]) for place in places]
-            are_files = not places[0]["position"]
+            sources = source_names(whole(places["source"]), positions := places["position"].to_numpy())
+            are_files = not positions[0]
             items = needs.items(table, sources, layout, manifest.reading, manifest.reference, are_files)
             if layout.task and not isinstance(target, SpatialTarget):
                 items = replace(items, labels=[target.shown(label) for label in table["label"].to_pylist()])

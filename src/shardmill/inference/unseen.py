@@ -97,6 +97,12 @@ class UnseenValues:
             if tally.learnt.name in names:
                 tally.add(whole(table[tally.learnt.name]))
 
+    def absorb(self, later: "UnseenValues") -> None:
+        """Add another's counts."""
+        for own, other in zip(self._tallies, later._tallies, strict=True):
+            own.values, own.unknown = own.values + other.values, own.unknown + other.unknown
+            own.examples |= other.examples if len(own.examples) < _EXAMPLES else {}
+
     @property
     def warnings(self) -> list[Notice]:
         """One for each column of which much is unknown."""

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import keras
 import numpy as np
 
 from shardmill.errors import DataError
@@ -14,9 +13,9 @@ FEATURES = "/features"
 _CHARACTERS_AT_ONCE, _TEXTS_AT_ONCE = 16_000, 512
 
 
-def named_inputs(model: keras.Model) -> dict[str, Any] | None:
+def named_inputs(model: Any) -> dict[str, Any] | None:
     """A model's inputs by column, or None if it takes one tensor."""
-    inputs = None if isinstance(model, keras.Sequential) else model.input
+    inputs = getattr(model, "input", None)  # A Sequential has none.
     return dict(inputs) if isinstance(inputs, dict) else None
 
 
@@ -27,10 +26,12 @@ def keras_dtype(column: np.ndarray) -> str:
 
 def as_tensors(batch: Any) -> Any:
     """A NumPy batch, for calling a model outside a compiled step."""
+    import keras  # The rest of this module serves models that run without it too.
+
     return keras.tree.map_structure(lambda column: keras.ops.convert_to_tensor(column, keras_dtype(column)), batch)
 
 
-def fitted_to(model: keras.Model, batch: Any) -> Any:
+def fitted_to(model: Any, batch: Any) -> Any:
     """A NumPy batch as the model takes it. It may be of another version, in which other columns have nulls."""
     wanted = named_inputs(model)
     if not isinstance(batch, dict):
@@ -47,7 +48,7 @@ def of_like_lengths(batch: Any, texts: Sequence[str]) -> Iterator[tuple[np.ndarr
         if isinstance(batch, dict)
         else [batch] * (batch.dtype == object)
     )
-    lengths = np.zeros(len(keras.tree.flatten(batch)[0]), int)
+    lengths = np.zeros(len(next(iter(batch.values())) if isinstance(batch, dict) else batch), int)
     for column in columns:
         lengths += np.fromiter(map(len, column), int, len(column))
     waiting = np.argsort(-lengths, kind="stable")

@@ -5,11 +5,10 @@ import inspect
 import os
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from shardmill.config.resolve import usable_cores
-from shardmill.errors import ConfigError, ShardmillError, TransientError
-from shardmill.orchestration.server import LOOPBACK
+from shardmill.errors import ConfigError
+from shardmill.execution.cluster import WITHOUT_DASK, Probe, local_cluster_options, reaching, require_in_sight
 from shardmill.schema.settings import IngestSettings
 from shardmill.storage.folder import Folder
 
@@ -21,24 +20,6 @@ current_cluster: "ContextVar[Cluster | None]" = ContextVar("current_cluster", de
 """The cluster of the flow that is running, within `cluster_for`."""
 
 
-class _Probe(NamedTuple):
-    """A file that every worker must see, and what to call its folder in an error."""
-
-    what: str
-    folder: Folder
-    path: str
-
-
-def _out_of_sight(probes: Sequence[_Probe]) -> str | None:
-    for what, folder, path in probes:
-        try:
-            if folder.stat(path) is None:
-                return f"the {what} {folder.url()}"
-        except ShardmillError as error:
-            return f"the {what} {folder.url()} ({error})"
-    return None
-
-
 class Cluster:
     """A connection to a Dask scheduler that has workers."""
 
@@ -48,20 +29,14 @@ class Cluster:
     def check_workers_see(self, store: Folder, source: Folder, source_file: str | None) -> None:
         """Refuse a store or a source that is out of a worker's reach."""
         marker = f"work/plans/{os.urandom(16).hex()}.bin"
-        probes = [_Probe("store", store, marker)]
+        probes = [Probe("store", store, marker)]
         if source_file:
-            probes.append(_Probe("source", source, source_file))
+            probes.append(Probe("source", source, source_file))
         store.write(marker, b"", durable=False)
         try:
-            answers = self._dask.client.run(_out_of_sight, probes)
+            require_in_sight(self._dask.client, probes)
         finally:
             store.delete([marker])
-        for worker, unseen in answers.items():
-            if unseen:
-                raise ConfigError(
-                    f"The Dask worker {worker} cannot see {unseen}. On a cluster, the source and the store must be in "
-                    "S3 or on a shared disk, and the workers need the credentials."
-                )
 
     def run(self, jobs: Sequence[Any], tasks: "Sequence[Task[..., Any]]") -> Iterator[tuple[int, Any]]:
         """Put each job through the tasks in turn. Yields its position and the last task's result."""
@@ -102,13 +77,9 @@ def cluster_for(settings: IngestSettings) -> Iterator[None]:
         yield
         return
     with contextlib.ExitStack() as stack:
-        try:
+        with reaching(settings):
             dask = stack.enter_context(_task_runner(settings))
             dask.client.wait_for_workers(1, timeout=30)
-        except OSError as error:
-            raise TransientError(
-                f"The Dask cluster at {settings.cluster} does not answer, or has no workers. Check ingest.cluster."
-            ) from error
         stack.callback(current_cluster.reset, current_cluster.set(Cluster(dask)))
         yield
 
@@ -117,10 +88,7 @@ def _task_runner(settings: IngestSettings) -> "DaskTaskRunner":
     try:
         from prefect_dask import DaskTaskRunner
     except ImportError:
-        raise ConfigError("ingest.cluster needs prefect-dask. Install Shardmill with its dask extra.") from None
+        raise ConfigError(WITHOUT_DASK) from None
     if settings.cluster != "local":
         return DaskTaskRunner(address=settings.cluster, client_kwargs={"timeout": 10})
-    workers = settings.workers or usable_cores()
-    return DaskTaskRunner(
-        cluster_kwargs={"n_workers": workers, "threads_per_worker": 1, "host": LOOPBACK, "dashboard_address": None}
-    )
+    return DaskTaskRunner(cluster_kwargs=local_cluster_options(settings))

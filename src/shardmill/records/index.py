@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
@@ -60,6 +61,13 @@ def contents_in(table: pa.Table) -> np.ndarray:
     """The inverse of `content_column`, for a table's column of that name."""
     column = whole(table["content"])
     return np.frombuffer(column.buffers()[1], "<u8").reshape(-1, 2)[column.offset : column.offset + len(column)]
+
+
+def source_names(paths: pa.Array, positions: np.ndarray) -> pa.Array:
+    """The `source_name` of many items."""
+    text = pa.large_string()
+    numbers = pa.array(positions, mask=positions == 0).cast(text)
+    return pc.binary_join_element_wise(paths.cast(text), numbers, pa.scalar(":", text), null_handling="skip")
 
 
 def source_name(path: str, position: int) -> str:

@@ -42,6 +42,7 @@ from shardmill.training.fit.precision import dtype_policy, wants_xla
 from shardmill.training.plan.job import Notes, TrainedModel, TrainingJob, TriedModel
 from shardmill.training.scoring.held_out import held_out
 from shardmill.training.scoring.scorer import Scorer, feed_for, gathered
+from shardmill.training.scoring.spread_features import compute_features
 from shardmill.training.scoring.stored_features import features_of_trunk, published_trunk
 from shardmill.training.start.new_card import new_card
 from shardmill.training.start.starting_point import StartingPoint
@@ -184,7 +185,8 @@ class _Training:
         if self.start.checkpoint and self.start.checkpoint.state.features != store.embedder.key:
             log.warning("The backbone has changed since the checkpoint, so training starts over.")
             self.start.start_over()
-        store.compute(SPLITS if self.card.features else ["train"], (job.hosts.index, job.hosts.count))
+        splits = SPLITS if self.card.features else ["train"]
+        compute_features(store, splits, job.config, self.backend, (job.hosts.index, job.hosts.count))
         return store
 
     def _prepare_head(self, network: Network, model: keras.Model, policy: str) -> None:

@@ -58,6 +58,17 @@ class Tally:
         if self.items - self._counted >= _WAITING_ITEMS:
             self.counts()
 
+    def absorb(self, other: "Tally") -> None:
+        """Take in all that another has, which may have come from another process."""
+        self._counts = summed([self._counts, other._counts])
+        self.items, self._counted = self.items + other._counted, self._counted + other._counted
+        if other._waiting:
+            self.add(end_to_end(other._waiting), other.items - other._counted)
+
+    def __getstate__(self) -> dict[str, object]:
+        """It travels without the way to its reference, and so only to be absorbed."""
+        return {name: value for name, value in vars(self).items() if name != "reference"}
+
     def counts(self) -> Counts:
         """Of all the items so far."""
         if self._waiting and (reference := self.reference()):

@@ -60,7 +60,7 @@ def predict(options: Options, reference: str, inputs: tuple[str, ...], style: st
         with on_terminal():
             answers = retried("predict", lambda: stack.enter_context(request.answers()))
         if request.output and aligned:
-            with staged(request.output, answers.file.parent) as file:
+            with staged(request.output, answers.folder) as file:
                 write_text(_aligned(answers), file)
         elif request.output:
             request.write(answers)
@@ -93,7 +93,7 @@ def _config(options: Options, flags: dict[str, Any]) -> "Config":
 def _aligned(answers: "Answers") -> Iterator[str]:
     from shardmill.inference.output import text_rows
 
-    rows, skipped = text_rows(answers), 0
+    rows, skipped = text_rows(answers.tables()), 0
     header = next(rows)
     while some := list(islice(rows, _ALIGNED_AT_ONCE)):
         yield "\n".join(table(header, some)[skipped:]) + "\n"

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from keras import layers, ops
 
+from shardmill.models.in_numpy.forest import LAYERS
+
 DEPTH = 8
-LAYERS = ("trees_given", "trees_feature", "trees_threshold", "trees_left", "trees_value", "trees_scores")
-"""The names, each with a number, by which a walk is found again in a saved model."""
 _VAST = 3e38
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import io
 import tempfile
 import warnings
 import zipfile
@@ -13,9 +12,10 @@ import keras
 from tensorboard.summary import Writer
 
 from shardmill.config.user_code import load_user_code
-from shardmill.errors import ConfigError, DamageError
+from shardmill.errors import ConfigError
 from shardmill.features.backbone import head_of
 from shardmill.models.any_size import as_trained
+from shardmill.models.archive import Archive
 from shardmill.models.card import CARD_NAME, Card
 from shardmill.schema.settings import is_code_reference
 from shardmill.storage.folder import Folder
@@ -57,38 +57,38 @@ def save_model(claim: Claim, model: keras.Model, card: Card) -> list[str]:
 
 
 class SavedKeras:
-    """A run's model.keras, read and checked."""
+    """The Keras models in a run's archive."""
 
-    def __init__(self, folder: Folder) -> None:
-        self._data, self._url = folder.read("model.keras"), folder.url("model.keras")
-        try:
-            with zipfile.ZipFile(io.BytesIO(self._data)) as archive:
-                self.card = Card.from_bytes(archive.read(CARD_NAME), self._url)
-                if archive.testzip():
-                    raise zipfile.BadZipFile("it fails its CRC")
-                self._head = archive.read(_HEAD_NAME) if self.card.features else b""
-        except (zipfile.BadZipFile, KeyError) as error:
-            raise DamageError(f"{self._url} is damaged ({error}). Restore it from a copy, or train again.") from error
+    def __init__(self, archive: Archive) -> None:
+        self._archive, self.card = archive, archive.card
 
     def model(self, code_dir: str | None) -> keras.Model:
         """The whole model, as it was trained. `code_dir` is where a user's own layers are defined."""
         try:
-            return _loaded(self._data)
+            return from_bytes(self._archive.data)
         except (TypeError, ValueError) as error:
             if not is_code_reference(self.card.model):
                 raise
             load_user_code(self.card.model, code_dir, "train.model")  # Importing it registers its own layers.
             with contextlib.suppress(TypeError, ValueError):
-                return _loaded(self._data)
-            raise ConfigError(f"{self._url} has layers that Keras cannot load: {str(error)[:300]}") from error
+                return from_bytes(self._archive.data)
+            raise ConfigError(f"{self._archive.url} has layers that Keras cannot load: {str(error)[:300]}") from error
 
     @functools.cached_property
     def head(self) -> keras.Model:
         """The head alone, of a model whose card names its `features`."""
-        return _loaded(self._head)
+        return from_bytes(self._archive.read(_HEAD_NAME))
 
 
-def _loaded(data: bytes) -> keras.Model:
+def to_bytes(model: keras.Model) -> bytes:
+    """A model as a `.keras` file."""
+    with scratch() as directory:
+        model.save(directory / "model.keras")
+        return (directory / "model.keras").read_bytes()
+
+
+def from_bytes(data: bytes) -> keras.Model:
+    """The model in a `.keras` file, as it was trained."""
     with scratch() as directory:
         (directory / "model.keras").write_bytes(data)
         return as_trained(keras.saving.load_model(directory / "model.keras", compile=False))
@@ -96,7 +96,7 @@ def _loaded(data: bytes) -> keras.Model:
 
 def load_model(folder: Folder, code_dir: str | None) -> tuple[keras.Model, Card]:
     """A run's model and its card. `code_dir` is where a user's own layers are defined."""
-    saved = SavedKeras(folder)
+    saved = SavedKeras(Archive(folder))
     return saved.model(code_dir), saved.card
 
 

@@ -12,6 +12,7 @@ from shardmill.features.batches import FeatureBatches
 from shardmill.features.store import FeatureStore
 from shardmill.feed.feed import Feed
 from shardmill.feed.request import Request
+from shardmill.models.archive import Archive
 from shardmill.models.batches import for_model
 from shardmill.models.blend.native import with_native_trees
 from shardmill.models.card import Card
@@ -114,7 +115,14 @@ def scorers_of_run(
     dataset: DatasetStore, run: str, manifest: Manifest, config: Config, batch_size: int | None = None
 ) -> Callable[[str], Scorer]:
     """From a split of any version to the scorer of a run's saved model."""
-    backend, saved = scoring_backend(config), SavedKeras(dataset.run_folder(run))
+    return scorers_of(SavedKeras(Archive(dataset.run_folder(run))), dataset, manifest, config, batch_size)
+
+
+def scorers_of(
+    saved: SavedKeras, dataset: DatasetStore, manifest: Manifest, config: Config, batch_size: int | None = None
+) -> Callable[[str], Scorer]:
+    """The same, of a model that may be another dataset's."""
+    backend = scoring_backend(config)
     card = saved.card
     if card.features:
         store, head = features_of_model(saved, dataset, manifest, backend), quickest(saved.head, backend)

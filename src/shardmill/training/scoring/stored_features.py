@@ -8,6 +8,7 @@ from shardmill.features.backbone import BackboneEmbedder, embedder_of, trunk_of
 from shardmill.features.store import FeatureStore
 from shardmill.feed.images import scaling_for
 from shardmill.modalities.registry import modality_of
+from shardmill.models.archive import Archive
 from shardmill.models.card import Card
 from shardmill.models.inputs import FEATURES, named_inputs
 from shardmill.models.networks.base import Trunk, TrunkAndHead
@@ -26,15 +27,8 @@ def features_of_model(saved: SavedKeras, dataset: DatasetStore, manifest: Manife
     """For a model whose card names its `features`. Its trunk is slow to load, so only a new record loads it."""
     card, head = saved.card, saved.head
     assert card.features
-    trunk = functools.cache(lambda: backend.forward(trunk_of(saved.model(None), card)))
-    embedder = BackboneEmbedder(
-        key=card.features,
-        width=(named_inputs(head) or {FEATURES: head.input})[FEATURES].shape[-1],
-        card=card,
-        manifest=manifest,
-        forward=lambda batch: trunk()(batch),
-        on_gpu=backend.devices.are_gpus,
-    )
+    width = (named_inputs(head) or {FEATURES: head.input})[FEATURES].shape[-1]
+    embedder = BackboneEmbedder(card.features, width, card, manifest, lambda: trunk_of(saved.model(None), card), backend)
     return FeatureStore(dataset.folder, manifest, embedder)
 
 
@@ -42,7 +36,7 @@ def features_of_trunk(
     trunk: keras.Model, card: Card, dataset: DatasetStore, manifest: Manifest, backend: Backend
 ) -> FeatureStore:
     """For a trunk that is at hand."""
-    embedder = embedder_of(trunk, backend.forward(trunk), card, manifest, backend.devices.are_gpus)
+    embedder = embedder_of(trunk, card, manifest, backend)
     return FeatureStore(dataset.folder, manifest, embedder)
 
 
@@ -55,7 +49,7 @@ def published_trunk(spec: ModelSpec, card: Card) -> Trunk:
 
 def usual_features(dataset: DatasetStore, manifest: Manifest, backend: Backend) -> FeatureStore:
     """For a version, labelled or not: the promoted model's features, or else those of a default run on photos."""
-    if (promoted := dataset.promoted()) and (saved := SavedKeras(dataset.run_folder(promoted))).card.features:
+    if (promoted := dataset.promoted()) and (saved := SavedKeras(Archive(dataset.run_folder(promoted)))).card.features:
         return features_of_model(saved, dataset, manifest, backend)
     return features_of_backbone(backbones.DEFAULT_BACKBONE, None, dataset, manifest, backend)
 
