@@ -54,7 +54,7 @@ def test_portions_give_what_one_pass_gives(trained, folder, tmp_path, monkeypatc
     assert found["id"].to_pylist() == [*map(str, range(FILES * ROWS))]
     assert found.drop_columns("probability").equals(whole.drop_columns("probability"))
     np.testing.assert_allclose(found["probability"], whole["probability"], atol=2e-6)
-    assert [one["code"] for one in result["warnings"]] == ["unseen_values", "drift", "rejected"]
+    assert [one["code"] for one in result["warnings"]] == ["unseen_values", "label_leak", "drift", "rejected"]
     assert ["{code}: {message}".format(**one) for one in result["warnings"]] == [str(one.message) for one in caught]
 
 

@@ -74,7 +74,9 @@ class BackboneEmbedder(Embedder):
     ) -> None:
         self.key, self.width, self.card, self.trunk = key, width, card, functools.cache(trunk)
         self._manifest, self._backend, self._are_texts = manifest, backend, not card.inputs.files
-        self.batch_size = CHUNK_RECORDS if self._are_texts else _BATCH_ON_GPU if backend.devices.are_gpus else _BATCH_ON_CPU
+        self.batch_size = (
+            CHUNK_RECORDS if self._are_texts else _BATCH_ON_GPU if backend.devices.are_gpus else _BATCH_ON_CPU
+        )
 
     @functools.cached_property
     def _forward(self) -> Forward:

@@ -15,9 +15,9 @@ from shardmill.models.swaps import Rows
 from shardmill.schema.settings import Config
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
-from shardmill.training.scoring.stored_features import features_of_model
 from shardmill.training.files.saving import SavedKeras
 from shardmill.training.scoring.scorer import quickest, scoring_backend
+from shardmill.training.scoring.stored_features import features_of_model
 
 
 class OnKeras:

@@ -20,8 +20,8 @@ from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import TOO_FEW
 from shardmill.targets.predictions import Predictions
 from shardmill.targets.registry import trainable_target_of
-from shardmill.training.scoring.held_out import HeldOut
 from shardmill.training.files.saving import SavedKeras
+from shardmill.training.scoring.held_out import HeldOut
 from shardmill.training.scoring.scorer import grouped_predictions, scorers_of
 from shardmill.watch.summaries import TrueScore
 

@@ -22,7 +22,8 @@ class _SentStore:
     """A store of features on its way to a worker, which opens it once."""
 
     def __init__(self, store: FeatureStore, config: Config) -> None:
-        assert isinstance(embedder := store.embedder, BackboneEmbedder)
+        embedder = store.embedder
+        assert isinstance(embedder, BackboneEmbedder)
         self._folder, self._manifest, self._config = store.folder, store.manifest, config
         self._key, self._width, self._card = embedder.key, embedder.width, embedder.card
         self._trunk = to_bytes(embedder.trunk())

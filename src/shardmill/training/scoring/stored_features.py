@@ -1,7 +1,5 @@
 """Open a version's stored features outside a training: those of a saved model, or a dataset's usual ones."""
 
-import functools
-
 import keras
 
 from shardmill.features.backbone import BackboneEmbedder, embedder_of, trunk_of
@@ -28,7 +26,9 @@ def features_of_model(saved: SavedKeras, dataset: DatasetStore, manifest: Manife
     card, head = saved.card, saved.head
     assert card.features
     width = (named_inputs(head) or {FEATURES: head.input})[FEATURES].shape[-1]
-    embedder = BackboneEmbedder(card.features, width, card, manifest, lambda: trunk_of(saved.model(None), card), backend)
+    embedder = BackboneEmbedder(
+        card.features, width, card, manifest, lambda: trunk_of(saved.model(None), card), backend
+    )
     return FeatureStore(dataset.folder, manifest, embedder)
 
 
