@@ -62,7 +62,8 @@ def child_processes(workers: int | None = None) -> Iterator[Pools]:
         try:
             yield pools
         except BaseException as error:
-            if not isinstance(error, Exception):  # Ctrl-C, or a cancelled run: tasks on other threads must end too.
+            # Ctrl-C, or a cancelled run: tasks on other threads must end too.
+            if not isinstance(error, Exception | GeneratorExit):
                 pools.close()
             raise
 
