@@ -37,7 +37,7 @@ def ingest_source(
 
     def steps(source: LocatedSource) -> Version:
         found = scan(source)
-        if found.batches:
+        if found.batches or found.has_read:
             before_encoding()
         encoded = for_each(found.batches, encode, title="Read and encode")
         planned = plan(found, encoded, accept)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from shardmill.errors import DamageError, MissingError, StaleError
 from shardmill.records.arrays import empty_bytes, flat, offsets_of, slices, strings
 from shardmill.records.framing import FramingError
+from shardmill.records.grouping import distinct
 from shardmill.records.hashes import contents_of
 from shardmill.records.shards import reporting_damage
 from shardmill.sources.read.raw_images import raw_bodies
@@ -70,8 +71,7 @@ def gather(origins: Sequence[Origin], wanted: Places) -> Gathered | InSlab:
     """Read what is wanted. A string that is wanted twice is read once."""
     if (slab := origins[0].slab) and all(origin.slab == slab for origin in origins):
         return InSlab(slab, origins, wanted)
-    in_order = wanted.files.astype(np.int64) << 32 | wanted.starts
-    _, first, positions = np.unique(in_order, return_index=True, return_inverse=True)
+    first, positions = distinct(wanted.files.astype(np.uint64) << np.uint64(32) | wanted.starts.astype(np.uint64))
     files, starts, lengths, checks = (column[first] for column in wanted)
     starts, offsets = starts.astype(np.int64), offsets_of(lengths)
     gathered = empty_bytes(offsets[-1])

@@ -1,7 +1,7 @@
 """Know which parts were read before. For each part, one receipt in the scratch folder speaks."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -69,7 +69,7 @@ class Receipts:
         """The parts that no receipt covers."""
         return np.flatnonzero(self._owner < 0)
 
-    def recall(self, version: Manifest | None, known: np.ndarray) -> None:
+    def recall(self, version: Manifest | None, known: Callable[[], np.ndarray]) -> None:
         """Take over earlier receipts, for the parts whose bodies are all still in a spool or among the `known`.
 
         Those are the contents that can be copied from the `version`.
@@ -80,13 +80,13 @@ class Receipts:
                 with contextlib.suppress(MissingError, ValueError):
                     self._adopt(entry.path)
         present = {entry.path for entry in entries}
-        stored = np.isin(self.fingerprints, self._stored_in(version if len(known) else None))
+        stored = np.isin(self.fingerprints, self._stored_in(version))
         checked = in_threads(lambda number: self._unspooled(number, present, stored), self._owners())
         if unspooled := [some for of_receipt in checked for some in of_receipt]:
             del checked  # One look-up of them all is far quicker than one for each file.
             parts, contents = map(np.concatenate, zip(*unspooled, strict=True))
             unspooled.clear()
-            self._owner[parts[find_contents(known, contents) < 0]] = -1
+            self._owner[parts[find_contents(known(), contents) < 0]] = -1
 
     def note_stored(self, version: Manifest) -> str:
         """Note that the version has every item of every part, which spares `recall` its look-up. Returns the file."""

@@ -1,7 +1,6 @@
 """Find out what a source holds, and which of its parts must be read."""
 
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
+import contextlib
 from dataclasses import replace
 
 import attrs
@@ -9,14 +8,16 @@ import numpy as np
 import psutil
 
 from shardmill.config.resolve import inherited
+from shardmill.errors import ConfigError, DataError, StaleError
 from shardmill.ingest.arriving import excused_by
 from shardmill.ingest.encode import EncodeJob
 from shardmill.ingest.fingerprints import restore_fingerprints
+from shardmill.ingest.last_version import LastVersion
 from shardmill.ingest.links import link_files, with_downloads
 from shardmill.ingest.receipts import Receipts
 from shardmill.ingest.scratch import scratch_folder
 from shardmill.ingest.source import LocatedSource
-from shardmill.ingest.surveyor import CachingSurveyor, Inspect
+from shardmill.ingest.surveyor import CachingSurveyor, Inspect, Inspection
 from shardmill.records.grouping import ContentSet
 from shardmill.records.hashes import checksum, key_of
 from shardmill.schema.reading import Reading
@@ -25,16 +26,19 @@ from shardmill.sources.base import Survey
 from shardmill.sources.fetch.links.downloads import RunBatches
 from shardmill.sources.listing import Listing
 from shardmill.sources.parts import batched
+from shardmill.sources.read.tables.inference import TypeInference
+from shardmill.sources.read.tables.parsed import place_of
+from shardmill.sources.read.tables.reader import TableReader
 from shardmill.sources.recipe import listed, survey_source
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
 from shardmill.versions.history import former_schemas
-from shardmill.versions.records import Records, load_records
-from shardmill.versions.schema_changes import changed_settings
+from shardmill.versions.records import Records
 
 _ENCODING_BYTES = 1024  # What a body may have on top of limits.record_mb.
 _CACHED_SHARE = 0.25
+_CONTENT_BYTES = 16
 
 
 @attrs.frozen
@@ -55,7 +59,7 @@ class Listed:
 class Scan:
     """What a source holds, as far as can be told without reading its items. `batches` are the jobs for `encode`.
 
-    `old` is the last version's records. `reusable` is their contents if their bodies can be copied, and else empty.
+    It `has_read` the parts of a table that had to be parsed for their types: those need no job.
     `waiting` counts the files that are too new to take.
     """
 
@@ -64,14 +68,24 @@ class Scan:
     parent: Manifest | None
     listing: Listing
     survey: Survey
-    old: Records
-    reusable: np.ndarray
+    last: LastVersion
     scratch: Folder
     survey_files: set[str]
     receipts: Receipts
     batches: list[EncodeJob]
+    has_read: bool
     waiting: int
     like: Manifest | None = None
+
+    @property
+    def old(self) -> Records:
+        """The last version's records."""
+        return self.last.records
+
+    @property
+    def reusable(self) -> np.ndarray:
+        """Their contents if their bodies can be copied, and else empty."""
+        return self.last.reusable(self.survey.layout)
 
     @property
     def has_new_recipe(self) -> bool:
@@ -108,39 +122,66 @@ def scan_source(found: Listed, inspect: Inspect, download: RunBatches) -> Scan:
         inspect=inspect,
         scratch=scratch,
     )
-    with ThreadPoolExecutor(1) as background:  # While a worker measures the files.
-        loading = background.submit(copy_context().run, load_records, dataset.folder, parent, config.ingest.rebuild)
-        with excused_by(listing.waiting):
-            survey = survey_source(listing, surveyor)
-        old = loading.result()
-    same_bodies = parent and not changed_settings(parent, config) and parent.layout.body == survey.layout.body
-    reusable = old.content if same_bodies else old.content[:0]
-
-    def recall(survey: Survey) -> Receipts:
-        receipts = Receipts(survey, config, scratch)
-        receipts.recall(parent, reusable)
-        return receipts
-
+    last = LastVersion(dataset.folder, parent, config)
+    reading = _Reading(config, scratch, last, listing.waiting)
+    survey, receipts, has_read = _surveyed(listing, surveyor, reading)
     if survey.links:
-        survey, receipts = with_downloads(survey, config, scratch, recall, download)
-    else:
-        receipts = recall(survey)
-    waiting = listing.waiting + survey.waiting
+        survey, receipts = with_downloads(survey, config, scratch, reading.recall, download)
+    receipts = receipts or reading.recall(survey)
+    unread = receipts.unread()
+    runs = [unread[run.start : run.stop] for run in batched(survey.parts.weights()[unread])]
     return Scan(
         config=config,
         dataset=dataset,
         parent=parent,
         listing=listing,
         survey=survey,
-        old=old,
-        reusable=reusable,
+        last=last,
         scratch=scratch,
         survey_files=surveyor.used | link_files(survey, scratch),
         receipts=receipts,
-        batches=_batches(survey, receipts, reusable, config, scratch, waiting),
-        waiting=waiting,
+        batches=reading.jobs(survey, receipts, runs),
+        has_read=has_read,
+        waiting=listing.waiting + survey.waiting,
         like=found.like,
     )
+
+
+def _surveyed(listing: Listing, surveyor: CachingSurveyor, reading: "_Reading") -> tuple[Survey, Receipts | None, bool]:
+    """The survey that decides, its receipts if they are at hand, and whether any parts were encoded on the way."""
+    hasty, first = replace(surveyor, may_put_off=True, put_off=[]), None
+    with excused_by(listing.waiting):
+        try:
+            first = survey_source(listing, hasty)
+        except (ConfigError, DataError):
+            if not hasty.put_off:  # Else the other cells may settle what the sample left in doubt.
+                raise
+        if first and not hasty.put_off:
+            return first, None, False
+        receipts = _read_once(first, hasty.put_off, surveyor.inspect, reading) if first else None
+        survey = survey_source(listing, surveyor)
+    stand = first and (first.reader, first.layout, [*first.parts]) == (survey.reader, survey.layout, [*survey.parts])
+    return survey, receipts if stand else None, receipts is not None
+
+
+def _read_once(survey: Survey, put_off: list[Inspection], inspect: Inspect, reading: "_Reading") -> Receipts | None:
+    """Weigh the parts that a provisional survey has put off, and encode them as it reads them."""
+    if not isinstance(survey.reader, TableReader):
+        return None
+    receipts, look = reading.recall(survey), TypeInference(survey.reader.format)
+    unread = receipts.unread()
+    numbers = dict(zip(map(place_of, survey.parts.take(unread)), unread.tolist(), strict=True))
+    wanted = [one for one in put_off if one.look == look and all(place_of(part) in numbers for part in one.parts)]
+    jobs = reading.jobs(survey, receipts, [np.array([numbers[place_of(part)] for part in one.parts]) for one in wanted])
+    both = [
+        attrs.evolve(one, name=f"{job.name}: infer types and encode", encode=job)
+        for one, job in zip(wanted, jobs, strict=True)
+    ]
+    inspect("Read and encode", both)
+    for job in jobs:
+        with contextlib.suppress(StaleError):  # A job whose cells did not fit has left none.
+            receipts.add(job.key)
+    return receipts
 
 
 def _has_same_marks(config: Config, parent: Manifest) -> bool:
@@ -157,36 +198,49 @@ def _written_for_workers(contents: np.ndarray, scratch: Folder) -> str:
     return path
 
 
-def _batches(
-    survey: Survey, receipts: Receipts, reusable: np.ndarray, config: Config, scratch: Folder, waiting: int
-) -> list[EncodeJob]:
-    unread = receipts.unread()
-    if not len(unread):
-        return []
-    weights = survey.parts.weights()[unread]
-    # A few rows are sooner spooled again than looked up among many. An image would have to be decoded again.
-    few_rows = survey.layout.kind == "table" and weights.sum() < reusable.nbytes
-    known = _written_for_workers(reusable, scratch) if len(reusable) and not few_rows else None
-    # Every shard takes items from all over the source. That is quick only while the system can keep it in memory.
-    in_place = not config.ingest.cluster and weights.sum() < psutil.virtual_memory().available * _CACHED_SHARE
-    runs, jobs = batched(weights), []
-    for number, run in enumerate(runs, start=1):
-        chosen = unread[run.start : run.stop]
-        fingerprints = receipts.fingerprints[chosen]
-        job = EncodeJob(
-            name=f"{number}/{len(runs)}",
-            key=key_of(checksum(fingerprints), known),
-            scratch=scratch,
-            reader=survey.reader,
-            parts=survey.parts.take(chosen),
-            fingerprints=fingerprints,
-            known=known,
-            labelled=survey.layout.task is not None,
-            seed=config.split.seed,
-            largest=int(config.limits.record_mb * 2**20) + _ENCODING_BYTES,
-            waiting=waiting,
-            workers=config.ingest.workers,
-            in_place=bool(in_place),
-        )
-        jobs.append(job)
-    return jobs
+@attrs.frozen
+class _Reading:
+    """What decides which of a survey's parts are read, and how. `waiting` counts the files that are too new."""
+
+    config: Config
+    scratch: Folder
+    last: LastVersion
+    waiting: int
+
+    def recall(self, survey: Survey) -> Receipts:
+        """The receipts that earlier ingests have left for the survey's parts."""
+        receipts = Receipts(survey, self.config, self.scratch)
+        lends = self.last.lends_bodies(survey.layout)
+        receipts.recall(self.last.manifest if lends else None, lambda: self.last.reusable(survey.layout))
+        return receipts
+
+    def jobs(self, survey: Survey, receipts: Receipts, runs: list[np.ndarray]) -> list[EncodeJob]:
+        """A job for each run of parts."""
+        if not runs:
+            return []
+        config, last, known = self.config, self.last, None
+        weight = survey.parts.weights()[np.concatenate(runs)].sum()
+        # A few rows are sooner spooled again than looked up among many. An image would have to be decoded again.
+        few_rows = survey.layout.kind == "table" and weight < last.count * _CONTENT_BYTES
+        if last.lends_bodies(survey.layout) and not few_rows:
+            known = _written_for_workers(last.reusable(survey.layout), self.scratch)
+        # Every shard takes items from all over the source. That is quick only while the system can keep it in memory.
+        in_place = not config.ingest.cluster and weight < psutil.virtual_memory().available * _CACHED_SHARE
+        return [
+            EncodeJob(
+                name=f"{number}/{len(runs)}",
+                key=key_of(checksum(receipts.fingerprints[run]), known),
+                scratch=self.scratch,
+                reader=survey.reader,
+                parts=survey.parts.take(run),
+                fingerprints=receipts.fingerprints[run],
+                known=known,
+                labelled=survey.layout.task is not None,
+                seed=config.split.seed,
+                largest=int(config.limits.record_mb * 2**20) + _ENCODING_BYTES,
+                waiting=self.waiting + survey.waiting,
+                workers=config.ingest.workers,
+                in_place=bool(in_place),
+            )
+            for number, run in enumerate(runs, start=1)
+        ]

@@ -63,6 +63,15 @@ def stable_order(keys: np.ndarray) -> np.ndarray:
     return order
 
 
+def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each distinct key first stands, in the keys' order, and which of those each key is."""
+    order = stable_order(keys).astype(np.intp)
+    ordered, is_first, which = keys[order], np.ones(len(keys), bool), np.empty(len(keys), np.intp)
+    is_first[1:] = ordered[1:] != ordered[:-1]
+    which[order] = np.cumsum(is_first) - 1
+    return order[is_first], which
+
+
 def occurrences(keys: np.ndarray) -> np.ndarray:
     """How many equal keys come before each."""
     order, counts = stable_order(keys), np.empty(len(keys), np.uint64)

@@ -60,7 +60,10 @@ def _common(values: pa.Array | np.ndarray) -> tuple[tuple[str, int], ...]:
         distinct, counts = map(pa.array, np.unique(values, return_counts=True))
     else:
         distinct, counts = pc.value_counts(values).flatten()
-    top = np.argsort(-counts.to_numpy(), kind="stable")[:COMMON_IN_A_SHARD]
+    times = counts.to_numpy()
+    least = np.partition(times, -COMMON_IN_A_SHARD)[-COMMON_IN_A_SHARD] if len(times) > COMMON_IN_A_SHARD else 0
+    top = np.append(np.flatnonzero(times > least), np.flatnonzero(times == least)[:COMMON_IN_A_SHARD])
+    top = top[np.argsort(-times[top], kind="stable")[:COMMON_IN_A_SHARD]]
     names = distinct.take(top).cast(pa.large_string()).to_pylist()
     return tuple(zip((name[:_SHOWN_CHARACTERS] for name in names), counts.take(top).to_pylist(), strict=True))
 

@@ -17,7 +17,7 @@ A = TypeVar("A")
 T = TypeVar("T")
 
 _STRETCH = 1 << 17
-_MOST_THREADS = 4  # More would only wait for the memory.
+_MOST_THREADS = 16  # More would only wait for the memory, and for the GIL.
 
 
 def in_threads(work: Callable[[A], T], values: Sequence[A]) -> list[T]:

@@ -67,8 +67,13 @@ class Surveyor:
         """The same, with the settings for one entry's files."""
         return replace(self, config=self.config.model_copy(update={"source": self.config.source.of_entry(entry)}))
 
-    def examine(self, title: str, look: Callable[[Part], T], kind: Any, parts: Sequence[Part]) -> list[T | Problem]:
-        """What `look` finds in each part. A DataError becomes a Problem. `kind` is the type of a finding."""
+    def examine(
+        self, title: str, look: Callable[[Part], T], kind: Any, parts: Sequence[Part], meanwhile: T | None = None
+    ) -> list[T | Problem]:
+        """What `look` finds in each part. A DataError becomes a Problem. `kind` is the type of a finding.
+
+        In a provisional survey, `meanwhile` may stand for the finding of a part that has not been looked at yet.
+        """
         return look_at_each(look, parts)
 
     def require(self, title: str, look: Callable[[Part], T], kind: Any, parts: Sequence[Part]) -> list[T]:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.records.arrays import BINARY
+from shardmill.records.arrays import BINARY, flat
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.schema.stored import Stored
 from shardmill.sources.columns import dates, numbers
@@ -28,6 +28,7 @@ MAYBE_NULL = (
 _BOOLEANS = ("true", "True", "TRUE", "false", "False", "FALSE")
 _SAMPLE = 64
 """This many cells are tried before the whole column is, since most readings fail at once."""
+_MANY_CELLS = 4096
 
 
 class Evidence(Stored):
@@ -106,7 +107,19 @@ def with_ids(found: Evidence, cells: pa.Array) -> Evidence:
 
 def among(cells: pa.Array, words: Iterable[str]) -> pa.Array:
     """Which cells are one of the words."""
-    return pc.is_in(cells, pa.array(list(words), cells.type))
+    words = list(words)
+    if len(cells) > _MANY_CELLS and cells.type == TEXT and not cells.null_count:
+        data, offsets = flat(cells)
+        low, high = data.min(initial=255), data.max(initial=0)  # Among numbers, that rules out nearly every word.
+        words = [word for word in words if all(low <= byte <= high for byte in word.encode())]
+        found = np.diff(offsets) <= max((len(word.encode()) for word in words), default=-1)
+        if np.count_nonzero(found) < len(cells) // 4:
+            rows = np.flatnonzero(found)
+            found[rows] = pc.is_in(cells.take(rows), pa.array(words, TEXT)).to_numpy(zero_copy_only=False)
+            return pa.BooleanArray.from_buffers(
+                pa.bool_(), len(found), [None, pa.py_buffer(np.packbits(found, bitorder="little"))]
+            )
+    return pc.is_in(cells, pa.array(words, cells.type))
 
 
 def _all(mask: pa.Array) -> bool:
@@ -189,10 +202,12 @@ def _number_fits(cells: pa.Array) -> set[str]:
     for style in numbers.STYLES:
         if f"float64/{style}" in fits:  # It follows from a plainer style.
             continue
-        whole = spelled(style, whole=True)
-        if not whole and not spelled(style, whole=False):
-            continue
-        values = numbers.read_numbers(cells, style, whole, checked=True)
+        values = numbers.plain_numbers(cells) if style == "point" and len(cells) > _MANY_CELLS else None
+        whole = spelled(style, whole=True) if values is None else pa.types.is_integer(values.type)
+        if values is None:
+            if not whole and not spelled(style, whole=False):
+                continue
+            values = numbers.read_numbers(cells, style, whole, checked=True)
         if values.null_count or (not whole and _overflows(cells, values)):
             return set()
         kinds = numbers.number_types(values)

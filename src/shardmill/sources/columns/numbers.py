@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardmill.records.arrays import flat
+
 STYLES = ("point", "comma", "grouped_point", "grouped_comma", "either")
 """1234.5; 1234,5; 1,234.5; 1.234,5; and files of the first two kinds together."""
 
@@ -14,6 +16,7 @@ _MARKS = {"point": ".", "comma": ",", "grouped_point": ".", "grouped_comma": ","
 _GROUPS = {"grouped_point": "," + _SPACES, "grouped_comma": "." + _SPACES}
 EITHER_WAY = r"^[-+−]?[1-9]\d{0,2}[.,]\d{3}$"
 _NOTHING = pa.scalar(None, pa.large_string())
+_PLAIN = re.compile(r"[-.0-9]+")
 _ROUGHLY = re.compile(r"[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?")
 
 
@@ -53,6 +56,28 @@ def all_spelled_as(cells: pa.Array, style: str, whole: bool) -> bool:
         padded = pc.starts_with(cells, "0").to_numpy(zero_copy_only=False) & (lengths > 1)
         return bool(lengths.max() <= 19 and not padded.any())
     return bool(pc.all(spelled_as(cells, style, whole)).as_py())
+
+
+def plain_numbers(cells: pa.Array) -> pa.Array | None:
+    """Cells such as 12, -0.5 and .25 as numbers, whole if all are. None, if `pattern` must judge any of them.
+
+    Arrow's parser takes the same cells as `pattern` does, once they have only digits, minuses and points, are too short
+    to lose a digit, and have no leading zero. It is several times as quick.
+    """
+    if cells.type != pa.large_string() or cells.null_count or not _PLAIN.fullmatch(cells[0].as_py()):
+        return None
+    data, offsets = flat(cells)
+    sizes, lowest = np.diff(offsets), data.min()
+    if lowest < ord("-") or data.max() > ord("9") or not 0 < sizes.min() <= sizes.max() <= 15:
+        return None
+    firsts = offsets[:-1] + (data[offsets[:-1]] == ord("-")) if lowest == ord("-") else offsets[:-1]
+    seconds = firsts[(data.take(firsts, mode="clip") == ord("0")) & (firsts + 1 < offsets[1:])] + 1
+    if (data[seconds] != ord(".")).any():
+        return None
+    try:
+        return cells.cast(pa.float64() if lowest < ord("0") and (data == ord(".")).any() else pa.int64())
+    except pa.ArrowInvalid:
+        return None
 
 
 def needless(style: str) -> str:

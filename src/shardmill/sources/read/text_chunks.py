@@ -8,24 +8,28 @@ import contextlib
 import io
 import re
 from collections.abc import Iterator
+from itertools import islice, pairwise, takewhile
 from typing import BinaryIO, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.errors import DataError, StaleError
-from shardmill.records.arrays import BINARY, sizes_of
+from shardmill.errors import DamageError, DataError, MissingError, StaleError
+from shardmill.records.arrays import BINARY, empty_bytes, sizes_of
 from shardmill.records.hashes import checksum
+from shardmill.records.stretches import in_threads
 from shardmill.schema.settings import LimitSettings
 from shardmill.schema.stored import Stored
 from shardmill.sources.base import Problem
 from shardmill.sources.encodings import as_text, encoding_of
 from shardmill.sources.parts import Part, printable
 from shardmill.sources.streams import Pulled, content_size, head_of, open_data
-from shardmill.storage.folder import Folder
+from shardmill.storage.folder import Folder, Range
 
 CHUNK_BYTES = 8 << 20
+_CACHED_BYTES, _TAIL_BYTES = 512 << 10, 64 << 10
+_FEWEST_AHEAD = 16
 _QUOTE, _NEWLINE, _RETURN = b'"\n\r'
 # A record that holds this is rejected. It stands for bytes that the encoding cannot decode.
 _UNDECODABLE = "shardmill-undecodable"
@@ -87,12 +91,69 @@ def cut(folder: Folder, file: Part, text: TextFile, limits: LimitSettings) -> li
     with open_data(folder, file, limits) as stream:
         if not stream.seekable() or not text.is_plain or file.size <= CHUNK_BYTES:
             return [file]
-        parts, at = [], 0
-        for chunk in _chunks(stream, text.delimiter, limits):
-            digest = "" if chunk.data is None else checksum(chunk.data)
-            parts.append(file._replace(start=at, stop=at + chunk.size, first=chunk.first_line, digest=digest))
-            at += chunk.size
+        parts, at, line = [], 0, 1
+        for size, lines, digest in _measured(folder, file, stream, text.delimiter, limits):
+            parts.append(file._replace(start=at, stop=at + size, first=line, digest=digest))
+            at, line = at + size, line + lines
         return parts
+
+
+class _Measured(NamedTuple):
+    """A chunk's bytes and newlines, and its hash unless it is beyond the size limit."""
+
+    size: int
+    lines: int
+    digest: str
+
+
+def _measured(
+    folder: Folder, file: Part, stream: BinaryIO, delimiter: str | None, limits: LimitSettings
+) -> Iterator[_Measured]:
+    """The chunks of `_chunks`, side by side.
+
+    As a rule one ends at its last line end, which a small read finds. So many are cut there at once, and threads
+    check that no quote is open. Where one is, `_chunks` takes over, for some chunks.
+    """
+
+    def measure(bounds: tuple[int, int]) -> _Measured | None:
+        data = empty_bytes(bounds[1] - bounds[0])
+        try:
+            folder.read_into([Range(file.path, bounds[0], len(data))], data.data)
+        except (DamageError, MissingError) as error:
+            raise StaleError(f"{printable(folder.url(file.path))} changed while it was being read.") from error
+        if delimiter and _count(data, _QUOTE):
+            quotes = regular_quotes(data.data, delimiter)
+            if quotes is None or len(quotes) % 2:
+                return None
+        return _Measured(len(data), count_lines(data.data), checksum(data))
+
+    at, ahead = 0, _FEWEST_AHEAD
+    while True:
+        edges = _last_line_ends(stream, at, file.size, ahead)
+        plain = list(takewhile(bool, in_threads(measure, list(pairwise(edges)))))
+        yield from filter(None, plain)
+        at = edges[len(plain)]
+        if len(plain) == ahead:
+            ahead *= 2
+            continue
+        stream.seek(at)
+        start, ahead = at, _FEWEST_AHEAD
+        for data, _, size in islice(_chunks(stream, delimiter, limits), _FEWEST_AHEAD):
+            yield _Measured(size, count_lines(data), checksum(data)) if data else _Measured(size, 1, "")
+            at += size
+        if at == start or at >= file.size:
+            return
+
+
+def _last_line_ends(stream: BinaryIO, start: int, size: int, most: int) -> list[int]:
+    """`start`, and where some chunks after it would end if no cell were quoted. The file's last is not among them."""
+    edges, tail = [start], min(_TAIL_BYTES, CHUNK_BYTES)
+    while len(edges) <= most and edges[-1] + CHUNK_BYTES < size:
+        first = stream.seek(edges[-1] + CHUNK_BYTES - tail)
+        if (newline := stream.read(tail).rfind(b"\n")) < 0:
+            break
+        edges.append(first + newline + 1)
+    return edges
 
 
 def read_chunks(folder: Folder, part: Part, text: TextFile, limits: LimitSettings) -> Iterator[Chunk]:
@@ -164,9 +225,19 @@ def _chunks(stream: BinaryIO, delimiter: str | None, limits: LimitSettings) -> I
         else:
             end = end or len(held)
             yield Chunk(held[:end], line, end)
-            line += int(np.count_nonzero(np.frombuffer(held, np.uint8, end) == _NEWLINE))
+            line += count_lines(memoryview(held)[:end])
             held = held[end:]
         wanted = 2 * CHUNK_BYTES
+
+
+def count_lines(data: bytes | memoryview) -> int:
+    """How many newlines there are."""
+    return _count(np.frombuffer(data, np.uint8), _NEWLINE)
+
+
+def _count(data: np.ndarray, byte: int) -> int:
+    blocks = (data[at : at + _CACHED_BYTES] for at in range(0, len(data), _CACHED_BYTES))
+    return sum(int(np.count_nonzero(block == byte)) for block in blocks)
 
 
 def _pass_over_line(stream: BinaryIO, held: bytes) -> tuple[int, bytes]:
@@ -205,7 +276,7 @@ def quoted_cells(delimiter: str) -> re.Pattern[bytes]:
     return re.compile(rb'(?<![^%b\n])%b"((?:[^"]++|"")*+)"%b(?=%b|\r?\n|\Z)' % (mark, spaces, spaces, mark))
 
 
-def regular_quotes(data: bytes, delimiter: str) -> np.ndarray | None:
+def regular_quotes(data: bytes | memoryview, delimiter: str) -> np.ndarray | None:
     """The quotes' positions, if every second one opens a cell and the others close it, as RFC 4180 has it."""
     array = np.frombuffer(data, np.uint8)
     quotes = np.flatnonzero(array == _QUOTE)

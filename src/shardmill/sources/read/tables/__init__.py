@@ -8,4 +8,5 @@ A format (`frames`, `registry`) only yields *frames* of untyped or natively type
     columns    the choice among those readings
     roles      which columns are the label, the split and the time
     reader     the second pass: convert the cells (`cells`), and encode the rows
+    parsed     both passes over frames that are parsed once
 """

@@ -156,12 +156,15 @@ def _quickly(data: bytes, dialect: Dialect, first_line: int) -> _Parsed | None:
                 newlines_in_values=has_quotes,
                 ignore_empty_lines=False,
             ),
-            csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT), null_values=[]),
+            csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT), null_values=[], check_utf8=not data.isascii()),
         )
     except pa.ArrowInvalid:
         return None
-    newlines = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
-    ends = np.flatnonzero(np.searchsorted(quotes, newlines) % 2 == 0)
+    if has_quotes:
+        newlines = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+        ends = np.flatnonzero(np.searchsorted(quotes, newlines) % 2 == 0)
+    else:
+        ends = np.arange(text_chunks.count_lines(data))
     if len(ends) != len(table):  # pyarrow also ends a row at a lone carriage return.
         return None
     return _Parsed([whole(column) for column in table.columns], np.append(0, ends[:-1] + 1) + first_line, [])

@@ -111,7 +111,8 @@ class Weighed(NamedTuple):
 
 def weigh_parts(format: TableFormat, parts: Sequence[Part], surveyor: Surveyor) -> tuple[list[Weighed], list[Problem]]:
     """The parts that can be read, and the problems of the others."""
-    answers = surveyor.examine("Infer types", TypeInference(format), dict[str, Evidence], parts)
+    meanwhile: dict[str, Evidence] | None = {} if format.reads_files and not format.settings.transform else None
+    answers = surveyor.examine("Infer types", TypeInference(format), dict[str, Evidence], parts, meanwhile)
     splits = Counter(path for path, _ in {(part.path, part.split) for part in parts})
     sound = [
         Weighed(part, f"{part.name} ({ALL_SPLITS[part.split]})" if splits[part.path] > 1 else part.name, found)
