@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from shardmill.ingest.attempts import NoVersion, until_source_is_still
-from shardmill.ingest.plan import Plan
+from shardmill.ingest.plan import Plan, plan_version
 from shardmill.ingest.publish import Version
 from shardmill.ingest.scratch import local_scratch, scratch_lock
 from shardmill.ingest.source import LocatedSource, locate_source
@@ -57,4 +57,4 @@ def plan_only(config: Config, accept: bool = False) -> Iterator[Plan]:
     source = locate_source(config, dry_run=True)
     with scratch_lock(local_scratch(source.config, source.dataset)):
         found = scan(source)
-        yield plan(found, for_each(found.batches, encode, title="Read and encode"), accept)
+        yield plan_version(found, for_each(found.batches, encode, title="Read and encode"), accept, whole=True)

@@ -26,11 +26,13 @@ _NO_CLASS = re.compile(
 _AS_THEY_ARE = 'If they are classes just as they stand, set source.task="classification".'
 
 
-def check_classes(labels: Labels, splits: np.ndarray, own: np.ndarray, items: Items, scan: Scan) -> Iterator[Notice]:
-    """Labels that look like ids, other spellings or placeholders are errors, unless `source.task` vouches for them."""
+def check_classes(labels: Labels, counts: np.ndarray, own: np.ndarray, items: Items, scan: Scan) -> Iterator[Notice]:
+    """Labels that look like ids, other spellings or placeholders are errors, unless `source.task` vouches for them.
+
+    `counts` has a row for each split, and a column for each class.
+    """
     if not labels.classes:
         return
-    counts = np.array([labels.class_counts(splits == split) for split in range(len(SPLITS))])
     source = scan.config.source
     vouched = source.task == "classification" or labels.lists is not None
     if not vouched:

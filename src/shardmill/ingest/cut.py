@@ -1,7 +1,7 @@
 """Cut a draft into shards: old ones that stay, and jobs that write new ones."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -13,12 +13,12 @@ from shardmill.ingest.draft import Draft
 from shardmill.ingest.scan import Scan
 from shardmill.ingest.scratch import to_ipc
 from shardmill.ingest.write import ShardJob
-from shardmill.records.arrays import offsets_of
 from shardmill.records.grouping import find_contents, stable_order, where
 from shardmill.records.hashes import checksum, key_of, mixed
 from shardmill.records.index import content_column
 from shardmill.records.stretches import computed, differing, each_stretch, in_threads, index_type, picked
 from shardmill.schema.features import Layout
+from shardmill.schema.settings import Config
 from shardmill.schema.splits import ALL_SPLITS, SPLITS
 from shardmill.storage.manifest import Shard
 
@@ -80,7 +80,7 @@ class ShardCutter:
 
         each_stretch(len(matched), place)
         members: dict[int, dict[int, np.ndarray]] = {}
-        starts = offsets_of(np.array([shard.records for shard in old.shards]))
+        starts = old.shard_starts()
         for number, rows in enumerate(np.split(item_of_record, starts[1:-1])):
             if (there := rows >= 0).any():
                 members.setdefault(int(old.split[starts[number]]), {})[number] = rows if there.all() else rows[there]
@@ -88,22 +88,18 @@ class ShardCutter:
 
     def _shards(self, split: int, members: dict[int, np.ndarray], new: np.ndarray) -> Iterator[Shard | _NewShard]:
         """Shards that stay, and the items and cohort of each that must be written."""
-        merged = self._to_merge(list(members)) if len(new) else set()
+        numbers, held = list(members), np.diff(self.old.shard_starts())
+        small = shards_to_merge([self.old.shards[number] for number in numbers], self.config) if len(new) else []
+        merged = {numbers[at] for at in small}
         for number, rows in members.items():
             shard = self.old.shards[number]
             if number not in merged:
-                is_whole = len(rows) == shard.records and self.draft.kept.take(rows).all()
+                is_whole = len(rows) == held[number] and self.draft.kept.take(rows).all()
                 yield shard if is_whole else _NewShard(rows, shard.cohort)
         if merged:
             new = np.sort(np.concatenate([new, *(members[number] for number in merged)]))
         for rows in self._cut(new, least=_FIRST_SHARDS if split == 0 and not members else 1):
             yield _NewShard(rows, self.version)
-
-    def _to_merge(self, numbers: list[int]) -> set[int]:
-        """Once many small shards have built up, the smallest join the new records."""
-        limit = self.config.shards.target_mb * 2**20 * _SMALL
-        small = sorted((n for n in numbers if self.old.shards[n].size < limit), key=lambda n: self.old.shards[n].size)
-        return set(small[:-_SMALL_LEFT]) if len(small) >= _MOST_SMALL else set()
 
     def _cut(self, rows: np.ndarray, least: int) -> list[np.ndarray]:
         """Equal stretches of the seeded order. Each is shuffled again, since the splits were cut along that order."""
@@ -184,6 +180,13 @@ class ShardCutter:
         for name in ("annotation_offset", "annotation_length", "annotation_check"):
             plan = plan.append_column(name, [getattr(items, name)[rows]])
         return plan, tuple(items.annotation_files[file] for file in used.tolist())
+
+
+def shards_to_merge(shards: Sequence[Shard], config: Config) -> list[int]:
+    """Which of a split's shards join its new records. Once many small ones have built up, the smallest do."""
+    limit = config.shards.target_mb * 2**20 * _SMALL
+    small = sorted((at for at, shard in enumerate(shards) if shard.size < limit), key=lambda at: shards[at].size)
+    return small[:-_SMALL_LEFT] if len(small) >= _MOST_SMALL else []
 
 
 def _donors(scan: Scan, draft: Draft) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -37,7 +37,10 @@ from shardmill.versions.match import Matching
 
 @dataclass(frozen=True)
 class Draft:
-    """The next version, before it is cut into shards. Each array has a value for each of its items."""
+    """The next version, before it is cut into shards. Each array has a value for each of its items.
+
+    Where the last version has settled records, those are not among them.
+    """
 
     items: Items
     labels: Labels
@@ -45,7 +48,11 @@ class Draft:
     identity: np.ndarray
     copy_ids: np.ndarray
     """The first item that each is a copy of, or itself."""
+    own: np.ndarray
+    """The split that the source gives it."""
     splits: np.ndarray
+    class_counts: np.ndarray
+    """How much each labelled split has of each class, in the whole version."""
     shares: dict[str, float]
     splits_stand: bool
     """Whether earlier splits were kept. They are not after a change to the settings in [split]."""
@@ -79,8 +86,11 @@ def draft_version(found: Items, scan: Scan, dropped_before: int, accept: bool) -
     afresh, changes = gates.check_against_parent(scan, layout, known.matching, len(found) + dropped_before)
     splits_stand = _splits_stand(scan, own)
     candidates = _candidates(items, labels, own, copies, known, history if splits_stand else None, config.split.seed)
-    splits, shares = assign_splits(candidates, config.split, scan.parent.shares if scan.parent and splits_stand else {})
+    settled, earlier_shares = scan.last.settled, scan.parent.shares if scan.parent and splits_stand else {}
+    splits, shares = assign_splits(replace(candidates, settled=settled.by_class), config.split, earlier_shares)
     del candidates
+    class_counts = np.array([labels.class_counts(splits == split) for split in range(len(SPLITS))], np.int64)
+    class_counts += settled.counts(len(labels.classes))
 
     def describe(item: int) -> Copy:
         (part,) = survey.parts.take(items.part[item : item + 1])
@@ -91,8 +101,8 @@ def draft_version(found: Items, scan: Scan, dropped_before: int, accept: bool) -
     warnings = (
         *survey.warnings,
         *corrected.warnings,
-        *check_classes(labels, splits, own, items, scan),
-        *(check_emptied(splits, shares) if scan.parent and splits_stand else ()),
+        *check_classes(labels, class_counts, own, items, scan),
+        *(check_emptied(splits, shares, settled.by_class) if scan.parent and splits_stand else ()),
         *check_groups(items.group, splits, describe, config.quality),
         *judge_copies(duplicates, config.quality),
     )
@@ -108,7 +118,9 @@ def draft_version(found: Items, scan: Scan, dropped_before: int, accept: bool) -
         layout=layout,
         identity=known.identity,
         copy_ids=copies,
+        own=own,
         splits=splits,
+        class_counts=class_counts,
         shares=shares,
         splits_stand=splits_stand,
         matching=known.matching,

@@ -101,12 +101,13 @@ def check_against_parent(
     if parent is None:
         return (), []
     _check_same_dataset(config, parent, matching)
+    settled = scan.last.settled.records
     reasons, changes = _check_schema(scan, parent, layout)
     reasons += changed_settings(parent, config)
     if scan.has_new_recipe:  # Files that were items, such as masks, may be skipped now, and are not lost.
         found += max(0, len(scan.survey.skipped) - parent.skipped)
         found += len(matching.matched) * (len(scan.survey.reading.files) + (layout.task == "segmentation"))
-    changes += _losses(len(matching.matched), found, parent, config)
+    changes += _losses(len(matching.matched) + settled, found + settled, parent, config)
     if not reasons and layout != parent.layout:
         reasons = ["the order of the features changed"]
     return tuple(reasons), changes

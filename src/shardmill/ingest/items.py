@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from shardmill.records.arrays import list_lengths, offsets_of, whole
 from shardmill.records.grouping import narrowed
 from shardmill.records.index import contents_in
+from shardmill.records.stretches import in_threads
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.read.slabs import Slab
 from shardmill.targets.class_lists import ClassLists
@@ -105,6 +106,7 @@ class ItemCollector:
     def __init__(self, most: int, listed: bool) -> None:
         self._most, self._listed, self._count = most, listed, 0
         self._columns: dict[str, np.ndarray] = {}
+        self._waiting: list[tuple[str, int, np.ndarray]] = []
         self._names: dict[str, int] = {}
         self._spools: list[Spool] = []
         self._annotation_files: list[str] = []
@@ -112,6 +114,8 @@ class ItemCollector:
 
     def add(self, table: pa.Table, parts: np.ndarray, spool: Spool, annotation_file: str) -> None:
         """Take in one file of items. `parts` has each row's part, and the two files their bodies and annotations."""
+        if not len(table):
+            return
         offsets = table["body_offset"].to_numpy()
         self._put("part", narrowed(parts))
         self._put("position", narrowed(table["position"].to_numpy()))
@@ -136,8 +140,19 @@ class ItemCollector:
         self._annotation_files.append(annotation_file)
         self._count += len(table)
 
+    def flush(self) -> None:
+        """Copy what was added into the arrays, side by side. The tables can then be freed."""
+
+        def copy(waiting: tuple[str, int, np.ndarray]) -> None:
+            name, start, values = waiting
+            self._columns[name][start : start + len(values)] = values
+
+        in_threads(copy, self._waiting)
+        self._waiting.clear()
+
     def items(self) -> Items:
         """All that was added."""
+        self.flush()
         names = [field.name for field in fields(Items) if field.type is np.ndarray]
         columns = {name: self._columns.get(name, np.empty(0, np.uint64))[: self._count] for name in names}
         if "check" not in self._columns and self._count:  # A row's content is the hash of its body.
@@ -180,5 +195,5 @@ class ItemCollector:
             if _OPTIONAL.get(name):
                 self._columns[name].fill(_OPTIONAL[name])
         column = self._columns[name]
-        self._columns[name] = column = column.astype(np.result_type(column, values), copy=False)
-        column[self._count : self._count + len(values)] = values
+        self._columns[name] = column.astype(np.result_type(column, values), copy=False)
+        self._waiting.append((name, self._count, values))

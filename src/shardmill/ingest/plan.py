@@ -1,18 +1,21 @@
 """Plan the next version: what it holds, and which of its shards must be written."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import attrs
 
-from shardmill.errors import ConfigError, StaleError, StillArrivingError
+from shardmill.errors import ConfigError, DataError, StaleError, StillArrivingError
 from shardmill.execution.pools import release_workers
 from shardmill.ingest import gates
+from shardmill.ingest.appending import check_only_added, touched
 from shardmill.ingest.arriving import excused_by
 from shardmill.ingest.cut import ShardCutter
 from shardmill.ingest.draft import Draft, draft_version
+from shardmill.ingest.last_version import NotOnlyAdded
 from shardmill.ingest.left_out import LeftOut
+from shardmill.ingest.receipts import Encoded
 from shardmill.ingest.scan import Scan
 from shardmill.ingest.write import ShardJob
 from shardmill.schema.notice import Notice, WarningCode
@@ -64,16 +67,25 @@ class Plan:
             yield
 
 
-def plan_version(scan: Scan, receipt_keys: Sequence[str], accept: bool = False) -> Plan:
-    """Plan from all that was read: by the scan's batches, whose `receipt_keys` these are, and by earlier ingests."""
+def plan_version(scan: Scan, receipt_keys: Sequence[str], accept: bool = False, whole: bool = False) -> Plan:
+    """Plan from all that was read: by the scan's batches, whose `receipt_keys` these are, and by earlier ingests.
+
+    Unless it is to be `whole`, the draft of an ingest that only adds items leaves out the settled ones.
+    """
     for key in receipt_keys:
         scan.receipts.add(key)
     if len(scan.receipts.unread()):
         raise ConfigError("plan needs what encode returned for every one of the scan's batches.")
-    encoded = scan.receipts.collect()
+    if not (accept or whole):  # What stops the plan of a part is told by that of the whole.
+        with contextlib.suppress(NotOnlyAdded, ConfigError, DataError, StillArrivingError):
+            narrow, encoded = touched(scan)
+            return _plan(narrow, encoded, accept, check_only_added)
+    return _plan(scan, scan.receipts.collect(), accept)
+
+
+def _plan(scan: Scan, encoded: Encoded, accept: bool, check: Callable[[Scan, Draft], None] = lambda *_: None) -> Plan:
     if len(encoded.items) > _MANY_ITEMS:
         release_workers()
-
     survey, problems = scan.survey, [*scan.survey.problems, *encoded.problems]
     rejected = [problem for problem in problems if problem.reason and not problem.annotation]
     annotations = [problem for problem in problems if problem.annotation]
@@ -81,8 +93,9 @@ def plan_version(scan: Scan, receipt_keys: Sequence[str], accept: bool = False) 
     skipped += [problem.source for problem in problems if not (problem.reason or problem.dropped)]
     dropped = scan.listing.dropped + survey.dropped + sum(problem.dropped for problem in problems)
     with excused_by(scan.waiting):
-        gates.check_rejects(rejected, len(encoded.items), survey, scan.config, scan.dataset.folder)
+        gates.check_rejects(rejected, encoded.count, survey, scan.config, scan.dataset.folder)
         draft = draft_version(encoded.items, scan, dropped, accept)
+    check(scan, draft)
     if scan.waiting and draft.changes.removed:
         raise StillArrivingError(scan.waiting)
 

@@ -11,6 +11,7 @@ from shardmill.config.resolve import located
 from shardmill.errors import ConfigError, DamageError, StaleError, StoreError, TransientError
 from shardmill.execution.progress import log
 from shardmill.ingest import gates
+from shardmill.ingest.appending import note_copies
 from shardmill.ingest.arriving import excused_by
 from shardmill.ingest.fingerprints import store_fingerprints
 from shardmill.ingest.left_out import list_rejects, list_skipped
@@ -90,7 +91,7 @@ def publish_version(plan: Plan, written: Sequence[ValidShard]) -> Version:
         scan.dataset.folder.delete(job.receipt_path for job in plan.shards)
     latest = manifest or _last_version(plan)
     noted = set() if plan.draft.dropped else {scan.receipts.note_stored(latest)}
-    tidy(scan.scratch, plan.scratch_files | noted)
+    tidy(scan.scratch, plan.scratch_files | noted | note_copies(scan, plan.draft, latest))
 
     if manifest:
         for note in manifest.notes:
@@ -192,7 +193,7 @@ def _manifest(plan: Plan, splits: Splits, history: HistoryFiles) -> Manifest:
         settings=ConversionSettings.of(scan.config),
         shares=draft.shares,
         splits=splits,
-        class_counts={split: draft.labels.class_counts(draft.splits == at) for at, split in enumerate(SPLITS)},
+        class_counts=dict(zip(SPLITS, map(tuple, draft.class_counts.tolist()), strict=True)),
         statistics=merge(folder.fetch_each(lambda shard: read_statistics(folder, shard), shards)),
         skipped=0,
         dropped=0,

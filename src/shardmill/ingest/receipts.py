@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -26,13 +27,15 @@ from shardmill.targets.annotated import AnnotatedTarget
 from shardmill.targets.registry import target_named
 
 _CLEARED = "A working file was cleared or damaged."
+_RECEIPTS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
 class Encoded:
-    """All that was read from the source. `files` are the scratch files that the next ingest can use."""
+    """What was read from the source, which has `count` items. `files` are those that the next ingest can use."""
 
     items: Items
+    count: int
     problems: list[Problem]
     files: set[str]
 
@@ -44,6 +47,11 @@ class _ItemFile(NamedTuple):
     parts: np.ndarray
     spool: Spool
     labels: str
+
+    def among(self, is_wanted: Callable[[np.ndarray], np.ndarray]) -> "_ItemFile":
+        """The rows whose content `is_wanted` by its first half."""
+        rows = np.flatnonzero(is_wanted(contents_in(self.table)[:, 0]))
+        return self._replace(table=self.table.take(rows), parts=self.parts[rows])
 
 
 class Receipts:
@@ -81,7 +89,9 @@ class Receipts:
                     self._adopt(entry.path)
         present = {entry.path for entry in entries}
         stored = np.isin(self.fingerprints, self._stored_in(version))
-        checked = in_threads(lambda number: self._unspooled(number, present, stored), self._owners())
+        unstored = set(np.unique(self._owner[~stored]).tolist())
+        unsure = [at for at in self._owners() if at in unstored or self._listed or not self._files(at) <= present]
+        checked = in_threads(lambda number: self._unspooled(number, present, stored), unsure)
         if unspooled := [some for of_receipt in checked for some in of_receipt]:
             del checked  # One look-up of them all is far quicker than one for each file.
             parts, contents = map(np.concatenate, zip(*unspooled, strict=True))
@@ -102,25 +112,43 @@ class Receipts:
         except (MissingError, ValueError) as error:
             raise StaleError(_CLEARED) from error
 
-    def collect(self) -> Encoded:
-        """The items and problems of all parts, in the source's order."""
+    def unstored_contents(self, version: Manifest, most: int) -> np.ndarray | None:
+        """The first half of the contents of the parts that the version was not made of. None, if there are too many."""
+        new = ~np.isin(self.fingerprints, self._stored_in(version))
+        owners = np.unique(self._owner[new]).tolist()
+        if sum(self._receipts[number].items for number in owners) > most:
+            return None
+        files = (file for number in owners for file in self._item_files(number))
+        return np.concatenate([np.empty(0, np.uint64), *(contents_in(one.table)[new[one.parts], 0] for one in files)])
+
+    def collect(self, is_wanted: Callable[[np.ndarray], np.ndarray] | None = None) -> Encoded:
+        """The problems and the items of all parts, in the source's order: all, or those whose content `is_wanted`."""
         first_part = dict(zip(*np.unique(self._owner, return_index=True), strict=True))
         owners = sorted(self._owners(), key=first_part.__getitem__)
+
+        def read(number: int) -> list[tuple[int, _ItemFile]]:
+            return [
+                (len(file.parts), file.among(is_wanted) if is_wanted else file) for file in self._item_files(number)
+            ]
+
         collector = ItemCollector(sum(self._receipts[number].items for number in owners), self._listed)
+        files, count = set(), 0
+        for at in range(0, len(owners), _RECEIPTS_AT_ONCE):
+            for held, file in chain.from_iterable(in_threads(read, owners[at : at + _RECEIPTS_AT_ONCE])):
+                collector.add(*file)
+                files.add(file.labels)
+                count += held
+            collector.flush()
         problems: list[tuple[int, Problem]] = []
-        files = set()
         for number in owners:
             receipt = self._receipts[number]
-            files |= {receipt.path, *(scan_path(receipt.key, at, "items") for at in range(len(receipt.tables)))}
-            for table, parts, spool, labels in self._item_files(number):
-                collector.add(table, parts, spool, labels)
-                files.add(labels)
+            files |= self._files(number)
             parts = self._parts(np.array([fingerprint for fingerprint, _ in receipt.problems], np.uint64))
             for part, (_, problem) in zip(parts.tolist(), receipt.problems, strict=True):
                 if part >= 0 and self._owner[part] == number:
                     problems.append((part, problem))
         problems.sort(key=lambda pair: pair[0])
-        return Encoded(collector.items(), [problem for _, problem in problems], files)
+        return Encoded(collector.items(), count, [problem for _, problem in problems], files)
 
     def _parts(self, fingerprints: np.ndarray) -> np.ndarray:
         """Each fingerprint's part, or -1 if the source no longer has it."""
@@ -155,6 +183,11 @@ class Receipts:
             self._owner[self._owner == number] = -1
         return found
 
+    def _files(self, number: int) -> set[str]:
+        """A receipt and its files of items."""
+        receipt = self._receipts[number]
+        return {receipt.path, *(scan_path(receipt.key, at, "items") for at in range(len(receipt.tables)))}
+
     def _owners(self) -> list[int]:
         return list(np.unique(self._owner[self._owner >= 0]).tolist())
 
@@ -166,6 +199,7 @@ class Receipts:
             except MissingError as error:
                 raise StaleError(_CLEARED) from error
             if checksum(data) != expected:
+                self._scratch.delete([scan_path(receipt.key, at, "items")])  # Its parts are then read again.
                 raise StaleError(_CLEARED)
             table = from_ipc(data)
             runs, table = whole(table["part"]), table.drop_columns("part")
@@ -178,6 +212,10 @@ class Receipts:
                 yield _ItemFile(rows, parts, spool, scan_path(receipt.key, at, "labels"))
 
 
+def version_key(version: Manifest) -> str:
+    """A hash of a version's indexes, which hold its contents."""
+    return key_of([shard.index_checksum for shards in version.splits.values() for shard in shards])
+
+
 def _stored_path(version: Manifest) -> str:
-    """It is named for the version's indexes, which hold its contents."""
-    return f"stored/{key_of([shard.index_checksum for shards in version.splits.values() for shard in shards])}.bin"
+    return f"stored/{version_key(version)}.bin"

@@ -221,7 +221,8 @@ class _Reading:
         config, last, known = self.config, self.last, None
         weight = survey.parts.weights()[np.concatenate(runs)].sum()
         # A few rows are sooner spooled again than looked up among many. An image would have to be decoded again.
-        few_rows = survey.layout.kind == "table" and weight < last.count * _CONTENT_BYTES
+        hashes = last.manifest.count() * _CONTENT_BYTES if last.manifest else 0
+        few_rows = survey.layout.kind == "table" and weight < hashes
         if last.lends_bodies(survey.layout) and not few_rows:
             known = _written_for_workers(last.reusable(survey.layout), self.scratch)
         # Every shard takes items from all over the source. That is quick only while the system can keep it in memory.

@@ -10,7 +10,7 @@
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -39,6 +39,8 @@ class Candidates:
     times: np.ndarray
     ranks: np.ndarray
     """The seeded order."""
+    settled: np.ndarray = field(default_factory=lambda: np.zeros((len(SPLITS), 0), np.int64))
+    """For each split and stratum, how many further items it has, which are tied to none of these."""
 
 
 def assign_splits(
@@ -47,7 +49,8 @@ def assign_splits(
     """Each item's split, and the share that each split that is cut has from now on."""
     brought = [split for split in (VALIDATION, TEST) if (items.own == split).any()]
     pool = items.own <= TRAIN  # What the splits that the source does not bring are cut from.
-    shares = _shares(settings, brought, int(pool.sum()), earlier_shares)
+    total = np.count_nonzero(pool) + np.delete(items.settled, brought, axis=0).sum()
+    shares = _shares(settings, brought, int(total), earlier_shares)
     named_shares = {SPLITS[split]: share for split, share in shares.items()}
 
     splits = np.where(pool, _allowed(items.earlier, items.own, brought), items.own).astype(np.int8)
@@ -66,10 +69,11 @@ def assign_splits(
     return splits, named_shares
 
 
-def check_emptied(splits: np.ndarray, shares: dict[str, float]) -> Iterator[Notice]:
+def check_emptied(splits: np.ndarray, shares: dict[str, float], settled: np.ndarray) -> Iterator[Notice]:
     """Warn of a split that is due records and has none, since those of earlier versions stay where they are."""
+    counts = [np.count_nonzero(splits == split) + settled[split].sum() for split in range(len(SPLITS))]
     for name, share in shares.items():
-        if not (splits == SPLITS.index(name)).any() and share * (splits == TRAIN).sum() >= 1:
+        if not counts[SPLITS.index(name)] and share * counts[TRAIN] >= 1:
             yield Notice(
                 code=WarningCode.EMPTY_SPLIT,
                 message=f"The {name} split is empty: records keep their splits, so only new ones can fill it. "
@@ -135,14 +139,17 @@ def _cut_by_size(
 ) -> None:
     """Give the items that are still open a split, so that each split comes as near to its share as they allow."""
     is_open = splits == NO_SPLIT
-    open_families = OpenFamilies(is_open, families, items.strata, items.ranks)
+    count = max(int(items.strata.max(initial=0)) + 1, items.settled.shape[1])
+    open_families = OpenFamilies(is_open, families, items.strata, items.ranks, count)
+    settled = np.pad(items.settled, ((0, 0), (0, count - items.settled.shape[1])))
 
     def by_stratum(among: np.ndarray) -> np.ndarray:
-        return counted(items.strata, among, open_families.strata_count)
+        return counted(items.strata, among, count)
 
-    pooled, untrained = by_stratum(pool), by_stratum(splits == TRAIN) == 0
+    pooled = by_stratum(pool) + settled[[TRAIN, *shares]].sum(axis=0)
+    untrained = by_stratum(splits == TRAIN) + settled[TRAIN] == 0
     for split, share in shares.items():
-        have = by_stratum(pool & (splits == split))
+        have = by_stratum(pool & (splits == split)) + settled[split]
         spare = np.maximum(open_families.free_by_stratum() - untrained, 0)  # Each class keeps a record to train on.
         wanted = int(share * int(pooled.sum()) + 0.5) - int(have.sum())
         needs = apportion(share * pooled - have, wanted, spare, seed + split)

@@ -27,7 +27,9 @@ class OpenFamilies:
     A family is open as a whole or not at all. Its *head* is its first member, and gives it its stratum.
     """
 
-    def __init__(self, is_open: np.ndarray, families: np.ndarray, strata: np.ndarray, ranks: np.ndarray) -> None:
+    def __init__(
+        self, is_open: np.ndarray, families: np.ndarray, strata: np.ndarray, ranks: np.ndarray, strata_count: int
+    ) -> None:
         follows = followers(families)
         heads, others = where(is_open & ~follows), where(is_open & follows)
         family_of_other = np.searchsorted(heads, families[others])
@@ -45,7 +47,7 @@ class OpenFamilies:
         self._strata = picked(strata, self._heads)
         self._chosen = np.full(len(heads), TRAIN, np.int8)
         self._families = families
-        self.strata_count = int(strata.max(initial=0)) + 1
+        self.strata_count = strata_count
 
     def free_by_stratum(self) -> np.ndarray:
         """How many items of each stratum no split has taken."""

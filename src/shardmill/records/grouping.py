@@ -134,12 +134,27 @@ def _nearest(ordered: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     return at
 
 
-def _candidates(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """The indices of the known hashes whose lowest bits are those of a wanted one."""
-    size = 1 << min(32 * len(wanted), len(known)).bit_length()
-    is_wanted = np.zeros(size, bool)
-    is_wanted[wanted.astype(np.int64) & (size - 1)] = True
-    return where(computed(len(known), bool, lambda some: is_wanted[known[some].astype(np.int64) & (size - 1)]))
+class HashSet:
+    """A few hashes, to be found among very many. A table of their lowest bits rules out nearly all the others."""
+
+    def __init__(self, hashes: np.ndarray) -> None:
+        self._sorted = np.sort(hashes)
+        self._has_bits = np.zeros(1 << (16 * len(hashes)).bit_length(), bool)
+        self._has_bits[self._bits(hashes)] = True
+
+    def _bits(self, hashes: np.ndarray) -> np.ndarray:
+        return hashes.astype(np.int64) & (len(self._has_bits) - 1)
+
+    def may_have(self, hashes: np.ndarray) -> np.ndarray:
+        """True for each that is in the set, and for up to one in 16 of the others."""
+        return np.asarray(self._has_bits.take(self._bits(hashes)))
+
+    def has(self, hashes: np.ndarray) -> np.ndarray:
+        """Whether each is in the set."""
+        found = self.may_have(hashes)
+        if len(some := hashes[rows := np.flatnonzero(found)]):
+            found[rows] = self._sorted[_nearest(self._sorted, some)] == some
+        return found
 
 
 def positions_in(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -147,7 +162,8 @@ def positions_in(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     if not len(wanted):
         return np.empty(0, np.int8)
     if 8 * len(wanted) < len(known):  # Most of the known ones then need no sorting.
-        rows = _candidates(known, wanted)
+        few = HashSet(wanted)
+        rows = where(computed(len(known), bool, lambda some: few.may_have(known[some])))
         order = rows[stable_order(known[rows])]
     else:
         order = stable_order(known)

@@ -6,6 +6,7 @@ fresh pages from the kernel, which costs more than the arithmetic.
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeVar
 
 import numpy as np
@@ -24,8 +25,9 @@ def in_threads(work: Callable[[A], T], values: Sequence[A]) -> list[T]:
     """`map`, side by side."""
     if len(values) < 2:
         return list(map(work, values))
+    context = copy_context()  # So that what they log reaches their task.
     with ThreadPoolExecutor(min(_MOST_THREADS, usable_cores())) as threads:
-        return list(threads.map(work, values))
+        return list(threads.map(lambda value: context.copy().run(work, value), values))
 
 
 def each_stretch(count: int, work: Callable[[slice], T]) -> list[T]:

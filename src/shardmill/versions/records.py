@@ -1,20 +1,25 @@
 """A version's records as arrays of hashes and offsets, from its shards' indexes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill.errors import DamageError
 from shardmill.execution.progress import log
+from shardmill.records.arrays import offsets_of
 from shardmill.records.decode import size_inside
 from shardmill.records.framing import HEADER
 from shardmill.records.index import contents_in, read_index
 from shardmill.records.shards import reporting_damage
+from shardmill.records.stretches import in_threads
 from shardmill.schema.splits import ALL_SPLITS
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest, Shard
+
+T = TypeVar("T")
 
 _COLUMNS = ["offset", "length", "content", "identity", "key", "label", "body_length", "check"]
 
@@ -42,40 +47,76 @@ class Records:
     def __len__(self) -> int:
         return len(self.shard)
 
+    def shard_starts(self) -> np.ndarray:
+        """Where each shard's records start, and where the last one's end."""
+        return np.searchsorted(self.shard, np.arange(len(self.shards) + 1, dtype=self.shard.dtype))
+
 
 def load_records(folder: Folder, manifest: Manifest | None, despite_damage: bool = False) -> Records:
     """The records of a version, or none. With `despite_damage`, those of a damaged index have zeros for hashes."""
-    splits = manifest.splits if manifest else {}
-    placed = [(at, shard) for at, split in enumerate(ALL_SPLITS) for shard in splits.get(split, ())]
-    return load_shards(folder, placed, despite_damage)
+    return load_shards(folder, _placed(manifest), despite_damage)
 
 
 def load_shards(folder: Folder, placed: Sequence[tuple[int, Shard]], despite_damage: bool = False) -> Records:
     """The records of some shards, each of which comes with its split."""
-    shards = [shard for _, shard in placed]
-    counts = [shard.records for shard in shards]
-    total = sum(counts)
-    content = np.zeros((total, 2), np.uint64)
-    key = np.zeros(total, np.uint64)
-    label, offset, length = np.zeros(total, np.float64), np.zeros(total, np.uint32), np.zeros(total, np.int32)
-    identities: list[tuple[slice, np.ndarray]] = []
-    checks: list[tuple[slice, np.ndarray]] = []
 
-    def read(shard: Shard) -> pa.Table | None:
+    def index_of(number: int) -> pa.Table | None:
+        shard = placed[number][1]
         try:
-            with reporting_damage(folder, shard):
-                return read_index(folder, shard, _COLUMNS)
+            return _index(folder, shard)
         except DamageError:
             if not despite_damage:
                 raise
             log.warning("The index of %s is damaged, so its records get their splits afresh.", shard.path)
             return None
 
-    start = 0
-    for count, index in zip(counts, folder.fetch_each(read, shards), strict=True):
-        rows, start = slice(start, start + count), start + count
+    return _records(folder, placed, [shard.records for _, shard in placed], index_of)
+
+
+def load_some_records(
+    folder: Folder, manifest: Manifest, is_wanted: Callable[[np.ndarray], np.ndarray], firsts: Sequence[int]
+) -> Records:
+    """Those whose content `is_wanted` by its first half, and of each shard so many of the first as `firsts` says."""
+    placed = _placed(manifest)
+
+    def some_of(number: int) -> pa.Table:
+        index = _index(folder, placed[number][1])
+        wanted = is_wanted(contents_in(index)[:, 0])
+        wanted[: firsts[number]] = True
+        return index.take(np.flatnonzero(wanted))
+
+    indexes = _side_by_side(folder, some_of, len(placed))
+    return _records(folder, placed, list(map(len, indexes)), indexes.__getitem__)
+
+
+def _placed(manifest: Manifest | None) -> list[tuple[int, Shard]]:
+    splits = manifest.splits if manifest else {}
+    return [(at, shard) for at, split in enumerate(ALL_SPLITS) for shard in splits.get(split, ())]
+
+
+def _index(folder: Folder, shard: Shard) -> pa.Table:
+    with reporting_damage(folder, shard):
+        return read_index(folder, shard, _COLUMNS)
+
+
+def _side_by_side(folder: Folder, work: Callable[[int], T], count: int) -> list[T]:
+    return list((folder.fetch_each if folder.remote else in_threads)(work, range(count)))
+
+
+def _records(
+    folder: Folder, placed: Sequence[tuple[int, Shard]], counts: list[int], index_of: Callable[[int], pa.Table | None]
+) -> Records:
+    starts, total = offsets_of(np.array(counts, np.int64)), sum(counts)
+    content = np.zeros((total, 2), np.uint64)
+    key = np.zeros(total, np.uint64)
+    label, offset, length = np.zeros(total, np.float64), np.zeros(total, np.uint32), np.zeros(total, np.int32)
+    identities: list[tuple[slice, np.ndarray]] = []
+    checks: list[tuple[slice, np.ndarray]] = []
+
+    def fill(number: int) -> None:
+        rows, index = slice(starts[number], starts[number + 1]), index_of(number)
         if index is None:
-            continue
+            return
         sizes = index["length"].to_numpy()
         offset[rows] = index["offset"].to_numpy() + HEADER + sizes - size_inside(sizes)
         length[rows] = index["body_length"].to_numpy()
@@ -89,9 +130,10 @@ def load_shards(folder: Folder, placed: Sequence[tuple[int, Shard]], despite_dam
         if "identity" in index.column_names:  # An index has none if they are all the first half of the content.
             identities.append((rows, index["identity"].to_numpy()))
 
+    _side_by_side(folder, fill, len(placed))
     return Records(
-        shards=shards,
-        shard=np.repeat(np.arange(len(shards), dtype=np.int32), counts),
+        shards=[shard for _, shard in placed],
+        shard=np.repeat(np.arange(len(placed), dtype=np.int32), counts),
         split=np.repeat(np.array([split for split, _ in placed], np.int8), counts),
         content=content,
         identity=_overlaid(content[:, 0], identities),

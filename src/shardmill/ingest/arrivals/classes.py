@@ -9,6 +9,7 @@ import numpy as np
 from shardmill.ingest.arrivals.sample import Arrivals, places_by_lot
 from shardmill.ingest.class_checks import bare, is_named_as_no_class, spellings_of
 from shardmill.ingest.labels import has_another_label
+from shardmill.ingest.last_version import NotOnlyAdded
 from shardmill.schema.recipe import toml_value
 from shardmill.schema.splits import UNLABELLED
 from shardmill.sources.parts import some_of
@@ -105,6 +106,8 @@ def _of_one_class(arrivals: Arrivals, earlier: dict[str, int]) -> Iterator[Chang
         chance = len(rows) * math.log(shares.get(name, 1)) + math.log(len(edges) - 1)
         if len(rows) >= max(_FEWEST_ROWS, len(places) / 4) and chance < math.log(_BY_CHANCE):
             found.setdefault(name, []).append(rows)
+    if found and arrivals.scan.last.settled.records:
+        raise NotOnlyAdded  # The runs of the old rows decide.
     runs = np.diff(_run_edges(values[matching.matched >= 0])) if found else np.empty(0)
     is_mixed = len(runs) > (1 - sum(share**2 for share in shares.values())) * runs.sum() / 2
     for name, lots in found.items():

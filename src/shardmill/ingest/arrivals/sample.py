@@ -18,6 +18,7 @@ from shardmill.storage.manifest import Change, Manifest
 from shardmill.targets.base import Labels
 
 _MOST_ROWS, _MOST_BYTES = 3000, 8 << 20
+_MEASURED = 1000  # The first records, whose sizes tell how many fit into those bytes.
 _MOST_PARTS, _ROWS_OF_A_PART = 500, 40
 _SPELLING = {"types", "nulls", "decimal", "day_first", "encoding", "delimiter", "header", "skip_lines"}
 
@@ -89,10 +90,9 @@ class Arrivals:
     def old_sample(self) -> Sample | None:
         """The start of every shard, which is shuffled. A record's lot is its file today, or -1 if it is gone."""
         old, matched = self.scan.old, self.known.matching.matched
-        counts = np.array([shard.records for shard in old.shards])
-        wanted = np.ceil(counts * min(1, self._most_rows / len(old))).astype(int)
+        wanted = _shares_of(np.array([shard.records for shard in old.shards]), self._most_rows)
         rows = np.concatenate(
-            [np.arange(count) + start for count, start in zip(wanted, offsets_of(counts), strict=False)]
+            [np.arange(count) + start for count, start in zip(wanted, old.shard_starts(), strict=False)]
         )
         rows = rows[old.split[rows] != UNLABELLED]
         sampled = np.zeros(len(old) + 1, bool)  # The last place is that of -1.
@@ -122,7 +122,16 @@ class Arrivals:
 
     @property
     def _most_rows(self) -> int:
-        return int(np.clip(_MOST_BYTES // max(1, self.scan.old.length[:1000].mean()), 100, _MOST_ROWS))
+        return int(np.clip(_MOST_BYTES // max(1, self.scan.old.length[:_MEASURED].mean()), 100, _MOST_ROWS))
+
+
+def head_counts(counts: np.ndarray) -> np.ndarray:
+    """For shards with so many records, how many of each one's first may be looked at."""
+    return np.maximum(_shares_of(counts, _MOST_ROWS), np.minimum(_MEASURED - offsets_of(counts)[:-1], counts))
+
+
+def _shares_of(counts: np.ndarray, wanted: int) -> np.ndarray:
+    return np.asarray(np.ceil(counts * min(1, wanted / counts.sum())), int)
 
 
 def _with_label(table: pa.Table, labels: np.ndarray | None) -> pa.Table:

@@ -1,0 +1,195 @@
+"""Each short cut of an ingest gives what the plain way gives: the same report, and the same bytes."""
+
+import io
+import random
+from pathlib import Path
+
+import pytest
+from support.data import write
+
+from shardmill.errors import ShardmillError
+from shardmill.ingest import appending, cut, plan, surveyor
+from shardmill.ingest.arrivals import sample
+from shardmill.records.hashes import checksum
+from shardmill.schema.settings import LimitSettings
+from shardmill.sources import parts
+from shardmill.sources.parts import Part
+from shardmill.sources.read import text_chunks
+from shardmill.sources.read.tables import delimited
+from shardmill.storage.local import LocalFolder
+from shardmill.storage.store import Store
+
+
+@pytest.fixture
+def small(monkeypatch, in_process):
+    """Sizes at which a few hundred rows are many chunks, each a job of its own, and only a few are a sample."""
+    monkeypatch.setattr(text_chunks, "CHUNK_BYTES", 1000)
+    monkeypatch.setattr(parts, "PART_BYTES", 1000)
+    monkeypatch.setattr(sample, "_MOST_ROWS", 100)
+    monkeypatch.setattr(sample, "_MEASURED", 5)
+    monkeypatch.setattr(cut, "_MOST_SMALL", 6)
+    monkeypatch.setattr(cut, "_SMALL_LEFT", 5)
+
+
+def take_short_cuts(monkeypatch, taken):
+    monkeypatch.setattr(surveyor, "_SMALL_PART", 0 if taken else 10**9)
+    monkeypatch.setattr(appending, "_FEWEST_RECORDS", 0 if taken else 10**9)
+    monkeypatch.setattr(appending, "_MOST_TOUCHED", 1)
+
+
+def outcome(mill, source, **settings):
+    """All that an ingest tells and stores, but for where and when."""
+    try:
+        result = mill.ingest(source, **settings)
+    except ShardmillError as error:
+        return str(error).replace(mill.store, "")
+    manifest = Store(mill.store).version("d")[1].model_dump(exclude={"created", "report"})
+    return manifest, {key: result[key] for key in ("changed", "converted", "warnings", "changes")}
+
+
+def both_ways(mill, monkeypatch, source, **settings):
+    outcomes, home = [], Path(mill.store).parent
+    for taken in (False, True):
+        take_short_cuts(monkeypatch, taken)
+        mill.store = str(home / f"store-{taken}")
+        outcomes.append(outcome(mill, source, **settings))
+    assert outcomes[1] == outcomes[0]
+    return outcomes[0]
+
+
+def spy(monkeypatch, module, name):
+    """The arguments of each call that returns."""
+    calls, real = [], getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *given, **named: (real(*given, **named), calls.append(given))[0])
+    return calls
+
+
+def new_rows(rng, count, labels="aabbc"):
+    return [
+        [str(rng.randrange(10**6)), f"{rng.gauss(50, 9):.2f}", rng.choice("pqr"), rng.choice(labels)]
+        for _ in range(count)
+    ]
+
+
+def as_csv(path, rows, header="n,x,word,label"):
+    return write(path, "\n".join([header, *map(",".join, rows), ""]))
+
+
+def test_a_large_table_is_parsed_once_but_for_a_sample(mill, tmp_path, monkeypatch, small):
+    take_short_cuts(monkeypatch, True)
+    rng, parsed = random.Random(0), spy(monkeypatch, delimited, "_quickly")
+    rows = new_rows(rng, 500)
+    mill.ingest(as_csv(tmp_path / "t.csv", rows))
+    chunks = {line for _, _, line in parsed}
+    assert len(chunks) > 6 and len(parsed) == len(chunks) + 2
+
+    parsed.clear()
+    assert mill.ingest(as_csv(tmp_path / "t.csv", rows + new_rows(rng, 150)))["converted"] == 150
+    lines = [line for _, _, line in parsed]
+    assert len(lines) >= 3 and len(set(lines[:-1])) == len(lines[:-1])
+
+
+@pytest.mark.parametrize(
+    ("column", "cell"),
+    [(0, "2.5"), (0, "007"), (0, "many"), (0, "NA"), (1, "1.23456789"), (1, '"1,5"'), (2, "NA"), (3, ""), (3, "a,b")],
+)
+def test_a_late_cell_decides_as_it_would_have_in_the_sample(mill, tmp_path, monkeypatch, small, column, cell):
+    rows = new_rows(random.Random(1), 300)
+    rows[150][column] = cell
+    both_ways(mill, monkeypatch, as_csv(tmp_path / "t.csv", rows))
+
+
+def test_a_late_date_settles_what_the_sample_leaves_in_doubt(mill, tmp_path, monkeypatch, small):
+    rows = [[*row[:2], "01/02/2024", row[3]] for row in new_rows(random.Random(2), 200)]
+    rows[100][2] = "25/02/2024"
+    manifest, _ = both_ways(mill, monkeypatch, as_csv(tmp_path / "t.csv", rows))
+    assert manifest["reading"]["columns"][2]["style"] == "day_first"
+
+
+def test_a_run_that_dies_while_it_reads_keeps_the_chunks_that_it_has_done(mill, tmp_path, monkeypatch, small):
+    source = as_csv(tmp_path / "t.csv", new_rows(random.Random(3), 500))
+    expected = both_ways(mill, monkeypatch, source)
+    mill.store, done, real = str(tmp_path / "killed"), [], surveyor.encode_parts
+
+    def dying(job):
+        if len(done) >= 4:
+            raise MemoryError
+        done.append(real(job))
+
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr(surveyor, "encode_parts", dying)
+        mill.ingest(source)
+    encoded = spy(monkeypatch, surveyor, "encode_parts")
+    assert outcome(mill, source) == expected
+    assert encoded and not {job.key for (job,) in encoded} & set(done)
+
+
+def change(rng, rows, gone, labels):
+    """One step of a table's history. Most only add rows."""
+    kind = rng.choice(["add"] * 4 + ["copies", "conflict", "class", "back", "edit", "remove", "same", "run", "unit"])
+    added, at = new_rows(rng, 0 if kind == "same" else rng.randrange(1, 50), labels), rng.randrange(len(rows))
+    if kind == "copies":
+        added += [list(row) for row in rng.choices(rows + added, k=6)]
+    elif kind == "conflict":
+        added += [[*rows[at][:3], label] for label in labels[-3:]]
+    elif kind == "class":
+        added += new_rows(rng, 12, labels[-1:] * 2 + rng.choice("789"))
+    elif kind == "back":
+        added += gone
+    elif kind == "edit":
+        rows[at][1] = "49.5"
+    elif kind == "remove":
+        gone.append(rows.pop(at))
+    elif kind == "run":
+        added += new_rows(rng, 60, labels[0])
+    elif kind == "unit":
+        added = [[n, f"{float(x) * 1000:.0f}", *rest] for n, x, *rest in new_rows(rng, 60, labels)]
+    return rows + added
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))])
+def test_a_history_gives_the_same_versions_with_and_without_the_short_cuts(mill, tmp_path, monkeypatch, small, seed):
+    rng, gone, narrow = random.Random(seed), [], spy(monkeypatch, plan, "check_only_added")
+    labels = "00112" if seed % 4 != 1 else "1234567"
+    settings = {"source__task": "regression"} if seed % 4 == 1 else {"source__id": "n"} if seed % 4 == 2 else {}
+    if seed % 4 == 3:
+        as_csv(tmp_path / "s" / "test.csv", new_rows(rng, 60, labels))
+        as_csv(tmp_path / "s" / "unlabelled.csv", [row[:3] for row in new_rows(rng, 30)], "n,x,word")
+    rows = stored = new_rows(rng, 400, labels)
+    for _ in range(12 if seed else 4):
+        as_csv(tmp_path / "s" / "train.csv", rows)
+        stopped = isinstance(both_ways(mill, monkeypatch, tmp_path / "s", **settings), str)
+        stored = stored if stopped else rows
+        rows = change(rng, list(map(list, stored)), gone, labels)
+    assert len(narrow) >= (3 if seed else 2)
+    assert all(scan.last.settled.records > 100 for scan, _ in narrow)
+
+
+@pytest.mark.parametrize("kind", [".items", "-copies.bin"])
+def test_an_append_outlives_a_damaged_working_file(mill, tmp_path, monkeypatch, small, kind):
+    rng, cache = random.Random(4), {"cache__dir": str(tmp_path / "cache")}
+    rows = new_rows(rng, 300)
+    both_ways(mill, monkeypatch, as_csv(tmp_path / "t.csv", rows + rows[:3]), **cache)
+    files = list((tmp_path / "cache").rglob(f"*{kind}"))
+    for file in files:
+        file.write_bytes(file.read_bytes()[:-8])
+    _, result = both_ways(mill, monkeypatch, as_csv(tmp_path / "t.csv", rows + rows[:3] + new_rows(rng, 9)), **cache)
+    assert files and result["changes"]["added"] == 9
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_chunks_that_are_measured_side_by_side_are_those_of_one_pass(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(text_chunks, "CHUNK_BYTES", 64)
+    monkeypatch.setattr(text_chunks, "_FEWEST_AHEAD", 2)
+    rng, limits = random.Random(seed), LimitSettings(record_mb=150 / 2**20)
+    cells = ["abc", "12", "", '"a,b"', '"two\nlines"', '5" disk', '"say ""hi"""', "x" * 70, "y" * 400]
+    weights = (
+        [50, 50, 9, *(rng.choice([0, 1, 9]) for _ in range(4)), 0, 0] if seed % 3 else [50, 50, 9, 0, 0, 0, 0, 1, 1]
+    )
+    data = "\n".join(",".join(rng.choices(cells, weights, k=3)) for _ in range(200)).encode() + b"\n" * (seed % 2)
+    (tmp_path / "t.csv").write_bytes(data)
+    text = text_chunks.TextFile(encoding="utf-8", bare_returns=False, delimiter=",")
+    found = text_chunks.cut(LocalFolder(str(tmp_path)), Part("t.csv", len(data), ""), text, limits)
+    chunks = text_chunks._chunks(io.BytesIO(data), ",", limits)
+    assert [(part.weight, part.first) for part in found] == [(one.size, one.first_line) for one in chunks]
+    assert all(part.digest == checksum(data[part.start : part.stop]) for part in found if part.weight < 150)
