@@ -135,25 +135,33 @@ class LocalFolder(Folder):
         return self._walk(path, ())
 
     def _walk(self, path: str, above: tuple[str, ...]) -> Iterator[Entry]:
-        real = os.path.join(os.path.realpath(self.url(path)), "")
-        if any(ancestor.startswith(real) for ancestor in above):
-            return  # A link back to a folder that is being walked, or to one that holds it.
-        folders = []
-        with contextlib.suppress(MissingError), explained("read", self.url(path)):
-            for found in os.scandir(self.url(path)):
-                name = f"{path}/{found.name}" if path else found.name
-                try:
-                    status = found.stat()
-                except OSError:
-                    if found.is_symlink():  # Listed, so that whoever reads it reports it.
-                        yield Entry(name, 0, 0.0, "")
-                    continue
-                if stat.S_ISDIR(status.st_mode):
-                    folders.append(name)
-                elif stat.S_ISREG(status.st_mode):
-                    yield _entry(name, status)
+        files, folders, real = self.contents(path, above)
+        yield from self.entries(files)
         for name in folders:
             yield from self._walk(name, (*above, real))
+
+    def contents(self, path: str, above: tuple[str, ...]) -> tuple[list[str], list[str], str]:
+        """One step of a walk: the paths of a folder's files and folders, and its real path, as are those `above` it."""
+        real, files, folders = os.path.join(os.path.realpath(self.url(path)), ""), list[str](), list[str]()
+        if not any(ancestor.startswith(real) for ancestor in above):  # Else it links back to what is being walked.
+            with contextlib.suppress(MissingError), explained("read", self.url(path)):
+                for found in os.scandir(self.url(path)):
+                    is_folder = os.path.isdir(found) if found.is_symlink() else found.is_dir()
+                    (folders if is_folder else files).append(f"{path}/{found.name}" if path else found.name)
+        return files, folders, real
+
+    def entries(self, paths: Iterable[str]) -> Iterator[Entry]:
+        """Those of the paths that are plain files, or links to nothing."""
+        top = os.path.join(self.url(), "")
+        for path in paths:
+            try:
+                status = os.stat(top + path)
+            except OSError:
+                if os.path.islink(top + path):  # Listed, so that whoever reads it reports it.
+                    yield Entry(path, 0, 0.0, "")
+                continue
+            if stat.S_ISREG(status.st_mode):
+                yield _entry(path, status)
 
     def delete(self, paths: Iterable[str]) -> None:
         for path in paths:

@@ -1,8 +1,11 @@
 """The task that decides what the next version holds."""
 
+from shardmill.execution.pools import on_worker
 from shardmill.ingest.plan import Plan, plan_version
+from shardmill.ingest.regroup import TileJob, regrouped, write_tile
 from shardmill.ingest.scan import Scan
 from shardmill.orchestration.decorators import task
+from shardmill.orchestration.fan_out import for_each
 
 
 @task("plan")
@@ -11,4 +14,11 @@ def plan(found: Scan, encoded: list[str], accept: bool = False) -> Plan:
 
     Arrivals that are unlike the last version stop it, unless `accept` takes them as meant.
     """
-    return plan_version(found, encoded, accept)
+    planned = plan_version(found, encoded, accept)
+    return regrouped(planned, lambda tiles: for_each(tiles, regroup, title="Regroup the spools"))
+
+
+@task("regroup {tile.name}")
+def regroup(tile: TileJob) -> None:
+    """Bring together what some shards need of some spools, for the `plan` of a very large source."""
+    on_worker(write_tile, tile, workers=tile.workers)

@@ -16,10 +16,10 @@ from shardmill.sources.fetch.links.files import Failure
 @task("scan")
 def scan(source: LocatedSource) -> Scan:
     """List the source, detect its format, and cut what was not read before into batches for `encode`."""
-    listed = list_items(source, settle_seconds(source.config))
-    first = next(iter(listed.listing.files), None)
-    check_workers_see(source.dataset.folder, listed.listing.folder, first.path if first else None)
     with child_processes(source.config.ingest.workers):
+        listed = list_items(source, settle_seconds(source.config))
+        first = next(iter(listed.listing.files), None)
+        check_workers_see(source.dataset.folder, listed.listing.folder, first.path if first else None)
         return scan_source(listed, lambda title, inspections: for_each(inspections, inspect, title=title), _download)
 
 

@@ -1,18 +1,22 @@
 """Each short cut of an ingest gives what the plain way gives: the same report, and the same bytes."""
 
 import io
+import os
 import random
+from collections import Counter
 from pathlib import Path
 
 import pytest
 from support.data import write
 
 from shardmill.errors import ShardmillError
-from shardmill.ingest import appending, cut, plan, surveyor
+from shardmill.execution.parallel import map_on_workers
+from shardmill.ingest import appending, cut, plan, regroup, surveyor
 from shardmill.ingest.arrivals import sample
 from shardmill.records.hashes import checksum
 from shardmill.schema.settings import LimitSettings
-from shardmill.sources import parts
+from shardmill.sources import parts, walk
+from shardmill.sources.listing import list_files
 from shardmill.sources.parts import Part
 from shardmill.sources.read import text_chunks
 from shardmill.sources.read.tables import delimited
@@ -193,3 +197,75 @@ def test_chunks_that_are_measured_side_by_side_are_those_of_one_pass(tmp_path, m
     chunks = text_chunks._chunks(io.BytesIO(data), ",", limits)
     assert [(part.weight, part.first) for part in found] == [(one.size, one.first_line) for one in chunks]
     assert all(part.digest == checksum(data[part.start : part.stop]) for part in found if part.weight < 150)
+
+
+def test_tiles_bound_the_reads_of_the_shuffle_and_change_no_byte(mill, tmp_path, monkeypatch, small):
+    monkeypatch.setattr(text_chunks, "CHUNK_BYTES", 400)
+    monkeypatch.setattr(parts, "PART_BYTES", 400)
+    monkeypatch.setattr(regroup, "_TILE_BYTES", 2500)
+    rng, reads, results = random.Random(5), spy(monkeypatch, LocalFolder, "read_into"), []
+    rows = new_rows(rng, 720)
+    source = as_csv(tmp_path / "t.csv", rows + rows[:9])
+    for most in (10**9, 6):
+        monkeypatch.setattr(cut, "_MOST_READS", most)
+        mill.store = str(tmp_path / f"store-{most}")
+        reads.clear()
+        stored = outcome(mill, source, shards__target_mb=0.006)
+        results.append((stored, Counter(ranges[0].path.partition("/")[0] for _, ranges, _ in reads)))
+    (plain, direct), (tiled, regrouped) = results
+    assert tiled == plain
+    shards = sum(map(len, plain[0]["splits"].values()))
+    assert direct["scans"] > 25 * shards and not direct["plans"]
+    assert 0 < regrouped["plans"] <= 8 * shards and regrouped["scans"] < direct["scans"] / 2
+
+
+def test_a_spool_that_is_damaged_before_it_is_regrouped_is_made_again(mill, tmp_path, monkeypatch, small):
+    source = as_csv(tmp_path / "t.csv", new_rows(random.Random(6), 300))
+    expected, real, damaged = outcome(mill, source), regroup.stretch_of, []
+
+    def damaging(origin, start, end):
+        if not damaged:
+            damaged.append(file := Path(origin.folder.url(origin.path)))
+            file.write_bytes(bytes(file.stat().st_size))
+        return real(origin, start, end)
+
+    monkeypatch.setattr(regroup, "stretch_of", damaging)
+    monkeypatch.setattr(cut, "_MOST_READS", 2)
+    mill.store += "-damaged"
+    assert outcome(mill, source)[0] == expected[0] and damaged
+
+
+def test_workers_list_what_one_walk_finds(mill, tmp_path, monkeypatch):
+    rng, top = random.Random(7), tmp_path / "s"
+    paths = {
+        "/".join([*rng.choices("abc", k=rng.randrange(4)), f"{at}.{rng.choice(['x', 'x', 'bak', 'no'])}"])
+        for at in range(150)
+    }
+    for path in paths:
+        write(top / path, "x" * len(path))
+    (top / "a" / "loop").symlink_to(top)
+    (top / "b" / "broken.x").symlink_to(tmp_path / "absent")
+    os.mkfifo(top / "pipe.x")
+    monkeypatch.setattr(walk, "_FILES_IN_A_LOT", 7)
+    lots = []
+
+    def spread(function, calls):
+        lots.extend(calls)
+        return map_on_workers("List files", function, calls)
+
+    listing = list_files(str(top), mill.config(source__exclude=["*.no"]), spread=spread)
+    data, backups, excluded = (sorted(path for path in paths if path.endswith(end)) for end in ("x", "bak", "no"))
+    assert [(file.path, file.size) for file in listing.files] == sorted(
+        [("b/broken.x", 0), *((p, len(p)) for p in data)]
+    )
+    assert (list(listing.skipped), list(listing.withheld)) == (backups, excluded) and len(lots) > 20
+
+
+def test_a_fingerprint_changes_with_each_field_of_its_own_part_and_with_no_other():
+    one = Part("a.csv", 10, "stamp")
+    others = [one._replace(**{name: 2 if isinstance(value, int) else "2"}) for name, value in one._asdict().items()]
+    chunk = one._replace(stop=5, digest="abc")
+    found = parts.Parts.of([one, *others, one._replace(label=""), chunk]).fingerprints(seed=1).tolist()
+    assert len(set(found)) == len(found)
+    alone = [parts.Parts.of([part]).fingerprints(seed=1)[0] for part in (one, chunk._replace(size=99, stamp="new"))]
+    assert alone == [found[0], found[-1]] and parts.Parts.of([one]).fingerprints(seed=2)[0] not in found

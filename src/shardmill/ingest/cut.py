@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ import pyarrow as pa
 
 from shardmill.errors import StaleError
 from shardmill.ingest.draft import Draft
+from shardmill.ingest.items import Spool
 from shardmill.ingest.scan import Scan
 from shardmill.ingest.scratch import to_ipc
 from shardmill.ingest.write import ShardJob
@@ -25,7 +25,8 @@ from shardmill.storage.manifest import Shard
 _SMALL = 0.25  # Of shards.target_mb.
 _MOST_SMALL, _SMALL_LEFT = 16, 8
 _FIRST_SHARDS, _RECORD_OVERHEAD = 4, 40
-_THREADS = 2  # Each holds a shard's plan in memory.
+_MOST_READS = 1024
+_MOST_SPREAD = 16  # Edits lie all over the spools. It would cost more to copy what lies between them than to seek.
 
 
 class _NewShard(NamedTuple):
@@ -49,18 +50,20 @@ class ShardCutter:
         stays, members = self._staying()
         for number, split in enumerate(ALL_SPLITS):
             shards = list(self._shards(number, members.get(number, {}), where((self.draft.splits == number) & ~stays)))
-            if not shards and split not in SPLITS:
-                continue
-            layout = self.draft.layout.in_split(split)
-            with ThreadPoolExecutor(_THREADS) as threads:
-                entries = [
-                    shard
-                    if isinstance(shard, Shard)
-                    else threads.submit(self._job, f"{split} {at}/{len(shards)}", shard, layout, part_names)
-                    for at, shard in enumerate(shards, start=1)
-                ]
-            splits[split] = [entry if isinstance(entry, Shard) else entry.result() for entry in entries]
-        return splits
+            if shards or split in SPLITS:
+                splits[split] = shards
+
+        def entry(place: tuple[str, int]) -> Shard | ShardJob:
+            split, at = place
+            shard, name = splits[split][at], f"{split} {at + 1}/{len(splits[split])}"
+            return (
+                shard
+                if isinstance(shard, Shard)
+                else self._job(name, shard, self.draft.layout.in_split(split), part_names)
+            )
+
+        entries = iter(in_threads(entry, [(split, at) for split in splits for at in range(len(splits[split]))]))
+        return {split: [next(entries) for _ in shards] for split, shards in splits.items()}
 
     def sample(self, rows: np.ndarray) -> ShardJob:
         """A job for just these items, by which their bodies can be looked at."""
@@ -170,6 +173,7 @@ class ShardCutter:
             cohort=shard.cohort,
             new_records=int((donors < 0).sum()),
             workers=self.config.ingest.workers,
+            stretches=_stretches(table, spools),
         )
 
     def _with_annotations(self, plan: pa.Table, rows: np.ndarray) -> tuple[pa.Table, tuple[str, ...]]:
@@ -201,6 +205,18 @@ def _donors(scan: Scan, draft: Draft) -> np.ndarray:
     if ((donors < 0) & (items.spool < 0)).any():
         raise StaleError("A working file was cleared.")
     return donors
+
+
+def _stretches(plan: pa.Table, spools: tuple[Spool, ...]) -> np.ndarray | None:
+    """Where the shard's bodies start and end in each spool, if fetching them from there would take too many reads."""
+    if len(spools) <= _MOST_READS or any(spool.slab for spool in spools):
+        return None
+    files, starts, lengths = (plan[name].to_numpy().astype(np.int64) for name in ("file", "at", "body_length"))
+    firsts, lasts = np.full(files.max() + 1, starts.max()), np.zeros(files.max() + 1, np.int64)
+    np.minimum.at(firsts, files, starts)
+    np.maximum.at(lasts, files, starts + lengths)
+    stretches = np.stack([firsts, lasts], axis=1)[: len(spools)]
+    return stretches if np.diff(stretches).sum() <= _MOST_SPREAD * lengths[files < len(spools)].sum() else None
 
 
 def _compacted(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

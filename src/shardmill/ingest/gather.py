@@ -23,12 +23,16 @@ _READ_BYTES = 4 << 20
 
 
 class Origin(NamedTuple):
-    """A file to read from: a scratch file, or else a stored `shard`, or the `slab` that a scratch file names."""
+    """A file to read from: a scratch file, or else a stored `shard`, or the `slab` that a scratch file names.
+
+    If it is damaged, so may be the scratch files that it was `copied_from`.
+    """
 
     folder: Folder
     path: str
     shard: Shard | None = None
     slab: Slab | None = None
+    copied_from: tuple[str, ...] = ()
 
 
 class Places(NamedTuple):
@@ -90,6 +94,14 @@ def gather(origins: Sequence[Origin], wanted: Places) -> Gathered | InSlab:
     return Gathered(strings(gathered, offsets), positions)
 
 
+def stretch_of(origin: Origin, start: int, end: int) -> np.ndarray:
+    """Some of a file's bytes, unchecked."""
+    data = empty_bytes(end - start)
+    with _reporting_damage(origin):
+        origin.folder.read_into([Range(origin.path, start, len(data))], data.data)
+    return data
+
+
 def _check(values: pa.Array, checks: np.ndarray) -> None:
     if (contents_of(values)[:, 1] != checks).any():
         raise FramingError("a record in it fails its checksum")
@@ -121,5 +133,5 @@ def _reporting_damage(origin: Origin, *alike: Origin) -> Iterator[None]:
     try:
         yield
     except (MissingError, DamageError, FramingError) as error:
-        origin.folder.delete([one.path for one in (origin, *alike)])  # Their parts are then read again.
+        origin.folder.delete([*(one.path for one in (origin, *alike)), *origin.copied_from])  # To be read again.
         raise StaleError("The source changed." if origin.slab else "A working file was cleared or damaged.") from error

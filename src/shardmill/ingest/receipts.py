@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 
 from shardmill.errors import MissingError, StaleError
 from shardmill.ingest.encode import Receipt, receipt_path, scan_path
@@ -64,9 +63,7 @@ class Receipts:
         self._scratch = scratch
         self._listed = issubclass(target_named(survey.layout.task), AnnotatedTarget)
         reading = key_of(READER_VERSION, survey.reader, survey.layout, config.split.seed, config.limits)
-        seed = int(reading[:16], 16)
-        hashes = (xxhash.xxh3_64_intdigest(ascii(tuple(part.lasting)).encode(), seed) for part in survey.parts)
-        self.fingerprints = np.fromiter(hashes, np.uint64, len(survey.parts))
+        self.fingerprints = survey.parts.fingerprints(seed=int(reading[:16], 16))
         self.fingerprints += occurrences(self.fingerprints)  # A list may have one line twice.
         self._order = narrowed(np.argsort(self.fingerprints))
         self._sorted = self.fingerprints[self._order]

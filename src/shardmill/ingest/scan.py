@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import replace
+from functools import partial
 
 import attrs
 import numpy as np
@@ -9,6 +10,7 @@ import psutil
 
 from shardmill.config.resolve import inherited
 from shardmill.errors import ConfigError, DataError, StaleError
+from shardmill.execution.parallel import map_on_workers
 from shardmill.ingest.arriving import excused_by
 from shardmill.ingest.encode import EncodeJob
 from shardmill.ingest.fingerprints import restore_fingerprints
@@ -102,7 +104,7 @@ def list_items(source: LocatedSource, settle_seconds: float) -> Listed:
     """List the source's files."""
     parent = source.dataset.latest()  # Before the listing, so that an older view never replaces a newer one.
     config = inherited(source.config, parent)
-    listing = listed(source.location, config, settle_seconds, parent)
+    listing = listed(source.location, config, settle_seconds, parent, partial(map_on_workers, "List files"))
     return Listed(config, source.dataset, parent, replace(listing, digest=source.tag or listing.digest))
 
 

@@ -1,6 +1,7 @@
 """A worker's second job: gather one shard's bodies, add their labels, and write them to the store."""
 
 import contextlib
+from typing import NamedTuple
 
 import attrs
 import numpy as np
@@ -22,12 +23,21 @@ from shardmill.storage.manifest import Shard
 _FRAME_BYTES = 2 << 20
 
 
+class Tiles(NamedTuple):
+    """The files to which a shard's spools were copied: each spool's `tile`, and how far its offsets `shift` there."""
+
+    paths: tuple[str, ...]
+    tile: np.ndarray
+    shift: np.ndarray
+
+
 @attrs.frozen
 class ShardJob:
     """One shard to write. Its plan, a row for each record, is in the scratch folder under its key.
 
     The plan's `file` counts `spools`, then `donors`: the old shards that bodies are copied from. `new_records` is
-    how many come from the spools, and `workers` is `ingest.workers`.
+    how many come from the spools, and `workers` is `ingest.workers`. With very many spools, `stretches` has the start
+    and the end of the bodies in each, until `ingest/regroup.py` has copied them to `tiles`.
     """
 
     name: str
@@ -41,6 +51,8 @@ class ShardJob:
     cohort: int
     new_records: int
     workers: int | None
+    stretches: np.ndarray | None = attrs.field(default=None, eq=False)
+    tiles: Tiles | None = attrs.field(default=None, eq=False)
 
     @property
     def receipt_path(self) -> str:
@@ -56,9 +68,18 @@ class ShardJob:
 
     def bodies(self, plan: pa.Table) -> Gathered | InSlab:
         """The records' bodies, from the spools and the old shards."""
+        files, starts, lengths, checks = (plan[name].to_numpy() for name in ("file", "at", "body_length", "check"))
         origins = [Origin(self.scratch, spool.path, slab=spool.slab) for spool in self.spools]
+        if self.tiles:
+            paths, tile, shift = self.tiles
+            spools = np.array([spool.path for spool in self.spools], object)
+            origins = [
+                Origin(self.scratch, path, copied_from=tuple(spools[tile == at])) for at, path in enumerate(paths)
+            ]
+            starts = starts + np.pad(shift, (0, len(self.donors)))[files]
+            files = np.append(tile, len(paths) + np.arange(len(self.donors)))[files]
         origins += [Origin(self.folder, shard.path, shard) for shard in self.donors]
-        return gather(origins, Places(*(plan[name].to_numpy() for name in ("file", "at", "body_length", "check"))))
+        return gather(origins, Places(files, starts, lengths, checks))
 
     def annotations(self, plan: pa.Table) -> Gathered | InSlab | None:
         """The records' annotations, if their layout has any."""

@@ -8,14 +8,18 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
+import pyarrow as pa
 import xxhash
 
 from shardmill.config.resolve import cache_dir, missing_source, store_location
 from shardmill.errors import ConfigError, DeniedError
 from shardmill.schema.settings import Config
-from shardmill.sources.parts import Part, Parts, printable
+from shardmill.sources.parts import Part, Parts, printable, table_of
+from shardmill.sources.walk import Spread, in_turn, walk_in_lots
 from shardmill.storage.folder import Entry, Folder
+from shardmill.storage.local import LocalFolder
 from shardmill.storage.locations import open_source
 
 _CLUTTER = re.compile(
@@ -86,63 +90,78 @@ def is_excluded(path: str, patterns: Iterable[str]) -> bool:
     )
 
 
-def list_files(location: str, config: Config, settle_seconds: float = 0) -> Listing:
-    """List a folder, one file, or a glob's matches."""
+def list_files(location: str, config: Config, settle_seconds: float = 0, spread: Spread = in_turn) -> Listing:
+    """List a folder, one file, or a glob's matches. `spread` may have workers list a large folder on a disk."""
     folder, entries, single = _entries(location, config)
-    ours, exclude = _own_folders_in(folder, config), config.source.exclude
     blank = Listing(location, folder, Parts.of([]), single, settle_seconds=settle_seconds)
-    skipped: list[str] = []
-    dropped: list[str] = []
-    waiting: list[str] = []
-    digest = _Digest()
-
-    def data_files() -> Iterator[Part]:
-        for entry in entries:
-            if entry.path.startswith(ours):
-                continue
-            if folder.remote:
-                digest.add(entry)
-            if not single and _CLUTTER.search(entry.path):
-                skipped.append(printable(entry.path))
-            elif exclude and is_excluded(entry.path, exclude):
-                dropped.append(entry.path)
-            elif settle_seconds and blank.unsettled(entry):
-                waiting.append(entry.path)
-            else:
-                yield Part(entry.path, entry.size, entry.stamp)
-
-    files = Parts.by_path(data_files())
+    sieve = _Sieve(blank, _own_folders_in(folder, config), tuple(config.source.exclude))
+    if entries is None and isinstance(folder, LocalFolder):
+        lots = walk_in_lots(folder, sieve, spread)
+    else:
+        lots = [sieve(folder.walk() if entries is None else entries)]
+    dropped, waiting = (sorted(path for lot in lots for path in getattr(lot, why)) for why in ("dropped", "waiting"))
+    skipped, digest = tuple(sorted(name for lot in lots for name in lot.skipped)), sum(lot.digest for lot in lots)
+    tables = [lots.pop().files for _ in range(len(lots))]
     return replace(
         blank,
-        files=files,
-        skipped=tuple(sorted(skipped)),
+        files=Parts.merged(tables),
+        skipped=skipped,
         dropped=len(dropped),
         waiting=len(waiting),
         withheld=(*dropped, *waiting),
-        digest=str(digest) if folder.remote else None,
+        digest=f"{digest:x}" if folder.remote else None,
     )
 
 
-class _Digest:
-    """A hash of files' paths and stamps, in whatever order they are listed."""
+class _Sifted(NamedTuple):
+    """Some files of a listing: the data as a table of parts, and the names of the rest."""
 
-    def __init__(self) -> None:
-        self._sum = 0
+    files: pa.Table
+    skipped: list[str]
+    dropped: list[str]
+    waiting: list[str]
+    digest: int
 
-    def add(self, entry: Entry) -> None:
-        self._sum += xxhash.xxh3_128_intdigest(ascii((entry.path, entry.stamp)).encode())
 
-    def __str__(self) -> str:
-        return f"{self._sum:x}"
+@dataclass(frozen=True)
+class _Sieve:
+    """Tells data from the rest. `ours` is how the paths of Shardmill's own files begin."""
+
+    blank: Listing
+    ours: tuple[str, ...]
+    exclude: tuple[str, ...]
+
+    def __call__(self, entries: Iterable[Entry]) -> _Sifted:
+        blank, skipped, dropped, waiting, digest = self.blank, [], [], [], 0
+
+        def data_files() -> Iterator[Part]:
+            nonlocal digest
+            for entry in entries:
+                if entry.path.startswith(self.ours):
+                    continue
+                if blank.folder.remote:
+                    digest += _digest(entry)
+                if not blank.single and _CLUTTER.search(entry.path):
+                    skipped.append(printable(entry.path))
+                elif self.exclude and is_excluded(entry.path, self.exclude):
+                    dropped.append(entry.path)
+                elif blank.settle_seconds and blank.unsettled(entry):
+                    waiting.append(entry.path)
+                else:
+                    yield Part(entry.path, entry.size, entry.stamp)
+
+        return _Sifted(table_of(data_files()), skipped, dropped, waiting, digest)
+
+
+def _digest(entry: Entry) -> int:
+    """A hash of a file's path and stamp. A sum of them is the same in whatever order the files are listed."""
+    return xxhash.xxh3_128_intdigest(ascii((entry.path, entry.stamp)).encode())
 
 
 def digest_around(listing: Listing, config: Config) -> str:
     """As `Listing.digest`, for the files of `Listing.around`."""
-    ours, digest = _own_folders_in(listing.folder, config), _Digest()
-    for entry in listing.around.values():
-        if not entry.path.startswith(ours):
-            digest.add(entry)
-    return str(digest)
+    ours = _own_folders_in(listing.folder, config)
+    return f"{sum(_digest(entry) for entry in listing.around.values() if not entry.path.startswith(ours)):x}"
 
 
 def _own_folders_in(folder: Folder, config: Config) -> tuple[str, ...]:
@@ -152,7 +171,8 @@ def _own_folders_in(folder: Folder, config: Config) -> tuple[str, ...]:
     return tuple(place.removeprefix(root) for place in places if place.startswith(root) and place != root)
 
 
-def _entries(location: str, config: Config) -> tuple[Folder, Iterable[Entry], bool]:
+def _entries(location: str, config: Config) -> tuple[Folder, list[Entry] | None, bool]:
+    """The folder, the files that the location picks unless it is all of them, and whether it names one."""
     folder = open_source(location, config.download.requester_pays)
     above, _, name = folder.location.rpartition("/")
     if name and (not above.endswith(":/") or "::" in location):  # Not a whole bucket.
@@ -161,7 +181,7 @@ def _entries(location: str, config: Config) -> tuple[Folder, Iterable[Entry], bo
             if entry := parent.stat(name):
                 return parent, [entry], True
     if os.path.isdir(folder.location) or folder.names():
-        return folder, folder.walk(), False
+        return folder, None, False
 
     wildcard = re.search(r"/[^/]*[*?[]", folder.location)
     if wildcard:

@@ -14,7 +14,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.records.arrays import whole
+from shardmill.records.arrays import BINARY, whole
+from shardmill.records.hashes import contents_of, mixed
 from shardmill.schema.splits import NO_SPLIT
 
 D = TypeVar("D")
@@ -103,13 +104,19 @@ class Parts:
     @classmethod
     def of(cls, parts: Iterable[Part]) -> "Parts":
         """The parts, in the order given."""
-        table = _table_of(parts)
+        table = table_of(parts)
         return cls({name: whole(table[name]) for name in table.column_names}, range(len(table)))
 
     @classmethod
     def by_path(cls, parts: Iterable[Part]) -> "Parts":
-        """The parts, sorted by path. One column at a time is copied."""
-        table, fields = _table_of(parts), {}
+        """The parts, sorted by path."""
+        return cls.merged([table_of(parts)])
+
+    @classmethod
+    def merged(cls, tables: list[pa.Table]) -> "Parts":
+        """The parts of some results of `table_of`, sorted by path. The list is emptied, to free each copied column."""
+        table, fields = pa.concat_tables(tables, promote_options="default"), {}
+        tables.clear()
         order = pc.sort_indices(table["path"])
         for name in table.column_names:
             column, table = whole(table[name]), table.drop_columns(name)
@@ -183,6 +190,23 @@ class Parts:
         start, stop = self.column("start").to_numpy(), self.column("stop").to_numpy()
         return np.where(stop > 0, stop - start, sizes)
 
+    def fingerprints(self, seed: int) -> np.ndarray:
+        """A hash of all that decides each part's items, as `Part.lasting` has it."""
+        found, ranged = [np.empty(0, np.uint64)], "digest" in self._fields
+        for some in map(self.take, stretches(len(self))):
+            hashes = np.full(len(some), seed, np.uint64)
+            fleeting = ranged and pc.not_equal(some.column("digest"), "").to_numpy(zero_copy_only=False)
+            for at, name in enumerate(Part._fields):
+                if name in self._fields:  # A field counts where it is set, whatever other parts have.
+                    column = some.column(name)
+                    is_set = column.is_valid()
+                    if (default := Part._field_defaults.get(name)) is not None:
+                        is_set = pc.not_equal(column, default)
+                    counts = is_set.to_numpy(zero_copy_only=False) & ~np.asarray(name in ("size", "stamp") and fleeting)
+                    hashes = np.where(counts, mixed(hashes ^ _hashed(column), at), hashes)
+            found.append(hashes)
+        return np.concatenate(found)
+
     def references(self) -> list[str]:
         """Each file as a text by which a worker finds it, and sees whether it has changed."""
         return [json.dumps(part[:3]) for part in self]
@@ -196,6 +220,13 @@ class Parts:
             return pa.array((path.decode(errors="backslashreplace") for path in paths.to_pylist()), pa.large_string())
 
 
+def _hashed(column: pa.Array) -> np.ndarray:
+    if pa.types.is_integer(column.type):
+        return np.asarray(column.to_numpy().astype(np.uint64))
+    coded = column.cast(BINARY).fill_null(b"").dictionary_encode()
+    return np.asarray(contents_of(coded.dictionary)[:, 0][coded.indices.to_numpy()])
+
+
 def _taken(field: Field, rows: np.ndarray | range) -> pa.Array:
     if callable(field):
         return field(np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows)
@@ -203,7 +234,8 @@ def _taken(field: Field, rows: np.ndarray | range) -> pa.Array:
     return pa.array(taken) if isinstance(taken, np.ndarray) else taken
 
 
-def _table_of(parts: Iterable[Part]) -> pa.Table:
+def table_of(parts: Iterable[Part]) -> pa.Table:
+    """A column for each field that any of the parts sets."""
     required = [name for name in Part._fields if name not in Part._field_defaults]
     tables, remaining = [pa.schema((name, _TYPES[name]) for name in required).empty_table()], iter(parts)
     while some := list(islice(remaining, 4096)):
@@ -222,7 +254,7 @@ def stretches(count: int, most: int = 1 << 14) -> Iterator[np.ndarray]:
 def batched(weights: Sequence[int] | np.ndarray) -> list[range]:
     """Runs of neighbouring parts, each worth one job. A small source still keeps several workers busy."""
     most, runs, start, size = min(512, max(16, len(weights) // 8)), [], 0, 0
-    for at, weight in enumerate(weights, start=1):
+    for at, weight in enumerate(np.asarray(weights).tolist(), start=1):
         size += weight
         if size >= PART_BYTES * 0.45 or at - start >= most or at == len(weights):
             runs.append(range(start, at))

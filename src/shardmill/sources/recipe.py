@@ -16,6 +16,7 @@ from shardmill.sources.guess.sidecars import is_webdataset
 from shardmill.sources.listing import Listing
 from shardmill.sources.surveyor import Surveyor
 from shardmill.sources.unused import check_settings
+from shardmill.sources.walk import Spread, in_turn
 from shardmill.storage.manifest import Manifest
 
 _SPATIAL = ("detection", "segmentation")
@@ -31,9 +32,13 @@ class Draft:
     survey: Survey | None
 
 
-def listed(location: str, config: Config, settle_seconds: float = 0, earlier: Manifest | None = None) -> Listing:
+def listed(
+    location: str, config: Config, settle_seconds: float = 0, earlier: Manifest | None = None, spread: Spread = in_turn
+) -> Listing:
     """List a source. Its archives are unpacked, unless the recipe reads them where they lie."""
-    return list_source(location, config, settle_seconds, lambda archives: _is_read_in_place(archives, config, earlier))
+    return list_source(
+        location, config, settle_seconds, lambda archives: _is_read_in_place(archives, config, earlier), spread
+    )
 
 
 def survey_source(listing: Listing, surveyor: Surveyor) -> Survey:

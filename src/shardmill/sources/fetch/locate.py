@@ -22,6 +22,7 @@ from shardmill.sources.fetch.archives import is_archive, unpack
 from shardmill.sources.listing import Listing, list_files
 from shardmill.sources.parts import Parts
 from shardmill.sources.paths import split_in
+from shardmill.sources.walk import Spread
 from shardmill.storage.local import explained, on_disk
 from shardmill.storage.locations import is_url, open_folder, open_source
 from shardmill.storage.trimming import mark_used
@@ -136,16 +137,16 @@ def _fetch_listed(name: str, config: Config) -> str:
 
 
 def list_source(
-    location: str, config: Config, settle_seconds: float, is_read_in_place: Callable[[Listing], bool]
+    location: str, config: Config, settle_seconds: float, is_read_in_place: Callable[[Listing], bool], spread: Spread
 ) -> Listing:
     """List the source. An archive, or a folder of archives, is unpacked first, unless it `is_read_in_place`."""
     uri = source_uri(config)
     fetched = needs_download(config) or location != uri
     if config.source.is_own_class:
         return Listing(uri, open_folder("/" if is_url(uri) else uri), Parts.of([]))
-    listing = list_files(location, config, 0 if fetched or uri == SAMPLE else settle_seconds)
+    listing = list_files(location, config, 0 if fetched or uri == SAMPLE else settle_seconds, spread)
     if _is_packed(listing, config) and not is_read_in_place(listing):
-        inner = list_files(_unpacked(listing, config), config)
+        inner = list_files(_unpacked(listing, config), config, spread=spread)
         listing = replace(
             inner,
             sealed=True,
