@@ -26,6 +26,7 @@ from shardmill.records.hashes import checksum
 from shardmill.records.index import read_statistics
 from shardmill.records.shards import reporting_damage
 from shardmill.records.statistics import merge
+from shardmill.records.stretches import on_each_file
 from shardmill.reports.html import render_html
 from shardmill.schema.conversion import ConversionSettings
 from shardmill.schema.notice import Notice, WarningCode
@@ -194,7 +195,7 @@ def _manifest(plan: Plan, splits: Splits, history: HistoryFiles) -> Manifest:
         shares=draft.shares,
         splits=splits,
         class_counts=dict(zip(SPLITS, map(tuple, draft.class_counts.tolist()), strict=True)),
-        statistics=merge(folder.fetch_each(lambda shard: read_statistics(folder, shard), shards)),
+        statistics=merge(on_each_file(folder, lambda shard: read_statistics(folder, shard), shards)),
         skipped=0,
         dropped=0,
         rejected=Rejects(),

@@ -4,7 +4,7 @@ import numpy as np
 
 from shardmill.ingest.draft import Draft
 from shardmill.ingest.scan import Scan
-from shardmill.records.grouping import positions_in
+from shardmill.records.grouping import followers, positions_in
 from shardmill.schema.splits import NO_SPLIT, TRAIN, UNLABELLED
 from shardmill.versions.history import (
     GROUPS,
@@ -75,8 +75,8 @@ def _trained(draft: Draft, scan: Scan, before: History) -> np.ndarray:
     back_in_train = positions_in(trained["identity"], draft.identity[in_train]) if len(trained) else np.empty(0, int)
     trained = np.delete(trained, back_in_train[back_in_train >= 0])
 
-    has_copy_in_train = np.zeros(len(draft.splits), bool)
-    has_copy_in_train[draft.copy_ids[in_train]] = True
+    has_copy_in_train = in_train.copy()  # It is asked only of each content's first item.
+    has_copy_in_train[draft.copy_ids[in_train & followers(draft.copy_ids)]] = True
     leaked = has_copy_in_train[draft.copy_ids[held_out]]
     if len(back_in_train):  # Rows may share an identity and differ in a column that came later.
         leaked |= positions_in(draft.identity[in_train], draft.identity[held_out]) >= 0

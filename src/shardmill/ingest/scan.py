@@ -173,7 +173,8 @@ def _read_once(survey: Survey, put_off: list[Inspection], inspect: Inspect, read
     receipts, look = reading.recall(survey), TypeInference(survey.reader.format)
     unread = receipts.unread()
     numbers = dict(zip(map(place_of, survey.parts.take(unread)), unread.tolist(), strict=True))
-    wanted = [one for one in put_off if one.look == look and all(place_of(part) in numbers for part in one.parts)]
+    once = {one.note.path: one for one in put_off}.values()  # A guess may survey one table twice.
+    wanted = [one for one in once if one.look == look and all(place_of(part) in numbers for part in one.parts)]
     jobs = reading.jobs(survey, receipts, [np.array([numbers[place_of(part)] for part in one.parts]) for one in wanted])
     both = [
         attrs.evolve(one, name=f"{job.name}: infer types and encode", encode=job)

@@ -53,7 +53,7 @@ def _decode(
         tagged = feature.repeated and feature.type in ("string", "bytes")
         sizes = list_sizes if tagged else size_inside(list_sizes)
         if feature.name in sizes_only:
-            columns[feature.name] = pa.array(sizes, mask=~present)
+            columns[feature.name] = pa.array(sizes.astype(np.int64), mask=~present)
         elif feature.repeated:
             columns[feature.name] = _lists(data, cursor - sizes, cursor, feature)
         elif present.all():
@@ -86,6 +86,9 @@ def _field(data: np.ndarray, cursor: np.ndarray, ends: np.ndarray) -> tuple[np.n
 
 def _entry(data: np.ndarray, cursor: np.ndarray, ends: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
     """Where each entry ends, and the size of its list, which is 0 for a null."""
+    first = data[cursor + 1]
+    if first.max(initial=0) < 0x80 and ((after := cursor + (first + np.uint8(2))) <= ends).all():  # Sizes of one byte.
+        return after, np.maximum(first - np.int16(min(len(key_bytes(name)) + 4, 0x80)), 0)
     sizes, after = _field(data, cursor, ends)
     return after + sizes, size_inside(size_inside(sizes - len(key_bytes(name))))
 

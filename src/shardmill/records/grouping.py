@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shardmill.records.stretches import computed, differing, each_stretch, in_threads, index_type
+from shardmill.records.stretches import computed, differing, each_stretch, in_threads, index_type, sort_in_place
 
 
 def narrowed(numbers: np.ndarray) -> np.ndarray:
@@ -41,7 +41,7 @@ class _Sorted:
             return keys[some] << np.uint64(shift) & ~bits | np.arange(some.start, some.stop, dtype=np.uint64)
 
         self.packed = packed = computed(len(keys), np.uint64, pack)
-        packed.sort()
+        sort_in_place(packed)
         as_next = computed(max(0, len(keys) - 1), bool, lambda some: packed[1:][some] ^ packed[some] <= bits)
         self.tied = np.zeros(len(keys), bool)
         self.tied[1:] = as_next

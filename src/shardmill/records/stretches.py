@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from shardmill.config.resolve import usable_cores
+from shardmill.storage.folder import Folder
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -30,6 +31,11 @@ def in_threads(work: Callable[[A], T], values: Sequence[A]) -> list[T]:
         return list(threads.map(lambda value: context.copy().run(work, value), values))
 
 
+def on_each_file(folder: Folder, work: Callable[[A], T], values: Sequence[A]) -> list[T]:
+    """`in_threads` for work that reads a folder's files. A remote one has enough threads to hide its latency."""
+    return list((folder.fetch_each if folder.remote else in_threads)(work, values))
+
+
 def each_stretch(count: int, work: Callable[[slice], T]) -> list[T]:
     """What `work` makes of each stretch of `count` rows."""
     return in_threads(work, [slice(at, min(at + _STRETCH, count)) for at in range(0, count, _STRETCH)])
@@ -44,6 +50,19 @@ def computed(count: int, dtype: DTypeLike, compute: Callable[[slice], np.ndarray
 
     each_stretch(count, fill)
     return values
+
+
+def sort_in_place(values: np.ndarray) -> None:
+    """Halve a long array at its median until each thread has a piece, and sort those."""
+
+    def halves(piece: np.ndarray) -> list[np.ndarray]:
+        piece.partition(len(piece) // 2)
+        return np.split(piece, [len(piece) // 2])
+
+    pieces = [values]
+    while len(pieces[0]) > 4 * _STRETCH and len(pieces) < min(_MOST_THREADS, usable_cores()):
+        pieces = [half for both in in_threads(halves, pieces) for half in both]
+    in_threads(np.ndarray.sort, pieces)
 
 
 def index_type(count: int) -> np.dtype:

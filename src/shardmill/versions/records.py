@@ -14,12 +14,10 @@ from shardmill.records.decode import size_inside
 from shardmill.records.framing import HEADER
 from shardmill.records.index import contents_in, read_index
 from shardmill.records.shards import reporting_damage
-from shardmill.records.stretches import in_threads
+from shardmill.records.stretches import on_each_file
 from shardmill.schema.splits import ALL_SPLITS
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest, Shard
-
-T = TypeVar("T")
 
 _COLUMNS = ["offset", "length", "content", "identity", "key", "label", "body_length", "check"]
 
@@ -85,7 +83,7 @@ def load_some_records(
         wanted[: firsts[number]] = True
         return index.take(np.flatnonzero(wanted))
 
-    indexes = _side_by_side(folder, some_of, len(placed))
+    indexes = on_each_file(folder, some_of, range(len(placed)))
     return _records(folder, placed, list(map(len, indexes)), indexes.__getitem__)
 
 
@@ -97,10 +95,6 @@ def _placed(manifest: Manifest | None) -> list[tuple[int, Shard]]:
 def _index(folder: Folder, shard: Shard) -> pa.Table:
     with reporting_damage(folder, shard):
         return read_index(folder, shard, _COLUMNS)
-
-
-def _side_by_side(folder: Folder, work: Callable[[int], T], count: int) -> list[T]:
-    return list((folder.fetch_each if folder.remote else in_threads)(work, range(count)))
 
 
 def _records(
@@ -130,7 +124,7 @@ def _records(
         if "identity" in index.column_names:  # An index has none if they are all the first half of the content.
             identities.append((rows, index["identity"].to_numpy()))
 
-    _side_by_side(folder, fill, len(placed))
+    on_each_file(folder, fill, range(len(placed)))
     return Records(
         shards=[shard for _, shard in placed],
         shard=np.repeat(np.arange(len(placed), dtype=np.int32), counts),
