@@ -160,12 +160,12 @@ def test_a_history_gives_the_same_versions_with_and_without_the_short_cuts(mill,
         as_csv(tmp_path / "s" / "test.csv", new_rows(rng, 60, labels))
         as_csv(tmp_path / "s" / "unlabelled.csv", [row[:3] for row in new_rows(rng, 30)], "n,x,word")
     rows = stored = new_rows(rng, 400, labels)
-    for _ in range(12 if seed else 4):
+    for _ in range(16 if seed else 5):
         as_csv(tmp_path / "s" / "train.csv", rows)
         stopped = isinstance(both_ways(mill, monkeypatch, tmp_path / "s", **settings), str)
         stored = stored if stopped else rows
         rows = change(rng, list(map(list, stored)), gone, labels)
-    assert len(narrow) >= (3 if seed else 2)
+    assert len(narrow) >= (5 if seed else 2)
     assert all(scan.last.settled.records > 100 for scan, _ in narrow)
 
 
