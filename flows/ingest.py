@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from shardmill.ingest.attempts import NoVersion, until_source_is_still
-from shardmill.ingest.plan import Plan, plan_version
-from shardmill.ingest.publish import Version
+from shardmill.ingest.plan.planner import Plan, plan_version
+from shardmill.ingest.publish.commit import Version
+from shardmill.ingest.publish.unchanged import starts_cold
+from shardmill.ingest.read.source import LocatedSource, locate_source
 from shardmill.ingest.scratch import local_scratch, scratch_lock
-from shardmill.ingest.source import LocatedSource, locate_source
-from shardmill.ingest.unchanged import starts_cold
 from shardmill.orchestration.cluster import cluster_for
 from shardmill.orchestration.decorators import Accept, flow
 from shardmill.orchestration.fan_out import for_each

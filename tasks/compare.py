@@ -1,7 +1,7 @@
 """The task that spares a machine with an empty cache the reading of a source that has not changed."""
 
-from shardmill.ingest.publish import Version
-from shardmill.ingest.unchanged import unchanged_version
+from shardmill.ingest.publish.commit import Version
+from shardmill.ingest.publish.unchanged import unchanged_version
 from shardmill.orchestration.decorators import task
 from shardmill.orchestration.owed_events import send_owed_events
 from shardmill.schema.settings import Config

@@ -1,7 +1,8 @@
 """The task that writes a shard."""
 
 from shardmill.execution.pools import on_worker
-from shardmill.ingest.write import ShardJob, WrittenShard, write_shard
+from shardmill.ingest.plan.shard_job import ShardJob
+from shardmill.ingest.write.convert import WrittenShard, write_shard
 from shardmill.orchestration.decorators import task
 
 

@@ -1,6 +1,6 @@
 """The task that makes a source readable."""
 
-from shardmill.ingest.source import LocatedSource, locate_source
+from shardmill.ingest.read.source import LocatedSource, locate_source
 from shardmill.orchestration.decorators import task
 from shardmill.schema.settings import Config
 

@@ -1,7 +1,7 @@
 """The task that reads new items."""
 
 from shardmill.execution.pools import on_worker
-from shardmill.ingest.encode import EncodeJob, encode_parts
+from shardmill.ingest.read.encode import EncodeJob, encode_parts
 from shardmill.orchestration.decorators import task
 
 

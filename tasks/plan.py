@@ -1,9 +1,9 @@
 """The task that decides what the next version holds."""
 
 from shardmill.execution.pools import on_worker
-from shardmill.ingest.plan import Plan, plan_version
-from shardmill.ingest.regroup import TileJob, regrouped, write_tile
-from shardmill.ingest.scan import Scan
+from shardmill.ingest.plan.planner import Plan, plan_version
+from shardmill.ingest.plan.tiles import TileJob, regrouped, write_tile
+from shardmill.ingest.read.scan import Scan
 from shardmill.orchestration.decorators import task
 from shardmill.orchestration.fan_out import for_each
 

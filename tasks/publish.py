@@ -2,9 +2,9 @@
 
 import contextlib
 
-from shardmill.ingest.plan import Plan
-from shardmill.ingest.publish import Version, publish_version
-from shardmill.ingest.validate import ValidShard
+from shardmill.ingest.plan.planner import Plan
+from shardmill.ingest.publish.commit import Version, publish_version
+from shardmill.ingest.write.validate import ValidShard
 from shardmill.orchestration.dashboard import show
 from shardmill.orchestration.decorators import task
 from shardmill.orchestration.owed_events import announcing, send_owed_events

@@ -2,9 +2,9 @@
 
 from shardmill.execution.parallel import gathered, on_threads
 from shardmill.execution.pools import child_processes, on_worker
-from shardmill.ingest.scan import Scan, list_items, scan_source
-from shardmill.ingest.source import LocatedSource
-from shardmill.ingest.surveyor import Inspection
+from shardmill.ingest.read.scan import Scan, list_items, scan_source
+from shardmill.ingest.read.source import LocatedSource
+from shardmill.ingest.read.surveyor import Inspection
 from shardmill.orchestration.cluster import check_workers_see
 from shardmill.orchestration.decorators import task
 from shardmill.orchestration.deployment import settle_seconds

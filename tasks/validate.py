@@ -1,8 +1,8 @@
 """The task that checks a shard."""
 
 from shardmill.execution.pools import on_worker
-from shardmill.ingest.validate import ValidShard, validate_shard
-from shardmill.ingest.write import WrittenShard
+from shardmill.ingest.write.convert import WrittenShard
+from shardmill.ingest.write.validate import ValidShard, validate_shard
 from shardmill.orchestration.decorators import task
 
 

@@ -20,7 +20,7 @@ def test_a_direct_ingest_of_a_table_imports_no_training_and_no_cloud(tmp_path):
     write(tmp_path / "t.csv", "x,label\n" + "".join(f"{at},{'ab'[at % 2]}\n" for at in range(40)))
     command = [sys.executable, "-c", _INGEST, tmp_path / "t.csv", tmp_path / "store"]
     loaded = set(subprocess.run(command, capture_output=True, text=True, check=True).stderr.split())
-    assert "shardmill.ingest.plan" in loaded
+    assert "shardmill.ingest.plan.planner" in loaded
     assert not loaded & {
         "scipy",
         "chardet",

@@ -72,7 +72,7 @@ def test_a_lane_keeps_its_order_goes_on_after_a_failure_and_stops_waiting_for_a_
 def test_defaults_that_a_released_form_sends_back_make_no_photo_be_read_again(mill, tmp_path, in_process, monkeypatch):
     source = write_photos(tmp_path / "p", range(5))
     mill.ingest(source)
-    monkeypatch.setattr("shardmill.ingest.scan.EncodeJob", lambda **job: pytest.fail("read again"))
+    monkeypatch.setattr("shardmill.ingest.read.scan.EncodeJob", lambda **job: pytest.fail("read again"))
     assert not mill.ingest(source, limits__megapixels=200.0, limits__expansion=200, shards__target_mb=64)["changed"]
     assert repr(Config.model_validate(Config().model_dump(mode="json"))) == repr(Config())
 

@@ -5,7 +5,7 @@ import pytest
 from support.data import write
 from support.worlds import as_csv
 
-from shardmill.ingest.relink import linked
+from shardmill.ingest.match.relink import linked
 
 
 def tickets(count, seed=0):

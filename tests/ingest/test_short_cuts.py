@@ -11,8 +11,9 @@ from support.data import write
 
 from shardmill.errors import ShardmillError
 from shardmill.execution.parallel import map_on_workers
-from shardmill.ingest import appending, cut, plan, regroup, surveyor
-from shardmill.ingest.arrivals import sample
+from shardmill.ingest.checks.arrivals import sample
+from shardmill.ingest.plan import appending, cut, planner, tiles
+from shardmill.ingest.read import surveyor
 from shardmill.records.hashes import checksum
 from shardmill.schema.settings import LimitSettings
 from shardmill.sources import parts, walk
@@ -153,7 +154,7 @@ def change(rng, rows, gone, labels):
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))])
 def test_a_history_gives_the_same_versions_with_and_without_the_short_cuts(mill, tmp_path, monkeypatch, small, seed):
-    rng, gone, narrow = random.Random(seed), [], spy(monkeypatch, plan, "check_only_added")
+    rng, gone, narrow = random.Random(seed), [], spy(monkeypatch, planner, "check_only_added")
     labels = "00112" if seed % 4 != 1 else "1234567"
     settings = {"source__task": "regression"} if seed % 4 == 1 else {"source__id": "n"} if seed % 4 == 2 else {}
     if seed % 4 == 3:
@@ -202,7 +203,7 @@ def test_chunks_that_are_measured_side_by_side_are_those_of_one_pass(tmp_path, m
 def test_tiles_bound_the_reads_of_the_shuffle_and_change_no_byte(mill, tmp_path, monkeypatch, small):
     monkeypatch.setattr(text_chunks, "CHUNK_BYTES", 400)
     monkeypatch.setattr(parts, "PART_BYTES", 400)
-    monkeypatch.setattr(regroup, "_TILE_BYTES", 2500)
+    monkeypatch.setattr(tiles, "_TILE_BYTES", 2500)
     rng, reads, results = random.Random(5), spy(monkeypatch, LocalFolder, "read_into"), []
     rows = new_rows(rng, 720)
     source = as_csv(tmp_path / "t.csv", rows + rows[:9])
@@ -221,7 +222,7 @@ def test_tiles_bound_the_reads_of_the_shuffle_and_change_no_byte(mill, tmp_path,
 
 def test_a_spool_that_is_damaged_before_it_is_regrouped_is_made_again(mill, tmp_path, monkeypatch, small):
     source = as_csv(tmp_path / "t.csv", new_rows(random.Random(6), 300))
-    expected, real, damaged = outcome(mill, source), regroup.stretch_of, []
+    expected, real, damaged = outcome(mill, source), tiles.stretch_of, []
 
     def damaging(origin, start, end):
         if not damaged:
@@ -229,7 +230,7 @@ def test_a_spool_that_is_damaged_before_it_is_regrouped_is_made_again(mill, tmp_
             file.write_bytes(bytes(file.stat().st_size))
         return real(origin, start, end)
 
-    monkeypatch.setattr(regroup, "stretch_of", damaging)
+    monkeypatch.setattr(tiles, "stretch_of", damaging)
     monkeypatch.setattr(cut, "_MOST_READS", 2)
     mill.store += "-damaged"
     assert outcome(mill, source)[0] == expected[0] and damaged

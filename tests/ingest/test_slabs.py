@@ -6,7 +6,7 @@ from support.data import idx_bytes, write, write_idx
 
 from shardmill import tasks
 from shardmill.errors import StaleError
-from shardmill.ingest import scan
+from shardmill.ingest.read import scan
 
 COUNT = 50
 IMAGES = np.random.default_rng(0).integers(0, 256, (COUNT, 5, 6, 3), np.uint8)

@@ -29,7 +29,7 @@ def dry_run(config: Config, options: Options, accept: bool) -> None:
         plan_only(changed(config, {"ingest.cluster": None}), accept) as plan,
     ):
         samples = sample_records(plan)
-    features = plan.draft.layout.body[:_MOST_COLUMNS]
+    features = plan.outline.layout.body[:_MOST_COLUMNS]
     rows = [
         [
             sample.source,

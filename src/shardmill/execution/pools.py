@@ -37,7 +37,7 @@ class Pools:
     def __init__(self, workers: int | None) -> None:
         refuse_windows()
         self.workers = Children(
-            workers or usable_cores(), ["shardmill.ingest.encode", "shardmill.ingest.validate"], _ONE_THREAD
+            workers or usable_cores(), ["shardmill.ingest.read.encode", "shardmill.ingest.write.validate"], _ONE_THREAD
         )
         self.trainers = {
             backend: Children(1, ["shardmill.training.trainer"], TENSORFLOW_ENVIRONMENT | more, KERAS_BACKEND=backend)

@@ -7,14 +7,15 @@ from shardmill.config.load import changed, validated
 from shardmill.errors import ColumnError, ConfigError, DataError
 from shardmill.execution.parallel import map_on_workers, on_threads
 from shardmill.inference.raw_input import names_of
-from shardmill.ingest.class_checks import bare, spellings_of
-from shardmill.ingest.encode import encode_parts
-from shardmill.ingest.plan import Plan, plan_version
-from shardmill.ingest.publish import publish_version
-from shardmill.ingest.scan import Listed, Scan, scan_source
-from shardmill.ingest.surveyor import Inspection
-from shardmill.ingest.validate import ValidShard, validate_shard
-from shardmill.ingest.write import ShardJob, write_shard
+from shardmill.ingest.checks.classes import bare, spellings_of
+from shardmill.ingest.plan.planner import Plan, plan_version
+from shardmill.ingest.plan.shard_job import ShardJob
+from shardmill.ingest.publish.commit import publish_version
+from shardmill.ingest.read.encode import encode_parts
+from shardmill.ingest.read.scan import Listed, Scan, scan_source
+from shardmill.ingest.read.surveyor import Inspection
+from shardmill.ingest.write.convert import write_shard
+from shardmill.ingest.write.validate import ValidShard, validate_shard
 from shardmill.modalities.registry import modality_of
 from shardmill.records.statistics import merge
 from shardmill.schema.conversion import ConversionSettings

@@ -35,8 +35,8 @@ from shardmill.inference.predictor import Predictor
 from shardmill.inference.raw_input import RawInput, open_each, unfilled
 from shardmill.inference.stored_input import split_named
 from shardmill.inference.usual import Usual
+from shardmill.ingest.read.surveyor import CachingSurveyor, Inspection
 from shardmill.ingest.scratch import READER_VERSION, local_scratch
-from shardmill.ingest.surveyor import CachingSurveyor, Inspection
 from shardmill.records.hashes import checksum, key_of
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem

@@ -1,12 +1,14 @@
-"""From a source to a published version. Each step has a module, and a task of the same name.
+"""From a source to a published version. The packages stand in the order of the flow, and import only earlier ones.
 
-    scan      list the source, detect its format, and find the parts that were not read before
-    encode    (workers) check and encode each new item once, and spool the bodies in a seeded order
-    plan      match the items with the last version, give them splits, and cut that order into shards
-    write     (workers) gather a shard's bodies, which lie side by side in each spool, and add the labels
-    validate  (workers) read the shard back, check it and index it
-    publish   commit the manifest
+    read          list the source, and have workers check, hash and spool each item that was not read before
+    match         give the items their labels, and recognise them as records of earlier versions
+    corrections   apply the labels and exclusions that a user has written down
+    checks        stop at a misread source, or at arrivals that are unlike the last version
+    plan          give the items their splits, and cut the seeded order into shards
+    write         have workers gather each shard from the spools, read it back and index it
+    publish       commit the manifest
 
 That is a global shuffle with sequential reads, and rejects are known before a split is cut. The planner sees only
-arrays of hashes and offsets.
+arrays of hashes and offsets. `attempts` runs these steps, `scratch` has their working files, and `preview`, `starter`
+and `erasure` serve `--dry-run`, `init` and `gc --erase`.
 """

@@ -9,10 +9,10 @@ import attrs
 
 from shardmill.errors import ChangeError, StaleError, StillArrivingError
 from shardmill.execution.progress import log
-from shardmill.ingest.arrivals.consent import note_stop
-from shardmill.ingest.publish import Version
+from shardmill.ingest.checks.arrivals.consent import note_stop
+from shardmill.ingest.publish.commit import Version
+from shardmill.ingest.read.source import LocatedSource
 from shardmill.ingest.scratch import local_scratch, scratch_lock
-from shardmill.ingest.source import LocatedSource
 from shardmill.storage.leases import leased
 from shardmill.storage.store import DatasetStore
 

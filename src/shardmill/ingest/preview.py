@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shardmill.ingest.cut import ShardCutter
-from shardmill.ingest.encode import rank_of
-from shardmill.ingest.left_out import summarise_rejects
-from shardmill.ingest.plan import Plan
+from shardmill.ingest.plan.cut import ShardCutter
+from shardmill.ingest.plan.planner import Plan
+from shardmill.ingest.read.encode import rank_of
+from shardmill.ingest.read.left_out import summarise_rejects
 from shardmill.records.decode import as_written, decode_bodies
 from shardmill.records.index import source_name
 from shardmill.schema.splits import ALL_SPLITS, SPLITS, UNLABELLED
@@ -29,25 +29,25 @@ class Sample:
 
 def sample_records(plan: Plan) -> list[Sample]:
     """A few records of each split."""
-    draft = plan.draft
+    outline = plan.outline
     rows = []
     for split in range(len(ALL_SPLITS)):
-        members = np.flatnonzero(draft.splits == split)
-        ranks = rank_of(draft.items.content[members], draft.items.keys[members], plan.scan.config.split.seed)
+        members = np.flatnonzero(outline.splits == split)
+        ranks = rank_of(outline.items.content[members], outline.items.keys[members], plan.scan.config.split.seed)
         _, in_order = np.unique(ranks, return_index=True)  # Copies of a row are shown once.
         rows += members[in_order[:_RECORDS_IN_A_SPLIT]].tolist()
-    job = ShardCutter(plan.scan, draft).sample(np.array(rows))
+    job = ShardCutter(plan.scan, outline).sample(np.array(rows))
     index = job.plan()
     records = as_written(
-        decode_bodies(job.bodies(index).take(slice(None)), draft.layout.body), draft.layout.body
+        decode_bodies(job.bodies(index).take(slice(None)), outline.layout.body), outline.layout.body
     ).to_pylist()
     return [
         Sample(
             source=source_name(entry["source"], entry["position"]),
-            split=ALL_SPLITS[draft.splits[row]],
+            split=ALL_SPLITS[outline.splits[row]],
             label=None
-            if draft.splits[row] == UNLABELLED
-            else draft.labels.target.shown(entry.get("classes", entry["label"])),
+            if outline.splits[row] == UNLABELLED
+            else outline.labels.target.shown(entry.get("classes", entry["label"])),
             features=record,
         )
         for row, entry, record in zip(rows, index.to_pylist(), records, strict=True)
@@ -56,19 +56,19 @@ def sample_records(plan: Plan) -> list[Sample]:
 
 def describe_plan(plan: Plan) -> dict[str, object]:
     """What `ingest --dry-run --json` prints, but for the records. Fields mean what they do for a real ingest."""
-    scan, draft, left_out = plan.scan, plan.draft, plan.left_out
-    counts = np.bincount(draft.splits, minlength=len(ALL_SPLITS)).tolist()
-    rejects, corrections = summarise_rejects(left_out.rejected), draft.corrected.summary()
+    scan, outline, left_out = plan.scan, plan.outline, plan.left_out
+    counts = np.bincount(outline.splits, minlength=len(ALL_SPLITS)).tolist()
+    rejects, corrections = summarise_rejects(left_out.rejected), outline.corrected.summary()
     return {
         "dry_run": True,
         "dataset": scan.dataset.name,
         "source": scan.listing.location,
         "format": scan.survey.format,
         **describe_recipe(scan.survey.recipe),
-        "kind": draft.layout.kind,
-        "task": draft.layout.task,
-        "features": {feature.name: feature.described for feature in draft.layout.features},
-        "classes": list(draft.labels.classes),
+        "kind": outline.layout.kind,
+        "task": outline.layout.task,
+        "features": {feature.name: feature.described for feature in outline.layout.features},
+        "classes": list(outline.labels.classes),
         "splits": {
             split: {"records": count}
             for split, count in zip(ALL_SPLITS, counts, strict=True)
@@ -84,9 +84,9 @@ def describe_plan(plan: Plan) -> dict[str, object]:
             "excluded": corrections.excluded,
             "unmatched": corrections.unmatched.model_dump(include={"count", "examples"}),
         },
-        "duplicates": draft.duplicates.model_dump(exclude={"examples"}),
+        "duplicates": outline.duplicates.model_dump(exclude={"examples"}),
         "changed": plan.splits is not None,
-        "changes": draft.changes.model_dump(),
-        "notes": [*filter(None, [scan.survey.change]), *scan.survey.notes, *draft.notes],
+        "changes": outline.changes.model_dump(),
+        "notes": [*filter(None, [scan.survey.change]), *scan.survey.notes, *outline.notes],
         "warnings": [warning.model_dump() for warning in plan.warnings],
     }

@@ -8,8 +8,8 @@ from shardmill.config.resolve import dataset_name, open_store
 from shardmill.errors import ConfigError
 from shardmill.execution.parallel import map_on_workers
 from shardmill.execution.pools import child_processes
+from shardmill.ingest.read.surveyor import CachingSurveyor, Inspection
 from shardmill.ingest.scratch import local_scratch, scratch_lock
-from shardmill.ingest.surveyor import CachingSurveyor, Inspection
 from shardmill.schema.recipe import entries_as_toml, toml_value
 from shardmill.schema.settings import Config
 from shardmill.sources.fetch.locate import fetch

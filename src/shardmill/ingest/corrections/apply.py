@@ -10,10 +10,10 @@ from shardmill.errors import DataError
 from shardmill.ingest.corrections.marks import Mark, find, label_hash, mark_of
 from shardmill.ingest.corrections.sheet import EXCLUDE, UNDO, Row, read_sheet
 from shardmill.ingest.corrections.standing import Correction, list_corrections, load_corrections, save_corrections
-from shardmill.ingest.items import Items
-from shardmill.ingest.left_out import list_rejects, summarise_rejects
-from shardmill.ingest.recognise import lasting_identities
-from shardmill.ingest.scan import Scan
+from shardmill.ingest.match.recognise import lasting_identities
+from shardmill.ingest.read.items import Items
+from shardmill.ingest.read.left_out import list_rejects, summarise_rejects
+from shardmill.ingest.read.scan import Scan
 from shardmill.records.index import source_name
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.splits import TRAIN, UNLABELLED

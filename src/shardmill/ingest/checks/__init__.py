@@ -1,0 +1,1 @@
+"""What stops a version or warns of it: the source as a whole, its classes, its copies, and its `arrivals`."""

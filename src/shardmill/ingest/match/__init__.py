@@ -1,0 +1,1 @@
+"""What each item is: its label, and the record or withdrawn content that it was before."""

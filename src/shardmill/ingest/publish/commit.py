@@ -1,0 +1,217 @@
+"""Make the manifest of a planned version, and commit it."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import attrs
+
+from shardmill.config.load import changed
+from shardmill.config.resolve import located
+from shardmill.errors import ConfigError, DamageError, StaleError, StoreError, TransientError
+from shardmill.execution.progress import log
+from shardmill.ingest.checks import gates
+from shardmill.ingest.plan.appending import note_copies
+from shardmill.ingest.plan.planner import Plan
+from shardmill.ingest.plan.shard_job import ShardJob
+from shardmill.ingest.publish.history import next_history
+from shardmill.ingest.publish.unchanged import whole_fingerprint
+from shardmill.ingest.read.fingerprints import store_fingerprints
+from shardmill.ingest.read.left_out import list_rejects, list_skipped
+from shardmill.ingest.read.scan import Scan
+from shardmill.ingest.read.source import unless_still_arriving
+from shardmill.ingest.scratch import tidy
+from shardmill.ingest.write.validate import ValidShard
+from shardmill.records.hashes import checksum
+from shardmill.records.index import read_statistics
+from shardmill.records.shards import reporting_damage
+from shardmill.records.statistics import merge
+from shardmill.records.stretches import on_each_file
+from shardmill.reports.html import render_html
+from shardmill.schema.conversion import ConversionSettings
+from shardmill.schema.notice import Notice, WarningCode
+from shardmill.schema.settings import Config
+from shardmill.schema.splits import SPLITS
+from shardmill.storage.folder import Folder
+from shardmill.storage.manifest import Amendment, Drift, HistoryFiles, Manifest, Rejects, Shard
+from shardmill.storage.store import DatasetStore, now
+from shardmill.versions.describe import describe_version
+from shardmill.versions.report import dataset_sections
+
+Splits = dict[str, tuple[Shard, ...]]
+
+
+@attrs.frozen
+class Version:
+    """A dataset's latest version, as an ingest left it.
+
+    It is `changed` if that ingest published it. `converted` counts the records that it put into shards from the
+    source, and `waiting` the files that were too new to take.
+    """
+
+    dataset: DatasetStore
+    manifest: Manifest
+    changed: bool = False
+    converted: int = 0
+    waiting: int = 0
+    recipe_change: str | None = None
+
+    @property
+    def reference(self) -> str:
+        """`NAME@3`, as `open_dataset` and the commands take it."""
+        return self.manifest.reference
+
+    @property
+    def has_accepted(self) -> bool:
+        """Whether that ingest took a change as meant."""
+        return self.changed and any(change.version == self.manifest.version for change in self.manifest.accepted)
+
+    def named_in(self, config: Config) -> Config:
+        """The same settings, for training this version."""
+        return changed(located(config), {"name": self.reference})
+
+    def describe(self) -> dict[str, Any]:
+        """What `ingest --json` prints."""
+        outcome = {"changed": self.changed, "converted": self.converted, "waiting": self.waiting}
+        described = describe_version(self.dataset, self.manifest)
+        return described | outcome | {"notes": [*filter(None, [self.recipe_change]), *described["notes"]]}
+
+
+def publish_version(plan: Plan, written: Sequence[ValidShard]) -> Version:
+    """Commit the planned version, given the shards of all its jobs. Without a change, the last version stands."""
+    scan, manifest = plan.scan, None
+    if plan.splits is not None:
+        splits = _with_written(plan.splits, written)
+        with plan.safe_from_gc(), unless_still_arriving(scan.waiting), ThreadPoolExecutor(2) as background:
+            for spool in plan.outline.items.spools:  # Freeing large files takes a while.
+                if not spool.slab:
+                    background.submit(scan.scratch.delete, [spool.path])
+            history = next_history(plan.outline, scan).save(scan.dataset.folder)
+            if plan.outline.corrected.changed or not _only_mends(scan, splits, history):
+                manifest = _commit(scan.dataset, _manifest(plan, splits, history))
+        scan.dataset.folder.delete(job.receipt_path for job in plan.shards)
+    latest = manifest or _last_version(plan)
+    noted = set() if plan.outline.dropped else {scan.receipts.note_stored(latest)}
+    tidy(scan.scratch, plan.scratch_files | noted | note_copies(scan, plan.outline, latest))
+
+    if manifest:
+        for note in manifest.notes:
+            log.info("%s", note)
+    converted = sum(shard.converted for shard in written)
+    version = Version(scan.dataset, latest, manifest is not None, converted, scan.waiting, scan.survey.change)
+    _leave_fingerprints(plan, version.manifest)
+    return version
+
+
+def _leave_fingerprints(plan: Plan, manifest: Manifest) -> None:
+    """Where the source and the store are both on a disk, reading again downloads nothing, and none are kept."""
+    scan = plan.scan
+    if not (scan.dataset.folder.remote or scan.listing.digest or scan.survey.links):
+        return
+    paths = () if scan.config.ingest.cluster else plan.scratch_files  # A cluster's are in the store already.
+    try:
+        whole, around = whole_fingerprint(scan, plan.outline.corrected.sheet, manifest)
+        store_fingerprints(scan.dataset, scan.scratch, paths, manifest, whole, around)
+    except (StoreError, TransientError) as error:
+        log.warning("The source's fingerprints are not stored, so another machine will read it again. %s", error)
+
+
+def _with_written(planned: dict[str, list[Shard | ShardJob]], written: Sequence[ValidShard]) -> Splits:
+    by_key = {valid.key: valid.shard for valid in written if isinstance(valid, ValidShard)}
+    try:
+        return {
+            split: tuple(entry if isinstance(entry, Shard) else by_key[entry.key] for entry in entries)
+            for split, entries in planned.items()
+        }
+    except KeyError:
+        raise ConfigError("publish needs what validate returned for every one of the plan's shards.") from None
+
+
+def _only_mends(scan: Scan, splits: Splits, history: HistoryFiles) -> bool:
+    """Whether a rebuild wrote the last version's very files again, and so needs no version of its own."""
+
+    def files(splits: Splits) -> dict[str, list[tuple[str, ...]]]:
+        return {split: [shard.paths for shard in shards] for split, shards in splits.items()}
+
+    if scan.parent is None or not scan.config.ingest.rebuild:
+        return False
+    history_is_lost = scan.parent.history is not None and bool(scan.parent.history.paths) and not history.paths
+    return files(splits) == files(scan.parent.splits) and not history_is_lost
+
+
+def _last_version(plan: Plan) -> Manifest:
+    """The records are the last version's, but the recipe, what is not stored, and what looks wrong may differ."""
+    scan, parent = plan.scan, plan.scan.parent
+    assert parent and scan.survey.recipe
+    source = ConversionSettings.of(scan.config).source
+    if (scan.survey.recipe, source) != (parent.recipe, parent.settings.source):
+        scan.dataset.amend(Amendment(version=parent.version, recipe=scan.survey.recipe, source=source))
+        parent = scan.dataset.amended(parent)
+    return parent.model_copy(update=_findings(plan, parent.drift))
+
+
+def _findings(plan: Plan, drift: Sequence[Drift]) -> dict[str, Any]:
+    """The fields of a manifest that say what was left out and what looks wrong. The lists are written on the way."""
+    folder, left_out = plan.scan.dataset.folder, plan.left_out
+    drifted = (Notice(code=WarningCode.DRIFT, message=f"Drift in {found.feature}: {found.detail}.") for found in drift)
+    return {
+        "rejected": list_rejects(folder, left_out.rejected),
+        "rejected_annotations": list_rejects(folder, left_out.annotations),
+        "skipped": len(left_out.skipped),
+        "skipped_list": list_skipped(folder, left_out.skipped),
+        "dropped": left_out.dropped,
+        "corrections": plan.outline.corrected.saved(folder),
+        "drift": tuple(drift),
+        "warnings": (*plan.warnings, *drifted),
+    }
+
+
+def _commit(dataset: DatasetStore, manifest: Manifest) -> Manifest:
+    page = render_html(manifest.reference, dataset_sections(dataset, manifest))
+    report = f"reports/{checksum(page)}.html"
+    dataset.folder.write(report, page)
+    manifest = manifest.model_copy(update={"report": report})
+    if not dataset.publish(manifest):
+        raise StaleError(f"Another ingest published {manifest.reference} first.")
+    return manifest
+
+
+def _manifest(plan: Plan, splits: Splits, history: HistoryFiles) -> Manifest:
+    scan, outline, parent, folder = plan.scan, plan.outline, plan.scan.parent, plan.scan.dataset.folder
+    shards = [shard for split in splits.values() for shard in split]
+    _check_present(folder, shards)
+    manifest = Manifest(
+        dataset=scan.dataset.name,
+        version=parent.version + 1 if parent else 1,
+        parent=parent.version if parent else None,
+        created=now(),
+        source=scan.listing.location,
+        format=scan.survey.format,
+        recipe=scan.survey.recipe,
+        layout=outline.layout,
+        reading=scan.survey.reading,
+        classes=outline.labels.classes,
+        settings=ConversionSettings.of(scan.config),
+        shares=outline.shares,
+        splits=splits,
+        class_counts=dict(zip(SPLITS, map(tuple, outline.class_counts.tolist()), strict=True)),
+        statistics=merge(on_each_file(folder, lambda shard: read_statistics(folder, shard), shards)),
+        skipped=0,
+        dropped=0,
+        rejected=Rejects(),
+        duplicates=outline.duplicates,
+        changes=outline.changes,
+        notes=(*scan.survey.notes, *outline.notes),
+        history=history,
+        accepted=outline.accepted,
+    )
+    return manifest.model_copy(update=_findings(plan, gates.check_drift(scan, manifest)))
+
+
+def _check_present(folder: Folder, shards: list[Shard]) -> None:
+    """New shards were read back a moment ago. A shared one must at least still be there, at its size."""
+    sizes = {entry.path: entry.size for entry in folder.walk("shards")}
+    for shard in shards:
+        if sizes.get(shard.path) != shard.size or not all(path in sizes for path in shard.paths):
+            with reporting_damage(folder, shard):
+                raise DamageError(f"{folder.url(shard.path)} is missing, cut short or lacks its index.")

@@ -1,0 +1,84 @@
+"""Bring a dataset's history up to the next version. `versions/history.py` says what it holds."""
+
+import numpy as np
+
+from shardmill.ingest.plan.outline import Outline
+from shardmill.ingest.read.scan import Scan
+from shardmill.records.grouping import followers, positions_in
+from shardmill.schema.splits import NO_SPLIT, TRAIN, UNLABELLED
+from shardmill.versions.history import (
+    GROUPS,
+    TRAINED,
+    WITHDRAWN,
+    History,
+    distinct_schemas,
+    first_of_each,
+    latest_of_each,
+    rows_of,
+)
+
+
+def next_history(outline: Outline, scan: Scan) -> History:
+    """The last version's history, with what the outline changes."""
+    before = outline.history()
+    leaving = _leaving(outline, scan)
+    withdrawn = _without_live(first_of_each("content", leaving, before.withdrawn), outline)
+    groups = _groups(outline)
+    if outline.splits_stand:
+        groups = first_of_each("group", groups, before.groups)
+    else:
+        withdrawn["split"] = NO_SPLIT
+    schemas = before.schemas
+    if scan.parent and len(leaving):
+        schemas = distinct_schemas(scan.parent.reading.columns, *schemas)
+    return History(withdrawn, _trained(outline, scan, before), groups, schemas if len(withdrawn) else ())
+
+
+def _leaving(outline: Outline, scan: Scan) -> np.ndarray:
+    """The last version's labelled records whose content is removed, replaced, or left without a label."""
+    old, matching = scan.old, outline.matching
+    stay = (matching.matched >= 0) & ~matching.changed & (outline.splits != UNLABELLED)
+    leaves = old.split != UNLABELLED
+    leaves[matching.matched[stay]] = False
+    return rows_of(WITHDRAWN, content=old.content[leaves, 0], identity=old.identity[leaves], split=old.split[leaves])
+
+
+def _without_live(withdrawn: np.ndarray, outline: Outline) -> np.ndarray:
+    if not len(withdrawn):
+        return withdrawn
+    at = positions_in(withdrawn["content"], outline.items.content[outline.splits != UNLABELLED, 0])
+    return np.delete(withdrawn, at[at >= 0])
+
+
+def _groups(outline: Outline) -> np.ndarray:
+    """Today's groups. One that is in several splits counts for the first of them."""
+    if not len(outline.items.group):
+        return np.empty(0, GROUPS)
+    rows = np.flatnonzero((outline.items.group > 0) & (outline.splits != UNLABELLED))
+    rows = rows[np.argsort(outline.splits[rows], kind="stable")]
+    return first_of_each("group", rows_of(GROUPS, group=outline.items.group[rows], split=outline.splits[rows]))
+
+
+def _trained(outline: Outline, scan: Scan, before: History) -> np.ndarray:
+    """Every content that has been in train, but for those that are there today and nowhere else."""
+    old, matched, last = scan.old, outline.matching.matched, scan.parent.version if scan.parent else 0
+    in_train, held_out = outline.splits == TRAIN, np.flatnonzero(outline.splits != TRAIN)
+
+    left = old.split == TRAIN
+    left[matched[in_train & (matched >= 0) & ~outline.matching.changed]] = False
+    trained = latest_of_each(before.trained, rows_of(TRAINED, identity=old.identity[left], version=last))
+
+    # A model that has trained on a record knows its edit too.
+    edits = held_out[outline.matching.changed[held_out]]
+    inherited = History(trained=trained).last_trained(old.identity[matched[edits]])
+    trained = latest_of_each(trained, rows_of(TRAINED, identity=outline.identity[edits], version=inherited))
+    back_in_train = positions_in(trained["identity"], outline.identity[in_train]) if len(trained) else np.empty(0, int)
+    trained = np.delete(trained, back_in_train[back_in_train >= 0])
+
+    has_copy_in_train = in_train.copy()  # It is asked only of each content's first item.
+    has_copy_in_train[outline.copy_ids[in_train & followers(outline.copy_ids)]] = True
+    leaked = has_copy_in_train[outline.copy_ids[held_out]]
+    if len(back_in_train):  # Rows may share an identity and differ in a column that came later.
+        leaked |= positions_in(outline.identity[in_train], outline.identity[held_out]) >= 0
+    leaks = rows_of(TRAINED, identity=outline.identity[held_out[leaked]], version=last + 1)
+    return latest_of_each(trained[trained["version"] > 0], leaks)

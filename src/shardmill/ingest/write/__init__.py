@@ -1,0 +1,1 @@
+"""The workers' two jobs for each new shard: `convert` writes it, and `validate` reads it back."""

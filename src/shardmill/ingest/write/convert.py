@@ -1,0 +1,77 @@
+"""A worker's second job: gather one shard's bodies, add their labels, and write them to the store."""
+
+import contextlib
+
+import attrs
+import numpy as np
+
+from shardmill.errors import MissingError
+from shardmill.ingest.plan.shard_job import ShardJob
+from shardmill.records import shards
+from shardmill.records.arrays import offsets_of, whole
+from shardmill.records.encode import feature_pieces
+from shardmill.records.framing import OVERHEAD, frame_examples
+from shardmill.records.hashes import checksum
+from shardmill.storage.folder import Bytes, Folder
+from shardmill.storage.manifest import Shard
+
+_FRAME_BYTES = 2 << 20
+
+
+@attrs.frozen
+class WrittenShard:
+    """A shard that is in the store, but not yet checked. It is `resumed` if an earlier run wrote it."""
+
+    job: ShardJob
+    shard: Shard
+    resumed: bool = False
+
+
+def write_shard(job: ShardJob) -> WrittenShard:
+    """Write the job's shard, unless an earlier run finished it."""
+    with contextlib.suppress(MissingError, ValueError):
+        finished = Shard.model_validate_json(job.folder.read(job.receipt_path))
+        return WrittenShard(job, finished.model_copy(update={"cohort": job.cohort}), resumed=True)
+    return WrittenShard(job, write_records(job))
+
+
+def write_unsynced(folder: Folder, path: str, *chunks: Bytes) -> None:
+    """Syncing can wait until the shard is checked, unless the file is already there and may belong to a version."""
+    folder.write(path, *chunks, durable=not folder.remote and folder.stat(path) is not None)
+
+
+def bounds_path(job: ShardJob) -> str:
+    """Where the scratch folder has the offsets of the records as they were written. Checking beats finding them."""
+    return f"plans/{job.key}-0.bin"
+
+
+def write_records(job: ShardJob) -> Shard:
+    """Frame the job's records and write them. The shard that is returned has no index yet."""
+    plan = job.plan()
+    layout, bodies, annotations = job.layout, job.bodies(plan), job.annotations(plan)
+    source = [feature for feature in layout.features[len(layout.body) :] if feature.name == "source"]
+    label = [feature for feature in layout.target_features if feature.name == "label"]
+    sources, labels = whole(plan["source"]), whole(plan["classes" if "classes" in plan.column_names else "label"])
+    step = max(1, _FRAME_BYTES // (int(plan["body_length"].to_numpy().mean()) + OVERHEAD))
+    chunks, sizes = [], []
+    for at in range(0, len(plan), step):
+        rows = slice(at, at + step)
+        pieces = [bodies.take(rows)]
+        pieces += feature_pieces(source, {"source": sources[rows].dictionary_decode()}) if source else []
+        pieces += [annotations.take(rows)] if annotations else []
+        pieces += feature_pieces(label, {"label": labels[rows]})
+        data, bounds = frame_examples(pieces)
+        chunks.append(data.data)
+        sizes.append(np.diff(bounds))
+    size = sum(map(len, chunks))
+    shard = Shard(
+        checksum=checksum(*chunks),
+        index_checksum="",
+        records=len(plan),
+        size=size,
+        block_records=shards.records_in_a_block(size, len(plan)),
+        cohort=job.cohort,
+    )
+    write_unsynced(job.folder, shard.path, *chunks)
+    job.scratch.write(bounds_path(job), offsets_of(np.concatenate(sizes)).data, durable=False)
+    return shard

@@ -1,0 +1,71 @@
+"""A worker's third job: read a shard back from the store, check every record, and index it."""
+
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
+import attrs
+import numpy as np
+
+from shardmill.errors import DamageError, MissingError, TransientError
+from shardmill.ingest.plan.shard_job import ShardJob
+from shardmill.ingest.write.convert import WrittenShard, bounds_path, write_records, write_unsynced
+from shardmill.modalities.registry import modality_of
+from shardmill.records import shards
+from shardmill.records.framing import HEADER, OVERHEAD
+from shardmill.records.hashes import checksum
+from shardmill.records.index import index_bytes
+from shardmill.records.statistics import measure
+from shardmill.storage.manifest import Shard
+
+
+@attrs.frozen
+class ValidShard:
+    """A shard that may be published. `key` is its job's, and `converted` counts the records that this run converted."""
+
+    key: str
+    shard: Shard
+    converted: int
+
+
+def validate_shard(written: WrittenShard) -> ValidShard:
+    """Check a shard as the store has it. A damaged one is written again, for the next try to check."""
+    job, shard = written.job, written.shard
+    if written.resumed:
+        with contextlib.suppress(DamageError):
+            shards.verify_shard(job.folder, shard)
+            return ValidShard(job.key, shard, converted=0)
+        shard = write_records(job)
+
+    with ThreadPoolExecutor(1) as disk:  # The disk works while the processor checks.
+        synced = disk.submit(job.folder.sync, [shard.path])
+        try:
+            shard = _check_and_index(job, shard)
+        except DamageError as error:
+            write_records(job)
+            raise TransientError(f"The store gave back other bytes than were written. {error}") from error
+        synced.result()
+    job.folder.sync([shard.index_path, shard.blocks_path])
+    job.folder.write(job.receipt_path, shard.model_dump_json().encode(), durable=False)
+    return ValidShard(job.key, shard, job.new_records)
+
+
+def _expected_bounds(job: ShardJob) -> np.ndarray | None:
+    with contextlib.suppress(MissingError):
+        return np.frombuffer(job.scratch.read(bounds_path(job)), np.int64)
+    return None
+
+
+def _check_and_index(job: ShardJob, shard: Shard) -> Shard:
+    data, bounds = shards.read_shard(job.folder, shard, _expected_bounds(job))
+    index = job.index_rows()
+    index = index.add_column(0, "length", [np.diff(bounds) - OVERHEAD]).add_column(0, "offset", [bounds[:-1]])
+    opaque = modality_of(job.layout).opaque(job.layout)
+    opaque |= {feature.name for feature in job.layout.annotation if feature.type == "bytes"}
+    encoded = index_bytes(index, measure(data, bounds[:-1] + HEADER, job.layout.features, opaque))
+    shard = shard.model_copy(update={"index_checksum": checksum(encoded)})
+    write_unsynced(job.folder, shard.index_path, encoded)
+
+    blocks = shards.block_table(data, bounds, shard.block_records)
+    write_unsynced(job.folder, shard.blocks_path, blocks.tobytes())
+    shards.check_companions(job.folder, shard, bounds, blocks)
+    return shard
