@@ -17,7 +17,7 @@ from shardmill.feed.images import PhotoBatcher, RawImageBatcher
 from shardmill.modalities.base import ImageShape
 from shardmill.records.png import png_pixels
 from shardmill.schema.settings import ImageSettings, LimitSettings
-from shardmill.sources.read.pictures import prepare_picture
+from shardmill.sources.media.pictures import prepare_picture
 
 
 @pytest.fixture

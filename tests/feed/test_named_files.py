@@ -32,7 +32,7 @@ def ingest_files(mill, tmp_path, files):
     write(source / "rows.csv", table("n,label", [(n, "ab"[n % 2]) for n in range(COUNT)]))
     with pytest.MonkeyPatch.context() as patched:
         if any(None in contents for _, contents in files.values()):  # Only held-out records may lack a file.
-            patched.setattr("shardmill.sources.file_records._FileRecords._require_file", lambda *_: None)
+            patched.setattr("shardmill.sources.joining.file_records._FileRecords._require_file", lambda *_: None)
         mill.ingest(source, source__read=recipe, **WHOLE)
     return mill.open()
 

@@ -13,7 +13,7 @@ from support.data import encoded
 from shardmill.feed.images import PhotoBatcher
 from shardmill.modalities.base import ImageShape
 from shardmill.schema.settings import ImageSettings, LimitSettings
-from shardmill.sources.read.pictures import prepare_picture
+from shardmill.sources.media.pictures import prepare_picture
 from shardmill.training.export.orientation import jpeg_orientation, png_orientation, upright
 from shardmill.training.export.photos import canvases_of
 

@@ -13,7 +13,7 @@ from support.annotations import BOX_FORMATS, scene, write_boxes, write_scenes
 from support.data import REAL, encoded, write
 from support.servers import ROOT
 
-from shardmill.sources.read import pictures
+from shardmill.sources.media import pictures
 from shardmill.storage.store import Store
 from shardmill.versions.diff import diff
 from shardmill.versions.export import export

@@ -14,7 +14,7 @@ from support.data import encoded, write, write_photos
 from support.servers import ROOT
 
 from shardmill.errors import DamageError, DataError
-from shardmill.sources.read.tables.image_rows import ImageColumns
+from shardmill.sources.tables.encode.image_rows import ImageColumns
 from shardmill.storage.gc import collect
 from shardmill.storage.store import Store
 from shardmill.versions.diff import diff

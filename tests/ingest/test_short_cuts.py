@@ -16,11 +16,11 @@ from shardmill.ingest.plan import appending, cut, planner, tiles
 from shardmill.ingest.read import surveyor
 from shardmill.records.hashes import checksum
 from shardmill.schema.settings import LimitSettings
-from shardmill.sources import parts, walk
-from shardmill.sources.listing import list_files
+from shardmill.sources import parts
+from shardmill.sources.files import text_chunks, walk
+from shardmill.sources.files.listing import list_files
 from shardmill.sources.parts import Part
-from shardmill.sources.read import text_chunks
-from shardmill.sources.read.tables import delimited
+from shardmill.sources.tables.formats import delimited
 from shardmill.storage.local import LocalFolder
 from shardmill.storage.store import Store
 

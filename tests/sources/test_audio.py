@@ -10,8 +10,8 @@ from support.sounds import pitch_of, sound_file, tone, write_tones
 from support.surveys import write_tar
 
 from shardmill.schema.settings import AudioSettings, LimitSettings
-from shardmill.sources.read.audio import prepare_recording
-from shardmill.sources.read.pictures import BadItem
+from shardmill.sources.media.audio import prepare_recording
+from shardmill.sources.media.pictures import BadItem
 
 
 def prepared(data, sample_rate=None, **limits):

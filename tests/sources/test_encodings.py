@@ -5,7 +5,7 @@ from support.surveys import lay_out, read
 from support.tables import read_table
 
 from shardmill.errors import DataError
-from shardmill.sources.encodings import as_text, decode_text
+from shardmill.sources.files.encodings import as_text, decode_text
 
 WESTERN = ["é", "Zürich", "£5;½\r\n", "town,n\nSão Paulo,1\n“Ålesund” – €,2\n", "a,b\n" * 3000 + "café\n"]
 WORLD = ["a,b\n東京,😀\n", "text\tlabel\n" + "大阪の天気😊😀\t1\n" * 900]

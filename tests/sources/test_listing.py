@@ -4,7 +4,7 @@ import pytest
 from support.data import write
 
 from shardmill.config.load import load_config
-from shardmill.sources.listing import list_files
+from shardmill.sources.files.listing import list_files
 
 FILES = ["cache/a.csv", "cached/b.csv", "kept/c.csv", "kept/datasets/d/e.csv"]
 

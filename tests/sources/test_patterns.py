@@ -8,7 +8,7 @@ import pytest
 from support.surveys import lay_out, photo, read, table
 
 from shardmill.errors import ConfigError
-from shardmill.sources.patterns import captured_as, escaped, pattern_of
+from shardmill.sources.files.patterns import captured_as, escaped, pattern_of
 
 ODD_NAMES = ["a{b}", "{label}", "}{", "a*b", "**", "two  words ", "[ab]", "a+b(1)", "a.b", "why?", "^$|", "café", "猫"]
 

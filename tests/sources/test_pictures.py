@@ -11,7 +11,7 @@ from PIL import Image
 from support.data import encoded
 
 from shardmill.schema.settings import ImageSettings, LimitSettings
-from shardmill.sources.read.pictures import BadItem, is_picture, prepare_picture
+from shardmill.sources.media.pictures import BadItem, is_picture, prepare_picture
 
 RGB = np.array([[[200, 30, 30], [30, 200, 30], [30, 30, 200]], [[9, 9, 9], [120, 120, 120], [240, 240, 20]]], np.uint8)
 RGB = RGB.repeat(16, 0).repeat(16, 1)

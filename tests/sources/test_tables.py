@@ -14,9 +14,9 @@ from support.data import write
 
 from shardmill.errors import ConfigError, DataError
 from shardmill.schema.settings import LimitSettings, SourceSettings
+from shardmill.sources.files import text_chunks
 from shardmill.sources.parts import Part
-from shardmill.sources.read import text_chunks
-from shardmill.sources.read.tables.delimited import Delimited
+from shardmill.sources.tables.formats.delimited import Delimited
 from shardmill.storage.local import LocalFolder
 
 CLEAN = "town,size,count,day,kind\nZürich,1.5,1200,2024-01-13,a\nOslo,,7,2024-02-01,b\nRio,22.25,,2024-03-02,a\n"

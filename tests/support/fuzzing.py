@@ -32,8 +32,8 @@ from shardmill.records.framing import (
 )
 from shardmill.schema.features import Feature
 from shardmill.sources.base import Batch
-from shardmill.sources.fetch.links.names import link_in
-from shardmill.sources.listing import list_files
+from shardmill.sources.files.listing import list_files
+from shardmill.sources.read.link_names import link_in
 from shardmill.sources.recipe import survey_source
 from shardmill.sources.surveyor import Surveyor
 from support import annotations

@@ -18,7 +18,7 @@ from shardmill.inference.predictor import Predictor
 from shardmill.inference.raw_input import read_each
 from shardmill.inference.usual import Usual
 from shardmill.sources.base import Problem
-from shardmill.sources.listing import Listing
+from shardmill.sources.files.listing import Listing
 
 
 class Request(NamedTuple):

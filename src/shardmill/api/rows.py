@@ -21,7 +21,7 @@ from shardmill.inference.items import Items, Needs
 from shardmill.modalities.registry import modality_of
 from shardmill.schema.names import is_named_as_id, plain
 from shardmill.sources.base import Problem
-from shardmill.sources.listing import Listing
+from shardmill.sources.files.listing import Listing
 
 NAME = "rows"
 Row = dict[str, Any]

@@ -22,9 +22,9 @@ from shardmill.schema.features import Feature
 from shardmill.schema.reading import Column
 from shardmill.sources.columns.arrow_types import TEXT, is_text
 from shardmill.sources.columns.cells import convert, without_null_numbers
-from shardmill.sources.listing import Listing
+from shardmill.sources.files.listing import Listing
 from shardmill.sources.parts import Part, Parts
-from shardmill.sources.read.tables.header import trimmed
+from shardmill.sources.tables.layout.header import trimmed
 from shardmill.storage.folder import Folder
 from shardmill.storage.memory import MemoryFolder
 

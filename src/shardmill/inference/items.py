@@ -15,7 +15,7 @@ from shardmill.schema.names import find_column, plain
 from shardmill.schema.reading import Reading
 from shardmill.sources.base import Problem
 from shardmill.sources.columns.arrow_types import TEXT
-from shardmill.sources.kinds import extension_of, kind_of
+from shardmill.sources.files.kinds import extension_of, kind_of
 from shardmill.storage.manifest import Manifest
 
 FILE_ID = "id"

@@ -25,7 +25,7 @@ from shardmill.schema.settings import Config
 from shardmill.schema.splits import SPLITS
 from shardmill.sources.base import Problem
 from shardmill.sources.columns.chooser import BY_HAND
-from shardmill.sources.databases.snapshot import database_at
+from shardmill.sources.fetch.databases.snapshot import database_at
 from shardmill.sources.fetch.links.downloads import BATCHES_AT_ONCE, LinkBatch
 from shardmill.sources.fetch.links.files import Failure
 from shardmill.sources.fetch.locate import fetch

@@ -23,7 +23,7 @@ from shardmill.inference.predict import check_options
 from shardmill.inference.predictor import Predictor
 from shardmill.inference.usual import Usual
 from shardmill.schema.secrets import set_secrets_apart
-from shardmill.sources.listing import Listing
+from shardmill.sources.files.listing import Listing
 from shardmill.storage.locations import open_folder
 
 

@@ -18,7 +18,7 @@ from shardmill.modalities.audio import cut_recordings
 from shardmill.schema.decision import Decision
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.sources.base import Problem
-from shardmill.sources.listing import Listing
+from shardmill.sources.files.listing import Listing
 from shardmill.storage.manifest import Manifest
 from shardmill.targets.decisions import positive_class
 from shardmill.targets.registry import trainable_target_of

@@ -23,7 +23,7 @@ from shardmill.schema.secrets import is_http, without_secrets
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem, Survey
 from shardmill.sources.columns.chooser import BY_HAND
-from shardmill.sources.databases.snapshot import database_at
+from shardmill.sources.fetch.databases.snapshot import database_at
 from shardmill.sources.fetch.links.downloads import (
     BATCHES_AT_ONCE,
     LinkBatch,
@@ -32,9 +32,9 @@ from shardmill.sources.fetch.links.downloads import (
     without_failed,
 )
 from shardmill.sources.fetch.locate import download_url, fetch
-from shardmill.sources.listing import Listing
+from shardmill.sources.files.listing import Listing
+from shardmill.sources.media.whole_files import FileReader
 from shardmill.sources.parts import batched, printable, some_of
-from shardmill.sources.read.whole_files import FileReader
 from shardmill.sources.recipe import input_format, listed, survey_input
 from shardmill.sources.surveyor import Surveyor
 from shardmill.storage.local import explained

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from shardmill.models.card import Card
 from shardmill.records.arrays import whole
 from shardmill.sources.columns.arrow_types import TEXT, is_text
-from shardmill.sources.read.tables.header import trimmed
+from shardmill.sources.tables.layout.header import trimmed
 
 
 def as_learnt(table: pa.Table, card: Card) -> pa.Table:

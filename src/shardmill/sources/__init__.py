@@ -1,9 +1,9 @@
 """Sources: everything between a user's location and encoded bodies.
 
-    fetch/, listing     make a location readable, and list its files
-    recipe              takes the recipe that the user wrote or the dataset keeps, or has `guess/` make one
-    assemble            obeys it: `selection` matches its patterns, `read/` makes rows, `join` joins them
-    columns/            types the columns, and finds those that have roles
+    fetch/      makes a location readable
+    recipe      takes the recipe that the user wrote or the dataset keeps, or has `guess/` make one
+    assemble    obeys it: `read/` makes each entry into rows, and `joining/` joins them into records
 
-The result is a `Survey`: parts, and a reader for them. `base` defines those words.
+They stand on `tables/` and `media/`, which parse and encode; `columns/`, which types cells; and `files/`, which lists,
+matches and opens. The result is a `Survey`: parts, and a reader for them. `base` defines those words.
 """

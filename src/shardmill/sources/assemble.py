@@ -1,7 +1,7 @@
 """Obey a recipe: match its entries, read each into rows, join them, and hand the records on to get their roles.
 
 selection ── read/ ── join ─┬─ file_records     each record holds files
-                            └─ read/tables      each record is a row
+                            └─ tables/          each record is a row
 """
 
 from collections.abc import Sequence
@@ -16,8 +16,11 @@ from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.base import Problem, Survey
 from shardmill.sources.columns.tags import TASK as TAGS
 from shardmill.sources.columns.texts import spelled_out
-from shardmill.sources.file_records import survey_files
-from shardmill.sources.join import (
+from shardmill.sources.files.listing import Listing, is_excluded, list_files
+from shardmill.sources.files.paths import with_splits
+from shardmill.sources.files.selection import SKIP, SUBMISSION, Matched, match, no_match, select
+from shardmill.sources.joining.file_records import survey_files
+from shardmill.sources.joining.join import (
     Joined,
     Link,
     check_aligned,
@@ -28,25 +31,21 @@ from shardmill.sources.join import (
     partner_ids,
     shown_keys,
 )
-from shardmill.sources.listing import Listing, is_excluded, list_files
-from shardmill.sources.named_files import add_named_files
+from shardmill.sources.joining.named_files import add_named_files
 from shardmill.sources.parts import Part, Parts
-from shardmill.sources.paths import with_splits
 from shardmill.sources.read.annotations.class_files import ClassFile, read_classes
 from shardmill.sources.read.annotations.region_reader import REGION_FORMATS
 from shardmill.sources.read.registry import BOX_FORMATS, CLASSES, EMBEDDED, PACKED, ROWS, with_known_reader
 from shardmill.sources.read.rows import FILE_KINDS, EntryRows
-from shardmill.sources.read.tables.entry import format_of, not_in_present_state
-from shardmill.sources.read.tables.files import shared_kind
-from shardmill.sources.read.tables.frames import TableFormat
-from shardmill.sources.read.tables.joined import JoinedTable, parts_holding
-from shardmill.sources.read.tables.lines import TEXT_COLUMN
-from shardmill.sources.read.tables.saved_folders import with_saved_features
-from shardmill.sources.read.tables.survey import survey_table
-from shardmill.sources.read.tables.tfrecords import TFRecords
-from shardmill.sources.read.tables.user_class import UserClass
-from shardmill.sources.selection import SKIP, SUBMISSION, Matched, match, no_match, select
+from shardmill.sources.read.table_entry import format_of, shared_kind
+from shardmill.sources.read.table_states import not_in_present_state, with_saved_features
 from shardmill.sources.surveyor import Surveyor
+from shardmill.sources.tables.formats.joined import JoinedTable, parts_holding
+from shardmill.sources.tables.formats.lines import TEXT_COLUMN
+from shardmill.sources.tables.formats.tfrecords import TFRecords
+from shardmill.sources.tables.formats.user_class import UserClass
+from shardmill.sources.tables.frames import TableFormat
+from shardmill.sources.tables.survey import survey_table
 
 _STREAMED = ("table", "lines", "map", "tfrecord")
 """The readers whose rows the workers read themselves, where nothing is joined to them."""

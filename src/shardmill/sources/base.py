@@ -18,7 +18,7 @@ from shardmill.schema.notice import Notice
 from shardmill.schema.reading import Reading
 from shardmill.schema.recipe import Recipe
 from shardmill.sources.parts import Part, Parts, printable
-from shardmill.sources.read.slabs import Slab
+from shardmill.sources.slabs import Slab
 from shardmill.storage.folder import Folder
 
 

@@ -11,12 +11,12 @@ from shardmill.schema.settings import Config, SourceSettings
 from shardmill.sources.assemble import assemble
 from shardmill.sources.base import Survey
 from shardmill.sources.fetch.locate import list_source
+from shardmill.sources.files.listing import Listing
+from shardmill.sources.files.walk import Spread, in_turn
 from shardmill.sources.guess.layouts import format_of_input, guess_recipe
 from shardmill.sources.guess.sidecars import is_webdataset
-from shardmill.sources.listing import Listing
 from shardmill.sources.surveyor import Surveyor
 from shardmill.sources.unused import check_settings
-from shardmill.sources.walk import Spread, in_turn
 from shardmill.storage.manifest import Manifest
 
 _SPATIAL = ("detection", "segmentation")

@@ -5,11 +5,11 @@ from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.secrets import is_http
 from shardmill.schema.settings import Config, is_code_reference
 from shardmill.sources.base import Survey
-from shardmill.sources.databases.snapshot import database_at
-from shardmill.sources.patterns import pattern_of
+from shardmill.sources.fetch.databases.snapshot import database_at
+from shardmill.sources.files.patterns import pattern_of
 from shardmill.sources.read.registry import with_known_reader
-from shardmill.sources.read.tables.reader import TableReader
 from shardmill.sources.surveyor import Surveyor
+from shardmill.sources.tables.encode.reader import TableReader
 
 _READ_BY_ALL = {"source.uri", "source.read", "source.rename", "source.format", "source.exclude", "source.splits"}
 _READ_BY_ALL |= {"split.validation", "split.test", "split.seed"}

@@ -114,7 +114,7 @@ def test_listed_files_are_not_looked_up_on_the_disk_again(tmp_path, monkeypatch)
         asked, stat = [], LocalFolder.stat
         with monkeypatch.context() as patch:
             patch.setattr(LocalFolder, "stat", lambda folder, path: asked.append(path) or stat(folder, path))
-            patch.setattr("shardmill.sources.read.whole_files.FileReader.read", lambda *_: [])
+            patch.setattr("shardmill.sources.media.whole_files.FileReader.read", lambda *_: [])
             assert len(read(source).survey.parts) == count
         return len(asked)
 

@@ -14,7 +14,7 @@ from shardmill.schema.names import plain
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.recipe import toml_value
 from shardmill.schema.splits import SPLITS, TEST, TRAIN, VALIDATION
-from shardmill.sources.paths import SPLIT_WORDS
+from shardmill.sources.files.paths import SPLIT_WORDS
 from shardmill.targets.base import Labels
 
 _LEAST_CLASSES, _LEAST_RECORDS, _NAMED = 10, 10, 5

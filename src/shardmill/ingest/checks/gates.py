@@ -15,10 +15,10 @@ from shardmill.schema.features import Layout
 from shardmill.schema.recipe import toml_value
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem, Survey
-from shardmill.sources.databases.snapshot import database_at
-from shardmill.sources.paths import folder_of
-from shardmill.sources.read.tables.odd_rows import TOTALS, UNITS
-from shardmill.sources.selection import FITS_NO_ENTRY
+from shardmill.sources.fetch.databases.snapshot import database_at
+from shardmill.sources.files.paths import folder_of
+from shardmill.sources.files.selection import FITS_NO_ENTRY
+from shardmill.sources.tables.layout.odd_rows import TOTALS, UNITS
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Change, Drift, Manifest, Rejects
 from shardmill.versions.drift import measure_drift

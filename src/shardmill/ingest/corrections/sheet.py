@@ -10,7 +10,7 @@ from shardmill.errors import ConfigError, DataError, MissingError
 from shardmill.ingest.corrections.marks import Mark
 from shardmill.records.hashes import checksum
 from shardmill.reports.spreadsheet import inert
-from shardmill.sources.encodings import decode_text
+from shardmill.sources.files.encodings import decode_text
 from shardmill.storage.folder import Folder
 from shardmill.storage.locations import open_folder
 

@@ -17,7 +17,7 @@ from shardmill.records.hashes import key_of
 from shardmill.schema.notice import WarningCode
 from shardmill.schema.settings import Config
 from shardmill.sources.fetch.locate import needs_download, source_uri, tag_at_server
-from shardmill.sources.listing import Listing, digest_around, list_files
+from shardmill.sources.files.listing import Listing, digest_around, list_files
 from shardmill.storage.fingerprints import load_fingerprints
 from shardmill.storage.locations import is_url
 from shardmill.storage.manifest import Manifest

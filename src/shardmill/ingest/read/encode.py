@@ -26,7 +26,7 @@ from shardmill.schema.splits import UNLABELLED
 from shardmill.schema.stored import Stored
 from shardmill.sources.base import Batch, Problem, Reader
 from shardmill.sources.parts import PART_BYTES, Part, Parts
-from shardmill.sources.read.slabs import Slab
+from shardmill.sources.slabs import Slab
 from shardmill.storage.folder import Folder
 from shardmill.storage.locations import open_folder
 

@@ -13,8 +13,8 @@ from shardmill.records.framing import FramingError
 from shardmill.records.grouping import distinct
 from shardmill.records.hashes import contents_of
 from shardmill.records.shards import reporting_damage
-from shardmill.sources.read.raw_images import raw_bodies
-from shardmill.sources.read.slabs import Slab
+from shardmill.sources.media.raw_images import raw_bodies
+from shardmill.sources.slabs import Slab
 from shardmill.storage.folder import Folder, Range
 from shardmill.storage.manifest import Shard
 

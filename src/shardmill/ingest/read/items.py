@@ -12,7 +12,7 @@ from shardmill.records.grouping import narrowed
 from shardmill.records.index import contents_in
 from shardmill.records.stretches import in_threads
 from shardmill.schema.splits import NO_SPLIT
-from shardmill.sources.read.slabs import Slab
+from shardmill.sources.slabs import Slab
 from shardmill.targets.class_lists import ClassLists
 
 _OPTIONAL = {"check": 0, "key": 0, "group": 0, "input": 0, "time": 0, "row_split": NO_SPLIT}

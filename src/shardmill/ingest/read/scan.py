@@ -26,12 +26,12 @@ from shardmill.schema.settings import Config
 from shardmill.sources.base import Survey
 from shardmill.sources.fetch.links.downloads import RunBatches, download_links, downloading_into, without_failed
 from shardmill.sources.fetch.links.files import Failure, dead_link_files, dead_links, download_path
-from shardmill.sources.listing import Listing
+from shardmill.sources.files.listing import Listing
 from shardmill.sources.parts import batched
-from shardmill.sources.read.tables.inference import TypeInference
-from shardmill.sources.read.tables.parsed import place_of
-from shardmill.sources.read.tables.reader import TableReader
 from shardmill.sources.recipe import listed, survey_source
+from shardmill.sources.tables.encode.reader import TableReader
+from shardmill.sources.tables.parsed import place_of
+from shardmill.sources.tables.weigh.parts import TypeInference
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore

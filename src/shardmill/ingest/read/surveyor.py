@@ -21,9 +21,9 @@ from shardmill.ingest.scratch import READER_VERSION
 from shardmill.records.hashes import key_of
 from shardmill.sources.base import Problem
 from shardmill.sources.parts import PART_BYTES, Part, batched
-from shardmill.sources.read.tables.parsed import weigh_and_keep
-from shardmill.sources.read.tables.reader import TableReader
 from shardmill.sources.surveyor import Surveyor, look_at_each
+from shardmill.sources.tables.encode.reader import TableReader
+from shardmill.sources.tables.parsed import weigh_and_keep
 from shardmill.storage.folder import Folder
 
 T = TypeVar("T")

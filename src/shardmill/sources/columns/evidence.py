@@ -16,8 +16,8 @@ from shardmill.schema.stored import Stored
 from shardmill.sources.columns import dates, numbers
 from shardmill.sources.columns.arrow_types import TEXT, is_bytes, is_list, is_text, simplified, what_becomes_of
 from shardmill.sources.columns.split_columns import split_named
-from shardmill.sources.read.audio import is_recording
-from shardmill.sources.read.pictures import is_picture
+from shardmill.sources.media.audio import is_recording
+from shardmill.sources.media.pictures import is_picture
 
 ALWAYS_NULL = ("N/A", "n/a", "#N/A", "#NA", "<NA>", "NULL", "null", "(null)", "NaN", "nan", "NaT", "\\N")
 # In a column of text these may be values: NA is Namibia, and None a level of cover.

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from shardmill.errors import ConfigError
 from shardmill.schema.reading import Column
 from shardmill.schema.splits import NO_SPLIT, UNLABELLED
-from shardmill.sources.paths import SPLIT_WORDS
+from shardmill.sources.files.paths import SPLIT_WORDS
 
 _OF_SPLITS = re.compile(r"(\w+[_ ])?(split|set|subset|partition)|usage|phase|fold", re.IGNORECASE)
 _ORDERED = ("timestamp", "int64", "float", "float32", "float64")

@@ -24,8 +24,8 @@ from shardmill.schema.names import find_column
 from shardmill.sources.columns.arrow_types import TEXT, is_list, simplified
 from shardmill.sources.columns.chooser import null_words
 from shardmill.sources.columns.evidence import Evidence
+from shardmill.sources.files.paths import class_name
 from shardmill.sources.parts import some_of
-from shardmill.sources.paths import class_name
 from shardmill.sources.surveyor import Surveyor
 
 TASK = "multilabel"

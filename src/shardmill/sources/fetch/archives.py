@@ -16,11 +16,12 @@ from typing import IO
 from shardmill.errors import DataError
 from shardmill.execution.progress import advance
 from shardmill.schema.settings import LimitSettings
-from shardmill.sources import streams
+from shardmill.sources.files import streams
+from shardmill.sources.files.streams import StrictHeader
 from shardmill.sources.parts import Part, printable
-from shardmill.sources.read.numpy_arrays import is_npz
-from shardmill.sources.read.tables.frames import FileStart
-from shardmill.sources.read.tables.workbook import Workbook
+from shardmill.sources.read.arrays.numpy_arrays import is_npz
+from shardmill.sources.tables.formats.workbook import Workbook
+from shardmill.sources.tables.frames import FileStart
 from shardmill.storage.folder import Folder
 from shardmill.storage.local import explained, on_disk
 
@@ -149,16 +150,3 @@ def _unicode_paths(extra: bytes, stored: bytes) -> Iterator[bytes]:
         field, extra = extra[4 : 4 + size], extra[4 + size :]
         if kind == _UNICODE_PATH and field.startswith(start) and len(field) > len(start):
             yield field.removeprefix(start)
-
-
-class StrictHeader(tarfile.TarInfo):
-    """A tar header that must be sound. tarfile takes a broken one for the end, and drops the rest in silence."""
-
-    @classmethod
-    def fromtarfile(cls, tarfile_: tarfile.TarFile) -> "StrictHeader":
-        try:
-            return super().fromtarfile(tarfile_)
-        except tarfile.HeaderError as error:
-            if type(error).__name__ == "EOFHeaderError":
-                raise
-            raise tarfile.ReadError(str(error)) from None

@@ -17,12 +17,12 @@ from shardmill.records.hashes import key_of
 from shardmill.schema.secrets import as_mirror, is_http, set_secrets_aside, with_secrets, without_secrets
 from shardmill.schema.settings import Config
 from shardmill.schema.splits import TEST, VALIDATION
-from shardmill.sources.databases.snapshot import database_at, take_snapshot
 from shardmill.sources.fetch.archives import is_archive, unpack
-from shardmill.sources.listing import Listing, list_files
+from shardmill.sources.fetch.databases.snapshot import database_at, take_snapshot
+from shardmill.sources.files.listing import Listing, list_files
+from shardmill.sources.files.paths import split_in
+from shardmill.sources.files.walk import Spread
 from shardmill.sources.parts import Parts
-from shardmill.sources.paths import split_in
-from shardmill.sources.walk import Spread
 from shardmill.storage.local import explained, on_disk
 from shardmill.storage.locations import is_url, open_folder, open_source
 from shardmill.storage.trimming import mark_used

@@ -4,14 +4,14 @@ import re
 
 from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT, TEST, TRAIN, VALIDATION
+from shardmill.sources.files.kinds import is_submission
+from shardmill.sources.files.paths import nearest_split, split_in, stem_of
+from shardmill.sources.files.patterns import escaped
+from shardmill.sources.files.selection import SUBMISSION, match
 from shardmill.sources.guess.census import Census, Guess
 from shardmill.sources.guess.covering import cover_tables
 from shardmill.sources.guess.keyed import KeyedTables
-from shardmill.sources.kinds import is_submission
 from shardmill.sources.parts import Part, Parts
-from shardmill.sources.paths import nearest_split, split_in, stem_of
-from shardmill.sources.patterns import escaped
-from shardmill.sources.selection import SUBMISSION, match
 
 _SPLIT_LIST = re.compile(r"(^|/)(autosplit_)?(train|trainval|val|valid|validation|test)(\d{4})?\.txt$", re.IGNORECASE)
 _IMAGE_SETS = re.compile(r"(^|/)imagesets/", re.IGNORECASE)

@@ -9,22 +9,22 @@ import numpy as np
 from shardmill.errors import ConfigError, DataError
 from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT
+from shardmill.sources.files.kinds import is_submission
+from shardmill.sources.files.paths import SPLIT_WORDS, folder_of, nearest_split, splits_by_name, words_in
+from shardmill.sources.files.patterns import escaped
 from shardmill.sources.guess.annotated import class_entry, files_matching, is_read_afresh, with_lists
 from shardmill.sources.guess.census import Census, Group, Guess, count_of
 from shardmill.sources.guess.covering import cover_folders, cover_tables
 from shardmill.sources.guess.folders import files_entry, tree_of
 from shardmill.sources.guess.keyed import KeyedTables, first_rows
-from shardmill.sources.kinds import is_submission
 from shardmill.sources.parts import Part, some_of
-from shardmill.sources.paths import SPLIT_WORDS, folder_of, nearest_split, splits_by_name, words_in
-from shardmill.sources.patterns import escaped
 from shardmill.sources.read.annotations.box_table import has_boxes, mentions_boxes
 from shardmill.sources.read.annotations.class_files import yaml_document
 from shardmill.sources.read.annotations.cvat import CvatFile, ParseCvat
 from shardmill.sources.read.annotations.yolo import has_visibilities
 from shardmill.sources.read.registry import EMBEDDED
-from shardmill.sources.read.tables.entry import kind_of_table
-from shardmill.sources.read.tables.registry import TABLE_FORMATS
+from shardmill.sources.read.table_entry import kind_of_table
+from shardmill.sources.tables.formats.registry import TABLE_FORMATS
 
 NAMES_FILE = re.compile(r"(^|/)(classes|class_names)\.txt$|\.names$|_darknet\.labels$", re.IGNORECASE)
 _YOLO_LINE = re.compile(r"\s*\d+(\.0*)?([ \t]+-?([01]?\.\d+|[01]|\d(\.\d+)?e[-+]\d+)){4,}([ \t]+\d+)?[ \t]*(\r|\n|$)")

@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow.compute as pc
 
 from shardmill.schema.recipe import Entry
-from shardmill.sources.encodings import decode_text
-from shardmill.sources.kinds import OTHER, extensions_of, kind_of_extension
-from shardmill.sources.listing import Listing, is_excluded
+from shardmill.sources.files.encodings import decode_text
+from shardmill.sources.files.kinds import OTHER, extensions_of, kind_of_extension
+from shardmill.sources.files.listing import Listing, is_excluded
+from shardmill.sources.files.streams import head_of
+from shardmill.sources.guess.sniff import sniff_file
 from shardmill.sources.parts import Part, Parts, stretches
-from shardmill.sources.sniff import sniff_file
-from shardmill.sources.streams import head_of
 from shardmill.sources.surveyor import Surveyor
 
 _SNIFFED, _SAMPLE_LINES = 5, 400

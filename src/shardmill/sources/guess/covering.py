@@ -8,12 +8,12 @@ import numpy as np
 
 from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import ALL_SPLITS, NO_SPLIT
+from shardmill.sources.files.kinds import extension_of
+from shardmill.sources.files.paths import SPLIT_WORD, SPLIT_WORDS, class_name, folder_of, split_in, split_of_name
+from shardmill.sources.files.patterns import captured_as, escaped
+from shardmill.sources.files.selection import match
 from shardmill.sources.guess.tree import CONTAINERS
-from shardmill.sources.kinds import extension_of
 from shardmill.sources.parts import Part, Parts
-from shardmill.sources.paths import SPLIT_WORD, SPLIT_WORDS, class_name, folder_of, split_in, split_of_name
-from shardmill.sources.patterns import captured_as, escaped
-from shardmill.sources.selection import match
 
 
 class Meaning(NamedTuple):

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT, TEST, UNLABELLED, VALIDATION
+from shardmill.sources.files.paths import class_name, folder_of, split_in, stem_of
+from shardmill.sources.files.patterns import captured_as, escaped
+from shardmill.sources.files.selection import match
 from shardmill.sources.guess.census import Census, Group, Guess
 from shardmill.sources.guess.covering import Meaning, Speller, any_name, any_number, cover, cover_folders, covers_all
 from shardmill.sources.guess.levels import no_classes, side_folders, splits_in_names, unused_level
 from shardmill.sources.guess.names import classes_in_names
 from shardmill.sources.guess.tree import Place, Tree, read_tree
 from shardmill.sources.parts import Part, Parts, some_of
-from shardmill.sources.paths import class_name, folder_of, split_in, stem_of
-from shardmill.sources.patterns import captured_as, escaped
-from shardmill.sources.selection import match
 
 
 def tree_of(census: Census, items: Sequence[Group], has_labels: bool = False) -> Tree:

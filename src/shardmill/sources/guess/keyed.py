@@ -15,17 +15,17 @@ from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.columns.arrow_types import is_bytes
 from shardmill.sources.columns.texts import as_texts
+from shardmill.sources.files.kinds import extension_of, kind_of
+from shardmill.sources.files.paths import folder_of, nearest_split, stem_of
+from shardmill.sources.files.selection import Matched
+from shardmill.sources.files.text_chunks import CHUNK_BYTES
 from shardmill.sources.guess.census import Census, Group
-from shardmill.sources.keys import FileFinder, Keys, path_from
-from shardmill.sources.kinds import extension_of, kind_of
-from shardmill.sources.named_files import file_at
+from shardmill.sources.joining.keys import FileFinder, Keys, path_from
+from shardmill.sources.joining.named_files import file_at
 from shardmill.sources.parts import Part, Parts, stretches
-from shardmill.sources.paths import folder_of, nearest_split, stem_of
 from shardmill.sources.read.rows import EntryRows
-from shardmill.sources.read.tables.entry import format_of, frames_of, kind_of_table, read_table
-from shardmill.sources.read.tables.frames import Frame
-from shardmill.sources.read.text_chunks import CHUNK_BYTES
-from shardmill.sources.selection import Matched
+from shardmill.sources.read.table_entry import format_of, frames_of, kind_of_table, read_table
+from shardmill.sources.tables.frames import Frame
 
 SAMPLE_ROWS = 50
 ON_DISK = -2

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 
 from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT
+from shardmill.sources.files.kinds import is_answers, kind_of
+from shardmill.sources.files.paths import name_without_split, splits_by_name
 from shardmill.sources.guess.census import Census
 from shardmill.sources.guess.covering import cover_tables
-from shardmill.sources.kinds import is_answers, kind_of
 from shardmill.sources.parts import Part
-from shardmill.sources.paths import name_without_split, splits_by_name
 
 OF_LABELS = re.compile(r"label|target|(^|[^a-z])y([^a-z]|$)|answer|truth", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?\d*\.?\d+(e[-+]?\d+)?", re.IGNORECASE)

@@ -6,6 +6,7 @@ from collections import Counter
 from shardmill.errors import ConfigError, DataError
 from shardmill.schema.recipe import Entry
 from shardmill.schema.settings import is_code_reference
+from shardmill.sources.files.listing import Listing
 from shardmill.sources.guess import packed
 from shardmill.sources.guess.boxes import guess_boxes, guess_embedded
 from shardmill.sources.guess.census import Census, Group, Guess, count_of
@@ -19,11 +20,10 @@ from shardmill.sources.guess.proof import prove
 from shardmill.sources.guess.regions import guess_outlines, guess_run_lengths
 from shardmill.sources.guess.sidecars import guess_sidecars, guess_webdataset, is_webdataset
 from shardmill.sources.guess.tables import guess_tables
-from shardmill.sources.listing import Listing
 from shardmill.sources.read.annotations.region_reader import COCO_MASKS, REGION_FORMATS
 from shardmill.sources.read.registry import BOX_FORMATS, EMBEDDED
-from shardmill.sources.read.tables.registry import TABLE_KINDS
 from shardmill.sources.surveyor import Surveyor
+from shardmill.sources.tables.formats.registry import TABLE_KINDS
 
 _READERS = {"images": "image", "audio": "audio", "texts": "text", "files": "file"}
 _ANNOTATED = (*BOX_FORMATS, EMBEDDED, "masks", *REGION_FORMATS)

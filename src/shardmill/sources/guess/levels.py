@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from shardmill.schema.splits import ALL_SPLITS, NO_SPLIT, UNLABELLED
+from shardmill.sources.files.paths import SPLIT_WORDS, class_name, words_in
+from shardmill.sources.files.patterns import escaped
 from shardmill.sources.guess.census import Group, count_of
 from shardmill.sources.guess.tree import Tree, only_holds_files
 from shardmill.sources.parts import some_of
-from shardmill.sources.paths import SPLIT_WORDS, class_name, words_in
-from shardmill.sources.patterns import escaped
 
 _SPLIT = re.compile(rf"({'|'.join(SPLIT_WORDS)})(?:val|set|data)?")
 _PORTION = re.compile(r"(fold|part|batch|session|actor|chunk)[-_ ]?\d+", re.IGNORECASE)

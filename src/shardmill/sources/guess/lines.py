@@ -10,15 +10,15 @@ import numpy as np
 from shardmill.errors import DataError
 from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT
+from shardmill.sources.files.kinds import extension_of, kind_of
+from shardmill.sources.files.paths import SPLIT_WORDS, folder_of, name_without_split, splits_by_name, words_in
+from shardmill.sources.files.patterns import escaped
+from shardmill.sources.files.streams import open_data
 from shardmill.sources.guess.census import Census, Guess
 from shardmill.sources.guess.covering import cover_tables, spell_folder
 from shardmill.sources.guess.label_lines import label_entry, label_files
 from shardmill.sources.guess.tree import read_tree
-from shardmill.sources.kinds import extension_of, kind_of
 from shardmill.sources.parts import Part, some_of
-from shardmill.sources.paths import SPLIT_WORDS, folder_of, name_without_split, splits_by_name, words_in
-from shardmill.sources.patterns import escaped
-from shardmill.sources.streams import open_data
 
 _MOST_COMPARED = 40
 _USUAL_CLASSES = {"pos", "neg", "positive", "negative", "neutral", "spam", "ham", "good", "bad", "real", "fake", "true"}

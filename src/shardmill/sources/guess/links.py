@@ -6,15 +6,15 @@ from itertools import islice
 from shardmill.errors import ConfigError, DataError
 from shardmill.schema.recipe import Entry
 from shardmill.sources.columns.texts import as_texts
-from shardmill.sources.fetch.links.names import link_in
+from shardmill.sources.files.kinds import is_submission, kind_of
+from shardmill.sources.files.paths import splits_by_name
 from shardmill.sources.guess.census import Census, Guess
 from shardmill.sources.guess.covering import cover_tables
 from shardmill.sources.guess.keyed import SAMPLE_ROWS, first_rows
 from shardmill.sources.guess.labels import choose_label, column_named
-from shardmill.sources.kinds import is_submission, kind_of
 from shardmill.sources.parts import Part
-from shardmill.sources.paths import splits_by_name
-from shardmill.sources.read.tables.entry import kind_of_table
+from shardmill.sources.read.link_names import link_in
+from shardmill.sources.read.table_entry import kind_of_table
 
 _OF_IMAGES = re.compile(r"image|img|photo|picture", re.IGNORECASE)
 _A_URL = re.compile(r"https?:\\?/", re.IGNORECASE)

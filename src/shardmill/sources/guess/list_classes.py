@@ -10,13 +10,13 @@ import numpy as np
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.columns.split_columns import split_named
 from shardmill.sources.columns.texts import coded
+from shardmill.sources.files.paths import class_name, folder_of, words_in
 from shardmill.sources.guess.census import Group, Guess
 from shardmill.sources.guess.folders import files_entry, guess_folders, tree_of
 from shardmill.sources.guess.keyed import KeyedTable
 from shardmill.sources.guess.labels import LabelChoice, columns_with_roles, gives_splits, repeats_folders
 from shardmill.sources.guess.list_entries import Lists
 from shardmill.sources.guess.tree import Tree
-from shardmill.sources.paths import class_name, folder_of, words_in
 from shardmill.sources.read.rows import FORMAT_OF_KIND
 
 _Pairs = list[tuple[str | None, str]]

@@ -9,16 +9,16 @@ import numpy as np
 from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT, TEST
 from shardmill.sources.columns.texts import coded
+from shardmill.sources.files.kinds import is_submission, kind_of
+from shardmill.sources.files.paths import splits_by_name
+from shardmill.sources.files.patterns import escaped
+from shardmill.sources.files.selection import SKIP
 from shardmill.sources.guess.census import Census, Group, Guess
 from shardmill.sources.guess.covering import cover_tables
 from shardmill.sources.guess.keyed import KeyedTable, KeyedTables
 from shardmill.sources.guess.labels import LabelChoice, choose_label, column_named, columns_with_roles
 from shardmill.sources.guess.list_search import LIST_KINDS, TRIED
-from shardmill.sources.kinds import is_submission, kind_of
 from shardmill.sources.parts import some_of
-from shardmill.sources.paths import splits_by_name
-from shardmill.sources.patterns import escaped
-from shardmill.sources.selection import SKIP
 
 _OF_SPLITS = re.compile(r"(partition|split|fold)s?\.\w+$", re.IGNORECASE)
 _MOST_COMPARED = 100

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from shardmill.errors import ConfigError
+from shardmill.sources.files.kinds import extension_of, is_answers, is_submission, kind_of
+from shardmill.sources.files.listing import list_files
 from shardmill.sources.guess.census import Census, Group
 from shardmill.sources.guess.keyed import KeyedTable, KeyedTables
-from shardmill.sources.kinds import extension_of, is_answers, is_submission, kind_of
-from shardmill.sources.listing import list_files
-from shardmill.sources.named_files import file_at
+from shardmill.sources.joining.named_files import file_at
 from shardmill.sources.parts import Part
 
 LIST_KINDS = ("table", "text", "json")

@@ -9,6 +9,9 @@ import numpy as np
 from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT, TRAIN
 from shardmill.sources.columns.texts import coded
+from shardmill.sources.files.kinds import kind_of
+from shardmill.sources.files.paths import folder_of, nearest_split
+from shardmill.sources.files.patterns import escaped
 from shardmill.sources.guess.census import Census, Group, Guess
 from shardmill.sources.guess.folders import files_entry, tree_of
 from shardmill.sources.guess.keyed import KeyedTable
@@ -16,10 +19,7 @@ from shardmill.sources.guess.labels import choose_label, column_named
 from shardmill.sources.guess.list_classes import guess_beside_classes
 from shardmill.sources.guess.list_entries import Lists
 from shardmill.sources.guess.list_search import TRIED, find_lists
-from shardmill.sources.kinds import kind_of
 from shardmill.sources.parts import some_of
-from shardmill.sources.paths import folder_of, nearest_split
-from shardmill.sources.patterns import escaped
 
 _SIDE = re.compile(r"\d+|left|right|source|target|(?<![a-z])[ab](?![a-z])", re.IGNORECASE)
 _SPLIT_FOLDERS = ["**/{split}/**/*", "**/*"]

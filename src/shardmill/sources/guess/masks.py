@@ -8,6 +8,9 @@ import numpy as np
 
 from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT
+from shardmill.sources.files.paths import SPLIT_WORD, SPLIT_WORDS, nearest_split, words_in
+from shardmill.sources.files.patterns import escaped
+from shardmill.sources.files.selection import match
 from shardmill.sources.guess.annotated import class_entry, files_matching, is_read_afresh, with_lists
 from shardmill.sources.guess.census import Census, Guess
 from shardmill.sources.guess.covering import spell_folder, with_split
@@ -16,11 +19,8 @@ from shardmill.sources.guess.mask_colours import colours_of_classes
 from shardmill.sources.guess.partners import Partners, Series, Side, words_of
 from shardmill.sources.guess.tree import CONTAINERS, Tree
 from shardmill.sources.parts import Part, Parts, some_of
-from shardmill.sources.paths import SPLIT_WORD, SPLIT_WORDS, nearest_split, words_in
-from shardmill.sources.patterns import escaped
 from shardmill.sources.read.annotations.class_files import read_classes
 from shardmill.sources.read.annotations.masks import sample_of, values_of
-from shardmill.sources.selection import match
 
 _CLASS_FILE = re.compile(
     r"(^|/)(classes|class_names|class_dict|_classes|labelmap|(label_)?colou?rs)\.(csv|txt)$|\.names$", re.IGNORECASE

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from shardmill.schema.recipe import Entry
+from shardmill.sources.files.paths import SPLIT_WORDS, folder_of, stem_of
+from shardmill.sources.files.patterns import escaped
 from shardmill.sources.guess.census import Census, Group, Guess
 from shardmill.sources.guess.covering import spell_folder
 from shardmill.sources.guess.tree import Tree
 from shardmill.sources.parts import some_of
-from shardmill.sources.paths import SPLIT_WORDS, folder_of, stem_of
-from shardmill.sources.patterns import escaped
 from shardmill.sources.read.rows import FORMAT_OF_KIND
 
 _SAMPLE = 2000

@@ -4,15 +4,15 @@ import re
 
 from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT
+from shardmill.sources.files.kinds import kind_of
+from shardmill.sources.files.paths import splits_by_name
 from shardmill.sources.guess.annotated import class_entry
 from shardmill.sources.guess.census import Census, Guess
 from shardmill.sources.guess.covering import cover_tables
 from shardmill.sources.guess.lines import telling_part
-from shardmill.sources.kinds import kind_of
+from shardmill.sources.guess.sniff import sniff_file
 from shardmill.sources.parts import some_of
-from shardmill.sources.paths import splits_by_name
-from shardmill.sources.read.tables.tfrecords import TFRecords
-from shardmill.sources.sniff import sniff_file
+from shardmill.sources.tables.formats.tfrecords import TFRecords
 
 FORMATS = ("idx", "cifar10", "cifar100", "tfrecord", "numpy")
 _CLASS_FILE = re.compile(r"(^|/)(classes|batches\.meta)\.txt$", re.IGNORECASE)

@@ -15,11 +15,11 @@ import pyarrow.compute as pc
 from PIL import Image
 
 from shardmill.records.hashes import keys_of
+from shardmill.sources.files.paths import SPLIT_WORD, stem_of
 from shardmill.sources.guess.census import Census, Group
 from shardmill.sources.guess.tree import CONTAINERS
+from shardmill.sources.media.pictures import opened
 from shardmill.sources.parts import Part, stretches
-from shardmill.sources.paths import SPLIT_WORD, stem_of
-from shardmill.sources.read.pictures import opened
 
 MASK_WORD = re.compile(r"masks?|labels?|annot(ation)?s?|trimaps?|seg|segmentation\w*|gt\w*|groundtruth|truth|manual")
 _INPUT_WORDS = {"input", "inputs", "lr", "lq", "low", "noisy", "blur", "hazy", "source", "left", "rgb", "before"}

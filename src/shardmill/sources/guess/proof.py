@@ -7,16 +7,16 @@ import numpy as np
 
 from shardmill.errors import DataError
 from shardmill.schema.recipe import Entry
+from shardmill.sources.files.kinds import DATA, is_answers, kind_of
+from shardmill.sources.files.listing import is_excluded
+from shardmill.sources.files.patterns import escaped
+from shardmill.sources.files.selection import SKIP, match, select
 from shardmill.sources.guess.census import Census, Group, Guess, count_of
 from shardmill.sources.guess.keyed import KeyedTables
 from shardmill.sources.guess.label_lines import holds_labels
-from shardmill.sources.kinds import DATA, is_answers, kind_of
-from shardmill.sources.listing import is_excluded
+from shardmill.sources.guess.sniff import sniff_file
 from shardmill.sources.parts import Part, Parts, some_of
-from shardmill.sources.patterns import escaped
 from shardmill.sources.read.registry import with_known_reader
-from shardmill.sources.selection import SKIP, match, select
-from shardmill.sources.sniff import sniff_file
 
 _OF_LABELS = re.compile(
     r"labels?([^a-z]|$)|anno[st]|ground.?truth|truth|caption|metadata|(^|[^a-z])b?box(es)?([^a-z]|$)|coco|instances_|"

@@ -11,6 +11,10 @@ from shardmill.schema.settings import Config
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.base import Problem
 from shardmill.sources.columns.texts import as_texts
+from shardmill.sources.files.kinds import kind_of
+from shardmill.sources.files.listing import Listing
+from shardmill.sources.files.paths import folder_of, splits_by_name, words_in
+from shardmill.sources.files.patterns import escaped
 from shardmill.sources.guess.annotated import class_entry
 from shardmill.sources.guess.census import Census, Group, Guess, count_of
 from shardmill.sources.guess.covering import cover_folders, cover_tables
@@ -18,13 +22,10 @@ from shardmill.sources.guess.folders import files_entry, guess_folders, tree_of
 from shardmill.sources.guess.keyed import KeyedTables
 from shardmill.sources.guess.labels import LabelChoice, choose_label, repeats_folders
 from shardmill.sources.guess.tree import Tree, read_tree
-from shardmill.sources.kinds import kind_of
-from shardmill.sources.listing import Listing
 from shardmill.sources.parts import Part
-from shardmill.sources.paths import folder_of, splits_by_name, words_in
-from shardmill.sources.patterns import escaped
-from shardmill.sources.read.sidecars import EXTENSIONS, columns_from, sidecar_row
+from shardmill.sources.read.sidecars import EXTENSIONS, sidecar_row
 from shardmill.sources.read.webdataset import Member, TarIndex, item_kind
+from shardmill.sources.tables.formats.json_lines import columns_from
 
 CLASS_FILE = re.compile(r"(^|/)classes\.txt$", re.IGNORECASE)
 _TAR = re.compile(r"\.tar$", re.IGNORECASE)

@@ -6,20 +6,21 @@ from collections.abc import Sequence
 from shardmill.errors import ConfigError, DataError
 from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT
+from shardmill.sources.files.kinds import extension_of, is_answers, kind_of
+from shardmill.sources.files.paths import folder_of, splits_by_name, words_in
+from shardmill.sources.files.patterns import escaped
 from shardmill.sources.guess.census import Census, Guess
 from shardmill.sources.guess.covering import cover_tables, spell_folder
 from shardmill.sources.guess.keyed import first_rows
 from shardmill.sources.guess.label_lines import OF_LABELS, holds_labels, label_entry, label_files
 from shardmill.sources.guess.labels import column_named
 from shardmill.sources.guess.lines import refuse_known_formats, telling_part
+from shardmill.sources.guess.sniff import sniff_file
 from shardmill.sources.guess.tree import read_tree
-from shardmill.sources.kinds import extension_of, is_answers, kind_of
 from shardmill.sources.parts import Part, some_of
-from shardmill.sources.paths import folder_of, splits_by_name, words_in
-from shardmill.sources.patterns import escaped
-from shardmill.sources.read.tables.entry import kind_of_table, not_in_present_state
-from shardmill.sources.read.tables.registry import TABLE_FORMATS, TABLE_KINDS
-from shardmill.sources.sniff import sniff_file
+from shardmill.sources.read.table_entry import kind_of_table
+from shardmill.sources.read.table_states import not_in_present_state
+from shardmill.sources.tables.formats.registry import TABLE_FORMATS, TABLE_KINDS
 
 _COMPARED, _MOST_FILES = 12, 100
 _Headers = dict[Part, list[str]]

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from shardmill.schema.splits import NO_SPLIT, TRAIN, UNLABELLED
-from shardmill.sources.paths import SPLIT_WORDS, TO_PREDICT, class_name, split_in, words_in
+from shardmill.sources.files.paths import SPLIT_WORDS, TO_PREDICT, class_name, split_in, words_in
 
 CONTAINERS = {"images", "image", "img", "imgs", "photos", "data", "files", "texts", "jpegimages"}
 _NUMBERED_HOLDER = re.compile(

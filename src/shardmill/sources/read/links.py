@@ -6,12 +6,12 @@ from shardmill.errors import ConfigError, DataError
 from shardmill.schema.names import find_column
 from shardmill.sources.base import Problem
 from shardmill.sources.columns.texts import as_texts
-from shardmill.sources.fetch.links.names import link_in, scrubbed
-from shardmill.sources.listing import Listing, is_excluded
+from shardmill.sources.files.listing import Listing, is_excluded
+from shardmill.sources.files.selection import Matched
 from shardmill.sources.parts import Part, Parts, some_of
+from shardmill.sources.read.link_names import link_in, scrubbed
 from shardmill.sources.read.rows import EntryRows, Held
-from shardmill.sources.read.tables.entry import read_table
-from shardmill.sources.selection import Matched
+from shardmill.sources.read.table_entry import read_table
 from shardmill.sources.surveyor import Surveyor
 
 _LINK_BYTES = 64 << 10  # A part's size is in its fingerprint, so a link must have one before it is fetched.

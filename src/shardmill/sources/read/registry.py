@@ -8,18 +8,18 @@ from shardmill.errors import ConfigError
 from shardmill.schema.recipe import Entry
 from shardmill.schema.settings import is_code_reference
 from shardmill.sources.base import Survey
-from shardmill.sources.listing import Listing
-from shardmill.sources.read import fixed, idx, numpy_arrays
+from shardmill.sources.files.listing import Listing
+from shardmill.sources.files.selection import SKIP, SUBMISSION, Matched
 from shardmill.sources.read.annotations.box_table import read_box_tables
 from shardmill.sources.read.annotations.cvat import read_cvat
 from shardmill.sources.read.annotations.region_reader import ALONG_ROWS, COCO_MASKS, DOWN_COLUMNS
 from shardmill.sources.read.annotations.run_table import read_run_tables
+from shardmill.sources.read.arrays import fixed, idx, numpy_arrays
 from shardmill.sources.read.links import read_links
 from shardmill.sources.read.rows import FILE_KINDS, Annotations, EntryRows, Held
 from shardmill.sources.read.sidecars import read_sidecars
-from shardmill.sources.read.tables.entry import read_table
+from shardmill.sources.read.table_entry import read_table
 from shardmill.sources.read.webdataset import read_samples
-from shardmill.sources.selection import SKIP, SUBMISSION, Matched
 from shardmill.sources.surveyor import Surveyor
 
 CLASSES = "classes"

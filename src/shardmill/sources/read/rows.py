@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from shardmill.schema.recipe import Entry
 from shardmill.sources.base import Problem
+from shardmill.sources.files.selection import Matched
 from shardmill.sources.parts import Parts
-from shardmill.sources.selection import Matched
 
 FileKind = Literal["image", "audio", "text", "mask", "file"]
 FORMAT_OF_KIND = {"image": "images", "mask": "images", "text": "texts", "audio": "audio", "file": "files"}

@@ -10,17 +10,16 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.errors import DataError, StoreError
-from shardmill.schema.names import usable_names
 from shardmill.sources.base import Problem
 from shardmill.sources.columns.texts import stacked
-from shardmill.sources.encodings import decode_text
-from shardmill.sources.kinds import extension_of
-from shardmill.sources.listing import Listing
+from shardmill.sources.files.encodings import decode_text
+from shardmill.sources.files.kinds import extension_of
+from shardmill.sources.files.listing import Listing
+from shardmill.sources.files.selection import Matched
 from shardmill.sources.parts import Part, printable, stretches
 from shardmill.sources.read.rows import EntryRows
-from shardmill.sources.read.tables.json_lines import column_from, flattened
-from shardmill.sources.selection import Matched
 from shardmill.sources.surveyor import Surveyor
+from shardmill.sources.tables.formats.json_lines import columns_from, json_fields
 from shardmill.storage.folder import Folder
 
 EXTENSIONS = ("cls", "txt", "json")
@@ -83,20 +82,6 @@ def sidecar_row(texts: dict[str, str | Problem], name: str | None = None) -> dic
             return Problem(path, "not valid JSON")
         row |= {f"json.{key}" if key in row else key: inner for key, inner in fields.items()}
     return row
-
-
-def json_fields(value: Any, name: str) -> dict[str, Any]:
-    """An object's fields, with nested ones as `outer.inner`. Any other value is the one field `name`."""
-    json.dumps(value, ensure_ascii=False).encode()  # A lone surrogate cannot be stored, and raises a ValueError here.
-    return dict(flattened(value, "")) if isinstance(value, dict) else {name: value}
-
-
-def columns_from(rows: Sequence[dict[str, Any]]) -> dict[str, pa.Array]:
-    """Rows of fields as columns, with a null where a row lacks one."""
-    keys = list(dict.fromkeys(key for row in rows for key in row))
-    return {
-        name: column_from([row.get(key) for row in rows]) for name, key in zip(usable_names(keys), keys, strict=True)
-    }
 
 
 class Fields:

@@ -18,15 +18,14 @@ from shardmill.errors import DataError
 from shardmill.schema.settings import LimitSettings
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.base import Problem
-from shardmill.sources.encodings import decode_text
-from shardmill.sources.fetch.archives import StrictHeader
-from shardmill.sources.kinds import extension_of, kind_of
-from shardmill.sources.listing import Listing, is_clutter, is_excluded
+from shardmill.sources.files.encodings import decode_text
+from shardmill.sources.files.kinds import extension_of, kind_of
+from shardmill.sources.files.listing import Listing, is_clutter, is_excluded
+from shardmill.sources.files.selection import FITS_NO_ENTRY, Matched, match
+from shardmill.sources.files.streams import StrictHeader, open_data
 from shardmill.sources.parts import Part, Parts, printable
 from shardmill.sources.read.rows import EntryRows, FileKind, Held
 from shardmill.sources.read.sidecars import EXTENSIONS, LARGEST, Fields, sidecar_row
-from shardmill.sources.selection import FITS_NO_ENTRY, Matched, match
-from shardmill.sources.streams import open_data
 from shardmill.sources.surveyor import Surveyor
 from shardmill.storage.folder import Folder
 

@@ -21,7 +21,7 @@ from shardmill.schema.settings import DownloadSettings, LimitSettings
 from shardmill.sources.fetch.download import url_as_given
 from shardmill.sources.fetch.links.addresses import PrivateAddress, check_address
 from shardmill.sources.fetch.links.files import Failure
-from shardmill.sources.read.text_chunks import too_long
+from shardmill.sources.files.text_chunks import too_long
 
 _MOST_RETRIES = 2  # The next run tries again too, so one bad link must not hold up the rest for long.
 _LONGEST_PAUSE = 10

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from shardmill.errors import MissingError, StaleError
 from shardmill.records.hashes import checksum, key_of
 from shardmill.sources.base import Problem
+from shardmill.sources.media.whole_files import ImageReader
 from shardmill.sources.parts import Part
-from shardmill.sources.read.whole_files import ImageReader
 from shardmill.storage.folder import Folder
 
 _CHECKSUM_BYTES = 32

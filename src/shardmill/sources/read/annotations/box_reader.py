@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from shardmill.sources.media.pictures import Header
+from shardmill.sources.media.whole_files import ImageReader
 from shardmill.sources.read.annotations.reader import AnnotatedReader, Annotation, turn_needed
-from shardmill.sources.read.pictures import Header
-from shardmill.sources.read.whole_files import ImageReader
 
 Edges = tuple[float, float, float, float]
 """Left, top, right and bottom."""

@@ -9,17 +9,17 @@ import pyarrow as pa
 
 from shardmill.errors import DataError
 from shardmill.schema.names import find_column
-from shardmill.sources.listing import Listing
+from shardmill.sources.files.listing import Listing
+from shardmill.sources.files.paths import class_name, split_in
+from shardmill.sources.files.selection import Matched
 from shardmill.sources.parts import Part
-from shardmill.sources.paths import class_name, split_in
 from shardmill.sources.read.annotations.box_reader import PIXELS_FROM, Box, ImageBoxes, stated_size
 from shardmill.sources.read.annotations.packed import BoxDetails, PackedBoxes, rows_of
 from shardmill.sources.read.annotations.table_rows import EDGES, USUAL_NAMES, cells_in, frames_in, roles_in
 from shardmill.sources.read.rows import Annotations, EntryRows
-from shardmill.sources.read.tables.entry import format_of, kind_of_table
-from shardmill.sources.read.tables.frames import Frame, TableFormat
-from shardmill.sources.selection import Matched
+from shardmill.sources.read.table_entry import format_of, kind_of_table
 from shardmill.sources.surveyor import Surveyor
+from shardmill.sources.tables.frames import Frame, TableFormat
 
 _NAMES = USUAL_NAMES | {
     "left": ["xmin", "x1", "left"],

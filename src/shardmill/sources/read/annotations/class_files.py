@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shardmill.errors import DataError
-from shardmill.sources.encodings import decode_text
-from shardmill.sources.kinds import extension_of
+from shardmill.sources.files.encodings import decode_text
+from shardmill.sources.files.kinds import extension_of
+from shardmill.sources.files.paths import class_name
 from shardmill.sources.parts import Part
-from shardmill.sources.paths import class_name
 from shardmill.storage.folder import Folder
 
 MOST_CLASSES = 100_000

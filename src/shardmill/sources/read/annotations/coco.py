@@ -14,15 +14,15 @@ import msgspec
 from shardmill.errors import DataError
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.base import Problem
-from shardmill.sources.encodings import decode_text, encoding_of
-from shardmill.sources.listing import Listing
+from shardmill.sources.files.encodings import decode_text, encoding_of
+from shardmill.sources.files.listing import Listing
+from shardmill.sources.files.paths import class_name
+from shardmill.sources.files.selection import Matched
 from shardmill.sources.parts import Part
-from shardmill.sources.paths import class_name
 from shardmill.sources.read.annotations.box_reader import Box, ImageBoxes, stated_size
 from shardmill.sources.read.annotations.packed import BoxDetails, Packable, PackedBoxes, rows_of
 from shardmill.sources.read.annotations.region_reader import COCO_MASKS, ImageRegions, Region
 from shardmill.sources.read.rows import Annotations, EntryRows
-from shardmill.sources.selection import Matched
 from shardmill.sources.surveyor import Surveyor
 from shardmill.storage.folder import Folder
 

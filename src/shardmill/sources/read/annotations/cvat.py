@@ -9,10 +9,11 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 from shardmill.errors import DataError
-from shardmill.sources.encodings import decode_text
-from shardmill.sources.listing import Listing
+from shardmill.sources.files.encodings import decode_text
+from shardmill.sources.files.listing import Listing
+from shardmill.sources.files.paths import class_name, split_in
+from shardmill.sources.files.selection import Matched
 from shardmill.sources.parts import Part
-from shardmill.sources.paths import class_name, split_in
 from shardmill.sources.read.annotations.box_reader import (
     Box,
     Edges,
@@ -23,7 +24,6 @@ from shardmill.sources.read.annotations.box_reader import (
 )
 from shardmill.sources.read.annotations.packed import BoxDetails, PackedBoxes, rows_of
 from shardmill.sources.read.rows import Annotations, EntryRows
-from shardmill.sources.selection import Matched
 from shardmill.sources.surveyor import Surveyor
 from shardmill.storage.folder import Folder
 

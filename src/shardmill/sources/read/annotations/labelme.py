@@ -8,8 +8,9 @@ from typing import TypeVar
 import msgspec
 
 from shardmill.errors import DataError
-from shardmill.sources.encodings import decode_text
-from shardmill.sources.paths import class_name
+from shardmill.sources.files.encodings import decode_text
+from shardmill.sources.files.paths import class_name
+from shardmill.sources.media.pictures import BadItem
 from shardmill.sources.read.annotations.box_reader import (
     Box,
     BoxReader,
@@ -18,7 +19,6 @@ from shardmill.sources.read.annotations.box_reader import (
     stated_size,
     whole_objects,
 )
-from shardmill.sources.read.pictures import BadItem
 
 T = TypeVar("T")
 

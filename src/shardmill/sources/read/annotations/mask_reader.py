@@ -9,10 +9,10 @@ import numpy as np
 from PIL import Image
 
 from shardmill.schema.settings import LimitSettings
+from shardmill.sources.media.pictures import BadItem, Header, is_plain_png, read_header, turned
+from shardmill.sources.media.whole_files import ImageReader
 from shardmill.sources.read.annotations.reader import AnnotatedReader, Annotation, turn_needed
 from shardmill.sources.read.annotations.soft_edges import hardened, has_soft_edges
-from shardmill.sources.read.pictures import BadItem, Header, is_plain_png, read_header, turned
-from shardmill.sources.read.whole_files import ImageReader
 from shardmill.targets.masks import IGNORED
 
 _FORMATS = ("PNG", "GIF", "BMP", "TIFF", "PPM", "JPEG")

@@ -10,12 +10,12 @@ import numpy as np
 from shardmill.errors import DataError
 from shardmill.schema.recipe import toml_value
 from shardmill.schema.settings import LimitSettings
+from shardmill.sources.files.paths import folder_of
+from shardmill.sources.media.pictures import BadItem
 from shardmill.sources.parts import Part, Parts, stretches
-from shardmill.sources.paths import folder_of
 from shardmill.sources.read.annotations.class_files import ClassFile
 from shardmill.sources.read.annotations.mask_reader import COLOURED, GREY, LEAST_SHADE, MaskReader, grey_ids, open_mask
 from shardmill.sources.read.annotations.soft_edges import has_soft_edges
-from shardmill.sources.read.pictures import BadItem
 from shardmill.sources.surveyor import Surveyor
 from shardmill.storage.folder import Folder
 from shardmill.targets.masks import IGNORED

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.records.arrays import offsets_of
+from shardmill.sources.files.selection import Matched
 from shardmill.sources.read.rows import EntryRows
-from shardmill.sources.selection import Matched
 
 _BLOCK_IMAGES = 1024
 

@@ -10,9 +10,9 @@ import pyarrow as pa
 from shardmill.records.arrays import BINARY
 from shardmill.records.encode import encode_features
 from shardmill.sources.base import Batch, Known, Problem
+from shardmill.sources.media.pictures import BadItem, Header, read_header
+from shardmill.sources.media.whole_files import Beside, ImageReader
 from shardmill.sources.parts import Part
-from shardmill.sources.read.pictures import BadItem, Header, read_header
-from shardmill.sources.read.whole_files import Beside, ImageReader
 
 _TYPES = {"float32": pa.list_(pa.float32()), "int64": pa.list_(pa.int64()), "bytes": BINARY}
 

@@ -9,11 +9,11 @@ import numpy as np
 from PIL import Image
 
 from shardmill.errors import DataError
+from shardmill.sources.media.pictures import BadItem, Header
 from shardmill.sources.read.annotations.box_reader import NO_BOXES
 from shardmill.sources.read.annotations.mask_reader import MaskReader
 from shardmill.sources.read.annotations.reader import Annotation, turn_needed
 from shardmill.sources.read.annotations.runs import MOST_RUNS, TOO_MANY, runs_in_counts, runs_in_outline, runs_in_pairs
-from shardmill.sources.read.pictures import BadItem, Header
 from shardmill.targets.masks import IGNORED
 
 BACKGROUND = "background"

@@ -10,8 +10,8 @@ from shardmill.sources.base import Problem
 from shardmill.sources.columns.chooser import null_words
 from shardmill.sources.columns.texts import as_texts
 from shardmill.sources.parts import Part
-from shardmill.sources.read.tables.entry import frames_of
-from shardmill.sources.read.tables.frames import Frame, TableFormat
+from shardmill.sources.read.table_entry import frames_of
+from shardmill.sources.tables.frames import Frame, TableFormat
 
 USUAL_NAMES = {
     "image": ["filename", "imagepath", "filepath", "imagename", "image", "imageid", "file", "path", "frame", "id"],

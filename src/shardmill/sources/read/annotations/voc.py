@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from xml.etree import ElementTree
 
 from shardmill.errors import DataError
-from shardmill.sources.paths import class_name
+from shardmill.sources.files.paths import class_name
 from shardmill.sources.read.annotations.box_reader import Box, ImageBoxes, stated_size
 from shardmill.targets.boxes import DIFFICULT
 

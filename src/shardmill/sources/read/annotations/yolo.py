@@ -10,7 +10,7 @@ A line may have an outline in their place, and may end with a model's confidence
 from dataclasses import dataclass
 
 from shardmill.errors import DataError
-from shardmill.sources.encodings import decode_text
+from shardmill.sources.files.encodings import decode_text
 from shardmill.sources.parts import Part, Parts, stretches
 from shardmill.sources.read.annotations.box_reader import PIXELS_FROM, Box, Edges, ImageBoxes, edges_around
 from shardmill.sources.read.annotations.class_files import MOST_CLASSES

@@ -1,0 +1,1 @@
+"""Formats whose files hold raw images with their labels. Nothing is joined to them."""

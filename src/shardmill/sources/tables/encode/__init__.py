@@ -1,0 +1,1 @@
+"""The second pass over a table: its frames become encoded rows."""

@@ -1,0 +1,95 @@
+"""The columns that a table's paths give it: those of its entry's pattern, and Hive's folders named `key=value`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from shardmill.schema.names import plain
+from shardmill.schema.reading import Column
+from shardmill.schema.settings import Config, SourceSettings
+from shardmill.schema.splits import NO_SPLIT, SPLITS
+from shardmill.sources.base import Problem
+from shardmill.sources.columns.arrow_types import TEXT
+from shardmill.sources.columns.cells import convert, natural
+from shardmill.sources.columns.chooser import ColumnChooser
+from shardmill.sources.columns.evidence import weigh_text
+from shardmill.sources.columns.split_columns import split_named
+from shardmill.sources.files.paths import composed
+from shardmill.sources.files.patterns import cut_by_first, pattern_of
+from shardmill.sources.parts import Part
+from shardmill.sources.tables.frames import Frame, TableFormat, WrappedFormat
+
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+def path_values(part: Part, patterns: Sequence[str]) -> dict[str, str]:
+    """The columns in a file's path. A null is empty."""
+    pairs = (folder.partition("=") for folder in part.name.split("/")[:-1])
+    values = {
+        plain(unquote(key)): "" if value == _HIVE_NULL else unquote(value)
+        for key, sign, value in pairs
+        if sign and plain(unquote(key))
+    }
+    _, cut = cut_by_first([*map(pattern_of, patterns)], composed(pa.array([part.name]))) if patterns else (None, {})
+    return values | {name: (cells[0].as_py() or "").strip() for name, cells in cut.items() if name != "split"}
+
+
+@dataclass(frozen=True)
+class Partitioned(WrappedFormat):
+    """A format whose frames gain a column for each of the `keys`, unless the file has that column itself."""
+
+    keys: tuple[Column, ...]
+    patterns: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if any("label" in pattern_of(text).names for text in self.patterns):  # A class may be called NA, or 01.
+            object.__setattr__(self, "verbatim", self.verbatim | {"label"})
+
+    def frames(self, part: Part) -> Iterator[Frame | Problem]:
+        texts = path_values(part, self.patterns)
+        values = {key.name: self._value(texts.get(key.name, ""), key) for key in self.keys}
+        for frame in self.inner.frames(part):
+            if isinstance(frame, Problem):
+                yield frame
+                continue
+            added = {n: pa.repeat(value, len(frame.positions)) for n, value in values.items() if n not in frame.columns}
+            yield frame._replace(columns=frame.columns | added)
+
+    def _value(self, text: str, key: Column) -> pa.Scalar:
+        cells = pa.array([text], TEXT)
+        return (
+            cells[0]
+            if self.untyped or key.name in self.verbatim
+            else natural(convert(cells, key, untyped=True)[0], key)[0]
+        )
+
+
+def with_path_columns(
+    format: TableFormat, parts: Sequence[Part], patterns: Sequence[str], config: Config, where: str
+) -> TableFormat:
+    """The format with the columns in these parts' paths, or itself if there are none."""
+    patterns = tuple(patterns) if any(pattern_of(text).names - {"split"} for text in patterns) else ()
+    values: dict[str, set[str]] = {}
+    for part in parts:
+        for key, value in path_values(part, patterns).items():
+            values.setdefault(key, set()).add(value)
+    asked = {name.strip().casefold() for name in (config.source.label, config.split.column) if name}
+    evidence = {
+        key: weigh_text(pa.array(sorted(texts), TEXT), ())
+        for key, texts in values.items()
+        if key.casefold() in asked or config.source.splits is False or not _are_splits(texts)
+    }
+    if not evidence:
+        return format
+    # Programs write these names, so a point is the decimal mark, and no word is a null.
+    settings = SourceSettings(decimal=".", nulls=[], day_first=config.source.day_first)
+    chooser = ColumnChooser(evidence, settings, {}, where)
+    return Partitioned.around(format, keys=tuple(map(chooser.column, evidence)), patterns=patterns)
+
+
+def _are_splits(texts: set[str]) -> bool:
+    """Folders such as `split=train` already give their files' splits, and must not become a feature."""
+    return all(NO_SPLIT < split_named(text) < len(SPLITS) for text in texts)
