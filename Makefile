@@ -12,7 +12,7 @@ demo: install
 	@$(BIN)/shardmill run
 
 test: install .tools/minio
-	$(PYTEST) -m "not slow"
+	$(PYTEST) --quick
 
 test-all: install .tools/minio .tools/seaweedfs .tools/tfds .tools/torch .tools/jax .tools/publishers .tools/workers .tools/compose .tools/mlflow .tools/python
 	$(PYTEST)

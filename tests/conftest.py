@@ -1,11 +1,14 @@
+import gc
+import operator
 import os
 import uuid
 
 import pytest
 from hypothesis import settings
-from support import servers
+from support import servers, sparing
 from support.mill import Mill
 
+from shardmill.execution.collector import collect_seldom
 from shardmill.execution.pools import child_processes
 from shardmill.orchestration.mode import run_without_prefect
 from shardmill.storage import holds
@@ -13,9 +16,37 @@ from shardmill.storage import holds
 for _name in [name for name in os.environ if name.startswith(("SHARDMILL_", "PREFECT_", "AWS_", "MLFLOW_"))]:
     del os.environ[_name]
 os.environ.update(servers.OFFLINE)
+os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_WAIT_POLICY="passive")  # A thread that spins takes another test's core.
+collect_seldom()
 run_without_prefect()  # In this process. The tests of Prefect's side start their own.
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out the slow tests, and what support/sparing.py names")
+
+
+def pytest_configure(config):
+    if config.option.quick:
+        config.option.markexpr = "not slow"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection walks all that the tests have imported.
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    sparing.whole_runs = not item.config.option.quick or item.get_closest_marker("whole_runs") is not None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and "pools" in item.fixturenames and not sparing.whole_runs:
+        report.sections.append(("Left out", "SavedModels and plots. If the test needs them, mark it whole_runs."))
+    return report
 
 
 def require(available, what):
@@ -33,6 +64,7 @@ def homes(tmp_path_factory):
 def pools(homes):
     """The child processes, which all tests share."""
     with child_processes(2) as shared:
+        sparing.spare(shared)
         yield shared
 
 
@@ -64,7 +96,12 @@ def seaweedfs(tmp_path_factory):
 
 @pytest.fixture
 def s3_through(monkeypatch, mill, pools):
-    """Makes a Mill whose store is in S3, reached at a given port. Children keep the environment they began with."""
+    """Makes a Mill whose store is in S3, reached at a given port.
+
+    Children keep the environment they began with, so the test gets its own, while the shared ones wait.
+    """
+    for children in (pools.workers, pools.trainer):
+        monkeypatch.setattr(children, "_children", {})
 
     def end_children():
         pools.workers.release()
@@ -85,8 +122,8 @@ def s3_through(monkeypatch, mill, pools):
 def in_process(pools, monkeypatch):
     """Do the children's work in this process, one job at a time, where a test can reach into it."""
     monkeypatch.setattr(pools.workers, "size", 1)
-    for children in (pools.workers, pools.trainer):
-        monkeypatch.setattr(children, "call", lambda function, *arguments: function(*arguments))
+    monkeypatch.setattr(pools.workers, "call", operator.call)
+    monkeypatch.setattr(pools.trainer, "call", sparing.trainer_call(operator.call))
 
 
 @pytest.fixture

@@ -41,6 +41,7 @@ def headings(run):
     return re.findall(r"<h2>(.*?)</h2>", Path(run["report"]).read_text())
 
 
+@pytest.mark.whole_runs
 def test_a_rare_class_gets_true_probabilities_and_is_answered_all_the_same(mill, tmp_path):
     rng = np.random.default_rng(0)
     fraud = rng.random(6000) < 0.012

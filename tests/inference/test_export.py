@@ -55,6 +55,7 @@ def bars(tmp_path):
     return tmp_path / "bars"
 
 
+@pytest.mark.whole_runs
 def test_a_column_of_any_name_is_served(mill, tmp_path):
     rng = np.random.default_rng(0)
     rows = [["AB"[n % 3 % 2], *rng.normal(size=len(NAMES) - 1).round(2), n, "ny"[n % 2]] for n in range(40)]
@@ -74,6 +75,7 @@ def test_a_column_of_any_name_is_served(mill, tmp_path):
     assert keras.saving.load_model(result["model"]).predict(mill.open().feed("test"), verbose=0).shape == (4, 2)
 
 
+@pytest.mark.whole_runs
 def test_cells_as_text_get_the_answers_of_predict_and_a_misfit_is_refused(mill, tmp_path):
     def row(n):
         when = (
@@ -111,6 +113,7 @@ def test_dates_as_text_are_the_moments_that_python_reads():
     )
 
 
+@pytest.mark.whole_runs
 def test_a_model_of_another_size_takes_default_batches_and_files(mill, tmp_path, bars):
     settings = {"train__model": "layers_of_mine:grouped", "code_dir": str(tmp_path), "train__image_size": 15}
     result = mill.run(bars, train__epochs=8, **settings)
@@ -137,6 +140,7 @@ def test_a_model_of_another_size_takes_default_batches_and_files(mill, tmp_path,
     assert answer["probabilities"].numpy()[:, 0] == pytest.approx(predicted, abs=0.005)
 
 
+@pytest.mark.whole_runs
 def test_a_failed_export_keeps_the_run_and_its_model(mill, tmp_path, bars):
     result = mill.run(bars, train__model="layers_of_mine:unservable", code_dir=str(tmp_path), train__epochs=1)
     assert (result["saved_model"], result["promoted"]) == (None, True)

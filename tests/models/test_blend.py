@@ -110,6 +110,7 @@ def test_a_gap_or_a_value_that_training_never_had_gets_a_usual_answer_and_a_tren
     assert (abs(gap - usual) < 30, abs(unknown - usual) < 150, abs(in_march - usual) < 10) == (True, True, True)
 
 
+@pytest.mark.whole_runs
 def test_it_is_the_default_and_its_files_give_the_answers_of_predict_with_tensorflow_alone(mill, tmp_path):
     columns = crossed(800) | {"flatten": ["p", "q"] * 400, "squeeze_1": [*range(7), ""] * 100}
     run = mill.run(table(tmp_path / "t.csv", **columns), source__label="y")

@@ -147,6 +147,7 @@ def as_csv(folder, count, seed=0):
     return write_table(folder / f"{seed}.csv", text=texts, label=labels).parent
 
 
+@pytest.mark.whole_runs
 @pytest.mark.parametrize("written", [as_folders, as_csv])
 def test_texts_are_embedded_once_and_the_model_runs_without_shardmill(mill, tmp_path, encoder, written):
     first = mill.run(written(tmp_path / "s", 200))

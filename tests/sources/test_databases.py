@@ -151,7 +151,7 @@ def test_the_password_is_never_stored_and_may_come_from_the_environment(mill, da
     refused = subprocess.run(mill.command("ingest", wrong, "--direct", "--debug"), capture_output=True, text=True)
     assert refused.returncode and "password" in refused.stderr and "wr0ng" not in refused.stderr + refused.stdout
     monkeypatch.setenv("PGPASSWORD" if database.kind == "postgresql" else "MYSQL_PWD", databases.PASSWORD)
-    assert not mill.cli("ingest", database.bare, "--direct")["changed"]
+    assert not mill.cli("ingest", database.bare, "--direct", apart=True)["changed"]
 
 
 def test_a_model_labels_the_rows_of_a_query(mill, database):

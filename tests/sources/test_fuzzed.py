@@ -9,18 +9,31 @@ from support.fuzzing import SEEDS, WORDS, attempt
 from shardmill import ShardmillError
 from shardmill.errors import DamageError
 
+each_target = pytest.mark.parametrize("target", SEEDS, ids=lambda target: target.__name__)
 
-@pytest.mark.parametrize("target", SEEDS, ids=lambda target: target.__name__)
-def test_a_changed_file_gives_a_result_or_a_clear_error(target, tmp_path):
-    assert len(target(tmp_path, SEEDS[target][0])) >= 2
+
+def outcomes_of_changes(target, folder, count):
+    """The number of rows that each changed seed gives, or "error". An error that is not meant for users is raised."""
     rng, outcomes = random.Random(0), set()
-    for _ in range(100):
+    for _ in range(count):
         data = bytearray(rng.choice(SEEDS[target]))
         at = rng.randrange(len(data))
         data[at : at + rng.choice([0, 1, 1, 8])] = rng.choice([rng.choice(WORDS), rng.randbytes(1), b""])
-        result = attempt(target, tmp_path, bytes(data))
+        result = attempt(target, folder, bytes(data))
         outcomes.add("error" if isinstance(result, ShardmillError) else len(result))
-    assert len(outcomes) > 1
+    return outcomes
+
+
+@each_target
+def test_a_seed_is_read_and_its_first_changes_crash_nothing(target, tmp_path):
+    assert len(target(tmp_path, SEEDS[target][0])) >= 2
+    outcomes_of_changes(target, tmp_path, 8)
+
+
+@pytest.mark.slow
+@each_target
+def test_a_changed_file_gives_a_result_or_a_clear_error(target, tmp_path):
+    assert len(outcomes_of_changes(target, tmp_path, 100)) > 1
 
 
 @pytest.mark.parametrize(

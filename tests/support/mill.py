@@ -1,12 +1,24 @@
 """Shardmill's flows and commands on one store."""
 
+import contextlib
+import io
 import json
+import os
+import signal
 import subprocess
 import sys
+from unittest import mock
 
 import shardmill
+from shardmill.cli import main
 from shardmill.config.load import load_config
+from shardmill.execution.progress import log
+from shardmill.storage import holds
 from shardmill.storage.store import Store
+from support import sparing
+
+_WITHOUT_PREFECT = {"show", "head", "diff", "verify", "export", "init", "predict", "evaluate"}
+_PYTHONPATH = os.environ.get("PYTHONPATH")
 
 
 class Mill:
@@ -52,8 +64,40 @@ class Mill:
     def command(self, *arguments):
         return [sys.executable, "-m", "shardmill", *map(str, arguments), "--store", self.store, "--json"]
 
-    def cli(self, *arguments, code=0):
-        done = subprocess.run(self.command(*arguments), capture_output=True, text=True)
+    def cli(self, *arguments, code=0, apart=False):
+        """What a command prints as JSON. It runs in this process, with its children, unless it must run `apart`."""
+        command = self.command(*arguments)
+        if apart or _needs_a_process(command[3:]):
+            done = subprocess.run(command, capture_output=True, text=True)
+        else:
+            done = _run_here(command[3:])
         assert done.returncode == code, done.stderr
         assert "Traceback" not in done.stderr
         return json.loads(done.stdout)
+
+
+def _needs_a_process(arguments):
+    """This process has its imports behind it, and is without Prefect for good."""
+    is_direct = arguments[0] in _WITHOUT_PREFECT or "--direct" in arguments or "--dry-run" in arguments
+    return not is_direct or "PREFECT_API_URL" in os.environ or os.environ.get("PYTHONPATH") != _PYTHONPATH
+
+
+def _run_here(arguments):
+    """Run a command, and undo what the end of its process would."""
+    out, errors, held = io.StringIO(), io.StringIO(), set(holds._holds)
+    with contextlib.ExitStack() as undone:
+        undone.enter_context(contextlib.redirect_stdout(out))
+        undone.enter_context(contextlib.redirect_stderr(errors))
+        undone.enter_context(mock.patch.dict(os.environ))
+        undone.enter_context(mock.patch.object(log, "propagate", log.propagate))
+        undone.enter_context(mock.patch.object(sparing, "directory", os.getcwd()))
+        undone.callback(log.setLevel, log.level)
+        for number in (signal.SIGINT, signal.SIGHUP):
+            undone.callback(signal.signal, number, signal.getsignal(number))
+        try:
+            main(arguments)
+        except SystemExit as end:
+            return subprocess.CompletedProcess(arguments, end.code, out.getvalue(), errors.getvalue())
+        finally:
+            for hold in holds._holds - held:
+                hold.release()

@@ -113,6 +113,7 @@ def build(data):
 """
 
 
+@pytest.mark.whole_runs
 def test_an_lstm_that_was_trained_beside_a_gpu_is_served_by_a_cpu(mill, tmp_path, monkeypatch, in_process):
     monkeypatch.setattr(saved_model, "_write", saved_model._write)  # To have it back afterwards.
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["card"])

@@ -17,6 +17,7 @@ from support.servers import ROOT
 from shardmill.errors import DataError, TrainingError
 
 
+@pytest.mark.whole_runs
 def test_a_run_keeps_its_files_and_predict_gives_its_test_accuracy(mill, tmp_path):
     write_photos(tmp_path / "p/train", range(30))
     write_photos(write_photos(tmp_path / "p/test", range(30, 34)), [40], ["red"], looks_like="green")
@@ -73,6 +74,7 @@ def test_texts_train_with_fewer_records_than_a_batch_and_no_other_split(mill, tm
     assert mill.predict(write(tmp_path / "new.txt", "Simply LOVELY and fine!"))["predictions"][0]["class"] == "good"
 
 
+@pytest.mark.whole_runs
 def test_a_users_model_trains_in_mixed_precision_under_xla(mill, tmp_path):
     source = write_idx(tmp_path / "i", *numbered_images(400, 2))
     options = {"train__mixed_precision": True, "train__xla": True, "train__class_weights": "balanced"}
@@ -125,6 +127,7 @@ def test_class_weights_move_the_guesses(mill, tmp_path):
     assert result["metrics"]["test"]["accuracy"] < 0.3 < result["metrics"]["baseline"]["accuracy"]
 
 
+@pytest.mark.whole_runs
 def test_a_report_stays_readable_with_a_thousand_classes(mill, tmp_path):
     rng = np.random.default_rng(0)
     np.savez(tmp_path / "a.npz", images=rng.integers(0, 256, (3000, 4, 4), np.uint8), labels=np.arange(3000) % 1000)

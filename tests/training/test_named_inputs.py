@@ -77,6 +77,7 @@ def test_a_column_that_decides_the_label_is_named_and_can_be_included(mill, tmp_
         mill.predict(fresh / "files", model=result["run"])
 
 
+@pytest.mark.whole_runs
 @pytest.mark.parametrize("settings", [{"train__model": "cnn", "train__image_size": 8}, {"train__epochs": 12}])
 def test_a_network_reads_the_columns_too_and_is_served_with_them(mill, tmp_path, settings):
     result = mill.run(files_with_columns(tmp_path / "s", 200)[0], train__include=["dose"], **settings)
@@ -103,6 +104,7 @@ def pairs(folder, count, seed=0, labelled=True):
 PAIRS = [{"files": "pairs.csv", "as": "table"}, {"as": "image", "name": "left"}, {"as": "image", "name": "right"}]
 
 
+@pytest.mark.whole_runs
 def test_pairs_of_photos_share_one_backbone(mill, tmp_path):
     result = mill.run(pairs(tmp_path / "s", 160)[0], source__read=PAIRS)
     fresh, labels = pairs(tmp_path / "new", 30, seed=1, labelled=False)

@@ -1,0 +1,48 @@
+"""What the shared child processes leave out, because it is slow and most tests never look at it.
+
+No write waits for the disk. Under `--quick`, a training exports no SavedModel and does not draw its report's plots,
+unless its test is marked `whole_runs`. A command in a process of its own leaves out nothing.
+"""
+
+import contextlib
+import os
+from unittest import mock
+
+whole_runs = True
+"""Whether the test at hand gets its SavedModels and plots."""
+directory = None
+"""Where a command runs, while one does. Children of its own would have begun there."""
+
+
+def spare(pools):
+    """Have these pools' children leave all that out, and keep the workers through a training."""
+    os.fsync = _nothing
+    pools.workers.release_idle = _nothing
+    pools.workers.call = _worker_call(pools.workers.call)
+    pools.trainer.call = trainer_call(pools.trainer.call)
+
+
+def trainer_call(call):
+    return lambda *work: call(_unsynced if whole_runs else _without_export_or_plots, directory, *work)
+
+
+def _worker_call(call):
+    return lambda *work: call(_unsynced, directory, *work)
+
+
+def _nothing(*arguments, **options):
+    pass
+
+
+def _unsynced(directory, function, *arguments):
+    os.fsync = _nothing
+    with contextlib.chdir(directory) if directory else contextlib.nullcontext():
+        return function(*arguments)
+
+
+def _without_export_or_plots(*arguments):
+    with (
+        mock.patch("shardmill.training.export.saved_model.write_saved_model", _nothing),
+        mock.patch("matplotlib.figure.Figure.savefig", _nothing),
+    ):
+        return _unsynced(*arguments)
