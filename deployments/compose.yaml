@@ -26,7 +26,7 @@ services:
     environment: &s3
       AWS_ENDPOINT_URL: http://s3:9000
       AWS_ACCESS_KEY_ID: &user shardmill
-      AWS_SECRET_ACCESS_KEY: &password ${S3_PASSWORD:-${MINIO_PASSWORD:?set S3_PASSWORD to a long password}}
+      AWS_SECRET_ACCESS_KEY: &password ${S3_PASSWORD:?choose a password of eight characters or more}
       AWS_DEFAULT_REGION: us-east-1
     ports: ["127.0.0.1:4200:4200"]
     volumes: ["prefect:/home/shardmill/.prefect"]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shardmill.config.tuned import Inherited, from_model_in_use
+from shardmill.config.tuned import InheritedSettings, from_model_in_use
 from shardmill.evaluation.retrain import VERDICT_FIELDS, with_leaks_accepted, work_left
 from shardmill.execution.progress import log
 from shardmill.flows.ingest import ingest_source
@@ -63,11 +63,11 @@ def retrain(config: Config, accept: Accept = False) -> Any:
     return trained(result, finished, verdict, remark=str(inherited))
 
 
-def _nothing_new(version: Version | NoVersion, inherited: Inherited, reason: str, waits: bool = False) -> Any:
+def _nothing_new(version: Version | NoVersion, inherited: InheritedSettings, reason: str, waits: bool = False) -> Any:
     log.info("%s", reason)
     return ingested(_unjudged(version, inherited, reason) | {"waits": waits}, version, reason, waits)
 
 
-def _unjudged(version: Version | NoVersion, inherited: Inherited, reason: str) -> dict[str, Any]:
+def _unjudged(version: Version | NoVersion, inherited: InheritedSettings, reason: str) -> dict[str, Any]:
     result = {"ingest": version.describe(), "train": None, "promoted": False, "verdict": None, "reason": reason}
     return result | {"waits": False, "audit": None, "inherited": inherited.describe()}

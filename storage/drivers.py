@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, Self, TypeVar
 
 from shardmill.errors import ConfigError, DamageError, DeniedError, MissingError, TransientError
 from shardmill.schema.secrets import with_secrets
-from shardmill.storage.folder import Entry, Range, ReadOnlyFolder, stamp_of
+from shardmill.storage.folder import FileEntry, Range, ReadOnlyFolder, stamp_of
 from shardmill.storage.ranged_stream import open_ranged
 
 T = TypeVar("T")
@@ -119,7 +119,7 @@ class DriverFolder(ReadOnlyFolder):
     def open(self, path: str) -> BinaryIO:
         return open_ranged(self, path)
 
-    def stat(self, path: str) -> Entry | None:
+    def stat(self, path: str) -> FileEntry | None:
         try:
             info = self._ask(path, lambda driver, name: driver.info(name))
         except MissingError:
@@ -133,21 +133,21 @@ class DriverFolder(ReadOnlyFolder):
             return []
         return sorted({name.rstrip("/").rpartition("/")[2] for name in found if name.strip("/") != top.strip("/")})
 
-    def walk(self, path: str = "") -> Iterator[Entry]:
+    def walk(self, path: str = "") -> Iterator[FileEntry]:
         top, found = self._ask(path, _find)
         for name, info in found.items():
             inner = name.lstrip("/").removeprefix(top.strip("/")).lstrip("/")
             if inner and info["type"] != "directory" and not name.endswith("/"):
                 yield self._entry(f"{path}/{inner}" if path else inner, info)
 
-    def _entry(self, path: str, info: dict[str, Any]) -> Entry:
+    def _entry(self, path: str, info: dict[str, Any]) -> FileEntry:
         """Where nothing would show a change, each opening of the source has new stamps, and reads it all again."""
         version = next((str(info[key]).strip('"') for key in _VERSIONS if info.get(key)), None)
         modified = next((_timestamp(info[key]) for key in _TIMES if info.get(key)), 0.0)
         if info["type"] != "file":  # A link, whose own size and time say nothing of its target.
-            return Entry(path, 0, modified, stamp_of(self._opening))
+            return FileEntry(path, 0, modified, stamp_of(self._opening))
         size = int(info["size"] or 0)
-        return Entry(path, size, modified, stamp_of(size, version or modified or self._opening))
+        return FileEntry(path, size, modified, stamp_of(size, version or modified or self._opening))
 
 
 def _is_denial(error: Exception) -> bool:

@@ -16,7 +16,7 @@ from itertools import accumulate, pairwise
 from typing import BinaryIO, Self
 
 from shardmill.errors import ConfigError, DamageError, MissingError
-from shardmill.storage.folder import Entry, Folder, ListedFolder, Range
+from shardmill.storage.folder import FileEntry, Folder, ListedFolder, Range
 from shardmill.storage.locations import open_folder
 from shardmill.storage.manifest import Manifest, Shard
 from shardmill.storage.ranged_stream import open_ranged
@@ -90,7 +90,7 @@ class ExportFolder(ListedFolder):
     def open(self, path: str) -> BinaryIO:
         return open_ranged(self, path)
 
-    def stat(self, path: str) -> Entry | None:
+    def stat(self, path: str) -> FileEntry | None:
         found = self._folder.stat(self._name(path))
         return found and found._replace(path=path, size=self._shards[path].size if path in self._shards else found.size)
 

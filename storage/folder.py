@@ -19,7 +19,7 @@ PARALLEL_REQUESTS = 16
 Bytes = bytes | bytearray | memoryview
 
 
-class Entry(NamedTuple):
+class FileEntry(NamedTuple):
     """A file, by its path within a folder. `stamp` changes whenever the content may have."""
 
     path: str
@@ -91,7 +91,7 @@ class Folder(ABC):
         """A file's bytes."""
 
     def read_stamped(self, path: str) -> tuple[bytes, str | None]:
-        """A file's bytes, and their `Entry.stamp` if the same request tells it."""
+        """A file's bytes, and their `FileEntry.stamp` if the same request tells it."""
         return self.read(path), None
 
     @abstractmethod
@@ -126,7 +126,7 @@ class Folder(ABC):
         """Write a file only if there is none. Of several racers, exactly one gets True."""
 
     @abstractmethod
-    def stat(self, path: str) -> Entry | None:
+    def stat(self, path: str) -> FileEntry | None:
         """The file at `path`, or None if there is none or it is a folder."""
 
     @abstractmethod
@@ -134,7 +134,7 @@ class Folder(ABC):
         """The sorted names of the files and folders directly under `path`."""
 
     @abstractmethod
-    def walk(self, path: str = "") -> Iterator[Entry]:
+    def walk(self, path: str = "") -> Iterator[FileEntry]:
         """Every file under `path`, in no fixed order."""
 
     @abstractmethod
@@ -179,5 +179,5 @@ class ListedFolder(ReadOnlyFolder):
     def names(self, path: str = "") -> list[str]:
         return sorted({entry.path.removeprefix(f"{path}/").partition("/")[0] for entry in self.walk(path)})
 
-    def walk(self, path: str = "") -> Iterator[Entry]:
+    def walk(self, path: str = "") -> Iterator[FileEntry]:
         return filter(None, (self.stat(one) for one in self._paths if not path or one.startswith(f"{path}/")))

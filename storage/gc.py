@@ -9,7 +9,7 @@ from itertools import groupby
 
 from shardmill.errors import StoreError
 from shardmill.storage.fingerprints import load_fingerprints
-from shardmill.storage.folder import Entry
+from shardmill.storage.folder import FileEntry
 from shardmill.storage.kept import Kept, kept_for
 from shardmill.storage.leases import LEASE_PATH, Lease, leased, live_leases
 from shardmill.storage.local import TEMPORARY
@@ -102,20 +102,20 @@ def _took_lease(dataset: DatasetStore, held: contextlib.ExitStack) -> bool:
     return True
 
 
-def _free(dataset: DatasetStore, sweep: Sweep, doomed: list[Entry]) -> Sweep:
+def _free(dataset: DatasetStore, sweep: Sweep, doomed: list[FileEntry]) -> Sweep:
     for _, entries in groupby(doomed, key=_turn):
         dataset.folder.delete(entry.path for entry in entries)
     return sweep
 
 
-def _turn(entry: Entry) -> int:
+def _turn(entry: FileEntry) -> int:
     """Commit files go first, so that a kill never leaves a version or a run with parts missing."""
     return 0 if entry.path.endswith("/run.json") else 1 if entry.path.startswith(("versions/", "remainders/")) else 2
 
 
 def _sweep(
     dataset: DatasetStore, keep: int | None, erase: Spare | None, dry_run: bool = True
-) -> tuple[Sweep, list[Entry]]:
+) -> tuple[Sweep, list[FileEntry]]:
     if erase:
         _refuse_if_in_use(dataset, live_leases(dataset))
     spared = erase(dataset, dry_run) if erase else None
@@ -151,7 +151,7 @@ def _sweep(
     keeps_every_key = not keep or not (kept_runs | in_use).issubset(finished)
     kept_keys = {run.features for run in runs if run.run in kept_runs}
 
-    def unneeded(entry: Entry) -> bool:
+    def unneeded(entry: FileEntry) -> bool:
         path, (top, run, inner) = entry.path, [*entry.path.split("/", 2), "", ""][:3]
         temporary = bool(TEMPORARY.fullmatch(path.rpartition("/")[2]))
         if top == "runs" and RUN_ID.fullmatch(run):
@@ -172,7 +172,7 @@ def _sweep(
             return top in ("shards", "versions", "remainders", "reports", "history", "work", "fingerprints")
         return path not in needed and bool(_OURS.fullmatch(path) or LEASE_PATH.fullmatch(path))
 
-    def of_the_past(entry: Entry) -> bool:
+    def of_the_past(entry: FileEntry) -> bool:
         """What only an erasure frees: audits and a freed version's recipe, and all that lies with a run that goes."""
         if entry.path == AMENDMENT or TEMPORARY.fullmatch(entry.path):
             return entry.path not in needed

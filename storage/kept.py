@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 
-from shardmill.storage.folder import Entry
+from shardmill.storage.folder import FileEntry
 from shardmill.storage.leases import LEASE_PATH, Lease
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import Run
@@ -30,7 +30,7 @@ class Kept:
 
 
 def kept_for(
-    entries: Iterable[Entry],
+    entries: Iterable[FileEntry],
     manifests: Sequence[Manifest],
     runs: Sequence[Run],
     promoted: str | None,

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from shardmill.errors import DamageError, MissingError, StoreError
-from shardmill.storage.folder import Bytes, Entry, Folder, Range, stamp_of, temporary_name
+from shardmill.storage.folder import Bytes, FileEntry, Folder, Range, stamp_of, temporary_name
 
 TEMPORARY = re.compile(r"\.shardmill-[0-9a-f]{16}\.tmp")
 
@@ -116,7 +116,7 @@ class LocalFolder(Folder):
             if durable:
                 _sync(directory)
 
-    def stat(self, path: str) -> Entry | None:
+    def stat(self, path: str) -> FileEntry | None:
         try:
             with explained("read", self.url(path)):
                 status = os.stat(self.url(path))
@@ -131,10 +131,10 @@ class LocalFolder(Folder):
         except MissingError:
             return []
 
-    def walk(self, path: str = "") -> Iterator[Entry]:
+    def walk(self, path: str = "") -> Iterator[FileEntry]:
         return self._walk(path, ())
 
-    def _walk(self, path: str, above: tuple[str, ...]) -> Iterator[Entry]:
+    def _walk(self, path: str, above: tuple[str, ...]) -> Iterator[FileEntry]:
         files, folders, real = self.contents(path, above)
         yield from self.entries(files)
         for name in folders:
@@ -150,7 +150,7 @@ class LocalFolder(Folder):
                     (folders if is_folder else files).append(f"{path}/{found.name}" if path else found.name)
         return files, folders, real
 
-    def entries(self, paths: Iterable[str]) -> Iterator[Entry]:
+    def entries(self, paths: Iterable[str]) -> Iterator[FileEntry]:
         """Those of the paths that are plain files, or links to nothing."""
         top = os.path.join(self.url(), "")
         for path in paths:
@@ -158,7 +158,7 @@ class LocalFolder(Folder):
                 status = os.stat(top + path)
             except OSError:
                 if os.path.islink(top + path):  # Listed, so that whoever reads it reports it.
-                    yield Entry(path, 0, 0.0, "")
+                    yield FileEntry(path, 0, 0.0, "")
                 continue
             if stat.S_ISREG(status.st_mode):
                 yield _entry(path, status)
@@ -203,10 +203,10 @@ class LocalFolder(Folder):
         raise StoreError(f"Cannot write to {self.location}: {cause}. Fix that, or choose another location.")
 
 
-def _entry(path: str, status: os.stat_result) -> Entry:
+def _entry(path: str, status: os.stat_result) -> FileEntry:
     # ctime catches the edits and copies that keep the size and put the old mtime back.
     stamp = stamp_of(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    return Entry(path, status.st_size, status.st_mtime, stamp)
+    return FileEntry(path, status.st_size, status.st_mtime, stamp)
 
 
 def _make_directory(directory: str, durable: bool) -> None:

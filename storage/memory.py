@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import BinaryIO, Self
 
 from shardmill.errors import DamageError, MissingError
-from shardmill.storage.folder import Entry, Folder, ListedFolder, Range
+from shardmill.storage.folder import FileEntry, Folder, ListedFolder, Range
 
 
 class MemoryFolder(ListedFolder):
@@ -44,7 +44,7 @@ class MemoryFolder(ListedFolder):
             raise MissingError(f"{path} is not among the files that were given.")
         return self._behind.open(path)
 
-    def stat(self, path: str) -> Entry | None:
+    def stat(self, path: str) -> FileEntry | None:
         if path in self._files:
-            return Entry(path, len(self._files[path]), 0, "")
+            return FileEntry(path, len(self._files[path]), 0, "")
         return self._behind.stat(path) if self._behind else None

@@ -4,7 +4,7 @@ import io
 from typing import Any, BinaryIO
 
 from shardmill.errors import MissingError
-from shardmill.storage.folder import Entry, Folder, Range
+from shardmill.storage.folder import FileEntry, Folder, Range
 
 
 def open_ranged(folder: Folder, path: str) -> BinaryIO:
@@ -16,7 +16,7 @@ def open_ranged(folder: Folder, path: str) -> BinaryIO:
 
 
 class _RangedStream(io.RawIOBase):
-    def __init__(self, folder: Folder, entry: Entry) -> None:
+    def __init__(self, folder: Folder, entry: FileEntry) -> None:
         self._folder, self._entry, self._at = folder, entry, 0
 
     def readable(self) -> bool:

@@ -17,7 +17,7 @@ from shardmill.errors import (
     StoreError,
     TransientError,
 )
-from shardmill.storage.folder import Bytes, Entry, Folder, Range, stamp_of, temporary_name
+from shardmill.storage.folder import Bytes, FileEntry, Folder, Range, stamp_of, temporary_name
 from shardmill.storage.local import explained
 from shardmill.storage.ranged_stream import open_ranged
 from shardmill.storage.s3_credentials import CREDENTIALS, Loan
@@ -83,7 +83,7 @@ class S3Folder(Folder):
                 raise MissingError(f"{self.url(path)} is missing.") from None
             raise
 
-    def _listed(self, path: str) -> Entry | None:
+    def _listed(self, path: str) -> FileEntry | None:
         """A policy that lists only a prefix may deny a missing key, which a listing tells from a forbidden one."""
         found = self._call("list_objects_v2", path, Prefix=self._key(path), MaxKeys=1).get("Contents", [])
         return _entry(path, found[0]) if found and found[0]["Key"] == self._key(path) else None
@@ -162,7 +162,7 @@ class S3Folder(Folder):
         """An earlier try may have been stored although its reply was lost."""
         return token in self._call("head_object", path, Key=self._key(path))["Metadata"].values()
 
-    def stat(self, path: str) -> Entry | None:
+    def stat(self, path: str) -> FileEntry | None:
         if not self._key(path):
             return None
         try:
@@ -189,7 +189,7 @@ class S3Folder(Folder):
             keys += [found["Prefix"][:-1] for found in page.get("CommonPrefixes", [])]
         return sorted({key.rpartition("/")[2] for key in keys} - {""})
 
-    def walk(self, path: str = "") -> Iterator[Entry]:
+    def walk(self, path: str = "") -> Iterator[FileEntry]:
         skip = len(self._prefix) + 1 if self._prefix else 0
         for page in self._pages(path):
             for found in page.get("Contents", []):
@@ -261,8 +261,8 @@ async def _drain(body: Any) -> bytes:
         body.close()
 
 
-def _entry(path: str, found: dict[str, Any]) -> Entry:
-    return Entry(path, found["Size"], found["LastModified"].timestamp(), _stamp(found["Size"], found["ETag"]))
+def _entry(path: str, found: dict[str, Any]) -> FileEntry:
+    return FileEntry(path, found["Size"], found["LastModified"].timestamp(), _stamp(found["Size"], found["ETag"]))
 
 
 def _stamp(size: int, etag: str) -> str:

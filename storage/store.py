@@ -94,8 +94,10 @@ class DatasetStore:
         for path in paths:
             if manifest := self.load(Manifest, path):
                 return manifest.model_copy(update={"dataset": self.name})  # The folder may have been renamed.
-        known = ", ".join(map(str, self.versions()[-10:])) or "none"
-        raise ConfigError(f"{self.name} has no version {version}. Its latest versions: {known}.")
+        versions = self.versions()
+        gone = ", since `shardmill gc` has freed or erased it" if 0 < version < max(versions, default=0) else ""
+        known = ", ".join(map(str, versions[-10:])) or "none"
+        raise ConfigError(f"{self.name} has no version {version}{gone}. Its latest versions: {known}.")
 
     def publish(self, manifest: Manifest) -> bool:
         """Commit a version. False if another ingest took this version number first."""

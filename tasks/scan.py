@@ -10,7 +10,7 @@ from shardmill.orchestration.decorators import task
 from shardmill.orchestration.deployment import settle_seconds
 from shardmill.orchestration.fan_out import for_each
 from shardmill.sources.fetch.links.downloads import BATCHES_AT_ONCE, LinkBatch
-from shardmill.sources.fetch.links.files import Failure
+from shardmill.sources.fetch.links.files import LinkFailure
 
 
 @task("scan")
@@ -23,13 +23,13 @@ def scan(source: LocatedSource) -> Scan:
         return scan_source(listed, lambda title, inspections: for_each(inspections, inspect, title=title), _download)
 
 
-def _download(batches: list[LinkBatch]) -> list[dict[str, Failure]]:
+def _download(batches: list[LinkBatch]) -> list[dict[str, LinkFailure]]:
     """In this process, also where there is a cluster, so that the limit for each host holds for all of them."""
     return gathered("Download links", len(batches), on_threads(download_links, batches, threads=BATCHES_AT_ONCE))
 
 
 @task("download links {batch.name}")
-def download_links(batch: LinkBatch) -> dict[str, Failure]:
+def download_links(batch: LinkBatch) -> dict[str, LinkFailure]:
     """Download some of the images that a table's URLs name, for `scan`."""
     return batch.run()
 

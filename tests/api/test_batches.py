@@ -10,7 +10,7 @@ from support.payments import payments, write_rows
 from support.servers import file_server
 
 from shardmill.api import limits
-from shardmill.api.batch import Answerer, Request
+from shardmill.api.batch import Answerer, PredictRequest
 from shardmill.api.document import openapi_of, page_of
 from shardmill.config.resolve import located
 from shardmill.errors import TooLargeError
@@ -57,7 +57,7 @@ ROW = st.fixed_dictionaries(
 @given(st.lists(st.lists(ROW, min_size=1, max_size=3), min_size=1, max_size=3))
 def test_each_row_gets_what_predict_gives_it_alone(model, tmp_path_factory, requests):
     file = tmp_path_factory.getbasetemp() / "row.jsonl"
-    for rows, reply in zip(requests, model.replies([Request(rows) for rows in requests]), strict=True):
+    for rows, reply in zip(requests, model.replies([PredictRequest(rows) for rows in requests]), strict=True):
         assert [one["source"] for one in reply.body["predictions"]] == [f"rows:{at + 1}" for at in range(len(rows))]
         expected = [by_predict(model, write(file, json.dumps(row)))[0] for row in rows]
         assert_same(reply.body["predictions"], expected)
@@ -69,8 +69,10 @@ def test_each_row_gets_what_predict_gives_it_alone(model, tmp_path_factory, requ
 )
 def test_a_bad_row_is_rejected_by_its_column_and_harms_no_other(model, column, cell):
     bad = GOOD[1] | {column: cell}
-    (clean,) = model.replies([Request(GOOD)])
-    mixed, alone, other = model.replies([Request([GOOD[0], bad, GOOD[2]]), Request([bad]), Request(GOOD)])
+    (clean,) = model.replies([PredictRequest(GOOD)])
+    mixed, alone, other = model.replies(
+        [PredictRequest([GOOD[0], bad, GOOD[2]]), PredictRequest([bad]), PredictRequest(GOOD)]
+    )
     assert_same(mixed.body["predictions"], clean.body["predictions"][::2])
     assert_same(other.body["predictions"], clean.body["predictions"])
     ((source, reason),) = (reject.values() for reject in mixed.body["rejected"])
@@ -82,7 +84,7 @@ def test_a_bad_row_is_rejected_by_its_column_and_harms_no_other(model, column, c
 def test_a_misspelt_column_is_no_empty_cell_and_another_letter_case_is_no_misspelling(model):
     misspelt = {name.replace("amount", "amont"): cell for name, cell in GOOD[0].items()}
     capitals = {name.upper(): cell for name, cell in GOOD[0].items()}
-    (reply,) = model.replies([Request([misspelt, capitals, GOOD[0]])])
+    (reply,) = model.replies([PredictRequest([misspelt, capitals, GOOD[0]])])
     assert "lacks the column amount" in reply.body["rejected"][0]["reason"]
     assert_same(*([one] for one in reply.body["predictions"]))
 
@@ -93,14 +95,17 @@ def test_plain_rows_of_many_requests_take_one_call_of_the_model_and_no_reader(mo
     monkeypatch.setattr(model.loaded, "scored", lambda items: calls.append(len(items)) or scored(items))
     monkeypatch.setattr("shardmill.api.batch.read_each", None)
     rows = payments(300, seed=2)
-    replies = model.replies([Request(rows[at : at + 100]) for at in (0, 100, 200)])
+    replies = model.replies([PredictRequest(rows[at : at + 100]) for at in (0, 100, 200)])
     assert calls == [300]
     assert [one["id"] for reply in replies for one in reply.body["predictions"]] == [str(at) for at in range(300)]
 
 
 def test_a_request_that_is_too_large_or_has_a_wrong_flag_fails_alone(model):
-    many, table = Request(GOOD[:1] * (limits.ITEMS + 1)), "amount,items,country,online,day\n" + "1,1,NO,no,\n" * 10_001
-    requests = [many, Request(files=[("a.csv", table.encode())]), Request(GOOD, explain=True)]
+    many, table = (
+        PredictRequest(GOOD[:1] * (limits.ITEMS + 1)),
+        "amount,items,country,online,day\n" + "1,1,NO,no,\n" * 10_001,
+    )
+    requests = [many, PredictRequest(files=[("a.csv", table.encode())]), PredictRequest(GOOD, explain=True)]
     *refused, explained = model.replies(requests)
     assert [type(reply.error) for reply in refused] == [TooLargeError] * 2
     assert "a.csv has more than" in str(refused[1].error)  # While it is surveyed, and not once it has been read.
@@ -111,7 +116,7 @@ def test_the_documents_example_is_answered_and_its_page_keeps_names_as_text(mode
     openapi = openapi_of(model.loaded)
     example = openapi["paths"]["/predict"]["post"]["requestBody"]["content"]["application/json"]["example"]
     assert set(example["rows"][0]) == {"amount", "items", "country", "online", "day"}
-    assert model.replies([Request(example["rows"])])[0].body["count"] == 1
+    assert model.replies([PredictRequest(example["rows"])])[0].body["count"] == 1
     example["rows"][0]["country"] = openapi["info"]["title"] = "</textarea><script>"
     page = page_of(openapi)
     assert page.count("<script>") == 1
@@ -130,7 +135,7 @@ def test_uploads_get_what_their_files_get_and_a_broken_one_is_rejected(photos):
     model, files = photos
     uploads = [(file.name, file.read_bytes()) for file in files]
     one, other = model.replies(
-        [Request(files=[*uploads[:3], ("cut.png", uploads[0][1][:60])]), Request(files=uploads[3:])]
+        [PredictRequest(files=[*uploads[:3], ("cut.png", uploads[0][1][:60])]), PredictRequest(files=uploads[3:])]
     )
     assert_same(one.body["predictions"] + other.body["predictions"], by_predict(model, *files))
     assert [found["source"] for found in one.body["predictions"]] == ["90.png", "91.png", "90.png"]
@@ -143,8 +148,10 @@ def test_no_path_is_opened_and_no_url_fetched_that_a_request_names(photos, monke
     with file_server({"/a.png": files[0].read_bytes()}, seen=seen) as port:
         url = f"http://127.0.0.1:{port}"
         names = [str(files[0]), files[0].name, f"../{files[0].parent.name}/{files[0].name}", f"{url}/a.png"]
-        tables = [Request(files=[("list.csv", f"image\n{name}\n".encode())]) for name in names]
-        others = [Request([{"image": name}]) for name in names] + [Request(files=[(name, b"")]) for name in names]
+        tables = [PredictRequest(files=[("list.csv", f"image\n{name}\n".encode())]) for name in names]
+        others = [PredictRequest([{"image": name}]) for name in names] + [
+            PredictRequest(files=[(name, b"")]) for name in names
+        ]
         replies = model.replies(tables + others)
         assert [type(reply.error).__name__ for reply in replies] == ["DataError"] * 12
         assert not seen
@@ -162,7 +169,7 @@ def test_a_number_that_means_null_does_so_in_rows_and_a_transform_gets_no_stray_
         mill.run(source, name=name, source__nulls=["-999"], **settings, **more)
         model = answerer_of(mill, name)
         (reply,) = model.replies(
-            [Request([GOOD[0] | {"items": cell, "more": {}} for cell in (-999, None, "-999", "x")])]
+            [PredictRequest([GOOD[0] | {"items": cell, "more": {}} for cell in (-999, None, "-999", "x")])]
         )
         assert_same(
             reply.body["predictions"], by_predict(model, write_rows(tmp_path / "a.csv", [GOOD[0] | {"items": ""}])) * 3
@@ -177,6 +184,6 @@ def test_texts_come_as_rows_or_as_files(mill, tmp_path):
     mill.run(folder, train__model="text", train__epochs=2)
     model, text = answerer_of(mill), "a bad film, or /etc/hostname"
     expected = by_predict(model, write(folder.parent / "new.txt", text))
-    requests = [Request([{"text": text, "id": "new"}]), Request([{"review": text, "id": "new"}])]
-    for reply in model.replies([*requests, Request(files=[("new.txt", text.encode())])]):
+    requests = [PredictRequest([{"text": text, "id": "new"}]), PredictRequest([{"review": text, "id": "new"}])]
+    for reply in model.replies([*requests, PredictRequest(files=[("new.txt", text.encode())])]):
         assert_same(reply.body["predictions"], expected)

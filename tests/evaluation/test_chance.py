@@ -7,7 +7,7 @@ import pytest
 from support.predictions import classified, noisy_probabilities, regressed
 
 from shardmill.evaluation.chance import interval
-from shardmill.evaluation.comparison import RISK_IN_SETS, Terms, compare
+from shardmill.evaluation.comparison import RISK_IN_SETS, ComparisonTerms, compare
 from shardmill.targets.classes import Classes
 from shardmill.versions.slices import Slice
 
@@ -51,7 +51,7 @@ def test_a_perfect_score_on_a_few_records_is_not_given_as_certain():
 
 def refused(candidate, promoted, metric, earlier, slices=()):
     sets = {"test": np.ones(len(earlier), bool), "earlier test": earlier}
-    terms = Terms(metric, "auto", slices=slices)
+    terms = ComparisonTerms(metric, "auto", slices=slices)
     return any(found.is_worse for found in compare(candidate, promoted, sets, sets["test"], terms, RISK_IN_SETS))
 
 

@@ -159,10 +159,9 @@ def composed(folder, *flags, **variables):
     return json.loads(done.stdout)["services"]
 
 
-@pytest.mark.parametrize("variable", ["S3_PASSWORD", "MINIO_PASSWORD"])
-def test_the_compose_file_joins_its_three_services(needs, tmp_path, variable):
+def test_the_compose_file_joins_its_three_services(needs, tmp_path):
     needs(COMPOSE.exists(), "docker-compose")
-    services = composed(tmp_path, **{variable: SECRET})
+    services = composed(tmp_path, S3_PASSWORD=SECRET)
     assert sorted(services) == ["prefect", "s3", "worker"]
     prefect, s3, worker = (services[name] for name in sorted(services))
     assert worker["environment"]["AWS_SECRET_ACCESS_KEY"] == s3["environment"]["AWS_SECRET_ACCESS_KEY"] == SECRET

@@ -10,7 +10,7 @@ import pytest
 from support.data import REAL, numbered_images, write, write_idx, write_photos
 from support.servers import file_server
 
-from shardmill.config.catalog import CATALOG, Listed
+from shardmill.config.catalog import CATALOG, CatalogDataset
 from shardmill.errors import DataError
 from shardmill.schema.settings import DownloadSettings, LimitSettings
 from shardmill.sources.fetch.archives import unpack
@@ -45,7 +45,7 @@ def test_a_catalog_name_comes_from_a_mirror(mill, tmp_path, monkeypatch):
         f"/{f.name}": f.read_bytes() for f in write_idx(tmp_path / "i", *numbered_images(40, 2), zipped=True).iterdir()
     }
     sums = {name[1:]: hashlib.sha256(data).hexdigest() for name, data in files.items()}
-    monkeypatch.setitem(CATALOG, "mnist", Listed("http://127.0.0.1:1", sums, ("b", "a")))
+    monkeypatch.setitem(CATALOG, "mnist", CatalogDataset("http://127.0.0.1:1", sums, ("b", "a")))
     with file_server(files) as port:
         result = mill.ingest("mnist", download__mirror=f"http://127.0.0.1:{port}")
     assert (result["converted"], result["classes"]) == (40, ["b", "a"])

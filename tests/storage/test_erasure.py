@@ -52,7 +52,7 @@ def test_a_model_stays_unless_it_saw_an_erased_item(mill, in_process, tmp_path, 
     assert (swept.versions, swept.runs, swept.files, swept.left) == ((1,), planned.runs, planned.files, ())
     assert {run.run for run in dataset.runs()} == ({old, warm, fresh} if stays else {fresh})
     assert files_that_name(PERSON, mill.store) == []
-    with pytest.raises(ConfigError, match="no version 1"):
+    with pytest.raises(ConfigError, match="no version 1, since `shardmill gc` has freed or erased it"):
         mill.open("d@1")
 
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from shardmill.targets.base import Batch
+from shardmill.targets.base import ScoredBatch
 from shardmill.targets.classes import Classes
 from shardmill.targets.number import Number
 
@@ -14,12 +14,12 @@ def classified(labels, probabilities, classes=None, model_classes=None):
     version = SimpleNamespace(
         reference="d@1", class_counts={"train": np.bincount(labels, minlength=len(classes)).tolist()}
     )
-    batches = [Batch(labels[rows], probabilities[rows]) for rows in np.array_split(np.arange(len(labels)), 2)]
+    batches = [ScoredBatch(labels[rows], probabilities[rows]) for rows in np.array_split(np.arange(len(labels)), 2)]
     return Classes(classes).predictions(batches, version, model_classes or classes)
 
 
 def regressed(labels, guesses):
-    return Number().predictions([Batch(labels, guesses[:, None])], None, ())
+    return Number().predictions([ScoredBatch(labels, guesses[:, None])], None, ())
 
 
 def noisy_probabilities(rng, labels, classes, signal=1.5):

@@ -11,12 +11,12 @@ from support.annotations import coco_scores
 
 from shardmill.errors import DataError
 from shardmill.evaluation.chance import gap_by_chance, interval
-from shardmill.targets.base import Batch
+from shardmill.targets.base import ScoredBatch
 from shardmill.targets.box_predictions import BoxPredictions, Objects
 from shardmill.targets.detection import Detection
 from shardmill.targets.detections import Detections, proposals
 from shardmill.targets.segmentation import Segmentation, Segments
-from shardmill.targets.spatial_task import Frame
+from shardmill.targets.spatial_task import PhotoOnCanvas
 
 VERSION = SimpleNamespace(reference="d@1")
 
@@ -97,14 +97,14 @@ def test_a_box_on_the_canvas_is_answered_in_the_photos_pixels():
     """A photo of 1000 by 400 covers the top 40% of a square. The second box lies in the padding."""
     grid = np.array([[[0.1, 0.2, 0.5, 0.6, 0.0, 0.8], [0.6, 0.2, 0.9, 0.6, 0.9, 0.0]]], np.float32)
     target = Detection(["cat", "dog"])
-    (box,) = target.answer(target.located(grid, Frame(400, 1000, (0.4, 1.0))))["boxes"]
+    (box,) = target.answer(target.located(grid, PhotoOnCanvas(400, 1000, (0.4, 1.0))))["boxes"]
     assert box == {"label": "dog", "probability": 0.8, "xmin": 200, "ymin": 100, "xmax": 600, "ymax": 400}
 
 
 def test_a_detector_with_other_ids_is_scored_by_its_class_names():
     record = {"boxes": [0.1, 0.1, 0.5, 0.5], "label": [1], "crowd": [0]}
     found = Detections(np.array([[0.1, 0.1, 0.5, 0.5]] * 2), np.array([2, 0]), np.array([0.9, 0.8]))
-    target, batches = Detection(["cat", "dog"]), [Batch([record], [found])]
+    target, batches = Detection(["cat", "dog"]), [ScoredBatch([record], [found])]
     assert target.predictions(batches, VERSION, ("dog", "cat", "fox")).score("map") == 1
     assert target.predictions(batches, VERSION, ("cat", "dog", "fox")).score("map") == 0
     with pytest.raises(DataError, match="none of the classes"):
@@ -113,9 +113,11 @@ def test_a_detector_with_other_ids_is_scored_by_its_class_names():
 
 @pytest.mark.parametrize("target", [Detection(["a", "b"]), Segmentation(list("abcdef"))])
 def test_a_model_that_answers_nan_is_not_taken_to_have_found_nothing(target):
-    located = target.located(np.full((4, 4, 6), np.nan, np.float32), Frame(4, 4, (1.0, 1.0)))
+    located = target.located(np.full((4, 4, 6), np.nan, np.float32), PhotoOnCanvas(4, 4, (1.0, 1.0)))
     record = {"boxes": [0, 0, 1, 1], "label": [0], "crowd": [0], "mask": png(np.zeros((4, 4), np.uint8))}
-    assert np.isnan(target.predictions([Batch([record], [located])], VERSION, target.classes).score(target.metrics[0]))
+    assert np.isnan(
+        target.predictions([ScoredBatch([record], [located])], VERSION, target.classes).score(target.metrics[0])
+    )
     with pytest.raises(DataError, match="NaN"):
         target.answer(located)
 
@@ -131,7 +133,7 @@ def test_mean_iou_is_that_of_scikit_learn_at_the_masks_own_size():
     truth = [rng.choice([0, 1, 2, 255], (2 * side, 12), p=[0.5, 0.3, 0.1, 0.1]).astype(np.uint8) for side in (4, 7, 9)]
     theirs = [rng.integers(0, 5, (len(mask) // 2, 6), np.uint8) for mask in truth]
     answers = [Segments(ids, *mask.shape, True) for ids, mask in zip(theirs, truth, strict=True)]
-    batch = Batch([{"mask": png(mask)} for mask in truth], answers)
+    batch = ScoredBatch([{"mask": png(mask)} for mask in truth], answers)
     predictions = Segmentation("abcd").predictions([batch], VERSION, tuple("cabdx"))
 
     true = np.concatenate([mask.ravel() for mask in truth])

@@ -13,7 +13,7 @@ from support.data import encoded, write
 
 from shardmill.cli.entry import shardmill as program
 from shardmill.errors import ConfigError
-from shardmill.targets.base import Batch
+from shardmill.targets.base import ScoredBatch
 from shardmill.targets.tag_predictions import TagPredictions
 from shardmill.targets.tags import Tags
 
@@ -47,7 +47,7 @@ def test_the_metrics_are_scikit_learns(seed):
 
 
 def test_another_models_tags_are_matched_by_name():
-    batch = Batch(np.array([[1, 0, 1]]), np.array([[0.2, 0.6, 0.9]]))
+    batch = ScoredBatch(np.array([[1, 0, 1]]), np.array([[0.2, 0.6, 0.9]]))
     found = Tags(WORDS).predictions([batch], SimpleNamespace(reference="d@2"), ("gull", "whale", "boat"))
     assert found.probabilities[0].tolist() == pytest.approx([0.9, 0.2, 0])
 

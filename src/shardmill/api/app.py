@@ -129,15 +129,15 @@ class _Admission:
             raise _BusyError("Too many requests wait. Try again.")
 
 
-async def _parsed(request: Request, body: bytearray) -> batch.Request:
+async def _parsed(request: Request, body: bytearray) -> batch.PredictRequest:
     try:
         flags = msgspec.structs.asdict(msgspec.convert(dict(request.query_params), _Flags, strict=False))
     except msgspec.ValidationError as error:
         raise ConfigError(f"The query may have threshold, probabilities and explain: {error}.") from None
     if request.headers.get("content-type", "").lower().startswith("multipart/"):
-        return batch.Request(files=await _files(request, body), **flags)
+        return batch.PredictRequest(files=await _files(request, body), **flags)
     try:
-        return batch.Request(rows=msgspec.json.decode(body, type=_Body).rows, **flags)
+        return batch.PredictRequest(rows=msgspec.json.decode(body, type=_Body).rows, **flags)
     except msgspec.ValidationError as error:
         raise DataError(f"{_HOW}: {error}.") from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

@@ -11,7 +11,7 @@ from shardmill.errors import ConfigError, DataError, ShardmillError, TooLargeErr
 from shardmill.execution.progress import log
 from shardmill.inference.answers import summary_of
 from shardmill.inference.in_memory import listing_of
-from shardmill.inference.items import Items, joined
+from shardmill.inference.items import InputItems, joined
 from shardmill.inference.loaded import LoadedRun, Scored
 from shardmill.inference.predict import check_options
 from shardmill.inference.predictor import Predictor
@@ -21,7 +21,7 @@ from shardmill.sources.base import Problem
 from shardmill.sources.files.listing import Listing
 
 
-class Request(NamedTuple):
+class PredictRequest(NamedTuple):
     """A request's rows, or else its files with their names, and what `predict` takes as flags."""
 
     rows: Sequence[Row] = ()
@@ -48,7 +48,7 @@ class Answerer:
         self.loaded, self.usual, self._rows = loaded, Usual(loaded), RowReader(loaded.needs)
         self._needs = replace(loaded.needs, most_rows=limits.ITEMS)
 
-    def replies(self, requests: Sequence[Request]) -> list[Reply]:
+    def replies(self, requests: Sequence[PredictRequest]) -> list[Reply]:
         """One for each. If the requests cannot be answered together, each is answered alone."""
         try:
             return self._together(requests)
@@ -59,7 +59,7 @@ class Answerer:
                 log.exception("A request could not be answered.")
             return [Reply(error=error)]
 
-    def _together(self, requests: Sequence[Request]) -> list[Reply]:
+    def _together(self, requests: Sequence[PredictRequest]) -> list[Reply]:
         predictors = [self._predictor(request) for request in requests]
 
         def read(request: int, *inputs: Listing) -> Iterator[Found]:
@@ -74,7 +74,7 @@ class Answerer:
             results[at].append(result)
         return [self._reply(*arguments) for arguments in zip(requests, predictors, results, strict=True)]
 
-    def _predictor(self, request: Request) -> Predictor:
+    def _predictor(self, request: PredictRequest) -> Predictor:
         loaded = self.loaded
         if request.threshold is not None or request.probabilities:
             check_options(loaded.version, loaded.run, request.threshold, request.probabilities)
@@ -96,7 +96,7 @@ class Answerer:
 
     def _scored(self, found: Sequence[tuple[int, Found]]) -> Iterator[tuple[int, Scored | Problem]]:
         """Neighbours that are alike go through the model together."""
-        run: list[tuple[int, Items]] = []
+        run: list[tuple[int, InputItems]] = []
         for at, one in found:
             if isinstance(one, Problem):
                 yield at, one
@@ -107,7 +107,7 @@ class Answerer:
             run.append((at, one))
         yield from self._scored_run(run) if run else ()
 
-    def _scored_run(self, run: Sequence[tuple[int, Items]]) -> list[tuple[int, Scored | Problem]]:
+    def _scored_run(self, run: Sequence[tuple[int, InputItems]]) -> list[tuple[int, Scored | Problem]]:
         try:
             batches = list(self.loaded.scored(joined([items for _, items in run])))
         except DataError as error:
@@ -126,7 +126,7 @@ class Answerer:
                     batches, start = batches[1:], 0
         return results
 
-    def _reply(self, request: Request, predictor: Predictor, results: list[Scored | Problem]) -> Reply:
+    def _reply(self, request: PredictRequest, predictor: Predictor, results: list[Scored | Problem]) -> Reply:
         try:
             predictions = [
                 one for batch in predictor.of_scored(results) for one in predictor.columns.predictions(batch)
@@ -148,15 +148,15 @@ def _base_name(name: str) -> str:
     return posixpath.basename(name).lstrip(".") or "file"
 
 
-def _check_count(items: int, request: Request) -> None:
+def _check_count(items: int, request: PredictRequest) -> None:
     most = limits.EXPLAINED_ITEMS if request.explain else limits.ITEMS
     if items > most:
         raise TooLargeError(f"A request may have {most:,} items{' to explain' * request.explain}. Send fewer.")
 
 
-def _within_limit(found: Iterator[Found], request: Request) -> Iterator[Found]:
+def _within_limit(found: Iterator[Found], request: PredictRequest) -> Iterator[Found]:
     """A file may hold many items."""
     count = 0
     for one in found:
-        _check_count(count := count + (len(one) if isinstance(one, Items) else 1), request)
+        _check_count(count := count + (len(one) if isinstance(one, InputItems) else 1), request)
         yield one

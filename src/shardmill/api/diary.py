@@ -11,9 +11,9 @@ import numpy as np
 
 from shardmill.api.batch import Answerer, Reply
 from shardmill.storage.store import now
-from shardmill.watch.drift import Drift, Tally, drift_of, summed
+from shardmill.watch.drift import BinCounter, LiveDrift, drift_of, summed
 from shardmill.watch.reference import FEWEST_ITEMS
-from shardmill.watch.summaries import Summary, Work
+from shardmill.watch.summaries import AnsweredItems, Summary
 
 _HOURS = 24
 
@@ -31,7 +31,7 @@ class Diary:
 
     def __init__(self, answerer: Answerer) -> None:
         self.name, self._answerer, self._lock = os.urandom(8).hex(), answerer, threading.Lock()
-        self._hours: dict[int, Tally] = defaultdict(lambda: Tally(answerer.usual))
+        self._hours: dict[int, BinCounter] = defaultdict(lambda: BinCounter(answerer.usual))
         self._days: dict[str, _Day] = defaultdict(_Day)
         self._kept_until = ""
 
@@ -53,8 +53,10 @@ class Diary:
         """The summaries of the days that have changed since the last one that was `kept`."""
         with self._lock:
             days = [day for day in self._days.values() if day.at > self._kept_until]
-            drift, run = self._drift() if days else Drift(), self._answerer.loaded.run
-            works = [Work(items=day.items, rejected=day.rejected, right=day.right).with_drift(drift) for day in days]
+            drift, run = self._drift() if days else LiveDrift(), self._answerer.loaded.run
+            works = [
+                AnsweredItems(items=day.items, rejected=day.rejected, right=day.right).with_drift(drift) for day in days
+            ]
             return [Summary(run=run, writer="api", at=day.at, work=work) for day, work in zip(days, works, strict=True)]
 
     def kept(self, summary: Summary) -> None:
@@ -64,12 +66,12 @@ class Diary:
             for day in [day for day in self._days if day < summary.at[:10]]:
                 del self._days[day]
 
-    def _drift(self) -> Drift:
+    def _drift(self) -> LiveDrift:
         for hour in [hour for hour in self._hours if hour <= _this_hour() - _HOURS]:
             del self._hours[hour]
         tallies, reference = self._hours.values(), self._answerer.usual()
         if reference is None or sum(tally.items for tally in tallies) < FEWEST_ITEMS:
-            return Drift()
+            return LiveDrift()
         return drift_of(summed(tally.counts() for tally in tallies), reference)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from shardmill.api.batch import Answerer, Reply, Request
+from shardmill.api.batch import Answerer, PredictRequest, Reply
 from shardmill.api.diary import Diary
 from shardmill.api.document import openapi_of
 from shardmill.api.metrics import Metrics
@@ -61,7 +61,7 @@ class InUse:
         """The description of the requests that it takes."""
         return self._model.openapi
 
-    def answer(self, requests: Sequence[Request]) -> list[Reply]:
+    def answer(self, requests: Sequence[PredictRequest]) -> list[Reply]:
         """All by one model."""
         with self._turn:
             replies = self._model.answerer.replies(requests)

@@ -17,7 +17,7 @@ import pyarrow as pa
 from shardmill.api import limits
 from shardmill.errors import ConfigError, DataError
 from shardmill.inference.in_memory import PlainRows, column_of, listing_of_table
-from shardmill.inference.items import Items, Needs
+from shardmill.inference.items import InputItems, Needs
 from shardmill.modalities.registry import modality_of
 from shardmill.schema.names import is_named_as_id, plain
 from shardmill.sources.base import Problem
@@ -25,7 +25,7 @@ from shardmill.sources.files.listing import Listing
 
 NAME = "rows"
 Row = dict[str, Any]
-Found = Items | Problem
+Found = InputItems | Problem
 Shape = tuple[tuple[str, object], ...]
 
 _KINDS: dict[str, object] = {"string": str, "timestamp": str, "bool": bool}
@@ -124,7 +124,7 @@ def _by_readers(
     try:
         return [
             replace(one, sources=pa.array(map(as_sent, one.sources.to_pylist()), one.sources.type))
-            if isinstance(one, Items)
+            if isinstance(one, InputItems)
             else one._replace(source=as_sent(one.source))
             for one in read(placed[0].request, listing_of_table(NAME, _table(shape, placed)))
         ]

@@ -6,21 +6,21 @@ import queue
 import threading
 from collections.abc import Callable, Sequence
 
-from shardmill.api.batch import Reply, Request
+from shardmill.api.batch import PredictRequest, Reply
 
 _ROWS_IN_A_BATCH, _ROWS_FOR_A_FILE = 1024, 32
 
-_Waiting = tuple[Request, "asyncio.Future[Reply]"]
+_Waiting = tuple[PredictRequest, "asyncio.Future[Reply]"]
 
 
 class RequestQueue:
     """The queue of requests. None waits for others: a batch is those that came while the last was answered."""
 
-    def __init__(self, answer: Callable[[Sequence[Request]], list[Reply]]) -> None:
+    def __init__(self, answer: Callable[[Sequence[PredictRequest]], list[Reply]]) -> None:
         self._answer, self._queue = answer, queue.SimpleQueue[_Waiting]()
         threading.Thread(target=self._work, name="shardmill-api", daemon=True).start()
 
-    async def reply(self, request: Request) -> Reply:
+    async def reply(self, request: PredictRequest) -> Reply:
         """The reply to a request, once its turn has come."""
         future: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         self._queue.put((request, future))
@@ -41,7 +41,7 @@ class RequestQueue:
                 batch[0][1].get_loop().call_soon_threadsafe(_deliver, batch, replies)
 
 
-def _size_of(request: Request) -> int:
+def _size_of(request: PredictRequest) -> int:
     return len(request.rows) + _ROWS_FOR_A_FILE * len(request.files)
 
 

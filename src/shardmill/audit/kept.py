@@ -6,7 +6,7 @@ import numpy as np
 
 from shardmill.audit.records import VersionRecords
 from shardmill.errors import TransientError
-from shardmill.features.chunks import CHUNK_RECORDS, ChunkFiles, Place, places_in
+from shardmill.features.chunks import CHUNK_RECORDS, ChunkAddress, ChunkFiles, places_in
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 
@@ -23,7 +23,7 @@ def kept_features(records: VersionRecords, key: str, rows: np.ndarray) -> Iterat
     for shard, _, places in records.by_shard(rows):
         numbers, starts = np.unique(places // CHUNK_RECORDS, return_index=True)
         for number, within in zip(numbers.tolist(), np.split(places % CHUNK_RECORDS, starts[1:]), strict=True):
-            place = Place(shard, number)
+            place = ChunkAddress(shard, number)
             files = files or ChunkFiles.as_wide_as(records.folder, key, place)
             chunk = files.read(files.path(place))
             if chunk is None:

@@ -127,9 +127,9 @@ def run(result: Result) -> list[str]:
 
 
 def _inherited(result: Result) -> list[str]:
-    from shardmill.config.tuned import Inherited
+    from shardmill.config.tuned import InheritedSettings
 
-    return [str(Inherited(**result["inherited"]))] if result.get("inherited") else []
+    return [str(InheritedSettings(**result["inherited"]))] if result.get("inherited") else []
 
 
 def _run(result: Result) -> list[str]:

@@ -10,7 +10,7 @@ from shardmill.cli.text import safe, safe_lines
 from shardmill.execution.progress import Progress, log, progress_in
 
 
-class _Lines(logging.Handler):
+class _LinePrinter(logging.Handler):
     """Prints each log line, and the end of each step."""
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -27,7 +27,7 @@ class _Lines(logging.Handler):
             self.print(f"{safe(progress.title)}: done.")
 
 
-class _Bars(_Lines):
+class _Bars(_LinePrinter):
     """Prints each log line above a progress bar for each step."""
 
     def __init__(self) -> None:
@@ -68,7 +68,7 @@ class _Bars(_Lines):
 @contextlib.contextmanager
 def on_terminal() -> Iterator[None]:
     """Within this block, what Shardmill logs shows on standard error."""
-    handler = _Bars() if sys.stderr.isatty() else _Lines()
+    handler = _Bars() if sys.stderr.isatty() else _LinePrinter()
     log.setLevel(logging.DEBUG)
     log.propagate = False
     log.addHandler(handler)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Listed(NamedTuple):
+class CatalogDataset(NamedTuple):
     """A dataset of the catalog. `files` maps each name under the URL `base` to its SHA-256."""
 
     base: str
@@ -12,7 +12,7 @@ class Listed(NamedTuple):
 
 
 CATALOG = {
-    "mnist": Listed(
+    "mnist": CatalogDataset(
         "https://storage.googleapis.com/cvdf-datasets/mnist",
         {
             "train-images-idx3-ubyte.gz": "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609",
@@ -21,7 +21,7 @@ CATALOG = {
             "t10k-labels-idx1-ubyte.gz": "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",
         },
     ),
-    "fashion-mnist": Listed(
+    "fashion-mnist": CatalogDataset(
         "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com",
         {
             "train-images-idx3-ubyte.gz": "3aede38d61863908ad78613f6a32ed271626dd12800ba2636569512369268a84",
@@ -31,15 +31,15 @@ CATALOG = {
         },
         ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
     ),
-    "cifar10": Listed(
+    "cifar10": CatalogDataset(
         "https://www.cs.toronto.edu/~kriz",
         {"cifar-10-binary.tar.gz": "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"},
     ),
-    "cifar100": Listed(
+    "cifar100": CatalogDataset(
         "https://www.cs.toronto.edu/~kriz",
         {"cifar-100-binary.tar.gz": "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec"},
     ),
-    "flowers": Listed(
+    "flowers": CatalogDataset(
         "http://download.tensorflow.org/example_images",
         {"flower_photos.tgz": "4c54ace7911aaffe13a365c34f650e71dd5bf1be0a58b464e5a7183e3e595d9c"},
     ),

@@ -52,7 +52,7 @@ def assignments(settings: dict[str, Any]) -> str:
 
 
 @dataclass(frozen=True)
-class Inherited:
+class InheritedSettings:
     """The settings that are taken from an earlier run, by dotted key."""
 
     run: str | None = None
@@ -82,16 +82,16 @@ class Inherited:
             raise ConfigError(f"{error} The setting was taken from {self.run}. --set '{drop}' drops it.") from error
 
 
-def from_run(dataset: DatasetStore, run: Run, config: Config, overruled: Collection[str]) -> Inherited:
+def from_run(dataset: DatasetStore, run: Run, config: Config, overruled: Collection[str]) -> InheritedSettings:
     """What was chosen for a run, but for the machine's settings and the keys that `config` has `overruled`."""
     taken = {key: value for key, value in dataset.chosen_for(run).items() if key not in {*OF_THE_MACHINE, *overruled}}
     if "train.include" in overruled and "train.exclude" in taken:  # Of the two, train.exclude would win.
         taken["train.exclude"] = [name for name in taken["train.exclude"] if name not in config.train.include]
-    return Inherited(run.run, taken)
+    return InheritedSettings(run.run, taken)
 
 
-def from_model_in_use(config: Config) -> Inherited:
+def from_model_in_use(config: Config) -> InheritedSettings:
     """What a retrain takes over: all that was chosen for the model in use, and that `config` leaves unset."""
     dataset = open_store(config).dataset(dataset_name(config).partition("@")[0])
     run = dataset.run_in_use()
-    return from_run(dataset, run, config, given(config)) if run else Inherited()
+    return from_run(dataset, run, config, given(config)) if run else InheritedSettings()

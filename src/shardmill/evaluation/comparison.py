@@ -57,7 +57,7 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Terms:
+class ComparisonTerms:
     """What a candidate is compared by. The loss is a `witness` where it shows a gap sooner than the metric does."""
 
     metric: str
@@ -71,7 +71,7 @@ def compare(
     other: Predictions,
     sets: Mapping[str, np.ndarray],
     pool: np.ndarray,
-    terms: Terms,
+    terms: ComparisonTerms,
     risk: float,
 ) -> list[Comparison]:
     """A comparison on each set of records that has any, then on each slice of each. The `pool` holds all the sets."""
@@ -102,13 +102,13 @@ def compare(
     return found + [compared(on, filled[on] & part.members, part.metric, risk, part) for on, part in parts]
 
 
-def against_own_score(on: str, ours: Predictions, theirs: Predictions, run: Run, terms: Terms) -> Comparison:
+def against_own_score(on: str, ours: Predictions, theirs: Predictions, run: Run, terms: ComparisonTerms) -> Comparison:
     """For records that the other model may have trained on: it gets no better a score than it had on its own."""
     metric, split = terms.metric, "test" if "test" in run.metrics else "validation"
     score, recorded = theirs.score(metric), run.metrics.get(split, {}).get(metric)
     if recorded is None or not lead(metric, score, recorded) > 0:
         pool = np.ones(len(ours), bool)
-        return compare(ours, theirs, {on: pool}, pool, Terms(metric, terms.tolerance), RISK_IN_SETS)[0]
+        return compare(ours, theirs, {on: pool}, pool, ComparisonTerms(metric, terms.tolerance), RISK_IN_SETS)[0]
     spans = filter(None, [interval(ours, metric), run.intervals.get(split, {}).get(metric)])
     by_chance = math.hypot(*((high - low) / 2 for low, high in spans)) * 0.9  # From 2.5% to 4% on one side.
     allowed = by_chance if terms.tolerance == "auto" else float(terms.tolerance)

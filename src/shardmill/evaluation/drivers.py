@@ -14,7 +14,7 @@ from shardmill.reports.plots import labels_for, panel, png
 from shardmill.reports.sections import Block, Figure, Section, Table, Text, shortened
 from shardmill.reports.values import shown
 from shardmill.storage.runs import Importance
-from shardmill.targets.base import Batch
+from shardmill.targets.base import ScoredBatch
 from shardmill.training.scoring.held_out import HeldOut
 from shardmill.training.scoring.scorer import Scorer, gathered
 
@@ -45,7 +45,7 @@ def drivers_of(scorer: Scorer, held: HeldOut) -> Drivers:
     metric = "loss" if scorer.card.classes else "rmse"
 
     def error(some: Rows, their_labels: np.ndarray) -> float:
-        batch = Batch(their_labels, _outputs(scorer, some))
+        batch = ScoredBatch(their_labels, _outputs(scorer, some))
         return gathered(iter([batch]), scorer.card, scorer.manifest, None).score(metric)
 
     random, repeats = np.random.default_rng(0), max(1, min(10, each // len(labels)))

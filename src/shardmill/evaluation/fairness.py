@@ -10,7 +10,7 @@ from shardmill.storage.manifest import Change, Manifest
 from shardmill.storage.runs import RUN_ID, Run, Verdict
 from shardmill.storage.store import DatasetStore
 from shardmill.training.scoring.held_out import HeldOut
-from shardmill.versions.diff import Comparison, compare_versions
+from shardmill.versions.diff import MatchedVersions, compare_versions
 from shardmill.versions.history import load_history, unseen
 
 _MANY_VANISHED = 0.2
@@ -86,7 +86,7 @@ def _verdicts(dataset: DatasetStore, after: int, manifest: Manifest) -> Iterator
             yield int(run["version"]), verdict
 
 
-def _has_lost_track(both: Comparison) -> bool:
+def _has_lost_track(both: MatchedVersions) -> bool:
     """Whether many train records have vanished. New ones may then be those same ones, exported another way."""
     trained = both.old.split == TRAIN
     return bool(trained[both.matched[both.sure]].sum() < (1 - _MANY_VANISHED) * trained.sum())

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from shardmill.config.load import changed
 from shardmill.config.resolve import dataset_name, open_store
-from shardmill.config.tuned import Inherited, given
+from shardmill.config.tuned import InheritedSettings, given
 from shardmill.evaluation.promotion import interrupted_verdict
 from shardmill.evaluation.runs import FinishedRun
 from shardmill.evaluation.verdict import judging_settings
@@ -30,7 +30,7 @@ class WorkLeft:
     waits: bool = False
 
 
-def work_left(asked: Config, inherited: Inherited | None = None, accept: bool = False) -> WorkLeft:
+def work_left(asked: Config, inherited: InheritedSettings | None = None, accept: bool = False) -> WorkLeft:
     """See how far an earlier retrain came with the version that `asked` names. To `accept` reopens a refusal."""
     config = inherited.within(asked) if inherited else asked
     dataset, manifest = open_store(config).version(dataset_name(config))
@@ -80,7 +80,7 @@ def is_waiting(dataset: DatasetStore, run: Run) -> bool:
     return bool(verdict and verdict.waits and not _was_promoted(dataset, run))
 
 
-def with_leaks_accepted(config: Config, inherited: Inherited) -> Config:
+def with_leaks_accepted(config: Config, inherited: InheritedSettings) -> Config:
     """The settings, with the columns that the last run left out until a person accepts them.
 
     A verdict that waits goes first: an acceptance is for one thing.

@@ -60,7 +60,7 @@ def warnings_of(*warned: Manifest | Run | Verdict | NewRecordsCheck | None, but_
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _RunInHistory:
     """A run with what became of it. `status` is a key of `_COLOURS`."""
 
     run: Run
@@ -82,7 +82,7 @@ def history_sections(dataset: DatasetStore, link_to: Callable[[str], str | None]
     leading = score_of(in_use or runs[-1])
     metric = leading.metric if leading else None
 
-    def entry(run: Run) -> _Entry:
+    def entry(run: Run) -> _RunInHistory:
         verdict, check = dataset.verdict(run.run), new_records_check(dataset, run.run)
         status, reason = _fate(run, verdict, promotions)
         warnings = warnings_of(manifests.get(run.version), run, verdict, check, but_in=reason)
@@ -90,7 +90,7 @@ def history_sections(dataset: DatasetStore, link_to: Callable[[str], str | None]
         settings = {}
         with contextlib.suppress(MissingError):  # A file that a user has deleted is no reason to lose the page.
             settings = settings_of(dataset, run)
-        return _Entry(run, score_of(run, metric), status, reason, settings, link, check, warnings)
+        return _RunInHistory(run, score_of(run, metric), status, reason, settings, link, check, warnings)
 
     shown = [run for at, run in enumerate(reversed(runs)) if at < _MOST_RUNS or run is in_use]
     versions = sorted({run.version for run in shown} & {*dataset.versions()})
@@ -119,7 +119,7 @@ def _fate(run: Run, verdict: Verdict | None, promotions: Sequence[Promotion]) ->
     return "not judged", "Only retrain compares a model with the one in use."
 
 
-def _in_use(dataset: DatasetStore, entry: _Entry | None, promotions: Sequence[Promotion]) -> Section:
+def _in_use(dataset: DatasetStore, entry: _RunInHistory | None, promotions: Sequence[Promotion]) -> Section:
     if entry is None:
         why = f"{promotions[-1].run} was promoted, and is missing." if promotions else "None has been promoted."
         return Section(f"{dataset.name} has no model in use", [Text(why)])
@@ -139,7 +139,9 @@ def _in_use(dataset: DatasetStore, entry: _Entry | None, promotions: Sequence[Pr
     return Section(f"In use: {run.run}", [Table(["", ""], rows), Code(dataset.run_folder(run.run).url()), *warnings])
 
 
-def _checks(dataset: DatasetStore, entries: Sequence[_Entry], link_to: Callable[[str], str | None]) -> list[Block]:
+def _checks(
+    dataset: DatasetStore, entries: Sequence[_RunInHistory], link_to: Callable[[str], str | None]
+) -> list[Block]:
     rows: list[tuple[str, object]] = []
     for one in entries:
         if one.check:
@@ -150,7 +152,7 @@ def _checks(dataset: DatasetStore, entries: Sequence[_Entry], link_to: Callable[
     return [Table(["run", "finding"], rows)] if rows else []
 
 
-def _scores(entries: Sequence[_Entry], leading: Score | None) -> list[Block]:
+def _scores(entries: Sequence[_RunInHistory], leading: Score | None) -> list[Block]:
     def comparable(score: Score | None) -> Score | None:
         return score if score and leading and score.split == leading.split else None
 
@@ -166,7 +168,7 @@ def _scores(entries: Sequence[_Entry], leading: Score | None) -> list[Block]:
     return [table, _plot(scored, title), caution] if scored else [table]
 
 
-def _plot(scored: Sequence[tuple[_Entry, Score]], title: str) -> Figure:
+def _plot(scored: Sequence[tuple[_RunInHistory, Score]], title: str) -> Figure:
     canvas = canvas_of(7, 3)
     axes = canvas.subplots()
     places = _side_by_side([one.run.version for one, _ in scored])
@@ -204,7 +206,7 @@ def settings_of(dataset: DatasetStore, run: Run) -> dict[str, Any]:
     }
 
 
-def _differences(entries: Sequence[_Entry]) -> list[Block]:
+def _differences(entries: Sequence[_RunInHistory]) -> list[Block]:
     keys = []
     for key in dict.fromkeys(key for one in entries for key in one.settings):
         values = [one.settings[key] for one in entries if key in one.settings]

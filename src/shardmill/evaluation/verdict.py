@@ -20,7 +20,7 @@ from shardmill.evaluation.comparison import (
     RISK_FOR_AN_EARLIER,
     RISK_IN_SETS,
     Comparison,
-    Terms,
+    ComparisonTerms,
     against_own_score,
     compare,
 )
@@ -212,14 +212,20 @@ class _Judge:
             self.warnings.append(Notice(code=WarningCode.NO_EARLIER_RECORDS, message=message))
         return None
 
-    def _terms(self, split: str) -> Terms:
+    def _terms(self, split: str) -> ComparisonTerms:
         settings, target = self.settings, trainable_target_of(self.manifest)
         witness = target.rates_each_class and settings.metric is None and settings.tolerance == "auto"
         slices = slices_of(self.dataset.folder, self.manifest, split, settings.slices, self.metric)
-        return Terms(self.metric, settings.tolerance, witness, slices)
+        return ComparisonTerms(self.metric, settings.tolerance, witness, slices)
 
     def _hold_to_model_in_use(
-        self, promoted: Run, answers: Predictions, theirs: Predictions, fair: FairRecords, terms: Terms, split: str
+        self,
+        promoted: Run,
+        answers: Predictions,
+        theirs: Predictions,
+        fair: FairRecords,
+        terms: ComparisonTerms,
+        split: str,
     ) -> None:
         sets = {split: fair.unseen, f"earlier {split}": fair.familiar}
         if fair.doubtful.any():
@@ -233,7 +239,9 @@ class _Judge:
             self.warnings.append(Notice(code=WarningCode.TRAINED_ON, message=message))
         self.comparisons += compare(answers, theirs, sets, fair.unseen, terms, RISK_IN_SETS)
 
-    def _hold_to_earlier_models(self, promoted: Run, answers: Predictions, held: HeldOut, terms: Terms) -> None:
+    def _hold_to_earlier_models(
+        self, promoted: Run, answers: Predictions, held: HeldOut, terms: ComparisonTerms
+    ) -> None:
         """Those that the model in use was held to. A promotion by hand starts afresh, and `gc` may have freed some."""
         verdict, promotions = self.dataset.verdict(promoted.run), self.dataset.promotions(last=1)
         stands = verdict and promotions and promotions[0].reason == verdict.reason

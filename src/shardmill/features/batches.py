@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardmill.features.chunks import CHUNK_RECORDS, Place, places_in
+from shardmill.features.chunks import CHUNK_RECORDS, ChunkAddress, places_in
 from shardmill.features.store import FeatureStore
 from shardmill.feed.columns import ColumnTensors
-from shardmill.feed.order import Order, Piece
+from shardmill.feed.order import BlockRange, Order
 from shardmill.modalities.table import MISSING_SUFFIX
 from shardmill.models.inputs import FEATURES
 from shardmill.records.index import read_index
@@ -37,7 +37,7 @@ class FeatureBatches:
         self._columns = functools.cache(self._read_columns)
         self.manifest, self._store, self._split = store.manifest, store, split
         self._shards, self._target = store.manifest.splits[split], target_of(store.manifest)
-        self._kept: dict[Place, np.ndarray] = {}
+        self._kept: dict[ChunkAddress, np.ndarray] = {}
         self._most_kept = _KEPT_BYTES // (4 * store.embedder.width * CHUNK_RECORDS)
         self._label_column = functools.lru_cache(_KEPT_INDEXES)(self._read_label_column)
 
@@ -72,10 +72,10 @@ class FeatureBatches:
                 left_over = [_rows(mixed, slice(whole, None))] if whole < len(mixed[1]) else []
             yield from left_over
 
-    def _piece(self, piece: Piece) -> Labelled:
-        return self._part(Place(self._shards[piece.shard], piece.block), slice(piece.start, piece.stop))
+    def _piece(self, piece: BlockRange) -> Labelled:
+        return self._part(ChunkAddress(self._shards[piece.shard], piece.block), slice(piece.start, piece.stop))
 
-    def _part(self, place: Place, within: slice) -> Labelled:
+    def _part(self, place: ChunkAddress, within: slice) -> Labelled:
         features, rows = self._features(place)[within], place.rows[within]
         if self._reader is None:
             return features, self._labels(place.shard, rows)
@@ -88,7 +88,7 @@ class FeatureBatches:
         parts = [self._reader.arrays(table) for table in tables]
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    def _features(self, place: Place) -> np.ndarray:
+    def _features(self, place: ChunkAddress) -> np.ndarray:
         if (features := self._kept.get(place)) is None:
             features = self._store.read(self._split, place)
             if len(self._kept) < self._most_kept:

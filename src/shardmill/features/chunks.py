@@ -25,7 +25,7 @@ CHUNK_RECORDS = 256  # Some seconds of work for a CPU, which is all that a kill 
 _NAME_BYTES = _CHECKSUM_BYTES = 16
 
 
-class Place(NamedTuple):
+class ChunkAddress(NamedTuple):
     """The `number`th chunk of a shard."""
 
     shard: Shard
@@ -37,16 +37,16 @@ class Place(NamedTuple):
         return range(self.shard.records)[self.number * CHUNK_RECORDS :][:CHUNK_RECORDS]
 
 
-class Chunk(NamedTuple):
+class FeatureChunk(NamedTuple):
     """`names` are uint64 `[records, 2]`, and `features` float32 `[records, width]`."""
 
     names: np.ndarray
     features: np.ndarray
 
 
-def places_in(shards: Sequence[Shard]) -> Iterator[Place]:
+def places_in(shards: Sequence[Shard]) -> Iterator[ChunkAddress]:
     """The chunks of some shards, in the stored order."""
-    return (Place(shard, number) for shard in shards for number in range(-(-shard.records // CHUNK_RECORDS)))
+    return (ChunkAddress(shard, number) for shard in shards for number in range(-(-shard.records // CHUNK_RECORDS)))
 
 
 def names_in(index: pa.Table) -> np.ndarray:
@@ -61,13 +61,13 @@ class ChunkFiles:
         self._folder, self._prefix, self._width = folder, f"features/{key}", width
 
     @classmethod
-    def as_wide_as(cls, folder: Folder, key: str, place: Place) -> "ChunkFiles":
+    def as_wide_as(cls, folder: Folder, key: str, place: ChunkAddress) -> "ChunkFiles":
         """For a reader that has no embedder: the size of one chunk tells the width of all."""
         entry = folder.stat(cls(folder, key, 0).path(place))
         row_bytes = (entry.size - _CHECKSUM_BYTES) // len(place.rows) if entry else 0
         return cls(folder, key, max(0, row_bytes - _NAME_BYTES) // 4)
 
-    def path(self, place: Place) -> str:
+    def path(self, place: ChunkAddress) -> str:
         """Where a chunk lies, once it is computed."""
         return f"{self._prefix}/{place.shard.checksum}-{place.number:06d}.bin"
 
@@ -76,12 +76,12 @@ class ChunkFiles:
         entries = (entry for entry in self._folder.walk(self._prefix) if FEATURES.fullmatch(entry.path))
         return {entry.path: self._records_in(entry.size) for entry in entries}
 
-    def write(self, path: str, chunk: Chunk) -> None:
+    def write(self, path: str, chunk: FeatureChunk) -> None:
         """Store a chunk, unless another process has just done so."""
         data = chunk.names.astype("<u8").tobytes() + chunk.features.astype("<f4").tobytes()
         self._folder.create(path, data + bytes.fromhex(checksum(data)))
 
-    def read(self, path: str) -> Chunk | None:
+    def read(self, path: str) -> FeatureChunk | None:
         """A chunk, checked, or None if there is none. A damaged one is deleted, since it can be computed again."""
         try:
             data = memoryview(self._folder.read(path))
@@ -94,7 +94,7 @@ class ChunkFiles:
         count = self._records_in(len(data))
         names = np.frombuffer(data, "<u8", 2 * count).reshape(count, 2)
         features = np.frombuffer(data, "<f4", count * self._width, offset=count * _NAME_BYTES)
-        return Chunk(names, features.reshape(count, self._width))
+        return FeatureChunk(names, features.reshape(count, self._width))
 
     def peek(self, path: str, count: int) -> np.ndarray:
         """A chunk's names without its features, and so unchecked. None of them, if it has gone."""
@@ -121,7 +121,7 @@ class Catalogue:
         order = np.argsort(self._halves, kind="stable")
         self._halves, self._chunk_of = self._halves[order], chunk_of[order]
 
-    def fill(self, wanted: Chunk) -> np.ndarray:
+    def fill(self, wanted: FeatureChunk) -> np.ndarray:
         """Copy in the features that the store has for these names. Returns the rows that are left to compute."""
         left = np.ones(len(wanted.names), bool)
         first, last = (np.searchsorted(self._halves, wanted.names[:, 1], side) for side in ("left", "right"))

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.execution.progress import advance
-from shardmill.features.chunks import Catalogue, Chunk, ChunkFiles, Place, names_in, places_in
+from shardmill.features.chunks import Catalogue, ChunkAddress, ChunkFiles, FeatureChunk, names_in, places_in
 from shardmill.features.embedder import Embedder
 from shardmill.records.index import read_index
 from shardmill.records.shards import reporting_damage
@@ -35,7 +35,7 @@ class FeatureStore:
         for place in places_in(self.manifest.splits.get(split, ())):
             yield self.read(split, place)
 
-    def lacking(self, splits: Sequence[str], worker: tuple[int, int]) -> list[tuple[str, Place]]:
+    def lacking(self, splits: Sequence[str], worker: tuple[int, int]) -> list[tuple[str, ChunkAddress]]:
         """The chunks that the store lacks of these splits, or of worker i of n's share of them."""
         places = [(split, place) for split in splits for place in places_in(self.manifest.splits.get(split, ()))]
         stored = self._files.sizes()
@@ -52,7 +52,7 @@ class FeatureStore:
         if lacking:
             advance("Embed", total, total)
 
-    def read(self, split: str, place: Place) -> np.ndarray:
+    def read(self, split: str, place: ChunkAddress) -> np.ndarray:
         """The features of one chunk of a split."""
         path = self._files.path(place)
         chunk = self._files.read(path)
@@ -69,9 +69,9 @@ class FeatureStore:
         with reporting_damage(self.folder, shard):
             return read_index(self.folder, shard, ["offset", "length", "content", "check"])
 
-    def _computed(self, split: str, place: Place) -> Chunk:
+    def _computed(self, split: str, place: ChunkAddress) -> FeatureChunk:
         index = self._index(place.shard).slice(place.rows.start, len(place.rows))
-        chunk = Chunk(names_in(index), np.empty((len(index), self.embedder.width), np.float32))
+        chunk = FeatureChunk(names_in(index), np.empty((len(index), self.embedder.width), np.float32))
         new, size = self._catalogue.fill(chunk), self.embedder.batch_size
         batches = [new[start : start + size] for start in range(0, len(new), size)]
         layout = self.manifest.layout.in_split(split)

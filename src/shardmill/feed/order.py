@@ -26,7 +26,7 @@ _FIRST_WINDOW_BYTES = 2 << 20  # Windows grow from here, so that the first batch
 _MOST_STREAMS = 32  # Each stream keeps a block open. Beyond this, neighbouring cohorts share one.
 
 
-class Piece(NamedTuple):
+class BlockRange(NamedTuple):
     """Records `start` to `stop` of a block, which begins at `place` in its split."""
 
     shard: int
@@ -40,7 +40,7 @@ class Piece(NamedTuple):
 class Window:
     """Records that are shuffled together. `salt` shuffles them, and the first `skip` of the result are left out."""
 
-    pieces: list[Piece]
+    pieces: list[BlockRange]
     salt: int | None
     skip: int
 
@@ -115,11 +115,11 @@ class Order:
         dealt_before = np.diff(edges // workers * index + np.minimum(edges % workers, index))
         return edges[:-1] + dealt_before, np.diff((edges - index + workers - 1) // workers)
 
-    def _pieces(self, order: np.ndarray, ends: np.ndarray, start: int, stop: int) -> Iterator[Piece]:
+    def _pieces(self, order: np.ndarray, ends: np.ndarray, start: int, stop: int) -> Iterator[BlockRange]:
         at = int(np.searchsorted(ends, start, side="right"))
         while start < stop:
             block, end = order[at], int(ends[at])
             begin = end - int(self._sizes[block])
             shard, number, place = int(self._shard[block]), int(self._block[block]), int(self._places[block])
-            yield Piece(shard, number, start - begin, min(stop, end) - begin, place)
+            yield BlockRange(shard, number, start - begin, min(stop, end) - begin, place)
             start, at = end, at + 1

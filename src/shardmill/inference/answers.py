@@ -16,7 +16,7 @@ from shardmill.schema.names import unused_name
 from shardmill.schema.notice import Notice
 from shardmill.storage.local import explained
 from shardmill.targets.base import TrainableTarget
-from shardmill.watch.summaries import Work
+from shardmill.watch.summaries import AnsweredItems
 
 Prediction = dict[str, Any]
 """An item's `source`, the target's answer for it, and perhaps its `id`, stored `label` and `reasons`."""
@@ -143,7 +143,7 @@ class Answers:
     columns: Columns
     rejected: tuple[dict[str, str], ...]
     warnings: tuple[Notice, ...]
-    work: Work
+    work: AnsweredItems
     tag_separator: str | None
 
     def __iter__(self) -> Iterator[Prediction]:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from shardmill.inference.items import Items, Needs, as_text
+from shardmill.inference.items import InputItems, Needs, as_text
 from shardmill.inference.spelling import as_learnt
 from shardmill.modalities.registry import modality_of
 from shardmill.records.arrays import whole
@@ -68,7 +68,7 @@ class PlainRows:
         self._features = tuple(_as_read(one.feature) for one in self.columns)
         self._has_spaces = any(one != one.strip() for learnt in card.profile.inputs for one in learnt.vocabulary)
 
-    def items(self, table: pa.Table, sources: Sequence[str]) -> Items | None:
+    def items(self, table: pa.Table, sources: Sequence[str]) -> InputItems | None:
         """None if the table lacks a column by its exact name, or has a cell that takes the readers."""
         names, card = table.column_names, self._needs.card
         if not self.columns or not len(table) or len(set(names)) < len(names) or not self._names.issubset(names):
@@ -82,7 +82,7 @@ class PlainRows:
         if (ids := self._ids(whole(table[id_name]) if id_name else pa.nulls(len(table)))) is None:
             return None
         values = as_learnt(pa.table(arrays), card) if self._has_spaces else pa.table(arrays)
-        return Items(pa.array(sources, TEXT), ids, id_name, values, self._features, card.layout)
+        return InputItems(pa.array(sources, TEXT), ids, id_name, values, self._features, card.layout)
 
     def _values(self, cells: pa.Array, column: Column) -> pa.Array | None:
         kind, types = column.feature.type, pa.types

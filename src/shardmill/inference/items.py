@@ -23,7 +23,7 @@ _FEW = 32
 
 
 @dataclass(frozen=True)
-class Items:
+class InputItems:
     """Some items. `table` has the model's files and its `columns`, under the model's names for them.
 
     `id_name` is what their ids are called, if they have any. Only stored ones may have `labels`.
@@ -40,16 +40,16 @@ class Items:
     def __len__(self) -> int:
         return len(self.sources)
 
-    def __getitem__(self, rows: slice) -> "Items":
+    def __getitem__(self, rows: slice) -> "InputItems":
         table, labels = self.table.slice(rows.start, rows.stop - rows.start), self.labels and self.labels[rows]
-        return Items(self.sources[rows], self.ids[rows], self.id_name, table, self.columns, self.layout, labels)
+        return InputItems(self.sources[rows], self.ids[rows], self.id_name, table, self.columns, self.layout, labels)
 
-    def is_like(self, other: "Items") -> bool:
+    def is_like(self, other: "InputItems") -> bool:
         """Whether the two can be `joined`."""
         return (self.layout, self.id_name) == (other.layout, other.id_name) and self.table.schema == other.table.schema
 
 
-def joined(some: Sequence[Items]) -> Items:
+def joined(some: Sequence[InputItems]) -> InputItems:
     """Items of raw input that are alike, end to end."""
     if len(some) == 1:
         return some[0]
@@ -94,7 +94,7 @@ class Needs:
 
     def items(
         self, table: pa.Table, sources: pa.Array, layout: Layout, reading: Reading, where: str, are_files: bool
-    ) -> Items:
+    ) -> InputItems:
         """From decoded records. A file's id is its name without the extension, unless a column gives it one."""
         read = {column.name: column.feature for column in reading.columns if column.feature.name in table.column_names}
         ids = pa.nulls(len(sources), TEXT)
@@ -123,7 +123,7 @@ class Needs:
                 raise missing_column(error) from None
             inputs.append(found.model_copy(update={"name": wanted.name}))
             arrays[wanted.name] = table[found.name]
-        return Items(sources, ids, id_name, pa.table(arrays), tuple(inputs), layout)
+        return InputItems(sources, ids, id_name, pa.table(arrays), tuple(inputs), layout)
 
     def _refuse_file_names(self, texts: pa.ChunkedArray, where: str) -> None:
         """A table whose files were not found would otherwise have their names read as the texts."""
@@ -154,9 +154,9 @@ def missing_column(error: ColumnError) -> DataError:
     return DataError(f"The model needs a column that is missing: {error.args[1]}")
 
 
-def in_fuller_batches(found: Iterable[Items | Problem]) -> Iterator[Items | Problem]:
+def in_fuller_batches(found: Iterable[InputItems | Problem]) -> Iterator[InputItems | Problem]:
     """Join neighbours that are few and alike, as files that are named one by one are."""
-    held: Items | None = None
+    held: InputItems | None = None
     for items in found:
         if isinstance(items, Problem):
             yield items

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shardmill.config.load import changed, validated
-from shardmill.errors import ColumnError, ConfigError, DataError
-from shardmill.execution.parallel import map_on_workers, on_threads
-from shardmill.inference.raw_input import names_of
+from shardmill.errors import ColumnError, DataError
+from shardmill.execution.parallel import map_on_workers
+from shardmill.inference.raw_input import names_of, source_at
 from shardmill.ingest.checks.classes import bare, spellings_of
 from shardmill.ingest.plan.planner import Plan, plan_version
 from shardmill.ingest.plan.shard_job import ShardJob
@@ -25,9 +25,7 @@ from shardmill.schema.settings import Config
 from shardmill.schema.splits import SPLITS
 from shardmill.sources.base import Problem
 from shardmill.sources.columns.chooser import BY_HAND
-from shardmill.sources.fetch.databases.snapshot import database_at
-from shardmill.sources.fetch.links.downloads import BATCHES_AT_ONCE, LinkBatch
-from shardmill.sources.fetch.links.files import Failure
+from shardmill.sources.fetch.links.downloads import run_on_threads
 from shardmill.sources.fetch.locate import fetch
 from shardmill.sources.parts import some_of
 from shardmill.sources.recipe import listed
@@ -91,14 +89,12 @@ def read_labelled(version: Manifest, config: Config, scratch: str) -> Labelled:
 
 def _settings_for(location: str, version: Manifest, config: Config, scratch: str) -> Config:
     """The version's, without what names its own files, and without the gates that are about training."""
-    if config.predict.query and not database_at(location):
-        raise ConfigError(f"--query is for a database, and {location} is none.")
     own, given = version.settings.model_dump(), config.source.model_dump(exclude_unset=True)
     source = {key: value for key, value in own["source"].items() if key not in _OF_ONE_SOURCE}
     source |= {key: value for key, value in given.items() if value != own["source"].get(key)}
     if version.recipe and tuple(config.source.read) == version.recipe.read:
         source.pop("read", None)
-    source |= {"uri": location, "query": config.predict.query, "cursor": None, "task": version.layout.task}
+    source |= source_at(location, config) | {"cursor": None, "task": version.layout.task}
     source["label"] = source["label"] or version.reading.label
     split = {"validation": 0, "test": 0, "group": own["split"]["group"]}
     kept = config.model_dump(exclude_unset=True, include={"code_dir", "download", "limits"})
@@ -113,7 +109,7 @@ def _planned(holder: DatasetStore, version: Manifest, config: Config) -> Plan:
 
     def scanned(config: Config) -> Scan:
         try:
-            return scan_source(Listed(config, holder, None, listing, like), _inspected, _downloaded)
+            return scan_source(Listed(config, holder, None, listing, like), _inspected, run_on_threads)
         except ColumnError as error:
             raise DataError(f"The input lacks a column that the dataset has: {error.args[1]}") from None
 
@@ -130,11 +126,6 @@ def _planned(holder: DatasetStore, version: Manifest, config: Config) -> Plan:
 
 def _inspected(title: str, inspections: list[Inspection]) -> list[list[object]]:
     return map_on_workers(title, Inspection.run, [(one,) for one in inspections])
-
-
-def _downloaded(batches: list[LinkBatch]) -> list[dict[str, Failure]]:
-    done = dict(on_threads(LinkBatch.run, batches, threads=BATCHES_AT_ONCE))
-    return [done[at] for at in range(len(batches))]
 
 
 def _converted(job: ShardJob) -> ValidShard:

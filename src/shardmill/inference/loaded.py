@@ -10,7 +10,7 @@ import numpy as np
 
 from shardmill.errors import ConfigError, DataError, MissingError
 from shardmill.feed.columns import raw_columns
-from shardmill.inference.items import Items, Needs
+from shardmill.inference.items import InputItems, Needs
 from shardmill.inference.overlap import in_pieces
 from shardmill.inference.reasons import Explainer, usual_records
 from shardmill.inference.stored_input import stored_items
@@ -42,7 +42,7 @@ _MOST_ROWS, _MOST_OUTPUTS = 16_384, 4_000_000
 class Scored:
     """A batch of items, with the model's output for each, and the measures that are watched."""
 
-    items: Items
+    items: InputItems
     outputs: Any
     measures: Measures
 
@@ -98,7 +98,7 @@ class LoadedRun:
     def _forward(self) -> Callable[[Any], Any]:
         return self.in_numpy or in_pieces(self.on_keras.forward)
 
-    def batches(self, items: Items, rows: int | None = None) -> Iterator[dict[str, Any]]:
+    def batches(self, items: InputItems, rows: int | None = None) -> Iterator[dict[str, Any]]:
         """The items as the model's inputs."""
         names = {*self.card.inputs.files, *(feature.name for feature in items.columns)}
         layout = items.layout.model_copy(update={"body": items.columns})
@@ -109,7 +109,7 @@ class LoadedRun:
         """What it takes from an input."""
         return Needs(self.card, self.version, self.features)
 
-    def scored(self, items: Items) -> Iterator[Scored]:
+    def scored(self, items: InputItems) -> Iterator[Scored]:
         """The items, a batch at a time."""
         start, rows = 0, None if self.card.features else min(_MOST_ROWS, _MOST_OUTPUTS // self.target.outputs)
         for batch in self.batches(items, rows):
@@ -135,7 +135,7 @@ class LoadedRun:
             columns = raw_columns(items.table, items.columns) if named_inputs(self._answering) else {}
             yield self._by_head(items, np.array(list(islice(features, len(items)))), columns)
 
-    def _by_head(self, items: Items, features: np.ndarray, batch: Rows) -> Scored:
+    def _by_head(self, items: InputItems, features: np.ndarray, batch: Rows) -> Scored:
         columns = batch if named_inputs(self._answering) else {}
         outputs = self.on_keras.forward(fitted_to(self._answering, {FEATURES: features, **columns}))
         found = self.measurer.of_inputs(items.table, {}) | self.measurer.of_answers(outputs)

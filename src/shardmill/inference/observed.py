@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from shardmill.inference.unseen import UnseenValues
 from shardmill.schema.notice import Notice
-from shardmill.watch.drift import Tally
+from shardmill.watch.drift import BinCounter
 
 
 @dataclass
@@ -12,7 +12,7 @@ class Observed:
     """The `count` of the answers, the rejects, and what the warnings are made from."""
 
     unseen: UnseenValues
-    tally: Tally
+    tally: BinCounter
     count: int = 0
     rejected: list[dict[str, str]] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.errors import ConfigError, DataError
-from shardmill.inference.items import Items, Needs
+from shardmill.inference.items import InputItems, Needs
 from shardmill.inference.spelling import as_learnt
 from shardmill.modalities.raw_image import without_alpha
 from shardmill.records.decode import decode_bodies
@@ -23,7 +23,7 @@ NO_ITEMS = "It holds no items of the model's kind."
 
 
 @dataclass(frozen=True)
-class Origin:
+class InputOrigin:
     """The input that some items come from. Their paths lead from `folder`, but for its `own_file`, if it is one."""
 
     name: str
@@ -46,14 +46,14 @@ class Origin:
 class Piece:
     """It takes the path that the training data took: the same reader and encoder."""
 
-    origin: Origin
+    origin: InputOrigin
     reader: Reader
     parts: tuple[Part, ...]
     layout: Layout
     reading: Reading
     text_column: str | None
 
-    def read(self, needs: Needs) -> Iterator[Items | Problem]:
+    def read(self, needs: Needs) -> Iterator[InputItems | Problem]:
         """Its items, some megabytes at a time, and those that cannot be read."""
         needs = replace(needs, text_column=self.text_column)
         names = pa.array([self.origin.in_full(part.name) for part in self.parts], pa.large_string())
@@ -68,7 +68,7 @@ class Piece:
                 yield problem._replace(source=self.origin.in_full(problem.source))
 
 
-def read_pieces(pieces: Iterable[Piece | Problem], needs: Needs, filled: set[str]) -> Iterator[Items | Problem]:
+def read_pieces(pieces: Iterable[Piece | Problem], needs: Needs, filled: set[str]) -> Iterator[InputItems | Problem]:
     """The items of some pieces. `filled` gains the names of the inputs that give an item or a reject."""
     for piece in pieces:
         if isinstance(piece, Problem):
@@ -76,7 +76,7 @@ def read_pieces(pieces: Iterable[Piece | Problem], needs: Needs, filled: set[str
             continue
         try:
             for found in piece.read(needs):
-                if isinstance(found, Items) or found.reason:
+                if isinstance(found, InputItems) or found.reason:
                     filled.add(piece.origin.name)
                 yield found
         except (DataError, ConfigError) as error:
@@ -86,7 +86,7 @@ def read_pieces(pieces: Iterable[Piece | Problem], needs: Needs, filled: set[str
             yield Problem(printable(piece.origin.name), str(error))
 
 
-def _as_in_training(items: Items, needs: Needs) -> pa.Table:
+def _as_in_training(items: InputItems, needs: Needs) -> pa.Table:
     shape = needs.card.image_shape
     if items.layout.kind == "raw_image" and shape and shape.depth < 4:
         return without_alpha(items.table)

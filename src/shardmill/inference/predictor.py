@@ -7,7 +7,7 @@ import numpy as np
 
 from shardmill.errors import DataError
 from shardmill.inference.answers import Batch, Columns, Outputs
-from shardmill.inference.items import Items, in_fuller_batches
+from shardmill.inference.items import InputItems, in_fuller_batches
 from shardmill.inference.loaded import LoadedRun, Scored
 from shardmill.inference.observed import Observed
 from shardmill.inference.overlap import ahead
@@ -22,8 +22,8 @@ from shardmill.sources.files.listing import Listing
 from shardmill.storage.manifest import Manifest
 from shardmill.targets.decisions import positive_class
 from shardmill.targets.registry import trainable_target_of
-from shardmill.watch.drift import Tally
-from shardmill.watch.summaries import Work
+from shardmill.watch.drift import BinCounter
+from shardmill.watch.summaries import AnsweredItems
 
 
 class Predictor:
@@ -46,7 +46,7 @@ class Predictor:
             positive = loaded.card.decision.positive
             positive = positive_class(loaded.version) if positive is None else positive
             self._target.threshold, self._target.decision = threshold, Decision(positive=positive, threshold=threshold)
-        self._usual, self.observed = usual, Observed(loaded.unseen.afresh(), Tally(usual))
+        self._usual, self.observed = usual, Observed(loaded.unseen.afresh(), BinCounter(usual))
 
     @property
     def columns(self) -> Columns:
@@ -71,10 +71,12 @@ class Predictor:
         return notices
 
     @property
-    def work(self) -> Work:
+    def work(self) -> AnsweredItems:
         """What is kept of this use."""
         seen = self.observed
-        return Work(items=seen.count, rejected=len(seen.rejected), right=seen.right).with_drift(seen.tally.drift())
+        return AnsweredItems(items=seen.count, rejected=len(seen.rejected), right=seen.right).with_drift(
+            seen.tally.drift()
+        )
 
     def of_inputs(self, inputs: Sequence[str | Listing]) -> Iterator[Batch]:
         """For files, folders, globs and URLs, and files in memory."""
@@ -85,7 +87,7 @@ class Predictor:
         """For a split of the run's dataset."""
         return self.of_scored(self.loaded.scored_split(manifest, split, self.needs), split == "train")
 
-    def of_items(self, found: Iterable[Items | Problem]) -> Iterator[Batch]:
+    def of_items(self, found: Iterable[InputItems | Problem]) -> Iterator[Batch]:
         """For items that have been read."""
         batches = ([one] if isinstance(one, Problem) else self.loaded.scored(one) for one in found)
         return self.of_scored(one for some in batches for one in some)
@@ -138,14 +140,14 @@ class Predictor:
             prediction["reasons"] = self._explainer.reasons(on_answer, items.table, at)
         return predictions
 
-    def _note(self, items: Items) -> None:
+    def _note(self, items: InputItems) -> None:
         observed = self.observed
         observed.id_name, observed.labelled = observed.id_name or items.id_name, items.labels is not None
         observed.unseen.add(items.table)
         if self._card.audio_shape and "duration_ms" in items.table.column_names:
             observed.longest_ms = max(observed.longest_ms, *items.table["duration_ms"].to_pylist())
 
-    def _effects(self, items: Items) -> Iterator[np.ndarray]:
+    def _effects(self, items: InputItems) -> Iterator[np.ndarray]:
         if self._explainer:
             for batch in self.loaded.batches(items):
                 yield from self._explainer.effects(self.loaded.as_explained([batch]))

@@ -4,7 +4,6 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -13,8 +12,8 @@ from typing import Any
 from shardmill.config.load import validated
 from shardmill.config.resolve import cache_dir
 from shardmill.errors import ColumnError, ConfigError, DataError
-from shardmill.inference.items import Items, Needs, missing_column
-from shardmill.inference.pieces import NO_ITEMS, Origin, Piece, read_pieces
+from shardmill.inference.items import InputItems, Needs, missing_column
+from shardmill.inference.pieces import NO_ITEMS, InputOrigin, Piece, read_pieces
 from shardmill.modalities.registry import modality_of
 from shardmill.schema.names import is_named_as_id
 from shardmill.schema.notice import Notice, WarningCode
@@ -24,13 +23,7 @@ from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem, Survey
 from shardmill.sources.columns.chooser import BY_HAND
 from shardmill.sources.fetch.databases.snapshot import database_at
-from shardmill.sources.fetch.links.downloads import (
-    BATCHES_AT_ONCE,
-    LinkBatch,
-    download_links,
-    downloading_into,
-    without_failed,
-)
+from shardmill.sources.fetch.links.downloads import download_links, downloading_into, run_on_threads, without_failed
 from shardmill.sources.fetch.locate import download_url, fetch
 from shardmill.sources.files.listing import Listing
 from shardmill.sources.media.whole_files import FileReader
@@ -53,6 +46,13 @@ def names_of(inputs: Sequence[str | Listing]) -> list[str]:
     names = [without_secrets(location) if is_http(location) else location for location in locations]
     uses = Counter(name for name, _ in set(zip(names, locations, strict=True)))
     return [f"{name}#{place}" if uses[name] > 1 else name for place, name in enumerate(names, 1)]
+
+
+def source_at(location: str, config: Config) -> dict[str, str | None]:
+    """The [source] settings that say where an input lies."""
+    if config.predict.query and not database_at(location):
+        raise ConfigError(f"--query is for a database, and {names_of([location])[0]} is none.")
+    return {"uri": location, "query": config.predict.query}
 
 
 def scratch_in_cache(config: Config) -> "tempfile.TemporaryDirectory[str]":
@@ -85,7 +85,7 @@ def unfilled(inputs: Iterable["RawInput"], filled: set[str]) -> Iterator[Problem
 
 def read_each(
     inputs: Sequence[str | Listing], needs: Needs, config: Config, note: Callable[[list[Notice]], None]
-) -> Iterator[Items | Problem]:
+) -> Iterator[InputItems | Problem]:
     """The items of several inputs, read in this process. `note` is given the doubts about each input."""
     for raw in open_each(inputs, needs, config):
         if isinstance(raw, Problem):
@@ -176,11 +176,8 @@ class RawInput:
         return listing, self._downloaded(survey, config) if survey.links else survey
 
     def _listed(self, location: str, values: dict[str, Any], config: Config) -> Listing:
-        values["source"] |= {"uri": location, "query": config.predict.query}
-        is_database = bool(database_at(location))
-        if config.predict.query and not is_database:
-            raise ConfigError(f"--query is for a database, and {self._name} is none.")
-        if is_http(location) or is_database:
+        values["source"] |= source_at(location, config)
+        if is_http(location) or database_at(location):
             self._cache = scratch_in_cache(config)  # Apart from the source's files, for as long as this input lives.
             values["cache"] = {"dir": self._cache.name}
         settings = validated(values)
@@ -206,14 +203,12 @@ class RawInput:
         """The images of a table's links lie in a temporary folder for as long as this input lives."""
         self._downloads = tempfile.TemporaryDirectory(prefix="shardmill-links-")
         survey = downloading_into(open_folder(self._downloads.name), survey)
-        with ThreadPoolExecutor(BATCHES_AT_ONCE) as threads:
-            failures = download_links(survey, survey.parts, config, lambda all: list(threads.map(LinkBatch.run, all)))
-        return without_failed(survey, failures)
+        return without_failed(survey, download_links(survey, survey.parts, config, run_on_threads))
 
-    def _origin(self, is_alone: bool) -> Origin:
+    def _origin(self, is_alone: bool) -> InputOrigin:
         name, own_file = self._name, None
         if self._listing.single:  # A file that the table names lies beside it.
             folder, own_file = os.path.dirname(name), next(iter(self._listing.files)).name
         else:
             folder = "" if self._listing is self._given else self.folder.url() if "*" in name else name
-        return Origin(name, printable(folder), own_file, self.has_links, is_alone)
+        return InputOrigin(name, printable(folder), own_file, self.has_links, is_alone)

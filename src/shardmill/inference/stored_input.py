@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from shardmill.errors import ConfigError
-from shardmill.inference.items import Items, Needs
+from shardmill.inference.items import InputItems, Needs
 from shardmill.records.arrays import whole
 from shardmill.records.index import read_index, source_names
 from shardmill.records.shards import reporting_damage
@@ -27,7 +27,7 @@ def split_named(dataset: DatasetStore, reference: str) -> tuple[Manifest, str]:
     return manifest, split
 
 
-def stored_items(dataset: DatasetStore, manifest: Manifest, split: str, needs: Needs) -> Iterator[Items]:
+def stored_items(dataset: DatasetStore, manifest: Manifest, split: str, needs: Needs) -> Iterator[InputItems]:
     """A split in its stored order, with its labels unless those are boxes or masks."""
     layout, target = manifest.layout.in_split(split), target_of(manifest)
     needs.check_kind(layout, manifest.reference)

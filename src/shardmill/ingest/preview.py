@@ -18,7 +18,7 @@ _RECORDS_IN_A_SPLIT, _SKIPPED_SHOWN = 2, 20
 
 
 @dataclass(frozen=True)
-class Sample:
+class PreviewRecord:
     """One record as it would be stored. `label` is a class's name or a number, and None if it has none."""
 
     source: str
@@ -27,7 +27,7 @@ class Sample:
     features: dict[str, object]
 
 
-def sample_records(plan: Plan) -> list[Sample]:
+def sample_records(plan: Plan) -> list[PreviewRecord]:
     """A few records of each split."""
     outline = plan.outline
     rows = []
@@ -42,7 +42,7 @@ def sample_records(plan: Plan) -> list[Sample]:
         decode_bodies(job.bodies(index).take(slice(None)), outline.layout.body), outline.layout.body
     ).to_pylist()
     return [
-        Sample(
+        PreviewRecord(
             source=source_name(entry["source"], entry["position"]),
             split=ALL_SPLITS[outline.splits[row]],
             label=None

@@ -35,7 +35,7 @@ from shardmill.schema.settings import Config
 
 
 @dataclass
-class _Call:
+class _CalledFlow:
     """A flow that was called, and not started by a deployment. `held` is closed once Prefect is done with it."""
 
     held: contextlib.ExitStack
@@ -45,7 +45,7 @@ class _Call:
 
 
 _ERROR = "error"
-_call: ContextVar[_Call | None] = ContextVar("call", default=None)
+_call: ContextVar[_CalledFlow | None] = ContextVar("call", default=None)
 
 
 class _ConnectedFlow(Flow[..., Any]):
@@ -53,7 +53,7 @@ class _ConnectedFlow(Flow[..., Any]):
 
     def __call__(self, config: Config | dict[str, Any], *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
         config = _as_config(config)  # That takes the secrets out of URLs, before Prefect stores the parameter.
-        call = _Call(contextlib.ExitStack(), TagsContext.get().current_tags)
+        call = _CalledFlow(contextlib.ExitStack(), TagsContext.get().current_tags)
         try:
             with connected(), call.held, tags(resource_id(_dataset(config))):
                 call.held.callback(_call.reset, _call.set(call))
@@ -136,7 +136,7 @@ def _showing_failure(config: Config) -> Iterator[None]:
         raise
 
 
-def _watch(call: _Call) -> None:
+def _watch(call: _CalledFlow) -> None:
     with contextlib.suppress(OSError):  # A home that is read-only is no reason not to run.
         call.held.enter_context(watched(str(runtime.flow_run.id)))
     background.pages.send("the end of an earlier run", crash_abandoned_runs)

@@ -110,7 +110,7 @@ def _title(key: str, _: object) -> str:
     return words[0].upper() + words[1:]
 
 
-class Section(BaseModel):
+class SettingsTable(BaseModel):
     """A table of settings. An unknown key is an error."""
 
     model_config = ConfigDict(
@@ -124,7 +124,7 @@ class Section(BaseModel):
     )
 
 
-class SourceSettings(Section):
+class SourceSettings(SettingsTable):
     """What to read, and how."""
 
     uri: Location | None = setting(
@@ -207,7 +207,7 @@ class SourceSettings(Section):
         return self.model_copy(update={"read": [], **{key: getattr(own, key) for key in entry.settings}})
 
 
-class DownloadSettings(Section):
+class DownloadSettings(SettingsTable):
     """Fetching URLs and catalog datasets."""
 
     mirror: Location | None = setting(None, "A URL or folder that holds the catalog's files. Or SHARDMILL_MIRROR.")
@@ -222,7 +222,7 @@ class DownloadSettings(Section):
     )
 
 
-class SplitSettings(Section):
+class SplitSettings(SettingsTable):
     """How records are divided."""
 
     validation: SplitSize = setting(0.1, "A share or a count, cut from train unless the source brings the split.")
@@ -243,14 +243,14 @@ class SplitSettings(Section):
         return self
 
 
-class ImageSettings(Section):
+class ImageSettings(SettingsTable):
     """How photos are stored."""
 
     size: int | None = setting(None, "The shorter side to shrink to. Images are never enlarged.", ge=1)
     quality: int = setting(90, "The quality of JPEGs that have to be encoded again.", ge=1, le=100)
 
 
-class AudioSettings(Section):
+class AudioSettings(SettingsTable):
     """How recordings are stored."""
 
     sample_rate: int | None = setting(
@@ -258,13 +258,13 @@ class AudioSettings(Section):
     )
 
 
-class ShardSettings(Section):
+class ShardSettings(SettingsTable):
     """The size of shards."""
 
     target_mb: float = setting(64, "The size that a shard should have.", gt=0, le=2048)
 
 
-class QualitySettings(Section):
+class QualitySettings(SettingsTable):
     """The gates that a version must pass."""
 
     max_rejected: float = setting(0.05, "Above this share of rejects, nothing is published.", ge=0, le=1)
@@ -277,7 +277,7 @@ class QualitySettings(Section):
     allow_schema_change: bool = setting(False, "Accept removed columns, changed types and another kind of data.")
 
 
-class LimitSettings(Section):
+class LimitSettings(SettingsTable):
     """Bounds that stop a broken file from taking the machine's memory or disk."""
 
     megapixels: float = setting(200, "Larger images are rejected.", gt=0)
@@ -285,7 +285,7 @@ class LimitSettings(Section):
     expansion: float = setting(200, "How many times its size an archive may unpack to, beyond 64 MB.", gt=0)
 
 
-class IngestSettings(Section):
+class IngestSettings(SettingsTable):
     """Where conversion runs."""
 
     workers: int | None = setting(None, "Processes that convert. The usable cores if unset.", ge=1)
@@ -297,14 +297,14 @@ class IngestSettings(Section):
     )
 
 
-class CacheSettings(Section):
+class CacheSettings(SettingsTable):
     """Disposable local files: downloads, fingerprints, work in progress and blocks read from S3."""
 
     dir: Text | None = setting(None, "SHARDMILL_CACHE if unset, else ~/.cache/shardmill.")
     blocks_mb: float = setting(10_000, "The most to keep of what the feed read from S3. 0 keeps nothing.", ge=0)
 
 
-class FeedSettings(Section):
+class FeedSettings(SettingsTable):
     """Reading for training."""
 
     threads: int | None = setting(None, "Reader threads. 2 for a disk and 16 for S3 if unset.", ge=1)
@@ -315,7 +315,7 @@ class FeedSettings(Section):
 Augmentation = Literal["crop", "flip", "colour", "resized_crop"]
 
 
-class TrainSettings(Section):
+class TrainSettings(SettingsTable):
     """The model and how it is trained. What is unset follows from the data."""
 
     model: str | None = setting(
@@ -369,7 +369,7 @@ class TrainSettings(Section):
     checkpoint_seconds: float = setting(180, "The time between checkpoints within an epoch.", ge=0)
 
 
-class RetrainSettings(Section):
+class RetrainSettings(SettingsTable):
     """When a new model replaces the one in use."""
 
     metric: Metric | None = setting(
@@ -384,7 +384,7 @@ class RetrainSettings(Section):
     warm_start: bool = setting(False, "Start from the promoted model's weights.")
 
 
-class TuneSettings(Section):
+class TuneSettings(SettingsTable):
     """What `tune` tries, and for how long."""
 
     trials: int | None = setting(None, "How many to try. 12 if unset, or as many as tune.minutes allows.", ge=1)
@@ -397,7 +397,7 @@ class TuneSettings(Section):
     )
 
 
-class PredictSettings(Section):
+class PredictSettings(SettingsTable):
     """What the predict flow labels, and where its answers go. `shardmill predict` has a flag for each."""
 
     model: str | None = setting(None, "A run id, or a dataset for its promoted model. This dataset if unset.")
@@ -415,14 +415,14 @@ class PredictSettings(Section):
     submission: Location | None = setting(None, "A competition's sample submission, whose columns and ids to write.")
 
 
-class TrackingSettings(Section):
+class TrackingSettings(SettingsTable):
     """Logging runs to MLflow. It needs the mlflow extra."""
 
     uri: Location | None = setting(None, "An MLflow server, to which each run is logged. Or MLFLOW_TRACKING_URI.")
     experiment: Text | None = setting(None, "The MLflow experiment. The dataset's name if unset.")
 
 
-class DeploySettings(Section):
+class DeploySettings(SettingsTable):
     """Running unattended, with `serve` and `deploy`."""
 
     cron: str | None = setting(None, "When to retrain, as a cron expression.")
@@ -448,7 +448,7 @@ class DeploySettings(Section):
         return self
 
 
-class Config(Section):
+class Config(SettingsTable):
     """Shardmill's settings. Only a source is needed."""
 
     name: Text | None = setting(None, "The dataset. The source's stem if unset. To train a version: NAME@3.")

@@ -21,8 +21,8 @@ from shardmill.sources.files.paths import with_splits
 from shardmill.sources.files.selection import SKIP, SUBMISSION, Matched, match, no_match, select
 from shardmill.sources.joining.file_records import survey_files
 from shardmill.sources.joining.join import (
+    JoinCondition,
     Joined,
-    Link,
     check_aligned,
     join,
     key_texts,
@@ -239,7 +239,7 @@ class _Assembly:
         elif not is_lookup:
             self._account_for(unused[~has_ghost[unused]], rows, link, joined)
 
-    def _account_for(self, unused: np.ndarray, rows: EntryRows, link: Link, joined: Joined) -> None:
+    def _account_for(self, unused: np.ndarray, rows: EntryRows, link: JoinCondition, joined: Joined) -> None:
         """The rows that found no record are rejects, unless they hold nothing but a key."""
         places = rows.places(unused)
         if rows.held and not joined.entries[0].held:
@@ -285,7 +285,7 @@ class _Assembly:
         return {self.surveyor.label or "label", config.source.id, config.split.group, config.split.time}
 
 
-def _ids_or_none(link: Link, joined: Joined, rows: EntryRows) -> tuple[np.ndarray, np.ndarray]:
+def _ids_or_none(link: JoinCondition, joined: Joined, rows: EntryRows) -> tuple[np.ndarray, np.ndarray]:
     """`partner_ids` with withheld files on one side. Those may lack a column, or be the very twins that made a tie."""
     try:
         return partner_ids(link, joined, rows)

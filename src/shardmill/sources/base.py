@@ -18,7 +18,7 @@ from shardmill.schema.notice import Notice
 from shardmill.schema.reading import Reading
 from shardmill.schema.recipe import Recipe
 from shardmill.sources.parts import Part, Parts, printable
-from shardmill.sources.slabs import Slab
+from shardmill.sources.slabs import RawImageFile
 from shardmill.storage.folder import Folder
 
 
@@ -78,7 +78,7 @@ class Reader(ABC):
     def read(self, parts: Sequence[Part], known: Known) -> Iterator[Batch | tuple[int, Problem]]:
         """The parts' items in order, and their problems, each with the index of its part."""
 
-    def slab(self, part: Part) -> Slab | None:
+    def slab(self, part: Part) -> RawImageFile | None:
         """Where the raw images of a part's file can be read again by their positions, if they can."""
         return None
 
@@ -90,7 +90,7 @@ class Reader(ABC):
 
 
 @dataclass(frozen=True)
-class RowReader(Reader):
+class ManyItemReader(Reader):
     """For files that hold many items."""
 
     @abstractmethod

@@ -13,7 +13,7 @@ from shardmill.storage.folder import Folder
 from shardmill.storage.local import explained
 
 
-class Slab(Stored):
+class RawImageFile(Stored):
     """Where the images are in `file`: the first at byte `start`, and each next one `stride` bytes on.
 
     `shape` is an image's as it lies there, with the channels first or last.
@@ -34,7 +34,7 @@ class Slab(Stored):
         shape: tuple[int, ...],
         gap: int = 0,
         channels_first: bool = False,
-    ) -> "Slab | None":
+    ) -> "RawImageFile | None":
         """The slab that starts where the stream stands, unless its file is remote or compressed."""
         file = folder.url(path)
         if folder.remote or not stream.seekable() or not file.isprintable():  # A receipt holds only Unicode.

@@ -139,7 +139,7 @@ class Target(ABC):
         return None
 
 
-class Batch(NamedTuple):
+class ScoredBatch(NamedTuple):
     """A batch's labels, and what a model gave for it."""
 
     labels: Any
@@ -223,7 +223,9 @@ class TrainableTarget(Target):
         return []
 
     @abstractmethod
-    def predictions(self, batches: Iterable[Batch], manifest: Manifest, model_classes: tuple[str, ...]) -> Predictions:
+    def predictions(
+        self, batches: Iterable[ScoredBatch], manifest: Manifest, model_classes: tuple[str, ...]
+    ) -> Predictions:
         """Gather what a model gave on a split of a version. The model may have other classes, or other ids for them."""
 
     @abstractmethod

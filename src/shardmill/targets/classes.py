@@ -16,7 +16,15 @@ from shardmill.reports.sections import Section
 from shardmill.schema.settings import TrainSettings
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
-from shardmill.targets.base import Batch, Labels, MetricChoice, Mistake, RawLabels, TrainableTarget, classes_in_order
+from shardmill.targets.base import (
+    Labels,
+    MetricChoice,
+    Mistake,
+    RawLabels,
+    ScoredBatch,
+    TrainableTarget,
+    classes_in_order,
+)
 from shardmill.targets.class_predictions import ClassPredictions
 from shardmill.targets.class_report import class_sections
 from shardmill.targets.decisions import chosen_classes
@@ -164,7 +172,7 @@ class Classes(TrainableTarget):
         return []
 
     def predictions(
-        self, batches: Iterable[Batch], manifest: Manifest, model_classes: tuple[str, ...]
+        self, batches: Iterable[ScoredBatch], manifest: Manifest, model_classes: tuple[str, ...]
     ) -> ClassPredictions:
         """Classes are matched by name. One that the model lacks gets no probability."""
         ids = {name: at for at, name in enumerate(dict.fromkeys([*self.classes, *model_classes]))}

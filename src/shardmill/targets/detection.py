@@ -16,12 +16,12 @@ from shardmill.reports.sections import Section, Table, Text
 from shardmill.schema.settings import TrainSettings
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
-from shardmill.targets.base import Batch, Mistake
+from shardmill.targets.base import Mistake, ScoredBatch
 from shardmill.targets.box_predictions import FALSE, BoxPredictions, Objects, missed_by
 from shardmill.targets.boxes import Boxes
 from shardmill.targets.class_predictions import ByClass
 from shardmill.targets.detections import MOST_OVERLAP, SURE, Detections, areas, overlaps, proposals
-from shardmill.targets.spatial_task import Frame, SpatialTask
+from shardmill.targets.spatial_task import PhotoOnCanvas, SpatialTask
 
 _GUESSED_FROM = 200  # Train records.
 
@@ -46,13 +46,13 @@ class Detection(Boxes, SpatialTask):
         if not any(manifest.class_counts["train"]):
             raise DataError(f"No train record of {manifest.reference} has a box. Check source.labels.")
 
-    def located(self, output: np.ndarray, frame: Frame) -> Detections:
+    def located(self, output: np.ndarray, frame: PhotoOnCanvas) -> Detections:
         found = proposals(output)
         corners = (found.corners / np.tile(frame.covers, 2)).clip(0, 1).astype(np.float32)
         return replace(found, corners=corners, height=frame.height, width=frame.width).among(areas(corners) > 0)
 
     def predictions(
-        self, batches: Iterable[Batch], manifest: Manifest, model_classes: tuple[str, ...]
+        self, batches: Iterable[ScoredBatch], manifest: Manifest, model_classes: tuple[str, ...]
     ) -> BoxPredictions:
         ids, labels, found = self.ids_of(model_classes, manifest), list[Objects](), list[Detections]()
         for records, answers in batches:

@@ -14,7 +14,7 @@ from shardmill.reports.plots import panel, png
 from shardmill.reports.sections import Section
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
-from shardmill.targets.base import NUMBER, Batch, Labels, Mistake, RawLabels, TrainableTarget
+from shardmill.targets.base import NUMBER, Labels, Mistake, RawLabels, ScoredBatch, TrainableTarget
 from shardmill.targets.predictions import Predictions
 
 _MOST_CHECKED, _MOST_PLOTTED = 100_000, 5000
@@ -89,7 +89,7 @@ class Number(TrainableTarget):
         return _likeness_of_orders(ranks, labels) >= _RESTATED
 
     def predictions(
-        self, batches: Iterable[Batch], manifest: Manifest, model_classes: tuple[str, ...]
+        self, batches: Iterable[ScoredBatch], manifest: Manifest, model_classes: tuple[str, ...]
     ) -> NumberPredictions:
         labels, outputs = map(np.concatenate, zip(*batches, strict=True))
         return NumberPredictions(labels, answered=np.isfinite(outputs[:, 0]), guesses=outputs[:, 0])

@@ -18,7 +18,7 @@ TARGETS = {
 """They are named, not imported, so that a command starts with only the one that it needs."""
 
 
-class Labelled(Protocol):
+class HasClasses(Protocol):
     """A version's manifest, or a model's card."""
 
     @property
@@ -33,12 +33,12 @@ def target_named(task: str | None) -> type[Target]:
     return pkgutil.resolve_name(TARGETS[task]) if task else NoTarget
 
 
-def target_of(subject: Labelled) -> Target:
+def target_of(subject: HasClasses) -> Target:
     """The target of a version or a model, with its classes."""
     return target_named(subject.layout.task)(subject.classes)
 
 
-def trainable_target_of(subject: Labelled, name: str = "The dataset") -> TrainableTarget:
+def trainable_target_of(subject: HasClasses, name: str = "The dataset") -> TrainableTarget:
     """`target_of`, for code that trains or scores. `name` is what the error calls a subject with no labels."""
     target = target_of(subject)
     if not isinstance(target, TrainableTarget):

@@ -13,12 +13,12 @@ from shardmill.reports.sections import Section, Table
 from shardmill.schema.settings import TrainSettings
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
-from shardmill.targets.base import Batch, Mistake
+from shardmill.targets.base import Mistake, ScoredBatch
 from shardmill.targets.classes import Classes
 from shardmill.targets.mask_predictions import MaskPredictions, overlap_by_class, pixel_counts
 from shardmill.targets.masks import IGNORED, Masks
 from shardmill.targets.spatial import colour_of
-from shardmill.targets.spatial_task import Frame, SpatialTask
+from shardmill.targets.spatial_task import PhotoOnCanvas, SpatialTask
 
 _MUCH_THE_SAME = 0.05  # Of the pixels.
 
@@ -64,13 +64,13 @@ class Segmentation(Masks, SpatialTask):
         weights = np.sqrt(pixels.max() / pixels.clip(pixels.max() / 100))
         return np.asarray(weights / np.average(weights, weights=pixels))
 
-    def located(self, output: np.ndarray, frame: Frame) -> Segments:
+    def located(self, output: np.ndarray, frame: PhotoOnCanvas) -> Segments:
         rows, columns = (round(side * share) for side, share in zip(output.shape, frame.covers, strict=False))
         seen = output[:rows, :columns]
         return Segments(seen.argmax(axis=-1).astype(np.uint8), frame.height, frame.width, np.isfinite(seen).all())
 
     def predictions(
-        self, batches: Iterable[Batch], manifest: Manifest, model_classes: tuple[str, ...]
+        self, batches: Iterable[ScoredBatch], manifest: Manifest, model_classes: tuple[str, ...]
     ) -> MaskPredictions:
         """A pixel that is given a class which this version lacks is wrong."""
         from PIL import Image

@@ -12,7 +12,7 @@ from shardmill.targets.base import TrainableTarget
 from shardmill.targets.spatial import SpatialTarget
 
 
-class Frame(NamedTuple):
+class PhotoOnCanvas(NamedTuple):
     """A photo's own size, and the shares of the canvas's height and width that it covers, from the top left."""
 
     height: int
@@ -31,7 +31,7 @@ class SpatialTask(SpatialTarget, TrainableTarget):
     mistakes_title = "The worst mistakes: the label on the left, the model's answer on the right"
 
     @abstractmethod
-    def located(self, output: np.ndarray, frame: Frame) -> Any:
+    def located(self, output: np.ndarray, frame: PhotoOnCanvas) -> Any:
         """What a model's output says about the photo itself."""
 
     @abstractmethod

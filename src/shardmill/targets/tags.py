@@ -13,7 +13,7 @@ from shardmill.schema.settings import TrainSettings
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.targets.annotated import AnnotatedTarget
-from shardmill.targets.base import Batch, Mistake, TrainableTarget
+from shardmill.targets.base import Mistake, ScoredBatch, TrainableTarget
 from shardmill.targets.tag_predictions import THRESHOLD, TagPredictions
 
 _MOST_ANSWERED = 20
@@ -59,7 +59,7 @@ class Tags(AnnotatedTarget, TrainableTarget):
         return None if (present & learnt).any() else f"No {split} record has a tag that a train record has"
 
     def predictions(
-        self, batches: Iterable[Batch], manifest: Manifest, model_classes: tuple[str, ...]
+        self, batches: Iterable[ScoredBatch], manifest: Manifest, model_classes: tuple[str, ...]
     ) -> TagPredictions:
         """Tags are matched by name. One that the model lacks gets no probability."""
         columns = {name: at for at, name in enumerate(model_classes)}

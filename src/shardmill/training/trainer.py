@@ -24,7 +24,7 @@ from shardmill.models.objectives.base import Objective
 from shardmill.models.objectives.registry import objective_of
 from shardmill.schema.notice import WarningCode
 from shardmill.schema.splits import SPLITS
-from shardmill.targets.base import Batch
+from shardmill.targets.base import ScoredBatch
 from shardmill.targets.registry import trainable_target_of
 from shardmill.training.backends.base import Backend
 from shardmill.training.backends.criterion import Criterion
@@ -91,7 +91,7 @@ class _Training:
         self.card, self.new_leaks = new_card(self.job, self.start.earlier, self.notes)
         self.calibration = first_calibration(self.job)
         self.features: FeatureStore | None = None
-        self.cross_validated: Batch | None = None
+        self.cross_validated: ScoredBatch | None = None
 
     @property
     def _device_batch(self) -> int:
@@ -289,7 +289,7 @@ class _Training:
             return Scorer.of_head(head_of(model, self.card), self.card, self.features, "validation", self.backend)
         return self._validator(model)
 
-    def _calibrate(self, batches: Iterable[Batch], usable: np.ndarray | None) -> None:
+    def _calibrate(self, batches: Iterable[ScoredBatch], usable: np.ndarray | None) -> None:
         if usable is None:
             self.notes.add("The probabilities are not calibrated, for lack of validation records.")
             decision = without_validation(self.job, self.card.decision)

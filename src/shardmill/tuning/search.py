@@ -16,7 +16,7 @@ import attrs
 
 from shardmill.config.load import changed
 from shardmill.config.resolve import dataset_name, located, open_store, usable_cores
-from shardmill.config.tuned import Inherited, assignments, chosen, given
+from shardmill.config.tuned import InheritedSettings, assignments, chosen, given
 from shardmill.errors import ConfigError, DamageError, KilledError, ShardmillError, StoreError, TrainingError
 from shardmill.execution.pools import child_processes, in_training_process
 from shardmill.execution.progress import log
@@ -124,7 +124,7 @@ class Search:
 
 
 @contextlib.contextmanager
-def opened_search(config: Config, inherited: Inherited) -> Iterator[Search]:
+def opened_search(config: Config, inherited: InheritedSettings) -> Iterator[Search]:
     """The search for these data and settings, new or begun. Within this block, `gc` leaves it and its version alone."""
     if config.train.hosts > 1:
         raise ConfigError("train.hosts: tune runs on one host. Unset it.")

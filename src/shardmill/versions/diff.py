@@ -21,7 +21,7 @@ Version = tuple[DatasetStore, Manifest]
 
 
 @dataclass(frozen=True)
-class Comparison(Matching):
+class MatchedVersions(Matching):
     """The matching of two versions, with the records of both."""
 
     old: Records
@@ -30,7 +30,7 @@ class Comparison(Matching):
     """Which new records are surely an old one. An id that nobody has vouched for may merely number the rows."""
 
 
-def compare_versions(before: Version, after: Version) -> Comparison:
+def compare_versions(before: Version, after: Version) -> MatchedVersions:
     """Say which record of one version is which of the other."""
     old, new = (load_records(dataset.folder, manifest) for dataset, manifest in (before, after))
     (_, was), (_, now) = before, after
@@ -38,7 +38,7 @@ def compare_versions(before: Version, after: Version) -> Comparison:
     sure = matching.matched >= 0
     if now.reading.id:
         sure &= ~differing(old.identity, matching.matched, new.identity)
-    return Comparison(**vars(matching), old=old, new=new, sure=sure)
+    return MatchedVersions(**vars(matching), old=old, new=new, sure=sure)
 
 
 def diff(before: Version, after: Version) -> dict[str, Any]:

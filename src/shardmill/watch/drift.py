@@ -24,7 +24,7 @@ _RISK = 0.02
 _NAMED, _WAITING_ITEMS = 3, 4096
 
 
-class Drift(NamedTuple):
+class LiveDrift(NamedTuple):
     """The largest h that is no chance, 0 if none is, and None if nothing was compared. A far one has a `message`."""
 
     score: float | None = None
@@ -40,7 +40,7 @@ class _Shift(NamedTuple):
 
 
 @dataclass
-class Tally:
+class BinCounter:
     """Counts items into a reference's bins. That is asked for only once there are enough items to compare."""
 
     reference: Callable[[], Reference | None]
@@ -58,7 +58,7 @@ class Tally:
         if self.items - self._counted >= _WAITING_ITEMS:
             self.counts()
 
-    def absorb(self, other: "Tally") -> None:
+    def absorb(self, other: "BinCounter") -> None:
         """Take in all that another has, which may have come from another process."""
         self._counts = summed([self._counts, other._counts])
         self.items, self._counted = self.items + other._counted, self._counted + other._counted
@@ -76,10 +76,10 @@ class Tally:
         self._waiting, self._counted = [], self.items
         return self._counts
 
-    def drift(self) -> Drift:
+    def drift(self) -> LiveDrift:
         """Of all the items so far."""
         reference = self.reference() if self.items >= FEWEST_ITEMS else None
-        return drift_of(self.counts(), reference) if reference else Drift()
+        return drift_of(self.counts(), reference) if reference else LiveDrift()
 
 
 def summed(some: Iterable[Counts]) -> Counts:
@@ -90,18 +90,18 @@ def summed(some: Iterable[Counts]) -> Counts:
     return total
 
 
-def drift_of(counts: Counts, reference: Reference) -> Drift:
+def drift_of(counts: Counts, reference: Reference) -> LiveDrift:
     """The risk of a false alarm is shared among all measures and cuts, so it does not grow with a table's width."""
     found = (_shift(measure, bins, reference, _RISK / len(counts)) for measure, bins in counts.items())
     shifts = sorted(filter(None, found), reverse=True)
     far = list(dict.fromkeys(shift.sentence for shift in shifts if shift.size >= FAR))
     score = round(shifts[0].size, 3) if shifts else 0
     if not far:
-        return Drift(score)
+        return LiveDrift(score)
     more = f"; and {len(far) - _NAMED} more" if len(far) > _NAMED else ""
     details = "; ".join(far[:_NAMED]) + more
     subjects = tuple(dict.fromkeys(shift.subject for shift in shifts if shift.size >= FAR))
-    return Drift(score, f"{UNLIKE}, so its answers may be wrong: {details}.", subjects)
+    return LiveDrift(score, f"{UNLIKE}, so its answers may be wrong: {details}.", subjects)
 
 
 def _shift(measure: Measure, bins: np.ndarray, reference: Reference, risk: float) -> _Shift | None:

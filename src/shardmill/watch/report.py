@@ -8,12 +8,12 @@ from shardmill.reports.plots import panel, png
 from shardmill.reports.sections import Block, Figure, Section, Table, Text, span_text
 from shardmill.storage.store import DatasetStore
 from shardmill.watch.drift import FAR
-from shardmill.watch.summaries import Summary, TrueScore, Work, summaries
+from shardmill.watch.summaries import AnsweredItems, Summary, TrueScore, summaries
 
 _DAYS, _LISTED = 90, 10
 _WHAT = {"evaluate": "evaluate", "arrivals": "what arrived up to version {}"}
 
-Days = dict[datetime, list[Work]]
+Days = dict[datetime, list[AnsweredItems]]
 
 
 def watch_section(dataset: DatasetStore) -> Section:

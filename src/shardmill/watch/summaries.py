@@ -15,7 +15,7 @@ from shardmill.sources.parts import some_of
 from shardmill.storage.manifest import Document
 from shardmill.storage.runs import StoredScore
 from shardmill.storage.store import DatasetStore
-from shardmill.watch.drift import FAR, UNLIKE, Drift
+from shardmill.watch.drift import FAR, UNLIKE, LiveDrift
 
 Writer = Literal["predict", "api", "evaluate", "arrivals"]
 
@@ -24,7 +24,7 @@ _CLEAR = 0.75 * FAR
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
 
 
-class Work(Stored):
+class AnsweredItems(Stored):
     """How many items a model answered. By its own probabilities, `right` of the answers are."""
 
     items: int = 0
@@ -33,7 +33,7 @@ class Work(Stored):
     drift: float | None = None
     alarm: str | None = None
 
-    def with_drift(self, drift: Drift) -> Self:
+    def with_drift(self, drift: LiveDrift) -> Self:
         """The same, with what a comparison found."""
         alarm = f"{UNLIKE}, in: {some_of(drift.subjects, 10)}." if drift.subjects else None
         return self.model_copy(update={"drift": drift.score, "alarm": alarm})
@@ -55,7 +55,7 @@ class Summary(Document):
     run: str
     writer: Writer
     at: str
-    work: Work | None = None
+    work: AnsweredItems | None = None
     true: TrueScore | None = None
 
 

@@ -74,7 +74,7 @@ def correct(
         return labels, Corrected(sheet=rows, warnings=warnings)
 
     marks = [*(one.mark for one in before), *(row.mark for row in edited if row.mark)]
-    known = _Candidates(items, labels, own, scan, lasting_identities(items, scan, history), marks)
+    known = _MarkedItems(items, labels, own, scan, lasting_identities(items, scan, history), marks)
     found = known.find([one.mark for one in before], [one.new_label is None for one in before], known.marks)
     found = [at if known.admits(one.new_label) else -1 for at, one in zip(found, before, strict=True)]
     landed = {at: one for at, one in zip(found, before, strict=True) if at >= 0}
@@ -111,7 +111,7 @@ def correct(
     )
 
 
-class _Candidates:
+class _MarkedItems:
     """The items whose content some mark names. `rows` are their places among all items."""
 
     def __init__(
@@ -169,7 +169,7 @@ class _Candidates:
 
 
 def _take_in(
-    rows: Sequence[Row], known: _Candidates, landed: dict[int, Correction], idle: list[Correction]
+    rows: Sequence[Row], known: _MarkedItems, landed: dict[int, Correction], idle: list[Correction]
 ) -> tuple[list[Correction], list[Problem]]:
     """Put the edited rows into `landed`. Returns the corrections that stay idle, and the rows that match nothing."""
     asked = _one_for_each_mark(rows, known.target)
@@ -196,7 +196,7 @@ def _take_in(
     return [one for one in idle if one.given_as not in undone and one.given_as not in places], unmatched
 
 
-def _places(asked: dict[Mark, Row], known: _Candidates, landed: dict[int, Correction]) -> dict[Mark, int]:
+def _places(asked: dict[Mark, Row], known: _MarkedItems, landed: dict[int, Correction]) -> dict[Mark, int]:
     """Each row's item: the one that it corrected before, else one as the dataset has it, else as the source does."""
     places = {one.given_as: at for at, one in landed.items() if one.given_as in asked}
     stored = [at for at in range(len(known.marks)) if at not in landed or landed[at].new_label is not None]

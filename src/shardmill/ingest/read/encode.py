@@ -4,7 +4,7 @@ KEY-0.spool   bodies, in the seeded order       KEY.json   the receipt, written 
 KEY-0.items   a row for each item, in the source's order
 KEY-0.labels  the items' annotations, if they have any, in the seeded order. Unlike the spool, it is kept.
 
-Raw images that can be read again from the source get no spool: the receipt has their `Slab`.
+Raw images that can be read again from the source get no spool: the receipt has their `RawImageFile`.
 """
 
 from functools import lru_cache
@@ -26,7 +26,7 @@ from shardmill.schema.splits import UNLABELLED
 from shardmill.schema.stored import Stored
 from shardmill.sources.base import Batch, Problem, Reader
 from shardmill.sources.parts import PART_BYTES, Part, Parts
-from shardmill.sources.slabs import Slab
+from shardmill.sources.slabs import RawImageFile
 from shardmill.storage.folder import Folder
 from shardmill.storage.locations import open_folder
 
@@ -69,7 +69,7 @@ class Receipt(Stored):
     tables: tuple[str, ...]
     items: int
     problems: tuple[tuple[int, Problem], ...]
-    slab: Slab | None = None
+    slab: RawImageFile | None = None
 
     @property
     def path(self) -> str:
@@ -212,7 +212,7 @@ def _usable_labels(labels: pa.Array | None, unlabelled: np.ndarray) -> pa.Array:
     return pc.if_else(unlabelled, pa.scalar(None, labels.type), labels) if unlabelled.any() else labels
 
 
-def _spool(pending: list[pa.Table], job: EncodeJob, number: int, known: ContentSet, slab: Slab | None) -> str:
+def _spool(pending: list[pa.Table], job: EncodeJob, number: int, known: ContentSet, slab: RawImageFile | None) -> str:
     """Write the pending items, and those of their bodies that are new. Returns the checksum of the items."""
     table = pa.concat_tables(pending, promote_options="permissive")
     pending.clear()

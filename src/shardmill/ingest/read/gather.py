@@ -14,7 +14,7 @@ from shardmill.records.grouping import distinct
 from shardmill.records.hashes import contents_of
 from shardmill.records.shards import reporting_damage
 from shardmill.sources.media.raw_images import raw_bodies
-from shardmill.sources.slabs import Slab
+from shardmill.sources.slabs import RawImageFile
 from shardmill.storage.folder import Folder, Range
 from shardmill.storage.manifest import Shard
 
@@ -31,7 +31,7 @@ class Origin(NamedTuple):
     folder: Folder
     path: str
     shard: Shard | None = None
-    slab: Slab | None = None
+    slab: RawImageFile | None = None
     copied_from: tuple[str, ...] = ()
 
 
@@ -58,7 +58,7 @@ class Gathered(NamedTuple):
 class InSlab:
     """Like `Gathered`, for bodies that all lie in one slab. Each is fetched only when it is taken."""
 
-    def __init__(self, slab: Slab, origins: Sequence[Origin], wanted: Places) -> None:
+    def __init__(self, slab: RawImageFile, origins: Sequence[Origin], wanted: Places) -> None:
         self._origins, self._wanted = origins, wanted
         with _reporting_damage(*origins):
             self._images = slab.reader(int(wanted.starts.max()) + 1)

@@ -12,7 +12,7 @@ from shardmill.records.grouping import narrowed
 from shardmill.records.index import contents_in
 from shardmill.records.stretches import in_threads
 from shardmill.schema.splits import NO_SPLIT
-from shardmill.sources.slabs import Slab
+from shardmill.sources.slabs import RawImageFile
 from shardmill.targets.class_lists import ClassLists
 
 _OPTIONAL = {"check": 0, "key": 0, "group": 0, "input": 0, "time": 0, "row_split": NO_SPLIT}
@@ -24,7 +24,7 @@ class Spool(NamedTuple):
     """A scratch file of bodies. With a `slab` they are still in the source, and `path` is the receipt that says so."""
 
     path: str
-    slab: Slab | None = None
+    slab: RawImageFile | None = None
 
 
 @dataclass(frozen=True)

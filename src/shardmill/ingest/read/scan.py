@@ -25,7 +25,7 @@ from shardmill.schema.reading import Reading
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Survey
 from shardmill.sources.fetch.links.downloads import RunBatches, download_links, downloading_into, without_failed
-from shardmill.sources.fetch.links.files import Failure, dead_link_files, dead_links, download_path
+from shardmill.sources.fetch.links.files import LinkFailure, dead_link_files, dead_links, download_path
 from shardmill.sources.files.listing import Listing
 from shardmill.sources.parts import batched
 from shardmill.sources.recipe import listed, survey_source
@@ -256,7 +256,7 @@ def _with_downloads(
     """The survey without the links that fail, and its receipts. Every part that is unread then has its image."""
     if config.ingest.rebuild:
         scratch.delete(dead_link_files(scratch))
-    dead = {key: Failure(reason, lasting=True) for key, reason in dead_links(scratch).items()}
+    dead = {key: LinkFailure(reason, lasting=True) for key, reason in dead_links(scratch).items()}
     whole = downloading_into(scratch, survey)
     survey = without_failed(whole, dead)
     receipts = recall(survey)

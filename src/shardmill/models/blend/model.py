@@ -25,7 +25,7 @@ from shardmill.models.layers.columns import inputs_of, looked_up, picked
 from shardmill.models.layers.endings import between
 from shardmill.models.networks.base import Fitted, OneCall, TrainingRows, as_taken
 from shardmill.models.profile import require_inputs
-from shardmill.targets.base import Batch
+from shardmill.targets.base import ScoredBatch
 
 _FEWEST_ROWS = 20
 _CELLS_AT_ONCE = 4_000_000
@@ -73,7 +73,7 @@ class Blend(OneCall):
         model = keras.Model(as_taken(self.card, inputs), self.objective.last_layer(scores), name="blend")
         blended = np.sum([held_scores[member] * weight for member, weight in weights.items()], 0, np.float32)
         outputs = np.asarray(self.objective.last_layer(self._for_all_classes(blended, present)))
-        crossed = Batch(data.labels[kept][held], outputs) if len(folds) > 1 else None
+        crossed = ScoredBatch(data.labels[kept][held], outputs) if len(folds) > 1 else None
         return Fitted(model, _described(weights, folds, are_kept), crossed)
 
     def _features(self, inputs: dict[str, Any], data: TrainingRows) -> tuple[Features, Features]:

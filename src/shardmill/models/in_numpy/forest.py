@@ -24,7 +24,7 @@ class _Level(NamedTuple):
     tests: np.ndarray
 
 
-class _Block(NamedTuple):
+class _TreeGroup(NamedTuple):
     """Some trees of one score, and the value of each of their paths."""
 
     score: int
@@ -96,7 +96,7 @@ class Forest:
         return dict(zip(used.tolist(), np.split(thresholds[firsts], starts)[1:], strict=True)), of_nodes
 
     @cached_property
-    def _blocks(self) -> list[_Block]:
+    def _blocks(self) -> list[_TreeGroup]:
         by_score = [self._roots[score :: self._width] for score in range(self._width)]
         return [
             self._block(score, roots[start : start + _TREES_AT_ONCE])
@@ -104,7 +104,7 @@ class Forest:
             for start in range(0, len(roots), _TREES_AT_ONCE)
         ]
 
-    def _block(self, score: int, roots: np.ndarray) -> _Block:
+    def _block(self, score: int, roots: np.ndarray) -> _TreeGroup:
         """Go down level by level, with a row of nodes for each tree. A row that has met its leaf only turns left."""
         levels, (_, tests) = [], self._tests
         nodes, paths = roots[:, None], np.zeros((len(roots), 1), np.intp)
@@ -119,4 +119,4 @@ class Forest:
             parents, is_real = np.hstack([places, places + places.size]), np.hstack([is_real, is_real])
             ends = ends.repeat(2, axis=1)
             ends[is_real.nonzero()[0], paths[is_real]] = nodes[is_real]
-        return _Block(score, levels, self._value[ends])
+        return _TreeGroup(score, levels, self._value[ends])

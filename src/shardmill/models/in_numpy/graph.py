@@ -29,7 +29,7 @@ class _Call(NamedTuple):
     keywords: dict[str, Any]
 
 
-class _Input(NamedTuple):
+class _GraphInput(NamedTuple):
     tensor: _Tensor
     dtype: str
 
@@ -42,7 +42,7 @@ class NumpyModel:
         self._layers = {one["name"]: one for one in graph["layers"]}
         self._weights = _weights_by_layer(archive.read("model.weights.h5"))
         self.input = {
-            name: _Input(_Tensor(*given[:2]), self._layers[given[0]]["config"]["dtype"])
+            name: _GraphInput(_Tensor(*given[:2]), self._layers[given[0]]["config"]["dtype"])
             for name, given in graph["input_layers"].items()
         }
         self._output = _Tensor(*graph["output_layers"][:2])

@@ -13,7 +13,7 @@ from shardmill.models.layers.column_features import column_features
 from shardmill.models.layers.columns import input_named, inputs_of
 from shardmill.models.objectives.registry import objective_of
 from shardmill.schema.settings import TrainSettings
-from shardmill.targets.base import Batch
+from shardmill.targets.base import ScoredBatch
 
 
 class Compiled(NamedTuple):
@@ -53,7 +53,7 @@ class Fitted(NamedTuple):
 
     model: keras.Model
     note: str
-    cross_validated: Batch | None = None
+    cross_validated: ScoredBatch | None = None
 
 
 class OneCall(ABC):

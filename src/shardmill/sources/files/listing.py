@@ -18,7 +18,7 @@ from shardmill.errors import ConfigError, DeniedError
 from shardmill.schema.settings import Config
 from shardmill.sources.files.walk import Spread, in_turn, walk_in_lots
 from shardmill.sources.parts import Part, Parts, printable, table_of
-from shardmill.storage.folder import Entry, Folder
+from shardmill.storage.folder import FileEntry, Folder
 from shardmill.storage.local import LocalFolder
 from shardmill.storage.locations import open_source
 
@@ -54,7 +54,7 @@ class Listing:
     digest: str | None = None
 
     @cached_property
-    def around(self) -> dict[str, Entry]:
+    def around(self) -> dict[str, FileEntry]:
         """All the files of a remote folder, by path. A list may name some that the source itself does not take in."""
         try:
             return {entry.path: entry for entry in self.folder.walk()}
@@ -71,7 +71,7 @@ class Listing:
         paths = {part.path for part in used}
         return tuple(file.name for file in self.files if file.path not in paths)
 
-    def unsettled(self, entry: Entry) -> bool:
+    def unsettled(self, entry: FileEntry) -> bool:
         """Whether a file changed so lately that it may still be arriving."""
         return abs(time.time() - entry.modified) < self.settle_seconds
 
@@ -131,7 +131,7 @@ class _Sieve:
     ours: tuple[str, ...]
     exclude: tuple[str, ...]
 
-    def __call__(self, entries: Iterable[Entry]) -> _Sifted:
+    def __call__(self, entries: Iterable[FileEntry]) -> _Sifted:
         blank, skipped, dropped, waiting, digest = self.blank, [], [], [], 0
 
         def data_files() -> Iterator[Part]:
@@ -153,7 +153,7 @@ class _Sieve:
         return _Sifted(table_of(data_files()), skipped, dropped, waiting, digest)
 
 
-def _digest(entry: Entry) -> int:
+def _digest(entry: FileEntry) -> int:
     """A hash of a file's path and stamp. A sum of them is the same in whatever order the files are listed."""
     return xxhash.xxh3_128_intdigest(ascii((entry.path, entry.stamp)).encode())
 
@@ -171,7 +171,7 @@ def _own_folders_in(folder: Folder, config: Config) -> tuple[str, ...]:
     return tuple(place.removeprefix(root) for place in places if place.startswith(root) and place != root)
 
 
-def _entries(location: str, config: Config) -> tuple[Folder, list[Entry] | None, bool]:
+def _entries(location: str, config: Config) -> tuple[Folder, list[FileEntry] | None, bool]:
     """The folder, the files that the location picks unless it is all of them, and whether it names one."""
     folder = open_source(location, config.download.requester_pays)
     above, _, name = folder.location.rpartition("/")

@@ -43,7 +43,7 @@ def compression_of(head: bytes) -> str | None:
     return None
 
 
-class Pulled(io.RawIOBase):
+class FunctionStream(io.RawIOBase):
     """A stream of what a function returns, until it returns nothing."""
 
     def __init__(self, pull: Callable[[int], bytes]) -> None:
@@ -71,7 +71,7 @@ def _inflater(raw: BinaryIO) -> IO[bytes]:
                 raise EOFError("the stream ends early")
         return b""
 
-    return io.BufferedReader(Pulled(pull))
+    return io.BufferedReader(FunctionStream(pull))
 
 
 _OPENERS: dict[str, Callable[[BinaryIO], Any]] = {
@@ -129,7 +129,7 @@ def open_data(folder: Folder, file: Part, limits: LimitSettings) -> Iterator[Bin
                 raise too_expansive(url, limits)
             return data
 
-        yield cast(BinaryIO, io.BufferedReader(Pulled(pull)))
+        yield cast(BinaryIO, io.BufferedReader(FunctionStream(pull)))
 
 
 def raw_head(folder: Folder, file: Part, size: int) -> bytes:

@@ -23,7 +23,7 @@ from shardmill.schema.settings import LimitSettings
 from shardmill.schema.stored import Stored
 from shardmill.sources.base import Problem
 from shardmill.sources.files.encodings import as_text, encoding_of
-from shardmill.sources.files.streams import Pulled, content_size, head_of, open_data
+from shardmill.sources.files.streams import FunctionStream, content_size, head_of, open_data
 from shardmill.sources.parts import Part, printable
 from shardmill.storage.folder import Folder, Range
 
@@ -192,7 +192,7 @@ def _as_utf8(stream: BinaryIO, text: TextFile) -> BinaryIO:
         except UnicodeError as error:
             raise DataError(f"The text is not {text.encoding} ({error}). Set source.encoding.") from error
 
-    return cast(BinaryIO, io.BufferedReader(Pulled(pull)))
+    return cast(BinaryIO, io.BufferedReader(FunctionStream(pull)))
 
 
 def with_doubled_quotes(text: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from shardmill.storage.folder import Entry
+from shardmill.storage.folder import FileEntry
 from shardmill.storage.local import LocalFolder
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ def in_turn(function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]) -> l
     return [function(*arguments) for arguments in calls]
 
 
-def walk_in_lots(folder: LocalFolder, take: Callable[[Iterable[Entry]], T], spread: Spread) -> list[T]:
+def walk_in_lots(folder: LocalFolder, take: Callable[[Iterable[FileEntry]], T], spread: Spread) -> list[T]:
     """What `take` makes of each lot of the folder's files. Only once they prove to be many are the lots `spread`."""
     taken, lots, seen = [], [_Lot(folders=[("", ())])], 0
     while lots:
@@ -44,7 +44,7 @@ def walk_in_lots(folder: LocalFolder, take: Callable[[Iterable[Entry]], T], spre
     return taken
 
 
-def _walk(folder: LocalFolder, take: Callable[[Iterable[Entry]], T], lot: _Lot) -> tuple[T, int, _Lot]:
+def _walk(folder: LocalFolder, take: Callable[[Iterable[FileEntry]], T], lot: _Lot) -> tuple[T, int, _Lot]:
     """What is made of the lot's first files, how many it has in all, and what is left for further lots."""
     files, folders = list(lot.files), []
     for path, above in lot.folders:

@@ -40,7 +40,7 @@ _INSTANCES = re.compile(r"(^|/)instances_[^/]*$")
 _SAMPLE, _MOST_FILES = 20, 200
 
 
-class _Boxes(NamedTuple):
+class _BoxEntries(NamedTuple):
     """A format's entries, and the splits that it gives to folders of images."""
 
     entries: list[Entry]
@@ -134,9 +134,9 @@ def coco_files(census: Census, asked: bool, masks: bool = False) -> tuple[list[P
     return chosen, frozenset(file.name for file in files)
 
 
-def _coco(census: Census, images: Sequence[Group], asked: bool) -> _Boxes | None:
+def _coco(census: Census, images: Sequence[Group], asked: bool) -> _BoxEntries | None:
     chosen, every = coco_files(census, asked)
-    return _Boxes([tables_entry(census, "coco", chosen, ["json"])], None, every) if chosen else None
+    return _BoxEntries([tables_entry(census, "coco", chosen, ["json"])], None, every) if chosen else None
 
 
 def _for_each_image(
@@ -170,23 +170,23 @@ def _namesakes_entry(census: Census, reader: str, own: Sequence[Group], strays: 
     return Entry.of(reader, patterns, but=strays or None)
 
 
-def _voc(census: Census, images: Sequence[Group], asked: bool) -> _Boxes | None:
+def _voc(census: Census, images: Sequence[Group], asked: bool) -> _BoxEntries | None:
     entries = _for_each_image(census, images, asked, "voc", "xml", lambda head: "<annotation" in head)
     xml = census.sample(census.of_kind("xml"), _SAMPLE) if entries else []
     if not any("<bndbox" in census.head(file) for file in xml):
         return None
-    return _Boxes([*entries, *class_entry(census, NAMES_FILE)])
+    return _BoxEntries([*entries, *class_entry(census, NAMES_FILE)])
 
 
-def _labelme(census: Census, images: Sequence[Group], asked: bool) -> _Boxes | None:
+def _labelme(census: Census, images: Sequence[Group], asked: bool) -> _BoxEntries | None:
     entries = _for_each_image(census, images, asked, "labelme", "json", _LABELME.search)
     if not entries or not _has_shapes(census, census.of_kind("json")):
         return None
     lists = frozenset(file.name for file in files_matching(census, re.compile(r"(^|/)labels\.txt$")))
-    return _Boxes([*entries, *class_entry(census, NAMES_FILE)], None, lists)  # That list only fills LabelMe's menu.
+    return _BoxEntries([*entries, *class_entry(census, NAMES_FILE)], None, lists)  # It only fills LabelMe's menu.
 
 
-def _cvat(census: Census, images: Sequence[Group], asked: bool) -> _Boxes | None:
+def _cvat(census: Census, images: Sequence[Group], asked: bool) -> _BoxEntries | None:
     every = census.files(census.of_kind("xml"))
     if len(every) > _MOST_FILES and not asked:
         return None
@@ -197,10 +197,10 @@ def _cvat(census: Census, images: Sequence[Group], asked: bool) -> _Boxes | None
         one.has_boxes for one in census.surveyor.require("Read annotations", parse, CvatFile, files)
     ):
         return None
-    return _Boxes([tables_entry(census, "cvat", files, ["xml"])])
+    return _BoxEntries([tables_entry(census, "cvat", files, ["xml"])])
 
 
-def _yolo(census: Census, images: Sequence[Group], asked: bool) -> _Boxes | None:
+def _yolo(census: Census, images: Sequence[Group], asked: bool) -> _BoxEntries | None:
     """Where more than the lines speaks for YOLO, any numbers do, so that the reader can say what is wrong with them."""
     yaml = [file for file in files_matching(census, _YAML) if re.search(r"(?m)^names\s*:", _lines(census, file))]
     in_labels = any("labels" in group.folder.lower().split("/") for group in census.of_kind("text"))
@@ -209,12 +209,12 @@ def _yolo(census: Census, images: Sequence[Group], asked: bool) -> _Boxes | None
     if not entries:
         return None
     if not yaml:
-        return _Boxes([*entries, *class_entry(census, NAMES_FILE)], doubts=_keypoint_doubts(census))
+        return _BoxEntries([*entries, *class_entry(census, NAMES_FILE)], doubts=_keypoint_doubts(census))
     document = yaml_document(_lines(census, yaml[0]), yaml[0])
     splits, doubts = _folder_splits(document, images), () if "kpt_shape" in document else _keypoint_doubts(census)
     names = frozenset(file.name for file in files_matching(census, NAMES_FILE))
     splits = splits if census.config.source.splits is not False else {}
-    return _Boxes([*entries, Entry.of("classes", [escaped(file.name) for file in yaml])], splits, names, doubts)
+    return _BoxEntries([*entries, Entry.of("classes", [escaped(file.name) for file in yaml])], splits, names, doubts)
 
 
 def _keypoint_doubts(census: Census) -> tuple[str, ...]:
@@ -252,7 +252,7 @@ def _folder_splits(document: dict[str, object], images: Sequence[Group]) -> dict
     return {folder: by_end[max(by_end)] for folder, by_end in fits.items()}
 
 
-def _box_tables(census: Census, images: Sequence[Group], asked: bool) -> _Boxes | None:
+def _box_tables(census: Census, images: Sequence[Group], asked: bool) -> _BoxEntries | None:
     finder, listing, config = KeyedTables(census, images), census.listing, census.config
     tables, repeats = [], False
     for file in finder.candidates(("table", "json"))[:_MOST_FILES]:
@@ -275,7 +275,7 @@ def _box_tables(census: Census, images: Sequence[Group], asked: bool) -> _Boxes 
     chosen = [file for file, is_copy in tables if not is_copy] or [file for file, _ in tables]
     entry = tables_entry(census, "boxes", chosen, ["table", "json"])
     classes = class_entry(census, NAMES_FILE) if is_read_afresh(census) else []
-    return _Boxes([entry, *classes], None, frozenset(file.name for file, _ in tables))
+    return _BoxEntries([entry, *classes], None, frozenset(file.name for file, _ in tables))
 
 
 _FINDERS = {"coco": _coco, "voc": _voc, "yolo": _yolo, "labelme": _labelme, "cvat": _cvat, "boxes": _box_tables}

@@ -16,7 +16,7 @@ from shardmill.sources.guess.tree import CONTAINERS
 from shardmill.sources.parts import Part, Parts
 
 
-class Meaning(NamedTuple):
+class PathLabels(NamedTuple):
     """What a file's path must give."""
 
     label: str | None = None
@@ -27,7 +27,9 @@ Speller = Callable[[str], Iterable[str]]
 """Gives the patterns for one path."""
 
 
-def cover(reader: str, wanted: Mapping[str, Meaning], others: Sequence[str], spellers: Sequence[Speller]) -> list[str]:
+def cover(
+    reader: str, wanted: Mapping[str, PathLabels], others: Sequence[str], spellers: Sequence[Speller]
+) -> list[str]:
     """The patterns of the first speller under which the `wanted` paths have their meanings, and no other matches."""
     for speller in spellers:
         patterns = sorted({pattern for path in wanted for pattern in speller(path)}, key=_precedence)
@@ -49,12 +51,12 @@ def _precedence(pattern: str) -> tuple[int, int, int, int, int, str]:
     )
 
 
-def _fit(entry: Entry, wanted: Mapping[str, Meaning], others: Sequence[str]) -> bool:
+def _fit(entry: Entry, wanted: Mapping[str, PathLabels], others: Sequence[str]) -> bool:
     taken, matched = match(entry, Parts.of(Part(path, 0, "") for path in [*wanted, *others]))
     if not taken[: len(wanted)].all() or taken[len(wanted) :].any():
         return False
     cut = matched.columns["label"].to_pylist() if "label" in matched.columns else [None] * len(wanted)
-    found = map(Meaning, (label and class_name(label) for label in cut), matched.splits.tolist())
+    found = map(PathLabels, (label and class_name(label) for label in cut), matched.splits.tolist())
     return all(one == other for one, other in zip(found, wanted.values(), strict=True))
 
 
@@ -120,7 +122,7 @@ def cover_folders(
         top = path.partition("/")[0]
         return [f"{escaped(top)}/{pattern}" for pattern in any_depth(path)] if top != path else [leaf(path)]
 
-    wanted = {path: Meaning(None, split) for path, split in splits.items()}
+    wanted = {path: PathLabels(None, split) for path, split in splits.items()}
     spellers = [any_depth, by(any_name)] if anywhere else [by(_same_kind)]
     return cover(reader, wanted, others, [*spellers, below_kept, by(escaped), by(escaped, literal=True)])
 
@@ -151,7 +153,7 @@ def cover_tables(
     spellers = [by(any_number, any_name), by(any_number, escaped), by(escaped, escaped, literal=True)]
     if wide:
         spellers = [anywhere, by(_anything, any_name), by(_anything, escaped), *spellers]
-    return cover(reader, {path: Meaning(None, split) for path, split in splits.items()}, others, spellers)
+    return cover(reader, {path: PathLabels(None, split) for path, split in splits.items()}, others, spellers)
 
 
 def _anything(name: str) -> str:

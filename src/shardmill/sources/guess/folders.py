@@ -9,7 +9,7 @@ from shardmill.sources.files.paths import class_name, folder_of, split_in, stem_
 from shardmill.sources.files.patterns import captured_as, escaped
 from shardmill.sources.files.selection import match
 from shardmill.sources.guess.census import Census, Group, Guess
-from shardmill.sources.guess.covering import Meaning, Speller, any_name, any_number, cover, cover_folders, covers_all
+from shardmill.sources.guess.covering import PathLabels, Speller, any_name, any_number, cover, cover_folders, covers_all
 from shardmill.sources.guess.levels import no_classes, side_folders, splits_in_names, unused_level
 from shardmill.sources.guess.names import classes_in_names
 from shardmill.sources.guess.tree import Place, Tree, read_tree
@@ -88,7 +88,7 @@ def _leaf(reader: str, items: Sequence[Group]) -> Callable[[str], str]:
 
 def _patterns(census: Census, reader: str, placed: Sequence[Group], tree: Tree, items: Sequence[Group]) -> list[str]:
     paths, leaf = census.probes(placed), _leaf(reader, placed)
-    wanted = {path: Meaning(*tree.places[folder_of(path)][:2]) for path in paths}
+    wanted = {path: PathLabels(*tree.places[folder_of(path)][:2]) for path in paths}
     others = census.probes([one for one in census.groups if _competes(one, reader, items)])
     by_name = {path: split_in(stem_of(path)) for path in paths}
     in_names = NO_SPLIT not in by_name.values() and len(set(by_name.values())) > 1

@@ -59,7 +59,7 @@ class KeyedTable:
         return list(self.sample)
 
 
-class _Fit(NamedTuple):
+class _KeyQuality(NamedTuple):
     """How well a column would do as the key. The greater is the better."""
 
     whole_names: bool
@@ -271,7 +271,7 @@ class KeyedTables:
             else:
                 likely = whole_names or rank > 0 or distinct
             if likely:
-                fits[name] = _Fit(bool(whole_names), 0 if whole_names else rank, len(found))
+                fits[name] = _KeyQuality(bool(whole_names), 0 if whole_names else rank, len(found))
         best = max(fits, key=fits.__getitem__, default=None)
         if best in numeric and not all(map(_NAMELESS.fullmatch, numeric)):
             if any(columns[name] != columns[best] for name in numeric if fits.get(name) == fits[best]):

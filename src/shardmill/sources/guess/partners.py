@@ -192,7 +192,7 @@ def _judged(
     """The main side's words and the other side, if the two series are partners. There are `kinds` of series."""
     _, here, there = np.intersect1d(one.cores, other.cores, return_indices=True)
     rows = (one.rows[here[:_LOOKED_AT]], other.rows[there[:_LOOKED_AT]])
-    first, second = ([_Look.at(census, file) for file in census.listing.files.take(some)] for some in rows)
+    first, second = ([_Thumbnail.at(census, file) for file in census.listing.files.take(some)] for some in rows)
     flat = [bool(looks) and all(look.is_flat for look in looks) for looks in (first, second)]
     if flat[0] and not flat[1] and not _is_mask_name(theirs):
         own, theirs, first, second, flat = theirs, own, second, first, flat[::-1]
@@ -227,7 +227,7 @@ def _have_same_names(census: Census, one: Series, other: Series, shared: int) ->
 
 
 @dataclass(frozen=True)
-class _Look:
+class _Thumbnail:
     """A picture's size, its grey thumbnail, and whether it has as few values as a mask."""
 
     size: tuple[int, int]
@@ -235,7 +235,7 @@ class _Look:
     is_flat: bool
 
     @classmethod
-    def at(cls, census: Census, file: Part) -> "_Look":
+    def at(cls, census: Census, file: Part) -> "_Thumbnail":
         try:
             image = opened(census.listing.folder.read(file.path))
             size, lossy = image.size, image.format == "JPEG"
@@ -252,7 +252,7 @@ class _Look:
         return cls(size, small, bool(is_flat))
 
 
-def _look_alike(first: list[_Look], second: list[_Look]) -> bool:
+def _look_alike(first: list[_Thumbnail], second: list[_Thumbnail]) -> bool:
     """Whether namesakes have each other's size or pattern, as pictures with other names have not."""
     if len(first) < 6:
         return False

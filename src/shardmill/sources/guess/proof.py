@@ -48,7 +48,7 @@ def prove(guess: Guess, census: Census) -> None:
             read |= {group.extension} if readers else set()
             left += [_part_of(group, own < 0, census)] if (own < 0).any() else []
     has_decided = bool(source.format or census.labels_hint or source.task in ("detection", "segmentation"))
-    evidence = _Evidence(guess, census)
+    evidence = _LeftoverJudge(guess, census)
     strays = [group for group in left if evidence.is_stray(group)]
     if count_of(strays) <= _STRAY_SHARE * count_of(guess.items):
         left = [group for group in left if group not in strays]  # They stay rejects, as a cover picture does.
@@ -99,7 +99,7 @@ def _patterns(groups: Sequence[Group], read: set[str], census: Census) -> list[s
     return list(dict.fromkeys(patterns))
 
 
-class _Evidence:
+class _LeftoverJudge:
     """Judges the files that a guess leaves over."""
 
     def __init__(self, guess: Guess, census: Census) -> None:

@@ -13,14 +13,14 @@ from shardmill.schema.splits import UNLABELLED
 from shardmill.sources.columns.texts import as_texts
 from shardmill.sources.files.paths import class_name
 from shardmill.sources.joining.file_labels import FileLabels, JoinedColumns
-from shardmill.sources.media.whole_files import Beside
+from shardmill.sources.media.whole_files import JoinedDetail
 from shardmill.sources.parts import Parts
 from shardmill.sources.read.rows import EntryRows
 
 
 @dataclass(frozen=True)
-class Details:
-    """Makes the `Beside` of some records when it is asked for, since those of all would fill the planner's memory."""
+class DetailMaker:
+    """Makes the `JoinedDetail` of some records on demand, since those of all would fill the planner's memory."""
 
     columns: JoinedColumns
     stored: tuple[Column, ...]
@@ -31,7 +31,7 @@ class Details:
     splits: np.ndarray
 
     def of(self, records: np.ndarray) -> pa.Array:
-        """Each record's `Beside`, as JSON."""
+        """Each record's `JoinedDetail`, as JSON."""
         nothing = [None] * len(records)
         features = self._features(records) if self.stored else [""] * len(records)
         keys = self._keys(self.key, records) if self.key else nothing
@@ -40,7 +40,7 @@ class Details:
         further = zip(*files, strict=True) if files else [()] * len(records)
         annotate = self.labels.details
         annotations = annotate(records, self.splits[records] != UNLABELLED) if annotate else nothing
-        besides = map(Beside, features, keys, times, further, annotations)
+        besides = map(JoinedDetail, features, keys, times, further, annotations)
         return pa.array([json.dumps(beside) for beside in besides], pa.large_string())
 
     def _features(self, records: np.ndarray) -> list[str]:

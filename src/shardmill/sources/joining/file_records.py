@@ -23,14 +23,14 @@ from shardmill.sources.files.encodings import encodings_note
 from shardmill.sources.files.listing import Listing
 from shardmill.sources.files.paths import folder_of, groups_in
 from shardmill.sources.files.selection import SUBMISSION
-from shardmill.sources.joining.file_details import Details
+from shardmill.sources.joining.file_details import DetailMaker
 from shardmill.sources.joining.file_labels import NO_LABEL, FileLabels, JoinedColumns, annotated_labels, labels_from
 from shardmill.sources.joining.join import Joined
 from shardmill.sources.media.whole_files import FileReader, TextReader, file_reader
 from shardmill.sources.parts import Parts, some_of, stretches
 from shardmill.sources.read.annotations.class_files import ClassFile
 from shardmill.sources.read.annotations.mask_reader import PlainMaskReader
-from shardmill.sources.read.rows import FORMAT_OF_KIND, EntryRows, Held
+from shardmill.sources.read.rows import FORMAT_OF_KIND, EntryRows, RowFiles
 from shardmill.sources.surveyor import Surveyor
 
 _Picked = tuple[EntryRows, np.ndarray]
@@ -357,7 +357,7 @@ class _FileRecords:
             parts = parts.with_fields(group=pa.array(groups, pa.string()).dictionary_encode())
         if not (stored or roles.key or roles.time or further or labels.details):
             return parts
-        details = Details(columns, tuple(stored), roles.key, times, tuple(further), labels, splits)
+        details = DetailMaker(columns, tuple(stored), roles.key, times, tuple(further), labels, splits)
         return parts.with_fields(detail=lambda some: details.of(records[some]))
 
     def _format(self, annotation: _Picked | None) -> str:
@@ -403,7 +403,7 @@ class _FileRecords:
         return [Notice(code=WarningCode.UNLISTED_FILES, message=message) for message in messages]
 
 
-def _is_named_for_kind(held: Held | None) -> bool:
+def _is_named_for_kind(held: RowFiles | None) -> bool:
     return held is not None and held.name == held.kind and held.kind != "mask"
 
 

@@ -23,7 +23,7 @@ from shardmill.sources.columns.split_columns import split_named
 from shardmill.sources.columns.texts import as_texts, coded, stacked
 from shardmill.sources.files.paths import composed
 from shardmill.sources.files.selection import SUBMISSION
-from shardmill.sources.joining.keys import FileFinder, Keys, TwoFiles
+from shardmill.sources.joining.keys import AmbiguousKey, FileFinder, Keys
 from shardmill.sources.parts import some_of, stretches
 from shardmill.sources.read.rows import LINE, EntryRows
 from shardmill.sources.surveyor import Surveyor
@@ -129,7 +129,7 @@ class Joined:
 
 
 @dataclass(frozen=True)
-class Link:
+class JoinCondition:
     """How an entry is joined: on `columns` that are equal (its own, and the earlier one), or on a key for a file.
 
     `key` is the column that names the files of the other side. If it is empty, the entry's rows say so themselves.
@@ -142,7 +142,7 @@ class Link:
     """Whether the files are this entry's, and the key is the records'."""
 
 
-def link_of(rows: EntryRows, joined: Joined) -> Link:
+def link_of(rows: EntryRows, joined: Joined) -> JoinCondition:
     """From the entry's `on`, or else from the columns that it shares with those before it."""
     entry, held = rows.entry, [one.held.name for one in joined.entries if one.held]
     own = [*rows.columns, *_implicit([rows]), *([rows.held.name] if rows.held else [])]
@@ -162,12 +162,12 @@ def link_of(rows: EntryRows, joined: Joined) -> Link:
             pairs = [pair for pair in pairs if pair[0] != LINE]
     for one, other in pairs:
         if other in held and not (rows.held and one == rows.held.name and rows.lines is None and not entry.on):
-            return Link(key=one if one in rows.columns else "", file=other)
+            return JoinCondition(key=one if one in rows.columns else "", file=other)
         if rows.held and one == rows.held.name and other not in held:
-            return Link(key=other, holds_files=True)
+            return JoinCondition(key=other, holds_files=True)
     pairs = [pair for pair in pairs if pair[1] not in held]
     if held and (rows.keys is not None or (rows.lines is None and all(one == SPLIT for one, _ in pairs))):
-        return Link(key="", file=held[0])
+        return JoinCondition(key="", file=held[0])
     if all(one == SPLIT for one, _ in pairs) and not entry.on:
         example = '"line"' if LINE in own and LINE in theirs else f'{{ "{own[0]}" = "{theirs[0]}" }}'
         raise ColumnError(
@@ -175,7 +175,7 @@ def link_of(rows: EntryRows, joined: Joined) -> Link:
             f"{entry.title} shares no column with the entries before it. It has {some_of(own, 20)}, and they have "
             f"{some_of(theirs, 20)}. Say which belong together, as in on = {example}.",
         )
-    return Link(tuple(pairs))
+    return JoinCondition(tuple(pairs))
 
 
 def _implicit(entries: Sequence[EntryRows]) -> list[str]:
@@ -185,7 +185,7 @@ def _implicit(entries: Sequence[EntryRows]) -> list[str]:
 
 
 def partner_ids(
-    link: Link, joined: Joined, rows: EntryRows, elsewhere: Sequence[int] = ()
+    link: JoinCondition, joined: Joined, rows: EntryRows, elsewhere: Sequence[int] = ()
 ) -> tuple[np.ndarray, np.ndarray]:
     """An integer for each record and for each row, which is 0 where there can be no partner.
 
@@ -204,7 +204,7 @@ def partner_ids(
     return pick + 1, _found(FileFinder(holder.held.files, holder.splits, elsewhere), keys, Joined.of(rows)) + 1
 
 
-def check_aligned(link: Link, joined: Joined, rows: EntryRows) -> None:
+def check_aligned(link: JoinCondition, joined: Joined, rows: EntryRows) -> None:
     """Rows that are paired by position must be equally many, or else a gap may have shifted all after it."""
     if (LINE, LINE) not in link.columns or LINE in rows.columns or joined.having(LINE):
         return
@@ -238,7 +238,7 @@ def _holds(rows: EntryRows, name: str) -> bool:
     return rows.held is not None and rows.held.name == name
 
 
-def key_texts(link: Link, rows: EntryRows) -> pa.Array:
+def key_texts(link: JoinCondition, rows: EntryRows) -> pa.Array:
     """The key by which each row names a file. A whole file's is its own name without the extension."""
     if link.key:
         return as_texts(rows.columns[link.key])
@@ -258,7 +258,7 @@ def keys_of_records(joined: Joined, name: str) -> Keys:
 def _found(finder: FileFinder, keys: Keys, side: Joined) -> np.ndarray:
     try:
         return finder.find(keys)
-    except TwoFiles as error:
+    except AmbiguousKey as error:
         row, one, others = error.args
         globs = toml_value([glob.escape(path) for path in dict.fromkeys(others)])
         setting = f"source.exclude={globs}" if len(others) <= _MOST_EXCLUDED else "source.exclude"
@@ -293,7 +293,9 @@ def _hashed(side: Joined, names: Sequence[str]) -> np.ndarray:
     return hashes
 
 
-def join(joined: Joined, rows: EntryRows, link: Link, ids: tuple[np.ndarray, np.ndarray], many: bool) -> np.ndarray:
+def join(
+    joined: Joined, rows: EntryRows, link: JoinCondition, ids: tuple[np.ndarray, np.ndarray], many: bool
+) -> np.ndarray:
     """Add an entry to the records, and return its rows that found none.
 
     A record that finds several rows is an error, unless there may be `many`, or they put it in different splits. It
@@ -340,7 +342,7 @@ def _refuse_two_partners(joined: Joined, rows: EntryRows, records: np.ndarray, p
         )
 
 
-def nothing_joins(link: Link, joined: Joined, rows: EntryRows) -> NoMatchError:
+def nothing_joins(link: JoinCondition, joined: Joined, rows: EntryRows) -> NoMatchError:
     """The error for an entry none of whose rows finds a record. It shows the keys on both sides."""
     few, alone = np.arange(min(3, len(rows))), Joined.of(rows)
     records = np.arange(min(3, len(joined)))

@@ -35,7 +35,7 @@ _Hits = Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]
 """Keys, where their files start in an order, how many those are, and that order."""
 
 
-class TwoFiles(Exception):
+class AmbiguousKey(Exception):
     """A key fits two files equally well. Its arguments are its row, one path, and the other of each such key."""
 
 
@@ -140,7 +140,7 @@ class FileFinder:
                 tied = np.intersect1d(best, np.flatnonzero((key[1:] == key[:-1]) & (fits[1:] == fits[:-1])))
                 if strict and len(tied):
                     paths = self._files.take(file[[tied[0], *tied + 1]]).names().to_pylist()
-                    raise TwoFiles(rows[key[tied[0]]], paths[0], paths[1:])
+                    raise AmbiguousKey(rows[key[tied[0]]], paths[0], paths[1:])
                 found[key[best]], open_[key[best]] = file[best], False
         return found
 

@@ -13,10 +13,10 @@ from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.files.listing import Listing, is_excluded
 from shardmill.sources.files.selection import match
 from shardmill.sources.joining.join import NO_ROW, Joined, keys_of_records
-from shardmill.sources.joining.keys import FileFinder, TwoFiles, path_from
+from shardmill.sources.joining.keys import AmbiguousKey, FileFinder, path_from
 from shardmill.sources.parts import Part, Parts
-from shardmill.sources.read.rows import EntryRows, Held
-from shardmill.storage.folder import Entry as Listed
+from shardmill.sources.read.rows import EntryRows, RowFiles
+from shardmill.storage.folder import FileEntry
 
 WITHHELD = -2
 """In place of a row: the file is there, but is excluded or too new to take."""
@@ -30,7 +30,7 @@ def add_named_files(joined: Joined, entry: Entry, listing: Listing, config: Conf
     pool = listing.files.take(np.empty(0, int) if listed is None else listed)
     try:
         pick = FileFinder(pool).find(keys)
-    except TwoFiles as error:
+    except AmbiguousKey as error:
         row, one, other = error.args
         raise DataError(f"{joined.places(np.array([row]))[0]} fits both {one} and {other}. Give whole paths.") from None
     used = np.zeros(len(listing.files), bool)
@@ -51,14 +51,14 @@ def add_named_files(joined: Joined, entry: Entry, listing: Listing, config: Conf
     patterns = [*np.atleast_1d(entry.members).tolist(), "**"]
     _, matched = match(Entry.of("file", patterns), files, use_splits=config.source.splits is not False)
     rows = EntryRows.for_each_file(matched)
-    rows.entry, rows.held = entry, Held(name, entry.reader, files)  # type: ignore[arg-type]
+    rows.entry, rows.held = entry, RowFiles(name, entry.reader, files)  # type: ignore[arg-type]
     rows.splits = rows.splits if len(files) else np.full(0, NO_SPLIT, np.int8)
     joined.add(rows, np.maximum(pick, NO_ROW))
     joined.keys.add(name)
     return used, np.flatnonzero(pick == WITHHELD)
 
 
-def file_at(path: str, listing: Listing) -> Listed | None:
+def file_at(path: str, listing: Listing) -> FileEntry | None:
     """The file at a path from the listing's folder. A source that came from elsewhere may name no local file."""
     folder = listing.folder
     if "\0" in path or max(map(len, path.encode(errors="replace").split(b"/"))) > 255 or len(path) > 1000:

@@ -211,7 +211,7 @@ def _on_white(image: Image.Image, hidden: np.ndarray | None) -> Image.Image:
     return Image.composite(image.convert(mode), Image.new(mode, image.size, "white"), alpha)
 
 
-class Header(NamedTuple):
+class PictureHeader(NamedTuple):
     """An image's EXIF orientation, its width and height when upright, and those at which it is stored."""
 
     orientation: int
@@ -224,7 +224,7 @@ class Header(NamedTuple):
         return (self.size[1], self.size[0]) if self.orientation > 4 else self.size
 
 
-def read_header(data: bytes, settings: ImageSettings) -> Header:
+def read_header(data: bytes, settings: ImageSettings) -> PictureHeader:
     """What `prepare_picture` does to the geometry of an image that it accepts, without decoding it."""
     with warnings.catch_warnings(action="ignore"):
         image = opened(data)
@@ -233,7 +233,7 @@ def read_header(data: bytes, settings: ImageSettings) -> Header:
         orientation = 1 if upright else _orientation(image)
     order = -1 if orientation > 4 and image.format != "TIFF" else 1  # Pillow turns a TIFF itself.
     (width, height), (stored_width, stored_height) = image.size[::order], _shrunk(image, settings.size)[::order]
-    return Header(orientation, (width, height), (stored_width, stored_height))
+    return PictureHeader(orientation, (width, height), (stored_width, stored_height))
 
 
 def is_plain_png(image: Image.Image, data: bytes) -> bool:

@@ -34,7 +34,7 @@ IMAGE_BODY = (Feature(name="image", type="bytes"), *SHAPE)
 TEXT_BODY = (Feature(name="text", type="string"),)
 
 
-class Beside(NamedTuple):
+class JoinedDetail(NamedTuple):
     """The detail of a file that other entries speak of: what they add to its record.
 
     `features` is the record's columns, encoded and in base 64, and `key` its `source.id`. `further` refers to its
@@ -48,7 +48,7 @@ class Beside(NamedTuple):
     annotation: str | None = None
 
     @classmethod
-    def of(cls, part: Part) -> "Beside":
+    def of(cls, part: Part) -> "JoinedDetail":
         """What a part carries."""
         return cls(*json.loads(part.detail)) if part.detail else _ALONE
 
@@ -56,7 +56,7 @@ class Beside(NamedTuple):
 TAG_SEPARATOR = "\x1f"
 """On the way to a worker, a file's tags are one text: its label."""
 _MEMBER = re.compile(r"(?<=\.tar)/", re.IGNORECASE)
-_ALONE = Beside()
+_ALONE = JoinedDetail()
 
 
 class _Item(NamedTuple):
@@ -165,7 +165,7 @@ class FileReader(Reader):
             yield self._batch(items, [parts[item.part] for item in items])
 
     def _item(self, at: int, part: Part, data: bytes, known: Known) -> _Item:
-        beside = Beside.of(part)
+        beside = JoinedDetail.of(part)
         content, features = self.content(data), base64.b64decode(beside.features)
         alone = xxhash.xxh3_128_digest(content)
         further = [self._further(at, reference) for at, reference in enumerate(beside.further)]

@@ -10,7 +10,7 @@ from shardmill.sources.files.listing import Listing, is_excluded
 from shardmill.sources.files.selection import Matched
 from shardmill.sources.parts import Part, Parts, some_of
 from shardmill.sources.read.link_names import link_in, scrubbed
-from shardmill.sources.read.rows import EntryRows, Held
+from shardmill.sources.read.rows import EntryRows, RowFiles
 from shardmill.sources.read.table_entry import read_table
 from shardmill.sources.surveyor import Surveyor
 
@@ -45,5 +45,9 @@ def read_links(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryR
     clean = {name: scrubbed(cells) for name, cells in rows.columns.items()}
     if cut := [name for name, cells in rows.columns.items() if cells is not clean[name] and cells != clean[name]]:
         rows.notes.append(f"The URLs in {some_of(cut)} are stored without their queries and passwords.")
-    rows.entry, rows.columns, rows.held = entry, clean, Held(entry.name or "image", "image", Parts.of(files), "links")
+    rows.entry, rows.columns, rows.held = (
+        entry,
+        clean,
+        RowFiles(entry.name or "image", "image", Parts.of(files), "links"),
+    )
     return rows

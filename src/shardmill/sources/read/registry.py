@@ -16,7 +16,7 @@ from shardmill.sources.read.annotations.region_reader import ALONG_ROWS, COCO_MA
 from shardmill.sources.read.annotations.run_table import read_run_tables
 from shardmill.sources.read.arrays import fixed, idx, numpy_arrays
 from shardmill.sources.read.links import read_links
-from shardmill.sources.read.rows import FILE_KINDS, Annotations, EntryRows, Held
+from shardmill.sources.read.rows import FILE_KINDS, Annotations, EntryRows, RowFiles
 from shardmill.sources.read.sidecars import read_sidecars
 from shardmill.sources.read.table_entry import read_table
 from shardmill.sources.read.webdataset import read_samples
@@ -31,7 +31,7 @@ EMBEDDED = "labelme_embedded"
 
 def _read_files(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryRows:
     rows, entry = EntryRows.for_each_file(matched), matched.entry
-    rows.held = Held(entry.name or entry.reader, entry.reader, matched.files)  # type: ignore[arg-type]
+    rows.held = RowFiles(entry.name or entry.reader, entry.reader, matched.files)  # type: ignore[arg-type]
     rows.columns.pop(rows.held.name, None)
     return rows
 
@@ -45,7 +45,7 @@ def _read_box_files(matched: Matched, listing: Listing, surveyor: Surveyor) -> E
 
 
 def _read_embedded(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryRows:
-    return replace(_read_box_files(matched, listing, surveyor), held=Held("image", "image", matched.files))
+    return replace(_read_box_files(matched, listing, surveyor), held=RowFiles("image", "image", matched.files))
 
 
 def _read_coco(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryRows:

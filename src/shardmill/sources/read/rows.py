@@ -21,7 +21,7 @@ LINE = "line"
 
 
 @dataclass(frozen=True)
-class Held:
+class RowFiles:
     """A file for each row, which its record holds under `name`. They lie in the source, in tars or behind links."""
 
     name: str
@@ -63,7 +63,7 @@ class EntryRows:
     """The columns that bring their types. Those of the others are in the spelling of their cells."""
     classes: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """The class names that the files declare for columns of numbers."""
-    held: Held | None = None
+    held: RowFiles | None = None
     annotations: Annotations | None = None
     keys: pa.Array | None = None
     """For a format that says itself which file each row is about. Unset, a whole file is about its namesake."""

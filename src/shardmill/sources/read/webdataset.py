@@ -24,7 +24,7 @@ from shardmill.sources.files.listing import Listing, is_clutter, is_excluded
 from shardmill.sources.files.selection import FITS_NO_ENTRY, Matched, match
 from shardmill.sources.files.streams import StrictHeader, open_data
 from shardmill.sources.parts import Part, Parts, printable
-from shardmill.sources.read.rows import EntryRows, FileKind, Held
+from shardmill.sources.read.rows import EntryRows, FileKind, RowFiles
 from shardmill.sources.read.sidecars import EXTENSIONS, LARGEST, Fields, sidecar_row
 from shardmill.sources.surveyor import Surveyor
 from shardmill.storage.folder import Folder
@@ -79,7 +79,7 @@ def read_samples(matched: Matched, listing: Listing, surveyor: Surveyor) -> Entr
     """A row for each item of each tar, with its sidecars' columns, and those that `members` cuts from its path."""
     config, entry = surveyor.config, matched.entry
     index = TarIndex(listing.folder, config.limits, config.source.encoding)
-    samples, kind = _Samples(config.source.exclude), None
+    samples, kind = _TarItems(config.source.exclude), None
     for at, tar in enumerate(matched.files):
         if at % 16 == 0:  # So only some tars' members are Python objects at a time.
             some = list(matched.files.take(np.arange(at, min(at + 16, len(matched.files)))))
@@ -103,11 +103,11 @@ def read_samples(matched: Matched, listing: Listing, surveyor: Surveyor) -> Entr
         rows.splits = np.where(rows.splits == NO_SPLIT, found.splits, rows.splits)
         rows.from_paths |= found.columns.keys() - rows.columns.keys()
         rows.columns, items = found.columns | rows.columns, found.files
-    rows.held = Held(entry.name or kind, kind, items, "tars")
+    rows.held = RowFiles(entry.name or kind, kind, items, "tars")
     return rows
 
 
-class _Samples:
+class _TarItems:
     """Gathers the items of tars. `skipped` names the members that are neither items nor their sidecars."""
 
     def __init__(self, exclude: Sequence[str]) -> None:

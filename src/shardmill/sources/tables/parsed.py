@@ -16,7 +16,7 @@ Findings = list[dict[str, Evidence] | Problem]
 
 
 @dataclass(frozen=True)
-class _Parsed(WrappedFormat):
+class _KeptFrames(WrappedFormat):
     """A format that keeps the frames of the parts that it has read."""
 
     kept: dict[Part, list[Frame | Problem]]
@@ -34,7 +34,7 @@ def place_of(part: Part) -> Part:
 
 def weigh_and_keep(reader: TableReader, parts: Sequence[Part]) -> tuple[Findings, TableReader | None]:
     """The parts' evidence, and a reader that has their frames. There is none if a cell does not fit its column."""
-    format = _Parsed.around(reader.format, kept={})
+    format = _KeptFrames.around(reader.format, kept={})
     findings = look_at_each(TypeInference(format), parts)
     columns = [*reader.columns, *filter(None, [reader.label, reader.split])]
     fit = all(not isinstance(found, Problem) and all(_fits(column, found) for column in columns) for found in findings)

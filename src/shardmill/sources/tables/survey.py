@@ -30,7 +30,7 @@ from shardmill.sources.tables.frames import TableFormat
 from shardmill.sources.tables.transform_step import with_transform
 from shardmill.sources.tables.weigh import file_shapes
 from shardmill.sources.tables.weigh.decimal_marks import Respelled, files_with_commas, known_range
-from shardmill.sources.tables.weigh.parts import Weighed, by_file, evidence_of, weigh_parts
+from shardmill.sources.tables.weigh.parts import PartEvidence, by_file, evidence_of, weigh_parts
 from shardmill.sources.tables.weigh.tags import table_tags, untagged_files, without_tags
 from shardmill.sources.tables.wrappers.for_model import ForModel
 from shardmill.sources.tables.wrappers.partitions import with_path_columns
@@ -153,7 +153,7 @@ class _TableSurvey:
         self.problems += [found for found in cuts if isinstance(found, Problem)]
         return [part for found in cuts if not isinstance(found, Problem) for part in found]
 
-    def _weigh(self, format: TableFormat, parts: list[Part]) -> list[Weighed]:
+    def _weigh(self, format: TableFormat, parts: list[Part]) -> list[PartEvidence]:
         weighed, problems = weigh_parts(format, parts, self.surveyor)
         self.problems += problems
         if not any(one.columns for one in weighed):
@@ -162,7 +162,7 @@ class _TableSurvey:
             )
         return weighed
 
-    def _own_marks(self, format: TableFormat, weighed: list[Weighed]) -> dict[str, tuple[str, ...]]:
+    def _own_marks(self, format: TableFormat, weighed: list[PartEvidence]) -> dict[str, tuple[str, ...]]:
         """The columns whose decimal mark must be settled file by file, each with the files that have a comma."""
         if not format.untyped or format.spellings:
             return {}
@@ -191,7 +191,7 @@ class _TableSurvey:
             self.notes.append(f"{name} is read with {having}a decimal point, as its values and its range show.")
         return commas
 
-    def _submissions(self, weighed: list[Weighed]) -> list[str]:
+    def _submissions(self, weighed: list[PartEvidence]) -> list[str]:
         """The files that are skipped, as a competition's sample submission is."""
         files = file_shapes.files_without_features(by_file(weighed), self.surveyor.config.source)
         for file in files:
@@ -203,7 +203,7 @@ class _TableSurvey:
             self.notes.append(f"{file} has no features, as a sample submission has none, and is skipped.")
         return files
 
-    def _tell_of_sheets(self, format: TableFormat, weighed: list[Weighed]) -> None:
+    def _tell_of_sheets(self, format: TableFormat, weighed: list[PartEvidence]) -> None:
         source = self.surveyor.config.source
         sheets = dict.fromkeys(filter(None, (format.sheet(one.part) for one in weighed)))
         if sheets:
@@ -211,7 +211,7 @@ class _TableSurvey:
         elif source.sheet is not None and self.surveyor.needs_labels:
             raise ConfigError(f"source.sheet is set, but {self.where} has no sheets, and no arrays under keys.")
 
-    def _unlabelled(self, weighed: list[Weighed], roles: Roles) -> set[str]:
+    def _unlabelled(self, weighed: list[PartEvidence], roles: Roles) -> set[str]:
         """The files that have no labels."""
         if not self.surveyor.needs_labels:
             return set()
@@ -226,7 +226,7 @@ class _TableSurvey:
             self.warnings += file_shapes.renamed_label(files, unlabelled, roles.label, self.surveyor.config.source)
         return set(unlabelled)
 
-    def _untagged(self, weighed: list[Weighed], tags: TagColumns) -> set[str]:
+    def _untagged(self, weighed: list[PartEvidence], tags: TagColumns) -> set[str]:
         columns = by_file(weighed)
         if files := untagged_files(columns, tags):
             self.notes.append(f"There are no tags in {some_of(files, 5)}, so those rows are the unlabelled split.")
@@ -235,7 +235,7 @@ class _TableSurvey:
                 tags.require_all(own, file)
         return set(files)
 
-    def _suggest_label(self, files: file_shapes.Files, weighed: list[Weighed]) -> None:
+    def _suggest_label(self, files: file_shapes.Files, weighed: list[PartEvidence]) -> None:
         in_splits = [set(files[one.file]) for one in weighed if one.columns and one.part.split != NO_SPLIT]
         if in_splits and len(partial := set.union(*in_splits) - set.intersection(*in_splits)) == 1:
             self.notes.append(f"Only some of the splits have the column {partial.pop()}, which may be the label.")

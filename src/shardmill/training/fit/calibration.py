@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from shardmill.schema.decision import Decision
-from shardmill.targets.base import Batch
+from shardmill.targets.base import ScoredBatch
 from shardmill.targets.calibration import Calibration, fit_calibration, undoing
 from shardmill.targets.classes import Classes, balancing_weights
 from shardmill.targets.decisions import best_threshold, by_weights, positive_class
@@ -44,7 +44,7 @@ def _trained_weights(job: TrainingJob) -> np.ndarray | None:
 
 
 def calibrate(
-    job: TrainingJob, decision: Decision, batches: Iterable[Batch], usable: np.ndarray
+    job: TrainingJob, decision: Decision, batches: Iterable[ScoredBatch], usable: np.ndarray
 ) -> tuple[Calibration, Decision]:
     """From the model's answers for the validation split, of whose records the `usable` ones count."""
     labels, outputs = _some_of(batches, usable, _MOST_PROBABILITIES // len(job.manifest.classes))
@@ -69,7 +69,7 @@ def _leaves_threshold_open(job: TrainingJob) -> bool:
     return bool(is_rare and not is_settled)
 
 
-def _some_of(batches: Iterable[Batch], usable: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+def _some_of(batches: Iterable[ScoredBatch], usable: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
     """Labels and outputs, from all over the split: its newest records lie at its end."""
     rows = np.flatnonzero(usable)
     wanted = np.zeros(len(usable), bool)

@@ -21,7 +21,7 @@ from shardmill.errors import ConfigError
 from shardmill.models.inputs import as_tensors, fitted_to
 from shardmill.models.networks.base import Compiled
 from shardmill.models.objectives.base import Objective
-from shardmill.targets.base import Batch
+from shardmill.targets.base import ScoredBatch
 from shardmill.targets.masks import IGNORED, Masks
 from shardmill.training.backends.criterion import Criterion, in_float32, target_sums
 from shardmill.training.fit.optimizers import unscaled
@@ -74,7 +74,7 @@ class OwnCriterion(Criterion):
     def is_finite(self, sums: list[float]) -> bool:
         return super().is_finite(sums) and math.isfinite(sums[3])
 
-    def metrics_on(self, batches: Iterable[Batch], usable: np.ndarray) -> dict[str, float]:
+    def metrics_on(self, batches: Iterable[ScoredBatch], usable: np.ndarray) -> dict[str, float]:
         """The compiled metrics on the `usable` records of a split, from what `raw` gives for it."""
         sums, at = np.zeros(()), 0
         for labels, outputs in batches:

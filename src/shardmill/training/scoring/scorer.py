@@ -22,7 +22,7 @@ from shardmill.schema.settings import Config
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
-from shardmill.targets.base import Batch
+from shardmill.targets.base import ScoredBatch
 from shardmill.targets.calibration import Calibration
 from shardmill.targets.predictions import Predictions
 from shardmill.targets.registry import trainable_target_of
@@ -72,9 +72,9 @@ class Scorer:
             reference = self.manifest.reference
             raise DataError(f"The model cannot read {reference}: {shortened(str(error), 300)}") from error
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[ScoredBatch]:
         """The labels, and the outputs."""
-        return (Batch(labels, self.outputs(inputs)) for inputs, labels in self.labelled())
+        return (ScoredBatch(labels, self.outputs(inputs)) for inputs, labels in self.labelled())
 
     def predictions(self, calibration: Calibration | None = None) -> Predictions:
         """What the model says about each record, or would say with a calibration."""
@@ -86,12 +86,14 @@ class Scorer:
         return gathered(batches, self.card, manifest, calibration)
 
 
-def gathered(batches: Iterator[Batch], card: Card, manifest: Manifest, calibration: Calibration | None) -> Predictions:
+def gathered(
+    batches: Iterator[ScoredBatch], card: Card, manifest: Manifest, calibration: Calibration | None
+) -> Predictions:
     """A model's outputs, as predictions of a version's labels."""
     target = trainable_target_of(manifest)
     target.decision = card.decision
     if calibration:
-        batches = (Batch(labels, calibration.applied(outputs)) for labels, outputs in batches)
+        batches = (ScoredBatch(labels, calibration.applied(outputs)) for labels, outputs in batches)
     return target.predictions(batches, manifest, card.classes_as_in(manifest))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from shardmill.execution.cluster import Probe, on_cluster
 from shardmill.execution.progress import advance
 from shardmill.features.backbone import BackboneEmbedder
-from shardmill.features.chunks import CHUNK_RECORDS, Place
+from shardmill.features.chunks import CHUNK_RECORDS, ChunkAddress
 from shardmill.features.store import FeatureStore
 from shardmill.schema.settings import Config
 from shardmill.training.backends.base import Backend
@@ -61,7 +61,7 @@ def compute_features(
         advance("Embed", done := done + len(lacking[at][1].rows), total)
 
 
-def _embedded(sent: _SentStore, chunk: tuple[str, Place]) -> int:
+def _embedded(sent: _SentStore, chunk: tuple[str, ChunkAddress]) -> int:
     """Compute one chunk, and tell how many of its records went through the backbone."""
     store = sent.opened()
     before = store.embedded

@@ -48,7 +48,7 @@ class Database(ABC):
         return f"{self.quoted(column)} >= {written}"
 
 
-class Column(NamedTuple):
+class DatabaseColumn(NamedTuple):
     """How a column of Python values is made. `convert` is for each value that is not null."""
 
     name: str
@@ -56,7 +56,7 @@ class Column(NamedTuple):
     convert: Callable[[Any], Any] | None = None
 
 
-def batches_of(cursor: Any, columns: Sequence[Column]) -> Iterator[pa.RecordBatch]:
+def batches_of(cursor: Any, columns: Sequence[DatabaseColumn]) -> Iterator[pa.RecordBatch]:
     """The rows of a DB-API cursor."""
     rows = cursor.fetchmany(BATCH_ROWS)
     while True:
@@ -67,7 +67,7 @@ def batches_of(cursor: Any, columns: Sequence[Column]) -> Iterator[pa.RecordBatc
             return
 
 
-def _array(column: Column, values: Sequence[Any]) -> pa.Array:
+def _array(column: DatabaseColumn, values: Sequence[Any]) -> pa.Array:
     try:
         if convert := column.convert:
             values = [None if value is None else convert(value) for value in values]

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import pyarrow as pa
 
 from shardmill.errors import ConfigError
-from shardmill.sources.fetch.databases.base import Column, Database, batches_of, driver, truth
+from shardmill.sources.fetch.databases.base import Database, DatabaseColumn, batches_of, driver, truth
 
 # The protocol's numbers for types.
 _TINY, _TIMESTAMP, _DATE, _TIME, _DATETIME, _BIT, _JSON = 1, 7, 10, 11, 12, 16, 245
@@ -69,22 +69,30 @@ class MySql(Database):
         return cursor
 
 
-def _column(field: Any) -> Column:
+def _column(field: Any) -> DatabaseColumn:
     """The zero date, 0000-00-00, comes as text, and is a null. A BOOLEAN is a TINYINT(1)."""
     name, code = field.name, field.type_code
     if code == _BIT:
-        return Column(name, pa.uint64(), int.from_bytes) if field.length > 1 else Column(name, pa.bool_(), any)
+        return (
+            DatabaseColumn(name, pa.uint64(), int.from_bytes)
+            if field.length > 1
+            else DatabaseColumn(name, pa.bool_(), any)
+        )
     if code == _TINY and field.length == 1:
-        return Column(name, pa.bool_(), truth)
+        return DatabaseColumn(name, pa.bool_(), truth)
     if code in _INTEGERS:
-        return Column(name, pa.uint64() if field.flags & _UNSIGNED else pa.int64())
+        return DatabaseColumn(name, pa.uint64() if field.flags & _UNSIGNED else pa.int64())
     if code in _FLOATS:
-        return Column(name, pa.float64())
+        return DatabaseColumn(name, pa.float64())
     if code in _DECIMALS:
-        return Column(name, (pa.decimal128(38, field.scale) if field.length <= 38 else pa.decimal256(76, field.scale)))
+        return DatabaseColumn(
+            name, (pa.decimal128(38, field.scale) if field.length <= 38 else pa.decimal256(76, field.scale))
+        )
     if code in (_DATE, _DATETIME, _TIMESTAMP):
         kind = pa.date32() if code == _DATE else pa.timestamp("us", "UTC" if code == _TIMESTAMP else None)
-        return Column(name, kind, lambda value: value if isinstance(value, date) else None)
+        return DatabaseColumn(name, kind, lambda value: value if isinstance(value, date) else None)
     if code == _TIME:
-        return Column(name, pa.duration("us"))
-    return Column(name, pa.large_binary() if field.charsetnr == _BINARY and code != _JSON else pa.large_string())
+        return DatabaseColumn(name, pa.duration("us"))
+    return DatabaseColumn(
+        name, pa.large_binary() if field.charsetnr == _BINARY and code != _JSON else pa.large_string()
+    )

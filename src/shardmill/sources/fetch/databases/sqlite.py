@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardmill.sources.fetch.databases.base import Column, Database, batches_of, truth
+from shardmill.sources.fetch.databases.base import Database, DatabaseColumn, batches_of, truth
 
 _NUMERIC = re.compile(r"INT|REAL|FLOA|DOUB|NUM|DEC|BOOL", re.IGNORECASE)
 
@@ -54,17 +54,17 @@ class Sqlite(Database):
         return super().at_least(column, value)
 
 
-def _column(name: str, declared: str, kinds: set[str]) -> Column:
+def _column(name: str, declared: str, kinds: set[str]) -> DatabaseColumn:
     """An empty text among numbers or dates is a null, as an imported CSV leaves them."""
     if kinds <= {"text"} and re.match("DATE|TIMESTAMP", declared, re.IGNORECASE):
-        return Column(name, pa.timestamp("us", "UTC"), _moment)
+        return DatabaseColumn(name, pa.timestamp("us", "UTC"), _moment)
     if kinds <= {"integer"} and declared.upper().startswith("BOOL"):
-        return Column(name, pa.bool_(), lambda value: None if value == "" else truth(value))
+        return DatabaseColumn(name, pa.bool_(), lambda value: None if value == "" else truth(value))
     if kinds == {"integer"} or (not kinds and "INT" in declared.upper()):
-        return Column(name, pa.int64(), lambda value: None if value == "" else value)
+        return DatabaseColumn(name, pa.int64(), lambda value: None if value == "" else value)
     if kinds & {"integer", "real"} or (not kinds and _NUMERIC.search(declared)):
-        return Column(name, pa.float64(), lambda value: None if value == "" else float(value))
-    return Column(name, pa.large_binary() if "blob" in kinds else pa.large_string())
+        return DatabaseColumn(name, pa.float64(), lambda value: None if value == "" else float(value))
+    return DatabaseColumn(name, pa.large_binary() if "blob" in kinds else pa.large_string())
 
 
 def _moment(text: str) -> datetime | None:

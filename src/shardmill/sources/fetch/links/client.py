@@ -20,7 +20,7 @@ from shardmill import __version__
 from shardmill.schema.settings import DownloadSettings, LimitSettings
 from shardmill.sources.fetch.download import url_as_given
 from shardmill.sources.fetch.links.addresses import PrivateAddress, check_address
-from shardmill.sources.fetch.links.files import Failure
+from shardmill.sources.fetch.links.files import LinkFailure
 from shardmill.sources.files.text_chunks import too_long
 
 _MOST_RETRIES = 2  # The next run tries again too, so one bad link must not hold up the rest for long.
@@ -78,7 +78,7 @@ class LinkClient:
         check_address(address[0], self._settings.allow_private)
         return socket.socket(family, kind, protocol)
 
-    def fetch(self, urls: Mapping[str, str], keep: KeepImage) -> dict[str, Failure]:
+    def fetch(self, urls: Mapping[str, str], keep: KeepImage) -> dict[str, LinkFailure]:
         """Call `keep` with each URL's key and bytes, as they come. Returns the failures by key."""
         return asyncio.run_coroutine_threadsafe(self._fetch_all(urls, keep), self._loop).result()
 
@@ -86,7 +86,7 @@ class LinkClient:
         """End the loop, and with it the downloads that are under way."""
         self._loop.call_soon_threadsafe(self.closing.set)
 
-    async def _fetch_all(self, urls: Mapping[str, str], keep: KeepImage) -> dict[str, Failure]:
+    async def _fetch_all(self, urls: Mapping[str, str], keep: KeepImage) -> dict[str, LinkFailure]:
         fetches = [asyncio.ensure_future(self._fetch(key, url, keep)) for key, url in urls.items()]
         try:
             failures = await asyncio.gather(*fetches)
@@ -95,29 +95,29 @@ class LinkClient:
                 fetch.cancel()
         return {key: failure for key, failure in zip(urls, failures, strict=True) if failure}
 
-    async def _fetch(self, key: str, text: str, keep: KeepImage) -> Failure | None:
+    async def _fetch(self, key: str, text: str, keep: KeepImage) -> LinkFailure | None:
         try:
             url = url_as_given(text)
             host = self._hosts[url.host]
         except ValueError:
-            return Failure("not a valid URL", lasting=True)
+            return LinkFailure("not a valid URL", lasting=True)
         for tries_left in reversed(range(min(self._settings.retries, _MOST_RETRIES) + 1)):
             try:
                 async with host.turns, self._turns:
                     if host.unreached >= _FAULTS_OF_A_DOWN_HOST:
-                        return Failure(f"{_LATER}: its host does not answer")
+                        return LinkFailure(f"{_LATER}: its host does not answer")
                     found = await self._try(url, host)
-                    if isinstance(found, Failure):
+                    if isinstance(found, LinkFailure):
                         return found
                     await asyncio.to_thread(keep, key, found)
                     return None
             except _LinkFault as fault:
                 if not tries_left:
-                    return Failure(f"{_LATER}: {fault.cause}")
+                    return LinkFailure(f"{_LATER}: {fault.cause}")
                 await asyncio.sleep(max(fault.pause, 1 / tries_left))
         raise AssertionError("unreachable")
 
-    async def _try(self, url: URL, host: _Host) -> bytes | Failure:
+    async def _try(self, url: URL, host: _Host) -> bytes | LinkFailure:
         host.requests += 1
         headers = {"Connection": "close"} if host.requests <= _REQUESTS_BEFORE_KEEPING else {}
         try:
@@ -128,13 +128,13 @@ class LinkClient:
                 host.unreached = 0
                 return await self._body(reply) if reply.status == 200 else _refusal(reply)
         except PrivateAddress:
-            return Failure("leads to a private address that download.allow_private does not name")
+            return LinkFailure("leads to a private address that download.allow_private does not name")
         except aiohttp.ClientSSLError:
-            return Failure(f"{_LATER}: its certificate is not trusted")
+            return LinkFailure(f"{_LATER}: its certificate is not trusted")
         except (aiohttp.TooManyRedirects, aiohttp.RedirectClientError):
-            return Failure("dead link: its redirects lead nowhere", lasting=True)
+            return LinkFailure("dead link: its redirects lead nowhere", lasting=True)
         except ValueError:
-            return Failure("not a valid URL", lasting=True)
+            return LinkFailure("not a valid URL", lasting=True)
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
             host.unreached += 1
             raise _LinkFault("cannot connect") from None
@@ -143,25 +143,25 @@ class LinkClient:
         except aiohttp.ClientError:
             raise _LinkFault("the connection closed early") from None
 
-    async def _body(self, reply: aiohttp.ClientResponse) -> bytes | Failure:
+    async def _body(self, reply: aiohttp.ClientResponse) -> bytes | LinkFailure:
         largest, data = self._limits.record_mb * 2**20, bytearray()
         if (reply.content_length or 0) > largest:
-            return Failure(too_long(self._limits))
+            return LinkFailure(too_long(self._limits))
         async for chunk in reply.content.iter_any():
             data += chunk
             if len(data) > largest:
-                return Failure(too_long(self._limits))
+                return LinkFailure(too_long(self._limits))
         return bytes(data)
 
 
-def _refusal(reply: aiohttp.ClientResponse) -> Failure:
+def _refusal(reply: aiohttp.ClientResponse) -> LinkFailure:
     cause = f"HTTP {reply.status}"
     if reply.status in (408, 425, 429) or reply.status >= 500:
         pause = reply.headers.get("Retry-After", "")
         raise _LinkFault(cause, int(pause) if pause.isdecimal() else 0)
     if reply.status in (400, 401, 403, 407):  # Access may be granted later, or the link signed anew.
-        return Failure(f"{_LATER}: {cause}")
-    return Failure(f"dead link: {cause}", lasting=True)
+        return LinkFailure(f"{_LATER}: {cause}")
+    return LinkFailure(f"dead link: {cause}", lasting=True)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Download a survey's links in batches, and make rejects of those that fail."""
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -11,7 +12,7 @@ import numpy as np
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem, Survey
-from shardmill.sources.fetch.links.files import Failure, keep_dead_links, keep_download
+from shardmill.sources.fetch.links.files import LinkFailure, keep_dead_links, keep_download
 from shardmill.sources.parts import Parts
 from shardmill.storage.folder import Folder
 
@@ -32,18 +33,24 @@ class LinkBatch:
     client: "LinkClient"
     urls: dict[str, str] = attrs.field(repr=False)
 
-    def run(self) -> dict[str, Failure]:
+    def run(self) -> dict[str, LinkFailure]:
         """Each image is kept as it comes, so a killed run goes on from there. Returns the failures by key."""
         failures = self.client.fetch(self.urls, partial(keep_download, self.folder))
         keep_dead_links(self.folder, {key: failure.reason for key, failure in failures.items() if failure.lasting})
         return failures
 
 
-RunBatches = Callable[[list[LinkBatch]], list[dict[str, Failure]]]
+RunBatches = Callable[[list[LinkBatch]], list[dict[str, LinkFailure]]]
 """Runs batches side by side."""
 
 
-def download_links(survey: Survey, wanted: Parts, config: Config, download: RunBatches) -> dict[str, Failure]:
+def run_on_threads(batches: list[LinkBatch]) -> list[dict[str, LinkFailure]]:
+    """The `RunBatches` of code that is no flow."""
+    with ThreadPoolExecutor(BATCHES_AT_ONCE) as threads:
+        return list(threads.map(LinkBatch.run, batches))
+
+
+def download_links(survey: Survey, wanted: Parts, config: Config, download: RunBatches) -> dict[str, LinkFailure]:
     """Bring the `wanted` parts' images into the reader's folder, unless they are there. Returns the failures by key."""
     folder = survey.reader.folder
     present = {name.removesuffix(".bin") for name in folder.names("links")} if len(wanted) else set()
@@ -66,7 +73,7 @@ def downloading_into(folder: Folder, survey: Survey) -> Survey:
     return replace(survey, reader=replace(survey.reader, folder=folder))
 
 
-def without_failed(survey: Survey, failures: Mapping[str, Failure]) -> Survey:
+def without_failed(survey: Survey, failures: Mapping[str, LinkFailure]) -> Survey:
     """The survey, with a reject in place of each part whose link has failed."""
     failed = np.array([key in failures for key in survey.parts.column("stamp").to_pylist()], bool)
     if not failed.any():

@@ -19,7 +19,7 @@ from shardmill.storage.folder import Folder
 _CHECKSUM_BYTES = 32
 
 
-class Failure(NamedTuple):
+class LinkFailure(NamedTuple):
     """Why a link gave nothing. One that is `lasting` is not asked for again."""
 
     reason: str

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from shardmill.sources.media.pictures import Header
+from shardmill.sources.media.pictures import PictureHeader
 from shardmill.sources.media.whole_files import ImageReader
 from shardmill.sources.read.annotations.reader import AnnotatedReader, Annotation, turn_needed
 
@@ -114,7 +114,7 @@ class BoxReader(AnnotatedReader):
 
     layout = ImageReader.layout.model_copy(update={"task": "detection"})
 
-    def annotation(self, detail: str, header: Header) -> Annotation:
+    def annotation(self, detail: str, header: PictureHeader) -> Annotation:
         if self.parse and detail != NO_BOXES:
             found = self.parse(*self.partner(detail, "annotation"))
         else:

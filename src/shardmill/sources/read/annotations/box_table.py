@@ -44,7 +44,9 @@ def read_box_tables(matched: Matched, listing: Listing, surveyor: Surveyor) -> E
     """A row for each image that the tables name."""
     config, packed, classed, cells = surveyor.config, [], True, set[str]()
     for file in matched.files:
-        parse = _Parse(format_of(matched.entry, kind_of_table(file, listing, config), listing, config), surveyor.label)
+        parse = _ParseBoxTable(
+            format_of(matched.entry, kind_of_table(file, listing, config), listing, config), surveyor.label
+        )
         (table,) = surveyor.require("Read annotations", parse, _BoxTable, [file])
         packed.append(table.images)
         classed &= table.has_classes
@@ -72,7 +74,7 @@ def has_boxes(frame: Frame) -> bool:
 
 
 @dataclass(frozen=True)
-class _Parse:
+class _ParseBoxTable:
     """Reads one table."""
 
     format: TableFormat

@@ -72,14 +72,14 @@ class _Image(msgspec.Struct, gc=False):
     height: float | str | None = None
 
 
-class _Annotation(msgspec.Struct, gc=False):
+class _CocoAnnotation(msgspec.Struct, gc=False):
     image_id: int | str | msgspec.UnsetType = msgspec.UNSET
     category_id: int | str | msgspec.UnsetType | None = msgspec.UNSET
     bbox: tuple[float | None, ...] | msgspec.UnsetType | None = msgspec.UNSET
     iscrowd: bool | None = None
 
 
-class _Outlined(_Annotation, gc=False):
+class _Outlined(_CocoAnnotation, gc=False):
     segmentation: msgspec.Raw = _ABSENT
 
     @property
@@ -87,7 +87,7 @@ class _Outlined(_Annotation, gc=False):
         return None if _NO_OUTLINE.fullmatch(self.segmentation) else bytes(self.segmentation).decode()
 
 
-class _Misshapen(Exception):
+class _MalformedCoco(Exception):
     """Its arguments are a place, such as images[3], and what is wrong there."""
 
 
@@ -119,24 +119,24 @@ class ParseCoco:
         try:
             lists = self._lists(file)
             return _by_image(file, *lists, self.masks) if lists else CocoFile([], PackedBoxes(), [], [], [])
-        except _Misshapen as error:
+        except _MalformedCoco as error:
             place, cause = error.args
             raise DataError(f"{file.name}, {place}: this is not as COCO has it ({cause}).") from None
         except (UnicodeError, RecursionError) as error:
             raise DataError(f"{file.name} cannot be read as JSON: {error}.") from None
 
-    def _lists(self, file: Part) -> tuple[list[_Category], list[_Image], Sequence[_Annotation]] | None:
+    def _lists(self, file: Part) -> tuple[list[_Category], list[_Image], Sequence[_CocoAnnotation]] | None:
         """The file's bytes are freed when this returns."""
         sections = _sections(self._utf8(file), file)
         listed = memoryview(sections.annotations)
         if listed[0] != ord("[") or not (_SEGMENTATION if self.masks else _BBOX).search(listed):
             return None
-        annotations: Sequence[_Annotation]
+        annotations: Sequence[_CocoAnnotation]
         if self.masks:
             annotations = outlined = _decoded(sections, "annotations", list[_Outlined])
             is_empty = not any(annotation.outline for annotation in outlined)
         else:
-            annotations = _decoded(sections, "annotations", list[_Annotation])
+            annotations = _decoded(sections, "annotations", list[_CocoAnnotation])
             is_empty = all(annotation.bbox is msgspec.UNSET for annotation in annotations)
         if is_empty:
             return None
@@ -172,25 +172,25 @@ def _decoded(sections: _Sections, name: str, kind: type[T]) -> T:
         return msgspec.json.decode(getattr(sections, name), type=kind, strict=False)
     except msgspec.DecodeError as error:
         cause, _, path = str(error).partition(" - at `$")
-        raise _Misshapen(name + path.rstrip("`"), cause) from None
+        raise _MalformedCoco(name + path.rstrip("`"), cause) from None
 
 
 def _by_image(
-    file: Part, categories: list[_Category], images: list[_Image], annotations: Sequence[_Annotation], masks: bool
+    file: Part, categories: list[_Category], images: list[_Image], annotations: Sequence[_CocoAnnotation], masks: bool
 ) -> CocoFile:
     names = {str(one.id): class_name(str(one.name)) for one in sorted(categories, key=_id_order)}
     if len(names) < len({(str(one.id), one.name) for one in categories}):
-        raise _Misshapen("categories", "two names have one id")
+        raise _MalformedCoco("categories", "two names have one id")
     owned: dict[str, list[int]] = {}
     for at, image in enumerate(images):
         if str(image.id) in owned:
-            raise _Misshapen(f"images[{at}]", f"an earlier image has the id {image.id!r} too")
+            raise _MalformedCoco(f"images[{at}]", f"an earlier image has the id {image.id!r} too")
         owned[str(image.id)] = []
 
     homeless = ImageBoxes(file.name)
     for at, annotation in enumerate(annotations):
         if annotation.image_id is msgspec.UNSET or annotation.category_id is msgspec.UNSET:
-            raise _Misshapen(f"annotations[{at}]", "it needs an image_id and a category_id")
+            raise _MalformedCoco(f"annotations[{at}]", "it needs an image_id and a category_id")
         if (own := owned.get(str(annotation.image_id))) is None:
             homeless.leave_out(f"annotations[{at}]", "of an image that is not listed")
         else:
@@ -200,7 +200,7 @@ def _by_image(
         try:
             size = stated_size(image.width, image.height)
         except ValueError as error:
-            raise _Misshapen(f"images[{at}]", str(error)) from None
+            raise _MalformedCoco(f"images[{at}]", str(error)) from None
         boxes, regions = ImageBoxes(file.name, size), ImageRegions(file.name, size)
         for number in own:
             if isinstance(annotation := annotations[number], _Outlined):
@@ -234,14 +234,14 @@ def _add_region(annotation: _Outlined, place: str, names: dict[str, str], found:
         )
 
 
-def _add(annotation: _Annotation, place: str, names: dict[str, str], found: ImageBoxes) -> None:
+def _add(annotation: _CocoAnnotation, place: str, names: dict[str, str], found: ImageBoxes) -> None:
     name = names.get(str(annotation.category_id))
     if not name:
         found.leave_out(f"{place} ({annotation.category_id!r})", "of an unknown class")
     elif annotation.bbox is msgspec.UNSET or not annotation.bbox:
         found.leave_out(f"{place} ({name})", "with no area")
     elif len(annotation.bbox) != 4:
-        raise _Misshapen(place, "a bbox is four numbers")
+        raise _MalformedCoco(place, "a bbox is four numbers")
     else:
         left, top, width, height = (math.nan if side is None else side for side in annotation.bbox)
         found.boxes.append(Box(place, name, left, top, left + width, top + height, bool(annotation.iscrowd)))

@@ -35,7 +35,7 @@ class _Shape(msgspec.Struct):
     group_id: int | str | None = None
 
 
-class _Document(msgspec.Struct, rename="camel"):
+class _LabelMeFile(msgspec.Struct, rename="camel"):
     shapes: list[_Shape]
     image_width: float | None = None
     image_height: float | None = None
@@ -62,7 +62,7 @@ class ParseLabelMe:
 
     def __call__(self, name: str, data: bytes) -> ImageBoxes:
         try:
-            document = _decoded(decode_text(data, self.encoding), _Document)
+            document = _decoded(decode_text(data, self.encoding), _LabelMeFile)
             found = ImageBoxes(name, stated_size(document.image_width, document.image_height))
         except ValueError as error:
             raise DataError(f"{name} cannot be read as LabelMe's JSON: {error}.") from None

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from shardmill.schema.settings import LimitSettings
-from shardmill.sources.media.pictures import BadItem, Header, is_plain_png, read_header, turned
+from shardmill.sources.media.pictures import BadItem, PictureHeader, is_plain_png, read_header, turned
 from shardmill.sources.media.whole_files import ImageReader
 from shardmill.sources.read.annotations.reader import AnnotatedReader, Annotation, turn_needed
 from shardmill.sources.read.annotations.soft_edges import hardened, has_soft_edges
@@ -120,7 +120,7 @@ class MaskReader(AnnotatedReader):
     layout = ImageReader.layout.model_copy(update={"task": "segmentation"})
     has_amounts = True
 
-    def annotation(self, detail: str, header: Header) -> Annotation:
+    def annotation(self, detail: str, header: PictureHeader) -> Annotation:
         name, data = self.partner(detail, "mask")
         try:
             original = open_mask(data, self.limits)
@@ -132,7 +132,7 @@ class MaskReader(AnnotatedReader):
         return self.stored(mask, turn, header, faults, data if mask is original and is_plain_png(mask, data) else None)
 
     def stored(
-        self, ids: Image.Image, turn: int, header: Header, faults: list[str], data: bytes | None = None
+        self, ids: Image.Image, turn: int, header: PictureHeader, faults: list[str], data: bytes | None = None
     ) -> Annotation:
         """Class ids, moved as their image is. `data` is a plain PNG of them, if there is one."""
         mask = turned(ids, turn)

@@ -10,8 +10,8 @@ import pyarrow as pa
 from shardmill.records.arrays import BINARY
 from shardmill.records.encode import encode_features
 from shardmill.sources.base import Batch, Known, Problem
-from shardmill.sources.media.pictures import BadItem, Header, read_header
-from shardmill.sources.media.whole_files import Beside, ImageReader
+from shardmill.sources.media.pictures import BadItem, PictureHeader, read_header
+from shardmill.sources.media.whole_files import ImageReader, JoinedDetail
 from shardmill.sources.parts import Part
 
 _TYPES = {"float32": pa.list_(pa.float32()), "int64": pa.list_(pa.int64()), "bytes": BINARY}
@@ -37,7 +37,7 @@ class AnnotatedReader(ImageReader):
     has_amounts: ClassVar[bool] = False
 
     @abstractmethod
-    def annotation(self, detail: str, header: Header) -> Annotation:
+    def annotation(self, detail: str, header: PictureHeader) -> Annotation:
         """An image's annotation, moved as its image is. Raises BadItem."""
 
     def read(self, parts: Sequence[Part], known: Known) -> Iterator[Batch | tuple[int, Problem]]:
@@ -48,7 +48,7 @@ class AnnotatedReader(ImageReader):
                 continue
             try:
                 item = self._item(at, part, data, known)
-                detail = Beside.of(part).annotation
+                detail = JoinedDetail.of(part).annotation
                 annotation = (
                     self.annotation(detail, read_header(self.content(data), self.settings)) if detail else _UNLABELLED
                 )
@@ -75,7 +75,7 @@ class AnnotatedReader(ImageReader):
         )
 
 
-def turn_needed(header: Header, stated: tuple[int, int] | None, upright: bool | None, what: str) -> int:
+def turn_needed(header: PictureHeader, stated: tuple[int, int] | None, upright: bool | None, what: str) -> int:
     """The EXIF orientation that brings an annotation onto the upright image. Raises BadItem rather than guess.
 
     Some tools draw on the image as a viewer shows it, and some on its pixels as they lie in the file. The `stated`

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from shardmill.errors import DataError
-from shardmill.sources.media.pictures import BadItem, Header
+from shardmill.sources.media.pictures import BadItem, PictureHeader
 from shardmill.sources.read.annotations.box_reader import NO_BOXES
 from shardmill.sources.read.annotations.mask_reader import MaskReader
 from shardmill.sources.read.annotations.reader import Annotation, turn_needed
@@ -72,7 +72,7 @@ class RegionReader(MaskReader):
     format: str = COCO_MASKS
     names: tuple[tuple[str, str], ...] = ()
 
-    def annotation(self, detail: str, header: Header) -> Annotation:
+    def annotation(self, detail: str, header: PictureHeader) -> Annotation:
         found = ImageRegions.from_detail(detail)
         turn = turn_needed(header, found.size, self.upright if found.regions else True, found.file)
         width, height = header.size if turn == 1 else header.size_in_file

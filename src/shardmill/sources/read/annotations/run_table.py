@@ -32,7 +32,7 @@ def read_run_tables(matched: Matched, listing: Listing, surveyor: Surveyor) -> E
     config, packed, cells = surveyor.config, [], set[str]()
     for file in matched.files:
         format = format_of(matched.entry, kind_of_table(file, listing, config), listing, config)
-        parse = _Parse(format, config.source.label)
+        parse = _ParseRunTable(format, config.source.label)
         ((images, names),) = surveyor.require("Read annotations", parse, tuple[PackedBoxes, list[str]], [file])
         packed.append(images)
         cells.update(names)
@@ -48,7 +48,7 @@ def run_roles(names: Collection[str]) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class _Parse:
+class _ParseRunTable:
     """Reads one table. It gives the regions, and what their classes are called."""
 
     format: TableFormat

@@ -9,18 +9,18 @@ import pyarrow as pa
 
 from shardmill.errors import ConfigError, DataError
 from shardmill.schema.settings import LimitSettings, SourceSettings
-from shardmill.sources.base import Problem, RowReader, Rows, Survey
+from shardmill.sources.base import ManyItemReader, Problem, Rows, Survey
 from shardmill.sources.files.listing import Listing
 from shardmill.sources.files.paths import with_splits
 from shardmill.sources.files.streams import content_size, open_data, skip
 from shardmill.sources.media import raw_images
 from shardmill.sources.parts import Part, Parts
-from shardmill.sources.slabs import Slab
+from shardmill.sources.slabs import RawImageFile
 from shardmill.sources.surveyor import Surveyor
 
 
 @dataclass(frozen=True, kw_only=True)
-class FixedReader(RowReader):
+class FixedReader(ManyItemReader):
     """Reads records of one length.
 
     The label is the bytes `label` of the `prefix` bytes that stand before the pixels.
@@ -65,12 +65,12 @@ class FixedReader(RowReader):
                 positions = np.arange(len(data)) + at // self.record_size + 1
                 yield Rows(positions, raw_images.raw_bodies(pixels.reshape(-1, *self.shape)), labels)
 
-    def slab(self, part: Part) -> Slab | None:
+    def slab(self, part: Part) -> RawImageFile | None:
         height, width, depth = self.shape
         shape = (depth, height, width) if self.channels_first else self.shape
         with open_data(self.folder, part, self.limits) as stream:
             skip(stream, self.header)
-            return Slab.at(stream, self.folder, part.path, shape, self.prefix, self.channels_first)
+            return RawImageFile.at(stream, self.folder, part.path, shape, self.prefix, self.channels_first)
 
 
 def survey(listing: Listing, surveyor: Surveyor) -> Survey:

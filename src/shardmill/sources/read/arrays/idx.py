@@ -16,13 +16,13 @@ import pyarrow as pa
 from shardmill.errors import DataError
 from shardmill.records.arrays import empty_bytes
 from shardmill.schema.settings import Config, LimitSettings
-from shardmill.sources.base import RowReader, Rows, Survey
+from shardmill.sources.base import ManyItemReader, Rows, Survey
 from shardmill.sources.files.listing import Listing
 from shardmill.sources.files.paths import SPLIT_WORDS, with_splits, words_in
 from shardmill.sources.files.streams import content_size, head_of, open_data, skip
 from shardmill.sources.media import raw_images
 from shardmill.sources.parts import Part, Parts
-from shardmill.sources.slabs import Slab
+from shardmill.sources.slabs import RawImageFile
 from shardmill.sources.surveyor import Surveyor
 from shardmill.storage.folder import Folder
 
@@ -34,7 +34,7 @@ _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4"}
 _Role = Literal["images", "labels"]
 
 
-class _Array(NamedTuple):
+class _IdxFile(NamedTuple):
     """One IDX file, as its header describes it. Only a `seekable` one can be read in several parts."""
 
     file: Part
@@ -48,7 +48,7 @@ class _Array(NamedTuple):
         return raw_images.row_ranges(self.file, self.rows, self.row_size, self.seekable)
 
 
-_Pair = dict[_Role, _Array]
+_Pair = dict[_Role, _IdxFile]
 
 
 class _LabelRange(NamedTuple):
@@ -87,7 +87,7 @@ def _wrong_size(url: str, found: int, promised: int) -> DataError:
 
 
 @dataclass(frozen=True)
-class IdxReader(RowReader):
+class IdxReader(ManyItemReader):
     """Reads ranges of a file of images, and the same rows of its labels."""
 
     limits: LimitSettings
@@ -110,10 +110,10 @@ class IdxReader(RowReader):
             if stop == count and (extra := content_size(stream)):
                 raise _wrong_size(url, count * size + extra, count * size)
 
-    def slab(self, part: Part) -> Slab | None:
+    def slab(self, part: Part) -> RawImageFile | None:
         with open_data(self.folder, part, self.limits) as stream:
             _, (_, *shape) = read_header(stream, self.folder.url(part.name))
-            return Slab.at(stream, self.folder, part.path, (*shape, 1)[:3])
+            return RawImageFile.at(stream, self.folder, part.path, (*shape, 1)[:3])
 
     def _labels(self, part: Part) -> np.ndarray:
         detail = part.detail_as(_LabelRange)
@@ -213,7 +213,7 @@ def _require_one_set(pairs: list[_Pair], listing: Listing, surveyor: Surveyor) -
     )
 
 
-def _refuse_one_hot(labels: _Array, listing: Listing, limits: LimitSettings) -> None:
+def _refuse_one_hot(labels: _IdxFile, listing: Listing, limits: LimitSettings) -> None:
     values = _all_labels(labels, listing, limits)
     if len(values) and np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all():
         raise DataError(
@@ -221,13 +221,13 @@ def _refuse_one_hot(labels: _Array, listing: Listing, limits: LimitSettings) -> 
         )
 
 
-def _all_labels(labels: _Array, listing: Listing, limits: LimitSettings) -> np.ndarray:
+def _all_labels(labels: _IdxFile, listing: Listing, limits: LimitSettings) -> np.ndarray:
     with open_data(listing.folder, labels.file, limits) as stream:
         kind, _ = read_header(stream, listing.folder.url(labels.file.name))
         return np.frombuffer(stream.read(), kind).reshape(-1, labels.row_values)
 
 
-def _measure(listing: Listing, file: Part, limits: LimitSettings) -> _Array:
+def _measure(listing: Listing, file: Part, limits: LimitSettings) -> _IdxFile:
     url = listing.folder.url(file.name)
     with open_data(listing.folder, file, limits) as stream:
         kind, (count, *shape) = read_header(stream, url)
@@ -245,7 +245,7 @@ def _measure(listing: Listing, file: Part, limits: LimitSettings) -> _Array:
         # Compressed images are measured as they are read, so that they are unpacked only once.
         if (stream.seekable() or role == "labels" or not count) and (found := content_size(stream)) != count * size:
             raise _wrong_size(url, found, count * size)
-        return _Array(file, role, count, size, math.prod(shape), stream.seekable())
+        return _IdxFile(file, role, count, size, math.prod(shape), stream.seekable())
 
 
 def _require_twins(listing: Listing, one: Part, other: Part, limits: LimitSettings) -> None:

@@ -17,13 +17,13 @@ from shardmill.records.encode import encode_features
 from shardmill.schema.features import Feature, Layout
 from shardmill.schema.settings import Config, LimitSettings
 from shardmill.schema.splits import NO_SPLIT
-from shardmill.sources.base import RowReader, Rows, Survey
+from shardmill.sources.base import ManyItemReader, Rows, Survey
 from shardmill.sources.files import streams
 from shardmill.sources.files.listing import Listing
 from shardmill.sources.files.paths import split_in, with_splits
 from shardmill.sources.media import raw_images
 from shardmill.sources.parts import Part, Parts
-from shardmill.sources.slabs import Slab
+from shardmill.sources.slabs import RawImageFile
 from shardmill.sources.surveyor import Surveyor
 from shardmill.storage.folder import Folder
 
@@ -71,7 +71,7 @@ class _Detail(NamedTuple):
     is_one_row: bool = False
 
 
-class _Header(NamedTuple):
+class _NpyHeader(NamedTuple):
     """What an array's header says. A `fortran` array lies column by column."""
 
     shape: tuple[int, ...]
@@ -80,7 +80,7 @@ class _Header(NamedTuple):
 
 
 @contextlib.contextmanager
-def _opened(folder: Folder, file: Part, member: str, limits: LimitSettings) -> Iterator[tuple[BinaryIO, _Header]]:
+def _opened(folder: Folder, file: Part, member: str, limits: LimitSettings) -> Iterator[tuple[BinaryIO, _NpyHeader]]:
     """An array's header, and a stream that stands at its first value."""
     url = f"{folder.url(file.name)} {member}".strip()
     with streams.open_data(folder, file, limits) as stream, streams.unpacking(url):
@@ -92,7 +92,7 @@ def _opened(folder: Folder, file: Part, member: str, limits: LimitSettings) -> I
         try:
             old = np.lib.format.read_magic(stream) == (1, 0)
             read_header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-            header = _Header(*read_header(stream))
+            header = _NpyHeader(*read_header(stream))
         except (ValueError, SyntaxError, TokenError) as error:
             raise DataError(f"{url} is not a NumPy array: {error}.") from error
         if header.dtype.kind not in "biufUS":
@@ -104,7 +104,7 @@ def _opened(folder: Folder, file: Part, member: str, limits: LimitSettings) -> I
 
 
 @dataclass(frozen=True)
-class ArrayReader(RowReader):
+class ArrayReader(ManyItemReader):
     """Reads ranges of an array's rows, and the same rows of its labels."""
 
     limits: LimitSettings
@@ -142,12 +142,16 @@ class ArrayReader(RowReader):
         ):
             yield Rows(np.arange(len(block)) + row + 1, self._bodies(block), self._labels(label, part))
 
-    def slab(self, part: Part) -> Slab | None:
+    def slab(self, part: Part) -> RawImageFile | None:
         if self.layout.kind != "raw_image" or part.detail_as(_Detail).member:
             return None
         with _opened(self.folder, part, "", self.limits) as (stream, (shape, fortran, _)):
             channels_first = self.channels_first and len(shape) == 4
-            return None if fortran else Slab.at(stream, self.folder, part.path, (*shape[1:], 1)[:3], 0, channels_first)
+            return (
+                None
+                if fortran
+                else RawImageFile.at(stream, self.folder, part.path, (*shape[1:], 1)[:3], 0, channels_first)
+            )
 
     def _bodies(self, block: np.ndarray) -> pa.Array:
         if self.layout.kind == "raw_image":

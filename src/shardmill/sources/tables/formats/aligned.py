@@ -11,7 +11,7 @@ from shardmill.sources.parts import Part
 from shardmill.sources.tables.formats.delimited import Delimited
 from shardmill.sources.tables.frames import FileStart
 from shardmill.sources.tables.layout.dialect import Dialect, first_rows, likeliest_delimiter, sniff_dialect
-from shardmill.sources.tables.layout.header import SAMPLE_ROWS, Row, numbers_in, usual_width
+from shardmill.sources.tables.layout.header import SAMPLE_ROWS, TextRow, numbers_in, usual_width
 
 _ANY_GAP = r"[ \t]+"
 _WIDE_GAP = r"[ \t]{2,}|\t"
@@ -79,7 +79,7 @@ def find_gap(text: str, skip: int = 0) -> str | None:
     return _WIDE_GAP if wide and _is_lined_up(filled) else None
 
 
-def _even_rows(sample: str, gap: str) -> list[Row]:
+def _even_rows(sample: str, gap: str) -> list[TextRow]:
     """The rows of the usual width, if nearly all have it. A title and a header may differ."""
     rows = first_rows(_with_tabs(sample.encode(errors="replace"), gap).decode(), "\t")
     width, _ = usual_width(rows)
@@ -91,7 +91,7 @@ def _is_padded(lines: list[str]) -> bool:
     return 2 * sum("  " in line.rstrip() for line in lines) >= len(lines)
 
 
-def _only_looks_delimited(rows: list[Row], delimiter: str, sample: str, padded: bool) -> bool:
+def _only_looks_delimited(rows: list[TextRow], delimiter: str, sample: str, padded: bool) -> bool:
     """Whether the commas are decimal marks, or the tabs are gaps among others."""
     if not rows or not _mostly_numbers(rows) or any(_OTHER_DELIMITER.search(cell) for cell in rows[-1].cells):
         return False
@@ -100,17 +100,17 @@ def _only_looks_delimited(rows: list[Row], delimiter: str, sample: str, padded: 
     return delimiter == "," and _is_decimal(rows)
 
 
-def _is_decimal(rows: list[Row]) -> bool:
+def _is_decimal(rows: list[TextRow]) -> bool:
     """A CSV of `1 2,3 4` has spaces inside its cells, and so its commas in the middle alone."""
     has_commas = any("," in cell for cell in (rows[-1].cells[0], rows[-1].cells[-1]))
     return has_commas and sum("," in cell for cell in rows[-1].cells) > 1
 
 
-def _mostly_numbers(rows: list[Row]) -> bool:
+def _mostly_numbers(rows: list[TextRow]) -> bool:
     return 2 * sum(len(numbers_in(row.cells)) for row in rows[1:]) > sum(len(row.cells) for row in rows[1:])
 
 
-def _words(rows: list[Row]) -> set[int]:
+def _words(rows: list[TextRow]) -> set[int]:
     """The positions at which the last row has no number."""
     return set(range(len(rows[-1].cells))) - numbers_in(rows[-1].cells)
 

@@ -23,7 +23,7 @@ from shardmill.sources.columns.arrow_types import TEXT
 from shardmill.sources.files.streams import expansion_limit, open_data, too_expansive
 from shardmill.sources.parts import Part
 from shardmill.sources.tables.frames import FRAME_ROWS, FileStart, Frame, TableFormat
-from shardmill.sources.tables.layout.header import SAMPLE_ROWS, Row, find_header, named_frames
+from shardmill.sources.tables.layout.header import SAMPLE_ROWS, TextRow, find_header, named_frames
 from shardmill.sources.tables.layout.sheets import sheet_parts
 
 if TYPE_CHECKING:
@@ -92,7 +92,9 @@ class Workbook(TableFormat):
             top, cells = (sheet.start or (0, 0))[0] + 1, sheet.to_python()
             _fill_merged(cells, sheet.merged_cell_ranges or (), sheet.start or (0, 0))
         skip = self.settings.skip_lines or 0
-        rows = (Row(line, line, [_spelled(cell).strip() for cell in row]) for line, row in enumerate(cells, start=top))
+        rows = (
+            TextRow(line, line, [_spelled(cell).strip() for cell in row]) for line, row in enumerate(cells, start=top)
+        )
         sample = list(islice((row for row in rows if row.first > skip and any(row.cells)), SAMPLE_ROWS))
         header = find_header(sample, self.settings, skip, f"the sheet {part.detail} of {self.folder.url(part.name)}")
         for at in range(max(0, header.end + 1 - top), len(cells) + 1, FRAME_ROWS):

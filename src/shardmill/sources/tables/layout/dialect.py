@@ -12,7 +12,7 @@ from shardmill.sources.tables.layout.header import (
     SAMPLE_ROWS,
     TITLE_ROWS,
     Header,
-    Row,
+    TextRow,
     find_header,
     numbers_in,
     usual_width,
@@ -74,10 +74,10 @@ def split_records(data: bytes, delimiter: str, first_line: int = 1, quoted: bool
         at, line = at + 1 + (data[at : at + 1] == b"\r"), last + 1
 
 
-def first_rows(text: str, delimiter: str, skip: int = 0, quoted: bool = True) -> list[Row]:
+def first_rows(text: str, delimiter: str, skip: int = 0, quoted: bool = True) -> list[TextRow]:
     """The first rows that are not blank, after `skip` lines."""
     records = split_records(text.encode(errors="replace"), delimiter, quoted=quoted)
-    rows = (Row(first, last, [cell.decode().strip() for cell in cells or []]) for first, last, cells in records)
+    rows = (TextRow(first, last, [cell.decode().strip() for cell in cells or []]) for first, last, cells in records)
     return list(islice((row for row in rows if row.first > skip and any(row.cells)), SAMPLE_ROWS))
 
 

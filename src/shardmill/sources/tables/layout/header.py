@@ -24,7 +24,7 @@ SAMPLE_ROWS, TITLE_ROWS = 200, 30
 _NAME = re.compile(r"[^\W\d][\w.-]*")
 
 
-class Row(NamedTuple):
+class TextRow(NamedTuple):
     """A row's trimmed cells, and the numbers of the lines on which it starts and ends."""
 
     first: int
@@ -41,7 +41,7 @@ class Header(Stored):
     end: int
 
 
-def usual_width(rows: Sequence[Row]) -> tuple[int, float]:
+def usual_width(rows: Sequence[TextRow]) -> tuple[int, float]:
     """The commonest number of cells, and the share of rows that have it."""
     widths = Counter(len(row.cells) for row in rows)
     width = max(widths, key=lambda width: (widths[width], width), default=0)
@@ -53,7 +53,7 @@ def numbers_in(cells: Sequence[str]) -> set[int]:
     return {at for at, cell in enumerate(cells) if looks_like_number(cell)}
 
 
-def find_header(rows: Sequence[Row], settings: SourceSettings, skipped: int, url: str) -> Header:
+def find_header(rows: Sequence[TextRow], settings: SourceSettings, skipped: int, url: str) -> Header:
     """`rows` are the first that are not blank, after the `skipped` lines."""
     if not rows:
         raise DataError(f"{url} is empty.")
@@ -76,7 +76,7 @@ def find_header(rows: Sequence[Row], settings: SourceSettings, skipped: int, url
     return Header(names=tuple(usable_names(names)), unnamed=unnamed, title_lines=first - 1, end=last)
 
 
-def _header_row(rows: Sequence[Row], width: int, settings: SourceSettings) -> int:
+def _header_row(rows: Sequence[TextRow], width: int, settings: SourceSettings) -> int:
     """The first row that holds the label's name, else the first that is as wide as the table and is no title."""
     if settings.skip_lines is not None:
         return 0

@@ -101,7 +101,7 @@ def _kinds_of_marks(cells: pa.Array, bundle: Bundle) -> np.ndarray:
     return np.packbits([_in_any_row(mask, bundle) for mask in (points, commas, plain)], axis=0)[0]
 
 
-class Weighed(NamedTuple):
+class PartEvidence(NamedTuple):
     """A part and the evidence of its columns. `file` is its file's name, with the split if the file holds several."""
 
     part: Part
@@ -109,20 +109,22 @@ class Weighed(NamedTuple):
     columns: dict[str, Evidence]
 
 
-def weigh_parts(format: TableFormat, parts: Sequence[Part], surveyor: Surveyor) -> tuple[list[Weighed], list[Problem]]:
+def weigh_parts(
+    format: TableFormat, parts: Sequence[Part], surveyor: Surveyor
+) -> tuple[list[PartEvidence], list[Problem]]:
     """The parts that can be read, and the problems of the others."""
     meanwhile: dict[str, Evidence] | None = {} if format.reads_files and not format.settings.transform else None
     answers = surveyor.examine("Infer types", TypeInference(format), dict[str, Evidence], parts, meanwhile)
     splits = Counter(path for path, _ in {(part.path, part.split) for part in parts})
     sound = [
-        Weighed(part, f"{part.name} ({ALL_SPLITS[part.split]})" if splits[part.path] > 1 else part.name, found)
+        PartEvidence(part, f"{part.name} ({ALL_SPLITS[part.split]})" if splits[part.path] > 1 else part.name, found)
         for part, found in zip(parts, answers, strict=True)
         if not isinstance(found, Problem)
     ]
     return sound, [found for found in answers if isinstance(found, Problem)]
 
 
-def evidence_of(weighed: Sequence[Weighed]) -> dict[str, Evidence]:
+def evidence_of(weighed: Sequence[PartEvidence]) -> dict[str, Evidence]:
     """The evidence of each column over all these parts, in the order in which the columns first appear."""
     pieces: dict[str, list[Evidence]] = {}
     for one in weighed:
@@ -131,9 +133,9 @@ def evidence_of(weighed: Sequence[Weighed]) -> dict[str, Evidence]:
     return {name: combined(some) for name, some in pieces.items()}
 
 
-def by_file(weighed: Sequence[Weighed]) -> dict[str, dict[str, Evidence]]:
+def by_file(weighed: Sequence[PartEvidence]) -> dict[str, dict[str, Evidence]]:
     """The evidence of each file that has any column."""
-    files: dict[str, list[Weighed]] = {}
+    files: dict[str, list[PartEvidence]] = {}
     for one in weighed:
         if one.columns:
             files.setdefault(one.file, []).append(one)

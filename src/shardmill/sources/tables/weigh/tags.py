@@ -13,7 +13,7 @@ from shardmill.sources.tables.weigh.file_shapes import Files
 
 
 @dataclass(frozen=True)
-class _Signs:
+class _FindTagSigns:
     """Looks through one part's tags, on a worker."""
 
     format: TableFormat
@@ -30,7 +30,7 @@ def table_tags(
     """The table's columns of tags, if the settings ask for tags."""
 
     def signs(tags: TagColumns) -> set[str]:
-        found = surveyor.examine("Find the tags", _Signs(format, tags), list[str], parts)
+        found = surveyor.examine("Find the tags", _FindTagSigns(format, tags), list[str], parts)
         return {sign for some in found if not isinstance(some, Problem) for sign in some}
 
     lists = {name: holds_names_or_ids(found) for name, found in evidence.items() if found.repeated}
