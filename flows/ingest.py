@@ -10,9 +10,8 @@ from shardmill.ingest.publish.commit import Version
 from shardmill.ingest.publish.unchanged import starts_cold
 from shardmill.ingest.read.source import LocatedSource, locate_source
 from shardmill.ingest.scratch import local_scratch, scratch_lock
-from shardmill.orchestration.cluster import cluster_for
+from shardmill.orchestration.cluster import cluster_for, for_each
 from shardmill.orchestration.decorators import Accept, flow
-from shardmill.orchestration.fan_out import for_each
 from shardmill.orchestration.mode import uses_prefect
 from shardmill.schema.settings import Config
 from shardmill.tasks import convert, download, encode, plan, publish, scan, validate

@@ -151,7 +151,7 @@ class LocalFolder(Folder):
         return files, folders, real
 
     def entries(self, paths: Iterable[str]) -> Iterator[FileEntry]:
-        """Those of the paths that are plain files, or links to nothing."""
+        """The entries of the paths that are plain files, or links to nothing."""
         top = os.path.join(self.url(), "")
         for path in paths:
             try:

@@ -83,7 +83,7 @@ class _ShrunkByPillow(ImageSettings):
     """Format 1 knew a table's row only by its image as stored. Ingest makes those bytes again, to recognise it."""
 
     def resized(self, image: "Image.Image", size: tuple[int, int]) -> "Image.Image":
-        """In the place of the usual scaler, which rounds differently."""
+        """An image scaled by Pillow, in the place of the usual scaler, which rounds differently."""
         from PIL import Image
 
         return image.resize(size, Image.Resampling.BICUBIC)

@@ -173,7 +173,7 @@ class Store:
         return DatasetStore(name, self.folder.child(f"datasets/{name}"))
 
     def datasets(self) -> list[DatasetStore]:
-        """All that have a folder in the store."""
+        """The datasets that have a folder in the store."""
         return [self.dataset(name) for name in self.folder.names("datasets") if NAME.fullmatch(name)]
 
     def version(self, reference: str) -> tuple[DatasetStore, Manifest]:

@@ -4,8 +4,8 @@ from shardmill.execution.pools import on_worker
 from shardmill.ingest.plan.planner import Plan, plan_version
 from shardmill.ingest.plan.tiles import TileJob, regrouped, write_tile
 from shardmill.ingest.read.scan import Scan
+from shardmill.orchestration.cluster import for_each
 from shardmill.orchestration.decorators import task
-from shardmill.orchestration.fan_out import for_each
 
 
 @task("plan")

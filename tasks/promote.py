@@ -1,9 +1,8 @@
 """The tasks that put a model into use."""
 
 from shardmill.audit.run import Review, review_run
-from shardmill.evaluation.promotion import promote_if_first, promote_if_no_worse
+from shardmill.evaluation.promotion import promote_if_first, promote_if_no_worse, verdict_section
 from shardmill.evaluation.runs import FinishedRun
-from shardmill.evaluation.verdict_report import verdict_section
 from shardmill.orchestration.dashboard import show
 from shardmill.orchestration.decorators import task
 from shardmill.orchestration.models_page import show_models

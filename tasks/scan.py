@@ -5,10 +5,9 @@ from shardmill.execution.pools import child_processes, on_worker
 from shardmill.ingest.read.scan import Scan, list_items, scan_source
 from shardmill.ingest.read.source import LocatedSource
 from shardmill.ingest.read.surveyor import Inspection
-from shardmill.orchestration.cluster import check_workers_see
+from shardmill.orchestration.cluster import check_workers_see, for_each
 from shardmill.orchestration.decorators import task
 from shardmill.orchestration.deployment import settle_seconds
-from shardmill.orchestration.fan_out import for_each
 from shardmill.sources.fetch.links.downloads import BATCHES_AT_ONCE, LinkBatch
 from shardmill.sources.fetch.links.files import LinkFailure
 

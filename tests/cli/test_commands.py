@@ -7,7 +7,7 @@ from support.servers import free_port
 
 from shardmill.cli.text import safe
 from shardmill.reports.markdown import escaped
-from shardmill.reports.spreadsheet import inert
+from shardmill.reports.values import inert
 
 
 @pytest.mark.parametrize(

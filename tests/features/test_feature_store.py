@@ -11,8 +11,7 @@ from PIL import Image
 from support.data import numbered_images, write, write_idx, write_photos
 
 from shardmill.features.batches import FeatureBatches
-from shardmill.features.embedder import Embedder
-from shardmill.features.store import FeatureStore
+from shardmill.features.store import Embedder, FeatureStore
 from shardmill.storage.gc import collect
 from shardmill.storage.leases import leased
 from shardmill.storage.store import Store

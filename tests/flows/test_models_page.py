@@ -8,7 +8,7 @@ from support.data import write
 
 from shardmill.evaluation import run_history
 from shardmill.evaluation.new_records import NewRecordsCheck
-from shardmill.evaluation.verdict_report import verdict_section
+from shardmill.evaluation.promotion import verdict_section
 from shardmill.schema.notice import Notice
 from shardmill.storage.runs import Run, Verdict
 from shardmill.storage.store import Store

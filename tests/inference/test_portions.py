@@ -13,7 +13,7 @@ import shardmill
 from shardmill.errors import DataError
 from shardmill.inference import portions
 from shardmill.inference.output import csv_lines
-from shardmill.reports.spreadsheet import inert
+from shardmill.reports.values import inert
 
 FILES, ROWS = 40, 120
 

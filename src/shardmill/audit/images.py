@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from shardmill.audit.kept import kept_features
 from shardmill.audit.likeness import THUMBNAIL_SIDE, likeness
-from shardmill.audit.records import VersionRecords
+from shardmill.audit.records import VersionRecords, kept_features
 from shardmill.audit.vectors import PointSpace, Vectors, radius_of, unit_rows
 from shardmill.modalities.pictures import Pictures
 from shardmill.modalities.registry import modality_of

@@ -24,7 +24,7 @@ _Job = tuple[np.ndarray, np.ndarray]
 
 
 class Neighbours(NamedTuple):
-    """For each point, the `rows` of its nearest others and their `distances`, nearest first. -1 is none."""
+    """Each point's nearest others: their `rows` and their `distances`, nearest first. -1 is none."""
 
     rows: np.ndarray
     distances: np.ndarray

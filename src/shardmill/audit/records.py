@@ -1,4 +1,4 @@
-"""A version's records by their rows, which count through all its splits in the stored order."""
+"""A version's records and their stored features, by rows that count through all its splits in the stored order."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from shardmill.errors import TransientError
+from shardmill.features.chunks import CHUNK_RECORDS, ChunkAddress, ChunkFiles, places_in
 from shardmill.ingest.corrections.marks import Mark, label_hash, mark_of
 from shardmill.records.decode import as_written
 from shardmill.records.index import read_index, source_name
@@ -99,3 +101,23 @@ class VersionRecords:
 def sampled(rows: np.ndarray, most: int) -> np.ndarray:
     """A seeded sample of some rows, sorted. All of them, if they are few enough."""
     return rows if len(rows) <= most else np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+
+
+def is_complete(folder: Folder, manifest: Manifest, key: str) -> bool:
+    """Whether the store has these features for every record of a version."""
+    files = ChunkFiles(folder, key, 0)
+    return {files.path(place) for place in places_in(manifest.shards)} <= files.sizes().keys()
+
+
+def kept_features(records: VersionRecords, key: str, rows: np.ndarray) -> Iterator[np.ndarray]:
+    """The features of some sorted rows, up to 256 at a time."""
+    files = None
+    for shard, _, places in records.by_shard(rows):
+        numbers, starts = np.unique(places // CHUNK_RECORDS, return_index=True)
+        for number, within in zip(numbers.tolist(), np.split(places % CHUNK_RECORDS, starts[1:]), strict=True):
+            place = ChunkAddress(shard, number)
+            files = files or ChunkFiles.as_wide_as(records.folder, key, place)
+            chunk = files.read(files.path(place))
+            if chunk is None:
+                raise TransientError(f"The features in {records.folder.url(files.path(place))} are gone or damaged.")
+            yield chunk.features[within]

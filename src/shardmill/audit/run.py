@@ -5,7 +5,7 @@ from typing import Any
 import attrs
 
 from shardmill.audit.job import AuditJob, AuditReport
-from shardmill.audit.kept import is_complete
+from shardmill.audit.records import is_complete
 from shardmill.config.load import changed
 from shardmill.config.resolve import dataset_name, located, open_store
 from shardmill.evaluation.fairness import accepted_since, trusted_version
@@ -44,7 +44,7 @@ class Review:
 
     @property
     def suspicions(self) -> list[str]:
-        """Those of its findings that count in the verdict."""
+        """The findings of an audit that count in the verdict."""
         warnings = self.report.result["warnings"] if self.report else ()
         return [warning["message"] for warning in warnings if warning["code"] == WarningCode.SUSPECT_LABELS]
 

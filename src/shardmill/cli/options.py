@@ -137,3 +137,9 @@ def command(*flags: str) -> Callable[[Callable[..., None]], click.Command]:
         return made
 
     return decorate
+
+
+def address(function: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options --host and --port."""
+    function = click.option("--port", type=click.IntRange(0, 65535), default=4200, show_default=True)(function)
+    return click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")(function)

@@ -1,5 +1,6 @@
 """The few lines that a command prints in place of its JSON."""
 
+import shlex
 from typing import Any
 
 from shardmill.cli.text import table
@@ -305,3 +306,11 @@ def sweeps(result: Result) -> list[str]:
         shown = [kept for kept in sweep["kept"] if kept["bytes"] >= 50_000] or sweep["kept"][:1]
         lines += [f"{kept['bytes'] / 1e6:>10,.1f} MB  {kept['reason']}" for kept in shown]
     return lines + [_WARNING + left for sweep in result["datasets"] for left in sweep["left"]]
+
+
+def deployed(result: dict[str, Any]) -> list[str]:
+    """The lines that say what was registered, and where the dashboard is."""
+    lines = [f"Registered {', '.join(result['deployments'])}."] if "deployments" in result else []
+    for pool, kind in result.get("workers", {}).items():
+        lines.append(f"Start a worker with: prefect worker start --pool {shlex.quote(pool)} --type {kind}")
+    return [*lines, f"The dashboard is at {result['dashboard']}"]

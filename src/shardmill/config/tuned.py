@@ -31,7 +31,7 @@ def given(config: Config) -> dict[str, Any]:
 
 
 def chosen(config: Config) -> dict[str, Any]:
-    """Those that a run remembers. To give a setting its default is to drop it."""
+    """The settings that a run remembers. To give a setting its default is to drop it."""
     fields = keys()
     return {key: value for key, value in given(config).items() if value != fields[key].default}
 

@@ -103,7 +103,10 @@ def compare(
 
 
 def against_own_score(on: str, ours: Predictions, theirs: Predictions, run: Run, terms: ComparisonTerms) -> Comparison:
-    """For records that the other model may have trained on: it gets no better a score than it had on its own."""
+    """A comparison on records that the other model may have trained on.
+
+    It gets no better a score than it had on its own.
+    """
     metric, split = terms.metric, "test" if "test" in run.metrics else "validation"
     score, recorded = theirs.score(metric), run.metrics.get(split, {}).get(metric)
     if recorded is None or not lead(metric, score, recorded) > 0:

@@ -17,7 +17,7 @@ _MOST, _MOST_DRAWN = 16, 6
 
 
 def worst_mistakes(folder: Folder, manifest: Manifest, scored: ScoredSplit) -> Section:
-    """Each with its label and the model's answer. Boxes and masks are drawn."""
+    """The worst mistakes, each with its label and the model's answer. Boxes and masks are drawn."""
     layout, target = manifest.layout, trainable_target_of(manifest)
     mistakes = target.mistakes(scored.predictions, _MOST_DRAWN if isinstance(target, SpatialTask) else _MOST)
     if not mistakes:

@@ -29,5 +29,5 @@ class NewRecordsCheck(Document):
 
 
 def new_records_check(dataset: DatasetStore, run: str) -> NewRecordsCheck | None:
-    """That of a run, if one was made."""
+    """A run's check of its new records, if one was made."""
     return dataset.load(NewRecordsCheck, f"runs/{run}/{_FILE}")

@@ -1,4 +1,4 @@
-"""Put a run's model into use."""
+"""Put a run's model into use, and show the verdict in its report."""
 
 import contextlib
 from collections.abc import Sequence
@@ -7,10 +7,10 @@ from shardmill.errors import ConfigError, MissingError
 from shardmill.evaluation import jobs
 from shardmill.evaluation.runs import FinishedRun
 from shardmill.evaluation.verdict import Predict, judge
-from shardmill.evaluation.verdict_report import verdict_section
 from shardmill.execution.pools import in_training_process
 from shardmill.execution.progress import log
 from shardmill.reports.html import led_by
+from shardmill.reports.sections import Block, Section, Table, Text
 from shardmill.storage.leases import leased
 from shardmill.storage.runs import Run, Verdict
 from shardmill.storage.store import DatasetStore
@@ -69,3 +69,26 @@ def _judge_and_promote(finished: FinishedRun, predict: Predict, suspicions: Sequ
         dataset.run_folder(run).write(_PENDING, verdict.to_bytes())
         if dataset.promote(run, current, verdict.reason):
             return verdict
+
+
+def verdict_section(verdict: Verdict, run: Run) -> Section:
+    """The decision, its warnings beyond the run's own, and the scores behind it."""
+    blocks: list[Block] = [Text(f"The candidate is {verdict.run}. {verdict.reason}")]
+    blocks += [Text(notice.message, warning=True) for notice in verdict.warnings if notice not in run.warnings]
+    if verdict.scores:
+        header = ["scored on", "records", f"candidate's {verdict.metric}", f"other model's {verdict.metric}"]
+        rows = [
+            (on, int(found["records"] or 0), found["candidate"], found.get("promoted"), found.get("tolerance"))
+            for on, found in verdict.scores.items()
+        ]
+        blocks.append(Table([*header, "tolerance"], rows))
+    if verdict.slices:
+        header = ["slice", "of", "records", "metric", "candidate", "promoted model", "tolerance"]
+        by_slice = [
+            (f"{one.column}: {one.value}", one.on, one.records, one.metric, one.candidate, one.promoted, one.tolerance)
+            for one in verdict.slices
+        ]
+        blocks.append(Table(header, by_slice))
+    incumbent = "The model in use before" if verdict.promoted else "The model that stayed in use"
+    blocks.append(Text(f"{incumbent}: {verdict.against or 'none'}."))
+    return Section(f"Verdict: {verdict.outcome}", blocks)

@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 
-from shardmill.evaluation.curves import learning_curves
 from shardmill.evaluation.mistakes import worst_mistakes
 from shardmill.evaluation.scores import ScoredSplit
 from shardmill.evaluation.slices import slice_scores, slices_section
-from shardmill.reports.sections import Block, Section, Table, Text, cell_text, span_text, warnings_section
+from shardmill.reports.plots import panel, png
+from shardmill.reports.sections import Block, Figure, Section, Table, Text, cell_text, span_text, warnings_section
 from shardmill.schema.decision import Decision
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import TOO_FEW, Run
 from shardmill.targets.registry import trainable_target_of
+from shardmill.training.files.history import curves
 from shardmill.training.plan.job import TrainingJob
 from shardmill.versions.report import class_counts, samples
 
@@ -89,3 +90,20 @@ def _facts(run: Run, manifest: Manifest) -> Section:
         ("libraries", ", ".join(f"{name} {version}" for name, version in run.libraries.items())),
     ]
     return Section("How it was trained", [Table(["", ""], rows)])
+
+
+def learning_curves(run: Run) -> list[Figure]:
+    """Each metric of the run's history by epoch, with the epoch that was kept marked."""
+    pictures = []
+    for metric, by_split in curves(run.history).items():
+        canvas, axes = panel(3)
+        for split, scores in by_split.items():
+            colour = "C0" if split == "train" else "C1"
+            axes.plot(range(1, len(scores) + 1), scores, marker=".", color=colour, label=split)
+        axes.axvline(run.best_epoch, color="grey", linestyle=":", label="epoch kept")
+        axes.set(xlabel="epoch", title=metric)
+        axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+        axes.grid(alpha=0.3)
+        axes.legend()
+        pictures.append(png(canvas, f"Learning curves: {metric}"))
+    return pictures

@@ -23,7 +23,10 @@ VERDICT_FIELDS = {"against", "metric", "scores", "slices", "warnings"}
 
 @dataclass(frozen=True)
 class WorkLeft:
-    """With a reason for being `idle`, there is none. An `unjudged` run needs only its verdict. Else all is to do."""
+    """What a retrain has to do.
+
+    With a reason for being `idle`, there is none. An `unjudged` run needs only its verdict. Else all is to do.
+    """
 
     idle: str | None = None
     unjudged: FinishedRun | None = None

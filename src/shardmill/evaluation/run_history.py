@@ -196,7 +196,7 @@ def _side_by_side(versions: Sequence[int]) -> list[float]:
 
 
 def settings_of(dataset: DatasetStore, run: Run) -> dict[str, Any]:
-    """By dotted key, with the defaults as the run settled them."""
+    """A run's settings by dotted key, with the defaults as the run settled them."""
     sections = json.loads(dataset.run_folder(run.run).read("config.json"))
     return {
         f"{section}.{key}": value

@@ -1,13 +1,15 @@
 """A trained model's scores on the validation and test splits, and what is wrong with them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from shardmill.evaluation.chance import are_too_few, interval
-from shardmill.evaluation.guess import check_against_guess
 from shardmill.schema.notice import Notice, WarningCode
+from shardmill.storage.folder import Folder
+from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import ScoredRecords
-from shardmill.targets.predictions import Interval, Predictions
+from shardmill.targets.predictions import Interval, Predictions, lead
 from shardmill.targets.registry import trainable_target_of
 from shardmill.training.plan.job import TrainedModel
 from shardmill.training.scoring.held_out import HeldOut, held_out
@@ -28,7 +30,10 @@ class ScoredSplit:
 
 @dataclass
 class RunScores:
-    """By split, as a run stores them. `reported` is the test split, or the validation split if only that has scores."""
+    """A model's scores by split, as a run stores them.
+
+    `reported` is the test split, or the validation split if only that has scores.
+    """
 
     metrics: dict[str, dict[str, float]] = field(default_factory=dict)
     intervals: dict[str, dict[str, Interval]] = field(default_factory=dict)
@@ -84,3 +89,18 @@ def _caveats(held: HeldOut, predictions: Predictions) -> list[Notice]:
         )
         notices.append(Notice(code=WarningCode.NO_SCORE, message=message))
     return notices
+
+
+def check_against_guess(predictions: Predictions, folder: Folder, manifest: Manifest, metric: str) -> Notice | None:
+    """A warning, if the predictions score no better than one answer for all records would."""
+    target = trainable_target_of(manifest)
+    score, guessed = (
+        predictions.score(metric),
+        target.constant_guess(predictions.labels, folder, manifest).score(metric),
+    )
+    if math.isnan(score) or lead(metric, score, guessed) > 1e-9:
+        return None
+    message = f"The model is no better than always guessing {target.guess}: {metric} {score:.4g} against {guessed:.4g}."
+    return Notice(
+        code=WarningCode.NO_BETTER_THAN_GUESS, message=" ".join([message, *target.remedies(predictions, manifest)])
+    )

@@ -28,7 +28,7 @@ class ScoredSlice(NamedTuple):
 def slice_scores(
     folder: Folder, manifest: Manifest, scored: ScoredSplit, names: Sequence[str], metric: str
 ) -> list[ScoredSlice]:
-    """For each value of each of the named columns."""
+    """A score for each value of each of the named columns."""
     found = []
     for part in slices_of(folder, manifest, scored.held.split, names, metric):
         if len(some := scored.predictions.among(part.members[scored.held.usable])):
@@ -39,7 +39,7 @@ def slice_scores(
 
 
 def slices_section(slices: Sequence[ScoredSlice], title: str) -> Section:
-    """It has no blocks if there are no slices."""
+    """The report's section on slices. It has no blocks if there are no slices."""
     rows = [(*one[:5], TOO_FEW if one.too_few else span_text(one.interval)) for one in slices]
     table = Table(["column", "value", "records", "metric", "score", "95% interval"], rows)
     return Section(title, [table] if rows else [])

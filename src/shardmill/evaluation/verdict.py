@@ -25,8 +25,8 @@ from shardmill.evaluation.comparison import (
     compare,
 )
 from shardmill.evaluation.fairness import FairRecords, accepted_since, fair_records, has_been_refused, trusted_version
-from shardmill.evaluation.guess import check_against_guess
 from shardmill.evaluation.runs import FinishedRun
+from shardmill.evaluation.scores import check_against_guess
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.settings import Config, RetrainSettings
 from shardmill.storage.runs import TOO_FEW, Run, SliceScore, Verdict

@@ -27,7 +27,7 @@ class Probe(NamedTuple):
 
 
 def local_cluster_options(settings: IngestSettings) -> dict[str, Any]:
-    """Those of the cluster that `ingest.cluster = "local"` starts."""
+    """The options of the cluster that `ingest.cluster = "local"` starts."""
     workers = settings.workers or usable_cores()
     return {"n_workers": workers, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
 

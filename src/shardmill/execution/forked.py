@@ -10,9 +10,10 @@ from collections.abc import Callable, Mapping
 
 
 def can_fork() -> bool:
-    """A copy has no other threads, and would wait for ever for a lock of theirs, as for s3fs's event loop.
+    """Whether this process may be copied.
 
-    On macOS, the system's own libraries do not work in a copy.
+    A copy has no other threads, and would wait for ever for a lock of theirs, as for s3fs's event loop. On macOS, the
+    system's own libraries do not work in a copy.
     """
     return sys.platform == "linux" and threading.active_count() == 1
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from shardmill.errors import DataError
 from shardmill.features.chunks import CHUNK_RECORDS
-from shardmill.features.embedder import Embedder
+from shardmill.features.store import Embedder
 from shardmill.models.batches import raw_batches
 from shardmill.models.card import Card
 from shardmill.models.inputs import FEATURES, by_length, named_inputs
@@ -98,7 +98,10 @@ class BackboneEmbedder(Embedder):
 
 
 def embedder_of(trunk: keras.Model, card: Card, manifest: Manifest, backend: Runner) -> BackboneEmbedder:
-    """Its key is of the weights that the trunk has now, whatever they are called, and of what it is given."""
+    """A trunk as an embedder.
+
+    Its key is of the weights that the trunk has now, whatever they are called, and of what it is given.
+    """
     given: tuple[object, ...] = (card.image_shape, card.scaling)
     if card.trunk_inputs != ["image"]:
         given += (card.audio_shape, card.trunk_inputs)

@@ -33,12 +33,12 @@ class ChunkAddress(NamedTuple):
 
     @property
     def rows(self) -> range:
-        """Its records, within the shard."""
+        """The chunk's records, within the shard."""
         return range(self.shard.records)[self.number * CHUNK_RECORDS :][:CHUNK_RECORDS]
 
 
 class FeatureChunk(NamedTuple):
-    """`names` are uint64 `[records, 2]`, and `features` float32 `[records, width]`."""
+    """Some records' features. `names` are uint64 `[records, 2]`, and `features` float32 `[records, width]`."""
 
     names: np.ndarray
     features: np.ndarray
@@ -62,7 +62,7 @@ class ChunkFiles:
 
     @classmethod
     def as_wide_as(cls, folder: Folder, key: str, place: ChunkAddress) -> "ChunkFiles":
-        """For a reader that has no embedder: the size of one chunk tells the width of all."""
+        """The files, for a reader that has no embedder: the size of one chunk tells the width of all."""
         entry = folder.stat(cls(folder, key, 0).path(place))
         row_bytes = (entry.size - _CHECKSUM_BYTES) // len(place.rows) if entry else 0
         return cls(folder, key, max(0, row_bytes - _NAME_BYTES) // 4)

@@ -1,20 +1,41 @@
 """A version's features: read from the store where it has them, and else computed and kept there."""
 
 import functools
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill.execution.progress import advance
 from shardmill.features.chunks import Catalogue, ChunkAddress, ChunkFiles, FeatureChunk, names_in, places_in
-from shardmill.features.embedder import Embedder
 from shardmill.records.index import read_index
 from shardmill.records.shards import reporting_damage
+from shardmill.schema.features import Layout
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest, Shard
 from shardmill.versions.reading import records_at
+
+
+class Embedder(ABC):
+    """Turns records into `width` numbers each, `batch_size` records at a time.
+
+    `key` is a hash of all that decides the numbers, but for the record: the weights, and the preprocessing.
+    """
+
+    key: str
+    width: int
+    batch_size: int
+
+    @abstractmethod
+    def inputs(self, records: pa.Table, layout: Layout) -> Any:
+        """What the network reads, for a batch of records. It is called on a thread, one batch ahead."""
+
+    @abstractmethod
+    def features(self, inputs: Any) -> np.ndarray:
+        """float32 `[records, width]`."""
 
 
 class FeatureStore:

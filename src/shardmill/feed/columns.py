@@ -23,7 +23,7 @@ _RAW_BATCH = 256
 
 
 class TableBatcher(Batcher):
-    """A batch is a dict of columns."""
+    """The batcher of tables. A batch is a dict of columns."""
 
     def tensors(self, manifest: Manifest, request: Request) -> Tensors:
         return ColumnTensors(modality_of(manifest.layout).inputs(manifest.layout), manifest)
@@ -33,7 +33,7 @@ class TableBatcher(Batcher):
 
 
 class SingleColumnBatcher(Batcher):
-    """A batch is a vector of strings."""
+    """The batcher of texts and whole files. A batch is a vector of strings."""
 
     def tensors(self, manifest: Manifest, request: Request) -> Tensors:
         return ColumnTensors(modality_of(manifest.layout).inputs(manifest.layout), manifest, named=False)

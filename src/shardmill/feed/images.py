@@ -49,7 +49,7 @@ def large_batches(manifest: Manifest, batch_size: int, setting: str) -> str | No
 
 
 class PhotoBatcher(Batcher[ImageShape]):
-    """A batch is uint8 `[batch, height, width, depth]`, from JPEG and PNG files."""
+    """The batcher of photos. A batch is uint8 `[batch, height, width, depth]`, from JPEG and PNG files."""
 
     feature: ClassVar[str] = "image"
 

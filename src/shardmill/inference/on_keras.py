@@ -7,8 +7,7 @@ from typing import Any
 import keras
 
 from shardmill.features.backbone import trunk_of
-from shardmill.features.embedder import Embedder
-from shardmill.features.store import FeatureStore
+from shardmill.features.store import Embedder, FeatureStore
 from shardmill.models.archive import Archive
 from shardmill.models.inputs import by_length, fitted_to
 from shardmill.models.swaps import Rows

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from shardmill.errors import ConfigError
 from shardmill.inference.answers import Answers
 from shardmill.records.arrays import whole
-from shardmill.reports.spreadsheet import inert
+from shardmill.reports.values import inert
 from shardmill.storage.folder import Folder
 from shardmill.storage.local import explained
 from shardmill.storage.locations import absolute, is_url, open_folder

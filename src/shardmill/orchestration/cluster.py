@@ -1,4 +1,8 @@
-"""A Dask cluster that takes the conversion's tasks. Its workers read the source and write the store themselves."""
+"""Run tasks over many jobs at once: on local workers, or on a Dask cluster that sees the source and the store.
+
+Prefect's own `map` would start a thread for every job, and show them all as running while they wait for a worker.
+It also could not follow `ingest.cluster`, since a flow's task runner is fixed before its settings are known.
+"""
 
 import contextlib
 import inspect
@@ -9,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from shardmill.errors import ConfigError
 from shardmill.execution.cluster import WITHOUT_DASK, Probe, local_cluster_options, reaching, require_in_sight
+from shardmill.execution.parallel import gathered, on_threads
 from shardmill.schema.settings import IngestSettings
 from shardmill.storage.folder import Folder
 
@@ -92,3 +97,15 @@ def _task_runner(settings: IngestSettings) -> "DaskTaskRunner":
     if settings.cluster != "local":
         return DaskTaskRunner(address=settings.cluster, client_kwargs={"timeout": 10})
     return DaskTaskRunner(cluster_kwargs=local_cluster_options(settings))
+
+
+def for_each(jobs: Sequence[Any], *tasks: "Task[..., Any]", title: str) -> list[Any]:
+    """Put each job through the tasks in turn, many jobs side by side. The results come in the jobs' order."""
+
+    def through_all(value: Any) -> Any:
+        for task in tasks:
+            value = task(value)
+        return value
+
+    cluster = current_cluster.get()
+    return gathered(title, len(jobs), cluster.run(jobs, tasks) if cluster else on_threads(through_all, jobs))

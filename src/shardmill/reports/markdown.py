@@ -27,7 +27,7 @@ class PageLink:
 
     @property
     def markdown(self) -> str:
-        """The text is escaped. The URL is trusted."""
+        """The link as Markdown. The text is escaped. The URL is trusted."""
         text = escaped(_breakable(self.text, _WIDEST_IN_A_CELL))
         return f"[{text}]({self.url})" if self.url else text
 

@@ -1,5 +1,6 @@
-"""Show a record's values as text."""
+"""A record's values as text, for a page or a spreadsheet."""
 
+import re
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -18,3 +19,9 @@ def shown(value: Any, feature: Feature) -> str:
     if value is not None and feature.type == "bool":
         return "true" if value else "false"
     return "" if value is None else shortened(str(value), 200)
+
+
+def inert(cell: str) -> str:
+    """A leading apostrophe stops a spreadsheet from running the cell as a formula. A plain number needs none."""
+    risky = cell.lstrip(" ")[:1] in tuple("=+-@\t\r\n") and not re.fullmatch(r"[-+]?\d+(\.\d+)?([eE][-+]?\d+)?", cell)
+    return f"'{cell}" if risky else cell

@@ -17,7 +17,7 @@ from shardmill.schema.stored import Stored
 
 
 class CopyPolicies(Stored):
-    """Those of the quality settings that can leave items out."""
+    """The quality settings that can leave items out."""
 
     duplicates: Policy
     conflicts: Policy

@@ -54,7 +54,7 @@ class Layout(Stored):
 
     @property
     def annotation(self) -> tuple[Feature, ...]:
-        """Those of the target's features that a source encodes itself, since they hold no class id to be settled."""
+        """The target's features that a source encodes itself, since they hold no class id to be settled."""
         return tuple(feature for feature in self.target_features if feature.name != "label")
 
 

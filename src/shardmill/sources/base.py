@@ -91,7 +91,7 @@ class Reader(ABC):
 
 @dataclass(frozen=True)
 class ManyItemReader(Reader):
-    """For files that hold many items."""
+    """A reader of files that hold many items."""
 
     @abstractmethod
     def rows(self, part: Part) -> Iterator["Rows | Problem"]: ...

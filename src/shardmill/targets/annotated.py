@@ -15,7 +15,7 @@ _MOST_SHOWN = 6
 
 
 class AnnotatedTarget(Target):
-    """A record has a list of classes, and perhaps features that say where each is.
+    """A target whose record has a list of classes, and perhaps features that say where each is.
 
     The planner knows such a label by its hash, which covers the classes' names and those features.
     """

@@ -43,9 +43,10 @@ class Objects:
 
 
 def outcomes_of(found: Detections, objects: Objects) -> np.ndarray:
-    """`[boxes, overlaps]`. The likeliest box first, each hits the free object of its class that it overlaps most.
+    """What became of each box, as `[boxes, overlaps]`.
 
-    A box that hits none is false, unless it lies in a crowd, or overlaps a difficult object as a hit would.
+    The likeliest box first, each hits the free object of its class that it overlaps most. A box that hits none is
+    false, unless it lies in a crowd, or overlaps a difficult object as a hit would.
     """
     return _matched(found, objects)[0]
 
@@ -82,8 +83,9 @@ class _Ranked(NamedTuple):
 
 @dataclass(frozen=True)
 class BoxPredictions(Predictions):
-    """For each record, `labels` has its `Objects`, `found` its `Detections`, and `outcomes` what became of those.
+    """A detector's answers.
 
+    For each record, `labels` has its `Objects`, `found` its `Detections`, and `outcomes` what became of those.
     `objects` is `[records, classes]`, without the ignored. Metrics are means over the classes that have objects.
     """
 

@@ -22,7 +22,10 @@ _LEAST_IN_VIEW = 0.25  # Of a box's area.
 
 
 class Boxes(SpatialTarget):
-    """`boxes` has ymin, xmin, ymax and xmax of each, from 0 to 1. `crowd` marks one that is ignored."""
+    """The target of boxes.
+
+    `boxes` has ymin, xmin, ymax and xmax of each, from 0 to 1. `crowd` marks one that is ignored.
+    """
 
     task = "detection"
     counted = "boxes"
@@ -32,9 +35,10 @@ class Boxes(SpatialTarget):
         return arrays | {IGNORED_PREFIX + name: array for name, array in arrays.items()}
 
     def placed_labels(self, records: pa.Table, placement: Placement) -> dict[str, np.ndarray]:
-        """Rows are padded with -1. A box is clipped to the canvas, and left out if little of it is there.
+        """A batch's boxes on their canvases.
 
-        Crowds and difficult objects are neither objects nor background, so they have arrays of their own.
+        Rows are padded with -1. A box is clipped to the canvas, and left out if little of it is there. Crowds and
+        difficult objects are neither objects nor background, so they have arrays of their own.
         """
         owners, canvas = _owners(records), (placement.height, placement.width) * 2
         upright = mirrored(corners_in(records), placement.flipped[owners])
@@ -58,7 +62,10 @@ class Boxes(SpatialTarget):
         return areas
 
     def drawn(self, picture: "Image", record: dict[str, Any]) -> "Image":
-        """A record's `marks`, if it has them, are a word for each box. One with a word stands out, and shows it."""
+        """The picture with its boxes.
+
+        A record's `marks`, if it has them, are a word for each box. One with a word stands out, and shows it.
+        """
         from PIL import ImageDraw
 
         draw = ImageDraw.Draw(picture)

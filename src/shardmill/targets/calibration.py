@@ -32,7 +32,10 @@ def undoing(weights: np.ndarray) -> Calibration:
 
 
 def fit_calibration(probabilities: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None) -> Calibration:
-    """`labels` are class ids, or for tags a row of 0 and 1. `weights` are those that the model was trained with."""
+    """The calibration that fits some logits best.
+
+    `labels` are class ids, or for tags a row of 0 and 1. `weights` are those that the model was trained with.
+    """
     exclusive, width = labels.ndim == 1, probabilities.shape[1]
     logits = _logits(probabilities, exclusive)
     truth = labels[:, None] == np.arange(width) if exclusive else labels > 0

@@ -15,7 +15,7 @@ _OF_RANKS = ("roc_auc", "average_precision")
 
 
 class ByClass(NamedTuple):
-    """For each class: its records, the guesses of it, and how many of those were right."""
+    """Counts for each class: its records, the guesses of it, and how many of those were right."""
 
     records: np.ndarray
     guessed: np.ndarray

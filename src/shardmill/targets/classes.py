@@ -38,7 +38,7 @@ _NEARLY_GIVEN_AWAY, _GIVEN_AWAY = 0.95, 0.99
 
 
 class Classes(TrainableTarget):
-    """A record's label is the id of its class: its position in `classes`."""
+    """The target of classification. A record's label is the id of its class: its position in `classes`."""
 
     task = "classification"
     batch_dtype = "int64"
@@ -131,7 +131,10 @@ class Classes(TrainableTarget):
         )
 
     def why_no_best_epoch(self, manifest: Manifest) -> str | None:
-        """Without a rare class to find, the epoch that never answers one scores best."""
+        """Why validation cannot choose an epoch, if it cannot.
+
+        Without a rare class to find, the epoch that never answers one scores best.
+        """
         present = np.flatnonzero(manifest.class_counts["validation"])
         if len(present) == 1 and self.suitable_metric(manifest).because:
             return f"All validation records are of the class {self.classes[present[0]]}"
@@ -145,7 +148,10 @@ class Classes(TrainableTarget):
         return f"No class of the {split} split, such as {example}, has a train record"
 
     def is_given_away(self, ranks: np.ndarray, labels: np.ndarray, nearly: bool = False) -> bool:
-        """If the column tells the class, then sorted by it, nearly every record lies beside one of its own class."""
+        """Whether a column gives the class away.
+
+        If the column tells the class, then sorted by it, nearly every record lies beside one of its own class.
+        """
         ties = np.random.default_rng(0).random(len(ranks))  # In stored order, a class that came later lies together.
         ordered = labels[np.lexsort((ties, ranks))]
         alike = ordered[1:] == ordered[:-1]
@@ -174,7 +180,10 @@ class Classes(TrainableTarget):
     def predictions(
         self, batches: Iterable[ScoredBatch], manifest: Manifest, model_classes: tuple[str, ...]
     ) -> ClassPredictions:
-        """Classes are matched by name. One that the model lacks gets no probability."""
+        """A model's outputs as predictions.
+
+        Classes are matched by name. One that the model lacks gets no probability.
+        """
         ids = {name: at for at, name in enumerate(dict.fromkeys([*self.classes, *model_classes]))}
         columns = [ids[name] for name in model_classes]
         if min(columns) >= len(self.classes):
@@ -255,7 +264,7 @@ class Classes(TrainableTarget):
 
 
 def balancing_weights(manifest: Manifest) -> np.ndarray:
-    """Those under which every class of the train split counts the same."""
+    """The weights under which every class of the train split counts the same."""
     counts = np.array(manifest.class_counts["train"])
     return np.where(counts > 0, counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1), 1)
 

@@ -29,7 +29,7 @@ _CORNERS = ("ymin", "xmin", "ymax", "xmax")
 
 
 class Detection(Boxes, SpatialTask):
-    """A model proposes a box in each cell of a grid."""
+    """The task of finding boxes. A model proposes a box in each cell of a grid."""
 
     column_types: ClassVar = dict.fromkeys(("probability", *_CORNERS), pa.float64())
     metrics = ("map", "map50")

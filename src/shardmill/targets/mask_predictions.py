@@ -24,7 +24,10 @@ def overlap_by_class(counts: ByClass) -> np.ndarray:
 
 @dataclass(frozen=True)
 class MaskPredictions(Predictions):
-    """`labels`, `given` and `right` are the `pixel_counts`, as `[records, classes]`. `masks` has a PNG for each."""
+    """A model's masks, counted by pixel.
+
+    `labels`, `given` and `right` are the `pixel_counts`, as `[records, classes]`. `masks` has a PNG for each.
+    """
 
     given: np.ndarray
     right: np.ndarray

@@ -16,7 +16,7 @@ IGNORED = 255
 
 
 class Masks(SpatialTarget):
-    """`mask` is a one-channel PNG of the image's size. A class's id is always its value there."""
+    """The target of masks. `mask` is a one-channel PNG of the image's size. A class's id is always its value there."""
 
     task = "segmentation"
     counted = "pixels"

@@ -9,7 +9,7 @@ from shardmill.targets.base import Labels, RawLabels, Target
 
 
 class NoTarget(Target):
-    """Nothing is predicted. Such a dataset can be stored and fed, but not trained on."""
+    """The target of a dataset with no labels. Such a dataset can be stored and fed, but not trained on."""
 
     task = None
     batch_dtype = None

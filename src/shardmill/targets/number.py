@@ -45,7 +45,7 @@ class NumberPredictions(Predictions):
 
 
 class Number(TrainableTarget):
-    """A record's label is a float32. The shard's index keeps it as a float64."""
+    """The target of regression. A record's label is a float32. The shard's index keeps it as a float64."""
 
     task = "regression"
     batch_dtype = "float32"

@@ -17,7 +17,10 @@ import numpy as np
 
 
 class Curve(NamedTuple):
-    """For each threshold, from the highest down: the records at or above it that are of the class, and that are not."""
+    """One class's counts by threshold.
+
+    For each threshold, from the highest down: the records at or above it that are of the class, and that are not.
+    """
 
     caught: np.ndarray
     false_alarms: np.ndarray

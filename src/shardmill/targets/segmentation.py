@@ -39,7 +39,7 @@ class Segments(NamedTuple):
 
 
 class Segmentation(Masks, SpatialTask):
-    """A model gives each pixel a probability for each class."""
+    """The task of finding masks. A model gives each pixel a probability for each class."""
 
     column_types: ClassVar = {"shares": pa.map_(pa.string(), pa.float64())}
     metrics = ("mean_iou", "pixel_accuracy")

@@ -21,9 +21,10 @@ class PhotoOnCanvas(NamedTuple):
 
 
 class SpatialTask(SpatialTarget, TrainableTarget):
-    """`predictions` and `answer` are given what `located` makes of a model's outputs.
+    """A spatial target that can be learnt.
 
-    A batch's labels are then its records as they are stored, so that a score does not depend on a model's canvas.
+    `predictions` and `answer` are given what `located` makes of a model's outputs. A batch's labels are then its
+    records as they are stored, so that a score does not depend on a model's canvas.
     """
 
     stride: ClassVar[int]

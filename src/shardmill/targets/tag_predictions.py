@@ -17,7 +17,10 @@ _LEAST_PROBABILITY = 1e-7
 
 @dataclass(frozen=True)
 class TagPredictions(Predictions):
-    """`labels`, `given` and `probabilities` are `[records, tags]`. Metrics are means over the tags with records."""
+    """The tags that a model gave.
+
+    `labels`, `given` and `probabilities` are `[records, tags]`. Metrics are means over the tags with records.
+    """
 
     given: np.ndarray
     probabilities: np.ndarray
@@ -42,7 +45,7 @@ class TagPredictions(Predictions):
         return ByClass(*(counted @ marks for marks in (self.labels, self.given, self.labels & self.given)))
 
     def average_precision_of(self, tag: int) -> float:
-        """That of a single tag."""
+        """The average precision of a single tag."""
         return Ranking(self.labels, self.probabilities, np.array([tag])).average_precision(np.ones(len(self)))
 
     def followed_by(self, other: Self) -> Self:

@@ -21,7 +21,10 @@ _NONE = "no tags"
 
 
 class Tags(AnnotatedTarget, TrainableTarget):
-    """A record's label is a list of class ids, possibly empty. A batch has it as a row of 0 and 1."""
+    """The target of several classes to a record.
+
+    A record's label is a list of class ids, possibly empty. A batch has it as a row of 0 and 1.
+    """
 
     task = "multilabel"
     batch_dtype = "float32"
@@ -61,7 +64,7 @@ class Tags(AnnotatedTarget, TrainableTarget):
     def predictions(
         self, batches: Iterable[ScoredBatch], manifest: Manifest, model_classes: tuple[str, ...]
     ) -> TagPredictions:
-        """Tags are matched by name. One that the model lacks gets no probability."""
+        """A model's outputs as predictions. Tags are matched by name. One that the model lacks gets no probability."""
         columns = {name: at for at, name in enumerate(model_classes)}
         shared = [at for at, name in enumerate(self.classes) if name in columns]
         if not shared:

@@ -1,12 +1,16 @@
-"""What differs between two versions, of one dataset or of two."""
+"""What differs between two versions, of one dataset or of two: their records, layouts and settings."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from shardmill.modalities.registry import modality_of
 from shardmill.records.index import read_index, source_name
 from shardmill.records.stretches import differing
+from shardmill.schema.conversion import ConversionSettings
+from shardmill.schema.features import Layout
+from shardmill.schema.settings import Config
 from shardmill.schema.splits import ALL_SPLITS
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
@@ -14,7 +18,6 @@ from shardmill.targets.registry import target_of
 from shardmill.versions.drift import class_totals, measure_drift
 from shardmill.versions.match import Clues, Matching, comparable_labels, match
 from shardmill.versions.records import Records, load_records
-from shardmill.versions.schema_changes import schema_changes
 
 _EXAMPLES = 20
 Version = tuple[DatasetStore, Manifest]
@@ -92,3 +95,34 @@ def _describe(version: Version, records: Records, rows: np.ndarray) -> list[dict
         source = source_name(entry["source"], entry["position"])
         described.append({"source": source, "split": ALL_SPLITS[records.split[row]], "label": label})
     return described
+
+
+_WIDER = {"int64": ("float", "float32", "float64"), "float": ("float64",), "float32": ("float64",)}
+
+
+def schema_changes(old: Layout, new: Layout, retypable: set[str]) -> tuple[list[str], list[str]]:
+    """The changes that are harmless, and those after which a reader of the old schema would misread."""
+    before, after = ({feature.name: feature for feature in layout.body} for layout in (old, new))
+    if old.kind != new.kind:
+        return [], [f"the data was of the kind {old.kind} and is now {new.kind}"]
+    harmless = [f"the feature {name} is new" for name in after if name not in before]
+    harmful = [f"the feature {name} is gone" for name in before if name not in after]
+    for name in (name for name in after if name in before and before[name] != after[name]):
+        was, now = before[name].described, after[name].described
+        fine = name in retypable or now in _WIDER.get(was, ())
+        (harmless if fine else harmful).append(f"{name} was {was} and is now {now}")
+    if old.task != new.task:
+        (harmful if old.task else harmless).append(f"the task was {old.task or 'none'} and is now {new.task or 'none'}")
+    return harmless, harmful
+
+
+def changed_settings(parent: Manifest, config: Config) -> list[str]:
+    """The changes that alter shards even though the items are the same."""
+    was, now = parent.settings.model_dump(), ConversionSettings.of(config).model_dump()
+    sections = ["split", "shards", *modality_of(parent.layout).conversion_sections]
+    return [
+        f"{section}.{key} changed from {was[section][key]} to {value}"
+        for section in sections
+        for key, value in now[section].items()
+        if was[section][key] != value
+    ] + (["ingest.rebuild is set"] if config.ingest.rebuild else [])

@@ -42,7 +42,7 @@ class Clues:
 
 @dataclass(frozen=True)
 class Matching:
-    """For each new item: the old one that it is, or -1, and what has happened to it."""
+    """How two sets of items match. For each new item: the old one that it is, or -1, and what has happened to it."""
 
     old_count: int
     matched: np.ndarray

@@ -73,7 +73,7 @@ def load_shards(folder: Folder, placed: Sequence[tuple[int, Shard]], despite_dam
 def load_some_records(
     folder: Folder, manifest: Manifest, is_wanted: Callable[[np.ndarray], np.ndarray], firsts: Sequence[int]
 ) -> Records:
-    """Those whose content `is_wanted` by its first half, and of each shard so many of the first as `firsts` says."""
+    """The records whose content `is_wanted` by its first half, and each shard's `firsts`."""
     placed = _placed(manifest)
 
     def some_of(number: int) -> pa.Table:

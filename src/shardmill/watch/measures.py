@@ -62,7 +62,7 @@ class Measurer:
         return found
 
     def of_answers(self, outputs: Any) -> Measures:
-        """By the model's own threshold, whichever one the answers are given by."""
+        """The measures of some answers, by the model's own threshold, whichever one the answers are given by."""
         found: Measures = {}
         for subject, values in self._target.watched(outputs).items():
             are_classes = values.dtype.kind == "i"

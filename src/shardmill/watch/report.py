@@ -17,7 +17,7 @@ Days = dict[datetime, list[AnsweredItems]]
 
 
 def watch_section(dataset: DatasetStore) -> Section:
-    """It has no blocks until something has been scored."""
+    """The section on a model at work. It has no blocks until something has been scored."""
     found = summaries(dataset, _DAYS)
     days: Days = {}
     for summary in found:
@@ -53,7 +53,7 @@ def _rows(scored: Sequence[tuple[Summary, TrueScore]]) -> list[list[object]]:
 
 
 class _Plots:
-    """All have the same days, and mark the promotions."""
+    """The plots of a model's work. All have the same days, and mark the promotions."""
 
     def __init__(self, first: datetime, last: datetime, promotions: Sequence[datetime]) -> None:
         self._span = min(first - timedelta(1), last - timedelta(6)), last + timedelta(1)

@@ -60,7 +60,7 @@ class Summary(Document):
 
 
 class Alarm(Document):
-    """That one kind of writer has found a drift, and on which day it last said so."""
+    """A note that one kind of writer has found a drift, and on which day it last said so."""
 
     run: str
     day: str
@@ -72,7 +72,7 @@ def keep(dataset: DatasetStore, summary: Summary, name: str | None = None) -> No
 
 
 def summaries(dataset: DatasetStore, days: int) -> list[Summary]:
-    """Those of the last so many days, the oldest first. A damaged one is no reason to lose the others."""
+    """The summaries of the last so many days, the oldest first. A damaged one is no reason to lose the others."""
     first = f"{datetime.now(UTC) - timedelta(days):%Y-%m-%d}"
     recent = [day for day in dataset.folder.names("watch") if _DAY.fullmatch(day) and day > first]
     paths = [entry.path for day in recent for entry in dataset.folder.walk(f"watch/{day}")]

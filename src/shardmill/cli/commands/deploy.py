@@ -4,7 +4,7 @@ import click
 
 from shardmill.cli.flow_command import quieten_prefect
 from shardmill.cli.options import Options, command
-from shardmill.cli.server_options import deployed
+from shardmill.cli.summaries import deployed
 from shardmill.cli.terminal import on_terminal
 
 

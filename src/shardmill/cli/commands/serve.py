@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from shardmill.cli.options import Options, command
-from shardmill.cli.server_options import address, deployed
+from shardmill.cli.options import Options, address, command
+from shardmill.cli.summaries import deployed
 from shardmill.cli.terminal import on_terminal
 
 

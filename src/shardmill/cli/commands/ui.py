@@ -1,8 +1,8 @@
 """`shardmill ui`."""
 
 from shardmill.cli.flow_command import quieten_prefect
-from shardmill.cli.options import Options, command
-from shardmill.cli.server_options import address, deployed
+from shardmill.cli.options import Options, address, command
+from shardmill.cli.summaries import deployed
 
 
 @command()

@@ -21,9 +21,9 @@ from shardmill.sources.files.selection import FITS_NO_ENTRY
 from shardmill.sources.tables.layout.odd_rows import TOTALS, UNITS
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Change, Drift, Manifest, Rejects
+from shardmill.versions.diff import changed_settings, schema_changes
 from shardmill.versions.drift import measure_drift
 from shardmill.versions.match import Matching
-from shardmill.versions.schema_changes import changed_settings, schema_changes
 
 _ONE_CAUSE = 0.8
 

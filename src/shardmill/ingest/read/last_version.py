@@ -10,8 +10,8 @@ from shardmill.schema.settings import Config
 from shardmill.schema.splits import SPLITS
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
+from shardmill.versions.diff import changed_settings
 from shardmill.versions.records import Records, load_records
-from shardmill.versions.schema_changes import changed_settings
 
 
 class NotOnlyAdded(Exception):

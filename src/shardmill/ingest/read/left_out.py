@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from shardmill.records.hashes import checksum
-from shardmill.reports.spreadsheet import inert
+from shardmill.reports.values import inert
 from shardmill.sources.base import Problem
 from shardmill.sources.parts import printable
 from shardmill.storage.folder import Folder

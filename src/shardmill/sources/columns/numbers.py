@@ -34,7 +34,10 @@ def either_way(cells: pa.Array) -> pa.Array:
 
 
 def pattern(style: str, whole: bool, lenient: bool) -> str:
-    """Unless `lenient`, leading zeros and more digits than a float64 holds make a cell text, not a number."""
+    """The regex of a number in this style.
+
+    Unless `lenient`, leading zeros and more digits than a float64 holds make a cell text, not a number.
+    """
     digits = r"\d+" if lenient else r"0|[1-9]\d{0,18}" if whole else r"0|[1-9]\d{0,14}"
     if style in _GROUPS:
         digits += rf"|[1-9]\d{{0,2}}([{_GROUPS[style]}]\d{{3}}){{1,4}}"

@@ -49,7 +49,7 @@ def split_of_name(name: str) -> int:
 
 
 def splits_by_name(paths: Sequence[str], wanted: bool | None, single: bool) -> dict[str, int]:
-    """For files of many rows: the split in each one's name, else in the nearest folder that has one."""
+    """The splits of files of many rows: that in each one's name, else in the nearest folder that has one."""
     if wanted is False or (single and not wanted):
         return dict.fromkeys(paths, NO_SPLIT)
     by_folder, by_name = [nearest_split(folder_of(path)) for path in paths], [*map(nearest_split, paths)]

@@ -25,7 +25,10 @@ _COMPARED_ROWS = 20_000
 
 
 def guess_beside_classes(lists: Lists, items: Sequence[Group]) -> Guess:
-    """The folders are the classes, unless a setting asks for a table, or its labels plainly cut across them."""
+    """A guess for class folders that have tables beside them.
+
+    The folders are the classes, unless a setting asks for a table, or its labels plainly cut across them.
+    """
     census, tree = lists.census, tree_of(lists.census, items)
     folders = guess_folders(census, lists.reader, items, alone=False)
     pairs, completing = _compare(lists, tree)

@@ -30,7 +30,10 @@ _LOSSY = ("jpg", "jpeg")
 
 
 def guess_partners(census: Census, partners: Partners) -> Guess:
-    """Masks are proven if they are named so, no other pictures compete, and the folders are no classes."""
+    """A guess for pictures that come in pairs.
+
+    Masks are proven if they are named so, no other pictures compete, and the folders are no classes.
+    """
     source = census.config.source
     asked = source.task == "segmentation" or census.format == "masks" or bool(census.labels_hint)
     items = list(dict.fromkeys(one.group for one in partners.main))

@@ -25,11 +25,10 @@ from shardmill.sources.joining.join import Joined
 from shardmill.sources.media.whole_files import TAG_SEPARATOR, FileReader
 from shardmill.sources.parts import stretches
 from shardmill.sources.read.annotations.box_reader import NO_BOXES, BoxReader, ImageBoxes
-from shardmill.sources.read.annotations.class_files import ClassFile
+from shardmill.sources.read.annotations.class_files import ClassFile, names_for
 from shardmill.sources.read.annotations.masks import mask_reader
 from shardmill.sources.read.annotations.region_reader import REGION_FORMATS, RegionReader, region_classes
 from shardmill.sources.read.annotations.run_table import FOREGROUND
-from shardmill.sources.read.annotations.table_classes import names_for
 from shardmill.sources.read.annotations.voc import ParseVoc
 from shardmill.sources.read.annotations.yolo import ParseYolo, numbered_classes
 from shardmill.sources.read.rows import Annotations, EntryRows

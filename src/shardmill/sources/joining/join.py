@@ -59,7 +59,7 @@ class Joined:
 
     @cached_property
     def ordinals(self) -> np.ndarray:
-        """Those of the first entry's rows."""
+        """The ordinals of the first entry's rows."""
         return self.entries[0].ordinals()
 
     def having(self, name: str) -> list[tuple[EntryRows, np.ndarray]]:

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import keras
-from tensorboard.summary import Writer
 
 from shardmill.config.user_code import load_user_code
 from shardmill.errors import ConfigError
@@ -20,7 +19,7 @@ from shardmill.models.card import CARD_NAME, Card
 from shardmill.schema.settings import is_code_reference
 from shardmill.storage.folder import Folder
 from shardmill.training.files.claims import Claim
-from shardmill.training.files.history import curves
+from shardmill.training.files.history import curves, event_file
 
 _HEAD_NAME = "head.keras"
 
@@ -107,12 +106,6 @@ def save_tensorboard(claim: Claim, history: Sequence[dict[str, float]]) -> list[
         scores = {metric: by_split[split] for metric, by_split in curves(history).items() if split in by_split}
         if not scores:
             continue
-        with scratch() as directory:
-            writer = Writer(str(directory))
-            for metric, curve in scores.items():
-                for number, score in enumerate(curve, start=1):
-                    writer.add_scalar(f"epoch_{metric}", score, step=number)
-            writer.close()
-            paths.append(f"tensorboard/{split}/events.out.tfevents.shardmill")
-            claim.write(paths[-1], next(directory.iterdir()).read_bytes(), durable=False)
+        paths.append(f"tensorboard/{split}/events.out.tfevents.shardmill")
+        claim.write(paths[-1], event_file(scores), durable=False)
     return paths

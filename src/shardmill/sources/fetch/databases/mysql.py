@@ -20,7 +20,7 @@ _OPTIONS = ("ssl_ca", "ssl_cert", "ssl_key", "unix_socket")
 
 
 class MySql(Database):
-    """A password that the URL leaves out is taken from MYSQL_PWD."""
+    """A MySQL or MariaDB database. A password that the URL leaves out is taken from MYSQL_PWD."""
 
     quote = "`"
 
@@ -55,7 +55,7 @@ class MySql(Database):
         return [row[4] for row in self._run(f"SHOW KEYS FROM {self.quoted(*table)}").fetchall() if row[2] == "PRIMARY"]
 
     def batches(self, query: str) -> Iterator[pa.RecordBatch]:
-        """It is tried as a subquery first, so that no other statement can end the transaction."""
+        """The query's rows. It is tried as a subquery first, so that no other statement can end the transaction."""
         self._run(f"SELECT * FROM ({query}\n) AS given LIMIT 0").fetchall()
         cursor = self._run(query)
         return batches_of(cursor, [_column(field) for field in cursor._result.fields])

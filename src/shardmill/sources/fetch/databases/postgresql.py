@@ -23,7 +23,7 @@ _EXACT = 2**53
 
 
 class PostgreSql(Database):
-    """libpq reads the URL, and what that leaves out from PGPASSWORD and its kin."""
+    """A PostgreSQL database. libpq reads the URL, and what that leaves out from PGPASSWORD and its kin."""
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:

@@ -16,7 +16,7 @@ _NUMERIC = re.compile(r"INT|REAL|FLOA|DOUB|NUM|DEC|BOOL", re.IGNORECASE)
 
 
 class Sqlite(Database):
-    """Its `url` is a file's path. Rows in the write-ahead log count."""
+    """An SQLite database. Its `url` is a file's path. Rows in the write-ahead log count."""
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
@@ -48,7 +48,10 @@ class Sqlite(Database):
         return batches_of(self._link.execute("SELECT * FROM shardmill_rows"), columns)
 
     def at_least(self, column: str, value: Any) -> str:
-        """Times are text, which is spelt in several ways. SQLite rounds them to milliseconds, and cannot read all."""
+        """The SQL condition that a column has reached a value.
+
+        Times are text, which is spelt in several ways. SQLite rounds them to milliseconds, and cannot read all.
+        """
         if isinstance(value, datetime):
             return f"coalesce(julianday({self.quoted(column)}) >= julianday('{value.isoformat()}'), 1)"
         return super().at_least(column, value)

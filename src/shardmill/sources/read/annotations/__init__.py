@@ -2,7 +2,7 @@
 
     voc, yolo, labelme, coco, cvat, box_table, run_table     one format a file; each gives a row for each image
     table_rows, packed                                       what the formats of many images share
-    masks, soft_edges, class_files, table_classes            what values, greys and ids mean
+    masks, soft_edges, class_files                           what values, greys and ids mean
     runs, coco_outlines                                      outlines and run lengths, as pixels
     reader, box_reader, mask_reader, region_reader           on the workers: check an annotation, and encode it
 

@@ -63,7 +63,7 @@ class ImageBoxes:
         return bool(self.boxes or self.faults)
 
     def as_detail(self) -> str:
-        """These boxes, as their image's `Beside.annotation`."""
+        """These boxes, as their image's `JoinedDetail.annotation`."""
         return json.dumps([self.file, self.size, self.relative, self.boxes, self.faults], separators=(",", ":"))
 
     @classmethod

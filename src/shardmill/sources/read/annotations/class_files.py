@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shardmill.errors import DataError
@@ -105,3 +105,26 @@ def _parsed(text: str, file: Part, from_zero: bool) -> ClassFile:
     starts = (0,) if from_zero else (0, 1)  # Not so "10 euro" and "20 euro".
     counts_up = len(numbered) == len(lines) and min(numbered, default=0) in starts
     return ClassFile(by_id(numbered if counts_up else dict(enumerate(lines)), file), is_numbered=counts_up)
+
+
+_ID = re.compile(r"\d{1,9}(\.0*)?")
+
+
+def names_for(cells: Collection[str], classes: ClassFile) -> dict[str, str]:
+    """The class that each cell stands for. A cell that has none is of an unknown class.
+
+    Cells are ids if all are whole numbers, and the classes are not named so themselves.
+    """
+    names = classes.names
+    if set(cells) <= set(names) or not all(map(_ID.fullmatch, cells)):
+        return {cell: cell for cell in cells if cell in names}
+    ids = {cell: int(float(cell)) for cell in cells}
+    from_zero, from_one = 0 in ids.values(), max(ids.values()) == len(names)
+    if not classes.is_numbered and from_zero == from_one:
+        raise DataError(
+            f"The table has class ids from {min(ids.values())} to {max(ids.values())}, and {classes.file} names "
+            f"{len(names)} classes, so nothing says whether its first line is class 0 or class 1. Start each line "
+            f'with its id: "0 {names[0]}", or else "0 background" and then "1 {names[0]}".'
+        )
+    first = int(from_one and not classes.is_numbered)
+    return {cell: names[id - first] for cell, id in ids.items() if id - first < len(names)}

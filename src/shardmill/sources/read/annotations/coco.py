@@ -88,7 +88,7 @@ class _Outlined(_CocoAnnotation, gc=False):
 
 
 class _MalformedCoco(Exception):
-    """Its arguments are a place, such as images[3], and what is wrong there."""
+    """A fault in a COCO file. Its arguments are a place, such as images[3], and what is wrong there."""
 
 
 def read_coco(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryRows:

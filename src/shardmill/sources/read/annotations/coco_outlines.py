@@ -4,7 +4,7 @@ import msgspec
 
 
 class RunLengths(msgspec.Struct):
-    """`size` is height and width."""
+    """A mask in COCO's run-length encoding. `size` is height and width."""
 
     size: tuple[int, int]
     counts: list[int] | str

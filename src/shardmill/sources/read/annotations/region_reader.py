@@ -43,7 +43,7 @@ class ImageRegions:
         return bool(self.regions or self.faults)
 
     def as_detail(self) -> str:
-        """These regions, as their image's `Beside.annotation`."""
+        """These regions, as their image's `JoinedDetail.annotation`."""
         return json.dumps([self.file, self.size, self.regions, self.faults], separators=(",", ":"))
 
     @classmethod

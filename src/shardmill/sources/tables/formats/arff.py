@@ -44,7 +44,7 @@ class Attribute(NamedTuple):
 
 @dataclass(frozen=True)
 class Arff(TableFormat):
-    """A file is one part. Its dates are read as a JSON file's are, and a row's weight is not."""
+    """ARFF files, each one part. Its dates are read as a JSON file's are, and a row's weight is not."""
 
     named = re.compile(r"\.arff(\.\w+)?$", re.IGNORECASE)
     text_dates = True

@@ -22,7 +22,7 @@ _END = _STREAM + bytes(4)
 
 @dataclass(frozen=True)
 class ArrowFile(TableFormat):
-    """Its columns bring their types. A file is one part, and is read a batch at a time.
+    """Arrow files, whose columns bring their types. A file is one part, and is read a batch at a time.
 
     A part's `detail` may hold Hugging Face's features, which overrule those in the file, as they do for that library.
     """

@@ -17,7 +17,7 @@ _TAG = re.compile(r"(?<!\S)__label__(\S+)\s*")
 
 @dataclass(frozen=True)
 class FastText(Lines):
-    """The columns are `text`, and `label` with a list for each row."""
+    """fastText's files. The columns are `text`, and `label` with a list for each row."""
 
     named = re.compile(r"\.(ft|fasttext)(\.\w+)?$", re.IGNORECASE)
     lists_label = True

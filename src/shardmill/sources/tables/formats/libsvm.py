@@ -21,7 +21,7 @@ _MOST_FEATURES, _CELLS_AT_ONCE = 10_000, 4_000_000
 
 @dataclass(frozen=True)
 class LibSvm(Lines):
-    """The columns are `label`, `f1`, `f2` and so on, and `qid` if there is one."""
+    """LibSVM's files. The columns are `label`, `f1`, `f2` and so on, and `qid` if there is one."""
 
     named = re.compile(r"\.(libsvm|svm(light)?)(\.\w+)?$", re.IGNORECASE)
     untyped = False

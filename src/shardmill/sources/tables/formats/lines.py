@@ -19,7 +19,7 @@ MISFIT = "does not fit the pattern of its lines"
 
 @dataclass(frozen=True)
 class Lines(TableFormat):
-    """Each line is the column `name`, or is cut by the pattern `line`."""
+    """Text with a row on each line. Each line is the column `name`, or is cut by the pattern `line`."""
 
     name: str = TEXT_COLUMN
     line: str | None = None

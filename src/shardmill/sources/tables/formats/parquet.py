@@ -44,7 +44,7 @@ class Parquet(TableFormat):
                 raise DataError(f"{self.folder.url(file.name)} is not a sound Parquet file: {error}") from error
 
     def cut(self, file: Part) -> list[Part]:
-        """A part's `detail` lists its row groups."""
+        """Parts of whole row groups. A part's `detail` lists its row groups."""
         with self._opened(file) as parquet:
             groups = [parquet.metadata.row_group(at) for at in range(parquet.num_row_groups)]
         parts, chosen, first, size = [], [], 1, 0

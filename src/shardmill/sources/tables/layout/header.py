@@ -54,7 +54,7 @@ def numbers_in(cells: Sequence[str]) -> set[int]:
 
 
 def find_header(rows: Sequence[TextRow], settings: SourceSettings, skipped: int, url: str) -> Header:
-    """`rows` are the first that are not blank, after the `skipped` lines."""
+    """A table's header. `rows` are the first that are not blank, after the `skipped` lines."""
     if not rows:
         raise DataError(f"{url} is empty.")
     width, _ = usual_width(rows)

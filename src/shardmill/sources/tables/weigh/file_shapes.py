@@ -23,7 +23,7 @@ def is_named_submission(file: str) -> bool:
 
 
 def files_without_features(files: Files, settings: SourceSettings) -> list[str]:
-    """Those that hold an id and something to predict, and none of the features that the others share."""
+    """The files that hold an id and something to predict, and none of the features that the others share."""
     label = (settings.label or "label").strip().casefold()
     columns = {file: [name.casefold() for name in found] for file, found in files.items()}
     suspects = {
@@ -51,7 +51,7 @@ def _has_id(names: Collection[str], settings: SourceSettings) -> bool:
 
 
 def unlabelled_files(files: Files, label: str) -> list[str]:
-    """Those that have rows, and no value in the label's column, as long as some other file has one."""
+    """The files that have rows, and no value in the label's column, as long as some other file has one."""
     filled = {
         file: {name for name, found in columns.items() if found.fits is not None} for file, columns in files.items()
     }

@@ -43,7 +43,7 @@ def without_tags(evidence: Mapping[str, Evidence], tags: TagColumns | None) -> d
 
 
 def untagged_files(files: Files, tags: TagColumns) -> list[str]:
-    """Those that have rows, and no value in any column of tags, as long as some other file has one."""
+    """The files that have rows, and no value in any column of tags, as long as some other file has one."""
     filled = {
         file: {name for name, found in columns.items() if found.fits is not None} for file, columns in files.items()
     }

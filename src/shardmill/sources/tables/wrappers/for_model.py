@@ -16,7 +16,10 @@ from shardmill.sources.tables.layout.header import trimmed
 
 @dataclass(frozen=True)
 class ForModel(WrappedFormat):
-    """Text is trimmed, and may spell a number or a null, also in a format that has types. `names` are the model's."""
+    """A format whose columns are made ready for a model.
+
+    Text is trimmed, and may spell a number or a null, also in a format that has types. `names` are the model's.
+    """
 
     names: tuple[str, ...]
     most_rows: int | None = None
