@@ -1,4 +1,4 @@
-"""The API beside a plain FastAPI handler, the false alarms of the check for drift, and scoring a large table."""
+"""The API beside a plain FastAPI handler, the false alarms of the check for drift, and `predict`."""
 
 import asyncio
 import contextlib
@@ -17,16 +17,22 @@ import rows
 from measure import HERE, ROUNDS, WORK, alternately, ingest, program, run, shardmill
 from support.servers import answers, free_port, until
 
+from shardmill.execution.pools import TENSORFLOW_ENVIRONMENT
+
 STORE = WORK / "in-use-store"
 TRAIN_ROWS, CLIENTS, SECONDS = 20_000, 32, 5
 
 
+def _first_rows(name, count):
+    with inputs.learnable_table("learnable-1000000.csv", 1_000_000).open() as lines:
+        (WORK / name).write_text("".join(next(lines) for _ in range(count + 1)))
+    return WORK / name
+
+
 def _trained():
     """The default model of a table's first rows, and the whole table."""
-    table, first = inputs.learnable_table("learnable-1000000.csv", 1_000_000), WORK / "in-use.csv"
-    with table.open() as lines:
-        first.write_text("".join(next(lines) for _ in range(TRAIN_ROWS + 1)))
-    return shardmill("run", first, "--name", "bench", "--direct", store=STORE).json["train"], table
+    trained = shardmill("run", _first_rows("in-use.csv", TRAIN_ROWS), "--name", "bench", "--direct", store=STORE)
+    return trained.json["train"], inputs.learnable_table("learnable-1000000.csv", 1_000_000)
 
 
 @contextlib.contextmanager
@@ -89,18 +95,45 @@ def false_alarms():
         rows.share(f"False alarms in {batches:,} batches of {int(size):,} new rows", np.divide(alarms, batches), 0.02)
 
 
+def _predict(model, source):
+    """Not with --json, which would print all the answers."""
+    command = Path(sys.executable).with_name("shardmill")
+    return run(command, "predict", model, source, "-o", WORK / "answers.parquet", "--store", STORE)
+
+
 def scoring():
-    table = inputs.learnable_table("learnable-1000000.csv", 1_000_000)
+    table, small = inputs.learnable_table("learnable-1000000.csv", 1_000_000), _first_rows("few.csv", 344)
     shardmill("run", table, "--name", "large", "--direct", store=STORE)
-    arguments = ("predict", "large", table, "-o", WORK / "answers.parquet")
-
-    def predict():  # Not with --json, which would print them all.
-        return run(Path(sys.executable).with_name("shardmill"), *arguments, "--store", STORE)
-
-    predict()  # The first measures the model's reference.
-    rows.slower(
-        "`predict` on a million rows, to Parquet; their ingest", *alternately(predict, lambda: ingest(table)), 4
-    )
+    _predict("large", small)  # The first measures the model's reference.
+    ours, theirs = alternately(lambda: _predict("large", table), lambda: ingest(table))
+    rows.slower("`predict` on a million rows, to Parquet; their ingest", ours, theirs, 4)
+    imports = (sys.executable, "-c", "import numpy, pyarrow.parquet, pydantic")
+    ours, theirs = alternately(lambda: _predict("large", small), lambda: run(*imports))
+    rows.slower("`predict` on 344 rows; importing NumPy, Arrow and pydantic", ours, theirs)
+    rows.at_most("The same, in seconds", median(ours), 2)
 
 
-BENCHMARKS = (api, false_alarms, scoring)
+def _beside_bare_model(what, learnt, source, count):
+    trained = shardmill("run", learnt, "--name", what, "--direct", store=STORE).json["train"]
+    bare = ("bare_model", STORE, what, trained["run"], WORK / "batches.pickle")
+    program(*bare, source)
+    _predict(what, next(learnt.glob("*/*")))
+
+    def backbone_alone():
+        ran = program(*bare, **TENSORFLOW_ENVIRONMENT)
+        assert ran.json == count
+        return ran
+
+    ours, theirs = alternately(lambda: _predict(what, source), backbone_alone)
+    rows.slower(f"`predict` on {count:,} {what}; their bare backbone", ours, theirs)
+
+
+def scoring_texts():
+    _beside_bare_model("texts", inputs.texts("texts-100", 100), inputs.texts("texts-10000", 10_000), 10_000)
+
+
+def scoring_photos():
+    _beside_bare_model("photos", inputs.photos("photos-50", range(0, 500, 10)), inputs.photos("photos-600", range(600)), 600)
+
+
+BENCHMARKS = (api, false_alarms, scoring, scoring_texts, scoring_photos)
