@@ -133,7 +133,9 @@ def scoring_texts():
 
 
 def scoring_photos():
-    _beside_bare_model("photos", inputs.photos("photos-50", range(0, 500, 10)), inputs.photos("photos-600", range(600)), 600)
+    _beside_bare_model(
+        "photos", inputs.photos("photos-50", range(0, 500, 10)), inputs.photos("photos-600", range(600)), 600
+    )
 
 
 BENCHMARKS = (api, false_alarms, scoring, scoring_texts, scoring_photos)
