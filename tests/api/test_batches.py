@@ -158,6 +158,7 @@ def test_no_path_is_opened_and_no_url_fetched_that_a_request_names(photos, monke
         assert by_predict(model, write(files[0].parents[2] / "links.csv", f"image\n{url}/a.png\n"))  # It could be had.
 
 
+@pytest.mark.slow
 def test_a_number_that_means_null_does_so_in_rows_and_a_transform_gets_no_stray_word(mill, tmp_path):
     rows = [row | {"items": -999} if row["label"] == "flagged" and row["id"] % 2 else row for row in payments(300)]
     write(

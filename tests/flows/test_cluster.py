@@ -131,7 +131,8 @@ def test_features_and_answers_are_those_of_a_local_run_also_when_a_worker_is_kil
             until(lambda: client.processing().get(next(iter(client.nthreads()))), 200)
             kill_family(workers[0])
             answers = json.loads(predicting.communicate()[0])["predictions"]
-        split = mill.cli("predict", "d", "--split", "train", "--set", f"ingest.cluster={address}")["predictions"]
+        flags = ("--split", "train", "--set", f"ingest.cluster={address}")
+        split = mill.cli("predict", "d", *flags, apart=True)["predictions"]
     for ours, theirs in ((answers, alone.predict(photos)), (split, alone.predict(split="train"))):
         assert [(one["source"], one["class"]) for one in ours] == [
             (one["source"], one["class"]) for one in theirs["predictions"]
@@ -142,5 +143,5 @@ def test_a_local_cluster_scores_tables(mill, tmp_path):
     mill.run(write(tmp_path / "t.csv", "n,label\n" + "".join(f"{n}.5,{'ab'[n > 50]}\n" for n in range(100))))
     for at in range(40):
         write(tmp_path / f"in/{at:02}.csv", f"n\n{at}.5\n{at + 60}.5\n")
-    answers = mill.cli("predict", "d", tmp_path / "in", "--set", "ingest.cluster=local")["predictions"]
+    answers = mill.cli("predict", "d", tmp_path / "in", "--set", "ingest.cluster=local", apart=True)["predictions"]
     assert [one["class"] for one in answers] == ["a", "b"] * 40

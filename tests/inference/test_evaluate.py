@@ -77,6 +77,7 @@ def test_rows_that_equal_train_rows_by_chance_are_scored_and_a_whole_export_is_n
     assert "rarer kinds" in again["warnings"][0]["message"]
 
 
+@pytest.mark.slow
 def test_the_rows_of_a_model_that_it_started_from_are_left_out(mill, tmp_path):
     settings = {"train__model": "table", "train__epochs": 1, "retrain__warm_start": True}
     mill.retrain(write_rows(tmp_path / "t.csv", OLD), **settings)
@@ -131,6 +132,7 @@ def test_photos_are_known_under_other_names(mill, tmp_path):
     assert (result["count"], result["left_out"]) == (28, 32)
 
 
+@pytest.mark.slow
 def test_boxes_in_another_format_score_as_the_runs_own_test_split_does(mill, tmp_path):
     settings = {"image__size": 56, "train__epochs": 1, "split__validation": 0, "split__test": 0.4}
     settings["train__model"] = str(tiny_resnet(tmp_path / "resnet", stages=4))
@@ -140,6 +142,7 @@ def test_boxes_in_another_format_score_as_the_runs_own_test_split_does(mill, tmp
     assert result["metrics"] == pytest.approx(run["metrics"]["test"], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_retrain_scores_the_model_in_use_on_each_batch_of_arrivals_once(mill, tmp_path):
     file, settings = tmp_path / "payments.csv", {"train__model": "table", "train__epochs": 2}
     first = mill.retrain(write_rows(file, OLD), **settings)["train"]["run"]

@@ -55,7 +55,7 @@ def bars(tmp_path):
     return tmp_path / "bars"
 
 
-@pytest.mark.whole_runs
+@pytest.mark.slow
 def test_a_column_of_any_name_is_served(mill, tmp_path):
     rng = np.random.default_rng(0)
     rows = [["AB"[n % 3 % 2], *rng.normal(size=len(NAMES) - 1).round(2), n, "ny"[n % 2]] for n in range(40)]
@@ -113,7 +113,7 @@ def test_dates_as_text_are_the_moments_that_python_reads():
     )
 
 
-@pytest.mark.whole_runs
+@pytest.mark.slow
 def test_a_model_of_another_size_takes_default_batches_and_files(mill, tmp_path, bars):
     settings = {"train__model": "layers_of_mine:grouped", "code_dir": str(tmp_path), "train__image_size": 15}
     result = mill.run(bars, train__epochs=8, **settings)

@@ -230,6 +230,7 @@ def test_a_loaded_model_takes_files_bytes_arrays_and_tables(photos, passengers):
         model.predict({"sex": ["male"]})
 
 
+@pytest.mark.slow
 def test_texts_are_labelled_from_files_and_from_memory(mill, tmp_path):
     for number in range(40):
         mood = ["bad", "good"][number % 2]

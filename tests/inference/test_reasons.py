@@ -13,6 +13,7 @@ from shardmill.errors import ConfigError
 pytestmark = pytest.mark.usefixtures("in_process")
 
 
+@pytest.mark.slow
 def test_importance_and_effects_are_those_of_the_sum_that_made_the_label(mill, tmp_path):
     rng = np.random.default_rng(0)
     strong, weak, noise = rng.normal(size=(3, 1500)).round(3)

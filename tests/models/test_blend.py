@@ -110,7 +110,7 @@ def test_a_gap_or_a_value_that_training_never_had_gets_a_usual_answer_and_a_tren
     assert (abs(gap - usual) < 30, abs(unknown - usual) < 150, abs(in_march - usual) < 10) == (True, True, True)
 
 
-@pytest.mark.whole_runs
+@pytest.mark.slow
 def test_it_is_the_default_and_its_files_give_the_answers_of_predict_with_tensorflow_alone(mill, tmp_path):
     columns = crossed(800) | {"flatten": ["p", "q"] * 400, "squeeze_1": [*range(7), ""] * 100}
     run = mill.run(table(tmp_path / "t.csv", **columns), source__label="y")
@@ -133,6 +133,7 @@ print(json.dumps([one.numpy()[:, 1].tolist() for one in found]))
     np.testing.assert_allclose(json.loads(printed), [expected] * 2, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_split_by_time_it_learns_the_hour_the_weekday_and_the_days_between_two_dates(mill, tmp_path):
     rng = np.random.default_rng(0)
     moments = [dt.datetime(2024, 1, 1) + dt.timedelta(hours=3 * step) for step in range(1500)]
@@ -145,6 +146,7 @@ def test_split_by_time_it_learns_the_hour_the_weekday_and_the_days_between_two_d
     assert run["metrics"]["test"]["rmse"] < 3 < 20 < run["metrics"]["baseline"]["rmse"]
 
 
+@pytest.mark.slow
 def test_many_categories_are_learnt_and_names_are_not_memorised(mill, tmp_path):
     rng = np.random.default_rng(0)
     shops, names = rng.integers(0, 150, 3000), rng.integers(0, 900, 3000)
@@ -161,6 +163,7 @@ def test_a_table_of_text_alone_with_a_rare_class_is_learnt(mill, tmp_path):
     assert run["metrics"]["test"]["accuracy"] > 0.9
 
 
+@pytest.mark.slow
 def test_it_follows_a_network_that_nobody_chose_and_not_one_that_was_named(mill, tmp_path):
     source = tmp_path / "t.csv"
     for name, named, expected in (("d", {}, "blend"), ("e", {"train__model": "table"}, "table")):

@@ -147,7 +147,7 @@ def as_csv(folder, count, seed=0):
     return write_table(folder / f"{seed}.csv", text=texts, label=labels).parent
 
 
-@pytest.mark.whole_runs
+@pytest.mark.slow
 @pytest.mark.parametrize("written", [as_folders, as_csv])
 def test_texts_are_embedded_once_and_the_model_runs_without_shardmill(mill, tmp_path, encoder, written):
     first = mill.run(written(tmp_path / "s", 200))
@@ -184,6 +184,7 @@ def test_without_an_encoder_the_ngrams_learn_alone_and_the_run_says_why(mill, tm
         assert "nobody/nothing cannot be downloaded" in mill.train()["notes"][0]
 
 
+@pytest.mark.slow
 def test_once_the_model_in_use_has_an_encoder_no_run_goes_without_it(mill, tmp_path, encoder, monkeypatch):
     mill.run(as_folders(tmp_path / "s", 40))
     monkeypatch.setattr(encoder_defaults, "_MOST_SECONDS", 0)
@@ -193,6 +194,7 @@ def test_once_the_model_in_use_has_an_encoder_no_run_goes_without_it(mill, tmp_p
         mill.train()
 
 
+@pytest.mark.slow
 def test_a_dataset_keeps_its_backbones_revision(mill, tmp_path, in_process, monkeypatch):
     cache = tmp_path / "hub" / "models--some--bert"
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cache.parent))
@@ -211,6 +213,7 @@ def test_a_dataset_keeps_its_backbones_revision(mill, tmp_path, in_process, monk
     assert [(one["revision"], one["embedded"]) for one in (kept, latest)] == [("a" * 40, 0), ("b" * 40, 40)]
 
 
+@pytest.mark.slow
 def test_a_killed_blend_of_texts_ends_as_an_undisturbed_one(mill, tmp_path, encoder, monkeypatch):
     whole = mill.run(as_csv(tmp_path / "s", 150))
     save = one_call.save_checkpoint
@@ -226,6 +229,7 @@ def test_a_killed_blend_of_texts_ends_as_an_undisturbed_one(mill, tmp_path, enco
     assert mill.train()["metrics"] == whole["metrics"]
 
 
+@pytest.mark.slow
 def test_tags_and_numbers_are_learnt_from_several_columns_of_text(mill, tmp_path, encoder):
     (titles, first), (bodies, second) = reviews(300), reviews(300, seed=1)
     stars = [1.5 + 2 * (one == "good") + (other == "good") for one, other in zip(first, second, strict=True)]
@@ -239,6 +243,7 @@ def test_tags_and_numbers_are_learnt_from_several_columns_of_text(mill, tmp_path
     assert result["architecture"] == encoder and result["metrics"]["test"]["average_precision"] > 0.95
 
 
+@pytest.mark.slow
 def test_an_encoder_that_earns_no_weight_is_left_out(mill, tmp_path, encoder):
     size = np.random.default_rng(0).normal(size=400).round(3)
     labels = np.abs(size) + np.random.default_rng(1).normal(0, 0.01, 400)
@@ -249,6 +254,7 @@ def test_an_encoder_that_earns_no_weight_is_left_out(mill, tmp_path, encoder):
     assert [(one["column"], one["effect"] == 0) for one in answer["reasons"]] == [("size", False), ("note", True)]
 
 
+@pytest.mark.slow
 def test_tune_neither_scores_on_copies_nor_presents_another_model_as_its_winner(mill, tmp_path, encoder, monkeypatch):
     rng = np.random.default_rng(0)
     texts = [" ".join(f"w{word}" for word in rng.integers(500, size=8)) for _ in range(100)]

@@ -113,7 +113,7 @@ def build(data):
 """
 
 
-@pytest.mark.whole_runs
+@pytest.mark.slow
 def test_an_lstm_that_was_trained_beside_a_gpu_is_served_by_a_cpu(mill, tmp_path, monkeypatch, in_process):
     monkeypatch.setattr(saved_model, "_write", saved_model._write)  # To have it back afterwards.
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["card"])
@@ -142,6 +142,7 @@ def build(data):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("always", [False, True])
 def test_running_out_of_memory_names_the_batch_size(mill, tmp_path, always):
     write(tmp_path / f"greedy_{always}.py", GREEDY.format(always=always))

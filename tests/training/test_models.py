@@ -37,6 +37,7 @@ def test_a_run_keeps_its_files_and_predict_gives_its_test_accuracy(mill, tmp_pat
     assert served(image=tf.constant(images))["class_name"].numpy().tolist() == [b"red", b"green"]
 
 
+@pytest.mark.slow
 def test_a_table_model_leaves_out_ids_and_loads_without_shardmill(mill, tmp_path):
     rows = [
         f"{n + 1000},{n * 37 % 101 if n % 9 else ''},{'uv'[n % 2]},{n * 37 % 101 + 500 * (n % 2) + 0.5}"
@@ -64,6 +65,7 @@ def test_a_table_model_leaves_out_ids_and_loads_without_shardmill(mill, tmp_path
     assert float(subprocess.check_output([sys.executable, "-c", script])) == pytest.approx(values[0], abs=0.01)
 
 
+@pytest.mark.slow
 def test_texts_train_with_fewer_records_than_a_batch_and_no_other_split(mill, tmp_path):
     for number in range(6):
         write(tmp_path / f"t/good/{number}.txt", f"A fine, lovely film {number}")
@@ -74,7 +76,7 @@ def test_texts_train_with_fewer_records_than_a_batch_and_no_other_split(mill, tm
     assert mill.predict(write(tmp_path / "new.txt", "Simply LOVELY and fine!"))["predictions"][0]["class"] == "good"
 
 
-@pytest.mark.whole_runs
+@pytest.mark.slow
 def test_a_users_model_trains_in_mixed_precision_under_xla(mill, tmp_path):
     source = write_idx(tmp_path / "i", *numbered_images(400, 2))
     options = {"train__mixed_precision": True, "train__xla": True, "train__class_weights": "balanced"}
@@ -127,7 +129,7 @@ def test_class_weights_move_the_guesses(mill, tmp_path):
     assert result["metrics"]["test"]["accuracy"] < 0.3 < result["metrics"]["baseline"]["accuracy"]
 
 
-@pytest.mark.whole_runs
+@pytest.mark.slow
 def test_a_report_stays_readable_with_a_thousand_classes(mill, tmp_path):
     rng = np.random.default_rng(0)
     np.savez(tmp_path / "a.npz", images=rng.integers(0, 256, (3000, 4, 4), np.uint8), labels=np.arange(3000) % 1000)

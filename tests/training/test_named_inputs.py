@@ -56,6 +56,7 @@ def share_right(answers, labels):
     return np.mean([labels[Path(one["source"]).name] == one["class"] for one in answers["predictions"]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extension", FILES)
 def test_a_column_that_decides_the_label_is_named_and_can_be_included(mill, tmp_path, extension):
     source, _ = files_with_columns(tmp_path / "s", 330, extension)
@@ -77,7 +78,7 @@ def test_a_column_that_decides_the_label_is_named_and_can_be_included(mill, tmp_
         mill.predict(fresh / "files", model=result["run"])
 
 
-@pytest.mark.whole_runs
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{"train__model": "cnn", "train__image_size": 8}, {"train__epochs": 12}])
 def test_a_network_reads_the_columns_too_and_is_served_with_them(mill, tmp_path, settings):
     result = mill.run(files_with_columns(tmp_path / "s", 200)[0], train__include=["dose"], **settings)
@@ -104,7 +105,7 @@ def pairs(folder, count, seed=0, labelled=True):
 PAIRS = [{"files": "pairs.csv", "as": "table"}, {"as": "image", "name": "left"}, {"as": "image", "name": "right"}]
 
 
-@pytest.mark.whole_runs
+@pytest.mark.slow
 def test_pairs_of_photos_share_one_backbone(mill, tmp_path):
     result = mill.run(pairs(tmp_path / "s", 160)[0], source__read=PAIRS)
     fresh, labels = pairs(tmp_path / "new", 30, seed=1, labelled=False)
@@ -140,6 +141,7 @@ def test_a_column_that_is_not_there_is_refused_by_name(mill, tmp_path):
         mill.run(files_with_columns(tmp_path / "s", 20)[0], train__include=["does"])
 
 
+@pytest.mark.slow
 def test_a_column_of_the_paths_is_found_in_input_that_has_no_class_folders(mill, tmp_path):
     rng = np.random.default_rng(0)
     for at in range(150):
@@ -151,6 +153,7 @@ def test_a_column_of_the_paths_is_found_in_input_that_has_no_class_folders(mill,
     assert [one["class"] for one in mill.predict(tmp_path / "new")["predictions"]] == ["ill", "well"]
 
 
+@pytest.mark.slow
 def test_no_file_is_passed_over_and_no_name_of_a_file_is_read_as_a_text(mill, tmp_path):
     source, _ = files_with_columns(tmp_path / "s", 40, "txt")
     plain = mill.run(source, train__model="text")["run"]

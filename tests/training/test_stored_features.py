@@ -62,6 +62,7 @@ def killed(mill, monkeypatch, step, **settings):
         mill.train(**settings)
 
 
+@pytest.mark.slow
 def test_the_whole_network_is_published_and_a_retrain_embeds_only_new_photos(mill, photos, default, monkeypatch):
     write_photos(photos, range(30, 40), ["red"], looks_like="green", size=(66, 70))
     first = mill.run(photos)
@@ -128,6 +129,7 @@ def test_a_datasets_usual_features_are_shared_with_its_runs(mill, photos, defaul
     np.testing.assert_allclose(by_the_promoted_model, usual()[1], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_dataset_keeps_the_architecture_and_size_of_its_promoted_model(mill, tmp_path, photos, default):
     resnet = str(tiny_resnet(tmp_path / "resnet"))
     mill.run(photos, train__model=resnet, train__image_size=32, train__epochs=1)
@@ -159,6 +161,7 @@ def test_a_killed_run_ends_with_the_weights_of_an_undisturbed_one(mill, photos, 
     np.testing.assert_equal(weights(resumed), weights(mill.train(**settings)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "tuned"),
     [
