@@ -29,11 +29,12 @@ if __name__ == "__main__":
     network = SmallCnn(card)
     model, optimizer, backend = network.build(None, None), keras.optimizers.Adam(), backend_of(config.train)
     optimizer.build(model.trainable_weights)
-    step = backend.step(Criterion(model, network.objective), optimizer, xla=False)
+    criterion = Criterion(model, network.objective)
+    step = backend.step(criterion, optimizer, xla=False)
 
     def from_shards():
         request = Request("train", 128, shuffle=True, augment=("crop",), partitions=partitions_for(1))
-        return on_devices(feed_for(card, dataset.folder, manifest, request, config).batches(), model, backend)
+        return on_devices(feed_for(card, dataset.folder, manifest, request, config).batches(), criterion, backend)
 
     def epoch(batches):
         started = time.perf_counter()

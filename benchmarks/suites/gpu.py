@@ -71,15 +71,16 @@ def resnet_step(backend, manifest, side):
         if model.compute_dtype == "float16":
             optimizer = backend.loss_scaled(optimizer)
         optimizer.build(model.trainable_weights)
-    return model, backend.step(Criterion(model, objective), optimizer, xla=devices.are_gpus and devices.count == 1)
+    criterion = Criterion(model, objective)
+    return criterion, backend.step(criterion, optimizer, xla=devices.are_gpus and devices.count == 1)
 
 
 def train_speed(open_feed, backend, manifest, size):
-    model, step = resnet_step(backend, manifest, size.side)
+    criterion, step = resnet_step(backend, manifest, size.side)
     batch_size = size.batch * backend.devices.count
 
     def from_shards():
-        return closing(on_devices(open_feed(batch_size, size.side, epochs=1000).batches(), model, backend))
+        return closing(on_devices(open_feed(batch_size, size.side, epochs=1000).batches(), criterion, backend))
 
     def seconds(batches):
         """From the end of the last step that warms up to the end of the last one, as the loop drives them."""
@@ -105,7 +106,7 @@ def train_speed(open_feed, backend, manifest, size):
     rows.slower(work, fed, resident, 1.05 if size is FULL else None)
     rates = (size.steps * batch_size / median(way) for way in (fed, resident))
     print("\nThat is {:,.0f} photos a second against {:,.0f}".format(*rates), end="")
-    print(f", in {model.dtype_policy.name}, {'with' if step.xla else 'without'} XLA.")
+    print(f", in {criterion.model.dtype_policy.name}, {'with' if step.xla else 'without'} XLA.")
 
 
 def main(wanted):

@@ -112,13 +112,13 @@ def test_only_the_time_in_which_the_device_is_idle_counts_as_waiting(monkeypatch
 
 
 def test_lists_of_labels_come_in_few_widths_and_between_hosts_in_one(loop):
-    widths = [labels["labels"].shape[1] for _, labels, _ in on_devices(loop.batches(0), loop.model, loop.backend)]
+    widths = [labels["labels"].shape[1] for _, labels, _ in on_devices(loop.batches(0), loop.criterion, loop.backend)]
     assert widths == [8] * 8 + [32] * 4
     run(loop)
     assert len(loop.criterion.objective.traced) == 2
 
     common = CommonShape(rows=3, longest_list=9, spare=batch(1))
-    short, empty = on_devices([batch(2), batch(1, rows=0)], loop.model, loop.backend, common)
+    short, empty = on_devices([batch(2), batch(1, rows=0)], loop.criterion, loop.backend, common)
     assert short[1]["labels"].numpy().tolist() == [[1, 1, *[-1] * 30]] * 3
     assert (short[2].numpy().tolist(), empty[2].numpy().tolist(), empty[0].shape) == ([1, 1, 0], [0, 0, 0], (3, 3))
 

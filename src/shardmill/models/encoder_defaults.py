@@ -50,9 +50,10 @@ def need_of(folder: Folder, manifest: Manifest, settings: TrainSettings, usual: 
     if inputs.subject == "recordings" and usual.audio_shape and usual.audio_shape.seconds <= _SECONDS_HEARD:
         heard = manifest.count() * len(inputs.files) * usual.audio_shape.seconds
         return Need("recordings", inputs, SOUND_ENCODER, heard / _SOUND_A_SECOND, "which learns from scratch")
-    if inputs.files or not any(feature.type == "string" for feature in inputs.columns):
+    strings = [feature for feature in inputs.columns if feature.type == "string"]
+    if inputs.files or not strings:
         return None
-    sample = train_sample(folder, manifest, inputs.columns)
+    sample = train_sample(folder, manifest, strings)
     texts = [column.name for column in learn_profile(sample, manifest, settings).inputs if column.role == "words"]
     if not (sample and texts):
         return None

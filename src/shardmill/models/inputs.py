@@ -38,6 +38,11 @@ def fitted_to(model: Any, batch: Any) -> Any:
         return batch
     if wanted is None:
         return next(iter(batch.values())) if len(batch) == 1 else batch
+    return as_wanted(wanted, batch)
+
+
+def as_wanted(wanted: dict[str, Any], batch: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A batch's columns, as these named inputs take them."""
     return {name: _column(name, spec.dtype, batch, wanted) for name, spec in wanted.items()}
 
 

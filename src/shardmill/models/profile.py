@@ -72,8 +72,8 @@ def train_sample(folder: Folder, manifest: Manifest, features: Sequence[Feature]
     tables = []
     for shard in shards:
         wanted = max(1, round(shard.records * share))
-        for table in tables_of(folder, shard, manifest.layout):
-            tables.append(table.select(columns).take(np.arange(min(wanted, len(table)))))
+        for table in tables_of(folder, shard, manifest.layout, columns):
+            tables.append(table.take(np.arange(min(wanted, len(table)))))
             if (wanted := wanted - len(table)) <= 0:
                 break
     return pa.concat_tables(tables)
@@ -82,7 +82,7 @@ def train_sample(folder: Folder, manifest: Manifest, features: Sequence[Feature]
 def learn_profile(
     table: pa.Table | None, manifest: Manifest, settings: TrainSettings, calendar: bool = False
 ) -> Profile:
-    """The profile of a version, from its `train_sample`. A model that knows the `calendar` gets the time's parts."""
+    """The profile of the columns of a `train_sample`. A model that knows the `calendar` gets the time's parts."""
     if table is None:
         return Profile()
     named = inputs_for(manifest, settings)
@@ -91,7 +91,8 @@ def learn_profile(
     keys = {name.strip().casefold() for name in ids if name}
 
     inputs, left_out = [], {}
-    for feature in named.columns:
+    sampled = set(table.column_names)
+    for feature in (one for one in named.columns if one.name in sampled):
         column, name = whole(table[feature.name]), feature.name
         is_text = name in named.texts or (len(named.columns) == 1 and not named.files and _is_free(feature, column))
         found = _words(name, column) if is_text else _input(feature, column, manifest)

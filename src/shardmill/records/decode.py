@@ -68,12 +68,13 @@ def _decode(
 
 def as_written(table: pa.Table, features: Sequence[Feature]) -> pa.Table:
     """Give `float` features their decimal values back: 39.1, not 39.099998."""
-    for at, feature in enumerate(features):
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    for feature in features:
         if feature.type == "float":
             steps = [pa.large_string(), pa.float64()]
             text, exact = map(pa.large_list, steps) if feature.repeated else steps
-            table = table.set_column(at, feature.name, table[feature.name].cast(text).cast(exact))
-    return table
+            columns[feature.name] = columns[feature.name].cast(text).cast(exact)
+    return pa.table(columns)
 
 
 def _field(data: np.ndarray, cursor: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,6 @@
 """Read a whole shard as Arrow tables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
@@ -14,10 +14,13 @@ from shardmill.storage.manifest import Shard
 _BLOCKS_AT_ONCE = 8
 
 
-def tables_of(folder: Folder, shard: Shard, layout: Layout) -> Iterator[pa.Table]:
-    """A shard's records, checked, a few blocks at a time."""
+def tables_of(folder: Folder, shard: Shard, layout: Layout, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    """A shard's records, checked, a few blocks at a time. With `names`, they have only those features."""
+    known = {feature.name: feature for feature in layout.features}
+    wanted = layout.features if names is None else [known[name] for name in names]
     with shards.reporting_damage(folder, shard):
         table = shards.read_block_table(folder, shard)
     for first in range(0, len(table), _BLOCKS_AT_ONCE):
         data = shards.read_blocks(folder, shard, table, range(first, min(first + _BLOCKS_AT_ONCE, len(table))))
-        yield as_written(decode_records(data, record_bounds(data)[:-1] + HEADER, layout.features), layout.features)
+        records = decode_records(data, record_bounds(data)[:-1] + HEADER, layout.features)
+        yield as_written(records if names is None else records.select(names), wanted)

@@ -51,10 +51,12 @@ class Objective(ABC):
     def calibrated(self, model: keras.Model, calibration: Calibration) -> keras.Model:
         """A model that rates each class, with the calibration as a layer before its last. It shares the weights."""
         activation = "softmax" if calibration.exclusive else "sigmoid"
-        if (logits := logits_of(model, activation)) is None:
+        logits = logits_of(model, activation)
+        replaced = None if logits is None else model.outputs[0]._keras_history.operation
+        if logits is None:
             odds = keras.ops.maximum(model.outputs[0], 1e-37)
             logits = keras.ops.log(odds if calibration.exclusive else odds / keras.ops.maximum(1 - odds, 3e-8))
-        taken = [layer.name for layer in ending_in(model, logits).layers]
+        taken = [layer.name for layer in model.layers if layer is not replaced]
         scaled = keras.layers.Rescaling(
             calibration.factor, calibration.offsets.tolist(), dtype="float32", name=unused_name("calibration", taken)
         )(logits)

@@ -6,6 +6,8 @@ from typing import Any
 import keras
 from keras import ops
 
+from shardmill.models.inputs import fitted_to
+from shardmill.models.layers.stacks import Stacked
 from shardmill.models.objectives.base import Objective
 
 
@@ -21,7 +23,15 @@ class Criterion:
 
     def __init__(self, model: keras.Model, objective: Objective) -> None:
         self.model, self.objective = model, objective
-        self._trained, self._losses = objective.for_training(model)
+        self._stacked = self._stack(model)
+        self._trained, self._losses = objective.for_training(self._stacked.model)
+
+    def _stack(self, model: keras.Model) -> Stacked:
+        return Stacked.of(model)
+
+    def arrays(self, inputs: Any) -> Any:
+        """The NumPy inputs of one of the feed's batches, as a step takes them."""
+        return self._stacked.arrays(fitted_to(self.model, inputs))
 
     def __call__(self, inputs: Any, labels: Any, shares: Any, replicas: int) -> tuple[Any, Any]:
         """One of the `replicas` parts of a batch's loss, and its sums. A row that only pads has no share."""

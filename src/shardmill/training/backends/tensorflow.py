@@ -10,6 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from shardmill.execution.progress import log
+from shardmill.models.inputs import named_inputs
+from shardmill.models.layers.stacks import Stacked
 from shardmill.reports.sections import shortened
 from shardmill.schema.settings import TrainSettings
 from shardmill.training.backends.base import Backend, Step, as_float32
@@ -68,35 +70,14 @@ class TensorFlow(Backend):
         return _TensorFlowStep(self._strategy, criterion, optimizer, xla)
 
     def forward(self, model: keras.Model) -> Callable[[Any], Any]:
-        signature = _signature_of(model)
-        specs = signature[0] if signature else None
-        if isinstance(specs, dict) and all(spec.shape[1:].is_fully_defined() for spec in specs.values()):
-            return self._forward_of_columns(model, specs)
+        stacked = Stacked.of(model)
         call = tf.function(
-            lambda batch: model(batch, training=False), signature, reduce_retracing=True, autograph=False
+            lambda batch: stacked.model(batch, training=False),
+            _signature_of(stacked),
+            reduce_retracing=True,
+            autograph=False,
         )
-        return lambda inputs: as_float32(call(_on_device(self._first_device, inputs)))
-
-    def _forward_of_columns(self, model: keras.Model, specs: dict[str, tf.TensorSpec]) -> Callable[[Any], Any]:
-        """Like columns go in as one array. Checking each argument takes longer than the model does on one row."""
-        groups: dict[tf.TensorSpec, list[str]] = {}
-        for name, spec in specs.items():
-            groups.setdefault(spec, []).append(name)
-
-        def on_stacks(*stacks: tf.Tensor) -> Any:
-            columns = (
-                zip(names, tf.unstack(one), strict=True) for names, one in zip(groups.values(), stacks, strict=True)
-            )
-            return model({name: column for some in columns for name, column in some}, training=False)
-
-        signature = [tf.TensorSpec([len(names), *spec.shape], spec.dtype) for spec, names in groups.items()]
-        call = tf.function(on_stacks, signature, autograph=False)
-
-        def forward(inputs: dict[str, np.ndarray]) -> Any:
-            stacks = [np.stack([inputs[name] for name in names]) for names in groups.values()]
-            return as_float32(call(*_on_device(self._first_device, stacks)))
-
-        return forward
+        return lambda inputs: as_float32(call(_on_device(self._first_device, stacked.arrays(inputs))))
 
     def leaders(self, flag: bool) -> bool:
         if self.hosts.count == 1:
@@ -138,11 +119,15 @@ def _on_device(device: str, arrays: Any) -> Any:
     return tf.nest.map_structure(placed, arrays)
 
 
-def _signature_of(model: keras.Model) -> list[Any] | None:
-    """Texts come in batches of many sizes, for which one trace must do."""
-    if isinstance(model, keras.Sequential) or all(one.dtype != "string" for one in model.inputs):
+def _signature_of(stacked: Stacked) -> list[Any] | None:
+    """Columns and texts come in batches of many sizes, for which one trace must do."""
+    model = stacked.model
+    if stacked.columns:
+        inputs: Any = list(model.inputs)
+    elif isinstance(model, keras.Sequential) or all(one.dtype != "string" for one in model.inputs):
         return None
-    inputs = dict(model.input) if isinstance(model.input, dict) else model.inputs[0]
+    else:
+        inputs = named_inputs(model) or model.inputs[0]
     return [tf.nest.map_structure(lambda one: tf.TensorSpec(one.shape, one.dtype), inputs)]
 
 

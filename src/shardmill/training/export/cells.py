@@ -25,12 +25,13 @@ _PADDING = "^[ \t\u00a0]+|[ \t\u00a0]+$"
 
 
 class _CellFormat(NamedTuple):
-    """How some columns are read."""
+    """How some columns are read, and the `dtype` that the model takes them in."""
 
     type: str
     style: str
     nulls: tuple[str, ...]
     is_trimmed: bool
+    dtype: str
 
 
 class Cells:
@@ -46,7 +47,9 @@ class Cells:
                 style = column.style if column and column.style in numbers.STYLES else "point"
                 nulls = column.nulls if column else ()
                 is_trimmed = all(value == value.strip() for value in known)
-                self._alike[_CellFormat(feature.type, style, nulls, is_trimmed)].append(feature.name)
+                self._alike[_CellFormat(feature.type, style, nulls, is_trimmed, inputs[feature.name].dtype)].append(
+                    feature.name
+                )
 
     def dtypes(self) -> dict[str, str]:
         """The type of each input of a request. It has no flags, since an empty cell is a missing value."""
@@ -61,10 +64,12 @@ class Cells:
         found = dict(request)
         for spelling, names in self._alike.items():
             values, missing = _read(tf.stack([request[name] for name in names], axis=1), spelling, names)
-            for at, name in enumerate(names):
-                found[name] = _as(values[:, at], missing[:, at], tf.as_dtype(self._inputs[name].dtype))
-                if name + MISSING_SUFFIX in self._inputs:
-                    found.setdefault(name + MISSING_SUFFIX, missing[:, at])
+            found |= zip(
+                names, tf.unstack(_as(values, missing, tf.as_dtype(spelling.dtype)), len(names), 1), strict=True
+            )
+            if flagged := [at for at, name in enumerate(names) if name + MISSING_SUFFIX in self._inputs]:
+                for at, flags in zip(flagged, tf.unstack(tf.gather(missing, flagged, axis=1), axis=1), strict=True):
+                    found.setdefault(names[at] + MISSING_SUFFIX, flags)
         return {name: found[name] for name in self._inputs}
 
 

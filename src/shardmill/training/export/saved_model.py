@@ -16,6 +16,7 @@ from shardmill.execution.progress import log
 from shardmill.modalities.registry import modality_of
 from shardmill.models.card import Card
 from shardmill.models.inputs import named_inputs
+from shardmill.models.layers.stacks import Stacked
 from shardmill.models.objectives.registry import objective_of
 from shardmill.reports.sections import shortened
 from shardmill.schema.names import unused_name
@@ -65,9 +66,18 @@ def _write(model: keras.Model, card: Card, directory: Path) -> None:
     names = _served_names(tensors)
     specs = [tf.TensorSpec(tensor.shape, tensor.dtype, names[column]) for column, tensor in tensors.items()]
 
-    @tf.function(input_signature=[specs], autograph=False)  # The signatures share one trace of the model.
+    stacked = Stacked.of(model)
+    taken = [tf.TensorSpec(one.shape, one.dtype) for one in stacked.model.inputs] if stacked.columns else specs
+
+    @tf.function(input_signature=[taken], autograph=False)  # The signatures share one trace of the model.
+    def traced(inputs: Sequence[tf.Tensor]) -> tf.Tensor:
+        return stacked.model(list(inputs) if stacked.columns else as_batch(inputs), training=False)
+
+    def as_batch(inputs: Sequence[tf.Tensor]) -> Any:
+        return dict(zip(named, inputs, strict=True)) if named else inputs[0]
+
     def forward(inputs: Sequence[tf.Tensor]) -> tf.Tensor:
-        return model(dict(zip(named, inputs, strict=True)) if named else inputs[0], training=False)
+        return traced(stacked.arrays(as_batch(inputs), tf.stack) if stacked.columns else inputs)
 
     def served(inputs: Sequence[tf.Tensor]) -> dict[str, Any]:
         return objective.served(forward(inputs))
@@ -78,7 +88,7 @@ def _write(model: keras.Model, card: Card, directory: Path) -> None:
 
     archive = keras.export.ExportArchive()
     # Tracing a deep model takes seconds, and saving would do it again for a model that is tracked as a whole.
-    for tracked in [model] if is_code_reference(card.model) else model.layers:
+    for tracked in [model] if is_code_reference(card.model) else stacked.model.layers:
         archive.track(tracked)
     archive.add_endpoint("serving_default", served, input_signature=[specs])
     if card.image_shape and not named:
@@ -93,7 +103,7 @@ def _write(model: keras.Model, card: Card, directory: Path) -> None:
         "decision": card.decision.model_dump(),
         "image_shape": card.image_shape,
         "audio_shape": card.audio_shape,
-        "needs_xla": _needs_xla(forward.get_concrete_function().graph),
+        "needs_xla": _needs_xla(traced.get_concrete_function().graph),
     }
     (directory / _DESCRIPTION).parent.mkdir(exist_ok=True)
     (directory / _DESCRIPTION).write_text(json.dumps(description, indent=1))
@@ -112,13 +122,14 @@ def _add_from_cells(archive: Any, cells: Cells, specs: dict[str, tf.TensorSpec],
 def _served_names(columns: Iterable[str]) -> dict[str, str]:
     """Each column's name in the signature, where it is a Python argument too: `class` becomes `class_`."""
     names: dict[str, str] = {}
+    taken: set[str] = set()  # In lower case: TensorFlow takes `Age` and `age` for one name.
     for column in columns:
         plain = re.sub(r"^(?=[\d_])", "x", re.sub(r"[^A-Za-z0-9]", "_", column))
         is_reserved = keyword.iskeyword(plain) or plain == "self"
         wanted = f"{plain}_" if is_reserved else plain
-        # TensorFlow takes `Age` and `age` for one name.
-        number = unused_name(wanted.lower(), map(str.lower, names.values()))[len(wanted) :]
+        number = unused_name(wanted.lower(), taken)[len(wanted) :] if wanted.lower() in taken else ""
         names[column] = wanted + number
+        taken.add(names[column].lower())
     return names
 
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from shardmill.models.inputs import fitted_to
 from shardmill.training.backends.base import Backend
+from shardmill.training.backends.criterion import Criterion
 
 LabelledBatch = tuple[Any, Any]
 
@@ -25,18 +25,20 @@ class CommonShape(NamedTuple):
 
 
 def on_devices(
-    batches: Iterable[LabelledBatch], model: keras.Model, backend: Backend, common: CommonShape | None = None
+    batches: Iterable[LabelledBatch], criterion: Criterion, backend: Backend, common: CommonShape | None = None
 ) -> Generator[Any, None, None]:
     """NumPy batches, ready for a step: the inputs, the labels, and which rows are records. Images travel as uint8."""
     devices = backend.devices.count // backend.hosts.count
-    yield from _ahead(backend.placed(_filled(batch, model, devices, common)) for batch in batches)
+    yield from _ahead(backend.placed(_filled(batch, criterion, devices, common)) for batch in batches)
 
 
-def _filled(batch: LabelledBatch, model: keras.Model, devices: int, common: CommonShape | None) -> tuple[Any, Any, Any]:
+def _filled(
+    batch: LabelledBatch, criterion: Criterion, devices: int, common: CommonShape | None
+) -> tuple[Any, Any, Any]:
     """Records are repeated, with no weight, until every device has as many."""
     records = _rows(batch)
     inputs, labels = common.spare if common and not records else batch
-    inputs = fitted_to(model, inputs)
+    inputs = criterion.arrays(inputs)
     if isinstance(labels, dict):
         labels = {name: _widened(lists, common.longest_list if common else 0) for name, lists in labels.items()}
     least = common.rows if common else records

@@ -62,7 +62,7 @@ class Loop:
     def run(self, phases: Sequence[Phase], checkpoint: Checkpoint | None) -> TrainingState:
         """Train to the end, from the checkpoint if it fits, and leave the model with its best epoch's weights."""
         checkpoint = self._restore(checkpoint) if checkpoint else None
-        with closing(on_devices(self.batches(self.state.step), self.model, self.backend, self.common)) as batches:
+        with closing(on_devices(self.batches(self.state.step), self.criterion, self.backend, self.common)) as batches:
             for phase in phases:
                 if not self._goes_on(phase):
                     continue

@@ -19,6 +19,7 @@ from keras import ops
 
 from shardmill.errors import ConfigError
 from shardmill.models.inputs import as_tensors, fitted_to
+from shardmill.models.layers.stacks import Stacked
 from shardmill.models.networks.base import Compiled
 from shardmill.models.objectives.base import Objective
 from shardmill.targets.base import ScoredBatch
@@ -54,6 +55,10 @@ class OwnCriterion(Criterion):
                 f"train.model: the compiled loss or a metric of {objective.card.model} cannot take the labels, "
                 f"which are {shapes} for one batch. Class ids need a sparse loss. {type(error).__name__}: {error}"
             ) from error
+
+    def _stack(self, model: keras.Model) -> Stacked:
+        """The user's `compute_loss` is given the inputs as they are."""
+        return Stacked(model)
 
     def __call__(self, inputs: Any, labels: Any, shares: Any, replicas: int) -> tuple[Any, Any]:
         raw, outputs = map(in_float32, self._both(inputs, training=True))
