@@ -67,7 +67,7 @@ def strange_rows(model, count=300):
 )
 def test_numpy_gives_the_answers_of_keras(mill, tmp_path, model, label):
     epochs = {"train__epochs": 3} if model == "table" else {}
-    run = mill.run(orders(tmp_path / "t.parquet", label), train__model=model, **epochs)
+    run = mill.run(orders(tmp_path / "t.parquet", label), source__label="label", train__model=model, **epochs)
     ours = in_numpy(Archive(Store(mill.store).dataset("d").run_folder(run["run"])))
     theirs = keras.saving.load_model(run["model"])
     batch = strange_rows(theirs)
