@@ -41,7 +41,7 @@ from shardmill.training.fit.own_criterion import OwnCriterion
 from shardmill.training.fit.precision import dtype_policy, wants_xla
 from shardmill.training.plan.job import Notes, TrainedModel, TrainingJob, TriedModel
 from shardmill.training.scoring.held_out import held_out
-from shardmill.training.scoring.scorer import Scorer, feed_for, gathered
+from shardmill.training.scoring.scorer import Scorer, feed_for, gathered, quickest
 from shardmill.training.scoring.spread_features import compute_features
 from shardmill.training.scoring.stored_features import features_of_trunk, published_trunk
 from shardmill.training.start.new_card import new_card
@@ -121,7 +121,9 @@ class _Training:
         return TriedModel(
             setup=self.job.setup,
             profile=self.card.profile,
-            validation=None if usable is None else self._scorer(model).predictions(self.calibration).among(usable),
+            validation=None
+            if usable is None
+            else self._scorer(model, is_finished=True).predictions(self.calibration).among(usable),
             cross_validated=gathered(iter([crossed]), self.card, self.job.manifest, None) if crossed else None,
             embedded=self.features.embedded if self.features else 0,
         )
@@ -143,7 +145,7 @@ class _Training:
         trunk = published_trunk(setup.spec.backbone, self.card) if setup.spec.backbone else None
         if trunk:
             self._embed(keras.Model(*trunk))
-        state = self._first_state(None).model_copy(update={"in_one_call": True})
+        state = self._first_state(None)
         checkpoint = self.start.checkpoint or Checkpoint(state, [], [], [])
         data = rows_to_fit(job, self.card, self.features or self._feed, usable, self.notes)
         model, note, self.cross_validated = fit_in_one_call(job, self.card, data._replace(trunk=trunk), checkpoint)
@@ -151,7 +153,7 @@ class _Training:
         if not has_trunk(model):
             self.card = self.card.model_copy(update={"features": None})
         if self.target.rates_each_class:
-            self._calibrate(self._scorer(model).batches() if usable is not None else (), usable)
+            self._calibrate(self._scorer(model, is_finished=True).batches() if usable is not None else (), usable)
         return model, state.model_copy(update={"seconds": time.perf_counter() - started})
 
     def _first_state(self, partitions: int | None) -> TrainingState:
@@ -284,9 +286,13 @@ class _Training:
         """Validation runs on one device."""
         return Scorer(model, self.card, self._feed(Request("validation", self._device_batch)), self.backend)
 
-    def _scorer(self, model: keras.Model) -> Scorer:
-        if self.features and self.card.features:
-            return Scorer.of_head(head_of(model, self.card), self.card, self.features, "validation", self.backend)
+    def _scorer(self, model: keras.Model, is_finished: bool = False) -> Scorer:
+        """A model that `is_finished` has weights that no longer change, and may run in another form."""
+        features = self.features if self.card.features else None
+        model = head_of(model, self.card) if features else model
+        model = quickest(model, self.backend) if is_finished else model
+        if features:
+            return Scorer.of_head(model, self.card, features, "validation", self.backend)
         return self._validator(model)
 
     def _calibrate(self, batches: Iterable[ScoredBatch], usable: np.ndarray | None) -> None:

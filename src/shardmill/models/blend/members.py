@@ -3,8 +3,10 @@
 A member gives *scores*: a logit for each class, one logit for two classes, or a number in the label's deviations.
 """
 
+import math
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,16 +14,17 @@ import numpy as np
 from keras import layers, ops
 from scipy import optimize, sparse, special
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.svm import LinearSVC
 
 from shardmill.models.blend import trees
 from shardmill.models.blend.features import EMBEDDED_LENGTH, Features
 from shardmill.models.blend.folds import Fold
+from shardmill.models.blend.perceptron import Perceptron, activations
 from shardmill.models.layers.columns import looked_up, side_by_side
 from shardmill.schema.settings import TrainSettings
 
-_MOST_ROWS = 150_000  # For the members other than trees, which gain little from more.
+_LARGE = 150_000  # Rows. A linear model gains little from more.
+_ROWS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,25 @@ class Task:
     def width(self) -> int:
         """How many scores a row has."""
         return self.classes if self.classes > 2 else 1
+
+    @property
+    def is_large(self) -> bool:
+        """Whether there are so many rows that long strides lose next to nothing, and short ones take minutes."""
+        return len(self.labels) > _LARGE
+
+    def sample(self, rows: np.ndarray, most: int) -> np.ndarray:
+        """About so many of the rows, among which is every class that they have."""
+        if len(rows) <= most:
+            return rows
+        firsts = np.unique(self.labels[rows], return_index=True)[1] if self.classes else np.empty(0, int)
+        return np.union1d(np.random.default_rng(self.settings.seed).choice(rows, most, replace=False), rows[firsts])
+
+    def slopes(self, scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The derivative of each row's cross-entropy, or of half its squared error, by its scores."""
+        labels = self.labels[rows, None]
+        if self.classes > 2:
+            return np.asarray(special.softmax(scores, axis=1) - (labels == np.arange(self.classes)), np.float32)
+        return np.asarray((special.expit(scores) if self.classes else scores) - labels, np.float32)
 
     def loss(self, scores: np.ndarray, rows: np.ndarray) -> float:
         """The mean cross-entropy, or the mean squared error."""
@@ -60,7 +82,9 @@ class BlendMember(ABC):
     """A way to learn. `reads` names the features that it takes, of which a table may lack some."""
 
     reads: tuple[str, ...]
-    is_thread_safe: ClassVar[bool] = True
+    uses_threads: ClassVar[bool] = False
+    outgrows_samples: ClassVar[bool] = False
+    """Whether it may find in all the rows what no sample shows, and ends soon by itself where it finds nothing."""
 
     def __init__(self, name: str, embedded: bool = False) -> None:
         """Some members go without a backbone's features, so that those do no harm where they say nothing."""
@@ -79,7 +103,11 @@ class BlendMember(ABC):
         """Layers that give the mean score of the fits."""
 
     def _matrix(self, rows: Features, some: np.ndarray) -> np.ndarray:
-        return np.hstack([rows[name][some] for name in self.reads if name in rows], dtype=np.float32)
+        blocks = [rows[name] for name in self.reads if name in rows]
+        matrix = np.empty((len(some), sum(block.shape[1] for block in blocks)), np.float32)
+        for stretch in (slice(at, at + _ROWS_AT_ONCE) for at in range(0, len(some), _ROWS_AT_ONCE)):
+            np.concatenate([block.take(some[stretch], axis=0) for block in blocks], axis=1, out=matrix[stretch])
+        return matrix
 
     def _tensor(self, features: Features) -> Any:
         return side_by_side([features[name] for name in self.reads if name in features])
@@ -89,6 +117,7 @@ class TreesMember(BlendMember):
     """LightGBM's boosted trees. `random` ones split at random points, which suits smooth or noisy labels."""
 
     reads = ("numbers", "flags", "encoded")
+    uses_threads = outgrows_samples = True
     _MOST_CLASSES, _MOST_TREES = 40, 2000
 
     def __init__(self, name: str, random: bool) -> None:
@@ -96,7 +125,7 @@ class TreesMember(BlendMember):
         self._random = random
 
     def can_learn(self, rows: Features, task: Task) -> bool:
-        is_spare = self._random and len(task.labels) > _MOST_ROWS
+        is_spare = self._random and task.is_large
         return super().can_learn(rows, task) and task.classes <= self._MOST_CLASSES and not is_spare
 
     def fit(self, rows: Features, task: Task, fold: Fold, effort: float | None) -> Fit:
@@ -121,12 +150,14 @@ class TreesMember(BlendMember):
             "num_threads": task.threads,
             "verbosity": -1,
         }
+        if task.is_large:
+            settings |= {"learning_rate": min(0.25, 0.1 * (len(task.labels) / _LARGE) ** 0.5), "bagging_freq": 0}
         learnt, held = self._matrix(rows, fold.learnt), self._matrix(rows, fold.held)
         data = lightgbm.Dataset(learnt, task.labels[fold.learnt], params={"feature_pre_filter": False, "verbosity": -1})
         if effort is not None:
             booster = lightgbm.train(settings, data, max(1, round(effort)))
         else:
-            stop = lightgbm.early_stopping(60, verbose=False)
+            stop = _stop_when_flat(len(task.labels)) if task.is_large else lightgbm.early_stopping(60, verbose=False)
             watched = [data.create_valid(held, task.labels[fold.held])]
             booster = lightgbm.train(
                 settings, data, max(150, self._MOST_TREES // task.width), watched, callbacks=[stop]
@@ -147,7 +178,7 @@ class LinearMember(BlendMember):
     _PENALTIES = (1000, 200, 40, 8, 1.6, 0.3, 0.06)
 
     def fit(self, rows: Features, task: Task, fold: Fold, effort: float | None) -> Fit:
-        learnt = _some_of(fold.learnt, task)
+        learnt = task.sample(fold.learnt, _LARGE)
         inputs, held = self._sparse(rows, learnt), self._sparse(rows, fold.held)
         model = LogisticRegression(max_iter=150, tol=3e-4, warm_start=True) if task.classes else Ridge(solver="lsqr")
         best: tuple[float, Fit] | None = None
@@ -194,14 +225,14 @@ class NgramsMember(BlendMember):
     """
 
     reads = ("words",)
-    is_thread_safe = False  # liblinear's random numbers are shared by all threads.
+    _LIBLINEAR = threading.Lock()  # Its random numbers are shared by all threads.
 
     def __init__(self, name: str, beside: Mapping[str, float]) -> None:
         super().__init__(name)
         self._beside = beside
 
     def can_learn(self, rows: Features, task: Task) -> bool:
-        has_more = any(name in rows for name in self._beside) and len(task.labels) <= _MOST_ROWS / 3
+        has_more = any(name in rows for name in self._beside) and len(task.labels) <= _LARGE / 3
         return "words" in rows and (has_more or not self._beside)
 
     def fit(self, rows: Features, task: Task, fold: Fold, effort: float | None) -> Fit:
@@ -209,7 +240,8 @@ class NgramsMember(BlendMember):
         labels, settings = task.labels[fold.learnt], task.settings
         if task.classes:
             model = LinearSVC(C=0.4 / settings.penalty, dual=True, tol=0.03, max_iter=100, random_state=settings.seed)
-            weights, offsets = model.fit(learnt, labels).coef_.T, model.intercept_
+            with self._LIBLINEAR:
+                weights, offsets = model.fit(learnt, labels).coef_.T, model.intercept_
             margins = held @ weights + offsets
             factor = (
                 effort or optimize.minimize_scalar(lambda by: task.loss(by * margins, fold.held), bounds=(0.01, 12)).x
@@ -239,33 +271,22 @@ class NetworkMember(BlendMember):
     """Two hidden layers, which learn smooth interactions that trees need many steps for."""
 
     reads = ("scaled", "flags", "encoded")
-    _MOST_STEPS, _MOST_EPOCHS, _PATIENCE = 6000, 100, 8
+    _HIDDEN, _MOST_STEPS, _PATIENCE = (96, 48), 6000, 8
 
     def fit(self, rows: Features, task: Task, fold: Fold, effort: float | None) -> Fit:
-        learnt = _some_of(fold.learnt, task)
-        inputs, held = self._matrix(rows, learnt), self._matrix(rows, fold.held)
-        batch = int(np.clip(len(learnt) // 30, 16, 512))
-        kind = MLPClassifier if task.classes else MLPRegressor
+        inputs, held = self._matrix(rows, fold.learnt), self._matrix(rows, fold.held)
+        batch, rates = self._schedule(len(inputs), task.is_large)
         random = np.random.RandomState(task.settings.seed + int(fold.held[:1].sum()))
-        model = kind(
-            hidden_layer_sizes=(96, 48),
-            alpha=task.settings.penalty * batch / len(learnt),
-            batch_size=batch,
-            learning_rate_init=2e-3,
-            random_state=random,
-        )
-        labels, classes = task.labels[learnt], {"classes": np.arange(task.classes)} if task.classes else {}
-        labels = labels if task.classes else labels.astype(np.float32)
-        most = min(self._MOST_EPOCHS, max(3, self._MOST_STEPS * batch // len(learnt)))
+        penalty = task.settings.penalty * batch / len(inputs)
+        model = Perceptron((inputs.shape[1], *self._HIDDEN, task.width), penalty, random)
         best: tuple[float, Fit] | None = None
-        smoothed: list[np.ndarray] = []
-        for epoch in range(1, (most if effort is None else max(1, round(effort))) + 1):
-            model.partial_fit(inputs, labels, **classes)
-            arrays = [array for pair in zip(model.coefs_, model.intercepts_, strict=True) for array in pair]
-            # A running mean of the weights takes the place of a falling learning rate.
-            share = max(0.3, 1 / epoch**0.5)
-            smoothed = [old + share * (new - old) for old, new in zip(smoothed or arrays, arrays, strict=True)]
-            fit = Fit(_forward(held, smoothed), epoch, smoothed)
+        smoothed = model.arrays
+        for epoch, its_rates in enumerate(rates[: None if effort is None else max(1, round(effort))], start=1):
+            model.learn(inputs, lambda scores, some: task.slopes(scores, fold.learnt[some]), batch, its_rates)
+            # Where the learning rate does not fall, a running mean of the weights takes the place of that.
+            share = 1 if task.is_large else max(0.3, 1 / epoch**0.5)
+            smoothed = [old + share * (new - old) for old, new in zip(smoothed, model.arrays, strict=True)]
+            fit = Fit(activations(held, smoothed)[-1], epoch, smoothed)
             loss = task.loss(fit.held_scores, fold.held) if len(fold.held) else -epoch
             if best is None or loss < best[0]:
                 best = loss, fit
@@ -273,6 +294,19 @@ class NetworkMember(BlendMember):
                 break
         assert best
         return best[1]
+
+    def _schedule(self, count: int, is_large: bool) -> tuple[int, np.ndarray]:
+        """The batch size, and the learning rates by epoch and step.
+
+        A small table has a low rate until its held rows stop it. A large one has a few epochs, over which a high rate
+        falls to nothing.
+        """
+        batch = int(np.clip(count // (150 if is_large else 30), 16, 512))
+        steps, affordable = math.ceil(count / batch), self._MOST_STEPS * batch / count
+        if not is_large:
+            return batch, np.full((int(np.clip(affordable, 3, 100)), steps), 2e-3)
+        epochs = min(8, math.ceil(affordable))
+        return batch, np.interp(np.linspace(0, 1, epochs * steps), (0, 0.05, 1), (0, 1e-2, 0)).reshape(epochs, steps)
 
     def scores(self, features: Features, fits: Sequence[Fit], width: int) -> Any:
         inputs, total = self._tensor(features), None
@@ -297,22 +331,27 @@ MEMBERS: tuple[BlendMember, ...] = (
 )
 
 
-def _some_of(rows: np.ndarray, task: Task) -> np.ndarray:
-    """A sample that has every class."""
-    if len(rows) <= _MOST_ROWS:
-        return rows
-    firsts = np.unique(task.labels[rows], return_index=True)[1] if task.classes else np.empty(0, int)
-    return np.union1d(np.random.default_rng(task.settings.seed).choice(rows, _MOST_ROWS, replace=False), rows[firsts])
+def _stop_when_flat(rows: int) -> Callable[[Any], None]:
+    """LightGBM's callback that ends the boosting once ten rounds have hardly cut the held rows' loss.
+
+    The loss would creep down for hundreds of rounds more, and every prediction would pay for those trees. Rounds cost
+    more on more `rows`, and so must gain more: up to a thousandth.
+    """
+    least_gain = min(1e-3, 1e-9 * rows)
+    losses: list[float] = []
+
+    def check(state: Any) -> None:
+        import lightgbm
+
+        losses.append(state.evaluation_result_list[0][2])
+        if len(losses) > 10 and min(losses[-10:]) >= (1 - least_gain) * min(losses[:-10]):
+            raise lightgbm.EarlyStopException(int(np.argmin(losses)), state.evaluation_result_list)
+
+    return check
 
 
 def _mean_arrays(fits: Sequence[Fit]) -> list[np.ndarray]:
     return [np.asarray(np.mean(some, axis=0), np.float32) for some in zip(*(fit.arrays for fit in fits), strict=True)]
-
-
-def _forward(inputs: np.ndarray, arrays: Sequence[np.ndarray]) -> np.ndarray:
-    for at in range(0, len(arrays), 2):
-        inputs = (np.maximum(inputs, 0) if at else inputs) @ arrays[at] + arrays[at + 1]
-    return inputs
 
 
 def _dense(inputs: Any, weights: np.ndarray, offsets: np.ndarray, activation: str | None = None) -> Any:

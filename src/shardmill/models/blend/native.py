@@ -19,13 +19,15 @@ def with_native_trees(model: keras.Model) -> keras.Model:
     if not numbers or keras.config.backend() != "tensorflow":
         return model
     walks = [[named[f"{name}_{number}"] for name in LAYERS] for number in numbers]
+    # A head shares its layers with the whole model, to whose graph their `output` belongs.
+    outputs = {node.operation: node.outputs[0] for nodes in model._nodes_by_depth.values() for node in nodes}
     fresh = keras.tree.map_structure(lambda one: keras.Input(batch_shape=one.shape, dtype=one.dtype), model.input)
-    givens = keras.Function(model.input, [walk[0].output for walk in walks]).call(fresh)
+    givens = keras.Function(model.input, [outputs[walk[0]] for walk in walks]).call(fresh)
     scores = []
     for (_, *tables, last), given in zip(walks, givens, strict=True):
         nodes = np.hstack([table.get_weights()[0] for table in tables])
-        scores.append(_Walk(nodes, last.output.shape[1])(given))
-    rest = keras.Function([model.input, [walk[-1].output for walk in walks]], model.output)
+        scores.append(_Walk(nodes, outputs[last].shape[1])(given))
+    rest = keras.Function([model.input, [outputs[walk[-1]] for walk in walks]], model.output)
     with warnings.catch_warnings(action="ignore"):  # An input need not have its column's name.
         return keras.Model(fresh, rest.call([fresh, scores]), name=model.name)
 

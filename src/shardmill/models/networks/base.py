@@ -15,6 +15,9 @@ from shardmill.models.objectives.registry import objective_of
 from shardmill.schema.settings import TrainSettings
 from shardmill.targets.base import ScoredBatch
 
+KeptStep = Callable[[str, Callable[[], list[np.ndarray]]], list[np.ndarray]]
+"""Runs a step of some name, unless a killed run has, and keeps its arrays for a resume."""
+
 
 class Compiled(NamedTuple):
     """A user's compiled `model`, and `raw`, which gives its outputs before the target's last layer is added."""
@@ -34,7 +37,7 @@ class TrainingRows(NamedTuple):
     """What a model that is fitted in one call learns from: the feed's batches, end to end.
 
     The first `train` rows are of the train split, and any others of validation. `groups` and `times` are the train
-    rows', if the splits go by such. `kept` runs a step, unless a killed run has, and keeps its arrays for a resume.
+    rows', if the splits go by such.
     With a `trunk`, the columns have its stored features too, under the name `FEATURES`.
     """
 
@@ -44,7 +47,7 @@ class TrainingRows(NamedTuple):
     groups: np.ndarray | None
     times: np.ndarray | None
     settings: TrainSettings
-    kept: Callable[[Callable[[], list[np.ndarray]]], list[np.ndarray]]
+    kept: KeptStep
     trunk: Trunk | None = None
 
 

@@ -31,7 +31,9 @@ class BlendModel(ModelSpec):
         return Schedule(epochs=0, learning_rate=0)
 
     def batch_size(self, manifest: Manifest) -> int:
-        return 512
+        """It only scores in batches, and each has a fixed cost. Narrow records go in larger ones."""
+        record_bytes = sum(shard.size for shard in manifest.shards) // manifest.count()
+        return 4096 if record_bytes < 1024 else 512
 
 
 class TableModel(ModelSpec):

@@ -24,6 +24,7 @@ class TrainingState(BaseModel):
     `warm_start` is the run whose weights it began with, and `trained_since` the oldest version that they have seen.
     `batch_size` and `partitions` fix the order, so a run keeps them on other devices, as it does its `model`,
     `revision` and `image_size`. `features` is the key of the stored features that its head has learnt from.
+    A model that is fitted in one call has the names of its `kept_steps`.
     """
 
     order: str = order.ALGORITHM
@@ -41,7 +42,7 @@ class TrainingState(BaseModel):
     revision: str | None = None
     image_size: int | None = None
     features: str | None = None
-    in_one_call: bool = False
+    kept_steps: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

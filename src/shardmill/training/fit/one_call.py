@@ -16,7 +16,7 @@ from shardmill.models.networks.base import Fitted, OneCall, TrainingRows
 from shardmill.models.specs.base import ModelSpec
 from shardmill.models.specs.tables import BlendModel
 from shardmill.records.index import contents_in, read_index
-from shardmill.training.files.checkpoints import Checkpoint, TrainingState, save_checkpoint
+from shardmill.training.files.checkpoints import Checkpoint, save_checkpoint
 from shardmill.training.plan.job import Notes, TrainingJob
 from shardmill.versions.drift import time_feature
 from shardmill.versions.groups import groups_of
@@ -70,7 +70,7 @@ def rows_to_fit(
         groups=None if groups is None else groups[wanted],
         times=columns[time][:train] if time else None,
         settings=job.settings,
-        kept=lambda step: step(),
+        kept=lambda name, step: step(),
     )
 
 
@@ -103,16 +103,17 @@ class _KeptSteps:
 
     def __init__(self, job: TrainingJob, checkpoint: Checkpoint) -> None:
         self._job, self._state, self._arrays = job, checkpoint.state, list(checkpoint.model)
-        self._ends: list[int] = checkpoint.optimizer[0].tolist() if checkpoint.optimizer else [0]
-        self._done = 0
-        if checkpoint.optimizer:
+        self._names = list(checkpoint.state.kept_steps)
+        self._ends: list[int] = checkpoint.optimizer[0].tolist() if self._names else [0]
+        if self._names:
             log.info("Resuming at step %s.", checkpoint.state.step)
 
-    def kept(self, step: Callable[[], list[np.ndarray]]) -> list[np.ndarray]:
-        self._done += 1
-        if self._done == len(self._ends):
+    def kept(self, name: str, step: Callable[[], list[np.ndarray]]) -> list[np.ndarray]:
+        if name not in self._names:
             self._arrays += step()
+            self._names.append(name)
             self._ends.append(len(self._arrays))
-            state: TrainingState = self._state.model_copy(update={"step": self._done})
+            state = self._state.model_copy(update={"step": len(self._names), "kept_steps": tuple(self._names)})
             save_checkpoint(self._job.claim, Checkpoint(state, self._arrays, [np.array(self._ends)], []))
-        return self._arrays[self._ends[self._done - 1] : self._ends[self._done]]
+        at = self._names.index(name)
+        return self._arrays[self._ends[at] : self._ends[at + 1]]

@@ -42,7 +42,7 @@ class StartingPoint:
             on_gpu=self.devices.are_gpus,
             resumed=self.checkpoint.state if self.checkpoint else None,
         )
-        if self.checkpoint and setup.spec.fits_in_one_call and not self.checkpoint.state.in_one_call:
+        if self.checkpoint and setup.spec.fits_in_one_call and not self.checkpoint.state.kept_steps:
             self.start_over()
         self.notes.add(setup.note)
         if self.devices.count > 1 and not self.settings.batch_size and not setup.spec.fits_in_one_call:
