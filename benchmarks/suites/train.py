@@ -1,8 +1,10 @@
-"""What the feed costs a model that trains on it."""
+"""How long training takes, and what the feed costs it."""
+
+import sys
 
 import inputs
 import rows
-from measure import ALL_TRAIN, ROUNDS, STORE, alternately, ingest, program, shardmill
+from measure import ALL_TRAIN, HERE, ROUNDS, STORE, alternately, ingest, program, run, shardmill
 
 from shardmill.execution.pools import TENSORFLOW_ENVIRONMENT
 
@@ -21,6 +23,28 @@ def train_memory():
     rows.more_memory("Peak memory of `train` on 200,000 images; on 20,000", peak(200_000), peak(20_000), 1.2)
 
 
+def large_table():
+    """The script holds out a tenth too, though not the same one."""
+    source = inputs.learnable_table("learnable-1000000.csv", 1_000_000)
+    if not (libraries := HERE.parent / ".tools" / "quality").exists():
+        raise inputs.Lacking("run `make .tools/quality`")
+    errors = {}
+
+    def ours():
+        ingest(source)
+        ran = shardmill("train", "bench", "--direct")
+        errors["ours"] = 1 - ran.json["metrics"]["test"]["accuracy"]
+        return ran
+
+    def theirs():
+        ran = run(sys.executable, HERE / "programs" / "plain_lightgbm.py", source, PYTHONPATH=str(libraries))
+        errors["theirs"] = 1 - ran.json["accuracy"]
+        return ran
+
+    rows.slower("`train` on a million rows; a whole script with LightGBM", *alternately(ours, theirs), 5)
+    rows.error("The same, by 1 − accuracy", errors["ours"], {"LightGBM": errors["theirs"]}, 1)
+
+
 def wide_tables():
     def trained(columns):
         ingest(inputs.wide_table(f"columns-{columns}.csv", columns))
@@ -33,4 +57,4 @@ def wide_tables():
     rows.slower("The same on 5,000 columns; on 50", [trained(5000).seconds], narrow)
 
 
-BENCHMARKS = (train_speed, train_memory, wide_tables)
+BENCHMARKS = (train_speed, train_memory, large_table, wide_tables)
