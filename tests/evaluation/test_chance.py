@@ -20,7 +20,10 @@ def drawn(rng, count, metric):
     return classified(labels, noisy_probabilities(rng, labels, 2))
 
 
-@pytest.mark.parametrize("metric", [*Classes.metrics, "rmse"])
+@pytest.mark.parametrize(
+    "metric",
+    [*(pytest.param(one, marks=() if one == "accuracy" else pytest.mark.slow) for one in Classes.metrics), "rmse"],
+)
 def test_an_interval_holds_the_true_score_in_about_95_of_100_samples_and_is_no_wider_than_needed(metric):
     rng = np.random.default_rng(0)
     truth = drawn(rng, 300_000, metric).score(metric)
@@ -55,7 +58,8 @@ def refused(candidate, promoted, metric, earlier, slices=()):
     return any(found.is_worse for found in compare(candidate, promoted, sets, sets["test"], terms, RISK_IN_SETS))
 
 
-@pytest.mark.parametrize("metric", ["accuracy", "balanced_accuracy", pytest.param("roc_auc", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("metric", ["accuracy", "balanced_accuracy", "roc_auc"])
 def test_auto_lets_through_9_in_10_equally_good_candidates_on_60_records(metric):
     rng, earlier = np.random.default_rng(0), np.arange(60) < 45
     labels = (np.arange(60) % 3 == 0).astype(int)

@@ -17,6 +17,7 @@ def outcomes(rounds):
     return [one.outcome for one in rounds[1:]]
 
 
+@pytest.mark.slow
 def test_a_table_lives_through_faults_and_real_changes(mill, tmp_path):
     events = {1: "ageing", 2: "grams", 3: "all_in_grams", 4: "leak", 5: "swapped"}
     rounds = Life(mill, worlds.Tickets(tmp_path / "t", 0), tmp_path, QUICK).live(5, events)
@@ -45,6 +46,7 @@ def rows(count, seed, flipped=0.0, start=0):
     ]
 
 
+@pytest.mark.slow
 def test_swapped_labels_in_a_split_by_time_wait_until_they_are_accepted(mill, tmp_path):
     source = write(tmp_path / "t/1.csv", as_csv(rows(600, 0))).parent
     first = mill.retrain(source, split__time="at", **QUICK)
@@ -58,6 +60,7 @@ def test_swapped_labels_in_a_split_by_time_wait_until_they_are_accepted(mill, tm
     assert (accepted["promoted"], accepted["waits"], "is accepted" in accepted["reason"]) == (True, False, True)
 
 
+@pytest.mark.slow
 def test_clean_arrivals_do_not_drown_out_a_batch_that_waits(mill, tmp_path):
     source = write(tmp_path / "t/1.csv", as_csv(rows(1000, 0))).parent
     mill.retrain(source, **QUICK)
@@ -69,6 +72,7 @@ def test_clean_arrivals_do_not_drown_out_a_batch_that_waits(mill, tmp_path):
     assert mill.retrain(source)["promoted"]
 
 
+@pytest.mark.slow
 def test_an_acceptance_of_something_else_or_of_nothing_lets_no_wrong_labels_in(mill, tmp_path):
     def with_city(some, blank=False):
         return as_csv([{"city": "" if blank else "xyz"[row["at"] % 3]} | row for row in some])
@@ -82,6 +86,7 @@ def test_an_acceptance_of_something_else_or_of_nothing_lets_no_wrong_labels_in(m
     assert ("city is empty" in result["ingest"]["accepted"][0], result["waits"]) == (True, True)
 
 
+@pytest.mark.slow
 def test_a_column_that_new_files_fill_for_one_class_alone_is_left_out(mill, tmp_path):
     source = write(tmp_path / "t/1.csv", as_csv(rows(600, 0))).parent
     mill.retrain(source, **QUICK)
@@ -92,6 +97,7 @@ def test_a_column_that_new_files_fill_for_one_class_alone_is_left_out(mill, tmp_
     assert mill.retrain(source)["train"]["new_leaks"] == ["refund"]
 
 
+@pytest.mark.slow
 def test_small_losses_do_not_add_up(mill, tmp_path):
     """Each model sees one column less, and is within the tolerance of the one before."""
     rng = np.random.default_rng(0)
@@ -106,6 +112,7 @@ def test_small_losses_do_not_add_up(mill, tmp_path):
     assert verdicts[2]["reason"].startswith(f"Worse on the earlier test records of {verdicts[0]['train']['run']}")
 
 
+@pytest.mark.slow
 def test_a_model_is_not_credited_with_rows_that_it_may_have_learnt_by_heart(mill, tmp_path):
     def export(noise):
         rng = np.random.default_rng(0)
@@ -123,6 +130,7 @@ def test_a_model_is_not_credited_with_rows_that_it_may_have_learnt_by_heart(mill
     assert again["verdict"]["scores"]["test"]["promoted"] == own < 0.8
 
 
+@pytest.mark.slow
 def test_a_column_that_gives_the_label_away_is_left_out_until_someone_wants_it(mill, tmp_path):
     def leaks(result):
         return [one["message"] for one in result["train"]["warnings"] if one["code"] == "label_leak"]

@@ -53,6 +53,7 @@ def test_a_plain_retrain_keeps_what_was_chosen_and_says_so(mill, add_rows):
     assert '  Settings   train.epochs=2\n             train.exclude=["x"]\n' in printed(mill, "show", first["run"])
 
 
+@pytest.mark.slow
 def test_what_is_given_wins_a_default_drops_and_a_rollback_brings_back(mill, add_rows):
     first = mill.run(rows := add_rows(), **TUNED)
     assert from_model_in_use(mill.config(train__include=["x"])).settings["train.exclude"] == []
@@ -66,6 +67,7 @@ def test_what_is_given_wins_a_default_drops_and_a_rollback_brings_back(mill, add
     assert (after["train"], after["inherited"]["settings"]) == (None, TUNED)
 
 
+@pytest.mark.slow
 def test_the_terms_that_stay_are_those_that_the_model_won_by(mill, add_rows):
     rows = add_rows()
     assert not mill.retrain(rows, **TUNED, retrain__floor=0)["promoted"]
@@ -74,12 +76,14 @@ def test_the_terms_that_stay_are_those_that_the_model_won_by(mill, add_rows):
     assert from_model_in_use(mill.config()).settings == TUNED | LENIENT | {"retrain.floor": 10}
 
 
+@pytest.mark.slow
 def test_a_warm_start_that_was_chosen_for_the_first_run_waits_for_new_data(mill, add_rows):
     first = mill.run(rows := add_rows(), train__epochs=1, retrain__warm_start=True)
     assert mill.retrain(rows)["train"] is None
     assert f"It starts from the weights of {first['run']}." in mill.retrain(add_rows())["train"]["notes"]
 
 
+@pytest.mark.slow
 def test_a_setting_that_no_longer_fits_is_traced_to_its_run(mill, add_rows):
     first = mill.run(rows := add_rows(), **TUNED)
     shutil.rmtree(rows)

@@ -41,7 +41,7 @@ def headings(run):
     return re.findall(r"<h2>(.*?)</h2>", Path(run["report"]).read_text())
 
 
-@pytest.mark.whole_runs
+@pytest.mark.slow
 def test_a_rare_class_gets_true_probabilities_and_is_answered_all_the_same(mill, tmp_path):
     rng = np.random.default_rng(0)
     fraud = rng.random(6000) < 0.012
@@ -122,6 +122,7 @@ def test_three_months_of_a_rare_class_split_by_time_end_with_a_useful_model_in_u
     assert balanced_accuracy_score(labels, [one["class"] for one in answers]) > 0.6
 
 
+@pytest.mark.slow
 def test_class_weights_move_the_answers_and_a_validation_split_without_the_rare_class_picks_no_epoch(mill, tmp_path):
     def flagged(**more):
         run = mill.run(source, split__time="day", **QUICK, **more)
@@ -135,6 +136,7 @@ def test_class_weights_move_the_answers_and_a_validation_split_without_the_rare_
     assert flagged(train__class_weights={"fraud": 2}) == ["ok", "ok"]
 
 
+@pytest.mark.slow
 def test_an_older_version_is_not_scored_on_what_a_later_one_trained_on(mill, tmp_path):
     from shardmill.tasks import evaluate, promote, train
 
@@ -187,6 +189,7 @@ def test_a_candidate_that_falls_behind_on_one_slice_is_refused(mill, tmp_path):
     assert "Worse on" not in mill.retrain(source, **settings)["reason"]
 
 
+@pytest.mark.slow
 def test_a_model_whose_column_is_gone_cannot_be_compared(mill, tmp_path):
     mill.retrain(table(tmp_path, rows(300)), **QUICK)
     settings = QUICK | {"quality__allow_schema_change": True}

@@ -76,6 +76,7 @@ def test_the_winner_is_promoted_and_kept_and_the_same_command_then_does_nothing(
     assert retrained["settings"] == {"train.model": "table", "train.epochs": 5, "train.learning_rate": 0.05}
 
 
+@pytest.mark.slow
 def test_the_test_labels_cannot_change_the_choice(mill, tmp_path):
     results = []
     for name, sign in (("true", 1), ("false", -1)):
@@ -88,6 +89,7 @@ def test_the_test_labels_cannot_change_the_choice(mill, tmp_path):
     assert true["train"]["metrics"]["test"]["rmse"] < false["train"]["metrics"]["test"]["rmse"]
 
 
+@pytest.mark.slow
 def test_a_failed_trial_is_listed_and_the_search_goes_on(mill, tmp_path):
     mill.ingest(write_rows(tmp_path / "t.csv"))
     settings = {"train__model": "table", "train__epochs": 2, "tune__parallel": 1}
