@@ -4,7 +4,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 SOURCES := src/shardmill flows tasks storage deployments
-PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile
+# Without bytecode, each process would rewrite the asserts of all tests and plugins again.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n 2 --dist loadfile
 
 .PHONY: demo test test-all quality bench bench-gpu soak lives fuzz install pins docs
 

@@ -25,6 +25,7 @@ def test_a_batch_of_wrong_photos_is_named_from_the_features_that_training_kept(m
     assert "suspect_labels" in codes(found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sign", [1, -1])
 def test_drift_is_seen_where_no_single_column_moves(mill, tmp_path, sign):
     def part(name, count, sign):

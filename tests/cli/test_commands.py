@@ -36,6 +36,7 @@ def test_a_store_that_cannot_be_written_is_an_error(mill, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_prefect_server_that_is_down_points_to_direct(mill, tmp_path, monkeypatch):
     monkeypatch.setenv("PREFECT_API_URL", f"http://127.0.0.1:{free_port()}/api")
     assert "--direct" in mill.cli("ingest", write_photos(tmp_path / "p", range(2)), code=1)["error"]["message"]

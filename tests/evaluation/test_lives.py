@@ -151,6 +151,7 @@ def test_a_column_that_gives_the_label_away_is_left_out_until_someone_wants_it(m
     assert mill.retrain(tmp_path / "t.csv", train__include=["code"])["train"]["metrics"]["test"]["accuracy"] == 1
 
 
+@pytest.mark.slow
 def test_a_column_that_is_gone_is_accepted_once(mill, tmp_path):
     table = [row | {"c": at % 3} for at, row in enumerate(rows(400, 0))]
     mill.retrain(write(tmp_path / "t.csv", as_csv(table)), **QUICK)

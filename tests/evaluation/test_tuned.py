@@ -41,6 +41,7 @@ def printed(mill, *arguments):
     return subprocess.run(mill.command(*arguments)[:-1], capture_output=True, text=True, check=True).stdout
 
 
+@pytest.mark.slow
 def test_a_plain_retrain_keeps_what_was_chosen_and_says_so(mill, add_rows):
     first = mill.run(rows := add_rows(), **TUNED, train__device="cpu", train__xla=False, train__seed=0)
     assert mill.retrain(rows)["train"] is None
@@ -123,6 +124,7 @@ def test_a_released_run_without_its_config_hands_on_nothing(mill):
     assert from_model_in_use(mill.config(name="photos")).describe() is None
 
 
+@pytest.mark.slow
 def test_the_form_says_what_stays():
     code = "import json, shardmill; print(json.dumps(shardmill.flows.retrain.parameters.properties))"
     fields = json.loads(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)

@@ -199,6 +199,7 @@ def test_a_model_whose_column_is_gone_cannot_be_compared(mill, tmp_path):
     assert mill.retrain(tmp_path / "t.csv", **settings)["train"] is None
 
 
+@pytest.mark.slow
 def test_after_a_new_seed_a_warm_start_is_scored_only_on_what_its_weights_never_saw(mill, tmp_path):
     rng = np.random.default_rng(0)  # Pure noise, which the model can learn only by heart.
     source = write_idx(tmp_path / "i", rng.integers(0, 256, (300, 28, 28)), rng.integers(0, 2, 300))

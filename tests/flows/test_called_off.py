@@ -11,6 +11,7 @@ from support.servers import Handler, serving
 LOOK = "from shardmill.orchestration.called_off import _what_became_of_it; print(_what_became_of_it())"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "found"), [(b"404 page not found", "None"), (b'{"detail":"Flow run not found"}', "deleted")]
 )

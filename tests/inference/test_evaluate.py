@@ -64,6 +64,7 @@ def test_train_rows_are_left_out_however_they_are_exported(trained, tmp_path, ex
     assert [one["code"] for one in result["warnings"]] == ["trained_on"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ids", [False, True])
 def test_rows_that_equal_train_rows_by_chance_are_scored_and_a_whole_export_is_not(mill, tmp_path, ids):
     def coarse(rows, shift=0):

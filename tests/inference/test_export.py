@@ -140,7 +140,7 @@ def test_a_model_of_another_size_takes_default_batches_and_files(mill, tmp_path,
     assert answer["probabilities"].numpy()[:, 0] == pytest.approx(predicted, abs=0.005)
 
 
-@pytest.mark.whole_runs
+@pytest.mark.slow
 def test_a_failed_export_keeps_the_run_and_its_model(mill, tmp_path, bars):
     result = mill.run(bars, train__model="layers_of_mine:unservable", code_dir=str(tmp_path), train__epochs=1)
     assert (result["saved_model"], result["promoted"]) == (None, True)

@@ -50,7 +50,9 @@ def test_a_failure_at_any_write_leaves_the_old_version_or_the_whole_new_one(mill
     assert failing > 15
 
 
-@pytest.mark.parametrize("victim", ["parent", "worker", "ctrl-c"])
+@pytest.mark.parametrize(
+    "victim", ["parent", *(pytest.param(one, marks=pytest.mark.slow) for one in ("worker", "ctrl-c"))]
+)
 def test_a_killed_ingest_goes_on_to_the_bytes_of_an_undisturbed_one(mill, tmp_path, victim):
     source = write_idx(tmp_path / "idx", *numbered_images(4000))
     arguments = ("ingest", source, "--direct", "--set", "shards.target_mb=0.004")

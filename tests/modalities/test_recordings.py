@@ -25,7 +25,7 @@ def test_the_feed_brings_all_recordings_to_the_commonest_rate(mill, tmp_path, in
     assert not faster[2001:].any()
 
 
-@pytest.mark.whole_runs
+@pytest.mark.slow
 def test_the_model_audio_predicts_on_files_of_another_rate(mill, tmp_path, in_process):
     result = mill.run(
         write_tones(tmp_path / "s", range(20)), train__model="audio", train__epochs=10, train__batch_size=8

@@ -172,6 +172,7 @@ def test_texts_are_embedded_once_and_the_model_runs_without_shardmill(mill, tmp_
         np.testing.assert_allclose(theirs, ours, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_without_an_encoder_the_ngrams_learn_alone_and_the_run_says_why(mill, tmp_path, encoder, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(encoder_defaults, "_MOST_SECONDS", 0)

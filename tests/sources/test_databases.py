@@ -28,7 +28,7 @@ def servers():
         )
 
 
-@pytest.fixture(params=["sqlite", "postgresql", "mariadb"])
+@pytest.fixture(params=["sqlite", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("postgresql", "mariadb"))])
 def database(request, tmp_path, servers, needs):
     if (kind := request.param) == "sqlite":
         link = sqlite3.connect(tmp_path / "shop.db", isolation_level=None)

@@ -108,6 +108,7 @@ def test_a_stalled_upload_times_out(monkeypatch):
         link.close()
 
 
+@pytest.mark.slow
 def test_a_slow_upload_that_moves_does_not_time_out(monkeypatch):
     class Slow(servers.Handler):
         def do_PUT(self):
@@ -186,6 +187,7 @@ def test_a_refusal_that_is_not_about_the_keys_does_not_blame_them(s3_through, st
     assert "AWS_ACCESS_KEY_ID" not in str(caught.value)
 
 
+@pytest.mark.slow
 def test_a_certificate_that_is_not_trusted_is_not_tried_again_and_its_remedy_works(s3_through, tmp_path, monkeypatch):
     class Empty(servers.Handler):
         def do_GET(self):

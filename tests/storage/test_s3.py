@@ -72,6 +72,7 @@ def test_long_listings_are_whole_and_one_creator_wins(s3_mill):
     assert len(folder.names("many")) == len(list(folder.walk("many"))) == 1100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"), [("secret", "denied access"), ("bucket", "does not exist"), ("endpoint", "cannot connect")]
 )
@@ -137,6 +138,7 @@ def test_a_key_that_looks_like_a_version_is_only_a_key(s3_mill):
 PART = 5 << 20  # The least that S3 takes.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["write", "copy_in"])
 def test_a_large_file_goes_in_parts_though_every_reply_is_lost_once(s3_through, server, tmp_path, monkeypatch, way):
     sizes = {}
@@ -161,6 +163,7 @@ def test_a_large_file_goes_in_parts_though_every_reply_is_lost_once(s3_through, 
     assert [size for path, size in sizes.items() if "partNumber" in path] == [PART, PART, 17]
 
 
+@pytest.mark.slow
 def test_an_upload_that_fails_leaves_the_old_file_and_no_parts(s3_through, server, monkeypatch):
     monkeypatch.setattr(s3, "_PART_BYTES", PART)
     with servers.proxy(server, lambda request: 507 if "partNumber=2" in request.path else None) as port:

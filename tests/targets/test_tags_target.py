@@ -101,6 +101,7 @@ def colours(tmp_path):
     return tmp_path / "s"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["softmax", "own_tagger:logits", "own_tagger:sigmoid"])
 def test_image_models_learn_tags(mill, colours, in_process, model):
     training = {"train__epochs": 5, "train__batch_size": 4, "train__learning_rate": 0.05, "retrain__metric": "loss"}

@@ -94,6 +94,7 @@ def test_failures_are_explained_and_publish_no_model(mill, tmp_path):
     assert not list(tmp_path.rglob("*.keras"))
 
 
+@pytest.mark.slow
 def test_only_the_layers_that_the_user_unfreezes_are_tuned(mill, tmp_path):
     folder = tiny_resnet(tmp_path / "resnet")
     stored = load_file(folder / "model.safetensors")
@@ -121,6 +122,7 @@ def test_early_stopping_keeps_the_best_epoch(mill, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_class_weights_move_the_guesses(mill, tmp_path):
     rng = np.random.default_rng(0)
     rows = [f"{rng.normal():.3f},{'rare' if number % 10 == 0 else 'common'}" for number in range(300)]
@@ -140,6 +142,7 @@ def test_a_report_stays_readable_with_a_thousand_classes(mill, tmp_path):
     assert len(report) < 1_000_000
 
 
+@pytest.mark.slow
 def test_predictions_in_csv_keep_formulas_as_text(mill, tmp_path):
     rows = [f"{number % 2 + number / 1000},{['=1+1', '@SUM(A1)'][number % 2]}" for number in range(100)]
     mill.run(write(tmp_path / "t.csv", "\n".join(["x,y", *rows])), source__label="y")

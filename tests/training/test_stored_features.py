@@ -112,6 +112,7 @@ def test_features_go_by_weights_and_size_and_gc_keeps_those_of_kept_runs(mill, t
     assert mill.train(train__epochs=1)["embedded"] == 0
 
 
+@pytest.mark.slow
 def test_a_datasets_usual_features_are_shared_with_its_runs(mill, photos, default):
     def usual():
         dataset, manifest = Store(mill.store).version("d")
@@ -188,6 +189,7 @@ def test_epochs_through_the_backbone_start_from_the_fitted_head(mill, photos, de
     assert result["metrics"]["test"]["loss"] == pytest.approx(loss, abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("task", "red", "green"), [("regression", 100.5, 200.5), ("multilabel", "a|b", "c")])
 def test_numbers_and_tags_are_learnt_too(mill, photos, default, task, red, green):
     rows = [f"{name}/{number}.png,{label}" for name, label in (("red", red), ("green", green)) for number in range(20)]

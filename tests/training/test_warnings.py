@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 from support.data import write, write_photos
 
 from shardmill.cli import summaries
@@ -31,6 +32,7 @@ def test_a_leak_and_unused_settings_are_named_in_the_json_the_report_the_summary
     assert "It starts afresh" in " ".join(mended["notes"])
 
 
+@pytest.mark.slow
 def test_the_time_is_no_input_unless_it_is_included_and_neither_it_nor_a_constant_drifts(mill, tmp_path):
     def arrived(count):
         rows = [f"{day // 3}.5,{day * 7 % 10},0.1,{day * 7 % 10 * 2 + day % 3}.5" for day in range(count)]

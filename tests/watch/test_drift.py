@@ -104,6 +104,7 @@ def test_scheduled_scoring_tells_a_drift_once_and_its_end_and_keeps_summaries(mi
     assert codes(mill.predict(thousands)) == ["not_watched"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backbone", [False, True])
 def test_photos_of_something_else_are_a_drift(mill, tmp_path, backbone):
     model = str(tiny_dinov2(tmp_path / "backbone")) if backbone else "softmax"

@@ -44,6 +44,7 @@ def test_each_layout_gives_the_same_labelled_records(mill, tmp_path, publish):
     assert not mill.ingest(tmp_path / "source")["changed"]
 
 
+@pytest.mark.slow
 def test_tars_are_read_where_they_lie_in_s3(s3_mill, tmp_path):
     source = open_folder(f"{s3_mill.store}-source")
     for file in webdataset(tmp_path / "source").iterdir():

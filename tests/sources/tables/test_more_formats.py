@@ -46,6 +46,7 @@ def test_arff_has_sparse_rows_strings_weights_and_bad_rows(tmp_path):
         read_table(write(tmp_path / "r.arff", "@relation r\n@attribute bag relational\n@data\n"))
 
 
+@pytest.mark.slow
 def test_what_libsvm_leaves_out_is_zero_in_every_file_and_for_a_model(mill, tmp_path):
     rows = [f"{'+-'[n % 2]}1 1:{n}.5 {3 + n % 2}:{n % 7}" for n in range(80)]
     write(tmp_path / "s/train", "# a comment\n" + "\n".join(rows))
