@@ -115,7 +115,9 @@ CANVASES = st.tuples(st.integers(64, 128), st.integers(64, 128))
 SCENES = st.lists(scenes().filter(lambda scene: 0.3 < scene["height"] / scene["width"] < 3.3), min_size=1, max_size=4)
 
 
-@pytest.mark.parametrize("kinds", [[], *([kind] for kind in KINDS), KINDS], ids="+".join)
+@pytest.mark.parametrize(
+    "kinds", [[], *(pytest.param([kind], marks=pytest.mark.slow) for kind in KINDS), KINDS], ids="+".join
+)
 @given(SCENES, CANVASES, st.integers(0, 1000))
 def test_boxes_and_masks_stay_on_their_pixels(kinds, records, canvas, seed):
     boxes, masks = placed(records, canvas, kinds, seed)

@@ -161,6 +161,7 @@ def needed_by(names):
     return found
 
 
+@pytest.mark.slow
 def test_the_manuals_short_install_is_enough_to_read_every_kind(mill, tmp_path, in_process):
     for kind, source in SOURCES.items():
         (tmp_path / kind).mkdir()

@@ -93,6 +93,7 @@ def test_damage_stops_every_reader_and_a_rebuild_mends_it(mill, data, tmp_path, 
     assert len(list(data.records("train"))) == 1003
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ahead", ["", ".prefetch(10**7)"], ids=["alone", "with a thread that is always in it"])
 def test_an_open_feed_does_not_hold_up_the_exit(mill, data, ahead):
     script = (

@@ -76,6 +76,7 @@ def test_a_public_bucket_needs_no_credentials(s3_mill, in_process, tmp_path, mon
         s3_mill.ingest("s3://data/photos", store=str(tmp_path / "store"))
 
 
+@pytest.mark.slow
 def test_a_file_costs_one_request_and_only_the_source_is_paid_for(s3_through, minio, in_process, tmp_path):
     seen = []
     with servers.proxy(minio, lambda r: seen.append((r.command, r.path, r.headers["x-amz-request-payer"]))) as port:
@@ -89,6 +90,7 @@ def test_a_file_costs_one_request_and_only_the_source_is_paid_for(s3_through, mi
     assert all((payer == "requester") == (name in path) for _, path, payer in seen)
 
 
+@pytest.mark.slow
 def test_a_stalled_upload_times_out(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as deaf:
 

@@ -69,6 +69,7 @@ def test_a_provider_that_is_away_at_first_is_waited_for(cloud, kind):
     assert aws.folder.read("a") == b"KEY1"
 
 
+@pytest.mark.slow
 def test_keys_are_renewed_across_an_outage_and_no_request_goes_unsigned(cloud):
     aws = cloud("container")
     aws.minutes = 1
@@ -77,6 +78,7 @@ def test_keys_are_renewed_across_an_outage_and_no_request_goes_unsigned(cloud):
     assert aws.folder.read("public") == f"KEY{issued + 1}".encode()
 
 
+@pytest.mark.slow
 def test_a_metadata_service_gets_more_than_botocores_second(cloud):
     aws = cloud("ec2")
     aws.delay = 1.2
@@ -105,6 +107,7 @@ def test_a_public_bucket_does_not_cost_a_search_each_time(cloud, monkeypatch):
     assert asked[0] == asked[1]
 
 
+@pytest.mark.slow
 def test_a_provider_that_stays_away_is_named(cloud, monkeypatch):
     monkeypatch.setenv("SHARDMILL_S3_PATIENCE", "0")
     aws = cloud("container")

@@ -95,6 +95,7 @@ print(len(Store(sys.argv[1]).dataset("d").folder.names("leases")))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["mill", "s3_mill"])
 def test_a_forked_child_leaves_the_lease_and_the_programs_end_takes_it(request, in_process, tmp_path, where):
     mill = request.getfixturevalue(where)

@@ -49,6 +49,7 @@ def test_a_source_and_a_store_in_s3_give_the_bytes_of_a_disk(mill, s3_mill, tmp_
     assert list(shardmill.open_dataset("d", tmp_path / "moved").records("test")) == list(mill.open().records("test"))
 
 
+@pytest.mark.slow
 def test_faults_are_retried(s3_through, server, tmp_path, monkeypatch):
     faults = itertools.chain(
         [None] * 3,
@@ -64,6 +65,7 @@ def test_faults_are_retried(s3_through, server, tmp_path, monkeypatch):
         assert sorted(epoch(mill.open())) == list(range(30))
 
 
+@pytest.mark.slow
 def test_long_listings_are_whole_and_one_creator_wins(s3_mill):
     folder = open_folder(s3_mill.store)
     with ThreadPoolExecutor(8) as threads:
@@ -87,6 +89,7 @@ def test_a_wrong_setup_is_explained_within_seconds(s3_mill, monkeypatch, fault, 
     assert "secret" not in str(caught.value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cache_mb", [10, 0.02])
 def test_the_cache_is_checked_and_keeps_to_its_limit(s3_through, server, tmp_path, monkeypatch, cache_mb):
     reads = []

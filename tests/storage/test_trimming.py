@@ -38,6 +38,7 @@ def files_in(cache):
     return {path: path.stat().st_size for path in cache.rglob("*") if path.is_file() and path.name != "trim.lock"}
 
 
+@pytest.mark.slow
 def test_gc_frees_what_is_long_unused_and_can_be_had_again(mill, cache, tmp_path):
     with sqlite3.connect(tmp_path / "a.db") as link:
         link.execute("CREATE TABLE t (x integer, label text)")
