@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from shardmill.cli.options import Options
-from shardmill.cli.summaries import corrections, recipe, rejected_annotations
+from shardmill.cli.summaries import contents, corrections, left_out, recipe, rejected_annotations
 from shardmill.cli.terminal import on_terminal
 from shardmill.cli.text import as_json, table
 from shardmill.config.load import changed
@@ -51,18 +51,13 @@ def _summary(result: dict[str, Any], sample_lines: list[str]) -> list[str]:
     changes = ", ".join(f"{count:,} {change}" for change, count in result["changes"].items() if count)
     outcome = f"would publish a version ({changes or 'the same records'})" if result["changed"] else "nothing changed"
     features = ", ".join(f"{name} ({kind})" for name, kind in result["features"].items())
-    splits = ", ".join(f"{name} {split['records']:,}" for name, split in result["splits"].items())
-    classes, rejected = result["classes"], result["rejected"]
     lines = [
         f"{result['dataset']}: {outcome}. This was a dry run.",
         f"  Source     {result['source']} ({result['format']})",
-        f"  Records    {splits}",
-        f"  Task       {result['task'] or 'none: there are no labels'}",
-        *([f"  Classes    {len(classes):,}: {shortened(', '.join(classes), 90)}"] if classes else []),
+        *contents(result),
         f"  Features   {shortened(features, 300)}",
-        f"  Left out   {rejected['count']:,} rejected, {result['skipped']:,} skipped, {result['dropped']:,} dropped",
+        *left_out(result),
     ]
-    lines += [f"             {example['source']}: {example['reason']}" for example in rejected["examples"][:3]]
     lines += [f"             {name}: skipped" for name in result["skipped_examples"][:3]]
     lines += rejected_annotations(result) + corrections(result)
     warnings = [f"Warning: {warning['message']}" for warning in result["warnings"]]

@@ -13,6 +13,8 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import click
+
 from shardmill.cli.options import Options
 from shardmill.cli.summaries import with_hint
 from shardmill.cli.terminal import on_terminal
@@ -86,6 +88,8 @@ def _check_early(config: "Config", ingests: bool) -> bool:
 
     store, uri = open_store(config), config.source.uri
     if not ingests:
+        if not (config.name or uri):
+            raise click.UsageError("Give a DATASET. `shardmill show` lists them.")
         store.version(dataset_name(config))
         return False
     is_path = uri and not (is_url(uri) or uri in CATALOG or is_code_reference(config.source.format or ""))

@@ -54,6 +54,26 @@ def recipe_change(result: Result) -> list[str]:
     return [line for note in notes for line in note.split("\n")]
 
 
+def contents(result: Result, after_counts: str = "") -> list[str]:
+    """The lines on the records, the task and the classes of a version, or of a plan for one."""
+    splits = ", ".join(f"{name} {split['records']:,}" for name, split in result["splits"].items())
+    classes = result["classes"]
+    return [
+        f"  Records    {splits}{after_counts}",
+        f"  Task       {result['task'] or 'none: there are no labels'}",
+        *([f"  Classes    {len(classes):,}: {shortened(', '.join(classes), 90)}"] if classes else []),
+    ]
+
+
+def left_out(result: Result) -> list[str]:
+    """The counts of what gave no record, and the first rejects."""
+    rejected = result["rejected"]
+    return [
+        f"  Left out   {rejected['count']:,} rejected, {result['skipped']:,} skipped, {result['dropped']:,} dropped",
+        *(f"             {example['source']}: {example['reason']}" for example in rejected["examples"][:3]),
+    ]
+
+
 def _version(result: Result) -> list[str]:
     if result["version"] is None:
         return [f"{result['dataset']}: the source is still arriving."]
@@ -62,23 +82,16 @@ def _version(result: Result) -> list[str]:
         True: f": published, {result.get('converted', 0):,} records converted",
         False: ": nothing changed",
     }
-    splits = ", ".join(f"{name} {split['records']:,}" for name, split in result["splits"].items())
-    shards, classes = sum(len(split["shards"]) for split in result["splits"].values()), result["classes"]
+    shards = sum(len(split["shards"]) for split in result["splits"].values())
     lines = [
         f"{result['dataset']}@{result['version']}{state[result.get('changed')]}",
         f"  Source     {result['source']} ({result['format']})",
         *(_recipe_in_brief(result) if result.get("changed") and result["version"] == 1 else []),
-        f"  Records    {splits}, in {shards:,} shards",
-        f"  Task       {result['task'] or 'none: there are no labels'}",
-        *([f"  Classes    {len(classes):,}: {shortened(', '.join(classes), 90)}"] if classes else []),
+        *contents(result, f", in {shards:,} shards"),
+        *(f"  Accepted   {change}" for change in result["accepted"]),
     ]
-    lines += [f"  Accepted   {change}" for change in result["accepted"]]
     rejected = result["rejected"]
-    if rejected["count"] or result["skipped"] or result["dropped"]:
-        lines.append(
-            f"  Left out   {rejected['count']:,} rejected, {result['skipped']:,} skipped, {result['dropped']:,} dropped"
-        )
-    lines += [f"             {example['source']}: {example['reason']}" for example in rejected["examples"][:3]]
+    lines += left_out(result) if rejected["count"] or result["skipped"] or result["dropped"] else []
     lines += [f"  Rejects    {rejected['file']}"] if rejected["file"] else []
     return [*lines, *rejected_annotations(result), *corrections(result), f"  Report     {result['report']}"]
 

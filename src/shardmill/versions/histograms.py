@@ -3,15 +3,14 @@
 import numpy as np
 import pyarrow as pa
 
-from shardmill.records.decode import decode_records
-from shardmill.records.framing import HEADER, check_crcs, record_bounds
 from shardmill.records.index import read_index
 from shardmill.records.shards import reporting_damage
 from shardmill.reports.sections import Histogram, Section, Table, Text, cell_text
 from shardmill.reports.values import shown
 from shardmill.schema.features import Feature
-from shardmill.storage.folder import Folder, Range
-from shardmill.storage.manifest import Manifest, Shard
+from shardmill.storage.folder import Folder
+from shardmill.storage.manifest import Manifest
+from shardmill.versions.reading import records_at
 
 _NUMBERS = ("int64", "float", "float32", "float64", "timestamp")
 _BINS, _MOST_FEATURES = 16, 100
@@ -51,21 +50,13 @@ def _sample(folder: Folder, manifest: Manifest, split: str) -> pa.Table:
     rows = np.arange(wanted) + stretch * (total - wanted) // (_STRETCHES - 1)
     firsts = np.cumsum([0, *(shard.records for shard in shards)])
     homes = np.searchsorted(firsts, rows, side="right") - 1
-    parts = folder.fetch_each(lambda at: _read(folder, shards[at], rows[homes == at] - firsts[at]), np.unique(homes))
-    data = np.concatenate(list(parts))
-    return decode_records(data, record_bounds(data)[:-1] + HEADER, manifest.layout.in_split(split).features)
 
+    def read(at: int) -> pa.Table:
+        with reporting_damage(folder, shards[at]):
+            index = read_index(folder, shards[at], ["offset", "length"]).take(rows[homes == at] - firsts[at])
+        return records_at(folder, shards[at], manifest.layout.in_split(split), index)
 
-def _read(folder: Folder, shard: Shard, rows: np.ndarray) -> np.ndarray:
-    """The bytes of some records, with one request for each run of neighbours."""
-    with reporting_damage(folder, shard):
-        bounds = np.append(read_index(folder, shard, ["offset"])["offset"].to_numpy(), shard.size).astype(np.int64)
-        runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
-        ranges = [Range(shard.path, int(bounds[run[0]]), int(bounds[run[-1] + 1] - bounds[run[0]])) for run in runs]
-        data = np.empty(sum(wanted.size for wanted in ranges), np.uint8)
-        folder.read_into(ranges, data.data)
-        check_crcs(data, record_bounds(data))
-    return data
+    return pa.concat_tables(folder.fetch_each(read, np.unique(homes)))
 
 
 def _row(feature: Feature, samples: list[pa.Table]) -> list[object] | None:

@@ -1,6 +1,7 @@
 """Read records without TensorFlow: all in their stored order, or a few chosen ones."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,11 @@ def read_records(folder: Folder, manifest: Manifest, split: str) -> Iterator[dic
 
 def records_at(folder: Folder, shard: Shard, layout: Layout, index: pa.Table) -> pa.Table:
     """The records, checked, that some rows of a shard's index place by their `offset` and `length`."""
-    places = zip(index["offset"].to_pylist(), index["length"].to_pylist(), strict=True)
-    ranges = [Range(shard.path, offset, length + OVERHEAD) for offset, length in places]
+    offsets, sizes = (index[name].to_numpy().astype(np.int64) for name in ("offset", "length"))
+    ends = offsets + sizes + OVERHEAD
+    firsts = np.flatnonzero(offsets != np.append(-1, ends[:-1])).tolist()  # Neighbours share a request.
+    runs = pairwise([*firsts, len(offsets)])
+    ranges = [Range(shard.path, int(offsets[first]), int(ends[stop - 1] - offsets[first])) for first, stop in runs]
     data = np.empty(sum(wanted.size for wanted in ranges), np.uint8)
     with shards.reporting_damage(folder, shard):
         folder.read_into(ranges, data.data)

@@ -18,8 +18,6 @@ from shardmill.errors import ConfigError
 def audit(options: Options, dataset: str | None, output: str | None) -> None:
     """Find suspect labels, near-duplicates and outliers in DATASET."""
     config = options.config(dataset=dataset)
-    if not (config.name or config.source.uri):
-        raise click.UsageError("Give a DATASET. `shardmill show` lists them.")
     if output and os.path.lexists(output):
         raise ConfigError(f"{output} exists, and may hold your corrections. Give another name, or remove it.")
     run_flow("audit", config, options, summaries.audit, then=lambda result: _copied(result, output))

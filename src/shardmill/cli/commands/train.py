@@ -19,8 +19,6 @@ def train(options: Options, dataset: str | None, like: str | None) -> None:
         _train_like(options, dataset, like)
         return
     config = options.config(dataset=dataset)
-    if not (config.name or config.source.uri):
-        raise click.UsageError("Give a DATASET. `shardmill show` lists them.")
     run_flow("train", config, options, summaries.run)
 
 

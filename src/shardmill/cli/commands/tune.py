@@ -16,6 +16,4 @@ def tune(options: Options, dataset: str | None, accept: bool) -> None:
     What flags or the config set is held fixed. The same command goes on from the trials that have ended.
     """
     config = options.config(dataset=dataset)
-    if not (config.name or config.source.uri):
-        raise click.UsageError("Give a DATASET. `shardmill show` lists them.")
     run_flow("tune", config, options, summaries.tune, accept=accept)

@@ -10,13 +10,14 @@ from shardmill.errors import ConfigError, DataError
 from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.files.kinds import is_submission
-from shardmill.sources.files.paths import SPLIT_WORDS, folder_of, nearest_split, splits_by_name, words_in
+from shardmill.sources.files.paths import SPLIT_WORDS, folder_of, nearest_split, splits_by_name
 from shardmill.sources.files.patterns import escaped
 from shardmill.sources.guess.annotated import class_entry, files_matching, is_read_afresh, with_lists
 from shardmill.sources.guess.census import Census, Group, Guess, count_of
 from shardmill.sources.guess.covering import cover_folders, cover_tables
 from shardmill.sources.guess.folders import files_entry, tree_of
 from shardmill.sources.guess.keyed import KeyedTables, first_rows
+from shardmill.sources.guess.tree import count_wordings
 from shardmill.sources.parts import Part, some_of
 from shardmill.sources.read.annotations.box_table import has_boxes, mentions_boxes
 from shardmill.sources.read.annotations.class_files import yaml_document
@@ -108,7 +109,7 @@ def _class_folders(census: Census, images: Sequence[Group]) -> list[str]:
     most = max(map(len, images))
     tree = tree_of(census, [group for group in images if len(group) > min(3, most // 4)], has_labels=True)
     own = {place.label for folder, place in tree.places.items() if place.label_at == folder.count("/") and place.label}
-    return sorted(own) if len({tuple(words_in(name)) for name in own}) > 1 else []
+    return sorted(own) if count_wordings(own) > 1 else []
 
 
 def tables_entry(census: Census, reader: str, files: Sequence[Part], kinds: Sequence[str]) -> Entry:

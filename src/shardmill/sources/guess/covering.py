@@ -12,7 +12,7 @@ from shardmill.sources.files.kinds import extension_of
 from shardmill.sources.files.paths import SPLIT_WORD, SPLIT_WORDS, class_name, folder_of, split_in, split_of_name
 from shardmill.sources.files.patterns import captured_as, escaped
 from shardmill.sources.files.selection import match
-from shardmill.sources.guess.tree import CONTAINERS
+from shardmill.sources.guess.tree import CONTAINERS, Place
 from shardmill.sources.parts import Part, Parts
 
 
@@ -96,6 +96,14 @@ def spell_folder(folder: str, split: int, spell: Callable[[str], str], literal: 
         pieces[at] = with_split(names[at], split) if literal else "{split}"
     elif split != NO_SPLIT:
         return f"{{split={ALL_SPLITS[split]}}}" + "".join(f"{escaped(name)}/" for name in names)
+    return "".join(f"{piece}/" for piece in pieces)
+
+
+def spell_class_folder(folder: str, place: Place) -> str:
+    """A folder as the start of a pattern that gives its split, and its class if it is one."""
+    pieces = spell_folder(folder, place.split, escaped).split("/")[:-1]
+    if place.label_at is not None:
+        pieces[place.label_at] = "{label}"
     return "".join(f"{piece}/" for piece in pieces)
 
 

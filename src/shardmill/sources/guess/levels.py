@@ -8,7 +8,7 @@ from shardmill.schema.splits import ALL_SPLITS, NO_SPLIT, UNLABELLED
 from shardmill.sources.files.paths import SPLIT_WORDS, class_name, words_in
 from shardmill.sources.files.patterns import escaped
 from shardmill.sources.guess.census import Group, count_of
-from shardmill.sources.guess.tree import Tree, only_holds_files
+from shardmill.sources.guess.tree import Tree, count_wordings, only_holds_files
 from shardmill.sources.parts import some_of
 
 _SPLIT = re.compile(rf"({'|'.join(SPLIT_WORDS)})(?:val|set|data)?")
@@ -32,7 +32,7 @@ def unused_level(tree: Tree, items: Sequence[Group]) -> tuple[str, Tree] | None:
     children = Counter(label for labels in parents.values() for label in labels)
     if nested < count_of(items) / 2 or len(parents) < 2 or max(children.values()) < 2:
         return None
-    uppers_numbered = len({tuple(words_in(name)) for name in tree.classes}) == 1
+    uppers_numbered = count_wordings(tree.classes) == 1
     series = {(tuple(words_in(name)), *labels) for name, labels in parents.items()}
     are_last = all(at == folder.count("/") for folder, (_, at) in below.items())
     if are_last and not uppers_numbered and len(series) == len(children) > 1 and children.total() == len(parents):
@@ -42,7 +42,7 @@ def unused_level(tree: Tree, items: Sequence[Group]) -> tuple[str, Tree] | None:
         f"There are two levels of folders, and either could be the classes: {some_of(sorted(tree.classes))}; or, "
         f"inside those, {some_of(lower)}."
     )
-    only_numbered = len({tuple(words_in(name)) for name in lower}) == 1 and len(children) > 1
+    only_numbered = count_wordings(lower) == 1 and len(children) > 1
     if only_numbered and not uppers_numbered:
         return f"{doubt} The draft takes the upper one.", tree
     places = {

@@ -15,7 +15,7 @@ from shardmill.sources.files.paths import SPLIT_WORDS, folder_of, name_without_s
 from shardmill.sources.files.patterns import escaped
 from shardmill.sources.files.streams import open_data
 from shardmill.sources.guess.census import Census, Guess
-from shardmill.sources.guess.covering import cover_tables, spell_folder
+from shardmill.sources.guess.covering import cover_tables, spell_class_folder
 from shardmill.sources.guess.label_lines import label_entry, label_files
 from shardmill.sources.guess.tree import read_tree
 from shardmill.sources.parts import Part, some_of
@@ -118,10 +118,8 @@ def _entry(census: Census, files: Sequence[Part], wide: bool = True) -> Entry:
     patterns = set()
     for path in paths:
         place = tree.places[folder_of(path)]
-        pieces = spell_folder(folder_of(path), place.split, escaped).split("/")[:-1]
-        if place.label_at is not None:
-            pieces[place.label_at] = "{label}"
-        patterns.add("/".join([*pieces, "{split}" if place.split == NO_SPLIT != splits[path] else "*"]))
+        name = "{split}" if place.split == NO_SPLIT != splits[path] else "*"
+        patterns.add(spell_class_folder(folder_of(path), place) + name)
     return Entry.of("lines", sorted(patterns, reverse=True))
 
 

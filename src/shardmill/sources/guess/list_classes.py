@@ -10,13 +10,13 @@ import numpy as np
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.columns.split_columns import split_named
 from shardmill.sources.columns.texts import coded
-from shardmill.sources.files.paths import class_name, folder_of, words_in
+from shardmill.sources.files.paths import class_name, folder_of
 from shardmill.sources.guess.census import Group, Guess
 from shardmill.sources.guess.folders import files_entry, guess_folders, tree_of
 from shardmill.sources.guess.keyed import KeyedTable
 from shardmill.sources.guess.labels import LabelChoice, columns_with_roles, gives_splits, repeats_folders
 from shardmill.sources.guess.list_entries import Lists
-from shardmill.sources.guess.tree import Tree
+from shardmill.sources.guess.tree import Tree, count_wordings
 from shardmill.sources.read.rows import FORMAT_OF_KIND
 
 _Pairs = list[tuple[str | None, str]]
@@ -39,7 +39,7 @@ def guess_beside_classes(lists: Lists, items: Sequence[Group]) -> Guess:
     if (label_is_asked and (pairs or not completing)) or (is_label and table_is_asked):
         return lists.joined(files_entry(census, lists.reader, items), items)
     if is_label and not repeats_folders(pairs) and not census.format:
-        numbered = len({tuple(words_in(name)) for name in tree.classes}) == 1
+        numbered = count_wordings(tree.classes) == 1
         said = "label" in f"{lists.choice.label} {lists.where}".lower()
         doubt = f"The folders could be the classes, and so could a column of {lists.where}, which differs from them."
         if numbered or said or lists.choice.named or not lists.choice.label:

@@ -8,7 +8,7 @@ import numpy as np
 
 from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT
-from shardmill.sources.files.paths import SPLIT_WORD, SPLIT_WORDS, nearest_split, words_in
+from shardmill.sources.files.paths import SPLIT_WORD, SPLIT_WORDS, nearest_split
 from shardmill.sources.files.patterns import escaped
 from shardmill.sources.files.selection import match
 from shardmill.sources.guess.annotated import class_entry, files_matching, is_read_afresh, with_lists
@@ -17,7 +17,7 @@ from shardmill.sources.guess.covering import spell_folder, with_split
 from shardmill.sources.guess.folders import tree_of
 from shardmill.sources.guess.mask_colours import colours_of_classes
 from shardmill.sources.guess.partners import Partners, Series, Side, words_of
-from shardmill.sources.guess.tree import CONTAINERS, Tree
+from shardmill.sources.guess.tree import CONTAINERS, Tree, count_wordings
 from shardmill.sources.parts import Part, Parts, some_of
 from shardmill.sources.read.annotations.class_files import read_classes
 from shardmill.sources.read.annotations.masks import sample_of, values_of
@@ -41,7 +41,7 @@ def guess_partners(census: Census, partners: Partners) -> Guess:
     sides = [side for side in partners.sides if _is_wanted(census, side)] or partners.sides
     masks = [side for side in sides if (side.is_mask or asked) and _keeps_values(census, side)]
     masks = [side for side in masks if "segmentationclass" in side.words] or masks  # VOC's others are objects.
-    in_classes = len({tuple(words_in(name)) for name in tree.classes}) > 1 and not tree.beside_splits
+    in_classes = count_wordings(tree.classes) > 1 and not tree.beside_splits
     spelling = _Spelling(census, partners, tree if in_classes and not asked else None)
     if not masks:
         names = [_name(partners.words), *(side.name for side in sides)]

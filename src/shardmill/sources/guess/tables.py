@@ -8,15 +8,14 @@ from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.files.kinds import extension_of, is_answers, kind_of
 from shardmill.sources.files.paths import folder_of, splits_by_name, words_in
-from shardmill.sources.files.patterns import escaped
 from shardmill.sources.guess.census import Census, Guess
-from shardmill.sources.guess.covering import cover_tables, spell_folder
+from shardmill.sources.guess.covering import cover_tables, spell_class_folder
 from shardmill.sources.guess.keyed import first_rows
 from shardmill.sources.guess.label_lines import OF_LABELS, holds_labels, label_entry, label_files
 from shardmill.sources.guess.labels import column_named
 from shardmill.sources.guess.lines import refuse_known_formats, telling_part
 from shardmill.sources.guess.sniff import sniff_file
-from shardmill.sources.guess.tree import read_tree
+from shardmill.sources.guess.tree import count_wordings, read_tree
 from shardmill.sources.parts import Part, some_of
 from shardmill.sources.read.table_entry import kind_of_table
 from shardmill.sources.read.table_states import not_in_present_state
@@ -185,16 +184,12 @@ def _doubt_paths(census: Census, files: Sequence[Part], headers: _Headers, guess
     if guess.doubts or has_label or not headers:
         return
     tree = read_tree({folder_of(path) for path in paths}, census.config.source.splits)
-    if len({tuple(words_in(name)) for name in tree.classes}) > 1 and not any("=" in name for name in tree.classes):
+    if count_wordings(tree.classes) > 1 and not any("=" in name for name in tree.classes):
         patterns = set()
         for path in paths:
             place = tree.places[folder_of(path)]
-            pieces = spell_folder(folder_of(path), place.split, escaped).split("/")[:-1]
-            if place.label_at is not None:
-                pieces[place.label_at] = "{label}"
-            patterns.add(
-                "/".join([*pieces, f"{'{split}' if place.split != splits[path] else '*'}.{extension_of(path)}"])
-            )
+            stem = "{split}" if place.split != splits[path] else "*"
+            patterns.add(f"{spell_class_folder(folder_of(path), place)}{stem}.{extension_of(path)}")
         found: tuple[list[str], list[str]] | None = sorted(patterns), sorted(tree.classes)
     else:
         found = telling_part(paths)

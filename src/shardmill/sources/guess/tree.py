@@ -8,6 +8,7 @@ passed over. The splits may also lie inside the classes, and any level may be ab
 """
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -45,6 +46,11 @@ class Tree:
     def classes(self) -> set[str]:
         """The names of the class folders."""
         return {place.label for place in self.places.values() if place.label is not None}
+
+
+def count_wordings(names: Iterable[str]) -> int:
+    """How many names differ in more than their numbers: `part1` and `part2` count as one, `cat` and `dog` as two."""
+    return len({tuple(words_in(name)) for name in names})
 
 
 def read_tree(folders: set[str], splits: bool | None, has_labels: bool = False) -> Tree:

@@ -31,7 +31,7 @@ from shardmill.sources.tables.transform_step import with_transform
 from shardmill.sources.tables.weigh import file_shapes
 from shardmill.sources.tables.weigh.decimal_marks import Respelled, files_with_commas, known_range
 from shardmill.sources.tables.weigh.parts import PartEvidence, by_file, evidence_of, weigh_parts
-from shardmill.sources.tables.weigh.tags import table_tags, untagged_files, without_tags
+from shardmill.sources.tables.weigh.tags import table_tags, without_tags
 from shardmill.sources.tables.wrappers.for_model import ForModel
 from shardmill.sources.tables.wrappers.partitions import with_path_columns
 
@@ -228,7 +228,7 @@ class _TableSurvey:
 
     def _untagged(self, weighed: list[PartEvidence], tags: TagColumns) -> set[str]:
         columns = by_file(weighed)
-        if files := untagged_files(columns, tags):
+        if files := file_shapes.unlabelled_files(columns, *tags.names):
             self.notes.append(f"There are no tags in {some_of(files, 5)}, so those rows are the unlabelled split.")
         for file, own in columns.items():
             if any(own[name].fits is not None for name in tags.names if name in own):

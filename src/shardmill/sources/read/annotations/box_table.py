@@ -10,12 +10,12 @@ import pyarrow as pa
 from shardmill.errors import DataError
 from shardmill.schema.names import find_column
 from shardmill.sources.files.listing import Listing
-from shardmill.sources.files.paths import class_name, split_in
+from shardmill.sources.files.paths import class_name
 from shardmill.sources.files.selection import Matched
 from shardmill.sources.parts import Part
 from shardmill.sources.read.annotations.box_reader import PIXELS_FROM, Box, ImageBoxes, stated_size
 from shardmill.sources.read.annotations.packed import BoxDetails, PackedBoxes, rows_of
-from shardmill.sources.read.annotations.table_rows import EDGES, USUAL_NAMES, cells_in, frames_in, roles_in
+from shardmill.sources.read.annotations.table_rows import EDGES, USUAL_NAMES, AnnotationTable, roles_in
 from shardmill.sources.read.rows import Annotations, EntryRows
 from shardmill.sources.read.table_entry import format_of, kind_of_table
 from shardmill.sources.surveyor import Surveyor
@@ -81,10 +81,9 @@ class _ParseBoxTable:
     label: str | None
 
     def __call__(self, file: Part) -> _BoxTable:
-        unit = "line" if self.format.untyped else "row"
-        frames = list(frames_in(self.format, file, unit))
-        names = list(dict.fromkeys(name for frame, _ in frames for name in frame.columns))
-        if frames and not has_boxes(frames[0][0]):
+        table = AnnotationTable(self.format, file)
+        names = table.names
+        if table.frames and not has_boxes(table.frames[0][0]):
             raise DataError(
                 f"{file.name} needs the columns filename, xmin, ymin, xmax and ymax, and has {', '.join(names)}."
             )
@@ -93,15 +92,13 @@ class _ParseBoxTable:
             roles["label"] = find_column(self.label, names, "source.label", file.name)
 
         by_key: dict[tuple[str, int], ImageBoxes] = {}
-        for frame, split in frames:
-            for position, cells in cells_in(self.format, frame, roles):
-                key = (cells["image"], split_in(cells["split"]) if cells.get("split") else split)
-                try:
-                    size = stated_size(cells.get("width"), cells.get("height"))
-                    _add(cells, f"{unit} {position}", by_key.setdefault(key, ImageBoxes(file.name, size)))
-                except ValueError as error:
-                    hint = ' For decimal commas, set source.decimal=",".' if "," in str(error) else ""
-                    raise DataError(f"{file.name}, {unit} {position}: a box needs numbers ({error}).{hint}") from None
+        for key, place, cells in table.rows(roles):
+            try:
+                size = stated_size(cells.get("width"), cells.get("height"))
+                _add(cells, place, by_key.setdefault(key, ImageBoxes(file.name, size)))
+            except ValueError as error:
+                hint = ' For decimal commas, set source.decimal=",".' if "," in str(error) else ""
+                raise DataError(f"{file.name}, {place}: a box needs numbers ({error}).{hint}") from None
         edges = (edge for one in by_key.values() for box in one.boxes for edge in (box.right, box.bottom))
         farthest = max(filter(math.isfinite, edges), default=0)
         for boxes in by_key.values():

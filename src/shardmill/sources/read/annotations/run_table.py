@@ -8,13 +8,13 @@ from shardmill.errors import DataError
 from shardmill.schema.names import find_column
 from shardmill.sources.columns.chooser import null_words
 from shardmill.sources.files.listing import Listing
-from shardmill.sources.files.paths import class_name, split_in
+from shardmill.sources.files.paths import class_name
 from shardmill.sources.files.selection import Matched
 from shardmill.sources.parts import Part
 from shardmill.sources.read.annotations.box_reader import stated_size
 from shardmill.sources.read.annotations.packed import BoxDetails, PackedBoxes, rows_of
 from shardmill.sources.read.annotations.region_reader import ImageRegions, Region
-from shardmill.sources.read.annotations.table_rows import USUAL_NAMES, cells_in, frames_in, roles_in
+from shardmill.sources.read.annotations.table_rows import USUAL_NAMES, AnnotationTable, roles_in
 from shardmill.sources.read.rows import Annotations, EntryRows
 from shardmill.sources.read.table_entry import format_of, kind_of_table
 from shardmill.sources.surveyor import Surveyor
@@ -55,30 +55,25 @@ class _ParseRunTable:
     label: str | None
 
     def __call__(self, file: Part) -> tuple[PackedBoxes, list[str]]:
-        unit, empty = "line" if self.format.untyped else "row", {"", "-1", *null_words(self.format.settings)}
-        frames = list(frames_in(self.format, file, unit))
-        names = list(dict.fromkeys(name for frame, _ in frames for name in frame.columns))
+        empty = {"", "-1", *null_words(self.format.settings)}
+        table = AnnotationTable(self.format, file)
+        names = table.names
         if not (roles := run_roles(names)):
             raise DataError(f"{file.name} needs the columns filename and rle, and has {', '.join(names)}.")
         if self.label and (label := find_column(self.label, names, "source.label", file.name)) != roles["runs"]:
             roles["label"] = label
         by_key: dict[tuple[str, int], ImageRegions] = {}
-        for frame, split in frames:
-            for position, cells in cells_in(self.format, frame, roles):
-                key, place = (
-                    (cells["image"], split_in(cells["split"]) if cells.get("split") else split),
-                    f"{unit} {position}",
+        for key, place, cells in table.rows(roles):
+            try:
+                size = stated_size(cells.get("width"), cells.get("height"))
+            except ValueError as error:
+                raise DataError(f"{file.name}, {place}: a width and a height are numbers ({error}).") from None
+            if _FROM_ZERO.match(cells["runs"]):  # Then all the other rows are off by one too.
+                raise DataError(
+                    f"{file.name}, {place}: a run starts at 0. Pixels count from 1, so add 1 to each start."
                 )
-                try:
-                    size = stated_size(cells.get("width"), cells.get("height"))
-                except ValueError as error:
-                    raise DataError(f"{file.name}, {place}: a width and a height are numbers ({error}).") from None
-                if _FROM_ZERO.match(cells["runs"]):  # Then all the other rows are off by one too.
-                    raise DataError(
-                        f"{file.name}, {place}: a run starts at 0. Pixels count from 1, so add 1 to each start."
-                    )
-                found = by_key.setdefault(key, ImageRegions(file.name, size))
-                if cells["runs"] not in empty:
-                    found.regions.append(Region(place, class_name(cells.get("label", FOREGROUND)), cells["runs"]))
+            found = by_key.setdefault(key, ImageRegions(file.name, size))
+            if cells["runs"] not in empty:
+                found.regions.append(Region(place, class_name(cells.get("label", FOREGROUND)), cells["runs"]))
         called = {region.name for one in by_key.values() for region in one.regions}
         return PackedBoxes.of((*key, one) for key, one in by_key.items()), sorted(filter(None, called))

@@ -9,6 +9,7 @@ from shardmill.errors import DataError
 from shardmill.sources.base import Problem
 from shardmill.sources.columns.chooser import null_words
 from shardmill.sources.columns.texts import as_texts
+from shardmill.sources.files.paths import split_in
 from shardmill.sources.parts import Part
 from shardmill.sources.read.table_entry import frames_of
 from shardmill.sources.tables.frames import Frame, TableFormat
@@ -30,15 +31,27 @@ def roles_in(names: Collection[str], wanted: Mapping[str, list[str]]) -> dict[st
     return {role: plain[name] for role, usual in wanted.items() for name in reversed(usual) if name in plain}
 
 
-def frames_in(format: TableFormat, file: Part, unit: str) -> Iterator[tuple[Frame, int]]:
-    """Each frame, with the split that its sheet gives it. A row that cannot be read may be any image's box."""
-    for found, split in frames_of(format, file):
-        if isinstance(found, Problem):
-            raise DataError(f"{file.name}, {unit} {found.source.rpartition(':')[2]}: {found.reason}.")
-        yield found, split
+class AnnotationTable:
+    """One file's `frames`, each with the split that its sheet gives it, and the `names` of their columns."""
+
+    def __init__(self, format: TableFormat, file: Part) -> None:
+        self._format, self._unit = format, "line" if format.untyped else "row"
+        self.frames: list[tuple[Frame, int]] = []
+        for found, split in frames_of(format, file):
+            if isinstance(found, Problem):  # A row that cannot be read may be any image's.
+                raise DataError(f"{file.name}, {self._unit} {found.source.rpartition(':')[2]}: {found.reason}.")
+            self.frames.append((found, split))
+        self.names = list(dict.fromkeys(name for frame, _ in self.frames for name in frame.columns))
+
+    def rows(self, roles: Mapping[str, str]) -> Iterator[tuple[tuple[str, int], str, dict[str, str]]]:
+        """Each row's image with its split, its place in the file, and its cells."""
+        for frame, split in self.frames:
+            for position, cells in _cells_in(self._format, frame, roles):
+                own_split = split_in(cells["split"]) if cells.get("split") else split
+                yield (cells["image"], own_split), f"{self._unit} {position}", cells
 
 
-def cells_in(format: TableFormat, frame: Frame, roles: Mapping[str, str]) -> Iterator[tuple[int, dict[str, str]]]:
+def _cells_in(format: TableFormat, frame: Frame, roles: Mapping[str, str]) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row's position, and its cells as text by their roles."""
     absent, nulls = pa.nulls(len(frame.positions)), set(null_words(format.settings))
     columns = {}

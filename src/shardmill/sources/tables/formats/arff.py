@@ -14,7 +14,8 @@ from shardmill.sources.base import Problem
 from shardmill.sources.columns.arrow_types import TEXT
 from shardmill.sources.files import text_chunks
 from shardmill.sources.parts import Part
-from shardmill.sources.tables.frames import FileStart, Frame, TableFormat
+from shardmill.sources.tables.formats.lines import TextFormat
+from shardmill.sources.tables.frames import FileStart, Frame
 
 _WORD = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[^\s,{}%'"]++)"""
 _TOKEN = re.compile(rf"[\s,]*+({_WORD}|[{{}}]|%.*|$)")
@@ -43,7 +44,7 @@ class Attribute(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Arff(TableFormat):
+class Arff(TextFormat):
     """ARFF files, each one part. Its dates are read as a JSON file's are, and a row's weight is not."""
 
     named = re.compile(r"\.arff(\.\w+)?$", re.IGNORECASE)
@@ -67,13 +68,10 @@ class Arff(TableFormat):
         text, _ = text_chunks.look_at_text(self.folder, file, self.settings.encoding, self.limits)
         return [file._replace(detail=text.model_dump_json())]
 
-    def describe(self, part: Part) -> dict[str, str | int | bool]:
-        return {"encoding": text_chunks.TextFile.model_validate_json(part.detail).encoding}
-
     def frames(self, part: Part) -> Iterator[Frame | Problem]:
-        text, url = text_chunks.TextFile.model_validate_json(part.detail), self.folder.url(part.name)
+        url = self.folder.url(part.name)
         attributes, in_data = list[Attribute](), False
-        for chunk in text_chunks.read_chunks(self.folder, part, text, self.limits):
+        for chunk in self.chunks(part):
             lines, numbers, problems = text_chunks.sound_lines(chunk, part, self.limits)
             yield from problems
             rows = {}

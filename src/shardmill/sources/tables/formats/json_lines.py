@@ -15,8 +15,8 @@ from shardmill.schema.names import usable_names
 from shardmill.sources.base import Problem
 from shardmill.sources.files import text_chunks
 from shardmill.sources.parts import Part
-from shardmill.sources.tables.formats.lines import Lines
-from shardmill.sources.tables.frames import FileStart, Frame, TableFormat, columns_of
+from shardmill.sources.tables.formats.lines import TextFormat
+from shardmill.sources.tables.frames import FileStart, Frame, columns_of
 
 Row = dict[str, Any]
 """A JSON object's values by column."""
@@ -25,7 +25,7 @@ _as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 @dataclass(frozen=True)
-class JsonLines(TableFormat):
+class JsonLines(TextFormat):
     """Text with a JSON object on each line, each key a column."""
 
     named = re.compile(r"\.(jsonl|ndjson)(\.\w+)?$", re.IGNORECASE)
@@ -39,15 +39,8 @@ class JsonLines(TableFormat):
             return True
         return 2 * sum(map(is_object, lines)) >= len(lines) > 0
 
-    def cut(self, file: Part) -> list[Part]:
-        return Lines(self.folder, self.settings, self.limits).cut(file)
-
-    def describe(self, part: Part) -> dict[str, str | int | bool]:
-        return {"encoding": text_chunks.TextFile.model_validate_json(part.detail).encoding}
-
     def frames(self, part: Part) -> Iterator[Frame | Problem]:
-        text = text_chunks.TextFile.model_validate_json(part.detail)
-        for chunk in text_chunks.read_chunks(self.folder, part, text, self.limits):
+        for chunk in self.chunks(part):
             if frame := _quickly(chunk):
                 yield frame
                 continue
@@ -118,24 +111,21 @@ def row_from(value: Any, source: str) -> Row | Problem:
     if not isinstance(value, dict):
         return Problem(source, "not a JSON object")
     try:
-        _as_json(value).encode()  # A lone surrogate cannot be stored.
-        return dict(flattened(value, ""))
+        return json_fields(value, "")
     except (ValueError, RecursionError):
         return Problem(source, "not valid JSON")
 
 
 def frame_of(rows: dict[int, Row]) -> Frame:
     """The frame of some rows by their positions. A key that a row lacks is a null."""
-    keys = list(dict.fromkeys(key for row in rows.values() for key in row))
-    columns = [column_from([row.get(key) for row in rows.values()]) for key in keys]
-    return Frame(dict(zip(usable_names(keys), columns, strict=True)), np.array(list(rows), int))
+    return Frame(columns_from(list(rows.values())), np.array(list(rows), int))
 
 
-def flattened(value: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+def _flattened(value: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     """The keys and values of a JSON object. Those of an inner object get dotted names."""
     for key, inner in value.items():
         if isinstance(inner, dict):
-            yield from flattened(inner, f"{prefix}{key}.")
+            yield from _flattened(inner, f"{prefix}{key}.")
         else:
             yield prefix + key, inner
 
@@ -154,8 +144,8 @@ def column_from(values: list[Any]) -> pa.Array:
 
 def json_fields(value: Any, name: str) -> dict[str, Any]:
     """An object's fields, with nested ones as `outer.inner`. Any other value is the one field `name`."""
-    json.dumps(value, ensure_ascii=False).encode()  # A lone surrogate cannot be stored, and raises a ValueError here.
-    return dict(flattened(value, "")) if isinstance(value, dict) else {name: value}
+    _as_json(value).encode()  # A lone surrogate cannot be stored, and raises a ValueError here.
+    return dict(_flattened(value, "")) if isinstance(value, dict) else {name: value}
 
 
 def columns_from(rows: Sequence[dict[str, Any]]) -> dict[str, pa.Array]:

@@ -37,8 +37,8 @@ class LibSvm(Lines):
     def frames(self, part: Part) -> Iterator[Frame | Problem]:
         from sklearn.datasets import load_svmlight_file
 
-        text, url = text_chunks.TextFile.model_validate_json(part.detail), self.folder.url(part.name)
-        for chunk in text_chunks.read_chunks(self.folder, part, text, self.limits):
+        url = self.folder.url(part.name)
+        for chunk in self.chunks(part):
             lines, numbers, problems = text_chunks.sound_lines(chunk, part, self.limits)
             yield from problems
             rows = dict(zip(numbers.tolist(), lines.cast(pa.large_binary()).to_pylist(), strict=True))

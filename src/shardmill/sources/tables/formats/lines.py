@@ -18,14 +18,8 @@ MISFIT = "does not fit the pattern of its lines"
 
 
 @dataclass(frozen=True)
-class Lines(TableFormat):
-    """Text with a row on each line. Each line is the column `name`, or is cut by the pattern `line`."""
-
-    name: str = TEXT_COLUMN
-    line: str | None = None
-
-    untyped = True
-    verbatim = frozenset({TEXT_COLUMN})
+class TextFormat(TableFormat):
+    """A format of text that is cut between lines. A part's `detail` is its file's `TextFile`."""
 
     def cut(self, file: Part) -> list[Part]:
         text, _ = text_chunks.look_at_text(self.folder, file, self.settings.encoding, self.limits)
@@ -34,9 +28,24 @@ class Lines(TableFormat):
     def describe(self, part: Part) -> dict[str, str | int | bool]:
         return {"encoding": text_chunks.TextFile.model_validate_json(part.detail).encoding}
 
-    def frames(self, part: Part) -> Iterator[Frame | Problem]:
+    def chunks(self, part: Part) -> Iterator[text_chunks.Chunk]:
+        """The part's text as UTF-8, in whole lines."""
         text = text_chunks.TextFile.model_validate_json(part.detail)
-        for chunk in text_chunks.read_chunks(self.folder, part, text, self.limits):
+        return text_chunks.read_chunks(self.folder, part, text, self.limits)
+
+
+@dataclass(frozen=True)
+class Lines(TextFormat):
+    """Text with a row on each line. Each line is the column `name`, or is cut by the pattern `line`."""
+
+    name: str = TEXT_COLUMN
+    line: str | None = None
+
+    untyped = True
+    verbatim = frozenset({TEXT_COLUMN})
+
+    def frames(self, part: Part) -> Iterator[Frame | Problem]:
+        for chunk in self.chunks(part):
             lines, numbers, problems = text_chunks.sound_lines(chunk, part, self.limits)
             yield from problems
             wanted = numbers > (self.settings.skip_lines or 0)

@@ -50,14 +50,14 @@ def _has_id(names: Collection[str], settings: SourceSettings) -> bool:
     return any(_ID.fullmatch(name) or name == settings.id for name in names)
 
 
-def unlabelled_files(files: Files, label: str) -> list[str]:
-    """The files that have rows, and no value in the label's column, as long as some other file has one."""
+def unlabelled_files(files: Files, *labels: str) -> list[str]:
+    """The files that have rows, and no value in any column of labels, as long as some other file has one."""
     filled = {
         file: {name for name, found in columns.items() if found.fits is not None} for file, columns in files.items()
     }
-    if not any(label in names for names in filled.values()):
+    if all(names.isdisjoint(labels) for names in filled.values()):
         return []
-    return [file for file, names in filled.items() if names and label not in names]
+    return [file for file, names in filled.items() if names and names.isdisjoint(labels)]
 
 
 def renamed_label(files: Files, unlabelled: Collection[str], label: str, settings: SourceSettings) -> list[Notice]:

@@ -9,7 +9,6 @@ from shardmill.sources.columns.tags import TagColumns, find_tags, holds_names_or
 from shardmill.sources.parts import Part
 from shardmill.sources.surveyor import Surveyor
 from shardmill.sources.tables.frames import Frame, TableFormat
-from shardmill.sources.tables.weigh.file_shapes import Files
 
 
 @dataclass(frozen=True)
@@ -40,12 +39,3 @@ def table_tags(
 def without_tags(evidence: Mapping[str, Evidence], tags: TagColumns | None) -> dict[str, Evidence]:
     """The other columns. Tags such as 1,2 must have no say in how those are read."""
     return {name: found for name, found in evidence.items() if not tags or name not in tags.names}
-
-
-def untagged_files(files: Files, tags: TagColumns) -> list[str]:
-    """The files that have rows, and no value in any column of tags, as long as some other file has one."""
-    filled = {
-        file: {name for name, found in columns.items() if found.fits is not None} for file, columns in files.items()
-    }
-    untagged = [file for file, names in filled.items() if names and names.isdisjoint(tags.names)]
-    return untagged if len(untagged) < sum(map(bool, filled.values())) else []
