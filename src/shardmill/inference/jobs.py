@@ -1,31 +1,20 @@
 """The predicting that the training process is asked to do. TensorFlow is imported only when it is called there."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from shardmill.inference.answers import Answers, Writer
 from shardmill.inference.loaded import LoadedRun
 from shardmill.inference.portions import Question, answer
-from shardmill.reports.sections import Section
 from shardmill.schema.secrets import take_secrets
 from shardmill.schema.settings import Config
 from shardmill.storage.store import DatasetStore
 from shardmill.watch.summaries import TrueScore
 
 if TYPE_CHECKING:
-    from shardmill.inference.labelled import Labelled
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """What `evaluate --json` prints of the scores, the report's sections on them, and the leading one."""
-
-    result: dict[str, Any]
-    sections: list[Section]
-    true: TrueScore
+    from shardmill.inference.labelled import Evaluation, Labelled
 
 
 def predict(question: Question, writer: Writer | None, whole_urls: Mapping[str, str]) -> Answers:
@@ -34,7 +23,7 @@ def predict(question: Question, writer: Writer | None, whole_urls: Mapping[str, 
     return answer(question, writer)
 
 
-def evaluate(dataset: DatasetStore, run: str, config: Config, labelled: "Labelled") -> Evaluation:
+def evaluate(dataset: DatasetStore, run: str, config: Config, labelled: "Labelled") -> "Evaluation":
     """Score a run's model on labelled input."""
     from shardmill.inference.scoring import evaluation_of
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from shardmill.config.load import changed, validated
 from shardmill.errors import ColumnError, DataError
@@ -18,6 +19,7 @@ from shardmill.ingest.write.convert import write_shard
 from shardmill.ingest.write.validate import ValidShard, validate_shard
 from shardmill.modalities.registry import modality_of
 from shardmill.records.statistics import merge
+from shardmill.reports.sections import Section
 from shardmill.schema.conversion import ConversionSettings
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.recipe import toml_value
@@ -33,6 +35,7 @@ from shardmill.storage.locations import open_folder
 from shardmill.storage.manifest import Manifest, Shard
 from shardmill.storage.store import DatasetStore, version_path
 from shardmill.versions.drift import class_totals
+from shardmill.watch.summaries import TrueScore
 
 SPLIT = "test"
 _OF_ONE_SOURCE = {"query", "cursor", "labels", "read", "uri"}
@@ -159,3 +162,12 @@ def _new_classes(manifests: Sequence[Manifest], version: Manifest) -> list[Notic
         remedy = "Put the dataset's list of classes beside numbered labels, or give them other names in source.rename."
         raise DataError(f"{finding} It has {some_of(version.classes, 10)}. {remedy}")
     return [Notice(code=WarningCode.MISSING_CLASSES, message=f"{finding} It gets all of those wrong.")] if share else []
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What `evaluate --json` prints of the scores, the report's sections on them, and the leading one."""
+
+    result: dict[str, Any]
+    sections: list[Section]
+    true: TrueScore

@@ -10,8 +10,7 @@ from shardmill.evaluation.chance import are_too_few, interval
 from shardmill.evaluation.mistakes import worst_mistakes
 from shardmill.evaluation.scores import ScoredSplit
 from shardmill.evaluation.slices import slice_scores, slices_section
-from shardmill.inference.jobs import Evaluation
-from shardmill.inference.labelled import SPLIT, Labelled
+from shardmill.inference.labelled import SPLIT, Evaluation, Labelled
 from shardmill.inference.loaded import LoadedRun
 from shardmill.inference.trained_on import trained_on
 from shardmill.reports.sections import Section, Table, Text, cell_text, span_text
