@@ -86,7 +86,7 @@ def test_the_history_of_format_1_needs_the_indexes_of_its_own_version_alone(visi
     assert len(load_history(visits, visits.manifest(2)).withdrawn) == 40 - lost.records
     assert lost.index_checksum in caplog.text
     with pytest.raises(DamageError, match=lost.index_checksum):
-        load_history(visits, visits.manifest_or_remainder(1))
+        load_history(visits, visits.manifest(1))
 
 
 def test_a_tables_images_that_format_1_shrank_keep_their_splits(mill, tmp_path):
