@@ -23,7 +23,7 @@ def train_memory():
     rows.more_memory("Peak memory of `train` on 200,000 images; on 20,000", peak(200_000), peak(20_000), 1.2)
 
 
-def large_table():
+def table_training():
     """The script holds out a tenth too, though not the same one."""
     source = inputs.learnable_table("learnable-1000000.csv", 1_000_000)
     if not (libraries := HERE.parent / ".tools" / "quality").exists():
@@ -57,4 +57,4 @@ def wide_tables():
     rows.slower("The same on 5,000 columns; on 50", [trained(5000).seconds], narrow)
 
 
-BENCHMARKS = (train_speed, train_memory, large_table, wide_tables)
+BENCHMARKS = (train_speed, train_memory, table_training, wide_tables)
