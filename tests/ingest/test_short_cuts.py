@@ -1,6 +1,7 @@
 """Each short cut of an ingest gives what the plain way gives: the same report, and the same bytes."""
 
 import io
+import json
 import os
 import random
 from collections import Counter
@@ -102,6 +103,46 @@ def test_a_late_cell_decides_as_it_would_have_in_the_sample(mill, tmp_path, monk
     rows = new_rows(random.Random(1), 300)
     rows[150][column] = cell
     both_ways(mill, monkeypatch, as_csv(tmp_path / "t.csv", rows))
+
+
+KINDS = {
+    "whole": lambda rng, at: rng.randrange(1000),
+    "id": lambda rng, at: at,
+    "point": lambda rng, at: f"{rng.gauss(50, 9):.2f}",
+    "comma": lambda rng, at: f"{rng.gauss(50, 9):.2f}".replace(".", ","),
+    "either": lambda rng, at: f"{rng.randrange(1, 99)}.{rng.randrange(1000):03}",
+    "flag": lambda rng, at: rng.choice(["true", "false"]),
+    "when": lambda rng, at: f"2024-01-{rng.randrange(1, 29):02}",
+    "day": lambda rng, at: f"{rng.randrange(1, 29):02}/02/2024",
+    "country": lambda rng, at: rng.choice(["DE", "FR"]),
+    "split": lambda rng, at: rng.choice(["train", "train", "test"]),
+    "empty": lambda rng, at: "",
+    "label": lambda rng, at: rng.randrange(3),
+}
+ODD = ["", "NA", "?", "007", "2.5", "2,5", "1e999", "9" * 19, "1.234,5", "True", "02/28/2024", "a|b", 0, [1], 2.5, " 3"]
+
+
+def contradicted_table(rng, folder):
+    """A table of some `KINDS` of column, with odd cells in its middle. Returns the settings to read it with."""
+    names = [*rng.sample(list(KINDS)[:-1], 4), "label"]
+    rows = [{name: KINDS[name](rng, at) for name in names} for at in range(240)]
+    for name in rng.sample(names, 2):
+        odd, first = rng.choice(ODD), rng.randrange(70, 120)
+        for row in rows[first : first + rng.choice([1, 1, 60])]:
+            row[name] = odd
+    if rng.random() < 0.3:
+        rows[120]["late"] = 1
+        write(folder / "t.jsonl", "".join(f"{json.dumps(row)}\n" for row in rows))
+    else:
+        lines = [";".join(names), *(";".join(str(row[name]) for name in names) for row in rows)]
+        write(folder / "t.csv", "\n".join([*lines, ""]))
+    roles = [{}, {}, {"split__group": names[0]}, {"source__id": names[0]}, {"source__types": {names[0]: "float"}}]
+    return rng.choice(roles) | ({"split__time": "when"} if "when" in names[1:] else {})
+
+
+@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 100))])
+def test_odd_cells_beyond_the_sample_give_the_same_version(mill, tmp_path, monkeypatch, small, seed):
+    both_ways(mill, monkeypatch, tmp_path / "s", **contradicted_table(random.Random(seed), tmp_path / "s"))
 
 
 def test_a_late_date_settles_what_the_sample_leaves_in_doubt(mill, tmp_path, monkeypatch, small):
