@@ -50,9 +50,17 @@ def flat(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
 
 
+def nulled(array: pa.Array, present: np.ndarray) -> pa.Array:
+    """A fresh array without nulls, with one wherever a value is not `present`."""
+    if present.all():
+        return array
+    bits = pa.py_buffer(np.packbits(present, bitorder="little"))
+    return pa.Array.from_buffers(array.type, len(array), [bits, *array.buffers()[1:]])
+
+
 def sizes_of(array: pa.Array) -> np.ndarray:
     """Each byte string's size."""
-    return np.diff(flat(array)[1])
+    return np.diff(np.frombuffer(array.buffers()[1], np.int64)[array.offset : array.offset + len(array) + 1])
 
 
 def list_lengths(column: pa.Array) -> np.ndarray:
@@ -66,7 +74,8 @@ def slices(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> pa.Array:
     if np.any(starts[1:] < ends[:-1]):
         starts, first, order = np.unique(starts, return_index=True, return_inverse=True)
         ends = ends[first]
-    bounds = np.append(np.stack([starts, ends], axis=1).reshape(-1), len(data))
+    bounds = np.empty(2 * len(starts) + 1, np.int64)
+    bounds[:-1:2], bounds[1::2], bounds[-1] = starts, ends, len(data)
     return strings(data, bounds).take(2 * order)  # The odd ones are the gaps.
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.errors import DamageError
-from shardmill.records.arrays import BINARY, flat, offsets_of, read_at, slices
+from shardmill.records.arrays import BINARY, flat, nulled, offsets_of, read_at, slices
 from shardmill.records.encode import EXACT_SUFFIX, FLOATS, INTEGERS, key_bytes
 from shardmill.records.framing import HEADER
 from shardmill.records.varints import decode_varints
@@ -56,11 +56,8 @@ def _decode(
             columns[feature.name] = pa.array(sizes.astype(np.int64), mask=~present)
         elif feature.repeated:
             columns[feature.name] = _lists(data, cursor - sizes, cursor, feature)
-        elif present.all():
-            columns[feature.name] = _values(data, cursor - sizes, cursor, feature)
         else:
-            values = _values(data, (cursor - sizes)[present], cursor[present], feature)
-            columns[feature.name] = values.take(pa.array(np.cumsum(present) - 1, mask=~present))
+            columns[feature.name] = nulled(_values(data, cursor, sizes, feature), present)
     if (cursor != ends).any():
         raise ValueError("a record goes on after its last feature")
     return pa.table(columns)
@@ -87,7 +84,7 @@ def _field(data: np.ndarray, cursor: np.ndarray, ends: np.ndarray) -> tuple[np.n
 
 def _entry(data: np.ndarray, cursor: np.ndarray, ends: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
     """Where each entry ends, and the size of its list, which is 0 for a null."""
-    first = data[cursor + 1]
+    first = data[1:].take(cursor)
     if first.max(initial=0) < 0x80 and ((after := cursor + (first + np.uint8(2))) <= ends).all():  # Sizes of one byte.
         return after, np.maximum(first - np.int16(min(len(key_bytes(name)) + 4, 0x80)), 0)
     sizes, after = _field(data, cursor, ends)
@@ -101,12 +98,13 @@ def size_inside(sizes: np.ndarray) -> np.ndarray:
     return np.maximum(sizes - 2 - np.searchsorted(_FIELD_LIMITS, sizes), 0)
 
 
-def _values(data: np.ndarray, starts: np.ndarray, ends: np.ndarray, feature: Feature) -> pa.Array:
+def _values(data: np.ndarray, ends: np.ndarray, sizes: np.ndarray, feature: Feature) -> pa.Array:
+    """The payloads of these sizes that end the entries. A null has none, and gives some of its header instead."""
     if feature.type in INTEGERS:
-        return pa.array(decode_varints(data, starts)[0])
+        return pa.array(decode_varints(data, ends - np.maximum(sizes, 1))[0])
     if feature.type in FLOATS:
-        return pa.array(read_at(data, starts, _float_type(feature)))
-    return slices(data, starts, ends).view(pa.large_string() if feature.type == "string" else BINARY)
+        return pa.array(read_at(data, ends - np.dtype(kind := _float_type(feature)).itemsize, kind))
+    return slices(data, ends - sizes, ends).view(pa.large_string() if feature.type == "string" else BINARY)
 
 
 def _float_type(feature: Feature) -> str:
@@ -133,4 +131,5 @@ def _lists(data: np.ndarray, starts: np.ndarray, ends: np.ndarray, feature: Feat
         found.append(np.stack([after, after + sizes]))
         rows = rows[cursor[rows] < offsets[1:][rows]]
     value_starts, value_ends = np.sort(np.concatenate(found, axis=1), axis=1)
-    return pa.LargeListArray.from_arrays(offsets_of(counts), _values(packed, value_starts, value_ends, feature))
+    values = _values(packed, value_ends, value_ends - value_starts, feature)
+    return pa.LargeListArray.from_arrays(offsets_of(counts), values)

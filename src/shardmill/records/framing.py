@@ -6,6 +6,7 @@ Numbers are little-endian, and a CRC is CRC32C, rotated and offset.
 """
 
 import struct
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -43,13 +44,14 @@ def frame_header(size: int) -> bytes:
 def frame_examples(pieces: Pieces) -> tuple[np.ndarray, np.ndarray]:
     """Wrap encoded features as Examples and frame them. Returns the bytes, and the records' bounds."""
     sizes = sum(len(piece) if isinstance(piece, bytes) else sizes_of(piece) for piece in pieces)
-
-    def opening(size: int) -> bytes:
-        return frame_header(len(field_header(size)) + size) + field_header(size)
-
-    data, bounds = flat(joined(by_size(np.asarray(sizes), opening), *pieces, bytes(FOOTER)))
+    data, bounds = flat(joined(by_size(np.asarray(sizes), _opening), *pieces, bytes(FOOTER)))
     write_at(data, bounds[1:] - FOOTER, _payload_crcs(data, bounds))
     return data, bounds
+
+
+@lru_cache(maxsize=1024)
+def _opening(size: int) -> bytes:
+    return frame_header(len(field_header(size)) + size) + field_header(size)
 
 
 def record_bounds(data: np.ndarray, expected: np.ndarray | None = None) -> np.ndarray:

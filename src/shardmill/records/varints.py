@@ -40,7 +40,7 @@ def encode_varints(numbers: np.ndarray) -> pa.Array:
 
 def decode_varints(data: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The int64 that starts at each position, and the position after it."""
-    byte = data[positions]
+    byte = data.take(positions)
     numbers = (byte & 0x7F).astype(np.int64)
     after = positions + 1
     more = byte > 0x7F

@@ -1,4 +1,7 @@
-"""Read a source by its recipe: the user's, else the one that the dataset keeps, else a proven guess."""
+"""Read a source by its recipe: the user's, else the one that the dataset keeps, else a proven guess.
+
+The guesses are imported only where one is made, which spares every later ingest their time.
+"""
 
 import contextlib
 import difflib
@@ -13,8 +16,6 @@ from shardmill.sources.base import Survey
 from shardmill.sources.fetch.locate import list_source
 from shardmill.sources.files.listing import Listing
 from shardmill.sources.files.walk import Spread, in_turn
-from shardmill.sources.guess.layouts import format_of_input, guess_recipe
-from shardmill.sources.guess.sidecars import is_webdataset
 from shardmill.sources.surveyor import Surveyor
 from shardmill.sources.unused import check_settings
 from shardmill.storage.manifest import Manifest
@@ -55,6 +56,8 @@ def survey_input(listing: Listing, surveyor: Surveyor, format: str | None, train
 
     If the guess lacks a column, the recipe that the model was `trained_by` may find it, as in the files' paths.
     """
+    from shardmill.sources.guess.layouts import guess_recipe
+
     try:
         return assemble(Recipe(read=tuple(guess_recipe(listing, surveyor, format).entries)), listing, surveyor)
     except ColumnError:
@@ -74,6 +77,8 @@ def _with_or_without_label(entry: Entry) -> Entry:
 
 def input_format(listing: Listing, surveyor: Surveyor) -> str | None:
     """The format that input for a model seems to have, if any."""
+    from shardmill.sources.guess.layouts import format_of_input
+
     try:
         return format_of_input(listing, surveyor)
     except DataError:
@@ -82,6 +87,8 @@ def input_format(listing: Listing, surveyor: Surveyor) -> str | None:
 
 def draft_for(listing: Listing, surveyor: Surveyor, format: str | None = None) -> Draft:
     """The best guess, and the source as it reads it. A draft that cannot be read has that as a doubt."""
+    from shardmill.sources.guess.layouts import guess_recipe
+
     source = surveyor.config.source
     surveyor = replace(surveyor, label=surveyor.label or source.label)
     guess = guess_recipe(listing, surveyor, source.format or format)
@@ -104,6 +111,8 @@ def _is_read_in_place(archives: Listing, config: Config, earlier: Manifest | Non
         return recipe.read[0].reader == "webdataset" or bool(whole and not archives.single)
     if format := (config.source.format or "").lower():
         return format == "webdataset" or (format == "files" and not archives.single)
+    from shardmill.sources.guess.sidecars import is_webdataset
+
     return is_webdataset(archives, config)
 
 

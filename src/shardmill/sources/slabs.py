@@ -2,7 +2,9 @@
 
 import math
 import mmap
+import os
 from collections.abc import Callable
+from functools import lru_cache
 from typing import BinaryIO
 
 import numpy as np
@@ -45,15 +47,23 @@ class RawImageFile(Stored):
     def reader(self, count: int) -> Callable[[np.ndarray], np.ndarray]:
         """A function that copies out some of the first `count` images, by number, with their channels last."""
         size = math.prod(self.shape)
-        with explained("read", self.file), open(self.file, "rb") as file:
+        with explained("read", self.file):
+            status = os.stat(self.file)
             try:
-                mapped = mmap.mmap(file.fileno(), self.start + (count - 1) * self.stride + size, prot=mmap.PROT_READ)
-            except ValueError as error:
+                mapped = _mapped(self.file, (status.st_ino, status.st_size, status.st_ctime_ns))
+                every = np.ndarray(count, f"V{size}", mapped, self.start, self.stride)
+            except (TypeError, ValueError) as error:
                 raise DamageError(f"{self.file} has become shorter.") from error
-        every = np.ndarray((count, size), np.uint8, mapped, self.start, (self.stride, 1))
 
         def images(rows: np.ndarray) -> np.ndarray:
-            some = every[rows].reshape(-1, *self.shape)
+            some = every[rows].view(np.uint8).reshape(-1, *self.shape)
             return some.transpose(0, 2, 3, 1) if self.channels_first else some
 
         return images
+
+
+@lru_cache(maxsize=1)
+def _mapped(path: str, state: tuple[int, ...]) -> mmap.mmap:
+    """The file in that state. Every shard touches all of its pages, so a worker keeps the map from one to the next."""
+    with open(path, "rb") as file:
+        return mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)

@@ -110,7 +110,7 @@ def among(cells: pa.Array, words: Iterable[str]) -> pa.Array:
     words = list(words)
     if len(cells) > _MANY_CELLS and cells.type == TEXT and not cells.null_count:
         data, offsets = flat(cells)
-        low, high = data.min(initial=255), data.max(initial=0)  # Among numbers, that rules out nearly every word.
+        low, high = int(data.min(initial=255)), int(data.max(initial=0))  # Among numbers, that rules out most words.
         words = [word for word in words if all(low <= byte <= high for byte in word.encode())]
         found = np.diff(offsets) <= max((len(word.encode()) for word in words), default=-1)
         if np.count_nonzero(found) < len(cells) // 4:

@@ -1,6 +1,7 @@
 """What the formats of raw pixel arrays share."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -23,9 +24,15 @@ def raw_layout(labelled: bool) -> Layout:
 
 def raw_bodies(images: np.ndarray) -> pa.Array:
     """A body for each of `images`, which is uint8, of shape (count, height, width, depth)."""
-    sizes = {feature.name: pa.array([size]) for feature, size in zip(SHAPE, images.shape[1:], strict=True)}
-    pixels = feature_pieces(RAW_BODY[:1], {"image_raw": rows_as_strings(images)})
-    return joined(*pixels, encode_features(SHAPE, sizes)[0].as_py())
+    before, after = _around_pixels(images.shape[1:])
+    return joined(before, rows_as_strings(images), after)
+
+
+@lru_cache
+def _around_pixels(shape: tuple[int, ...]) -> tuple[pa.Array | bytes, bytes]:
+    sizes = {feature.name: pa.array([size]) for feature, size in zip(SHAPE, shape, strict=True)}
+    header, _ = feature_pieces(RAW_BODY[:1], {"image_raw": rows_as_strings(np.zeros((1, *shape), np.uint8))})
+    return header, encode_features(SHAPE, sizes)[0].as_py()
 
 
 def check_record_size(url: str, size: int, limits: LimitSettings) -> None:
