@@ -19,6 +19,7 @@ A = TypeVar("A")
 T = TypeVar("T")
 
 _STRETCH = 1 << 17
+_FEWEST_SHARED = 6  # Fewer stretches are done before threads have started.
 _MOST_THREADS = 16  # More would only wait for the memory, and for the GIL.
 
 
@@ -38,7 +39,8 @@ def on_each_file(folder: Folder, work: Callable[[A], T], values: Sequence[A]) ->
 
 def each_stretch(count: int, work: Callable[[slice], T]) -> list[T]:
     """What `work` makes of each stretch of `count` rows."""
-    return in_threads(work, [slice(at, min(at + _STRETCH, count)) for at in range(0, count, _STRETCH)])
+    stretches = [slice(at, min(at + _STRETCH, count)) for at in range(0, count, _STRETCH)]
+    return in_threads(work, stretches) if len(stretches) >= _FEWEST_SHARED else list(map(work, stretches))
 
 
 def computed(count: int, dtype: DTypeLike, compute: Callable[[slice], np.ndarray]) -> np.ndarray:

@@ -18,6 +18,7 @@ from shardmill.targets.class_lists import ClassLists
 _OPTIONAL = {"check": 0, "key": 0, "group": 0, "input": 0, "time": 0, "row_split": NO_SPLIT}
 _OPTIONAL |= dict.fromkeys(("annotation_offset", "annotation_length", "annotation_check"), 0)
 """The columns that only some sources give, with what stands for none."""
+_WORTH_A_THREAD = 1 << 15
 
 
 class Spool(NamedTuple):
@@ -196,4 +197,7 @@ class ItemCollector:
                 self._columns[name].fill(_OPTIONAL[name])
         column = self._columns[name]
         self._columns[name] = column.astype(np.result_type(column, values), copy=False)
-        self._waiting.append((name, self._count, values))
+        if len(values) < _WORTH_A_THREAD:
+            self._columns[name][self._count : self._count + len(values)] = values
+        else:
+            self._waiting.append((name, self._count, values))

@@ -51,7 +51,8 @@ def write_records(job: ShardJob) -> Shard:
     layout, bodies, annotations = job.layout, job.bodies(plan), job.annotations(plan)
     source = [feature for feature in layout.features[len(layout.body) :] if feature.name == "source"]
     label = [feature for feature in layout.target_features if feature.name == "label"]
-    sources, labels = whole(plan["source"]), whole(plan["classes" if "classes" in plan.column_names else "label"])
+    sources = whole(plan["source"])
+    labels = feature_pieces(label, {"label": plan["classes" if "classes" in plan.column_names else "label"]})
     step = max(1, _FRAME_BYTES // (int(plan["body_length"].to_numpy().mean()) + OVERHEAD))
     chunks, sizes = [], []
     for at in range(0, len(plan), step):
@@ -59,7 +60,7 @@ def write_records(job: ShardJob) -> Shard:
         pieces = [bodies.take(rows)]
         pieces += feature_pieces(source, {"source": sources[rows].dictionary_decode()}) if source else []
         pieces += [annotations.take(rows)] if annotations else []
-        pieces += feature_pieces(label, {"label": labels[rows]})
+        pieces += [piece if isinstance(piece, bytes) else piece[rows] for piece in labels]
         data, bounds = frame_examples(pieces)
         chunks.append(data.data)
         sizes.append(np.diff(bounds))

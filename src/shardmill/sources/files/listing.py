@@ -23,12 +23,13 @@ from shardmill.storage.local import LocalFolder
 from shardmill.storage.locations import open_source
 
 _CLUTTER = re.compile(
-    r"(^|/)(\.|__MACOSX/|__pycache__/|@eaDir/|\$RECYCLE\.BIN/|shardmill-store/|_temporary/|~\$)"
-    r"|(^|/)(thumbs\.db|desktop\.ini|icon\r|shardmill\.toml|_success|_(common_)?metadata|(md5|sha\d+)sums)$"
-    r"|[^/]\.(bak\d*|backup|orig|old|tmp|temp|swp|part|partial|filepart|crdownload|download)$|[^/]~$|(^|/)#[^/]+#$"
-    r"|(^|/)(read_?me|licen[cs]e|copying|citation|changelog)(\.(txt|md|rst|html?|pdf|cff)|[._-][^/]*\.(txt|md))?$",
+    r"/(\.|__MACOSX/|__pycache__/|@eaDir/|\$RECYCLE\.BIN/|shardmill-store/|_temporary/|~\$)"
+    r"|/(thumbs\.db|desktop\.ini|icon\r|shardmill\.toml|_success|_(common_)?metadata|(md5|sha\d+)sums|#[^/]+#)$"
+    r"|\.(?<!/\.)(bak\d*|backup|orig|old|tmp|temp|swp|part|partial|filepart|crdownload|download)$|~(?<!/~)$"
+    r"|/(read_?me|licen[cs]e|copying|citation|changelog)(\.(txt|md|rst|html?|pdf|cff)|[._-][^/]*\.(txt|md))?$",
     re.IGNORECASE,
 )
+"""For a path with a slash before it. Each branch begins with a mark, so that a search passes quickly over letters."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class Listing:
 
 def is_clutter(path: str) -> bool:
     """Whether a file is hidden, a backup or half written, or is one that systems and publishers put beside any data."""
-    return bool(_CLUTTER.search(path))
+    return bool(_CLUTTER.search(f"/{path}"))
 
 
 def is_excluded(path: str, patterns: Iterable[str]) -> bool:
@@ -141,7 +142,7 @@ class _Sieve:
                     continue
                 if blank.folder.remote:
                     digest += _digest(entry)
-                if not blank.single and _CLUTTER.search(entry.path):
+                if not blank.single and is_clutter(entry.path):
                     skipped.append(printable(entry.path))
                 elif self.exclude and is_excluded(entry.path, self.exclude):
                     dropped.append(entry.path)
