@@ -145,3 +145,15 @@ def test_a_local_cluster_scores_tables(mill, tmp_path):
         write(tmp_path / f"in/{at:02}.csv", f"n\n{at}.5\n{at + 60}.5\n")
     answers = mill.cli("predict", "d", tmp_path / "in", "--set", "ingest.cluster=local", apart=True)["predictions"]
     assert [one["class"] for one in answers] == ["a", "b"] * 40
+
+
+def test_a_large_table_and_an_append_to_it_give_the_shards_of_a_local_run(mill, s3_mill, api, tmp_path):
+    """A cell in the middle of five chunks makes decimals of the numbers that the sample has as whole."""
+    rows = [f"{n},{n % 97 if n != 60_000 else 2.5},{'x' * 300},{'ab'[n % 2]}\n" for n in range(121_000)]
+    with cluster(tmp_path) as (client, _):
+        flags = ("--name", "d", "--set", f"ingest.cluster={client.scheduler.address}")
+        for some in (rows[:120_000], rows + rows[:3]):
+            folder = write(tmp_path / "t/t.csv", "n,x,text,label\n" + "".join(some)).parent
+            remote = s3_mill.cli("ingest", upload(folder, f"{s3_mill.store}-source"), *flags)
+            assert shard_names(remote) == shard_names(mill.ingest(folder))
+    assert (remote["features"]["x"], remote["changes"]["added"], remote["duplicates"]["count"]) == ("float", 1003, 3)
