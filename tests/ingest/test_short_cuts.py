@@ -23,6 +23,7 @@ from shardmill.sources.files.listing import list_files
 from shardmill.sources.parts import Part
 from shardmill.sources.tables.formats import delimited
 from shardmill.storage.local import LocalFolder
+from shardmill.storage.ranged_stream import open_ranged
 from shardmill.storage.store import Store
 
 
@@ -239,6 +240,19 @@ def test_chunks_that_are_measured_side_by_side_are_those_of_one_pass(tmp_path, m
     chunks = text_chunks._chunks(io.BytesIO(data), ",", limits)
     assert [(part.weight, part.first) for part in found] == [(one.size, one.first_line) for one in chunks]
     assert all(part.digest == checksum(data[part.start : part.stop]) for part in found if part.weight < 150)
+
+
+def test_a_remote_file_is_fetched_once_to_be_cut_and_once_to_be_read(tmp_path, monkeypatch):
+    data, folder, limits = b"some,cells\n" * 5_000_000, LocalFolder(str(tmp_path)), LimitSettings()
+    (tmp_path / "t.csv").write_bytes(data)
+    monkeypatch.setattr(LocalFolder, "open", open_ranged)
+    reads = spy(monkeypatch, LocalFolder, "read_into")
+    text = text_chunks.TextFile(encoding="utf-8", bare_returns=False, delimiter=",")
+    found = text_chunks.cut(folder, Part("t.csv", len(data), ""), text, limits)
+    assert (
+        b"".join(chunk.data for part in found for chunk in text_chunks.read_chunks(folder, part, text, limits)) == data
+    )
+    assert sum(one.size for _, ranges, _ in reads for one in ranges) < 2.2 * len(data)
 
 
 def test_tiles_bound_the_reads_of_the_shuffle_and_change_no_byte(mill, tmp_path, monkeypatch, small):

@@ -113,7 +113,8 @@ def open_data(folder: Folder, file: Part, limits: LimitSettings) -> Iterator[Bin
     except StoreError as error:
         raise DataError(printable(str(error))) from error
     with raw:
-        compression = compression_of(raw.read(1024))
+        # Only a plain file has chunks. For a remote one, the look at its start would fetch megabytes for each.
+        compression = None if file.digest else compression_of(raw.read(1024))
         raw.seek(0)
         if compression is None:
             yield raw

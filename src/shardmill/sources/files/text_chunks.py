@@ -116,11 +116,7 @@ def _measured(
     """
 
     def measure(bounds: tuple[int, int]) -> _Measured | None:
-        data = empty_bytes(bounds[1] - bounds[0])
-        try:
-            folder.read_into([Range(file.path, bounds[0], len(data))], data.data)
-        except (DamageError, MissingError) as error:
-            raise StaleError(f"{printable(folder.url(file.path))} changed while it was being read.") from error
+        data = _bytes_between(folder, file, *bounds)
         if delimiter and _count(data, _QUOTE):
             quotes = regular_quotes(data.data, delimiter)
             if quotes is None or len(quotes) % 2:
@@ -129,7 +125,7 @@ def _measured(
 
     at, ahead = 0, _FEWEST_AHEAD
     while True:
-        edges = _last_line_ends(stream, at, file.size, ahead)
+        edges = _last_line_ends(folder, file, at, ahead)
         plain = list(takewhile(bool, in_threads(measure, list(pairwise(edges)))))
         yield from filter(None, plain)
         at = edges[len(plain)]
@@ -145,15 +141,25 @@ def _measured(
             return
 
 
-def _last_line_ends(stream: BinaryIO, start: int, size: int, most: int) -> list[int]:
+def _last_line_ends(folder: Folder, file: Part, start: int, most: int) -> list[int]:
     """`start`, and where some chunks after it would end if no cell were quoted. The file's last is not among them."""
     edges, tail = [start], min(_TAIL_BYTES, CHUNK_BYTES)
-    while len(edges) <= most and edges[-1] + CHUNK_BYTES < size:
-        first = stream.seek(edges[-1] + CHUNK_BYTES - tail)
-        if (newline := stream.read(tail).rfind(b"\n")) < 0:
+    while len(edges) <= most and edges[-1] + CHUNK_BYTES < file.size:
+        first = edges[-1] + CHUNK_BYTES - tail
+        if (newline := _bytes_between(folder, file, first, first + tail).tobytes().rfind(b"\n")) < 0:
             break
         edges.append(first + newline + 1)
     return edges
+
+
+def _bytes_between(folder: Folder, file: Part, start: int, end: int) -> np.ndarray:
+    """Just these bytes, where a remote file's stream would fetch megabytes ahead."""
+    data = empty_bytes(end - start)
+    try:
+        folder.read_into([Range(file.path, start, len(data))], data.data)
+    except (DamageError, MissingError) as error:
+        raise StaleError(f"{printable(folder.url(file.path))} changed while it was being read.") from error
+    return data
 
 
 def read_chunks(folder: Folder, part: Part, text: TextFile, limits: LimitSettings) -> Iterator[Chunk]:
