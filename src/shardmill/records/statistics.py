@@ -17,7 +17,7 @@ Statistics = dict[str, FeatureStatistics]
 # Counts of common values are exact while a feature has no more distinct values than a shard keeps.
 COMMON_IN_A_SHARD, COMMON_IN_A_VERSION = 100, 20
 _SHOWN_CHARACTERS = 80
-_CACHED_RECORDS = 16384  # Decoding visits each record once for every feature.
+_CACHED_RECORDS = 8192  # Decoding visits each record once for every feature.
 
 
 def measure(data: np.ndarray, starts: np.ndarray, features: Sequence[Feature], opaque: set[str]) -> Statistics:

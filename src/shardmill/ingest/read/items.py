@@ -18,7 +18,8 @@ from shardmill.targets.class_lists import ClassLists
 _OPTIONAL = {"check": 0, "key": 0, "group": 0, "input": 0, "time": 0, "row_split": NO_SPLIT}
 _OPTIONAL |= dict.fromkeys(("annotation_offset", "annotation_length", "annotation_check"), 0)
 """The columns that only some sources give, with what stands for none."""
-_WORTH_A_THREAD = 1 << 15
+WORTH_A_THREAD = 4096
+"""On fewer items at a time, threads would only wait for the GIL."""
 
 
 class Spool(NamedTuple):
@@ -197,7 +198,7 @@ class ItemCollector:
                 self._columns[name].fill(_OPTIONAL[name])
         column = self._columns[name]
         self._columns[name] = column.astype(np.result_type(column, values), copy=False)
-        if len(values) < _WORTH_A_THREAD:
+        if len(values) < WORTH_A_THREAD:
             self._columns[name][self._count : self._count + len(values)] = values
         else:
             self._waiting.append((name, self._count, values))

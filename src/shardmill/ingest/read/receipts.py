@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from shardmill.errors import MissingError, StaleError
 from shardmill.ingest.read.encode import Receipt, receipt_path, scan_path
-from shardmill.ingest.read.items import ItemCollector, Items, Spool
+from shardmill.ingest.read.items import WORTH_A_THREAD, ItemCollector, Items, Spool
 from shardmill.ingest.scratch import READER_VERSION, from_ipc
 from shardmill.records.arrays import whole
 from shardmill.records.grouping import find_contents, narrowed, occurrences
@@ -128,10 +128,12 @@ class Receipts:
                 (len(file.parts), file.among(is_wanted) if is_wanted else file) for file in self._item_files(number)
             ]
 
-        collector = ItemCollector(sum(self._receipts[number].items for number in owners), self._listed)
-        files, count = set(), 0
+        most = sum(self._receipts[number].items for number in owners)
+        collector, files, count = ItemCollector(most, self._listed), set(), 0
+        side_by_side = self._scratch.remote or most > WORTH_A_THREAD * len(owners)
         for at in range(0, len(owners), _RECEIPTS_AT_ONCE):
-            for held, file in chain.from_iterable(in_threads(read, owners[at : at + _RECEIPTS_AT_ONCE])):
+            some = owners[at : at + _RECEIPTS_AT_ONCE]
+            for held, file in chain.from_iterable(in_threads(read, some) if side_by_side else map(read, some)):
                 collector.add(*file)
                 files.add(file.labels)
                 count += held

@@ -57,18 +57,14 @@ class Listed:
     like: Manifest | None = None
 
 
-@attrs.frozen
-class Scan:
+@attrs.frozen(kw_only=True)
+class Scan(Listed):
     """What a source holds, as far as can be told without maker its items. `batches` are the jobs for `encode`.
 
     It `has_read` the parts of a table that had to be parsed for their types: those need no job.
     `waiting` counts the files that are too new to take.
     """
 
-    config: Config
-    dataset: DatasetStore
-    parent: Manifest | None
-    listing: Listing
     survey: Survey
     last: LastVersion
     scratch: Folder
@@ -77,7 +73,6 @@ class Scan:
     batches: list[EncodeJob]
     has_read: bool
     waiting: int
-    like: Manifest | None = None
 
     @property
     def old(self) -> Records:
@@ -133,10 +128,7 @@ def scan_source(found: Listed, inspect: Inspect, download: RunBatches) -> Scan:
     unread = receipts.unread()
     runs = [unread[run.start : run.stop] for run in batched(survey.parts.weights()[unread])]
     return Scan(
-        config=config,
-        dataset=dataset,
-        parent=parent,
-        listing=listing,
+        **attrs.asdict(found, recurse=False),
         survey=survey,
         last=last,
         scratch=scratch,
@@ -145,7 +137,6 @@ def scan_source(found: Listed, inspect: Inspect, download: RunBatches) -> Scan:
         batches=maker.jobs(survey, receipts, runs),
         has_read=has_read,
         waiting=listing.waiting + survey.waiting,
-        like=found.like,
     )
 
 
