@@ -213,7 +213,7 @@ def test_a_history_gives_the_same_versions_with_and_without_the_short_cuts(mill,
 
 
 @pytest.mark.parametrize("kind", [".items", "-copies.bin"])
-def test_an_append_outlives_a_damaged_working_file(mill, tmp_path, monkeypatch, small, kind):
+def test_an_append_outlives_damaged_working_files(mill, tmp_path, monkeypatch, caplog, small, kind):
     rng, cache = random.Random(4), {"cache__dir": str(tmp_path / "cache")}
     rows = new_rows(rng, 300)
     both_ways(mill, monkeypatch, as_csv(tmp_path / "t.csv", rows + rows[:3]), **cache)
@@ -222,6 +222,7 @@ def test_an_append_outlives_a_damaged_working_file(mill, tmp_path, monkeypatch, 
         file.write_bytes(file.read_bytes()[:-8])
     _, result = both_ways(mill, monkeypatch, as_csv(tmp_path / "t.csv", rows + rows[:3] + new_rows(rng, 9)), **cache)
     assert files and result["changes"]["added"] == 9
+    assert caplog.text.count("Starting over") <= 2  # Once for each of the two stores.
 
 
 @pytest.mark.parametrize("seed", range(30))

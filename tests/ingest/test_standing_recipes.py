@@ -141,7 +141,11 @@ def test_guessing_again_at_the_same_recipe_says_so_and_makes_no_version(mill, pe
 def test_an_unchanged_source_is_not_guessed_read_or_converted_again(mill, tmp_path, monkeypatch, photos, files, recipe):
     source = lay_out(tmp_path / "s", photos, files)
     first = mill.ingest(source, source__read=recipe)
-    for step in ("sources.recipe.guess_recipe", "ingest.surveyor.Inspection.run", "ingest.scan.EncodeJob"):
+    for step in (
+        "sources.guess.layouts.guess_recipe",
+        "ingest.read.surveyor.Inspection.run",
+        "ingest.read.scan.EncodeJob",
+    ):
         monkeypatch.setattr(f"shardmill.{step}", lambda *_, step=step, **__: pytest.fail(f"{step} ran again"))
     second = mill.ingest(source)
     assert (second["version"], second["changed"], second["converted"]) == (1, False, 0)

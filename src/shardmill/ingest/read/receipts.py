@@ -68,6 +68,7 @@ class Receipts:
         self._order = narrowed(np.argsort(self.fingerprints))
         self._sorted = self.fingerprints[self._order]
         self._receipts: list[Receipt] = []
+        self._checked = 0  # How many of them have been searched for damage.
         self._owner = np.full(len(survey.parts), -1, np.int32)  # Each part's receipt.
 
     def unread(self) -> np.ndarray:
@@ -190,6 +191,15 @@ class Receipts:
     def _owners(self) -> list[int]:
         return list(np.unique(self._owner[self._owner >= 0]).tolist())
 
+    def _delete_damaged(self) -> None:
+        """Delete every damaged file of items, so that one more try reads all their parts. A power cut leaves many."""
+        unchecked, self._checked = self._receipts[self._checked :], len(self._receipts)
+        for receipt in unchecked:
+            for at, expected in enumerate(receipt.tables):
+                with contextlib.suppress(MissingError):
+                    if checksum(self._scratch.read(path := scan_path(receipt.key, at, "items"))) != expected:
+                        self._scratch.delete([path])
+
     def _item_files(self, number: int) -> Iterator[_ItemFile]:
         receipt = self._receipts[number]
         for at, expected in enumerate(receipt.tables):
@@ -198,7 +208,7 @@ class Receipts:
             except MissingError as error:
                 raise StaleError(_CLEARED) from error
             if checksum(data) != expected:
-                self._scratch.delete([scan_path(receipt.key, at, "items")])  # Its parts are then read again.
+                self._delete_damaged()
                 raise StaleError(_CLEARED)
             table = from_ipc(data)
             runs, table = whole(table["part"]), table.drop_columns("part")
