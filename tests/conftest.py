@@ -25,6 +25,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="leave out the slow tests, and what support/sparing.py names")
+    parser.addoption("--whole-runs", action="store_true", help="with --quick, leave out only the slow tests")
 
 
 def pytest_configure(config):
@@ -38,7 +39,8 @@ def pytest_collection_finish():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    sparing.whole_runs = not item.config.option.quick or item.get_closest_marker("whole_runs") is not None
+    options, is_marked = item.config.option, item.get_closest_marker("whole_runs") is not None
+    sparing.whole_runs = is_marked or options.whole_runs or not options.quick
 
 
 @pytest.hookimpl(wrapper=True)
