@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +13,6 @@ from shardmill.errors import ConfigError, NoBackboneError
 from shardmill.records.hashes import checksum
 
 _WEIGHTS = "model.safetensors"
-_DTYPES = {f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "FIU" for size in (1, 2, 4, 8)} | {"BOOL": "?"}
 _WAY_OUT = (
     "Give a folder that holds the model's files with --model FOLDER, or train without a backbone: "
     "--model cnn for images, audio for recordings, and blend for texts and tables."
@@ -34,27 +32,10 @@ def published_config(name: str, file: str = "config.json", optional: bool = Fals
 
 def published_weights(name: str) -> dict[str, np.ndarray]:
     """A backbone's weights, under its publisher's names."""
+    from safetensors.numpy import load_file
+
     with _fetching(name, _WEIGHTS):
-        return read_safetensors(_path(name, _WEIGHTS))
-
-
-def read_safetensors(path: Path) -> dict[str, np.ndarray]:
-    """A file's arrays. It has a header's size in 8 bytes, the header as JSON, and then the arrays end to end."""
-    with path.open("rb") as file:
-        size = int.from_bytes(file.read(8), "little")
-        if size > path.stat().st_size:
-            raise ValueError("the header is longer than the file")
-        header = json.loads(file.read(size))
-        header.pop("__metadata__", None)
-        arrays = {}
-        for key, one in sorted(header.items(), key=lambda pair: pair[1]["data_offsets"]):
-            start = file.tell() - 8 - size
-            arrays[key] = np.fromfile(file, _DTYPES[one["dtype"]], math.prod(one["shape"])).reshape(one["shape"])
-            if one["data_offsets"] != [start, start + arrays[key].nbytes]:
-                raise ValueError(f"{key} does not lie where the header says")
-        if file.read(1):
-            raise ValueError("bytes follow the last array")
-    return arrays
+        return load_file(_path(name, _WEIGHTS))
 
 
 def revision_of(name: str) -> str:
