@@ -83,7 +83,7 @@ def test_cells_as_text_get_the_answers_of_predict_and_a_misfit_is_refused(mill, 
         )
         return [
             f"{n % 9 + 1}.{n:03},5",
-            [n % 7, "", "NA"][n % 3],
+            [n % 7, "", "NA", "-999,0", n % 4][n % 5],
             when,
             ["true", "False"][n % 2],
             [" a", "b", ""][n % 3],
@@ -92,7 +92,8 @@ def test_cells_as_text_get_the_answers_of_predict_and_a_misfit_is_refused(mill, 
     names, rows = ["price", "count", "when", "paid", "shop"], [row(n) for n in range(150)]
     with open(tmp_path / "t.csv", "w", newline="") as file:
         csv.writer(file, delimiter=";").writerows([[*names, "y"], *([*one, n % 5] for n, one in enumerate(rows))])
-    result = mill.run(tmp_path / "t.csv", source__label="y", source__task="regression", train__epochs=1)
+    settings = {"source__task": "regression", "source__nulls": ["NA", "-999"], "train__epochs": 1}
+    result = mill.run(tmp_path / "t.csv", source__label="y", **settings)
     served = tf.saved_model.load(result["saved_model"]).signatures["from_cells"]
     request = {name: tf.constant([str(one[at]) for one in rows]) for at, name in enumerate(names)}
     expected = [one["value"] for one in mill.predict(tmp_path / "t.csv")["predictions"]]

@@ -14,12 +14,12 @@ from shardmill.config.resolve import cache_dir
 from shardmill.errors import ColumnError, ConfigError, DataError
 from shardmill.inference.items import InputItems, Needs, missing_column
 from shardmill.inference.pieces import NO_ITEMS, InputOrigin, Piece, read_pieces
+from shardmill.inference.spelling import source_for_input
 from shardmill.modalities.registry import modality_of
 from shardmill.schema.names import is_named_as_id
 from shardmill.schema.notice import Notice, WarningCode
-from shardmill.schema.recipe import FORMAT_SETTINGS
 from shardmill.schema.secrets import is_http, without_secrets
-from shardmill.schema.settings import Config
+from shardmill.schema.settings import Config, is_code_reference
 from shardmill.sources.base import Problem, Survey
 from shardmill.sources.columns.chooser import BY_HAND
 from shardmill.sources.fetch.databases.snapshot import database_at
@@ -33,11 +33,7 @@ from shardmill.sources.surveyor import Surveyor
 from shardmill.storage.local import explained
 from shardmill.storage.locations import open_folder
 
-_CARRIED = {"header", "nulls", "day_first", "shape", "channels_first", "header_bytes", "footer_bytes", "label_bytes"}
-_CARRIED |= {"quotes", "transform", "url_column"}
 _BEAR_ON_ANSWERS = (WarningCode.TRANSFORM_CHANGED, WarningCode.DECIMAL_MARK, WarningCode.UNLISTED_FILES)
-_SPELLING = {*FORMAT_SETTINGS, "transform"}
-"""What a caller may say of its input. What the input means is the model's to say."""
 
 
 def names_of(inputs: Sequence[str | Listing]) -> list[str]:
@@ -140,8 +136,8 @@ class RawInput:
     def _open(self, config: Config, surveyor: Callable[..., Surveyor]) -> tuple[Listing, Survey]:
         card, modality = self._card, modality_of(self._card.layout)
         values = config.model_dump(exclude_unset=True, exclude={"split", "predict"})
-        given = {key: value for key, value in values.get("source", {}).items() if key in _SPELLING}
-        source = card.settings.source.model_dump(include=_CARRIED) | given | {"splits": False}
+        given, recipe = values.get("source", {}), self._needs.version.recipe
+        source = source_for_input(card, recipe, given)
         values |= {"source": source, **card.settings.model_dump(include={"image", "audio"})}
         if card.scaling == "pad":  # Boxes and masks are given at a photo's own size, which shrinking would forget.
             values["image"]["size"] = None
@@ -161,19 +157,36 @@ class RawInput:
         names_files = detected == "list" and bool(listing.single or card.beside)
         if card.beside or (modality.free_text and names_files):  # Tables and sidecars beside the files count too.
             format = None
-        if modality.free_text and not names_files and (column := self._text_column(listing, looking)):
+        if self._is_for_own_class(given.get("format"), detected):
+            format = card.format
+        elif modality.free_text and not names_files and (column := self._text_column(listing, looking)):
             format, self._needs = "table", replace(self._needs, text_column=column)
             types[column] = "string"
             source |= {} if card.beside else {"nulls": []}
-        recipe = self._needs.version.recipe if card.beside else None
+        looking = replace(looking, config=validated(values))
         try:
-            survey = survey_input(listing, replace(looking, config=validated(values)), format, recipe)
+            survey = survey_input(listing, looking, format, recipe if card.beside or format == "table" else None)
         except ColumnError as error:
             raise missing_column(error) from None
         self._needs.check_kind(survey.layout, self._name)
         if survey.links and listing is self._given and listing.sealed:
             raise DataError(f"{self._name} holds links, and none is fetched. Send the files themselves.")
         return listing, self._downloaded(survey, config) if survey.links else survey
+
+    def _is_for_own_class(self, asked: str | None, detected: str | None) -> bool:
+        """Whether the user's `Source`, which read the training data, reads this input too.
+
+        A table may be what that class reads or what it gives, and the wrong one would be answered all the same.
+        """
+        own = self._card.format
+        if not is_code_reference(own) or isinstance(self._given, Listing):
+            return False
+        if asked is None and detected == "table":
+            raise ConfigError(
+                f"The training data was read by {own}. If {self._name} is to go through that class too, pass "
+                f"--set source.format={own}. If it has the columns that the class gives, --set source.format=table."
+            )
+        return asked in (None, own)
 
     def _listed(self, location: str, values: dict[str, Any], config: Config) -> Listing:
         values["source"] |= source_at(location, config)

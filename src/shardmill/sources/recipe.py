@@ -54,20 +54,41 @@ def survey_source(listing: Listing, surveyor: Surveyor) -> Survey:
 def survey_input(listing: Listing, surveyor: Surveyor, format: str | None, trained_by: Recipe | None = None) -> Survey:
     """What input for a model holds. It needs no labels, so nothing has to be proven.
 
-    If the guess lacks a column, the recipe that the model was `trained_by` may find it, as in the files' paths.
+    If the guess fails, the recipe that the model was `trained_by` may find the columns, in the files' paths or by their
+    order.
     """
-    from shardmill.sources.guess.layouts import guess_recipe
-
     try:
-        return assemble(Recipe(read=tuple(guess_recipe(listing, surveyor, format).entries)), listing, surveyor)
-    except ColumnError:
-        if trained_by is None or listing.single:
-            raise
+        return _as_guessed(listing, surveyor, format)
+    except (ConfigError, DataError):
         with contextlib.suppress(ConfigError, DataError):
-            survey = assemble(Recipe(read=tuple(map(_with_or_without_label, trained_by.read))), listing, surveyor)
-            if not survey.skipped:
+            entries = _for_input(trained_by, listing, surveyor) if trained_by else ()
+            if entries and not (survey := assemble(Recipe(read=entries), listing, surveyor)).skipped:
                 return survey
         raise
+
+
+def _as_guessed(listing: Listing, surveyor: Surveyor, format: str | None) -> Survey:
+    from shardmill.sources.guess.layouts import guess_recipe
+
+    return assemble(Recipe(read=tuple(guess_recipe(listing, surveyor, format).entries)), listing, surveyor)
+
+
+def _for_input(recipe: Recipe, listing: Listing, surveyor: Surveyor) -> tuple[Entry, ...]:
+    """A recipe's entries, for files that have no label and any name. There are none if it cannot be for this input."""
+    first, *others = recipe.read
+    if not others and (first.columns or first.line):
+        return () if _has_header(first, listing, surveyor) else (first.changed(files=[*first.patterns, "**/*"]),)
+    return () if listing.single else tuple(map(_with_or_without_label, recipe.read))
+
+
+def _has_header(entry: Entry, listing: Listing, surveyor: Surveyor) -> bool:
+    """Whether the input names one of the entry's columns. Their order then says nothing."""
+    source = surveyor.config.source.model_copy(update={"types": {}, "header": True})
+    plainly = replace(surveyor, config=surveyor.config.model_copy(update={"source": source}))
+    with contextlib.suppress(ConfigError, DataError):
+        names = {column.name.casefold() for column in _as_guessed(listing, plainly, "table").reading.columns}
+        return not names.isdisjoint(map(str.casefold, entry.columns))
+    return False
 
 
 def _with_or_without_label(entry: Entry) -> Entry:

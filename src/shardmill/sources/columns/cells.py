@@ -37,14 +37,14 @@ def convert(cells: pa.Array, column: Column, untyped: bool) -> tuple[pa.Array, n
     if is_list(cells.type):
         return _values(pa.nulls(len(cells)), column), np.flatnonzero(cells.is_valid())
     values = _values(cells, column)
-    if column.checked or values.null_count == cells.null_count:
-        return values, np.empty(0, int)
-    return values, np.flatnonzero(pc.and_(values.is_null(), cells.is_valid()))
+    all_fit = column.checked or values.null_count == cells.null_count
+    misfits = np.empty(0, int) if all_fit else np.flatnonzero(pc.and_(values.is_null(), cells.is_valid()))
+    return without_null_numbers(values, column) if column.feature.type in (*FLOATS, "int64") else values, misfits
 
 
 def without_null_numbers(cells: pa.Array, column: Column) -> pa.Array:
-    """A word for null such as -999 is one also where numbers have a type, and no spelling."""
-    codes = _numbers_among(column.nulls)
+    """A word for null such as -999 is one however the number is spelt: as -999.0, or with a type."""
+    codes = numbers_among(column.nulls)
     if not codes or not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
         return cells
     precision = pa.float32() if pa.types.is_float32(cells.type) else pa.float64()
@@ -52,7 +52,8 @@ def without_null_numbers(cells: pa.Array, column: Column) -> pa.Array:
 
 
 @functools.lru_cache
-def _numbers_among(words: tuple[str, ...]) -> list[float]:
+def numbers_among(words: tuple[str, ...]) -> list[float]:
+    """The words for null that are numbers."""
     return [float(word) for word in words if _PLAIN_NUMBER.fullmatch(word)]
 
 

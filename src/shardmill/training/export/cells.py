@@ -14,7 +14,7 @@ import tensorflow as tf
 from shardmill.modalities.table import MISSING_SUFFIX
 from shardmill.models.card import Card
 from shardmill.sources.columns import numbers
-from shardmill.sources.columns.cells import FALSE_THEN_TRUE
+from shardmill.sources.columns.cells import FALSE_THEN_TRUE, numbers_among
 from shardmill.sources.columns.dates import BASIC_ISO
 
 _ISO = (
@@ -91,6 +91,8 @@ def _read(cells: tf.Tensor, spelling: _CellFormat, names: list[str]) -> tuple[tf
         (values, fit), expected = _truths(cells), "true or false"
     else:
         (values, fit), expected = _numbers(cells, spelling.style), "a number, as the training data wrote them"
+        for code in numbers_among(spelling.nulls):
+            missing |= fit & (tf.cast(values, tf.float64) == code)
     misfits = tf.where(~fit & ~missing)[:1]
     message = [tf.gather(names, misfits[:, 1]), f"is not {expected}:", tf.gather_nd(cells, misfits)]
     with tf.control_dependencies([tf.Assert(tf.size(misfits) == 0, message)]):
