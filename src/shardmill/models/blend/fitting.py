@@ -86,7 +86,9 @@ class Fitter:
         useful = [member for member, weight in weights.items() if weight >= _LEAST_WEIGHT * sum(weights.values())]
         if not self._suffice(useful):
             useful.append(max((member for member in weights if "embedded" in member.reads), key=weights.__getitem__))
-        return weights if len(useful) == len(weights) else self._best_weights(scores, useful, held)
+        if len(useful) == len(weights):
+            return weights
+        return self.weights({member: scores[member] for member in useful}, held)  # Another may now earn none.
 
     def _suffice(self, members: Sequence[BlendMember]) -> bool:
         return not self.needs_backbone or any("embedded" in member.reads for member in members)
