@@ -63,6 +63,13 @@ def test_a_change_is_named(measure, change, items, words):
     assert words in drift_of(reference.counted(batch | {measure: change(batch[measure])}), reference).message
 
 
+def test_values_that_became_empty_are_not_told_as_a_rise_of_the_others():
+    values = np.arange(900.0) % 3
+    reference = Reference.of({AMOUNT: values}, {AMOUNT: values})
+    found = drift_of(reference.counted({AMOUNT: np.where(values == 0, np.nan, values)}), reference)
+    assert "amount is at most 0 for 0% of it, against 33%" in found.message
+
+
 def test_a_small_shift_is_measured_and_is_no_alarm_however_many_items_show_it():
     rng = np.random.default_rng(0)
     reference, batch = reference_of(rng, 20_000), drawn(rng, 50_000)

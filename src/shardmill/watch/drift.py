@@ -124,9 +124,10 @@ def _shift(measure: Measure, bins: np.ndarray, reference: Reference, risk: float
     else:
         is_above = cut > 0 and edges[cut] == np.nextafter(edges[cut - 1], np.float32(np.inf))
         words = ("at most", "above") if is_above else ("below", "at least")
-        state = f"{words[bool(shares[0] < shares[1])]} {edges[cut - is_above]:.6g}"
-        if shares[0] < shares[1]:
-            shares = 1 - shares - np.array([bins[-1] / items, usual[-1] / records])
+        higher = 1 - shares - np.array([bins[-1] / items, usual[-1] / records])
+        # The side that grew is named, unless empty cells took much of what the lower side lost.
+        has_risen = bool(higher[0] - higher[1] > 0.9 * (shares[1] - shares[0]) > 0)
+        state, shares = f"{words[has_risen]} {edges[cut - is_above]:.6g}", higher if has_risen else shares
     now_share, usual_share = (f"{abs(share):.0%}" for share in shares)
     sentence = f"{measure.subject} is {state} for {now_share} of it, against {usual_share}"
     return _Shift(float(sizes[cut]), measure.subject, sentence)
