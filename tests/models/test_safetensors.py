@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
@@ -8,6 +9,7 @@ from shardmill.models.published import published_weights
 ARRAYS = {
     "kernel": np.arange(6, dtype=np.float32).reshape(2, 3),
     "half": np.array([0.5, -2, 3], np.float16),
+    "brain": np.array([0.5, -2, 3], ml_dtypes.bfloat16),
     "steps": np.array(7, np.int64),
     "mask": np.array([True, False, True]),
     "none": np.zeros((0, 4), np.float32),
@@ -36,5 +38,5 @@ def test_a_damaged_file_is_refused(tmp_path, spoil):
     file = tmp_path / "model.safetensors"
     save_file(ARRAYS, file)
     file.write_bytes(spoil(file.read_bytes()))
-    with pytest.raises(NoBackboneError, match="ValueError"):
+    with pytest.raises(NoBackboneError, match="cannot be had .model.safetensors"):
         published_weights(str(tmp_path))
