@@ -7,7 +7,7 @@ SOURCES := src/shardmill flows tasks storage deployments
 # Without bytecode, each process would rewrite the asserts of all tests and plugins again.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n 2 --dist loadfile
 
-.PHONY: demo test test-all quality bench bench-gpu soak lives fuzz install pins docs
+.PHONY: demo test test-all test-tools quality bench bench-gpu soak lives fuzz install pins docs
 
 demo: install
 	@$(BIN)/shardmill run
@@ -15,8 +15,10 @@ demo: install
 test: install .tools/minio
 	$(PYTEST) --quick
 
-test-all: install .tools/minio .tools/seaweedfs .tools/tfds .tools/torch .tools/jax .tools/publishers .tools/workers .tools/compose .tools/mlflow .tools/python
+test-all: install test-tools
 	$(PYTEST)
+
+test-tools: .tools/minio .tools/seaweedfs .tools/tfds .tools/torch .tools/jax .tools/publishers .tools/workers .tools/compose .tools/mlflow .tools/python
 
 quality: install
 	$(BIN)/ruff check .

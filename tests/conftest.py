@@ -40,7 +40,8 @@ def pytest_collection_finish():
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     options, is_marked = item.config.option, item.get_closest_marker("whole_runs") is not None
-    sparing.whole_runs = is_marked or options.whole_runs or not options.quick
+    is_spared = item.get_closest_marker("without_exports") or (options.quick and not options.whole_runs)
+    sparing.whole_runs = is_marked or not is_spared
 
 
 @pytest.hookimpl(wrapper=True)

@@ -9,6 +9,8 @@ from support.worlds import as_csv
 
 from shardmill.errors import ChangeError
 
+pytestmark = pytest.mark.without_exports
+
 QUICK = {"train__epochs": 6, "train__learning_rate": 0.02}
 
 
