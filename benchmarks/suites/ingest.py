@@ -140,16 +140,18 @@ def link_ingest():
 
 def versions():
     source, extra = inputs.photos("growing", range(20_000)), inputs.photos("extra", range(20_000, 20_200))
-    first, same, added = [], [], []
+    first, same, least, added = [], [], [], []
     for _ in range(ROUNDS):
         for file in extra.glob("*/*"):
             (source / file.relative_to(extra)).unlink(missing_ok=True)
         first.append(ingest(source, *SHRUNK).seconds)
         same.append(ingest(source, fresh=False).seconds)
+        least.append(program("look_only", source).seconds)
         shutil.copytree(extra, source, dirs_exist_ok=True)
         added.append(ingest(source, fresh=False).seconds)
     rows.faster("Add 1% to 20,000 photos; their first ingest", added, first, 1 / 0.15)
     rows.faster("Find that nothing changed; the same", same, first, 30)
+    rows.slower("The same; importing the libraries and looking at each file's size and time", same, least)
     rows.serial("20,200 photos", serial_share(source, *SHRUNK))
     rows.serial("finding them unchanged", serial_share(source, fresh=False))
 

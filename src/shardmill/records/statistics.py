@@ -17,6 +17,7 @@ Statistics = dict[str, FeatureStatistics]
 # Counts of common values are exact while a feature has no more distinct values than a shard keeps.
 COMMON_IN_A_SHARD, COMMON_IN_A_VERSION = 100, 20
 _SHOWN_CHARACTERS = 80
+_WIDEST_SPREAD = 8
 _CACHED_RECORDS = 8192  # Decoding visits each record once for every feature.
 
 
@@ -57,15 +58,25 @@ def _measure(column: pa.Array, feature: Feature, opaque: bool) -> FeatureStatist
 
 def _common(values: pa.Array | np.ndarray) -> tuple[tuple[str, int], ...]:
     if isinstance(values, np.ndarray):
-        distinct, counts = map(pa.array, np.unique(values, return_counts=True))
+        distinct, counts = map(pa.array, _value_counts(values))
     else:
         distinct, counts = pc.value_counts(values).flatten()
     times = counts.to_numpy()
-    least = np.partition(times, -COMMON_IN_A_SHARD)[-COMMON_IN_A_SHARD] if len(times) > COMMON_IN_A_SHARD else 0
+    at_least_so_often = np.cumsum(np.bincount(times)[::-1])[::-1]
+    least = np.count_nonzero(at_least_so_often[1:] >= COMMON_IN_A_SHARD) if len(times) > COMMON_IN_A_SHARD else 0
     top = np.append(np.flatnonzero(times > least), np.flatnonzero(times == least)[:COMMON_IN_A_SHARD])
     top = top[np.argsort(-times[top], kind="stable")[:COMMON_IN_A_SHARD]]
     names = distinct.take(top).cast(pa.large_string()).to_pylist()
     return tuple(zip((name[:_SHOWN_CHARACTERS] for name in names), counts.take(top).to_pylist(), strict=True))
+
+
+def _value_counts(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct numbers in order, and how often each occurs. Integers that lie close together need no sort."""
+    if numbers.dtype.kind != "i" or int(numbers.max()) - int(numbers.min()) > _WIDEST_SPREAD * len(numbers):
+        return np.unique(numbers, return_counts=True)
+    counts = np.bincount(numbers - numbers.min())
+    present = np.flatnonzero(counts > 0)
+    return present + numbers.min(), counts[present]
 
 
 def merge(shards: Iterable[Statistics]) -> Statistics:
