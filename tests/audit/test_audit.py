@@ -132,6 +132,7 @@ def test_of_recordings_only_exact_copies_are_found_and_it_is_said(mill, tmp_path
     assert all("cannot look into recordings" in check["detail"] for check in found["checks"].values())
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("in_process")
 def test_an_audit_and_a_training_share_their_features(mill, tmp_path):
     photos = write_photos(tmp_path / "p", range(25), size=(66, 70))

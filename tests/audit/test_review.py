@@ -12,6 +12,7 @@ def codes(result):
     return [warning["code"] for warning in result["warnings"]]
 
 
+@pytest.mark.slow
 def test_a_batch_of_wrong_photos_is_named_from_the_features_that_training_kept(mill, tmp_path):
     settings = {"train__model": str(tiny_dinov2(tmp_path / "dino")), "train__epochs": 1}
     photos = write_photos(tmp_path / "p", range(30), size=(66, 70))

@@ -37,6 +37,7 @@ def test_retrain_promotes_a_new_class_and_refuses_wrong_labels(again, mill, tmp_
     }
 
 
+@pytest.mark.slow
 def test_a_retrain_takes_up_where_an_earlier_one_died(again, mill, tmp_path):
     again()
     write_photos(tmp_path / "p", range(30), ["blue"])
@@ -48,6 +49,7 @@ def test_a_retrain_takes_up_where_an_earlier_one_died(again, mill, tmp_path):
     assert len(Store(mill.store).dataset("d").run_ids()) == 2
 
 
+@pytest.mark.slow
 def test_a_retrain_that_dies_just_after_its_promotion_keeps_its_verdict(again, mill, tmp_path, monkeypatch):
     first, promote = again()["train"]["run"], DatasetStore.promote
 
@@ -75,6 +77,7 @@ def test_a_candidate_below_the_floor_is_kept_and_not_promoted(again, mill):
     assert again(retrain__metric="loss", retrain__floor=10)["promoted"]
 
 
+@pytest.mark.slow
 def test_a_retrain_that_finds_nothing_new_never_imports_tensorflow(again, mill, tmp_path, monkeypatch):
     again()
     trap = tmp_path / "trap"

@@ -94,6 +94,7 @@ def test_a_setting_that_no_longer_fits_is_traced_to_its_run(mill, add_rows):
     assert mill.retrain(rows, train__exclude=[])["train"]
 
 
+@pytest.mark.slow
 def test_train_like_a_run_goes_over_the_config_file_and_under_other_flags(mill, add_rows, tmp_path):
     first = mill.run(add_rows(), **TUNED, train__seed=3)
     (tmp_path / "shardmill.toml").write_text("train.epochs = 9\ntrain.batch_size = 16")

@@ -151,6 +151,7 @@ def test_an_older_version_is_not_scored_on_what_a_later_one_trained_on(mill, tmp
     assert "may have trained on all of the test records" in promote(finished).reason
 
 
+@pytest.mark.slow
 def test_a_mislabelled_batch_is_refused_even_if_a_column_comes_with_it(mill, tmp_path):
     mill.retrain(table(tmp_path, rows(1000)), **QUICK)
     source = table(tmp_path, rows(1000) + rows(1500, 1, wrong=lambda row: True), colour="red")
@@ -216,6 +217,7 @@ def test_after_a_new_seed_a_warm_start_is_scored_only_on_what_its_weights_never_
     assert "misses retrain.floor" in result["reason"]
 
 
+@pytest.mark.slow
 def test_a_warm_start_and_a_verdict_follow_a_class_to_its_new_id(mill, tmp_path):
     settings = {"train__model": "softmax", "train__batch_size": 8, "retrain__warm_start": True}
     source = write_photos(tmp_path / "p", range(30), ["red", "green", "blue"])

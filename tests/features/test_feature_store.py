@@ -148,6 +148,7 @@ def test_numbers_and_tags_come_as_the_feed_gives_them(mill, tmp_path, task, labe
     np.testing.assert_array_equal(found, fed, strict=True)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_dataset(mill, tmp_path):
     def peak(count):
         mill.ingest(write_idx(tmp_path / f"i{count}", *numbered_images(count)), name=f"n{count}", **ALL_TRAIN)
@@ -180,6 +181,7 @@ def test_gc_frees_the_features_of_freed_shards_and_those_that_no_run_reads(mill,
     assert chunk_files(mill) == [foreign]
 
 
+@pytest.mark.slow
 def test_features_are_kept_and_shared_in_s3(s3_mill, tmp_path):
     source = write_photos(tmp_path / "p", range(10))
     s3_mill.ingest(source)

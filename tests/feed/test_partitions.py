@@ -26,6 +26,7 @@ def steps(data, workers, total=24, **arguments):
     return [sorted(image.tobytes() for images, _ in step for image in images) for step in zip(*feeds, strict=True)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", [{}, {"shuffle": False}, {"drop_remainder": True}, {"window": 5}])
 def test_every_number_of_workers_has_the_same_steps(data, arguments):
     alone = steps(data, 1, epochs=2, **arguments)

@@ -75,6 +75,7 @@ def test_a_column_of_any_name_is_served(mill, tmp_path):
     assert keras.saving.load_model(result["model"]).predict(mill.open().feed("test"), verbose=0).shape == (4, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.whole_runs
 def test_cells_as_text_get_the_answers_of_predict_and_a_misfit_is_refused(mill, tmp_path):
     def row(n):

@@ -101,6 +101,7 @@ def test_a_model_of_texts_answers_each_row_of_a_table(mill_at, folder):
     assert model.predict([b"bad null"], threshold=1)["class"].to_pylist() == ["a"]
 
 
+@pytest.mark.slow
 def test_an_array_is_read_as_its_file_is(mill_at, folder):
     model = trained(mill_at, folder, "photos", write_photos(folder / "photos", range(12)))
     pixels = np.random.default_rng(0).integers(0, 256, (12, 16, 4), dtype=np.uint8)

@@ -46,6 +46,7 @@ def test_importance_and_effects_are_those_of_the_sum_that_made_the_label(mill, t
     assert alone["reasons"][0].as_py()[:14] == cells[0][:14]
 
 
+@pytest.mark.slow
 def test_a_reason_is_about_the_class_that_is_answered(mill, tmp_path):
     rng = np.random.default_rng(0)
     size, noise = rng.normal(size=(2, 400)).round(3)

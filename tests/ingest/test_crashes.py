@@ -21,6 +21,7 @@ def names(result):
     return [Path(shard).name for split in result["splits"].values() for shard in split["shards"]]
 
 
+@pytest.mark.slow
 def test_a_failure_at_any_write_leaves_the_old_version_or_the_whole_new_one(mill, tmp_path, monkeypatch, in_process):
     old, new = write_photos(tmp_path / "old", range(8)), write_photos(tmp_path / "new", range(1, 12))
     mill.ingest(old)
@@ -50,9 +51,8 @@ def test_a_failure_at_any_write_leaves_the_old_version_or_the_whole_new_one(mill
     assert failing > 15
 
 
-@pytest.mark.parametrize(
-    "victim", ["parent", *(pytest.param(one, marks=pytest.mark.slow) for one in ("worker", "ctrl-c"))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("victim", ["parent", "worker", "ctrl-c"])
 def test_a_killed_ingest_goes_on_to_the_bytes_of_an_undisturbed_one(mill, tmp_path, victim):
     source = write_idx(tmp_path / "idx", *numbered_images(4000))
     arguments = ("ingest", source, "--direct", "--set", "shards.target_mb=0.004")

@@ -35,6 +35,7 @@ def bucket(s3_through, minio, in_process, tmp_path):
         yield bucket
 
 
+@pytest.mark.slow
 def test_no_file_is_read_if_nothing_changed_and_only_new_ones_if_something_did(bucket, tmp_path):
     upload(write_photos(tmp_path / "p", range(15)), bucket.source)
     bucket.files.write("red/broken.png", b"no image")
@@ -53,6 +54,7 @@ def test_no_file_is_read_if_nothing_changed_and_only_new_ones_if_something_did(b
     assert bucket.ingest(image__size=8)["converted"] == 31
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["table", "archive", "list"])
 def test_a_table_an_archive_and_a_list_are_not_read_again_until_they_change(bucket, tmp_path, kind):
     def put(last):

@@ -106,7 +106,8 @@ class Photos(Source):
         return self.numbers[record["image"]]
 
 
-@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (0, 2, 3))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("kind", [Table, Photos])
 def test_any_history_keeps_ids_splits_and_groups(mill, tmp_path, in_process, kind, seed):
     rng, grouped = random.Random(seed), seed % 2

@@ -68,6 +68,7 @@ def test_rows_keep_their_split_through_edits_and_a_wider_schema(mill, tmp_path):
         mill.ingest(table(tmp_path / "t.csv", range(211), lambda n: f"{n},m{n},a,x", "n,m,label,new"))
 
 
+@pytest.mark.slow
 def test_small_additions_are_merged(mill, tmp_path):
     for count in range(100, 140):
         result = mill.ingest(table(tmp_path / "t.csv", range(count)))

@@ -97,6 +97,7 @@ def test_every_fold_has_enough_to_learn_from_and_every_class(count, in_one_group
         assert {len(set(strata[fold.learnt])) for fold in folds} == {3}
 
 
+@pytest.mark.slow
 def test_a_gap_or_a_value_that_training_never_had_gets_a_usual_answer_and_a_trend_is_no_season(mill, tmp_path):
     rng = np.random.default_rng(0)
     area, is_vip = rng.uniform(50, 150, 600).round(1), rng.random(600) < 0.2

@@ -282,6 +282,7 @@ def test_a_backbone_of_another_subject_is_refused(mill, tmp_path, encoder):
         mill.run(numbers, name="e", train__model=encoder)
 
 
+@pytest.mark.slow
 def test_recordings_go_through_stored_features(mill, tmp_path, in_process, monkeypatch):
     monkeypatch.setattr(encoder_defaults, "SOUND_ENCODER", str(tiny_whisper(tmp_path / "whisper")))
     first = mill.run(write_tones(tmp_path / "s", range(30)))

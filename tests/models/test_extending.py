@@ -112,6 +112,7 @@ def toys(monkeypatch, in_process):
     monkeypatch.setattr(registry, "MODELS", [*registry.MODELS, GeneModel()])
 
 
+@pytest.mark.slow
 def test_a_new_target_is_ingested_trained_judged_and_predicted(mill, tmp_path):
     rows = [f"{number},{'ab'[number % 2]},{[1, 7][number % 2]}" for number in range(300)]
     source = write(tmp_path / "t.csv", "\n".join(["id,shop,sales", *rows]))

@@ -55,15 +55,10 @@ def strange_rows(model, count=300):
     return batch
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "label"),
-    [
-        ("blend", "two"),
-        *(
-            pytest.param(*case, marks=pytest.mark.slow)
-            for case in (("blend", "three"), ("blend", "number"), ("table", "tags"), ("table", "number"))
-        ),
-    ],
+    [("blend", "two"), ("blend", "three"), ("blend", "number"), ("table", "tags"), ("table", "number")],
 )
 def test_numpy_gives_the_answers_of_keras(mill, tmp_path, model, label):
     epochs = {"train__epochs": 3} if model == "table" else {}

@@ -48,6 +48,7 @@ def test_show_says_what_the_release_said(mill, name):
     assert cases.cut_to(released, mill.cli("show", name)) == released
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", cases.TRAINED_2)
 def test_the_promoted_model_gives_the_released_probabilities(mill, tmp_path, name):
     rounding = 0.01 if name in cases.SHRUNK_BY_PILLOW else 1e-4  # Its inputs are shrunk by today's scaler.

@@ -154,6 +154,7 @@ def test_the_password_is_never_stored_and_may_come_from_the_environment(mill, da
     assert not mill.cli("ingest", database.bare, "--direct", apart=True)["changed"]
 
 
+@pytest.mark.slow
 def test_a_model_labels_the_rows_of_a_query(mill, database):
     database.run(CUSTOMERS, customers(range(60)))
     mill.run(database.url, train__epochs=1)

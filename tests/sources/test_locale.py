@@ -28,6 +28,7 @@ def test_the_command_reads_and_prints_accents(mill, tmp_path):
     assert b"\\u6771" in run("-m", "shardmill", "show", "données", *store, PYTHONIOENCODING="latin-1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["folder", "packed.zip"])
 def test_the_library_reads_files_with_accents_in_their_names(mill, tmp_path, source):
     write(tmp_path / "folder/été.csv", TABLE)

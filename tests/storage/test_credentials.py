@@ -62,6 +62,7 @@ def cloud(s3_through, monkeypatch, tmp_path):
         yield on
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["ec2", "container"])
 def test_a_provider_that_is_away_at_first_is_waited_for(cloud, kind):
     aws = cloud(kind)
@@ -122,6 +123,7 @@ def test_a_profile_that_is_not_there_is_not_waited_for(cloud, monkeypatch):
         cloud("container").folder.read("a")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["ec2", "container"])
 def test_workers_borrow_the_keys_and_no_other_pickle_has_them(cloud, pools, kind):
     aws = cloud(kind)

@@ -36,6 +36,7 @@ READERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("make", "count"), READERS.values(), ids=READERS)
 def test_a_version_stays_while_anything_can_read_it(mill, in_process, tmp_path, make, count):
     dataset = two_versions(mill, tmp_path)
@@ -73,6 +74,7 @@ def test_a_read_only_disk_is_read_without_a_lease(mill, in_process, tmp_path, mo
     assert (len(list(data.records("train"))), dataset.folder.names("leases")) == (data.count("train"), [])
 
 
+@pytest.mark.slow
 def test_a_lease_is_ended_with_the_credentials_that_took_it(s3_mill, in_process, tmp_path, monkeypatch):
     dataset, data = two_versions(s3_mill, tmp_path), s3_mill.open()
     with monkeypatch.context() as later:

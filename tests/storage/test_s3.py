@@ -38,6 +38,7 @@ def epoch(data, **options):
     return [number for images, _ in data.feed(**options) for number in numbers_in(images)]
 
 
+@pytest.mark.slow
 def test_a_source_and_a_store_in_s3_give_the_bytes_of_a_disk(mill, s3_mill, tmp_path):
     copy(write_photos(tmp_path / "p", range(20)), f"{s3_mill.store}-source")
     remote, local = s3_mill.ingest(f"{s3_mill.store}-source"), mill.ingest(tmp_path / "p")

@@ -41,6 +41,7 @@ def one_hot(data):
 """
 
 
+@pytest.mark.slow
 def test_it_trains_as_under_fit(mill, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(write(tmp_path / "own_compiled.py", MODELS).parent)
     mill.ingest(write_idx(tmp_path / "i", *numbered_images(100)))
@@ -95,6 +96,7 @@ def dice(data):
 """
 
 
+@pytest.mark.slow
 def test_padding_counts_in_no_loss_or_metric_of_a_segmenter(mill, tmp_path):
     write(tmp_path / "own_segmenters.py", SEGMENTERS)
     for seed in range(12):

@@ -31,6 +31,7 @@ def test_a_gpu_trains_where_there_is_one_and_else_nothing_is_converted(mill, tmp
     assert has_nvidia_card(write(tmp_path / "pci/0/class", "0x030200\n").parents[1])
 
 
+@pytest.mark.slow
 def test_prefetching_float16_and_xla_work_with_a_cpu_in_the_gpus_place(mill, tmp_path, monkeypatch, in_process):
     card = Devices("stand-in", are_gpus=True, half="mixed_float16", fast_half=True)
     monkeypatch.setattr(backend, "describe_devices", lambda *_: card)

@@ -62,6 +62,7 @@ def test_only_the_leader_can_write_and_a_host_too_many_gets_a_run_of_its_own(arr
     assert (third.run, third.seat) == (f"{RUN}-2", 0)
 
 
+@pytest.mark.slow
 def test_a_machine_that_falls_silent_stops_all_the_others(arrive, monkeypatch):
     monkeypatch.setattr(leases, "SILENCE_SECONDS", 3)
     seats = [arrive(3) for _ in range(3)]
@@ -74,6 +75,7 @@ def test_a_machine_that_falls_silent_stops_all_the_others(arrive, monkeypatch):
                 host.result()
 
 
+@pytest.mark.slow
 def test_hosts_that_only_their_leases_keep_alive_outlast_the_silence_and_leave_none(arrive, monkeypatch):
     monkeypatch.setattr(leases, "SILENCE_SECONDS", 3)
     seats = [arrive(2), arrive(2)]

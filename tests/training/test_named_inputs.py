@@ -124,6 +124,7 @@ def build(data):
 """
 
 
+@pytest.mark.slow
 def test_a_users_function_gets_every_named_input(mill, tmp_path):
     write(tmp_path / "of_pairs.py", OWN.format(names=["left", "right"]))
     write(tmp_path / "of_doses.py", OWN.format(names=["dose", "image"]))

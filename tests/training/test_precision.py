@@ -50,6 +50,7 @@ def devices(monkeypatch, in_process, tmp_path):
     return have
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["in_the_layer", "in_a_layer_of_its_own", "one_unit"])
 def test_a_confident_mistake_has_a_gradient(mill, tmp_path, devices, model):
     mill.ingest(write_idx(tmp_path / "i", *numbered_images(100, 2)))
@@ -71,6 +72,7 @@ def test_a_value_beyond_float16_is_learnt(mill, tmp_path, devices):
     assert result["metrics"]["test"]["rmse"] < 40
 
 
+@pytest.mark.slow
 def test_a_checkpoint_resumes_with_and_without_a_loss_scale(mill, tmp_path, devices, monkeypatch):
     save, halves, steps = trainer.save_checkpoint, [None, "mixed_float16"], []
 

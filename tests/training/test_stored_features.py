@@ -88,6 +88,7 @@ def test_the_whole_network_is_published_and_a_retrain_embeds_only_new_photos(mil
     assert sum(seen) == 2
 
 
+@pytest.mark.slow
 def test_a_stored_split_is_labelled_from_its_features_as_its_files_are(mill, photos, default, monkeypatch):
     mill.run(photos, train__epochs=1)
     of_files = {found["source"]: found["probabilities"] for found in mill.predict(photos)["predictions"]}

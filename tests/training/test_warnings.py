@@ -11,6 +11,7 @@ def messages(result, code):
     return [notice["message"] for notice in result["warnings"] if notice["code"] == code]
 
 
+@pytest.mark.slow
 def test_a_leak_and_unused_settings_are_named_in_the_json_the_report_the_summary_and_predict(mill, tmp_path):
     rng = np.random.default_rng(0)
     rows = [f"{rng.normal() + died:.3f},{['yes', 'no'][died]},{1 - died}" for died in rng.integers(0, 2, 200)]

@@ -47,6 +47,7 @@ def photos(tmp_path):
     return write_photos(tmp_path / "p", range(40))
 
 
+@pytest.mark.slow
 def test_the_winner_is_promoted_and_kept_and_the_same_command_then_does_nothing(mill, tmp_path):
     rows = write_rows(tmp_path / "t.csv")
     first = mill.run(rows, train__model="table", train__epochs=5, train__learning_rate=1e-8)

@@ -82,6 +82,7 @@ def codes(result):
     return [warning["code"] for warning in result["warnings"]]
 
 
+@pytest.mark.slow
 def test_scheduled_scoring_tells_a_drift_once_and_its_end_and_keeps_summaries(mill, tmp_path, monkeypatch):
     events = []
     monkeypatch.setattr("shardmill.orchestration.watching.announce", lambda event, *_: events.append(event))
