@@ -16,8 +16,8 @@ from shardmill.tasks import evaluate, promote, train
 from shardmill.tasks.audit import audit_new_records
 from shardmill.tasks.track import track_if_asked
 from shardmill.tasks.trial import run_trial
-from shardmill.tuning.report import trials_section
 from shardmill.tuning.search import Search, opened_search
+from shardmill.tuning.trials import trials_section
 
 
 @flow("tune", trains=True)

@@ -12,10 +12,10 @@ from support.prefect import browser_page
 from shardmill.reports.html import led_by, render_html
 from shardmill.reports.markdown import render_markdown
 from shardmill.reports.sections import HeatMap, Section, Table, Text
-from shardmill.schema.decision import Decision
 from shardmill.schema.recipe import Entry, Recipe
 from shardmill.storage.store import Store
 from shardmill.targets.class_report import class_sections
+from shardmill.targets.decisions import Decision
 from shardmill.targets.probability_report import probability_sections
 from shardmill.versions.report import dataset_sections
 

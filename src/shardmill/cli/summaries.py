@@ -190,7 +190,7 @@ def both(result: Result) -> list[str]:
 
 def tune(result: Result) -> list[str]:
     """The trials, the winner's run, and its verdict."""
-    from shardmill.tuning.report import remarks, trials_table
+    from shardmill.tuning.trials import remarks, trials_table
 
     trials = trials_table(result)
     outcome = "Not promoted: it waits for you." if result["waits"] else "Not promoted."

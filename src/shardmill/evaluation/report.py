@@ -2,18 +2,36 @@
 
 from dataclasses import dataclass
 
-from shardmill.evaluation.mistakes import worst_mistakes
-from shardmill.evaluation.scores import ScoredSplit
-from shardmill.evaluation.slices import slice_scores, slices_section
+import numpy as np
+
+from shardmill.evaluation.scores import ScoredSplit, slice_scores, slices_section
+from shardmill.modalities.base import Exhibit
+from shardmill.modalities.registry import modality_of
 from shardmill.reports.plots import panel, png
-from shardmill.reports.sections import Block, Figure, Section, Table, Text, cell_text, span_text, warnings_section
-from shardmill.schema.decision import Decision
+from shardmill.reports.sections import (
+    Block,
+    Figure,
+    Gallery,
+    Section,
+    Table,
+    Text,
+    cell_text,
+    span_text,
+    warnings_section,
+)
+from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import TOO_FEW, Run
+from shardmill.targets.decisions import Decision
 from shardmill.targets.registry import trainable_target_of
+from shardmill.targets.spatial_task import SpatialTask
 from shardmill.training.files.history import curves
 from shardmill.training.plan.job import TrainingJob
+from shardmill.versions.annotations_report import colour_key, drawn_figure
+from shardmill.versions.reading import pick_from_split
 from shardmill.versions.report import class_counts, samples
+
+_MOST_MISTAKES, _MOST_DRAWN = 16, 6
 
 
 @dataclass(frozen=True)
@@ -107,3 +125,24 @@ def learning_curves(run: Run) -> list[Figure]:
         axes.legend()
         pictures.append(png(canvas, f"Learning curves: {metric}"))
     return pictures
+
+
+def worst_mistakes(folder: Folder, manifest: Manifest, scored: ScoredSplit) -> Section:
+    """The worst mistakes, each with its label and the model's answer. Boxes and masks are drawn."""
+    layout, target = manifest.layout, trainable_target_of(manifest)
+    mistakes = target.mistakes(scored.predictions, _MOST_DRAWN if isinstance(target, SpatialTask) else _MOST_MISTAKES)
+    if not mistakes:
+        return Section(target.mistakes_title, [])
+    places = np.flatnonzero(scored.held.usable)[[mistake.row for mistake in mistakes]]
+    picked = pick_from_split(folder, manifest, scored.held.split, places.tolist())
+    if isinstance(target, SpatialTask):
+        figures = []
+        for (row, true, predicted), (source, record) in zip(mistakes, picked, strict=True):
+            both = target.side_by_side(scored.predictions, row, record)
+            figures.append(drawn_figure(target, both, f"{source} · {true}, {predicted}"))
+        return Section(target.mistakes_title, [Gallery(figures, width="double"), colour_key(target)])
+    exhibits = [
+        Exhibit(record, cells=[source, true, predicted], caption=[f"{true}, taken for {predicted}", source])
+        for (_, true, predicted), (source, record) in zip(mistakes, picked, strict=True)
+    ]
+    return Section(target.mistakes_title, [modality_of(layout).show(layout, ["source", "true", "predicted"], exhibits)])

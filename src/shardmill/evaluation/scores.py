@@ -1,18 +1,21 @@
-"""A trained model's scores on the validation and test splits, and what is wrong with them."""
+"""A trained model's scores on the validation and test splits and on their slices, and what is wrong with them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from shardmill.evaluation.chance import are_too_few, interval
+from shardmill.reports.sections import Section, Table, span_text
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
-from shardmill.storage.runs import ScoredRecords
+from shardmill.storage.runs import TOO_FEW, ScoredRecords
 from shardmill.targets.predictions import Interval, Predictions, lead
 from shardmill.targets.registry import trainable_target_of
 from shardmill.training.plan.job import TrainedModel
 from shardmill.training.scoring.held_out import HeldOut, held_out
+from shardmill.versions.slices import slices_of
 
 _UNMEASURED = {
     "validation": "overfitting was not measured and the last epoch is kept",
@@ -104,3 +107,35 @@ def check_against_guess(predictions: Predictions, folder: Folder, manifest: Mani
     return Notice(
         code=WarningCode.NO_BETTER_THAN_GUESS, message=" ".join([message, *target.remedies(predictions, manifest)])
     )
+
+
+class ScoredSlice(NamedTuple):
+    """The score on the records that have one value in a column."""
+
+    column: str
+    value: str
+    records: int
+    metric: str
+    score: float | None
+    interval: tuple[float, float] | None
+    too_few: bool
+
+
+def slice_scores(
+    folder: Folder, manifest: Manifest, scored: ScoredSplit, names: Sequence[str], metric: str
+) -> list[ScoredSlice]:
+    """A score for each value of each of the named columns."""
+    found = []
+    for part in slices_of(folder, manifest, scored.held.split, names, metric):
+        if len(some := scored.predictions.among(part.members[scored.held.usable])):
+            score = value if math.isfinite(value := some.score(part.metric)) else None
+            span = interval(some, part.metric)
+            found.append(ScoredSlice(part.column, part.value, len(some), part.metric, score, span, are_too_few(some)))
+    return found
+
+
+def slices_section(slices: Sequence[ScoredSlice], title: str) -> Section:
+    """The report's section on slices. It has no blocks if there are no slices."""
+    rows = [(*one[:5], TOO_FEW if one.too_few else span_text(one.interval)) for one in slices]
+    table = Table(["column", "value", "records", "metric", "score", "95% interval"], rows)
+    return Section(title, [table] if rows else [])

@@ -15,12 +15,11 @@ from shardmill.inference.pieces import NO_ITEMS
 from shardmill.inference.raw_input import read_each
 from shardmill.inference.usual import Usual
 from shardmill.modalities.audio import cut_recordings
-from shardmill.schema.decision import Decision
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.sources.base import Problem
 from shardmill.sources.files.listing import Listing
 from shardmill.storage.manifest import Manifest
-from shardmill.targets.decisions import positive_class
+from shardmill.targets.decisions import Decision, positive_class
 from shardmill.targets.registry import trainable_target_of
 from shardmill.watch.drift import BinCounter
 from shardmill.watch.summaries import AnsweredItems

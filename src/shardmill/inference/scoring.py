@@ -7,9 +7,8 @@ import numpy as np
 
 from shardmill.errors import DataError
 from shardmill.evaluation.chance import are_too_few, interval
-from shardmill.evaluation.mistakes import worst_mistakes
-from shardmill.evaluation.scores import ScoredSplit
-from shardmill.evaluation.slices import slice_scores, slices_section
+from shardmill.evaluation.report import worst_mistakes
+from shardmill.evaluation.scores import ScoredSplit, slice_scores, slices_section
 from shardmill.inference.labelled import SPLIT, Evaluation, Labelled
 from shardmill.inference.loaded import LoadedRun
 from shardmill.inference.trained_on import trained_on

@@ -5,10 +5,10 @@ from shardmill.models.named import NamedInputs, inputs_in
 from shardmill.models.profile import Profile
 from shardmill.models.published import at_revision
 from shardmill.schema.conversion import ConversionSettings
-from shardmill.schema.decision import Decision
 from shardmill.schema.features import Layout
 from shardmill.schema.reading import Reading
 from shardmill.storage.manifest import Document, Manifest
+from shardmill.targets.decisions import Decision
 
 CARD_NAME = "shardmill.json"
 MOST_ENCODED = 3

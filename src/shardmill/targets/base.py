@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.reports.sections import Section
-from shardmill.schema.decision import Decision
 from shardmill.schema.settings import TrainSettings
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.targets.class_lists import ClassLists
+from shardmill.targets.decisions import Decision
 from shardmill.targets.predictions import Predictions
 
 NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d\d?)?", re.ASCII)
@@ -136,6 +136,23 @@ class Target(ABC):
 
     def tfds_annotation(self, name: str) -> dict[str, Any] | None:
         """The same for one of its other features."""
+        return None
+
+
+class NoTarget(Target):
+    """The target of a dataset with no labels. Such a dataset can be stored and fed, but not trained on."""
+
+    task = None
+    batch_dtype = None
+
+    @classmethod
+    def settle(cls, raw: RawLabels, earlier_classes: tuple[str, ...]) -> Labels:
+        return Labels(cls(), np.zeros(len(raw.values), np.int8))
+
+    def index_column(self, values: np.ndarray) -> pa.Array:
+        return pa.nulls(len(values), pa.int64())
+
+    def shown(self, value: Any) -> None:
         return None
 
 

@@ -2,10 +2,22 @@
 
 import numpy as np
 
-from shardmill.schema.decision import Decision
+from shardmill.schema.stored import Stored
 from shardmill.storage.manifest import Manifest
 
 _CLEARLY_RARER = 0.4
+
+
+class Decision(Stored):
+    """How a classifier gets from its probabilities to the one class that it answers.
+
+    That is the likeliest, once each probability is multiplied by its class's entry in `weights`, if there are any.
+    Of two classes, the one at `positive` is answered from the `threshold` on, and else the other.
+    """
+
+    weights: tuple[float, ...] = ()
+    positive: int | None = None
+    threshold: float | None = None
 
 
 def chosen_classes(outputs: np.ndarray, decision: Decision) -> np.ndarray:

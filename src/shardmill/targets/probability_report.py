@@ -7,8 +7,8 @@ import numpy as np
 
 from shardmill.reports.plots import labels_for, panel, png
 from shardmill.reports.sections import Section, Table, Text
-from shardmill.schema.decision import Decision
 from shardmill.targets.class_predictions import ClassPredictions
+from shardmill.targets.decisions import Decision
 from shardmill.targets.ranking import curve_of
 
 if TYPE_CHECKING:

@@ -5,8 +5,7 @@ from typing import Protocol
 
 from shardmill.errors import DataError
 from shardmill.schema.features import Layout
-from shardmill.targets.base import Target, TrainableTarget
-from shardmill.targets.no_target import NoTarget
+from shardmill.targets.base import NoTarget, Target, TrainableTarget
 
 TARGETS = {
     "classification": "shardmill.targets.classes:Classes",

@@ -4,11 +4,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from shardmill.schema.decision import Decision
 from shardmill.targets.base import ScoredBatch
 from shardmill.targets.calibration import Calibration, fit_calibration, undoing
 from shardmill.targets.classes import Classes, balancing_weights
-from shardmill.targets.decisions import best_threshold, by_weights, positive_class
+from shardmill.targets.decisions import Decision, best_threshold, by_weights, positive_class
 from shardmill.targets.registry import trainable_target_of
 from shardmill.training.plan.job import TrainingJob
 

@@ -9,13 +9,13 @@ from shardmill.execution.progress import log
 from shardmill.models.profile import Profile
 from shardmill.models.training_setup import TrainingSetup
 from shardmill.models.unused import unused_setting
-from shardmill.schema.decision import Decision
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.settings import Config, TrainSettings
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
 from shardmill.targets.base import MetricChoice
+from shardmill.targets.decisions import Decision
 from shardmill.targets.predictions import Predictions
 from shardmill.targets.registry import trainable_target_of
 from shardmill.training.files.checkpoints import TrainingState

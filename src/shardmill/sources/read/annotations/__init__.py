@@ -3,7 +3,7 @@
     voc, yolo, labelme, coco, cvat, box_table, run_table     one format a file; each gives a row for each image
     table_rows, packed                                       what the formats of many images share
     masks, soft_edges, class_files                           what values, greys and ids mean
-    runs, coco_outlines                                      outlines and run lengths, as pixels
+    runs                                                     outlines and run lengths, as pixels
     reader, box_reader, mask_reader, region_reader           on the workers: check an annotation, and encode it
 
 An annotation, or where it lies, travels in its image's `Part`, so an edited one is read again. It is no part of the

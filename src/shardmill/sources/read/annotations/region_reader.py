@@ -100,7 +100,7 @@ class RegionReader(MaskReader):
         """Raises ValueError."""
         if self.format != COCO_MASKS:
             return runs_in_pairs(pixels, width * height)
-        from shardmill.sources.read.annotations.coco_outlines import RunLengths, segmentation_in
+        from shardmill.sources.read.annotations.runs import RunLengths, segmentation_in
 
         found = segmentation_in(pixels)
         if isinstance(found, RunLengths):

@@ -5,6 +5,7 @@ Each function raises ValueError for what cannot be right.
 
 from collections.abc import Sequence
 
+import msgspec
 import numpy as np
 
 MOST_RUNS = 2_000_000
@@ -68,3 +69,19 @@ def runs_in_pairs(text: str, pixels: int) -> np.ndarray:
     if runs.max(initial=0) > pixels:
         raise ValueError(f"a run ends at pixel {runs.max():,}, and the image has {pixels:,}")
     return np.asarray(runs)
+
+
+class RunLengths(msgspec.Struct):
+    """A mask in COCO's run-length encoding. `size` is height and width."""
+
+    size: tuple[int, int]
+    counts: list[int] | str
+
+
+def segmentation_in(text: str) -> list[list[float]] | RunLengths:
+    """An object's polygons, or its run lengths. Raises ValueError."""
+    try:
+        found: list[list[float]] | RunLengths = msgspec.json.decode(text, type=list[list[float]] | RunLengths)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(f"its segmentation is not as COCO has it: {error}") from None
+    return found
