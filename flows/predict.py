@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from shardmill.orchestration.dashboard import completed, in_background
+from shardmill.orchestration.dashboard import completed
 from shardmill.orchestration.decorators import flow
-from shardmill.orchestration.deployment import deployment_id, drop_missed_runs
+from shardmill.orchestration.deployment import catch_up
 from shardmill.schema.settings import Config
 from shardmill.tasks import predict as label_input
 
@@ -12,7 +12,6 @@ from shardmill.tasks import predict as label_input
 @flow("predict")
 def predict(config: Config) -> Any:
     """Label predict.inputs or predict.split with the model in use, and write the answers to predict.output."""
-    if deployment := deployment_id():
-        in_background("the removal of missed runs", lambda: drop_missed_runs(deployment))
+    catch_up()
     result = label_input(config)
     return completed(result, f"{result['count']:,} predictions by {result['run']}.")

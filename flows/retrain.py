@@ -9,9 +9,8 @@ from shardmill.flows.ingest import ingest_source
 from shardmill.flows.train import check_training, train_and_evaluate
 from shardmill.ingest.attempts import NoVersion
 from shardmill.ingest.publish.commit import Version
-from shardmill.orchestration.dashboard import in_background
 from shardmill.orchestration.decorators import Accept, flow
-from shardmill.orchestration.deployment import deployment_id, drop_missed_runs
+from shardmill.orchestration.deployment import catch_up
 from shardmill.orchestration.outcomes import ingested, trained
 from shardmill.schema.settings import Config
 from shardmill.tasks import promote
@@ -23,8 +22,7 @@ from shardmill.tasks.track import track_if_asked
 @flow("retrain", trains=True)
 def retrain(config: Config, accept: Accept = False) -> Any:
     """Ingest. Unless this version is already trained and judged, train, and promote the model if it is no worse."""
-    if deployment := deployment_id():
-        in_background("the removal of missed runs", lambda: drop_missed_runs(deployment))
+    catch_up()
 
     version = ingest_source(config, accept, before_encoding=lambda: check_training(config))
     inherited = from_model_in_use(config)

@@ -56,4 +56,4 @@ def train_on_pool(config: Config, version: Version, warm_start: bool) -> Finishe
 @task("check the GPU")
 def check_gpu(config: Config) -> str:
     """Fail at once if `train.device` asks for a GPU that is not there."""
-    return in_training_process(calls.check_device, config.train, backend=config.train.backend)
+    return in_training_process(calls.devices_for, config.train, backend=config.train.backend).name

@@ -10,13 +10,12 @@ from shardmill.errors import TransientError
 from shardmill.features.chunks import CHUNK_RECORDS, ChunkAddress, ChunkFiles, places_in
 from shardmill.ingest.corrections.marks import Mark, label_hash, mark_of
 from shardmill.records.decode import as_written
-from shardmill.records.index import read_index, source_name
-from shardmill.records.shards import reporting_damage
+from shardmill.records.index import source_name
 from shardmill.schema.splits import ALL_SPLITS, UNLABELLED
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest, Shard
 from shardmill.targets.registry import target_of
-from shardmill.versions.reading import records_at, tables_of
+from shardmill.versions.reading import checked_index, records_at, tables_of
 from shardmill.versions.records import Records
 
 _BYTES_AT_ONCE = 32 << 20
@@ -58,7 +57,7 @@ class VersionRecords:
             if len(places) == shard.records:
                 yield from (table.select(names) for table in tables_of(self.folder, shard, layout))
                 continue
-            index = self._index(shard, ["offset", "length"])
+            index = checked_index(self.folder, shard, ["offset", "length"])
             step = max(1, _BYTES_AT_ONCE * shard.records // shard.size)
             for start in range(0, len(places), step):
                 table = records_at(self.folder, shard, layout, index.take(places[start : start + step]))
@@ -76,7 +75,9 @@ class VersionRecords:
         listed = (
             (split, one)
             for shard, split, places in self.by_shard(rows)
-            for one in self._index(shard, ["source", "position", "label", "classes"]).take(places).to_pylist()
+            for one in checked_index(self.folder, shard, ["source", "position", "label", "classes"])
+            .take(places)
+            .to_pylist()
         )
         entries = {}
         for row, (split, one) in zip(rows.tolist(), listed, strict=True):
@@ -92,10 +93,6 @@ class VersionRecords:
             )
             entries[row] = NamedRecord(source_name(one["source"], one["position"]), split, label, mark)
         return entries
-
-    def _index(self, shard: Shard, columns: list[str]) -> pa.Table:
-        with reporting_damage(self.folder, shard):
-            return read_index(self.folder, shard, columns)
 
 
 def sampled(rows: np.ndarray, most: int) -> np.ndarray:

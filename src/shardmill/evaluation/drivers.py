@@ -7,6 +7,7 @@ import keras
 import numpy as np
 from scipy.stats import rankdata
 
+from shardmill.features.batches import among, joined
 from shardmill.modalities.table import MISSING_SUFFIX
 from shardmill.models.inputs import FEATURES, named_inputs
 from shardmill.models.swaps import Rows, rows_at, swappable, swapped
@@ -41,7 +42,9 @@ def drivers_of(scorer: Scorer, held: HeldOut) -> Drivers:
         return Drivers()
     answers = min(_MOST_ANSWERS, _MOST_VALUES / _values_for_a_row(scorer.model))
     each = int(np.clip(answers // len(names), _FEWEST_ROWS, _MOST_ROWS))
-    rows, labels = _sample(scorer, held.usable, each)
+    sampled = np.zeros(len(held.usable), bool)
+    sampled[np.random.default_rng(0).permutation(np.flatnonzero(held.usable))[:each]] = True
+    rows, labels = joined(among(scorer.labelled(), sampled))
     metric = "loss" if scorer.card.classes else "rmse"
 
     def error(some: Rows, their_labels: np.ndarray) -> float:
@@ -78,17 +81,6 @@ def _values_for_a_row(model: keras.Model) -> int:
     """How much its layers compute. Ten thousand trees take a hundred times as long as a small network."""
     outputs = (node.output_tensors for nodes in model._nodes_by_depth.values() for node in nodes)
     return sum(math.prod(side or 1 for side in one.shape[1:]) for some in outputs for one in some)
-
-
-def _sample(scorer: Scorer, usable: np.ndarray, most: int) -> tuple[Rows, np.ndarray]:
-    wanted = np.zeros(len(usable), bool)
-    wanted[np.random.default_rng(0).permutation(np.flatnonzero(usable))[:most]] = True
-    parts, start = [], 0
-    for inputs, labels in scorer.labelled():
-        some, start = np.flatnonzero(wanted[start : start + len(labels)]), start + len(labels)
-        parts.append((rows_at(inputs, some), labels[some]))
-    rows = {name: np.concatenate([inputs[name] for inputs, _ in parts]) for name in parts[0][0]}
-    return rows, np.concatenate([labels for _, labels in parts])
 
 
 def _outputs(scorer: Scorer, rows: Rows) -> np.ndarray:

@@ -18,7 +18,7 @@ from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.secrets import set_secrets_aside, with_secrets
 from shardmill.schema.settings import Config
 from shardmill.storage.leases import leased
-from shardmill.storage.runs import Run, Verdict
+from shardmill.storage.runs import Run
 
 # By default the client tries a dead server for minutes, prints to stdout, and reports its use to its makers.
 _CLIENT_SETTINGS = {
@@ -118,7 +118,7 @@ def _log_outcome(client: Any, identifier: str, finished: FinishedRun) -> None:
     from mlflow.entities import RunTag
 
     dataset, run = finished.dataset, finished.run
-    verdict = dataset.load(Verdict, f"runs/{run.run}/verdict.json")
+    verdict = dataset.verdict(run.run)
     tags = {
         "dataset": dataset.name,
         "version": str(run.version),

@@ -1,7 +1,7 @@
 """A split's features with their labels, as the batches that a head trains and is scored on."""
 
 import functools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,10 @@ from shardmill.feed.columns import ColumnTensors
 from shardmill.feed.order import BlockRange, Order
 from shardmill.modalities.table import MISSING_SUFFIX
 from shardmill.models.inputs import FEATURES
-from shardmill.records.index import read_index
-from shardmill.records.shards import reporting_damage
 from shardmill.records.tables import tables_of
 from shardmill.storage.manifest import Shard
 from shardmill.targets.registry import target_of
+from shardmill.versions.reading import checked_index
 
 Labelled = tuple[Any, np.ndarray]
 _KEPT_BYTES = 64 << 20
@@ -65,8 +64,8 @@ class FeatureBatches:
         for epoch in range(first_epoch, epochs):
             left_over: list[Labelled] = []
             for found in order.windows(epoch, first_step * size if epoch == first_epoch else 0):
-                mixed = _rows(_joined([self._piece(piece) for piece in found.pieces]), found.permutation())
-                mixed = _joined([*left_over, mixed])
+                mixed = _rows(joined([self._piece(piece) for piece in found.pieces]), found.permutation())
+                mixed = joined([*left_over, mixed])
                 whole = len(mixed[1]) - len(mixed[1]) % size
                 yield from (_rows(mixed, slice(at, at + size)) for at in range(0, whole, size))
                 left_over = [_rows(mixed, slice(whole, None))] if whole < len(mixed[1]) else []
@@ -101,12 +100,21 @@ class FeatureBatches:
 
     def _read_label_column(self, shard: Shard) -> pa.ChunkedArray:
         """From the index, so that no image is read. A list of classes is in a column of its own there."""
-        with reporting_damage(self._store.folder, shard):
-            index = read_index(self._store.folder, shard, ["label", "classes"])
+        index = checked_index(self._store.folder, shard, ["label", "classes"])
         return index["classes" if "classes" in index.column_names else "label"]
 
 
-def _joined(parts: list[Labelled]) -> Labelled:
+def among(batches: Iterable[Labelled], wanted: np.ndarray) -> Iterator[Labelled]:
+    """Each batch with only its `wanted` rows. That mask runs over all the batches, end to end."""
+    start = 0
+    for batch in batches:
+        stop = start + len(batch[1])
+        yield _rows(batch, wanted[start:stop])
+        start = stop
+
+
+def joined(parts: Iterable[Labelled]) -> Labelled:
+    """Several batches as one."""
     inputs, labels = zip(*parts, strict=True)
     if isinstance(inputs[0], dict):
         return {name: np.concatenate([one[name] for one in inputs]) for name in inputs[0]}, np.concatenate(labels)

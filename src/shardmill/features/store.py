@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from shardmill.execution.progress import advance
 from shardmill.features.chunks import Catalogue, ChunkAddress, ChunkFiles, FeatureChunk, names_in, places_in
-from shardmill.records.index import read_index
-from shardmill.records.shards import reporting_damage
 from shardmill.schema.features import Layout
 from shardmill.storage.folder import Folder
-from shardmill.storage.manifest import Manifest, Shard
-from shardmill.versions.reading import records_at
+from shardmill.storage.manifest import Manifest
+from shardmill.versions.reading import checked_index, records_at
+
+_INDEX_COLUMNS = ["offset", "length", "content", "check"]
 
 
 class Embedder(ABC):
@@ -48,7 +48,7 @@ class FeatureStore:
         self.folder, self.manifest, self.embedder = folder, manifest, embedder
         self.embedded = 0
         self._files = ChunkFiles(folder, embedder.key, embedder.width)
-        self._index = functools.lru_cache(maxsize=1)(self._read_index)
+        self._index = functools.lru_cache(maxsize=1)(lambda shard: checked_index(folder, shard, _INDEX_COLUMNS))
 
     def stream(self, split: str) -> Iterator[np.ndarray]:
         """A split's features in its stored order, as float32 `[records, width]`, up to 256 records at a time."""
@@ -85,10 +85,6 @@ class FeatureStore:
     @functools.cached_property
     def _catalogue(self) -> Catalogue:
         return Catalogue(self.folder, self._files)
-
-    def _read_index(self, shard: Shard) -> pa.Table:
-        with reporting_damage(self.folder, shard):
-            return read_index(self.folder, shard, ["offset", "length", "content", "check"])
 
     def _computed(self, split: str, place: ChunkAddress) -> FeatureChunk:
         index = self._index(place.shard).slice(place.rows.start, len(place.rows))

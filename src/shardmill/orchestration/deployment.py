@@ -3,6 +3,7 @@
 import contextlib
 from datetime import UTC, datetime
 
+from shardmill.orchestration.dashboard import in_background
 from shardmill.orchestration.mode import uses_prefect
 from shardmill.schema.settings import Config
 
@@ -35,6 +36,12 @@ def runs_on_pool() -> bool:
 
     with get_client(sync_client=True) as client:
         return client.read_deployment(deployment).work_pool_name is not None
+
+
+def catch_up() -> None:
+    """Let this run stand for those that its deployment has missed, if a deployment started it."""
+    if deployment := deployment_id():
+        in_background("the removal of missed runs", lambda: drop_missed_runs(deployment))
 
 
 def drop_missed_runs(deployment: str) -> None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from shardmill.targets.boxes import CROWD
-from shardmill.targets.class_predictions import ByClass, wilson
+from shardmill.targets.class_predictions import ByClass, share_interval
 from shardmill.targets.detections import SURE, Detections, overlaps
 from shardmill.targets.predictions import Interval, Predictions
 
@@ -129,7 +129,7 @@ class BoxPredictions(Predictions):
     def known_interval(self, metric: str) -> Interval | None:
         """Resampling cannot tell how sure a score of 0 or 1 is."""
         if (score := self.score(metric)) in (0, 1):
-            return Interval(*map(float, wilson(np.array(score), self._present().min())))
+            return share_interval(score, self._present().min())
         return None
 
     def worth_of_a_record(self, metric: str) -> float:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from shardmill.records.arrays import list_lengths, whole
 from shardmill.reports.sections import Section, Table, Text
+from shardmill.targets.detections import areas
 from shardmill.targets.spatial import LabelArray, Placement, SpatialTarget, colour_of, mirrored
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ class Boxes(SpatialTarget):
         moved = (upright * np.tile(placement.sizes, 2)[owners] + np.tile(placement.corners, 2)[owners]) / canvas
         clipped = moved.clip(0, 1)
         counts, classes = _values(records, "crowd") == 0, _values(records, "label")
-        kept, ignored = counts & (_area(clipped) >= _LEAST_IN_VIEW * _area(moved)), ~counts & (_area(clipped) > 0)
+        kept, ignored = counts & (areas(clipped) >= _LEAST_IN_VIEW * areas(moved)), ~counts & (areas(clipped) > 0)
         return {
             prefix + name: _by_record(values[some], owners[some], len(records))
             for prefix, some in (("", kept), (IGNORED_PREFIX, ignored))
@@ -55,11 +56,11 @@ class Boxes(SpatialTarget):
     def labelled_areas(self, records: pa.Table) -> np.ndarray:
         """The box around each record's boxes. One that has none keeps its middle."""
         owners, corners = _owners(records), corners_in(records)
-        areas = np.full((len(records), 4), 0.5)
-        areas[owners] = corners
-        np.minimum.at(areas[:, :2], owners, corners[:, :2])
-        np.maximum.at(areas[:, 2:], owners, corners[:, 2:])
-        return areas
+        around = np.full((len(records), 4), 0.5)
+        around[owners] = corners
+        np.minimum.at(around[:, :2], owners, corners[:, :2])
+        np.maximum.at(around[:, 2:], owners, corners[:, 2:])
+        return around
 
     def drawn(self, picture: "Image", record: dict[str, Any]) -> "Image":
         """The picture with its boxes.
@@ -86,8 +87,8 @@ class Boxes(SpatialTarget):
         for table in records:
             top, left, bottom, right = corners_in(table).T
             pixels = table["height"].to_numpy() * table["width"].to_numpy()
-            areas = np.rint((bottom - top) * (right - left) * pixels[_owners(table)])
-            np.add.at(counts, (_values(table, "label"), np.searchsorted(_AREAS, areas, side="right")), 1)
+            covered = np.rint((bottom - top) * (right - left) * pixels[_owners(table)])
+            np.add.at(counts, (_values(table, "label"), np.searchsorted(_AREAS, covered, side="right")), 1)
             seen += len(table)
             if seen >= _MEASURED_RECORDS:
                 break
@@ -112,10 +113,6 @@ def _by_record(values: np.ndarray, owners: np.ndarray, records: int) -> np.ndarr
     rows = np.full((records, int(slots.max(initial=0)) + 1, *values.shape[1:]), -1, values.dtype)
     rows[owners, slots] = values
     return rows
-
-
-def _area(boxes: np.ndarray) -> np.ndarray:
-    return np.asarray((boxes[:, 2:] - boxes[:, :2]).prod(axis=1))
 
 
 def _values(records: pa.Table, name: str) -> np.ndarray:

@@ -70,14 +70,14 @@ class ClassPredictions(Predictions):
         counts = self.by_class()
         present = counts.records > 0
         if metric == "accuracy":
-            return Interval(*map(float, wilson(np.array(self.score(metric)), np.array(len(self)))))
+            return share_interval(self.score(metric), len(self))
         if metric == "balanced_accuracy":  # The recalls are independent, so their errors add up in squares.
             recall = counts.recall[present]
-            low, high = wilson(recall, counts.records[present])
+            low, high = _wilson(recall, counts.records[present])
             below, above = (np.linalg.norm(edge - recall) / len(recall) for edge in (low, high))
             return Interval(float(recall.mean() - below), float(recall.mean() + above))
         if metric != "loss" and (score := self.score(metric)) in (0, 1):
-            return Interval(*map(float, wilson(np.array(score), counts.records[present].min())))
+            return share_interval(score, counts.records[present].min())
         return None
 
     def filled_out(self, metric: str, members: np.ndarray, pool: np.ndarray) -> np.ndarray:
@@ -141,13 +141,20 @@ class ClassPredictions(Predictions):
         return Ranking(self.labels, self.probabilities, classes)
 
     def _ranked(self) -> Self:
-        if self.probabilities is None:
-            return self
-        ranks = [np.searchsorted(np.sort(column), column) for column in self.probabilities.T]
-        return replace(self, probabilities=np.array(ranks, np.float32).T)
+        return self if self.probabilities is None else replace(self, probabilities=as_ranks(self.probabilities))
 
 
-def wilson(share: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def as_ranks(probabilities: np.ndarray) -> np.ndarray:
+    """Each probability's rank among those of its class."""
+    return np.array([np.searchsorted(np.sort(column), column) for column in probabilities.T], np.float32).T
+
+
+def share_interval(share: float, count: float) -> Interval:
+    """The 95% interval of one share of `count` records."""
+    return Interval(*map(float, _wilson(np.array(share), np.array(count))))
+
+
+def _wilson(share: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Wilson's 95% interval for a share of `count` records."""
     spread = 1.959964**2 / count
     centre, reach = share + spread / 2, np.sqrt(spread * share * (1 - share) + spread**2 / 4)

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from shardmill.targets.class_predictions import ByClass, wilson
+from shardmill.targets.class_predictions import ByClass, as_ranks, share_interval
 from shardmill.targets.predictions import Interval, Predictions
 from shardmill.targets.ranking import Ranking
 
@@ -55,7 +55,7 @@ class TagPredictions(Predictions):
     def known_interval(self, metric: str) -> Interval | None:
         """Resampling cannot tell how sure a score of 0 or 1 is."""
         if metric != "loss" and (score := self.score(metric)) in (0, 1):
-            return Interval(*map(float, wilson(np.array(score), self._present().min())))
+            return share_interval(score, self._present().min())
         return None
 
     def worth_of_a_record(self, metric: str) -> float:
@@ -83,5 +83,4 @@ class TagPredictions(Predictions):
         return Ranking(self.labels, self.probabilities, np.flatnonzero(self.labels.any(axis=0)))
 
     def _ranked(self) -> Self:
-        ranks = [np.searchsorted(np.sort(column), column) for column in self.probabilities.T]
-        return replace(self, probabilities=np.array(ranks, np.float32).T)
+        return replace(self, probabilities=as_ranks(self.probabilities))

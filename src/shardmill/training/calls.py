@@ -1,14 +1,15 @@
 """The functions that are called in the training process. Each imports Keras only there, so any process can name it."""
 
 from shardmill.schema.settings import TrainSettings
+from shardmill.training.backends.devices import Devices
 from shardmill.training.plan.job import TrainedModel, TrainingJob, TriedModel
 
 
-def check_device(settings: TrainSettings) -> str:
-    """The name of the devices that would train, or an error if those that are asked for are not there."""
+def devices_for(settings: TrainSettings) -> Devices:
+    """The devices that would train, or an error if those that are asked for are not there."""
     from shardmill.training.backends.registry import backend_of
 
-    return backend_of(settings).devices.name
+    return backend_of(settings).devices
 
 
 def fit(job: TrainingJob) -> TrainedModel:

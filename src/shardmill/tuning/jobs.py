@@ -7,25 +7,18 @@ from shardmill.config.tuned import given
 from shardmill.errors import ConfigError, TrainingError
 from shardmill.execution.progress import log
 from shardmill.models.unused import unused_settings
-from shardmill.schema.settings import Config, TrainSettings
+from shardmill.schema.settings import Config
 from shardmill.targets.registry import trainable_target_of
-from shardmill.training.calls import try_out
+from shardmill.training.calls import devices_for, try_out
 from shardmill.training.plan.choices import settled_setup
 from shardmill.training.plan.job import TrainingJob
 from shardmill.tuning.space import usual_space
 from shardmill.tuning.trials import CROSS_VALIDATION, VALIDATION, Trial, TrialScore
 
 
-def trains_on_gpu(settings: TrainSettings) -> bool:
-    """Whether GPUs would train, or an error if those that are asked for are not there."""
-    from shardmill.training.backends.registry import backend_of
-
-    return backend_of(settings).devices.are_gpus
-
-
 def settled_model(job: TrainingJob) -> str:
     """The model that a run would get now. Unless it is named, that follows the machine and the model in use."""
-    return settled_setup(job.dataset, job.manifest, job.settings, on_gpu=trains_on_gpu(job.settings)).model
+    return settled_setup(job.dataset, job.manifest, job.settings, on_gpu=devices_for(job.settings).are_gpus).model
 
 
 def score_trial(job: TrainingJob, trial: Trial) -> Trial:

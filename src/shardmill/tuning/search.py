@@ -25,6 +25,7 @@ from shardmill.schema.settings import Config
 from shardmill.storage.leases import leased
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
+from shardmill.training.calls import devices_for
 from shardmill.training.runs import training_key, trial_job
 from shardmill.tuning import jobs
 from shardmill.tuning.space import USUAL_KEYS, Space, own_space, usual_space
@@ -103,7 +104,7 @@ class Search:
     def at_once(self) -> int:
         """How many trials run side by side. Each has a process of its own, and can keep a few cores busy."""
         settings, cores = self.fixed.train, usable_cores()
-        if in_training_process(jobs.trains_on_gpu, settings, backend=settings.backend):
+        if in_training_process(devices_for, settings, backend=settings.backend).are_gpus:
             return 1
         return self.fixed.tune.parallel or min(max(2, cores // _CORES_EACH), cores, _ROUND)
 

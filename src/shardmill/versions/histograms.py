@@ -3,14 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
-from shardmill.records.index import read_index
-from shardmill.records.shards import reporting_damage
 from shardmill.reports.sections import Histogram, Section, Table, Text, cell_text
 from shardmill.reports.values import shown
 from shardmill.schema.features import Feature
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
-from shardmill.versions.reading import records_at
+from shardmill.versions.reading import checked_index, records_at
 
 _NUMBERS = ("int64", "float", "float32", "float64", "timestamp")
 _BINS, _MOST_FEATURES = 16, 100
@@ -52,8 +50,7 @@ def _sample(folder: Folder, manifest: Manifest, split: str) -> pa.Table:
     homes = np.searchsorted(firsts, rows, side="right") - 1
 
     def read(at: int) -> pa.Table:
-        with reporting_damage(folder, shards[at]):
-            index = read_index(folder, shards[at], ["offset", "length"]).take(rows[homes == at] - firsts[at])
+        index = checked_index(folder, shards[at], ["offset", "length"]).take(rows[homes == at] - firsts[at])
         return records_at(folder, shards[at], manifest.layout.in_split(split), index)
 
     return pa.concat_tables(folder.fetch_each(read, np.unique(homes)))

@@ -24,6 +24,12 @@ def read_records(folder: Folder, manifest: Manifest, split: str) -> Iterator[dic
             yield from table.to_pylist()
 
 
+def checked_index(folder: Folder, shard: Shard, columns: Sequence[str]) -> pa.Table:
+    """Some columns of a shard's index. An error names the shard, and says how to mend it."""
+    with shards.reporting_damage(folder, shard):
+        return read_index(folder, shard, columns)
+
+
 def records_at(folder: Folder, shard: Shard, layout: Layout, index: pa.Table) -> pa.Table:
     """The records, checked, that some rows of a shard's index place by their `offset` and `length`."""
     offsets, sizes = (index[name].to_numpy().astype(np.int64) for name in ("offset", "length"))
@@ -40,8 +46,7 @@ def records_at(folder: Folder, shard: Shard, layout: Layout, index: pa.Table) ->
 
 def pick_records(folder: Folder, shard: Shard, layout: Layout, rows: Sequence[int]) -> list[tuple[str, dict[str, Any]]]:
     """Some of a shard's records, each with its place in the source."""
-    with shards.reporting_damage(folder, shard):
-        index = read_index(folder, shard, ["offset", "length", "source", "position"]).take(list(rows))
+    index = checked_index(folder, shard, ["offset", "length", "source", "position"]).take(list(rows))
     records = as_written(records_at(folder, shard, layout, index), layout.features).to_pylist()
     sources = [source_name(entry["source"], entry["position"]) for entry in index.to_pylist()]
     return list(zip(sources, records, strict=True))

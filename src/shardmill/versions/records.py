@@ -11,12 +11,12 @@ from shardmill.execution.progress import log
 from shardmill.records.arrays import offsets_of
 from shardmill.records.decode import size_inside
 from shardmill.records.framing import HEADER
-from shardmill.records.index import contents_in, read_index
-from shardmill.records.shards import reporting_damage
+from shardmill.records.index import contents_in
 from shardmill.records.stretches import on_each_file
 from shardmill.schema.splits import ALL_SPLITS
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest, Shard
+from shardmill.versions.reading import checked_index
 
 _COLUMNS = ["offset", "length", "content", "identity", "key", "label", "body_length", "check"]
 
@@ -60,7 +60,7 @@ def load_shards(folder: Folder, placed: Sequence[tuple[int, Shard]], despite_dam
     def index_of(number: int) -> pa.Table | None:
         shard = placed[number][1]
         try:
-            return _index(folder, shard)
+            return checked_index(folder, shard, _COLUMNS)
         except DamageError:
             if not despite_damage:
                 raise
@@ -77,7 +77,7 @@ def load_some_records(
     placed = _placed(manifest)
 
     def some_of(number: int) -> pa.Table:
-        index = _index(folder, placed[number][1])
+        index = checked_index(folder, placed[number][1], _COLUMNS)
         wanted = is_wanted(contents_in(index)[:, 0])
         wanted[: firsts[number]] = True
         return index.take(np.flatnonzero(wanted))
@@ -89,11 +89,6 @@ def load_some_records(
 def _placed(manifest: Manifest | None) -> list[tuple[int, Shard]]:
     splits = manifest.splits if manifest else {}
     return [(at, shard) for at, split in enumerate(ALL_SPLITS) for shard in splits.get(split, ())]
-
-
-def _index(folder: Folder, shard: Shard) -> pa.Table:
-    with reporting_damage(folder, shard):
-        return read_index(folder, shard, _COLUMNS)
 
 
 def _records(

@@ -14,6 +14,7 @@ import numpy as np
 from keras import layers, ops
 
 from shardmill.errors import ConfigError
+from shardmill.models.layers.endings import ending_in
 from shardmill.models.objectives.base import Objective
 from shardmill.targets.detections import LEAST_PROBABILITY, MOST_BOXES, MOST_OVERLAP
 
@@ -45,8 +46,7 @@ class GridOfBoxes(Objective):
                 f"train.model: {self.card.model} gives outputs of shape {sample.shape[1:]}, and needs "
                 f"(rows, columns, {self.target.outputs}): for each cell of a grid, four scores and one for each class."
             )
-        inputs = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
-        return keras.Model(inputs, self.last_layer(model.outputs[0]))
+        return ending_in(model, self.last_layer(model.outputs[0]))
 
     def losses(self, outputs: Any, labels: dict[str, Any]) -> tuple[Any, Any]:
         _, rows, columns, depth = outputs.shape

@@ -7,6 +7,7 @@ import numpy as np
 from keras import layers, ops
 
 from shardmill.errors import ConfigError
+from shardmill.models.layers.endings import ending_in
 from shardmill.models.objectives.base import Objective
 from shardmill.targets.masks import IGNORED
 
@@ -28,7 +29,6 @@ class PixelCrossEntropy(Objective):
                 f"train.model: {self.card.model} gives outputs of shape {sample.shape[1:]}, "
                 f"and needs (height, width, {classes})."
             )
-        inputs = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
         scores = model.outputs[0]
         if sample.shape[-1] == 1:
             activation = getattr(model.layers[-1], "activation", None)
@@ -37,10 +37,10 @@ class PixelCrossEntropy(Objective):
                 activation is None and 0 < sample.min() <= sample.max() <= 1
             )
             second = self._enlarged(scores if squashed else ops.sigmoid(scores))
-            return keras.Model(inputs, layers.Concatenate(dtype="float32")([1 - second, second]))
+            return ending_in(model, layers.Concatenate(dtype="float32")([1 - second, second]))
         if sample.min() >= 0 and np.allclose(sample.sum(axis=-1), 1, atol=0.02):
-            return keras.Model(inputs, self._enlarged(scores))
-        return keras.Model(inputs, self.last_layer(scores))
+            return ending_in(model, self._enlarged(scores))
+        return ending_in(model, self.last_layer(scores))
 
     def losses(self, outputs: Any, labels: Any) -> tuple[Any, Any]:
         known = ops.cast(labels != IGNORED, "float32")

@@ -10,7 +10,7 @@ from shardmill.errors import ConfigError, DataError
 from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.files.kinds import is_submission
-from shardmill.sources.files.paths import SPLIT_WORDS, folder_of, nearest_split, splits_by_name
+from shardmill.sources.files.paths import SPLIT_WORDS, folder_of, nearest_split
 from shardmill.sources.files.patterns import escaped
 from shardmill.sources.guess.annotated import class_entry, files_matching, is_read_afresh, with_lists
 from shardmill.sources.guess.census import Census, Group, Guess, count_of
@@ -116,7 +116,7 @@ def tables_entry(census: Census, reader: str, files: Sequence[Part], kinds: Sequ
     """The entry for files that each speak of many images, and for no other file of these kinds."""
     paths = [file.name for file in files]
     others = [path for path in census.probes(census.of_kind(*kinds)) if path not in paths]
-    return Entry.of(reader, cover_tables(reader, splits_by_name(paths, census.config.source.splits, False), others))
+    return Entry.of(reader, cover_tables(reader, census.splits_of(files), others))
 
 
 def coco_files(census: Census, asked: bool, masks: bool = False) -> tuple[list[Part], frozenset[str]]:

@@ -13,6 +13,7 @@ from shardmill.schema.recipe import Entry
 from shardmill.sources.files.encodings import decode_text
 from shardmill.sources.files.kinds import OTHER, extensions_of, kind_of_extension
 from shardmill.sources.files.listing import Listing, is_excluded
+from shardmill.sources.files.paths import splits_by_name
 from shardmill.sources.files.streams import head_of
 from shardmill.sources.guess.sniff import sniff_file
 from shardmill.sources.parts import Part, Parts, stretches
@@ -103,6 +104,10 @@ class Census:
         each = max(1, min(30, _MOST_PROBES // max(1, len(groups))))
         rows = [group.rows[:: -(-len(group) // each)] for group in groups]
         return list(self.listing.files.take(np.concatenate([np.empty(0, np.int32), *rows])).names().to_pylist())
+
+    def splits_of(self, files: Iterable[Part]) -> dict[str, int]:
+        """The split that each of several files has by its path, as far as `source.splits` allows."""
+        return splits_by_name([file.name for file in files], self.config.source.splits, False)
 
     def head(self, file: Part, size: int = 1 << 16) -> str:
         """The start of a file, as text."""

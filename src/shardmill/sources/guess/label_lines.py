@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.files.kinds import is_answers, kind_of
-from shardmill.sources.files.paths import name_without_split, splits_by_name
+from shardmill.sources.files.paths import name_without_split
 from shardmill.sources.guess.census import Census
 from shardmill.sources.guess.covering import cover_tables
 from shardmill.sources.parts import Part
@@ -37,7 +37,7 @@ def label_files(census: Census, files: Iterable[Part]) -> list[Part]:
 
 def label_entry(census: Census, files: Sequence[Part]) -> Entry:
     """The entry that joins such files to the records."""
-    splits = splits_by_name([file.name for file in files], census.config.source.splits, False)
+    splits = census.splits_of(files)
     others = [path for path in census.probes(census.groups) if path not in splits]
     first, *rest = census.lines(files[0])
     has_heading = _HEADING.fullmatch(first) and first not in rest

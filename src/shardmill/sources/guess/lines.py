@@ -149,7 +149,7 @@ def _sides(census: Census, files: Sequence[Part]) -> list[Entry]:
     """An entry for each word that tells files apart, if those of each split have equally many lines."""
     if not 1 < len(files) <= _MOST_COMPARED:
         return []
-    splits = splits_by_name([file.name for file in files], census.config.source.splits, False)
+    splits = census.splits_of(files)
     words = {file: set(words_in(file.path)) - set(SPLIT_WORDS) for file in files}
     shared = set.intersection(*words.values())
     sides: dict[str, list[Part]] = {}
@@ -188,7 +188,7 @@ def _is_prose(lines: list[str]) -> bool:
 
 def _short_partners(census: Census, files: Sequence[Part]) -> list[Part]:
     """The files of short lines that have as many of them as one file of prose in their split."""
-    splits = splits_by_name([file.name for file in files], census.config.source.splits, False)
+    splits = census.splits_of(files)
     alike: dict[tuple[int, int], list[Part]] = {}
     for file in files:
         alike.setdefault((splits[file.name], _line_count(census, file)), []).append(file)

@@ -105,7 +105,7 @@ def _entry(census: Census, files: Sequence[Part], outdated: set[str], wide: bool
     paths = [file.name for file in files]
     own = {*paths, *outdated}
     others = [path for path in census.probes(census.groups) if path not in own and not is_answers(path)]
-    splits = splits_by_name(paths, census.config.source.splits, False)
+    splits = census.splits_of(files)
     return Entry.of("table", cover_tables("table", splits, others, wide, census.config.source.splits is not False))
 
 
@@ -170,7 +170,7 @@ def _second_table(
 def _doubt_paths(census: Census, files: Sequence[Part], headers: _Headers, guess: Guess) -> None:
     """Where no column is the label, the names of the files or of their folders may be."""
     paths, label = [file.name for file in files], census.surveyor.label
-    splits = splits_by_name(paths, census.config.source.splits, False)
+    splits = census.splits_of(files)
     by_folder: dict[str, set[int]] = {}
     for path, split in splits.items():
         by_folder.setdefault(folder_of(path), set()).update({split} - {NO_SPLIT})

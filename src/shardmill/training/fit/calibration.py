@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from shardmill.features.batches import among, joined
 from shardmill.targets.base import ScoredBatch
 from shardmill.targets.calibration import Calibration, fit_calibration, undoing
 from shardmill.targets.classes import Classes, balancing_weights
@@ -46,7 +47,7 @@ def calibrate(
     job: TrainingJob, decision: Decision, batches: Iterable[ScoredBatch], usable: np.ndarray
 ) -> tuple[Calibration, Decision]:
     """From the model's answers for the validation split, of whose records the `usable` ones count."""
-    labels, outputs = _some_of(batches, usable, _MOST_PROBABILITIES // len(job.manifest.classes))
+    labels, outputs = joined(among(batches, _spread_over(usable, _MOST_PROBABILITIES // len(job.manifest.classes))))
     calibration = fit_calibration(outputs, labels, _trained_weights(job))
     if decision.positive is not None and _leaves_threshold_open(job):
         threshold = best_threshold(calibration.applied(outputs)[:, decision.positive])
@@ -68,14 +69,9 @@ def _leaves_threshold_open(job: TrainingJob) -> bool:
     return bool(is_rare and not is_settled)
 
 
-def _some_of(batches: Iterable[ScoredBatch], usable: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """Labels and outputs, from all over the split: its newest records lie at its end."""
+def _spread_over(usable: np.ndarray, most: int) -> np.ndarray:
+    """A mask of some usable records, from all over the split: its newest ones lie at its end."""
     rows = np.flatnonzero(usable)
     wanted = np.zeros(len(usable), bool)
     wanted[rows[:: len(rows) // most + 1]] = True
-    pieces, start = [], 0
-    for labels, outputs in batches:
-        some, start = wanted[start : start + len(labels)], start + len(labels)
-        pieces.append((np.asarray(labels)[some], np.asarray(outputs)[some]))
-    labels, outputs = map(np.concatenate, zip(*pieces, strict=True))
-    return labels, outputs
+    return wanted

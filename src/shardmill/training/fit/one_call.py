@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from shardmill.execution.progress import log
-from shardmill.features.batches import FeatureBatches
+from shardmill.features.batches import FeatureBatches, among, joined
 from shardmill.features.store import FeatureStore
 from shardmill.feed.feed import Feed
 from shardmill.feed.request import Request
@@ -55,17 +55,17 @@ def rows_to_fit(
     wanted = np.random.default_rng(job.settings.seed).random(count) < share
     if not wanted.all():
         notes.add(f"It learns from a sample of {wanted.sum():,} of the {count:,} train records, to bound its memory.")
-    pieces = _read(batches("train"), wanted)
+    pieces = list(among(batches("train"), wanted))
     train = sum(len(labels) for _, labels in pieces)
     if validation is not None:
         drawn = np.random.default_rng(0).random(len(validation)) < min(_MOST_VALIDATION / len(validation), share)
-        pieces += _read(batches("validation"), validation & drawn)
-    columns = {name: np.concatenate([some[name] for some, _ in pieces]) for name in pieces[0][0]}
+        pieces += among(batches("validation"), validation & drawn)
+    columns, labels = joined(pieces)
     groups = groups_of(job.dataset.folder, manifest, "train")
     groups = _copies(job) if groups is None else groups
     return TrainingRows(
         columns=columns,
-        labels=np.concatenate([labels for _, labels in pieces]),
+        labels=labels,
         train=train,
         groups=None if groups is None else groups[wanted],
         times=columns[time][:train] if time else None,
@@ -88,14 +88,6 @@ def _copies(job: TrainingJob) -> np.ndarray | None:
     indexes = (read_index(job.dataset.folder, shard, ["content"]) for shard in job.manifest.splits["train"])
     distinct, numbers = np.unique(np.concatenate([contents_in(one)[:, 0] for one in indexes]), return_inverse=True)
     return numbers if len(numbers) / _MOST_COPIES <= len(distinct) < len(numbers) else None
-
-
-def _read(batches: Iterator[tuple[Columns, np.ndarray]], wanted: np.ndarray) -> list[tuple[Columns, np.ndarray]]:
-    pieces, start = [], 0
-    for inputs, labels in batches:
-        some, start = wanted[start : start + len(labels)], start + len(labels)
-        pieces.append(({name: values[some] for name, values in inputs.items()}, labels[some]))
-    return pieces
 
 
 class _KeptSteps:

@@ -103,8 +103,8 @@ class TriedModel:
 class Notes:
     """What a run has to say, in the log and in its report. A warning is one of the `lines` too."""
 
-    def __init__(self, *lines: str) -> None:
-        self.lines = list(lines)
+    def __init__(self) -> None:
+        self.lines: list[str] = []
         self.warnings: list[Notice] = []
 
     def add(self, note: str) -> None:

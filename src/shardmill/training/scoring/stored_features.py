@@ -36,8 +36,7 @@ def features_of_trunk(
     trunk: keras.Model, card: Card, dataset: DatasetStore, manifest: Manifest, backend: Backend
 ) -> FeatureStore:
     """For a trunk that is at hand."""
-    embedder = embedder_of(trunk, card, manifest, backend)
-    return FeatureStore(dataset.folder, manifest, embedder)
+    return FeatureStore(dataset.folder, manifest, embedder_of(trunk, card, manifest, backend))
 
 
 def published_trunk(spec: ModelSpec, card: Card) -> Trunk:
