@@ -104,7 +104,10 @@ def _any(triggers: Sequence[_Trigger]) -> CompoundTrigger:
 
 
 def _missed_and_resumed(dataset: str, flow: str) -> tuple[SequenceTrigger, SequenceTrigger]:
-    """A miss is the lack of an event, so it takes a sequence to find the first one after a start."""
+    """The triggers for a flow that has missed a run, and for one that runs again.
+
+    A miss is the lack of an event, so it takes a sequence to find the first one after a start.
+    """
     # Without `for_each`, Prefect fires a proactive trigger even if nothing has been Late.
     runs: dict[str, Any] = {"match_related": [_deployment(dataset), _flow(flow)], "for_each": _EACH_FLOW}
     taken = _states("Pending", "Running", "AwaitingConcurrencySlot", "Cancelled")
@@ -148,7 +151,7 @@ def _armed(dataset: str, flow: str) -> dict[str, Any]:
 
 
 def _wait_until_loaded(client: SyncPrefectClient, dataset: str) -> None:
-    """The server heeds a new automation only a while after it took it. Once a later one fires, all are heeded."""
+    """Wait until the server heeds the new automations, which takes a while. Once a later one fires, all are heeded."""
     ping, resource = "shardmill.notify.ping", {"prefect.resource.id": _owner(dataset)}
     trigger = EventTrigger(expect={ping}, match=resource)
     probe = client.create_automation(

@@ -37,7 +37,7 @@ def notification_block(reference: str) -> UUID:
 
 
 def _for_apprise(name: str, secret: object) -> UUID:
-    """An automation cannot read a Secret, so the URLs are copied. Prefect's Slack block takes any Apprise URLs."""
+    """Copy a Secret's URLs, which an automation cannot read, into a Slack block. That takes any Apprise URLs."""
     urls = " ".join(map(str, secret)) if isinstance(secret, list) else str(secret)
     logging.getLogger("apprise").disabled = True  # It logs a URL that it cannot read.
     if not Apprise().add(urls):

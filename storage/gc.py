@@ -109,7 +109,7 @@ def _free(dataset: DatasetStore, sweep: Sweep, doomed: list[FileEntry]) -> Sweep
 
 
 def _turn(entry: FileEntry) -> int:
-    """Commit files go first, so that a kill never leaves a version or a run with parts missing."""
+    """A file's turn to go. Commit files are first, so a kill never leaves a version or a run with parts missing."""
     return 0 if entry.path.endswith("/run.json") else 1 if entry.path.startswith(("versions/", "remainders/")) else 2
 
 

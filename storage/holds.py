@@ -69,7 +69,7 @@ def release_all() -> None:
 
 
 def _once_main_is_done() -> None:
-    """A thread of the user's may be reading on. Its leases then end with the process."""
+    """Release all leases, unless a thread of the user's may be reading on. They then end with the process."""
     others = [one for one in threading.enumerate() if not one.daemon and one is not threading.main_thread()]
     if all(one.name.startswith(("ThreadPoolExecutor", "asyncio_")) for one in others):
         release_all()

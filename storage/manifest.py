@@ -63,7 +63,7 @@ class Shard(Stored):
 
     @property
     def index_path(self) -> str:
-        """Its index, with a row for each record."""
+        """The path of the shard's index, which has a row for each record."""
         return f"shards/{self.index_checksum}.parquet"
 
     @property
@@ -155,7 +155,7 @@ class Drift(Stored):
 
 
 class Scale(Stored):
-    """Of a column's numbers other than 0: the median, the median of their sizes, and a robust deviation."""
+    """The scale of a column's numbers other than 0: the median, the median of their sizes, and a robust deviation."""
 
     centre: float
     size: float

@@ -61,7 +61,10 @@ def _with_metric_and_lineage(run: Fields, dataset: Folder | None) -> Fields:
 
 
 def _trained_since(run: Fields, dataset: Folder | None) -> int:
-    """Only a note tells of a warm start. If the run that it names is gone, that may have seen any version."""
+    """The earliest version that a run's model may have learnt from.
+
+    Only a note tells of a warm start. If the run that it names is gone, that may have seen any version.
+    """
     version: int = run["version"]
     warm_start = next(filter(None, map(_WARM_START_NOTE.fullmatch, run["notes"])), None)
     if warm_start is None:
@@ -90,7 +93,10 @@ class _ShrunkByPillow(ImageSettings):
 
 
 def _without_scaler(document: Fields, dataset: Folder | None) -> Fields:
-    """Format 1 names none, and had only Pillow's. A version of format 2 may still hold its rows."""
+    """Migrate a manifest that names no scaler.
+
+    Format 1 names none, and had only Pillow's. A version of format 2 may still hold its rows.
+    """
     image = dict(document["settings"]["image"])
     by_pillow = image.pop("scaler", "pillow") == "pillow" and image["size"] and document["reading"].get("columns")
     return document | {"settings": document["settings"] | {"image": _ShrunkByPillow(**image) if by_pillow else image}}

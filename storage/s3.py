@@ -84,7 +84,10 @@ class S3Folder(Folder):
             raise
 
     def _listed(self, path: str) -> FileEntry | None:
-        """A policy that lists only a prefix may deny a missing key, which a listing tells from a forbidden one."""
+        """A file's entry, found by listing.
+
+        A policy that lists only a prefix may deny a missing key, which a listing tells from a forbidden one.
+        """
         found = self._call("list_objects_v2", path, Prefix=self._key(path), MaxKeys=1).get("Contents", [])
         return _entry(path, found[0]) if found and found[0]["Key"] == self._key(path) else None
 
@@ -159,7 +162,7 @@ class S3Folder(Folder):
         return True
 
     def _was_written_by(self, token: str, path: str) -> bool:
-        """An earlier try may have been stored although its reply was lost."""
+        """Whether a file has this write's token. An earlier try may have been stored although its reply was lost."""
         return token in self._call("head_object", path, Key=self._key(path))["Metadata"].values()
 
     def stat(self, path: str) -> FileEntry | None:
@@ -238,7 +241,10 @@ class S3Folder(Folder):
 
 
 def _with_loan(folder: S3Folder) -> tuple[Any, ...]:
-    """Keys go along only on a pipe to a child process, and into no pickle that may be stored or sent elsewhere."""
+    """A folder as it is pickled for a child process.
+
+    Keys go along only on a pipe to a child process, and into no pickle that may be stored or sent elsewhere.
+    """
     endpoint = current_endpoint()
     return _borrowing, (endpoint.stamp, endpoint.credentials.lend()), folder.__getstate__()
 
@@ -266,5 +272,5 @@ def _entry(path: str, found: dict[str, Any]) -> FileEntry:
 
 
 def _stamp(size: int, etag: str) -> str:
-    """Some servers quote an ETag in a header and not in a listing."""
+    """A file's stamp. Some servers quote an ETag in a header and not in a listing."""
     return stamp_of(size, etag.removeprefix("W/").strip('"'))

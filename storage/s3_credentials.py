@@ -113,7 +113,7 @@ class Credentials:
 
 @contextlib.contextmanager
 def _explained() -> Iterator[None]:
-    """A provider's own words are left out: they may hold keys."""
+    """Turn a failure to get credentials into a StoreError. A provider's own words are left out: they may hold keys."""
     from botocore import exceptions, utils
 
     try:

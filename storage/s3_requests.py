@@ -171,7 +171,7 @@ def _tls_refusal(error: BaseException | None, url: str) -> StoreError | None:
 
 
 def current_endpoint() -> Endpoint:
-    """One for each set of credentials that the process has had. A forked process cannot use its parent's."""
+    """The endpoint for the process's present credentials. A forked process cannot use its parent's."""
     names = [name for name in os.environ if name.startswith(("AWS_", "SHARDMILL_S3_"))]
     return _endpoint_for(os.getpid(), tuple((name, os.environ[name]) for name in sorted(names)))
 

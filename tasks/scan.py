@@ -23,7 +23,7 @@ def scan(source: LocatedSource) -> Scan:
 
 
 def _download(batches: list[LinkBatch]) -> list[dict[str, LinkFailure]]:
-    """In this process, also where there is a cluster, so that the limit for each host holds for all of them."""
+    """Download in this process, also where there is a cluster, so that the limit for each host holds for all links."""
     return gathered("Download links", len(batches), on_threads(download_links, batches, threads=BATCHES_AT_ONCE))
 
 

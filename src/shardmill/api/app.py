@@ -161,7 +161,7 @@ async def _files(request: Request, body: bytearray) -> list[tuple[str, bytes]]:
 
 
 def _refusal_of(request: Request, token: str | None) -> Response | None:
-    """The token is a bearer's, or for a browser the password of any user."""
+    """The reply to a request that lacks the token, which is a bearer's, or for a browser the password of any user."""
     if token is None:
         return None
     scheme, _, given = request.headers.get("authorization", "").partition(" ")

@@ -49,7 +49,7 @@ class Answerer:
         self._needs = replace(loaded.needs, most_rows=limits.ITEMS)
 
     def replies(self, requests: Sequence[PredictRequest]) -> list[Reply]:
-        """One for each. If the requests cannot be answered together, each is answered alone."""
+        """A reply for each request. If the requests cannot be answered together, each is answered alone."""
         try:
             return self._together(requests)
         except Exception as error:
@@ -84,7 +84,7 @@ class Answerer:
         return Predictor(loaded, self.usual, request.threshold, request.probabilities, explain=request.explain)
 
     def _listings(self, files: Sequence[tuple[str, bytes]]) -> list[Listing]:
-        """Each file is an input of its own, unless the model reads what lies beside it: they are then one folder."""
+        """A listing for each file, or one for them all if the model reads what lies beside a file."""
         if not self.loaded.card.beside:
             return [listing_of(name, {_base_name(name): data}) for name, data in files]
         folder: dict[str, bytes] = {}
@@ -155,7 +155,7 @@ def _check_count(items: int, request: PredictRequest) -> None:
 
 
 def _within_limit(found: Iterator[Found], request: PredictRequest) -> Iterator[Found]:
-    """A file may hold many items."""
+    """The items found, held to the limit for one request. A file may hold many."""
     count = 0
     for one in found:
         _check_count(count := count + (len(one) if isinstance(one, InputItems) else 1), request)

@@ -62,7 +62,7 @@ class InUse:
         return self._model.openapi
 
     def answer(self, requests: Sequence[PredictRequest]) -> list[Reply]:
-        """All by one model."""
+        """A reply for each request, all by one model."""
         with self._turn:
             replies = self._model.answerer.replies(requests)
             self._model.diary.note(replies)
@@ -139,7 +139,7 @@ class InUse:
 
 
 def _warm_up(answerer: Answerer) -> None:
-    """A model is traced anew for each size of batch, until it has seen three."""
+    """Score a few batches, since a model is traced anew for each size of batch until it has seen three."""
     loaded = answerer.loaded
     loaded.load(with_backbone=True)
     if answerer.usual() is None:

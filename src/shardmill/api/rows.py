@@ -70,7 +70,10 @@ class RowReader:
                 start += len(own)
 
     def _sort_into(self, shapes: dict[Shape, list[_Placed]], request: int, rows: Sequence[Row]) -> Iterator[Problem]:
-        """An empty cell has the type that the request's column has, so that it makes no shape of its own."""
+        """Sort a request's rows by their shapes.
+
+        An empty cell has the type that the request's column has, so that it makes no shape of its own.
+        """
         first = {key: cell for row in reversed(rows) for key, cell in row.items() if cell is not None}
         own: set[Shape] = set()
         for place, row in enumerate(rows, 1):

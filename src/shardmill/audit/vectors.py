@@ -39,7 +39,7 @@ class Vectors:
 
 
 def unit_rows(points: np.ndarray) -> np.ndarray:
-    """The same directions, with a length of 1. Two with the cosine c are then sqrt(2 - 2c) apart."""
+    """The rows, scaled to a length of 1. Two with the cosine c are then sqrt(2 - 2c) apart."""
     lengths = np.sqrt(np.einsum("ij,ij->i", points, points))[:, None]
     return np.asarray(points / np.maximum(lengths, 1e-12), np.float32)
 

@@ -71,7 +71,7 @@ class InheritedSettings:
 
     @contextlib.contextmanager
     def named_in_errors(self) -> Iterator[None]:
-        """An error about one of them says where it came from, since it is in neither the flags nor the config."""
+        """Say in an error where a tuned setting came from, since it is in neither the flags nor the config."""
         try:
             yield
         except ConfigError as error:

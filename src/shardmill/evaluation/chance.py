@@ -45,7 +45,7 @@ def interval(predictions: Predictions, metric: str) -> Interval | None:
 
 
 def _of_groups(score: float, deviation: float, groups: int, metric: str, of_records: Interval | None) -> Interval:
-    """Groups are often few, and their spread is then itself unsure: Student's t allows for that."""
+    """A score's interval over groups. They are often few, so their spread is unsure: Student's t allows for that."""
     reach = float(special.stdtrit(groups - 1, 0.975)) * deviation * math.sqrt(groups / (groups - 1))
     least, most = of_records or (score, score)
     bounds = (0, math.inf) if metric in LOWER_IS_BETTER else (-math.inf if metric == "r2" else 0, 1)

@@ -41,12 +41,12 @@ class Comparison:
 
     @property
     def is_worse(self) -> bool:
-        """Beyond the tolerance."""
+        """Whether the candidate is behind by more than the tolerance."""
         return self.lead < -self.tolerance - 1e-9
 
     @property
     def is_better(self) -> bool:
-        """Beyond the tolerance too."""
+        """Whether the candidate is ahead by more than the tolerance."""
         return self.lead > self.tolerance + 1e-9
 
     def __str__(self) -> str:

@@ -35,7 +35,10 @@ class Drivers:
 
 
 def drivers_of(scorer: Scorer, held: HeldOut) -> Drivers:
-    """On some held-out records. A model that decodes files on each call would take too long, and gets none."""
+    """What drives a model's answers on some held-out records.
+
+    A model that decodes files on each call would take too long, and gets none.
+    """
     taken = named_inputs(scorer.model) or {}
     names = swappable(scorer.card, taken)
     if len(names) < 2 or (scorer.card.inputs.files and FEATURES not in taken):
@@ -90,7 +93,7 @@ def _outputs(scorer: Scorer, rows: Rows) -> np.ndarray:
 
 
 def _shortlist(scorer: Scorer, names: list[str], rows: Rows) -> list[str]:
-    """Of a very wide table, the columns that are no single number, and the numbers that go most with the answers."""
+    """A very wide table's columns that are no single number, and the numbers that go most with the answers."""
     if len(names) <= _MOST_COLUMNS:
         return names
     outputs = _outputs(scorer, rows)

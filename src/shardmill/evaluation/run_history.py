@@ -43,7 +43,7 @@ class Score:
 
 
 def score_of(run: Run, metric: str | None = None) -> Score | None:
-    """On the test split, else on validation. By the run's own metric, unless another is given."""
+    """A run's score on the test split, else on validation. It is by the run's own metric, unless another is given."""
     split = next((split for split in ("test", "validation") if run.metrics.get(split)), None)
     if split is None:
         return None

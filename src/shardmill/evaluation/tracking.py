@@ -59,7 +59,7 @@ def _warning(finished: FinishedRun, cause: str) -> Notice:
 
 @contextlib.contextmanager
 def _client_settings() -> Iterator[None]:
-    """The user's own values win, and the user's own MLflow calls are left as they were."""
+    """Set MLflow's environment variables within this block alone. The user's own values win."""
     added = {name: value for name, value in _CLIENT_SETTINGS.items() if name not in os.environ}
     os.environ.update(added)
     try:
@@ -145,7 +145,7 @@ def _scores(run: Run) -> Iterator[tuple[str, float, int]]:
 
 
 def _flattened(settings: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """Only sections are opened: deeper keys are users' class and column names, which MLflow may refuse."""
+    """The settings by `section.key`. Deeper keys are users' class and column names, which MLflow may refuse."""
     for section, values in settings.items():
         for key, value in values.items() if isinstance(values, dict) else [("", values)]:
             if value is not None:

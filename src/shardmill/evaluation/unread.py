@@ -67,7 +67,7 @@ def helpful_columns(job: TrainingJob, scorer: Scorer, held: HeldOut) -> list[Not
 
 
 def _terms(learnt: pa.ChunkedArray, asked: pa.ChunkedArray) -> tuple[Any, Any] | None:
-    """Both as matrices: of a text's words and its whole value, or of the bin that a number lies in."""
+    """Both columns as matrices: of a text's words and its whole value, or of the bin that a number lies in."""
     if pa.types.is_large_string(learnt.type) or pa.types.is_string(learnt.type):
         cells = [[[f"={one}", *str(one).lower().split()] for one in some.to_pylist()] for some in (learnt, asked)]
     else:

@@ -242,7 +242,10 @@ class _Judge:
     def _hold_to_earlier_models(
         self, promoted: Run, answers: Predictions, held: HeldOut, terms: ComparisonTerms
     ) -> None:
-        """Those that the model in use was held to. A promotion by hand starts afresh, and `gc` may have freed some."""
+        """Compare the candidate with the models that the one in use was held to.
+
+        A promotion by hand starts afresh, and `gc` may have freed some.
+        """
         verdict, promotions = self.dataset.verdict(promoted.run), self.dataset.promotions(last=1)
         stands = verdict and promotions and promotions[0].reason == verdict.reason
         for run in filter(None, map(self.dataset.run, verdict.earlier if verdict and stands else ())):
@@ -278,7 +281,7 @@ class _Judge:
         return " ".join(filter(None, [*named, way_on])) or None
 
     def _why_no_worse(self) -> str:
-        """It quotes the comparison that flatters the candidate least."""
+        """Why the candidate counts as no worse. It quotes the comparison that flatters the candidate least."""
         scored = [
             one for one in self.comparisons if one.metric == self.metric and not one.slice and math.isfinite(one.lead)
         ]

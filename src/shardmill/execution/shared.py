@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class Shared(Generic[T]):
-    """The first user opens it, and the last one closes it."""
+    """A resource that its first user opens, and its last one closes."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

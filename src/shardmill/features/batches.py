@@ -99,7 +99,7 @@ class FeatureBatches:
         return self._target.batch_labels(table).astype(self._target.batch_dtype)
 
     def _read_label_column(self, shard: Shard) -> pa.ChunkedArray:
-        """From the index, so that no image is read. A list of classes is in a column of its own there."""
+        """A shard's labels or lists of classes, from its index, so that no image is read."""
         index = checked_index(self._store.folder, shard, ["label", "classes"])
         return index["classes" if "classes" in index.column_names else "label"]
 

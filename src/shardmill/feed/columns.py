@@ -101,7 +101,7 @@ def _dtype_of(feature: Feature) -> str:
 
 
 def _filled(column: pa.Array, feature: Feature) -> np.ndarray:
-    """A null is NaN, an empty string or 0."""
+    """A column as an array, in which a null is NaN, an empty string or 0."""
     dtype = _dtype_of(feature)
     if dtype == "object":
         return byte_strings(column)
@@ -116,7 +116,7 @@ def _lists(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 
 def _raw_array(column: pa.Array, feature: Feature) -> np.ndarray:
-    """Every null number is NaN here. `fitted_to` turns that into what the model takes."""
+    """A column as an array, in which every null number is NaN. `fitted_to` turns that into what the model takes."""
     if feature.repeated and len(set(column.value_lengths().to_pylist())) > 1:
         raise DataError(f"The lists of {feature.name} differ in length, and the model takes one length.")
     values = column.flatten() if feature.repeated else column

@@ -119,7 +119,7 @@ class Feed:
         return (inputs, labels) if self._labels else inputs
 
     def _cut(self, epochs: Iterable[tuple[int, range]]) -> Generator[Arrays, None, None]:
-        """Each epoch is cut by itself, so that no batch spans two."""
+        """The epochs' batches. Each epoch is cut by itself, so that no batch spans two."""
         size = self.request.batch_size
         for epoch, steps in epochs:
             if steps:

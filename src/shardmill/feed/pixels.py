@@ -88,7 +88,7 @@ def _raw(data: Any, height: int, width: int, depth: int) -> np.ndarray:
 
 
 def _copy(out: np.ndarray, pixels: np.ndarray, flip: bool = False) -> None:
-    """Grey becomes colour, and colour opaque."""
+    """Copy pixels into `out`. Grey becomes colour, and colour opaque."""
     wanted, depth = out.shape[2], pixels.shape[2]
     if depth == wanted and not flip:
         out[...] = pixels

@@ -9,7 +9,7 @@ from shardmill.storage.folder import Folder
 
 
 class Archive:
-    """The file's `data`, checked, and the `card` inside it."""
+    """A run's `.keras` file: its `data`, checked, and the `card` inside it."""
 
     def __init__(self, folder: Folder) -> None:
         self.data, self.url = folder.read("model.keras"), folder.url("model.keras")

@@ -56,7 +56,7 @@ class Card(Document):
         return list(self.inputs.files) or self.texts[:MOST_ENCODED]
 
     def reading_for_input(self) -> Reading:
-        """Its reading, in which no category that it has learnt is a null. Typed data may have had N/A as one."""
+        """The model's reading, in which no learnt category is a null. Typed data may have had N/A as one."""
         learnt = {one.name: set(one.vocabulary) for one in self.profile.inputs if one.role == "category"}
         columns = tuple(
             one.model_copy(

@@ -34,7 +34,7 @@ class Need(NamedTuple):
         return FrozenBackbone().of_family(backbone, False).can_read(self.inputs)
 
     def why_too_much(self, on_gpu: bool) -> str | None:
-        """It goes by a fixed estimate, so that a busy machine chooses as an idle one does."""
+        """Why the encoder would take too long. The estimate is fixed, so a busy machine chooses as an idle one does."""
         seconds = self.seconds / (_CORES_OF_A_GPU if on_gpu else usable_cores())
         if seconds <= _MOST_SECONDS:
             return None
@@ -45,7 +45,7 @@ class Need(NamedTuple):
 
 
 def need_of(folder: Folder, manifest: Manifest, settings: TrainSettings, usual: TrainingSetup) -> Need | None:
-    """None if the version has nothing for an encoder."""
+    """What an encoder would have to compute for a version, or None if the version has nothing for one."""
     inputs = usual.inputs
     if inputs.subject == "recordings" and usual.audio_shape and usual.audio_shape.seconds <= _SECONDS_HEARD:
         heard = manifest.count() * len(inputs.files) * usual.audio_shape.seconds

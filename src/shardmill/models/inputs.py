@@ -64,7 +64,7 @@ def of_like_lengths(batch: Any, texts: Sequence[str]) -> Iterator[tuple[np.ndarr
 
 
 def by_length(forward: Callable[[Any], Any], texts: Sequence[str]) -> Callable[[Any], Any]:
-    """The same function of a batch, computed on texts of like lengths."""
+    """`forward`, made to compute a batch in parts whose texts have like lengths."""
 
     def in_parts(batch: Any) -> np.ndarray:
         rows, outputs = zip(*((rows, forward(part)) for rows, part in of_like_lengths(batch, texts)), strict=True)

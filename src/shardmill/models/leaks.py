@@ -87,7 +87,10 @@ def without(profile: Profile, leaks: Collection[Leak]) -> Profile:
 
 
 def _is_filled_for_one_class(column: pa.ChunkedArray, labels: pa.ChunkedArray) -> bool:
-    """Old records lack a new column whatever their class, so that only its filled cells can show this."""
+    """Whether nearly all of a column's filled cells are of one class.
+
+    Old records lack a new column whatever their class, so that only its filled cells can show this.
+    """
     filled = labels.filter(column.is_valid()).to_numpy()
     if not len(filled) or not pa.types.is_integer(labels.type):
         return False

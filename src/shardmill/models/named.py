@@ -20,8 +20,9 @@ _DECODED = {"image": "images", "audio": "recordings", "mask": "masks"}
 
 
 class NamedInputs(NamedTuple):
-    """`files` has each one's subject, by its name in a batch. `beside` is what a feed must be asked to add.
+    """The files and columns that a model reads by name.
 
+    `files` has each one's subject, by its name in a batch. `beside` is what a feed must be asked to add.
     The `subject` of the first input decides which models can read them. Of the columns, the `texts` are whole
     documents, and never a category or an id. If it `is_single`, the one input is given as it is, and not in a dict.
     """
@@ -53,7 +54,7 @@ def inputs_in(layout: Layout, reading: Reading, beside: Sequence[str] = ()) -> N
 
 
 def inputs_for(manifest: Manifest, settings: TrainSettings) -> NamedInputs:
-    """Those that the settings ask for. Where no file is the main one, all are read unless they are excluded."""
+    """The inputs that the settings ask for. Where no file is the main one, all are read unless they are excluded."""
     names = choosable(manifest)
     excluded = columns_named(settings.exclude, names, "train.exclude", manifest)
     if modality_of(manifest.layout).single:

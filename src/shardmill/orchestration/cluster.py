@@ -67,7 +67,7 @@ class Cluster:
 
 
 def check_workers_see(store: Folder, source: Folder, source_file: str | None) -> None:
-    """The same check of the running flow's cluster, if it has one.
+    """Check that the workers of the running flow's cluster, if it has one, see the store and the source.
 
     A task must not name `current_cluster` itself: it is pickled with its globals when it sends others to Dask.
     """

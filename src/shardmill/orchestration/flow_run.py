@@ -120,7 +120,7 @@ def _run(
 
 @contextlib.contextmanager
 def _showing_failure(config: Config) -> Iterator[None]:
-    """An error of several lines gets the page `NAME-error`, from which its draft can be copied."""
+    """Give an error of several lines the page `NAME-error`, from which its draft can be copied."""
     try:
         yield
     except CalledOffError:

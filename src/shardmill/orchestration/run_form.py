@@ -17,7 +17,10 @@ from shardmill.schema.settings import Config
 
 
 class _AsJson:
-    """The form draws an object without properties as a JSON editor, and does not look into `then`."""
+    """A mark for a parameter that is typed as JSON.
+
+    The form draws an object without properties as a JSON editor, and does not look into `then`.
+    """
 
     def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
         return {"type": "object", "if": {}, "then": handler(schema)}

@@ -74,7 +74,7 @@ def _widest(text: str) -> int:
 
 
 def _table(table: Table) -> Iterator[str]:
-    """One that is too wide becomes several, which all begin with its first column."""
+    """A table as Markdown. One that is too wide becomes several, which all begin with its first column."""
     rows = table.rows[:_MOST_ROWS]
     texts = [[_breakable(cell, _WIDEST_IN_A_CELL) for cell in row] for row in [table.header, *Table((), rows).cells]]
     cells = [[escaped(text) for text in row] for row in texts]

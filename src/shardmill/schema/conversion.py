@@ -41,5 +41,5 @@ class ConversionSettings(Stored):
 
     @field_serializer("source")
     def _without_location(self, source: SourceSettings) -> dict[str, Any]:
-        """The same data may lie anywhere, so its location is no setting of the conversion. The recipe stands apart."""
+        """The source's settings without its location, since the same data may lie anywhere. The recipe stands apart."""
         return source.model_dump(mode="json", exclude={"uri", "read"})

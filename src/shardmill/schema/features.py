@@ -24,7 +24,7 @@ class Feature(Stored):
 
     @property
     def described(self) -> str:
-        """Its type, as users read it."""
+        """The feature's type, as users read it."""
         return f"list of {self.type}" if self.repeated else self.type
 
 

@@ -57,7 +57,7 @@ class Entry(BaseModel):
 
     @model_serializer
     def as_written(self) -> dict[str, Any]:
-        """Its keys as a config has them, less those that are unset."""
+        """The entry's keys as a config has them, less those that are unset."""
         keys = {field.alias or name: getattr(self, name) for name, field in type(self).model_fields.items()}
         keys = {key: list(value) if isinstance(value, tuple) else value for key, value in keys.items() if value}
         return {key: value for key, value in keys.items() if key != "settings"} | self.settings

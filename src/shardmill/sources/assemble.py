@@ -70,7 +70,10 @@ def assemble(recipe: Recipe, listing: Listing, surveyor: Surveyor) -> Survey:
 
 
 def _records_first(entries: list[Entry]) -> list[Entry]:
-    """Boxes and regions are about images, wherever their entry stands. Entries that give no rows go last."""
+    """The entries, with the one that makes the records first.
+
+    Boxes and regions are about images, wherever their entry stands. Entries that give no rows go last.
+    """
     rest = [entry for entry in entries if entry.reader in (SKIP, CLASSES)]
     entries = [entry for entry in entries if entry not in rest]
     if not entries:
@@ -257,7 +260,7 @@ class _Assembly:
             self.problems += [Problem(at, reason.format(key[:200])) for at, key in zip(places, keys, strict=True)]
 
     def _rows_as_table(self, joined: Joined) -> Survey:
-        """Records that hold no file are a table, and are typed and encoded as any other is."""
+        """The survey of records that hold no file. They are a table, and are typed and encoded as any other is."""
         first, config = joined.entries[0], self.surveyor.for_entry(joined.entries[0].entry).config
         names = [name for name in joined.names() if name not in joined.keys or name in self._role_names]
         untyped = any(map(joined.is_untyped, names))

@@ -64,7 +64,7 @@ class Surveyor:
     """Whether the recipe has been obeyed before. No column then takes a role unasked."""
 
     def for_entry(self, entry: Entry) -> Self:
-        """The same, with the settings for one entry's files."""
+        """This surveyor, with the settings for one entry's files."""
         return replace(self, config=self.config.model_copy(update={"source": self.config.source.of_entry(entry)}))
 
     def examine(

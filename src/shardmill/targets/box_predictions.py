@@ -32,7 +32,7 @@ class Objects:
 
     @classmethod
     def of(cls, record: dict[str, Any]) -> Self:
-        """From a stored record."""
+        """The boxes of a stored record."""
         corners = np.reshape(record["boxes"], (-1, 4))
         return cls(corners, np.array(record["label"], np.int64), np.array(record["crowd"], np.int8))
 
@@ -174,7 +174,10 @@ class BoxPredictions(Predictions):
         return ranked
 
     def _with_ranks(self) -> Self:
-        """Ranks count down from the likeliest box of a class, as two models give different numbers of boxes."""
+        """These predictions, with each box's rank.
+
+        Ranks count down from the likeliest box of a class, as two models give different numbers of boxes.
+        """
         classes, probabilities = self._all("classes"), self._all("probabilities")
         ranks = np.zeros(len(classes))
         for at in np.unique(classes):

@@ -69,7 +69,7 @@ def _offset_priors(shares: np.ndarray, exclusive: bool) -> np.ndarray:
 
 
 def _logits(probabilities: np.ndarray, exclusive: bool) -> np.ndarray:
-    """As far as float32 has kept them."""
+    """The logits behind probabilities, as far as float32 has kept them."""
     exact = probabilities.astype(np.float64)
     return np.asarray(np.log(np.maximum(exact, 1e-37)) if exclusive else special.logit(exact.clip(1e-37, 1 - 3e-8)))
 

@@ -270,7 +270,7 @@ def balancing_weights(manifest: Manifest) -> np.ndarray:
 
 
 def _sought(manifest: Manifest) -> int | None:
-    """Of two classes, the rarer in train, or the second if neither is. Classes that have no records do not count."""
+    """The rarer of two classes in train, or the second if neither is. Classes that have no records do not count."""
     in_train = manifest.class_counts["train"]
     used = [
         at for at, counts in enumerate(zip(*filter(None, manifest.class_counts.values()), strict=True)) if any(counts)

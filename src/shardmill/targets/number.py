@@ -136,6 +136,6 @@ class Number(TrainableTarget):
 
 
 def _likeness_of_orders(ranks: np.ndarray, labels: np.ndarray) -> float:
-    """If a column is the label in another unit or on another scale, the two put the records in the same order."""
+    """How alike a column and the label order the records, which a change of unit or scale leaves as it is."""
     _, label_ranks = np.unique(labels, return_inverse=True)
     return float(abs(np.corrcoef(ranks, label_ranks)[0, 1])) if ranks.std() and label_ranks.std() else 0

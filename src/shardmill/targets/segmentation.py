@@ -32,7 +32,7 @@ class Segments(NamedTuple):
     sound: bool
 
     def at_full_size(self) -> np.ndarray:
-        """Each of the photo's pixels takes the id of the nearest that the model saw."""
+        """The ids at the photo's size. Each pixel takes the id of the nearest that the model saw."""
         from PIL import Image
 
         return np.asarray(Image.fromarray(self.ids).resize((self.width, self.height), Image.Resampling.NEAREST))
@@ -149,7 +149,7 @@ class Segmentation(Masks, SpatialTask):
 
 
 def _png(ids: np.ndarray) -> bytes:
-    """Its values are the ids, and its palette shows them in the reports' colours."""
+    """A mask as a PNG. Its values are the ids, and its palette shows them in the reports' colours."""
     from PIL import Image
 
     image = Image.fromarray(ids)

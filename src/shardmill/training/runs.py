@@ -128,7 +128,7 @@ def _fit(job: TrainingJob) -> TrainedModel:
 
 
 def _fit_together(job: TrainingJob, while_gathering: Callable[[], object]) -> TrainedModel:
-    """A process can connect to other hosts only once, and before it computes. So each try has one of its own."""
+    """Train with other hosts, each try in a new process: one can connect only once, and before it computes."""
     settings = job.config.train
     stop = partial(end_training_process, settings.backend)
     gathering = Gathering(job.claim, settings.hosts, stop)
@@ -144,7 +144,7 @@ def _fit_together(job: TrainingJob, while_gathering: Callable[[], object]) -> Tr
 
 
 def _with_saved_model(trained: TrainedModel) -> TrainedModel:
-    """Another process makes it from the `.keras` file, so it is the same whichever back end and device have trained."""
+    """Add the SavedModel. Another process makes it from the `.keras` file, so back end and device do not matter."""
     cause = "TensorFlow is not installed."
     if is_installed("tensorflow"):
         try:

@@ -192,7 +192,7 @@ class _Training:
         return store
 
     def _prepare_head(self, network: Network, model: keras.Model, policy: str) -> None:
-        """If the epochs go through the backbone, the head is fitted first."""
+        """Fit the head first, if the epochs go through the backbone."""
         job, head = self.job, head_of(model, self.card)
         store = self._embed(trunk_of(self._plain(model, policy), self.card))
         if not (self.start.checkpoint or self.start.earlier):

@@ -42,7 +42,7 @@ def suggest(space: Space, best_first: Sequence[Trial], count: int, seed: int) ->
 
 
 def _distribution(values: Any) -> BaseDistribution:
-    """A list's values may be lists or tables, which Optuna does not take, so it draws their positions."""
+    """A setting's distribution. Optuna takes no lists or tables as values, so it draws positions in a list."""
     if isinstance(values, list):
         return CategoricalDistribution(range(len(values)))
     return IntDistribution(**values) if isinstance(values["low"], int) else FloatDistribution(**values)
@@ -53,7 +53,7 @@ def _as_param(values: Any, setting: Any) -> Any:
 
 
 def _as_setting(values: Any, param: Any) -> Any:
-    """Three digits are as much as a person wants to read, or to type."""
+    """A drawn value as a setting. Three digits are as much as a person wants to read, or to type."""
     if isinstance(values, list):
         return values[param]
     return param if isinstance(param, int) else min(max(float(f"{param:.3g}"), values["low"]), values["high"])

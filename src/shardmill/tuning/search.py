@@ -36,7 +36,7 @@ _ROUND, _USUAL_TRIALS, _CORES_EACH = 4, 12, 4
 
 @attrs.frozen
 class Search:
-    """`fixed` is what all its trials share, and `present` what the first has for the `open_keys`."""
+    """A search. `fixed` is what all its trials share, and `present` what the first has for the `open_keys`."""
 
     dataset: DatasetStore
     manifest: Manifest
@@ -53,7 +53,7 @@ class Search:
         return located(changed(self.fixed, settings))
 
     def trials(self) -> list[Trial]:
-        """Those that have ended, in order."""
+        """The trials that have ended, in order."""
         paths = map(self._path, self.dataset.numbers(f"searches/{self.name}"))
         return list(filter(None, self.dataset.folder.fetch_each(lambda path: self.dataset.load(Trial, path), paths)))
 
@@ -167,7 +167,10 @@ def score(search: Search, trial: Trial) -> Trial:
 
 
 def _is_fault_of(trial: Trial, error: ShardmillError) -> bool:
-    """Not so a stop, or a fault of the store. In the first trial, bad data and bad settings end the search."""
+    """Whether an error fails only its trial.
+
+    A stop or a fault of the store ends the search, and in the first trial so do bad data and bad settings.
+    """
     with child_processes() as pools:
         if pools.trainer.closed or isinstance(error, StoreError | DamageError):
             return False

@@ -54,7 +54,7 @@ class TrialRanking:
         return trial.scores[self.on].score if self.on in trial.scores else None
 
     def describe(self) -> dict[str, Any]:
-        """Its part of what `tune --json` prints."""
+        """The ranking's part of what `tune --json` prints."""
         trials = [
             {"number": trial.number, "settings": trial.settings, "score": self.score(trial), "error": trial.error}
             for trial in self.trials
@@ -64,7 +64,7 @@ class TrialRanking:
 
 
 def ranked(trials: Sequence[Trial], metric: str) -> TrialRanking:
-    """The lower loss settles a tie, which is common on few records. After that, the earlier trial wins."""
+    """The trials, best first. The lower loss settles a tie, which is common on few records, and then the earlier."""
     on = _records_to_choose_on([trial for trial in trials if not trial.error])
 
     def place(trial: Trial) -> tuple[bool, float, float, int]:
@@ -87,7 +87,7 @@ def _records_to_choose_on(trials: Sequence[Trial]) -> str:
 
 
 def trials_table(result: dict[str, Any]) -> Table:
-    """From what `tune --json` prints. A setting that a trial leaves unset has its default."""
+    """The trials as a table, from what `tune --json` prints. A setting that a trial leaves unset has its default."""
     trials = result["trials"]
     keys = list(dict.fromkeys(key for trial in trials for key in trial["settings"]))
     rows = [

@@ -76,7 +76,7 @@ def describe_run(dataset: DatasetStore, run: Run) -> dict[str, Any]:
 
 
 def describe_run_in_full(dataset: DatasetStore, run: Run) -> dict[str, Any]:
-    """The same, with the settings that were chosen for it, and whether it is in use."""
+    """What `describe_run` gives, with the settings that were chosen for the run, and whether it is in use."""
     return describe_run(dataset, run) | {"settings": dataset.chosen_for(run), "promoted": dataset.promoted() == run.run}
 
 

@@ -32,7 +32,7 @@ def histograms(folder: Folder, manifest: Manifest) -> Section:
 
 
 def _numbers(manifest: Manifest) -> list[Feature]:
-    """Not a photo's own width and height: reading enough photos for those would slow every ingest."""
+    """The columns of numbers, less a photo's width and height: reading photos for those would slow every ingest."""
     columns = {column.feature.name for column in manifest.reading.columns}
     label = [] if manifest.classes else [one for one in manifest.layout.target_features if one.name == "label"]
     features = [*label, *(feature for feature in manifest.layout.body if feature.name in columns)]

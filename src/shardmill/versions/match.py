@@ -115,7 +115,10 @@ def _taken(matched: np.ndarray, old_count: int) -> np.ndarray:
 
 
 def _clue_sets(old: Clues, new: Clues) -> Iterator[tuple[str, ...]]:
-    """The surest go first. Among copies of one content, the path, the label and the split tell which is which."""
+    """The sets of clues to match records by, the surest first.
+
+    Among copies of one content, the path, the label and the split tell which is which.
+    """
     keyed = bool(old.key.any() and new.key.any())
     has_identities = any((side.identity != side.content).any() for side in (old, new))
     for what in ("content", "identity") if has_identities else ("content",):

@@ -86,7 +86,7 @@ def _erased(dataset: DatasetStore, manifest: Manifest, latest: Manifest) -> dict
 
 
 def _remainder(dataset: DatasetStore, manifest: Manifest, erased: dict[str, np.ndarray], dry_run: bool) -> Manifest:
-    """In a dry run nothing is written, and it has only the shards that stay as they are."""
+    """A version less the erased records. A dry run writes nothing, so it has only the shards that stay unchanged."""
     folder = dataset.folder
     splits: dict[str, list[Shard]] = {split: [] for split in manifest.splits}
     for split, shards in manifest.splits.items():
@@ -138,7 +138,10 @@ def _without(folder: Folder, shard: Shard, gone: np.ndarray, layout: Layout) -> 
 
 
 def _erase_details(dataset: DatasetStore, run: Run) -> None:
-    """A report shows test records, and a verdict names slices and suspects. The reference can be measured again."""
+    """Erase what a run's files show of single records.
+
+    A report shows test records, and a verdict names slices and suspects. The reference can be measured again.
+    """
     folder = dataset.run_folder(run.run)
     if run.chosen is None:  # They are worked out from the version's manifest.
         folder.write("run.json", run.model_copy(update={"chosen": dataset.chosen_for(run)}).to_bytes())

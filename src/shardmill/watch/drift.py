@@ -70,14 +70,14 @@ class BinCounter:
         return {name: value for name, value in vars(self).items() if name != "reference"}
 
     def counts(self) -> Counts:
-        """Of all the items so far."""
+        """The counts of all the items so far."""
         if self._waiting and (reference := self.reference()):
             self._counts = summed([self._counts, reference.counted(end_to_end(self._waiting))])
         self._waiting, self._counted = [], self.items
         return self._counts
 
     def drift(self) -> LiveDrift:
-        """Of all the items so far."""
+        """The drift of all the items so far."""
         reference = self.reference() if self.items >= FEWEST_ITEMS else None
         return drift_of(self.counts(), reference) if reference else LiveDrift()
 
@@ -91,7 +91,10 @@ def summed(some: Iterable[Counts]) -> Counts:
 
 
 def drift_of(counts: Counts, reference: Reference) -> LiveDrift:
-    """The risk of a false alarm is shared among all measures and cuts, so it does not grow with a table's width."""
+    """How far the counts are from the reference.
+
+    The risk of a false alarm is shared among all measures and cuts, so it does not grow with a table's width.
+    """
     found = (_shift(measure, bins, reference, _RISK / len(counts)) for measure, bins in counts.items())
     shifts = sorted(filter(None, found), reverse=True)
     far = list(dict.fromkeys(shift.sentence for shift in shifts if shift.size >= FAR))

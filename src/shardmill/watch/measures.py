@@ -50,7 +50,7 @@ class Measurer:
         }
 
     def of_inputs(self, table: pa.Table, batch: Mapping[str, np.ndarray]) -> Measures:
-        """From some items' columns, and their decoded files if the `batch` has those."""
+        """The measures of some items' columns, and of their decoded files if the `batch` has those."""
         found: Measures = {}
         names = set(table.column_names)
         for learnt in self._columns:
@@ -118,7 +118,7 @@ _OF_FILES = {"images": _of_pixels, "recordings": _of_samples}
 
 
 def _rounded(values: np.ndarray) -> np.ndarray:
-    """To twelve binary digits."""
+    """The values, rounded to twelve binary digits."""
     fractions, exponents = np.frexp(values)
     return np.asarray(np.ldexp(np.round(fractions * 4096) / 4096, exponents), np.float32)
 

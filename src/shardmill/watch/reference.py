@@ -18,8 +18,9 @@ Counts = dict[Measure, np.ndarray]
 
 @dataclass(frozen=True)
 class Reference:
-    """A number's bins lie between its `edges`, and its last bin is for NaN. Each category has a bin of its own.
+    """How a model's train records are spread, for its inputs to be compared with.
 
+    A number's bins lie between its `edges`, and its last bin is for NaN. Each category has a bin of its own.
     Features are compared along the `axes` in which the train records differ most, and by their distance from those.
     """
 
@@ -55,7 +56,7 @@ class Reference:
         return counts
 
     def to_bytes(self) -> bytes:
-        """As NumPy's archive, with three arrays for each measure."""
+        """The reference as NumPy's archive, with three arrays for each measure."""
         arrays = {"centre": self.centre, "axes": self.axes, "learnt": np.array([one.is_learnt for one in self.edges])}
         for at, measure in enumerate(self.edges):
             arrays[f"names_{at}"] = np.array([measure.subject, *measure.categories])
@@ -91,7 +92,7 @@ def _projected(measures: Measures, centre: np.ndarray, axes: np.ndarray) -> Meas
 
 
 def _edges(values: np.ndarray) -> np.ndarray:
-    """Just below and just above each quantile, so that a common value, such as 0, has a bin to itself."""
+    """The bins' edges: just below and just above each quantile, so that a common value, such as 0, has its own bin."""
     numbers = values[np.isfinite(values)].astype(np.float32)
     quantiles = np.quantile(numbers, _QUANTILES, method="lower") if len(numbers) else numbers
     return np.unique([quantiles, np.nextafter(quantiles, np.float32(np.inf))])

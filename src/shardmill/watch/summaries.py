@@ -34,7 +34,7 @@ class AnsweredItems(Stored):
     alarm: str | None = None
 
     def with_drift(self, drift: LiveDrift) -> Self:
-        """The same, with what a comparison found."""
+        """This summary, with what a comparison found."""
         alarm = f"{UNLIKE}, in: {some_of(drift.subjects, 10)}." if drift.subjects else None
         return self.model_copy(update={"drift": drift.score, "alarm": alarm})
 

@@ -83,7 +83,10 @@ def many_valued(ids: np.ndarray) -> list[int]:
 
 
 def _embedded(features: Any, rows: np.ndarray) -> Any:
-    """Standardised, and all together as long as `EMBEDDED_LENGTH`. One that hardly varies is not blown up."""
+    """A backbone's features, standardised, and all together as long as `EMBEDDED_LENGTH`.
+
+    One that hardly varies is not blown up.
+    """
     variance = rows.var(axis=0, dtype=np.float64)
     scale = EMBEDDED_LENGTH / np.sqrt(np.maximum(variance, 0.05 * variance.mean() + 1e-12) * len(variance))
     return layers.Rescaling(scale.tolist(), (-rows.mean(axis=0, dtype=np.float64) * scale).tolist())(features)
@@ -162,7 +165,7 @@ def _calendar(microseconds: Any) -> tuple[Any, Any, Any, Any, Any]:
 
 
 def _or_nan(values: Any, missing: Any) -> Any:
-    """A model's configuration is JSON, which has no NaN, so it is computed: 0 / 0."""
+    """The values, with NaN where they are `missing`. It is computed as 0 / 0, since a model's JSON has no NaN."""
     present = 1.0 - ops.cast(missing, "float32")
     return values * present / present
 
@@ -175,7 +178,7 @@ def _without_new_gaps(numbers: Any, rows: np.ndarray) -> Any:
 
 
 def _scaled(numbers: Any, rows: np.ndarray) -> Any:
-    """A few wild values must not stretch a column's spread, so that is taken between its 1st and 99th percentile."""
+    """The numbers, scaled by their spread between the 1st and 99th percentile, which wild values do not stretch."""
     filled = np.where(np.isnan(rows).all(axis=0), 0, rows[:: len(rows) // 50_000 + 1]).astype(np.float64)
     filled[:, np.isnan(filled).all(axis=0)] = 0
     knots = np.nanquantile(filled, np.linspace(0.01, 0.99, _KNOTS + 1), axis=0)

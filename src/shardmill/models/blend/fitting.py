@@ -96,7 +96,7 @@ class Fitter:
     def _best_weights(
         self, scores: HeldScores, members: Iterable[BlendMember], held: np.ndarray
     ) -> dict[BlendMember, float]:
-        """Those under which the members' scores of the `held` rows have the least loss."""
+        """The weights under which the members' scores of the `held` rows have the least loss."""
         task, stacked = self.task, np.array([scores[member] for member in members], np.float64)
         even = np.full(len(stacked), 1 / len(stacked))
         unit = max(1e-9, min(task.loss(one, held) for one in stacked)) * 2 if not task.classes else 1

@@ -56,7 +56,7 @@ def _each_held_in_turn(folds: np.ndarray) -> list[Fold]:
 
 
 def _with_every_stratum(fold: Fold, strata: np.ndarray) -> Fold:
-    """A model must have seen each class, if only once."""
+    """The fold, made to learn from each stratum. A model must have seen each class, if only once."""
     names, firsts = np.unique(strata, return_index=True)
     lacking = firsts[~np.isin(names, strata[fold.learnt])]
     return Fold(np.union1d(fold.learnt, lacking), np.setdiff1d(fold.held, lacking))

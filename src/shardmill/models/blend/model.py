@@ -87,7 +87,7 @@ class Blend(OneCall):
         return features, rows
 
     def _task(self, data: TrainingRows) -> tuple[Task, np.ndarray, np.ndarray]:
-        """With it come the classes that the train rows have, and the rows of those classes."""
+        """What the members are to learn, the classes that the train rows have, and the rows of those classes."""
         profile, everything = self.card.profile, np.arange(len(data.labels))
         if not self.card.classes:
             labels = (data.labels.astype(np.float64) - profile.label_mean) / profile.label_deviation

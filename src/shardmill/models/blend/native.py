@@ -13,7 +13,7 @@ from shardmill.models.in_numpy.forest import LAYERS, Forest
 
 
 def with_native_trees(model: keras.Model) -> keras.Model:
-    """The same function, to be called in this process and never saved. A model without trees is left as it is."""
+    """The model with its trees, if it has any, in native code: to be called in this process and never saved."""
     named = {layer.name: layer for layer in model.layers}
     numbers = [name.rpartition("_")[2] for name in named if name.rpartition("_")[0] == LAYERS[0]]
     if not numbers or keras.config.backend() != "tensorflow":

@@ -58,6 +58,6 @@ def walked(features: Any, models: Sequence[Sequence[np.ndarray]], width: int, nu
 
 
 def _rounded_down(threshold: float) -> np.float32:
-    """A float32 is at most the result exactly if it is at most the threshold."""
+    """The largest float32 that is at most the threshold, so that a float32 compares with both alike."""
     rounded = np.float32(min(threshold, _VAST / 2))
     return np.nextafter(rounded, np.float32(-np.inf)) if float(rounded) > threshold else rounded

@@ -116,7 +116,10 @@ def _taken(letters: Any, found: Any, worth: Any) -> _Steps:
 
 
 def _longest(letters: Any, found: Any, model: dict[str, Any]) -> _Steps:
-    """WordPiece takes the longest piece. A word that it cannot finish, or a very long one, is one unknown token."""
+    """WordPiece's tokens, each the longest piece that fits.
+
+    A word that it cannot finish, or a very long one, is one unknown token.
+    """
     ranks = np.arange(found.shape[2], dtype=np.int32)
     tokens, ends = _taken(letters, found, ops.where(ops.greater(found, 0), ranks, -ranks))
     is_inside, places = ops.greater(letters, _SPACE), places_in(letters)
@@ -132,7 +135,10 @@ def _longest(letters: Any, found: Any, model: dict[str, Any]) -> _Steps:
 
 
 def _likeliest(letters: Any, found: Any, model: dict[str, Any]) -> _Steps:
-    """Unigram takes the pieces whose scores add up highest. `ahead` has the best sum from each of the next places."""
+    """Unigram's tokens: the pieces whose scores add up highest.
+
+    `ahead` has the best sum from each of the next places.
+    """
     scores = np.array([_NEVER, *(score for _, score in model["vocab"])], np.float32)
     alone = np.where(np.arange(found.shape[2]) == 0, scores[1:].min() - _UNKNOWN_PENALTY, _NEVER).astype(np.float32)
     worth = ops.maximum(ops.squeeze(looked_up(scores[:, None], found), 3), alone)

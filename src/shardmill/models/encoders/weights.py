@@ -12,7 +12,7 @@ from shardmill.models.published import not_rebuilt, published_config, published_
 
 
 class Weights:
-    """Those of the backbone `name`, without a `prefix` to their keys, and without the `unused` ones."""
+    """The weights of the backbone `name`, without a `prefix` to their keys, and without the `unused` ones."""
 
     def __init__(self, name: str, prefix: str, unused: tuple[str, ...], epsilon: float) -> None:
         self._name, self._epsilon = name, epsilon

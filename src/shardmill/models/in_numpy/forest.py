@@ -33,7 +33,10 @@ class _TreeGroup(NamedTuple):
 
 
 class Forest:
-    """`nodes` are as `models.blend.trees` lays them out. The trees take turns among a row's `width` scores."""
+    """Trees that run in NumPy.
+
+    `nodes` are as `models.blend.trees` lays them out. The trees take turns among a row's `width` scores.
+    """
 
     def __init__(self, nodes: np.ndarray, width: int) -> None:
         self._feature, self._left = nodes[:, 0].astype(np.intp), nodes[:, 2].astype(np.intp)

@@ -35,7 +35,7 @@ class _GraphInput(NamedTuple):
 
 
 class NumpyModel:
-    """The same function as the Keras model in an archive. It is called with a batch that is `fitted_to` it."""
+    """The Keras model in an archive, computed in NumPy. It is called with a batch that is `fitted_to` it."""
 
     def __init__(self, archive: Archive) -> None:
         graph = json.loads(archive.read("config.json"))["config"]

@@ -49,7 +49,7 @@ _AS_IN_NUMPY: dict[str, Step] = {
 
 
 def operation(kind: str, config: Mapping[str, Any]) -> Step:
-    """One of `keras.ops`."""
+    """The step for an operation of `keras.ops`."""
     if kind == "Cast":
         return lambda values: values.astype(config["dtype"])
     if kind == "Clip":
@@ -62,7 +62,7 @@ def operation(kind: str, config: Mapping[str, Any]) -> Step:
 
 
 def layer(kind: str, config: Mapping[str, Any], weights: Sequence[np.ndarray]) -> Step:
-    """One of `keras.layers`."""
+    """The step for a layer of `keras.layers`."""
     match kind:
         case "Activation" if config["activation"] in _ACTIVATIONS:
             return _ACTIVATIONS[config["activation"]]

@@ -27,7 +27,7 @@ def inputs_of(columns: Sequence[Input]) -> dict[str, Any]:
 
 
 def input_named(name: str, dtype: str, shape: Sequence[int], number: int | str) -> Any:
-    """A layer's name may not hold a slash, or be that of another layer. Such an input goes by its `number`."""
+    """A model's input, which goes by its `number` if its name holds a slash or is that of another layer."""
     is_usable = "/" not in name and re.sub(r"_\d+$|_", "", name) not in _STEP_NAMES and not _TREE_LAYER.fullmatch(name)
     return keras.Input(tuple(shape), dtype=dtype, name=name if is_usable else f"input_{number}")
 

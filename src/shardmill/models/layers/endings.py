@@ -39,7 +39,7 @@ def logits_of(model: keras.Model, activation: str) -> Any:
 
 
 def with_activation_apart(model: keras.Model) -> keras.Model:
-    """The same function, with a softmax or sigmoid that is part of the last layer made a layer of its own."""
+    """The model, with a softmax or sigmoid that is part of its last layer made a layer of its own."""
     outermost = last = model.outputs[0]._keras_history.operation
     while isinstance(last, keras.Sequential | keras.Function):
         last = last.layers[-1] if isinstance(last, keras.Sequential) else last.outputs[0]._keras_history.operation

@@ -35,7 +35,7 @@ def at(rows: Any, places: Any) -> Any:
 
 
 def trimmed(rows: Any) -> Any:
-    """Without the columns that are 0 throughout, but for one at the end."""
+    """The rows without the columns that are 0 throughout, but for one at the end."""
     is_needed = ops.pad(ops.max(rows, axis=0), [[1, 0]], constant_values=1)
     return ops.take(ops.pad(rows, [[0, 0], [0, 1]]), ops.nonzero(is_needed)[0], axis=1)
 

@@ -31,7 +31,7 @@ class Stacked:
 
     @classmethod
     def of(cls, model: keras.Model) -> "Stacked":
-        """The same function as a model, with the same weights. A subclass may do more than its layers do."""
+        """A stack that computes what a model does, with the same weights. A subclass may do more than its layers do."""
         inputs = named_inputs(model) if type(model).__module__.startswith("keras.") else None
         cuts = _cuts(inputs, model.output) if inputs else []
         return cls._cut(cuts, model.output) if any(isinstance(names, list) for _, names in cuts) else cls(model)

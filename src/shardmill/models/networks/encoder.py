@@ -10,7 +10,7 @@ from shardmill.models.networks.vit import PretrainedTransformer
 
 
 class SentenceEncoder(PretrainedTransformer):
-    """The tokeniser is a part of its trunk."""
+    """A pretrained transformer for texts. The tokeniser is a part of its trunk."""
 
     def trunk(self) -> tuple[Any, Any]:
         texts = self.named_input(self.card.trunk_inputs[0])
@@ -18,7 +18,7 @@ class SentenceEncoder(PretrainedTransformer):
 
 
 class SoundEncoder(PretrainedTransformer):
-    """The spectrogram is a part of its trunk."""
+    """A pretrained transformer for recordings. The spectrogram is a part of its trunk."""
 
     def trunk(self) -> tuple[Any, Any]:
         audio = self.named_input(self.card.trunk_inputs[0])

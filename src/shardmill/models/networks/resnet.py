@@ -36,7 +36,7 @@ def _unsupported(name: str) -> ConfigError:
 
 
 class PretrainedResNet(TrunkAndHead):
-    """The trunk is frozen. Its last convolutions can be trained in a later phase."""
+    """A ResNet whose trunk is frozen. Its last convolutions can be trained in a later phase."""
 
     name = "backbone"
 

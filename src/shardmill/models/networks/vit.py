@@ -46,7 +46,10 @@ _FAMILIES = {
 
 
 class PretrainedTransformer(TrunkAndHead):
-    """The trunk is frozen, and gives the class token beside the mean patch token. Its last blocks can be unfrozen."""
+    """A transformer whose trunk is frozen, and gives the class token beside the mean patch token.
+
+    Its last blocks can be unfrozen.
+    """
 
     name = "backbone"
 

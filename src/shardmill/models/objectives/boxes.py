@@ -27,7 +27,7 @@ _TINY = 1e-7
 
 
 class GridOfBoxes(Objective):
-    """A model gives `[rows, columns, 4 + classes]`: each cell's box as its corners, and its classes' probabilities."""
+    """The objective for `[rows, columns, 4 + classes]`: each cell's box as corners, and its classes' probabilities."""
 
     def last_layer(self, scores: Any) -> Any:
         """A cell's first scores are its box's offset from it, in cells, and the logits of its height and width."""

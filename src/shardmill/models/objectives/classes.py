@@ -12,7 +12,7 @@ from shardmill.models.objectives.base import Losses, Objective
 
 
 class CrossEntropy(Objective):
-    """A model gives a probability for each class. The second measure is whether its guess is right."""
+    """The objective for a probability for each class. The second measure is whether the model's guess is right."""
 
     def last_layer(self, scores: Any) -> Any:
         return layers.Activation("softmax", dtype="float32", name="probabilities")(scores)

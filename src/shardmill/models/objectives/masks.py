@@ -15,7 +15,7 @@ _TINY = 1e-12
 
 
 class PixelCrossEntropy(Objective):
-    """A model gives `[height, width, classes]`: each pixel's probabilities. An ignored pixel adds no loss."""
+    """The objective for each pixel's probabilities, as `[height, width, classes]`. An ignored pixel adds no loss."""
 
     def last_layer(self, scores: Any) -> Any:
         """The scores may be of a coarser grid."""

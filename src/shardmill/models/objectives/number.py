@@ -8,7 +8,7 @@ from shardmill.models.objectives.base import Objective
 
 
 class SquaredError(Objective):
-    """A model gives a value in the label's own unit. It trains on errors in the label's deviations."""
+    """The objective for a value in the label's own unit. It trains on errors in the label's deviations."""
 
     def last_layer(self, scores: Any) -> Any:
         profile = self.card.profile

@@ -14,7 +14,7 @@ from shardmill.targets.tag_predictions import THRESHOLD
 
 
 class BinaryCrossEntropy(Objective):
-    """A model gives each tag a probability of its own."""
+    """The objective for tags. A model gives each tag a probability of its own."""
 
     def last_layer(self, scores: Any) -> Any:
         return layers.Activation("sigmoid", dtype="float32", name="probabilities")(scores)

@@ -18,7 +18,7 @@ _LONGEST = 320
 
 
 class Decoder(ModelSpec):
-    """It is named as its backbone is. The decoder trains alone, until `train.unfreeze` lets the last layers join."""
+    """A decoder on a backbone, whose name it has. It trains alone, until `train.unfreeze` lets the last layers join."""
 
     name = f"a ResNet such as {_RESNET}"
     reads = "images"

@@ -9,7 +9,7 @@ from shardmill.targets.base import TrainableTarget
 
 
 class OwnModel(ModelSpec):
-    """It reads any modality, gets every column, and trains with Keras's usual settings."""
+    """A user's own model. It reads any modality, gets every column, and trains with Keras's usual settings."""
 
     name = "your own module:function"
     reads = None

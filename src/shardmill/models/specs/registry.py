@@ -63,7 +63,7 @@ def not_readable(model: str, manifest: Manifest, inputs: NamedInputs) -> ConfigE
 
 
 def _refuse_mixed_files(manifest: Manifest, inputs: NamedInputs) -> None:
-    """A built-in model has one trunk, for files of one subject. For boxes and masks it reads one photo alone."""
+    """Refuse files of two subjects, as a built-in model has one trunk, and for boxes and masks a second photo."""
     undecoded = [one.name for one in inputs.columns if manifest.reading.files.get(one.name) == "file"]
     is_spatial = isinstance(trainable_target_of(manifest), SpatialTask)
     if undecoded or len(set(inputs.files.values())) > 1 or (inputs.beside and is_spatial):

@@ -107,7 +107,10 @@ def _tag(config: Config, etag_of: Callable[[str], str | None]) -> str | None:
 
 
 def _fetch_listed(name: str, config: Config) -> str:
-    """A mirror holds the files in a folder for each dataset, or all side by side."""
+    """Download a listed dataset, and return where it lies.
+
+    A mirror holds the files in a folder for each dataset, or all side by side.
+    """
     from shardmill.sources.fetch.download import NotFound, download, sha256_of
 
     listed, base = CATALOG[name], as_mirror(mirror(config) or "").rstrip("/")
@@ -174,7 +177,7 @@ def _is_packed(listing: Listing, config: Config) -> bool:
 
 
 def _unpacked(listing: Listing, config: Config) -> str:
-    """One folder for each source, so that a changed archive replaces its older self."""
+    """The folder that a source is unpacked in. Each source has one, so a changed archive replaces its older self."""
     home = Path(cache_dir(config), "unpacked", key_of(listing.location))
     mark_used(home)
     files = list(listing.files)

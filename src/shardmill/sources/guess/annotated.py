@@ -76,7 +76,7 @@ def with_lists(census: Census, guess: Guess, image_set: str) -> Guess:
 
 
 def _keys_alone(entry: Entry, key: str, columns: list[str]) -> Entry:
-    """A list's line may go on after its image, with a class or a mask."""
+    """The entry with its key column alone. A list's line may go on after its image, with a class or a mask."""
     if entry.reader == "lines" and columns[0] == key:
         keys = {"line": r"{image:\S+}*"} if len(columns) > 1 else {"name": "image"}
         return Entry.of("lines", entry.patterns, skip_lines=entry.settings.get("skip_lines"), **keys)

@@ -89,13 +89,13 @@ def _holds_images(census: Census, group: Group) -> bool:
 
 
 def _has_shapes(census: Census, groups: Sequence[Group]) -> bool:
-    """LabelMe also gives flags to whole images, and those are no boxes."""
+    """Whether LabelMe's files have shapes. It also gives flags to whole images, and those are no boxes."""
     files = (file for file in census.sample(groups, _MOST_FILES) if _LABELME.search(census.head(file, 4096)))
     return any(_SHAPE.search(census.head(file, 1 << 22)) for file in files)
 
 
 def _other_exports(census: Census, images: Sequence[Group], format: str) -> set[str]:
-    """Tables of boxes beside a file for each image are the same boxes again, if nearly every image has that file."""
+    """The tables that only repeat the boxes, which they do if nearly every image has a file of its own boxes."""
     extension = {"voc": "xml", "yolo": "txt", "labelme": "json"}.get(format)
     if count_of(group for group in census.groups if group.extension == extension) < 0.95 * count_of(images):
         return set()
@@ -105,7 +105,7 @@ def _other_exports(census: Census, images: Sequence[Group], format: str) -> set[
 
 
 def _class_folders(census: Census, images: Sequence[Group]) -> list[str]:
-    """Those that hold images themselves, and more than a stray few. Numbered ones are batches or videos."""
+    """The folders that hold images themselves, and more than a stray few. Numbered ones are batches or videos."""
     most = max(map(len, images))
     tree = tree_of(census, [group for group in images if len(group) > min(3, most // 4)], has_labels=True)
     own = {place.label for folder, place in tree.places.items() if place.label_at == folder.count("/") and place.label}

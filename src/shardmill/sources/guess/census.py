@@ -155,7 +155,10 @@ class Census:
         return groups
 
     def _content(self, rows: np.ndarray, sizes: np.ndarray, sniffed: dict[str, list[str]], extension: str) -> str:
-        """The first few groups of each extension are looked into, by their largest files. The rest are like those."""
+        """What a group's files hold.
+
+        The first few groups of each extension are looked into, by their largest files. The rest are like those.
+        """
         seen = sniffed.setdefault(extension if extension in sniffed or len(sniffed) < _MOST_EXTENSIONS else "", [])
         if len(seen) >= _SNIFFED:
             return Counter(seen).most_common(1)[0][0]

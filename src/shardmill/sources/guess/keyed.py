@@ -55,7 +55,7 @@ class KeyedTable:
 
     @property
     def columns(self) -> list[str]:
-        """Its columns, in their order."""
+        """The names of the table's columns, in their order."""
         return list(self.sample)
 
 

@@ -59,9 +59,9 @@ def gives_splits(name: str, cells: Sequence[str]) -> bool:
 def choose_label(
     census: Census, columns: Mapping[str, list[str]], declared: Sequence[str] = (), in_test: Sequence[str] = ()
 ) -> LabelChoice:
-    """From the settings, the columns' names, and which are left. `in_test` are those that a test table has too.
+    """Choose the label from the settings, the columns' names, and which columns are left.
 
-    `declared` are the columns whose classes the file names.
+    `declared` are the columns whose classes the file names, and `in_test` those that a test table has too.
     """
     if census.surveyor.label is not None or census.config.source.task == "multilabel":
         return LabelChoice(census.surveyor.label, named=True)

@@ -182,7 +182,10 @@ def _guess(census: Census) -> Guess:
 
 
 def _annotated(census: Census, pictures: list[Group], beside_other_data: bool) -> Guess | None:
-    """Boxes go before masks, and a table that names the pictures before what their names suggest."""
+    """The guess for pictures with annotations.
+
+    Boxes go before masks, and a table that names the pictures before what their names suggest.
+    """
     source, asked = census.config.source, census.format
     if not census.surveyor.needs_labels or source.task not in ("auto", "detection", "segmentation"):
         return None
@@ -216,7 +219,7 @@ def _annotated(census: Census, pictures: list[Group], beside_other_data: bool) -
 
 
 def _joined(census: Census, reader: str, items: list[Group]) -> Guess | None:
-    """A table with labels goes before sidecars, and those before a table without."""
+    """The guess for files with a table of labels, else with sidecars, else with a table without labels."""
     if census.format == "images" and not _has_bare_split(census, items):
         return None
     listed = None if census.format == "sidecars" else guess_lists(census, reader, items)

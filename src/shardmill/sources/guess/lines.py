@@ -40,7 +40,7 @@ _STRUCTURES = [
 
 
 def refuse_known_formats(census: Census, file: Part) -> None:
-    """Some formats of text would pass for a table or for prose, and would then be stored wrongly."""
+    """Refuse the formats of text that would pass for a table or for prose, and would then be stored wrongly."""
     head = census.head(file)
     for name, pattern in _KNOWN.items():
         if pattern.search(head[:8192]) or (extension_of(file.path).startswith("conll") and name.startswith("CoNLL")):
@@ -89,7 +89,7 @@ def guess_lines(census: Census) -> Guess:
 
 
 def doubt_whole_texts(census: Census, guess: Guess) -> None:
-    """A few long files in class folders may be a text each, or hold one on each line."""
+    """Doubt a few long files in class folders: they may be a text each, or hold one on each line."""
     files = census.files(guess.items)
     if len(files) > _MOST_COMPARED:
         return
@@ -105,7 +105,7 @@ def doubt_whole_texts(census: Census, guess: Guess) -> None:
 
 
 def _entry(census: Census, files: Sequence[Part], wide: bool = True) -> Entry:
-    """Folders may be classes, and folders or names may be splits."""
+    """The entry for files of lines. Folders may be classes, and folders or names may be splits."""
     listing, wanted = census.listing, census.config.source.splits
     paths = [file.name for file in files]
     splits = splits_by_name(paths, wanted, listing.single)

@@ -70,7 +70,7 @@ def _reading(census: Census, file: Part, asked: bool) -> tuple[Entry, str, dict[
 
 
 def _without_header(lines: list[str]) -> Entry:
-    """A URL may hold commas, so lines that end as images' names do are not parted at them."""
+    """The entry for links with no header. Lines that end as images' names do are not parted at a URL's commas."""
 
     def is_one_link(line: str) -> bool:
         ends_as_image = "?" not in line and kind_of(line) == "image" and not re.search(r"\s|.https?://", line)

@@ -124,7 +124,7 @@ class Lists:
         return any(map(self.finder.repeats, stack.tables)) or bool(of_one_split and overlap)
 
     def _precedence(self, table: KeyedTable) -> tuple[bool, list[str], int]:
-        """Tables with labels go first, and all those of fold 1 before any of fold 2."""
+        """A table's sort key. Tables with labels go first, and all those of fold 1 before any of fold 2."""
         return not self.labels[table], re.findall(r"\d+", table.file.name), self.split_of(table)
 
     def _stacks(self, file: str | None) -> list["_Stack"]:

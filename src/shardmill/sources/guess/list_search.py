@@ -30,7 +30,10 @@ def find_lists(census: Census, items: Sequence[Group]) -> tuple[KeyedTables, lis
 
 
 def _find_tables(census: Census, finder: KeyedTables) -> list[KeyedTable]:
-    """A source may have a million texts. So a few files with each extension are tried, and all if one is a table."""
+    """The tables whose keys name files.
+
+    A source may have a million texts. So a few files with each extension are tried, and all if one is a table.
+    """
     if census.labels_hint:
         return _named_tables(census, finder)
     by_extension: dict[str, list[Part]] = {}
@@ -46,7 +49,7 @@ def _find_tables(census: Census, finder: KeyedTables) -> list[KeyedTable]:
 
 
 def _named_tables(census: Census, finder: KeyedTables) -> list[KeyedTable]:
-    """A folder or a glob may also match other files, such as a list of the classes."""
+    """The tables that `source.labels` names. A folder or a glob may also match other files, such as a class list."""
     every, listing = finder.candidates(LIST_KINDS), census.listing
     exact = list(listing.files.where(listing.files.names().to_numpy(zero_copy_only=False) == census.labels_hint))
     files = exact or [file for file in every if census.is_named(file.path) and not is_submission(file.path)]

@@ -46,7 +46,7 @@ def guess_lists(census: Census, reader: str, items: Sequence[Group]) -> Guess | 
 
 
 def _set_unsplit_aside(lists: Lists) -> None:
-    """Beside a train split, a table of a folder that is in no split is often no data, as GTSRB's icons are."""
+    """Set aside the tables of folders in no split. Beside a train split they are often no data, as GTSRB's icons."""
     if lists.census.config.source.splits is False or len(lists.tables) > TRIED or TRAIN not in lists.splits.values():
         return
     paths = {table: lists.finder.files.take(lists.named(table)).names().to_pylist() for table in lists.tables}
@@ -82,7 +82,7 @@ def _further_keys(lists: Lists, table: KeyedTable) -> list[str]:
 
 
 def _table_first(lists: Lists, items: Sequence[Group], further: list[str]) -> Guess:
-    """The rows are the records, and their keys name the files."""
+    """The guess in which the rows are the records, and their keys name the files."""
     census, first = lists.census, lists.tables[0]
     if further:
         left = {name: cells for name, cells in lists.others(first).items() if name not in further}

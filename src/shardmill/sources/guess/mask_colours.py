@@ -37,7 +37,7 @@ def colours_of_classes(census: Census, masks: Parts, classes: ClassFile) -> list
 
 
 def _are_shades(values: list[int]) -> bool:
-    """Greys that were chosen to be seen, as 0, 128 and 255 are, lie far apart. Ids count up."""
+    """Whether values are greys chosen to be seen. Those lie far apart, as 0, 128 and 255 do, while ids count up."""
     between = [value for value in values if 0 < value < 255]
     if not between or len(values) < 2:
         return False
@@ -45,7 +45,10 @@ def _are_shades(values: list[int]) -> bool:
 
 
 def _shared_colours(palettes: list[dict[int, int]]) -> list[int]:
-    """None, where each file seems to have colours of its own. Its places in its palette may then be ids."""
+    """The colours that the files share.
+
+    There are none where each file seems to have its own: its places in its palette may then be ids.
+    """
     colours = {colour for palette in palettes for colour in palette.values()}
     has_moved = len({pair for palette in palettes for pair in palette.items()}) > len(colours)
     return sorted(colours) if len(colours) <= MOST_COLOURS and (has_moved or len(colours) <= len(palettes) / 2) else []

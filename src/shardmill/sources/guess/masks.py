@@ -88,7 +88,7 @@ def _files(census: Census, side: Side) -> Parts:
 
 
 def _keeps_values(census: Census, side: Side) -> bool:
-    """A JPEG can be a mask only if it is black and white."""
+    """Whether a side's files keep a mask's values. A JPEG does only if it is black and white."""
     if side.series[0].group.extension not in _LOSSY:
         return True
     found = [
@@ -107,7 +107,7 @@ def _views(partners: Partners, side: Side) -> dict[frozenset[str], list[Series]]
 
 
 def _several_views(census: Census, partners: Partners, views: dict[frozenset[str], list[Series]], side: Side) -> Guess:
-    """Several pictures share each mask, as one from before a change and one from after do."""
+    """The guess in which several pictures share each mask, as one from before a change and one from after do."""
     shared = frozenset.intersection(*views)
     spelling = _Spelling(census, replace(partners, words=frozenset().union(*views) - shared), None)
     spelling.by_id = True

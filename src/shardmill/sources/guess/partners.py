@@ -161,7 +161,7 @@ def _recurring(affixes: list[str], least: float) -> list[str]:
 
 
 def _telling(own: frozenset[str], theirs: frozenset[str]) -> tuple[frozenset[str], frozenset[str]]:
-    """The extension counts only where nothing else differs."""
+    """The words that tell two sides apart. The extension counts only where nothing else differs."""
     words = [frozenset(word for word in some if word[0] != ".") for some in (own, theirs)]
     return (words[0], words[1]) if any(words) else (own, theirs)
 
@@ -177,7 +177,7 @@ def _is_mask_name(words: frozenset[str]) -> bool:
 
 
 def _rank(words: frozenset[str]) -> int:
-    """The side with the lower rank is the main one."""
+    """A side's rank, by the words in its names. The side with the lower rank is the main one."""
     return 2 if _is_mask_name(words) else 1 if words & _TARGET_WORDS or ".png" in words else -bool(words & _INPUT_WORDS)
 
 

@@ -86,7 +86,10 @@ def _part_of(group: Group, mask: np.ndarray, census: Census) -> Group:
 
 
 def _patterns(groups: Sequence[Group], read: set[str], census: Census) -> list[str]:
-    """A few files go by their names, and more by their folder or their extension, where none of those is read."""
+    """Patterns for the files that are left over.
+
+    A few files go by their names, and more by their folder or their extension, where none of those is read.
+    """
     patterns: list[str] = []
     for group in groups:
         leaf = f"*.{escaped(group.extension)}"

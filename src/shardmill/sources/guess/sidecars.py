@@ -97,7 +97,7 @@ def _choose(
 
 
 def _classes(census: Census, by_item: dict[str, dict[str, str | Problem]], label: str | None) -> list[Entry]:
-    """A classes.txt names the classes, if the labels are numbers."""
+    """The entry for a classes.txt, which names the classes if the labels are numbers."""
     cells = list(filter(None, _columns(by_item).get(label or "", [])))
     return class_entry(census, CLASS_FILE) if cells and all(map(str.isdecimal, cells)) else []
 
@@ -137,7 +137,7 @@ def is_webdataset(listing: Listing, config: Config) -> bool:
 
 
 def guess_webdataset(census: Census) -> Guess:
-    """A tar's name may give a split, but never a class. The folders inside the tars may be classes."""
+    """The guess for WebDataset. A tar's name may give a split but no class, and the folders in it may be classes."""
     listing, config = census.listing, census.config
     tars = [file.name for file in listing.files.where(listing.files.matching(_TAR))]
     if not tars:

@@ -127,7 +127,7 @@ class FileLabels:
 
     @classmethod
     def none(cls, count: int) -> "FileLabels":
-        """Of records that have no labels."""
+        """The labels of `count` records that have none."""
         return cls(np.zeros(count, bool), np.zeros(count, bool))
 
     def spelled(self, records: np.ndarray) -> pa.Array:

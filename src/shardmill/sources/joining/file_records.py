@@ -158,7 +158,10 @@ class _FileRecords:
         return found[0] if found else None
 
     def _with_usable_roles(self, surveyor: Surveyor) -> Surveyor:
-        """Files with nothing beside them have no columns. A path names each as well as an id would."""
+        """The surveyor, with only the roles that these files can fill.
+
+        Files with nothing beside them have no columns. A path names each as well as an id would.
+        """
         if self.joined.names() not in ([], ["label"]):
             return surveyor
         config = surveyor.config
@@ -208,12 +211,12 @@ class _FileRecords:
         self.kept[records] = False
 
     def _require_file(self, rows: EntryRows, pick: np.ndarray, splits: np.ndarray) -> None:
-        """A record needs each of its files, unless its whole split is held out without them."""
+        """Reject the records that lack one of their files, unless their whole split is held out without them."""
         without = [split for split in (VALIDATION, TEST, UNLABELLED) if not (pick[splits == split] >= 0).any()]
         self._reject_without(rows, (pick < 0) & ~np.isin(splits, without))
 
     def _splits(self, roles: Roles, columns: JoinedColumns) -> np.ndarray:
-        """From the row's own cell, else from its table's name, else from its file's folder."""
+        """Each record's split: from the row's own cell, else from its table's name, else from its file's folder."""
         splits = self.joined.splits()
         if roles.split:
             check_split_column(columns.column(roles.split), self._where)
@@ -381,7 +384,7 @@ class _FileRecords:
             self.notes.append(f"{len(unlabelled):,} files, such as {first}, are the unlabelled split.")
 
     def _tell_of_encodings(self, reader: TextReader, parts: Parts) -> None:
-        """Each file has its own, and only a few are looked at, so that no others are read twice."""
+        """Note the encodings of a few of the files, so that no others are read twice."""
         sample = list(parts.take(np.arange(0, len(parts), len(parts) // _SAMPLED_TEXTS + 1)))
         found = self.surveyor.examine("Find the encodings", reader.encoding_of, str, sample)
         encodings = {file.name: one for file, one in zip(sample, found, strict=True) if isinstance(one, str)}

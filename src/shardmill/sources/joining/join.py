@@ -143,7 +143,7 @@ class JoinCondition:
 
 
 def link_of(rows: EntryRows, joined: Joined) -> JoinCondition:
-    """From the entry's `on`, or else from the columns that it shares with those before it."""
+    """How an entry is joined: by its `on`, or else by the columns that it shares with those before it."""
     entry, held = rows.entry, [one.held.name for one in joined.entries if one.held]
     own = [*rows.columns, *_implicit([rows]), *([rows.held.name] if rows.held else [])]
     theirs = [*held, *joined.names(), *_implicit(joined.entries)]

@@ -166,7 +166,10 @@ class FileFinder:
         return self._indexes[form, bare]
 
     def _may_mean(self, own: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-        """Each split's files may be numbered from 0. So a row of a split that has files means none of another."""
+        """Whether a row of one split may name a file of another.
+
+        Each split's files may be numbered from 0. So a row of a split that has files means none of another.
+        """
         has_files = np.isin(own, [split for split in self._present_splits if split != NO_SPLIT])
         barred = (has_files & np.isin(theirs, (TRAIN, VALIDATION, TEST))) | ((own == TRAIN) & (theirs == TEST))
         return (own == theirs) | ~barred

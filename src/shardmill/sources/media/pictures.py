@@ -121,7 +121,7 @@ def _jpeg(image: Image.Image, data: bytes, settings: ImageSettings) -> Picture:
 
 
 def _heic(image: Image.Image, data: bytes, settings: ImageSettings) -> Picture:
-    """A phone's photo becomes a JPEG, since a PNG would be ten times its size. Its decoder has turned it upright."""
+    """A phone's photo as a JPEG, since a PNG would be ten times its size. Its decoder has turned it upright."""
     size = _shrunk(image, settings.size)
     return _as_jpeg(_scaled(_on_white(_eight_bits(image), None), size, settings), settings, size != image.size)
 
@@ -135,7 +135,10 @@ def _as_jpeg(image: Image.Image, settings: ImageSettings, shrinks: bool) -> Pict
 
 
 def _strict_jpeg(data: bytes, grey: bool, size: tuple[int, int]) -> np.ndarray | None:
-    """Pillow hides libjpeg's warnings, which TensorFlow would print in every epoch. None means that there is one."""
+    """A JPEG's pixels, or None if libjpeg warns of it.
+
+    Pillow hides those warnings, which TensorFlow would print in every epoch.
+    """
     try:
         full = simplejpeg.decode_jpeg_header(data)[1]
         # libjpeg can shrink while it decodes, and is quickest at it by halves.
@@ -187,7 +190,10 @@ def _colour_keyed(image: Image.Image, data: bytes) -> np.ndarray:
 
 
 def _eight_bits(image: Image.Image) -> Image.Image:
-    """Integers span 16 bits, and floats 0 to 1 or 0 to 255. Anything else is stretched from its own range."""
+    """The image with 8 bits to a value.
+
+    Integers span 16 bits, and floats 0 to 1 or 0 to 255. Anything else is stretched from its own range.
+    """
     if image.mode[0] not in "IF":
         return image
     values = np.asarray(image).astype(np.float64)
@@ -220,7 +226,7 @@ class PictureHeader(NamedTuple):
 
     @property
     def size_in_file(self) -> tuple[int, int]:
-        """Its width and height before it is turned."""
+        """The picture's width and height before it is turned."""
         return (self.size[1], self.size[0]) if self.orientation > 4 else self.size
 
 

@@ -67,7 +67,7 @@ def read_sidecars(matched: Matched, listing: Listing, surveyor: Surveyor) -> Ent
 
 
 def sidecar_row(texts: dict[str, str | Problem], name: str | None = None) -> dict[str, Any] | Problem:
-    """From the texts of one item's sidecars by their paths: `cls`, `text` or `name`, and each field of the JSON."""
+    """An item's row, from the texts of its sidecars by their paths: `cls`, `text` or `name`, and each field of JSON."""
     row: dict[str, Any] = {}
     for path, text in sorted(texts.items(), key=lambda pair: extension_of(pair[0]) == "json"):
         kind = extension_of(path)

@@ -114,7 +114,7 @@ def _stacked_columns(frames: Sequence[Frame]) -> dict[str, pa.Array]:
 
 
 def _unite_classes(rows: EntryRows, frames: Sequence[Frame]) -> None:
-    """Files may list the classes that they declare in different orders, so their numbers become those of one list."""
+    """Renumber the classes that files declare by one list, since the files may list them in different orders."""
     for name in rows.columns:
         declared = [frame.declared[name].classes if name in frame.declared else () for frame in frames]
         classes = tuple(dict.fromkeys(one for own in declared for one in own))

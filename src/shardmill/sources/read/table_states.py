@@ -34,7 +34,7 @@ def not_in_delta_state(listing: Listing) -> set[str]:
 
 
 def _current(listing: Listing, root: str, log: list[Part]) -> set[str]:
-    """The library is given a copy of the log, so that it needs no way of its own into the source's bucket."""
+    """A Delta table's present files. The library gets a copy of the log, so it needs no way into the bucket."""
     try:
         from deltalake import DeltaTable
     except ImportError:

@@ -49,7 +49,7 @@ class Criterion:
 
 
 def in_float32(outputs: Any) -> Any:
-    """Without a cast where none is needed, which would hide a softmax's logits from Keras's losses."""
+    """The outputs in float32. A needless cast would hide a softmax's logits from Keras's losses, so none is made."""
     return outputs if keras.backend.standardize_dtype(outputs.dtype) == "float32" else ops.cast(outputs, "float32")
 
 

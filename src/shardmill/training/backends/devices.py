@@ -79,7 +79,7 @@ def why_unusable(library: Library, gpus: Sequence[Gpu]) -> str | None:
 
 
 def _cudnn_version() -> tuple[int, ...]:
-    """That of the wheel which the extras bring. A machine's own cuDNN is taken to fit its cards."""
+    """The version of the cuDNN wheel that the extras bring. A machine's own cuDNN is taken to fit its cards."""
     try:
         return tuple(map(int, importlib.metadata.version("nvidia-cudnn-cu12").split(".")[:2]))
     except importlib.metadata.PackageNotFoundError:

@@ -22,7 +22,7 @@ Values = list[jax.Array]
 
 
 class Jax(Backend):
-    """Every device holds all the variables, and a part of each batch."""
+    """Training on JAX. Every device holds all the variables, and a part of each batch."""
 
     compiles_always = True
 
@@ -70,7 +70,10 @@ class Jax(Backend):
         return isinstance(error, jax.errors.JaxRuntimeError | ValueError) and "RESOURCE_EXHAUSTED" in str(error)
 
     def _meet(self, own_devices: int) -> None:
-        """CPUs connect at their first collective, and wait only 30 s for each other. Now all hosts are together."""
+        """Connect the hosts' devices.
+
+        CPUs connect at their first collective, and wait only 30 s for each other. Now all hosts are together.
+        """
         self.leaders(True)  # It joins the hosts' devices in other groups than a step does.
         jax.jit(jax.numpy.sum, out_shardings=self._whole)(self.placed(np.ones(own_devices))).block_until_ready()
 
@@ -98,7 +101,7 @@ def _connect(hosts: Hosts) -> None:
 
 
 class _JaxStep(Step):
-    """The variables' values live here while it trains, and each step writes over the last one's."""
+    """A step on JAX. It holds the variables' values while it trains, and each step writes over the last one's."""
 
     xla = True
 

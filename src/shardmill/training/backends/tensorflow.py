@@ -28,7 +28,7 @@ _LIBRARY = Library(
 
 
 class TensorFlow(Backend):
-    """Each device has a replica of the model, and their gradients are summed."""
+    """Training on TensorFlow. Each device has a replica of the model, and their gradients are summed."""
 
     def __init__(self, settings: TrainSettings, hosts: Hosts) -> None:
         super().__init__(settings, hosts)
@@ -136,7 +136,10 @@ def _summed(value: tf.Tensor) -> tf.Tensor:
 
 
 class _LossScaleOnAllReplicas(keras.optimizers.LossScaleOptimizer):
-    """Keras's own looks at the gradients before they are summed, and goes by the first replica's alone."""
+    """A loss scale that heeds every replica's gradients.
+
+    Keras's own looks at the gradients before they are summed, and goes by the first replica's alone.
+    """
 
     def check_finite(self, grads: list[Any]) -> tf.Tensor:
         values = [grad.values if isinstance(grad, tf.IndexedSlices) else grad for grad in grads]

@@ -74,7 +74,7 @@ class Cells:
 
 
 def _as(values: tf.Tensor, missing: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    """A missing value is NaN, 0 or empty, as in the feed."""
+    """The values in this type. A missing one is NaN, 0 or empty, as in the feed."""
     nothing = "" if dtype == tf.string else np.nan if dtype.is_floating else 0
     return tf.where(missing, tf.constant(nothing, dtype), tf.cast(values, dtype))
 
@@ -128,6 +128,6 @@ def _moments(cells: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 def _first_day(year: tf.Tensor, month: tf.Tensor) -> tf.Tensor:
-    """Of a month, in days since 1970. Counted from March, a year ends with its leap day."""
+    """A month's first day, in days since 1970. Counted from March, a year ends with its leap day."""
     year, from_march = year + (month - 3) // 12, (month - 3) % 12
     return year * 365 + year // 4 - year // 100 + year // 400 + (153 * from_march + 2) // 5 - 719_468

@@ -15,7 +15,7 @@ _FIRST_PIXELS = 0xDA
 
 
 def jpeg_orientation(data: tf.Tensor) -> tf.Tensor:
-    """From 1 to 8."""
+    """A JPEG's EXIF orientation, from 1 to 8."""
 
     def is_exif(at: tf.Tensor) -> tf.Tensor:
         return (_number(data, at, 2) == 0xFFE1) & (_part(data, at + 4, 6) == b"Exif\0\0")
@@ -32,7 +32,7 @@ def jpeg_orientation(data: tf.Tensor) -> tf.Tensor:
 
 
 def png_orientation(data: tf.Tensor) -> tf.Tensor:
-    """From 1 to 8."""
+    """A PNG's EXIF orientation, from 1 to 8."""
 
     def goes_on(at: tf.Tensor) -> tf.Tensor:
         kind = _part(data, at + 4, 4)

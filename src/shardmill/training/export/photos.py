@@ -49,7 +49,7 @@ class _Photos:
         return tf.ensure_shape(opaque, self._shape), size, covered
 
     def _jpeg(self, data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """Its pixels, its height and width, and how often those were halved in decoding."""
+        """A JPEG's pixels, its height and width, and how often those were halved in decoding."""
         size, orientation = tf.io.extract_jpeg_shape(data)[:2], jpeg_orientation(data)
         shrunk = self._shrunk(size)
         shrinks = tf.reduce_any(shrunk != size)
@@ -112,7 +112,7 @@ def _painted(pixels: tf.Tensor, area: tf.Tensor, halvings: tf.Tensor, size: tf.T
 
 
 def _bicubic(pixels: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
-    """As Pillow scales: the width and then the height, with rounding after each."""
+    """The pixels, scaled as Pillow does it: the width and then the height, with rounding after each."""
 
     def resized() -> tf.Tensor:
         narrow = _rounded(tf.image.resize(pixels, [tf.shape(pixels)[0], size[1]], "bicubic", antialias=True))

@@ -40,7 +40,7 @@ def export_model(claim: Claim, model: keras.Model, card: Card) -> list[str]:
 
 
 def export_stored(job: TrainingJob) -> list[str]:
-    """The same, from the run's `.keras` file. A user's layers may be written for the other back end alone."""
+    """Export the model in a run's `.keras` file. A user's layers may be written for the other back end alone."""
     try:
         model, card, _ = load_for_scoring(job.dataset, job.run, changed(job.config, {"train.device": "cpu"}))
     except Exception as error:
@@ -49,7 +49,7 @@ def export_stored(job: TrainingJob) -> list[str]:
 
 
 def write_saved_model(model: keras.Model, card: Card, directory: Path) -> None:
-    """Whatever goes wrong is an ExportError, since a user's own layers may raise anything."""
+    """Write a SavedModel. Whatever goes wrong is an ExportError, since a user's own layers may raise anything."""
     try:
         _write(model, card, directory)
     except Exception as error:

@@ -191,7 +191,10 @@ def _create(dataset: DatasetStore, run: str, version: int, number: int, hosts: i
 
 
 def _is_held(claim: Claim, free: tuple[ClaimState, ...], quiet: bool = False) -> bool:
-    """A process on this machine can be looked up. One elsewhere is watched, until it beats or has long been silent."""
+    """Whether a claim's process lives.
+
+    A process on this machine can be looked up. One elsewhere is watched, until it beats or has long been silent.
+    """
     record = _read(claim.folder, claim.path)
     if record is None or record.state in free or not is_current(claim.dataset, record.holder):
         return False

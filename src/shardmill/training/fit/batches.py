@@ -35,7 +35,7 @@ def on_devices(
 def _filled(
     batch: LabelledBatch, criterion: Criterion, devices: int, common: CommonShape | None
 ) -> tuple[Any, Any, Any]:
-    """Records are repeated, with no weight, until every device has as many."""
+    """The batch, with records repeated at no weight until every device has as many."""
     records = _rows(batch)
     inputs, labels = common.spare if common and not records else batch
     inputs = criterion.arrays(inputs)
@@ -61,7 +61,7 @@ def _widened(lists: np.ndarray, longest: int) -> np.ndarray:
 
 
 def _ahead(batches: Generator[Any, None, None]) -> Iterator[Any]:
-    """A thread fetches the next few, so that their copying overlaps the steps."""
+    """The batches, of which a thread fetches the next few, so that their copying overlaps the steps."""
     thread = ThreadPoolExecutor(1, "shardmill-batches")
     try:
         coming = [thread.submit(next, batches, None) for _ in range(_AHEAD)]

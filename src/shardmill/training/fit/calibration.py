@@ -37,7 +37,7 @@ def first_calibration(job: TrainingJob) -> Calibration | None:
 
 
 def _trained_weights(job: TrainingJob) -> np.ndarray | None:
-    """Only the loop weighs classes in the loss. For other models the weights move the answers alone."""
+    """The classes' weights in the loss, which only the loop has. For other models they move the answers alone."""
     target = trainable_target_of(job.manifest)
     is_weighed = target.rates_each_class and not job.setup.spec.fits_in_one_call
     return target.loss_weights(job.manifest, job.config.train) if is_weighed else None
@@ -46,7 +46,7 @@ def _trained_weights(job: TrainingJob) -> np.ndarray | None:
 def calibrate(
     job: TrainingJob, decision: Decision, batches: Iterable[ScoredBatch], usable: np.ndarray
 ) -> tuple[Calibration, Decision]:
-    """From the model's answers for the validation split, of whose records the `usable` ones count."""
+    """The calibration and the decision that suit the model's answers for the `usable` validation records."""
     labels, outputs = joined(among(batches, _spread_over(usable, _MOST_PROBABILITIES // len(job.manifest.classes))))
     calibration = fit_calibration(outputs, labels, _trained_weights(job))
     if decision.positive is not None and _leaves_threshold_open(job):
@@ -56,7 +56,7 @@ def calibrate(
 
 
 def without_validation(job: TrainingJob, decision: Decision) -> Decision:
-    """With no records to choose on, a rare class is answered wherever it is likelier than usual."""
+    """The decision where there are no records to choose on: a rare class, wherever it is likelier than usual."""
     is_open = _leaves_threshold_open(job)
     return by_weights(balancing_weights(job.manifest), decision.positive, job.manifest) if is_open else decision
 

@@ -24,7 +24,7 @@ _AUGMENTING = "augmenting. Choose fewer changes in train.augment, or a smaller t
 
 
 def partitions_for(hosts: int) -> int:
-    """For a new run."""
+    """How many partitions a new run's feed has."""
     return math.lcm(_PARTITIONS, hosts)
 
 
@@ -41,7 +41,7 @@ class Feeding:
         """Those that have been read."""
 
     def batches(self, start_step: int) -> Iterator[LabelledBatch]:
-        """From that step to the last epoch's end."""
+        """The batches from `start_step` to the last epoch's end."""
         request, (index, count) = replace(self._request, start_step=start_step), (self._hosts.index, self._hosts.count)
         if self.is_shared_out:
             request = replace(request, batch_size=request.batch_size // count, worker=(index, count))

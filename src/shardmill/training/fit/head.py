@@ -29,7 +29,7 @@ class HeadFeeding:
         self.steps = self._train.steps(job.setup.batch_size)
 
     def batches(self, start_step: int) -> Iterator[LabelledBatch]:
-        """From that step to the last epoch's end."""
+        """The batches from `start_step` to the last epoch's end."""
         job = self._job
         rows, size = slice(job.hosts.index, None, job.hosts.count), job.setup.batch_size
         whole = self._train.shuffled(size, job.config.train.seed, self._epochs, start_step, job.config.feed.window)

@@ -43,12 +43,12 @@ class InFlight:
         self._steps.append((asked, fetched, self._thread.submit(_arrival, sums)))
 
     def finished(self) -> Iterator[Finished]:
-        """Those that have finished. It waits only if the devices have plenty more to do."""
+        """The steps that have finished. It waits only if the devices have plenty more to do."""
         while self._steps and (len(self._steps) > _MOST or self._steps[0][2].done()):
             yield self._oldest()
 
     def drained(self) -> Iterator[Finished]:
-        """All of them. The time until the next batch is asked for is not counted."""
+        """All the steps, as they finish. The time until the next batch is asked for is not counted."""
         while self._steps:
             yield self._oldest()
         self._last_end = None

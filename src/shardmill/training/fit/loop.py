@@ -99,7 +99,10 @@ class Loop:
         return optimizer
 
     def _train(self, phase: Phase, optimizer: keras.Optimizer, batches: Iterator[Any]) -> None:
-        """`state` counts the steps that have finished. The devices are waited for only to save or to validate."""
+        """Train through one phase.
+
+        `state` counts the steps that have finished. The devices are waited for only to save or to validate.
+        """
         state, first = self.state, self.state.step
         step = self.backend.step(self.criterion, optimizer, self.xla)
         with closing(InFlight()) as in_flight:
@@ -164,12 +167,15 @@ class Loop:
             self.after_epoch(state)
 
     def _is_best(self) -> bool:
-        """Only the weights of the best epoch so far are at hand, so the last epoch is held against that one."""
+        """Whether the last epoch beats the best so far, which is the only one whose weights are at hand."""
         history, kept = self.state.history, self.state.best_epoch
         return not kept or is_better(history[-1], history[kept - 1], self.best_by)
 
     def _out_of_patience(self) -> bool:
-        """A small validation split's accuracy moves in jumps, so a falling loss counts as progress too."""
+        """Whether too many epochs have brought no progress.
+
+        A small validation split's accuracy moves in jumps, so a falling loss counts as progress too.
+        """
         history = self.state.history
         if not (self.schedule.patience and self.validate and history and self.backend.hosts.leads):
             return False

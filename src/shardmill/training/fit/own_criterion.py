@@ -32,8 +32,9 @@ _Form = Literal["as fed", "weighted", "as class 0"]
 
 
 class OwnCriterion(Criterion):
-    """The compiled loss is lowered. The target's is still measured, so that it compares with the validation loss.
+    """The criterion of a model that its user has compiled.
 
+    The compiled loss is lowered. The target's is still measured, so that it compares with the validation loss.
     `pads` says whether a batch may have rows that are no records. `sample` is a batch to try the loss and metrics on.
     """
 

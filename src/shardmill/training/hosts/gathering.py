@@ -184,7 +184,10 @@ class Gathering:
         return hosts, leader.warm_start
 
     def _try_addresses(self, hosts: Hosts) -> None:
-        """A back end would wait for an hour in silence. Each port stays open until all hosts have reached it."""
+        """Check that the hosts can reach each other.
+
+        A back end would wait for an hour in silence. Each port stays open until all hosts have reached it.
+        """
         try:
             probe(hosts)
         except ConfigError as error:  # A host that has stopped has closed its port, and says why.
@@ -198,7 +201,10 @@ class Gathering:
         self._port.close()
 
     def _leave(self) -> None:
-        """JAX ends a process whose partner goes, so none goes until the leader has saved and all have their result."""
+        """Wait until this host may go.
+
+        JAX ends a process whose partner goes, so none goes until the leader has saved and all have their result.
+        """
         if self._number:
             self._mark(state="done")
         while not (self._watch.all_done() or self._claim.folder.stat("run.json")):

@@ -91,7 +91,7 @@ def _by_default(
 
 
 def _of_photos_in_use(dataset: DatasetStore, settings: TrainSettings, usual: TrainingSetup) -> _Architecture | None:
-    """That of the promoted model, unless the settings name another, or it is no built-in model of images."""
+    """The promoted model's architecture, unless the settings name another, or it is no built-in model of images."""
     run = dataset.run_in_use() if usual.spec.stores_features and usual.inputs.subject == "images" else None
     if run is None or settings.model not in (None, run.model):
         return None

@@ -56,7 +56,7 @@ class Scorer:
 
     @classmethod
     def of_head(cls, head: keras.Model, card: Card, store: FeatureStore, split: str, backend: Backend) -> "Scorer":
-        """For a model whose card names its `features`."""
+        """The scorer of a model's head, where the model's card names its `features`."""
         return cls(head, card, FeatureBatches(store, split, named_inputs(head) or ()), backend)
 
     def labelled(self) -> Iterator[tuple[Any, Any]]:
@@ -98,7 +98,7 @@ def gathered(
 
 
 def scoring_backend(config: Config) -> Backend:
-    """On a GPU if there is one. Scoring never insists on one."""
+    """The back end for scoring, on a GPU if there is one. Scoring never insists on one."""
     return backend_of(config.train.model_copy(update={"device": "cpu" if config.train.device == "cpu" else "auto"}))
 
 
@@ -116,14 +116,14 @@ def load_for_scoring(dataset: DatasetStore, run: str, config: Config) -> tuple[k
 def scorers_of_run(
     dataset: DatasetStore, run: str, manifest: Manifest, config: Config, batch_size: int | None = None
 ) -> Callable[[str], Scorer]:
-    """From a split of any version to the scorer of a run's saved model."""
+    """A function from a split of any version to the scorer of a run's saved model."""
     return scorers_of(SavedKeras(Archive(dataset.run_folder(run))), dataset, manifest, config, batch_size)
 
 
 def scorers_of(
     saved: SavedKeras, dataset: DatasetStore, manifest: Manifest, config: Config, batch_size: int | None = None
 ) -> Callable[[str], Scorer]:
-    """The same, of a model that may be another dataset's."""
+    """A function from a split to the scorer of a saved model, which may be another dataset's."""
     backend = scoring_backend(config)
     card = saved.card
     if card.features:

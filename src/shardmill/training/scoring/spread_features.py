@@ -30,7 +30,7 @@ class _SentStore:
         self._stores: dict[int, FeatureStore] = {}
 
     def __getstate__(self) -> dict[str, object]:
-        """Dask may copy it from a worker that has opened it."""
+        """Its state without the open stores. Dask may copy it from a worker that has opened it."""
         return vars(self) | {"_stores": {}}
 
     def opened(self) -> FeatureStore:

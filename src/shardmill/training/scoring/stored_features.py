@@ -22,7 +22,7 @@ from shardmill.training.files.saving import SavedKeras
 
 
 def features_of_model(saved: SavedKeras, dataset: DatasetStore, manifest: Manifest, backend: Backend) -> FeatureStore:
-    """For a model whose card names its `features`. Its trunk is slow to load, so only a new record loads it."""
+    """The features of a model whose card names them. Its trunk is slow to load, so only a new record loads it."""
     card, head = saved.card, saved.head
     assert card.features
     width = (named_inputs(head) or {FEATURES: head.input})[FEATURES].shape[-1]
@@ -35,7 +35,7 @@ def features_of_model(saved: SavedKeras, dataset: DatasetStore, manifest: Manife
 def features_of_trunk(
     trunk: keras.Model, card: Card, dataset: DatasetStore, manifest: Manifest, backend: Backend
 ) -> FeatureStore:
-    """For a trunk that is at hand."""
+    """The features of a trunk that is at hand."""
     return FeatureStore(dataset.folder, manifest, embedder_of(trunk, card, manifest, backend))
 
 
@@ -47,7 +47,7 @@ def published_trunk(spec: ModelSpec, card: Card) -> Trunk:
 
 
 def usual_features(dataset: DatasetStore, manifest: Manifest, backend: Backend) -> FeatureStore:
-    """For a version, labelled or not: the promoted model's features, or else those of a default run on photos."""
+    """A version's features, labelled or not: the promoted model's, or else those of a default run on photos."""
     if (promoted := dataset.promoted()) and (saved := SavedKeras(Archive(dataset.run_folder(promoted)))).card.features:
         return features_of_model(saved, dataset, manifest, backend)
     return features_of_backbone(backbones.DEFAULT_BACKBONE, None, dataset, manifest, backend)
@@ -56,7 +56,7 @@ def usual_features(dataset: DatasetStore, manifest: Manifest, backend: Backend) 
 def features_of_backbone(
     name: str, side: int | None, dataset: DatasetStore, manifest: Manifest, backend: Backend
 ) -> FeatureStore:
-    """Of a version's images. No head is built, so the card has two classes whatever the target is."""
+    """A backbone's features of a version. No head is built, so the card has two classes whatever the target is."""
     spec = backbones.FrozenBackbone().of_family(name, backend.devices.are_gpus)
     card = Card(
         model=name,

@@ -55,7 +55,10 @@ def new_card(job: TrainingJob, earlier: WarmStart | None, notes: Notes) -> tuple
 
 
 def _leaks(job: TrainingJob, sample: pa.Table | None, profile: Profile, can_leave_out: bool) -> list[Leak]:
-    """A warm start's profile lacks what its model left out, and those columns stay out for the same reasons."""
+    """The columns that give the label away.
+
+    A warm start's profile lacks what its model left out, and those columns stay out for the same reasons.
+    """
     manifest, run = job.manifest, job.dataset.run_in_use() if profile.inputs else None
     before = job.dataset.manifest_or_remainder(run.version) if run else None
     in_use = None

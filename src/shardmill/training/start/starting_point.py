@@ -66,7 +66,7 @@ class StartingPoint:
             self.notes.add(f"{judged} by {job.metric.name}, since {job.metric.because}.")
 
     def _warm_start(self) -> WarmStart | None:
-        """A resumed run goes on from the model that it began with, even if another is in use by now."""
+        """The model to start from. A resumed run keeps the one that it began with, even if another is now in use."""
         job, earlier = self.job, None
         if self.checkpoint:
             if (began_with := self.checkpoint.state.warm_start) is None:

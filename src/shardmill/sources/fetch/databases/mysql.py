@@ -70,7 +70,7 @@ class MySql(Database):
 
 
 def _column(field: Any) -> DatabaseColumn:
-    """The zero date, 0000-00-00, comes as text, and is a null. A BOOLEAN is a TINYINT(1)."""
+    """How a column is read. The zero date, 0000-00-00, comes as text, and is a null. A BOOLEAN is a TINYINT(1)."""
     name, code = field.name, field.type_code
     if code == _BIT:
         return (

@@ -82,7 +82,7 @@ class PostgreSql(Database):
 
 
 def _with_numbers(batch: pa.RecordBatch, type_names: Sequence[str]) -> pa.RecordBatch:
-    """`numeric` comes as text, of any precision. Two long ids must not become one number."""
+    """The batch, with `numeric` turned from text of any precision to numbers. Two long ids must not become one."""
     columns = list(batch.columns)
     for at in (at for at, name in enumerate(type_names) if name == "numeric"):
         columns[at] = columns[at].cast(pa.float64())

@@ -89,7 +89,7 @@ def take_snapshot(location: str, query: str | None, cursor: str | None, home: Pa
 
 
 def _query_and_key(database: Database, query: str | None, location: str) -> tuple[str, list[str]]:
-    """`source.query` may be a table's name. Only a table has a key, and its rows come in that order."""
+    """The SQL for a query or a table's name, and its key. Only a table has one, and its rows come in that order."""
     tables, query = database.tables(), (query or "").strip().rstrip("; \t\r\n")
     named = [table for table in tables if query in (table[-1], ".".join(table))] if query else tables
     if query and not named and not re.fullmatch(r"[\w.]+", query):
@@ -108,7 +108,7 @@ def _order_by(database: Database, key: list[str]) -> str:
 
 
 def _keyed(batches: Iterator[pa.RecordBatch], key: list[str]) -> Iterator[pa.RecordBatch]:
-    """With the key in the metadata. One of several columns gets a column of its own, such as `order+line`."""
+    """The batches, with the key in their metadata. A key of several columns gets a column, such as `order+line`."""
     name = "+".join(key)
     for batch in batches:
         if len(key) > 1:

@@ -58,7 +58,7 @@ class Sqlite(Database):
 
 
 def _column(name: str, declared: str, kinds: set[str]) -> DatabaseColumn:
-    """An empty text among numbers or dates is a null, as an imported CSV leaves them."""
+    """How a column is read. An empty text among numbers or dates is a null, as an imported CSV leaves them."""
     if kinds <= {"text"} and re.match("DATE|TIMESTAMP", declared, re.IGNORECASE):
         return DatabaseColumn(name, pa.timestamp("us", "UTC"), _moment)
     if kinds <= {"integer"} and declared.upper().startswith("BOOL"):
@@ -71,6 +71,6 @@ def _column(name: str, declared: str, kinds: set[str]) -> DatabaseColumn:
 
 
 def _moment(text: str) -> datetime | None:
-    """One with no zone is in UTC, as SQLite's own functions take it."""
+    """The time that a text gives. One with no zone is in UTC, as SQLite's own functions take it."""
     moment = datetime.fromisoformat(text) if text else None
     return moment and (moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC))

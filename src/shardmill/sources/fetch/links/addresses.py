@@ -22,7 +22,7 @@ def check_address(address: str, allowed: Sequence[str]) -> None:
 
 
 def _reached(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
-    """An IPv6 address may be only a wrapping for an IPv4 one."""
+    """The address that a connection reaches. An IPv6 address may be only a wrapping for an IPv4 one."""
     if isinstance(address, IPv4Address):
         return address
     if address in _NAT64:

@@ -34,7 +34,7 @@ class LinkBatch:
     urls: dict[str, str] = attrs.field(repr=False)
 
     def run(self) -> dict[str, LinkFailure]:
-        """Each image is kept as it comes, so a killed run goes on from there. Returns the failures by key."""
+        """Download the images, and return the failures by key. Each is kept as it comes, so a killed run goes on."""
         failures = self.client.fetch(self.urls, partial(keep_download, self.folder))
         keep_dead_links(self.folder, {key: failure.reason for key, failure in failures.items() if failure.lasting})
         return failures

@@ -65,7 +65,7 @@ def mentions_boxes(text: str) -> bool:
 
 
 def has_boxes(frame: Frame) -> bool:
-    """A column of lists has a row for each image, and a column of bytes has the images themselves."""
+    """Whether a table has a row for each box, and not lists of boxes or the images' bytes."""
     roles = roles_in(frame.columns, _NAMES)
     if not roles.keys() >= _NEEDED:
         return False

@@ -126,7 +126,7 @@ class ParseCoco:
             raise DataError(f"{file.name} cannot be read as JSON: {error}.") from None
 
     def _lists(self, file: Part) -> tuple[list[_Category], list[_Image], Sequence[_CocoAnnotation]] | None:
-        """The file's bytes are freed when this returns."""
+        """A file's categories, images and annotations. Its bytes are freed when this returns."""
         sections = _sections(self._utf8(file), file)
         listed = memoryview(sections.annotations)
         if listed[0] != ord("[") or not (_SEGMENTATION if self.masks else _BBOX).search(listed):

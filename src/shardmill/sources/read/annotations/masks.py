@@ -105,7 +105,7 @@ def mask_reader(files: Parts, classes: ClassFile, folder: Folder, surveyor: Surv
 
 
 def _with_colours(classes: ClassFile, colours: list[str] | None) -> ClassFile:
-    """`source.colours` gives each class its colour. A class with no name is called by that."""
+    """The classes, with the colours that `source.colours` gives them. A class with no name is called by its colour."""
     if not colours:
         return classes
     if classes.names and len(classes.names) != len(colours):
@@ -153,7 +153,10 @@ def _black_and_white(values: dict[str, set[int]]) -> bool:
 
 
 def _refuse_white_class(values: dict[str, set[int]]) -> None:
-    """255 is ignored, unless it looks like a class: among shades such as 128, or in some masks where others have 1."""
+    """Refuse masks in which 255, the value to ignore, looks like a class.
+
+    It does among shades such as 128, or in some masks where others have 1.
+    """
     white = [name for name, own in values.items() if 255 in own]
     between = set().union(*values.values()) - {0, 255}
     in_place_of_1 = between == {1} and not any(1 in values[name] for name in white)
@@ -171,7 +174,10 @@ def _refuse_white_class(values: dict[str, set[int]]) -> None:
 
 
 def _refuse_unlike_colours(sample: Parts, files: Parts, folder: Folder, surveyor: Surveyor) -> None:
-    """Without a table of colours, a class is a value or a place in the palette. Some masks have neither."""
+    """Refuse masks whose colours name no class.
+
+    Without a table of colours, a class is a value or a place in the palette, and some masks have neither.
+    """
     palettes = list(palettes_of(sample, folder, surveyor))
     if sum(bool(palette) for _, palette in palettes) <= len(palettes) / 2:
         return

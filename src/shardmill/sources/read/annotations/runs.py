@@ -42,8 +42,9 @@ def runs_in_counts(counts: Sequence[int] | str, pixels: int) -> np.ndarray:
 
 
 def _unpacked(text: str) -> list[int]:
-    """From "0" on, a letter has five bits of a signed number, the lowest first, and a sixth if more follow.
+    """The run lengths in COCO's compressed text.
 
+    From "0" on, a letter has five bits of a signed number, the lowest first, and a sixth if more follow.
     From the fourth on, a number is the difference from the last but one.
     """
     lengths, number, bits = list[int](), 0, 0

@@ -52,7 +52,7 @@ class ParseYolo:
         return found
 
     def _edges(self, numbers: list[float]) -> Edges:
-        """From the numbers after a line's class. Raises ValueError."""
+        """A box's edges, from the numbers after a line's class. Raises ValueError."""
         if len(numbers) >= 6 and not self.keypoints and not has_visibilities(numbers):
             return edges_around(numbers[: len(numbers) // 2 * 2])
         x, y, width, height = numbers[:4]
