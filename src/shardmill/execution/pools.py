@@ -29,6 +29,9 @@ _WITHOUT = {
     "jax": 'train.backend is "jax", but JAX is not installed. Install Shardmill\'s jax extra.',
 }
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+# What a child imports as it starts. No caller can name these, since the outermost block may be any caller's.
+_WORKER_PRELOADS = ["shardmill.ingest.read.encode", "shardmill.ingest.write.validate"]
+_TRAINER_PRELOADS = ["shardmill.training.trainer"]
 
 
 class Pools:
@@ -36,11 +39,9 @@ class Pools:
 
     def __init__(self, workers: int | None) -> None:
         refuse_windows()
-        self.workers = Children(
-            workers or usable_cores(), ["shardmill.ingest.read.encode", "shardmill.ingest.write.validate"], _ONE_THREAD
-        )
+        self.workers = Children(workers or usable_cores(), _WORKER_PRELOADS, _ONE_THREAD)
         self.trainers = {
-            backend: Children(1, ["shardmill.training.trainer"], TENSORFLOW_ENVIRONMENT | more, KERAS_BACKEND=backend)
+            backend: Children(1, _TRAINER_PRELOADS, TENSORFLOW_ENVIRONMENT | more, KERAS_BACKEND=backend)
             for backend, more in (("tensorflow", {}), ("jax", _JAX_ENVIRONMENT))
         }
         self.trainer = self.trainers["tensorflow"]
