@@ -18,7 +18,7 @@ from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.secrets import set_secrets_aside, with_secrets
 from shardmill.schema.settings import Config
 from shardmill.storage.leases import leased
-from shardmill.storage.runs import Run, Verdict
+from shardmill.storage.runs import Run
 
 # By default the client tries a dead server for minutes, prints to stdout, and reports its use to its makers.
 _CLIENT_SETTINGS = {
@@ -59,7 +59,7 @@ def _warning(finished: FinishedRun, cause: str) -> Notice:
 
 @contextlib.contextmanager
 def _client_settings() -> Iterator[None]:
-    """The user's own values win, and the user's own MLflow calls are left as they were."""
+    """Set MLflow's environment variables within this block alone. The user's own values win."""
     added = {name: value for name, value in _CLIENT_SETTINGS.items() if name not in os.environ}
     os.environ.update(added)
     try:
@@ -118,7 +118,7 @@ def _log_outcome(client: Any, identifier: str, finished: FinishedRun) -> None:
     from mlflow.entities import RunTag
 
     dataset, run = finished.dataset, finished.run
-    verdict = dataset.load(Verdict, f"runs/{run.run}/verdict.json")
+    verdict = dataset.verdict(run.run)
     tags = {
         "dataset": dataset.name,
         "version": str(run.version),
@@ -145,7 +145,7 @@ def _scores(run: Run) -> Iterator[tuple[str, float, int]]:
 
 
 def _flattened(settings: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """Only sections are opened: deeper keys are users' class and column names, which MLflow may refuse."""
+    """The settings by `section.key`. Deeper keys are users' class and column names, which MLflow may refuse."""
     for section, values in settings.items():
         for key, value in values.items() if isinstance(values, dict) else [("", values)]:
             if value is not None:

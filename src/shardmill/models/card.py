@@ -5,10 +5,10 @@ from shardmill.models.named import NamedInputs, inputs_in
 from shardmill.models.profile import Profile
 from shardmill.models.published import at_revision
 from shardmill.schema.conversion import ConversionSettings
-from shardmill.schema.decision import Decision
 from shardmill.schema.features import Layout
 from shardmill.schema.reading import Reading
 from shardmill.storage.manifest import Document, Manifest
+from shardmill.targets.decisions import Decision
 
 CARD_NAME = "shardmill.json"
 MOST_ENCODED = 3
@@ -56,7 +56,7 @@ class Card(Document):
         return list(self.inputs.files) or self.texts[:MOST_ENCODED]
 
     def reading_for_input(self) -> Reading:
-        """Its reading, in which no category that it has learnt is a null. Typed data may have had N/A as one."""
+        """The model's reading, in which no learnt category is a null. Typed data may have had N/A as one."""
         learnt = {one.name: set(one.vocabulary) for one in self.profile.inputs if one.role == "category"}
         columns = tuple(
             one.model_copy(

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from shardmill.targets.boxes import CROWD
-from shardmill.targets.class_predictions import ByClass, wilson
+from shardmill.targets.class_predictions import ByClass, share_interval
 from shardmill.targets.detections import SURE, Detections, overlaps
 from shardmill.targets.predictions import Interval, Predictions
 
@@ -32,7 +32,7 @@ class Objects:
 
     @classmethod
     def of(cls, record: dict[str, Any]) -> Self:
-        """From a stored record."""
+        """The boxes of a stored record."""
         corners = np.reshape(record["boxes"], (-1, 4))
         return cls(corners, np.array(record["label"], np.int64), np.array(record["crowd"], np.int8))
 
@@ -129,7 +129,7 @@ class BoxPredictions(Predictions):
     def known_interval(self, metric: str) -> Interval | None:
         """Resampling cannot tell how sure a score of 0 or 1 is."""
         if (score := self.score(metric)) in (0, 1):
-            return Interval(*map(float, wilson(np.array(score), self._present().min())))
+            return share_interval(score, self._present().min())
         return None
 
     def worth_of_a_record(self, metric: str) -> float:
@@ -174,7 +174,10 @@ class BoxPredictions(Predictions):
         return ranked
 
     def _with_ranks(self) -> Self:
-        """Ranks count down from the likeliest box of a class, as two models give different numbers of boxes."""
+        """These predictions, with each box's rank.
+
+        Ranks count down from the likeliest box of a class, as two models give different numbers of boxes.
+        """
         classes, probabilities = self._all("classes"), self._all("probabilities")
         ranks = np.zeros(len(classes))
         for at in np.unique(classes):

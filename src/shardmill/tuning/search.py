@@ -25,6 +25,7 @@ from shardmill.schema.settings import Config
 from shardmill.storage.leases import leased
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
+from shardmill.training.calls import devices_for
 from shardmill.training.runs import training_key, trial_job
 from shardmill.tuning import jobs
 from shardmill.tuning.space import USUAL_KEYS, Space, own_space, usual_space
@@ -35,7 +36,7 @@ _ROUND, _USUAL_TRIALS, _CORES_EACH = 4, 12, 4
 
 @attrs.frozen
 class Search:
-    """`fixed` is what all its trials share, and `present` what the first has for the `open_keys`."""
+    """A search. `fixed` is what all its trials share, and `present` what the first has for the `open_keys`."""
 
     dataset: DatasetStore
     manifest: Manifest
@@ -52,7 +53,7 @@ class Search:
         return located(changed(self.fixed, settings))
 
     def trials(self) -> list[Trial]:
-        """Those that have ended, in order."""
+        """The trials that have ended, in order."""
         paths = map(self._path, self.dataset.numbers(f"searches/{self.name}"))
         return list(filter(None, self.dataset.folder.fetch_each(lambda path: self.dataset.load(Trial, path), paths)))
 
@@ -103,7 +104,7 @@ class Search:
     def at_once(self) -> int:
         """How many trials run side by side. Each has a process of its own, and can keep a few cores busy."""
         settings, cores = self.fixed.train, usable_cores()
-        if in_training_process(jobs.trains_on_gpu, settings, backend=settings.backend):
+        if in_training_process(devices_for, settings, backend=settings.backend).are_gpus:
             return 1
         return self.fixed.tune.parallel or min(max(2, cores // _CORES_EACH), cores, _ROUND)
 
@@ -166,7 +167,10 @@ def score(search: Search, trial: Trial) -> Trial:
 
 
 def _is_fault_of(trial: Trial, error: ShardmillError) -> bool:
-    """Not so a stop, or a fault of the store. In the first trial, bad data and bad settings end the search."""
+    """Whether an error fails only its trial.
+
+    A stop or a fault of the store ends the search, and in the first trial so do bad data and bad settings.
+    """
     with child_processes() as pools:
         if pools.trainer.closed or isinstance(error, StoreError | DamageError):
             return False

@@ -40,7 +40,7 @@ _STRUCTURES = [
 
 
 def refuse_known_formats(census: Census, file: Part) -> None:
-    """Some formats of text would pass for a table or for prose, and would then be stored wrongly."""
+    """Refuse the formats of text that would pass for a table or for prose, and would then be stored wrongly."""
     head = census.head(file)
     for name, pattern in _KNOWN.items():
         if pattern.search(head[:8192]) or (extension_of(file.path).startswith("conll") and name.startswith("CoNLL")):
@@ -89,7 +89,7 @@ def guess_lines(census: Census) -> Guess:
 
 
 def doubt_whole_texts(census: Census, guess: Guess) -> None:
-    """A few long files in class folders may be a text each, or hold one on each line."""
+    """Doubt a few long files in class folders: they may be a text each, or hold one on each line."""
     files = census.files(guess.items)
     if len(files) > _MOST_COMPARED:
         return
@@ -105,7 +105,7 @@ def doubt_whole_texts(census: Census, guess: Guess) -> None:
 
 
 def _entry(census: Census, files: Sequence[Part], wide: bool = True) -> Entry:
-    """Folders may be classes, and folders or names may be splits."""
+    """The entry for files of lines. Folders may be classes, and folders or names may be splits."""
     listing, wanted = census.listing, census.config.source.splits
     paths = [file.name for file in files]
     splits = splits_by_name(paths, wanted, listing.single)
@@ -149,7 +149,7 @@ def _sides(census: Census, files: Sequence[Part]) -> list[Entry]:
     """An entry for each word that tells files apart, if those of each split have equally many lines."""
     if not 1 < len(files) <= _MOST_COMPARED:
         return []
-    splits = splits_by_name([file.name for file in files], census.config.source.splits, False)
+    splits = census.splits_of(files)
     words = {file: set(words_in(file.path)) - set(SPLIT_WORDS) for file in files}
     shared = set.intersection(*words.values())
     sides: dict[str, list[Part]] = {}
@@ -188,7 +188,7 @@ def _is_prose(lines: list[str]) -> bool:
 
 def _short_partners(census: Census, files: Sequence[Part]) -> list[Part]:
     """The files of short lines that have as many of them as one file of prose in their split."""
-    splits = splits_by_name([file.name for file in files], census.config.source.splits, False)
+    splits = census.splits_of(files)
     alike: dict[tuple[int, int], list[Part]] = {}
     for file in files:
         alike.setdefault((splits[file.name], _line_count(census, file)), []).append(file)

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from shardmill.schema.decision import Decision
+from shardmill.features.batches import among, joined
 from shardmill.targets.base import ScoredBatch
 from shardmill.targets.calibration import Calibration, fit_calibration, undoing
 from shardmill.targets.classes import Classes, balancing_weights
-from shardmill.targets.decisions import best_threshold, by_weights, positive_class
+from shardmill.targets.decisions import Decision, best_threshold, by_weights, positive_class
 from shardmill.targets.registry import trainable_target_of
 from shardmill.training.plan.job import TrainingJob
 
@@ -37,7 +37,7 @@ def first_calibration(job: TrainingJob) -> Calibration | None:
 
 
 def _trained_weights(job: TrainingJob) -> np.ndarray | None:
-    """Only the loop weighs classes in the loss. For other models the weights move the answers alone."""
+    """The classes' weights in the loss, which only the loop has. For other models they move the answers alone."""
     target = trainable_target_of(job.manifest)
     is_weighed = target.rates_each_class and not job.setup.spec.fits_in_one_call
     return target.loss_weights(job.manifest, job.config.train) if is_weighed else None
@@ -46,8 +46,8 @@ def _trained_weights(job: TrainingJob) -> np.ndarray | None:
 def calibrate(
     job: TrainingJob, decision: Decision, batches: Iterable[ScoredBatch], usable: np.ndarray
 ) -> tuple[Calibration, Decision]:
-    """From the model's answers for the validation split, of whose records the `usable` ones count."""
-    labels, outputs = _some_of(batches, usable, _MOST_PROBABILITIES // len(job.manifest.classes))
+    """The calibration and the decision that suit the model's answers for the `usable` validation records."""
+    labels, outputs = joined(among(batches, _spread_over(usable, _MOST_PROBABILITIES // len(job.manifest.classes))))
     calibration = fit_calibration(outputs, labels, _trained_weights(job))
     if decision.positive is not None and _leaves_threshold_open(job):
         threshold = best_threshold(calibration.applied(outputs)[:, decision.positive])
@@ -56,7 +56,7 @@ def calibrate(
 
 
 def without_validation(job: TrainingJob, decision: Decision) -> Decision:
-    """With no records to choose on, a rare class is answered wherever it is likelier than usual."""
+    """The decision where there are no records to choose on: a rare class, wherever it is likelier than usual."""
     is_open = _leaves_threshold_open(job)
     return by_weights(balancing_weights(job.manifest), decision.positive, job.manifest) if is_open else decision
 
@@ -69,14 +69,9 @@ def _leaves_threshold_open(job: TrainingJob) -> bool:
     return bool(is_rare and not is_settled)
 
 
-def _some_of(batches: Iterable[ScoredBatch], usable: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """Labels and outputs, from all over the split: its newest records lie at its end."""
+def _spread_over(usable: np.ndarray, most: int) -> np.ndarray:
+    """A mask of some usable records, from all over the split: its newest ones lie at its end."""
     rows = np.flatnonzero(usable)
     wanted = np.zeros(len(usable), bool)
     wanted[rows[:: len(rows) // most + 1]] = True
-    pieces, start = [], 0
-    for labels, outputs in batches:
-        some, start = wanted[start : start + len(labels)], start + len(labels)
-        pieces.append((np.asarray(labels)[some], np.asarray(outputs)[some]))
-    labels, outputs = map(np.concatenate, zip(*pieces, strict=True))
-    return labels, outputs
+    return wanted
