@@ -73,3 +73,57 @@ def test_a_table_goes_through_the_users_class_or_not_as_the_user_says(mill, tmp_
     assert_as_stored(mill, source, source__format="tenths:Tenths", code_dir=code_dir)
     given = as_csv(tmp_path / "given.csv", [header, *([id, str(float(a) / 10), b, y] for id, a, b, y in rows)])
     assert_as_stored(mill, given, source__format="table")
+
+
+@pytest.mark.parametrize(
+    ("spelt", "row", "meant"),
+    [
+        ("{:.3f}", ["1.234", "1,5"], [1.234, 1.5]),
+        ("{:.3f}", ["1.234", "1,5", "oops"], [1.234, 1.5]),
+        ("{:.3f}", ["1.234", "2", "1,5"], [1.234, 2]),
+        ("{:,.1f}", ["1,234", "1,5"], [1234, 1.5]),
+        ("german", ["1.234", "1.5"], [1234, 1.5]),
+        ("german", ["1,234", "1.5", "oops"], [1.234, 1.5]),
+    ],
+)
+def test_no_cell_changes_how_the_model_reads_another(mill, tmp_path, spelt, row, meant):
+    """The `row` has a and b, and then perhaps the a of a second row."""
+
+    def cell(number):
+        return (
+            f'"{number:,.1f}"'.translate(str.maketrans(".,", ",."))
+            if spelt == "german"
+            else f'"{spelt}"'.format(number)
+        )
+
+    numbers = np.random.default_rng(0).uniform(0, (3000, 3), (90, 2))
+    trained = [[f"r{at}", cell(a), cell(b), cell(a / 1000 + b)] for at, (a, b) in enumerate(numbers)]
+    mill.run(as_csv(tmp_path / "s/old.csv", [["id", "a", "b", "y"], *trained]), **QUICK)
+    model, (a, b, *more) = shardmill.load_model("d", mill.store), (f'"{one}"' for one in row)
+    new = as_csv(tmp_path / "new.csv", [["id", "a", "b"], ["n", a, b], *(["m", one, b] for one in more)])
+    result = shardmill.flows.predict(mill.config(predict__inputs=[str(new)]))
+    expected = model.predict([dict(zip("ab", map(float, meant), strict=True))])["value"].to_pylist()
+    assert [one["value"] for one in result["predictions"]] == pytest.approx(expected)
+    assert len(result["rejected"]) == len(more)
+    labelled = as_csv(tmp_path / "labelled.csv", [["id", "a", "b", "y"], ["n", a, b, "0.0"]])
+    scored = shardmill.flows.evaluate(mill.config(predict__inputs=[str(labelled)]))
+    assert scored["metrics"]["rmse"] == pytest.approx(abs(expected[0]), 1e-4)
+
+
+def test_a_number_among_words_is_never_taken_for_thousands(mill, tmp_path):
+    trained = [[f"r{at}", f'"{at % 3}.{at + 100},5"'.replace('"0.', '"'), str(at % 3 + at / 100)] for at in range(90)]
+    mill.run(as_csv(tmp_path / "s/old.csv", [["id", "a", "y"], *trained]), **QUICK)
+    model = shardmill.load_model("d", mill.store)
+    assert model.predict({"a": [1.234, "NA"]})["value"] == model.predict({"a": [1.234, None]})["value"]
+
+
+def test_dates_are_read_in_the_order_that_they_were_learnt_in(mill, tmp_path):
+    days = [[f"r{at}", f"{at % 12 + 1}/{at % 28 + 1}/2024", str(at % 12 + at / 100)] for at in range(90)]
+    mill.run(as_csv(tmp_path / "s/old.csv", [["id", "day", "y"], *days]), **QUICK)
+    expected = values(mill, as_csv(tmp_path / "iso.csv", [["id", "day"], ["n", "2024-01-11"]]))
+    beside = as_csv(tmp_path / "beside.csv", [["id", "day", "sent"], ["n", "01/11/2024", "31/01/2024"]])
+    assert values(mill, beside) == expected
+    below = as_csv(tmp_path / "below.csv", [["id", "day"], ["n", "11/01/2024"], ["m", "31/01/2024"]])
+    with pytest.raises(ConfigError, match="source.day_first"):
+        values(mill, below)
+    assert values(mill, below, source__day_first=True)["n"] == pytest.approx(expected["n"])

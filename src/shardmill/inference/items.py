@@ -118,7 +118,7 @@ class Needs:
             ].fill_null("")
         for name, wanted in self.columns.items():
             try:
-                found = read[find_column(name, list(read), "predict", where)]
+                found = read[find_column(name, read, "predict", where)]
             except ColumnError as error:
                 raise missing_column(error) from None
             inputs.append(found.model_copy(update={"name": wanted.name}))

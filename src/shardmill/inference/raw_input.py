@@ -147,6 +147,7 @@ class RawInput:
             earlier_reading=card.reading_for_input(),
             known_statistics={} if "decimal" in given else self._needs.version.statistics,
             needs_labels=False,
+            for_model=True,
             most_rows=self._needs.most_rows,
         )
         detected = input_format(listing, looking)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from shardmill.errors import ColumnError
 
@@ -37,10 +37,11 @@ def usable_names(header: Sequence[str]) -> list[str]:
     return names
 
 
-def find_column(wanted: str, names: Sequence[str], setting: str, where: str) -> str:
+def find_column(wanted: str, names: Collection[str], setting: str, where: str) -> str:
     """The column that a setting means: by exact name, else whatever the letter case and spaces, else by position."""
     if wanted in names:
         return wanted
+    names = list(names)
     alike = [name for name in names if plain(name).casefold() == plain(wanted).casefold()]
     if len(alike) == 1:
         return alike[0]

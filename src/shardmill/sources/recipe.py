@@ -21,6 +21,7 @@ from shardmill.sources.unused import check_settings
 from shardmill.storage.manifest import Manifest
 
 _SPATIAL = ("detection", "segmentation")
+_MOST_HEADERS = 100
 
 
 @dataclass(frozen=True)
@@ -83,11 +84,15 @@ def _for_input(recipe: Recipe, listing: Listing, surveyor: Surveyor) -> tuple[En
 
 def _has_header(entry: Entry, listing: Listing, surveyor: Surveyor) -> bool:
     """Whether the input names one of the entry's columns. Their order then says nothing."""
-    source = surveyor.config.source.model_copy(update={"types": {}, "header": True})
-    plainly = replace(surveyor, config=surveyor.config.model_copy(update={"source": source}))
-    with contextlib.suppress(ConfigError, DataError):
-        names = {column.name.casefold() for column in _as_guessed(listing, plainly, "table").reading.columns}
-        return not names.isdisjoint(map(str.casefold, entry.columns))
+    from shardmill.sources.guess.census import Census
+    from shardmill.sources.guess.keyed import first_rows
+
+    census, headed = Census(listing, surveyor, "table"), Entry.of("table", "*").changed(header=True)
+    for file in census.sample(census.groups, _MOST_HEADERS):
+        with contextlib.suppress(ConfigError, DataError):
+            frame = first_rows(census, headed, file)
+            if frame and not set(map(str.casefold, frame.columns)).isdisjoint(map(str.casefold, entry.columns)):
+                return True
     return False
 
 

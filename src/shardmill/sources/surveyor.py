@@ -56,6 +56,8 @@ class Surveyor:
     """The columns under which the dataset has known rows, the last version's first."""
     needs_labels: bool = True
     """False when the items are read to be predicted."""
+    for_model: bool = False
+    """Whether the items are a model's input, labelled or not. Its columns are then read as `earlier_reading` says."""
     most_rows: int | None = None
     """How many rows a table that is to be predicted may have."""
     label: str | None = None

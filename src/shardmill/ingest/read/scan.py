@@ -116,6 +116,7 @@ def scan_source(found: Listed, inspect: Inspect, download: RunBatches) -> Scan:
         earlier_reading=earlier.reading if earlier else Reading(),
         known_statistics=earlier.statistics if earlier and _has_same_marks(config, earlier) else {},
         former_schemas=former_schemas(dataset, parent) if parent else (),
+        for_model=found.like is not None,
         inspect=inspect,
         scratch=scratch,
     )

@@ -39,16 +39,21 @@ def convert(cells: pa.Array, column: Column, untyped: bool) -> tuple[pa.Array, n
     values = _values(cells, column)
     all_fit = column.checked or values.null_count == cells.null_count
     misfits = np.empty(0, int) if all_fit else np.flatnonzero(pc.and_(values.is_null(), cells.is_valid()))
-    return without_null_numbers(values, column) if column.feature.type in (*FLOATS, "int64") else values, misfits
+    were_spelt = not _are_numbers(cells) and column.feature.type in (*FLOATS, "int64")
+    return without_null_numbers(values, column) if were_spelt else values, misfits
 
 
 def without_null_numbers(cells: pa.Array, column: Column) -> pa.Array:
     """A word for null such as -999 is one however the number is spelt: as -999.0, or with a type."""
     codes = numbers_among(column.nulls)
-    if not codes or not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
+    if not codes or not _are_numbers(cells):
         return cells
     precision = pa.float32() if pa.types.is_float32(cells.type) else pa.float64()
     return pc.if_else(pc.is_in(cells.cast(precision, safe=False), pa.array(codes, precision)), None, cells)
+
+
+def _are_numbers(cells: pa.Array) -> bool:
+    return bool(pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type))
 
 
 @functools.lru_cache

@@ -87,8 +87,9 @@ class _TableSurvey:
         evidence = without_tags(evidence, tags)
         own_columns = {file: without_tags(columns, tags) for file, columns in own_columns.items()}
 
-        chooser = ColumnChooser(evidence, step.settings, step.earlier, self.where, format.spellings, commas)
-        chooser.keeps_nulls = not self.surveyor.needs_labels
+        chooser = ColumnChooser(
+            evidence, step.settings, step.earlier, self.where, format.spellings, commas, self.surveyor.for_model
+        )
         of_lines = TEXT_COLUMN in format.verbatim and TEXT_COLUMN in evidence
         roles = find_roles(evidence, self.surveyor, self.where, tagged=bool(tags), has_paths=of_lines)
         pinned = id_unasked(evidence, roles, self.surveyor)
@@ -168,10 +169,12 @@ class _TableSurvey:
             return {}
         reading, statistics = self.surveyor.earlier_reading, self.surveyor.known_statistics
         evidence, earlier = evidence_of(weighed), {column.name: column for column in reading.columns}
-        chooser = ColumnChooser(evidence, format.settings.model_copy(update={"types": {}}), earlier, self.where)
+        settings, for_model = format.settings.model_copy(update={"types": {}}), self.surveyor.for_model
+        chooser = ColumnChooser(evidence, settings, earlier, self.where, for_model=for_model)
         as_text = {name.strip().casefold() for name, kind in format.settings.types.items() if kind == "string"}
         as_text |= {name.casefold() for name, one in earlier.items() if one.feature.type == "string" and not one.empty}
-        usual = {name: chooser.usual_mark(name) for name in evidence if name.casefold() not in as_text}
+        unsettled = (name for name, found in evidence.items() if chooser.learnt_style(name) not in found.styles)
+        usual = {name: chooser.usual_mark(name) for name in unsettled if name.casefold() not in as_text}
         features = {name: one.feature.name for name, one in earlier.items()}
         if self.surveyor.earlier and self.surveyor.earlier.layout.task == "regression":
             features[reading.label or ""] = "label"
@@ -185,6 +188,7 @@ class _TableSurvey:
             format.settings.decimal,
             usual,
             lambda file: format.describe(parts[file]).get("delimiter", ",") == ",",
+            apart=for_model,
         )
         for name, some in commas.items():
             having = f"a decimal comma in {some_of(some)}, and elsewhere " if some else ""

@@ -15,6 +15,7 @@ from shardmill.sources.tables.frames import TableFormat
 from shardmill.sources.tables.wrappers.transform import Transformed, UserFunction
 
 _AS_TEXT = Evidence(fits=frozenset({"string"}))
+_AS_GIVEN: dict[str, ColumnType] = BY_HAND | {"int64": "int"}
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,10 @@ def with_transform(
     were_given = {column.name: column for column in reading.transform.columns} if reading.transform else earlier
     if not surveyor.needs_labels:  # A stray word is a reject, and does not give the function text for numbers.
         spoilt = (one for name, one in were_given.items() if name in evidence and evidence[name].fits == _AS_TEXT.fits)
-        own_types = {one.name: BY_HAND[one.feature.type] for one in spoilt if one.feature.type in BY_HAND}
+        own_types = {one.name: _AS_GIVEN[one.feature.type] for one in spoilt if one.feature.type in _AS_GIVEN}
     named = {name: _AS_TEXT if found.classes and not found.repeated else found for name, found in evidence.items()}
-    chooser = ColumnChooser(named, settings.model_copy(update={"types": own_types}), were_given, where, (), respelled)
+    own = settings.model_copy(update={"types": own_types})
+    chooser = ColumnChooser(named, own, were_given, where, (), respelled, surveyor.for_model)
     given = [chooser.column(name) for name in evidence]
     if not surveyor.needs_labels and reading.label in were_given and reading.label not in evidence:
         given.append(were_given[reading.label or ""])  # As nulls, which an unlabelled file gives it too.

@@ -64,11 +64,13 @@ def files_with_commas(
     setting: str | None,
     usual: Mapping[str, str | None],
     has_points: Callable[[str], bool],
+    apart: bool,
 ) -> dict[str, tuple[str, ...]]:
     """The `commas` of `Respelled`, for the columns that one mark for all files would misread.
 
     `usual` is the mark that each column would get, if anything tells. `has_points` says of a file whether its format
-    goes with decimal points, as one with commas between its cells does.
+    goes with decimal points, as one with commas between its cells does. Columns that are judged `apart` tell
+    nothing of each other.
     """
     own_marks = {
         file: _only({mark for found in columns.values() for mark in _sure(found)}) for file, columns in files.items()
@@ -83,7 +85,7 @@ def files_with_commas(
         span = known.get(name) or _range_among(found, doubtful, mark or ".")
         chosen = {file: own for file, own in sure.items() if own}
         for file, (written, size) in doubtful.items():
-            fitting, own = _by_range(written, size, span), own_marks[file]
+            fitting, own = _by_range(written, size, span), None if apart else own_marks[file]
             own = setting or own if len(files) == 1 else own
             if fitting == written and own in (None, written):
                 own = written
