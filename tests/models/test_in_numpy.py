@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from support.data import write
+from support.payments import payments, write_rows
 
 from shardmill.models.archive import Archive
 from shardmill.models.in_numpy import steps
@@ -83,6 +85,17 @@ import shardmill
 print(len(shardmill.load_model("d", sys.argv[1]).predict(sys.argv[2], explain=False)))
 """
     assert subprocess.check_output([sys.executable, "-c", program, mill.store, tmp_path / "t.parquet"]) == b"500\n"
+
+
+def test_evaluate_and_diff_need_no_tensorflow_for_tables(mill, tmp_path, monkeypatch):
+    source = write_rows(tmp_path / "old.csv", payments(300))
+    first, second = mill.run(source, train__model="table", train__epochs=1), mill.train(train__model="blend")
+    absent = write(tmp_path / "site/sitecustomize.py", "import sys; sys.modules.update(tensorflow=None, keras=None)")
+    monkeypatch.setenv("PYTHONPATH", str(absent.parent), prepend=":")
+    same = mill.cli("diff", first["run"], second["run"], apart=True)["same_records"]
+    assert same["scores"]["loss"] == pytest.approx([run["metrics"]["test"]["loss"] for run in (first, second)], 1e-4)
+    new = write_rows(tmp_path / "new.csv", payments(50, seed=1, start=1000))
+    assert mill.cli("evaluate", second["run"], new, apart=True)["count"] == 50
 
 
 @pytest.mark.parametrize(

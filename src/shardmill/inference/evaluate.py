@@ -10,11 +10,13 @@ import numpy as np
 
 from shardmill.config.resolve import dataset_name, located, open_store
 from shardmill.errors import ConfigError, StoreError
-from shardmill.execution.pools import child_processes, in_training_process, start_training_process
+from shardmill.execution.pools import child_processes, start_training_process
 from shardmill.execution.progress import log
-from shardmill.inference import jobs
+from shardmill.inference.jobs import with_model
 from shardmill.inference.labelled import Labelled, as_one_split, read_labelled
+from shardmill.inference.loaded import LoadedRun
 from shardmill.inference.raw_input import scratch_in_cache
+from shardmill.inference.scoring import evaluation_of, score_on_new
 from shardmill.reports.html import render_html
 from shardmill.reports.sections import Section, warnings_section
 from shardmill.schema.notice import Notice, WarningCode
@@ -50,10 +52,11 @@ def evaluate_input(config: Config, keep: Keep) -> Evaluated:
         with contextlib.suppress(StoreError):  # A reader may have no right to write.
             stack.enter_context(leased(dataset, "read", run.version, run.run))
         stack.enter_context(child_processes(config.ingest.workers))
-        start_training_process(config.train.backend)
+        if not (loaded := LoadedRun(dataset, run.run, config)).in_numpy:
+            start_training_process(config.train.backend)
         version = dataset.amended(dataset.manifest_or_remainder(run.version))
         labelled = read_labelled(version, config, stack.enter_context(scratch_in_cache(config)))
-        found = in_training_process(jobs.evaluate, dataset, run.run, config, labelled, backend=config.train.backend)
+        found = with_model(evaluation_of, loaded, labelled)
 
     rejected = [{"source": one.source, "reason": one.reason} for one in labelled.rejected]
     warnings = [*labelled.warnings, *(Notice(**notice) for notice in found.result["warnings"])]
@@ -92,7 +95,7 @@ def score_arrivals(dataset: DatasetStore, manifest: Manifest, config: Config, ke
     shards, usable = [both.new.shards[at] for at in holding], are_new[np.isin(both.new.shard, holding)]
     labelled = Labelled(dataset, as_one_split(manifest, shards, dataset.manifest_or_remainder(run.version)))
     with leased(dataset, "read", manifest.version, run.run):
-        true = in_training_process(jobs.score, dataset, run.run, config, labelled, usable, backend=config.train.backend)
+        true = with_model(score_on_new, LoadedRun(dataset, run.run, config), labelled, usable)
     if true:
         true = true.model_copy(update={"version": manifest.version})
         keep(dataset, summary := Summary(run=run.run, writer="arrivals", at=now(), true=true))

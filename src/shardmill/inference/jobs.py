@@ -1,20 +1,17 @@
 """The predicting that the training process is asked to do. TensorFlow is imported only when it is called there."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
-import numpy as np
-
+from shardmill.execution.pools import in_training_process
 from shardmill.inference.answers import Answers, Writer
 from shardmill.inference.loaded import LoadedRun
 from shardmill.inference.portions import Question, answer
 from shardmill.schema.secrets import take_secrets
 from shardmill.schema.settings import Config
 from shardmill.storage.store import DatasetStore
-from shardmill.watch.summaries import TrueScore
 
-if TYPE_CHECKING:
-    from shardmill.inference.labelled import Evaluation, Labelled
+T = TypeVar("T")
 
 
 def predict(question: Question, writer: Writer | None, whole_urls: Mapping[str, str]) -> Answers:
@@ -23,20 +20,13 @@ def predict(question: Question, writer: Writer | None, whole_urls: Mapping[str, 
     return answer(question, writer)
 
 
-def evaluate(dataset: DatasetStore, run: str, config: Config, labelled: "Labelled") -> "Evaluation":
-    """Score a run's model on labelled input."""
-    from shardmill.inference.scoring import evaluation_of
+def with_model(job: Callable[..., T], loaded: LoadedRun, *arguments: Any) -> T:
+    """Call `job(loaded, *arguments)`: here if NumPy runs the model, and else in the training process."""
+    if loaded.in_numpy:
+        return job(loaded, *arguments)
+    dataset, run, config = loaded.dataset, loaded.run, loaded.config
+    return in_training_process(_loaded_again, job, dataset, run, config, *arguments, backend=config.train.backend)
 
-    return evaluation_of(LoadedRun(dataset, run, config), labelled)
 
-
-def score(
-    dataset: DatasetStore, run: str, config: Config, labelled: "Labelled", usable: np.ndarray
-) -> TrueScore | None:
-    """Its leading score on the `usable` records, or None if it has trained on copies of them all."""
-    from shardmill.inference.scoring import predictions_on, true_score
-    from shardmill.inference.trained_on import known_by_content
-
-    loaded = LoadedRun(dataset, run, config)
-    usable = usable & ~known_by_content(loaded, labelled)
-    return true_score(loaded, predictions_on(loaded, labelled, usable)) if usable.any() else None
+def _loaded_again(job: Callable[..., T], dataset: DatasetStore, run: str, config: Config, *arguments: Any) -> T:
+    return job(LoadedRun(dataset, run, config), *arguments)

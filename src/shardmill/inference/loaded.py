@@ -1,7 +1,7 @@
 """A run's model in this process, and the ways to put items through it."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,8 @@ import numpy as np
 
 from shardmill.errors import ConfigError, DataError, MissingError
 from shardmill.feed.columns import raw_columns
+from shardmill.feed.feed import Feed
+from shardmill.feed.request import Request
 from shardmill.inference.items import InputItems, Needs
 from shardmill.inference.overlap import in_pieces
 from shardmill.inference.reasons import Explainer, usual_records
@@ -26,9 +28,12 @@ from shardmill.schema.notice import WarningCode
 from shardmill.schema.settings import Config
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
+from shardmill.targets.base import ScoredBatch
+from shardmill.targets.predictions import Predictions
 from shardmill.targets.registry import trainable_target_of
 from shardmill.targets.spatial_task import SpatialTask
 from shardmill.training.scoring.photo_coordinates import on_photos
+from shardmill.versions.groups import groups_of
 from shardmill.watch import measures
 from shardmill.watch.measures import Measurer, Measures
 
@@ -36,6 +41,7 @@ if TYPE_CHECKING:
     from shardmill.inference.on_keras import OnKeras
 
 _MOST_ROWS, _MOST_OUTPUTS = 16_384, 4_000_000
+_LABELLED_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -114,11 +120,11 @@ class LoadedRun:
         start, rows = 0, None if self.card.features else min(_MOST_ROWS, _MOST_OUTPUTS // self.target.outputs)
         for batch in self.batches(items, rows):
             some = items[start : (start := start + len(next(iter(batch.values()))))]
-            self._check_lists(batch)
             if self.card.features:
+                self._check_lists(batch)
                 yield self._by_head(some, self.on_keras.embed(batch), batch)
                 continue
-            outputs = self._forward(fitted_to(self._answering, batch))
+            outputs = self._outputs(batch)
             if isinstance(self.target, SpatialTask):
                 sizes = some.table.select(["height", "width"]).to_pylist()
                 outputs = next(on_photos(self.target, self.card, [outputs], sizes)).outputs
@@ -134,6 +140,22 @@ class LoadedRun:
         for items in found:
             columns = raw_columns(items.table, items.columns) if named_inputs(self._answering) else {}
             yield self._by_head(items, np.array(list(islice(features, len(items)))), columns)
+
+    def predictions(self, holder: DatasetStore, manifest: Manifest, split: str) -> Predictions:
+        """Its answers beside the labels and the groups of a split, which may be of any dataset."""
+        if self.in_numpy:
+            target = trainable_target_of(manifest)
+            target.decision = self.card.decision
+            feed = Feed(holder.folder, manifest, Request(split, _LABELLED_ROWS), self.config)
+            batches = (ScoredBatch(labels, self._outputs(inputs)) for inputs, labels in feed.batches())
+            found = target.predictions(batches, manifest, self.card.classes_as_in(manifest))
+        else:
+            found = self.on_keras.scorer(holder, manifest, split).predictions()
+        return replace(found, groups=groups_of(holder.folder, manifest, split))
+
+    def _outputs(self, batch: Rows) -> Any:
+        self._check_lists(batch)
+        return self._forward(fitted_to(self._answering, batch))
 
     def _by_head(self, items: InputItems, features: np.ndarray, batch: Rows) -> Scored:
         columns = batch if named_inputs(self._answering) else {}

@@ -15,7 +15,7 @@ from shardmill.schema.settings import Config
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
 from shardmill.training.files.saving import SavedKeras
-from shardmill.training.scoring.scorer import quickest, scoring_backend
+from shardmill.training.scoring.scorer import Scorer, quickest, scorers_of, scoring_backend
 from shardmill.training.scoring.stored_features import features_of_model
 
 
@@ -23,14 +23,14 @@ class OnKeras:
     """Each part is loaded when first needed, which for the backbone behind stored features may be never."""
 
     def __init__(self, archive: Archive, config: Config) -> None:
-        self.backend, self._saved, self._code_dir = scoring_backend(config), SavedKeras(archive), config.code_dir
+        self.backend, self._saved, self._config = scoring_backend(config), SavedKeras(archive), config
         self._card = archive.card
         self._embedders: dict[str, Embedder] = {}
 
     @cached_property
     def whole(self) -> keras.Model:
         """The model as it was trained."""
-        return self._saved.model(self._code_dir)
+        return self._saved.model(self._config.code_dir)
 
     @property
     def answering(self) -> keras.Model:
@@ -48,6 +48,10 @@ class OnKeras:
         trunk = trunk_of(self.whole, self._card)
         forward = by_length(self.backend.forward(trunk), self._card.texts)
         return lambda batch: forward(fitted_to(trunk, batch))
+
+    def scorer(self, dataset: DatasetStore, manifest: Manifest, split: str) -> Scorer:
+        """Runs the model over a labelled split."""
+        return scorers_of(self._saved, dataset, manifest, self._config)(split)
 
     def stored_features(self, dataset: DatasetStore, manifest: Manifest) -> FeatureStore:
         """The backbone's features for a version, or for some of its shards."""

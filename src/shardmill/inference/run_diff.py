@@ -8,11 +8,11 @@ import numpy as np
 
 from shardmill.config.load import validated
 from shardmill.errors import ConfigError, DataError
-from shardmill.evaluation import jobs
 from shardmill.evaluation.fairness import fair_records
 from shardmill.evaluation.run_history import settings_of
-from shardmill.execution.pools import in_training_process
 from shardmill.inference.answers import Answers
+from shardmill.inference.jobs import with_model
+from shardmill.inference.loaded import LoadedRun
 from shardmill.inference.predict import answers_of
 from shardmill.inference.stored_input import split_named
 from shardmill.schema.settings import Config
@@ -110,8 +110,8 @@ def _on_the_same_records(
     scores: dict[str, list[float | None]] = {metric: [] for metric in metrics}
     for run in (one, other):
         with leased(dataset, "read", manifest.version, run.run):
-            predictions = in_training_process(
-                jobs.predict_split, dataset, run.run, manifest, split, config, backend=config.train.backend
+            predictions = with_model(
+                LoadedRun.predictions, LoadedRun(dataset, run.run, config), dataset, manifest, split
             )
         for metric, score in predictions.among(fair).scores(metrics).items():
             scores[metric].append(score if math.isfinite(score) else None)

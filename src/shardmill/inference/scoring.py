@@ -1,4 +1,4 @@
-"""Score a model on labelled records that it has not trained on, in the process that has Keras."""
+"""Score a model on labelled records that it has not trained on."""
 
 import math
 from typing import Any
@@ -12,24 +12,20 @@ from shardmill.evaluation.scores import ScoredSplit
 from shardmill.evaluation.slices import slice_scores, slices_section
 from shardmill.inference.labelled import SPLIT, Evaluation, Labelled
 from shardmill.inference.loaded import LoadedRun
-from shardmill.inference.trained_on import trained_on
+from shardmill.inference.trained_on import known_by_content, trained_on
 from shardmill.reports.sections import Section, Table, Text, cell_text, span_text
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import TOO_FEW
 from shardmill.targets.predictions import Predictions
 from shardmill.targets.registry import trainable_target_of
-from shardmill.training.files.saving import SavedKeras
 from shardmill.training.scoring.held_out import HeldOut
-from shardmill.training.scoring.scorer import grouped_predictions, scorers_of
 from shardmill.watch.summaries import TrueScore
 
 
 def predictions_on(loaded: LoadedRun, labelled: Labelled, usable: np.ndarray) -> Predictions:
     """The model's answers for the `usable` records."""
-    holder, manifest = labelled.holder, labelled.manifest
-    scorer = scorers_of(SavedKeras(loaded.archive), holder, manifest, loaded.config)(SPLIT)
-    predictions = grouped_predictions(scorer, holder, manifest, SPLIT).among(usable)
+    predictions = loaded.predictions(labelled.holder, labelled.manifest, SPLIT).among(usable)
     if unanswered := int((~predictions.answered).sum()):
         raise DataError(f"The model answers NaN or infinity for {unanswered:,} records. Look for extreme values.")
     return predictions
@@ -40,6 +36,12 @@ def true_score(loaded: LoadedRun, predictions: Predictions) -> TrueScore:
     metric = loaded.finished.metric
     span = interval(predictions, metric)
     return TrueScore(metric=metric, score=predictions.score(metric), interval=span, records=len(predictions))
+
+
+def score_on_new(loaded: LoadedRun, labelled: Labelled, usable: np.ndarray) -> TrueScore | None:
+    """Its leading score on the `usable` records, or None if it has trained on copies of them all."""
+    usable = usable & ~known_by_content(loaded, labelled)
+    return true_score(loaded, predictions_on(loaded, labelled, usable)) if usable.any() else None
 
 
 def evaluation_of(loaded: LoadedRun, labelled: Labelled) -> Evaluation:
