@@ -14,6 +14,7 @@ from shardmill.orchestration.cluster import cluster_for, for_each
 from shardmill.orchestration.decorators import Accept, flow
 from shardmill.orchestration.mode import uses_prefect
 from shardmill.schema.settings import Config
+from shardmill.targets.registry import trainable_target_of
 from shardmill.tasks import convert, download, encode, plan, publish, scan, validate
 from shardmill.tasks.compare import compare
 
@@ -30,12 +31,14 @@ def ingest(config: Config, accept: Accept = False) -> Any:
 
 
 def ingest_source(
-    config: Config, accept: bool, before_encoding: Callable[[], None] = lambda: None
+    config: Config, accept: bool, before_encoding: Callable[[], None] = lambda: None, to_train: bool = False
 ) -> Version | NoVersion:
     """The ingest of every flow. `before_encoding` is called only if there is something new to read."""
 
     def steps(source: LocatedSource) -> Version:
         found = scan(source)
+        if to_train:
+            trainable_target_of(found.survey, found.listing.location)
         if found.batches or found.has_read:
             before_encoding()
         encoded = for_each(found.batches, encode, title="Read and encode")

@@ -21,7 +21,7 @@ def pipeline(config: Config, accept: Accept = False) -> Any:
         start_training_process(config.train.backend)
     check_training(config)
 
-    version = ingest_source(config, accept)
+    version = ingest_source(config, accept, to_train=True)
     if isinstance(version, NoVersion):
         return ingested({"ingest": version.describe(), "train": None}, version)
     finished = train_and_evaluate(config, version)

@@ -26,7 +26,7 @@ def retrain(config: Config, accept: Accept = False) -> Any:
     if deployment := deployment_id():
         in_background("the removal of missed runs", lambda: drop_missed_runs(deployment))
 
-    version = ingest_source(config, accept, before_encoding=lambda: check_training(config))
+    version = ingest_source(config, accept, before_encoding=lambda: check_training(config), to_train=True)
     inherited = from_model_in_use(config)
     if isinstance(version, NoVersion):
         return _nothing_new(version, inherited, "The source is still arriving.")

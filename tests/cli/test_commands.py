@@ -28,6 +28,12 @@ def test_a_wrong_call_gets_one_error_and_leaves_no_store(mill, tmp_path, argumen
     assert not (tmp_path / "store").exists()
 
 
+def test_run_on_a_table_without_a_label_publishes_nothing(mill, tmp_path):
+    (source := tmp_path / "t.csv").write_text("a,b\n" + "".join(f"{at},{at / 7}\n" for at in range(40)))
+    assert "--label" in mill.cli("run", source, "--name", "d", "--direct", code=1)["error"]["message"]
+    assert not list((tmp_path / "store").rglob("*.json"))
+
+
 def test_a_store_that_cannot_be_written_is_an_error(mill, tmp_path):
     mill.store = "/proc/shardmill"  # Read-only even for root.
     assert (
