@@ -175,8 +175,8 @@ class ColumnChooser:
         kind = _TYPES_OF[self.by_hand[name]][-1]
         if kind == "timestamp":
             return _Choice(kind, self._learnt_order(name) or self._day_order or "unambiguous", checked=False)
-        if style := self.learnt_style(name):  # Programs write 1.5 whatever the user's mark.
-            return _Choice(kind, "either" if style == "comma" else style, checked=False)
+        if learnt := self.learnt_style(name):  # Programs write 1.5 whatever the user's mark.
+            return _Choice(kind, "either" if learnt == "comma" else learnt, checked=False)
         mark = None if name in self._respelled else self.decimal
         return _Choice(kind, {",": "grouped_comma", ".": "grouped_point"}.get(mark or "", "point"), False)
 

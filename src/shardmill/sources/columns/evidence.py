@@ -4,6 +4,7 @@ A *fit* is a reading that holds for every cell: a type, or `type/style` where th
 in `float/comma`. Each frame is weighed alone, on the workers, and a column's fits are those that all frames share.
 """
 
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -195,8 +196,12 @@ def _misfit(cells: pa.Array) -> str | None:
 
 
 def _number_fits(cells: pa.Array) -> set[str]:
+    sample = cells[:_SAMPLE].drop_null().to_pylist()
+
     def spelled(style: str, whole: bool) -> bool:
-        return all(numbers.all_spelled_as(some, style, whole) for some in (cells[:_SAMPLE], cells))
+        # Python keeps a compiled pattern, and Arrow compiles it at each call, which adds up over many columns.
+        matches = re.compile(numbers.pattern(style, whole, lenient=False)).match
+        return all(map(matches, sample)) and numbers.all_spelled_as(cells, style, whole)
 
     fits: set[str] = set()
     for style in numbers.STYLES:
