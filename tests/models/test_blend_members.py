@@ -28,6 +28,16 @@ def fitter_for(label, threads=1, kept=lambda name, step: step(), needs_backbone=
     return Fitter(rows, Task(labels, 0, TrainSettings(), threads), kept, needs_backbone)
 
 
+def test_the_trees_of_a_wide_table_keep_to_the_features_that_gain(monkeypatch):
+    monkeypatch.setattr(members.TreesMember, "_MOST_FEATURES", 2)
+    numbers = np.random.default_rng(0).normal(size=(3000, 40)).astype(np.float32)
+    task = Task(numbers[:, 7] ** 2 + numbers[:, 31], 0, TrainSettings(), 1)
+    fit = TREES.fit({"numbers": numbers}, task, FOLD, 300)
+    assert task.loss(fit.held_scores, FOLD.held) < 0.05 * task.labels.var()
+    others = np.where(np.isin(np.arange(40), (7, 31)), numbers, numbers[::-1])
+    np.testing.assert_array_equal(TREES.fit({"numbers": others}, task, FOLD, 300).held_scores, fit.held_scores)
+
+
 @pytest.mark.parametrize("classes", [0, 2, 4])
 def test_the_network_takes_the_steps_of_scikit_learns(classes):
     inputs = np.random.default_rng(0).normal(size=(100, 5)).astype(np.float32)

@@ -44,18 +44,21 @@ def drivers_of(scorer: Scorer, held: HeldOut) -> Drivers:
     rows, labels = _sample(scorer, held.usable, each)
     metric = "loss" if scorer.card.classes else "rmse"
 
-    def error(some: Rows, their_labels: np.ndarray) -> float:
-        batch = ScoredBatch(their_labels, _outputs(scorer, some))
-        return gathered(iter([batch]), scorer.card, scorer.manifest, None).score(metric)
+    def error(outputs: np.ndarray, their_labels: np.ndarray) -> float:
+        return gathered(iter([ScoredBatch(their_labels, outputs)]), scorer.card, scorer.manifest, None).score(metric)
 
     random, repeats = np.random.default_rng(0), max(1, min(10, each // len(labels)))
     own = np.tile(np.arange(len(labels)), repeats)
     others = np.concatenate([random.permutation(len(labels)) for _ in range(repeats)])
-    usual, same, donors = error(rows, labels), rows_at(rows, own), rows_at(rows, others)
-    rises = {
-        name: error(swapped(scorer.card, same, donors, {name: np.ones(len(own), bool)}), labels[own]) - usual
-        for name in _shortlist(scorer, names, rows)
-    }
+    usual, tried, rises = error(_outputs(scorer, rows), labels), _shortlist(scorer, names, rows), dict[str, float]()
+    # A call costs time for each column and each tree, however few rows it has. So it takes several shuffles.
+    together = int(np.clip(_ROWS_AT_ONCE // len(own), 1, len(tried)))
+    same, donors = rows_at(rows, np.tile(own, together)), rows_at(rows, np.tile(others, together))
+    turns = np.repeat(np.arange(together), len(own))
+    for start in range(0, len(tried), together):
+        marks = {name: turns == at for at, name in enumerate(tried[start : start + together])}
+        outputs = _outputs(scorer, swapped(scorer.card, same, donors, marks))
+        rises |= {name: error(outputs[mark], labels[own]) - usual for name, mark in marks.items()}
     ranked = sorted((name for name in rises if np.isfinite(rises[name])), key=lambda name: -rises[name])
     importance = tuple(Importance(column=name, score=float(f"{rises[name]:.4g}")) for name in ranked)
     method = (
@@ -93,7 +96,7 @@ def _sample(scorer: Scorer, usable: np.ndarray, most: int) -> tuple[Rows, np.nda
 
 def _outputs(scorer: Scorer, rows: Rows) -> np.ndarray:
     places = np.arange(len(next(iter(rows.values()))))
-    parts = np.array_split(places, len(places) // _ROWS_AT_ONCE + 1)
+    parts = np.array_split(places, math.ceil(len(places) / _ROWS_AT_ONCE))
     return np.concatenate([scorer.outputs(rows_at(rows, part)) for part in parts])
 
 

@@ -3,7 +3,6 @@
 The trees are read back from the layers' weights, so there is no second copy of them that could differ.
 """
 
-import warnings
 from typing import Any
 
 import keras
@@ -28,8 +27,7 @@ def with_native_trees(model: keras.Model) -> keras.Model:
         nodes = np.hstack([table.get_weights()[0] for table in tables])
         scores.append(_Walk(nodes, outputs[last].shape[1])(given))
     rest = keras.Function([model.input, [outputs[walk[-1]] for walk in walks]], model.output)
-    with warnings.catch_warnings(action="ignore"):  # An input need not have its column's name.
-        return keras.Model(fresh, rest.call([fresh, scores]), name=model.name)
+    return keras.Model(fresh, rest.call([fresh, scores]), name=model.name)
 
 
 class _Walk(keras.Layer):

@@ -10,17 +10,35 @@ spend time on each input whenever a model is made, traced or called, so all of t
                      └ Stacked.model
 """
 
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
 import numpy as np
+from keras.src.ops import function
 
 from shardmill.models.inputs import named_inputs
 from shardmill.models.layers.endings import between
 
 _Columns = str | list[str]
 """The name of an input that is read as it is, or the names in a stack."""
+
+
+def _sorted_graph(inputs: list[Any], outputs: Any, sort: Callable[..., Any] = function._build_map) -> Any:
+    """Keras's own sort of a model's layers, in linear time.
+
+    At each layer it copies the list of inputs, to see if it must stop there. Only those that are no `keras.Input` can
+    stop it, so it is told of no others.
+    """
+    return sort(
+        [one for one in inputs if not isinstance(one._keras_history.operation, keras.layers.InputLayer)], outputs
+    )
+
+
+function._build_map = _sorted_graph
+# A layer's name cannot hold the slash of `age/missing`. Keras matches inputs by their keys all the same.
+warnings.filterwarnings("ignore", "When providing `inputs` as a dict", module="keras")
 
 
 class Stacked:
