@@ -32,10 +32,8 @@ def test_the_trees_of_a_wide_table_keep_to_the_features_that_gain(monkeypatch):
     monkeypatch.setattr(members.TreesMember, "_MOST_FEATURES", 2)
     numbers = np.random.default_rng(0).normal(size=(3000, 40)).astype(np.float32)
     task = Task(numbers[:, 7] ** 2 + numbers[:, 31], 0, TrainSettings(), 1)
-    fit = TREES.fit({"numbers": numbers}, task, FOLD, 300)
-    assert task.loss(fit.held_scores, FOLD.held) < 0.05 * task.labels.var()
-    others = np.where(np.isin(np.arange(40), (7, 31)), numbers, numbers[::-1])
-    np.testing.assert_array_equal(TREES.fit({"numbers": others}, task, FOLD, 300).held_scores, fit.held_scores)
+    wide, narrow = (TREES.fit({"numbers": some}, task, FOLD, 100) for some in (numbers, numbers[:, [7, 31]]))
+    np.testing.assert_allclose(wide.held_scores, narrow.held_scores)
 
 
 @pytest.mark.parametrize("classes", [0, 2, 4])

@@ -101,15 +101,19 @@ def _outputs(scorer: Scorer, rows: Rows) -> np.ndarray:
 
 
 def _shortlist(scorer: Scorer, names: list[str], rows: Rows) -> list[str]:
-    """Of a very wide table, the columns that are no single number, and the numbers that go most with the answers."""
+    """A very wide table's lists and texts, and the numbers and categories that go most with the answers."""
     if len(names) <= _MOST_COLUMNS:
         return names
     outputs = _outputs(scorer, rows)
     outputs = outputs - outputs.mean(axis=0)
 
     def kinship(name: str) -> float:
-        if name not in rows or rows[name].dtype == object or rows[name].ndim > 1:
+        if name not in rows or name in scorer.card.texts or rows[name].ndim > 1:
             return np.inf
+        if rows[name].dtype == object:  # Scaled so that chance gives a category as much as it gives a number.
+            marks = np.unique(rows[name])[:, None] == rows[name]
+            between = ((marks @ outputs) ** 2 / marks.mean(axis=1, keepdims=True)).sum(axis=0).max()
+            return float(np.sqrt(between / max(1, len(marks) - 1)))
         ranks = rankdata(np.nan_to_num(rows[name]))
         return float(np.abs((ranks - ranks.mean()) @ outputs).max() / (ranks.std() or 1))
 
