@@ -24,7 +24,7 @@ def retrain(config: Config, accept: Accept = False) -> Any:
     """Ingest. Unless this version is already trained and judged, train, and promote the model if it is no worse."""
     catch_up()
 
-    version = ingest_source(config, accept, before_encoding=lambda: check_training(config))
+    version = ingest_source(config, accept, before_encoding=lambda: check_training(config), to_train=True)
     inherited = from_model_in_use(config)
     if isinstance(version, NoVersion):
         return _nothing_new(version, inherited, "The source is still arriving.")

@@ -50,18 +50,21 @@ def drivers_of(scorer: Scorer, held: HeldOut) -> Drivers:
     rows, labels = joined(among(scorer.labelled(), sampled))
     metric = "loss" if scorer.card.classes else "rmse"
 
-    def error(some: Rows, their_labels: np.ndarray) -> float:
-        batch = ScoredBatch(their_labels, _outputs(scorer, some))
-        return gathered(iter([batch]), scorer.card, scorer.manifest, None).score(metric)
+    def error(outputs: np.ndarray, their_labels: np.ndarray) -> float:
+        return gathered(iter([ScoredBatch(their_labels, outputs)]), scorer.card, scorer.manifest, None).score(metric)
 
     random, repeats = np.random.default_rng(0), max(1, min(10, each // len(labels)))
     own = np.tile(np.arange(len(labels)), repeats)
     others = np.concatenate([random.permutation(len(labels)) for _ in range(repeats)])
-    usual, same, donors = error(rows, labels), rows_at(rows, own), rows_at(rows, others)
-    rises = {
-        name: error(swapped(scorer.card, same, donors, {name: np.ones(len(own), bool)}), labels[own]) - usual
-        for name in _shortlist(scorer, names, rows)
-    }
+    usual, tried, rises = error(_outputs(scorer, rows), labels), _shortlist(scorer, names, rows), dict[str, float]()
+    # A call costs time for each column and each tree, however few rows it has. So it takes several shuffles.
+    together = int(np.clip(_ROWS_AT_ONCE // len(own), 1, len(tried)))
+    same, donors = rows_at(rows, np.tile(own, together)), rows_at(rows, np.tile(others, together))
+    turns = np.repeat(np.arange(together), len(own))
+    for start in range(0, len(tried), together):
+        marks = {name: turns == at for at, name in enumerate(tried[start : start + together])}
+        outputs = _outputs(scorer, swapped(scorer.card, same, donors, marks))
+        rises |= {name: error(outputs[mark], labels[own]) - usual for name, mark in marks.items()}
     ranked = sorted((name for name in rises if np.isfinite(rises[name])), key=lambda name: -rises[name])
     importance = tuple(Importance(column=name, score=float(f"{rises[name]:.4g}")) for name in ranked)
     method = (
@@ -88,20 +91,24 @@ def _values_for_a_row(model: keras.Model) -> int:
 
 def _outputs(scorer: Scorer, rows: Rows) -> np.ndarray:
     places = np.arange(len(next(iter(rows.values()))))
-    parts = np.array_split(places, len(places) // _ROWS_AT_ONCE + 1)
+    parts = np.array_split(places, math.ceil(len(places) / _ROWS_AT_ONCE))
     return np.concatenate([scorer.outputs(rows_at(rows, part)) for part in parts])
 
 
 def _shortlist(scorer: Scorer, names: list[str], rows: Rows) -> list[str]:
-    """A very wide table's columns that are no single number, and the numbers that go most with the answers."""
+    """A very wide table's lists and texts, and the numbers and categories that go most with the answers."""
     if len(names) <= _MOST_COLUMNS:
         return names
     outputs = _outputs(scorer, rows)
     outputs = outputs - outputs.mean(axis=0)
 
     def kinship(name: str) -> float:
-        if name not in rows or rows[name].dtype == object or rows[name].ndim > 1:
+        if name not in rows or name in scorer.card.texts or rows[name].ndim > 1:
             return np.inf
+        if rows[name].dtype == object:  # Scaled so that chance gives a category as much as it gives a number.
+            marks = np.unique(rows[name])[:, None] == rows[name]
+            between = ((marks @ outputs) ** 2 / marks.mean(axis=1, keepdims=True)).sum(axis=0).max()
+            return float(np.sqrt(between / max(1, len(marks) - 1)))
         ranks = rankdata(np.nan_to_num(rows[name]))
         return float(np.abs((ranks - ranks.mean()) @ outputs).max() / (ranks.std() or 1))
 
