@@ -42,7 +42,10 @@ def test_one_odd_cell_shows_in_the_evidence_of_a_long_column(monkeypatch, usual,
         cells = [usual.format(rng.uniform(rng.choice([-500, 0]), 5000)) for _ in range(80)]
         cells.insert(rng.choice([1, 75, 80]), odd)
         column = pa.array(["cut off", *cells], pa.large_string())[1:]
-        plain = weigh_text(column, nulls)
+        with monkeypatch.context() as patch:
+            patch.setattr(evidence, "_FEW_CELLS", len(column))
+            plain = weigh_text(column, nulls)
         with monkeypatch.context() as patch:
             patch.setattr(evidence, "_MANY_CELLS", 0)
+            patch.setattr(evidence, "_FEW_CELLS", 0)
             assert weigh_text(column, nulls) == plain, odd

@@ -100,10 +100,10 @@ def _shortlist(scorer: Scorer, names: list[str], rows: Rows) -> list[str]:
     if len(names) <= _MOST_COLUMNS:
         return names
     outputs = _outputs(scorer, rows)
-    outputs = outputs - outputs.mean(axis=0)
+    outputs, texts = outputs - outputs.mean(axis=0), scorer.card.texts
 
     def kinship(name: str) -> float:
-        if name not in rows or name in scorer.card.texts or rows[name].ndim > 1:
+        if name not in rows or name in texts or rows[name].ndim > 1:
             return np.inf
         if rows[name].dtype == object:  # Scaled so that chance gives a category as much as it gives a number.
             marks = np.unique(rows[name])[:, None] == rows[name]

@@ -78,7 +78,7 @@ def _row(feature: Feature, samples: list[pa.Table]) -> list[object] | None:
 
 
 def _values(sample: pa.Table, feature: Feature) -> np.ndarray:
-    if feature.name not in sample.column_names:
+    if sample.schema.get_field_index(feature.name) < 0:
         return np.empty(0)
     values = sample[feature.name].drop_null().to_numpy().astype(np.float64)
     return values[np.isfinite(values)]

@@ -59,7 +59,7 @@ class Listed:
 
 @attrs.frozen(kw_only=True)
 class Scan(Listed):
-    """What a source holds, as far as can be told without maker its items. `batches` are the jobs for `encode`.
+    """What a source holds, as far as can be told without making its items. `batches` are the jobs for `encode`.
 
     It `has_read` the parts of a table that had to be parsed for their types: those need no job.
     `waiting` counts the files that are too new to take.

@@ -6,6 +6,7 @@ in `float/comma`. Each frame is weighed alone, on the workers, and a column's fi
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +31,7 @@ _BOOLEANS = ("true", "True", "TRUE", "false", "False", "FALSE")
 _SAMPLE = 64
 """This many cells are tried before the whole column is, since most readings fail at once."""
 _MANY_CELLS = 4096
+_FEW_CELLS = 32
 
 
 class Evidence(Stored):
@@ -62,9 +64,14 @@ class Evidence(Stored):
     """Of numbers like 5.123, which may be above a thousand: their mark, and their median if it is a decimal one."""
 
     @property
-    def styles(self) -> set[str]:
+    def styles(self) -> frozenset[str]:
         """The styles among the fits."""
-        return {fit.partition("/")[2] for fit in self.fits or ()}
+        return _styles_among(self.fits or frozenset())
+
+
+@lru_cache  # Thousands of files or columns have a handful of kinds of fits between them.
+def _styles_among(fits: frozenset[str]) -> frozenset[str]:
+    return frozenset(fit.partition("/")[2] for fit in fits)
 
 
 VERBATIM = Evidence(fits=frozenset({"string"}), only_split_names=False)
@@ -120,7 +127,12 @@ def among(cells: pa.Array, words: Iterable[str]) -> pa.Array:
             return pa.BooleanArray.from_buffers(
                 pa.bool_(), len(found), [None, pa.py_buffer(np.packbits(found, bitorder="little"))]
             )
-    return pc.is_in(cells, pa.array(words, cells.type))
+    return pc.is_in(cells, options=_lookup(tuple(words), cells.type))
+
+
+@lru_cache
+def _lookup(words: tuple[str, ...], kind: pa.DataType) -> pc.SetLookupOptions:
+    return pc.SetLookupOptions(pa.array(words, kind))
 
 
 def _all(mask: pa.Array) -> bool:
@@ -161,10 +173,11 @@ def _with_sizes(found: Evidence, cells: pa.Array) -> Evidence:
     style = next(style for style in numbers.STYLES if style in found.styles)
     sample = cells.take(np.arange(0, len(cells), len(cells) // _SAMPLE + 1))
     sizes = np.abs(numbers.read_numbers(sample, style, whole=False, checked=True).to_numpy())
-    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
-    return found.model_copy(
-        update={"sizes": (np.quantile(sizes, 0.05).item(), sizes.max().item())} if len(sizes) else {}
-    )
+    sizes = np.sort(sizes[np.isfinite(sizes) & (sizes > 0)])
+    if not len(sizes):
+        return found
+    small = np.interp(0.05 * (len(sizes) - 1), np.arange(len(sizes)), sizes)  # A quantile, in a tenth of the time.
+    return found.model_copy(update={"sizes": (float(small), sizes[-1].item())})
 
 
 def _has_codes(cells: pa.Array) -> bool:
@@ -196,18 +209,17 @@ def _misfit(cells: pa.Array) -> str | None:
 
 
 def _number_fits(cells: pa.Array) -> set[str]:
-    sample = cells[:_SAMPLE].drop_null().to_pylist()
-
     def spelled(style: str, whole: bool) -> bool:
         # Python keeps a compiled pattern, and Arrow compiles it at each call, which adds up over many columns.
         matches = re.compile(numbers.pattern(style, whole, lenient=False)).match
+        sample = cells[:_SAMPLE].drop_null().to_pylist()
         return all(map(matches, sample)) and numbers.all_spelled_as(cells, style, whole)
 
     fits: set[str] = set()
     for style in numbers.STYLES:
         if f"float64/{style}" in fits:  # It follows from a plainer style.
             continue
-        values = numbers.plain_numbers(cells) if style == "point" and len(cells) > _MANY_CELLS else None
+        values = numbers.plain_numbers(cells) if style == "point" and len(cells) > _FEW_CELLS else None
         whole = spelled(style, whole=True) if values is None else pa.types.is_integer(values.type)
         if values is None:
             if not whole and not spelled(style, whole=False):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -81,6 +82,7 @@ def first_rows(text: str, delimiter: str, skip: int = 0, quoted: bool = True) ->
     return list(islice((row for row in rows if row.first > skip and any(row.cells)), SAMPLE_ROWS))
 
 
+@lru_cache(maxsize=1)  # A file's escapes, quotes and header each ask in turn.
 def likeliest_delimiter(text: str, skip: int = 0) -> tuple[str, float]:
     """The delimiter that gives the most even rows, and how even. 0 means one column."""
     best, best_score = ",", (False, 0.0)

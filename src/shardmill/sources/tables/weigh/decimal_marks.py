@@ -24,6 +24,7 @@ Range = tuple[float, float]
 Files = Mapping[str, Mapping[str, Evidence]]
 
 _OTHER = {".": ",", ",": "."}
+_MARKS = {"grouped_point": ".", "grouped_comma": ","}
 _LEEWAY = 5
 
 
@@ -105,7 +106,7 @@ def files_with_commas(
 
 def _marks(found: Evidence) -> set[str]:
     """The marks under which all of a file's cells in a column are numbers."""
-    return {mark for mark, style in ((".", "grouped_point"), (",", "grouped_comma")) if style in found.styles}
+    return {_MARKS[style] for style in found.styles & _MARKS.keys()}
 
 
 def _sure(found: Evidence) -> set[str]:
