@@ -93,7 +93,7 @@ class _ShrunkByPillow(ImageSettings):
 
 
 def _without_scaler(document: Fields, dataset: Folder | None) -> Fields:
-    """Migrate a manifest that names no scaler.
+    """Drop a manifest's `scaler`, and mark a table of images that Pillow shrank.
 
     Format 1 names none, and had only Pillow's. A version of format 2 may still hold its rows.
     """

@@ -57,16 +57,4 @@ def wide_tables():
     rows.slower("The same on 5,000 columns; on 50", [trained(5000).seconds], narrow)
 
 
-def wide_blend():
-    """Once each, with the default model."""
-
-    def trained(columns):
-        ingest(inputs.wide_table(f"columns-{columns}.csv", columns))
-        ran = shardmill("train", "bench", "--direct")
-        assert ran.json["metrics"]["test"]["accuracy"] > 0.95
-        return [ran.seconds]
-
-    rows.slower("`train` of the blend on 5,000 columns; on 50", trained(5000), trained(50))
-
-
-BENCHMARKS = (train_speed, train_memory, table_training, wide_tables, wide_blend)
+BENCHMARKS = (train_speed, train_memory, table_training, wide_tables)

@@ -7,6 +7,7 @@ from support.data import write
 import shardmill
 from shardmill.errors import ConfigError, DataError
 
+SPELT = ("small", "large", "any", "other")
 QUICK = {"train__model": "table", "train__epochs": 1, "source__label": "y", "source__task": "regression"}
 TENTHS = """
 import pathlib, pyarrow.compute, pyarrow.csv, shardmill
@@ -75,39 +76,59 @@ def test_a_table_goes_through_the_users_class_or_not_as_the_user_says(mill, tmp_
     assert_as_stored(mill, given, source__format="table")
 
 
+def in_german(number):
+    return f'"{number:,.3f}"'.translate(str.maketrans(".,", ",."))
+
+
+@pytest.fixture(scope="module")
+def spelt(mill_at, tmp_path_factory):
+    """The models `en` and `de`, of one table in two spellings. `small` is below 3, and `large` above 1,000."""
+    folder, rng = tmp_path_factory.mktemp("spelt"), np.random.default_rng(0)
+    mill, numbers = mill_at(folder / "store"), rng.uniform((0, 1000, -3000, 0), (3, 3000, 3000, 3), (90, 4))
+    for name, cell in (("en", "{:.3f}".format), ("de", in_german)):
+        rows = [[f"r{at}", *map(cell, (*row, row @ (1, 0.001, 0.001, 1)))] for at, row in enumerate(numbers)]
+        mill.run(as_csv(folder / f"{name}.csv", [["id", *SPELT, "y"], *rows]), name=name, **QUICK)
+    return mill
+
+
 @pytest.mark.parametrize(
-    ("spelt", "row", "meant"),
+    ("model", "row", "meant"),
     [
-        ("{:.3f}", ["1.234", "1,5"], [1.234, 1.5]),
-        ("{:.3f}", ["1.234", "1,5", "oops"], [1.234, 1.5]),
-        ("{:.3f}", ["1.234", "2", "1,5"], [1.234, 2]),
-        ("{:,.1f}", ["1,234", "1,5"], [1234, 1.5]),
-        ("german", ["1.234", "1.5"], [1234, 1.5]),
-        ("german", ["1,234", "1.5", "oops"], [1.234, 1.5]),
+        ("en", "1.234 2000 7 1,5", [1.234, 2000, 7, 1.5]),
+        ("en", "2 1.234 7 1,5", [2, 1234, 7, 1.5]),
+        ("en", "2 2000 1.234 1.5", [2, 2000, 1.234, 1.5]),
+        ("en", "2 2000 1.234 1,5", None),
+        ("de", "1,234 2000 7 1.5", [1.234, 2000, 7, 1.5]),
+        ("de", "2 1,234 7 1.5", [2, 1234, 7, 1.5]),
+        ("de", "2 2000 1.234 1,5", [2, 2000, 1234, 1.5]),
+        ("de", "2 2000 1.234 1.5", None),
     ],
 )
-def test_no_cell_changes_how_the_model_reads_another(mill, tmp_path, spelt, row, meant):
-    """The `row` has a and b, and then perhaps the a of a second row."""
+def test_another_columns_decimal_mark_never_overrules_the_training_data_alone(spelt, tmp_path, model, row, meant):
+    new = as_csv(tmp_path / "new.csv", [["id", *SPELT, "y"], ["n", *(f'"{cell}"' for cell in row.split()), "0"]])
+    config = spelt.config(name=model, predict__inputs=[str(new)])
+    if meant is None:
+        for flow in (shardmill.flows.predict, shardmill.flows.evaluate):
+            with pytest.raises(ConfigError, match="new.csv, any has numbers like 1.234.*source.decimal"):
+                flow(config)
+        meant = [2, 2000, 1234, 1.5] if model == "en" else [2, 2000, 1.234, 1.5]
+        config = spelt.config(name=model, predict__inputs=[str(new)], source__decimal=row[-2])
+    typed = [dict(zip(SPELT, map(float, meant), strict=True))]
+    (expected,) = shardmill.load_model(model, spelt.store).predict(typed)["value"].to_pylist()
+    assert shardmill.flows.predict(config)["predictions"][0]["value"] == pytest.approx(expected)
+    assert shardmill.flows.evaluate(config)["metrics"]["rmse"] == pytest.approx(abs(expected), 1e-4)
 
-    def cell(number):
-        return (
-            f'"{number:,.1f}"'.translate(str.maketrans(".,", ",."))
-            if spelt == "german"
-            else f'"{spelt}"'.format(number)
-        )
 
-    numbers = np.random.default_rng(0).uniform(0, (3000, 3), (90, 2))
-    trained = [[f"r{at}", cell(a), cell(b), cell(a / 1000 + b)] for at, (a, b) in enumerate(numbers)]
-    mill.run(as_csv(tmp_path / "s/old.csv", [["id", "a", "b", "y"], *trained]), **QUICK)
-    model, (a, b, *more) = shardmill.load_model("d", mill.store), (f'"{one}"' for one in row)
-    new = as_csv(tmp_path / "new.csv", [["id", "a", "b"], ["n", a, b], *(["m", one, b] for one in more)])
-    result = shardmill.flows.predict(mill.config(predict__inputs=[str(new)]))
-    expected = model.predict([dict(zip("ab", map(float, meant), strict=True))])["value"].to_pylist()
-    assert [one["value"] for one in result["predictions"]] == pytest.approx(expected)
-    assert len(result["rejected"]) == len(more)
-    labelled = as_csv(tmp_path / "labelled.csv", [["id", "a", "b", "y"], ["n", a, b, "0.0"]])
-    scored = shardmill.flows.evaluate(mill.config(predict__inputs=[str(labelled)]))
-    assert scored["metrics"]["rmse"] == pytest.approx(abs(expected[0]), 1e-4)
+@pytest.mark.parametrize(
+    ("model", "cell", "other", "meant"), [("en", "1.234", "1,5", None), ("de", "1.234", "1,5", 1234)]
+)
+def test_beside_a_stray_word_only_the_training_data_makes_thousands(spelt, tmp_path, model, cell, other, meant):
+    rows = [[id, "2", "2000", f'"{value}"', f'"{other}"'] for id, value in (("n", cell), ("m", "oops"), ("k", "5"))]
+    new = as_csv(tmp_path / "new.csv", [["id", *SPELT], *rows])
+    answers = shardmill.flows.predict(spelt.config(name=model, predict__inputs=[str(new)]))["predictions"]
+    typed = [dict(zip(SPELT, (2, 2000, value, 1.5), strict=True)) for value in filter(None, (meant, 5))]
+    expected = shardmill.load_model(model, spelt.store).predict(typed)["value"].to_pylist()
+    assert [one["value"] for one in answers] == pytest.approx(expected)
 
 
 def test_a_number_among_words_is_never_taken_for_thousands(mill, tmp_path):
@@ -117,13 +138,13 @@ def test_a_number_among_words_is_never_taken_for_thousands(mill, tmp_path):
     assert model.predict({"a": [1.234, "NA"]})["value"] == model.predict({"a": [1.234, None]})["value"]
 
 
-def test_dates_are_read_in_the_order_that_they_were_learnt_in(mill, tmp_path):
+def test_another_columns_dates_never_overrule_the_order_that_was_learnt(mill, tmp_path):
     days = [[f"r{at}", f"{at % 12 + 1}/{at % 28 + 1}/2024", str(at % 12 + at / 100)] for at in range(90)]
     mill.run(as_csv(tmp_path / "s/old.csv", [["id", "day", "y"], *days]), **QUICK)
     expected = values(mill, as_csv(tmp_path / "iso.csv", [["id", "day"], ["n", "2024-01-11"]]))
-    beside = as_csv(tmp_path / "beside.csv", [["id", "day", "sent"], ["n", "01/11/2024", "31/01/2024"]])
-    assert values(mill, beside) == expected
-    below = as_csv(tmp_path / "below.csv", [["id", "day"], ["n", "11/01/2024"], ["m", "31/01/2024"]])
-    with pytest.raises(ConfigError, match="source.day_first"):
-        values(mill, below)
-    assert values(mill, below, source__day_first=True)["n"] == pytest.approx(expected["n"])
+    assert values(mill, as_csv(tmp_path / "alone.csv", [["id", "day"], ["n", "01/11/2024"]])) == expected
+    rows = [["id", "day", "sent"], ["n", "11/01/2024", "31/01/2024"]]
+    for more in ([], [["m", "unknown", "31/01/2024"]]):
+        with pytest.raises(ConfigError, match="source.day_first"):
+            values(mill, as_csv(tmp_path / "beside.csv", rows + more))
+    assert values(mill, as_csv(tmp_path / "beside.csv", rows), source__day_first=True) == expected

@@ -28,14 +28,6 @@ def fitter_for(label, threads=1, kept=lambda name, step: step(), needs_backbone=
     return Fitter(rows, Task(labels, 0, TrainSettings(), threads), kept, needs_backbone)
 
 
-def test_the_trees_of_a_wide_table_keep_to_the_features_that_gain(monkeypatch):
-    monkeypatch.setattr(members.TreesMember, "_MOST_FEATURES", 2)
-    numbers = np.random.default_rng(0).normal(size=(3000, 40)).astype(np.float32)
-    task = Task(numbers[:, 7] ** 2 + numbers[:, 31], 0, TrainSettings(), 1)
-    wide, narrow = (TREES.fit({"numbers": some}, task, FOLD, 100) for some in (numbers, numbers[:, [7, 31]]))
-    np.testing.assert_allclose(wide.held_scores, narrow.held_scores)
-
-
 @pytest.mark.parametrize("classes", [0, 2, 4])
 def test_the_network_takes_the_steps_of_scikit_learns(classes):
     inputs = np.random.default_rng(0).normal(size=(100, 5)).astype(np.float32)

@@ -70,7 +70,7 @@ class RowReader:
                 start += len(own)
 
     def _sort_into(self, shapes: dict[Shape, list[_Placed]], request: int, rows: Sequence[Row]) -> Iterator[Problem]:
-        """Sort a request's rows by their shapes.
+        """Add a request's rows to `shapes`, and yield a problem for each that cannot be added.
 
         An empty cell has the type that the request's column has, so that it makes no shape of its own.
         """

@@ -132,7 +132,7 @@ def _was_promoted(dataset: DatasetStore, run: Run) -> bool:
 
 
 def _too_few_new_records(dataset: DatasetStore, manifest: Manifest, config: Config) -> int | None:
-    """The count of new records since the last version that was trained on, if they are too few to train for."""
+    """The count of new or changed records since the last version that was trained on, if too few to train for."""
     trained = max((run.version for run in dataset.runs()), default=0) if config.retrain.min_new_records else 0
     if not 0 < trained < manifest.version:
         return None

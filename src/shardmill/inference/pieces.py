@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shardmill.errors import ConfigError, DataError
 from shardmill.inference.items import InputItems, Needs
-from shardmill.inference.spelling import as_learnt
+from shardmill.inference.spelling import as_learnt, with_learnt_nulls
 from shardmill.modalities.raw_image import without_alpha
 from shardmill.records.decode import decode_bodies
 from shardmill.records.index import source_names
@@ -90,4 +90,4 @@ def _as_in_training(items: InputItems, needs: Needs) -> pa.Table:
     shape = needs.card.image_shape
     if items.layout.kind == "raw_image" and shape and shape.depth < 4:
         return without_alpha(items.table)
-    return as_learnt(items.table, needs.card)
+    return as_learnt(with_learnt_nulls(items.table, needs.card), needs.card)

@@ -9,12 +9,13 @@ from shardmill.models.card import Card
 from shardmill.records.arrays import whole
 from shardmill.schema.recipe import FORMAT_SETTINGS, Recipe
 from shardmill.sources.columns.arrow_types import TEXT, is_text
+from shardmill.sources.columns.cells import numbers_among, without_null_numbers
 from shardmill.sources.files.selection import SKIP, SUBMISSION
 from shardmill.sources.read.registry import CLASSES
 from shardmill.sources.read.rows import FILE_KINDS
 from shardmill.sources.tables.layout.header import trimmed
 
-_OF_ENTRIES = {"day_first", "quotes", "shape", "channels_first", "header_bytes", "footer_bytes", "label_bytes"}
+_OF_ENTRIES = {"nulls", "day_first", "quotes", "shape", "channels_first", "header_bytes", "footer_bytes", "label_bytes"}
 _OF_SOURCE = {*_OF_ENTRIES, "header", "transform", "url_column", "options"}
 _OF_CALLER = {*FORMAT_SETTINGS, "transform", "options"}
 """What a caller may say of its input. What the input means is the model's to say."""
@@ -32,6 +33,18 @@ def source_for_input(card: Card, recipe: Recipe | None, given: dict[str, Any]) -
         if values and values.count(values[0]) == len(values):
             source[key] = values[0]
     return source | {key: value for key, value in given.items() if key in _OF_CALLER} | {"splits": False}
+
+
+def with_learnt_nulls(table: pa.Table, card: Card) -> pa.Table:
+    """A number such as -999 is a null in just the columns where it was one. Joined tables may differ in that."""
+    for column in card.reading.columns:
+        if not numbers_among(column.nulls) or (name := column.feature.name) not in table.column_names:
+            continue
+        if pa.types.is_integer(table[name].type) or pa.types.is_floating(table[name].type):
+            table = table.set_column(
+                table.column_names.index(name), name, without_null_numbers(whole(table[name]), column)
+            )
+    return table
 
 
 def as_learnt(table: pa.Table, card: Card) -> pa.Table:

@@ -87,7 +87,7 @@ def without(profile: Profile, leaks: Collection[Leak]) -> Profile:
 
 
 def _is_filled_for_one_class(column: pa.ChunkedArray, labels: pa.ChunkedArray) -> bool:
-    """Whether nearly all of a column's filled cells are of one class.
+    """Whether nearly all of a column's filled cells are of one class, beyond what that class's share explains.
 
     Old records lack a new column whatever their class, so that only its filled cells can show this.
     """

@@ -57,7 +57,7 @@ class Surveyor:
     needs_labels: bool = True
     """False when the items are read to be predicted."""
     for_model: bool = False
-    """Whether the items are a model's input, labelled or not. Its columns are then read as `earlier_reading` says."""
+    """Whether the items are a model's input, labelled or not. `earlier_reading` is then the model's."""
     most_rows: int | None = None
     """How many rows a table that is to be predicted may have."""
     label: str | None = None

@@ -174,7 +174,7 @@ class BoxPredictions(Predictions):
         return ranked
 
     def _with_ranks(self) -> Self:
-        """These predictions, with each box's rank.
+        """These predictions, with each box's rank in place of its probability.
 
         Ranks count down from the likeliest box of a class, as two models give different numbers of boxes.
         """

@@ -192,7 +192,10 @@ class _Training:
         return store
 
     def _prepare_head(self, network: Network, model: keras.Model, policy: str) -> None:
-        """Fit the head first, if the epochs go through the backbone."""
+        """Store the backbone's features, and standardise a new head by them.
+
+        If the epochs go through the backbone, the head is fitted first.
+        """
         job, head = self.job, head_of(model, self.card)
         store = self._embed(trunk_of(self._plain(model, policy), self.card))
         if not (self.start.checkpoint or self.start.earlier):

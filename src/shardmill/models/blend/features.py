@@ -178,7 +178,10 @@ def _without_new_gaps(numbers: Any, rows: np.ndarray) -> Any:
 
 
 def _scaled(numbers: Any, rows: np.ndarray) -> Any:
-    """The numbers, scaled by their spread between the 1st and 99th percentile, which wild values do not stretch."""
+    """Each number standardised and as its quantile, with flags for missing ones.
+
+    The spread is taken between the 1st and the 99th percentile, which wild values do not stretch.
+    """
     filled = np.where(np.isnan(rows).all(axis=0), 0, rows[:: len(rows) // 50_000 + 1]).astype(np.float64)
     filled[:, np.isnan(filled).all(axis=0)] = 0
     knots = np.nanquantile(filled, np.linspace(0.01, 0.99, _KNOTS + 1), axis=0)

@@ -119,7 +119,6 @@ class TreesMember(BlendMember):
     reads = ("numbers", "flags", "encoded")
     uses_threads = outgrows_samples = True
     _MOST_CLASSES, _MOST_TREES = 40, 2000
-    _MOST_FEATURES, _SCOUTING_TREES = 500, 30
 
     def __init__(self, name: str, random: bool) -> None:
         super().__init__(name)
@@ -154,8 +153,6 @@ class TreesMember(BlendMember):
         if task.is_large:
             settings |= {"learning_rate": min(0.25, 0.1 * (len(task.labels) / _LARGE) ** 0.5), "bagging_freq": 0}
         learnt, held = self._matrix(rows, fold.learnt), self._matrix(rows, fold.held)
-        if learnt.shape[1] > self._MOST_FEATURES:
-            learnt[:, self._unpromising(learnt, task.labels[fold.learnt], settings)] = 0  # LightGBM skips a constant.
         data = lightgbm.Dataset(learnt, task.labels[fold.learnt], params={"feature_pre_filter": False, "verbosity": -1})
         if effort is not None:
             booster = lightgbm.train(settings, data, max(1, round(effort)))
@@ -168,15 +165,6 @@ class TreesMember(BlendMember):
         scores = booster.predict(held, raw_score=True, num_threads=task.threads) if len(held) else np.empty(0)
         rounds = booster.best_iteration or booster.current_iteration()
         return Fit(np.reshape(scores, (-1, task.width)), rounds, trees.flattened(booster.dump_model()))
-
-    def _unpromising(self, matrix: np.ndarray, labels: np.ndarray, settings: dict[str, Any]) -> np.ndarray:
-        """The features of a wide table that gain least in a few coarse trees. Every split costs time for each one."""
-        import lightgbm
-
-        coarse = {"max_bin": 15, "bin_construct_sample_cnt": 1000, "learning_rate": 0.3, "extra_trees": False}
-        rounds = max(10, self._SCOUTING_TREES // settings["num_class"])
-        gains = lightgbm.train(settings | coarse, lightgbm.Dataset(matrix, labels), rounds).feature_importance("gain")
-        return np.asarray((gains == 0) | (gains < np.sort(gains)[-self._MOST_FEATURES]))
 
     def scores(self, features: Features, fits: Sequence[Fit], width: int) -> Any:
         models = [fit.arrays for fit in fits]

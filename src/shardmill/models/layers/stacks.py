@@ -49,7 +49,10 @@ class Stacked:
 
     @classmethod
     def of(cls, model: keras.Model) -> "Stacked":
-        """A stack that computes what a model does, with the same weights. A subclass may do more than its layers do."""
+        """The model with like inputs stacked, and the same weights.
+
+        A subclass, which may do more than its layers do, is left as it is.
+        """
         inputs = named_inputs(model) if type(model).__module__.startswith("keras.") else None
         cuts = _cuts(inputs, model.output) if inputs else []
         return cls._cut(cuts, model.output) if any(isinstance(names, list) for _, names in cuts) else cls(model)

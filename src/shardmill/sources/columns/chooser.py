@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from shardmill.errors import ConfigError
 from shardmill.schema.features import Feature, ValueType
-from shardmill.schema.names import find_column, plain
+from shardmill.schema.names import find_column
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.reading import Column
 from shardmill.schema.settings import ColumnType, SourceSettings
@@ -48,13 +48,21 @@ def settings_of(name: str, spellings: Spellings, default: SourceSettings) -> Sou
     return next((settings for names, settings in spellings if name in names), default)
 
 
+def disputed_mark(name: str, written: str, where: str) -> ConfigError:
+    """The error for numbers that a model's data would have read in one way, and the rest of its input in the other."""
+    return ConfigError(
+        f"In {where}, {name} has numbers like 1{written}234, beside columns with another decimal mark than it had in "
+        'the training data. Set source.decimal to the mark that it has here, "." or ",".'
+    )
+
+
 class ColumnChooser:
     """Chooses the readings of one table's columns, which settle each other's doubts, and collects what to tell.
 
     `misfits` are the notes that say why a known column of numbers is text, and `by_hand` is `source.types` by column.
     The `verbatim` columns stay text, just as it is written. Joined tables, with their `spellings`, are judged apart.
-    The `respelled` columns have a plain point, whatever the others have. In input `for_model`, a column that the model
-    knows keeps its `earlier` nulls and style, so that no other column has a say in how it is read.
+    The `respelled` columns have a plain point, whatever the others have. Input `for_model` may have very few rows, so
+    its columns do not overrule what the `earlier` ones tell: where the two disagree about a cell, the user is asked.
     """
 
     def __init__(
@@ -67,9 +75,7 @@ class ColumnChooser:
         respelled: Collection[str] = (),
         for_model: bool = False,
     ) -> None:
-        self._respelled = respelled
-        learnt = {plain(name).casefold(): one for name, one in earlier.items() if for_model and not one.empty}
-        self._learnt = {name: earlier.get(name, one) for name in evidence if (one := learnt.get(name.casefold()))}
+        self._respelled, self._for_model = respelled, for_model
         self._evidence, self._settings, self._earlier, self._where = evidence, settings, earlier, where
         self.by_hand = {find_column(one, evidence, "source.types", where): kind for one, kind in settings.types.items()}
         self.verbatim: Collection[str] = ()
@@ -83,6 +89,7 @@ class ColumnChooser:
             self._day_order = "day_first" if settings.day_first else "month_first"
         typed = [found for found in evidence.values() if found.fits and found.fits != {"string"}]
         self._null_elsewhere = {word for found in typed for word in found.null_words}
+        self._had_commas = any(one.style in _COMMA for one in earlier.values())
         self._apart: dict[str, ColumnChooser] = {}
         for names, own in spellings:
             some = {name: evidence[name] for name in names if name in evidence}
@@ -106,7 +113,7 @@ class ColumnChooser:
             return Column(name=name, feature=Feature(name=name, type="string"))
         if name in self._apart:
             return self._apart[name].column(name)
-        found, earlier = self._evidence[name], self._learnt.get(name) or self._earlier.get(name)
+        found, earlier = self._evidence[name], self._earlier.get(name)
         choice = self._choose(name, found, earlier)
         nulls = self._nulls(name, choice.type, found, earlier)
         values = {*found.null_words, *(earlier.not_nulls if earlier else ())} - {"", *nulls}
@@ -118,7 +125,7 @@ class ColumnChooser:
             style=choice.style,
             nulls=nulls,
             not_nulls=tuple(sorted(values)),
-            checked=choice.checked and (choice.type == "string" or found.null_words <= {"", *nulls}),
+            checked=choice.checked,
             empty=found.fits is None and (earlier is None or earlier.empty),
         )
 
@@ -138,15 +145,8 @@ class ColumnChooser:
         if found.null_in_list and choice.type not in _CANNOT_BE_NULL_IN_LIST:
             filler = "an empty value" if choice.type in ("string", "bytes") else "NaN"
             self.notes.append(f"In {name}, a null inside a list is stored as {filler}.")
-        if choice.type == "string" or name in self._respelled or self._settings.decimal:
-            return
-        if name in self._learnt and found.either_way and self._marks - {mark := _MARK_OF_STYLE.get(choice.style, ".")}:
-            message = (
-                f"{name} has numbers like 1{found.either_way[0]}234, which are read with the training data's decimal "
-                f"mark, {mark!r}. Other columns have the other mark. If {name} has that too, set source.decimal."
-            )
-            self.warnings.append(Notice(code=WarningCode.DECIMAL_MARK, message=message))
-        elif len(self._marks) > 1 and name not in self.by_hand and _may_be_thousands(found):
+        guessed = self.decimal is None and len(self._marks) > 1 and name not in (*self.by_hand, *self._respelled)
+        if guessed and choice.type != "string" and _may_be_thousands(found):
             message = (
                 f"{name} has numbers like 1.234, beside columns with both decimal marks. They are read as just above "
                 f'one. If they are above a thousand, set source.decimal=",", and else source.types.{name}="float".'
@@ -174,25 +174,34 @@ class ColumnChooser:
         # The user's type does not fit every cell, so the widest reading of it is taken, and the rest are rejects.
         kind = _TYPES_OF[self.by_hand[name]][-1]
         if kind == "timestamp":
-            return _Choice(kind, self._learnt_order(name) or self._day_order or "unambiguous", checked=False)
-        if learnt := self.learnt_style(name):  # Programs write 1.5 whatever the user's mark.
-            return _Choice(kind, "either" if learnt == "comma" else learnt, checked=False)
+            return _Choice(kind, self._order_of(name) or "unambiguous", checked=False)
         mark = None if name in self._respelled else self.decimal
+        if mark and self._is_disputed(name):  # Nothing is taken for thousands on the word of another column.
+            return _Choice(kind, _STYLES_OF_MARK[mark][0], checked=False)
         return _Choice(kind, {",": "grouped_comma", ".": "grouped_point"}.get(mark or "", "point"), False)
 
-    def learnt_style(self, name: str) -> str | None:
-        """The style of a column's numbers in the model's data, unless the input is known to have another."""
-        learnt, is_told = self._learnt.get(name), self._settings.decimal or name in self._respelled
-        return learnt.style if learnt and BY_HAND.get(learnt.feature.type) == "float" and not is_told else None
+    def learnt_mark(self, name: str) -> str | None:
+        """A column's decimal mark in a model's data, unless the user has set one. Whole numbers go by their table."""
+        learnt = self._earlier.get(name) if self._for_model and not self._settings.decimal else None
+        if not learnt or learnt.empty or BY_HAND.get(learnt.feature.type) != "float" or learnt.style == "either":
+            return None
+        return _MARK_OF_STYLE.get(learnt.style, "," if learnt.feature.type == "int64" and self._had_commas else ".")
 
-    def _learnt_order(self, name: str) -> str | None:
-        style = self._learnt[name].style if name in self._learnt and self._settings.day_first is None else None
-        return style if style in ("day_first", "month_first") else None
+    def _is_disputed(self, name: str) -> bool:
+        return self.decimal is not None and self.learnt_mark(name) not in (None, self.decimal)
+
+    def _order_of(self, name: str) -> str | None:
+        """The order of day and month that the settings or the other columns give a column that does not show it."""
+        learnt = self._earlier.get(name) if self._for_model and self._settings.day_first is None else None
+        if learnt and self._day_order and learnt.style in {"day_first", "month_first"} - {self._day_order}:
+            raise ConfigError(
+                f"In {self._where}, other columns have day and month in another order than {name} had in the training "
+                "data. Set source.day_first to true if 01/02/2024 is in February, or to false if it is in January."
+            )
+        return self._day_order
 
     def usual_mark(self, name: str) -> str | None:
         """A column's decimal mark, if the settings, the other columns or the last version tell it."""
-        if style := self.learnt_style(name):
-            return _MARK_OF_STYLE.get(style)
         earlier = self._earlier.get(name)
         return self.decimal or (_MARK_OF_STYLE.get(earlier.style) if earlier else None)
 
@@ -201,8 +210,8 @@ class ColumnChooser:
         if name in self._respelled:
             return ("point",)
         styles, mark = found.styles, self.usual_mark(name)
-        if (learnt := self.learnt_style(name)) in styles:
-            return (learnt,)
+        if found.either_way and self._is_disputed(name):
+            raise disputed_mark(name, found.either_way[0], self._where)
         if not mark and _comma_may_be_either(found) and self.by_hand.get(name) != "string":
             raise ConfigError(
                 f"In {self._where}, {name} has numbers like 1,234, which may be above a thousand or just above "
@@ -211,9 +220,7 @@ class ColumnChooser:
         own, other = (_COMMA, _POINT) if mark == "," else (_POINT, _COMMA)
         if styles & set(own):
             return own
-        if learnt and not mark:  # Beside 1,5, the other mark's groups would make 1234 of 1.234.
-            return ("comma",)
-        if self._settings.decimal or learnt:  # Programs write 1.5 whatever the user's mark.
+        if self._settings.decimal:  # Programs write 1.5 whatever the user's mark.
             return ("point",) if "point" in styles else own
         return other if styles & set(other) else ("either",)
 
@@ -221,11 +228,9 @@ class ColumnChooser:
         fitting = tuple(style for style in dates.STYLES if f"timestamp/{style}" in fits)
         if "unambiguous" in fitting:
             return ("unambiguous",)
-        learnt = self._learnt_order(name)
-        order = learnt or self._day_order or (earlier.style if earlier and earlier.style in fitting else None)
-        if (learnt or self._settings.day_first is not None) and fitting and order not in fitting:
-            rule = "the training data's. If they have another order, set " if learnt else ""
-            raise ConfigError(f"In {self._where}, the dates of {name} do not agree with {rule}source.day_first.")
+        order = self._day_order or (earlier.style if earlier and earlier.style in fitting else None)
+        if self._settings.day_first is not None and fitting and order not in fitting:
+            raise ConfigError(f"In {self._where}, the dates of {name} do not agree with source.day_first.")
         if len(fitting) < 2:
             return fitting
         if order is None:
@@ -234,14 +239,14 @@ class ColumnChooser:
                 "source.day_first to false for January or true for February, or keep the text with "
                 f'source.types.{name}="string".'
             )
-        return (order,)
+        return (self._order_of(name) or order,)
 
     def _nulls(self, name: str, kind: ValueType, found: Evidence, earlier: Column | None) -> tuple[str, ...]:
         """The cells that mean no value. Only in a column of text is there any doubt."""
-        if name in self._learnt:
-            return tuple(dict.fromkeys([*self._learnt[name].nulls, *(self._settings.nulls or ())]))
         if kind != "string" or self._settings.nulls is not None:
             return null_words(self._settings)
+        if self._for_model and earlier and earlier.feature.type == "string":
+            return earlier.nulls
         doubtful = found.null_words & set(MAYBE_NULL)
         could_be_typed = found.fits is None or len(found.fits) > 1  # Ids kept as text, or no value at all.
         nulls = set(doubtful if could_be_typed else doubtful & {"NA", *self._null_elsewhere})

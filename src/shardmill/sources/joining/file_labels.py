@@ -48,9 +48,7 @@ class JoinedColumns:
         self.evidence = {name: self._weigh(name) for name in joined.names()}
         earlier = {column.name: column for column in surveyor.earlier_reading.columns}
         source = self.surveyor.config.source
-        self.chooser = ColumnChooser(
-            self.evidence, source, earlier, where, self._spellings, for_model=surveyor.for_model
-        )
+        self.chooser = ColumnChooser(self.evidence, source, earlier, where, self._spellings, (), surveyor.for_model)
         self._chosen: dict[str, Column] = {}
 
     def column(self, name: str) -> Column:

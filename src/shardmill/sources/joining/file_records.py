@@ -158,7 +158,7 @@ class _FileRecords:
         return found[0] if found else None
 
     def _with_usable_roles(self, surveyor: Surveyor) -> Surveyor:
-        """The surveyor, with only the roles that these files can fill.
+        """The surveyor, with only the roles that these files can fill. A setting that names a column is refused.
 
         Files with nothing beside them have no columns. A path names each as well as an id would.
         """

@@ -169,12 +169,11 @@ class _TableSurvey:
             return {}
         reading, statistics = self.surveyor.earlier_reading, self.surveyor.known_statistics
         evidence, earlier = evidence_of(weighed), {column.name: column for column in reading.columns}
-        settings, for_model = format.settings.model_copy(update={"types": {}}), self.surveyor.for_model
-        chooser = ColumnChooser(evidence, settings, earlier, self.where, for_model=for_model)
+        settings = format.settings.model_copy(update={"types": {}})
+        chooser = ColumnChooser(evidence, settings, earlier, self.where, for_model=self.surveyor.for_model)
         as_text = {name.strip().casefold() for name, kind in format.settings.types.items() if kind == "string"}
         as_text |= {name.casefold() for name, one in earlier.items() if one.feature.type == "string" and not one.empty}
-        unsettled = (name for name, found in evidence.items() if chooser.learnt_style(name) not in found.styles)
-        usual = {name: chooser.usual_mark(name) for name in unsettled if name.casefold() not in as_text}
+        usual = {name: chooser.usual_mark(name) for name in evidence if name.casefold() not in as_text}
         features = {name: one.feature.name for name, one in earlier.items()}
         if self.surveyor.earlier and self.surveyor.earlier.layout.task == "regression":
             features[reading.label or ""] = "label"
@@ -188,7 +187,7 @@ class _TableSurvey:
             format.settings.decimal,
             usual,
             lambda file: format.describe(parts[file]).get("delimiter", ",") == ",",
-            apart=for_model,
+            chooser.learnt_mark,
         )
         for name, some in commas.items():
             having = f"a decimal comma in {some_of(some)}, and elsewhere " if some else ""

@@ -15,7 +15,6 @@ from shardmill.sources.tables.frames import TableFormat
 from shardmill.sources.tables.wrappers.transform import Transformed, UserFunction
 
 _AS_TEXT = Evidence(fits=frozenset({"string"}))
-_AS_GIVEN: dict[str, ColumnType] = BY_HAND | {"int64": "int"}
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ def with_transform(
     were_given = {column.name: column for column in reading.transform.columns} if reading.transform else earlier
     if not surveyor.needs_labels:  # A stray word is a reject, and does not give the function text for numbers.
         spoilt = (one for name, one in were_given.items() if name in evidence and evidence[name].fits == _AS_TEXT.fits)
-        own_types = {one.name: _AS_GIVEN[one.feature.type] for one in spoilt if one.feature.type in _AS_GIVEN}
+        own_types = {one.name: BY_HAND[one.feature.type] for one in spoilt if one.feature.type in BY_HAND}
     named = {name: _AS_TEXT if found.classes and not found.repeated else found for name, found in evidence.items()}
     own = settings.model_copy(update={"types": own_types})
     chooser = ColumnChooser(named, own, were_given, where, (), respelled, surveyor.for_model)

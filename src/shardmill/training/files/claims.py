@@ -191,7 +191,7 @@ def _create(dataset: DatasetStore, run: str, version: int, number: int, hosts: i
 
 
 def _is_held(claim: Claim, free: tuple[ClaimState, ...], quiet: bool = False) -> bool:
-    """Whether a claim's process lives.
+    """Whether a living process has the claim, in a state that is not `free`.
 
     A process on this machine can be looked up. One elsewhere is watched, until it beats or has long been silent.
     """

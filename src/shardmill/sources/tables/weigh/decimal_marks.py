@@ -15,6 +15,7 @@ from shardmill.schema.features import FeatureStatistics
 from shardmill.sources.base import Problem
 from shardmill.sources.columns import numbers
 from shardmill.sources.columns.arrow_types import is_text
+from shardmill.sources.columns.chooser import disputed_mark
 from shardmill.sources.columns.evidence import Evidence
 from shardmill.sources.parts import Part
 from shardmill.sources.tables.frames import Frame, WrappedFormat
@@ -65,13 +66,13 @@ def files_with_commas(
     setting: str | None,
     usual: Mapping[str, str | None],
     has_points: Callable[[str], bool],
-    apart: bool,
+    learnt_mark: Callable[[str], str | None],
 ) -> dict[str, tuple[str, ...]]:
     """The `commas` of `Respelled`, for the columns that one mark for all files would misread.
 
     `usual` is the mark that each column would get, if anything tells. `has_points` says of a file whether its format
-    goes with decimal points, as one with commas between its cells does. Columns that are judged `apart` tell
-    nothing of each other.
+    goes with decimal points, as one with commas between its cells does. Where a file's other columns dispute a
+    column's `learnt_mark`, only its range can settle it.
     """
     own_marks = {
         file: _only({mark for found in columns.values() for mark in _sure(found)}) for file, columns in files.items()
@@ -85,10 +86,14 @@ def files_with_commas(
         doubtful = {file: one.either_way for file, one in found.items() if one.either_way}
         span = known.get(name) or _range_among(found, doubtful, mark or ".")
         chosen = {file: own for file, own in sure.items() if own}
+        disputed = [file for file in doubtful if learnt_mark(name) and own_marks[file] not in (None, learnt_mark(name))]
         for file, (written, size) in doubtful.items():
-            fitting, own = _by_range(written, size, span), None if apart else own_marks[file]
+            fitting, own = _by_range(written, size, span), own_marks[file]
             own = setting or own if len(files) == 1 else own
-            if fitting == written and own in (None, written):
+            if file in disputed:
+                if not (own := _by_range(written, size, known.get(name))):
+                    raise disputed_mark(name, written, file)
+            elif fitting == written and own in (None, written):
                 own = written
             elif not (own or setting) and written == "." and fitting != "," and has_points(file):
                 own = "."
@@ -99,7 +104,7 @@ def files_with_commas(
         differs = any(
             chosen[file] != (mark or ".") or (not mark and chosen[file] != doubtful[file][0]) for file in doubtful
         )
-        if differs or len(set(chosen.values())) > 1:
+        if differs or disputed or len(set(chosen.values())) > 1:
             commas[name] = tuple(file for file, own in chosen.items() if own == ",")
     return commas
 
