@@ -3,10 +3,12 @@
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
 from shardmill.storage.store import Store
 
 
+@pytest.mark.slow
 def test_many_idle_categories_do_not_hide_what_drives_the_model(mill, tmp_path):
     random = np.random.default_rng(0)
     columns = {f"c{at}": random.choice(list("ab"), 600) for at in range(210)} | {"size": random.normal(size=600)}

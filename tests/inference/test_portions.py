@@ -44,6 +44,7 @@ def folder(tmp_path):
     return tmp_path / "in"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("small_bytes", [0, 10**9], ids=["workers", "threads"])
 def test_portions_give_what_one_pass_gives(trained, folder, tmp_path, monkeypatch, small_bytes):
     monkeypatch.setattr(portions, "_SMALL_BYTES", small_bytes)
@@ -58,6 +59,7 @@ def test_portions_give_what_one_pass_gives(trained, folder, tmp_path, monkeypatc
     assert ["{code}: {message}".format(**one) for one in result["warnings"]] == [str(one.message) for one in caught]
 
 
+@pytest.mark.slow
 def test_a_stopped_run_scores_only_what_is_left_or_has_changed(trained, folder, tmp_path, monkeypatch):
     scored, score, is_broken = [], portions._score, True
 

@@ -91,6 +91,7 @@ def spelt(mill_at, tmp_path_factory):
     return mill
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "row", "meant"),
     [
@@ -119,6 +120,7 @@ def test_another_columns_decimal_mark_never_overrules_the_training_data_alone(sp
     assert shardmill.flows.evaluate(config)["metrics"]["rmse"] == pytest.approx(abs(expected), 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "cell", "other", "meant"), [("en", "1.234", "1,5", None), ("de", "1.234", "1,5", 1234)]
 )

@@ -82,6 +82,7 @@ print(len(shardmill.load_model("d", sys.argv[1]).predict(sys.argv[2], explain=Fa
     assert subprocess.check_output([sys.executable, "-c", program, mill.store, tmp_path / "t.parquet"]) == b"500\n"
 
 
+@pytest.mark.slow
 def test_evaluate_and_diff_need_no_tensorflow_for_tables(mill, tmp_path, monkeypatch):
     source = write_rows(tmp_path / "old.csv", payments(300))
     first, second = mill.run(source, train__model="table", train__epochs=1), mill.train(train__model="blend")
