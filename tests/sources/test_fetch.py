@@ -110,3 +110,19 @@ def test_a_zips_unicode_path_field_names_its_member(tmp_path, crc_of, expected):
     write(tmp_path / "a.zip", data)
     unpack(open_folder(str(tmp_path)), Part("a.zip", len(data), ""), tmp_path / "out", LimitSettings())
     assert [path.name for path in (tmp_path / "out").iterdir()] == [expected]
+
+
+def test_a_link_in_an_archive_is_a_copy_of_its_member_and_never_leads_outside(tmp_path):
+    secret = write(tmp_path / "secret.txt", "not yours")
+    links = {"soft": (tarfile.SYMTYPE, "a.txt"), "hard": (tarfile.LNKTYPE, "top/a.txt")}
+    links |= {"up": (tarfile.SYMTYPE, "../../secret.txt"), "absolute": (tarfile.SYMTYPE, str(secret))}
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        archive.add(write(tmp_path / "a.txt", "inside"), "top/a.txt")
+        for name, (kind, leads_to) in links.items():
+            member = tarfile.TarInfo(f"top/{name}")
+            member.type, member.linkname = kind, leads_to
+            archive.addfile(member)
+    file = Part("a.tar", (tmp_path / "a.tar").stat().st_size, "")
+    unpack(open_folder(str(tmp_path)), file, tmp_path / "out", LimitSettings())
+    found = {path.name: path.read_text() for path in (tmp_path / "out/top").iterdir() if path.exists()}
+    assert found == dict.fromkeys(["a.txt", "soft", "hard"], "inside")
