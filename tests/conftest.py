@@ -2,6 +2,8 @@ import gc
 import operator
 import os
 import uuid
+from collections import defaultdict
+from statistics import fmean
 
 import pytest
 from hypothesis import settings
@@ -31,6 +33,16 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.option.quick:
         config.option.markexpr = "not slow"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Begin with the files that are mostly slow tests, so that no worker is left alone with a long one at the end."""
+    marks = defaultdict(list)
+    for item in items:
+        marks[item.path].append(item.get_closest_marker("slow") is not None)
+    shares = {path: fmean(are_slow) for path, are_slow in marks.items()}
+    items.sort(key=lambda item: -shares[item.path])
 
 
 def pytest_collection_finish():
