@@ -5,11 +5,13 @@ import sqlite3
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 from sklearn.metrics import accuracy_score, log_loss
 from support.annotations import write_scenes
 from support.backbones import tiny_resnet
-from support.data import write_photos
+from support.data import write, write_photos
 from support.payments import payments, write_rows
 
 import shardmill
@@ -123,6 +125,15 @@ def test_a_stray_word_is_a_reject_and_a_new_class_counts_as_wrong(trained, tmp_p
 def test_input_that_would_give_a_false_score_stops(trained, tmp_path, change, words):
     with pytest.raises(DataError, match=words):
         evaluate(trained, write_rows(tmp_path / "odd.csv", [*map(change, NEW)]))
+
+
+def test_a_file_that_cannot_be_read_weighs_as_much_as_its_bytes(trained, tmp_path):
+    for name, rows in (("april", NEW[:100]), ("may", NEW[100:])):
+        parquet.write_table(pa.Table.from_pylist(rows), write(tmp_path / f"new/{name}.parquet", ""))
+    cut = tmp_path / "new/may.parquet"
+    cut.write_bytes(cut.read_bytes()[:-20])
+    with pytest.raises(DataError, match=r"\d\d\.\d% of .*new cannot be read.*may\.parquet"):
+        evaluate(trained, tmp_path / "new")
 
 
 def test_photos_are_known_under_other_names(mill, tmp_path):

@@ -9,6 +9,7 @@ from shardmill.errors import ColumnError, DataError
 from shardmill.execution.parallel import map_on_workers
 from shardmill.inference.raw_input import names_of, source_at
 from shardmill.ingest.checks.classes import bare, spellings_of
+from shardmill.ingest.checks.gates import rejected_share
 from shardmill.ingest.plan.planner import Plan, plan_version
 from shardmill.ingest.plan.shard_job import ShardJob
 from shardmill.ingest.publish.commit import publish_version
@@ -140,7 +141,7 @@ def _check(manifest: Manifest, plan: Plan, version: Manifest, name: str, config:
     if found != wanted:
         raise DataError(f"{name} is for {found}, and the model is for {wanted}. Lay it out as the dataset's source is.")
     rejected = plan.left_out.rejected
-    share = len(rejected) / (len(rejected) + manifest.count())
+    share = rejected_share(rejected, manifest.count(), plan.scan.survey)
     if share > config.quality.max_rejected:
         raise DataError(
             f"{share:.1%} of {name} cannot be read, so a score on the rest might mislead. The first reject is "

@@ -4,7 +4,7 @@ import glob
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from shardmill.errors import ConfigError, DataError
@@ -28,16 +28,21 @@ from shardmill.versions.match import Matching
 _ONE_CAUSE = 0.8
 
 
-def check_rejects(problems: list[Problem], stored: int, survey: Survey, config: Config, folder: Folder) -> None:
-    """Refuse a source with too many rejects. A file that cannot be read weighs as much as its share of the bytes."""
-    where = config.source.uri
-    if not stored and not problems:
-        raise DataError(f"{where} is empty: it holds no items.")
+def rejected_share(problems: Sequence[Problem], stored: int, survey: Survey) -> float:
+    """How much of a source is rejected. A file that cannot be read weighs as much as its share of the bytes."""
     read = int(survey.parts.weights().sum())
     unread = sum(problem.lost for problem in survey.problems)
     lost = sum(problem.lost for problem in problems) / max(1, read + unread)
     faulty = sum(not problem.lost and problem.reason not in (TOTALS, UNITS) for problem in problems)
-    share = max(lost, faulty / (stored + len(problems)))
+    return max(lost, faulty / (stored + len(problems)))
+
+
+def check_rejects(problems: list[Problem], stored: int, survey: Survey, config: Config, folder: Folder) -> None:
+    """Refuse a source with too many rejects."""
+    where = config.source.uri
+    if not stored and not problems:
+        raise DataError(f"{where} is empty: it holds no items.")
+    share = rejected_share(problems, stored, survey)
     if stored and share <= config.quality.max_rejected:
         return
     if not stored and len(problems) == 1:
