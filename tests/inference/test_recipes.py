@@ -1,5 +1,9 @@
 """Input is read as the recipe read the training data. The stored split, which ingest read, has the right answers."""
 
+import warnings
+from datetime import UTC, datetime
+from itertools import product
+
 import numpy as np
 import pytest
 from support.data import write
@@ -96,11 +100,12 @@ def spelt(mill_at, tmp_path_factory):
     ("model", "row", "meant"),
     [
         ("en", "1.234 2000 7 1,5", [1.234, 2000, 7, 1.5]),
-        ("en", "2 1.234 7 1,5", [2, 1234, 7, 1.5]),
+        ("en", "2 1.234 7 1,5", None),
         ("en", "2 2000 1.234 1.5", [2, 2000, 1.234, 1.5]),
         ("en", "2 2000 1.234 1,5", None),
         ("de", "1,234 2000 7 1.5", [1.234, 2000, 7, 1.5]),
-        ("de", "2 1,234 7 1.5", [2, 1234, 7, 1.5]),
+        ("de", "2 1,234 7 1.5", None),
+        ("de", "2 1.234 7 1.5", [2, 1234, 7, 1.5]),
         ("de", "2 2000 1.234 1,5", [2, 2000, 1234, 1.5]),
         ("de", "2 2000 1.234 1.5", None),
     ],
@@ -110,9 +115,10 @@ def test_another_columns_decimal_mark_never_overrules_the_training_data_alone(sp
     config = spelt.config(name=model, predict__inputs=[str(new)])
     if meant is None:
         for flow in (shardmill.flows.predict, shardmill.flows.evaluate):
-            with pytest.raises(ConfigError, match="new.csv, any has numbers like 1.234.*source.decimal"):
+            with pytest.raises(ConfigError, match=r"new.csv, \w+ has numbers like 1.234.*source.decimal"):
                 flow(config)
-        meant = [2, 2000, 1234, 1.5] if model == "en" else [2, 2000, 1.234, 1.5]
+        thousands = "." if row[-2] == "," else ","
+        meant = [float(cell.replace(thousands, "").replace(",", ".")) for cell in row.split()]
         config = spelt.config(name=model, predict__inputs=[str(new)], source__decimal=row[-2])
     typed = [dict(zip(SPELT, map(float, meant), strict=True))]
     (expected,) = shardmill.load_model(model, spelt.store).predict(typed)["value"].to_pylist()
@@ -120,17 +126,40 @@ def test_another_columns_decimal_mark_never_overrules_the_training_data_alone(sp
     assert shardmill.flows.evaluate(config)["metrics"]["rmse"] == pytest.approx(abs(expected), 1e-4)
 
 
+def read_by(model, rows):
+    """The answers for rows of `SPELT`, or None if the model asks for the decimal mark."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return model.predict([dict(zip(SPELT, row, strict=True)) for row in rows], skip_rejected=True)["value"]
+    except ConfigError as error:
+        assert "source.decimal" in str(error)
+        return None
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("model", "cell", "other", "meant"), [("en", "1.234", "1,5", None), ("de", "1.234", "1,5", 1234)]
-)
-def test_beside_a_stray_word_only_the_training_data_makes_thousands(spelt, tmp_path, model, cell, other, meant):
-    rows = [[id, "2", "2000", f'"{value}"', f'"{other}"'] for id, value in (("n", cell), ("m", "oops"), ("k", "5"))]
-    new = as_csv(tmp_path / "new.csv", [["id", *SPELT], *rows])
-    answers = shardmill.flows.predict(spelt.config(name=model, predict__inputs=[str(new)]))["predictions"]
-    typed = [dict(zip(SPELT, (2, 2000, value, 1.5), strict=True)) for value in filter(None, (meant, 5))]
-    expected = shardmill.load_model(model, spelt.store).predict(typed)["value"].to_pylist()
-    assert [one["value"] for one in answers] == pytest.approx(expected)
+@pytest.mark.parametrize("name", ["en", "de"])
+def test_a_stray_word_does_not_change_how_the_other_cells_are_read(spelt, name):
+    model, outcomes = shardmill.load_model(name, spelt.store), set()
+    for at, cell, other in product(range(3), ("1.234", "1,234", "1.234,50", "1,5"), ("1.5", "1,5", "3", 3)):
+        row, stray = (["2", "2000", "7", other] for _ in range(2))
+        row[at], stray[at] = cell, "k.A."
+        alone = read_by(model, [row])
+        assert read_by(model, [row, stray]) == alone, row
+        outcomes.add(alone is None)
+    assert outcomes == {False, True}
+
+
+@pytest.mark.slow
+def test_only_the_training_data_makes_thousands(spelt, tmp_path):
+    en, de = (shardmill.load_model(name, spelt.store) for name in ("en", "de"))
+    rows = [["1.234", 2000, 7, 3], ["1,5", 2000, 7, 3]]
+    assert read_by(en, rows) is None
+    assert read_by(de, rows) == read_by(de, [[1234.0, 2000, 7, 3], [1.5, 2000, 7, 3]])
+    assert read_by(de, [[2, "1.234", 7, 1.5]]) == read_by(de, [[2, 1234, 7, 1.5]])
+    for file, row in (("a", "2 2000 1.234 3"), ("b", "2 2000 7 1.5")):
+        write(tmp_path / f"new/{file}.csv", f"{';'.join(SPELT)}\n{row.replace(' ', ';')}\n")
+    with pytest.raises(ConfigError, match="a.csv, any has numbers like 1.234"):
+        de.predict(tmp_path / "new")
 
 
 def test_a_number_among_words_is_never_taken_for_thousands(mill, tmp_path):
@@ -150,3 +179,16 @@ def test_another_columns_dates_never_overrule_the_order_that_was_learnt(mill, tm
         with pytest.raises(ConfigError, match="source.day_first"):
             values(mill, as_csv(tmp_path / "beside.csv", rows + more))
     assert values(mill, as_csv(tmp_path / "beside.csv", rows), source__day_first=True) == expected
+    for stray in ("unknown", "04/31/2024"):
+        result = mill.predict(as_csv(tmp_path / "stray.csv", [["id", "day"], ["n", "01/11/2024"], ["m", stray]]))
+        assert [one["source"] for one in result["rejected"]] == [f"{tmp_path}/stray.csv:3"]
+        assert result["predictions"][0]["value"] == pytest.approx(expected["n"])
+
+
+def test_a_stray_word_in_a_column_whose_type_is_given_is_its_only_reject(mill, tmp_path):
+    rows = [["a", "day", "y"], *([f'"1.{at + 100},5"', f"{at % 28 + 1}/02/2024", str(at % 2)] for at in range(90))]
+    table = as_csv(tmp_path / "t.csv", [*rows, ["k.A.", "01/02/2024", "0"], ["1", "unknown", "0"]])
+    mill.ingest(table, source__label="y", source__types={"a": "float", "day": "date"})
+    records = mill.records()
+    assert sorted(record["a"] for record in records) == [1100.5 + at for at in range(90)]
+    assert {datetime.fromtimestamp(record["day"] / 1e6, UTC).month for record in records} == {2}

@@ -61,7 +61,7 @@ def evaluate_input(config: Config, keep: Keep) -> Evaluated:
     rejected = [{"source": one.source, "reason": one.reason} for one in labelled.rejected]
     warnings = [*labelled.warnings, *(Notice(**notice) for notice in found.result["warnings"])]
     if rejected:
-        first = "{source}: {reason}".format(**rejected[0])
+        first = "{source}: {reason}".format(**rejected[0]).rstrip(".")
         message = f"{len(rejected):,} of the items could not be read, and are not scored. The first is {first}."
         warnings.append(Notice(code=WarningCode.REJECTED, message=message))
     sections = [section for section in (warnings_section(warnings), *found.sections) if section.blocks]

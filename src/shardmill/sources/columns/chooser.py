@@ -10,7 +10,7 @@ from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.reading import Column
 from shardmill.schema.settings import ColumnType, SourceSettings
 from shardmill.sources.columns import dates
-from shardmill.sources.columns.evidence import ALWAYS_NULL, MAYBE_NULL, Evidence
+from shardmill.sources.columns.evidence import ALWAYS_NULL, APART_FROM_STRAYS, MAYBE_NULL, Evidence
 
 _PREFERRED: tuple[ValueType, ...] = ("bool", "int64", "float", "float32", "float64", "timestamp", "string", "bytes")
 _TYPES_OF: dict[str, tuple[ValueType, ...]] = {
@@ -48,12 +48,24 @@ def settings_of(name: str, spellings: Spellings, default: SourceSettings) -> Sou
     return next((settings for names, settings in spellings if name in names), default)
 
 
+def given_types(settings: SourceSettings) -> dict[str, ColumnType]:
+    """`source.types`, by names in lower case."""
+    return {name.strip().casefold(): kind for name, kind in settings.types.items()}
+
+
 def disputed_mark(name: str, written: str, where: str) -> ConfigError:
     """The error for numbers that a model's data would have read in one way, and the rest of its input in the other."""
     return ConfigError(
-        f"In {where}, {name} has numbers like 1{written}234, beside columns with another decimal mark than it had in "
-        'the training data. Set source.decimal to the mark that it has here, "." or ",".'
+        f"In {where}, {name} has numbers like 1{written}234, and the input suggests another decimal mark than the "
+        'training data had. Set source.decimal to the mark that it has here, "." or ",", or give typed numbers.'
     )
+
+
+def check_own_marks(name: str, found: Evidence, learnt: str | None, where: str) -> None:
+    """Refuse 1.234 beside 1,5 in one column, if that would make thousands of what the training data had as decimals."""
+    has_both = "either" in found.styles and found.styles.isdisjoint(("point", "comma"))
+    if learnt and has_both and {_MARK_OF_STYLE.get(style) for style in found.styles} - {None, learnt}:
+        raise disputed_mark(name, learnt, where)
 
 
 class ColumnChooser:
@@ -103,7 +115,7 @@ class ColumnChooser:
         fitting = (
             [option for option, styles in options.items() if found.styles & set(styles)]
             for name, found in self._evidence.items()
-            if name not in self._respelled
+            if name not in self._respelled and not (self._for_model and _is_typed(found))
         )
         return {some[0] for some in fitting if len(some) == 1}
 
@@ -166,16 +178,19 @@ class ColumnChooser:
         for kind in self._types_to_try(name, found, earlier):
             if found.fits is None or kind in found.fits:
                 return _Choice(kind, "unambiguous" if kind == "timestamp" else "point", checked=True)
-            for style in self._date_styles(name, found.fits, earlier) if kind == "timestamp" else number_styles:
+            for style in self._date_styles(name, found, earlier) if kind == "timestamp" else number_styles:
                 if f"{kind}/{style}" in found.fits:
                     return _Choice(kind, style, checked=True)
         if name not in self.by_hand:
             raise ConfigError(f"{name} holds both numbers and bytes in {self._where}. Ingest those files apart.")
         # The user's type does not fit every cell, so the widest reading of it is taken, and the rest are rejects.
         kind = _TYPES_OF[self.by_hand[name]][-1]
-        if kind == "timestamp":
+        for style in self._date_styles(name, found, earlier) if kind == "timestamp" else number_styles:
+            if f"{APART_FROM_STRAYS}/{style}" in (found.fits or ()):
+                return _Choice(kind, style, checked=False)
+        if kind == "timestamp":  # Its cells contradict each other.
             return _Choice(kind, self._order_of(name) or "unambiguous", checked=False)
-        mark = None if name in self._respelled else self.decimal
+        mark = None if name in self._respelled else self.decimal or self.learnt_mark(name)
         if mark and self._is_disputed(name):  # Nothing is taken for thousands on the word of another column.
             return _Choice(kind, _STYLES_OF_MARK[mark][0], checked=False)
         return _Choice(kind, {",": "grouped_comma", ".": "grouped_point"}.get(mark or "", "point"), False)
@@ -191,14 +206,15 @@ class ColumnChooser:
         return self.decimal is not None and self.learnt_mark(name) not in (None, self.decimal)
 
     def _order_of(self, name: str) -> str | None:
-        """The order of day and month that the settings or the other columns give a column that does not show it."""
-        learnt = self._earlier.get(name) if self._for_model and self._settings.day_first is None else None
-        if learnt and self._day_order and learnt.style in {"day_first", "month_first"} - {self._day_order}:
+        """The order of day and month for a column that does not show it: by the settings, its table or a model."""
+        earlier = self._earlier.get(name) if self._for_model and self._settings.day_first is None else None
+        learnt = earlier.style if earlier and earlier.style in ("day_first", "month_first") else None
+        if learnt and self._day_order not in (None, learnt):
             raise ConfigError(
                 f"In {self._where}, other columns have day and month in another order than {name} had in the training "
                 "data. Set source.day_first to true if 01/02/2024 is in February, or to false if it is in January."
             )
-        return self._day_order
+        return self._day_order or learnt
 
     def usual_mark(self, name: str) -> str | None:
         """A column's decimal mark, if the settings, the other columns or the last version tell it."""
@@ -210,6 +226,7 @@ class ColumnChooser:
         if name in self._respelled:
             return ("point",)
         styles, mark = found.styles, self.usual_mark(name)
+        check_own_marks(name, found, self.learnt_mark(name), self._where)
         if found.either_way and self._is_disputed(name):
             raise disputed_mark(name, found.either_way[0], self._where)
         if not mark and _comma_may_be_either(found) and self.by_hand.get(name) != "string":
@@ -224,8 +241,8 @@ class ColumnChooser:
             return ("point",) if "point" in styles else own
         return other if styles & set(other) else ("either",)
 
-    def _date_styles(self, name: str, fits: frozenset[str], earlier: Column | None) -> tuple[str, ...]:
-        fitting = tuple(style for style in dates.STYLES if f"timestamp/{style}" in fits)
+    def _date_styles(self, name: str, found: Evidence, earlier: Column | None) -> tuple[str, ...]:
+        fitting = tuple(style for style in dates.STYLES if style in found.styles)
         if "unambiguous" in fitting:
             return ("unambiguous",)
         order = self._day_order or (earlier.style if earlier and earlier.style in fitting else None)
@@ -234,10 +251,10 @@ class ColumnChooser:
         if len(fitting) < 2:
             return fitting
         if order is None:
+            as_text = "" if self._for_model else f', or keep the text with source.types.{name}="string"'
             raise ConfigError(
                 f"In {self._where}, {name} has dates like 01/02/2024, which may be in January or in February. Set "
-                "source.day_first to false for January or true for February, or keep the text with "
-                f'source.types.{name}="string".'
+                f"source.day_first to false for January or true for February{as_text}."
             )
         return (self._order_of(name) or order,)
 
@@ -264,6 +281,11 @@ class ColumnChooser:
 
 def _only(votes: set[str]) -> str | None:
     return next(iter(votes)) if len(votes) == 1 else None
+
+
+def _is_typed(found: Evidence) -> bool:
+    """Whether numbers came as numbers. Text that fits a plain point fits the grouped style too."""
+    return "point" in found.styles and "grouped_point" not in found.styles
 
 
 def _listed(words: Iterable[str]) -> str:

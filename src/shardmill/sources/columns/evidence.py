@@ -2,6 +2,8 @@
 
 A *fit* is a reading that holds for every cell: a type, or `type/style` where the type is spelled in several ways, as
 in `float/comma`. Each frame is weighed alone, on the workers, and a column's fits are those that all frames share.
+A column whose type is given also has fits such as `apart_from_strays/comma`, which hold for all its cells that are of
+that type in any style. So a stray word becomes a reject, and does not change how the other cells are read.
 """
 
 import re
@@ -13,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.records.arrays import BINARY, flat
+from shardmill.schema.settings import ColumnType
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.schema.stored import Stored
 from shardmill.sources.columns import dates, numbers
@@ -27,6 +30,7 @@ MAYBE_NULL = (
     *("NA", "na", "n.a.", "N.A.", "None", "none", "Null", "nil", "NAN", "missing", "-", "--", "–", "—", "?", "."),
     *("#VALUE!", "#DIV/0!", "#REF!", "#NUM!", "#NAME?", "#NULL!"),
 )
+APART_FROM_STRAYS = "apart_from_strays"
 _BOOLEANS = ("true", "True", "TRUE", "false", "False", "FALSE")
 _SAMPLE = 64
 """This many cells are tried before the whole column is, since most readings fail at once."""
@@ -67,6 +71,11 @@ class Evidence(Stored):
     def styles(self) -> frozenset[str]:
         """The styles among the fits."""
         return _styles_among(self.fits or frozenset())
+
+    @property
+    def is_only_text(self) -> bool:
+        """Whether no other type fits all its cells."""
+        return {fit for fit in self.fits or () if not fit.startswith(APART_FROM_STRAYS)} == {"string"}
 
 
 @lru_cache  # Thousands of files or columns have a handful of kinds of fits between them.
@@ -139,8 +148,24 @@ def _all(mask: pa.Array) -> bool:
     return bool(pc.all(mask).as_py())
 
 
-def weigh_text(cells: pa.Array, null_words: Iterable[str]) -> Evidence:
-    """The evidence of cells that have no type but their spelling."""
+def weigh_text(cells: pa.Array, null_words: Iterable[str], given: ColumnType | None = None) -> Evidence:
+    """The evidence of cells that have no type but their spelling, or the one that is `given` for their column."""
+    found = _weigh_text(cells, null_words)
+    if found.fits is None or given not in ("int", "float", "date"):
+        return found
+    styles = set(dates.STYLES if given == "date" else numbers.STYLES)
+    sound = found if found.styles & styles else _weigh_text(cells.filter(_in_any_style(cells, given)), null_words)
+    loose = {f"{APART_FROM_STRAYS}/{style}" for style in styles if sound.fits is None or style in sound.styles}
+    return found.model_copy(update={"fits": found.fits | loose, "sizes": sound.sizes, "either_way": sound.either_way})
+
+
+def _in_any_style(cells: pa.Array, kind: ColumnType) -> pa.Array:
+    if kind == "date":
+        return pc.or_(*(dates.read_dates(cells, style).is_valid() for style in ("day_first", "month_first")))
+    return pc.or_(*(numbers.spelled_as(cells, style, whole=False) for style in ("grouped_point", "grouped_comma")))
+
+
+def _weigh_text(cells: pa.Array, null_words: Iterable[str]) -> Evidence:
     nulls = among(cells, ["", *null_words])
     seen = frozenset(cells.filter(nulls).unique().to_pylist()) if nulls.true_count else frozenset()
     cells = cells.filter(pc.invert(nulls)) if seen else cells

@@ -11,7 +11,7 @@ from shardmill.schema.reading import Column, Reading
 from shardmill.schema.recipe import toml_value
 from shardmill.schema.splits import NO_SPLIT, UNLABELLED
 from shardmill.sources.base import Problem, Survey
-from shardmill.sources.columns.chooser import ColumnChooser
+from shardmill.sources.columns.chooser import ColumnChooser, given_types
 from shardmill.sources.columns.evidence import Evidence
 from shardmill.sources.columns.roles import Roles, find_roles, id_unasked, untaken_split_column
 from shardmill.sources.columns.schemas import differing_schemas, still_present, without_clashes
@@ -171,7 +171,7 @@ class _TableSurvey:
         evidence, earlier = evidence_of(weighed), {column.name: column for column in reading.columns}
         settings = format.settings.model_copy(update={"types": {}})
         chooser = ColumnChooser(evidence, settings, earlier, self.where, for_model=self.surveyor.for_model)
-        as_text = {name.strip().casefold() for name, kind in format.settings.types.items() if kind == "string"}
+        as_text = {name for name, kind in given_types(format.settings).items() if kind == "string"}
         as_text |= {name.casefold() for name, one in earlier.items() if one.feature.type == "string" and not one.empty}
         usual = {name: chooser.usual_mark(name) for name in evidence if name.casefold() not in as_text}
         features = {name: one.feature.name for name, one in earlier.items()}

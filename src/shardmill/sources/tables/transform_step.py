@@ -52,7 +52,7 @@ def with_transform(
     own_types = _types_among(settings.types, list(evidence)) if surveyor.needs_labels else {}
     were_given = {column.name: column for column in reading.transform.columns} if reading.transform else earlier
     if not surveyor.needs_labels:  # A stray word is a reject, and does not give the function text for numbers.
-        spoilt = (one for name, one in were_given.items() if name in evidence and evidence[name].fits == _AS_TEXT.fits)
+        spoilt = (one for name, one in were_given.items() if name in evidence and evidence[name].is_only_text)
         own_types = {one.name: BY_HAND[one.feature.type] for one in spoilt if one.feature.type in BY_HAND}
     named = {name: _AS_TEXT if found.classes and not found.repeated else found for name, found in evidence.items()}
     own = settings.model_copy(update={"types": own_types})

@@ -15,7 +15,7 @@ from shardmill.schema.features import FeatureStatistics
 from shardmill.sources.base import Problem
 from shardmill.sources.columns import numbers
 from shardmill.sources.columns.arrow_types import is_text
-from shardmill.sources.columns.chooser import disputed_mark
+from shardmill.sources.columns.chooser import check_own_marks, disputed_mark
 from shardmill.sources.columns.evidence import Evidence
 from shardmill.sources.parts import Part
 from shardmill.sources.tables.frames import Frame, WrappedFormat
@@ -71,8 +71,8 @@ def files_with_commas(
     """The `commas` of `Respelled`, for the columns that one mark for all files would misread.
 
     `usual` is the mark that each column would get, if anything tells. `has_points` says of a file whether its format
-    goes with decimal points, as one with commas between its cells does. Where a file's other columns dispute a
-    column's `learnt_mark`, only its range can settle it.
+    goes with decimal points, as one with commas between its cells does. Where the rest of the input disputes a
+    column's `learnt_mark`, only its range can settle it, for that mark or for decimals.
     """
     own_marks = {
         file: _only({mark for found in columns.values() for mark in _sure(found)}) for file, columns in files.items()
@@ -86,16 +86,21 @@ def files_with_commas(
         doubtful = {file: one.either_way for file, one in found.items() if one.either_way}
         span = known.get(name) or _range_among(found, doubtful, mark or ".")
         chosen = {file: own for file, own in sure.items() if own}
-        disputed = [file for file in doubtful if learnt_mark(name) and own_marks[file] not in (None, learnt_mark(name))]
+        learnt = learnt_mark(name)
+        for file, one in found.items():
+            check_own_marks(name, one, learnt, file)
+        disputed = [file for file in doubtful if learnt and (own_marks[file] or mark or learnt) != learnt]
         for file, (written, size) in doubtful.items():
             fitting, own = _by_range(written, size, span), own_marks[file]
             own = setting or own if len(files) == 1 else own
             if file in disputed:
-                if not (own := _by_range(written, size, known.get(name))):
+                if (own := _by_range(written, size, known.get(name))) not in (written, learnt):
                     raise disputed_mark(name, written, file)
             elif fitting == written and own in (None, written):
                 own = written
             elif not (own or setting) and written == "." and fitting != "," and has_points(file):
+                if learnt == ",":
+                    raise disputed_mark(name, written, file)
                 own = "."
             if own := own or setting or mark or ("." if written == "." else fitting):
                 chosen[file] = own

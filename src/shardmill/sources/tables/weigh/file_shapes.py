@@ -101,13 +101,9 @@ def _require_same_positions(files: Files, label: str | None, where: str) -> None
     for file, columns in files.items():
         if label is None or label not in columns or len(columns) != len(files[widest]) - 1:
             continue
-        if split_in(file) > TRAIN or _is_text(columns[label]) != _is_text(files[widest][label]):
+        if split_in(file) > TRAIN or columns[label].is_only_text != files[widest][label].is_only_text:
             raise DataError(
                 f"In {where}, {file} has {len(columns)} columns and {widest} has {len(files[widest])}. With no header, "
                 "nothing says which one it lacks. If it is the label, add it as an empty column, or give the files "
                 "headers."
             )
-
-
-def _is_text(found: Evidence) -> bool:
-    return found.fits == frozenset({"string"})
