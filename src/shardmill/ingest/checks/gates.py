@@ -49,8 +49,9 @@ def check_rejects(problems: list[Problem], stored: int, survey: Survey, config: 
         raise DataError(f"{problems[0].source}: {problems[0].reason}")
     rejects = list_rejects(folder, problems)
     reasons = "; ".join(f"{reason.rstrip('.')} ({count:,})" for reason, count in rejects.reasons[:3])
+    limit = f", and at most {config.quality.max_rejected:.1%} may be" if stored else ""
     raise DataError(
-        f"{share:.1%} of {where} was rejected, and at most {config.quality.max_rejected:.1%} may be. Nothing is "
+        f"{share:.1%} of {where} was rejected{limit}. Nothing is "
         f"published. The commonest reasons: {reasons}. The first reject is {problems[0].source} "
         f"({(problems[0].reason or '').rstrip('.')}), and all are listed in {folder.url(rejects.path or '')}. "
         + _way_on(problems, rejects, share, bool(stored), survey, config)
