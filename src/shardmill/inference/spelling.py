@@ -38,12 +38,9 @@ def source_for_input(card: Card, recipe: Recipe | None, given: dict[str, Any]) -
 def with_learnt_nulls(table: pa.Table, card: Card) -> pa.Table:
     """A number such as -999 is a null in just the columns where it was one. Joined tables may differ in that."""
     for column in card.reading.columns:
-        if not numbers_among(column.nulls) or (name := column.feature.name) not in table.column_names:
-            continue
-        if pa.types.is_integer(table[name].type) or pa.types.is_floating(table[name].type):
-            table = table.set_column(
-                table.column_names.index(name), name, without_null_numbers(whole(table[name]), column)
-            )
+        if numbers_among(column.nulls) and (name := column.feature.name) in table.column_names:
+            cells = without_null_numbers(whole(table[name]), column)
+            table = table.set_column(table.column_names.index(name), name, cells)
     return table
 
 

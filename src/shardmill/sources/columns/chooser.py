@@ -175,25 +175,33 @@ class ColumnChooser:
 
     def _choose(self, name: str, found: Evidence, earlier: Column | None) -> _Choice:
         number_styles = self._number_styles(name, found)
+
+        def styles_of(kind: ValueType) -> tuple[str, ...]:
+            return self._date_styles(name, found, earlier) if kind == "timestamp" else number_styles
+
         for kind in self._types_to_try(name, found, earlier):
             if found.fits is None or kind in found.fits:
                 return _Choice(kind, "unambiguous" if kind == "timestamp" else "point", checked=True)
-            for style in self._date_styles(name, found, earlier) if kind == "timestamp" else number_styles:
+            for style in styles_of(kind):
                 if f"{kind}/{style}" in found.fits:
                     return _Choice(kind, style, checked=True)
         if name not in self.by_hand:
             raise ConfigError(f"{name} holds both numbers and bytes in {self._where}. Ingest those files apart.")
         # The user's type does not fit every cell, so the widest reading of it is taken, and the rest are rejects.
         kind = _TYPES_OF[self.by_hand[name]][-1]
-        for style in self._date_styles(name, found, earlier) if kind == "timestamp" else number_styles:
+        for style in styles_of(kind):
             if f"{APART_FROM_STRAYS}/{style}" in (found.fits or ()):
                 return _Choice(kind, style, checked=False)
-        if kind == "timestamp":  # Its cells contradict each other.
-            return _Choice(kind, self._order_of(name) or "unambiguous", checked=False)
+        return _Choice(kind, self._style_from_elsewhere(name, kind), checked=False)
+
+    def _style_from_elsewhere(self, name: str, kind: ValueType) -> str:
+        """For a column whose own cells give none, as where they contradict each other."""
+        if kind == "timestamp":
+            return self._order_of(name) or "unambiguous"
         mark = None if name in self._respelled else self.decimal or self.learnt_mark(name)
         if mark and self._is_disputed(name):  # Nothing is taken for thousands on the word of another column.
-            return _Choice(kind, _STYLES_OF_MARK[mark][0], checked=False)
-        return _Choice(kind, {",": "grouped_comma", ".": "grouped_point"}.get(mark or "", "point"), False)
+            return _STYLES_OF_MARK[mark][0]
+        return _STYLES_OF_MARK[mark][1] if mark else "point"
 
     def learnt_mark(self, name: str) -> str | None:
         """A column's decimal mark in a model's data, unless the user has set one. Whole numbers go by their table."""
