@@ -147,6 +147,29 @@ def test_a_local_cluster_scores_tables(mill, tmp_path):
     assert [one["class"] for one in answers] == ["a", "b"] * 40
 
 
+CLOSED_DURING_A_HEARTBEAT = """
+import asyncio, threading, distributed
+from shardmill.execution.cluster import local_cluster_options
+from shardmill.schema.settings import IngestSettings
+
+beating = threading.Event()
+
+async def unanswered(**_):
+    beating.set()
+    await asyncio.sleep(100)
+
+options = local_cluster_options(IngestSettings(workers=1))
+with distributed.Client(**options) as one, distributed.Client(**options):
+    one.cluster.scheduler.handlers["heartbeat_worker"] = unanswered
+    assert beating.wait(100)
+"""
+
+
+def test_local_clusters_start_side_by_side_and_close_without_a_word():
+    done = subprocess.run([sys.executable, "-c", CLOSED_DURING_A_HEARTBEAT], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_a_large_table_and_an_append_to_it_give_the_shards_of_a_local_run(mill, s3_mill, api, tmp_path):
     """A cell in the middle of five chunks makes decimals of the numbers that the sample has as whole."""
     rows = [f"{n},{n % 97 if n != 60_000 else 2.5},{'x' * 300},{'ab'[n % 2]}\n" for n in range(121_000)]

@@ -72,7 +72,7 @@ class Mill:
         else:
             done = _run_here(command[3:])
         assert done.returncode == code, done.stderr
-        assert "Traceback" not in done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
         return json.loads(done.stdout)
 
 

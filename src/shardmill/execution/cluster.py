@@ -1,6 +1,7 @@
 """A Dask cluster as a place to call plain functions: scoring, and the computing of stored features."""
 
 import contextlib
+import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -28,8 +29,17 @@ class Probe(NamedTuple):
 
 def local_cluster_options(settings: IngestSettings) -> dict[str, Any]:
     """The options of the cluster that `ingest.cluster = "local"` starts."""
-    workers = settings.workers or usable_cores()
-    return {"n_workers": workers, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    return {
+        "n_workers": settings.workers or usable_cores(),
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        # The scheduler serves HTTP even without a dashboard, and warns if its usual port is taken.
+        "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        # A worker logs a traceback if it is closed during a heartbeat. Real failures reach the caller as errors.
+        "silence_logs": logging.CRITICAL,
+        # Past its even share of the memory, Dask would pause a worker, and nothing would show why.
+        "memory_limit": 0,
+    }
 
 
 @contextlib.contextmanager
