@@ -185,6 +185,28 @@ def test_another_columns_dates_never_overrule_the_order_that_was_learnt(mill, tm
         assert result["predictions"][0]["value"] == pytest.approx(expected["n"])
 
 
+def test_one_date_never_turns_round_the_others_of_its_column(mill, tmp_path):
+    days = [[f"r{at}", f"{at % 12 + 1}/{at % 28 + 1}/2024", str(at % 12 + at / 100)] for at in range(90)]
+    mill.run(as_csv(tmp_path / "s/old.csv", [["id", "day", "y"], *days]), **QUICK)
+    expected = values(mill, as_csv(tmp_path / "iso.csv", [["id", "day"], ["a", "2024-02-01"], ["b", "2024-01-13"]]))
+    either, sure = ["a", "01/02/2024"], ["b", "13/01/2024"]
+    as_csv(tmp_path / "new/a.csv", [["id", "day"], either])
+    alone = as_csv(tmp_path / "new/b.csv", [["id", "day"], sure])
+    assert values(mill, alone) == {"b": pytest.approx(expected["b"])}
+    for both in (alone.parent, as_csv(tmp_path / "both.csv", [["id", "day"], either, sure])):
+        with pytest.raises(ConfigError, match="some dates have day and month in another order"):
+            values(mill, both)
+        assert values(mill, both, source__day_first=True) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("key", ["net weight", " Net  Weight", "1", "-2"])
+def test_a_type_counts_the_same_however_its_column_is_named(mill, tmp_path, key):
+    cells = ["1.102", *(f"{at},5" for at in range(40)), "k.A."]
+    rows = "".join(f"{n};{cell};{n % 2}\n" for n, cell in enumerate(cells))
+    mill.ingest(write(tmp_path / "t.csv", "n;net weight;y\n" + rows), source__label="y", source__types={key: "float"})
+    assert sorted(record["net weight"] for record in mill.records()) == [*(at + 0.5 for at in range(40)), 1102]
+
+
 def test_a_stray_word_in_a_column_whose_type_is_given_is_its_only_reject(mill, tmp_path):
     rows = [["a", "day", "y"], *([f'"1.{at + 100},5"', f"{at % 28 + 1}/02/2024", str(at % 2)] for at in range(90))]
     table = as_csv(tmp_path / "t.csv", [*rows, ["k.A.", "01/02/2024", "0"], ["1", "unknown", "0"]])

@@ -50,3 +50,11 @@ def find_column(wanted: str, names: Collection[str], setting: str, where: str) -
     cause = f"several columns like {wanted!r}" if alike else f"no column {wanted!r}"
     shown = ", ".join(names[:100]) + (", ..." if len(names) > 100 else "")
     raise ColumnError(setting, f"{where} has {cause}. Its columns are: {shown}.")
+
+
+def column_named(wanted: str | None, names: Collection[str]) -> str | None:
+    """The column that a setting means, if there is one."""
+    try:
+        return None if wanted is None else find_column(wanted, names, "", "")
+    except ColumnError:
+        return None

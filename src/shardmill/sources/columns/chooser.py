@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from shardmill.errors import ConfigError
 from shardmill.schema.features import Feature, ValueType
-from shardmill.schema.names import find_column
+from shardmill.schema.names import column_named, find_column
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.reading import Column
 from shardmill.schema.settings import ColumnType, SourceSettings
@@ -48,9 +48,9 @@ def settings_of(name: str, spellings: Spellings, default: SourceSettings) -> Sou
     return next((settings for names, settings in spellings if name in names), default)
 
 
-def given_types(settings: SourceSettings) -> dict[str, ColumnType]:
-    """`source.types`, by names in lower case."""
-    return {name.strip().casefold(): kind for name, kind in settings.types.items()}
+def types_by_column(settings: SourceSettings, names: Collection[str]) -> dict[str, ColumnType]:
+    """`source.types`, by the exact names of these columns. A key that means none of them stays as it is."""
+    return {column_named(wanted, names) or wanted: kind for wanted, kind in settings.types.items()}
 
 
 def disputed_mark(name: str, written: str, where: str) -> ConfigError:
@@ -215,14 +215,21 @@ class ColumnChooser:
 
     def _order_of(self, name: str) -> str | None:
         """The order of day and month for a column that does not show it: by the settings, its table or a model."""
-        earlier = self._earlier.get(name) if self._for_model and self._settings.day_first is None else None
-        learnt = earlier.style if earlier and earlier.style in ("day_first", "month_first") else None
+        learnt = self._learnt_order(name)
         if learnt and self._day_order not in (None, learnt):
-            raise ConfigError(
-                f"In {self._where}, other columns have day and month in another order than {name} had in the training "
-                "data. Set source.day_first to true if 01/02/2024 is in February, or to false if it is in January."
-            )
+            raise self._disputed_order(name, "other columns")
         return self._day_order or learnt
+
+    def _learnt_order(self, name: str) -> str | None:
+        """A column's order of day and month in a model's data, unless the user has set one."""
+        earlier = self._earlier.get(name) if self._for_model and self._settings.day_first is None else None
+        return earlier.style if earlier and earlier.style in ("day_first", "month_first") else None
+
+    def _disputed_order(self, name: str, witnesses: str) -> ConfigError:
+        return ConfigError(
+            f"In {self._where}, {witnesses} have day and month in another order than {name} had in the training "
+            "data. Set source.day_first to true if 01/02/2024 is in February, or to false if it is in January."
+        )
 
     def usual_mark(self, name: str) -> str | None:
         """A column's decimal mark, if the settings, the other columns or the last version tell it."""
@@ -257,6 +264,8 @@ class ColumnChooser:
         if self._settings.day_first is not None and fitting and order not in fitting:
             raise ConfigError(f"In {self._where}, the dates of {name} do not agree with source.day_first.")
         if len(fitting) < 2:
+            if fitting and found.either_order and self._learnt_order(name) not in (None, *fitting):
+                raise self._disputed_order(name, "some dates")
             return fitting
         if order is None:
             as_text = "" if self._for_model else f', or keep the text with source.types.{name}="string"'

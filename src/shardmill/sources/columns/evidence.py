@@ -66,6 +66,8 @@ class Evidence(Stored):
     """Of numbers that can be read in one way alone: a small one and the largest, without their signs."""
     either_way: tuple[str, float] | None = None
     """Of numbers like 5.123, which may be above a thousand: their mark, and their median if it is a decimal one."""
+    either_order: bool = False
+    """Of a column that is given as dates: it has one like 01/02/2024, which each order reads as another day."""
 
     @property
     def styles(self) -> frozenset[str]:
@@ -112,6 +114,7 @@ def combined(pieces: Iterable[Evidence]) -> Evidence:
         is_key=any(piece.is_key for piece in pieces),
         sizes=(min(sizes), max(sizes)) if sizes else None,
         either_way=None if sizes else next((piece.either_way for piece in pieces if piece.either_way), None),
+        either_order=any(piece.either_order for piece in pieces),
     )
 
 
@@ -156,7 +159,14 @@ def weigh_text(cells: pa.Array, null_words: Iterable[str], given: ColumnType | N
     styles = set(dates.STYLES if given == "date" else numbers.STYLES)
     sound = found if found.styles & styles else _weigh_text(cells.filter(_in_any_style(cells, given)), null_words)
     loose = {f"{APART_FROM_STRAYS}/{style}" for style in styles if sound.fits is None or style in sound.styles}
-    return found.model_copy(update={"fits": found.fits | loose, "sizes": sound.sizes, "either_way": sound.either_way})
+    update = {"fits": found.fits | loose, "sizes": sound.sizes, "either_way": sound.either_way}
+    may_be_either = given == "date" and "unambiguous" not in sound.styles
+    return found.model_copy(update=update | {"either_order": may_be_either and _has_either_order(cells)})
+
+
+def _has_either_order(cells: pa.Array) -> bool:
+    readings = (dates.read_dates(cells, style) for style in ("day_first", "month_first"))
+    return bool(pc.not_equal(*readings).true_count)
 
 
 def _in_any_style(cells: pa.Array, kind: ColumnType) -> pa.Array:

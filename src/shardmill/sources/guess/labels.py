@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from statistics import median
 from typing import NamedTuple
 
-from shardmill.errors import ColumnError
-from shardmill.schema.names import find_column
+from shardmill.schema.names import column_named
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.columns.roles import LABEL_NAMES
 from shardmill.sources.columns.split_columns import may_name_splits, split_named
@@ -33,14 +32,6 @@ class LabelChoice(NamedTuple):
         return [
             f"Name the label's column with --label. {where} has: {some_of(self.candidates, 100)}. The draft has none."
         ]
-
-
-def column_named(wanted: str | None, names: Sequence[str]) -> str | None:
-    """The column that a setting means, if there is one."""
-    try:
-        return None if wanted is None else find_column(wanted, names, "", "")
-    except ColumnError:
-        return None
 
 
 def columns_with_roles(census: Census, names: Sequence[str]) -> set[str]:

@@ -4,6 +4,7 @@ import re
 from itertools import islice
 
 from shardmill.errors import ConfigError, DataError
+from shardmill.schema.names import column_named
 from shardmill.schema.recipe import Entry
 from shardmill.sources.columns.texts import as_texts
 from shardmill.sources.files.kinds import is_submission, kind_of
@@ -11,7 +12,7 @@ from shardmill.sources.files.paths import splits_by_name
 from shardmill.sources.guess.census import Census, Guess
 from shardmill.sources.guess.covering import cover_tables
 from shardmill.sources.guess.keyed import SAMPLE_ROWS, first_rows
-from shardmill.sources.guess.labels import choose_label, column_named
+from shardmill.sources.guess.labels import choose_label
 from shardmill.sources.parts import Part
 from shardmill.sources.read.link_names import link_in
 from shardmill.sources.read.table_entry import kind_of_table

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shardmill.schema.names import column_named
 from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT, TEST
 from shardmill.sources.columns.texts import coded
@@ -16,7 +17,7 @@ from shardmill.sources.files.selection import SKIP
 from shardmill.sources.guess.census import Census, Group, Guess
 from shardmill.sources.guess.covering import cover_tables
 from shardmill.sources.guess.keyed import KeyedTable, KeyedTables
-from shardmill.sources.guess.labels import LabelChoice, choose_label, column_named, columns_with_roles
+from shardmill.sources.guess.labels import LabelChoice, choose_label, columns_with_roles
 from shardmill.sources.guess.list_search import LIST_KINDS, TRIED
 from shardmill.sources.parts import some_of
 

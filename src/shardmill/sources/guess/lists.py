@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from shardmill.schema.names import column_named
 from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT, TRAIN
 from shardmill.sources.columns.texts import coded
@@ -15,7 +16,7 @@ from shardmill.sources.files.patterns import escaped
 from shardmill.sources.guess.census import Census, Group, Guess
 from shardmill.sources.guess.folders import files_entry, tree_of
 from shardmill.sources.guess.keyed import KeyedTable
-from shardmill.sources.guess.labels import choose_label, column_named
+from shardmill.sources.guess.labels import choose_label
 from shardmill.sources.guess.list_classes import guess_beside_classes
 from shardmill.sources.guess.list_entries import Lists
 from shardmill.sources.guess.list_search import TRIED, find_lists

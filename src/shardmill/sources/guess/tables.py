@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from shardmill.errors import ConfigError, DataError
+from shardmill.schema.names import column_named
 from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.files.kinds import extension_of, is_answers, kind_of
@@ -12,7 +13,6 @@ from shardmill.sources.guess.census import Census, Guess
 from shardmill.sources.guess.covering import cover_tables, spell_class_folder
 from shardmill.sources.guess.keyed import first_rows
 from shardmill.sources.guess.label_lines import OF_LABELS, holds_labels, label_entry, label_files
-from shardmill.sources.guess.labels import column_named
 from shardmill.sources.guess.lines import refuse_known_formats, telling_part
 from shardmill.sources.guess.sniff import sniff_file
 from shardmill.sources.guess.tree import count_wordings, read_tree

@@ -14,7 +14,7 @@ from shardmill.schema.settings import Config, SourceSettings
 from shardmill.schema.splits import TEST
 from shardmill.sources.columns.arrow_types import TEXT, is_list, simplified
 from shardmill.sources.columns.cells import convert, converted
-from shardmill.sources.columns.chooser import ColumnChooser, given_types, null_words, settings_of
+from shardmill.sources.columns.chooser import ColumnChooser, null_words, settings_of, types_by_column
 from shardmill.sources.columns.evidence import VERBATIM, Evidence, combined, weigh_text, weigh_typed
 from shardmill.sources.columns.tags import TASK as TAGS
 from shardmill.sources.columns.tags import TagColumns, find_tags, holds_names_or_ids
@@ -45,6 +45,7 @@ class JoinedColumns:
 
     def __init__(self, joined: Joined, surveyor: Surveyor, where: str) -> None:
         self.joined, self.surveyor, self.where, self._spellings = joined, surveyor, where, joined.spellings(surveyor)
+        self._types = types_by_column(surveyor.config.source, joined.names())
         self.evidence = {name: self._weigh(name) for name in joined.names()}
         earlier = {column.name: column for column in surveyor.earlier_reading.columns}
         source = self.surveyor.config.source
@@ -96,7 +97,7 @@ class JoinedColumns:
         if name == "label" and all(name in rows.from_paths for rows in having):
             return VERBATIM
         nulls, pieces = null_words(self.settings(name)), [Evidence(classes=having[0].classes.get(name, ()))]
-        given, is_untyped = given_types(self.surveyor.config.source).get(name.casefold()), self.joined.is_untyped(name)
+        given, is_untyped = self._types.get(name), self.joined.is_untyped(name)
         for some in stretches(len(self.joined), 1 << 16):
             cells = self._cells(name, some)
             pieces.append(weigh_text(cells, nulls, given) if is_untyped else weigh_typed(cells, True))

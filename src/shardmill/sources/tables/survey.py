@@ -11,7 +11,7 @@ from shardmill.schema.reading import Column, Reading
 from shardmill.schema.recipe import toml_value
 from shardmill.schema.splits import NO_SPLIT, UNLABELLED
 from shardmill.sources.base import Problem, Survey
-from shardmill.sources.columns.chooser import ColumnChooser, given_types
+from shardmill.sources.columns.chooser import ColumnChooser, types_by_column
 from shardmill.sources.columns.evidence import Evidence
 from shardmill.sources.columns.roles import Roles, find_roles, id_unasked, untaken_split_column
 from shardmill.sources.columns.schemas import differing_schemas, still_present, without_clashes
@@ -69,6 +69,7 @@ class _TableSurvey:
         submissions = self._submissions(weighed)
         weighed = [one for one in weighed if one.file not in submissions]
         self._tell_of_sheets(format, weighed)
+        format, weighed = self._with_exact_types(format, weighed)
         if commas := self._own_marks(format, weighed):
             format = Respelled.around(format, commas=commas)
             weighed = self._weigh(format, [one.part for one in weighed])
@@ -163,6 +164,18 @@ class _TableSurvey:
             )
         return weighed
 
+    def _with_exact_types(
+        self, format: TableFormat, weighed: list[PartEvidence]
+    ) -> tuple[TableFormat, list[PartEvidence]]:
+        """Weigh again if `source.types` gives a column by its position or another spelling, since its type counts."""
+        if not format.settings.types:
+            return format, weighed
+        types = types_by_column(format.settings, evidence_of(weighed))
+        if types == format.settings.types:
+            return format, weighed
+        format = replace(format, settings=format.settings.model_copy(update={"types": types}))
+        return format, self._weigh(format, [one.part for one in weighed])
+
     def _own_marks(self, format: TableFormat, weighed: list[PartEvidence]) -> dict[str, tuple[str, ...]]:
         """The columns whose decimal mark must be settled file by file, each with the files that have a comma."""
         if not format.untyped or format.spellings:
@@ -171,7 +184,7 @@ class _TableSurvey:
         evidence, earlier = evidence_of(weighed), {column.name: column for column in reading.columns}
         settings = format.settings.model_copy(update={"types": {}})
         chooser = ColumnChooser(evidence, settings, earlier, self.where, for_model=self.surveyor.for_model)
-        as_text = {name for name, kind in given_types(format.settings).items() if kind == "string"}
+        as_text = {name.casefold() for name, kind in format.settings.types.items() if kind == "string"}
         as_text |= {name.casefold() for name, one in earlier.items() if one.feature.type == "string" and not one.empty}
         usual = {name: chooser.usual_mark(name) for name in evidence if name.casefold() not in as_text}
         features = {name: one.feature.name for name, one in earlier.items()}

@@ -3,11 +3,9 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from shardmill.errors import ColumnError
-from shardmill.schema.names import find_column
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.reading import Column, Transform
-from shardmill.schema.settings import ColumnType, SourceSettings
+from shardmill.schema.settings import SourceSettings
 from shardmill.sources.columns.chooser import BY_HAND, ColumnChooser
 from shardmill.sources.columns.evidence import Evidence
 from shardmill.sources.surveyor import Surveyor
@@ -49,7 +47,7 @@ def with_transform(
 
     function = UserFunction.find(settings.transform, surveyor.config.code_dir)
     # At predict, source.types holds the types of the model's inputs, which are what the function returns.
-    own_types = _types_among(settings.types, list(evidence)) if surveyor.needs_labels else {}
+    own_types = {name: kind for name, kind in settings.types.items() if name in evidence and surveyor.needs_labels}
     were_given = {column.name: column for column in reading.transform.columns} if reading.transform else earlier
     if not surveyor.needs_labels:  # A stray word is a reject, and does not give the function text for numbers.
         spoilt = (one for name, one in were_given.items() if name in evidence and evidence[name].is_only_text)
@@ -83,15 +81,3 @@ def with_transform(
         tuple(notes),
         tuple(warnings),
     )
-
-
-def _types_among(types: Mapping[str, ColumnType], names: list[str]) -> dict[str, ColumnType]:
-    """Those of `source.types` that name one of these columns. The others are for columns that the function makes."""
-
-    def is_there(name: str) -> bool:
-        try:
-            return bool(find_column(name, names, "source.types", ""))
-        except ColumnError:
-            return False
-
-    return {name: kind for name, kind in types.items() if is_there(name)}

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +11,10 @@ import pyarrow.compute as pc
 
 from shardmill.records.arrays import offsets_of
 from shardmill.schema.names import is_named_as_id
-from shardmill.schema.settings import ColumnType
 from shardmill.schema.splits import ALL_SPLITS
 from shardmill.sources.base import Problem
 from shardmill.sources.columns.arrow_types import is_text
-from shardmill.sources.columns.chooser import given_types, null_words, settings_of
+from shardmill.sources.columns.chooser import null_words, settings_of
 from shardmill.sources.columns.evidence import VERBATIM, Evidence, among, combined, weigh_text, weigh_typed, with_ids
 from shardmill.sources.columns.numbers import EITHER_WAY
 from shardmill.sources.parts import Part
@@ -82,14 +80,10 @@ class TypeInference(JointLook):
         if name in self.format.verbatim:
             return VERBATIM
         if self._is_spelled(name, cells):
-            found = weigh_text(cells, self._nulls(name), self._given_types.get(name.casefold()))
+            found = weigh_text(cells, self._nulls(name), self.format.settings.types.get(name))
         else:
             found = weigh_typed(cells, self.format.text_dates)
         return with_ids(found, cells) if is_named_as_id(name) else found
-
-    @cached_property
-    def _given_types(self) -> dict[str, ColumnType]:
-        return given_types(self.format.settings)
 
     def _nulls(self, name: str) -> tuple[str, ...]:
         return null_words(settings_of(name, self.format.spellings, self.format.settings))
