@@ -118,6 +118,7 @@ def test_a_stray_word_is_a_reject_and_a_new_class_counts_as_wrong(trained, tmp_p
         (lambda row: row | {"label": row["label"].upper()}, "source.rename"),
         (lambda row: row | {"label": int(row["label"] == "fine")}, "classes that the model lacks"),
         (lambda row: row | {"label": row["label"] * (row["id"] % 2)}, "50.0% of .* cannot be read"),
+        (lambda row: row | {"amount": "plenty"}, "Nothing in .* can be read. The first reject is odd.csv:2: amount"),
         (lambda row: {name: cell for name, cell in row.items() if name != "amount"}, "needs the column amount"),
         (lambda row: {name: cell for name, cell in row.items() if name != "label"}, "label"),
     ],

@@ -197,6 +197,19 @@ def test_one_date_never_turns_round_the_others_of_its_column(mill, tmp_path):
         with pytest.raises(ConfigError, match="some dates have day and month in another order"):
             values(mill, both)
         assert values(mill, both, source__day_first=True) == pytest.approx(expected)
+    labelled = as_csv(tmp_path / "labelled.csv", [["id", "day", "y"], [*either, "1.5"], [*sure, "2.5"]])
+    with pytest.raises(ConfigError, match="some dates have day and month in another order"):
+        shardmill.flows.evaluate(mill.config(predict__inputs=[str(labelled)]))
+
+
+def test_doubts_about_a_column_that_the_model_never_saw_stop_nothing(mill, tmp_path, rows):
+    mill.run(as_csv(tmp_path / "s/old.csv", [["id", "a", "b", "y"], *rows]), **QUICK)
+    expected = values(mill, as_csv(tmp_path / "plain.csv", [["id", "a", "b"], ["n", "4", "6"]]))
+    more = [["id", "a", "b", "sent", "fee"], ["n", "4", "6", "01/02/2024", '"1,234"']]
+    assert values(mill, as_csv(tmp_path / "more.csv", more)) == expected
+    labelled = as_csv(tmp_path / "labelled.csv", [["id", "a", "b", "y"], ["n", "4", "6", '"765,432"']])
+    with pytest.raises(ConfigError, match="y has numbers like 1,234"):
+        shardmill.flows.evaluate(mill.config(predict__inputs=[str(labelled)]))
 
 
 @pytest.mark.parametrize("key", ["net weight", " Net  Weight", "1", "-2"])

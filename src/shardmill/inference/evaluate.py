@@ -15,11 +15,12 @@ from shardmill.execution.progress import log
 from shardmill.inference.jobs import with_model
 from shardmill.inference.labelled import Labelled, as_one_split, read_labelled
 from shardmill.inference.loaded import LoadedRun
+from shardmill.inference.observed import of_rejects
 from shardmill.inference.raw_input import scratch_in_cache
 from shardmill.inference.scoring import evaluation_of, score_on_new
 from shardmill.reports.html import render_html
 from shardmill.reports.sections import Section, warnings_section
-from shardmill.schema.notice import Notice, WarningCode
+from shardmill.schema.notice import Notice
 from shardmill.schema.settings import Config
 from shardmill.schema.splits import UNLABELLED
 from shardmill.storage.leases import leased
@@ -60,10 +61,7 @@ def evaluate_input(config: Config, keep: Keep) -> Evaluated:
 
     rejected = [{"source": one.source, "reason": one.reason} for one in labelled.rejected]
     warnings = [*labelled.warnings, *(Notice(**notice) for notice in found.result["warnings"])]
-    if rejected:
-        first = "{source}: {reason}".format(**rejected[0]).rstrip(".")
-        message = f"{len(rejected):,} of the items could not be read, and are not scored. The first is {first}."
-        warnings.append(Notice(code=WarningCode.REJECTED, message=message))
+    warnings += of_rejects(rejected, "are not scored")
     sections = [section for section in (warnings_section(warnings), *found.sections) if section.blocks]
     page, report = render_html(f"{run.run} on {', '.join(config.predict.inputs)}", sections), None
     try:

@@ -15,7 +15,7 @@ from shardmill.ingest.plan.shard_job import ShardJob
 from shardmill.ingest.publish.commit import publish_version
 from shardmill.ingest.read.encode import encode_parts
 from shardmill.ingest.read.scan import Listed, Scan, scan_source
-from shardmill.ingest.read.surveyor import Inspection
+from shardmill.ingest.read.surveyor import inspect_on_workers
 from shardmill.ingest.write.convert import write_shard
 from shardmill.ingest.write.validate import ValidShard, validate_shard
 from shardmill.modalities.registry import modality_of
@@ -113,7 +113,7 @@ def _planned(holder: DatasetStore, version: Manifest, config: Config) -> Plan:
 
     def scanned(config: Config) -> Scan:
         try:
-            return scan_source(Listed(config, holder, None, listing, like), _inspected, run_on_threads)
+            return scan_source(Listed(config, holder, None, listing, like), inspect_on_workers, run_on_threads)
         except ColumnError as error:
             raise DataError(f"The input lacks a column that the dataset has: {error.args[1]}") from None
 
@@ -126,10 +126,6 @@ def _planned(holder: DatasetStore, version: Manifest, config: Config) -> Plan:
     if scan.survey.layout.task is None:
         raise DataError(f"{config.source.uri} has no labels, so nothing can be scored. `shardmill predict` labels it.")
     return plan_version(scan, map_on_workers("Read and encode", encode_parts, [(job,) for job in scan.batches]))
-
-
-def _inspected(title: str, inspections: list[Inspection]) -> list[list[object]]:
-    return map_on_workers(title, Inspection.run, [(one,) for one in inspections])
 
 
 def _converted(job: ShardJob) -> ValidShard:

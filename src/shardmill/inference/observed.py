@@ -1,10 +1,20 @@
 """What is noticed while a model is used. That of work which was done apart adds up."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from shardmill.inference.unseen import UnseenValues
-from shardmill.schema.notice import Notice
+from shardmill.schema.notice import Notice, WarningCode
 from shardmill.watch.drift import BinCounter
+
+
+def of_rejects(rejected: Sequence[Mapping[str, str | None]], fate: str) -> list[Notice]:
+    """The warning about the items that could not be read, if there are any. `fate` is what became of them."""
+    if not rejected:
+        return []
+    first = "{source}: {reason}".format(**rejected[0]).rstrip(".")
+    message = f"{len(rejected):,} of the items could not be read, and {fate}. The first is {first}."
+    return [Notice(code=WarningCode.REJECTED, message=message)]
 
 
 @dataclass

@@ -21,7 +21,7 @@ from typing import Any, BinaryIO, NamedTuple
 from shardmill.config.resolve import cache_dir
 from shardmill.errors import MissingError
 from shardmill.execution.cluster import Probe, on_cluster
-from shardmill.execution.parallel import map_on_workers, on_threads
+from shardmill.execution.parallel import on_threads
 from shardmill.execution.pools import on_worker
 from shardmill.execution.progress import advance, log
 from shardmill.execution.retries import retried
@@ -35,7 +35,7 @@ from shardmill.inference.predictor import Predictor
 from shardmill.inference.raw_input import RawInput, open_each, unfilled
 from shardmill.inference.stored_input import split_named
 from shardmill.inference.usual import Usual
-from shardmill.ingest.read.surveyor import CachingSurveyor, Inspection
+from shardmill.ingest.read.surveyor import CachingSurveyor, Inspection, inspect_on_workers
 from shardmill.ingest.scratch import READER_VERSION, local_scratch
 from shardmill.records.hashes import checksum, key_of
 from shardmill.schema.settings import Config
@@ -264,7 +264,7 @@ def _inspected(title: str, inspections: list[Inspection]) -> list[list[Any]]:
     weight = sum(part.weight for inspection in inspections for part in inspection.parts)
     if len(inspections) < 2 or weight <= _SMALL_BYTES:
         return [inspection.run() for inspection in inspections]
-    return map_on_workers(title, Inspection.run, [(inspection,) for inspection in inspections])
+    return inspect_on_workers(title, inspections)
 
 
 def _score(question: Question, portion: _Portion, file: BinaryIO, counted: Callable[[int], None] | None) -> Observed:

@@ -9,7 +9,7 @@ from shardmill.errors import DataError
 from shardmill.inference.answers import Batch, Columns, Outputs
 from shardmill.inference.items import InputItems, in_fuller_batches
 from shardmill.inference.loaded import LoadedRun, Scored
-from shardmill.inference.observed import Observed
+from shardmill.inference.observed import Observed, of_rejects
 from shardmill.inference.overlap import ahead
 from shardmill.inference.pieces import NO_ITEMS
 from shardmill.inference.raw_input import read_each
@@ -63,11 +63,7 @@ class Predictor:
         if self._usual.trouble:
             notices.append(Notice(code=WarningCode.NOT_WATCHED, message=self._usual.trouble))
         notices += cut_recordings(observed.longest_ms, shape) if shape else []
-        if rejected := observed.rejected:
-            first = "{source}: {reason}".format(**rejected[0]).rstrip(".")
-            message = f"{len(rejected):,} of the items could not be read, and got no prediction. The first is {first}."
-            notices.append(Notice(code=WarningCode.REJECTED, message=message))
-        return notices
+        return notices + of_rejects(observed.rejected, "got no prediction")
 
     @property
     def work(self) -> AnsweredItems:

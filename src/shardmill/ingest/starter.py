@@ -6,9 +6,8 @@ from typing import Any
 from shardmill.config.load import DEFAULT_FILE, changed, keys
 from shardmill.config.resolve import dataset_name, open_store
 from shardmill.errors import ConfigError
-from shardmill.execution.parallel import map_on_workers
 from shardmill.execution.pools import child_processes
-from shardmill.ingest.read.surveyor import CachingSurveyor, Inspection
+from shardmill.ingest.read.surveyor import CachingSurveyor, inspect_on_workers
 from shardmill.ingest.scratch import local_scratch, scratch_lock
 from shardmill.schema.recipe import entries_as_toml, toml_value
 from shardmill.schema.settings import Config
@@ -66,12 +65,8 @@ def _draft(config: Config) -> Draft:
     scratch = local_scratch(config, open_store(config).dataset(dataset_name(config)))
     with child_processes(config.ingest.workers), scratch_lock(scratch):
         return draft_for(
-            listed(fetch(config), config), CachingSurveyor(config=config, inspect=_inspect, scratch=scratch)
+            listed(fetch(config), config), CachingSurveyor(config=config, inspect=inspect_on_workers, scratch=scratch)
         )
-
-
-def _inspect(title: str, inspections: list[Inspection]) -> list[list[Any]]:
-    return map_on_workers(title, Inspection.run, [(inspection,) for inspection in inspections])
 
 
 def _toml(values: dict[str, Any], draft: Draft | None) -> str:

@@ -70,10 +70,10 @@ def predict(options: Options, reference: str, inputs: tuple[str, ...], style: st
             echo([f"Wrote {answers.count:,} predictions to {request.output}."])
         else:
             _print(_aligned(answers) if aligned else request.text(answers))
-    for reject in islice(answers.rejected, 100):
-        click.echo(safe(f"Warning: {reject['source']} is rejected: {reject['reason']}"), err=True)
-    for line in summaries.warnings(answers.summary):
+    for line in summaries.warnings(answers.summary):  # The last of them names the first reject.
         click.echo(safe(line), err=True)
+    for reject in islice(answers.rejected, 1, 100):
+        click.echo(safe(f"Warning: {reject['source']} is rejected too: {reject['reason']}"), err=True)
 
 
 def _config(options: Options, flags: dict[str, Any]) -> "Config":

@@ -19,7 +19,6 @@ from shardmill.sources.fetch.databases.snapshot import database_at
 from shardmill.sources.files.paths import folder_of
 from shardmill.sources.files.selection import FITS_NO_ENTRY
 from shardmill.sources.tables.layout.odd_rows import TOTALS, UNITS
-from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Change, Drift, Manifest, Rejects
 from shardmill.versions.diff import changed_settings, schema_changes
 from shardmill.versions.drift import measure_drift
@@ -37,16 +36,19 @@ def rejected_share(problems: Sequence[Problem], stored: int, survey: Survey) -> 
     return max(lost, faulty / (stored + len(problems)))
 
 
-def check_rejects(problems: list[Problem], stored: int, survey: Survey, config: Config, folder: Folder) -> None:
+def check_rejects(problems: list[Problem], stored: int, scan: Scan) -> None:
     """Refuse a source with too many rejects."""
-    where = config.source.uri
+    survey, config, folder, where = scan.survey, scan.config, scan.dataset.folder, scan.config.source.uri
     if not stored and not problems:
         raise DataError(f"{where} is empty: it holds no items.")
     share = rejected_share(problems, stored, survey)
     if stored and share <= config.quality.max_rejected:
         return
+    first = f"{problems[0].source}: {problems[0].reason}"
     if not stored and len(problems) == 1:
-        raise DataError(f"{problems[0].source}: {problems[0].reason}")
+        raise DataError(first)
+    if scan.like:  # A model's input has no store in which a list would last.
+        raise DataError(f"Nothing in {where} can be read. The first reject is {first}")
     rejects = list_rejects(folder, problems)
     reasons = "; ".join(f"{reason.rstrip('.')} ({count:,})" for reason, count in rejects.reasons[:3])
     limit = f", and at most {config.quality.max_rejected:.1%} may be" if stored else ""

@@ -93,7 +93,7 @@ def _plan(scan: Scan, encoded: Encoded, accept: bool, check: Callable[[Scan, Out
     skipped += [problem.source for problem in problems if not (problem.reason or problem.dropped)]
     dropped = scan.listing.dropped + survey.dropped + sum(problem.dropped for problem in problems)
     with unless_still_arriving(scan.waiting):
-        gates.check_rejects(rejected, encoded.count, survey, scan.config, scan.dataset.folder)
+        gates.check_rejects(rejected, encoded.count, scan)
         outline = outline_version(encoded.items, scan, dropped, accept)
     check(scan, outline)
     if scan.waiting and outline.changes.removed:

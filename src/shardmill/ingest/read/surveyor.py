@@ -16,6 +16,7 @@ import attrs
 from pydantic import TypeAdapter
 
 from shardmill.errors import ConfigError, DataError, MissingError
+from shardmill.execution.parallel import map_on_workers
 from shardmill.ingest.read.encode import EncodeJob, encode_parts
 from shardmill.ingest.scratch import READER_VERSION
 from shardmill.records.hashes import key_of
@@ -87,6 +88,11 @@ class Inspection:
 
 Inspect = Callable[[str, list[Inspection]], list[list[Any]]]
 """Runs inspections in parallel, under a title, and gives their results in order."""
+
+
+def inspect_on_workers(title: str, inspections: list[Inspection]) -> list[list[Any]]:
+    """The `Inspect` of work that is no Prefect task."""
+    return map_on_workers(title, Inspection.run, [(inspection,) for inspection in inspections])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -126,7 +126,12 @@ class ColumnChooser:
         if name in self._apart:
             return self._apart[name].column(name)
         found, earlier = self._evidence[name], self._earlier.get(name)
-        choice = self._choose(name, found, earlier)
+        try:
+            choice = self._choose(name, found, earlier)
+        except ConfigError:
+            if not self._is_strange_to_model(name) or "string" not in (found.fits or ()):
+                raise
+            choice = _Choice("string", "point", checked=True)  # No answer depends on how its doubts are settled.
         nulls = self._nulls(name, choice.type, found, earlier)
         values = {*found.null_words, *(earlier.not_nulls if earlier else ())} - {"", *nulls}
         repeated = found.repeated or bool(earlier and earlier.feature.repeated)
@@ -140,6 +145,10 @@ class ColumnChooser:
             checked=choice.checked,
             empty=found.fits is None and (earlier is None or earlier.empty),
         )
+
+    def _is_strange_to_model(self, name: str) -> bool:
+        label = column_named(self._settings.label, self._evidence)
+        return self._for_model and name not in (*self._earlier, *self.by_hand, label)
 
     def _tell(self, name: str, found: Evidence, choice: _Choice) -> None:
         if found.misfit and choice.type == "string" and name not in self.by_hand:

@@ -61,6 +61,12 @@ def parse_date(text: str, style: str) -> int | None:
     return (moment - _EPOCH - zone) // _MICROSECOND
 
 
+def has_either_order(cells: pa.Array) -> bool:
+    """Whether a cell begins as 01/02/2024 does, with two unlike numbers that may each be the month."""
+    one, two = pc.extract_regex(cells, r"^0?(?P<one>[1-9]|1[0-2])[-/]0?(?P<two>[1-9]|1[0-2])[-/]").flatten()
+    return bool(pc.not_equal(one, two).true_count)
+
+
 def read_dates(cells: pa.Array, style: str) -> pa.Array:
     """The moments that the cells spell. Cells that are no date become null."""
     for zone in (None, "UTC"):

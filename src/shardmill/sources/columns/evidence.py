@@ -67,7 +67,7 @@ class Evidence(Stored):
     either_way: tuple[str, float] | None = None
     """Of numbers like 5.123, which may be above a thousand: their mark, and their median if it is a decimal one."""
     either_order: bool = False
-    """Of a column that is given as dates: it has one like 01/02/2024, which each order reads as another day."""
+    """It has a date like 01/02/2024, which each order reads as another day."""
 
     @property
     def styles(self) -> frozenset[str]:
@@ -159,14 +159,8 @@ def weigh_text(cells: pa.Array, null_words: Iterable[str], given: ColumnType | N
     styles = set(dates.STYLES if given == "date" else numbers.STYLES)
     sound = found if found.styles & styles else _weigh_text(cells.filter(_in_any_style(cells, given)), null_words)
     loose = {f"{APART_FROM_STRAYS}/{style}" for style in styles if sound.fits is None or style in sound.styles}
-    update = {"fits": found.fits | loose, "sizes": sound.sizes, "either_way": sound.either_way}
-    may_be_either = given == "date" and "unambiguous" not in sound.styles
-    return found.model_copy(update=update | {"either_order": may_be_either and _has_either_order(cells)})
-
-
-def _has_either_order(cells: pa.Array) -> bool:
-    readings = (dates.read_dates(cells, style) for style in ("day_first", "month_first"))
-    return bool(pc.not_equal(*readings).true_count)
+    doubts = {"sizes": sound.sizes, "either_way": sound.either_way, "either_order": sound.either_order}
+    return found.model_copy(update={"fits": found.fits | loose, **doubts})
 
 
 def _in_any_style(cells: pa.Array, kind: ColumnType) -> pa.Array:
@@ -186,7 +180,12 @@ def _weigh_text(cells: pa.Array, null_words: Iterable[str]) -> Evidence:
     if _all(among(cells[:_SAMPLE], _BOOLEANS)) and _all(among(cells, _BOOLEANS)):
         fits.add("bool")
     if fits:
-        found = Evidence(fits=frozenset({*fits, "string"}), null_words=seen, only_split_names=False)
+        found = Evidence(
+            fits=frozenset({*fits, "string"}),
+            null_words=seen,
+            only_split_names=False,
+            either_order=not number_fits and "timestamp/unambiguous" not in fits and dates.has_either_order(cells),
+        )
         return _with_sizes(found, cells) if number_fits else found
     some, only = _split_names(cells)
     return Evidence(

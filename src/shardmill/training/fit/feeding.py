@@ -18,7 +18,8 @@ from shardmill.training.hosts.addresses import Hosts
 _PARTITIONS = 24  # It can be shared by 1, 2, 3, 4, 6, 8, 12 or 24 hosts.
 _HIGH_SHARE, _LEAST_SECONDS = 0.3, 0.5
 _READING = (
-    "reading from the store. Raise feed.threads and feed.queue, and for S3 let cache.blocks_mb hold the train split."
+    "reading from the store, or unpacking very many columns. Raise feed.threads and feed.queue, and for S3 let "
+    "cache.blocks_mb hold the train split."
 )
 _AUGMENTING = "augmenting. Choose fewer changes in train.augment, or a smaller train.image_size."
 
