@@ -44,7 +44,7 @@ def ingest_source(
         encoded = for_each(found.batches, encode, title="Read and encode")
         planned = plan(found, encoded, accept)
         with planned.safe_from_gc():
-            shards = for_each(planned.shards, convert, validate, title="Write and verify shards")
+            shards = for_each(planned.shards, convert, validate, title="Write and verify shards", wait_for_disk=True)
             return publish(planned, shards)
 
     if not config.ingest.guess_again and starts_cold(config) and (unchanged := compare(config)):

@@ -14,6 +14,8 @@ import shardmill.tasks  # noqa: F401
 from shardmill.errors import StoreError
 from shardmill.storage.gc import collect
 from shardmill.storage.leases import leased
+from shardmill.storage.local import LocalFolder
+from shardmill.storage.manifest import Shard
 from shardmill.storage.store import Store
 
 
@@ -111,6 +113,21 @@ def test_a_shard_that_the_store_spoilt_is_written_again_before_it_is_published(m
     before_first_call(monkeypatch, "validate", "validate_shard", spoil)
     mill.ingest(write_idx(tmp_path / "i", *numbered_images(100)))
     assert len(mill.records()) == 100
+
+
+def test_a_shard_has_its_receipt_only_once_all_its_files_are_synced(mill, tmp_path, monkeypatch):
+    synced, shards, write_file = set(), [], LocalFolder.write
+
+    def checked_write(folder, path, *chunks, **options):
+        if path.startswith("work/units/"):
+            shards.append(Shard.model_validate_json(chunks[0]))
+            assert synced.issuperset(shards[-1].paths)
+        write_file(folder, path, *chunks, **options)
+
+    monkeypatch.setattr(LocalFolder, "sync", lambda _, paths: synced.update(paths))
+    monkeypatch.setattr(LocalFolder, "write", checked_write)
+    result = mill.ingest(write_idx(tmp_path / "i", *numbered_images(100)))
+    assert sorted(Path(shard.path).name for shard in shards) == sorted(names(result))
 
 
 def test_gc_frees_only_what_is_ours_and_not_in_use(mill, tmp_path):

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from shardmill.errors import ConfigError
 from shardmill.execution.cluster import WITHOUT_DASK, Probe, local_cluster_options, reaching, require_in_sight
 from shardmill.execution.parallel import gathered, on_threads
+from shardmill.execution.pools import child_processes
 from shardmill.schema.settings import IngestSettings
 from shardmill.storage.folder import Folder
 
@@ -99,13 +100,19 @@ def _task_runner(settings: IngestSettings) -> "DaskTaskRunner":
     return DaskTaskRunner(cluster_kwargs=local_cluster_options(settings))
 
 
-def for_each(jobs: Sequence[Any], *tasks: "Task[..., Any]", title: str) -> list[Any]:
-    """Put each job through the tasks in turn, many jobs side by side. The results come in the jobs' order."""
+def for_each(jobs: Sequence[Any], *tasks: "Task[..., Any]", title: str, wait_for_disk: bool = False) -> list[Any]:
+    """Put each job through the tasks in turn, many jobs side by side. The results come in the jobs' order.
+
+    Where the jobs also `wait_for_disk`, half as many again are under way, so that the local workers stay busy.
+    """
 
     def through_all(value: Any) -> Any:
         for task in tasks:
             value = task(value)
         return value
 
-    cluster = current_cluster.get()
-    return gathered(title, len(jobs), cluster.run(jobs, tasks) if cluster else on_threads(through_all, jobs))
+    if cluster := current_cluster.get():
+        return gathered(title, len(jobs), cluster.run(jobs, tasks))
+    with child_processes() as pools:
+        threads = pools.workers.size * 3 // 2 if wait_for_disk else None
+        return gathered(title, len(jobs), on_threads(through_all, jobs, threads=threads))

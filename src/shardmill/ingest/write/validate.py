@@ -1,6 +1,8 @@
 """A worker's third job: read a shard back from the store, check every record, and index it."""
 
 import contextlib
+import operator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import attrs
@@ -27,26 +29,33 @@ class ValidShard:
     converted: int
 
 
-def validate_shard(written: WrittenShard) -> ValidShard:
-    """Check a shard as the store has it. A damaged one is written again, for the next try to check."""
+def validate_shard(written: WrittenShard, call: Callable[..., ValidShard] = operator.call) -> ValidShard:
+    """Check a shard as the store has it, and make it last. A damaged one is written again, for the next try to check.
+
+    `call` may hand the checking to a worker, which then need not wait for the disk.
+    """
+    job = written.job
+    with ThreadPoolExecutor(1) as disk:  # The disk works while the processor checks.
+        synced = disk.submit(job.folder.sync, [] if written.resumed else [written.shard.path])
+        valid = call(_checked, written)
+        synced.result()
+    job.folder.sync(valid.shard.paths)
+    job.folder.write(job.receipt_path, valid.shard.model_dump_json().encode(), durable=False)
+    return valid
+
+
+def _checked(written: WrittenShard) -> ValidShard:
     job, shard = written.job, written.shard
     if written.resumed:
         with contextlib.suppress(DamageError):
             shards.verify_shard(job.folder, shard)
             return ValidShard(job.key, shard, converted=0)
         shard = write_records(job)
-
-    with ThreadPoolExecutor(1) as disk:  # The disk works while the processor checks.
-        synced = disk.submit(job.folder.sync, [shard.path])
-        try:
-            shard = _check_and_index(job, shard)
-        except DamageError as error:
-            write_records(job)
-            raise TransientError(f"The store gave back other bytes than were written. {error}") from error
-        synced.result()
-    job.folder.sync([shard.index_path, shard.blocks_path])
-    job.folder.write(job.receipt_path, shard.model_dump_json().encode(), durable=False)
-    return ValidShard(job.key, shard, job.new_records)
+    try:
+        return ValidShard(job.key, _check_and_index(job, shard), job.new_records)
+    except DamageError as error:
+        write_records(job)
+        raise TransientError(f"The store gave back other bytes than were written. {error}") from error
 
 
 def _expected_bounds(job: ShardJob) -> np.ndarray | None:
