@@ -1,5 +1,6 @@
 """Input is read as the recipe read the training data. The stored split, which ingest read, has the right answers."""
 
+import json
 import warnings
 from datetime import UTC, datetime
 from itertools import product
@@ -197,9 +198,45 @@ def test_one_date_never_turns_round_the_others_of_its_column(mill, tmp_path):
         with pytest.raises(ConfigError, match="some dates have day and month in another order"):
             values(mill, both)
         assert values(mill, both, source__day_first=True) == pytest.approx(expected)
-    labelled = as_csv(tmp_path / "labelled.csv", [["id", "day", "y"], [*either, "1.5"], [*sure, "2.5"]])
+    as_csv(tmp_path / "new/c.csv", [["id", "day"], ["c", "01/13/2024"]])
     with pytest.raises(ConfigError, match="some dates have day and month in another order"):
-        shardmill.flows.evaluate(mill.config(predict__inputs=[str(labelled)]))
+        values(mill, alone.parent)
+    told = shardmill.flows.predict(mill.config(predict__inputs=[str(alone.parent)], source__day_first=False))
+    assert [one["source"] for one in told["rejected"]] == [f"{alone}:2"]
+    rows = [dict(zip(("id", "day", "y"), (*row, 1.5), strict=True)) for row in (either, sure)]
+    as_lines = write(tmp_path / "labelled.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
+    for labelled in (as_lines, as_csv(tmp_path / "l.csv", [["id", "day", "y"], [*either, "1.5"], [*sure, "2.5"]])):
+        with pytest.raises(ConfigError, match="some dates have day and month in another order"):
+            scores(mill, labelled)
+
+
+def scores(mill, labelled):
+    return shardmill.flows.evaluate(mill.config(predict__inputs=[str(labelled)]))["metrics"]
+
+
+def test_no_other_column_makes_thousands_of_the_labels_to_score_on(mill, tmp_path, rows):
+    mill.run(as_csv(tmp_path / "s/old.csv", [["id", "a", "b", "y"], *rows]), **QUICK)
+    new = [["id", "a", "b", "y", "note"], ["n", "4", "6", "5.123", '"1,5"'], ["m", "5", "4", "4.567", '"2,5"']]
+    expected = scores(mill, as_csv(tmp_path / "plain.csv", [row[:-1] for row in new]))
+    assert scores(mill, as_csv(tmp_path / "noted.csv", new)) == expected
+
+
+def test_a_transforms_columns_may_be_named_as_positions_are(mill, tmp_path, rows):
+    write(tmp_path / "numbered.py", "def made(table):\n    return table.rename_columns({'a': '1', 'b': '0'})\n")
+    settings = {"source__transform": "numbered:made", "code_dir": str(tmp_path)}
+    table = as_csv(tmp_path / "s/old.csv", [["id", "a", "b", "y"], *rows])
+    mill.run(table, **settings, **QUICK)
+    assert len(values(mill, table, code_dir=str(tmp_path))) == len(rows)
+
+
+def test_a_position_that_means_no_one_feature_is_refused(mill, tmp_path):
+    write(tmp_path / "s/a.csv", "n,zip,y\n1.5,100,a\n")
+    write(tmp_path / "s/b.csv", "zip,n,y\n200,2.5,b\n")
+    with pytest.raises(ConfigError, match="b.csv has its columns in another order"):
+        mill.ingest(tmp_path / "s", source__label="y", source__types={"0": "float"})
+    tagged = write(tmp_path / "t.csv", "n,red,green\n1,0,1\n2,1,1\n")
+    with pytest.raises(ConfigError, match="gives a type to red, which holds tags"):
+        mill.ingest(tagged, source__label="red,green", source__types={"1": "string"})
 
 
 def test_doubts_about_a_column_that_the_model_never_saw_stop_nothing(mill, tmp_path, rows):
@@ -209,7 +246,7 @@ def test_doubts_about_a_column_that_the_model_never_saw_stop_nothing(mill, tmp_p
     assert values(mill, as_csv(tmp_path / "more.csv", more)) == expected
     labelled = as_csv(tmp_path / "labelled.csv", [["id", "a", "b", "y"], ["n", "4", "6", '"765,432"']])
     with pytest.raises(ConfigError, match="y has numbers like 1,234"):
-        shardmill.flows.evaluate(mill.config(predict__inputs=[str(labelled)]))
+        scores(mill, labelled)
 
 
 @pytest.mark.parametrize("key", ["net weight", " Net  Weight", "1", "-2"])

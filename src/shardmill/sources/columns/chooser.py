@@ -90,6 +90,7 @@ class ColumnChooser:
         self._respelled, self._for_model = respelled, for_model
         self._evidence, self._settings, self._earlier, self._where = evidence, settings, earlier, where
         self.by_hand = {find_column(one, evidence, "source.types", where): kind for one, kind in settings.types.items()}
+        self._label = column_named(settings.label, evidence) if for_model else None
         self.verbatim: Collection[str] = ()
         self.notes: list[str] = []
         self.misfits: list[str] = []
@@ -106,7 +107,7 @@ class ColumnChooser:
         for names, own in spellings:
             some = {name: evidence[name] for name in names if name in evidence}
             chooser = ColumnChooser(some, own.model_copy(update={"types": {}}), earlier, where, for_model=for_model)
-            chooser.by_hand, chooser.warnings = self.by_hand, self.warnings
+            chooser.by_hand, chooser.warnings, chooser._label = self.by_hand, self.warnings, self._label
             chooser.notes, chooser.misfits = self.notes, self.misfits
             self._apart |= dict.fromkeys(some, chooser)
 
@@ -147,8 +148,7 @@ class ColumnChooser:
         )
 
     def _is_strange_to_model(self, name: str) -> bool:
-        label = column_named(self._settings.label, self._evidence)
-        return self._for_model and name not in (*self._earlier, *self.by_hand, label)
+        return self._for_model and name not in (*self._earlier, *self.by_hand, self._label)
 
     def _tell(self, name: str, found: Evidence, choice: _Choice) -> None:
         if found.misfit and choice.type == "string" and name not in self.by_hand:
@@ -213,11 +213,18 @@ class ColumnChooser:
         return _STYLES_OF_MARK[mark][1] if mark else "point"
 
     def learnt_mark(self, name: str) -> str | None:
-        """A column's decimal mark in a model's data, unless the user has set one. Whole numbers go by their table."""
-        learnt = self._earlier.get(name) if self._for_model and not self._settings.decimal else None
+        """A column's decimal mark in a model's data, unless the user has set one.
+
+        Whole numbers go by their table, and so does the label, whose reading is not kept.
+        """
+        if not self._for_model or self._settings.decimal:
+            return None
+        learnt, of_table = self._earlier.get(name), "," if self._had_commas else "."
+        if name == self._label and not learnt:
+            return of_table
         if not learnt or learnt.empty or BY_HAND.get(learnt.feature.type) != "float" or learnt.style == "either":
             return None
-        return _MARK_OF_STYLE.get(learnt.style, "," if learnt.feature.type == "int64" and self._had_commas else ".")
+        return _MARK_OF_STYLE.get(learnt.style, of_table if learnt.feature.type == "int64" else ".")
 
     def _is_disputed(self, name: str) -> bool:
         return self.decimal is not None and self.learnt_mark(name) not in (None, self.decimal)
@@ -273,7 +280,7 @@ class ColumnChooser:
         if self._settings.day_first is not None and fitting and order not in fitting:
             raise ConfigError(f"In {self._where}, the dates of {name} do not agree with source.day_first.")
         if len(fitting) < 2:
-            if fitting and found.either_order and self._learnt_order(name) not in (None, *fitting):
+            if found.either_order and self._learnt_order(name) not in (None, *fitting):
                 raise self._disputed_order(name, "some dates")
             return fitting
         if order is None:

@@ -154,12 +154,18 @@ def _all(mask: pa.Array) -> bool:
 def weigh_text(cells: pa.Array, null_words: Iterable[str], given: ColumnType | None = None) -> Evidence:
     """The evidence of cells that have no type but their spelling, or the one that is `given` for their column."""
     found = _weigh_text(cells, null_words)
-    if found.fits is None or given not in ("int", "float", "date"):
+    return _apart_from_strays(found, cells, null_words, given) if given in ("int", "float", "date") else found
+
+
+def _apart_from_strays(found: Evidence, cells: pa.Array, null_words: Iterable[str], given: ColumnType) -> Evidence:
+    """The evidence, with what those cells show that are of the `given` type in any style."""
+    if found.fits is None:
         return found
     styles = set(dates.STYLES if given == "date" else numbers.STYLES)
     sound = found if found.styles & styles else _weigh_text(cells.filter(_in_any_style(cells, given)), null_words)
     loose = {f"{APART_FROM_STRAYS}/{style}" for style in styles if sound.fits is None or style in sound.styles}
-    doubts = {"sizes": sound.sizes, "either_way": sound.either_way, "either_order": sound.either_order}
+    either_order = given == "date" and dates.has_either_order(cells)
+    doubts = {"sizes": sound.sizes, "either_way": sound.either_way, "either_order": either_order}
     return found.model_copy(update={"fits": found.fits | loose, **doubts})
 
 
@@ -283,8 +289,8 @@ def _date_fits(cells: pa.Array) -> set[str]:
     return {f"timestamp/{style}" for style in styles}
 
 
-def weigh_typed(column: pa.Array, text_dates: bool) -> Evidence:
-    """The evidence of a column that brings its type. With `text_dates`, its text may spell dates."""
+def weigh_typed(column: pa.Array, text_dates: bool, given: ColumnType | None = None) -> Evidence:
+    """The evidence of a column that brings its type. With `text_dates`, or if so `given`, its text may spell dates."""
     plain = simplified(column)
     repeated = is_list(plain.type)
     values = plain.flatten() if repeated else plain
@@ -293,7 +299,7 @@ def weigh_typed(column: pa.Array, text_dates: bool) -> Evidence:
     fits = _typed_fits(values, text_dates) if len(values) else None
     has_text = fits is not None and {"string", "bytes"} <= fits
     some, only = _split_names(values.cast(TEXT)) if has_text else (False, fits is None)
-    return Evidence(
+    found = Evidence(
         fits=None if fits is None else frozenset(fits),
         repeated=repeated,
         loses_nanoseconds=_has_nanoseconds(values),
@@ -302,6 +308,7 @@ def weigh_typed(column: pa.Array, text_dates: bool) -> Evidence:
         only_split_names=only,
         remarks=frozenset(filter(None, [what_becomes_of(column.type)])),
     )
+    return _apart_from_strays(found, values.cast(TEXT), (), given) if has_text and given == "date" else found
 
 
 def _typed_fits(values: pa.Array, text_dates: bool) -> set[str]:

@@ -100,7 +100,7 @@ class JoinedColumns:
         given, is_untyped = self._types.get(name), self.joined.is_untyped(name)
         for some in stretches(len(self.joined), 1 << 16):
             cells = self._cells(name, some)
-            pieces.append(weigh_text(cells, nulls, given) if is_untyped else weigh_typed(cells, True))
+            pieces.append(weigh_text(cells, nulls, given) if is_untyped else weigh_typed(cells, True, given))
         return combined(pieces)
 
 

@@ -84,6 +84,8 @@ class _TableSurvey:
         self.warnings += step.warnings
 
         tags = table_tags(format, [one.part for one in weighed], evidence, self.surveyor, self.where)
+        if typed := [name for name in (tags.names if tags else ()) if name in step.settings.types]:
+            raise ConfigError(f"source.types gives a type to {typed[0]}, which holds tags. Positions count those too.")
         declared = (tags.classes or evidence[tags.label].classes) if tags else ()
         evidence = without_tags(evidence, tags)
         own_columns = {file: without_tags(columns, tags) for file, columns in own_columns.items()}
@@ -168,12 +170,17 @@ class _TableSurvey:
         self, format: TableFormat, weighed: list[PartEvidence]
     ) -> tuple[TableFormat, list[PartEvidence]]:
         """Weigh again if `source.types` gives a column by its position or another spelling, since its type counts."""
-        if not format.settings.types:
+        settings = format.settings
+        if not settings.types or (settings.transform and not self.surveyor.needs_labels):  # Those are of its output.
             return format, weighed
-        types = types_by_column(format.settings, evidence_of(weighed))
-        if types == format.settings.types:
+        names = evidence_of(weighed)
+        types = types_by_column(settings, names)
+        if types == settings.types:
             return format, weighed
-        format = replace(format, settings=format.settings.model_copy(update={"types": types}))
+        for file, own in by_file(weighed).items():
+            if own.keys() == names.keys() and types_by_column(settings, own) != types:
+                raise ConfigError(f"{file} has its columns in another order, so source.types must give their names.")
+        format = replace(format, settings=settings.model_copy(update={"types": types}))
         return format, self._weigh(format, [one.part for one in weighed])
 
     def _own_marks(self, format: TableFormat, weighed: list[PartEvidence]) -> dict[str, tuple[str, ...]]:

@@ -79,10 +79,11 @@ class TypeInference(JointLook):
     def _weigh(self, name: str, cells: pa.Array) -> Evidence:
         if name in self.format.verbatim:
             return VERBATIM
+        given = self.format.settings.types.get(name)
         if self._is_spelled(name, cells):
-            found = weigh_text(cells, self._nulls(name), self.format.settings.types.get(name))
+            found = weigh_text(cells, self._nulls(name), given)
         else:
-            found = weigh_typed(cells, self.format.text_dates)
+            found = weigh_typed(cells, self.format.text_dates, given)
         return with_ids(found, cells) if is_named_as_id(name) else found
 
     def _nulls(self, name: str) -> tuple[str, ...]:
