@@ -19,7 +19,7 @@ from shardmill.sources.parts import Part
 from shardmill.storage.locations import open_folder
 
 DATA = bytes(range(256)) * 999 + b"end"
-SHA256, QUICK = hashlib.sha256(DATA).hexdigest(), DownloadSettings(timeout=0.3, retries=2)
+SHA256, QUICK = hashlib.sha256(DATA).hexdigest(), DownloadSettings(timeout=2, retries=2)
 
 
 @pytest.mark.parametrize("script", [["cut", "cut"], ["stall"], ["cut", "whole"], ["wrong"], [503]])

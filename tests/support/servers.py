@@ -203,7 +203,7 @@ def file_server(files, script=(), seen=None):
             data, what = files.get(self.path.partition("?")[0]), script.pop(0) if script else None
             if data is None or isinstance(what, int):
                 return self.reply(what or 404)
-            time.sleep(1 if what == "stall" else 0)
+            time.sleep(5 if what == "stall" else 0)
             headers = {"ETag": f'"{hash(data)}"'}
             if self.headers.get("If-None-Match") == headers["ETag"]:
                 return self.reply(304)
