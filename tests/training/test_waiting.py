@@ -18,7 +18,8 @@ def test_a_slow_store_is_named_as_the_cause_of_waiting(s3_through, minio, tmp_pa
         mill.ingest(write_idx(tmp_path / "i", *numbered_images(1000)))
         result = mill.train(train__model="softmax", train__epochs=2, feed__threads=1, cache__blocks_mb=0)
     assert result["input_wait"] > 0.3
-    assert "The cause is reading from the store" in " ".join(result["notes"])
+    cause = "The cause is reading from the store, or unpacking very many columns. Raise feed.threads"
+    assert cause in " ".join(result["notes"])
 
 
 def test_large_photos_are_named_as_the_cause(mill, tmp_path):

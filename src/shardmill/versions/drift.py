@@ -4,12 +4,10 @@ For classes, categories and nulls it is the share of records that would have to 
 is half the shift of the mean or of the deviation, in the older version's deviations.
 """
 
-import contextlib
 from collections.abc import Iterator, Mapping
 
-from shardmill.errors import ColumnError
 from shardmill.schema.features import Feature, FeatureStatistics
-from shardmill.schema.names import find_column
+from shardmill.schema.names import column_named
 from shardmill.schema.splits import SPLITS
 from shardmill.storage.manifest import Drift, Manifest
 
@@ -29,12 +27,10 @@ def measured_features(manifest: Manifest) -> list[Feature]:
 
 def time_feature(manifest: Manifest) -> str | None:
     """The feature that `split.time` names, if the version is split by one."""
-    wanted = manifest.settings.split.time
     features = {column.name: column.feature.name for column in manifest.reading.columns}
     features = features or {feature.name: feature.name for feature in manifest.layout.body}
-    with contextlib.suppress(ColumnError):
-        return features[find_column(wanted, list(features), "split.time", manifest.reference)] if wanted else None
-    return None
+    name = column_named(manifest.settings.split.time, features)
+    return features[name] if name else None
 
 
 def measure_drift(old: Manifest, new: Manifest) -> list[Drift]:

@@ -164,7 +164,7 @@ def _apart_from_strays(found: Evidence, cells: pa.Array, null_words: Iterable[st
     styles = set(dates.STYLES if given == "date" else numbers.STYLES)
     sound = found if found.styles & styles else _weigh_text(cells.filter(_in_any_style(cells, given)), null_words)
     loose = {f"{APART_FROM_STRAYS}/{style}" for style in styles if sound.fits is None or style in sound.styles}
-    either_order = given == "date" and dates.has_either_order(cells)
+    either_order = dates.has_either_order(cells) if given == "date" and sound is not found else found.either_order
     doubts = {"sizes": sound.sizes, "either_way": sound.either_way, "either_order": either_order}
     return found.model_copy(update={"fits": found.fits | loose, **doubts})
 

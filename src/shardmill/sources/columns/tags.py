@@ -18,9 +18,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.errors import ColumnError, ConfigError, DataError
+from shardmill.errors import ConfigError, DataError
 from shardmill.records.arrays import list_lengths, offsets_of
-from shardmill.schema.names import find_column
+from shardmill.schema.names import column_named, find_column
 from shardmill.sources.columns.arrow_types import TEXT, is_list, simplified
 from shardmill.sources.columns.chooser import null_words
 from shardmill.sources.columns.evidence import Evidence
@@ -234,8 +234,8 @@ def _separators_in(cells: pa.Array) -> list[str]:
 
 def _named(label: str, names: Sequence[str], where: str) -> tuple[str, ...]:
     """A column's own name may have a comma. One that is not found is left to whoever looks for a single label."""
-    with contextlib.suppress(ColumnError):
-        return (find_column(label, names, "source.label", where),)
+    if name := column_named(label, names):
+        return (name,)
     pieces = label.split(",") if "," in label else []
     return tuple(dict.fromkeys(find_column(piece, names, "source.label", where) for piece in pieces))
 

@@ -173,7 +173,7 @@ class _TableSurvey:
         settings = format.settings
         if not settings.types or (settings.transform and not self.surveyor.needs_labels):  # Those are of its output.
             return format, weighed
-        names = evidence_of(weighed)
+        names = dict.fromkeys(name for one in weighed for name in one.columns)
         types = types_by_column(settings, names)
         if types == settings.types:
             return format, weighed
