@@ -16,6 +16,9 @@ Statistics = dict[str, FeatureStatistics]
 
 # Counts of common values are exact while a feature has no more distinct values than a shard keeps.
 COMMON_IN_A_SHARD, COMMON_IN_A_VERSION = 100, 20
+RARE_SHARE = 0.005
+"""A rarer value may go uncounted in a shard, so that its count is too low."""
+_SAMPLE = 4096
 _SHOWN_CHARACTERS = 80
 _WIDEST_SPREAD = 8
 _CACHED_RECORDS = 8192  # Decoding visits each record once for every feature.
@@ -57,10 +60,11 @@ def _measure(column: pa.Array, feature: Feature, opaque: bool) -> FeatureStatist
 
 
 def _common(values: pa.Array | np.ndarray) -> tuple[tuple[str, int], ...]:
-    if isinstance(values, np.ndarray):
-        distinct, counts = map(pa.array, _value_counts(values))
-    else:
-        distinct, counts = pc.value_counts(values).flatten()
+    """The commonest values with their counts. There are none if a sample shows that all are rare."""
+    if len(values) > 4 * _SAMPLE:  # The records are shuffled, so the first ones are a fair sample.
+        if pc.max(_value_counts(values[:_SAMPLE])[1]).as_py() < _SAMPLE * RARE_SHARE / 2:
+            return ()
+    distinct, counts = _value_counts(values)
     times = counts.to_numpy()
     at_least_so_often = np.cumsum(np.bincount(times)[::-1])[::-1]
     least = np.count_nonzero(at_least_so_often[1:] >= COMMON_IN_A_SHARD) if len(times) > COMMON_IN_A_SHARD else 0
@@ -70,7 +74,12 @@ def _common(values: pa.Array | np.ndarray) -> tuple[tuple[str, int], ...]:
     return tuple(zip((name[:_SHOWN_CHARACTERS] for name in names), counts.take(top).to_pylist(), strict=True))
 
 
-def _value_counts(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _value_counts(values: pa.Array | np.ndarray) -> list[pa.Array]:
+    is_text = isinstance(values, pa.Array)
+    return list(pc.value_counts(values).flatten() if is_text else map(pa.array, _number_counts(values)))
+
+
+def _number_counts(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct numbers in order, and how often each occurs. Integers that lie close together need no sort."""
     if numbers.dtype.kind != "i" or int(numbers.max()) - int(numbers.min()) > _WIDEST_SPREAD * len(numbers):
         return np.unique(numbers, return_counts=True)

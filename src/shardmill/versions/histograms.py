@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from shardmill.records.stretches import on_each_file
 from shardmill.reports.sections import Histogram, Section, Table, Text, cell_text
 from shardmill.reports.values import shown
 from shardmill.schema.features import Feature
@@ -53,7 +54,7 @@ def _sample(folder: Folder, manifest: Manifest, split: str) -> pa.Table:
         index = checked_index(folder, shards[at], ["offset", "length"]).take(rows[homes == at] - firsts[at])
         return records_at(folder, shards[at], manifest.layout.in_split(split), index)
 
-    return pa.concat_tables(folder.fetch_each(read, np.unique(homes)))
+    return pa.concat_tables(on_each_file(folder, read, np.unique(homes).tolist()))
 
 
 def _row(feature: Feature, samples: list[pa.Table]) -> list[object] | None:

@@ -8,6 +8,7 @@ import numpy as np
 from shardmill.modalities.base import Exhibit
 from shardmill.modalities.registry import modality_of
 from shardmill.records.index import contents_in, read_index
+from shardmill.records.statistics import RARE_SHARE
 from shardmill.reports.sections import (
     Block,
     Code,
@@ -119,7 +120,7 @@ def _feature_row(feature: Feature, found: FeatureStatistics) -> list[object]:
     common = [
         f"{shown(int(value), feature) if feature.type in ('timestamp', 'bool') else shortened(value, 30)} ({count:,})"
         for value, count in found.common[:4]
-        if count > 1
+        if count > max(1, found.values * RARE_SHARE)
     ]
     kind = f"list of {feature.type}" if feature.repeated else feature.type
     return [feature.name, kind, found.nulls, span if found.values else "", mean, ", ".join(common)]

@@ -82,7 +82,9 @@ class OpenFamilies:
     def _take(self, split: int, among: np.ndarray, strata: np.ndarray, needs: np.ndarray) -> None:
         """Take each stratum's first families, passing over those that are too large for what it still needs."""
         for at in range(0, len(among), _AT_ONCE):
-            self._take_some(split, among[at : at + _AT_ONCE], strata[at : at + _AT_ONCE], needs)
+            some = slice(at, at + _AT_ONCE)
+            if needs[strata[at] : int(strata[some][-1]) + 1].any():  # The strata are in order.
+                self._take_some(split, among[some], strata[some], needs)
 
     def _take_some(self, split: int, among: np.ndarray, strata: np.ndarray, needs: np.ndarray) -> None:
         while True:
