@@ -7,9 +7,9 @@ import pyarrow as pa
 from PIL import Image
 
 from shardmill import Config
+from shardmill.records.checksums import checksum
 from shardmill.records.encode import feature_pieces
 from shardmill.records.framing import HEADER, frame_examples
-from shardmill.records.hashes import checksum
 from shardmill.records.shards import block_table, records_in_a_block
 from shardmill.records.statistics import measure, merge
 from shardmill.schema.conversion import ConversionSettings

@@ -25,7 +25,7 @@ from shardmill.orchestration.connection import require_server
 from shardmill.orchestration.deployment import drop_missed_runs
 from shardmill.orchestration.local_server import LocalServer
 from shardmill.orchestration.server import configured_api_url
-from shardmill.records.hashes import key_of
+from shardmill.records.checksums import key_of
 from shardmill.schema.settings import Config
 
 Announce = Callable[[dict[str, Any]], None]

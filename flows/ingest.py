@@ -6,8 +6,8 @@ from typing import Any
 
 from shardmill.ingest.attempts import NoVersion, until_source_is_still
 from shardmill.ingest.plan.planner import Plan, plan_version
-from shardmill.ingest.publish.commit import Version
 from shardmill.ingest.publish.unchanged import starts_cold
+from shardmill.ingest.publish.version import Version
 from shardmill.ingest.read.source import LocatedSource, locate_source
 from shardmill.ingest.scratch import local_scratch, scratch_lock
 from shardmill.orchestration.cluster import cluster_for, for_each

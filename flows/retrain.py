@@ -8,7 +8,7 @@ from shardmill.execution.progress import log
 from shardmill.flows.ingest import ingest_source
 from shardmill.flows.train import check_training, train_and_evaluate
 from shardmill.ingest.attempts import NoVersion
-from shardmill.ingest.publish.commit import Version
+from shardmill.ingest.publish.version import Version
 from shardmill.orchestration.decorators import Accept, flow
 from shardmill.orchestration.deployment import catch_up
 from shardmill.orchestration.outcomes import ingested, trained

@@ -4,7 +4,7 @@ from typing import Any
 
 from shardmill.evaluation.runs import FinishedRun
 from shardmill.execution.pools import require_backend
-from shardmill.ingest.publish.commit import Version
+from shardmill.ingest.publish.version import Version
 from shardmill.orchestration.decorators import flow
 from shardmill.orchestration.deployment import trains_on_pool
 from shardmill.orchestration.outcomes import trained

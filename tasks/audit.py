@@ -4,7 +4,7 @@ from typing import Any
 
 from shardmill.audit.run import Review, audit_version, review_run
 from shardmill.evaluation.runs import FinishedRun
-from shardmill.ingest.publish.commit import Version
+from shardmill.ingest.publish.version import Version
 from shardmill.orchestration.dashboard import show_report
 from shardmill.orchestration.decorators import task
 from shardmill.schema.settings import Config

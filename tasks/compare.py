@@ -1,7 +1,7 @@
 """The task that spares a machine with an empty cache the reading of a source that has not changed."""
 
-from shardmill.ingest.publish.commit import Version
 from shardmill.ingest.publish.unchanged import unchanged_version
+from shardmill.ingest.publish.version import Version
 from shardmill.orchestration.decorators import task
 from shardmill.orchestration.owed_events import send_owed_events
 from shardmill.schema.settings import Config
@@ -10,9 +10,6 @@ from shardmill.schema.settings import Config
 @task("compare")
 def compare(config: Config) -> Version | None:
     """The latest version, if the source's listing has the fingerprint that the store keeps. No file is read."""
-    found = unchanged_version(config)
-    if found is None:
-        return None
-    dataset, manifest = found
-    send_owed_events(dataset)  # As `publish` would have.
-    return Version(dataset, manifest)
+    if version := unchanged_version(config):
+        send_owed_events(version.dataset)  # As `publish` would have.
+    return version

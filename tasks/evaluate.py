@@ -7,7 +7,7 @@ from shardmill.errors import ShardmillError
 from shardmill.evaluation.runs import FinishedRun, evaluate_model
 from shardmill.execution.progress import log
 from shardmill.inference import evaluate as scoring
-from shardmill.ingest.publish.commit import Version
+from shardmill.ingest.publish.version import Version
 from shardmill.orchestration.dashboard import show
 from shardmill.orchestration.decorators import task
 from shardmill.orchestration.watching import keep_and_tell

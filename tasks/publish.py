@@ -3,7 +3,8 @@
 import contextlib
 
 from shardmill.ingest.plan.planner import Plan
-from shardmill.ingest.publish.commit import Version, publish_version
+from shardmill.ingest.publish.commit import publish_version
+from shardmill.ingest.publish.version import Version
 from shardmill.ingest.write.validate import ValidShard
 from shardmill.orchestration.dashboard import show
 from shardmill.orchestration.decorators import task

@@ -3,7 +3,7 @@
 from shardmill.errors import HostLostError, TransientError
 from shardmill.evaluation.runs import FinishedRun, finished_run
 from shardmill.execution.pools import in_training_process, release_workers
-from shardmill.ingest.publish.commit import Version
+from shardmill.ingest.publish.version import Version
 from shardmill.orchestration.decorators import task
 from shardmill.orchestration.deployment import runs_on_pool
 from shardmill.orchestration.training_pool import other_hosts_launched, run_on_training_pool

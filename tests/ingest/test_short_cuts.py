@@ -15,7 +15,7 @@ from shardmill.execution.parallel import map_on_workers
 from shardmill.ingest.checks.arrivals import sample
 from shardmill.ingest.plan import appending, cut, planner, tiles
 from shardmill.ingest.read import surveyor
-from shardmill.records.hashes import checksum
+from shardmill.records.checksums import checksum
 from shardmill.schema.settings import LimitSettings
 from shardmill.sources import parts
 from shardmill.sources.files import text_chunks, walk

@@ -1,6 +1,8 @@
 from collections import Counter
 
+import numpy as np
 import pyarrow as pa
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -23,3 +25,16 @@ def test_a_shard_keeps_its_commonest_integers_and_of_equally_common_ones_the_low
 
     found = measure(data, bounds[:-1] + HEADER, features, opaque=set())["n"]
     assert list(found.common) == Counter(map(str, numbers)).most_common(COMMON_IN_A_SHARD)
+
+
+@pytest.mark.parametrize("kind", ["int64", "float32", "string"])
+def test_a_large_shard_counts_a_value_of_one_in_a_hundred_exactly_and_none_where_all_are_rare(kind):
+    def common(numbers):
+        features = [Feature(name="n", type=kind)]
+        column = pa.array(np.random.default_rng(0).permutation(numbers)).cast(kind)
+        data, bounds = frame_examples(feature_pieces(features, {"n": column}))
+        return measure(data, bounds[:-1] + HEADER, features, opaque=set())["n"].common
+
+    assert common(np.append(np.arange(10, 29_710), [7] * 300))[0] == ("7", 300)
+    assert common(np.arange(30_000)) == ()
+    assert {count for _, count in common(np.arange(30_000) % COMMON_IN_A_SHARD)} == {300}

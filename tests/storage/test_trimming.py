@@ -12,7 +12,7 @@ from support import servers
 from support.data import write
 
 from shardmill.ingest.scratch import local_scratch, scratch_lock
-from shardmill.records.hashes import key_of
+from shardmill.records.checksums import key_of
 from shardmill.storage.store import Store
 from shardmill.storage.trimming import Trimmed, trim_cache
 

@@ -12,7 +12,9 @@ from unittest import mock
 import shardmill
 from shardmill.cli import main
 from shardmill.config.load import load_config
+from shardmill.errors import ShardmillError
 from shardmill.execution.progress import log
+from shardmill.ingest.publish.unchanged import unchanged_on_disk
 from shardmill.storage import holds
 from shardmill.storage.store import Store
 from support import sparing
@@ -32,7 +34,18 @@ class Mill:
         return load_config(None, {"store": self.store, "name": "d", "source.uri": source and str(source)} | flags)
 
     def ingest(self, source, accept=False, **settings):
-        return shardmill.flows.ingest(self.config(source, **settings), accept=accept)
+        """Where the command would have found no change from the listing alone, the whole flow must agree."""
+        config = self.config(source, **settings)
+        early = None
+        with contextlib.suppress(ShardmillError):
+            early = unchanged_on_disk(config)
+        try:
+            result = shardmill.flows.ingest(config, accept=accept)
+        except ShardmillError as error:
+            assert not early, f"The listing showed no change, but the flow stops: {error}"
+            raise
+        assert not early or early.describe() == result
+        return result
 
     def run(self, source, **settings):
         return shardmill.flows.pipeline(self.config(source, **settings))["train"]

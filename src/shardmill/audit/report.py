@@ -11,7 +11,7 @@ from shardmill.audit.records import VersionRecords
 from shardmill.ingest.corrections.sheet import write_sheet
 from shardmill.modalities.base import THUMBNAIL_SIDE, Exhibit
 from shardmill.modalities.registry import modality_of
-from shardmill.records.hashes import checksum
+from shardmill.records.checksums import checksum
 from shardmill.reports.html import render_html
 from shardmill.reports.sections import Block, Code, Section, Table, Text, cell_text, shortened, warnings_section
 from shardmill.reports.values import shown

@@ -44,6 +44,12 @@ def run_flow(
     if options.direct and config.ingest.cluster and ingests:
         raise ConfigError("ingest.cluster works through Prefect. Leave out --direct, or unset it.")
     first_version = _check_early(config, ingests)
+    if name == "ingest" and options.direct and not (first_version or config.deploy.credentials_block):
+        from shardmill.ingest.publish.unchanged import unchanged_on_disk
+
+        if version := unchanged_on_disk(config):  # It takes less time than the flow's imports.
+            options.print(then(version.describe()), summary)
+            return
     with on_terminal(), child_processes(config.ingest.workers) as pools:
         early = not config.deploy.credentials_block  # Else the children need an environment that only the flow has.
         forks = early and ingests and options.direct and can_fork()

@@ -13,7 +13,7 @@ from typing import Any
 
 from shardmill.evaluation.runs import FinishedRun
 from shardmill.execution.progress import log
-from shardmill.records.hashes import key_of
+from shardmill.records.checksums import key_of
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.secrets import set_secrets_aside, with_secrets
 from shardmill.schema.settings import Config

@@ -15,7 +15,7 @@ from shardmill.models.batches import raw_batches
 from shardmill.models.card import Card
 from shardmill.models.inputs import FEATURES, by_length, named_inputs
 from shardmill.models.layers.endings import between
-from shardmill.records.hashes import checksum, key_of
+from shardmill.records.checksums import checksum, key_of
 from shardmill.schema.features import Layout
 from shardmill.storage.manifest import Manifest
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from shardmill.errors import DamageError, MissingError
 from shardmill.execution.progress import log
-from shardmill.records.hashes import checksum
+from shardmill.records.checksums import checksum
 from shardmill.records.index import contents_in
 from shardmill.storage.folder import Folder, Range
 from shardmill.storage.gc import FEATURES

@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.records.hashes import key_of, mixed
+from shardmill.records.checksums import key_of
+from shardmill.records.hashes import mixed
 from shardmill.storage.manifest import Shard
 
 ALGORITHM = "cohort-windows-1"

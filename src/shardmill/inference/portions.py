@@ -37,7 +37,7 @@ from shardmill.inference.stored_input import split_named
 from shardmill.inference.usual import Usual
 from shardmill.ingest.read.surveyor import CachingSurveyor, Inspection, inspect_on_workers
 from shardmill.ingest.scratch import READER_VERSION, local_scratch
-from shardmill.records.hashes import checksum, key_of
+from shardmill.records.checksums import checksum, key_of
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem
 from shardmill.sources.parts import batched

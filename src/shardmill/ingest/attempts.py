@@ -10,7 +10,7 @@ import attrs
 from shardmill.errors import ChangeError, StaleError, StillArrivingError
 from shardmill.execution.progress import log
 from shardmill.ingest.checks.arrivals.consent import note_stop
-from shardmill.ingest.publish.commit import Version
+from shardmill.ingest.publish.version import Version
 from shardmill.ingest.read.source import LocatedSource
 from shardmill.ingest.scratch import local_scratch, scratch_lock
 from shardmill.storage.leases import leased

@@ -8,7 +8,7 @@ from pathlib import Path
 from shardmill.config.resolve import cache_dir
 from shardmill.ingest.corrections.standing import load_corrections
 from shardmill.ingest.scratch import local_scratch, scratch_lock, tidy
-from shardmill.records.hashes import key_of
+from shardmill.records.checksums import key_of
 from shardmill.schema.settings import Config
 from shardmill.storage.gc import Sweep, collect
 from shardmill.storage.local import explained

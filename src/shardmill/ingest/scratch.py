@@ -5,13 +5,12 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import pyarrow as pa
 from filelock import FileLock, Timeout
 
 from shardmill import __version__
 from shardmill.config.resolve import cache_dir
 from shardmill.execution.progress import log
-from shardmill.records.hashes import key_of
+from shardmill.records.checksums import key_of
 from shardmill.schema.settings import Config
 from shardmill.storage.folder import Folder
 from shardmill.storage.local import explained
@@ -63,22 +62,3 @@ def clear_scratch(config: Config, dataset: DatasetStore) -> None:
     with contextlib.suppress(Timeout), scratch_lock(scratch, wait=False):
         paths = (entry.path for entry in scratch.walk())
         tidy(scratch, {p for p in paths if p.endswith((".json", ".items", ".labels")) or p.startswith("links/")})
-
-
-def to_ipc(table: pa.Table) -> memoryview:
-    """A table as the bytes of a scratch file."""
-    table, measured = table.combine_chunks(), pa.MockOutputStream()
-    _write_ipc(table, measured)
-    buffer = pa.allocate_buffer(measured.size())  # One that grows would be copied, to fresh pages, many times.
-    _write_ipc(table, pa.FixedSizeBufferWriter(buffer))
-    return memoryview(buffer)
-
-
-def _write_ipc(table: pa.Table, sink: pa.NativeFile) -> None:
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-
-
-def from_ipc(data: bytes) -> pa.Table:
-    """The table in a scratch file."""
-    return pa.ipc.open_stream(data).read_all()

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from shardmill.errors import ConfigError, NoBackboneError
-from shardmill.records.hashes import checksum
+from shardmill.records.checksums import checksum
 
 _WEIGHTS = "model.safetensors"
 _WAY_OUT = (

@@ -8,7 +8,7 @@ from shardmill.orchestration import background
 from shardmill.orchestration.events import announce
 from shardmill.orchestration.mode import uses_prefect
 from shardmill.orchestration.report_links import report_links
-from shardmill.records.hashes import key_of
+from shardmill.records.checksums import key_of
 from shardmill.reports.markdown import PageLink, escaped, render_location, render_markdown
 from shardmill.reports.sections import Section
 

@@ -11,7 +11,7 @@ from shardmill.evaluation.retrain import is_waiting
 from shardmill.evaluation.run_history import score_of, warnings_of
 from shardmill.evaluation.runs import FinishedRun
 from shardmill.ingest.attempts import NoVersion
-from shardmill.ingest.publish.commit import Version
+from shardmill.ingest.publish.version import Version
 from shardmill.orchestration.dashboard import completed, in_background, put_page, rename_run, waiting
 from shardmill.orchestration.events import running_flow
 from shardmill.orchestration.mode import uses_prefect

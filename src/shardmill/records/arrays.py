@@ -1,4 +1,4 @@
-"""Arrow arrays of byte strings, to and from flat NumPy buffers."""
+"""Arrow arrays of byte strings, and tables, to and from flat NumPy buffers."""
 
 from collections.abc import Callable, Iterator
 from itertools import chain, takewhile
@@ -137,3 +137,22 @@ def write_at(data: np.ndarray, positions: np.ndarray, values: np.ndarray) -> Non
 
 def _at_every_byte(data: np.ndarray, dtype: str) -> np.ndarray:
     return np.ndarray((max(0, len(data) - np.dtype(dtype).itemsize + 1),), dtype, data, strides=(1,))
+
+
+def to_ipc(table: pa.Table) -> memoryview:
+    """A table as the bytes of a scratch file."""
+    table, measured = table.combine_chunks(), pa.MockOutputStream()
+    _write_ipc(table, measured)
+    buffer = pa.allocate_buffer(measured.size())  # One that grows would be copied, to fresh pages, many times.
+    _write_ipc(table, pa.FixedSizeBufferWriter(buffer))
+    return memoryview(buffer)
+
+
+def _write_ipc(table: pa.Table, sink: pa.NativeFile) -> None:
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+
+
+def from_ipc(data: bytes) -> pa.Table:
+    """The table in a scratch file."""
+    return pa.ipc.open_stream(data).read_all()

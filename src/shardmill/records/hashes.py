@@ -1,8 +1,5 @@
 """The hashes that name content and decide order. Their values are part of the store's format."""
 
-import json
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 import xxhash
@@ -10,19 +7,6 @@ import xxhash
 from shardmill.records.arrays import BINARY, each
 
 _CACHED_VALUES = 1 << 14  # So many stay in the processor's cache between passes.
-
-
-def checksum(*chunks: Any) -> str:
-    """XXH3-128, as `xxhsum -H2` prints it."""
-    state = xxhash.xxh3_128()
-    for chunk in chunks:
-        state.update(chunk)
-    return state.hexdigest()
-
-
-def key_of(*values: Any) -> str:
-    """A checksum of plain values and of frozen ones with a faithful repr."""
-    return checksum(json.dumps(values, sort_keys=True, default=repr).encode())
 
 
 def as_contents(digests: bytes) -> np.ndarray:

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from shardmill.errors import DamageError
 from shardmill.records.arrays import whole
-from shardmill.records.hashes import checksum
+from shardmill.records.checksums import checksum
 from shardmill.records.statistics import Statistics
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Shard

@@ -9,8 +9,8 @@ import xxhash
 
 from shardmill.errors import DamageError, MissingError
 from shardmill.records.arrays import empty_bytes
+from shardmill.records.checksums import checksum
 from shardmill.records.framing import OVERHEAD, FramingError, check_crcs, record_bounds
-from shardmill.records.hashes import checksum
 from shardmill.records.index import read_index
 from shardmill.storage.folder import Folder, Range
 from shardmill.storage.manifest import Shard

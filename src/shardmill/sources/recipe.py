@@ -13,7 +13,7 @@ from shardmill.schema.recipe import Entry, Recipe
 from shardmill.schema.settings import Config, SourceSettings
 from shardmill.sources.assemble import assemble
 from shardmill.sources.base import Survey
-from shardmill.sources.fetch.locate import list_source
+from shardmill.sources.fetch.unpacked import list_source
 from shardmill.sources.files.listing import Listing
 from shardmill.sources.files.walk import Spread, in_turn
 from shardmill.sources.surveyor import Surveyor

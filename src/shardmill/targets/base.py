@@ -63,7 +63,7 @@ class Labels:
         """How much each class has of the items that a mask picks."""
         if self.lists:
             return self.lists.take(np.flatnonzero(among)).totals(len(self.classes))
-        return self.target.class_counts(self.values[among])
+        return self.target.class_counts(self.values, among)
 
     def index_columns(self, rows: np.ndarray) -> dict[str, pa.Array]:
         """What a shard's index says of these items' labels."""
@@ -114,8 +114,8 @@ class Target(ABC):
         """A small whole number for each label. Every split gets its share of each."""
         return np.zeros(len(values), np.int8)
 
-    def class_counts(self, values: np.ndarray) -> tuple[int, ...]:
-        """How many of these labels each class has."""
+    def class_counts(self, values: np.ndarray, among: np.ndarray) -> tuple[int, ...]:
+        """How many of the labels that a mask picks each class has."""
         return ()
 
     def renumbered(self, values: np.ndarray, ids: Mapping[str, int]) -> np.ndarray:

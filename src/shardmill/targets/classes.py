@@ -73,8 +73,8 @@ class Classes(TrainableTarget):
     def strata(self, values: np.ndarray) -> np.ndarray:
         return values
 
-    def class_counts(self, values: np.ndarray) -> tuple[int, ...]:
-        return tuple(counted(values, np.broadcast_to(True, len(values)), len(self.classes)).tolist())
+    def class_counts(self, values: np.ndarray, among: np.ndarray) -> tuple[int, ...]:
+        return tuple(counted(values, among, len(self.classes)).tolist())
 
     def renumbered(self, values: np.ndarray, ids: Mapping[str, int]) -> np.ndarray:
         return narrowed(np.array([ids[name] for name in self.classes], int))[values.astype(int)]

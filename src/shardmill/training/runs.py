@@ -22,7 +22,7 @@ from shardmill.execution.pools import (
 from shardmill.execution.progress import log
 from shardmill.feed.order import ALGORITHM
 from shardmill.models.specs.registry import spec_named
-from shardmill.records.hashes import key_of
+from shardmill.records.checksums import key_of
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.settings import Config, is_code_reference
 from shardmill.storage.manifest import Manifest

@@ -20,7 +20,7 @@ from shardmill.config.tuned import InheritedSettings, assignments, chosen, given
 from shardmill.errors import ConfigError, DamageError, KilledError, ShardmillError, StoreError, TrainingError
 from shardmill.execution.pools import child_processes, in_training_process
 from shardmill.execution.progress import log
-from shardmill.records.hashes import key_of
+from shardmill.records.checksums import key_of
 from shardmill.schema.settings import Config
 from shardmill.storage.leases import leased
 from shardmill.storage.manifest import Manifest

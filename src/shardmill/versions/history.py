@@ -16,8 +16,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardmill.errors import DamageError, MissingError
+from shardmill.records.checksums import checksum
 from shardmill.records.grouping import looked_up
-from shardmill.records.hashes import checksum
 from shardmill.schema.reading import Column
 from shardmill.schema.splits import ALL_SPLITS
 from shardmill.storage.folder import Folder

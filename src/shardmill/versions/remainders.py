@@ -17,8 +17,8 @@ import pyarrow as pa
 from shardmill.errors import ConfigError
 from shardmill.modalities.registry import modality_of
 from shardmill.records.arrays import offsets_of
+from shardmill.records.checksums import checksum
 from shardmill.records.framing import HEADER
-from shardmill.records.hashes import checksum
 from shardmill.records.index import index_bytes, read_index, read_statistics
 from shardmill.records.shards import block_table, read_shard
 from shardmill.records.statistics import measure, merge

@@ -80,7 +80,7 @@ def _ask(plan: "Sweep") -> None:
 
 def _trim(options: Options, days: int | None, dry_run: bool) -> "Trimmed":
     from shardmill.config.resolve import cache_dir
-    from shardmill.records.hashes import key_of
+    from shardmill.records.checksums import key_of
     from shardmill.storage.trimming import UNUSED_DAYS, trim_cache
 
     @functools.cache

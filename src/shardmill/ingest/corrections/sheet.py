@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from shardmill.errors import ConfigError, DataError, MissingError
 from shardmill.ingest.corrections.marks import Mark
-from shardmill.records.hashes import checksum
+from shardmill.records.checksums import checksum
 from shardmill.reports.values import inert
 from shardmill.sources.files.encodings import decode_text
 from shardmill.storage.folder import Folder

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from shardmill.errors import DamageError, MissingError
 from shardmill.ingest.corrections.marks import Mark
 from shardmill.ingest.corrections.sheet import write_sheet
-from shardmill.records.hashes import checksum
+from shardmill.records.checksums import checksum
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 

@@ -25,8 +25,8 @@ from shardmill.ingest.read.items import Items
 from shardmill.ingest.read.last_version import NotOnlyAdded, Settled
 from shardmill.ingest.read.receipts import Encoded, version_key
 from shardmill.ingest.read.scan import Scan
+from shardmill.records.checksums import checksum, key_of
 from shardmill.records.grouping import HashSet, followers
-from shardmill.records.hashes import checksum, key_of
 from shardmill.schema.conversion import ConversionSettings
 from shardmill.schema.splits import ALL_SPLITS, SPLITS, TEST, VALIDATION
 from shardmill.storage.manifest import Manifest

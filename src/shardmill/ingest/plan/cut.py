@@ -12,9 +12,10 @@ from shardmill.ingest.plan.outline import Outline
 from shardmill.ingest.plan.shard_job import ShardJob
 from shardmill.ingest.read.items import Spool
 from shardmill.ingest.read.scan import Scan
-from shardmill.ingest.scratch import to_ipc
+from shardmill.records.arrays import to_ipc
+from shardmill.records.checksums import checksum, key_of
 from shardmill.records.grouping import find_contents, stable_order, where
-from shardmill.records.hashes import checksum, key_of, mixed
+from shardmill.records.hashes import mixed
 from shardmill.records.index import content_column
 from shardmill.records.stretches import computed, differing, each_stretch, in_threads, index_type, picked
 from shardmill.schema.features import Layout

@@ -9,7 +9,7 @@ import pyarrow as pa
 from shardmill.errors import MissingError, StaleError
 from shardmill.ingest.read.gather import Gathered, InSlab, Origin, Places, gather
 from shardmill.ingest.read.items import Spool
-from shardmill.ingest.scratch import from_ipc
+from shardmill.records.arrays import from_ipc
 from shardmill.schema.features import Layout
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Shard
@@ -51,10 +51,15 @@ class ShardJob:
         """Where the store notes that this shard is written and valid, for a run that goes on after a kill."""
         return f"work/units/{self.key}.json"
 
+    @property
+    def plan_path(self) -> str:
+        """Where the scratch folder has its plan."""
+        return f"plans/{self.key}.bin"
+
     def plan(self) -> pa.Table:
         """The shard's records, in order."""
         try:
-            return from_ipc(self.scratch.read(f"plans/{self.key}.bin"))
+            return from_ipc(self.scratch.read(self.plan_path))
         except MissingError as error:
             raise StaleError("Another ingest cleared this one's working files.") from error
 

@@ -7,7 +7,7 @@ from shardmill.records.hashes import mixed
 from shardmill.records.stretches import computed, each_stretch, picked
 from shardmill.schema.splits import TRAIN
 
-_AT_ONCE = 1 << 18  # Bounds the memory of temporary arrays.
+_AT_ONCE = 1 << 16  # Temporary arrays then stay in the processor's cache.
 
 
 def apportion(quotas: np.ndarray, total: int, spare: np.ndarray, seed: int) -> np.ndarray:

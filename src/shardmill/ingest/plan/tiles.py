@@ -22,7 +22,7 @@ from shardmill.ingest.plan.planner import Plan
 from shardmill.ingest.plan.shard_job import ShardJob, Tiles
 from shardmill.ingest.read.gather import Origin, stretch_of
 from shardmill.records.arrays import offsets_of
-from shardmill.records.hashes import key_of
+from shardmill.records.checksums import key_of
 from shardmill.storage.folder import Folder
 
 _TILE_BYTES = 128 << 20

@@ -4,10 +4,6 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import attrs
-
-from shardmill.config.load import changed
-from shardmill.config.resolve import located
 from shardmill.errors import ConfigError, DamageError, StaleError, StoreError, TransientError
 from shardmill.execution.progress import log
 from shardmill.ingest.checks import gates
@@ -16,13 +12,14 @@ from shardmill.ingest.plan.planner import Plan
 from shardmill.ingest.plan.shard_job import ShardJob
 from shardmill.ingest.publish.history import next_history
 from shardmill.ingest.publish.unchanged import whole_fingerprint
+from shardmill.ingest.publish.version import Version
 from shardmill.ingest.read.fingerprints import store_fingerprints
 from shardmill.ingest.read.left_out import list_rejects, list_skipped
 from shardmill.ingest.read.scan import Scan
 from shardmill.ingest.read.source import unless_still_arriving
 from shardmill.ingest.scratch import tidy
 from shardmill.ingest.write.validate import ValidShard
-from shardmill.records.hashes import checksum
+from shardmill.records.checksums import checksum
 from shardmill.records.index import read_statistics
 from shardmill.records.shards import reporting_damage
 from shardmill.records.statistics import merge
@@ -30,51 +27,13 @@ from shardmill.records.stretches import on_each_file
 from shardmill.reports.html import render_html
 from shardmill.schema.conversion import ConversionSettings
 from shardmill.schema.notice import Notice, WarningCode
-from shardmill.schema.settings import Config
 from shardmill.schema.splits import SPLITS
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Amendment, Drift, HistoryFiles, Manifest, Rejects, Shard
 from shardmill.storage.store import DatasetStore, now
-from shardmill.versions.describe import describe_version
 from shardmill.versions.report import dataset_sections
 
 Splits = dict[str, tuple[Shard, ...]]
-
-
-@attrs.frozen
-class Version:
-    """A dataset's latest version, as an ingest left it.
-
-    It is `changed` if that ingest published it. `converted` counts the records that it put into shards from the
-    source, and `waiting` the files that were too new to take.
-    """
-
-    dataset: DatasetStore
-    manifest: Manifest
-    changed: bool = False
-    converted: int = 0
-    waiting: int = 0
-    recipe_change: str | None = None
-
-    @property
-    def reference(self) -> str:
-        """`NAME@3`, as `open_dataset` and the commands take it."""
-        return self.manifest.reference
-
-    @property
-    def has_accepted(self) -> bool:
-        """Whether that ingest took a change as meant."""
-        return self.changed and any(change.version == self.manifest.version for change in self.manifest.accepted)
-
-    def named_in(self, config: Config) -> Config:
-        """The same settings, for training this version."""
-        return changed(located(config), {"name": self.reference})
-
-    def describe(self) -> dict[str, Any]:
-        """What `ingest --json` prints."""
-        outcome = {"changed": self.changed, "converted": self.converted, "waiting": self.waiting}
-        described = describe_version(self.dataset, self.manifest)
-        return described | outcome | {"notes": [*filter(None, [self.recipe_change]), *described["notes"]]}
 
 
 def publish_version(plan: Plan, written: Sequence[ValidShard]) -> Version:
@@ -86,6 +45,7 @@ def publish_version(plan: Plan, written: Sequence[ValidShard]) -> Version:
             for spool in plan.outline.items.spools:  # Freeing large files takes a while.
                 if not spool.slab:
                     background.submit(scan.scratch.delete, [spool.path])
+            background.submit(scan.scratch.delete, [job.plan_path for job in plan.shards])
             history = next_history(plan.outline, scan).save(scan.dataset.folder)
             if plan.outline.corrected.changed or not _only_mends(scan, splits, history):
                 manifest = _commit(scan.dataset, _manifest(plan, splits, history))
@@ -104,14 +64,14 @@ def publish_version(plan: Plan, written: Sequence[ValidShard]) -> Version:
 
 
 def _leave_fingerprints(plan: Plan, manifest: Manifest) -> None:
-    """Where the source and the store are both on a disk, reading again downloads nothing, and none are kept."""
+    """Where the source and the store are both on a disk, reading again downloads nothing, so no file's are kept."""
     scan = plan.scan
-    if not (scan.dataset.folder.remote or scan.listing.digest or scan.survey.links):
-        return
-    paths = () if scan.config.ingest.cluster else plan.scratch_files  # A cluster's are in the store already.
+    downloads = scan.dataset.folder.remote or scan.listing.digest or scan.survey.links
+    paths = plan.scratch_files if downloads and not scan.config.ingest.cluster else ()  # A cluster's are in the store.
     try:
         whole, around = whole_fingerprint(scan, plan.outline.corrected.sheet, manifest)
-        store_fingerprints(scan.dataset, scan.scratch, paths, manifest, whole, around)
+        if downloads or whole:
+            store_fingerprints(scan.dataset, scan.scratch, paths, manifest, whole, around)
     except (StoreError, TransientError) as error:
         log.warning("The source's fingerprints are not stored, so another machine will read it again. %s", error)
 

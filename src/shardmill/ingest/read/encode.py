@@ -17,10 +17,10 @@ import pyarrow.compute as pc
 from shardmill.errors import MissingError, StaleError
 from shardmill.ingest.read.items import own_splits
 from shardmill.ingest.read.source import unless_still_arriving
-from shardmill.ingest.scratch import to_ipc
-from shardmill.records.arrays import BINARY, flat, offsets_of, sizes_of, whole
+from shardmill.records.arrays import BINARY, flat, offsets_of, sizes_of, to_ipc, whole
+from shardmill.records.checksums import checksum
 from shardmill.records.grouping import ContentSet, narrowed, occurrences, stable_order
-from shardmill.records.hashes import checksum, contents_of, keys_of, mixed
+from shardmill.records.hashes import contents_of, keys_of, mixed
 from shardmill.records.index import content_column, contents_in, source_name
 from shardmill.schema.splits import UNLABELLED
 from shardmill.schema.stored import Stored

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 
 from shardmill.errors import MissingError
-from shardmill.records.hashes import checksum
+from shardmill.records.checksums import checksum
 from shardmill.storage.fingerprints import COPY, INDEX, Findings, Fingerprints, copy_path, load_fingerprints
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest

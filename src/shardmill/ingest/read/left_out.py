@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from shardmill.records.hashes import checksum
+from shardmill.records.checksums import checksum
 from shardmill.reports.values import inert
 from shardmill.sources.base import Problem
 from shardmill.sources.parts import printable

@@ -12,10 +12,10 @@ import pyarrow as pa
 from shardmill.errors import MissingError, StaleError
 from shardmill.ingest.read.encode import Receipt, receipt_path, scan_path
 from shardmill.ingest.read.items import WORTH_A_THREAD, ItemCollector, Items, Spool
-from shardmill.ingest.scratch import READER_VERSION, from_ipc
-from shardmill.records.arrays import whole
+from shardmill.ingest.scratch import READER_VERSION
+from shardmill.records.arrays import from_ipc, whole
+from shardmill.records.checksums import checksum, key_of
 from shardmill.records.grouping import find_contents, narrowed, occurrences
-from shardmill.records.hashes import checksum, key_of
 from shardmill.records.index import contents_in
 from shardmill.records.stretches import in_threads
 from shardmill.schema.settings import Config

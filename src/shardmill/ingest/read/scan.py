@@ -19,8 +19,8 @@ from shardmill.ingest.read.receipts import Receipts
 from shardmill.ingest.read.source import LocatedSource, unless_still_arriving
 from shardmill.ingest.read.surveyor import CachingSurveyor, Inspect, Inspection
 from shardmill.ingest.scratch import scratch_folder
+from shardmill.records.checksums import checksum, key_of
 from shardmill.records.grouping import ContentSet
-from shardmill.records.hashes import checksum, key_of
 from shardmill.schema.reading import Reading
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Survey

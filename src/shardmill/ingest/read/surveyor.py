@@ -19,7 +19,7 @@ from shardmill.errors import ConfigError, DataError, MissingError
 from shardmill.execution.parallel import map_on_workers
 from shardmill.ingest.read.encode import EncodeJob, encode_parts
 from shardmill.ingest.scratch import READER_VERSION
-from shardmill.records.hashes import key_of
+from shardmill.records.checksums import key_of
 from shardmill.sources.base import Problem
 from shardmill.sources.parts import PART_BYTES, Part, batched
 from shardmill.sources.surveyor import Surveyor, look_at_each

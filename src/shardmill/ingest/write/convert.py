@@ -9,9 +9,9 @@ from shardmill.errors import MissingError
 from shardmill.ingest.plan.shard_job import ShardJob
 from shardmill.records import shards
 from shardmill.records.arrays import offsets_of, whole
+from shardmill.records.checksums import checksum
 from shardmill.records.encode import feature_pieces
 from shardmill.records.framing import OVERHEAD, frame_examples
-from shardmill.records.hashes import checksum
 from shardmill.storage.folder import Bytes, Folder
 from shardmill.storage.manifest import Shard
 

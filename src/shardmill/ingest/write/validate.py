@@ -13,8 +13,8 @@ from shardmill.ingest.plan.shard_job import ShardJob
 from shardmill.ingest.write.convert import WrittenShard, bounds_path, write_records, write_unsynced
 from shardmill.modalities.registry import modality_of
 from shardmill.records import shards
+from shardmill.records.checksums import checksum
 from shardmill.records.framing import HEADER, OVERHEAD
-from shardmill.records.hashes import checksum
 from shardmill.records.index import index_bytes
 from shardmill.records.statistics import measure
 from shardmill.storage.manifest import Shard

@@ -1,8 +1,6 @@
 """List a source's files, and set aside those that are not data."""
 
-import contextlib
 import fnmatch
-import os
 import re
 import time
 from collections.abc import Iterable, Iterator
@@ -11,16 +9,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 import pyarrow as pa
-import xxhash
 
-from shardmill.config.resolve import cache_dir, missing_source, store_location
-from shardmill.errors import ConfigError, DeniedError
 from shardmill.schema.settings import Config
+from shardmill.sources.files.entries import all_files_in, digest_of, entries_at, own_folders_in
 from shardmill.sources.files.walk import Spread, in_turn, walk_in_lots
 from shardmill.sources.parts import Part, Parts, printable, table_of
 from shardmill.storage.folder import FileEntry, Folder
 from shardmill.storage.local import LocalFolder
-from shardmill.storage.locations import open_source
 
 _CLUTTER = re.compile(
     r"/(\.|__MACOSX/|__pycache__/|@eaDir/|\$RECYCLE\.BIN/|shardmill-store/|_temporary/|~\$)"
@@ -39,6 +34,7 @@ class Listing:
     `skipped` names the clutter, `dropped` counts what `source.exclude` matched, and `waiting` the files too new to
     take; `withheld` has the paths of both. A `single` source is one file. A `sealed` one came from elsewhere, and
     may not name local files. A remote one has a `digest`, which changes with any of its files, set aside or not.
+    A whole folder on a disk has the same as `digest_on_disk`.
     """
 
     location: str
@@ -53,14 +49,12 @@ class Listing:
     settle_seconds: float = 0
     classes: tuple[str, ...] = ()
     digest: str | None = None
+    digest_on_disk: str | None = None
 
     @cached_property
     def around(self) -> dict[str, FileEntry]:
         """All the files of a remote folder, by path. A list may name some that the source itself does not take in."""
-        try:
-            return {entry.path: entry for entry in self.folder.walk()}
-        except DeniedError:  # A policy may allow one table, and nothing around it.
-            return {}
+        return {entry.path: entry for entry in all_files_in(self.folder)}
 
     @property
     def has_looked_around(self) -> bool:
@@ -93,9 +87,9 @@ def is_excluded(path: str, patterns: Iterable[str]) -> bool:
 
 def list_files(location: str, config: Config, settle_seconds: float = 0, spread: Spread = in_turn) -> Listing:
     """List a folder, one file, or a glob's matches. `spread` may have workers list a large folder on a disk."""
-    folder, entries, single = _entries(location, config)
+    folder, entries, single = entries_at(location, config)
     blank = Listing(location, folder, Parts.of([]), single, settle_seconds=settle_seconds)
-    sieve = _Sieve(blank, _own_folders_in(folder, config), tuple(config.source.exclude))
+    sieve = _Sieve(blank, own_folders_in(folder, config), tuple(config.source.exclude))
     if entries is None and isinstance(folder, LocalFolder):
         lots = walk_in_lots(folder, sieve, spread)
     else:
@@ -111,6 +105,7 @@ def list_files(location: str, config: Config, settle_seconds: float = 0, spread:
         waiting=len(waiting),
         withheld=(*dropped, *waiting),
         digest=f"{digest:x}" if folder.remote else None,
+        digest_on_disk=None if folder.remote or entries is not None else f"{digest:x}",
     )
 
 
@@ -140,8 +135,7 @@ class _Sieve:
             for entry in entries:
                 if entry.path.startswith(self.ours):
                     continue
-                if blank.folder.remote:
-                    digest += _digest(entry)
+                digest += digest_of(entry)
                 if not blank.single and is_clutter(entry.path):
                     skipped.append(printable(entry.path))
                 elif self.exclude and is_excluded(entry.path, self.exclude):
@@ -152,57 +146,3 @@ class _Sieve:
                     yield Part(entry.path, entry.size, entry.stamp)
 
         return _Sifted(table_of(data_files()), skipped, dropped, waiting, digest)
-
-
-def _digest(entry: FileEntry) -> int:
-    """A hash of a file's path and stamp. A sum of them is the same in whatever order the files are listed."""
-    return xxhash.xxh3_128_intdigest(ascii((entry.path, entry.stamp)).encode())
-
-
-def digest_around(listing: Listing, config: Config) -> str:
-    """As `Listing.digest`, for the files of `Listing.around`."""
-    ours = _own_folders_in(listing.folder, config)
-    return f"{sum(_digest(entry) for entry in listing.around.values() if not entry.path.startswith(ours)):x}"
-
-
-def _own_folders_in(folder: Folder, config: Config) -> tuple[str, ...]:
-    """How the paths of the store's and the cache's files begin, if those lie inside the folder."""
-    root = f"{folder.url().rstrip('/')}/"
-    places = (f"{store_location(config.store)}/datasets/", f"{cache_dir(config)}/")
-    return tuple(place.removeprefix(root) for place in places if place.startswith(root) and place != root)
-
-
-def _entries(location: str, config: Config) -> tuple[Folder, list[FileEntry] | None, bool]:
-    """The folder, the files that the location picks unless it is all of them, and whether it names one."""
-    folder = open_source(location, config.download.requester_pays)
-    above, _, name = folder.location.rpartition("/")
-    if name and (not above.endswith(":/") or "::" in location):  # Not a whole bucket.
-        parent = _folder_at(folder, f"{above}/")
-        with contextlib.suppress(DeniedError):  # A policy for photos/* does not say whether photos is a file.
-            if entry := parent.stat(name):
-                return parent, [entry], True
-    if os.path.isdir(folder.location) or folder.names():
-        return folder, None, False
-
-    wildcard = re.search(r"/[^/]*[*?[]", folder.location)
-    if wildcard:
-        root = _folder_at(folder, folder.location[: wildcard.start() + 1])
-        pattern = folder.location[wildcard.start() + 1 :].split("/")
-        if found := [entry for entry in root.walk() if _matches(entry.path.split("/"), pattern)]:
-            return root, found, False
-        raise ConfigError(f"No file matches {location}. Check the pattern.")
-    raise missing_source(location)
-
-
-def _folder_at(like: Folder, start: str) -> Folder:
-    """The folder that a location's `start` names, up to and with a slash."""
-    return like.at(start if start == "/" or start.endswith("://") else start[:-1])
-
-
-def _matches(path: list[str], pattern: list[str]) -> bool:
-    """As in a shell: `*` stays within a name and `**` spans folders. A matched folder brings its files."""
-    if not pattern:
-        return True
-    if pattern[0] == "**":
-        return any(_matches(path[at:], pattern[1:]) for at in range(len(path)))
-    return bool(path) and fnmatch.fnmatchcase(path[0], pattern[0]) and _matches(path[1:], pattern[1:])

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from shardmill.errors import DamageError, DataError, MissingError, StaleError
 from shardmill.records.arrays import BINARY, empty_bytes, sizes_of
-from shardmill.records.hashes import checksum
+from shardmill.records.checksums import checksum
 from shardmill.records.stretches import in_threads
 from shardmill.schema.settings import LimitSettings
 from shardmill.schema.stored import Stored
@@ -28,7 +28,7 @@ from shardmill.sources.parts import Part, printable
 from shardmill.storage.folder import Folder, Range
 
 CHUNK_BYTES = 8 << 20
-_CACHED_BYTES, _TAIL_BYTES = 512 << 10, 64 << 10
+_SEARCHED_BYTES, _CACHED_BYTES, _TAIL_BYTES = 2 << 20, 512 << 10, 64 << 10
 _FEWEST_AHEAD = 16
 _QUOTE, _NEWLINE, _RETURN = b'"\n\r'
 # A record that holds this is rejected. It stands for bytes that the encoding cannot decode.
@@ -68,6 +68,8 @@ def look_at_text(folder: Folder, file: Part, setting: str | None, limits: LimitS
     if as_text(head, setting) is None:
         raise DataError(f"{printable(folder.url(file.path))} is not text. If it is, set source.encoding.")
     with open_data(folder, file, limits) as stream:
+        if stream.seekable() and head.isascii() and not (setting or folder.remote):
+            stream.seek(_end_of_ascii(folder, file))
         try:
             encoding = encoding_of(head, setting, iter(lambda: stream.read(1 << 18), b""))
         except UnicodeDecodeError as error:
@@ -84,6 +86,16 @@ def look_at_text(folder: Folder, file: Part, setting: str | None, limits: LimitS
     if len(head) == 1 << 18 and "\n" in text:
         text = text[: text.rindex("\n") + 1]
     return TextFile(encoding=encoding, bare_returns=bare_returns), text
+
+
+def _end_of_ascii(folder: Folder, file: Part) -> int:
+    """How many bytes of a large file are sure to say nothing of its encoding. Threads share the search."""
+
+    def is_ascii(start: int) -> bool:
+        return bool(_bytes_between(folder, file, start, start + _SEARCHED_BYTES).view(np.int8).min() > 0)
+
+    starts = range(0, file.size - _SEARCHED_BYTES, _SEARCHED_BYTES)
+    return _SEARCHED_BYTES * sum(takewhile(bool, in_threads(is_ascii, starts)))
 
 
 def cut(folder: Folder, file: Part, text: TextFile, limits: LimitSettings) -> list[Part]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.records.hashes import key_of
+from shardmill.records.checksums import key_of
 
 _LINK = re.compile(
     r"(?P<scheme>https?://)([^/?#]*@)?(?P<place>(\[[\w:.]+\]|[^/?#@:\s]+)(:\d*)?(/[^?#]*)?)"

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from shardmill.errors import MissingError
 from shardmill.execution.progress import log
 from shardmill.feed import order, partitions
-from shardmill.records.hashes import checksum
+from shardmill.records.checksums import checksum
 from shardmill.storage.folder import Folder
 from shardmill.storage.gc import CHECKPOINT
 from shardmill.training.files.claims import Claim

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from shardmill.records.hashes import key_of
+from shardmill.records.checksums import key_of
 
 
 def code_digest(reference: str, code_dir: str | None) -> str | None:

@@ -6,7 +6,7 @@ from shardmill.errors import ChangeError
 from shardmill.ingest.checks.arrivals.sample import Arrivals
 from shardmill.ingest.checks.arrivals.units import magnitude
 from shardmill.ingest.read.scan import Scan
-from shardmill.records.hashes import key_of
+from shardmill.records.checksums import key_of
 from shardmill.storage.manifest import Change, Manifest, Stop
 from shardmill.storage.store import STOP, DatasetStore
 

@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from shardmill.errors import ConfigError, DataError, ShardmillError
 from shardmill.execution.progress import log
-from shardmill.records.hashes import key_of
+from shardmill.records.checksums import key_of
 from shardmill.schema.names import find_column
 from shardmill.schema.secrets import database_scheme, passwords_in, with_secrets
 from shardmill.sources.fetch.databases.base import BATCH_ROWS, Database

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from shardmill.errors import MissingError, StaleError
-from shardmill.records.hashes import checksum, key_of
+from shardmill.records.checksums import checksum, key_of
 from shardmill.sources.base import Problem
 from shardmill.sources.media.whole_files import ImageReader
 from shardmill.sources.parts import Part

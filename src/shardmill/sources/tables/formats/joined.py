@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from shardmill.records.hashes import checksum
+from shardmill.records.checksums import checksum
 from shardmill.sources.columns.chooser import Spellings
 from shardmill.sources.parts import Part
 from shardmill.sources.tables.frames import FRAME_ROWS, Frame, TableFormat, columns_of

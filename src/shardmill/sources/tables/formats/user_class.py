@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from shardmill.config.user_code import load_user_code
 from shardmill.errors import ConfigError, DataError, ShardmillError
-from shardmill.records.hashes import checksum
+from shardmill.records.checksums import checksum
 from shardmill.schema.secrets import with_secret_options
 from shardmill.sources.base import Problem
 from shardmill.sources.custom import Source

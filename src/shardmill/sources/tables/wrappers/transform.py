@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import ConfigError
-from shardmill.records.hashes import checksum
+from shardmill.records.checksums import checksum
 from shardmill.schema.reading import Column
 from shardmill.sources.base import Problem
 from shardmill.sources.columns.arrow_types import TEXT

@@ -1,0 +1,19 @@
+"""The hashes that name files and jobs. They need no array library, so a quick command can use them."""
+
+import json
+from typing import Any
+
+import xxhash
+
+
+def checksum(*chunks: Any) -> str:
+    """XXH3-128, as `xxhsum -H2` prints it."""
+    state = xxhash.xxh3_128()
+    for chunk in chunks:
+        state.update(chunk)
+    return state.hexdigest()
+
+
+def key_of(*values: Any) -> str:
+    """A checksum of plain values and of frozen ones with a faithful repr."""
+    return checksum(json.dumps(values, sort_keys=True, default=repr).encode())
