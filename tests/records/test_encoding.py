@@ -69,3 +69,34 @@ def test_every_flipped_bit_fails_the_crc_of_its_own_record(tmp_path, monkeypatch
         damaged[bit // 8] ^= 1 << bit % 8
         with pytest.raises(framing.FramingError, match=f"record {np.searchsorted(bounds, bit // 8, 'right')} fails"):
             check_crcs(damaged, bounds)
+
+
+NUMBERS = {
+    "int64": (st.integers(0, 300) | KINDS["int64"][0], pa.int64()),
+    "float32": KINDS["float32"][:2],
+    "float64": (st.floats(), pa.float64()),
+}
+
+
+@given(st.data())
+def test_neighbouring_numbers_get_the_bytes_that_protobuf_gives_each_alone(data):
+    rows, features, arrays = data.draw(st.integers(1, 8)), [], {}
+    expected = [b""] * rows
+    for at, kind in enumerate(data.draw(st.lists(st.sampled_from(list(NUMBERS)), min_size=1, max_size=6))):
+        name = str(at) * data.draw(st.sampled_from([1, 99, 100, 110]))
+        cells = data.draw(st.lists(st.none() | NUMBERS[kind][0], min_size=rows, max_size=rows))
+        features.append(Feature(name=name, type=kind))
+        arrays[name] = pa.array([None, *cells], NUMBERS[kind][1])[1:]
+        expected = [before + _entries(name, kind, cell) for before, cell in zip(expected, cells, strict=True)]
+    assert encode_features(features, arrays).to_pylist() == expected
+
+
+def _entries(name, kind, cell):
+    with np.errstate(over="ignore"):
+        lists = {name: ("int64_list", cell) if kind == "int64" else ("float_list", np.float32(cell))}
+    if kind == "float64":
+        lists[f"{name}/float64"] = ("bytes_list", np.float64(cell).tobytes())
+    return b"".join(
+        tf.train.Features(feature={key: {} if cell is None else {field: {"value": [value]}}}).SerializeToString()
+        for key, (field, value) in lists.items()
+    )

@@ -5,7 +5,11 @@ from support.surveys import lay_out, read
 from support.tables import read_table
 
 from shardmill.errors import DataError
+from shardmill.schema.settings import LimitSettings
 from shardmill.sources.files.encodings import as_text, decode_text
+from shardmill.sources.files.text_chunks import look_at_text
+from shardmill.sources.parts import Part
+from shardmill.storage.locations import open_folder
 
 WESTERN = ["é", "Zürich", "£5;½\r\n", "town,n\nSão Paulo,1\n“Ålesund” – €,2\n", "a,b\n" * 3000 + "café\n"]
 WORLD = ["a,b\n東京,😀\n", "text\tlabel\n" + "大阪の天気😊😀\t1\n" * 900]
@@ -61,3 +65,11 @@ def test_the_encoding_is_shown_for_texts_lines_joined_tables_and_later_files(tmp
     assert "source.encoding='cp1251'" in read_table(write(tmp_path / "lines.txt", old + b"\n" + old + b"!")).notes
     files = {"a.csv": "text,n\nplain,1\n", "b.csv": b"text,n\n" + old + b",2\n"}
     assert "Read b.csv as cp1251" in read_table(lay_out(tmp_path / "tables", files=files)).notes
+
+
+@pytest.mark.parametrize("plain_rows", [500_000, 524_280, 1_100_000])
+def test_a_table_whose_first_megabytes_are_ascii_gets_the_encoding_of_the_rest(tmp_path, plain_rows):
+    text = "town,n\n" + "a,1\n" * plain_rows + f"{RUSSIAN},2\n" * 50 + "b,3\n" * 600_000
+    write(tmp_path / "a.csv", text.encode("cp1251"))
+    file = Part("a.csv", len(text), "")
+    assert look_at_text(open_folder(str(tmp_path)), file, None, LimitSettings())[0].encoding == "cp1251"

@@ -21,7 +21,7 @@ RARE_SHARE = 0.005
 _SAMPLE = 4096
 _SHOWN_CHARACTERS = 80
 _WIDEST_SPREAD = 8
-_CACHED_RECORDS = 8192  # Decoding visits each record once for every feature.
+_CACHED_RECORDS = 16_384  # Decoding visits each record once for every feature.
 
 
 def measure(data: np.ndarray, starts: np.ndarray, features: Sequence[Feature], opaque: set[str]) -> Statistics:

@@ -16,26 +16,30 @@ def varint(number: int) -> bytes:
 
 
 def encode_varints(numbers: np.ndarray) -> pa.Array:
-    """Fill a matrix with a row for each number, then keep the bytes that are in use.
+    """Each number's bytes."""
+    matrix, sizes = padded_varints(numbers)
+    return strings(matrix[np.arange(matrix.shape[1]) < sizes[:, None]], offsets_of(sizes))
 
-      1 -> [01 ..]
-    300 -> [AC 02]    =>    01 AC 02
+
+def padded_varints(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A matrix with a row for each number, and how many bytes of each row are in use.
+
+      1 -> [01 ..]  1
+    300 -> [AC 02]  2
     """
     rest = numbers.astype(np.int64).view(np.uint64)
     width = len(varint(int(rest.max(initial=0))))
     matrix = np.empty((len(rest), width), np.uint8)
-    used = np.ones((len(rest), width), bool)
-    sizes = np.ones(len(rest), np.uint8)
+    sizes = np.ones(len(rest), np.int8)
     for column in range(width):
         low = rest.astype(np.uint8) & 0x7F
         if column + 1 < width:
             rest >>= np.uint64(7)
             more = rest != 0
             low |= more.view(np.uint8) << 7
-            used[:, column + 1] = more
             sizes += more
         matrix[:, column] = low
-    return strings(matrix.reshape(-1) if used.all() else matrix[used], offsets_of(sizes))
+    return matrix, sizes
 
 
 def decode_varints(data: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
