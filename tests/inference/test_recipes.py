@@ -10,7 +10,7 @@ import pytest
 from support.data import write
 
 import shardmill
-from shardmill.errors import ConfigError, DataError
+from shardmill.errors import ChangeError, ConfigError, DataError
 
 SPELT = ("small", "large", "any", "other")
 QUICK = {"train__model": "table", "train__epochs": 1, "source__label": "y", "source__task": "regression"}
@@ -219,6 +219,43 @@ def test_no_other_column_makes_thousands_of_the_labels_to_score_on(mill, tmp_pat
     new = [["id", "a", "b", "y", "note"], ["n", "4", "6", "5.123", '"1,5"'], ["m", "5", "4", "4.567", '"2,5"']]
     expected = scores(mill, as_csv(tmp_path / "plain.csv", [row[:-1] for row in new]))
     assert scores(mill, as_csv(tmp_path / "noted.csv", new)) == expected
+
+
+def test_labels_to_score_on_keep_the_decimal_mark_that_they_were_learnt_with(mill, tmp_path):
+    def table(name, labels):
+        return write(tmp_path / name, "a;y\n" + "".join(f"{at % 7};{label}\n" for at, label in enumerate(labels)))
+
+    mill.run(table("s/old.csv", [f"1.{100 + at},5" for at in range(120)]), **QUICK)
+    assert scores(mill, table("grouped.csv", ["1.100", "1.102"])) == scores(mill, table("plain.csv", [1100, 1102]))
+
+
+@pytest.mark.parametrize("classes", [("007", "010", "x"), ("None", "Mild", "Severe"), ("1.10", "1.1", "beta")])
+def test_classes_to_score_on_are_spelt_as_they_were_learnt_though_only_some_occur(mill, tmp_path, classes):
+    rows = [[f"{at % 3 + at / 1000:.3f}", classes[at % 3]] for at in range(150)]
+    mill.run(as_csv(tmp_path / "s/old.csv", [["a", "y"], *rows]), **QUICK | {"source__task": "auto"})
+    for some in (classes[:1], classes[:2]):
+        labelled = as_csv(tmp_path / "new.csv", [["a", "y"], *([f"{a}01", y] for a, y in rows if y in some)])
+        found = shardmill.flows.evaluate(mill.config(predict__inputs=[str(labelled)], quality__max_rejected=0))
+        assert found["count"] == 50 * len(some)
+        assert "missing_classes" not in {warning["code"] for warning in found["warnings"]}
+
+
+def test_a_position_in_the_types_means_the_column_that_it_meant_in_the_training_data(mill, tmp_path, rows):
+    table = [["id", "a", "b", "y"], *([name, a, str(at % 3), y] for at, (name, a, _, y) in enumerate(rows))]
+    mill.run(as_csv(tmp_path / "s/old.csv", table), source__types={"2": "string"}, **QUICK)
+    turned = as_csv(tmp_path / "turned.csv", [[name, b, y, a] for name, a, b, y in table])
+    assert scores(mill, turned) == scores(mill, tmp_path / "s/old.csv")
+
+
+def test_a_type_that_is_newly_given_by_position_is_meant_and_one_that_strays_to_another_column_is_not(mill, tmp_path):
+    table = as_csv(
+        tmp_path / "t.csv", [["n", "zip", "y"], *([str(at), str(at + 100), "ab"[at % 2]] for at in range(40))]
+    )
+    mill.ingest(table, source__label="y")
+    assert mill.ingest(table, source__types={"1": "string"})["features"]["zip"] == "string"
+    write(table, table.read_text().replace("n,zip", "zip,n"))
+    with pytest.raises(ChangeError, match="The schema differs"):
+        mill.ingest(table)
 
 
 def test_a_transforms_columns_may_be_named_as_positions_are(mill, tmp_path, rows):

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from shardmill.schema.features import Feature
+from shardmill.schema.settings import ColumnType
 from shardmill.schema.stored import Stored
 
 
@@ -34,6 +35,10 @@ class Reading(Stored):
 
     columns: tuple[Column, ...] = ()
     label: str | None = None
+    label_column: Column | None = None
+    """How the label's cells were read. Labels to score a model on are read in the same way."""
+    types: dict[str, ColumnType] = Field(default_factory=dict)
+    """`source.types`, by the names of the columns that its positions and other spellings meant."""
     split: str | None = None
     """The column that named each row's split. Like the label's, it is no feature."""
     transform: Transform | None = None
@@ -49,6 +54,10 @@ class Reading(Stored):
     """The label is spelt as tags are, but each record has just one, which is its class."""
     files: dict[str, Literal["image", "audio", "text", "mask", "file"]] = Field(default_factory=dict)
     """The features that each hold a further file of the record, with what it was read as."""
+
+    def by_name(self, with_label: bool = False) -> dict[str, Column]:
+        """The columns."""
+        return {one.name: one for one in (*self.columns, self.label_column if with_label else None) if one}
 
     @model_serializer(mode="wrap")
     def _empty_without_columns(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:

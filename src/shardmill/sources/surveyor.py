@@ -65,6 +65,11 @@ class Surveyor:
     settled: bool = False
     """Whether the recipe has been obeyed before. No column then takes a role unasked."""
 
+    @property
+    def is_scoring(self) -> bool:
+        """Whether the items are a model's input with labels to score it on."""
+        return self.for_model and self.needs_labels
+
     def for_entry(self, entry: Entry) -> Self:
         """This surveyor, with the settings for one entry's files."""
         return replace(self, config=self.config.model_copy(update={"source": self.config.source.of_entry(entry)}))

@@ -145,7 +145,9 @@ def _losses(stored: int, found: int, parent: Manifest, config: Config) -> Iterat
 def _check_schema(scan: Scan, parent: Manifest, layout: Layout) -> tuple[list[str], list[Change]]:
     """Describe how the schema changed. A change that the user's own new settings ask for is accepted."""
     config, was = scan.config, parent.settings
-    by_hand = {name.strip().casefold() for name in config.source.types}
+    # A position that now means another column is no wish of the user's.
+    newly = scan.survey.reading.types if config.source.types != was.source.types else {}
+    by_hand = {name.strip().casefold() for name in (*config.source.types, *newly)}
     retypable = {feature.name for feature in layout.body if feature.name.casefold() in by_hand}
     retypable |= {column.feature.name for column in parent.reading.columns if column.empty}
     harmless, harmful = schema_changes(parent.layout, layout, retypable)

@@ -215,7 +215,7 @@ class ColumnChooser:
     def learnt_mark(self, name: str) -> str | None:
         """A column's decimal mark in a model's data, unless the user has set one.
 
-        Whole numbers go by their table, and so does the label, whose reading is not kept.
+        Whole numbers go by their table, and so does a label whose reading was not kept.
         """
         if not self._for_model or self._settings.decimal:
             return None

@@ -70,6 +70,7 @@ class _TableSurvey:
         weighed = [one for one in weighed if one.file not in submissions]
         self._tell_of_sheets(format, weighed)
         format, weighed = self._with_exact_types(format, weighed)
+        types = format.settings.types
         if commas := self._own_marks(format, weighed):
             format = Respelled.around(format, commas=commas)
             weighed = self._weigh(format, [one.part for one in weighed])
@@ -137,6 +138,8 @@ class _TableSurvey:
             reading=Reading(
                 columns=reader.columns,
                 label=tags.label if tags else roles.label,
+                label_column=label,
+                types=types,
                 tag_separator=tags.separator if tags else None,
                 one_tag=bool(tags and tags.one_tag),
                 split=roles.split,
@@ -188,7 +191,7 @@ class _TableSurvey:
         if not format.untyped or format.spellings:
             return {}
         reading, statistics = self.surveyor.earlier_reading, self.surveyor.known_statistics
-        evidence, earlier = evidence_of(weighed), {column.name: column for column in reading.columns}
+        evidence, earlier = evidence_of(weighed), reading.by_name(self.surveyor.is_scoring)
         settings = format.settings.model_copy(update={"types": {}})
         chooser = ColumnChooser(evidence, settings, earlier, self.where, for_model=self.surveyor.for_model)
         as_text = {name.casefold() for name, kind in format.settings.types.items() if kind == "string"}

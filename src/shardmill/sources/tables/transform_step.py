@@ -40,7 +40,7 @@ def with_transform(
 ) -> TransformStep:
     """The step for a table whose own columns have this evidence."""
     settings, reading = format.settings, surveyor.earlier_reading
-    earlier = {column.name: column for column in reading.columns}
+    earlier = reading.by_name(surveyor.is_scoring)
     if not settings.transform:
         gone = (f"{reading.transform.function} is no longer applied (source.transform).",) if reading.transform else ()
         return TransformStep(format, settings, earlier, notes=gone)
