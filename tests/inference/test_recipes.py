@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from support.data import write
+from support.data import write, write_photos
 
 import shardmill
 from shardmill.errors import ChangeError, ConfigError, DataError
@@ -227,6 +227,17 @@ def test_labels_to_score_on_keep_the_decimal_mark_that_they_were_learnt_with(mil
 
     mill.run(table("s/old.csv", [f"1.{100 + at},5" for at in range(120)]), **QUICK)
     assert scores(mill, table("grouped.csv", ["1.100", "1.102"])) == scores(mill, table("plain.csv", [1100, 1102]))
+
+
+def test_so_do_the_labels_in_a_table_beside_files(mill, tmp_path):
+    def listed(folder, first, labels):
+        write_photos(folder, range(first, first + len(labels)), ["red"])
+        rows = "".join(f"red/{at}.png;{label}\n" for at, label in enumerate(labels, first))
+        return write(folder / "labels.csv", f"file;y\n{rows}").parent
+
+    mill.run(listed(tmp_path / "s", 0, [f"1.{100 + at},5" for at in range(40)]), **QUICK | {"train__model": "softmax"})
+    expected = scores(mill, listed(tmp_path / "plain", 40, [1100, 1102]))
+    assert scores(mill, listed(tmp_path / "grouped", 40, ["1.100", "1.102"])) == expected
 
 
 @pytest.mark.parametrize("classes", [("007", "010", "x"), ("None", "Mild", "Severe"), ("1.10", "1.1", "beta")])

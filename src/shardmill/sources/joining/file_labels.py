@@ -45,9 +45,9 @@ class JoinedColumns:
 
     def __init__(self, joined: Joined, surveyor: Surveyor, where: str) -> None:
         self.joined, self.surveyor, self.where, self._spellings = joined, surveyor, where, joined.spellings(surveyor)
-        self._types = types_by_column(surveyor.config.source, joined.names())
+        self.types = types_by_column(surveyor.config.source, joined.names())
         self.evidence = {name: self._weigh(name) for name in joined.names()}
-        earlier = {column.name: column for column in surveyor.earlier_reading.columns}
+        earlier = surveyor.earlier_reading.by_name()
         source = self.surveyor.config.source
         self.chooser = ColumnChooser(self.evidence, source, earlier, where, self._spellings, (), surveyor.for_model)
         self._chosen: dict[str, Column] = {}
@@ -97,7 +97,7 @@ class JoinedColumns:
         if name == "label" and all(name in rows.from_paths for rows in having):
             return VERBATIM
         nulls, pieces = null_words(self.settings(name)), [Evidence(classes=having[0].classes.get(name, ()))]
-        given, is_untyped = self._types.get(name), self.joined.is_untyped(name)
+        given, is_untyped = self.types.get(name), self.joined.is_untyped(name)
         for some in stretches(len(self.joined), 1 << 16):
             cells = self._cells(name, some)
             pieces.append(weigh_text(cells, nulls, given) if is_untyped else weigh_typed(cells, True, given))
@@ -116,6 +116,7 @@ class FileLabels:
     task: str | None = None
     name: str | None = None
     columns: tuple[str, ...] = ()
+    read_as: Column | None = None
     codes: np.ndarray | None = None
     texts: list[str] = field(default_factory=list)
     classes: tuple[str, ...] = ()
@@ -171,7 +172,10 @@ def labels_from(
     labels.task, labels.name, labels.columns = "classification", name, (name,)
     labels.in_paths = name == "label" and any(name in rows.from_paths for rows in having)
     codes, texts = joined.coded(name)
-    spelled = [class_name(text) or None for text in texts] if labels.in_paths else _spelled(texts, name, columns)
+    if labels.in_paths:
+        spelled = [class_name(text) or None for text in texts]
+    else:
+        spelled, labels.read_as = _spelled(texts, name, columns)
     if declared := columns.evidence[name].classes:
         labels.classes, labels.withheld = declared, np.array([text == _PLACEHOLDER for text in spelled])[codes]
         spelled = [None if text == _PLACEHOLDER else text for text in spelled]
@@ -185,17 +189,21 @@ def labels_from(
     return labels
 
 
-def _spelled(texts: list[str], name: str, columns: JoinedColumns) -> list[str | None]:
+def _spelled(texts: list[str], name: str, columns: JoinedColumns) -> tuple[list[str | None], Column]:
     """Each text as a class's name or a number. A word such as NaN is no label, and 1,5 is a number, as in a table."""
     cells = pa.array([text.strip() for text in texts], TEXT)
     settings = columns.settings(name).model_copy(update={"types": {}})
     evidence = weigh_text(cells, null_words(settings))
     if not any(fit.startswith("float") for fit in evidence.fits or ()):  # Dates and the like are classes as written.
         settings = settings.model_copy(update={"types": {name: "string"}})
-    column = ColumnChooser({name: evidence}, settings, {}, columns.where).column(name)
+    learnt = columns.surveyor.earlier_reading.label_column if columns.surveyor.is_scoring else None
+    earlier = {name: learnt} if learnt else {}
+    chooser = ColumnChooser({name: evidence}, settings, earlier, columns.where, for_model=bool(learnt))
+    column = chosen = chooser.column(name)
     if column.style not in ("comma", "grouped_comma", "grouped_point"):
         column = column.model_copy(update={"feature": column.feature.model_copy(update={"type": "string"})})
-    return [class_name(text) or None for text in as_texts(convert(cells, column, untyped=True)[0]).to_pylist()]
+    plain = as_texts(convert(cells, column, untyped=True)[0]).to_pylist()
+    return [class_name(text) or None for text in plain], chosen
 
 
 def _tables_of(joined: Joined, tags: TagColumns) -> np.ndarray:

@@ -97,6 +97,8 @@ class _FileRecords:
         reading = Reading(
             columns=stored,
             label=None if labels.in_paths else labels.name,
+            label_column=labels.read_as,
+            types=columns.types,
             split=roles.split,
             tag_separator=tags.separator if tags else None,
             one_tag=bool(tags and tags.one_tag),
