@@ -240,6 +240,89 @@ def test_so_do_the_labels_in_a_table_beside_files(mill, tmp_path):
     assert scores(mill, listed(tmp_path / "grouped", 40, ["1.100", "1.102"])) == expected
 
 
+def in_semicolons(path, header, rows):
+    return write(path, "".join(";".join(map(str, row)) + "\n" for row in [header, *rows]))
+
+
+def assert_right_or_asked(mill, expected, labelled, **settings):
+    """A score may be refused for a doubt about the mark, if the remedy then gives the right one."""
+
+    def scored(**more):
+        return shardmill.flows.evaluate(mill.config(predict__inputs=[str(labelled)], **settings, **more))["metrics"]
+
+    try:
+        assert scored() == pytest.approx(expected)
+    except (ConfigError, DataError) as error:
+        assert "source.decimal" in str(error) or "is not a number" in str(error)
+        assert scored(source__decimal=".") == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("way", ["alone", "joined", "transformed", "beside photos"])
+@pytest.mark.parametrize(
+    ("learnt", "written", "meant"),
+    [("8,{}", "8.986", 8.986), ("8.{}5,50", '"8,986"', 8986)],
+    ids=["decimals", "thousands"],
+)
+def test_labels_with_points_are_never_read_with_the_commas_of_the_training_data(
+    mill, tmp_path, way, learnt, written, meant
+):
+    settings = {"code_dir": str(tmp_path)}
+    write(tmp_path / "same.py", "def made(table):\n    return table\n")
+    if way == "joined":
+        settings["source__read"] = [{"files": f"{name}.*", "as": "table"} for name in ("rows", "labels")]
+
+    def laid_out(name, labels, delimiter, first=100):
+        folder, numbers = tmp_path / name, range(first, first + len(labels))
+        keys = [f"red/{at}.png" for at in numbers]
+        columns = {"file": keys, "a": [at % 7 for at in numbers], "y": labels}
+        if way == "joined":
+            as_csv(folder / "rows.csv", [["file", "a"], *zip(keys, map(str, columns.pop("a")), strict=True)])
+        elif way == "beside photos":
+            write_photos(folder, numbers, ["red"])
+        else:
+            del columns["file"]
+        rows = list(zip(*columns.values(), strict=True))
+        if delimiter:
+            write(folder / "labels.csv", "".join(delimiter.join(map(str, row)) + "\n" for row in [columns, *rows]))
+        else:
+            write(
+                folder / "labels.jsonl",
+                "".join(json.dumps(dict(zip(columns, row, strict=True))) + "\n" for row in rows),
+            )
+        return folder
+
+    training = {"transformed": {"source__transform": "same:made"}, "beside photos": {"train__model": "softmax"}}
+    old = laid_out("old", [learnt.format(at + 10) for at in range(60)], ";", first=0)
+    mill.run(old, **QUICK | settings | training.get(way, {}))
+    clean = laid_out("clean", [f"{meant:.4f}"] * 2, ",")
+    expected = shardmill.flows.evaluate(mill.config(predict__inputs=[str(clean)], **settings))["metrics"]
+    assert expected["mae"] < meant
+    assert_right_or_asked(mill, expected, laid_out("points", [written] * 2, ","), **settings)
+    if way == "beside photos":
+        for file in clean.glob("*.csv"):
+            file.unlink()
+        laid_out("clean", [meant] * 2, None)
+        assert_right_or_asked(mill, expected, clean, **settings)
+
+
+def test_the_labels_keep_their_reading_under_another_name_and_as_text_in_json(mill, tmp_path):
+    def lines(name, label):
+        return write(tmp_path / name, f'{{"a": 1, "y": "{label}"}}\n{{"a": 2, "y": "{label}"}}\n')
+
+    mill.run(in_semicolons(tmp_path / "s/old.csv", "ay", ([at % 7, f"8.{100 + at},5"] for at in range(60))), **QUICK)
+    expected = scores(mill, in_semicolons(tmp_path / "plain.csv", "ay", [[1, 8986], [2, 8986]]))
+    rows = [[1, "8.986"], [2, "8.986"]]
+    assert scores(mill, in_semicolons(tmp_path / "upper.csv", "aY", rows)) == expected
+    assert scores(mill, lines("text.jsonl", "8.986")) == expected
+    renamed = in_semicolons(tmp_path / "renamed.csv", ["a", "truth"], rows)
+    config = mill.config(predict__inputs=[str(renamed)], source__label="truth")
+    assert shardmill.flows.evaluate(config)["metrics"] == expected
+
+    mill.run(in_semicolons(tmp_path / "e/old.csv", "ay", ([at % 7, f"8,{at}"] for at in range(60))), name="e", **QUICK)
+    expected = shardmill.flows.evaluate(mill.config(predict__inputs=[str(lines("sure.jsonl", "8,986"))], name="e"))
+    assert_right_or_asked(mill, expected["metrics"], lines("text.jsonl", "8.986"), name="e")
+
+
 @pytest.mark.parametrize("classes", [("007", "010", "x"), ("None", "Mild", "Severe"), ("1.10", "1.1", "beta")])
 def test_classes_to_score_on_are_spelt_as_they_were_learnt_though_only_some_occur(mill, tmp_path, classes):
     rows = [[f"{at % 3 + at / 1000:.3f}", classes[at % 3]] for at in range(150)]

@@ -107,6 +107,7 @@ def test_a_label_that_the_source_changes_wins_and_is_warned_of_unless_it_agrees(
     write(photos / "blue/wrong.png", (photos / MISFILED).read_bytes())
     (photos / MISFILED).unlink()
     assert "lapsed_corrections" in codes(mill.ingest(photos))
+    assert "lapsed_corrections" not in codes(mill.ingest(photos))
     assert labels(mill)["blue/wrong.png"] == "blue"
 
 

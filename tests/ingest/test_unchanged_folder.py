@@ -2,9 +2,10 @@
 
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
-from support.data import write_photos
+from support.data import write, write_photos
 
 from shardmill.ingest.publish.unchanged import unchanged_on_disk
 
@@ -59,6 +60,21 @@ def test_any_change_to_a_file_is_left_to_the_flow(mill, photos, change):
 def test_so_is_another_setting(mill, photos, setting):
     mill.ingest(photos)
     assert not unchanged_on_disk(mill.config(photos, **setting))
+
+
+@pytest.mark.parametrize("lost", ["shards/*.parquet", "shards/*.tfrecord", "reports/*.csv"])
+def test_so_is_a_file_that_the_store_has_lost(mill, photos, lost):
+    (photos / "README.md").write_text("Some photos.")
+    mill.ingest(photos)
+    next(Path(mill.store).glob(f"datasets/d/{lost}")).unlink()
+    assert not unchanged_on_disk(mill.config(photos))
+
+
+def test_a_split_that_few_groups_leave_empty_is_told_of_at_once_and_again(mill, tmp_path):
+    write(tmp_path / "s/t.csv", "n,site,label\n" + "".join(f"{n},s{n % 2},{'abc'[n % 3]}\n" for n in range(90)))
+    first = mill.ingest(tmp_path / "s", split__group="site")
+    assert "empty_split" in {one["code"] for one in first["warnings"]}
+    assert mill.ingest(tmp_path / "s")["warnings"] == first["warnings"]
 
 
 def test_a_change_behind_a_symbolic_link_is_seen(mill, photos, tmp_path):

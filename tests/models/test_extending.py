@@ -1,6 +1,5 @@
 """A new modality, target or model is a class, its Keras side and a line in a registry, as docs/extending.md says."""
 
-import sys
 from pathlib import Path
 
 import keras
@@ -101,9 +100,8 @@ class Line(TrunkAndHead):
 
 @pytest.fixture(autouse=True)
 def toys(monkeypatch, in_process):
-    monkeypatch.setitem(sys.modules, "toys", sys.modules[__name__])
     monkeypatch.setitem(kinds.TASKS, "counts", {"label": "int64"})
-    monkeypatch.setitem(TARGETS, "counts", "toys:Counts")
+    monkeypatch.setitem(TARGETS, "counts", Counts)
     monkeypatch.setattr(kinds, "KINDS", [*kinds.KINDS, "gene"])
     monkeypatch.setitem(MODALITIES, "gene", Genes)
     monkeypatch.setitem(BATCHERS, "gene", GeneBatcher)

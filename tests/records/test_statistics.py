@@ -27,6 +27,13 @@ def test_a_shard_keeps_its_commonest_integers_and_of_equally_common_ones_the_low
     assert list(found.common) == Counter(map(str, numbers)).most_common(COMMON_IN_A_SHARD)
 
 
+def test_the_first_long_list_does_not_decide_whether_any_value_is_common():
+    features = [Feature(name="n", type="int64", repeated=True)]
+    lists = pa.array([list(range(10, 5000)), [7] * 20_000], pa.large_list(pa.int64()))
+    data, bounds = frame_examples(feature_pieces(features, {"n": lists}))
+    assert measure(data, bounds[:-1] + HEADER, features, opaque=set())["n"].common[0] == ("7", 20_000)
+
+
 @pytest.mark.parametrize("kind", ["int64", "float32", "string"])
 def test_a_large_shard_counts_a_value_of_one_in_a_hundred_exactly_and_none_where_all_are_rare(kind):
     def common(numbers):

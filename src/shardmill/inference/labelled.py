@@ -110,6 +110,8 @@ def _settings_for(location: str, version: Manifest, config: Config, scratch: str
 
 def _planned(holder: DatasetStore, version: Manifest, config: Config) -> Plan:
     like = version.model_copy(update={"settings": ConversionSettings.of(config), "source": ""})
+    if version.recipe and config.source.label:  # The input's labels may stand under another name.
+        like = like.model_copy(update={"recipe": version.recipe.model_copy(update={"label": config.source.label})})
     listing = listed(fetch(config), config, earlier=like)
 
     def scanned(config: Config) -> Scan:
@@ -122,6 +124,8 @@ def _planned(holder: DatasetStore, version: Manifest, config: Config) -> Plan:
     # A stray word must not make text of a column of numbers. Its row is a reject.
     now = {column.name: column.feature.type for column in scan.survey.reading.columns}
     was = {column.name: BY_HAND.get(column.feature.type, "string") for column in version.reading.columns}
+    if version.layout.task == "regression" and (label := scan.survey.reading.label_column):
+        now[label.name], was[label.name] = label.feature.type, "float"
     if spoilt := {name: kind for name, kind in was.items() if kind != "string" and now.get(name) == "string"}:
         scan = scanned(changed(config, {"source.types": config.source.types | spoilt}))
     if scan.survey.layout.task is None:

@@ -105,6 +105,7 @@ class _Slot(NamedTuple):
 
 def _slots(feature: Feature, column: pa.Array) -> Iterator[_Slot]:
     valid = column.is_valid().to_numpy(zero_copy_only=False)
+    entries: list[tuple[str, bytes, np.ndarray, np.ndarray | np.int8]]
     if feature.type in INTEGERS:
         entries = [(feature.name, _INT64_LIST, *padded_varints(_integers(column)))]
     else:

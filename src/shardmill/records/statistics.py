@@ -47,6 +47,7 @@ def _measure(column: pa.Array, feature: Feature, opaque: bool) -> FeatureStatist
     kind = float if numbers.dtype.kind == "f" else int
     with np.errstate(over="ignore", invalid="ignore"):
         moments = np.nan_to_num([numbers.mean(dtype=np.float64), numbers.std(dtype=np.float64)]).tolist()
+    is_counted = not opaque and feature.type != "bytes"
     return FeatureStatistics(
         values=len(numbers),
         nulls=nulls,
@@ -54,14 +55,14 @@ def _measure(column: pa.Array, feature: Feature, opaque: bool) -> FeatureStatist
         maximum=kind(str(numbers.max())),
         mean=moments[0],
         deviation=moments[1],
-        common=() if opaque or feature.type == "bytes" else _common(column if is_text else numbers),
+        common=_common(column if is_text else numbers, not feature.repeated) if is_counted else (),
         lengths=lengths,
     )
 
 
-def _common(values: pa.Array | np.ndarray) -> tuple[tuple[str, int], ...]:
+def _common(values: pa.Array | np.ndarray, shuffled: bool) -> tuple[tuple[str, int], ...]:
     """The commonest values with their counts. There are none if a sample shows that all are rare."""
-    if len(values) > 4 * _SAMPLE:  # The records are shuffled, so the first ones are a fair sample.
+    if shuffled and len(values) > 4 * _SAMPLE:  # The first values of lists are no fair sample.
         if pc.max(_value_counts(values[:_SAMPLE])[1]).as_py() < _SAMPLE * RARE_SHARE / 2:
             return ()
     distinct, counts = _value_counts(values)

@@ -55,10 +55,6 @@ class Reading(Stored):
     files: dict[str, Literal["image", "audio", "text", "mask", "file"]] = Field(default_factory=dict)
     """The features that each hold a further file of the record, with what it was read as."""
 
-    def by_name(self, with_label: bool = False) -> dict[str, Column]:
-        """The columns."""
-        return {one.name: one for one in (*self.columns, self.label_column if with_label else None) if one}
-
     @model_serializer(mode="wrap")
     def _empty_without_columns(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
         return {} if self == Reading() else dict(serialise(self))

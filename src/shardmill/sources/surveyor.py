@@ -2,12 +2,13 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
 from shardmill.errors import DataError
 from shardmill.schema.features import FeatureStatistics
+from shardmill.schema.names import column_named
 from shardmill.schema.reading import Column, Reading
 from shardmill.schema.recipe import Entry
 from shardmill.schema.settings import Config
@@ -65,10 +66,12 @@ class Surveyor:
     settled: bool = False
     """Whether the recipe has been obeyed before. No column then takes a role unasked."""
 
-    @property
-    def is_scoring(self) -> bool:
-        """Whether the items are a model's input with labels to score it on."""
-        return self.for_model and self.needs_labels
+    def earlier_columns(self, names: Collection[str]) -> dict[str, Column]:
+        """How a table's columns were read before. Where a model is scored, its label is among them, by any name."""
+        reading = self.earlier_reading
+        columns = {column.name: column for column in reading.columns}
+        label = column_named(self.config.source.label, names) if self.for_model and self.needs_labels else None
+        return columns | ({label: reading.label_column} if label and reading.label_column else {})
 
     def for_entry(self, entry: Entry) -> Self:
         """This surveyor, with the settings for one entry's files."""

@@ -1,20 +1,23 @@
 """The registry of targets: the class for each name in `schema/kinds.py`."""
 
-import pkgutil
 from typing import Protocol
 
 from shardmill.errors import DataError
 from shardmill.schema.features import Layout
 from shardmill.targets.base import NoTarget, Target, TrainableTarget
+from shardmill.targets.classes import Classes
+from shardmill.targets.detection import Detection
+from shardmill.targets.number import Number
+from shardmill.targets.segmentation import Segmentation
+from shardmill.targets.tags import Tags
 
-TARGETS = {
-    "classification": "shardmill.targets.classes:Classes",
-    "regression": "shardmill.targets.number:Number",
-    "multilabel": "shardmill.targets.tags:Tags",
-    "detection": "shardmill.targets.detection:Detection",
-    "segmentation": "shardmill.targets.segmentation:Segmentation",
+TARGETS: dict[str, type[Target]] = {
+    "classification": Classes,
+    "regression": Number,
+    "multilabel": Tags,
+    "detection": Detection,
+    "segmentation": Segmentation,
 }
-"""They are named, not imported, so that a command starts with only the one that it needs."""
 
 
 class HasClasses(Protocol):
@@ -29,7 +32,7 @@ class HasClasses(Protocol):
 
 def target_named(task: str | None) -> type[Target]:
     """The class that stands for a task."""
-    return pkgutil.resolve_name(TARGETS[task]) if task else NoTarget
+    return TARGETS[task] if task else NoTarget
 
 
 def target_of(subject: HasClasses) -> Target:

@@ -102,7 +102,7 @@ def outline_version(found: Items, scan: Scan, dropped_before: int, accept: bool)
         *survey.warnings,
         *corrected.warnings,
         *check_classes(labels, class_counts, own, items, scan),
-        *(check_emptied(splits, shares, settled.by_class) if scan.parent and splits_stand else ()),
+        *check_emptied(splits, shares, settled.by_class),
         *check_groups(items.group, splits, describe, config.quality),
         *judge_copies(duplicates, config.quality),
     )

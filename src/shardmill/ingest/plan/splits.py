@@ -73,14 +73,14 @@ def assign_splits(
 
 
 def check_emptied(splits: np.ndarray, shares: dict[str, float], settled: np.ndarray) -> Iterator[Notice]:
-    """Warn of a split that is due records and has none, since those of earlier versions stay where they are."""
+    """Warn of a split that is due records and has none."""
     counts = [np.count_nonzero(splits == split) + settled[split].sum() for split in range(len(SPLITS))]
     for name, share in shares.items():
         if not counts[SPLITS.index(name)] and share * counts[TRAIN] >= 1:
             yield Notice(
                 code=WarningCode.EMPTY_SPLIT,
-                message=f"The {name} split is empty: records keep their splits, so only new ones can fill it. "
-                "A new split.seed divides all records afresh.",
+                message=f"The {name} split is empty: records keep their splits, and copies and groups stay together, "
+                "so only new ones can fill it. A new split.seed divides all records afresh.",
             )
 
 

@@ -23,6 +23,7 @@ from shardmill.schema.settings import Config
 from shardmill.sources.fetch.locate import needs_download, source_uri, tag_at_server
 from shardmill.sources.files.entries import all_files_in, digest_of_all, entries_at
 from shardmill.storage.fingerprints import load_fingerprints
+from shardmill.storage.folder import Folder
 from shardmill.storage.locations import is_url
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.trimming import mark_used
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     from shardmill.ingest.read.scan import Scan
 
 _DECISIVE = {"source", "split", "image", "audio", "shards", "quality", "limits"}
+_PASSING = (WarningCode.LINKS_PENDING, WarningCode.LAPSED_CORRECTIONS)
+"""The next ingest may not find these again, though nothing has changed."""
 _MOST_FILES_ON_DISK = 100_000  # More take longer to list here, on one core, than the imports do.
 
 
@@ -63,7 +66,8 @@ def unchanged_version(config: Config) -> Version | None:
     config = inherited(changed(config, {"source.uri": source_uri(config)}), latest)
     with contextlib.suppress(ConfigError):  # The scan will say what is wrong.
         if _whole(_digests_now(config, stored.around), _sheet(config), config, latest) == stored.whole:
-            return Version(dataset, latest.model_copy(update=dict(stored.findings)))
+            found = latest.model_copy(update=dict(stored.findings))
+            return Version(dataset, found) if _is_all_there(dataset.folder, found.paths) else None
     return None
 
 
@@ -74,12 +78,18 @@ def whole_fingerprint(scan: "Scan", sheet: "Sequence[Row]", manifest: Manifest) 
     around = listing.has_looked_around and scan.survey.format not in ("table", "urls")
     is_partial = listing.folder.remote and (listing.single or glob.has_magic(listing.location))
     has_users_code = source.transform or source.is_own_class
-    is_pending = scan.waiting or any(notice.code == WarningCode.LINKS_PENDING for notice in scan.survey.warnings)
+    is_pending = scan.waiting or any(notice.code in _PASSING for notice in (*scan.survey.warnings, *manifest.warnings))
     if not digest or has_users_code or is_pending or (source.labels and is_partial and not around):
         return None, False
     config = inherited(scan.config, manifest)
     others = [digest_of_all(listing.folder, listing.around.values(), config)] if around else []
     return _whole([digest, *others], sheet, config, manifest), around
+
+
+def _is_all_there(folder: Folder, paths: set[str]) -> bool:
+    """Else the whole flow is to write the file again, or to tell of its loss."""
+    tops = {path.partition("/")[0] for path in paths}
+    return paths <= {entry.path for top in tops for entry in folder.walk(top)}
 
 
 def _digest_on_disk(scan: "Scan") -> str | None:

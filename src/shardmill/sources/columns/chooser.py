@@ -75,6 +75,7 @@ class ColumnChooser:
     The `verbatim` columns stay text, just as it is written. Joined tables, with their `spellings`, are judged apart.
     The `respelled` columns have a plain point, whatever the others have. Input `for_model` may have very few rows, so
     its columns do not overrule what the `earlier` ones tell: where the two disagree about a cell, the user is asked.
+    With `no_ranges`, nothing has held that input's numbers to their known ranges, so the user is asked sooner.
     """
 
     def __init__(
@@ -86,8 +87,9 @@ class ColumnChooser:
         spellings: Spellings = (),
         respelled: Collection[str] = (),
         for_model: bool = False,
+        no_ranges: bool = False,
     ) -> None:
-        self._respelled, self._for_model = respelled, for_model
+        self._respelled, self._for_model, self._no_ranges = respelled, for_model, no_ranges
         self._evidence, self._settings, self._earlier, self._where = evidence, settings, earlier, where
         self.by_hand = {find_column(one, evidence, "source.types", where): kind for one, kind in settings.types.items()}
         self._label = column_named(settings.label, evidence) if for_model else None
@@ -106,7 +108,8 @@ class ColumnChooser:
         self._apart: dict[str, ColumnChooser] = {}
         for names, own in spellings:
             some = {name: evidence[name] for name in names if name in evidence}
-            chooser = ColumnChooser(some, own.model_copy(update={"types": {}}), earlier, where, for_model=for_model)
+            own = own.model_copy(update={"types": {}})
+            chooser = ColumnChooser(some, own, earlier, where, for_model=for_model, no_ranges=True)
             chooser.by_hand, chooser.warnings, chooser._label = self.by_hand, self.warnings, self._label
             chooser.notes, chooser.misfits = self.notes, self.misfits
             self._apart |= dict.fromkeys(some, chooser)
@@ -208,7 +211,8 @@ class ColumnChooser:
         if kind == "timestamp":
             return self._order_of(name) or "unambiguous"
         mark = None if name in self._respelled else self.decimal or self.learnt_mark(name)
-        if mark and self._is_disputed(name):  # Nothing is taken for thousands on the word of another column.
+        never_grouped = not self.decimal and name in self._earlier and self._earlier[name].style == "comma"
+        if mark and (never_grouped or self._is_disputed(name)):  # Only the user or the column's past makes thousands.
             return _STYLES_OF_MARK[mark][0]
         return _STYLES_OF_MARK[mark][1] if mark else "point"
 
@@ -228,6 +232,12 @@ class ColumnChooser:
 
     def _is_disputed(self, name: str) -> bool:
         return self.decimal is not None and self.learnt_mark(name) not in (None, self.decimal)
+
+    def _is_unlike_learnt(self, name: str, written: str) -> bool:
+        """Whether a lone 1.234 or 1,234 looks more like an input with points than like a model's data with commas."""
+        if not (self._for_model and self._no_ranges and name in self._earlier) or self.decimal:
+            return False
+        return (self._earlier[name].style, written) in (("comma", "."), ("grouped_comma", ","))
 
     def _order_of(self, name: str) -> str | None:
         """The order of day and month for a column that does not show it: by the settings, its table or a model."""
@@ -258,7 +268,7 @@ class ColumnChooser:
             return ("point",)
         styles, mark = found.styles, self.usual_mark(name)
         check_own_marks(name, found, self.learnt_mark(name), self._where)
-        if found.either_way and self._is_disputed(name):
+        if found.either_way and (self._is_disputed(name) or self._is_unlike_learnt(name, found.either_way[0])):
             raise disputed_mark(name, found.either_way[0], self._where)
         if not mark and _comma_may_be_either(found) and self.by_hand.get(name) != "string":
             raise ConfigError(

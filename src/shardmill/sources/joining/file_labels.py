@@ -47,7 +47,7 @@ class JoinedColumns:
         self.joined, self.surveyor, self.where, self._spellings = joined, surveyor, where, joined.spellings(surveyor)
         self.types = types_by_column(surveyor.config.source, joined.names())
         self.evidence = {name: self._weigh(name) for name in joined.names()}
-        earlier = surveyor.earlier_reading.by_name()
+        earlier = {column.name: column for column in surveyor.earlier_reading.columns}
         source = self.surveyor.config.source
         self.chooser = ColumnChooser(self.evidence, source, earlier, where, self._spellings, (), surveyor.for_model)
         self._chosen: dict[str, Column] = {}
@@ -196,9 +196,9 @@ def _spelled(texts: list[str], name: str, columns: JoinedColumns) -> tuple[list[
     evidence = weigh_text(cells, null_words(settings))
     if not any(fit.startswith("float") for fit in evidence.fits or ()):  # Dates and the like are classes as written.
         settings = settings.model_copy(update={"types": {name: "string"}})
-    learnt = columns.surveyor.earlier_reading.label_column if columns.surveyor.is_scoring else None
-    earlier = {name: learnt} if learnt else {}
-    chooser = ColumnChooser({name: evidence}, settings, earlier, columns.where, for_model=bool(learnt))
+    earlier = columns.surveyor.earlier_columns([name]) if columns.joined.is_untyped(name) else {}
+    learnt = {name: earlier[name]} if name in earlier and columns.surveyor.for_model else {}
+    chooser = ColumnChooser({name: evidence}, settings, learnt, columns.where, for_model=bool(learnt), no_ranges=True)
     column = chosen = chooser.column(name)
     if column.style not in ("comma", "grouped_comma", "grouped_point"):
         column = column.model_copy(update={"feature": column.feature.model_copy(update={"type": "string"})})

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from shardmill.errors import ConfigError, DataError
 from shardmill.records.encode import EXACT_SUFFIX
 from shardmill.schema.features import KindName, Layout
+from shardmill.schema.names import column_named
 from shardmill.schema.notice import Notice
 from shardmill.schema.reading import Column, Reading
 from shardmill.schema.recipe import toml_value
@@ -191,7 +192,8 @@ class _TableSurvey:
         if not format.untyped or format.spellings:
             return {}
         reading, statistics = self.surveyor.earlier_reading, self.surveyor.known_statistics
-        evidence, earlier = evidence_of(weighed), reading.by_name(self.surveyor.is_scoring)
+        evidence = evidence_of(weighed)
+        earlier = self.surveyor.earlier_columns(evidence)
         settings = format.settings.model_copy(update={"types": {}})
         chooser = ColumnChooser(evidence, settings, earlier, self.where, for_model=self.surveyor.for_model)
         as_text = {name.casefold() for name, kind in format.settings.types.items() if kind == "string"}
@@ -199,7 +201,7 @@ class _TableSurvey:
         usual = {name: chooser.usual_mark(name) for name in evidence if name.casefold() not in as_text}
         features = {name: one.feature.name for name, one in earlier.items()}
         if self.surveyor.earlier and self.surveyor.earlier.layout.task == "regression":
-            features[reading.label or ""] = "label"
+            features[column_named(format.settings.label or reading.label, evidence) or ""] = "label"
         spans = {name: known_range(statistics[stored]) for name, stored in features.items() if stored in statistics}
         known = {name: span for name, span in spans.items() if span and not reading.transform}
         files = by_file([one._replace(file=one.part.name) for one in weighed])

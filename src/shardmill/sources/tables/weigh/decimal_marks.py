@@ -102,6 +102,8 @@ def files_with_commas(
                 if learnt == ",":
                     raise disputed_mark(name, written, file)
                 own = "."
+            elif not (own or setting) and learnt == "," and fitting == "." and has_points(file):
+                raise disputed_mark(name, written, file)
             if own := own or setting or mark or ("." if written == "." else fitting):
                 chosen[file] = own
         if not doubtful.keys() <= chosen.keys():  # Nothing tells, and the user will be asked.
