@@ -126,6 +126,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def reply(self, status, body=b"", headers=(), cut=False):
         self.send_response_only(status)
+        if self.close_connection:  # As real servers do. Else a client may send its next request down this one.
+            self.send_header("Connection", "close")
         for name, value in ({"Content-Length": len(body)} | dict(headers)).items():
             self.send_header(name, value)
         self.end_headers()
