@@ -22,6 +22,10 @@ class ColumnError(ConfigError):
         return ": ".join(self.args)
 
 
+class DoubtError(ConfigError):
+    """Cells of a model's input can be read in two ways, and a setting must say which."""
+
+
 class NoMatchError(ConfigError):
     """An entry of the recipe matches no file, or a join finds no partner at all."""
 

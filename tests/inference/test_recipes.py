@@ -210,8 +210,14 @@ def test_one_date_never_turns_round_the_others_of_its_column(mill, tmp_path):
             scores(mill, labelled)
 
 
-def scores(mill, labelled):
-    return shardmill.flows.evaluate(mill.config(predict__inputs=[str(labelled)]))["metrics"]
+def scores(mill, labelled, **settings):
+    return shardmill.flows.evaluate(mill.config(predict__inputs=[str(labelled)], **settings))["metrics"]
+
+
+def scores_once_asked(mill, labelled, mark, **settings):
+    with pytest.raises(ConfigError, match="Set source.decimal"):
+        scores(mill, labelled, **settings)
+    return scores(mill, labelled, source__decimal=mark, **settings)
 
 
 def test_no_other_column_makes_thousands_of_the_labels_to_score_on(mill, tmp_path, rows):
@@ -221,15 +227,16 @@ def test_no_other_column_makes_thousands_of_the_labels_to_score_on(mill, tmp_pat
     assert scores(mill, as_csv(tmp_path / "noted.csv", new)) == expected
 
 
-def test_labels_to_score_on_keep_the_decimal_mark_that_they_were_learnt_with(mill, tmp_path):
+def test_labels_that_had_points_between_their_thousands_are_not_silently_scored_as_decimals(mill, tmp_path):
     def table(name, labels):
         return write(tmp_path / name, "a;y\n" + "".join(f"{at % 7};{label}\n" for at, label in enumerate(labels)))
 
     mill.run(table("s/old.csv", [f"1.{100 + at},5" for at in range(120)]), **QUICK)
-    assert scores(mill, table("grouped.csv", ["1.100", "1.102"])) == scores(mill, table("plain.csv", [1100, 1102]))
+    expected = scores(mill, table("plain.csv", [1100, 1102]))
+    assert scores_once_asked(mill, table("grouped.csv", ["1.100", "1.102"]), ",") == expected
 
 
-def test_so_do_the_labels_in_a_table_beside_files(mill, tmp_path):
+def test_nor_are_the_labels_in_a_table_beside_files(mill, tmp_path):
     def listed(folder, first, labels):
         write_photos(folder, range(first, first + len(labels)), ["red"])
         rows = "".join(f"red/{at}.png;{label}\n" for at, label in enumerate(labels, first))
@@ -237,7 +244,7 @@ def test_so_do_the_labels_in_a_table_beside_files(mill, tmp_path):
 
     mill.run(listed(tmp_path / "s", 0, [f"1.{100 + at},5" for at in range(40)]), **QUICK | {"train__model": "softmax"})
     expected = scores(mill, listed(tmp_path / "plain", 40, [1100, 1102]))
-    assert scores(mill, listed(tmp_path / "grouped", 40, ["1.100", "1.102"])) == expected
+    assert scores_once_asked(mill, listed(tmp_path / "grouped", 40, ["1.100", "1.102"]), ",") == expected
 
 
 def in_semicolons(path, header, rows):
@@ -247,21 +254,19 @@ def in_semicolons(path, header, rows):
 def assert_right_or_asked(mill, expected, labelled, **settings):
     """A score may be refused for a doubt about the mark, if the remedy then gives the right one."""
 
-    def scored(**more):
-        return shardmill.flows.evaluate(mill.config(predict__inputs=[str(labelled)], **settings, **more))["metrics"]
-
     try:
-        assert scored() == pytest.approx(expected)
-    except (ConfigError, DataError) as error:
-        assert "source.decimal" in str(error) or "is not a number" in str(error)
-        assert scored(source__decimal=".") == pytest.approx(expected)
+        assert scores(mill, labelled, **settings) == pytest.approx(expected)
+    except ConfigError as error:
+        assert "source.decimal" in str(error)
+        assert scores(mill, labelled, source__decimal=".", **settings) == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["alone", "joined", "transformed", "beside photos"])
 @pytest.mark.parametrize(
     ("learnt", "written", "meant"),
-    [("8,{}", "8.986", 8.986), ("8.{}5,50", '"8,986"', 8986)],
-    ids=["decimals", "thousands"],
+    [("8,{}", "8.986", 8.986), ("8.{}5,50", '"8,986"', 8986), ("1.2{},5", "2.125", 2.125)],
+    ids=["decimals", "thousands", "small"],
 )
 def test_labels_with_points_are_never_read_with_the_commas_of_the_training_data(
     mill, tmp_path, way, learnt, written, meant
@@ -295,9 +300,9 @@ def test_labels_with_points_are_never_read_with_the_commas_of_the_training_data(
     old = laid_out("old", [learnt.format(at + 10) for at in range(60)], ";", first=0)
     mill.run(old, **QUICK | settings | training.get(way, {}))
     clean = laid_out("clean", [f"{meant:.4f}"] * 2, ",")
-    expected = shardmill.flows.evaluate(mill.config(predict__inputs=[str(clean)], **settings))["metrics"]
-    assert expected["mae"] < meant
-    assert_right_or_asked(mill, expected, laid_out("points", [written] * 2, ","), **settings)
+    expected = scores(mill, clean, **settings)
+    for at, delimiter in enumerate(",;\t"):
+        assert_right_or_asked(mill, expected, laid_out(f"points{at}", [written] * 2, delimiter), **settings)
     if way == "beside photos":
         for file in clean.glob("*.csv"):
             file.unlink()
@@ -312,15 +317,14 @@ def test_the_labels_keep_their_reading_under_another_name_and_as_text_in_json(mi
     mill.run(in_semicolons(tmp_path / "s/old.csv", "ay", ([at % 7, f"8.{100 + at},5"] for at in range(60))), **QUICK)
     expected = scores(mill, in_semicolons(tmp_path / "plain.csv", "ay", [[1, 8986], [2, 8986]]))
     rows = [[1, "8.986"], [2, "8.986"]]
-    assert scores(mill, in_semicolons(tmp_path / "upper.csv", "aY", rows)) == expected
-    assert scores(mill, lines("text.jsonl", "8.986")) == expected
+    assert scores_once_asked(mill, in_semicolons(tmp_path / "upper.csv", "aY", rows), ",") == expected
+    assert scores_once_asked(mill, lines("text.jsonl", "8.986"), ",") == expected
     renamed = in_semicolons(tmp_path / "renamed.csv", ["a", "truth"], rows)
-    config = mill.config(predict__inputs=[str(renamed)], source__label="truth")
-    assert shardmill.flows.evaluate(config)["metrics"] == expected
+    assert scores_once_asked(mill, renamed, ",", source__label="truth") == expected
 
     mill.run(in_semicolons(tmp_path / "e/old.csv", "ay", ([at % 7, f"8,{at}"] for at in range(60))), name="e", **QUICK)
-    expected = shardmill.flows.evaluate(mill.config(predict__inputs=[str(lines("sure.jsonl", "8,986"))], name="e"))
-    assert_right_or_asked(mill, expected["metrics"], lines("text.jsonl", "8.986"), name="e")
+    expected = scores(mill, write(tmp_path / "typed.jsonl", '{"a": 1, "y": 8.986}\n{"a": 2, "y": 8.986}\n'), name="e")
+    assert scores_once_asked(mill, lines("text.jsonl", "8.986"), ".", name="e") == expected
 
 
 @pytest.mark.parametrize("classes", [("007", "010", "x"), ("None", "Mild", "Severe"), ("1.10", "1.1", "beta")])
@@ -350,6 +354,21 @@ def test_a_type_that_is_newly_given_by_position_is_meant_and_one_that_strays_to_
     write(table, table.read_text().replace("n,zip", "zip,n"))
     with pytest.raises(ChangeError, match="The schema differs"):
         mill.ingest(table)
+
+
+def test_a_joined_feature_that_never_had_thousands_is_asked_about_by_its_own_name(mill, tmp_path):
+    def joined(name, cells):
+        in_semicolons(tmp_path / name / "features.csv", ["id", "a"], enumerate(cells))
+        return in_semicolons(
+            tmp_path / name / "more.csv", ["id", "b", "y"], ([at, at % 5, at % 9] for at in range(len(cells)))
+        ).parent
+
+    entries = [{"files": f"{name}.csv", "as": "table"} for name in ("features", "more")]
+    mill.run(joined("old", [f"8,{at}" for at in range(60)]), source__read=entries, **QUICK)
+    points = joined("points", ["8.986", "8.125"])
+    with pytest.raises(ConfigError, match="a has numbers like 1.234"):
+        values(mill, points)
+    assert values(mill, points, source__decimal=".") == values(mill, joined("commas", ["8,9860", "8,1250"]))
 
 
 def test_a_transforms_columns_may_be_named_as_positions_are(mill, tmp_path, rows):

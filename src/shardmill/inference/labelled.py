@@ -95,7 +95,9 @@ def _settings_for(location: str, version: Manifest, config: Config, scratch: str
     """The version's, without what names its own files, and without the gates that are about training."""
     own, given = version.settings.model_dump(), config.source.model_dump(exclude_unset=True)
     source = {key: value for key, value in own["source"].items() if key not in _OF_ONE_SOURCE}
-    source["types"] = version.reading.types or source["types"]
+    types = version.reading.types or source["types"]
+    renamed = {version.reading.label: given["label"]} if given.get("label") else {}
+    source["types"] = {renamed.get(name, name): kind for name, kind in types.items()}
     source |= {key: value for key, value in given.items() if value != own["source"].get(key)}
     if version.recipe and tuple(config.source.read) == version.recipe.read:
         source.pop("read", None)

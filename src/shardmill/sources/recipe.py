@@ -8,7 +8,7 @@ import difflib
 import re
 from dataclasses import dataclass, replace
 
-from shardmill.errors import ColumnError, ConfigError, DataError, NoMatchError
+from shardmill.errors import ColumnError, ConfigError, DataError, DoubtError, NoMatchError
 from shardmill.schema.recipe import Entry, Recipe
 from shardmill.schema.settings import Config, SourceSettings
 from shardmill.sources.assemble import assemble
@@ -61,10 +61,13 @@ def survey_input(listing: Listing, surveyor: Surveyor, format: str | None, train
     try:
         return _as_guessed(listing, surveyor, format)
     except (ConfigError, DataError):
-        with contextlib.suppress(ConfigError, DataError):
+        try:
             entries = _for_input(trained_by, listing, surveyor) if trained_by else ()
             if entries and not (survey := assemble(Recipe(read=entries), listing, surveyor)).skipped:
                 return survey
+        except (ConfigError, DataError) as error:
+            if isinstance(error, DoubtError):  # The recipe has found the columns, so this is what is left to settle.
+                raise
         raise
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from shardmill.errors import ConfigError
+from shardmill.errors import ConfigError, DoubtError
 from shardmill.schema.features import Feature, ValueType
 from shardmill.schema.names import column_named, find_column
 from shardmill.schema.notice import Notice, WarningCode
@@ -53,10 +53,10 @@ def types_by_column(settings: SourceSettings, names: Collection[str]) -> dict[st
     return {column_named(wanted, names) or wanted: kind for wanted, kind in settings.types.items()}
 
 
-def disputed_mark(name: str, written: str, where: str) -> ConfigError:
+def disputed_mark(name: str, written: str, where: str) -> DoubtError:
     """The error for numbers that a model's data would have read in one way, and the rest of its input in the other."""
-    return ConfigError(
-        f"In {where}, {name} has numbers like 1{written}234, and the input suggests another decimal mark than the "
+    return DoubtError(
+        f"In {where}, {name} has numbers like 1{written}234, and the input may have another decimal mark than the "
         'training data had. Set source.decimal to the mark that it has here, "." or ",", or give typed numbers.'
     )
 
@@ -75,7 +75,6 @@ class ColumnChooser:
     The `verbatim` columns stay text, just as it is written. Joined tables, with their `spellings`, are judged apart.
     The `respelled` columns have a plain point, whatever the others have. Input `for_model` may have very few rows, so
     its columns do not overrule what the `earlier` ones tell: where the two disagree about a cell, the user is asked.
-    With `no_ranges`, nothing has held that input's numbers to their known ranges, so the user is asked sooner.
     """
 
     def __init__(
@@ -87,9 +86,8 @@ class ColumnChooser:
         spellings: Spellings = (),
         respelled: Collection[str] = (),
         for_model: bool = False,
-        no_ranges: bool = False,
     ) -> None:
-        self._respelled, self._for_model, self._no_ranges = respelled, for_model, no_ranges
+        self._respelled, self._for_model = respelled, for_model
         self._evidence, self._settings, self._earlier, self._where = evidence, settings, earlier, where
         self.by_hand = {find_column(one, evidence, "source.types", where): kind for one, kind in settings.types.items()}
         self._label = column_named(settings.label, evidence) if for_model else None
@@ -104,12 +102,11 @@ class ColumnChooser:
             self._day_order = "day_first" if settings.day_first else "month_first"
         typed = [found for found in evidence.values() if found.fits and found.fits != {"string"}]
         self._null_elsewhere = {word for found in typed for word in found.null_words}
-        self._had_commas = any(one.style in _COMMA for one in earlier.values())
+        self._had_commas = any(one.style in _COMMA for name, one in earlier.items() if name != self._label)
         self._apart: dict[str, ColumnChooser] = {}
         for names, own in spellings:
             some = {name: evidence[name] for name in names if name in evidence}
-            own = own.model_copy(update={"types": {}})
-            chooser = ColumnChooser(some, own, earlier, where, for_model=for_model, no_ranges=True)
+            chooser = ColumnChooser(some, own.model_copy(update={"types": {}}), earlier, where, for_model=for_model)
             chooser.by_hand, chooser.warnings, chooser._label = self.by_hand, self.warnings, self._label
             chooser.notes, chooser.misfits = self.notes, self.misfits
             self._apart |= dict.fromkeys(some, chooser)
@@ -211,6 +208,8 @@ class ColumnChooser:
         if kind == "timestamp":
             return self._order_of(name) or "unambiguous"
         mark = None if name in self._respelled else self.decimal or self.learnt_mark(name)
+        if name == self._label and mark == "," and not self.decimal:
+            raise disputed_mark(name, ".", self._where)
         never_grouped = not self.decimal and name in self._earlier and self._earlier[name].style == "comma"
         if mark and (never_grouped or self._is_disputed(name)):  # Only the user or the column's past makes thousands.
             return _STYLES_OF_MARK[mark][0]
@@ -234,10 +233,13 @@ class ColumnChooser:
         return self.decimal is not None and self.learnt_mark(name) not in (None, self.decimal)
 
     def _is_unlike_learnt(self, name: str, written: str) -> bool:
-        """Whether a lone 1.234 or 1,234 looks more like an input with points than like a model's data with commas."""
-        if not (self._for_model and self._no_ranges and name in self._earlier) or self.decimal:
+        """Whether 1.234 is in doubt though the input suggests no mark, since the model's data had decimal commas.
+
+        A feature that had points between its thousands keeps them. A label does not: a wrong score would look right.
+        """
+        if not self._for_model or self.decimal or written != "." or name not in self._earlier:
             return False
-        return (self._earlier[name].style, written) in (("comma", "."), ("grouped_comma", ","))
+        return self._earlier[name].style in (_COMMA if name == self._label else ("comma",))
 
     def _order_of(self, name: str) -> str | None:
         """The order of day and month for a column that does not show it: by the settings, its table or a model."""
@@ -251,15 +253,15 @@ class ColumnChooser:
         earlier = self._earlier.get(name) if self._for_model and self._settings.day_first is None else None
         return earlier.style if earlier and earlier.style in ("day_first", "month_first") else None
 
-    def _disputed_order(self, name: str, witnesses: str) -> ConfigError:
-        return ConfigError(
+    def _disputed_order(self, name: str, witnesses: str) -> DoubtError:
+        return DoubtError(
             f"In {self._where}, {witnesses} have day and month in another order than {name} had in the training "
             "data. Set source.day_first to true if 01/02/2024 is in February, or to false if it is in January."
         )
 
     def usual_mark(self, name: str) -> str | None:
         """A column's decimal mark, if the settings, the other columns or the last version tell it."""
-        earlier = self._earlier.get(name)
+        earlier = None if name == self._label else self._earlier.get(name)
         return self.decimal or (_MARK_OF_STYLE.get(earlier.style) if earlier else None)
 
     def _number_styles(self, name: str, found: Evidence) -> tuple[str, ...]:

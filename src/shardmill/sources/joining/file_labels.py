@@ -198,7 +198,7 @@ def _spelled(texts: list[str], name: str, columns: JoinedColumns) -> tuple[list[
         settings = settings.model_copy(update={"types": {name: "string"}})
     earlier = columns.surveyor.earlier_columns([name]) if columns.joined.is_untyped(name) else {}
     learnt = {name: earlier[name]} if name in earlier and columns.surveyor.for_model else {}
-    chooser = ColumnChooser({name: evidence}, settings, learnt, columns.where, for_model=bool(learnt), no_ranges=True)
+    chooser = ColumnChooser({name: evidence}, settings, learnt, columns.where, for_model=bool(learnt))
     column = chosen = chooser.column(name)
     if column.style not in ("comma", "grouped_comma", "grouped_point"):
         column = column.model_copy(update={"feature": column.feature.model_copy(update={"type": "string"})})

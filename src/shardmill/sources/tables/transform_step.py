@@ -54,7 +54,7 @@ def with_transform(
         own_types = {one.name: BY_HAND[one.feature.type] for one in spoilt if one.feature.type in BY_HAND}
     named = {name: _AS_TEXT if found.classes and not found.repeated else found for name, found in evidence.items()}
     own = settings.model_copy(update={"types": own_types})
-    chooser = ColumnChooser(named, own, were_given, where, (), respelled, surveyor.for_model, no_ranges=True)
+    chooser = ColumnChooser(named, own, were_given, where, (), respelled, surveyor.for_model)
     given = [chooser.column(name) for name in evidence]
     if not surveyor.needs_labels and reading.label in were_given and reading.label not in evidence:
         given.append(were_given[reading.label or ""])  # As nulls, which an unlabelled file gives it too.

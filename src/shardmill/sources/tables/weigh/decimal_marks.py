@@ -102,7 +102,7 @@ def files_with_commas(
                 if learnt == ",":
                     raise disputed_mark(name, written, file)
                 own = "."
-            elif not (own or setting) and learnt == "," and fitting == "." and has_points(file):
+            elif not (own or setting) and learnt == "," and fitting == "." and written == ",":
                 raise disputed_mark(name, written, file)
             if own := own or setting or mark or ("." if written == "." else fitting):
                 chosen[file] = own
