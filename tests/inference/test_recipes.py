@@ -229,7 +229,7 @@ def test_no_other_column_makes_thousands_of_the_labels_to_score_on(mill, tmp_pat
 
 def test_labels_that_had_points_between_their_thousands_are_not_silently_scored_as_decimals(mill, tmp_path):
     def table(name, labels):
-        return write(tmp_path / name, "a;y\n" + "".join(f"{at % 7};{label}\n" for at, label in enumerate(labels)))
+        return in_semicolons(tmp_path / name, "ay", ([at % 7, label] for at, label in enumerate(labels)))
 
     mill.run(table("s/old.csv", [f"1.{100 + at},5" for at in range(120)]), **QUICK)
     expected = scores(mill, table("plain.csv", [1100, 1102]))
@@ -340,9 +340,11 @@ def test_classes_to_score_on_are_spelt_as_they_were_learnt_though_only_some_occu
 
 def test_a_position_in_the_types_means_the_column_that_it_meant_in_the_training_data(mill, tmp_path, rows):
     table = [["id", "a", "b", "y"], *([name, a, str(at % 3), y] for at, (name, a, _, y) in enumerate(rows))]
-    mill.run(as_csv(tmp_path / "s/old.csv", table), source__types={"2": "string"}, **QUICK)
+    mill.run(as_csv(tmp_path / "s/old.csv", table), source__types={"1": "float", "2": "string"}, **QUICK)
     turned = as_csv(tmp_path / "turned.csv", [[name, b, y, a] for name, a, b, y in table])
     assert scores(mill, turned) == scores(mill, tmp_path / "s/old.csv")
+    words_second = as_csv(tmp_path / "words_second.csv", [[a, name, b, y] for name, a, b, y in table])
+    assert scores(mill, words_second) == scores(mill, tmp_path / "s/old.csv")
 
 
 def test_a_type_that_is_newly_given_by_position_is_meant_and_one_that_strays_to_another_column_is_not(mill, tmp_path):

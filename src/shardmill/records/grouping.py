@@ -18,11 +18,6 @@ def where(mask: np.ndarray) -> np.ndarray:
     return np.concatenate([np.empty(0, dtype), *found])
 
 
-def unique(values: np.ndarray) -> np.ndarray:
-    """`np.unique`, on several threads."""
-    return np.unique(np.concatenate([values[:0], *each_stretch(len(values), lambda some: np.unique(values[some]))]))
-
-
 def run_starts(ordered: np.ndarray) -> np.ndarray:
     """For each value of a sorted array, where its run of equal values starts."""
     starts = np.arange(len(ordered), dtype=np.int32 if len(ordered) < 2**31 else np.int64)

@@ -18,7 +18,11 @@ def varint(number: int) -> bytes:
 def encode_varints(numbers: np.ndarray) -> pa.Array:
     """Each number's bytes."""
     matrix, sizes = padded_varints(numbers)
-    return strings(matrix[np.arange(matrix.shape[1]) < sizes[:, None]], offsets_of(sizes))
+    offsets = offsets_of(sizes)
+    if offsets[-1] == matrix.size:
+        return strings(matrix.reshape(-1), offsets)
+    used = np.stack([sizes > column for column in range(matrix.shape[1])], axis=1)
+    return strings(matrix[used], offsets)
 
 
 def padded_varints(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -36,7 +36,7 @@ class Reading(Stored):
     columns: tuple[Column, ...] = ()
     label: str | None = None
     label_column: Column | None = None
-    """How the label's cells were read. Labels to score a model on are read in the same way."""
+    """How the label's cells were read. Labels to score on keep its type and nulls. Its mark only raises doubts."""
     types: dict[str, ColumnType] = Field(default_factory=dict)
     """`source.types`, by the names of the columns that its positions and other spellings meant."""
     split: str | None = None

@@ -65,9 +65,10 @@ def survey_input(listing: Listing, surveyor: Surveyor, format: str | None, train
             entries = _for_input(trained_by, listing, surveyor) if trained_by else ()
             if entries and not (survey := assemble(Recipe(read=entries), listing, surveyor)).skipped:
                 return survey
-        except (ConfigError, DataError) as error:
-            if isinstance(error, DoubtError):  # The recipe has found the columns, so this is what is left to settle.
-                raise
+        except DoubtError:  # The recipe has found the columns, so this is what is left to settle.
+            raise
+        except (ConfigError, DataError):
+            pass
         raise
 
 

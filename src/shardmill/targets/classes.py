@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.errors import ConfigError, DataError
-from shardmill.records.grouping import narrowed, unique
+from shardmill.records.grouping import narrowed
 from shardmill.records.stretches import computed, counted, index_type
 from shardmill.reports.sections import Section
 from shardmill.schema.settings import TrainSettings
@@ -53,7 +53,7 @@ class Classes(TrainableTarget):
     def settle(cls, raw: RawLabels, earlier_classes: tuple[str, ...]) -> Labels:
         names, codes, declared = raw.names, raw.values, raw.declared_classes
         if names is None:
-            distinct = unique(raw.values)
+            distinct = np.unique(raw.values)
             names = tuple(map(_spelled, distinct.tolist()))
             codes = computed(len(codes), index_type(len(names)), lambda some: distinct.searchsorted(raw.values[some]))
         if declared:

@@ -161,10 +161,9 @@ class ShardCutter:
         annotation_files: tuple[str, ...] = ()
         if layout.annotation:
             table, annotation_files = self._with_annotations(table, rows)
-        self.scan.scratch.write(f"plans/{key}.bin", to_ipc(table), durable=False)
         spools = tuple(items.spools[file] for file in used.tolist() if file < len(items.spools))
         shards = tuple(self.old.shards[file - len(items.spools)] for file in used.tolist()[len(spools) :])
-        return ShardJob(
+        job = ShardJob(
             name=name,
             key=key,
             folder=self.scan.dataset.folder,
@@ -178,6 +177,8 @@ class ShardCutter:
             workers=self.config.ingest.workers,
             stretches=_stretches(table, spools),
         )
+        self.scan.scratch.write(job.plan_path, to_ipc(table), durable=False)
+        return job
 
     def _with_annotations(self, plan: pa.Table, rows: np.ndarray) -> tuple[pa.Table, tuple[str, ...]]:
         """The plan with where each record's annotation lies, and the files that it then counts."""

@@ -78,7 +78,7 @@ def whole_fingerprint(scan: "Scan", sheet: "Sequence[Row]", manifest: Manifest) 
     around = listing.has_looked_around and scan.survey.format not in ("table", "urls")
     is_partial = listing.folder.remote and (listing.single or glob.has_magic(listing.location))
     has_users_code = source.transform or source.is_own_class
-    is_pending = scan.waiting or any(notice.code in _PASSING for notice in (*scan.survey.warnings, *manifest.warnings))
+    is_pending = scan.waiting or any(notice.code in _PASSING for notice in manifest.warnings)
     if not digest or has_users_code or is_pending or (source.labels and is_partial and not around):
         return None, False
     config = inherited(scan.config, manifest)
