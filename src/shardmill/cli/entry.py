@@ -15,7 +15,7 @@ import click
 from shardmill import __version__
 from shardmill.cli.text import safe_lines
 from shardmill.errors import ShardmillError
-from shardmill.execution.collector import collect_seldom
+from shardmill.execution.collector import collect_seldom, reuse_freed_memory
 from shardmill.storage.platforms import refuse_windows
 
 _EXIT_SECONDS = 30
@@ -76,6 +76,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 
 def _run(arguments: list[str]) -> NoReturn:
     collect_seldom()
+    reuse_freed_memory()
     arguments = _command_first(arguments)
     if arguments[:1] in (["--help"], ["-h"]):
         del arguments[1:]

@@ -10,7 +10,7 @@ import traceback
 from multiprocessing.connection import Connection
 
 from shardmill.errors import ShardmillError
-from shardmill.execution.collector import collect_seldom
+from shardmill.execution.collector import collect_seldom, reuse_freed_memory
 
 
 class _ToParent(logging.Handler):
@@ -37,6 +37,7 @@ def _exit_with_parent(lifeline: int) -> None:
 def main(channel_descriptor: str, lifeline: str, *preload: str) -> None:
     """Import `preload`, then answer each call that comes over the channel."""
     collect_seldom()
+    reuse_freed_memory()
     threading.Thread(target=_exit_with_parent, args=(int(lifeline),), daemon=True).start()
     channel = Connection(int(channel_descriptor))
     sys.path += [path for path in channel.recv() if path not in sys.path]

@@ -68,6 +68,11 @@ def list_lengths(column: pa.Array) -> np.ndarray:
     return pc.list_value_length(column).fill_null(0).to_numpy()
 
 
+def values_in(numbers: np.ndarray) -> np.ndarray:
+    """`np.unique`. Where the type allows few values, as that of class ids does, Arrow finds them five times as fast."""
+    return np.unique(pc.unique(numbers).to_numpy() if numbers.itemsize <= 2 else numbers)
+
+
 def slices(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> pa.Array:
     """Copy out `data[start:end]` for each pair. Slices may repeat and come in any order, but not overlap."""
     order = np.arange(len(starts))
@@ -153,6 +158,6 @@ def _write_ipc(table: pa.Table, sink: pa.NativeFile) -> None:
         writer.write_table(table)
 
 
-def from_ipc(data: bytes) -> pa.Table:
-    """The table in a scratch file."""
+def from_ipc(data: bytes | pa.NativeFile) -> pa.Table:
+    """The table in a scratch file, or the next one of an open file."""
     return pa.ipc.open_stream(data).read_all()

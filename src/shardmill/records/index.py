@@ -16,6 +16,7 @@ from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Shard
 
 _HASHES = ("content", "key", "check", "identity")  # They do not compress.
+_PLACES = ("offset", "length", "position", "body_length")  # Packed into the bits that their differences need.
 _STATISTICS = TypeAdapter(Statistics)
 
 
@@ -25,8 +26,9 @@ def index_bytes(table: pa.Table, statistics: Statistics) -> bytes:
     with pq.ParquetWriter(
         sink,
         table.schema,
-        use_dictionary=["source", "label", "length", "body_length"],
-        compression={name: "none" if name in _HASHES else "snappy" for name in table.column_names},
+        use_dictionary=["source", "label"],
+        column_encoding=dict.fromkeys(_PLACES, "DELTA_BINARY_PACKED"),
+        compression={name: "none" if name in _HASHES + _PLACES else "snappy" for name in table.column_names},
         write_statistics=False,
         store_schema=False,
     ) as writer:

@@ -19,6 +19,7 @@ COMMON_IN_A_SHARD, COMMON_IN_A_VERSION = 100, 20
 RARE_SHARE = 0.005
 """A rarer value may go uncounted in a shard, so that its count is too low."""
 _SAMPLE = 4096
+_TEXTS = ("string", "bytes")
 _SHOWN_CHARACTERS = 80
 _WIDEST_SPREAD = 8
 _CACHED_RECORDS = 16_384  # Decoding visits each record once for every feature.
@@ -26,19 +27,33 @@ _CACHED_RECORDS = 16_384  # Decoding visits each record once for every feature.
 
 def measure(data: np.ndarray, starts: np.ndarray, features: Sequence[Feature], opaque: set[str]) -> Statistics:
     """The statistics of the records that start at `starts`. Of `opaque` features, only the sizes are measured."""
+    counted = {feature.name for feature in features if feature.type != "bytes"} - opaque
+    if len(starts) > 4 * _SAMPLE:
+        sample = decode_records(data, starts[:_SAMPLE], features, sizes_only=opaque)
+        # The first values of lists are no fair sample.
+        counted &= {f.name for f in features if f.repeated or _has_common(whole(sample[f.name]))}
+    sized = opaque | {f.name for f in features if f.type in _TEXTS and not f.repeated and f.name not in counted}
     runs = np.array_split(starts, len(starts) // _CACHED_RECORDS + 1)
-    table = pa.concat_tables(decode_records(data, run, features, sizes_only=opaque) for run in runs)
-    return {f.name: _measure(whole(table[f.name]), f, f.name in opaque) for f in features}
+    table = pa.concat_tables(decode_records(data, run, features, sizes_only=sized) for run in runs)
+    return {f.name: _measure(whole(table[f.name]), f, f.name in sized, f.name in counted) for f in features}
 
 
-def _measure(column: pa.Array, feature: Feature, opaque: bool) -> FeatureStatistics:
+def _has_common(sample: pa.Array) -> bool:
+    """Whether some value may be common. Where most are null, too few are left to tell."""
+    if sample.null_count > len(sample) // 2:
+        return True
+    counts = pc.value_counts(sample.drop_null()).field("counts").to_numpy()
+    return bool(counts.max() >= counts.sum() * RARE_SHARE / 2)
+
+
+def _measure(column: pa.Array, feature: Feature, as_sizes: bool, is_counted: bool) -> FeatureStatistics:
     nulls, lengths = column.null_count, None
     if feature.repeated:
         counts = pc.list_value_length(column).to_numpy()
         nulls, lengths = int((counts == 0).sum()), (int(counts.min()), int(counts.max()))
         column = column.flatten()
     column = column.drop_null() if column.null_count else column
-    is_text = feature.type in ("string", "bytes") and not opaque
+    is_text = feature.type in _TEXTS and not as_sizes
     numbers = (pc.binary_length(column) if is_text else column).to_numpy()
     if numbers.dtype.kind == "f":
         numbers = numbers[np.isfinite(numbers)]
@@ -47,7 +62,6 @@ def _measure(column: pa.Array, feature: Feature, opaque: bool) -> FeatureStatist
     kind = float if numbers.dtype.kind == "f" else int
     with np.errstate(over="ignore", invalid="ignore"):
         moments = np.nan_to_num([numbers.mean(dtype=np.float64), numbers.std(dtype=np.float64)]).tolist()
-    is_counted = not opaque and feature.type != "bytes"
     return FeatureStatistics(
         values=len(numbers),
         nulls=nulls,
@@ -55,17 +69,15 @@ def _measure(column: pa.Array, feature: Feature, opaque: bool) -> FeatureStatist
         maximum=kind(str(numbers.max())),
         mean=moments[0],
         deviation=moments[1],
-        common=_common(column if is_text else numbers, not feature.repeated) if is_counted else (),
+        common=_common(column if is_text else numbers) if is_counted else (),
         lengths=lengths,
     )
 
 
-def _common(values: pa.Array | np.ndarray, shuffled: bool) -> tuple[tuple[str, int], ...]:
-    """The commonest values with their counts. There are none if a sample shows that all are rare."""
-    if shuffled and len(values) > 4 * _SAMPLE:  # The first values of lists are no fair sample.
-        if pc.max(_value_counts(values[:_SAMPLE])[1]).as_py() < _SAMPLE * RARE_SHARE / 2:
-            return ()
-    distinct, counts = _value_counts(values)
+def _common(values: pa.Array | np.ndarray) -> tuple[tuple[str, int], ...]:
+    """The commonest values with their counts."""
+    is_text = isinstance(values, pa.Array)
+    distinct, counts = pc.value_counts(values).flatten() if is_text else map(pa.array, _number_counts(values))
     times = counts.to_numpy()
     at_least_so_often = np.cumsum(np.bincount(times)[::-1])[::-1]
     least = np.count_nonzero(at_least_so_often[1:] >= COMMON_IN_A_SHARD) if len(times) > COMMON_IN_A_SHARD else 0
@@ -73,11 +85,6 @@ def _common(values: pa.Array | np.ndarray, shuffled: bool) -> tuple[tuple[str, i
     top = top[np.argsort(-times[top], kind="stable")[:COMMON_IN_A_SHARD]]
     names = distinct.take(top).cast(pa.large_string()).to_pylist()
     return tuple(zip((name[:_SHOWN_CHARACTERS] for name in names), counts.take(top).to_pylist(), strict=True))
-
-
-def _value_counts(values: pa.Array | np.ndarray) -> list[pa.Array]:
-    is_text = isinstance(values, pa.Array)
-    return list(pc.value_counts(values).flatten() if is_text else map(pa.array, _number_counts(values)))
 
 
 def _number_counts(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.errors import ConfigError, DataError
+from shardmill.records.arrays import values_in
 from shardmill.records.grouping import narrowed
 from shardmill.records.stretches import computed, counted, index_type
 from shardmill.reports.sections import Section
@@ -53,7 +54,7 @@ class Classes(TrainableTarget):
     def settle(cls, raw: RawLabels, earlier_classes: tuple[str, ...]) -> Labels:
         names, codes, declared = raw.names, raw.values, raw.declared_classes
         if names is None:
-            distinct = np.unique(raw.values)
+            distinct = values_in(raw.values)
             names = tuple(map(_spelled, distinct.tolist()))
             codes = computed(len(codes), index_type(len(names)), lambda some: distinct.searchsorted(raw.values[some]))
         if declared:

@@ -60,6 +60,8 @@ class Matching:
 
     def changes(self, old_splits: np.ndarray, new_splits: np.ndarray) -> Changes:
         """How many items each thing has happened to."""
+        if not self.old_count:
+            return Changes(added=len(self.matched))
         paired = int((self.matched >= 0).sum())
         return Changes(
             added=len(self.matched) - paired,

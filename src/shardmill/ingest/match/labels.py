@@ -7,6 +7,7 @@ import numpy as np
 from shardmill.errors import ConfigError, DataError
 from shardmill.ingest.read.items import Items
 from shardmill.ingest.read.scan import Scan
+from shardmill.records.arrays import values_in
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Survey
 from shardmill.storage.manifest import Manifest
@@ -70,7 +71,7 @@ def _task(
     if parent and parent.layout.task and parent.reading.label == survey.reading.label:
         if parent.layout.task == "regression" or (numbers % 1 == 0).all():
             return parent.layout.task, ()
-    distinct = np.unique(numbers)
+    distinct = values_in(numbers)
     counted = distinct[0] in (0, 1) and float(distinct[-1]) - float(distinct[0]) + 1 <= len(distinct) * 1.05
     repeated = len(distinct) <= max(2, len(numbers) / 2) or (counted and len(distinct) <= _FEW)
     like_classes = repeated and (len(distinct) <= _FEW or counted or survey.layout.kind != "table")

@@ -156,16 +156,16 @@ class ShardCutter:
         )
         if (self.outline.identity[rows] != contents[:, 0]).any():
             table = table.append_column("identity", [self.outline.identity[rows]])
-        key = key_of(checksum(to_ipc(table)), layout)  # Where the bodies lie is no part of the result.
-        table = table.append_column("file", [file_codes]).append_column("at", [self._bodies(rows, "offset")])
+        index_rows = to_ipc(table)
+        places = pa.table({"file": file_codes, "at": self._bodies(rows, "offset")})
         annotation_files: tuple[str, ...] = ()
         if layout.annotation:
-            table, annotation_files = self._with_annotations(table, rows)
+            places, annotation_files = self._with_annotations(places, rows)
         spools = tuple(items.spools[file] for file in used.tolist() if file < len(items.spools))
         shards = tuple(self.old.shards[file - len(items.spools)] for file in used.tolist()[len(spools) :])
         job = ShardJob(
             name=name,
-            key=key,
+            key=key_of(checksum(index_rows), layout),  # Where the bodies lie is no part of the result.
             folder=self.scan.dataset.folder,
             scratch=self.scan.scratch,
             spools=spools,
@@ -175,19 +175,19 @@ class ShardCutter:
             cohort=shard.cohort,
             new_records=int((donors < 0).sum()),
             workers=self.config.ingest.workers,
-            stretches=_stretches(table, spools),
+            stretches=_stretches(places, table["body_length"], spools),
         )
-        self.scan.scratch.write(job.plan_path, to_ipc(table), durable=False)
+        self.scan.scratch.write(job.plan_path, index_rows, to_ipc(places), durable=False)
         return job
 
-    def _with_annotations(self, plan: pa.Table, rows: np.ndarray) -> tuple[pa.Table, tuple[str, ...]]:
-        """The plan with where each record's annotation lies, and the files that it then counts."""
+    def _with_annotations(self, places: pa.Table, rows: np.ndarray) -> tuple[pa.Table, tuple[str, ...]]:
+        """The places with where each record's annotation lies, and the files that it then counts."""
         items = self.outline.items
         used, codes = _compacted(items.annotation_file[rows])
-        plan = plan.append_column("annotation_file", [codes])
+        places = places.append_column("annotation_file", [codes])
         for name in ("annotation_offset", "annotation_length", "annotation_check"):
-            plan = plan.append_column(name, [getattr(items, name)[rows]])
-        return plan, tuple(items.annotation_files[file] for file in used.tolist())
+            places = places.append_column(name, [getattr(items, name)[rows]])
+        return places, tuple(items.annotation_files[file] for file in used.tolist())
 
 
 def shards_to_merge(shards: Sequence[Shard], config: Config) -> list[int]:
@@ -211,11 +211,11 @@ def _donors(scan: Scan, outline: Outline) -> np.ndarray:
     return donors
 
 
-def _stretches(plan: pa.Table, spools: tuple[Spool, ...]) -> np.ndarray | None:
+def _stretches(places: pa.Table, sizes: pa.ChunkedArray, spools: tuple[Spool, ...]) -> np.ndarray | None:
     """Where the shard's bodies start and end in each spool, if fetching them from there would take too many reads."""
     if len(spools) <= _MOST_READS or any(spool.slab for spool in spools):
         return None
-    files, starts, lengths = (plan[name].to_numpy().astype(np.int64) for name in ("file", "at", "body_length"))
+    files, starts, lengths = (column.to_numpy().astype(np.int64) for column in (places["file"], places["at"], sizes))
     firsts, lasts = np.full(files.max() + 1, starts.max()), np.zeros(files.max() + 1, np.int64)
     np.minimum.at(firsts, files, starts)
     np.maximum.at(lasts, files, starts + lengths)

@@ -57,9 +57,18 @@ class ShardJob:
         return f"plans/{self.key}.bin"
 
     def plan(self) -> pa.Table:
-        """The shard's records, in order."""
+        """The shard's records, in order: what its index keeps of them, and then where they lie."""
+        file = self._plan_file()
+        tables = from_ipc(file), from_ipc(file)
+        return pa.table({name: table[name] for table in tables for name in table.column_names})
+
+    def index_rows(self) -> pa.Table:
+        """The first half of the plan."""
+        return from_ipc(self._plan_file())
+
+    def _plan_file(self) -> pa.BufferReader:
         try:
-            return from_ipc(self.scratch.read(self.plan_path))
+            return pa.BufferReader(self.scratch.read(self.plan_path))
         except MissingError as error:
             raise StaleError("Another ingest cleared this one's working files.") from error
 
@@ -84,8 +93,3 @@ class ShardJob:
             return None
         places = Places(*(plan[f"annotation_{name}"].to_numpy() for name in ("file", "offset", "length", "check")))
         return gather([Origin(self.scratch, path) for path in self.annotation_files], places)
-
-    def index_rows(self) -> pa.Table:
-        """The plan, less where things lay: what the shard's index keeps of it."""
-        plan = self.plan()
-        return plan.drop_columns([name for name in plan.column_names if name in ("file", "at") or "annotation" in name])

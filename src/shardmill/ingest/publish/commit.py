@@ -41,11 +41,8 @@ def publish_version(plan: Plan, written: Sequence[ValidShard]) -> Version:
     scan, manifest = plan.scan, None
     if plan.splits is not None:
         splits = _with_written(plan.splits, written)
-        with plan.safe_from_gc(), unless_still_arriving(scan.waiting), ThreadPoolExecutor(2) as background:
-            for spool in plan.outline.items.spools:  # Freeing large files takes a while.
-                if not spool.slab:
-                    background.submit(scan.scratch.delete, [spool.path])
-            background.submit(scan.scratch.delete, [job.plan_path for job in plan.shards])
+        with plan.safe_from_gc(), unless_still_arriving(scan.waiting), ThreadPoolExecutor(1) as background:
+            background.submit(_delete_used_up, plan)
             history = next_history(plan.outline, scan).save(scan.dataset.folder)
             if plan.outline.corrected.changed or not _only_mends(scan, splits, history):
                 manifest = _commit(scan.dataset, _manifest(plan, splits, history))
@@ -61,6 +58,13 @@ def publish_version(plan: Plan, written: Sequence[ValidShard]) -> Version:
     version = Version(scan.dataset, latest, manifest is not None, converted, scan.waiting, scan.survey.change)
     _leave_fingerprints(plan, version.manifest)
     return version
+
+
+def _delete_used_up(plan: Plan) -> None:
+    """Delete the spools and the shards' plans. Freeing large files takes a while, so threads share it."""
+    paths = [spool.path for spool in plan.outline.items.spools if not spool.slab]
+    paths += [job.plan_path for job in plan.shards]
+    on_each_file(plan.scan.scratch, lambda path: plan.scan.scratch.delete([path]), paths)
 
 
 def _leave_fingerprints(plan: Plan, manifest: Manifest) -> None:

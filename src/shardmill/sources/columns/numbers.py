@@ -122,8 +122,12 @@ def fit_float32(numbers: np.ndarray) -> bool:
         return True
     if sizes.min() < 1e-15 or sizes.max() >= 2**24:  # Beyond 2**24, whole numbers would be off in TensorFlow.
         return False
-    scale = (10.0 ** np.arange(23))[np.maximum(0, 5 - np.floor(np.log10(sizes)).astype(int))]
-    return bool((np.rint(sizes * scale) / scale == sizes).all())
+
+    def ends_in_time(magnitudes: np.ndarray) -> bool:
+        scale = (10.0 ** np.arange(23))[np.maximum(0, 5 - np.floor(np.log10(magnitudes)).astype(int))]
+        return bool((np.rint(sizes * scale) / scale == sizes).all())
+
+    return ends_in_time(sizes.max()) or ends_in_time(sizes)  # The first is quick, and enough for a fixed point.
 
 
 def number_types(numbers: pa.Array) -> set[str]:
