@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from support.data import write, write_photos
 
+from shardmill.errors import DamageError
 from shardmill.ingest.publish.unchanged import unchanged_on_disk
 
 
@@ -68,6 +69,18 @@ def test_so_is_a_file_that_the_store_has_lost(mill, photos, lost):
     mill.ingest(photos)
     next(Path(mill.store).glob(f"datasets/d/{lost}")).unlink()
     assert not unchanged_on_disk(mill.config(photos))
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda shard: os.truncate(shard, 100)], ids=["deleted", "cut short"])
+def test_a_lost_shard_stops_an_ingest_that_finds_no_change_and_a_rebuild_mends_it(mill, photos, damage):
+    mill.ingest(photos)
+    shard = next(Path(mill.store).glob("datasets/d/shards/*.tfrecord"))
+    whole = shard.read_bytes()
+    damage(shard)
+    with pytest.raises(DamageError, match=f"{shard.name} is missing, cut short.*ingest.rebuild=true"):
+        mill.ingest(photos)
+    assert not mill.ingest(photos, ingest__rebuild=True)["changed"]
+    assert shard.read_bytes() == whole
 
 
 def test_a_split_that_few_groups_leave_empty_is_told_of_at_once_and_again(mill, tmp_path):

@@ -114,3 +114,11 @@ def test_a_row_with_an_id_keeps_its_split_when_it_is_edited(mill, tmp_path):
     second = mill.ingest(table(tmp_path / "t.csv", range(200), lambda n: f"{n},{n % 7 + (n == 9)},{'ab'[n % 2]}"))
     assert (second["converted"], second["changes"]["changed"], len(shards(first) - shards(second))) == (1, 1, 1)
     assert splits(mill, "n") == before
+
+
+def test_rejects_are_listed_in_the_order_of_their_lines_whatever_their_cause(mill, tmp_path):
+    rows = [f"{n},{n % 7},{'ab'[n % 2]}" for n in range(400)]
+    rows[7], rows[8], rows[98], rows[120] = "7,0,", "8,x,a", "98,0,a,too,many", "120,1,"
+    table = write(tmp_path / "t.csv", "\n".join(["n,m,label", *rows]))
+    rejects = mill.ingest(table, source__types={"m": "int"})["rejected"]["examples"]
+    assert [one["source"] for one in rejects] == [f"t.csv:{line}" for line in (9, 10, 100, 122)]

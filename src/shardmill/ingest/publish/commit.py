@@ -1,6 +1,6 @@
 """Make the manifest of a planned version, and commit it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -107,6 +107,7 @@ def _last_version(plan: Plan) -> Manifest:
     """The records are the last version's, but the recipe, what is not stored, and what looks wrong may differ."""
     scan, parent = plan.scan, plan.scan.parent
     assert parent and scan.survey.recipe
+    _check_present(scan.dataset.folder, parent.shards)
     source = ConversionSettings.of(scan.config).source
     if (scan.survey.recipe, source) != (parent.recipe, parent.settings.source):
         scan.dataset.amend(Amendment(version=parent.version, recipe=scan.survey.recipe, source=source))
@@ -172,7 +173,7 @@ def _manifest(plan: Plan, splits: Splits, history: HistoryFiles) -> Manifest:
     return manifest.model_copy(update=_findings(plan, gates.check_drift(scan, manifest)))
 
 
-def _check_present(folder: Folder, shards: list[Shard]) -> None:
+def _check_present(folder: Folder, shards: Iterable[Shard]) -> None:
     """New shards were read back a moment ago. A shared one must at least still be there, at its size."""
     sizes = {entry.path: entry.size for entry in folder.walk("shards")}
     for shard in shards:

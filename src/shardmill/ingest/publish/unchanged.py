@@ -67,7 +67,7 @@ def unchanged_version(config: Config) -> Version | None:
     with contextlib.suppress(ConfigError):  # The scan will say what is wrong.
         if _whole(_digests_now(config, stored.around), _sheet(config), config, latest) == stored.whole:
             found = latest.model_copy(update=dict(stored.findings))
-            return Version(dataset, found) if _is_all_there(dataset.folder, found.paths) else None
+            return Version(dataset, found) if _is_all_there(dataset.folder, found) else None
     return None
 
 
@@ -86,10 +86,11 @@ def whole_fingerprint(scan: "Scan", sheet: "Sequence[Row]", manifest: Manifest) 
     return _whole([digest, *others], sheet, config, manifest), around
 
 
-def _is_all_there(folder: Folder, paths: set[str]) -> bool:
+def _is_all_there(folder: Folder, manifest: Manifest) -> bool:
     """Else the whole flow is to write the file again, or to tell of its loss."""
-    tops = {path.partition("/")[0] for path in paths}
-    return paths <= {entry.path for top in tops for entry in folder.walk(top)}
+    tops = {path.partition("/")[0] for path in manifest.paths}
+    sizes = {entry.path: entry.size for top in tops for entry in folder.walk(top)}
+    return manifest.paths <= sizes.keys() and all(sizes[shard.path] == shard.size for shard in manifest.shards)
 
 
 def _digest_on_disk(scan: "Scan") -> str | None:

@@ -147,7 +147,7 @@ class Receipts:
             for part, (_, problem) in zip(parts.tolist(), receipt.problems, strict=True):
                 if part >= 0 and self._owner[part] == number:
                     problems.append((part, problem))
-        problems.sort(key=lambda pair: pair[0])
+        problems.sort(key=lambda pair: (pair[0], len(pair[1].source), pair[1].source))  # So line 9 comes before 10.
         return Encoded(collector.items(), count, [problem for _, problem in problems], files)
 
     def _parts(self, fingerprints: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The labels of records that hold files: from a column, from columns of tags, or from boxes or masks."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -38,6 +39,7 @@ from shardmill.targets.base import classes_in_order
 
 NO_LABEL = -1
 _PLACEHOLDER = "-1"
+_WHOLE_OR_TRUTH = re.compile(r"(-?\d+|true|false)(\.0+)?", re.IGNORECASE)
 
 
 class JoinedColumns:
@@ -203,7 +205,25 @@ def _spelled(texts: list[str], name: str, columns: JoinedColumns) -> tuple[list[
     if column.style not in ("comma", "grouped_comma", "grouped_point"):
         column = column.model_copy(update={"feature": column.feature.model_copy(update={"type": "string"})})
     plain = as_texts(convert(cells, column, untyped=True)[0]).to_pylist()
-    return [class_name(text) or None for text in plain], chosen
+    names = [class_name(text) or None for text in plain]
+    if columns.types.get(name) == "string":
+        return names, chosen
+    classes = columns.surveyor.earlier.classes if columns.surveyor.earlier else ()
+    return _in_one_spelling(names, [*settings.rename, *classes]), chosen
+
+
+def _in_one_spelling(names: list[str | None], known: list[str]) -> list[str | None]:
+    """Where all labels are whole numbers or truth values, 1.0 is 1 and TRUE is True, as in a table's own rows.
+
+    pandas writes the first once a cell is empty, and Excel the second. A spelling that is `known` goes first, and then
+    the shortest.
+    """
+    present = sorted(filter(None, names), key=lambda name: (len(name), name))
+    values = {name: match[1].lower() for name in [*known, *present] if (match := _WHOLE_OR_TRUTH.fullmatch(name))}
+    if not values.keys() >= set(present):
+        return names
+    spellings = {value: name for name, value in reversed(values.items())}
+    return [name and spellings[values[name]] for name in names]
 
 
 def _tables_of(joined: Joined, tags: TagColumns) -> np.ndarray:
