@@ -1,6 +1,7 @@
-"""A table of labels beside files, as one program or another has saved it."""
+"""A table of labels and groups beside files, as one program or another has saved it."""
 
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from support.data import write, write_photos
@@ -41,6 +42,7 @@ def test_a_table_that_is_saved_again_changes_nothing(mill, tmp_path, first, seco
     [
         (["250", "250.0", "250.1"], {}),
         (["1", "1.0", "beta"], {}),
+        (["1", "500", "1.000"], {}),
         (["1", "1.0"], {"source__types": {"label": "string"}}),
     ],
 )
@@ -52,6 +54,34 @@ def test_codes_stay_apart(mill, tmp_path, codes, settings):
 def test_a_rename_holds_for_every_spelling(mill, tmp_path):
     mill.ingest(labelled(tmp_path / "p", ["0", "1", "0.0", "1.0"] * 8), source__rename={"0.0": "no", "1": "yes"})
     assert counts(mill) == {"no": 16, "yes": 16}
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "settings", "classes"),
+    [
+        ("filename,class,xmin,ymin,xmax,ymax", "{},{},1,1,5,5", {}, ["1", "2"]),
+        ("ImageId,ClassId,EncodedPixels", "{},{},1 20", {"source__format": "rle_columns"}, ["background", "1", "2"]),
+        ("image,tags", "{},7 {}", {"source__label": "tags", "source__task": "multilabel"}, ["1", "2", "7"]),
+    ],
+    ids=["boxes", "run lengths", "tags"],
+)
+def test_so_it_is_for_annotations(mill, tmp_path, header, row, settings, classes):
+    folder = write_photos(tmp_path / "p", range(40), ["img"])
+    for labels in (["1", "2"] * 15 + ["1.0", "2.0"] * 5, ["1.0", "2.0"] * 20):
+        rows = [row.format(f"img/{n}.png", label) for n, label in enumerate(labels)]
+        write(folder / "labels.csv", "\n".join([header, *rows]))
+        assert mill.ingest(folder, **settings)["classes"] == classes
+
+
+@pytest.mark.parametrize("odd_one", ["19", "unknown-19"])
+def test_a_group_stays_together_in_either_spelling(mill, tmp_path, odd_one):
+    patients = [*map(str, range(19)), odd_one] * 2 + [f"{n}.0" for n in range(19)]
+    folder = write_photos(tmp_path / "p", range(len(patients)), ["img"])
+    rows = [f"img/{n}.png,{patient},{'abc'[n % 3]}" for n, patient in enumerate(patients)]
+    write(folder / "labels.csv", "\n".join(["image,patient,label", *rows]))
+    mill.ingest(folder, split__group="patient")
+    homes = {(int(Path(record["source"]).stem) % 20, record["split"]) for record in mill.records()}
+    assert len(homes) == 20 and len({split for _, split in homes}) == 3
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
 from shardmill.records.arrays import BINARY, each
@@ -25,6 +26,14 @@ def keys_of(array: pa.Array) -> np.ndarray:
     keys = np.fromiter(map(xxhash.xxh3_64_intdigest, each(values)), np.uint64, len(array))
     keys[array.is_null().to_numpy(zero_copy_only=False)] = 0
     return keys
+
+
+def group_keys(groups: pa.Array) -> np.ndarray:
+    """`keys_of` groups. 17.0 is the group 17, as pandas writes it once a cell is empty."""
+    texts = groups.cast(pa.large_string())
+    if pc.match_substring(texts, ".0").true_count:
+        texts = pc.replace_substring_regex(texts, r"^(-?\d+)\.0+$", r"\1")
+    return keys_of(texts)
 
 
 def mixed(values: np.ndarray, salt: int = 0) -> np.ndarray:

@@ -19,6 +19,7 @@ from shardmill.targets.decisions import Decision
 from shardmill.targets.predictions import Predictions
 
 NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d\d?)?", re.ASCII)
+_WHOLE_OR_TRUTH = re.compile(r"(-?\d+|true|false)(\.00?)?", re.IGNORECASE)  # 1.000 may be a thousand.
 
 
 @dataclass(frozen=True)
@@ -288,6 +289,20 @@ class TrainableTarget(Target):
     @abstractmethod
     def mistakes(self, predictions: Any, most: int) -> list[Mistake]:
         """The worst of its `predictions`, worst first."""
+
+
+def in_one_spelling(names: Sequence[str], known: Iterable[str]) -> tuple[str, ...]:
+    """Where all class names are whole numbers or truth values, 1.0 is 1 and TRUE is True.
+
+    pandas writes the first once a cell is empty, and Excel the second. A spelling that is `known` goes first, and then
+    the shortest.
+    """
+    if not all(map(_WHOLE_OR_TRUTH.fullmatch, names)):
+        return tuple(names)
+    candidates = [*known, *sorted(names, key=lambda name: (len(name), name))]
+    values = {name: match[1].lower() for name in candidates if (match := _WHOLE_OR_TRUTH.fullmatch(name))}
+    spellings = {value: name for name, value in reversed(values.items())}
+    return tuple(spellings[values[name]] for name in names)
 
 
 def classes_in_order(names: tuple[str, ...]) -> list[str]:

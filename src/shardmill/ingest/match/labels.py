@@ -11,7 +11,7 @@ from shardmill.records.arrays import values_in
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Survey
 from shardmill.storage.manifest import Manifest
-from shardmill.targets.base import Labels, RawLabels
+from shardmill.targets.base import Labels, RawLabels, in_one_spelling
 from shardmill.targets.registry import target_named
 
 _FEW = 20
@@ -25,7 +25,8 @@ def settle_labels(items: Items, labelled: np.ndarray, scan: Scan) -> Labels:
     if not labelled.any():
         raise DataError(f"No item of {scan.config.source.uri} has a label. Check source.label.")
     given = items.label if labelled.all() else items.label[labelled]
-    raw = _renamed(RawLabels(given, items.label_names, survey.classes, items.class_lists), scan.config.source.rename)
+    raw = RawLabels(given, _class_names(items, scan), survey.classes, items.class_lists)
+    raw = _renamed(raw, scan.config.source.rename)
     task, notes = survey.layout.task, tuple[str, ...]()
     if raw.lists is None:  # One label to an item may be a class or a number.
         task, notes = _task(raw.numbers, survey, scan.config, None if scan.has_new_recipe else parent)
@@ -38,6 +39,15 @@ def settle_labels(items: Items, labelled: np.ndarray, scan: Scan) -> Labels:
     values = np.zeros(len(items), settled.values.dtype)
     values[labelled] = settled.values
     return replace(settled, values=values, notes=notes + settled.notes)
+
+
+def _class_names(items: Items, scan: Scan) -> tuple[str, ...] | None:
+    """The items' `label_names` in one spelling, unless a list of classes, paths or `source.types` have fixed theirs."""
+    survey, earlier = scan.survey, scan.parent or scan.like
+    is_text = survey.reading.types.get(survey.reading.label or "") == "string"
+    if not items.label_names or survey.classes or survey.label_in_paths or is_text:
+        return items.label_names
+    return in_one_spelling(items.label_names, [*scan.config.source.rename, *(earlier.classes if earlier else ())])
 
 
 def _renamed(raw: RawLabels, rename: dict[str, str]) -> RawLabels:

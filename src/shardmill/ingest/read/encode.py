@@ -20,7 +20,7 @@ from shardmill.ingest.read.source import unless_still_arriving
 from shardmill.records.arrays import BINARY, flat, offsets_of, sizes_of, to_ipc, whole
 from shardmill.records.checksums import checksum
 from shardmill.records.grouping import ContentSet, narrowed, occurrences, stable_order
-from shardmill.records.hashes import contents_of, keys_of, mixed
+from shardmill.records.hashes import contents_of, group_keys, keys_of, mixed
 from shardmill.records.index import content_column, contents_in, source_name
 from shardmill.schema.splits import UNLABELLED
 from shardmill.schema.stored import Stored
@@ -151,7 +151,7 @@ def _items(batch: Batch, job: EncodeJob, parts: list[Part], problems: list[tuple
     if batch.keys is not None:
         columns["key"] = keys_of(batch.keys)
     if batch.groups is not None and batch.groups.null_count < len(batch.groups):
-        columns["group"] = keys_of(batch.groups)
+        columns["group"] = group_keys(batch.groups)
     if batch.inputs is not None:
         columns["input"] = np.ascontiguousarray(batch.inputs)
     if batch.splits is not None:

@@ -1,6 +1,5 @@
 """The labels of records that hold files: from a column, from columns of tags, or from boxes or masks."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -35,11 +34,10 @@ from shardmill.sources.read.annotations.yolo import ParseYolo, numbered_classes
 from shardmill.sources.read.rows import Annotations, EntryRows
 from shardmill.sources.surveyor import Surveyor
 from shardmill.storage.folder import Folder
-from shardmill.targets.base import classes_in_order
+from shardmill.targets.base import classes_in_order, in_one_spelling
 
 NO_LABEL = -1
 _PLACEHOLDER = "-1"
-_WHOLE_OR_TRUTH = re.compile(r"(-?\d+|true|false)(\.0+)?", re.IGNORECASE)
 
 
 class JoinedColumns:
@@ -205,25 +203,7 @@ def _spelled(texts: list[str], name: str, columns: JoinedColumns) -> tuple[list[
     if column.style not in ("comma", "grouped_comma", "grouped_point"):
         column = column.model_copy(update={"feature": column.feature.model_copy(update={"type": "string"})})
     plain = as_texts(convert(cells, column, untyped=True)[0]).to_pylist()
-    names = [class_name(text) or None for text in plain]
-    if columns.types.get(name) == "string":
-        return names, chosen
-    classes = columns.surveyor.earlier.classes if columns.surveyor.earlier else ()
-    return _in_one_spelling(names, [*settings.rename, *classes]), chosen
-
-
-def _in_one_spelling(names: list[str | None], known: list[str]) -> list[str | None]:
-    """Where all labels are whole numbers or truth values, 1.0 is 1 and TRUE is True, as in a table's own rows.
-
-    pandas writes the first once a cell is empty, and Excel the second. A spelling that is `known` goes first, and then
-    the shortest.
-    """
-    present = sorted(filter(None, names), key=lambda name: (len(name), name))
-    values = {name: match[1].lower() for name in [*known, *present] if (match := _WHOLE_OR_TRUTH.fullmatch(name))}
-    if not values.keys() >= set(present):
-        return names
-    spellings = {value: name for name, value in reversed(values.items())}
-    return [name and spellings[values[name]] for name in names]
+    return [class_name(text) or None for text in plain], chosen
 
 
 def _tables_of(joined: Joined, tags: TagColumns) -> np.ndarray:
@@ -290,13 +270,15 @@ def _region_reader(
     format: str, found: Annotations, classes: ClassFile, folder: Folder, surveyor: Surveyor
 ) -> RegionReader:
     config, earlier = surveyor.config, surveyor.earlier
-    names = {name: name for name in found.classes or classes_in_order(found.cells)}
-    listed = list(names)
+    before = earlier.classes if earlier and earlier.layout.task == "segmentation" else ()
+    called = found.classes or classes_in_order(found.cells)
+    names = dict(zip(called, found.classes or in_one_spelling(called, before), strict=True))
+    listed = list(names.values())
     if classes.names and found.cells == (FOREGROUND,) and len(classes.names) <= 2:
         names, listed = {FOREGROUND: classes.names[-1]}, [classes.names[-1]]
     elif classes.names and found.cells:
         names, listed = names_for(found.cells, classes), list(classes.names)
-    known = region_classes(listed, earlier.classes if earlier and earlier.layout.task == "segmentation" else ())
+    known = region_classes(listed, before)
     upright = config.source.upright
     return RegionReader(
         folder, config.limits, config.image, True, upright, known, format=format, names=(*names.items(),)
