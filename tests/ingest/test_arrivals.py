@@ -1,5 +1,7 @@
 """What arrives is checked on its own: it gives the right data, or stops with the cause, the files and a way on."""
 
+import contextlib
+import json
 import re
 import tomllib
 
@@ -73,6 +75,15 @@ CHANGES = {
     "other words": (as_csv(rows(60, 1, label=lambda row: {"no": "nein", "yes": "ja"}[row["label"]])), "new names"),
     "numbers": (as_csv(rows(60, 1, label=lambda row: 140 + 10 * (row["label"] == "no"))), "other classes are words"),
     "cut": (as_csv(rows(30, 1) + rows(1, 2, label=lambda row: "yes"))[:-2], "'ye' .*cut inside 'yes'"),
+    "one category in capitals": (
+        as_csv(rows(60, 1, sex=lambda row: row["sex"].replace("female", "Female"))),
+        "sex is spelled another way.*'Female' for 'female'",
+    ),
+    "an overlap with a corrected column": (
+        as_csv(rows(1000, kg=lambda row: round(row["kg"] + 0.1, 1)) + rows(100, 1)),
+        "b.csv repeats rows",
+    ),
+    "an overlap with fewer digits": (as_csv(rows(400, amount=lambda row: round(row["amount"]))), "b.csv repeats rows"),
     "unfilled": (as_csv(rows(542, 1, label=lambda row: "no")), "542 new rows .* have the label 'no'"),
 }
 
@@ -92,6 +103,78 @@ def test_a_change_stops_with_its_cause_and_its_file_until_it_is_accepted(mill, s
     assert mill.open().version == 1
     accepted = mill.ingest(source, accept=True)
     assert (accepted["version"], bool(re.search(cause, " ".join(accepted["accepted"])))) == (2, True)
+
+
+def with_cells(some, name, cells):
+    return as_csv([row | {name: cells[at % len(cells)]} for at, row in enumerate(some)])
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "cause"),
+    [
+        (["01234", "20095", "80331", "10115"], ["1234", "20095", "80331", "10115"], "'1234' for '01234'"),
+        (["1", "2", "3", "X", "Y"], ["1.0", "2.0", "3.0"], "'1.0' for '1'"),
+        (
+            [f"{day:02}/01/2024" for day in range(1, 32)],
+            [f"02/{day:02}/2024" for day in range(1, 11)],
+            "changed places",
+        ),
+        ([f"{day:02}/01/2024" for day in range(1, 32)], [f"{day:02}/02/2024" for day in range(1, 11)], None),
+        (["13/01/2023", *(f"01/{n:02}/2023" for n in range(1, 13))], [f"01/{n:02}/2024" for n in range(1, 7)], None),
+        (["01234", "20095", "X"], ["01234", "20095", "99999", "1234"], None),
+    ],
+    ids=["zeros lost", "as floats", "month first", "the next month", "monthly", "a new code"],
+)
+def test_codes_and_dates_that_another_program_has_respelt_stop(mill, tmp_path, before, after, cause):
+    write(tmp_path / "t/a.csv", with_cells(rows(600), "more", before))
+    mill.ingest(tmp_path / "t")
+    write(tmp_path / "t/b.csv", with_cells(rows(100, 1), "more", after))
+    with pytest.raises(ChangeError, match=f"more .*b.csv.*{cause}") if cause else contextlib.nullcontext():
+        assert mill.ingest(tmp_path / "t")["version"] == 2
+
+
+def test_exact_copies_and_rows_of_known_groups_may_overlap(mill, tmp_path):
+    write(tmp_path / "t/a.csv", as_csv(rows(600)))
+    mill.ingest(tmp_path / "t")
+    mill.ingest(tmp_path / "t", name="grouped", split__group="amount")
+    write(tmp_path / "t/b.csv", as_csv(rows(300) + rows(100, 1)))
+    assert mill.ingest(tmp_path / "t")["duplicates"]["count"] == 300
+    write(tmp_path / "t/b.csv", as_csv(rows(300, kg=lambda row: row["kg"] + 1)))
+    assert mill.ingest(tmp_path / "t", name="grouped")["changes"]["added"] == 300
+
+
+@pytest.mark.parametrize("at_once", [False, True])
+def test_rows_with_one_id_share_a_split(mill, tmp_path, at_once):
+    write(tmp_path / "t/a.csv", with_cells(rows(800), "id", range(800)))
+    if not at_once:
+        mill.ingest(tmp_path / "t", source__id="id")
+    write(tmp_path / "t/fixes.csv", with_cells(rows(36, kg=lambda row: row["kg"] + 1), "id", range(36)))
+    mill.ingest(tmp_path / "t", source__id="id")
+    assert len({(record["id"], record["split"]) for record in mill.records()}) == 800
+
+
+def test_a_test_file_that_counts_its_ids_anew_draws_no_row_to_it(mill, tmp_path):
+    write(tmp_path / "t/train.csv", with_cells(rows(200), "id", range(200)))
+    write(tmp_path / "t/test.csv", with_cells(rows(200, 1), "id", range(200)))
+    splits = mill.ingest(tmp_path / "t", source__id="id")["splits"]
+    assert [splits[name]["records"] for name in ("train", "validation", "test")] == [180, 20, 200]
+
+
+@pytest.mark.parametrize("name", ["feb.json", "feb.txt"])
+def test_a_table_under_an_extension_of_notes_is_no_note(mill, source, name):
+    write(source / "columns.txt", "name,meaning\n" + "".join(f"{column},as it says\n" for column in rows(1)[0]))
+    write(source / "about.json", json.dumps({"title": "Orders", "columns": list(rows(1)[0])}))
+    assert mill.ingest(source)["skipped"] == 2
+    write(source / name, json.dumps(rows(900, 1)) if "json" in name else as_csv(rows(900, 1)).replace(",", "\t"))
+    with pytest.raises(DataError, match=f"{name} .fits no entry"):
+        mill.ingest(source)
+
+
+def test_rows_that_are_edited_as_a_column_is_added_count_as_changed(mill, tmp_path):
+    table = write(tmp_path / "t.csv", as_csv(rows(600)))
+    mill.ingest(table)
+    write(table, with_cells(rows(50, kg=lambda row: round(row["kg"] + 1, 1)) + rows(600)[50:], "more", "abc"))
+    assert mill.ingest(table)["changes"]["changed"] == mill.cli("diff", "d@1", "d@2")["changed"] == 50
 
 
 def test_an_acceptance_holds_for_the_change_that_stopped_a_run_and_for_no_other(mill, source):

@@ -212,6 +212,15 @@ def test_a_history_gives_the_same_versions_with_and_without_the_short_cuts(mill,
     assert all(scan.last.settled.records > 100 for scan, _ in narrow)
 
 
+def test_an_append_finds_the_settled_rows_that_have_its_ids(mill, tmp_path, monkeypatch, small):
+    rows, narrow = new_rows(random.Random(0), 600), spy(monkeypatch, planner, "check_only_added")
+    for more in ([], [[n, "49.5", *rest] for n, _, *rest in rows[::25]]):
+        as_csv(tmp_path / "s" / "train.csv", rows + more)
+        both_ways(mill, monkeypatch, tmp_path / "s", source__id="n")
+    assert len(narrow) == 1
+    assert len({(record["n"], record["split"]) for record in mill.records()}) == len({row[0] for row in rows})
+
+
 @pytest.mark.parametrize("kind", [".items", "-copies.bin"])
 def test_an_append_outlives_damaged_working_files(mill, tmp_path, monkeypatch, caplog, small, kind):
     rng, cache = random.Random(4), {"cache__dir": str(tmp_path / "cache")}

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from shardmill.inference.items import InputItems, Needs, as_text
-from shardmill.inference.spelling import as_learnt
+from shardmill.inference.spelling import as_learnt, may_be_respelt
 from shardmill.modalities.registry import modality_of
 from shardmill.records.arrays import whole
 from shardmill.records.encode import FLOATS
@@ -73,7 +73,7 @@ class PlainRows:
             self.columns = [Column(name=card.layout.body[0].name, feature=card.layout.body[0])]
         self._names = {one.name for one in self.columns}
         self._features = tuple(_as_read(one.feature) for one in self.columns)
-        self._has_spaces = any(one != one.strip() for learnt in card.profile.inputs for one in learnt.vocabulary)
+        self._may_be_respelt = may_be_respelt(card)
 
     def items(self, table: pa.Table, sources: Sequence[str]) -> InputItems | None:
         """None if the table lacks a column by its exact name, or has a cell that takes the readers."""
@@ -88,7 +88,7 @@ class PlainRows:
         id_name = self._needs.id_among(names)
         if (ids := self._ids(whole(table[id_name]) if id_name else pa.nulls(len(table)))) is None:
             return None
-        values = as_learnt(pa.table(arrays), card) if self._has_spaces else pa.table(arrays)
+        values = as_learnt(pa.table(arrays), card) if self._may_be_respelt else pa.table(arrays)
         return InputItems(pa.array(sources, TEXT), ids, id_name, values, self._features, card.layout)
 
     def _values(self, cells: pa.Array, column: Column) -> pa.Array | None:

@@ -11,7 +11,9 @@ from shardmill.evaluation.report import worst_mistakes
 from shardmill.evaluation.scores import ScoredSplit, slice_scores, slices_section
 from shardmill.inference.labelled import SPLIT, Evaluation, Labelled
 from shardmill.inference.loaded import LoadedRun
+from shardmill.inference.spelling import check_as_learnt, may_be_respelt
 from shardmill.inference.trained_on import known_by_content, trained_on
+from shardmill.records.tables import tables_of
 from shardmill.reports.sections import Section, Table, Text, cell_text, span_text
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.storage.manifest import Manifest
@@ -46,6 +48,9 @@ def score_on_new(loaded: LoadedRun, labelled: Labelled, usable: np.ndarray) -> T
 def evaluation_of(loaded: LoadedRun, labelled: Labelled) -> Evaluation:
     """With intervals, slices, and the scores of a constant guess."""
     manifest, run = labelled.manifest, loaded.finished
+    if may_be_respelt(loaded.card):
+        folder, shards = labelled.holder.folder, manifest.splits[SPLIT]
+        check_as_learnt((some for shard in shards for some in tables_of(folder, shard, manifest.layout)), loaded.card)
     seen, collateral = trained_on(loaded, labelled)
     held = HeldOut(SPLIT, ~seen)
     if not held.usable.any():

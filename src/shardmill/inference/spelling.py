@@ -1,15 +1,19 @@
 """A model's input is spelt as its training data was, whether it comes from a CSV, from Parquet or from Python."""
 
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardmill.errors import DataError
 from shardmill.models.card import Card
 from shardmill.records.arrays import whole
 from shardmill.schema.recipe import FORMAT_SETTINGS, Recipe
 from shardmill.sources.columns.arrow_types import TEXT, is_text
 from shardmill.sources.columns.cells import numbers_among, without_null_numbers
+from shardmill.sources.columns.texts import WHOLE_NUMBER
 from shardmill.sources.files.selection import SKIP, SUBMISSION
 from shardmill.sources.read.registry import CLASSES
 from shardmill.sources.read.rows import FILE_KINDS
@@ -19,6 +23,7 @@ _OF_ENTRIES = {"nulls", "day_first", "quotes", "shape", "channels_first", "heade
 _OF_SOURCE = {*_OF_ENTRIES, "header", "transform", "url_column", "options"}
 _OF_CALLER = {*FORMAT_SETTINGS, "transform", "options"}
 """What a caller may say of its input. What the input means is the model's to say."""
+_FEW_RESPELT = 0.01
 
 
 def source_for_input(card: Card, recipe: Recipe | None, given: dict[str, Any]) -> dict[str, Any]:
@@ -45,13 +50,46 @@ def with_learnt_nulls(table: pa.Table, card: Card) -> pa.Table:
 
 
 def as_learnt(table: pa.Table, card: Card) -> pa.Table:
-    """Input is trimmed, and typed training data was not. So a category gets back the spaces that it was learnt with."""
+    """A category that the model lacks gets back the spaces or the zeros that it was learnt with.
+
+    Input is trimmed, and typed training data was not. A spreadsheet makes 7 of the code 007, and pandas 7.0.
+    """
     for learnt in card.profile.inputs:
         if learnt.role != "category" or learnt.name not in table.column_names or not is_text(table[learnt.name].type):
             continue
-        known = pa.array(learnt.vocabulary, TEXT)
-        if (bare := trimmed(known)) != known:
-            cells = whole(table[learnt.name]).cast(TEXT)
-            spelled = pc.coalesce(known.take(pc.index_in(cells, bare)), cells)
+        known, cells = pa.array(learnt.vocabulary, TEXT), whole(table[learnt.name]).cast(TEXT)
+        is_known = pc.or_(pc.is_in(cells, known), cells.is_null())
+        if is_known.false_count:
+            bare = _bare(known)
+            counts = pc.value_counts(bare)
+            is_sole = pc.is_in(bare, counts.field("values").filter(pc.equal(counts.field("counts"), 1)))
+            meant = known.filter(is_sole).take(pc.index_in(_bare(cells), bare.filter(is_sole)))
+            spelled = pc.if_else(is_known, cells, pc.coalesce(meant, cells))
             table = table.set_column(table.column_names.index(learnt.name), learnt.name, spelled)
     return table
+
+
+def may_be_respelt(card: Card) -> bool:
+    """Whether `as_learnt` can change anything."""
+    values = (value for learnt in card.profile.inputs if learnt.role == "category" for value in learnt.vocabulary)
+    return any(value != value.strip() or re.match(WHOLE_NUMBER, value) for value in values)
+
+
+def check_as_learnt(tables: Iterable[pa.Table], card: Card) -> None:
+    """Refuse records to score on whose categories `as_learnt` would change. They reach the model as they are stored."""
+    for table in tables:
+        learnt = as_learnt(table, card)
+        for name in (one.name for one in card.profile.inputs if one.name in table.column_names):
+            if not is_text(table[name].type):
+                continue
+            differs = pc.not_equal(table[name], learnt[name]).fill_null(False)
+            if pc.sum(differs).as_py() > _FEW_RESPELT * len(table):
+                written, meant = (one[name].filter(differs)[0].as_py() for one in (table, learnt))
+                raise DataError(
+                    f"The input spells {name} another way than the model learnt it, such as {written!r} for {meant!r}, "
+                    "so its score would mislead. Export that column as text, as the dataset's source has it."
+                )
+
+
+def _bare(cells: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(trimmed(cells), WHOLE_NUMBER, r"\1")

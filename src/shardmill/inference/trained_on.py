@@ -3,20 +3,15 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
 
 from shardmill.errors import DataError
 from shardmill.inference.labelled import SPLIT, Labelled
 from shardmill.inference.loaded import LoadedRun
-from shardmill.records.arrays import whole
-from shardmill.records.encode import encode_features
-from shardmill.records.hashes import contents_of, keys_of, mixed
-from shardmill.records.tables import tables_of
-from shardmill.schema.features import Feature
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.versions.history import load_history
 from shardmill.versions.records import Records, load_shards
+from shardmill.versions.values import value_hashes
 
 _HARMLESS = 0.01
 """If so few new rows have a train row's values by chance, all that have are left out."""
@@ -52,10 +47,12 @@ def trained_on(loaded: LoadedRun, labelled: Labelled) -> tuple[np.ndarray, float
         raise DataError(f"The model needs the column {lacking[0]}, which the input lacks.")
     apart = {(name or "").casefold() for name in (version.settings.split.group, version.settings.split.time)}
     for names in dict.fromkeys([tuple(shared), tuple(one for one in shared if one in read or one.casefold() in apart)]):
-        own, *earlier = (_hashes(loaded.dataset.folder, one, "train", names) for one in _versions_with(names, loaded))
+        own, *earlier = (
+            value_hashes(loaded.dataset.folder, one, "train", names) for one in _versions_with(names, loaded)
+        )
         chance = 1 - np.count_nonzero(np.unique(own, return_counts=True)[1] == 1) / len(own)
         equal = np.isin(
-            _hashes(labelled.holder.folder, labelled.manifest, SPLIT, names), np.concatenate([own, *earlier])
+            value_hashes(labelled.holder.folder, labelled.manifest, SPLIT, names), np.concatenate([own, *earlier])
         )
         if chance <= _HARMLESS or _is_beyond(chance, equal[~seen], len(own)):
             collateral = max(collateral, chance if chance > _HARMLESS else 0)
@@ -89,24 +86,3 @@ def _versions_with(names: Sequence[str], loaded: LoadedRun) -> list[Manifest]:
 
 def _records(folder: Folder, manifest: Manifest, split: str) -> Records:
     return load_shards(folder, [(0, shard) for shard in manifest.splits[split]])
-
-
-def _hashes(folder: Folder, manifest: Manifest, split: str, names: Sequence[str]) -> np.ndarray:
-    features, found = {feature.name: feature for feature in manifest.layout.body}, []
-    for table in (table for shard in manifest.splits[split] for table in tables_of(folder, shard, manifest.layout)):
-        hashes = np.zeros(len(table), np.uint64)
-        for name in names:
-            hashes = mixed(hashes ^ _bits(whole(table[name]), features[name]))
-        found.append(hashes)
-    return np.concatenate(found)
-
-
-def _bits(column: pa.Array, feature: Feature) -> np.ndarray:
-    """The same for 2 and 2.0, and for a decimal that has been through a float32."""
-    if feature.repeated or feature.type == "bytes":
-        return contents_of(encode_features([feature], {feature.name: column}))[:, 0]
-    if feature.type == "string":
-        return keys_of(column)
-    numbers = column.cast(pa.float64(), safe=False).fill_null(np.nan).to_numpy()
-    rounded = numbers.clip(-3e38, 3e38).astype(np.float32)
-    return np.asarray(np.where(numbers == np.floor(numbers), numbers, rounded).view(np.uint64))

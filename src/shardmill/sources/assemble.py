@@ -37,7 +37,7 @@ from shardmill.sources.read.annotations.class_files import ClassFile, read_class
 from shardmill.sources.read.annotations.region_reader import REGION_FORMATS
 from shardmill.sources.read.registry import BOX_FORMATS, CLASSES, EMBEDDED, PACKED, ROWS, with_known_reader
 from shardmill.sources.read.rows import FILE_KINDS, EntryRows
-from shardmill.sources.read.table_entry import format_of, shared_kind
+from shardmill.sources.read.table_entry import format_of, shared_kind, tables_among
 from shardmill.sources.read.table_states import not_in_present_state, with_saved_features
 from shardmill.sources.surveyor import Surveyor
 from shardmill.sources.tables.formats.joined import JoinedTable, parts_holding
@@ -117,7 +117,13 @@ class _Assembly:
             survey = self._streamed(first)
         else:
             survey = self._joined(first, others, classes)
-        strays, skipped = selection.left_over(self.used, weigh=first.entry.reader in (*PACKED, *_STREAMED))
+        is_table = first.entry.reader == "table" and survey.layout.kind == "table"
+        columns = [column.name for column in survey.reading.columns if is_table]
+        strays, skipped = selection.left_over(
+            self.used,
+            weigh=first.entry.reader in (*PACKED, *_STREAMED),
+            tables_among=lambda files: tables_among(files, columns, listing, surveyor.config) if columns else (),
+        )
         return replace(
             survey,
             format=survey.format or ("table" if first.entry.reader == "map" else first.entry.reader),

@@ -28,7 +28,7 @@ from shardmill.targets.base import (
 )
 from shardmill.targets.class_predictions import ClassPredictions
 from shardmill.targets.class_report import class_sections
-from shardmill.targets.decisions import chosen_classes
+from shardmill.targets.decisions import chosen_classes, positive_class
 from shardmill.targets.probability_report import probability_sections
 
 _MOST_ANSWERED = 20
@@ -271,12 +271,15 @@ def balancing_weights(manifest: Manifest) -> np.ndarray:
 
 
 def _sought(manifest: Manifest) -> int | None:
-    """The rarer of two classes in train, or the second if neither is. Classes that have no records do not count."""
+    """Of two classes, the positive one, or the one that train lacks. Classes that have no records do not count."""
     in_train = manifest.class_counts["train"]
     used = [
         at for at, counts in enumerate(zip(*filter(None, manifest.class_counts.values()), strict=True)) if any(counts)
     ]
-    return min(reversed(used), key=lambda at: in_train[at]) if len(used) == 2 else None
+    if len(used) != 2:
+        return None
+    positive = positive_class(manifest)
+    return min(reversed(used), key=lambda at: in_train[at]) if positive is None else positive
 
 
 def _loosely(name: str) -> str | Decimal:

@@ -18,6 +18,7 @@ from shardmill.targets.registry import target_of
 from shardmill.versions.drift import class_totals, measure_drift
 from shardmill.versions.match import Clues, Matching, comparable_labels, match
 from shardmill.versions.records import Records, load_records
+from shardmill.versions.values import value_hashes
 
 _EXAMPLES = 20
 Version = tuple[DatasetStore, Manifest]
@@ -52,7 +53,7 @@ def diff(before: Version, after: Version) -> dict[str, Any]:
     sets = {
         "added": np.flatnonzero(matched < 0),
         "relabelled": np.flatnonzero(both.relabelled),
-        "changed": np.flatnonzero(both.changed),
+        "changed": np.flatnonzero(both.changed | _edited_under_new_schema(before, after, matched)),
         "moved": np.flatnonzero(both.moved(old.split, new.split)),
     }
     splits = {**old_manifest.splits, **new_manifest.splits}
@@ -74,6 +75,20 @@ def diff(before: Version, after: Version) -> dict[str, Any]:
         ],
         "drift": [drift.model_dump() for drift in measure_drift(old_manifest, new_manifest)],
     }
+
+
+def _edited_under_new_schema(before: Version, after: Version, matched: np.ndarray) -> np.ndarray:
+    """Which rows differ in the columns that both versions have. Under two schemas, their contents cannot tell."""
+    was, now = before[1].layout, after[1].layout
+    kinds = [{(one.name, one.type == "string", one.repeated) for one in layout.body} for layout in (was, now)]
+    names = sorted(name for name, *_ in kinds[0] & kinds[1])
+    if was.body == now.body or {was.kind, now.kind} != {"table"}:
+        return np.zeros(len(matched), bool)
+    old, new = (
+        np.concatenate([value_hashes(dataset.folder, one, split, names) for split in ALL_SPLITS if split in one.splits])
+        for dataset, one in (before, after)
+    )
+    return differing(old, matched, new)
 
 
 def _clues(records: Records, manifest: Manifest, other: Manifest) -> Clues:

@@ -71,14 +71,14 @@ def load_shards(folder: Folder, placed: Sequence[tuple[int, Shard]], despite_dam
 
 
 def load_some_records(
-    folder: Folder, manifest: Manifest, is_wanted: Callable[[np.ndarray], np.ndarray], firsts: Sequence[int]
+    folder: Folder, manifest: Manifest, is_wanted: Callable[[pa.Table], np.ndarray], firsts: Sequence[int]
 ) -> Records:
-    """The records whose content `is_wanted` by its first half, and each shard's `firsts`."""
+    """The records whose row of the index `is_wanted`, and each shard's `firsts`."""
     placed = _placed(manifest)
 
     def some_of(number: int) -> pa.Table:
         index = checked_index(folder, placed[number][1], _COLUMNS)
-        wanted = is_wanted(contents_in(index)[:, 0])
+        wanted = is_wanted(index)
         wanted[: firsts[number]] = True
         return index.take(np.flatnonzero(wanted))
 

@@ -14,6 +14,7 @@ from shardmill.schema.names import plain
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.recipe import toml_value
 from shardmill.schema.splits import SPLITS, TEST, TRAIN, VALIDATION
+from shardmill.sources.columns.texts import WHOLE_NUMBER
 from shardmill.sources.files.paths import SPLIT_WORDS
 from shardmill.targets.base import Labels
 
@@ -62,8 +63,9 @@ def check_classes(labels: Labels, counts: np.ndarray, own: np.ndarray, items: It
 
 
 def bare(name: str) -> str:
-    """What is left of a class's name whatever its letter case, its quotes and a full stop at its end."""
-    return re.sub(r"[\s._\"']+$|^[\s\"']+", "", plain(name).casefold()).replace("_", " ")
+    """What is left of a class's name whatever its letter case, its quotes, a full stop at its end and idle zeros."""
+    name = re.sub(r"[\s._\"']+$|^[\s\"']+", "", plain(name).casefold()).replace("_", " ")
+    return re.sub(WHOLE_NUMBER, r"\1", name)
 
 
 def spellings_of(names: Collection[str]) -> dict[str, str]:

@@ -74,6 +74,8 @@ def recognise(items: Items, labels: Labels, own: np.ndarray, scan: Scan, history
         identity[same] = picked(old.identity, matched[same])
         if same_schema:  # A row that is known by how it was once read has changed all the same, as `diff` will say.
             matching = replace(matching, changed=differing(old.content[:, 0], matched, items.content[:, 0]))
+        else:
+            matching.changed[relinked] = True
     earlier = picked(old.split, matched)
     earlier[~paired | (earlier == UNLABELLED)] = NO_SPLIT
     if len(others := where(~same | ((earlier == NO_SPLIT) & (own != UNLABELLED)))):

@@ -30,8 +30,13 @@ _MOST_TWINS = 0.25
 _NOTHING = np.empty(0, int)
 
 
-def relink(scan: Scan, items: Items, vanished: np.ndarray, appeared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of a vanished record of the last version and the appeared item that it has become."""
+def relink(
+    scan: Scan, items: Items, vanished: np.ndarray, appeared: np.ndarray, least_alike: float = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of a vanished record of the last version and the appeared item that it has become.
+
+    The two agree in a share of `least_alike` of the columns that vary.
+    """
     assert scan.parent
     before = {feature.name: feature for feature in scan.parent.layout.body}
     shared = [one for one in scan.survey.layout.body if one.name in before and not one.repeated and one.type != "bytes"]
@@ -44,7 +49,9 @@ def relink(scan: Scan, items: Items, vanished: np.ndarray, appeared: np.ndarray)
     old = _hashed(cells_of_records(scan, vanished), len(vanished), shared, exact)
     new = _hashed(cells_of_items(scan, items, appeared), len(appeared), shared, exact)
     left, right = linked(old, new, np.array([_may_count_rows(one, scan) for one in shared]))
-    return vanished[left], appeared[right]
+    varies = (old != old[:, :1]).any(axis=1)
+    alike = (old[:, left] == new[:, right])[varies].sum(axis=0) >= least_alike * varies.sum()
+    return vanished[left[alike]], appeared[right[alike]]
 
 
 def linked(old: np.ndarray, new: np.ndarray, counters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

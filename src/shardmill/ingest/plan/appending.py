@@ -4,7 +4,7 @@ Nearly all of a large dataset is *settled*: its parts are those that the last ve
 copy of it. The planner needs only to count those records. It gets the rest, as items and as records, and works on them
 as it does on a whole source:
 
-    arrivals   the items of the new parts, and whatever has their contents
+    arrivals   the items of the new parts, and whatever has their contents or their ids
     copies     every content that occurs twice, since the version reports them
     heads      the first records of each shard, against which arrivals are checked
     merging    the small shards that are about to be merged
@@ -16,6 +16,7 @@ import contextlib
 
 import attrs
 import numpy as np
+import pyarrow as pa
 
 from shardmill.errors import MissingError
 from shardmill.ingest.checks.arrivals.sample import head_counts
@@ -27,6 +28,7 @@ from shardmill.ingest.read.receipts import Encoded, version_key
 from shardmill.ingest.read.scan import Scan
 from shardmill.records.checksums import checksum, key_of
 from shardmill.records.grouping import HashSet, followers
+from shardmill.records.index import contents_in
 from shardmill.schema.conversion import ConversionSettings
 from shardmill.schema.splits import ALL_SPLITS, SPLITS, TEST, VALIDATION
 from shardmill.storage.manifest import Manifest
@@ -59,11 +61,18 @@ def touched(scan: Scan) -> tuple[Scan, Encoded]:
     if not parent or scan.config.ingest.corrections or not scan.last.lends_bodies(scan.survey.layout):
         raise NotOnlyAdded
     brought, copies = _noted(scan, parent)
-    arrived = receipts.unstored_contents(parent, most=int(parent.count() * _MOST_TOUCHED) - len(copies))
+    arrived = receipts.unstored(parent, most=int(parent.count() * _MOST_TOUCHED) - len(copies))
     if arrived is None:
         raise NotOnlyAdded
-    wanted = np.concatenate([arrived, copies])
-    old = load_some_records(scan.dataset.folder, parent, HashSet(wanted).has, _first_records(scan, parent))
+    wanted = np.concatenate([copies, *(contents_in(some)[:, 0] for some in arrived)])
+    keys = [some["key"].to_numpy() for some in arrived if "key" in some.column_names]
+    by_content, by_key = HashSet(wanted), HashSet(np.setdiff1d(np.concatenate([copies[:0], *keys]), np.uint64(0)))
+
+    def is_wanted(index: pa.Table) -> np.ndarray:
+        found = by_content.has(contents_in(index)[:, 0])
+        return found | by_key.has(index["key"].fill_null(0).to_numpy()) if keys else found
+
+    old = load_some_records(scan.dataset.folder, parent, is_wanted, _first_records(scan, parent))
     encoded = receipts.collect(HashSet(np.append(wanted, old.content[:, 0])).has)
     # Each item that is left out has a record that is. If there are as many, no such record has lost its item.
     left_out = parent.count() - len(old)
@@ -84,7 +93,7 @@ def check_only_added(scan: Scan, outline: Outline) -> None:
 
 
 def _is_plain(items: Items) -> bool:
-    """Whether nothing but its content ties an item to others, or to an earlier version."""
+    """Whether nothing but its content and its id ties an item to others, or to an earlier version."""
     return not (len(items.group) or len(items.time) or len(items.input) or len(items.former) or items.class_lists)
 
 

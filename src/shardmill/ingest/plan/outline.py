@@ -216,6 +216,7 @@ def _candidates(
         earlier=earlier,
         strata=labels.strata(),
         copy_ids=copies,
+        keys=items.key,
         groups=items.group,
         group_splits=group_splits,
         times=items.time,

@@ -2,7 +2,7 @@
 
 1. the source's own split;
 2. the split that its content has had;
-3. that of its *family*: the items that must stay together, which are copies, groups, and chains of those;
+3. that of its *family*: what must stay together, which is copies, rows with one id, groups, and chains of those;
 4. the one that its group has had;
 5. the sizes that are asked for, class by class, in the seeded order.
 
@@ -21,7 +21,7 @@ import numpy as np
 from shardmill.errors import ConfigError, DataError
 from shardmill.ingest.plan.stratify import OpenFamilies, apportion
 from shardmill.records.grouping import followers, run_starts, stable_order, where
-from shardmill.records.stretches import counted
+from shardmill.records.stretches import counted, picked
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.settings import SplitSettings
 from shardmill.schema.splits import NO_SPLIT, SPLITS, TEST, TRAIN, UNLABELLED, VALIDATION
@@ -31,12 +31,13 @@ _NOWHERE = UNLABELLED + 1  # Above every split, so that any of them is the lesse
 
 @dataclass(frozen=True)
 class Candidates:
-    """The items to split. A split is NO_SPLIT where there is none, and `groups` and `times` may be empty."""
+    """The items to split. A split is NO_SPLIT where there is none, and `keys`, `groups` and `times` may be empty."""
 
     own: np.ndarray
     earlier: np.ndarray
     strata: np.ndarray
     copy_ids: np.ndarray
+    keys: np.ndarray
     groups: np.ndarray
     group_splits: np.ndarray | None
     times: np.ndarray
@@ -63,7 +64,8 @@ def assign_splits(
         splits[pool] = _by_time(items.times[pool], splits[pool], shares, settings.time)
         return np.where(pool, np.minimum(splits, _homes(splits, items.copy_ids)), splits), named_shares
 
-    families = _families(items.copy_ids, items.groups, items.own)
+    families = _families(items.copy_ids, items.keys, pool)  # A split that the source brings may count its ids anew.
+    families = _families(families, items.groups, items.own != UNLABELLED)
     _follow(splits, _allowed(_homes(splits, families), items.own, brought))
     if items.group_splits is not None:
         remembered = np.where(items.own == UNLABELLED, NO_SPLIT, items.group_splits)
@@ -106,14 +108,18 @@ def _allowed(splits: np.ndarray, own: np.ndarray, brought: list[int]) -> np.ndar
     return splits
 
 
-def _families(copy_ids: np.ndarray, groups: np.ndarray, own: np.ndarray) -> np.ndarray:
-    """Each item's family, named by its first member."""
-    grouped = np.flatnonzero((groups > 0) & (own != UNLABELLED)) if len(groups) else groups
+def _families(copy_ids: np.ndarray, groups: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Each item's family, named by its first member. The `groups` count only `among` some items."""
+    grouped = where((groups > 0) & among) if len(groups) else groups
     if not len(grouped):
         return copy_ids
     # Link each item's content with that of its group's first member, then merge until no link is left open.
-    by_group = grouped[stable_order(groups[grouped])]
-    left, right = copy_ids[by_group], copy_ids[by_group[run_starts(groups[by_group])]]
+    by_group = picked(grouped, stable_order(picked(groups, grouped)))
+    firsts = run_starts(picked(groups, by_group))
+    later = where(followers(firsts))
+    if not len(later):
+        return copy_ids
+    left, right = copy_ids[by_group[later]], copy_ids[by_group[firsts[later]]]
     roots = np.arange(len(copy_ids))
     while (apart := roots[left] != roots[right]).any():
         left, right = left[apart], right[apart]

@@ -110,14 +110,14 @@ class Receipts:
         except (MissingError, ValueError) as error:
             raise StaleError(_CLEARED) from error
 
-    def unstored_contents(self, version: Manifest, most: int) -> np.ndarray | None:
-        """The first half of the contents of the parts that the version was not made of. None, if there are too many."""
+    def unstored(self, version: Manifest, most: int) -> list[pa.Table] | None:
+        """The items of the parts that the version was not made of. None, if there are too many."""
         new = ~np.isin(self.fingerprints, self._stored_in(version))
         owners = np.unique(self._owner[new]).tolist()
         if sum(self._receipts[number].items for number in owners) > most:
             return None
         files = (file for number in owners for file in self._item_files(number))
-        return np.concatenate([np.empty(0, np.uint64), *(contents_in(one.table)[new[one.parts], 0] for one in files)])
+        return [one.table.filter(new[one.parts]) for one in files if new[one.parts].any()]
 
     def collect(self, is_wanted: Callable[[np.ndarray], np.ndarray] | None = None) -> Encoded:
         """The problems and the items of all parts, in the source's order: all, or those whose content `is_wanted`."""

@@ -21,7 +21,7 @@ _STORED_AS = (
 )
 _NULL_IN_LIST = dict.fromkeys(FLOATS, math.nan) | {"string": "", "bytes": b""}
 """A list in an Example has no nulls. These are what the feed gives for one."""
-FALSE_THEN_TRUE = ["false", "true", "no", "yes", "n", "y", "f", "t", "0", "1"]
+FALSE_THEN_TRUE = ["false", "true", "no", "yes", "n", "y", "f", "t", "0", "1", "0.0", "1.0"]
 _PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
 _EXPECTED = {"int64": "an integer", "bool": "true or false", "timestamp": "a date", "string": "one text"}
 

@@ -1,6 +1,6 @@
 """Give each of a source's files to the entry of the recipe that matches it, and account for the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,7 @@ from shardmill.sources.files.kinds import DATA, OTHER, extensions_of, is_answers
 from shardmill.sources.files.listing import Listing
 from shardmill.sources.files.paths import composed
 from shardmill.sources.files.patterns import cut_by_first, pattern_of, splits_named
-from shardmill.sources.parts import Parts, printable, some_of, stretches
+from shardmill.sources.parts import Part, Parts, printable, some_of, stretches
 
 SKIP = "skip"
 """What an entry is read `as` if its files hold no data. It goes before all others."""
@@ -64,11 +64,13 @@ class Selection:
     matched: list[Matched]
     owners: np.ndarray
 
-    def left_over(self, used: np.ndarray, weigh: bool) -> tuple[list[Problem], tuple[str, ...]]:
+    def left_over(
+        self, used: np.ndarray, weigh: bool, tables_among: Callable[[Parts], Iterable[Part]]
+    ) -> tuple[list[Problem], tuple[str, ...]]:
         """The data files that fit no entry, as rejects, and the names of the skipped files.
 
         `used` marks the files that keys have named. To `weigh` is to count a file like those of the records by
-        its bytes, since it holds many items.
+        its bytes, since it holds many items. `tables_among` finds the data in files whose names do not show it.
         """
         files, skips = self.listing.files, [at for at, one in enumerate(self.matched) if one.entry.reader == SKIP]
         skipped, free = np.isin(self.owners, skips), (self.owners < 0) & ~used
@@ -83,7 +85,11 @@ class Selection:
                 lost = file.size if weigh and kind_of_extension(extensions[code]) in kinds else 0
                 problems.append(Problem(file.name, FITS_NO_ENTRY, lost))
             skipped |= free & ~is_data
-        return problems, tuple(files.where(skipped).names().to_pylist())
+            problems += [
+                Problem(one.name, FITS_NO_ENTRY, one.size) for one in tables_among(files.where(free & ~is_data))
+            ]
+        rejected = {problem.source for problem in problems}
+        return problems, tuple(name for name in files.where(skipped).names().to_pylist() if name not in rejected)
 
 
 def select(entries: Sequence[Entry], listing: Listing, use_splits: bool = True) -> Selection:

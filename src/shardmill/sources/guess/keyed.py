@@ -18,13 +18,12 @@ from shardmill.sources.columns.texts import as_texts
 from shardmill.sources.files.kinds import extension_of, kind_of
 from shardmill.sources.files.paths import folder_of, nearest_split, stem_of
 from shardmill.sources.files.selection import Matched
-from shardmill.sources.files.text_chunks import CHUNK_BYTES
 from shardmill.sources.guess.census import Census, Group
 from shardmill.sources.joining.keys import FileFinder, Keys, path_from
 from shardmill.sources.joining.named_files import file_at
 from shardmill.sources.parts import Part, Parts, stretches
 from shardmill.sources.read.rows import EntryRows
-from shardmill.sources.read.table_entry import format_of, frames_of, kind_of_table, read_table
+from shardmill.sources.read.table_entry import first_rows_of, kind_of_table, read_table
 from shardmill.sources.tables.frames import Frame
 
 SAMPLE_ROWS = 50
@@ -69,13 +68,7 @@ class _KeyQuality(NamedTuple):
 
 def first_rows(census: Census, entry: Entry, file: Part) -> Frame | None:
     """The first rows of a file, as an entry would read it."""
-    config = census.surveyor.for_entry(entry).config
-    kind = kind_of_table(file, census.listing, config)
-    format = format_of(entry, kind, census.listing, config)
-    if kind == "delimited":  # A larger file would be read to its end, to be cut into parts.
-        file = file._replace(size=min(file.size, CHUNK_BYTES))
-    frames = (found for found, _ in frames_of(format, file))
-    return next((frame for frame in frames if isinstance(frame, Frame) and len(frame.positions)), None)
+    return first_rows_of(entry, file, census.listing, census.surveyor.for_entry(entry).config)
 
 
 class KeyedTables:

@@ -1,8 +1,10 @@
 """Read an entry's files as a table: choose their format, and give it the entry's own columns."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +15,11 @@ from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem
 from shardmill.sources.columns.texts import stacked
 from shardmill.sources.files.encodings import encodings_note
+from shardmill.sources.files.kinds import is_answers, kind_of
 from shardmill.sources.files.listing import Listing
 from shardmill.sources.files.selection import Matched
 from shardmill.sources.files.streams import head_of
+from shardmill.sources.files.text_chunks import CHUNK_BYTES
 from shardmill.sources.parts import Part
 from shardmill.sources.read.rows import EntryRows
 from shardmill.sources.read.table_states import not_in_present_state
@@ -24,6 +28,8 @@ from shardmill.sources.tables.formats.json_map import JsonMap
 from shardmill.sources.tables.formats.lines import TEXT_COLUMN, Lines
 from shardmill.sources.tables.formats.registry import TABLE_FORMATS, TABLE_KINDS, table_kind
 from shardmill.sources.tables.frames import FileStart, Frame, TableFormat, WrappedFormat
+
+_MOST_NOTES = 100
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,25 @@ def frames_of(format: TableFormat, file: Part) -> Iterator[tuple[Frame | Problem
     """All of a file, each piece with the split that its sheet gives it."""
     for part in format.cut(file):
         yield from ((found, part.split) for found in format.frames(part))
+
+
+def first_rows_of(entry: Entry, file: Part, listing: Listing, config: Config) -> Frame | None:
+    """The first rows of a file, as an entry would read it."""
+    kind = kind_of_table(file, listing, config)
+    if kind == "delimited":  # A larger file would be read to its end, to be cut into parts.
+        file = file._replace(size=min(file.size, CHUNK_BYTES))
+    frames = (found for found, _ in frames_of(format_of(entry, kind, listing, config), file))
+    return next((frame for frame in frames if isinstance(frame, Frame) and len(frame.positions)), None)
+
+
+def tables_among(files: Iterable[Part], columns: Collection[str], listing: Listing, config: Config) -> Iterator[Part]:
+    """The texts and JSON files that have most of these columns. Any other is a mere note, as a rule."""
+    entry = Entry.of("table", "*")
+    for file in islice((file for file in files if kind_of(file.path) in ("text", "json")), _MOST_NOTES):
+        with contextlib.suppress(ConfigError, DataError):
+            frame = None if is_answers(file.path) else first_rows_of(entry, file, listing, config)
+            if frame and sum(name in frame.columns for name in columns) > max(1, len(columns) / 2):
+                yield file
 
 
 def read_table(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryRows:

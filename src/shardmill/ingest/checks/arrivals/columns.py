@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardmill.ingest.checks.arrivals.sample import Arrivals, Sample, places_by_lot
 from shardmill.ingest.checks.arrivals.units import distance, far_off, has_other_unit, is_converted, magnitude, scale_of
@@ -19,7 +20,7 @@ from shardmill.storage.manifest import Change, Scale
 from shardmill.versions.drift import time_feature
 
 _BY_CHANCE = 1e-4
-_FEWEST_EMPTY, _FEWEST_IN_A_RUN, _MOST_CATEGORIES = 3, 10, 50
+_FEWEST_EMPTY, _FEWEST_IN_A_RUN, _MOST_CATEGORIES = 3, 10, 1000
 _PLACEHOLDERS = (0, -1, -9, -99, -999, -9999, 999, 9999, 99999)
 _CALENDAR = re.compile(r"(?i)day|week|month|quarter|hour|minute|season|^(doy|dow|mnth|hr)$")
 _DAYS = 366
@@ -37,6 +38,8 @@ def column_changes(arrivals: Arrivals) -> Iterator[Change]:
     kinds = {feature.name: feature.type for feature in scan.survey.layout.body if not feature.repeated}
     if parent.reading.label == scan.survey.reading.label:
         kinds["label"] = "float"
+    columns = scan.survey.reading.columns
+    in_either_order = {one.feature.name for one in columns if one.style in ("day_first", "month_first")}
     new_names = set(both.new.table.column_names)
     for name in (name for name in old.table.column_names if name in kinds and name in new_names):
         if emptied := both.emptied(name):
@@ -45,6 +48,8 @@ def column_changes(arrivals: Arrivals) -> Iterator[Change]:
             yield from both.other_units(name)
         elif kinds[name] == "string" and not _is_numeric(old.table[name].type):
             yield from filter(None, [both.respelled(name)])
+        elif name in in_either_order and _is_numeric(old.table[name].type):
+            yield from filter(None, [both.swapped(name)])
 
 
 @dataclass(frozen=True)
@@ -124,23 +129,47 @@ class _Samples:
             yield Change(kind="unit", subject=name, message=message, scales=(usual, now))
 
     def respelled(self, name: str) -> Change | None:
-        """Most values are new, and are known ones in other letters, or cut to their first: M for male."""
-        known = self.old.table[name].drop_null().unique()
+        """Known values come only in other letters or with other zeros, or most are cut to their first: M for male."""
+        known = self.old.table[name].drop_null().unique().to_pylist()
         if not 1 < len(known) <= _MOST_CATEGORIES or self._accepted("respelled", name):
             return None
-        usual = spellings_of(known.to_pylist())
-        coded = whole(self.new.table[name]).fill_null("").dictionary_encode()
-        values, codes = coded.dictionary.to_pylist(), coded.indices.to_numpy()
-        differs = np.array([bool(value) and usual.get(bare(value), value) != value for value in values])[codes]
-        lots = self._changed_lots(lambda lot: len(lot) >= _FEWEST_EMPTY and differs[lot].mean() >= 0.8)
-        if not lots:
+        usual = spellings_of(known)
+        now = np.array(self.new.table[name].fill_null("").to_pylist(), object)
+        meant_by = {value: usual.get(bare(value), value) if value else value for value in set(now)}
+        meant = np.array([meant_by[value] for value in now], object)
+        differs = now != meant
+
+        def is_changed(lot: np.ndarray) -> bool:
+            others = lot[differs[lot]]
+            present = set(now[lot])
+            replaced = sum(meant[at] not in present and bare(meant[at]) == bare(now[at]) for at in others)
+            return len(others) >= max(_FEWEST_EMPTY, 0.8 * len(lot)) or replaced >= max(_FEWEST_EMPTY, 0.02 * len(lot))
+
+        if not (lots := self._changed_lots(is_changed)):
             return None
         found = np.concatenate(lots)
-        example = values[codes[found[differs[found]][0]]]
-        message = (
-            f"{name} is spelled another way in {self._where(found)}, such as {example!r} for {usual[bare(example)]!r}."
-        )
+        first = found[differs[found]][0]
+        message = f"{name} is spelled another way in {self._where(found)}, such as {now[first]!r} for {meant[first]!r}."
         return Change(kind="respelled", subject=name, message=message)
+
+    def swapped(self, name: str) -> Change | None:
+        """The first days of February, read in the other order, are the second of each month."""
+        (_, before), (months, days) = (_months_and_days(sample.table[name]) for sample in (self.old, self.new))
+
+        def is_changed(lot: np.ndarray) -> bool:
+            filled = lot[days[lot] > 0]
+            count = len(np.unique(months[filled]))
+            if count < _FEWEST_EMPTY or np.ptp(days[filled]) or (day := days[filled[0]]) > 12:
+                return False
+            return bool(np.mean(before[before > 0] == day) < 0.1) if before.any() else False
+
+        if not self._accepted("respelled", name) and (lots := self._changed_lots(is_changed)):
+            message = (
+                f"{name} is on day {days[lots[0]].max()} of each month in {self._where(np.concatenate(lots))}, and "
+                "seldom was before. Have day and month changed places? Write such dates as 2024-02-01."
+            )
+            return Change(kind="respelled", subject=name, message=message)
+        return None
 
     def _throughout(self, before: np.ndarray, after: np.ndarray, most: float, accepted: Change | None) -> np.ndarray:
         """The new rows in which a mask is true, all through a lot or up to its end, where nothing explains that."""
@@ -209,6 +238,12 @@ def _is_numeric(kind: pa.DataType) -> bool:
 
 def _numbers(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
     return np.asarray(column.to_numpy(zero_copy_only=False), np.float64)
+
+
+def _months_and_days(column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+    """Those of stored dates. An empty cell has 0 for both."""
+    dates = column.cast(pa.int64()).cast(pa.timestamp("us"))
+    return pc.month(dates).fill_null(0).to_numpy(), pc.day(dates).fill_null(0).to_numpy()
 
 
 def _nulls(column: pa.Array) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Find the new files of a table that are not what they seem: copies under another name, and labels that went astray."""
+"""Find the new files of a table that are not what they seem: copies, and labels that went astray."""
 
 import re
 from collections.abc import Iterator
@@ -6,11 +6,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from shardmill.ingest.checks.arrivals.sample import Arrivals
+from shardmill.ingest.match.relink import relink
 from shardmill.records.grouping import followers
 from shardmill.schema.notice import WarningCode
+from shardmill.schema.splits import NO_SPLIT
 from shardmill.storage.manifest import Change
 
 _COPY = re.compile(r"(?i)((^|[\W_])(copy|kopie|copie|backup|bak|old|orig|part|tmp)([\W_]|$)|\(\d\))")
+_FEWEST_ADDED = 0.05  # Of the last version. Fewer rows can repeat too little of it to be found in a sample.
+_MOST_ADDED = 100_000
+_ALIKE = 0.66
 
 
 def file_changes(arrivals: Arrivals, copy_ids: np.ndarray) -> Iterator[Change]:
@@ -18,8 +23,40 @@ def file_changes(arrivals: Arrivals, copy_ids: np.ndarray) -> Iterator[Change]:
     for notice in arrivals.scan.survey.warnings:
         if notice.code == WarningCode.RENAMED_LABEL and notice not in arrivals.parent.warnings:
             yield Change(kind="unlabelled", message=notice.message)
+    if len(arrivals.rows) and arrivals.items.position[arrivals.rows].all():
+        yield from _named_as_copies(arrivals, copy_ids)
+        yield from _overlapping(arrivals)
+
+
+def _overlapping(arrivals: Arrivals) -> Iterator[Change]:
+    """An export that repeats earlier rows, with fewer digits or a corrected cell. Such near copies would leak.
+
+    Exact copies follow their split, as do rows with `split.group` or `split.time`.
+    """
+    scan, known = arrivals.scan, arrivals.known
+    rows = arrivals.rows[known.matching.matched[arrivals.rows] < 0]
+    rows = rows[known.earlier_split[rows] == NO_SPLIT]
+    is_table = scan.survey.layout.kind == arrivals.parent.layout.kind == "table"
+    is_tied = scan.config.split.group or scan.config.split.time
+    is_anew = arrivals.is_read_anew or scan.config.ingest.rebuild
+    if not is_table or is_tied or is_anew or len(rows) < _FEWEST_ADDED * arrivals.parent.count():
+        return
+    if (old := arrivals.old_sample()) is None:
+        return
+    rows, parts = rows[:: len(rows) // _MOST_ADDED + 1], arrivals.items.part
+    _, repeats = relink(scan, arrivals.items, old.rows[old.lot >= 0], rows, _ALIKE)
+    shares = np.bincount(parts[repeats])[parts[repeats]] / np.bincount(parts[rows])[parts[repeats]]
+    for file in arrivals.files(repeats[shares >= shares.max(initial=0) / 4]):  # A few rows are alike by chance.
+        message = (
+            f"{file} repeats rows that the source still has, with small differences. They would count twice, and "
+            "flatter the scores. Remove the older ones, or name what such rows share in split.group."
+        )
+        yield Change(kind="copy", subject=file, message=message)
+
+
+def _named_as_copies(arrivals: Arrivals, copy_ids: np.ndarray) -> Iterator[Change]:
     items, arrived = arrivals.items, arrivals.rows
-    if not len(arrived) or not items.position[arrived].all() or not followers(copy_ids).any():
+    if not followers(copy_ids).any():
         return
     is_repeated = np.zeros(len(items), bool)
     is_repeated[copy_ids[arrived]] = True
