@@ -8,7 +8,8 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from sklearn.metrics import balanced_accuracy_score, roc_auc_score
+from PIL import Image
+from sklearn.metrics import average_precision_score, balanced_accuracy_score, roc_auc_score
 from support.data import numbered_images, write, write_idx, write_photos
 
 from shardmill.errors import ConfigError
@@ -278,3 +279,62 @@ def test_an_edit_to_a_users_model_trains_again_and_no_edit_does_not(mill, tmp_pa
     assert retrained(NAN_FOR_BRIGHT.format(limit=2) + "# A remark.\n") is None
     assert retrained(NAN_FOR_BRIGHT.format(limit=30)) not in (None, first)
     assert retrained(NAN_FOR_BRIGHT.format(limit=30)) is None
+
+
+@pytest.mark.slow
+def test_when_all_classes_are_renamed_a_candidate_does_not_win_by_default(mill, tmp_path):
+    settings = {"train__model": "softmax", "train__batch_size": 8, "split__test": 0.3}
+    photos = write_photos(tmp_path / "p", range(30))
+    mill.retrain(photos, **settings)
+    for name in ("red", "green"):
+        (photos / name).rename(photos / f"new_{name}")
+    result = mill.retrain(photos, **settings)
+    assert (result["promoted"], result["waits"]) == (False, True)
+    assert "18 have other labels" in result["reason"]
+    assert mill.retrain(photos, accept=True, **settings)["promoted"]
+    under_old_names = write_photos(tmp_path / "old", range(30, 40))
+    assert "classes that the model lacks" in mill.cli("evaluate", "d", under_old_names, code=1)["error"]["message"]
+
+
+@pytest.mark.slow
+def test_photos_that_were_converted_are_not_scored_with_weights_that_know_them(mill, tmp_path):
+    settings = {"train__model": "softmax", "train__epochs": 1, "retrain__warm_start": True}
+    photos = write_photos(tmp_path / "p", range(30))
+    mill.retrain(photos, **settings)
+    for file in list(photos.glob("*/*.png")):
+        Image.open(file).save(file.with_suffix(".jpg"))
+        file.unlink()
+    assert mill.retrain(photos, **settings)["train"]["trained_since"] == 2
+
+
+@pytest.mark.slow
+def test_of_two_even_classes_the_ranking_is_about_the_positive_one(mill, tmp_path):
+    some = rows(900)
+    even = [row for row in some if row["y"] == "no"][:390] + [row for row in some if row["y"] == "yes"][:410]
+    run = mill.run(table(tmp_path, even), **QUICK)
+    test = list(mill.open().records("test"))
+    held_out = table(tmp_path, [{key: str(one[key]) for key in ("a", "b", "shop")} for one in test])
+    answers = mill.cli("predict", "d", held_out)["predictions"]
+    expected = average_precision_score([one["label"] for one in test], [one["probabilities"]["yes"] for one in answers])
+    assert run["positive_class"] == "yes"
+    assert run["metrics"]["test"]["average_precision"] == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.slow
+def test_codes_get_their_zeros_back_in_predict_and_stop_evaluate(mill, tmp_path):
+    def coded(name, codes, seed):
+        by_shop = dict(zip("nesw", codes, strict=True))
+        (tmp_path / name).mkdir()
+        return table(
+            tmp_path / name,
+            [row | {"shop": by_shop[row["shop"]]} for row in rows(300, seed, lambda row: row["shop"] == "n")],
+        )
+
+    mill.run(coded("old", ["007", "2", "3", "X"], 0), source__types={"shop": "string"}, **QUICK)
+    clean, resaved = coded("a", ["007", "2", "3", "X"], 1), coded("b", ["7", "2.0", "3.0", "X"], 1)
+    answers = [
+        [one["probabilities"] for one in mill.cli("predict", "d", file)["predictions"]] for file in (clean, resaved)
+    ]
+    assert answers[0] == answers[1]
+    assert mill.cli("evaluate", "d", clean)["count"] == 300
+    assert "spells shop another way" in mill.cli("evaluate", "d", resaved, code=1)["error"]["message"]

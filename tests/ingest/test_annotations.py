@@ -9,10 +9,11 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from support.annotations import BOX_FORMATS, scene, write_boxes, write_scenes
+from support.annotations import BOX_FORMATS, CLASSES, scene, write_boxes, write_scenes
 from support.data import REAL, encoded, write
 from support.servers import ROOT
 
+from shardmill.errors import ChangeError, DataError
 from shardmill.sources.media import pictures
 from shardmill.storage.store import Store
 from shardmill.versions.diff import diff
@@ -134,3 +135,40 @@ def test_the_blood_cells_give_the_same_boxes_as_voc_coco_and_yolo(mill, tmp_path
         assert mill.ingest(source, name=format)["classes"] == classes
         for record, voc in zip(sorted(mill.records(format), key=lambda one: one["source"]), expected, strict=True):
             assert (record["label"], record["boxes"]) == (voc["label"], pytest.approx(voc["boxes"], abs=1e-6))
+
+
+def annotate(folder, seeds, classes):
+    write_scenes(folder, "yolo", seeds)
+    write_boxes(folder, "yolo", {f"{seed}.png": (scene(seed)[0].size, scene(seed)[2]) for seed in seeds}, classes)
+
+
+def test_a_list_of_classes_may_be_reordered_only_with_the_ids_in_the_annotations(mill, tmp_path):
+    source, backwards = tmp_path / "s", CLASSES[::-1]
+    annotate(source, range(20), CLASSES)
+    mill.ingest(source)
+    write(source / "classes.txt", "\n".join(backwards))
+    with pytest.raises(ChangeError, match="listed in another order"):
+        mill.ingest(source)
+    annotate(source, range(20), backwards)
+    assert not mill.ingest(source)["changed"]
+
+
+@pytest.mark.parametrize("at_once", [False, True])
+def test_a_second_annotators_list_must_give_the_same_ids(mill, tmp_path, at_once):
+    source = tmp_path / "s"
+    annotate(source / "ann", range(30), CLASSES)
+    if not at_once:
+        mill.ingest(source)
+    annotate(source / "bob", range(30, 33), CLASSES[::-1])
+    with pytest.raises(DataError, match="ann/classes.txt and bob/classes.txt .*renumber them"):
+        mill.ingest(source)
+    annotate(source / "bob", range(30, 33), CLASSES)
+    mill.ingest(source)
+    assert len(mill.records()) == 33
+
+
+def test_a_yaml_does_not_overrule_a_list_in_another_order(mill, tmp_path):
+    annotate(tmp_path / "s", range(10), CLASSES)
+    write(tmp_path / "s/data.yaml", f"names: {list(CLASSES[::-1])}")
+    with pytest.raises(DataError, match="data.yaml and classes.txt give the class"):
+        mill.ingest(tmp_path / "s")

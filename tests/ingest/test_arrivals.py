@@ -10,7 +10,7 @@ import pytest
 from support.data import write, write_photos
 from support.worlds import as_csv
 
-from shardmill.errors import ChangeError, DataError
+from shardmill.errors import ChangeError, ConfigError, DataError
 
 
 def rows(count, seed=0, **changes):
@@ -281,6 +281,24 @@ def test_a_stray_folder_stops_and_a_new_class_folder_does_not(mill, tmp_path):
         ):
             mill.ingest(write_photos(source, range(count), [name]))
     assert not mill.ingest(source, source__exclude=["misc", "plots"])["changed"]
+
+
+def test_a_batch_of_class_folders_is_no_class(mill, tmp_path):
+    write_photos(write_photos(tmp_path / "p", range(20)) / "later", range(20, 23))
+    with pytest.raises(ConfigError, match="later/green, later/red lie in one class's folder") as stop:
+        mill.ingest(tmp_path / "p")
+    draft = tomllib.loads(str(stop.value)[str(stop.value).index("[source]") :])
+    assert mill.ingest(tmp_path / "p", source__read=draft["source"]["read"])["classes"] == ["green", "red"]
+    assert len(mill.records()) == 46
+
+
+def test_a_new_photo_does_not_take_the_row_of_its_namesake(mill, tmp_path):
+    write_photos(tmp_path / "p/images", range(20), ["2026"])
+    write(tmp_path / "p/labels.csv", "id,label\n" + "".join(f"{n}.png,{'ab'[n % 2]}\n" for n in range(20)))
+    mill.ingest(tmp_path / "p")
+    write_photos(tmp_path / "p", range(3), ["images"])
+    with pytest.raises(ChangeError, match=r"namesakes .3., as images/0.png would that of images/2026/0.png"):
+        mill.ingest(tmp_path / "p")
 
 
 def test_a_folder_of_plots_is_no_class_of_a_first_version(mill, tmp_path):

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from support.data import write, write_photos
 
+from shardmill.errors import DataError
+
 RESAVED = [
     (["0", "1"], ["0.0", "1.0"]),
     (["0.0", "1.0"], ["0", "1"]),
@@ -73,9 +75,20 @@ def test_so_it_is_for_annotations(mill, tmp_path, header, row, settings, classes
         assert mill.ingest(folder, **settings)["classes"] == classes
 
 
-@pytest.mark.parametrize("odd_one", ["19", "unknown-19"])
-def test_a_group_stays_together_in_either_spelling(mill, tmp_path, odd_one):
-    patients = [*map(str, range(19)), odd_one] * 2 + [f"{n}.0" for n in range(19)]
+@pytest.mark.parametrize("at_once", [False, True])
+def test_labels_that_have_lost_their_zeros_stop(mill, tmp_path, at_once):
+    if not at_once:
+        mill.ingest(labelled(tmp_path / "p", ["01", "02"] * 10))
+    folder = labelled(tmp_path / "p", ["01", "02"] * 10 + ["1", "2"] * 5)
+    with pytest.raises(DataError, match=r'source.rename=.*1.*"01".*2.*"02"'):
+        mill.ingest(folder)
+    mill.ingest(folder, source__rename={"1": "01", "2": "02"})
+    assert counts(mill) == {"01": 15, "02": 15}
+
+
+@pytest.mark.parametrize(("odd_one", "spelling"), [("19", "{}.0"), ("unknown-19", "{}.0"), ("19", "{:03}")])
+def test_a_group_stays_together_in_either_spelling(mill, tmp_path, odd_one, spelling):
+    patients = [*map(str, range(19)), odd_one] * 2 + [spelling.format(n) for n in range(19)]
     folder = write_photos(tmp_path / "p", range(len(patients)), ["img"])
     rows = [f"img/{n}.png,{patient},{'abc'[n % 3]}" for n, patient in enumerate(patients)]
     write(folder / "labels.csv", "\n".join(["image,patient,label", *rows]))

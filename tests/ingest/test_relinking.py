@@ -45,7 +45,7 @@ def test_rows_are_known_by_the_columns_that_did_not_change(mill, tmp_path, expor
     before, rows = splits(), first[100:] + tickets(200, 1)
     for _ in range(2):
         rows = [row | EXPORTS[export](at, row) for at, row in enumerate(rows)]
-        mill.ingest(write(tmp_path / "t.csv", as_csv(rows)), accept=export == "emptied")
+        mill.ingest(write(tmp_path / "t.csv", as_csv(rows)), accept=export in ("emptied", "no zeros"))
         kept = {key: split for key, split in splits().items() if key in before}
         assert (len(kept), kept) == (1100, {key: before[key] for key in kept})
     difference = mill.cli("diff", "d@1", "d")

@@ -12,7 +12,10 @@ from shardmill.targets.number import Number
 def classified(labels, probabilities, classes=None, model_classes=None):
     classes = classes or tuple(map(str, range(probabilities.shape[1])))
     version = SimpleNamespace(
-        reference="d@1", class_counts={"train": np.bincount(labels, minlength=len(classes)).tolist()}
+        reference="d@1",
+        classes=classes,
+        layout=SimpleNamespace(task="classification"),
+        class_counts={"train": np.bincount(labels, minlength=len(classes)).tolist()},
     )
     batches = [ScoredBatch(labels[rows], probabilities[rows]) for rows in np.array_split(np.arange(len(labels)), 2)]
     return Classes(classes).predictions(batches, version, model_classes or classes)

@@ -3,11 +3,14 @@
 import numpy as np
 
 from shardmill.evaluation.chance import are_too_few, interval
+from shardmill.evaluation.fairness import FairRecords
 from shardmill.models.leaks import is_of_read_column
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import Run
 from shardmill.targets.predictions import LOWER_IS_BETTER, Predictions, lead
 from shardmill.versions.drift import class_totals
+
+_FEWEST_KNOWN = 3
 
 
 def has_broken_down(
@@ -38,6 +41,14 @@ def class_taken_over(ours: Predictions, theirs: Predictions, manifest: Manifest)
         return None
     old, new = (manifest.classes[at] for at in found)
     return f"It answers the new class {new!r} for many earlier records of {old!r}. If they are one, set source.rename."
+
+
+def mostly_relabelled(fair: FairRecords, split: str) -> str | None:
+    """Whether most known records have other labels. The model in use then loses to any that has learnt those."""
+    known, same = int((fair.unseen & ~fair.added).sum()), int(fair.familiar.sum())
+    if known < _FEWEST_KNOWN or same >= known / 2:
+        return None
+    return f"Of {known:,} known {split} records, {known - same:,} have other labels than the model in use learnt."
 
 
 def reads_new_leak(run: Run) -> str | None:

@@ -10,10 +10,8 @@ from shardmill.storage.manifest import Change, Manifest
 from shardmill.storage.runs import RUN_ID, Run, Verdict
 from shardmill.storage.store import DatasetStore
 from shardmill.training.scoring.held_out import HeldOut
-from shardmill.versions.diff import MatchedVersions, compare_versions
+from shardmill.versions.diff import compare_versions
 from shardmill.versions.history import load_history, unseen
-
-_MANY_VANISHED = 0.2
 
 
 class FairRecords(NamedTuple):
@@ -42,7 +40,7 @@ def fair_records(dataset: DatasetStore, manifest: Manifest, held: HeldOut, earli
     if earlier.version > manifest.version:  # Only the later history knows what happened in between.
         fair &= load_history(dataset, its_version).last_trained(both.new.identity[rows]) < since
     # By time, the test records are later than all that was ever trained on.
-    doubtful = fair & ~both.sure[rows] & (_has_lost_track(both) and not manifest.settings.split.time)
+    doubtful = fair & ~both.sure[rows] & (both.has_lost_track and not manifest.settings.split.time)
     if trusted != earlier.version:
         both = compare_versions((dataset, dataset.manifest_or_remainder(trusted)), (dataset, manifest))
     return FairRecords(fair, fair & both.sure[rows] & ~both.relabelled[rows], fair & ~both.sure[rows], doubtful)
@@ -84,9 +82,3 @@ def _verdicts(dataset: DatasetStore, after: int, manifest: Manifest) -> Iterator
     for run in filter(None, map(RUN_ID.fullmatch, dataset.run_ids())):
         if after < int(run["version"]) <= manifest.version and (verdict := dataset.verdict(run[0])):
             yield int(run["version"]), verdict
-
-
-def _has_lost_track(both: MatchedVersions) -> bool:
-    """Whether many train records have vanished. New ones may then be those same ones, exported another way."""
-    trained = both.old.split == TRAIN
-    return bool(trained[both.matched[both.sure]].sum() < (1 - _MANY_VANISHED) * trained.sum())

@@ -205,6 +205,7 @@ class _Judge:
             self._hold_to_earlier_models(promoted, answers, held, replace(terms, slices=()))
             self._note_lead(promoted.run, f"earlier {split}")
         self._doubt(doubts.class_taken_over(answers.among(fair.familiar), theirs.among(fair.familiar), self.manifest))
+        self._doubt(doubts.mostly_relabelled(fair, split))
         self._doubt(doubts.reads_new_leak(self.run))
         if not fair.familiar.any():
             how = "is as old as" if self.manifest.settings.split.time else "was, with the same label, in"

@@ -154,17 +154,18 @@ def _check(manifest: Manifest, plan: Plan, version: Manifest, name: str, config:
 
 def _new_classes(manifests: Sequence[Manifest], version: Manifest) -> list[Notice]:
     """The model is wrong about all of a class that it lacks. That is no fault of its own if it has another name."""
-    new = [name for name in manifests[-1].classes if name not in version.classes]
-    known = spellings_of(version.classes)
+    totals = [class_totals(manifest) for manifest in manifests]
+    learnt = [name for name, count in class_totals(version).items() if count]  # An emptied class keeps its id.
+    new = [name for name in manifests[-1].classes if name not in learnt and any(one.get(name) for one in totals)]
+    known = spellings_of(learnt)
     if alike := {name: known[bare(name)] for name in new if bare(name) in known}:
         rename = toml_value(version.settings.source.rename | alike)
         raise DataError(f"The input spells some classes another way. To make them one, set source.rename={rename}.")
-    totals = [class_totals(manifest) for manifest in manifests]
     share = sum(one.get(name, 0) for one in totals for name in new) / (sum(sum(one.values()) for one in totals) or 1)
     finding = f"{share:.0%} of the labels are classes that the model lacks: {some_of(new, 5)}."
     if share > 0.5:
         remedy = "Put the dataset's list of classes beside numbered labels, or give them other names in source.rename."
-        raise DataError(f"{finding} It has {some_of(version.classes, 10)}. {remedy}")
+        raise DataError(f"{finding} It has {some_of(learnt, 10)}. {remedy}")
     return [Notice(code=WarningCode.MISSING_CLASSES, message=f"{finding} It gets all of those wrong.")] if share else []
 
 

@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 from shardmill.errors import DataError
 from shardmill.models.card import Card
 from shardmill.records.arrays import whole
+from shardmill.schema.names import WHOLE_NUMBER
 from shardmill.schema.recipe import FORMAT_SETTINGS, Recipe
 from shardmill.sources.columns.arrow_types import TEXT, is_text
 from shardmill.sources.columns.cells import numbers_among, without_null_numbers
-from shardmill.sources.columns.texts import WHOLE_NUMBER
 from shardmill.sources.files.selection import SKIP, SUBMISSION
 from shardmill.sources.read.registry import CLASSES
 from shardmill.sources.read.rows import FILE_KINDS

@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 import xxhash
 
 from shardmill.records.arrays import BINARY, each
+from shardmill.schema.names import WHOLE_NUMBER
 
 _CACHED_VALUES = 1 << 14  # So many stay in the processor's cache between passes.
 
@@ -29,10 +30,10 @@ def keys_of(array: pa.Array) -> np.ndarray:
 
 
 def group_keys(groups: pa.Array) -> np.ndarray:
-    """`keys_of` groups. 17.0 is the group 17, as pandas writes it once a cell is empty."""
+    """`keys_of` groups. 017 and 17.0 are the group 17: a spreadsheet drops zeros, and pandas adds them."""
     texts = groups.cast(pa.large_string())
-    if pc.match_substring(texts, ".0").true_count:
-        texts = pc.replace_substring_regex(texts, r"^(-?\d+)\.0+$", r"\1")
+    if pc.match_substring(texts, ".0").true_count or pc.starts_with(texts, "0").true_count:
+        texts = pc.replace_substring_regex(texts, WHOLE_NUMBER, r"\1")
     return keys_of(texts)
 
 

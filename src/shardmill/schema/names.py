@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable, Sequence
 from shardmill.errors import ColumnError
 
 _ID = re.compile(r"(^|[\W_])(?i:id|uuid|guid)$|[a-z](Id|ID)$|^(?i:id)[\W_]")
+WHOLE_NUMBER = r"^0*(\d+?)(\.00?)?$"
+"""Its first group is what a spreadsheet or pandas leaves as it is, of a code such as 007 or 7.0."""
 
 
 def is_named_as_id(name: str) -> bool:

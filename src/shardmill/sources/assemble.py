@@ -33,7 +33,7 @@ from shardmill.sources.joining.join import (
 )
 from shardmill.sources.joining.named_files import add_named_files
 from shardmill.sources.parts import Part, Parts
-from shardmill.sources.read.annotations.class_files import ClassFile, read_classes
+from shardmill.sources.read.annotations.class_files import ClassFile, check_other_lists, read_classes
 from shardmill.sources.read.annotations.region_reader import REGION_FORMATS
 from shardmill.sources.read.registry import BOX_FORMATS, CLASSES, EMBEDDED, PACKED, ROWS, with_known_reader
 from shardmill.sources.read.rows import FILE_KINDS, EntryRows
@@ -155,7 +155,10 @@ class _Assembly:
             return ClassFile(self.listing.classes)
         encoding = self.surveyor.for_entry(matched[0].entry).config.source.encoding
         from_zero = not any(entry.reader in ("voc", "mask") for entry in self.entries)
-        return read_classes(files, self.listing.folder, encoding, from_zero)
+        classes = read_classes(files, self.listing.folder, encoding, from_zero)
+        if any(entry.reader in ("yolo", "mask") for entry in self.entries):  # Their files have only ids.
+            check_other_lists(classes, self.listing.files, self.listing.folder, encoding, from_zero)
+        return classes
 
     def _streamed(self, matched: Matched) -> Survey:
         entry, listing, surveyor = matched.entry, self.listing, self.surveyor.for_entry(matched.entry)

@@ -11,7 +11,7 @@ from shardmill.records.stretches import differing
 from shardmill.schema.conversion import ConversionSettings
 from shardmill.schema.features import Layout
 from shardmill.schema.settings import Config
-from shardmill.schema.splits import ALL_SPLITS
+from shardmill.schema.splits import ALL_SPLITS, TRAIN
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.store import DatasetStore
 from shardmill.targets.registry import target_of
@@ -21,6 +21,7 @@ from shardmill.versions.records import Records, load_records
 from shardmill.versions.values import value_hashes
 
 _EXAMPLES = 20
+_MANY_VANISHED = 0.2
 Version = tuple[DatasetStore, Manifest]
 
 
@@ -32,6 +33,12 @@ class MatchedVersions(Matching):
     new: Records
     sure: np.ndarray
     """Which new records are surely an old one. An id that nobody has vouched for may merely number the rows."""
+
+    @property
+    def has_lost_track(self) -> bool:
+        """Whether many train records have vanished. New ones may then be those same ones, exported another way."""
+        trained = self.old.split == TRAIN
+        return bool(trained[self.matched[self.sure]].sum() < (1 - _MANY_VANISHED) * trained.sum())
 
 
 def compare_versions(before: Version, after: Version) -> MatchedVersions:

@@ -10,11 +10,10 @@ from shardmill.errors import DataError
 from shardmill.ingest.read.items import Items
 from shardmill.ingest.read.scan import Scan
 from shardmill.reports.sections import shortened
-from shardmill.schema.names import plain
+from shardmill.schema.names import WHOLE_NUMBER, plain
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.recipe import toml_value
 from shardmill.schema.splits import SPLITS, TEST, TRAIN, VALIDATION
-from shardmill.sources.columns.texts import WHOLE_NUMBER
 from shardmill.sources.files.paths import SPLIT_WORDS
 from shardmill.targets.base import Labels
 
@@ -38,6 +37,8 @@ def check_classes(labels: Labels, counts: np.ndarray, own: np.ndarray, items: It
     vouched = source.task == "classification" or labels.lists is not None
     if not vouched:
         _refuse_ids(labels.classes, counts.sum(axis=0))
+        if scan.parent is None and not scan.survey.classes and not scan.survey.label_in_paths:
+            _refuse_padded(labels.classes, source.rename)
         if scan.survey.label_in_paths and scan.parent is None:  # Later, it is a change to accept.
             _refuse_strays(labels.classes, counts.sum(axis=0))
         if source.splits is not False:
@@ -97,6 +98,16 @@ def _refuse_ids(classes: Sequence[str], totals: np.ndarray) -> None:
             f"{_named(classes, alone[:3])}. The labels look like ids, captions or sets of tags, so nothing is "
             "published. Name the right column with --label, or say in "
             f"source.task that they are numbers or tags. {_AS_THEY_ARE}"
+        )
+
+
+def _refuse_padded(classes: Sequence[str], rename: dict[str, str]) -> None:
+    """One annotator's 01 is another's 1, once a spreadsheet has saved it."""
+    unpadded = {name: name.lstrip("0") or "0" for name in classes if name.isdecimal() and name.startswith("0")}
+    if found := {short: name for name, short in unpadded.items() if short != name and short in classes}:
+        raise DataError(
+            f"The classes {' and '.join(next(iter(found.items())))} differ only in their zeros, so nothing is "
+            f"published. To make them one, set source.rename={toml_value(rename | found)}. {_AS_THEY_ARE}"
         )
 
 

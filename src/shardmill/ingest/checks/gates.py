@@ -74,7 +74,7 @@ def _way_on(
         setting = f" If they are no data, set source.exclude={toml_value(exclude)}." if len(exclude) <= 10 else ""
         guess = "" if config.source.read else ", or ingest with --guess-again"
         return f"If they are data, widen the recipe{guess}.{setting}"
-    if cause == "has no label":
+    if cause == "has no label" and count > rejects.count / 2:
         if database_at(config.source.uri or ""):
             return "If they are only not labelled yet, leave them out in source.query, with WHERE … IS NOT NULL."
         return (

@@ -9,9 +9,6 @@ import pyarrow as pa
 from shardmill.records.arrays import whole
 from shardmill.sources.columns.arrow_types import TEXT, is_bytes, simplified
 
-WHOLE_NUMBER = r"^0*(\d+?)(\.00?)?$"
-"""Its first group is what a spreadsheet or pandas leaves as it is, of a code such as 007 or 7.0."""
-
 
 def as_texts(cells: pa.Array) -> pa.Array:
     """Cells as text. A null, and whatever is no plain value, is the empty text."""

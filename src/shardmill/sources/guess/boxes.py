@@ -20,14 +20,13 @@ from shardmill.sources.guess.keyed import KeyedTables, first_rows
 from shardmill.sources.guess.tree import count_wordings
 from shardmill.sources.parts import Part, some_of
 from shardmill.sources.read.annotations.box_table import has_boxes, mentions_boxes
-from shardmill.sources.read.annotations.class_files import yaml_document
+from shardmill.sources.read.annotations.class_files import NAMES_FILE, yaml_document
 from shardmill.sources.read.annotations.cvat import CvatFile, ParseCvat
 from shardmill.sources.read.annotations.yolo import has_visibilities
 from shardmill.sources.read.registry import EMBEDDED
 from shardmill.sources.read.table_entry import kind_of_table
 from shardmill.sources.tables.formats.registry import TABLE_FORMATS
 
-NAMES_FILE = re.compile(r"(^|/)(classes|class_names)\.txt$|\.names$|_darknet\.labels$", re.IGNORECASE)
 _YOLO_LINE = re.compile(r"\s*\d+(\.0*)?([ \t]+-?([01]?\.\d+|[01]|\d(\.\d+)?e[-+]\d+)){4,}([ \t]+\d+)?[ \t]*(\r|\n|$)")
 _NUMBERS = re.compile(r"\s*\d+(\.0*)?([ \t]+-?[\d.]+(e[-+]\d+)?){4,}[ \t]*(\r|\n|$)")
 _YAML = re.compile(r"\.ya?ml$")

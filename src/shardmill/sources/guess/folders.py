@@ -10,7 +10,7 @@ from shardmill.sources.files.patterns import captured_as, escaped
 from shardmill.sources.files.selection import match
 from shardmill.sources.guess.census import Census, Group, Guess
 from shardmill.sources.guess.covering import PathLabels, Speller, any_name, any_number, cover, cover_folders, covers_all
-from shardmill.sources.guess.levels import no_classes, side_folders, splits_in_names, unused_level
+from shardmill.sources.guess.levels import batch_of_classes, no_classes, side_folders, splits_in_names, unused_level
 from shardmill.sources.guess.names import classes_in_names
 from shardmill.sources.guess.tree import Place, Tree, read_tree
 from shardmill.sources.parts import Part, Parts, some_of
@@ -43,7 +43,7 @@ def guess_folders(census: Census, reader: str, items: Sequence[Group], alone: bo
         doubts.append(beside[0])
         items, tree = beside[1], tree_of(census, beside[1])
     # Folders below the classes may be the groups.
-    for evidence in () if census.format or census.config.split.group else (unused_level, no_classes):
+    for evidence in () if census.format or census.config.split.group else (unused_level, batch_of_classes, no_classes):
         if tree.classes and (found := evidence(tree, items)):
             doubts.append(found[0])
             tree = found[1]

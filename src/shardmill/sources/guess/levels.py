@@ -54,6 +54,20 @@ def unused_level(tree: Tree, items: Sequence[Group]) -> tuple[str, Tree] | None:
     return f"{doubt} The draft takes the lower one.", Tree(places, tree.notes)
 
 
+def batch_of_classes(tree: Tree, items: Sequence[Group]) -> tuple[str, Tree] | None:
+    """A doubt, and the likelier tree, if what seems to be a class holds folders that are named as other classes."""
+    places, batches = dict(tree.places), set()
+    for folder, place in tree.places.items():
+        below = [] if place.label_at is None else folder.split("/")[place.label_at + 1 :]
+        if below and (name := class_name(below[0])) in tree.classes and name != place.label and not name.isdecimal():
+            places[folder] = place._replace(label=name, label_at=(place.label_at or 0) + 1)
+            batches.add(folder)
+    if not batches:
+        return None
+    doubt = f"{some_of(sorted(batches))} lie in one class's folder, and are named as another. The draft takes that."
+    return doubt, Tree(places, tree.notes)
+
+
 def side_folders(tree: Tree, items: Sequence[Group]) -> tuple[str, list[Group]] | None:
     """A doubt, and the other items, if most classes have a folder of one name beside a holder: `masks` by `images`."""
     held, named = set[str | None](), dict[str, list[Group]]()

@@ -9,11 +9,12 @@ from shardmill.schema.recipe import Entry
 from shardmill.sources.columns.texts import as_texts
 from shardmill.sources.files.kinds import is_answers
 from shardmill.sources.guess.annotated import class_entry, with_lists
-from shardmill.sources.guess.boxes import NAMES_FILE, coco_files, tables_entry
+from shardmill.sources.guess.boxes import coco_files, tables_entry
 from shardmill.sources.guess.census import Census, Group, Guess
 from shardmill.sources.guess.folders import files_entry
 from shardmill.sources.guess.keyed import KeyedTables, first_rows
 from shardmill.sources.parts import Part
+from shardmill.sources.read.annotations.class_files import NAMES_FILE
 from shardmill.sources.read.annotations.region_reader import ALONG_ROWS, COCO_MASKS, DOWN_COLUMNS
 from shardmill.sources.read.annotations.run_table import RUNS_NAMES, run_roles
 from shardmill.sources.read.annotations.runs import runs_in_pairs

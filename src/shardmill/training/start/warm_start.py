@@ -7,8 +7,10 @@ import numpy as np
 
 from shardmill.models.card import Card
 from shardmill.models.profile import overruled_columns
+from shardmill.schema.splits import TEST, VALIDATION
 from shardmill.training.files.saving import load_model
 from shardmill.training.plan.job import TrainingJob
+from shardmill.versions.diff import compare_versions
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,17 @@ class WarmStart:
             return "has learnt the positions of another image size"
         if job.setup.spec.uses_profile and overruled_columns(self.card.profile, job.manifest, job.config.train):
             return "reads other columns than the settings now ask for"
+        if self._may_know_new_records(job):
+            return "trained on many records that are gone, and may be among the new ones in another form"
         return None
+
+    def _may_know_new_records(self, job: TrainingJob) -> bool:
+        """Photos that were converted to another format count as new, and some of those are held out."""
+        if self.version == job.manifest.version or job.manifest.settings.split.time:
+            return False
+        its_version = job.dataset.manifest_or_remainder(self.version)
+        both = compare_versions((job.dataset, its_version), (job.dataset, job.manifest))
+        return both.has_lost_track and bool((~both.sure & np.isin(both.new.split, (VALIDATION, TEST))).any())
 
     def copy_into(
         self, model: keras.Model, classes: tuple[str, ...], known: tuple[str, ...], output_layers: int

@@ -24,6 +24,7 @@ _FEW = 5
 def class_changes(arrivals: Arrivals) -> Iterator[Change]:
     """A change for each new class that looks like a mistake, and one for rows that all have the same class."""
     scan, parent, labels = arrivals.scan, arrivals.parent, arrivals.labels
+    yield from _reordered(arrivals)
     if not parent.classes or labels.classes[: len(parent.classes)] != parent.classes or has_another_label(scan):
         return
     earlier = {name: count for name, count in class_totals(parent).items() if count}
@@ -49,6 +50,20 @@ def class_changes(arrivals: Arrivals) -> Iterator[Change]:
             yield Change(kind="class", subject=name, message=message)
     if are_rows:
         yield from _of_one_class(arrivals, earlier)
+
+
+def _reordered(arrivals: Arrivals) -> Iterator[Change]:
+    """Sorting a list of classes gives every id in the annotations another meaning."""
+    was, now, matching = arrivals.parent.classes, arrivals.scan.survey.classes, arrivals.known.matching
+    is_reordered = [name for name in was if name in now] != [name for name in now if name in was]
+    if is_reordered and not arrivals.scan.has_new_recipe:
+        count = np.count_nonzero(matching.relabelled)
+        if count > max(_FEW, np.count_nonzero(matching.matched >= 0) / 4):
+            message = (
+                f"The classes are listed in another order, and {count:,} known items have other labels. Was the list "
+                "changed without the ids in the annotations?"
+            )
+            yield Change(kind="class", subject="their order", message=message)
 
 
 def _respelled(names: dict[str, str], arrivals: Arrivals) -> Iterator[Change]:

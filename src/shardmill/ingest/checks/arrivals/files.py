@@ -1,15 +1,18 @@
-"""Find the new files of a table that are not what they seem: copies, and labels that went astray."""
+"""Find the new files that are not what they seem: copies, and labels that went astray."""
 
 import re
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
 
 from shardmill.ingest.checks.arrivals.sample import Arrivals
 from shardmill.ingest.match.relink import relink
-from shardmill.records.grouping import followers
+from shardmill.records.grouping import followers, positions_in
+from shardmill.records.hashes import keys_of
 from shardmill.schema.notice import WarningCode
 from shardmill.schema.splits import NO_SPLIT
+from shardmill.sources.files.paths import stem_of
 from shardmill.storage.manifest import Change
 
 _COPY = re.compile(r"(?i)((^|[\W_])(copy|kopie|copie|backup|bak|old|orig|part|tmp)([\W_]|$)|\(\d\))")
@@ -23,9 +26,25 @@ def file_changes(arrivals: Arrivals, copy_ids: np.ndarray) -> Iterator[Change]:
     for notice in arrivals.scan.survey.warnings:
         if notice.code == WarningCode.RENAMED_LABEL and notice not in arrivals.parent.warnings:
             yield Change(kind="unlabelled", message=notice.message)
+    if any(notice.code == WarningCode.UNLISTED_FILES for notice in arrivals.scan.survey.warnings):
+        yield from _taking_rows(arrivals)
     if len(arrivals.rows) and arrivals.items.position[arrivals.rows].all():
         yield from _named_as_copies(arrivals, copy_ids)
         yield from _overlapping(arrivals)
+
+
+def _taking_rows(arrivals: Arrivals) -> Iterator[Change]:
+    """A row that says 001.jpg means the nearest such file. A new one may be nearer than the one that it was about."""
+    unlisted = pa.array(arrivals.scan.survey.skipped, pa.string())
+    was_stored = positions_in(arrivals.scan.old.key, keys_of(unlisted)) >= 0
+    ousted = {stem_of(path): path for path in unlisted.filter(was_stored).to_pylist()}
+    added = arrivals.rows[arrivals.known.matching.matched[arrivals.rows] < 0]
+    if takers := [path for path in (arrivals.files(added) if ousted else ()) if stem_of(path) in ousted]:
+        message = (
+            f"New files would get the labels of their namesakes ({len(takers):,}), as {takers[0]} would that of "
+            f"{ousted[stem_of(takers[0])]}. Give them other names, or write whole paths beside the labels."
+        )
+        yield Change(kind="copy", subject="namesakes", message=message)
 
 
 def _overlapping(arrivals: Arrivals) -> Iterator[Change]:

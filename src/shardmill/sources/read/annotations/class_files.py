@@ -1,24 +1,32 @@
 """Files that name the classes: a name on each line, perhaps after its id or beside its colour, or YOLO's YAML."""
 
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 from shardmill.errors import DataError
 from shardmill.sources.files.encodings import decode_text
 from shardmill.sources.files.kinds import extension_of
 from shardmill.sources.files.paths import class_name
-from shardmill.sources.parts import Part
+from shardmill.sources.parts import Part, Parts
 from shardmill.storage.folder import Folder
 
 MOST_CLASSES = 100_000
+NAMES_FILE = re.compile(r"(^|/)(classes|class_names)\.txt$|\.names$|_darknet\.labels$", re.IGNORECASE)
 
 _NUMBERED = re.compile(r"(\d{1,9})[\s:,]+(\S.*)")
 _RGB = r"(?P<r>\d{1,3})[\s,]+(?P<g>\d{1,3})[\s,]+(?P<b>\d{1,3})"
 _COLOURED = [re.compile(rf"{_RGB}[\s,]+(?P<name>\D.*)"), re.compile(rf"(?P<name>\D.*?|\d[^\s,:]*)[\s,:]+{_RGB}(:.*)?")]
 _COMMENT = re.compile(r"#.*[\s:]\S")  # A class may be "#" or "#1".
 _VALUES_HEADER = re.compile(r"pixel value\s*,\s*class", re.IGNORECASE)
+_MOST_OTHER_LISTS = 200
+_ONE_LIST = (
+    "All annotations are read by one list. If some were numbered by the other, renumber them, or leave their whole "
+    "folder out. If a list is merely outdated, leave that out with source.exclude."
+)
 
 
 class ClassFile(NamedTuple):
@@ -47,8 +55,22 @@ def read_classes(files: Sequence[Part], folder: Folder, encoding: str | None, fr
             raise DataError(f"{file.name} cannot be read as text ({error}). Mend it, or set source.encoding.") from None
     for file, other in zip(files, found, strict=True):
         if other.names != found[0].names:
-            raise DataError(f"{files[0].name} and {file.name} name other classes. Drop one with source.exclude.")
+            raise DataError(f"{files[0].name} and {file.name} name other classes. {_ONE_LIST}")
     return max(found, key=lambda one: len(one.colours))._replace(file=files[0].name) if found else ClassFile()
+
+
+def check_other_lists(classes: ClassFile, files: Parts, folder: Folder, encoding: str | None, from_zero: bool) -> None:
+    """Refuse a list among the `files` that gives some of the `classes` other ids, as a second annotator's may."""
+    namesake = rf"(^|/){re.escape(posixpath.basename(classes.file))}$"
+    ids = {name: at for at, name in enumerate(classes.names)}
+    others = files.where(files.matching(re.compile(f"{NAMES_FILE.pattern}|{namesake}", re.IGNORECASE)))
+    for file in islice(others, _MOST_OTHER_LISTS):
+        try:
+            names = read_classes([file], folder, encoding, from_zero).names
+        except DataError:
+            continue
+        if moved := [name for at, name in enumerate(names) if ids.get(name, at) != at]:
+            raise DataError(f"{classes.file} and {file.name} give the class {moved[0]!r} other ids. {_ONE_LIST}")
 
 
 def by_id(names: Mapping[int, str], file: Part) -> tuple[str, ...]:
