@@ -133,6 +133,13 @@ def test_codes_and_dates_that_another_program_has_respelt_stop(mill, tmp_path, b
         assert mill.ingest(tmp_path / "t")["version"] == 2
 
 
+def test_a_table_of_few_values_repeats_rows_by_chance_and_goes_through(mill, tmp_path):
+    answers = [dict(zip("abcdefg", row, strict=True)) for row in np.random.default_rng(0).poisson(0.6, (900, 7))]
+    for name, some in (("a", answers[:600]), ("b", answers[600:])):
+        write(tmp_path / f"t/{name}.csv", as_csv(some))
+        assert mill.ingest(tmp_path / "t")["changed"]
+
+
 def test_exact_copies_and_rows_of_known_groups_may_overlap(mill, tmp_path):
     write(tmp_path / "t/a.csv", as_csv(rows(600)))
     mill.ingest(tmp_path / "t")

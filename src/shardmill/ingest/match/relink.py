@@ -27,31 +27,49 @@ _FEWEST_ROWS = 8
 _PROBES, _KEYS_TRIED, _ROUNDS = 48, 4, 4
 _FEWEST_COLUMNS, _MOST_COLUMNS, _MOST_CELLS = 8, 64, 60_000_000
 _MOST_TWINS = 0.25
+_FEWEST_ALIKE, _SHARE_ALIKE, _ABOVE_CHANCE = 3, 0.66, 8
 _NOTHING = np.empty(0, int)
 
 
-def relink(
-    scan: Scan, items: Items, vanished: np.ndarray, appeared: np.ndarray, least_alike: float = 0
-) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of a vanished record of the last version and the appeared item that it has become.
+def relink(scan: Scan, items: Items, vanished: np.ndarray, appeared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of a vanished record of the last version and the appeared item that it has become."""
+    left, right = linked(*_sides(scan, items, vanished, appeared))
+    return vanished[left], appeared[right]
 
-    The two agree in a share of `least_alike` of the columns that vary.
+
+def near_copies(scan: Scan, items: Items, records: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The `rows` that are one of the `records` but for a few columns.
+
+    A table of few values has such pairs by chance. It then has them among the records too, and none counts.
     """
+    old, new, counters = _sides(scan, items, records, rows)
+    left, right = linked(old, new, counters)
+    telling = (old != old[:, :1]).any(axis=1) & ~counters
+    agree = (old[:, left] == new[:, right])[telling]
+    key = np.flatnonzero(telling)[agree.sum(axis=1) > len(left) / 2]
+    if len(key) < max(_FEWEST_ALIKE, _SHARE_ALIKE * telling.sum()):
+        return _NOTHING
+    twins = 1 - len(np.unique(_joint(old[key]))) / len(records)
+    found = np.isin(_joint(new[key]), _joint(old[key]))
+    return rows[found] if found.sum() >= _FEWEST_ROWS + _ABOVE_CHANCE * twins * len(rows) else _NOTHING
+
+
+def _sides(
+    scan: Scan, items: Items, records: np.ndarray, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The arguments of `linked`. They have no columns if there is too little to compare."""
     assert scan.parent
     before = {feature.name: feature for feature in scan.parent.layout.body}
     shared = [one for one in scan.survey.layout.body if one.name in before and not one.repeated and one.type != "bytes"]
     shared = [one for one in shared if _is_text(one) == _is_text(before[one.name]) and not before[one.name].repeated]
-    if min(len(vanished), len(appeared)) < _FEWEST_ROWS or not shared:
-        return _NOTHING, _NOTHING
-    most = np.clip(_MOST_CELLS // (len(vanished) + len(appeared)), _FEWEST_COLUMNS, _MOST_COLUMNS)
+    if min(len(records), len(rows)) < _FEWEST_ROWS or not shared:
+        return np.empty((0, 0)), np.empty((0, 0)), np.empty(0, bool)
+    most = np.clip(_MOST_CELLS // (len(records) + len(rows)), _FEWEST_COLUMNS, _MOST_COLUMNS)
     shared = shared[:most]
     exact = [one == before[one.name] for one in shared]
-    old = _hashed(cells_of_records(scan, vanished), len(vanished), shared, exact)
-    new = _hashed(cells_of_items(scan, items, appeared), len(appeared), shared, exact)
-    left, right = linked(old, new, np.array([_may_count_rows(one, scan) for one in shared]))
-    varies = (old != old[:, :1]).any(axis=1)
-    alike = (old[:, left] == new[:, right])[varies].sum(axis=0) >= least_alike * varies.sum()
-    return vanished[left[alike]], appeared[right[alike]]
+    old = _hashed(cells_of_records(scan, records), len(records), shared, exact)
+    new = _hashed(cells_of_items(scan, items, rows), len(rows), shared, exact)
+    return old, new, np.array([_may_count_rows(one, scan) for one in shared])
 
 
 def linked(old: np.ndarray, new: np.ndarray, counters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

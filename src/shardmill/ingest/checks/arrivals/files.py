@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.ingest.checks.arrivals.sample import Arrivals
-from shardmill.ingest.match.relink import relink
+from shardmill.ingest.match.relink import near_copies
 from shardmill.records.grouping import followers, positions_in
 from shardmill.records.hashes import keys_of
 from shardmill.schema.notice import WarningCode
@@ -18,7 +18,6 @@ from shardmill.storage.manifest import Change
 _COPY = re.compile(r"(?i)((^|[\W_])(copy|kopie|copie|backup|bak|old|orig|part|tmp)([\W_]|$)|\(\d\))")
 _FEWEST_ADDED = 0.05  # Of the last version. Fewer rows can repeat too little of it to be found in a sample.
 _MOST_ADDED = 100_000
-_ALIKE = 0.66
 
 
 def file_changes(arrivals: Arrivals, copy_ids: np.ndarray) -> Iterator[Change]:
@@ -63,7 +62,7 @@ def _overlapping(arrivals: Arrivals) -> Iterator[Change]:
     if (old := arrivals.old_sample()) is None:
         return
     rows, parts = rows[:: len(rows) // _MOST_ADDED + 1], arrivals.items.part
-    _, repeats = relink(scan, arrivals.items, old.rows[old.lot >= 0], rows, _ALIKE)
+    repeats = near_copies(scan, arrivals.items, old.rows[old.lot >= 0], rows)
     shares = np.bincount(parts[repeats])[parts[repeats]] / np.bincount(parts[rows])[parts[repeats]]
     for file in arrivals.files(repeats[shares >= shares.max(initial=0) / 4]):  # A few rows are alike by chance.
         message = (
