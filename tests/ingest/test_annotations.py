@@ -142,15 +142,16 @@ def annotate(folder, seeds, classes):
     write_boxes(folder, "yolo", {f"{seed}.png": (scene(seed)[0].size, scene(seed)[2]) for seed in seeds}, classes)
 
 
-def test_a_list_of_classes_may_be_reordered_only_with_the_ids_in_the_annotations(mill, tmp_path):
-    source, backwards = tmp_path / "s", CLASSES[::-1]
+@pytest.mark.parametrize("other", [CLASSES[::-1], ["new", *CLASSES]], ids=["backwards", "shifted"])
+def test_a_list_of_classes_may_be_reordered_only_with_the_ids_in_the_annotations(mill, tmp_path, other):
+    source = tmp_path / "s"
     annotate(source, range(20), CLASSES)
     mill.ingest(source)
-    write(source / "classes.txt", "\n".join(backwards))
+    write(source / "classes.txt", "\n".join(other))
     with pytest.raises(ChangeError, match="listed in another order"):
         mill.ingest(source)
-    annotate(source, range(20), backwards)
-    assert not mill.ingest(source)["changed"]
+    annotate(source, range(20), other)
+    assert not mill.ingest(source)["changes"]["relabelled"]
 
 
 @pytest.mark.parametrize("at_once", [False, True])
@@ -165,6 +166,13 @@ def test_a_second_annotators_list_must_give_the_same_ids(mill, tmp_path, at_once
     annotate(source / "bob", range(30, 33), CLASSES)
     mill.ingest(source)
     assert len(mill.records()) == 33
+
+
+def test_the_list_of_another_model_is_no_rival(mill, tmp_path):
+    annotate(tmp_path / "s", range(10), CLASSES)
+    mill.ingest(tmp_path / "s")
+    write(tmp_path / "s/pretrained/coco.names", "\n".join([*"abcdefgh", *CLASSES]))
+    assert not mill.ingest(tmp_path / "s")["changed"]
 
 
 def test_a_yaml_does_not_overrule_a_list_in_another_order(mill, tmp_path):

@@ -133,6 +133,21 @@ def test_codes_and_dates_that_another_program_has_respelt_stop(mill, tmp_path, b
         assert mill.ingest(tmp_path / "t")["version"] == 2
 
 
+def test_an_export_that_rounds_every_number_keeps_its_splits_or_is_found_to_overlap(mill, tmp_path):
+    numbers = np.random.default_rng(0).normal(size=(600, 5)) * 10
+
+    def export(name, digits, count):
+        cells = [dict(zip("abcde", row.round(digits), strict=True)) for row in numbers[:count]]
+        return write(tmp_path / "t" / name, as_csv(cells)).parent
+
+    mill.ingest(export("a.csv", 7, 600))
+    with pytest.raises(ChangeError, match="b.csv repeats rows"):
+        mill.ingest(export("b.csv", 2, 300))
+    (tmp_path / "t/b.csv").unlink()
+    changes = mill.ingest(export("a.csv", 2, 600))["changes"]
+    assert (changes["changed"], changes["added"], changes["moved"]) == (600, 0, 0)
+
+
 def test_a_table_of_few_values_repeats_rows_by_chance_and_goes_through(mill, tmp_path):
     answers = [dict(zip("abcdefg", row, strict=True)) for row in np.random.default_rng(0).poisson(0.6, (900, 7))]
     for name, some in (("a", answers[:600]), ("b", answers[600:])):
@@ -160,6 +175,22 @@ def test_rows_with_one_id_share_a_split(mill, tmp_path, at_once):
     assert len({(record["id"], record["split"]) for record in mill.records()}) == 800
 
 
+def test_monthly_snapshots_are_tied_by_their_ids_and_go_through(mill, tmp_path):
+    for month in (1, 2):
+        snapshot = [row | {"id": at, "tenure": at % 40 + month} for at, row in enumerate(rows(300))]
+        write(tmp_path / f"t/{month}.csv", as_csv(snapshot))
+        assert mill.ingest(tmp_path / "t")["version"] == month
+    assert len({(record["id"], record["split"]) for record in mill.records()}) == 300
+
+
+def test_ids_that_start_anew_in_each_file_do_not_chain_the_groups(mill, tmp_path):
+    for site in range(4):
+        some = [row | {"id": at, "patient": f"{site}-{(at + site) // 5}"} for at, row in enumerate(rows(250, site))]
+        write(tmp_path / f"t/site_{site}.csv", as_csv(some))
+    splits = mill.ingest(tmp_path / "t", source__id="id", split__group="patient")["splits"]
+    assert splits["test"]["records"] == pytest.approx(100, abs=5)
+
+
 def test_a_test_file_that_counts_its_ids_anew_draws_no_row_to_it(mill, tmp_path):
     write(tmp_path / "t/train.csv", with_cells(rows(200), "id", range(200)))
     write(tmp_path / "t/test.csv", with_cells(rows(200, 1), "id", range(200)))
@@ -171,7 +202,8 @@ def test_a_test_file_that_counts_its_ids_anew_draws_no_row_to_it(mill, tmp_path)
 def test_a_table_under_an_extension_of_notes_is_no_note(mill, source, name):
     write(source / "columns.txt", "name,meaning\n" + "".join(f"{column},as it says\n" for column in rows(1)[0]))
     write(source / "about.json", json.dumps({"title": "Orders", "columns": list(rows(1)[0])}))
-    assert mill.ingest(source)["skipped"] == 2
+    write(source / "example.txt", as_csv(rows(3)))
+    assert mill.ingest(source)["skipped"] == 3
     write(source / name, json.dumps(rows(900, 1)) if "json" in name else as_csv(rows(900, 1)).replace(",", "\t"))
     with pytest.raises(DataError, match=f"{name} .fits no entry"):
         mill.ingest(source)

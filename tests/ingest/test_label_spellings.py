@@ -58,6 +58,16 @@ def test_a_rename_holds_for_every_spelling(mill, tmp_path):
     assert counts(mill) == {"no": 16, "yes": 16}
 
 
+def test_a_rename_may_keep_two_spellings_apart(mill, tmp_path):
+    mill.ingest(labelled(tmp_path / "p", ["1", "1.0"] * 8), source__rename={"1": "a", "1.0": "b"})
+    assert counts(mill) == {"a": 8, "b": 8}
+
+
+def test_among_words_two_spellings_of_a_number_stop(mill, tmp_path):
+    with pytest.raises(DataError, match="1 and 1.0 differ only in their zeros"):
+        mill.ingest(labelled(tmp_path / "p", ["1", "1.0", "other"] * 8))
+
+
 @pytest.mark.parametrize(
     ("header", "row", "settings", "classes"),
     [

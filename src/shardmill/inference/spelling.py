@@ -23,7 +23,7 @@ _OF_ENTRIES = {"nulls", "day_first", "quotes", "shape", "channels_first", "heade
 _OF_SOURCE = {*_OF_ENTRIES, "header", "transform", "url_column", "options"}
 _OF_CALLER = {*FORMAT_SETTINGS, "transform", "options"}
 """What a caller may say of its input. What the input means is the model's to say."""
-_FEW_RESPELT = 0.01
+_FEW_RESPELT, _FEW_REPLACED = 0.1, 0.01  # Beside the learnt spelling, a few may be another code.
 
 
 def source_for_input(card: Card, recipe: Recipe | None, given: dict[str, Any]) -> dict[str, Any]:
@@ -83,11 +83,12 @@ def check_as_learnt(tables: Iterable[pa.Table], card: Card) -> None:
             if not is_text(table[name].type):
                 continue
             differs = pc.not_equal(table[name], learnt[name]).fill_null(False)
-            if pc.sum(differs).as_py() > _FEW_RESPELT * len(table):
+            replaced = pc.and_not(differs, pc.is_in(learnt[name], whole(table[name]).cast(TEXT)))
+            if max(pc.mean(replaced).as_py() / _FEW_REPLACED, pc.mean(differs).as_py() / _FEW_RESPELT) > 1:
                 written, meant = (one[name].filter(differs)[0].as_py() for one in (table, learnt))
                 raise DataError(
                     f"The input spells {name} another way than the model learnt it, such as {written!r} for {meant!r}, "
-                    "so its score would mislead. Export that column as text, as the dataset's source has it."
+                    "so its score would mislead. Spell it as the dataset's source does."
                 )
 
 

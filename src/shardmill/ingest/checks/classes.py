@@ -103,8 +103,9 @@ def _refuse_ids(classes: Sequence[str], totals: np.ndarray) -> None:
 
 def _refuse_padded(classes: Sequence[str], rename: dict[str, str]) -> None:
     """One annotator's 01 is another's 1, once a spreadsheet has saved it."""
-    unpadded = {name: name.lstrip("0") or "0" for name in classes if name.isdecimal() and name.startswith("0")}
-    if found := {short: name for name, short in unpadded.items() if short != name and short in classes}:
+    longest = {re.sub(WHOLE_NUMBER, r"\1", name): name for name in sorted(classes, key=len)}
+    meant = {name: longest[re.sub(WHOLE_NUMBER, r"\1", name)] for name in classes}
+    if found := {name: other for name, other in meant.items() if name != other}:
         raise DataError(
             f"The classes {' and '.join(next(iter(found.items())))} differ only in their zeros, so nothing is "
             f"published. To make them one, set source.rename={toml_value(rename | found)}. {_AS_THEY_ARE}"

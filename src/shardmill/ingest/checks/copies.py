@@ -6,6 +6,7 @@ import numpy as np
 
 from shardmill.errors import DataError
 from shardmill.ingest.read.items import Items
+from shardmill.ingest.read.scan import Scan
 from shardmill.records.grouping import content_ids, followers, occurrences, positions_in
 from shardmill.records.hashes import mixed
 from shardmill.schema.notice import Notice, WarningCode
@@ -24,6 +25,16 @@ def copy_ids(items: Items, own: np.ndarray) -> np.ndarray:
     subjects = items.subject.copy()
     subjects[unlabelled] = mixed(unlabelled)
     return positions_in(subjects, subjects)
+
+
+def tying_ids(items: Items, scan: Scan) -> np.ndarray:
+    """The hashes of the ids by which rows stay in one split, or nothing.
+
+    Ids may start anew in each file. Beside another tie, such as a group, they would then chain all rows together.
+    """
+    has_ids = scan.config.source.id or scan.survey.reading.id
+    has_other_ties = len(items.group) or len(items.input) or scan.survey.reading.transform
+    return items.key if has_ids and not has_other_ties else items.key[:0]
 
 
 def _copied(ids: np.ndarray) -> np.ndarray:

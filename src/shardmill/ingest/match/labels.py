@@ -47,7 +47,9 @@ def _class_names(items: Items, scan: Scan) -> tuple[str, ...] | None:
     is_text = survey.reading.types.get(survey.reading.label or "") == "string"
     if not items.label_names or survey.classes or survey.label_in_paths or is_text:
         return items.label_names
-    return in_one_spelling(items.label_names, [*scan.config.source.rename, *(earlier.classes if earlier else ())])
+    rename, names = scan.config.source.rename, items.label_names
+    spelled = in_one_spelling(names, [*rename, *(earlier.classes if earlier else ())])
+    return tuple(name if name in rename else one for name, one in zip(names, spelled, strict=True))
 
 
 def _renamed(raw: RawLabels, rename: dict[str, str]) -> RawLabels:

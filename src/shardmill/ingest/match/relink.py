@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.ingest.match.cells import Pieces, cells_of_items, cells_of_records
+from shardmill.ingest.match.cells import Pieces, as_one_table, cells_of_items, cells_of_records
 from shardmill.ingest.read.items import Items
 from shardmill.ingest.read.scan import Scan
 from shardmill.records.arrays import whole
@@ -27,6 +27,7 @@ _FEWEST_ROWS = 8
 _PROBES, _KEYS_TRIED, _ROUNDS = 48, 4, 4
 _FEWEST_COLUMNS, _MOST_COLUMNS, _MOST_CELLS = 8, 64, 60_000_000
 _MOST_TWINS = 0.25
+_ROWS_FOR_DECIMALS, _MOST_DECIMALS = 500, 6
 _FEWEST_ALIKE, _SHARE_ALIKE, _ABOVE_CHANCE = 3, 0.66, 8
 _NOTHING = np.empty(0, int)
 
@@ -67,8 +68,9 @@ def _sides(
     most = np.clip(_MOST_CELLS // (len(records) + len(rows)), _FEWEST_COLUMNS, _MOST_COLUMNS)
     shared = shared[:most]
     exact = [one == before[one.name] for one in shared]
-    old = _hashed(cells_of_records(scan, records), len(records), shared, exact)
-    new = _hashed(cells_of_items(scan, items, rows), len(rows), shared, exact)
+    decimals = _decimals(as_one_table(cells_of_items(scan, items, rows[:: len(rows) // _ROWS_FOR_DECIMALS + 1])))
+    old = _hashed(_rounded(cells_of_records(scan, records), decimals), len(records), shared, exact)
+    new = _hashed(_rounded(cells_of_items(scan, items, rows), decimals), len(rows), shared, exact)
     return old, new, np.array([_may_count_rows(one, scan) for one in shared])
 
 
@@ -154,6 +156,28 @@ def _may_count_rows(feature: Feature, scan: Scan) -> bool:
     span = (found.maximum or 0) - (found.minimum or 0) + 1
     is_dense = feature.type == "int64" and 0.9 * found.values <= span <= 1.1 * found.values
     return is_dense or is_named_as_id(feature.name)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _decimals(table: pa.Table) -> dict[str, int]:
+    """How many decimals each column of floats has, if they are few. An export may have rounded them."""
+    found = {}
+    for name in (field.name for field in table.schema if pa.types.is_floating(field.type)):
+        values = table[name].drop_null().to_numpy()
+        fits = [(values.astype(float).round(n).astype(values.dtype) == values).all() for n in range(_MOST_DECIMALS)]
+        if len(values) and any(fits):
+            found[name] = fits.index(True)
+    return found
+
+
+def _rounded(pieces: Pieces, decimals: dict[str, int]) -> Pieces:
+    for places, table in pieces:
+        columns = {name: whole(table[name]) for name in table.column_names}
+        for name in (name for name in decimals.keys() & columns if pa.types.is_floating(columns[name].type)):
+            values = columns[name].cast(pa.float64()).to_numpy(zero_copy_only=False)
+            with np.errstate(over="ignore", invalid="ignore"):
+                columns[name] = pa.array(values.round(decimals[name]) + 0.0, from_pandas=True)  # No negative zero.
+        yield places, pa.table(columns)
 
 
 def _hashed(pieces: Pieces, count: int, features: Sequence[Feature], exact: Sequence[bool]) -> np.ndarray:

@@ -15,7 +15,7 @@ from shardmill.ingest.checks.arrivals.consent import accepted_changes
 from shardmill.ingest.checks.arrivals.files import file_changes
 from shardmill.ingest.checks.arrivals.sample import Arrivals
 from shardmill.ingest.checks.classes import check_classes
-from shardmill.ingest.checks.copies import check_groups, copies_to_drop, copy_ids, find_copies, judge_copies
+from shardmill.ingest.checks.copies import check_groups, copies_to_drop, copy_ids, find_copies, judge_copies, tying_ids
 from shardmill.ingest.corrections.apply import Corrected, correct
 from shardmill.ingest.match.labels import settle_labels
 from shardmill.ingest.match.recognise import Recognition, recognise
@@ -85,7 +85,7 @@ def outline_version(found: Items, scan: Scan, dropped_before: int, accept: bool)
     known = recognise(items, labels, own, scan, history)
     afresh, changes = gates.check_against_parent(scan, layout, known.matching, len(found) + dropped_before)
     splits_stand = _splits_stand(scan, own)
-    candidates = _candidates(items, labels, own, copies, known, history if splits_stand else None, config.split.seed)
+    candidates = _candidates(items, labels, own, copies, known, history if splits_stand else None, scan)
     settled, earlier_shares = scan.last.settled, scan.parent.shares if scan.parent and splits_stand else {}
     splits, shares = assign_splits(replace(candidates, settled=settled.by_class), config.split, earlier_shares)
     del candidates
@@ -199,7 +199,7 @@ def _candidates(
     copies: np.ndarray,
     known: Recognition,
     history: Callable[[], History] | None,
-    seed: int,
+    scan: Scan,
 ) -> Candidates:
     """What decides the splits. Without a `history`, the earlier ones do not count."""
     earlier = known.earlier_split if history else np.full(len(items), NO_SPLIT, np.int8)
@@ -209,14 +209,14 @@ def _candidates(
         group_splits = looked_up(groups["group"], groups["split"], items.group, NO_SPLIT)
 
     def ranks(some: slice) -> np.ndarray:
-        return rank_of(items.content[some], np.zeros(1, np.uint64), seed) >> np.uint64(32)
+        return rank_of(items.content[some], np.zeros(1, np.uint64), scan.config.split.seed) >> np.uint64(32)
 
     return Candidates(
         own=own,
         earlier=earlier,
         strata=labels.strata(),
         copy_ids=copies,
-        keys=items.key,
+        keys=tying_ids(items, scan),
         groups=items.group,
         group_splits=group_splits,
         times=items.time,

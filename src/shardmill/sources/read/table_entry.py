@@ -30,6 +30,7 @@ from shardmill.sources.tables.formats.registry import TABLE_FORMATS, TABLE_KINDS
 from shardmill.sources.tables.frames import FileStart, Frame, TableFormat, WrappedFormat
 
 _MOST_NOTES = 100
+_SAMPLE_ROWS = 5  # A note may show so many.
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,9 @@ def tables_among(files: Iterable[Part], columns: Collection[str], listing: Listi
     for file in islice((file for file in files if kind_of(file.path) in ("text", "json")), _MOST_NOTES):
         with contextlib.suppress(ConfigError, DataError):
             frame = None if is_answers(file.path) else first_rows_of(entry, file, listing, config)
-            if frame and sum(name in frame.columns for name in columns) > max(1, len(columns) / 2):
+            if frame is None or len(frame.positions) <= _SAMPLE_ROWS:
+                continue
+            if len({*map(str.casefold, columns)} & {*map(str.casefold, frame.columns)}) > max(1, len(columns) / 2):
                 yield file
 
 

@@ -10,6 +10,7 @@ from shardmill.ingest.checks.arrivals.sample import Arrivals, places_by_lot
 from shardmill.ingest.checks.classes import bare, is_named_as_no_class, spellings_of
 from shardmill.ingest.match.labels import has_another_label
 from shardmill.ingest.read.last_version import NotOnlyAdded
+from shardmill.records.arrays import offsets_of
 from shardmill.schema.recipe import toml_value
 from shardmill.schema.splits import UNLABELLED
 from shardmill.sources.parts import some_of
@@ -53,17 +54,24 @@ def class_changes(arrivals: Arrivals) -> Iterator[Change]:
 
 
 def _reordered(arrivals: Arrivals) -> Iterator[Change]:
-    """Sorting a list of classes gives every id in the annotations another meaning."""
-    was, now, matching = arrivals.parent.classes, arrivals.scan.survey.classes, arrivals.known.matching
-    is_reordered = [name for name in was if name in now] != [name for name in now if name in was]
-    if is_reordered and not arrivals.scan.has_new_recipe:
-        count = np.count_nonzero(matching.relabelled)
-        if count > max(_FEW, np.count_nonzero(matching.matched >= 0) / 4):
-            message = (
-                f"The classes are listed in another order, and {count:,} known items have other labels. Was the list "
-                "changed without the ids in the annotations?"
-            )
-            yield Change(kind="class", subject="their order", message=message)
+    """Sorting a list of classes, or adding one at its top, gives the ids in the annotations other meanings."""
+    labels, matching = arrivals.labels, arrivals.known.matching
+    was = {name: at for at, name in enumerate(arrivals.parent.classes)}
+    moved = {name for at, name in enumerate(arrivals.scan.survey.classes) if was.get(name, at) != at}
+    if not moved or arrivals.scan.has_new_recipe:
+        return
+    is_moved = np.array([name in moved for name in labels.classes])
+    if labels.lists is None:
+        has_moved = is_moved[labels.values]
+    else:
+        has_moved = np.diff(offsets_of(is_moved[labels.lists.ids])[labels.lists.offsets]) > 0
+    relabelled = matching.relabelled[has_moved & (matching.matched >= 0) & (arrivals.own != UNLABELLED)]
+    if len(relabelled) >= _FEW and relabelled.mean() > 0.5:
+        message = (
+            f"The classes are listed in another order, and {matching.relabelled.sum():,} known items have other "
+            "labels. Was the list changed without the ids in the annotations?"
+        )
+        yield Change(kind="class", subject="their order", message=message)
 
 
 def _respelled(names: dict[str, str], arrivals: Arrivals) -> Iterator[Change]:

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.ingest.checks.arrivals.sample import Arrivals
+from shardmill.ingest.checks.copies import tying_ids
 from shardmill.ingest.match.relink import near_copies
 from shardmill.records.grouping import followers, positions_in
 from shardmill.records.hashes import keys_of
@@ -49,11 +50,13 @@ def _taking_rows(arrivals: Arrivals) -> Iterator[Change]:
 def _overlapping(arrivals: Arrivals) -> Iterator[Change]:
     """An export that repeats earlier rows, with fewer digits or a corrected cell. Such near copies would leak.
 
-    Exact copies follow their split, as do rows with `split.group` or `split.time`.
+    Exact copies follow their split, as do rows with a known id, `split.group` or `split.time`.
     """
     scan, known = arrivals.scan, arrivals.known
     rows = arrivals.rows[known.matching.matched[arrivals.rows] < 0]
     rows = rows[known.earlier_split[rows] == NO_SPLIT]
+    if len(ids := tying_ids(arrivals.items, scan)):
+        rows = rows[positions_in(scan.old.key, ids[rows]) < 0]
     is_table = scan.survey.layout.kind == arrivals.parent.layout.kind == "table"
     is_tied = scan.config.split.group or scan.config.split.time
     is_anew = arrivals.is_read_anew or scan.config.ingest.rebuild

@@ -61,15 +61,17 @@ def read_classes(files: Sequence[Part], folder: Folder, encoding: str | None, fr
 
 def check_other_lists(classes: ClassFile, files: Parts, folder: Folder, encoding: str | None, from_zero: bool) -> None:
     """Refuse a list among the `files` that gives some of the `classes` other ids, as a second annotator's may."""
-    namesake = rf"(^|/){re.escape(posixpath.basename(classes.file))}$"
-    ids = {name: at for at, name in enumerate(classes.names)}
+    namesake = rf"(^|/){re.escape(posixpath.basename(classes.file))}$|\.ya?ml$"
+    ids = {name.casefold(): at for at, name in enumerate(classes.names)}
     others = files.where(files.matching(re.compile(f"{NAMES_FILE.pattern}|{namesake}", re.IGNORECASE)))
     for file in islice(others, _MOST_OTHER_LISTS):
         try:
             names = read_classes([file], folder, encoding, from_zero).names
         except DataError:
             continue
-        if moved := [name for at, name in enumerate(names) if ids.get(name, at) != at]:
+        shared = {name: at for at, name in enumerate(names) if name.casefold() in ids}
+        moved = [name for name, at in shared.items() if ids[name.casefold()] != at]
+        if moved and len(shared) > len(names) / 2:  # Else it is another model's, as coco.names is.
             raise DataError(f"{classes.file} and {file.name} give the class {moved[0]!r} other ids. {_ONE_LIST}")
 
 
