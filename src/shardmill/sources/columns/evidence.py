@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.records.arrays import BINARY, flat
+from shardmill.records.arrays import BINARY, flat, nulled
 from shardmill.schema.settings import ColumnType
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.schema.stored import Stored
@@ -151,9 +151,28 @@ def _all(mask: pa.Array) -> bool:
     return bool(pc.all(mask).as_py())
 
 
-def weigh_text(cells: pa.Array, null_words: Iterable[str], given: ColumnType | None = None) -> Evidence:
-    """The evidence of cells that have no type but their spelling, or the one that is `given` for their column."""
-    found = _weigh_text(cells, null_words)
+def parse_plain(cells: pa.Array, null_words: Iterable[str]) -> pa.Array | None:
+    """The cells as `plain_numbers`, with a null for each word for one. None unless all are one or the other."""
+    nulls = among(cells, ["", *null_words])
+    if not nulls.true_count:
+        return numbers.plain_numbers(cells) if len(cells) else None
+    filled = pc.invert(nulls)
+    values = numbers.plain_numbers(cells.filter(filled)) if filled.true_count else None
+    if values is None:
+        return None
+    present, spread = filled.to_numpy(zero_copy_only=False), np.zeros(len(cells), values.type.to_pandas_dtype())
+    spread[present] = values.to_numpy()
+    return nulled(pa.array(spread), present)
+
+
+def weigh_text(
+    cells: pa.Array, null_words: Iterable[str], given: ColumnType | None = None, parsed: pa.Array | None = None
+) -> Evidence:
+    """The evidence of cells that have no type but their spelling, or the one that is `given` for their column.
+
+    A caller that has what `parse_plain` makes of them passes it as `parsed`.
+    """
+    found = _weigh_text(cells, null_words, parsed)
     return _apart_from_strays(found, cells, null_words, given) if given in ("int", "float", "date") else found
 
 
@@ -175,13 +194,13 @@ def _in_any_style(cells: pa.Array, kind: ColumnType) -> pa.Array:
     return pc.or_(*(numbers.spelled_as(cells, style, whole=False) for style in ("grouped_point", "grouped_comma")))
 
 
-def _weigh_text(cells: pa.Array, null_words: Iterable[str]) -> Evidence:
-    nulls = among(cells, ["", *null_words])
+def _weigh_text(cells: pa.Array, null_words: Iterable[str], parsed: pa.Array | None = None) -> Evidence:
+    nulls = among(cells, ["", *null_words]) if parsed is None else parsed.is_null()
     seen = frozenset(cells.filter(nulls).unique().to_pylist()) if nulls.true_count else frozenset()
     cells = cells.filter(pc.invert(nulls)) if seen else cells
     if not len(cells):
         return Evidence(null_words=seen)
-    number_fits = _number_fits(cells)
+    number_fits = _number_fits(cells, None if parsed is None else parsed.drop_null())
     fits = number_fits or _date_fits(cells)
     if _all(among(cells[:_SAMPLE], _BOOLEANS)) and _all(among(cells, _BOOLEANS)):
         fits.add("bool")
@@ -248,18 +267,20 @@ def _misfit(cells: pa.Array) -> str | None:
     return None
 
 
-def _number_fits(cells: pa.Array) -> set[str]:
+def _number_fits(cells: pa.Array, plain: pa.Array | None = None) -> set[str]:
     def spelled(style: str, whole: bool) -> bool:
         # Python keeps a compiled pattern, and Arrow compiles it at each call, which adds up over many columns.
         matches = re.compile(numbers.pattern(style, whole, lenient=False)).match
         sample = cells[:_SAMPLE].drop_null().to_pylist()
         return all(map(matches, sample)) and numbers.all_spelled_as(cells, style, whole)
 
+    if plain is None and len(cells) > _FEW_CELLS:
+        plain = numbers.plain_numbers(cells)
     fits: set[str] = set()
     for style in numbers.STYLES:
         if f"float64/{style}" in fits:  # It follows from a plainer style.
             continue
-        values = numbers.plain_numbers(cells) if style == "point" and len(cells) > _FEW_CELLS else None
+        values = plain if style == "point" else None
         whole = spelled(style, whole=True) if values is None else pa.types.is_integer(values.type)
         if values is None:
             if not whole and not spelled(style, whole=False):

@@ -60,6 +60,8 @@ class Frame(NamedTuple):
     """What the file says of a column, beyond what its cells show."""
     untransformed: "Frame | None" = None
     """The same rows as the file has them, if they have passed through the user's function."""
+    numbers: Mapping[str, pa.Array] = MappingProxyType({})
+    """Those of its columns of text that are already parsed, as the reader stores them."""
 
 
 @dataclass(frozen=True)

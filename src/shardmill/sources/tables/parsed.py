@@ -17,14 +17,20 @@ Findings = list[dict[str, Evidence] | Problem]
 
 @dataclass(frozen=True)
 class _KeptFrames(WrappedFormat):
-    """A format that keeps the frames of the parts that it has read."""
+    """A format that keeps the frames of the parts that it has read, with the numbers of these `columns`."""
 
+    columns: tuple[Column, ...]
     kept: dict[Part, list[Frame | Problem]]
 
     def frames(self, part: Part) -> Iterator[Frame | Problem]:
         if (key := place_of(part)) not in self.kept:
-            self.kept[key] = list(self.inner.frames(part))
+            self.kept[key] = [one if isinstance(one, Problem) else self._parsed(one) for one in self.inner.frames(part)]
         return iter(self.kept[key])
+
+    def _parsed(self, frame: Frame) -> Frame:
+        parse, cells = TypeInference(self.inner).parsed, frame.columns
+        found = {one.name: parse(one, cells[one.name]) for one in self.columns if one.name in cells}
+        return frame._replace(numbers={name: values for name, values in found.items() if values is not None})
 
 
 def place_of(part: Part) -> Part:
@@ -34,9 +40,9 @@ def place_of(part: Part) -> Part:
 
 def weigh_and_keep(reader: TableReader, parts: Sequence[Part]) -> tuple[Findings, TableReader | None]:
     """The parts' evidence, and a reader that has their frames. There is none if a cell does not fit its column."""
-    format = _KeptFrames.around(reader.format, kept={})
+    columns = reader.read_columns
+    format = _KeptFrames.around(reader.format, columns=columns, kept={})
     findings = look_at_each(TypeInference(format), parts)
-    columns = [*reader.columns, *filter(None, [reader.label, reader.split])]
     fit = all(not isinstance(found, Problem) and all(_fits(column, found) for column in columns) for found in findings)
     return findings, replace(reader, format=format) if fit else None
 

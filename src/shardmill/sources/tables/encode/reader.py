@@ -60,6 +60,11 @@ class TableReader(Reader):
     once_given: tuple[Column, ...] = ()
     tags: TagColumns | None = None
 
+    @property
+    def read_columns(self) -> tuple[Column, ...]:
+        """All whose cells are converted."""
+        return (*self.columns, *filter(None, [self.label, self.split]))
+
     def body(self, columns: tuple[Column, ...]) -> tuple[Feature, ...]:
         """The features of a body that holds these columns."""
         if self.media is None:
@@ -95,7 +100,8 @@ class TableReader(Reader):
 
     def _rows(self, frame: Frame, unlabelled: bool) -> tuple[Rows, dict[int, str]]:
         """All the frame's rows, and why each of those that must be rejected is."""
-        values, reasons = self._converted(frame, (*self.columns, *filter(None, [self.label, self.split])))
+        parsed = frame._replace(columns={**frame.columns, **frame.numbers})
+        values, reasons = self._converted(parsed, self.read_columns)
         decoded: Values = {}
         inputs = splits = times = labels = None
         if self.media:

@@ -11,16 +11,28 @@ import pyarrow.compute as pc
 
 from shardmill.records.arrays import offsets_of
 from shardmill.schema.names import is_named_as_id
+from shardmill.schema.reading import Column
 from shardmill.schema.splits import ALL_SPLITS
 from shardmill.sources.base import Problem
 from shardmill.sources.columns.arrow_types import is_text
 from shardmill.sources.columns.chooser import null_words, settings_of
-from shardmill.sources.columns.evidence import VERBATIM, Evidence, among, combined, weigh_text, weigh_typed, with_ids
+from shardmill.sources.columns.evidence import (
+    VERBATIM,
+    Evidence,
+    among,
+    combined,
+    parse_plain,
+    weigh_text,
+    weigh_typed,
+    with_ids,
+)
 from shardmill.sources.columns.numbers import EITHER_WAY
 from shardmill.sources.parts import Part
 from shardmill.sources.surveyor import JointLook, Surveyor
 from shardmill.sources.tables.bundles import Bundle, bundled, frames_by_part
 from shardmill.sources.tables.frames import TableFormat
+
+_NUMBERS = {"int64": pa.int64(), "float": pa.float64(), "float64": pa.float64()}
 
 
 @dataclass(frozen=True)
@@ -39,18 +51,26 @@ class TypeInference(JointLook):
         for bundle in bundled((at, frame) for at, frames in by_part for frame in frames):
             if not isinstance(bundle, Bundle):
                 continue
-            for name, cells in bundle.merged().columns.items():
-                for at, frame, found in zip(
-                    bundle.parts, bundle.frames, self._shared(name, cells, bundle), strict=True
-                ):
+            merged = bundle.merged()
+            for name, cells in merged.columns.items():
+                shared = self._shared(name, cells, merged.numbers.get(name), bundle)
+                for at, frame, found in zip(bundle.parts, bundle.frames, shared, strict=True):
                     pieces[at].setdefault(name, []).append(found or self._weigh(name, frame.columns[name]))
                     if name in frame.declared:
                         pieces[at][name].append(frame.declared[name])
         return [{name: combined(some) for name, some in columns.items()} for columns in pieces]
 
-    def _shared(self, name: str, cells: pa.Array, bundle: Bundle) -> list[Evidence | None]:
+    def parsed(self, column: Column, cells: pa.Array) -> pa.Array | None:
+        """The cells as numbers, if those serve both to weigh them and to store them in that column."""
+        kind = _NUMBERS.get(column.feature.described)
+        if not (kind and self._is_spelled(column.name, cells) and column.nulls == self._nulls(column.name)):
+            return None
+        values = parse_plain(cells, column.nulls) if column.checked and column.style == "point" else None
+        return values if values is not None and values.type == kind else None
+
+    def _shared(self, name: str, cells: pa.Array, parsed: pa.Array | None, bundle: Bundle) -> list[Evidence | None]:
         """For each frame, the evidence that it shares with others, or None if it must be weighed alone."""
-        whole, filled = self._weigh(name, cells), self._filled(name, cells, bundle)
+        whole, filled = self._weigh(name, cells, parsed), self._filled(name, cells, bundle)
         kinds = np.zeros(len(filled), int)
         if len(filled) > 1 and self._is_spelled(name, cells) and "int64/point" not in (whole.fits or ()):
             kinds = _kinds_of_marks(cells, bundle)
@@ -76,12 +96,12 @@ class TypeInference(JointLook):
             filled = cells.is_valid()
         return list(_in_any_row(filled, bundle))
 
-    def _weigh(self, name: str, cells: pa.Array) -> Evidence:
+    def _weigh(self, name: str, cells: pa.Array, parsed: pa.Array | None = None) -> Evidence:
         if name in self.format.verbatim:
             return VERBATIM
         given = self.format.settings.types.get(name)
         if self._is_spelled(name, cells):
-            found = weigh_text(cells, self._nulls(name), given)
+            found = weigh_text(cells, self._nulls(name), given, parsed)
         else:
             found = weigh_typed(cells, self.format.text_dates, given)
         return with_ids(found, cells) if is_named_as_id(name) else found
