@@ -18,7 +18,7 @@ def as_contents(digests: bytes) -> np.ndarray:
 
 def contents_of(array: pa.Array) -> np.ndarray:
     """The 128-bit hash of each byte string."""
-    return as_contents(b"".join(map(xxhash.xxh3_128_digest, each(array))))
+    return np.fromiter(map(xxhash.xxh3_128_digest, each(array)), "V16", len(array)).view("<u8").reshape(-1, 2)
 
 
 def keys_of(array: pa.Array) -> np.ndarray:
