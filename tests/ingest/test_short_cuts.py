@@ -21,6 +21,7 @@ from shardmill.sources import parts
 from shardmill.sources.files import text_chunks, walk
 from shardmill.sources.files.listing import list_files
 from shardmill.sources.parts import Part
+from shardmill.sources.tables.encode.reader import TableReader
 from shardmill.sources.tables.formats import delimited
 from shardmill.storage.local import LocalFolder
 from shardmill.storage.ranged_stream import open_ranged
@@ -94,6 +95,16 @@ def test_a_large_table_is_parsed_once_but_for_a_sample(mill, tmp_path, monkeypat
     assert mill.ingest(as_csv(tmp_path / "t.csv", rows + new_rows(rng, 150)))["converted"] == 150
     lines = [line for _, _, line in parsed]
     assert len(lines) >= 3 and len(set(lines[:-1])) == len(lines[:-1])
+
+
+@pytest.mark.parametrize("nulls", [{}, {"source__nulls": ["-999"]}])
+def test_numbers_that_are_parsed_once_are_stored_as_the_others_are(mill, tmp_path, monkeypatch, small, nulls):
+    rows, read = new_rows(random.Random(8), 500), spy(monkeypatch, TableReader, "_rows")
+    for at, cells in enumerate([("-0", "-0.0"), ("", ""), ("-999", "-999.0"), ("7", "-999"), ("-1", ".5")]):
+        for row in rows[at::50]:
+            row[:2] = cells
+    both_ways(mill, monkeypatch, as_csv(tmp_path / "t.csv", rows), **nulls)
+    assert sum(len(frame.positions) for _, frame, _ in read if set(frame.numbers) == {"n", "x"}) > len(rows) / 2
 
 
 @pytest.mark.parametrize(

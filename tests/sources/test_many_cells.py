@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from shardmill.sources.columns import evidence
-from shardmill.sources.columns.evidence import ALWAYS_NULL, MAYBE_NULL, weigh_text
+from shardmill.sources.columns.evidence import ALWAYS_NULL, MAYBE_NULL, parse_plain, weigh_text
 
 ODD = [
     *(
@@ -49,3 +49,4 @@ def test_one_odd_cell_shows_in_the_evidence_of_a_long_column(monkeypatch, usual,
             patch.setattr(evidence, "_MANY_CELLS", 0)
             patch.setattr(evidence, "_FEW_CELLS", 0)
             assert weigh_text(column, nulls) == plain, odd
+        assert weigh_text(column, nulls, parsed=parse_plain(column, nulls)) == plain, odd
