@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from shardmill.ingest.match.converted import are_media_files, splits_of_originals
 from shardmill.ingest.match.relink import relink
 from shardmill.ingest.read.items import Items
 from shardmill.ingest.read.scan import Scan
@@ -83,6 +84,8 @@ def recognise(items: Items, labels: Labels, own: np.ndarray, scan: Scan, history
         if (recalled != identity[others]).any():
             identity = identity.copy()  # It may be the items' own contents.
             identity[others] = recalled
+    if are_media_files(items, scan) and len(new := where(~paired & (earlier == NO_SPLIT))):
+        earlier[new] = splits_of_originals(items, new, matching, scan)
     return Recognition(identity, earlier, matching, relinked)
 
 

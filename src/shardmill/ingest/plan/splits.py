@@ -2,7 +2,8 @@
 
 1. the source's own split;
 2. the split that its content has had;
-3. that of its *family*: what must stay together, which is copies, rows with one id, groups, and chains of those;
+3. that of its *family*: what must stay together, which is copies, rows with one id, a file in two formats, groups,
+   and chains of those;
 4. the one that its group has had;
 5. the sizes that are asked for, class by class, in the seeded order.
 

@@ -30,6 +30,12 @@ _ANSWERS = re.compile(
     re.IGNORECASE,
 )
 _PREDICTIONS = re.compile(r"(^|[^a-z])(preds|predictions?|submissions?)([^a-z/][^/]*)?$", re.IGNORECASE)
+_MEDIA = "|".join(extension for extension, kind in _KINDS.items() if kind in ("image", "audio"))
+
+
+def without_media_extension(paths: pa.Array) -> pa.Array:
+    """The paths of photos and recordings, without what names their format."""
+    return pc.replace_substring_regex(paths, rf"(?i)\.({_MEDIA})$", "")
 
 
 def extension_of(path: str) -> str:
