@@ -148,6 +148,22 @@ def test_an_export_that_rounds_every_number_keeps_its_splits_or_is_found_to_over
     assert (changes["changed"], changes["added"], changes["moved"]) == (600, 0, 0)
 
 
+def test_an_export_with_more_decimals_keeps_its_splits(mill, tmp_path):
+    numbers = np.random.default_rng(0).normal(size=(600, 5)) * 100
+    for digits in (0, 2, 5):
+        cells = [dict(zip("abcde", (f"{one:.{digits}f}" for one in row), strict=True)) for row in numbers]
+        changes = mill.ingest(write(tmp_path / "t.csv", as_csv(cells)))["changes"]
+        assert not digits or changes["changed"] >= 595  # A number such as 2.50 may have been rounded either way.
+
+
+def test_ids_that_start_anew_in_each_file_hide_no_overlap(mill, tmp_path):
+    write(tmp_path / "t/a.csv", with_cells(rows(600), "id", range(600)))
+    assert mill.ingest(tmp_path / "t")["id"] == "id"
+    write(tmp_path / "t/b.csv", with_cells(rows(600)[300:] + rows(300, 1), "id", range(600)))
+    with pytest.raises(ChangeError, match="b.csv repeats rows"):
+        mill.ingest(tmp_path / "t")
+
+
 def test_a_table_of_few_values_repeats_rows_by_chance_and_goes_through(mill, tmp_path):
     answers = [dict(zip("abcdefg", row, strict=True)) for row in np.random.default_rng(0).poisson(0.6, (900, 7))]
     for name, some in (("a", answers[:600]), ("b", answers[600:])):
@@ -172,6 +188,14 @@ def test_rows_with_one_id_share_a_split(mill, tmp_path, at_once):
         mill.ingest(tmp_path / "t", source__id="id")
     write(tmp_path / "t/fixes.csv", with_cells(rows(36, kg=lambda row: row["kg"] + 1), "id", range(36)))
     mill.ingest(tmp_path / "t", source__id="id")
+    assert len({(record["id"], record["split"]) for record in mill.records()}) == 800
+
+
+def test_rows_with_one_id_share_a_split_after_a_transform(mill, tmp_path):
+    write(tmp_path / "t/a.csv", with_cells(rows(800), "id", range(800)))
+    write(tmp_path / "t/fixes.csv", with_cells(rows(36, kg=lambda row: row["kg"] + 1), "id", range(36)))
+    write(tmp_path / "same.py", "def rows(table):\n    return table\n")
+    mill.ingest(tmp_path / "t", source__id="id", source__transform="same:rows", code_dir=str(tmp_path))
     assert len({(record["id"], record["split"]) for record in mill.records()}) == 800
 
 

@@ -76,3 +76,12 @@ def test_unrelated_rows_are_not_linked(sizes, counts):
     rng = np.random.default_rng(0)
     old, new = (np.array([rng.integers(size, size=count) for size in sizes], np.uint32) for count in counts)
     assert len(linked(old, new, np.zeros(len(sizes), bool))[0]) == 0
+
+
+@pytest.mark.parametrize("kinds", [2, 3, 6])
+def test_a_counter_and_a_column_of_few_values_link_rows_only_beyond_chance(kinds):
+    rng, counters = np.random.default_rng(0), np.array([True, False, False])
+    old, new = (np.array([range(600), rng.integers(kinds, size=600), rng.integers(10**6, size=600)]) for _ in range(2))
+    assert len(linked(old.astype(np.uint32), new.astype(np.uint32), counters)[0]) == 0
+    new[1] = old[1]
+    assert len(linked(old.astype(np.uint32), new.astype(np.uint32), counters)[0]) == 600

@@ -33,7 +33,7 @@ def tying_ids(items: Items, scan: Scan) -> np.ndarray:
     Ids may start anew in each file. Beside another tie, such as a group, they would then chain all rows together.
     """
     has_ids = scan.config.source.id or scan.survey.reading.id
-    has_other_ties = len(items.group) or len(items.input) or scan.survey.reading.transform
+    has_other_ties = len(items.group) or len(items.input)
     return items.key if has_ids and not has_other_ties else items.key[:0]
 
 

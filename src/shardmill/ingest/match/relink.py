@@ -38,8 +38,8 @@ def relink(scan: Scan, items: Items, vanished: np.ndarray, appeared: np.ndarray)
     return vanished[left], appeared[right]
 
 
-def near_copies(scan: Scan, items: Items, records: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The `rows` that are one of the `records` but for a few columns.
+def near_copies(scan: Scan, items: Items, records: np.ndarray, rows: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """The `rows` that are one of the `records` but for a few columns, unless the items' `ids` tie them to it.
 
     A table of few values has such pairs by chance. It then has them among the records too, and none counts.
     """
@@ -50,8 +50,11 @@ def near_copies(scan: Scan, items: Items, records: np.ndarray, rows: np.ndarray)
     key = np.flatnonzero(telling)[agree.sum(axis=1) > len(left) / 2]
     if len(key) < max(_FEWEST_ALIKE, _SHARE_ALIKE * telling.sum()):
         return _NOTHING
-    twins = 1 - len(np.unique(_joint(old[key]))) / len(records)
-    found = np.isin(_joint(new[key]), _joint(old[key]))
+    was, now = _joint(old[key]), _joint(new[key])
+    twins = 1 - len(np.unique(was)) / len(records)
+    found = np.isin(now, was)
+    if len(ids):
+        found &= ~np.isin(now ^ ids[rows], was ^ scan.old.key[records])
     return rows[found] if found.sum() >= _FEWEST_ROWS + _ABOVE_CHANCE * twins * len(rows) else _NOTHING
 
 
@@ -68,7 +71,9 @@ def _sides(
     most = np.clip(_MOST_CELLS // (len(records) + len(rows)), _FEWEST_COLUMNS, _MOST_COLUMNS)
     shared = shared[:most]
     exact = [one == before[one.name] for one in shared]
-    decimals = _decimals(as_one_table(cells_of_items(scan, items, rows[:: len(rows) // _ROWS_FOR_DECIMALS + 1])))
+    was = _decimals(cells_of_records(scan, records[:_ROWS_FOR_DECIMALS]))
+    now = _decimals(cells_of_items(scan, items, rows[:: len(rows) // _ROWS_FOR_DECIMALS + 1]))
+    decimals = was | {name: min(count, was.get(name, count)) for name, count in now.items()}
     old = _hashed(_rounded(cells_of_records(scan, records), decimals), len(records), shared, exact)
     new = _hashed(_rounded(cells_of_items(scan, items, rows), decimals), len(rows), shared, exact)
     return old, new, np.array([_may_count_rows(one, scan) for one in shared])
@@ -87,8 +92,8 @@ def linked(old: np.ndarray, new: np.ndarray, counters: np.ndarray) -> tuple[np.n
             break
         columns = np.flatnonzero(usable & varies)
         some_old, some_new = old[np.ix_(columns, free)], new[np.ix_(columns, open_rows)]
-        gains = {key: _gain(some_old, some_new, key) for key in _likely_keys(some_old, some_new)}
-        proven = [key for key, gain in gains.items() if gain and not counters[columns[list(key)]].all()]
+        gains = {key: _gain(some_old, some_new, key, counters[columns]) for key in _likely_keys(some_old, some_new)}
+        proven = [key for key, gain in gains.items() if gain]
         if not proven:
             if not (usable & counters).any():
                 break
@@ -117,10 +122,11 @@ def _likely_keys(old: np.ndarray, new: np.ndarray) -> list[tuple[int, ...]]:
     return [key for key in dict.fromkeys(keys) if key]
 
 
-def _gain(old: np.ndarray, new: np.ndarray, key: tuple[int, ...]) -> int:
+def _gain(old: np.ndarray, new: np.ndarray, key: tuple[int, ...], counters: np.ndarray) -> int:
     """How many rows a key pairs, or 0 if chance could explain that.
 
-    Two unrelated rows share a key about as often as two different rows of one side do.
+    Two unrelated rows share a key about as often as two different rows of one side do. A counter may pair any
+    rows, and the key's other columns then agree as often as they do in any two.
     """
     sides = [_joint(side[list(key)]) for side in (old, new)]
     # Exact copies are no twins, as long as some other column shows that they are copies.
@@ -128,7 +134,12 @@ def _gain(old: np.ndarray, new: np.ndarray, key: tuple[int, ...]) -> int:
     twins = max(1 - len(np.unique(keys)) / count for keys, count in zip(sides, distinct, strict=True))
     smaller, larger = sides if len(sides[0]) <= len(sides[1]) else sides[::-1]
     found = int((positions_in(larger, smaller) >= 0).sum())
-    is_proven = twins <= _MOST_TWINS and found >= max(_FEWEST_ROWS, (3 * twins + 0.05) * len(smaller))
+    by_chance = 3 * twins
+    if counters[list(key)].any():
+        counts = np.unique(_joint(old[[at for at in key if not counters[at]]]), return_counts=True)[1]
+        alike = (counts * (counts - 1.0)).sum() / (old.shape[1] * (old.shape[1] - 1))
+        by_chance = max(by_chance, min(3 * alike, (1 + alike) / 2))
+    is_proven = twins <= _MOST_TWINS and found >= max(_FEWEST_ROWS, (by_chance + 0.05) * len(smaller))
     return round(found * (1 - twins)) if is_proven else 0
 
 
@@ -159,9 +170,10 @@ def _may_count_rows(feature: Feature, scan: Scan) -> bool:
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _decimals(table: pa.Table) -> dict[str, int]:
-    """How many decimals each column of floats has, if they are few. An export may have rounded them."""
-    found = {}
+def _decimals(pieces: Pieces) -> dict[str, int]:
+    """How many decimals each column of numbers has, if they are few. An export may have rounded them."""
+    table = as_one_table(pieces)
+    found = {field.name: 0 for field in table.schema if pa.types.is_integer(field.type)}
     for name in (field.name for field in table.schema if pa.types.is_floating(field.type)):
         values = table[name].drop_null().to_numpy()
         fits = [(values.astype(float).round(n).astype(values.dtype) == values).all() for n in range(_MOST_DECIMALS)]

@@ -50,13 +50,11 @@ def _taking_rows(arrivals: Arrivals) -> Iterator[Change]:
 def _overlapping(arrivals: Arrivals) -> Iterator[Change]:
     """An export that repeats earlier rows, with fewer digits or a corrected cell. Such near copies would leak.
 
-    Exact copies follow their split, as do rows with a known id, `split.group` or `split.time`.
+    Exact copies follow their split, as do rows with their original's id, a `split.group` or `split.time`.
     """
     scan, known = arrivals.scan, arrivals.known
     rows = arrivals.rows[known.matching.matched[arrivals.rows] < 0]
     rows = rows[known.earlier_split[rows] == NO_SPLIT]
-    if len(ids := tying_ids(arrivals.items, scan)):
-        rows = rows[positions_in(scan.old.key, ids[rows]) < 0]
     is_table = scan.survey.layout.kind == arrivals.parent.layout.kind == "table"
     is_tied = scan.config.split.group or scan.config.split.time
     is_anew = arrivals.is_read_anew or scan.config.ingest.rebuild
@@ -65,7 +63,7 @@ def _overlapping(arrivals: Arrivals) -> Iterator[Change]:
     if (old := arrivals.old_sample()) is None:
         return
     rows, parts = rows[:: len(rows) // _MOST_ADDED + 1], arrivals.items.part
-    repeats = near_copies(scan, arrivals.items, old.rows[old.lot >= 0], rows)
+    repeats = near_copies(scan, arrivals.items, old.rows[old.lot >= 0], rows, tying_ids(arrivals.items, scan))
     shares = np.bincount(parts[repeats])[parts[repeats]] / np.bincount(parts[rows])[parts[repeats]]
     for file in arrivals.files(repeats[shares >= shares.max(initial=0) / 4]):  # A few rows are alike by chance.
         message = (
