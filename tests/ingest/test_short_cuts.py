@@ -117,6 +117,13 @@ def test_a_late_cell_decides_as_it_would_have_in_the_sample(mill, tmp_path, monk
     both_ways(mill, monkeypatch, as_csv(tmp_path / "t.csv", rows))
 
 
+def test_a_json_number_in_a_column_of_text_has_one_spelling_in_every_chunk(mill, tmp_path, small):
+    spellings = {1.0: "1", 2.5: "2.5", 10**10: "10000000000", 3e10: "30000000000", 1e-7: "1e-7", "beta": "beta"}
+    cells = [*list(spellings)[:-1] * 20, *[10**10] * 60, "beta", *list(spellings)[:-1] * 20]
+    mill.ingest(write(tmp_path / "t.jsonl", "".join(f"{json.dumps({'n': n, 'v': v})}\n" for n, v in enumerate(cells))))
+    assert {one["n"]: one["v"] for one in mill.records()} == dict(enumerate(map(spellings.get, cells)))
+
+
 KINDS = {
     "whole": lambda rng, at: rng.randrange(1000),
     "id": lambda rng, at: at,

@@ -1,7 +1,7 @@
 """Items as a model takes them, whether they come from raw input or from a stored split, and the id of each."""
 
 import posixpath
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -14,7 +14,7 @@ from shardmill.schema.features import Feature, Layout
 from shardmill.schema.names import find_column, plain
 from shardmill.schema.reading import Reading
 from shardmill.sources.base import Problem
-from shardmill.sources.columns.arrow_types import TEXT
+from shardmill.sources.columns.arrow_types import TEXT, spelt
 from shardmill.sources.files.kinds import extension_of, kind_of
 from shardmill.storage.manifest import Manifest
 
@@ -91,6 +91,18 @@ class Needs:
             raise DataError(
                 f"{where} holds another kind of data than the model was trained on ({self.card.layout.kind})."
             )
+
+    def check_files(self, lacking: Mapping[str, str]) -> None:
+        """Refuse a file that lacks one of the model's columns, also beside files that have it."""
+        reading = self.card.reading
+        given = [one.name for one in reading.transform.columns] if reading.transform else []
+        needed = {plain(name).casefold() for name in (*self.columns, *given) if name != reading.label}
+        for name, file in lacking.items():
+            if plain(name).casefold() in needed:
+                raise DataError(
+                    f"The model needs a column that is missing: {file} has no {name}. Add it, empty if it has no "
+                    "values, or leave that file out."
+                )
 
     def items(
         self, table: pa.Table, sources: pa.Array, layout: Layout, reading: Reading, where: str, are_files: bool
@@ -179,4 +191,4 @@ def as_text(column: pa.Array | pa.ChunkedArray, feature: Feature) -> pa.Array:
         return pa.array([None if value is None else str(value) for value in column.to_pylist()], TEXT)
     if feature.type == "bytes":
         return pa.array([value and value.decode(errors="backslashreplace") for value in column.to_pylist()], TEXT)
-    return whole(column).cast(TEXT)  # Arrow writes a float32 with the digits that it was read with.
+    return spelt(whole(column))  # Arrow writes a float32 with the digits that it was read with.

@@ -1,7 +1,7 @@
 """Labelled raw input as records. It is ingested like a model's own version, into a store that lasts for one scoring."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from shardmill.config.load import changed, validated
@@ -51,6 +51,8 @@ class Labelled:
     manifest: Manifest
     rejected: Sequence[Problem] = ()
     warnings: Sequence[Notice] = ()
+    lacking: Mapping[str, str] = field(default_factory=dict)
+    """As in `Survey`."""
 
 
 def as_one_split(manifest: Manifest, shards: Sequence[Shard], learnt: Manifest) -> Manifest:
@@ -65,7 +67,7 @@ def read_labelled(version: Manifest, config: Config, scratch: str) -> Labelled:
     """All of `predict.inputs`. A class keeps the id that it has in the `version`, and a new one gets the next."""
     holder, like = DatasetStore("the input", open_folder(f"{scratch}/store")), version
     manifests, rejected, warnings = list[Manifest](), list[Problem](), list[Notice]()
-    locations = list(dict.fromkeys(config.predict.inputs))
+    locations, lacking = list(dict.fromkeys(config.predict.inputs)), dict[str, str]()
     for location, name in zip(locations, names_of(locations), strict=True):
         plan = _planned(holder, like, _settings_for(location, version, config, scratch))
         written = map_on_workers("Write and verify shards", _converted, [(job,) for job in plan.shards])
@@ -77,6 +79,7 @@ def read_labelled(version: Manifest, config: Config, scratch: str) -> Labelled:
         manifests.append(manifest)
         like = like.model_copy(update={"classes": manifest.classes})
         rejected += plan.left_out.rejected
+        lacking |= plan.scan.survey.lacking
         warnings += [notice for notice in plan.warnings if notice.code in _BEAR_ON_SCORES]
         if manifest.dropped:
             warnings.append(
@@ -88,7 +91,8 @@ def read_labelled(version: Manifest, config: Config, scratch: str) -> Labelled:
             )
     shards = [shard for manifest in manifests for split in SPLITS for shard in manifest.splits[split]]
     whole = manifests[-1].model_copy(update={"statistics": merge(one.statistics for one in manifests)})
-    return Labelled(holder, as_one_split(whole, shards, version), rejected, warnings + _new_classes(manifests, version))
+    warnings += _new_classes(manifests, version)
+    return Labelled(holder, as_one_split(whole, shards, version), rejected, warnings, lacking)
 
 
 def _settings_for(location: str, version: Manifest, config: Config, scratch: str) -> Config:

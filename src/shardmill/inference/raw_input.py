@@ -16,6 +16,7 @@ from shardmill.inference.items import InputItems, Needs, missing_column
 from shardmill.inference.pieces import NO_ITEMS, InputOrigin, Piece, read_pieces
 from shardmill.inference.spelling import source_for_input
 from shardmill.modalities.registry import modality_of
+from shardmill.records.encode import FLOATS
 from shardmill.schema.names import is_named_as_id
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.secrets import is_http, without_secrets
@@ -136,8 +137,8 @@ class RawInput:
     def _open(self, config: Config, surveyor: Callable[..., Surveyor]) -> tuple[Listing, Survey]:
         card, modality = self._card, modality_of(self._card.layout)
         values = config.model_dump(exclude_unset=True, exclude={"split", "predict"})
-        given, recipe = values.get("source", {}), self._needs.version.recipe
-        source = source_for_input(card, recipe, given)
+        given = values.get("source", {})
+        source = source_for_input(card, self._needs.version.recipe, given)
         values |= {"source": source, **card.settings.model_dump(include={"image", "audio"})}
         if card.scaling == "pad":  # Boxes and masks are given at a photo's own size, which shrinking would forget.
             values["image"]["size"] = None
@@ -164,15 +165,28 @@ class RawInput:
             format, self._needs = "table", replace(self._needs, text_column=column)
             types[column] = "string"
             source |= {} if card.beside else {"nulls": []}
-        looking = replace(looking, config=validated(values))
-        try:
-            survey = survey_input(listing, looking, format, recipe if card.beside or format == "table" else None)
-        except ColumnError as error:
-            raise missing_column(error) from None
+        survey = self._surveyed(listing, replace(looking, config=validated(values)), format)
+        if name := self._id_of_floats(survey):
+            types[name] = "string"
+            survey = self._surveyed(listing, replace(looking, config=validated(values)), format)
         self._needs.check_kind(survey.layout, self._name)
+        self._needs.check_files(survey.lacking)
         if survey.links and listing is self._given and listing.sealed:
             raise DataError(f"{self._name} holds links, and none is fetched. Send the files themselves.")
         return listing, self._downloaded(survey, config) if survey.links else survey
+
+    def _surveyed(self, listing: Listing, looking: Surveyor, format: str | None) -> Survey:
+        recipe = self._needs.version.recipe if self._card.beside or format == "table" else None
+        try:
+            return survey_input(listing, looking, format, recipe)
+        except ColumnError as error:
+            raise missing_column(error) from None
+
+    def _id_of_floats(self, survey: Survey) -> str | None:
+        """The column of ids, if it must be read again as text: 7.10 is not the id 7.1."""
+        kinds = {column.name: column.feature.type for column in survey.reading.columns}
+        name = self._needs.id_among(list(kinds))
+        return name if name and kinds[name] in FLOATS and name not in self._needs.columns else None
 
     def _is_for_own_class(self, asked: str | None, detected: str | None) -> bool:
         """Whether the user's `Source`, which read the training data, reads this input too.

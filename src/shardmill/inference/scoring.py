@@ -1,9 +1,11 @@
 """Score a model on labelled records that it has not trained on."""
 
 import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from shardmill.errors import DataError
 from shardmill.evaluation.chance import are_too_few, interval
@@ -16,6 +18,8 @@ from shardmill.inference.trained_on import known_by_content, trained_on
 from shardmill.records.tables import tables_of
 from shardmill.reports.sections import Section, Table, Text, cell_text, span_text
 from shardmill.schema.notice import Notice, WarningCode
+from shardmill.schema.splits import SPLITS
+from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import TOO_FEW
 from shardmill.targets.predictions import Predictions
@@ -48,9 +52,10 @@ def score_on_new(loaded: LoadedRun, labelled: Labelled, usable: np.ndarray) -> T
 def evaluation_of(loaded: LoadedRun, labelled: Labelled) -> Evaluation:
     """With intervals, slices, and the scores of a constant guess."""
     manifest, run = labelled.manifest, loaded.finished
+    loaded.needs.check_files(labelled.lacking)
     if may_be_respelt(loaded.card):
-        folder, shards = labelled.holder.folder, manifest.splits[SPLIT]
-        check_as_learnt((some for shard in shards for some in tables_of(folder, shard, manifest.layout)), loaded.card)
+        own = _tables(loaded.dataset.folder, loaded.version, SPLITS)
+        check_as_learnt(_tables(labelled.holder.folder, manifest, [SPLIT]), own, loaded.card)
     seen, collateral = trained_on(loaded, labelled)
     held = HeldOut(SPLIT, ~seen)
     if not held.usable.any():
@@ -78,6 +83,12 @@ def evaluation_of(loaded: LoadedRun, labelled: Labelled) -> Evaluation:
         worst_mistakes(labelled.holder.folder, manifest, scored),
     ]
     return Evaluation(result, sections, true_score(loaded, predictions))
+
+
+def _tables(folder: Folder, manifest: Manifest, splits: Sequence[str]) -> Iterator[pa.Table]:
+    for split in splits:
+        for shard in manifest.splits.get(split, ()):
+            yield from tables_of(folder, shard, manifest.layout)
 
 
 def _as_trained(loaded: LoadedRun, labelled: Labelled) -> Manifest:

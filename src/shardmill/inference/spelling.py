@@ -1,7 +1,7 @@
 """A model's input is spelt as its training data was, whether it comes from a CSV, from Parquet or from Python."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -23,7 +23,6 @@ _OF_ENTRIES = {"nulls", "day_first", "quotes", "shape", "channels_first", "heade
 _OF_SOURCE = {*_OF_ENTRIES, "header", "transform", "url_column", "options"}
 _OF_CALLER = {*FORMAT_SETTINGS, "transform", "options"}
 """What a caller may say of its input. What the input means is the model's to say."""
-_FEW_RESPELT, _FEW_REPLACED = 0.1, 0.01  # Beside the learnt spelling, a few may be another code.
 
 
 def source_for_input(card: Card, recipe: Recipe | None, given: dict[str, Any]) -> dict[str, Any]:
@@ -75,21 +74,29 @@ def may_be_respelt(card: Card) -> bool:
     return any(value != value.strip() or re.match(WHOLE_NUMBER, value) for value in values)
 
 
-def check_as_learnt(tables: Iterable[pa.Table], card: Card) -> None:
-    """Refuse records to score on whose categories `as_learnt` would change. They reach the model as they are stored."""
-    for table in tables:
-        learnt = as_learnt(table, card)
-        for name in (one.name for one in card.profile.inputs if one.name in table.column_names):
-            if not is_text(table[name].type):
-                continue
-            differs = pc.not_equal(table[name], learnt[name]).fill_null(False)
-            replaced = pc.and_not(differs, pc.is_in(learnt[name], whole(table[name]).cast(TEXT)))
-            if max(pc.mean(replaced).as_py() / _FEW_REPLACED, pc.mean(differs).as_py() / _FEW_RESPELT) > 1:
-                written, meant = (one[name].filter(differs)[0].as_py() for one in (table, learnt))
-                raise DataError(
-                    f"The input spells {name} another way than the model learnt it, such as {written!r} for {meant!r}, "
-                    "so its score would mislead. Spell it as the dataset's source does."
-                )
+def check_as_learnt(tables: Iterable[pa.Table], own_tables: Iterable[pa.Table], card: Card) -> None:
+    """Refuse records to score on whose categories `as_learnt` would change. They reach the model as they are stored.
+
+    A spelling that the model's `own_tables` have too is a rare code of its own.
+    """
+    strange = {(name, written): meant for table in tables for name, written, meant in _respellings(table, card)}
+    for table in own_tables if strange else ():
+        for name, written, _ in _respellings(table, card):
+            strange.pop((name, written), None)
+    for (name, written), meant in strange.items():
+        raise DataError(
+            f"The input spells {name} another way than the model learnt it, such as {written!r} for {meant!r}, "
+            "so its score would mislead. Spell it as the dataset's source does."
+        )
+
+
+def _respellings(table: pa.Table, card: Card) -> Iterator[tuple[str, str, str]]:
+    """Each column and value that `as_learnt` changes, with what it becomes."""
+    for name in (one.name for one in card.profile.inputs if one.name in table.column_names):
+        if is_text(table[name].type):
+            written = pa.table({name: table[name].unique()})
+            pairs = zip(written[name].to_pylist(), as_learnt(written, card)[name].to_pylist(), strict=True)
+            yield from ((name, value, meant) for value, meant in pairs if value != meant)
 
 
 def _bare(cells: pa.Array) -> pa.Array:

@@ -150,6 +150,8 @@ class Survey:
     warnings: tuple[Notice, ...] = ()
     misfits: tuple[str, ...] = ()
     """Those of the notes that say why a column of numbers is read as text."""
+    lacking: Mapping[str, str] = field(default_factory=dict)
+    """For each column that only some files of a table have, one of the others."""
     detected: dict[str, Any] = field(default_factory=dict)
     """Settings that were detected, by their key in [source], for `shardmill init`."""
     format: str = ""

@@ -13,7 +13,7 @@ from shardmill.records.arrays import BINARY, list_lengths, offsets_of
 from shardmill.records.encode import FLOATS, INTEGERS
 from shardmill.schema.reading import Column
 from shardmill.sources.columns import dates, numbers
-from shardmill.sources.columns.arrow_types import TEXT, is_bytes, is_list, is_text, simplified
+from shardmill.sources.columns.arrow_types import TEXT, is_bytes, is_list, is_text, simplified, spelt
 from shardmill.sources.columns.evidence import among
 
 _STORED_AS = (
@@ -120,10 +120,10 @@ def _values(cells: pa.Array, column: Column, in_list: bool = False) -> pa.Array:
     if column.checked and (types.is_integer(cells.type) or types.is_boolean(cells.type)) and kind != "timestamp":
         return cells.cast(target, safe=False)
     if kind == "bytes":
-        return (cells if is_bytes(cells.type) else cells.cast(TEXT)).cast(target)
+        return (cells if is_bytes(cells.type) else spelt(cells)).cast(target)
     if is_bytes(cells.type):
         cells = pa.array([v if v is None else v.decode(errors="replace") for v in cells.to_pylist()], TEXT)
-    return _from_text(cells.cast(TEXT), column)
+    return _from_text(spelt(cells), column)
 
 
 def _from_text(cells: pa.Array, column: Column) -> pa.Array:

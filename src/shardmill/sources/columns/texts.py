@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.records.arrays import whole
-from shardmill.sources.columns.arrow_types import TEXT, is_bytes, simplified
+from shardmill.sources.columns.arrow_types import TEXT, is_bytes, simplified, spelt
 
 
 def as_texts(cells: pa.Array) -> pa.Array:
@@ -16,7 +16,7 @@ def as_texts(cells: pa.Array) -> pa.Array:
         cells = simplified(cells)
     if pa.types.is_nested(cells.type) or is_bytes(cells.type):
         return pa.repeat(pa.scalar("", TEXT), len(cells))
-    return cells.cast(TEXT).fill_null("")
+    return spelt(cells).fill_null("")
 
 
 def coded(cells: pa.Array) -> tuple[np.ndarray, list[str]]:

@@ -13,6 +13,7 @@ from pyarrow import json as arrow_json
 
 from shardmill.schema.names import usable_names
 from shardmill.sources.base import Problem
+from shardmill.sources.columns.arrow_types import TEXT, spelt
 from shardmill.sources.files import text_chunks
 from shardmill.sources.parts import Part
 from shardmill.sources.tables.formats.lines import TextFormat
@@ -131,15 +132,15 @@ def _flattened(value: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
 
 
 def column_from(values: list[Any]) -> pa.Array:
-    """Values of one type keep it. Mixed ones, and integers beyond 64 bits, become text."""
+    """Values of one type keep it. Mixed ones, and integers beyond 64 bits, become text as typed ones would."""
     kinds = {type(value) for value in values} - {type(None)}
     try:
         if len(kinds) <= 1 or kinds == {int, float}:
             return pa.array(values)
     except (pa.ArrowException, OverflowError):
         pass
-    texts = [v if v is None or isinstance(v, str) else _as_json(v) for v in values]
-    return pa.array(texts, pa.large_string())
+    texts = pa.array([v if v is None or isinstance(v, str) else _as_json(v) for v in values], TEXT)
+    return pc.coalesce(spelt(pa.array([v if isinstance(v, float) else None for v in values], pa.float64())), texts)
 
 
 def json_fields(value: Any, name: str) -> dict[str, Any]:

@@ -92,6 +92,12 @@ def require_same_columns(files: Files, label: str | None, settings: SourceSettin
             )
 
 
+def lacking_columns(files: Files) -> dict[str, str]:
+    """For each column that only some files have, one of the others."""
+    names = dict.fromkeys(name for columns in files.values() for name in columns)
+    return {name: file for file, columns in files.items() if columns for name in names if name not in columns}
+
+
 def _require_same_positions(files: Files, label: str | None, where: str) -> None:
     """With no header, a file that lacks a label in front has every other column one place too early.
 

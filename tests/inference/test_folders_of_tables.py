@@ -1,0 +1,60 @@
+"""A table is answered and scored beside others as it is alone, and under the ids that it has."""
+
+import numpy as np
+import pytest
+from support.data import write
+from support.worlds import as_csv
+
+import shardmill
+from shardmill.errors import DataError
+
+
+def rows(count, seed):
+    rng = np.random.default_rng(seed)
+    return [
+        {"id": 10**10 + 1000 * seed + at, "x": round(x, 3), "zip": ["007", "012", "A1"][at % 3], "y": round(y, 3)}
+        for at, (x, y) in enumerate(rng.normal(50, 9, (count, 2)))
+    ]
+
+
+@pytest.fixture(scope="module")
+def trained(mill_at, tmp_path_factory):
+    """Its data has the code 12 once, which is too seldom to be learnt."""
+    folder, some = tmp_path_factory.mktemp("trained"), rows(300, 0)
+    some[0]["zip"] = "12"
+    mill = mill_at(folder / "store")
+    mill.run(write(folder / "t.csv", as_csv(some)), source__label="y", train__model="table", train__epochs=1)
+    return mill
+
+
+def evaluate(mill, source):
+    return shardmill.flows.evaluate(mill.config(predict__inputs=[str(source)]))
+
+
+@pytest.mark.parametrize("ids", [["7.1", "7.10"], ["10000100001.0", "10000100002.0"], ["10000100001", "12e3"]])
+def test_ids_are_answered_as_they_are_written(trained, tmp_path, ids):
+    source = write(tmp_path / "t.csv", as_csv([row | {"id": id} for row, id in zip(rows(2, 1), ids, strict=True)]))
+    answers = shardmill.flows.predict(trained.config(predict__inputs=[str(source)]))["predictions"]
+    assert [one["id"] for one in answers] == ids
+
+
+@pytest.mark.parametrize("flow", ["predict", "evaluate"])
+def test_a_table_that_lacks_a_column_is_refused_beside_one_that_has_it(trained, tmp_path, flow):
+    def use(without):
+        write(tmp_path / "b.csv", as_csv([{k: v for k, v in row.items() if k != without} for row in rows(9, 2)]))
+        return getattr(shardmill.flows, flow)(trained.config(predict__inputs=[str(tmp_path)]))
+
+    write(tmp_path / "a.csv", as_csv(rows(60, 1)))
+    with pytest.raises(DataError, match="b.csv has no x"):
+        use(without="x")
+    assert use(without="id")["count"] == 69
+
+
+def test_one_respelt_code_stops_a_score_unless_the_dataset_has_it_too(trained, tmp_path):
+    some = rows(300, 1)
+    some[0]["zip"] = "12"
+    result = evaluate(trained, write(tmp_path / "t.csv", as_csv(some)))
+    assert result["count"] + result["left_out"] == 300
+    some[1]["zip"] = "7"
+    with pytest.raises(DataError, match="such as '7' for '007'"):
+        evaluate(trained, write(tmp_path / "t.csv", as_csv(some)))
