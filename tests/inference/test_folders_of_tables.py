@@ -1,5 +1,7 @@
 """A table is answered and scored beside others as it is alone, and under the ids that it has."""
 
+import json
+
 import numpy as np
 import pytest
 from support.data import write
@@ -19,9 +21,9 @@ def rows(count, seed):
 
 @pytest.fixture(scope="module")
 def trained(mill_at, tmp_path_factory):
-    """Its data has the code 12 once, which is too seldom to be learnt."""
+    """Its data has the code 12 once, which is too seldom to be learnt, and once no code."""
     folder, some = tmp_path_factory.mktemp("trained"), rows(300, 0)
-    some[0]["zip"] = "12"
+    some[0]["zip"], some[1]["zip"] = "12", ""
     mill = mill_at(folder / "store")
     mill.run(write(folder / "t.csv", as_csv(some)), source__label="y", train__model="table", train__epochs=1)
     return mill
@@ -48,6 +50,29 @@ def test_a_table_that_lacks_a_column_is_refused_beside_one_that_has_it(trained, 
     with pytest.raises(DataError, match="b.csv has no x"):
         use(without="x")
     assert use(without="id")["count"] == 69
+
+
+def test_a_json_file_may_lack_only_a_key_that_had_nulls(trained, tmp_path):
+    def predict(without):
+        for name, some, gone in (("a", rows(60, 1), None), ("b", rows(9, 2), without)):
+            lines = (json.dumps({key: value for key, value in row.items() if key != gone}) + "\n" for row in some)
+            write(tmp_path / f"{name}.jsonl", "".join(lines))
+        return shardmill.flows.predict(trained.config(predict__inputs=[str(tmp_path)]))
+
+    with pytest.raises(DataError, match="b.jsonl has no x"):
+        predict(without="x")
+    assert predict(without="zip")["count"] == 69
+
+
+def test_a_joined_table_that_lacks_a_column_is_refused(mill, tmp_path):
+    read = [{"files": "sales*.csv", "as": "table"}, {"files": "zips.csv", "as": "table"}]
+    write(tmp_path / "s/zips.csv", "zip,size\n007,1.5\n012,2.5\nA1,4.5\n")
+    write(tmp_path / "s/sales1.csv", as_csv(rows(90, 0)))
+    mill.run(tmp_path / "s", source__read=read, source__label="y", train__model="table", train__epochs=1)
+    write(tmp_path / "s/sales2.csv", as_csv([{k: v for k, v in row.items() if k != "x"} for row in rows(9, 2)]))
+    for flow in (shardmill.flows.predict, shardmill.flows.evaluate):
+        with pytest.raises(DataError, match="sales2.csv has no x"):
+            flow(mill.config(predict__inputs=[str(tmp_path / "s")]))
 
 
 def test_one_respelt_code_stops_a_score_unless_the_dataset_has_it_too(trained, tmp_path):

@@ -15,7 +15,7 @@ def convert(paths, keep):
 def splits(mill):
     found = {}
     for record in mill.records():
-        found.setdefault(record["source"].rpartition(".")[0], set()).add(record["split"])
+        found.setdefault(record["source"].partition(".")[0], set()).add(record["split"])
     return found
 
 
@@ -31,6 +31,18 @@ def test_converted_photos_keep_their_splits(mill, tmp_path, keep, which):
     after = splits(mill)
     assert {name: after[name] for name in before} == before
     assert result["changes"]["added"] > 60 and {"test"} in (after[name] for name in after.keys() - before.keys())
+
+
+@pytest.mark.parametrize("rebuild", [False, True])
+def test_a_second_extension_and_a_rebuild_move_no_photo(mill, tmp_path, rebuild):
+    photos = write_photos(tmp_path / "s", range(40))
+    mill.ingest(photos)
+    before = splits(mill)
+    for path in list(photos.glob("*/*.png")):
+        Image.open(path).save(f"{path}.jpg")
+        path.unlink()
+    mill.ingest(photos, ingest__rebuild=rebuild)
+    assert splits(mill) == before
 
 
 def test_a_first_version_has_both_formats_of_a_photo_in_one_split(mill, tmp_path):

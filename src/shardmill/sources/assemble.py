@@ -195,6 +195,7 @@ class _Assembly:
             survey,
             problems=(*(problem for rows in joined.entries for problem in rows.problems), *survey.problems),
             skipped=(*(name for rows in joined.entries for name in rows.skipped), *survey.skipped),
+            lacking={name: file for rows in joined.entries for name, file in rows.lacking.items()},
             dropped=sum(rows.dropped for rows in joined.entries) + (0 if self._is_waiting else held_back),
             waiting=held_back if self._is_waiting else 0,
             notes=(*survey.notes, *(note for rows in joined.entries for note in rows.notes)),

@@ -33,7 +33,8 @@ def splits_of_originals(items: Items, rows: np.ndarray, matching: Matching, scan
     old, folder = scan.old, scan.dataset.folder
     gone = matching.removed()
     gone = gone[old.split[gone] != UNLABELLED]
-    if not len(gone) or scan.config.ingest.rebuild:  # A rebuild may be for a damaged index.
+    gone = gone[old.key[gone] > 0]  # Those of a damaged index, which a rebuild does without, have none.
+    if not len(gone):
         return np.full(len(rows), NO_SPLIT, np.int8)
     starts = old.shard_starts()
 

@@ -34,8 +34,8 @@ _MEDIA = "|".join(extension for extension, kind in _KINDS.items() if kind in ("i
 
 
 def without_media_extension(paths: pa.Array) -> pa.Array:
-    """The paths of photos and recordings, without what names their format."""
-    return pc.replace_substring_regex(paths, rf"(?i)\.({_MEDIA})$", "")
+    """The paths of photos and recordings, without what names their format, which may be `.jpg.png`."""
+    return pc.replace_substring_regex(paths, rf"(?i)(\.({_MEDIA}))+$", "")
 
 
 def extension_of(path: str) -> str:

@@ -69,6 +69,8 @@ class EntryRows:
     """For a format that says itself which file each row is about. Unset, a whole file is about its namesake."""
     problems: list[Problem] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
+    lacking: dict[str, str] = field(default_factory=dict)
+    """As in `Survey`."""
     dropped: int = 0
     notes: list[str] = field(default_factory=list)
     links: dict[str, str] = field(default_factory=dict, repr=False)

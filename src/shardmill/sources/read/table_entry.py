@@ -28,6 +28,7 @@ from shardmill.sources.tables.formats.json_map import JsonMap
 from shardmill.sources.tables.formats.lines import TEXT_COLUMN, Lines
 from shardmill.sources.tables.formats.registry import TABLE_FORMATS, TABLE_KINDS, table_kind
 from shardmill.sources.tables.frames import FileStart, Frame, TableFormat, WrappedFormat
+from shardmill.sources.tables.weigh.file_shapes import lacking_columns
 
 _MOST_NOTES = 100
 _SAMPLE_ROWS = 5  # A note may show so many.
@@ -107,6 +108,7 @@ def read_table(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryR
     entry, config = matched.entry, surveyor.config
     frames: list[tuple[int, int, Frame]] = []
     problems, skipped, untyped, encodings = [], [], set[str](), {}
+    own_columns: dict[str, dict[str, None]] = {}
     passed_over = matched.stray_answers() | not_in_present_state(listing)
     for at, file in enumerate(matched.files):
         if file.path in passed_over:
@@ -121,6 +123,7 @@ def read_table(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryR
                         problems.append(found)
                     else:
                         frames.append((at, part.split, found))
+                        own_columns.setdefault(file.name, {}).update(dict.fromkeys(found.columns))
                         untyped.update(found.columns if format.untyped else ())
         except ConfigError as error:
             raise ConfigError(f"{error} That setting may stand in {entry.title}.") from None
@@ -131,6 +134,7 @@ def read_table(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryR
     columns = _stacked_columns([frame for _, _, frame in frames])
     rows.add_columns(columns, typed=False)
     rows.typed, rows.problems, rows.skipped = set(columns) - untyped, problems, skipped
+    rows.lacking = lacking_columns(own_columns, format, surveyor.known_statistics) if own_columns else {}
     rows.notes += encodings_note(encodings)
     _unite_classes(rows, [frame for _, _, frame in frames])
     return rows

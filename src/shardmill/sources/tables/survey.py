@@ -153,7 +153,7 @@ class _TableSurvey:
             notes=(*_first_notes(detected, reader), *self.notes, *chooser.misfits, *chooser.notes),
             warnings=(*self.warnings, *chooser.warnings),
             misfits=tuple(chooser.misfits),
-            lacking=file_shapes.lacking_columns(own_columns) if format.fixed_columns and not format.sparse else {},
+            lacking=file_shapes.lacking_columns(own_columns, format, self.surveyor.known_statistics),
             detected=detected | ({"label": label.name} if label else {}),
         )
 

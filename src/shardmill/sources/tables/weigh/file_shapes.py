@@ -4,11 +4,13 @@ import re
 from collections.abc import Collection, Mapping
 
 from shardmill.errors import DataError
+from shardmill.schema.features import FeatureStatistics
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.settings import SourceSettings
 from shardmill.schema.splits import TRAIN
 from shardmill.sources.columns.evidence import Evidence
 from shardmill.sources.files.paths import split_in
+from shardmill.sources.tables.frames import TableFormat
 
 Files = Mapping[str, Mapping[str, Evidence]]
 """The evidence of each file's columns, by the file's name."""
@@ -92,9 +94,16 @@ def require_same_columns(files: Files, label: str | None, settings: SourceSettin
             )
 
 
-def lacking_columns(files: Files) -> dict[str, str]:
-    """For each column that only some files have, one of the others."""
-    names = dict.fromkeys(name for columns in files.values() for name in columns)
+def lacking_columns(
+    files: Mapping[str, Collection[str]], format: TableFormat, known: Mapping[str, FeatureStatistics]
+) -> dict[str, str]:
+    """For each column that only some files have, one of the others.
+
+    Where a row may leave out a key, as in JSON, a file may well do without one that is `known` to have nulls.
+    """
+    optional = () if format.fixed_columns else {name for name, found in known.items() if found.nulls}
+    every = dict.fromkeys(name for columns in files.values() for name in columns)
+    names = [] if format.sparse else [name for name in every if name not in optional]
     return {name: file for file, columns in files.items() if columns for name in names if name not in columns}
 
 
