@@ -11,7 +11,6 @@ from sklearn.linear_model import Ridge
 from shardmill.modalities.registry import modality_of
 from shardmill.models.named import choosable
 from shardmill.models.profile import chosen_columns, train_sample
-from shardmill.records.tables import tables_of
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.recipe import toml_value
 from shardmill.targets.registry import trainable_target_of
@@ -19,6 +18,7 @@ from shardmill.targets.spatial_task import SpatialTask
 from shardmill.training.plan.job import TrainingJob
 from shardmill.training.scoring.held_out import HeldOut
 from shardmill.training.scoring.scorer import Scorer
+from shardmill.versions.reading import tables_in
 
 _LEAST_GAIN, _DEVIATIONS = 0.1, 3  # Of the squared error, and in standard errors.
 _FEWEST_ROWS, _MOST_ROWS, _MOST_COLUMNS, _BINS = 30, 5000, 50, 12
@@ -40,7 +40,7 @@ def helpful_columns(job: TrainingJob, scorer: Scorer, held: HeldOut) -> list[Not
     assert learnt is not None
     learnt = learnt.take(np.arange(0, len(learnt), len(learnt) // _MOST_ROWS + 1))
     rows = np.flatnonzero(held.usable)[:_MOST_ROWS]
-    tables = (table for shard in manifest.splits[held.split] for table in tables_of(folder, shard, manifest.layout))
+    tables = tables_in(folder, manifest, held.split)
     asked = pa.concat_tables(table.select(learnt.column_names).take(np.arange(len(table))) for table in tables).take(
         rows
     )

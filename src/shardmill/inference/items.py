@@ -96,8 +96,8 @@ class Needs:
         """Refuse a file that lacks one of the model's columns, also beside files that have it."""
         reading = self.card.reading
         given = [one.name for one in reading.transform.columns] if reading.transform else []
-        given = [name for name in given if name not in (reading.label, reading.split, self.id_among(given))]
-        needed = {plain(name).casefold() for name in (*self.columns, *given)}
+        spare = {reading.label, reading.split, self.id_among(given)}
+        needed = {plain(name).casefold() for name in {*self.columns, *(set(given) - spare)}}
         for name, file in lacking.items():
             if plain(name).casefold() in needed:
                 raise DataError(

@@ -1,11 +1,9 @@
 """Score a model on labelled records that it has not trained on."""
 
 import math
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from shardmill.errors import DataError
 from shardmill.evaluation.chance import are_too_few, interval
@@ -15,16 +13,15 @@ from shardmill.inference.labelled import SPLIT, Evaluation, Labelled
 from shardmill.inference.loaded import LoadedRun
 from shardmill.inference.spelling import check_as_learnt, may_be_respelt
 from shardmill.inference.trained_on import known_by_content, trained_on
-from shardmill.records.tables import tables_of
 from shardmill.reports.sections import Section, Table, Text, cell_text, span_text
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.splits import SPLITS
-from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import TOO_FEW
 from shardmill.targets.predictions import Predictions
 from shardmill.targets.registry import trainable_target_of
 from shardmill.training.scoring.held_out import HeldOut
+from shardmill.versions.reading import tables_in
 from shardmill.watch.summaries import TrueScore
 
 
@@ -54,8 +51,9 @@ def evaluation_of(loaded: LoadedRun, labelled: Labelled) -> Evaluation:
     manifest, run = labelled.manifest, loaded.finished
     loaded.needs.check_files(labelled.lacking)
     if may_be_respelt(loaded.card):
-        own = _tables(loaded.dataset.folder, loaded.version, SPLITS)
-        check_as_learnt(_tables(labelled.holder.folder, manifest, [SPLIT]), own, loaded.card)
+        splits = [split for split in SPLITS if split in loaded.version.splits]
+        own = (table for split in splits for table in tables_in(loaded.dataset.folder, loaded.version, split))
+        check_as_learnt(tables_in(labelled.holder.folder, manifest, SPLIT), own, loaded.card)
     seen, collateral = trained_on(loaded, labelled)
     held = HeldOut(SPLIT, ~seen)
     if not held.usable.any():
@@ -83,12 +81,6 @@ def evaluation_of(loaded: LoadedRun, labelled: Labelled) -> Evaluation:
         worst_mistakes(labelled.holder.folder, manifest, scored),
     ]
     return Evaluation(result, sections, true_score(loaded, predictions))
-
-
-def _tables(folder: Folder, manifest: Manifest, splits: Sequence[str]) -> Iterator[pa.Table]:
-    for split in splits:
-        for shard in manifest.splits.get(split, ()):
-            yield from tables_of(folder, shard, manifest.layout)
 
 
 def _as_trained(loaded: LoadedRun, labelled: Labelled) -> Manifest:

@@ -80,14 +80,18 @@ def check_as_learnt(tables: Iterable[pa.Table], own_tables: Iterable[pa.Table], 
     A spelling that the model's `own_tables` have too is a rare code of its own.
     """
     strange = {(name, written): meant for table in tables for name, written, meant in _respellings(table, card)}
-    for table in own_tables if strange else ():
+    if not strange:
+        return
+    for table in own_tables:
         for name, written, _ in _respellings(table, card):
             strange.pop((name, written), None)
-    for (name, written), meant in strange.items():
-        raise DataError(
-            f"The input spells {name} another way than the model learnt it, such as {written!r} for {meant!r}, "
-            "so its score would mislead. Spell it as the dataset's source does."
-        )
+        if not strange:
+            return
+    (name, written), meant = next(iter(strange.items()))
+    raise DataError(
+        f"The input spells {name} another way than the model learnt it, such as {written!r} for {meant!r}, "
+        "so its score would mislead. Spell it as the dataset's source does."
+    )
 
 
 def _respellings(table: pa.Table, card: Card) -> Iterator[tuple[str, str, str]]:

@@ -11,14 +11,14 @@ from shardmill.schema.names import WHOLE_NUMBER
 _CACHED_VALUES = 1 << 14  # So many stay in the processor's cache between passes.
 
 
-def as_contents(digests: bytes) -> np.ndarray:
+def as_contents(digests: bytes | np.ndarray) -> np.ndarray:
     """128-bit digests as rows of two uint64."""
     return np.frombuffer(digests, "<u8").reshape(-1, 2)
 
 
 def contents_of(array: pa.Array) -> np.ndarray:
     """The 128-bit hash of each byte string."""
-    return np.fromiter(map(xxhash.xxh3_128_digest, each(array)), "V16", len(array)).view("<u8").reshape(-1, 2)
+    return as_contents(np.fromiter(map(xxhash.xxh3_128_digest, each(array)), "V16", len(array)))
 
 
 def keys_of(array: pa.Array) -> np.ndarray:

@@ -17,11 +17,16 @@ from shardmill.storage.folder import Folder, Range
 from shardmill.storage.manifest import Manifest, Shard
 
 
+def tables_in(folder: Folder, manifest: Manifest, split: str) -> Iterator[pa.Table]:
+    """A split's records, a few blocks at a time."""
+    for shard in manifest.splits[split]:
+        yield from tables_of(folder, shard, manifest.layout.in_split(split))
+
+
 def read_records(folder: Folder, manifest: Manifest, split: str) -> Iterator[dict[str, Any]]:
     """A split's records, each as Python values by feature name."""
-    for shard in manifest.splits[split]:
-        for table in tables_of(folder, shard, manifest.layout.in_split(split)):
-            yield from table.to_pylist()
+    for table in tables_in(folder, manifest, split):
+        yield from table.to_pylist()
 
 
 def checked_index(folder: Folder, shard: Shard, columns: Sequence[str]) -> pa.Table:

@@ -8,17 +8,16 @@ import pyarrow as pa
 from shardmill.records.arrays import whole
 from shardmill.records.encode import encode_features
 from shardmill.records.hashes import contents_of, keys_of, mixed
-from shardmill.records.tables import tables_of
 from shardmill.schema.features import Feature
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
+from shardmill.versions.reading import tables_in
 
 
 def value_hashes(folder: Folder, manifest: Manifest, split: str, names: Sequence[str]) -> np.ndarray:
     """One hash of the named features for each record of a split, in the stored order."""
     features, found = {feature.name: feature for feature in manifest.layout.body}, [np.empty(0, np.uint64)]
-    layout = manifest.layout.in_split(split)
-    for table in (table for shard in manifest.splits[split] for table in tables_of(folder, shard, layout)):
+    for table in tables_in(folder, manifest, split):
         hashes = np.zeros(len(table), np.uint64)
         for name in names:
             hashes = mixed(hashes ^ _bits(whole(table[name]), features[name]))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from shardmill.errors import DataError
+from shardmill.ingest.match.converted import are_media_files, bare_paths
 from shardmill.ingest.read.items import Items
 from shardmill.ingest.read.scan import Scan
 from shardmill.records.grouping import content_ids, followers, occurrences, positions_in
@@ -28,13 +29,15 @@ def copy_ids(items: Items, own: np.ndarray) -> np.ndarray:
 
 
 def tying_ids(items: Items, scan: Scan) -> np.ndarray:
-    """The hashes of the ids by which rows stay in one split, or nothing.
+    """The hashes by which items stay in one split: of their ids, else of media files' `bare_paths`, else nothing.
 
     Ids may start anew in each file. Beside another tie, such as a group, they would then chain all rows together.
     """
     has_ids = scan.config.source.id or scan.survey.reading.id
     has_other_ties = len(items.group) or len(items.input)
-    return items.key if has_ids and not has_other_ties else items.key[:0]
+    if has_ids and not has_other_ties:
+        return items.key
+    return bare_paths(items.part, scan) if are_media_files(items, scan) else items.key[:0]
 
 
 def _copied(ids: np.ndarray) -> np.ndarray:

@@ -17,7 +17,6 @@ from shardmill.ingest.checks.arrivals.sample import Arrivals
 from shardmill.ingest.checks.classes import check_classes
 from shardmill.ingest.checks.copies import check_groups, copies_to_drop, copy_ids, find_copies, judge_copies, tying_ids
 from shardmill.ingest.corrections.apply import Corrected, correct
-from shardmill.ingest.match.converted import are_media_files, bare_paths
 from shardmill.ingest.match.labels import settle_labels
 from shardmill.ingest.match.recognise import Recognition, recognise
 from shardmill.ingest.plan.splits import Candidates, assign_splits, check_emptied
@@ -212,13 +211,12 @@ def _candidates(
     def ranks(some: slice) -> np.ndarray:
         return rank_of(items.content[some], np.zeros(1, np.uint64), scan.config.split.seed) >> np.uint64(32)
 
-    ids = tying_ids(items, scan)
     return Candidates(
         own=own,
         earlier=earlier,
         strata=labels.strata(),
         copy_ids=copies,
-        keys=bare_paths(items.part, scan) if are_media_files(items, scan) and not len(ids) else ids,
+        keys=tying_ids(items, scan),
         groups=items.group,
         group_splits=group_splits,
         times=items.time,
