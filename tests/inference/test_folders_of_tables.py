@@ -33,11 +33,30 @@ def evaluate(mill, source):
     return shardmill.flows.evaluate(mill.config(predict__inputs=[str(source)]))
 
 
-@pytest.mark.parametrize("ids", [["7.1", "7.10"], ["10000100001.0", "10000100002.0"], ["10000100001", "12e3"]])
+@pytest.mark.parametrize(
+    "ids",
+    [
+        ["7.1", "7.10"],
+        ["10000100001.0", "10000100002.0"],
+        ["10000100001", "12e3"],
+        ["+490", "490"],
+        ["NA", "12"],
+        ["2011-01-20 00:00:00", "2011-01-20T01:00:00"],
+    ],
+)
 def test_ids_are_answered_as_they_are_written(trained, tmp_path, ids):
     source = write(tmp_path / "t.csv", as_csv([row | {"id": id} for row, id in zip(rows(2, 1), ids, strict=True)]))
     answers = shardmill.flows.predict(trained.config(predict__inputs=[str(source)]))["predictions"]
     assert [one["id"] for one in answers] == ids
+
+
+def test_a_submission_is_filled_by_an_id_that_the_model_reads_too(trained, tmp_path):
+    written = ["50.50", "50.5", "+61"]
+    source = write(tmp_path / "t.csv", as_csv([row | {"x": x} for row, x in zip(rows(3, 1), written, strict=True)]))
+    sample = write(tmp_path / "sample.csv", "x,y\n" + "".join(f"{x},0\n" for x in written))
+    request = {"predict__inputs": [str(source)], "predict__submission": str(sample)}
+    shardmill.flows.predict(trained.config(**request, predict__output=str(tmp_path / "out.csv")))
+    assert [line.partition(",")[0] for line in (tmp_path / "out.csv").read_text().split()] == ["x", *written]
 
 
 @pytest.mark.parametrize("flow", ["predict", "evaluate"])

@@ -17,6 +17,7 @@ from shardmill.schema.features import Layout
 from shardmill.schema.reading import Reading
 from shardmill.sources.base import Batch, Problem, Reader
 from shardmill.sources.parts import Part, printable
+from shardmill.sources.tables.encode.reader import TableReader
 from shardmill.storage.locations import is_url
 
 NO_ITEMS = "It holds no items of the model's kind."
@@ -62,6 +63,8 @@ class Piece:
                 sources, are_files = source_names(names.take(found.part), found.positions), not found.positions.any()
                 table = decode_bodies(found.bodies, self.layout.body)
                 items = needs.items(table, sources, self.layout, self.reading, self.origin.name, are_files)
+                if isinstance(self.reader, TableReader) and self.reader.written_id and found.keys:
+                    items = replace(items, ids=found.keys.cast(items.ids.type))  # 7.10 is not the id 7.1.
                 yield replace(items, table=_as_in_training(items, needs))
             else:
                 _, problem = found

@@ -16,7 +16,6 @@ from shardmill.inference.items import InputItems, Needs, missing_column
 from shardmill.inference.pieces import NO_ITEMS, InputOrigin, Piece, read_pieces
 from shardmill.inference.spelling import source_for_input
 from shardmill.modalities.registry import modality_of
-from shardmill.records.encode import FLOATS
 from shardmill.schema.names import is_named_as_id
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.secrets import is_http, without_secrets
@@ -31,6 +30,7 @@ from shardmill.sources.media.whole_files import FileReader
 from shardmill.sources.parts import batched, printable, some_of
 from shardmill.sources.recipe import input_format, listed, survey_input
 from shardmill.sources.surveyor import Surveyor
+from shardmill.sources.tables.encode.reader import TableReader
 from shardmill.storage.local import explained
 from shardmill.storage.locations import open_folder
 
@@ -166,9 +166,9 @@ class RawInput:
             types[column] = "string"
             source |= {} if card.beside else {"nulls": []}
         survey = self._surveyed(listing, replace(looking, config=validated(values)), format)
-        if name := self._id_of_floats(survey):
-            types[name] = "string"
-            survey = self._surveyed(listing, replace(looking, config=validated(values)), format)
+        if isinstance(survey.reader, TableReader):
+            id_name = self._needs.id_among([column.name for column in survey.reading.columns])
+            survey = replace(survey, reader=replace(survey.reader, written_id=id_name))
         self._needs.check_kind(survey.layout, self._name)
         self._needs.check_files(survey.lacking)
         if survey.links and listing is self._given and listing.sealed:
@@ -181,12 +181,6 @@ class RawInput:
             return survey_input(listing, looking, format, recipe)
         except ColumnError as error:
             raise missing_column(error) from None
-
-    def _id_of_floats(self, survey: Survey) -> str | None:
-        """The column of ids, if it must be read again as text: 7.10 is not the id 7.1."""
-        kinds = {column.name: column.feature.type for column in survey.reading.columns}
-        name = self._needs.id_among(list(kinds))
-        return name if name and kinds[name] in FLOATS and name not in self._needs.columns else None
 
     def _is_for_own_class(self, asked: str | None, detected: str | None) -> bool:
         """Whether the user's `Source`, which read the training data, reads this input too.

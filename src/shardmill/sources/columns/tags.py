@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 from shardmill.errors import ConfigError, DataError
 from shardmill.records.arrays import list_lengths, offsets_of
 from shardmill.schema.names import column_named, find_column
-from shardmill.sources.columns.arrow_types import TEXT, is_list, simplified
+from shardmill.sources.columns.arrow_types import TEXT, is_list, simplified, spelt
 from shardmill.sources.columns.chooser import null_words
 from shardmill.sources.columns.evidence import Evidence
 from shardmill.sources.files.paths import class_name
@@ -128,7 +128,7 @@ class TagColumns:
             return self._flagged(cells)
         if is_list(cells[0].type):
             return self._listed(cells[0], declared)
-        distinct = cells[0].cast(TEXT).fill_null("").dictionary_encode()
+        distinct = spelt(cells[0]).fill_null("").dictionary_encode()
         cuts = [self._cut(cell.strip()) for cell in distinct.dictionary.to_pylist()]
         lists = pa.array([sorted(set(tags)) for tags in cuts], pa.large_list(TEXT)).take(distinct.indices)
         vectors = np.array([len(tags) > len(set(tags)) and set(tags) <= _BITS for tags in cuts], bool)
@@ -146,7 +146,7 @@ class TagColumns:
 
     def _listed(self, cells: pa.Array, declared: Sequence[str]) -> RowTags:
         values = cells.flatten()
-        distinct = values.cast(TEXT).fill_null("").dictionary_encode()
+        distinct = spelt(values).fill_null("").dictionary_encode()
         by_id = {str(at): name for at, name in enumerate(declared)}
         spelled = [class_name(by_id.get(text, text)) for text in distinct.dictionary.to_pylist()]
         names, ranks = np.unique(np.array(["", *spelled], object), return_inverse=True)

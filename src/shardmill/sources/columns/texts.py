@@ -43,4 +43,4 @@ def spelled_out(cells: pa.Array) -> pa.Array:
     cells = simplified(cells)
     if pa.types.is_nested(cells.type) or is_bytes(cells.type):
         return pa.array([cell if cell is None else json.dumps(cell, default=str) for cell in cells.to_pylist()], TEXT)
-    return cells.cast(TEXT)
+    return spelt(cells)

@@ -1,7 +1,7 @@
 """Turn a table's frames into encoded rows."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ from shardmill.schema.features import Feature
 from shardmill.schema.reading import Column
 from shardmill.schema.splits import NO_SPLIT, UNLABELLED
 from shardmill.sources.base import Batch, Known, Problem, Reader, Rows
-from shardmill.sources.columns.arrow_types import TEXT
+from shardmill.sources.columns.arrow_types import TEXT, is_text
 from shardmill.sources.columns.cells import converted
 from shardmill.sources.columns.evidence import Evidence
 from shardmill.sources.columns.roles import Roles
@@ -59,6 +59,8 @@ class TableReader(Reader):
     before_transform: tuple[Column, ...] = ()
     once_given: tuple[Column, ...] = ()
     tags: TagColumns | None = None
+    written_id: str | None = field(default=None, repr=False)
+    """For a model's input, the column whose cells are the keys just as they are written, where they are text."""
 
     @property
     def read_columns(self) -> tuple[Column, ...]:
@@ -135,6 +137,9 @@ class TableReader(Reader):
         return rows, reasons
 
     def _keys(self, values: Values, frame: Frame) -> pa.Array | None:
+        if self.written_id:
+            cells = frame.columns.get(self.written_id)
+            return pc.if_else(pc.equal(cells, ""), None, cells) if cells and is_text(cells.type) else None
         if self.roles.key:
             return values[self.roles.key]
         if self.once_given:
