@@ -84,9 +84,10 @@ def test_a_json_file_may_lack_only_a_key_that_had_nulls(trained, tmp_path):
 
 
 def test_a_joined_table_that_lacks_a_column_is_refused(mill, tmp_path):
-    read = [{"files": "sales*.csv", "as": "table"}, {"files": "zips.csv", "as": "table"}]
+    read = [{"files": "sales*", "as": "table"}, {"files": "zips.csv", "as": "table"}]
     write(tmp_path / "s/zips.csv", "zip,size\n007,1.5\n012,2.5\nA1,4.5\n")
-    write(tmp_path / "s/sales1.csv", as_csv(rows(90, 0)))
+    write(tmp_path / "s/sales1.csv", as_csv([*rows(90, 0), rows(1, 3)[0] | {"x": ""}]))
+    write(tmp_path / "s/sales3.jsonl", "".join(json.dumps(row) + "\n" for row in rows(9, 4)))
     mill.run(tmp_path / "s", source__read=read, source__label="y", train__model="table", train__epochs=1)
     write(tmp_path / "s/sales2.csv", as_csv([{k: v for k, v in row.items() if k != "x"} for row in rows(9, 2)]))
     for flow in (shardmill.flows.predict, shardmill.flows.evaluate):

@@ -153,7 +153,25 @@ def test_an_export_with_more_decimals_keeps_its_splits(mill, tmp_path):
     for digits in (0, 2, 5):
         cells = [dict(zip("abcde", (f"{one:.{digits}f}" for one in row), strict=True)) for row in numbers]
         changes = mill.ingest(write(tmp_path / "t.csv", as_csv(cells)))["changes"]
-        assert not digits or changes["changed"] >= 595  # A number such as 2.50 may have been rounded either way.
+        if digits:  # A number such as 2.50 may have been rounded either way.
+            assert changes["changed"] >= 595 and changes["moved"] == 0
+
+
+@pytest.mark.parametrize("settings", [{}, {"source__id": "k"}])
+def test_long_integers_that_pandas_wrote_as_floats_still_tell_the_rows(mill, tmp_path, settings):
+    for seed, spelling in enumerate(["{}", "{}.0"]):
+        keys = [spelling.format(10**10 + 7 * at) for at in range(400)]
+        changes = mill.ingest(write(tmp_path / "t.csv", with_cells(rows(400, seed), "k", keys)), **settings)["changes"]
+    assert (changes["added"], changes["removed"], changes["moved"]) == (0, 0, 0)
+
+
+def test_a_long_group_keeps_its_split_when_it_is_written_as_a_float(mill, tmp_path):
+    def held_out_groups(count, spelling):
+        groups = [spelling.format(10**10 + at % 50) for at in range(count)]
+        mill.ingest(write(tmp_path / "t.csv", with_cells(rows(count, count), "k", groups)), split__group="k")
+        return {(int(one["k"]), one["split"]) for one in mill.records() if one["split"] != "train"}
+
+    assert held_out_groups(400, "{}") == held_out_groups(500, "{}.0")
 
 
 def test_ids_that_start_anew_in_each_file_hide_no_overlap(mill, tmp_path):

@@ -9,12 +9,12 @@ import pyarrow as pa
 from shardmill.errors import ColumnError, DataError
 from shardmill.modalities.registry import modality_of
 from shardmill.models.card import Card
-from shardmill.records.arrays import whole
+from shardmill.records.arrays import spelt, whole
 from shardmill.schema.features import Feature, Layout
 from shardmill.schema.names import find_column, plain
 from shardmill.schema.reading import Reading
 from shardmill.sources.base import Problem
-from shardmill.sources.columns.arrow_types import TEXT, spelt
+from shardmill.sources.columns.arrow_types import TEXT
 from shardmill.sources.files.kinds import extension_of, kind_of
 from shardmill.storage.manifest import Manifest
 

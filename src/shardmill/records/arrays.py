@@ -161,3 +161,13 @@ def _write_ipc(table: pa.Table, sink: pa.NativeFile) -> None:
 def from_ipc(data: bytes | pa.NativeFile) -> pa.Table:
     """The table in a scratch file, or the next one of an open file."""
     return pa.ipc.open_stream(data).read_all()
+
+
+def spelt(column: pa.Array) -> pa.Array:
+    """Plain values as text. A whole number is spelt alike as an integer and as a float, which its neighbours decide."""
+    texts = column.cast(pa.large_string())
+    if not pa.types.is_floating(column.type):
+        return texts
+    numbers, exact_below = column.cast(pa.float64()), 2.0 ** (53 if pa.types.is_float64(column.type) else 24)
+    is_whole = pc.and_(pc.equal(pc.floor(numbers), numbers), pc.less(pc.abs(numbers), exact_below))
+    return pc.if_else(is_whole, pc.if_else(is_whole, numbers, 0.0).cast(pa.int64()).cast(pa.large_string()), texts)

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from shardmill.records.arrays import BINARY, each
+from shardmill.records.arrays import BINARY, each, spelt
 from shardmill.schema.names import WHOLE_NUMBER
 
 _CACHED_VALUES = 1 << 14  # So many stay in the processor's cache between passes.
@@ -23,7 +23,7 @@ def contents_of(array: pa.Array) -> np.ndarray:
 
 def keys_of(array: pa.Array) -> np.ndarray:
     """A 64-bit hash of each text, and 0 for a null."""
-    values = array.cast(pa.large_string()).cast(BINARY).fill_null(b"")
+    values = spelt(array).cast(BINARY).fill_null(b"")
     keys = np.fromiter(map(xxhash.xxh3_64_intdigest, each(values)), np.uint64, len(array))
     keys[array.is_null().to_numpy(zero_copy_only=False)] = 0
     return keys
@@ -31,7 +31,7 @@ def keys_of(array: pa.Array) -> np.ndarray:
 
 def group_keys(groups: pa.Array) -> np.ndarray:
     """`keys_of` groups. 017 and 17.0 are the group 17: a spreadsheet drops zeros, and pandas adds them."""
-    texts = groups.cast(pa.large_string())
+    texts = spelt(groups)
     if pc.match_substring(texts, ".0").true_count or pc.starts_with(texts, "0").true_count:
         texts = pc.replace_substring_regex(texts, WHOLE_NUMBER, r"\1")
     return keys_of(texts)

@@ -18,6 +18,7 @@ from shardmill.ingest.match.cells import Pieces, as_one_table, cells_of_items, c
 from shardmill.ingest.read.items import Items
 from shardmill.ingest.read.scan import Scan
 from shardmill.records.arrays import whole
+from shardmill.records.encode import INTEGERS
 from shardmill.records.grouping import pair, positions_in
 from shardmill.records.hashes import keys_of, mixed
 from shardmill.schema.features import Feature
@@ -70,7 +71,7 @@ def _sides(
         return np.empty((0, 0)), np.empty((0, 0)), np.empty(0, bool)
     most = np.clip(_MOST_CELLS // (len(records) + len(rows)), _FEWEST_COLUMNS, _MOST_COLUMNS)
     shared = shared[:most]
-    exact = [one == before[one.name] for one in shared]
+    exact = [_has_integers(one, before[one.name]) for one in shared]
     was = _decimals(cells_of_records(scan, records[:_ROWS_FOR_DECIMALS]))
     now = _decimals(cells_of_items(scan, items, rows[:: len(rows) // _ROWS_FOR_DECIMALS + 1]))
     decimals = was | {name: min(count, was.get(name, count)) for name, count in now.items()}
@@ -161,6 +162,11 @@ def _is_text(feature: Feature) -> bool:
     return feature.type == "string"
 
 
+def _has_integers(now: Feature, was: Feature) -> bool:
+    """Whether to compare all digits. pandas writes 10000100001 as 10000100001.0, and a float32 has too few for it."""
+    return (now == was and now.type in INTEGERS) or "int64" in (now.type, was.type)
+
+
 def _may_count_rows(feature: Feature, scan: Scan) -> bool:
     assert scan.parent
     found = scan.parent.statistics[feature.name]
@@ -206,8 +212,9 @@ def _bits(cells: pa.Array, feature: Feature, exact: bool) -> np.ndarray:
     if _is_text(feature):
         coded = pc.dictionary_encode(cells.fill_null(""))
         return keys_of(pc.utf8_ltrim(pc.utf8_lower(coded.dictionary), "0 "))[coded.indices.to_numpy()]
-    if exact and pa.types.is_integer(cells.type):
-        return np.asarray(cells.fill_null(np.iinfo(np.int64).min).to_numpy().view(np.uint64))
+    if exact:
+        integers = cells.cast(pa.int64(), safe=False).fill_null(np.iinfo(np.int64).min)
+        return np.asarray(integers.to_numpy().view(np.uint64))
     with np.errstate(over="ignore"):
         values = cells.cast(pa.float64(), safe=False).fill_null(np.inf).to_numpy().astype(np.float32)
     return np.asarray(values.view(np.uint32).astype(np.uint64))

@@ -77,16 +77,6 @@ def _needs_json(kind: pa.DataType) -> bool:
     return bool(_types.is_nested(kind) or _types.is_duration(kind) or _types.is_interval(kind))
 
 
-def spelt(column: pa.Array) -> pa.Array:
-    """Plain values as text. A whole number is spelt alike as an integer and as a float, which its neighbours decide."""
-    texts = column.cast(TEXT)
-    if not _types.is_floating(column.type):
-        return texts
-    numbers, exact_below = column.cast(pa.float64()), 2.0 ** (53 if _types.is_float64(column.type) else 24)
-    is_whole = pc.and_(pc.equal(pc.floor(numbers), numbers), pc.less(pc.abs(numbers), exact_below))
-    return pc.if_else(is_whole, pc.if_else(is_whole, numbers, 0.0).cast(pa.int64()).cast(TEXT), texts)
-
-
 def as_json(column: pa.Array) -> pa.Array:
     """Each value as JSON text."""
     coarse = _in_microseconds(column.type)

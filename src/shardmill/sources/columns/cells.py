@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.records.arrays import BINARY, list_lengths, offsets_of
+from shardmill.records.arrays import BINARY, list_lengths, offsets_of, spelt
 from shardmill.records.encode import FLOATS, INTEGERS
 from shardmill.schema.reading import Column
 from shardmill.sources.columns import dates, numbers
-from shardmill.sources.columns.arrow_types import TEXT, is_bytes, is_list, is_text, simplified, spelt
+from shardmill.sources.columns.arrow_types import TEXT, is_bytes, is_list, is_text, simplified
 from shardmill.sources.columns.evidence import among
 
 _STORED_AS = (

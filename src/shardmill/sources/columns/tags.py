@@ -19,9 +19,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import ConfigError, DataError
-from shardmill.records.arrays import list_lengths, offsets_of
+from shardmill.records.arrays import list_lengths, offsets_of, spelt
 from shardmill.schema.names import column_named, find_column
-from shardmill.sources.columns.arrow_types import TEXT, is_list, simplified, spelt
+from shardmill.sources.columns.arrow_types import TEXT, is_list, simplified
 from shardmill.sources.columns.chooser import null_words
 from shardmill.sources.columns.evidence import Evidence
 from shardmill.sources.files.paths import class_name

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from shardmill.records.arrays import whole
-from shardmill.sources.columns.arrow_types import TEXT, is_bytes, simplified, spelt
+from shardmill.records.arrays import spelt, whole
+from shardmill.sources.columns.arrow_types import TEXT, is_bytes, simplified
 
 
 def as_texts(cells: pa.Array) -> pa.Array:

@@ -109,12 +109,13 @@ def read_table(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryR
     frames: list[tuple[int, int, Frame]] = []
     problems, skipped, untyped, encodings = [], [], set[str](), {}
     own_columns: dict[str, dict[str, None]] = {}
+    formats: dict[str, TableFormat] = {}
     passed_over = matched.stray_answers() | not_in_present_state(listing)
     for at, file in enumerate(matched.files):
         if file.path in passed_over:
             skipped.append(file.name)
             continue
-        format = format_of(entry, kind_of_table(file, listing, config), listing, config)
+        format = formats[file.name] = format_of(entry, kind_of_table(file, listing, config), listing, config)
         try:
             for part in format.cut(file):
                 encodings[file.name] = format.describe(part).get("encoding")
@@ -134,7 +135,7 @@ def read_table(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryR
     columns = _stacked_columns([frame for _, _, frame in frames])
     rows.add_columns(columns, typed=False)
     rows.typed, rows.problems, rows.skipped = set(columns) - untyped, problems, skipped
-    rows.lacking = lacking_columns(own_columns, format, surveyor.known_statistics) if own_columns else {}
+    rows.lacking = lacking_columns(own_columns, formats, surveyor.known_statistics)
     rows.notes += encodings_note(encodings)
     _unite_classes(rows, [frame for _, _, frame in frames])
     return rows

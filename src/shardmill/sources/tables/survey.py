@@ -153,7 +153,9 @@ class _TableSurvey:
             notes=(*_first_notes(detected, reader), *self.notes, *chooser.misfits, *chooser.notes),
             warnings=(*self.warnings, *chooser.warnings),
             misfits=tuple(chooser.misfits),
-            lacking=file_shapes.lacking_columns(own_columns, format, self.surveyor.known_statistics),
+            lacking=file_shapes.lacking_columns(
+                own_columns, dict.fromkeys(own_columns, format), self.surveyor.known_statistics
+            ),
             detected=detected | ({"label": label.name} if label else {}),
         )
 

@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 
+from shardmill.records.arrays import spelt
 from shardmill.schema.names import usable_names
 from shardmill.sources.base import Problem
-from shardmill.sources.columns.arrow_types import TEXT, spelt
+from shardmill.sources.columns.arrow_types import TEXT
 from shardmill.sources.files import text_chunks
 from shardmill.sources.parts import Part
 from shardmill.sources.tables.formats.lines import TextFormat

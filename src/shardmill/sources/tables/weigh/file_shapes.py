@@ -95,16 +95,21 @@ def require_same_columns(files: Files, label: str | None, settings: SourceSettin
 
 
 def lacking_columns(
-    files: Mapping[str, Collection[str]], format: TableFormat, known: Mapping[str, FeatureStatistics]
+    files: Mapping[str, Collection[str]], formats: Mapping[str, TableFormat], known: Mapping[str, FeatureStatistics]
 ) -> dict[str, str]:
     """For each column that only some files have, one of the others.
 
     Where a row may leave out a key, as in JSON, a file may well do without one that is `known` to have nulls.
     """
-    optional = () if format.fixed_columns else {name for name, found in known.items() if found.nulls}
+    with_nulls = {name for name, found in known.items() if found.nulls}
     every = dict.fromkeys(name for columns in files.values() for name in columns)
-    names = [] if format.sparse else [name for name in every if name not in optional]
-    return {name: file for file, columns in files.items() if columns for name in names if name not in columns}
+    return {
+        name: file
+        for file, columns in files.items()
+        if columns and not formats[file].sparse
+        for name in every
+        if name not in columns and (formats[file].fixed_columns or name not in with_nulls)
+    }
 
 
 def _require_same_positions(files: Files, label: str | None, where: str) -> None:
