@@ -11,11 +11,12 @@ from shardmill.features.chunks import CHUNK_RECORDS, ChunkAddress, ChunkFiles, p
 from shardmill.ingest.corrections.marks import Mark, label_hash, mark_of
 from shardmill.records.decode import as_written
 from shardmill.records.index import source_name
+from shardmill.records.tables import tables_of
 from shardmill.schema.splits import ALL_SPLITS, UNLABELLED
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest, Shard
 from shardmill.targets.registry import target_of
-from shardmill.versions.reading import checked_index, records_at, tables_of
+from shardmill.versions.reading import checked_index, records_at
 from shardmill.versions.records import Records
 
 _BYTES_AT_ONCE = 32 << 20
@@ -55,7 +56,7 @@ class VersionRecords:
         for shard, split, places in self.by_shard(rows):
             layout = self.manifest.layout.in_split(split)
             if len(places) == shard.records:
-                yield from (table.select(names) for table in tables_of(self.folder, shard, layout))
+                yield from tables_of(self.folder, shard, layout, names)
                 continue
             index = checked_index(self.folder, shard, ["offset", "length"])
             step = max(1, _BYTES_AT_ONCE * shard.records // shard.size)

@@ -11,6 +11,7 @@ from sklearn.linear_model import Ridge
 from shardmill.modalities.registry import modality_of
 from shardmill.models.named import choosable
 from shardmill.models.profile import chosen_columns, train_sample
+from shardmill.records.tables import tables_in
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.recipe import toml_value
 from shardmill.targets.registry import trainable_target_of
@@ -18,7 +19,6 @@ from shardmill.targets.spatial_task import SpatialTask
 from shardmill.training.plan.job import TrainingJob
 from shardmill.training.scoring.held_out import HeldOut
 from shardmill.training.scoring.scorer import Scorer
-from shardmill.versions.reading import tables_in
 
 _LEAST_GAIN, _DEVIATIONS = 0.1, 3  # Of the squared error, and in standard errors.
 _FEWEST_ROWS, _MOST_ROWS, _MOST_COLUMNS, _BINS = 30, 5000, 50, 12

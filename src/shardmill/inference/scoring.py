@@ -13,6 +13,7 @@ from shardmill.inference.labelled import SPLIT, Evaluation, Labelled
 from shardmill.inference.loaded import LoadedRun
 from shardmill.inference.spelling import check_as_learnt, may_be_respelt
 from shardmill.inference.trained_on import known_by_content, trained_on
+from shardmill.records.tables import tables_in
 from shardmill.reports.sections import Section, Table, Text, cell_text, span_text
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.splits import SPLITS
@@ -21,7 +22,6 @@ from shardmill.storage.runs import TOO_FEW
 from shardmill.targets.predictions import Predictions
 from shardmill.targets.registry import trainable_target_of
 from shardmill.training.scoring.held_out import HeldOut
-from shardmill.versions.reading import tables_in
 from shardmill.watch.summaries import TrueScore
 
 

@@ -1,4 +1,4 @@
-"""Read a whole shard as Arrow tables."""
+"""Read a whole shard or split as Arrow tables."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,7 +9,7 @@ from shardmill.records.decode import as_written, decode_records
 from shardmill.records.framing import HEADER, record_bounds
 from shardmill.schema.features import Layout
 from shardmill.storage.folder import Folder
-from shardmill.storage.manifest import Shard
+from shardmill.storage.manifest import Manifest, Shard
 
 _BLOCKS_AT_ONCE = 8
 
@@ -24,3 +24,9 @@ def tables_of(folder: Folder, shard: Shard, layout: Layout, names: Sequence[str]
         data = shards.read_blocks(folder, shard, table, range(first, min(first + _BLOCKS_AT_ONCE, len(table))))
         records = decode_records(data, record_bounds(data)[:-1] + HEADER, layout.features)
         yield as_written(records if names is None else records.select(names), wanted)
+
+
+def tables_in(folder: Folder, manifest: Manifest, split: str, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    """`tables_of` each shard of a split, in turn."""
+    for shard in manifest.splits[split]:
+        yield from tables_of(folder, shard, manifest.layout.in_split(split), names)

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.errors import DataError
-from shardmill.records.tables import tables_of
+from shardmill.records.tables import tables_in
 from shardmill.reports.sections import Section, Table, Text
 from shardmill.schema.settings import TrainSettings
 from shardmill.storage.folder import Folder
@@ -61,7 +61,7 @@ class Detection(Boxes, SpatialTask):
         return BoxPredictions.of(labels, found, len(self.classes))
 
     def constant_guess(self, labels: np.ndarray, folder: Folder, manifest: Manifest) -> BoxPredictions:
-        tables = (table for shard in manifest.splits["train"] for table in tables_of(folder, shard, manifest.layout))
+        tables = tables_in(folder, manifest, "train")
         records = (record for table in tables for record in table.select(["boxes", "label", "crowd"]).to_pylist())
         with closing(records):
             seen = list(map(Objects.of, islice(records, _GUESSED_FROM)))

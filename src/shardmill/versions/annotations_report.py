@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from shardmill.modalities.image import EncodedImages
-from shardmill.records.tables import tables_of
+from shardmill.records.tables import tables_in
 from shardmill.reports.sections import Figure, Gallery, Section, Table, Text
 from shardmill.schema.splits import SPLITS
 from shardmill.storage.manifest import Manifest
@@ -53,8 +53,7 @@ def colour_key(target: SpatialTarget) -> Gallery:
 
 def label_statistics(dataset: DatasetStore, manifest: Manifest, target: SpatialTarget) -> list[Section]:
     """What the target measures on the labelled records, those of train first."""
-    shards = (shard for split in SPLITS for shard in manifest.splits[split])
-    return target.statistics(table for shard in shards for table in tables_of(dataset.folder, shard, manifest.layout))
+    return target.statistics(table for split in SPLITS for table in tables_in(dataset.folder, manifest, split))
 
 
 def rejected_annotations(dataset: DatasetStore, manifest: Manifest) -> Section:

@@ -10,7 +10,7 @@ from shardmill.errors import ColumnError
 from shardmill.records.arrays import whole
 from shardmill.records.hashes import group_keys, mixed
 from shardmill.records.index import read_index
-from shardmill.records.tables import tables_of
+from shardmill.records.tables import tables_in
 from shardmill.schema.names import find_column
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
@@ -27,8 +27,7 @@ def groups_of(folder: Folder, manifest: Manifest, split: str) -> np.ndarray | No
     }
     try:
         name = features[find_column(wanted, list(features), "split.group", manifest.reference)]
-        tables = (table.select([name]) for shard in shards for table in tables_of(folder, shard, manifest.layout))
-        keys = group_keys(whole(pa.concat_tables(tables)[name]))
+        keys = group_keys(whole(pa.concat_tables(tables_in(folder, manifest, split, [name]))[name]))
     except ColumnError:
         paths = [path for shard in shards for path in read_index(folder, shard, ["source"])["source"].to_pylist()]
         keys = np.zeros(len(paths), np.uint64)

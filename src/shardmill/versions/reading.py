@@ -11,16 +11,10 @@ from shardmill.records import shards
 from shardmill.records.decode import as_written, decode_records
 from shardmill.records.framing import HEADER, OVERHEAD, check_crcs, record_bounds
 from shardmill.records.index import read_index, source_name
-from shardmill.records.tables import tables_of
+from shardmill.records.tables import tables_in
 from shardmill.schema.features import Layout
 from shardmill.storage.folder import Folder, Range
 from shardmill.storage.manifest import Manifest, Shard
-
-
-def tables_in(folder: Folder, manifest: Manifest, split: str) -> Iterator[pa.Table]:
-    """A split's records, a few blocks at a time."""
-    for shard in manifest.splits[split]:
-        yield from tables_of(folder, shard, manifest.layout.in_split(split))
 
 
 def read_records(folder: Folder, manifest: Manifest, split: str) -> Iterator[dict[str, Any]]:

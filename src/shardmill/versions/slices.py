@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from shardmill.errors import ConfigError
 from shardmill.records.arrays import whole
 from shardmill.records.index import read_index
-from shardmill.records.tables import tables_of
+from shardmill.records.tables import tables_in
 from shardmill.reports.values import shown
 from shardmill.schema.features import Feature
 from shardmill.schema.names import find_column
@@ -53,7 +53,7 @@ def slices_of(folder: Folder, manifest: Manifest, split: str, names: Sequence[st
     if not features:
         return []
     shards, stored = manifest.splits[split], [f.name for f in features if f is not _CLASSES_OF_A_MASK]
-    tables = [some.select(stored) for shard in shards if stored for some in tables_of(folder, shard, manifest.layout)]
+    tables = list(tables_in(folder, manifest, split, stored)) if stored else []
     slices = []
     for feature in features:
         if feature is _CLASSES_OF_A_MASK:

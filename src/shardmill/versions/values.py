@@ -8,10 +8,10 @@ import pyarrow as pa
 from shardmill.records.arrays import whole
 from shardmill.records.encode import encode_features
 from shardmill.records.hashes import contents_of, keys_of, mixed
+from shardmill.records.tables import tables_in
 from shardmill.schema.features import Feature
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
-from shardmill.versions.reading import tables_in
 
 
 def value_hashes(folder: Folder, manifest: Manifest, split: str, names: Sequence[str]) -> np.ndarray:
