@@ -128,8 +128,11 @@ def test_a_model_is_not_credited_with_rows_that_it_may_have_learnt_by_heart(mill
     by_heart = {"train__epochs": 25, "train__learning_rate": 0.01, "split__validation": 0, "split__test": 0.3}
     own = mill.retrain(export(0), **by_heart)["train"]["metrics"]["test"]["accuracy"]
     again = mill.retrain(export(0.001))
-    assert (again["ingest"]["changes"]["added"], again["promoted"]) == (500, True)
-    assert again["verdict"]["scores"]["test"]["promoted"] == own < 0.8
+    assert (again["ingest"]["changes"]["added"], again["waits"]) == (500, True)
+    assert "may have trained on these in another form" in again["reason"]
+    accepted = mill.retrain(export(0.001), accept=True)
+    assert accepted["promoted"], accepted["reason"]
+    assert accepted["verdict"]["scores"]["test"]["promoted"] == own < 0.8
 
 
 @pytest.mark.slow

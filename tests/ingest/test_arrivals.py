@@ -174,6 +174,26 @@ def test_a_long_group_keeps_its_split_when_it_is_written_as_a_float(mill, tmp_pa
     assert held_out_groups(400, "{}") == held_out_groups(500, "{}.0")
 
 
+@pytest.mark.parametrize("column", ["id", "days"])
+def test_rows_that_miss_an_export_come_back_to_their_splits_with_other_numbers(mill, tmp_path, column):
+    def splits_after(some, start):
+        mill.ingest(write(tmp_path / "t.csv", with_cells(some, column, range(start, start + len(some)))))
+        return {(one["amount"], one["kg"], one["heat"]): one["split"] for one in mill.records()}
+
+    some = rows(900)
+    first = splits_after(some, 0)
+    splits_after(some[200:], 1)
+    assert splits_after(some[200:] + some[:200], 2) == first
+
+
+def test_a_source_that_reshuffles_its_own_splits_keeps_a_validation_split(mill, tmp_path):
+    for seed in range(4):
+        some = np.random.default_rng(seed).permutation(rows(1000)).tolist()
+        write(tmp_path / "t/test.csv", as_csv(some[:200]))
+        mill.ingest(write(tmp_path / "t/train.csv", as_csv(some[200:])).parent)
+        assert mill.open().count("validation") == 80
+
+
 def test_ids_that_start_anew_in_each_file_hide_no_overlap(mill, tmp_path):
     write(tmp_path / "t/a.csv", with_cells(rows(600), "id", range(600)))
     assert mill.ingest(tmp_path / "t")["id"] == "id"

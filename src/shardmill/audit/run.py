@@ -61,7 +61,7 @@ def review_run(finished: FinishedRun) -> Review:
         if since is None or since >= manifest.version or since not in dataset.comparable_versions():
             return Review()
         # A column that has changed its meaning would make right labels look wrong.
-        altered = {change.subject for change in accepted_since(manifest, in_use)} if in_use else set()
+        altered = {change.subject for change in accepted_since(dataset, manifest, in_use)} if in_use else set()
         hidden = [one.name for one in manifest.layout.body if one.name in {*altered, *run.new_leaks}]
         config = changed(finished.config, {"train.exclude": [*finished.config.train.exclude, *hidden]})
         with leased(dataset, "read", manifest.version):

@@ -33,6 +33,8 @@ class Comparison:
     candidate: float
     promoted: float
     tolerance: float
+    is_recorded: bool = False
+    """The other model's score is the one that it had on its own held-out records."""
 
     @property
     def lead(self) -> float:
@@ -53,7 +55,8 @@ class Comparison:
         where = f" whose {self.slice.column} is {self.slice.value}" if self.slice else ""
         name, _, model = self.on.partition(" of ")
         records = f"{name} records{where}" + (f" of {model}, an earlier model" if model else "")
-        return f"on the {records}: {self.metric} {self.candidate:.4g} against {self.promoted:.4g}"
+        whose = ", which the model in use had on its own" if self.is_recorded else ""
+        return f"on the {records}: {self.metric} {self.candidate:.4g} against {self.promoted:.4g}{whose}"
 
 
 @dataclass(frozen=True)
@@ -102,20 +105,15 @@ def compare(
     return found + [compared(on, filled[on] & part.members, part.metric, risk, part) for on, part in parts]
 
 
-def against_own_score(on: str, ours: Predictions, theirs: Predictions, run: Run, terms: ComparisonTerms) -> Comparison:
-    """A comparison on records that the other model may have trained on.
-
-    It gets no better a score than it had on its own.
-    """
+def against_own_score(on: str, ours: Predictions, run: Run, terms: ComparisonTerms) -> Comparison | None:
+    """A comparison with the score that a run had on its own records, if any, for ones that it may have trained on."""
     metric, split = terms.metric, "test" if "test" in run.metrics else "validation"
-    score, recorded = theirs.score(metric), run.metrics.get(split, {}).get(metric)
-    if recorded is None or not lead(metric, score, recorded) > 0:
-        pool = np.ones(len(ours), bool)
-        return compare(ours, theirs, {on: pool}, pool, ComparisonTerms(metric, terms.tolerance), RISK_IN_SETS)[0]
+    if (recorded := run.metrics.get(split, {}).get(metric)) is None:
+        return None
     spans = filter(None, [interval(ours, metric), run.intervals.get(split, {}).get(metric)])
     by_chance = math.hypot(*((high - low) / 2 for low, high in spans)) * 0.9  # From 2.5% to 4% on one side.
     allowed = by_chance if terms.tolerance == "auto" else float(terms.tolerance)
-    return Comparison(on, None, len(ours), metric, ours.score(metric), recorded, allowed)
+    return Comparison(on, None, len(ours), metric, ours.score(metric), recorded, allowed, is_recorded=True)
 
 
 def _between_seeds(metric: str, score: float, as_witness: bool) -> float:

@@ -1,38 +1,76 @@
 """Signs that new labels mean something else than the old ones. Wrong labels and a changed world look alike."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from shardmill.evaluation.chance import are_too_few, interval
 from shardmill.evaluation.fairness import FairRecords
 from shardmill.models.leaks import is_of_read_column
+from shardmill.sources.parts import some_of
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import Run
 from shardmill.targets.predictions import LOWER_IS_BETTER, Predictions, lead
 from shardmill.versions.drift import class_totals
 
 _FEWEST_KNOWN = 3
+_MANY_RELABELLED = 0.05
+_FEWEST_IN_A_CLASS, _MANY_LOST, _LEFT_OF_A_CLASS = 10, 0.01, 0.1
+# How much of its lead the model in use may lose: as a rule, with no earlier records left, and while a verdict waits.
+_USUAL_LOSS, _LOSS_WITHOUT_EARLIER, _LOSS_WHILE_WAITING = 0.5, 0.25, 0.1
 
 
-def has_broken_down(
-    theirs: Predictions, run: Run, metric: str, its_version: Manifest, manifest: Manifest
-) -> str | None:
-    """Whether a model has, beyond chance, lost over half of its lead over a constant guess on some new records."""
-    if manifest.layout.task == "classification":
-        known = [at for at, name in enumerate(manifest.classes) if class_totals(its_version).get(name)]
-        theirs = theirs.among(np.isin(theirs.labels, known))
-    split = "test" if "test" in run.metrics else "validation"
-    had, guess = run.metrics.get(split, {}).get(metric), run.metrics.get("baseline", {}).get(metric)
-    if had is None or guess is None or are_too_few(theirs) or (span := interval(theirs, metric)) is None:
+@dataclass(frozen=True)
+class ModelInUse:
+    """A run with its `version`, and its `answers` for the held-out records of the candidate's `manifest`."""
+
+    run: Run
+    version: Manifest
+    answers: Predictions
+    manifest: Manifest
+    metric: str
+
+    def has_broken_down(self, fair: FairRecords, is_waiting: bool) -> str | None:
+        """Whether it has lost much of its lead over a constant guess, on new records or on relabelled ones.
+
+        Labels that were mended agree with it, and ones that were swapped do not.
+        """
+        loss = _LOSS_WHILE_WAITING if is_waiting else _USUAL_LOSS if fair.has_earlier else _LOSS_WITHOUT_EARLIER
+        sets = [("new", fair.added, loss), ("held-out", fair.unseen, loss)]
+        if fair.relabelled.sum() >= _MANY_RELABELLED * fair.unseen.sum():
+            sets.insert(0, ("relabelled", fair.relabelled, _USUAL_LOSS))
+        return next(filter(None, (self._has_lost(*one) for one in sets)), None)
+
+    def _has_lost(self, kind: str, records: np.ndarray, share: float) -> str | None:
+        theirs, run, metric = self.answers.among(records), self.run, self.metric
+        if self.manifest.layout.task == "classification":
+            totals = class_totals(self.version)
+            known = [at for at, name in enumerate(self.manifest.classes) if totals.get(name)]
+            theirs = theirs.among(np.isin(theirs.labels, known))
+        split = "test" if "test" in run.metrics else "validation"
+        had, guess = run.metrics.get(split, {}).get(metric), run.metrics.get("baseline", {}).get(metric)
+        if had is None or guess is None or are_too_few(theirs) or (span := interval(theirs, metric)) is None:
+            return None
+        worst, best = (1, 0) if metric in LOWER_IS_BETTER else (0, 1)
+        at_least = run.intervals.get(split, {}).get(metric, (had, had))[worst]
+        bars = at_least, had + share * (guess - had)
+        if lead(metric, at_least, guess) <= 0 or any(lead(metric, span[best], bar) >= 0 for bar in bars):
+            return None
+        return (
+            f"On {len(theirs):,} {kind} records the model in use has {metric} {theirs.score(metric):.4g}, "
+            f"where it had {had:.4g}."
+        )
+
+
+def lost_classes(trusted: Manifest, manifest: Manifest) -> str | None:
+    """Whether classes have gone, or nearly. They have left the test split too, so no score would miss them."""
+    had, has = class_totals(trusted), class_totals(manifest)
+    before = max(1, sum(had.values()))
+    bar = _LEFT_OF_A_CLASS * min(1, sum(has.values()) / before)
+    lost = [name for name, count in had.items() if count >= _FEWEST_IN_A_CLASS and has.get(name, 0) < bar * count]
+    if sum(had[name] for name in lost) < _MANY_LOST * before:
         return None
-    worst, best = (1, 0) if metric in LOWER_IS_BETTER else (0, 1)
-    at_least = run.intervals.get(split, {}).get(metric, (had, had))[worst]
-    bar = (had + guess) / 2
-    if lead(metric, at_least, bar) <= 0 or lead(metric, span[best], bar) >= 0:
-        return None
-    return (
-        f"On {len(theirs):,} new records the model in use has {metric} {theirs.score(metric):.4g}, "
-        f"where it had {had:.4g}."
-    )
+    return f"Version {trusted.version} had classes of which few records or none are left: {some_of(lost)}."
 
 
 def class_taken_over(ours: Predictions, theirs: Predictions, manifest: Manifest) -> str | None:

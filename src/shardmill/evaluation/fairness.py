@@ -13,6 +13,8 @@ from shardmill.training.scoring.held_out import HeldOut
 from shardmill.versions.diff import compare_versions
 from shardmill.versions.history import load_history, unseen
 
+_FEWEST_EARLIER = 50
+
 
 class FairRecords(NamedTuple):
     """Masks over a split. Neither model is known to have trained on the `unseen` records, which hold the others.
@@ -26,6 +28,13 @@ class FairRecords(NamedTuple):
     familiar: np.ndarray
     added: np.ndarray
     doubtful: np.ndarray
+    has_earlier: bool
+    """Whether any split still has enough of the trusted version's records, by which to check new labels."""
+
+    @property
+    def relabelled(self) -> np.ndarray:
+        """The records that the trusted version had with another label."""
+        return np.asarray(self.unseen & ~self.familiar & ~self.added)
 
 
 def fair_records(dataset: DatasetStore, manifest: Manifest, held: HeldOut, earlier: Run, trusted: int) -> FairRecords:
@@ -43,12 +52,20 @@ def fair_records(dataset: DatasetStore, manifest: Manifest, held: HeldOut, earli
     doubtful = fair & ~both.sure[rows] & (both.has_lost_track and not manifest.settings.split.time)
     if trusted != earlier.version:
         both = compare_versions((dataset, dataset.manifest_or_remainder(trusted)), (dataset, manifest))
-    return FairRecords(fair, fair & both.sure[rows] & ~both.relabelled[rows], fair & ~both.sure[rows], doubtful)
+    kept = both.sure & ~both.relabelled
+    return FairRecords(fair, fair & kept[rows], fair & ~both.sure[rows], doubtful, kept.sum() >= _FEWEST_EARLIER)
 
 
-def accepted_since(manifest: Manifest, promoted: Run) -> list[Change]:
+def accepted_since(dataset: DatasetStore, manifest: Manifest, promoted: Run) -> list[Change]:
     """The changes of meaning that a person has accepted at ingest, after which the model in use may no longer work."""
-    return [change for change in manifest.accepted if change.alters_meaning and change.version > promoted.version]
+    since = _rolled_back_from(dataset, manifest, promoted)
+    return [change for change in manifest.accepted if change.alters_meaning and change.version > since]
+
+
+def _rolled_back_from(dataset: DatasetStore, manifest: Manifest, promoted: Run) -> int:
+    """The latest version whose model has won a verdict. To go back from it revokes all that was accepted until then."""
+    won = (version for version, verdict in _verdicts(dataset, promoted.version, manifest) if verdict.promoted)
+    return max(won, default=promoted.version)
 
 
 def trusted_version(dataset: DatasetStore, manifest: Manifest, promoted: Run) -> int:
@@ -56,9 +73,9 @@ def trusted_version(dataset: DatasetStore, manifest: Manifest, promoted: Run) ->
 
     A change to the labels that was accepted at ingest does not answer a verdict that waited before it.
     """
-    verdicts = list(_verdicts(dataset, promoted.version, manifest))
+    verdicts = list(_verdicts(dataset, _rolled_back_from(dataset, manifest, promoted), manifest))
     latest = max([promoted.version, *(version for version, verdict in verdicts if verdict.accepted)])
-    for change in accepted_since(manifest, promoted):
+    for change in accepted_since(dataset, manifest, promoted):
         is_waiting = any(verdict.waits and latest < version < change.version for version, verdict in verdicts)
         if (change.kind == "one_class" or change.subject == "label") and not is_waiting:
             latest = max(latest, change.version)
@@ -66,9 +83,11 @@ def trusted_version(dataset: DatasetStore, manifest: Manifest, promoted: Run) ->
 
 
 def has_been_refused(dataset: DatasetStore, manifest: Manifest, promoted: Run) -> bool:
-    """Whether a verdict has gone against a candidate since then. Only that leaves a person anything to accept."""
-    verdicts = (verdict for _, verdict in _verdicts(dataset, promoted.version - 1, manifest))
-    return any(verdict.against == promoted.run and not verdict.promoted for verdict in verdicts)
+    """Whether a person has anything to accept: a refusal on this version, or a verdict that waits."""
+    return any(
+        verdict.against == promoted.run and (verdict.waits or (version == manifest.version and not verdict.promoted))
+        for version, verdict in _verdicts(dataset, promoted.version - 1, manifest)
+    )
 
 
 def first_wait(dataset: DatasetStore, manifest: Manifest, trusted: int) -> int | None:

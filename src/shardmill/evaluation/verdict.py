@@ -24,7 +24,14 @@ from shardmill.evaluation.comparison import (
     against_own_score,
     compare,
 )
-from shardmill.evaluation.fairness import FairRecords, accepted_since, fair_records, has_been_refused, trusted_version
+from shardmill.evaluation.fairness import (
+    FairRecords,
+    accepted_since,
+    fair_records,
+    first_wait,
+    has_been_refused,
+    trusted_version,
+)
 from shardmill.evaluation.runs import FinishedRun
 from shardmill.evaluation.scores import check_against_guess
 from shardmill.schema.notice import Notice, WarningCode
@@ -37,6 +44,7 @@ from shardmill.training.scoring.held_out import HeldOut, held_out
 from shardmill.versions.slices import slices_of
 
 _MOST_NAMED = 3  # Comparisons, in a reason.
+_ENOUGH_FAIR = 100  # Records, beside which the score that a model had on its own adds little.
 _HARDEST = 2  # Earlier models that are carried on, beside the oldest.
 _ACCEPT = (
     "If the labels are wrong, mend them. If the world has changed, run the same command with --accept. "
@@ -91,7 +99,8 @@ class _Judge:
         if self.accepts:
             self.trusted = self.manifest.version
         self.has_new_labels = self.accepts or bool(self.promoted and self.trusted > self.promoted.version)
-        self.has_changed = self.has_new_labels or bool(self.promoted and accepted_since(self.manifest, self.promoted))
+        accepted = self.promoted and accepted_since(self.dataset, self.manifest, self.promoted)
+        self.has_changed = self.has_new_labels or bool(accepted)
 
     def verdict(self) -> Verdict:
         wins, reason = self._decide()
@@ -196,16 +205,15 @@ class _Judge:
         terms = self._terms(split)
         self._hold_to_model_in_use(promoted, answers, theirs, fair, terms, split)
         if not self.has_changed:
-            broken = (
-                doubts.has_broken_down(theirs.among(some), promoted, self.metric, its_version, self.manifest)
-                for some in (fair.added, fair.unseen)
-            )
-            self._doubt(next(filter(None, broken), None))
+            in_use = doubts.ModelInUse(promoted, its_version, theirs, self.manifest, self.metric)
+            self._doubt(in_use.has_broken_down(fair, bool(first_wait(self.dataset, self.manifest, self.trusted))))
         if not self.has_new_labels:
+            self._hold_to_own_score(promoted, answers, held, fair, terms)
             self._hold_to_earlier_models(promoted, answers, held, replace(terms, slices=()))
             self._note_lead(promoted.run, f"earlier {split}")
         self._doubt(doubts.class_taken_over(answers.among(fair.familiar), theirs.among(fair.familiar), self.manifest))
         self._doubt(doubts.mostly_relabelled(fair, split))
+        self._doubt(doubts.lost_classes(self.dataset.manifest_or_remainder(self.trusted), self.manifest))
         self._doubt(doubts.reads_new_leak(self.run))
         if not fair.familiar.any():
             how = "is as old as" if self.manifest.settings.split.time else "was, with the same label, in"
@@ -228,17 +236,35 @@ class _Judge:
         terms: ComparisonTerms,
         split: str,
     ) -> None:
-        sets = {split: fair.unseen, f"earlier {split}": fair.familiar}
+        sets = {split: fair.unseen, f"earlier {split}": fair.familiar & ~fair.doubtful}
         if fair.doubtful.any():
-            del sets[split]
-            some = answers.among(fair.unseen), theirs.among(fair.unseen)
-            self.comparisons.append(against_own_score(split, *some, promoted, terms))
+            plain = ComparisonTerms(terms.metric, terms.tolerance)
+            real = compare(answers, theirs, {split: sets.pop(split)}, fair.unseen, plain, RISK_IN_SETS)[0]
+            own = against_own_score(split, answers.among(fair.unseen), promoted, terms)
+            if real.is_worse and own and not own.is_worse and lead(self.metric, real.promoted, own.promoted) > 0:
+                self._doubt(
+                    f"It is worse {real}. But the model in use had only {own.promoted:.4g} on its own, and may have "
+                    "trained on these in another form."
+                )
+                real = own
+            self.comparisons.append(real)
             message = (
                 f"Many records that {promoted.run} trained on are gone, and {fair.doubtful.sum():,} new {split} "
-                "records may be those in another form. So it gets no better a score on them than it had on its own."
+                "records may be those in another form, which would flatter its score."
             )
             self.warnings.append(Notice(code=WarningCode.TRAINED_ON, message=message))
         self.comparisons += compare(answers, theirs, sets, fair.unseen, terms, RISK_IN_SETS)
+
+    def _hold_to_own_score(
+        self, promoted: Run, answers: Predictions, held: HeldOut, fair: FairRecords, terms: ComparisonTerms
+    ) -> None:
+        """Where the splits were cut anew, so few records may be fair to the model in use that any candidate passes."""
+        few, usable = int(fair.unseen.sum()), int(held.usable.sum())
+        if few < min(_ENOUGH_FAIR, usable / 2):
+            on = f"candidate's {held.split}"
+            self.comparisons += filter(None, [against_own_score(on, answers.among(held.usable), promoted, terms)])
+            message = f"{promoted.run} has trained on all but {few:,} of the {usable:,} {held.split} records."
+            self.warnings.append(Notice(code=WarningCode.TRAINED_ON, message=message))
 
     def _hold_to_earlier_models(
         self, promoted: Run, answers: Predictions, held: HeldOut, terms: ComparisonTerms

@@ -19,6 +19,7 @@ from shardmill.ingest.checks.copies import check_groups, copies_to_drop, copy_id
 from shardmill.ingest.corrections.apply import Corrected, correct
 from shardmill.ingest.match.labels import settle_labels
 from shardmill.ingest.match.recognise import Recognition, recognise
+from shardmill.ingest.match.steady import removed_by_steady_columns
 from shardmill.ingest.plan.splits import Candidates, assign_splits, check_emptied
 from shardmill.ingest.read.encode import rank_of
 from shardmill.ingest.read.items import Items, own_splits
@@ -57,6 +58,8 @@ class Outline:
     splits_stand: bool
     """Whether earlier splits were kept. They are not after a change to the settings in [split]."""
     matching: Matching
+    removed: History
+    """Where the rows that stay have changed, those that leave, by the columns that have not."""
     kept: np.ndarray
     """Whether its record in the last version can stay as it is."""
     afresh: tuple[str, ...]
@@ -124,6 +127,7 @@ def outline_version(found: Items, scan: Scan, dropped_before: int, accept: bool)
         shares=shares,
         splits_stand=splits_stand,
         matching=known.matching,
+        removed=removed_by_steady_columns(scan, items, known),
         kept=kept,
         afresh=afresh,
         history=history,

@@ -58,7 +58,10 @@ def assign_splits(
     shares = _shares(settings, brought, int(total), earlier_shares)
     named_shares = {SPLITS[split]: share for split, share in shares.items()}
 
-    splits = np.where(pool, _allowed(items.earlier, items.own, brought), items.own).astype(np.int8)
+    earlier = items.earlier
+    if TEST in brought:  # What leaves it is cut anew. Else a source that reshuffles its files would drain validation.
+        earlier = np.where(earlier == TEST, np.int8(NO_SPLIT), earlier)
+    splits = np.where(pool, _allowed(earlier, items.own, brought), items.own).astype(np.int8)
     if settings.time:
         if not len(items.times):
             raise ConfigError(f"split.time: the source has no column {settings.time}. It needs a table.")

@@ -22,7 +22,7 @@ def next_history(outline: Outline, scan: Scan) -> History:
     """The last version's history, with what the outline changes."""
     before = outline.history()
     leaving = _leaving(outline, scan)
-    withdrawn = _without_live(first_of_each("content", leaving, before.withdrawn), outline)
+    withdrawn = _without_live(first_of_each("content", leaving, outline.removed.withdrawn, before.withdrawn), outline)
     groups = _groups(outline)
     if outline.splits_stand:
         groups = first_of_each("group", groups, before.groups)
@@ -30,7 +30,7 @@ def next_history(outline: Outline, scan: Scan) -> History:
         withdrawn["split"] = NO_SPLIT
     schemas = before.schemas
     if scan.parent and len(leaving):
-        schemas = distinct_schemas(scan.parent.reading.columns, *schemas)
+        schemas = distinct_schemas(scan.parent.reading.columns, *outline.removed.schemas, *schemas)
     return History(withdrawn, _trained(outline, scan, before), groups, schemas if len(withdrawn) else ())
 
 

@@ -45,11 +45,8 @@ class WarmStart:
         return None
 
     def _may_know_new_records(self, job: TrainingJob) -> bool:
-        """Photos that were converted to another format count as new, and some of those are held out.
-
-        A table's rows are recognised by their cells.
-        """
-        if self.version == job.manifest.version or job.manifest.settings.split.time or not self.card.inputs.files:
+        """Photos or texts that were saved anew under other names count as new, and some of those are held out."""
+        if self.version == job.manifest.version or job.manifest.settings.split.time:
             return False
         its_version = job.dataset.manifest_or_remainder(self.version)
         both = compare_versions((job.dataset, its_version), (job.dataset, job.manifest))

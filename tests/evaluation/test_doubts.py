@@ -1,0 +1,74 @@
+"""Changes that a new test split cannot show, since it has changed with them. None may promote a worse model."""
+
+import numpy as np
+import pytest
+from support.data import write
+from support.worlds import as_csv
+
+pytestmark = [pytest.mark.without_exports, pytest.mark.slow]
+
+QUICK = {"train__model": "table", "train__epochs": 6, "train__learning_rate": 0.03}
+SWAPPED = {"c1": "c2", "c2": "c1"}
+
+
+def rows(count, seed, renamed=()):
+    """Six classes, around the corners of a hexagon."""
+    rng = np.random.default_rng(seed)
+    classes = rng.integers(6, size=count)
+    points = np.stack([np.cos(classes * np.pi / 3), np.sin(classes * np.pi / 3)], 1) + rng.normal(0, 0.2, (count, 2))
+    labels = [dict(renamed).get(f"c{at}", f"c{at}") for at in classes]
+    return [{"a": a, "b": b, "label": label} for (a, b), label in zip(points.round(4).tolist(), labels, strict=True)]
+
+
+@pytest.fixture
+def export(tmp_path):
+    return lambda name, some: write(tmp_path / "t" / name, as_csv(some)).parent
+
+
+def test_swapped_or_lost_classes_wait_and_mended_labels_do_not(mill, export):
+    noisy = [row | {"label": f"c{at % 6}"} if at % 5 == 0 else row for at, row in enumerate(rows(1200, 0))]
+    mill.retrain(export("1.csv", noisy), **QUICK)
+    assert not mill.retrain(export("1.csv", rows(1200, 0)))["waits"]
+    swapped = mill.retrain(export("1.csv", rows(1200, 0, SWAPPED)))
+    assert swapped["waits"] and "relabelled records the model in use has accuracy 0" in swapped["reason"]
+    source = export("1.csv", [row for row in rows(1200, 0) if row["label"] != "c2"])
+    lost = mill.retrain(source)
+    assert lost["waits"] and "none are left: c2." in lost["reason"]
+    assert mill.retrain(source, accept=True)["promoted"]
+
+
+def test_a_wait_outlasts_the_last_sound_month_and_comes_back_with_a_rollback(mill, export):
+    export("0.csv", rows(500, 0))
+    first = mill.retrain(source := export("1.csv", rows(500, 1)), **QUICK)["train"]["run"]
+    for month in (2, 3):
+        (source / f"{month - 2}.csv").unlink()
+        assert mill.retrain(export(f"{month}.csv", rows(500, month, SWAPPED)))["waits"]
+    assert mill.retrain(source, accept=True)["promoted"]
+    mill.cli("promote", first)
+    assert mill.retrain(export("4.csv", rows(30, 4, SWAPPED)))["waits"]
+
+
+def test_the_refusal_of_an_experiment_accepts_no_later_batch(mill, export):
+    source = export("1.csv", rows(600, 0))
+    mill.retrain(source, **QUICK)
+    assert not mill.retrain(source, train__exclude=["a"])["promoted"]
+    assert mill.retrain(export("2.csv", rows(1200, 1, SWAPPED)), accept=True)["waits"]
+
+
+def test_after_a_reshuffle_a_few_fair_records_do_not_decide_alone(mill, export):
+    def reshuffled(seed):
+        some = np.random.default_rng(seed).permutation(rows(600, 0)).tolist()
+        export("test.csv", some[:60])
+        return export("train.csv", some[60:])
+
+    mill.retrain(reshuffled(0), **QUICK)
+    weak = mill.retrain(reshuffled(1), train__exclude=["b"])
+    assert weak["verdict"]["scores"]["test"]["records"] < 20
+    assert not weak["promoted"] and weak["verdict"]["scores"]["candidate's test"]["candidate"] < 0.75
+    assert "has trained on all but" in weak["verdict"]["warnings"][0]["message"]
+
+
+def test_rows_that_may_be_known_in_another_form_get_no_warm_start(mill, export):
+    mill.retrain(export("1.csv", rows(300, 0)), retrain__warm_start=True, **QUICK)
+    moved = [row | {"a": row["a"] + 0.001, "b": row["b"] + 0.001} for row in rows(300, 0)]
+    assert mill.retrain(export("1.csv", moved))["train"]["trained_since"] == 2
