@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from shardmill.errors import ConfigError, MissingError
 from shardmill.evaluation import jobs
+from shardmill.evaluation.contest import Predict
 from shardmill.evaluation.runs import FinishedRun
-from shardmill.evaluation.verdict import Predict, judge
+from shardmill.evaluation.verdict import judge
 from shardmill.execution.pools import in_training_process
 from shardmill.execution.progress import log
 from shardmill.reports.html import led_by
