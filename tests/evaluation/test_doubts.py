@@ -48,6 +48,29 @@ def test_a_wait_outlasts_the_last_sound_month_and_comes_back_with_a_rollback(mil
     assert mill.retrain(export("4.csv", rows(30, 4, SWAPPED)))["waits"]
 
 
+def test_a_swap_waits_also_with_a_new_seed_and_in_a_new_export(mill, export):
+    mill.retrain(export("1.csv", rows(900, 0)), **QUICK)
+    reseeded = mill.retrain(export("1.csv", rows(900, 0, SWAPPED)), split__seed=1)
+    assert reseeded["waits"] and "Most records of c1, c2 have other labels" in reseeded["reason"]
+    replaced = mill.retrain(export("1.csv", rows(900, 1, SWAPPED)))
+    assert replaced["waits"] and "takes most 'c1' for 'c2', and the reverse" in replaced["reason"]
+
+
+def test_a_changed_world_is_accepted_while_some_old_records_remain(mill, export):
+    turned = {f"c{at}": f"c{(at + 1) % 6}" for at in range(6)}
+    mill.retrain(export("1.csv", rows(1200, 0)), **QUICK)
+    source = export("1.csv", rows(1200, 0)[:300] + rows(900, 1, turned))
+    assert mill.retrain(source)["waits"]
+    assert mill.retrain(source, accept=True)["promoted"]
+
+
+def test_a_refusal_can_be_accepted_after_more_rows_have_come(mill, export):
+    mill.retrain(export("1.csv", [row | {"c": at % 3} for at, row in enumerate(rows(400, 0))]), **QUICK)
+    settings = {"quality__allow_schema_change": True}
+    assert "--accept" in mill.retrain(export("1.csv", rows(400, 0)), **settings)["reason"]
+    assert mill.retrain(export("2.csv", rows(10, 1)), accept=True, **settings)["promoted"]
+
+
 def test_the_refusal_of_an_experiment_accepts_no_later_batch(mill, export):
     source = export("1.csv", rows(600, 0))
     mill.retrain(source, **QUICK)

@@ -50,6 +50,16 @@ def test_ids_are_answered_as_they_are_written(trained, tmp_path, ids):
     assert [one["id"] for one in answers] == ids
 
 
+def test_ids_that_a_transform_leaves_alone_are_answered_as_they_are_written(mill, tmp_path):
+    write(tmp_path / "steps.py", "def but_first(table):\n    return table.slice(1)\n")
+    settings = {"source__transform": "steps:but_first", "train__model": "table", "train__epochs": 1}
+    mill.run(write(tmp_path / "t.csv", as_csv(rows(90, 0))), source__label="y", **settings)
+    ids = ["1", "7.10", "7.1", "7.100"]
+    source = write(tmp_path / "new.csv", as_csv([row | {"id": id} for row, id in zip(rows(4, 1), ids, strict=True)]))
+    answers = shardmill.flows.predict(mill.config(predict__inputs=[str(source)]))["predictions"]
+    assert [one["id"] for one in answers] == ids[1:]
+
+
 def test_a_submission_is_filled_by_an_id_that_the_model_reads_too(trained, tmp_path):
     written = ["50.50", "50.5", "+61"]
     source = write(tmp_path / "t.csv", as_csv([row | {"x": x} for row, x in zip(rows(3, 1), written, strict=True)]))

@@ -9,6 +9,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from shardmill.errors import ConfigError, DataError
 from shardmill.evaluation import doubts
 from shardmill.evaluation.chance import are_too_few
@@ -81,21 +83,26 @@ class Contest:
         terms = self._terms(split)
         self._hold_to_model_in_use(promoted, answers, theirs, fair, terms, split)
         if not self.has_changed:
-            in_use = doubts.ModelInUse(promoted, its_version, theirs, self.manifest, self.metric)
+            in_use = doubts.ModelInUse(promoted, its_version, theirs, self.manifest, self.metric, self._guess_for)
             self._doubt(in_use.has_broken_down(fair, bool(first_wait(self.dataset, self.manifest, self.trusted))))
+            self._doubt(doubts.swapped_classes(theirs.among(fair.unseen & ~fair.familiar), self.manifest))
         if not self.has_new_labels:
             self._hold_to_own_score(promoted, answers, held, fair, terms)
             self._hold_to_earlier_models(promoted, answers, held, replace(terms, slices=()))
             self._note_lead(promoted.run, f"earlier {split}")
         self._doubt(doubts.class_taken_over(answers.among(fair.familiar), theirs.among(fair.familiar), self.manifest))
         self._doubt(doubts.mostly_relabelled(fair, split))
-        self._doubt(doubts.lost_classes(self.dataset.manifest_or_remainder(self.trusted), self.manifest))
+        trusted = self.dataset.manifest_or_remainder(self.trusted)
+        self._doubt(doubts.lost_classes(trusted, self.manifest) or doubts.relabelled_classes(trusted, fair))
         self._doubt(doubts.reads_new_leak(self.run))
         if not fair.familiar.any():
             how = "is as old as" if self.manifest.settings.split.time else "was, with the same label, in"
             message = f"None of the {split} records {how} version {self.trusted}, so only new labels score the models."
             self.warnings.append(Notice(code=WarningCode.NO_EARLIER_RECORDS, message=message))
         return None
+
+    def _guess_for(self, labels: np.ndarray) -> Predictions:
+        return trainable_target_of(self.manifest).constant_guess(labels, self.dataset.folder, self.manifest)
 
     def _terms(self, split: str) -> ComparisonTerms:
         settings, target = self.settings, trainable_target_of(self.manifest)
@@ -112,11 +119,12 @@ class Contest:
         terms: ComparisonTerms,
         split: str,
     ) -> None:
-        sets = {split: fair.unseen, f"earlier {split}": fair.familiar & ~fair.doubtful}
-        if fair.doubtful.any():
-            plain = ComparisonTerms(terms.metric, terms.tolerance)
-            real = compare(answers, theirs, {split: sets.pop(split)}, fair.unseen, plain, RISK_IN_SETS)[0]
-            own = against_own_score(split, answers.among(fair.unseen), promoted, terms)
+        sets = {split: fair.unseen, f"earlier {split}": fair.familiar}
+        for on in [on for on, records in sets.items() if (records & fair.doubtful).any()]:
+            records = sets.pop(on)
+            plain = replace(terms, witness=False, slices=())
+            real = compare(answers, theirs, {on: records}, records, plain, RISK_IN_SETS)[0]
+            own = against_own_score(on, answers.among(records), promoted, terms)
             if real.is_worse and own and not own.is_worse and lead(self.metric, real.promoted, own.promoted) > 0:
                 self._doubt(
                     f"It is worse {real}. But the model in use had only {own.promoted:.4g} on its own, and may have "
@@ -124,6 +132,7 @@ class Contest:
                 )
                 real = own
             self.comparisons.append(real)
+        if fair.doubtful.any():
             message = (
                 f"Many records that {promoted.run} trained on are gone, and {fair.doubtful.sum():,} new {split} "
                 "records may be those in another form, which would flatter its score."

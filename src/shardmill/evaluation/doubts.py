@@ -1,5 +1,6 @@
 """Signs that new labels mean something else than the old ones. Wrong labels and a changed world look alike."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,13 +8,14 @@ import numpy as np
 from shardmill.evaluation.chance import are_too_few, interval
 from shardmill.evaluation.fairness import FairRecords
 from shardmill.models.leaks import is_of_read_column
+from shardmill.schema.splits import UNLABELLED
 from shardmill.sources.parts import some_of
 from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import Run
 from shardmill.targets.predictions import LOWER_IS_BETTER, Predictions, lead
 from shardmill.versions.drift import class_totals
 
-_FEWEST_KNOWN = 3
+_FEWEST_KNOWN, _FEWEST_EARLIER = 3, 50
 _MANY_RELABELLED = 0.05
 _FEWEST_IN_A_CLASS, _MANY_LOST, _LEFT_OF_A_CLASS = 10, 0.01, 0.1
 # How much of its lead the model in use may lose: as a rule, with no earlier records left, and while a verdict waits.
@@ -29,13 +31,16 @@ class ModelInUse:
     answers: Predictions
     manifest: Manifest
     metric: str
+    guess_for: Callable[[np.ndarray], Predictions]
+    """A constant guess at some labels."""
 
     def has_broken_down(self, fair: FairRecords, is_waiting: bool) -> str | None:
         """Whether it has lost much of its lead over a constant guess, on new records or on relabelled ones.
 
         Labels that were mended agree with it, and ones that were swapped do not.
         """
-        loss = _LOSS_WHILE_WAITING if is_waiting else _USUAL_LOSS if fair.has_earlier else _LOSS_WITHOUT_EARLIER
+        has_earlier = (fair.since_trusted.sure & ~fair.since_trusted.relabelled).sum() >= _FEWEST_EARLIER
+        loss = _LOSS_WHILE_WAITING if is_waiting else _USUAL_LOSS if has_earlier else _LOSS_WITHOUT_EARLIER
         sets = [("new", fair.added, loss), ("held-out", fair.unseen, loss)]
         if fair.relabelled.sum() >= _MANY_RELABELLED * fair.unseen.sum():
             sets.insert(0, ("relabelled", fair.relabelled, _USUAL_LOSS))
@@ -53,7 +58,12 @@ class ModelInUse:
             return None
         worst, best = (1, 0) if metric in LOWER_IS_BETTER else (0, 1)
         at_least = run.intervals.get(split, {}).get(metric, (had, had))[worst]
-        bars = at_least, had + share * (guess - had)
+        bars = [at_least, had + share * (guess - had)]
+        if share < _USUAL_LOSS and self.manifest.layout.task == "classification":
+            # More even classes lower a guess's score too, and explain a small loss.
+            eased = self.guess_for(theirs.labels).score(metric) + (1 - share) * (had - guess)
+            usual = had + _USUAL_LOSS * (guess - had)
+            bars.append(eased if lead(metric, eased, usual) > 0 else usual)
         if lead(metric, at_least, guess) <= 0 or any(lead(metric, span[best], bar) >= 0 for bar in bars):
             return None
         return (
@@ -68,9 +78,36 @@ def lost_classes(trusted: Manifest, manifest: Manifest) -> str | None:
     before = max(1, sum(had.values()))
     bar = _LEFT_OF_A_CLASS * min(1, sum(has.values()) / before)
     lost = [name for name, count in had.items() if count >= _FEWEST_IN_A_CLASS and has.get(name, 0) < bar * count]
-    if sum(had[name] for name in lost) < _MANY_LOST * before:
+    if not _are_sizeable(lost, had):
         return None
     return f"Version {trusted.version} had classes of which few records or none are left: {some_of(lost)}."
+
+
+def relabelled_classes(trusted: Manifest, fair: FairRecords) -> str | None:
+    """Whether most records of some classes have other labels now, in any split."""
+    if trusted.layout.task != "classification":
+        return None
+    both = fair.since_trusted
+    rows = np.flatnonzero(both.sure)
+    rows = rows[(both.new.split[rows] != UNLABELLED) & (both.old.split[both.matched[rows]] != UNLABELLED)]
+    labels, size = both.old.label[both.matched[rows]].astype(int), len(trusted.classes)
+    known, moved = np.bincount(labels, minlength=size), np.bincount(labels, both.relabelled[rows], size)
+    names = [trusted.classes[at] for at in np.flatnonzero((known >= _FEWEST_IN_A_CLASS) & (moved > known / 2))]
+    if not _are_sizeable(names, class_totals(trusted)):
+        return None
+    return f"Most records of {some_of(names)} have other labels than in version {trusted.version}."
+
+
+def _are_sizeable(classes: list[str], totals: dict[str, int]) -> bool:
+    return bool(classes) and sum(totals[name] for name in classes) >= _MANY_LOST * sum(totals.values())
+
+
+def swapped_classes(theirs: Predictions, manifest: Manifest) -> str | None:
+    """Whether a model takes two classes for each other. Among many classes, that costs little of its score."""
+    if (found := theirs.swapped_classes()) is None:
+        return None
+    one, other = (manifest.classes[at] for at in found)
+    return f"Among the new labels, the model in use takes most {one!r} for {other!r}, and the reverse."
 
 
 def class_taken_over(ours: Predictions, theirs: Predictions, manifest: Manifest) -> str | None:

@@ -10,10 +10,8 @@ from shardmill.storage.manifest import Change, Manifest
 from shardmill.storage.runs import RUN_ID, Run, Verdict
 from shardmill.storage.store import DatasetStore
 from shardmill.training.scoring.held_out import HeldOut
-from shardmill.versions.diff import compare_versions
+from shardmill.versions.diff import MatchedVersions, compare_versions
 from shardmill.versions.history import load_history, unseen
-
-_FEWEST_EARLIER = 50
 
 
 class FairRecords(NamedTuple):
@@ -28,8 +26,8 @@ class FairRecords(NamedTuple):
     familiar: np.ndarray
     added: np.ndarray
     doubtful: np.ndarray
-    has_earlier: bool
-    """Whether any split still has enough of the trusted version's records, by which to check new labels."""
+    since_trusted: MatchedVersions
+    """All records of the trusted version and of the candidate's."""
 
     @property
     def relabelled(self) -> np.ndarray:
@@ -52,20 +50,19 @@ def fair_records(dataset: DatasetStore, manifest: Manifest, held: HeldOut, earli
     doubtful = fair & ~both.sure[rows] & (both.has_lost_track and not manifest.settings.split.time)
     if trusted != earlier.version:
         both = compare_versions((dataset, dataset.manifest_or_remainder(trusted)), (dataset, manifest))
-    kept = both.sure & ~both.relabelled
-    return FairRecords(fair, fair & kept[rows], fair & ~both.sure[rows], doubtful, kept.sum() >= _FEWEST_EARLIER)
+    return FairRecords(fair, fair & both.sure[rows] & ~both.relabelled[rows], fair & ~both.sure[rows], doubtful, both)
 
 
 def accepted_since(dataset: DatasetStore, manifest: Manifest, promoted: Run) -> list[Change]:
     """The changes of meaning that a person has accepted at ingest, after which the model in use may no longer work."""
-    since = _rolled_back_from(dataset, manifest, promoted)
+    since = _rolled_back_from(dataset, promoted)
     return [change for change in manifest.accepted if change.alters_meaning and change.version > since]
 
 
-def _rolled_back_from(dataset: DatasetStore, manifest: Manifest, promoted: Run) -> int:
-    """The latest version whose model has won a verdict. To go back from it revokes all that was accepted until then."""
-    won = (version for version, verdict in _verdicts(dataset, promoted.version, manifest) if verdict.promoted)
-    return max(won, default=promoted.version)
+def _rolled_back_from(dataset: DatasetStore, promoted: Run) -> int:
+    """The latest version whose model has been in use. To go back from it revokes all that was accepted until then."""
+    runs = filter(None, (RUN_ID.fullmatch(promotion.run) for promotion in dataset.promotions(last=20)))
+    return max([promoted.version, *(int(run["version"]) for run in runs)])
 
 
 def trusted_version(dataset: DatasetStore, manifest: Manifest, promoted: Run) -> int:
@@ -73,7 +70,7 @@ def trusted_version(dataset: DatasetStore, manifest: Manifest, promoted: Run) ->
 
     A change to the labels that was accepted at ingest does not answer a verdict that waited before it.
     """
-    verdicts = list(_verdicts(dataset, _rolled_back_from(dataset, manifest, promoted), manifest))
+    verdicts = list(_verdicts(dataset, _rolled_back_from(dataset, promoted), manifest))
     latest = max([promoted.version, *(version for version, verdict in verdicts if verdict.accepted)])
     for change in accepted_since(dataset, manifest, promoted):
         is_waiting = any(verdict.waits and latest < version < change.version for version, verdict in verdicts)
@@ -82,10 +79,12 @@ def trusted_version(dataset: DatasetStore, manifest: Manifest, promoted: Run) ->
     return min((version for version in dataset.comparable_versions() if version >= latest), default=latest)
 
 
-def has_been_refused(dataset: DatasetStore, manifest: Manifest, promoted: Run) -> bool:
-    """Whether a person has anything to accept: a refusal on this version, or a verdict that waits."""
+def has_been_refused(dataset: DatasetStore, manifest: Manifest, promoted: Run, has_doubts: bool) -> bool:
+    """Whether a person has seen a refusal to accept. Doubts take one on this version, or a verdict that waits."""
     return any(
-        verdict.against == promoted.run and (verdict.waits or (version == manifest.version and not verdict.promoted))
+        verdict.against == promoted.run
+        and not verdict.promoted
+        and (not has_doubts or verdict.waits or version == manifest.version)
         for version, verdict in _verdicts(dataset, promoted.version - 1, manifest)
     )
 

@@ -41,10 +41,13 @@ def judge(
     To `accept` is to take the labels as they are now. That takes an earlier refusal, which a person has seen.
     """
     predict = functools.cache(predict)
-    accept = bool(accept and promoted and has_been_refused(candidate.dataset, candidate.manifest, promoted))
     first = _Judge(candidate, promoted, predict, doubts=list(suspicions))
     verdict = first.verdict()
-    return _Judge(candidate, promoted, predict, accepts=True).verdict() if accept and first.is_acceptable else verdict
+    if accept and promoted and first.is_acceptable:
+        has_doubts = first.waits or bool(first.doubts)
+        if has_been_refused(candidate.dataset, candidate.manifest, promoted, has_doubts):
+            return _Judge(candidate, promoted, predict, accepts=True).verdict()
+    return verdict
 
 
 @dataclass

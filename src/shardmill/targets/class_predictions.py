@@ -1,5 +1,6 @@
 """A classifier's answers, and their metrics."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -11,6 +12,7 @@ from shardmill.targets.ranking import Ranking
 
 _LEAST_PROBABILITY = 1e-7  # As in Keras, so that one sure mistake does not make the loss infinite.
 _FEWEST_TAKEN, _MUCH_TAKEN = 4, 1 / 3
+_BEYOND_CHANCE = 3  # Standard deviations.
 _OF_RANKS = ("roc_auc", "average_precision")
 
 
@@ -108,6 +110,16 @@ class ClassPredictions(Predictions):
             old = int(taken.argmax())
             if taken[old] >= max(_FEWEST_TAKEN, _MUCH_TAKEN * (found & (self.labels == old)).sum()):
                 return old, new
+        return None
+
+    def swapped_classes(self) -> tuple[int, int] | None:
+        pairs = Counter(zip(self.labels.tolist(), self.guesses.tolist(), strict=True))
+        records = np.bincount(self.labels)
+        mostly = {pair for pair, count in pairs.items() if count > records[pair[0]] / 2}
+        for one, other in sorted(pair for pair in mostly if pair[0] < pair[1] and pair[::-1] in mostly):
+            wrong, right = pairs[one, other] + pairs[other, one], pairs[one, one] + pairs[other, other]
+            if wrong - right >= _BEYOND_CHANCE * (wrong + right) ** 0.5:
+                return one, other
         return None
 
     def worth_of_a_record(self, metric: str) -> float:

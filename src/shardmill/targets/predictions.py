@@ -71,6 +71,10 @@ class Predictions(ABC):
         """A class that another model finds, and a new one that this model answers for much of it, if there are such."""
         return None
 
+    def swapped_classes(self) -> tuple[int, int] | None:
+        """Two classes that the model, beyond chance, takes for each other, if there are such."""
+        return None
+
     def worth_of_a_record(self, metric: str) -> float:
         """How far a single record of the rarest kind can move a metric, if that is bounded. Else 0."""
         return 0

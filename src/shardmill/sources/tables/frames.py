@@ -62,6 +62,17 @@ class Frame(NamedTuple):
     """The same rows as the file has them, if they have passed through the user's function."""
     numbers: Mapping[str, pa.Array] = MappingProxyType({})
     """Those of its columns of text that are already parsed, as the reader stores them."""
+    origin: "Frame | None" = None
+    """The frame, not yet typed, from whose rows the user's function has made these."""
+
+    def as_written(self, name: str) -> pa.Array | None:
+        """A column's cells as the file has them, unless the user's function has made or changed it."""
+        cells = self.columns.get(name)
+        if self.origin is None or self.untransformed is None:
+            return cells
+        if cells is None or name not in self.origin.columns or not cells.equals(self.untransformed.columns[name]):
+            return None
+        return self.origin.columns[name].take(np.searchsorted(self.origin.positions, self.positions))
 
 
 @dataclass(frozen=True)

@@ -138,7 +138,7 @@ class TableReader(Reader):
 
     def _keys(self, values: Values, frame: Frame) -> pa.Array | None:
         if self.written_id:
-            cells = frame.columns.get(self.written_id)
+            cells = frame.as_written(self.written_id)
             return pc.if_else(pc.equal(cells, ""), None, cells) if cells and is_text(cells.type) else None
         if self.roles.key:
             return values[self.roles.key]

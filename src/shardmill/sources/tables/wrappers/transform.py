@@ -148,7 +148,8 @@ class Transformed(WrappedFormat):
             yield from (Problem(f"{part.name}:{frame.positions[at]}", reasons[at]) for at in sorted(reasons))
             positions = np.delete(frame.positions, list(reasons))
             if len(table):
-                yield from self._transformed(table, positions, part)
+                made = self._transformed(table, positions, part)
+                yield from (one._replace(origin=frame) if isinstance(one, Frame) else one for one in made)
 
     def _transformed(self, table: pa.Table, positions: np.ndarray, part: Part) -> Iterator[Frame | Problem]:
         result = self.function(table, part)
