@@ -59,11 +59,10 @@ class ModelInUse:
         worst, best = (1, 0) if metric in LOWER_IS_BETTER else (0, 1)
         at_least = run.intervals.get(split, {}).get(metric, (had, had))[worst]
         bars = [at_least, had + share * (guess - had)]
-        if share < _USUAL_LOSS and self.manifest.layout.task == "classification":
-            # More even classes lower a guess's score too, and explain a small loss.
+        if self.manifest.layout.task == "classification":
+            # More even classes lower a guess's score too, which explains a loss as far as the old guess.
             eased = self.guess_for(theirs.labels).score(metric) + (1 - share) * (had - guess)
-            usual = had + _USUAL_LOSS * (guess - had)
-            bars.append(eased if lead(metric, eased, usual) > 0 else usual)
+            bars.append(eased if lead(metric, eased, guess) > 0 else guess)
         if lead(metric, at_least, guess) <= 0 or any(lead(metric, span[best], bar) >= 0 for bar in bars):
             return None
         return (
