@@ -5,6 +5,8 @@ import pytest
 from support.data import write
 from support.worlds import as_csv
 
+from shardmill.errors import ChangeError
+
 pytestmark = [pytest.mark.without_exports, pytest.mark.slow]
 
 QUICK = {"train__model": "table", "train__epochs": 6, "train__learning_rate": 0.03}
@@ -69,6 +71,49 @@ def test_a_refusal_can_be_accepted_after_more_rows_have_come(mill, export):
     settings = {"quality__allow_schema_change": True}
     assert "--accept" in mill.retrain(export("1.csv", rows(400, 0)), **settings)["reason"]
     assert mill.retrain(export("2.csv", rows(10, 1)), accept=True, **settings)["promoted"]
+
+
+def test_an_accepted_loss_of_a_column_lets_no_swap_in(mill, export):
+    numbered = [{"id": f"k{at}"} for at in range(600)]
+    before = [id | row | {"c": at % 3} for at, (id, row) in enumerate(zip(numbered, rows(600, 0), strict=True))]
+    mill.retrain(export("1.csv", before), **QUICK)
+    source = export("1.csv", [id | row for id, row in zip(numbered, rows(600, 0, SWAPPED), strict=True)])
+    with pytest.raises(ChangeError, match="the feature c is gone"):
+        mill.retrain(source)
+    assert mill.retrain(source, accept=True)["waits"]
+
+
+def test_new_tags_on_old_rows_go_through_and_swapped_ones_wait(mill, export):
+    def tagged(names):
+        values = np.random.default_rng(0).normal(size=(900, 6)).round(3)
+        tags = ["|".join(name for name, x in zip(names, row, strict=False) if x > 0.3) for row in values]
+        some = [dict(zip("abcdef", row, strict=True)) | {"tags": one} for row, one in zip(values, tags, strict=True)]
+        return export("1.csv", some)
+
+    mill.retrain(tagged("pqrs"), source__label="tags", source__task="multilabel", **QUICK)
+    grown = mill.retrain(tagged("pqrstu"))
+    assert not grown["waits"], grown["reason"]
+    assert "Most records of p, q have other labels" in mill.retrain(tagged("qprstu"))["reason"]
+
+
+def test_a_pool_that_gets_its_labels_does_not_wait(mill, export):
+    export("unlabelled.csv", [{"a": row["a"], "b": row["b"]} for row in rows(1000, 1)])
+    mill.retrain(source := export("train.csv", rows(400, 0)), **QUICK)
+    (source / "unlabelled.csv").unlink()
+    assert not mill.retrain(export("train.csv", rows(400, 0) + rows(1000, 1)))["waits"]
+
+
+def test_new_groups_are_not_taken_for_wrong_labels(mill, export):
+    rng = np.random.default_rng(0)
+    patients = rng.normal(size=(260, 12))
+    ill = patients[:, 0] + patients[:, 1] * patients[:, 2] + rng.normal(size=260) * 0.7 > 0
+    visits = [
+        {"patient": f"p{at}", **dict(zip("abcdefghijkl", values.round(3), strict=True)), "label": "ny"[int(ill[at])]}
+        for at in range(260)
+        for values in patients[at] + rng.normal(size=(10, 12)) * 0.25
+    ]
+    mill.retrain(export("1.csv", visits[:2000]), split__group="patient", **QUICK)
+    assert "look wrong" not in mill.retrain(export("2.csv", visits[2000:]))["reason"]
 
 
 def test_the_refusal_of_an_experiment_accepts_no_later_batch(mill, export):

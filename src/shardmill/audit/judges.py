@@ -64,13 +64,14 @@ class LabelJudge(ABC):
         folds = [JudgedFold(rows[fold_of[group_of] != at], rows[fold_of[group_of] == at]) for at in range(_FOLDS)]
         return self._judged(folds)
 
-    def against(self, old: np.ndarray, new: np.ndarray) -> Suspects | str:
+    def against(self, old: np.ndarray, new: np.ndarray, groups: np.ndarray) -> Suspects | str:
         """The suspects among new rows, by a model of the old ones: a whole batch of wrong labels cannot vouch.
 
-        Some old ones are judged beside them, which shows how well the model does where nothing is amiss.
+        Some old ones are judged beside them, which shows how well the model does where nothing is amiss. Like the new
+        ones, they have no other record of their `groups` among those that it learns from.
         """
         old = self._in_common_strata(old, old)
-        aside = mixed(old) % _FOLDS == 0
+        aside = mixed(groups[old]) % _FOLDS == 0
         new = self._in_common_strata(new, old[~aside], 1)
         found = self._judged([JudgedFold(old[~aside], np.union1d(old[aside], new))], usual=old[aside])
         if isinstance(found, str):
@@ -79,7 +80,7 @@ class LabelJudge(ABC):
         usual = old[aside], np.isin(old[aside], found.rows)
         return Suspects(found.rows[kept], found.suggested[kept], found.scores[kept], len(new), found.skill, usual)
 
-    def are_too_many(self, found: Suspects, rows: np.ndarray) -> bool:
+    def are_too_many(self, found: Suspects, rows: np.ndarray, groups: np.ndarray) -> bool:
         """Whether far more of these new rows are suspect than of old ones of the same classes. Some always are."""
         assert found.usual
         (old, was_suspect), size = found.usual, self.strata.max() + 1
@@ -88,6 +89,9 @@ class LabelJudge(ABC):
         rates = (np.bincount(self.strata[old], was_suspect, size) + 2 * overall) / (seen + 2)
         excess = np.isin(rows, found.rows).sum() - rates @ new
         deviation = np.sqrt((new * rates * (1 - rates) * (1 + new / (seen + 2))).sum())
+        errors = was_suspect - rates[self.strata[old]]  # The records of a group are suspect together.
+        by_group = np.bincount(groups[old], errors)
+        deviation *= np.sqrt(max(1, (by_group @ by_group) / (errors @ errors)))
         return bool(excess >= max(3, _MANY_MORE * len(rows), _BEYOND_CHANCE * deviation))
 
     def _in_common_strata(self, rows: np.ndarray, among: np.ndarray, least: int = FEWEST_IN_A_CLASS) -> np.ndarray:

@@ -17,8 +17,10 @@ from shardmill.audit.vectors import Vectors
 from shardmill.evaluation.fairness import first_wait
 from shardmill.records.stretches import differing
 from shardmill.schema.notice import Notice, WarningCode
+from shardmill.schema.splits import SPLITS
 from shardmill.sources.parts import some_of
 from shardmill.versions.diff import compare_versions
+from shardmill.versions.groups import groups_of
 
 _MOST_OLD, _MOST_NEW = 5000, 20_000
 _FEWEST_COMPARED, _MOST_COMPARED, _FOLDS = 20, 600, 3
@@ -59,12 +61,13 @@ def review(job: AuditJob, since: int) -> AuditReport | None:
         list_suspects(reason or str(vectors), records, rows, len(new), findings)
     else:
         judge = JUDGES[records.target.task](vectors, records.index.label[rows])
-        found, strata = judge.against(old, new), judge.strata
+        groups = _groups(records, rows)
+        found, strata = judge.against(old, new, groups), judge.strata
         list_suspects(found, records, rows, len(new), findings)
         # Where a row's cells and its label have both changed, it is a later state of the same thing.
         counted = new[~(both.changed & is_row)[rows[new]]]
         if isinstance(found, Suspects):
-            batches = (some for some in _batches(job, since, rows, counted) if judge.are_too_many(found, some))
+            batches = (some for some in _batches(job, since, rows, counted) if judge.are_too_many(found, some, groups))
             doubted = next((_Doubted(len(some), rows[np.intersect1d(some, found.rows)]) for some in batches), None)
     findings.entries = records.entries(np.array(findings.rows))
     if doubted:
@@ -77,6 +80,17 @@ def review(job: AuditJob, since: int) -> AuditReport | None:
     described = _report_drift(drift, since, job.config.quality.max_drift, findings)
     summary = {"since": since, "new_records": int(fresh.sum()), "drift": described}
     return write_report(f"New in {manifest.reference} since version {since}", records, findings, summary)
+
+
+def _groups(records: VersionRecords, rows: np.ndarray) -> np.ndarray:
+    """For each of some rows, the place among them of the first of its `split.group`, or its own."""
+    numbers = np.arange(len(records))
+    for at, split in enumerate(SPLITS):
+        if (groups := groups_of(records.folder, records.manifest, split)) is not None:
+            members = np.flatnonzero(records.index.split == at)
+            numbers[members] = members[groups]
+    _, firsts, group_of = np.unique(numbers[rows], return_index=True, return_inverse=True)
+    return np.asarray(firsts[group_of])
 
 
 def _batches(job: AuditJob, since: int, rows: np.ndarray, new: np.ndarray) -> Iterator[np.ndarray]:

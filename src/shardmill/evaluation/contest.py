@@ -30,6 +30,7 @@ from shardmill.targets.predictions import Predictions, lead
 from shardmill.targets.registry import trainable_target_of
 from shardmill.training.plan.choices import chosen_metric
 from shardmill.training.scoring.held_out import HeldOut
+from shardmill.versions.relabelling import relabelling
 from shardmill.versions.slices import slices_of
 
 _ENOUGH_FAIR = 100  # Records, beside which the score that a model had on its own adds little.
@@ -72,6 +73,7 @@ class Contest:
             self.is_acceptable = True
             return f"{cannot}, which is for another task or kind of data."
         fair = fair_records(self.dataset, self.manifest, held, promoted, self.trusted)
+        self._check_labels(fair, split)
         if not fair.unseen.any():
             return f"{cannot}, which may have trained on all of the {split} records."
         try:
@@ -91,15 +93,22 @@ class Contest:
             self._hold_to_earlier_models(promoted, answers, held, replace(terms, slices=()))
             self._note_lead(promoted.run, f"earlier {split}")
         self._doubt(doubts.class_taken_over(answers.among(fair.familiar), theirs.among(fair.familiar), self.manifest))
-        self._doubt(doubts.mostly_relabelled(fair, split))
-        trusted = self.dataset.manifest_or_remainder(self.trusted)
-        self._doubt(doubts.lost_classes(trusted, self.manifest) or doubts.relabelled_classes(trusted, fair))
-        self._doubt(doubts.reads_new_leak(self.run))
         if not fair.familiar.any():
             how = "is as old as" if self.manifest.settings.split.time else "was, with the same label, in"
             message = f"None of the {split} records {how} version {self.trusted}, so only new labels score the models."
             self.warnings.append(Notice(code=WarningCode.NO_EARLIER_RECORDS, message=message))
         return None
+
+    def _check_labels(self, fair: FairRecords, split: str) -> None:
+        """The checks that need no answers from the model in use, which may be unable to read today's records."""
+        trusted, only_grew = self.dataset.manifest_or_remainder(self.trusted), False
+        if trusted.classes and trusted.layout.task == self.manifest.layout.task:
+            found = relabelling(self.dataset.folder, trusted, self.manifest, fair.since_trusted)
+            self._doubt(doubts.lost_classes(trusted, self.manifest) or doubts.relabelled_classes(trusted, found))
+            # Old records may get new tags. A few of their old ones are always mended on the way.
+            only_grew = len(self.manifest.classes) > len(trusted.classes) and all(found.lost <= found.had / 10)
+        self._doubt(None if only_grew else doubts.mostly_relabelled(fair, split))
+        self._doubt(doubts.reads_new_leak(self.run))
 
     def _guess_for(self, labels: np.ndarray) -> Predictions:
         return trainable_target_of(self.manifest).constant_guess(labels, self.dataset.folder, self.manifest)

@@ -14,6 +14,7 @@ from shardmill.storage.manifest import Manifest
 from shardmill.storage.runs import Run
 from shardmill.targets.predictions import LOWER_IS_BETTER, Predictions, lead
 from shardmill.versions.drift import class_totals
+from shardmill.versions.relabelling import Relabelling
 
 _FEWEST_KNOWN, _FEWEST_EARLIER = 3, 50
 _MANY_RELABELLED = 0.05
@@ -39,7 +40,8 @@ class ModelInUse:
 
         Labels that were mended agree with it, and ones that were swapped do not.
         """
-        has_earlier = (fair.since_trusted.sure & ~fair.since_trusted.relabelled).sum() >= _FEWEST_EARLIER
+        both = fair.since_trusted
+        has_earlier = (both.sure & ~both.relabelled & (both.new.split != UNLABELLED)).sum() >= _FEWEST_EARLIER
         loss = _LOSS_WHILE_WAITING if is_waiting else _USUAL_LOSS if has_earlier else _LOSS_WITHOUT_EARLIER
         sets = [("new", fair.added, loss), ("held-out", fair.unseen, loss)]
         if fair.relabelled.sum() >= _MANY_RELABELLED * fair.unseen.sum():
@@ -82,16 +84,10 @@ def lost_classes(trusted: Manifest, manifest: Manifest) -> str | None:
     return f"Version {trusted.version} had classes of which few records or none are left: {some_of(lost)}."
 
 
-def relabelled_classes(trusted: Manifest, fair: FairRecords) -> str | None:
+def relabelled_classes(trusted: Manifest, found: Relabelling) -> str | None:
     """Whether most records of some classes have other labels now, in any split."""
-    if trusted.layout.task != "classification":
-        return None
-    both = fair.since_trusted
-    rows = np.flatnonzero(both.sure)
-    rows = rows[(both.new.split[rows] != UNLABELLED) & (both.old.split[both.matched[rows]] != UNLABELLED)]
-    labels, size = both.old.label[both.matched[rows]].astype(int), len(trusted.classes)
-    known, moved = np.bincount(labels, minlength=size), np.bincount(labels, both.relabelled[rows], size)
-    names = [trusted.classes[at] for at in np.flatnonzero((known >= _FEWEST_IN_A_CLASS) & (moved > known / 2))]
+    most = (found.had >= _FEWEST_IN_A_CLASS) & (found.lost > found.had / 2)
+    names = [trusted.classes[at] for at in np.flatnonzero(most)]
     if not _are_sizeable(names, class_totals(trusted)):
         return None
     return f"Most records of {some_of(names)} have other labels than in version {trusted.version}."

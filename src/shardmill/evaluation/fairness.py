@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.schema.splits import SPLITS, TRAIN
+from shardmill.schema.splits import SPLITS, TRAIN, UNLABELLED
 from shardmill.storage.manifest import Change, Manifest
 from shardmill.storage.runs import RUN_ID, Run, Verdict
 from shardmill.storage.store import DatasetStore
@@ -19,7 +19,7 @@ class FairRecords(NamedTuple):
 
     A mislabelled batch reaches the test split too, and there rewards the model that learnt the wrong labels. The
     `familiar` records were in a trusted version with the label that they have now, so they do not. The `added` ones
-    were not there at all. The `doubtful` ones may be train records of the earlier model in a new guise.
+    had no label there. The `doubtful` ones may be train records of the earlier model in a new guise.
     """
 
     unseen: np.ndarray
@@ -50,7 +50,8 @@ def fair_records(dataset: DatasetStore, manifest: Manifest, held: HeldOut, earli
     doubtful = fair & ~both.sure[rows] & (both.has_lost_track and not manifest.settings.split.time)
     if trusted != earlier.version:
         both = compare_versions((dataset, dataset.manifest_or_remainder(trusted)), (dataset, manifest))
-    return FairRecords(fair, fair & both.sure[rows] & ~both.relabelled[rows], fair & ~both.sure[rows], doubtful, both)
+    known = both.sure[rows] & (both.old.split[both.matched[rows]] != UNLABELLED)
+    return FairRecords(fair, fair & known & ~both.relabelled[rows], fair & ~known, doubtful, both)
 
 
 def accepted_since(dataset: DatasetStore, manifest: Manifest, promoted: Run) -> list[Change]:

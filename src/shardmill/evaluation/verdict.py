@@ -117,7 +117,7 @@ class _Judge(Contest):
             return True, f"It is the first model, with {metric} {score:.4g}.{few}"
         if obstacle and not (self.has_changed and self.is_acceptable):
             way_on = "If that change is meant, run the same command with --accept." if self.is_acceptable else ""
-            return False, " ".join(filter(None, [obstacle, way_on, self._by_hand]))
+            return False, " ".join(filter(None, [obstacle, *self.doubts, way_on, self._by_hand]))
         if guess:
             return False, f"{guess.message} Such a model replaces no other."
         return True, (f"Its {metric} is {score:.4g}. {obstacle}" if obstacle else self._why_no_worse()) + few

@@ -58,6 +58,10 @@ class TagPredictions(Predictions):
             return share_interval(score, self._present().min())
         return None
 
+    def within_classes_of(self, other: Self) -> Self:
+        known = other.probabilities.any(axis=0)
+        return self if known.all() else replace(self.of(self.labels, self.probabilities * known), groups=self.groups)
+
     def worth_of_a_record(self, metric: str) -> float:
         present = self._present()
         return float(1 / present.min() / len(present)) if metric != "loss" and len(present) else 0

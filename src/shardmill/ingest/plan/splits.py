@@ -60,7 +60,7 @@ def assign_splits(
 
     earlier = items.earlier
     if TEST in brought:  # What leaves it is cut anew. Else a source that reshuffles its files would drain validation.
-        earlier = np.where(earlier == TEST, np.int8(NO_SPLIT), earlier)
+        earlier = np.where((earlier == TEST) & (items.own == TRAIN), np.int8(NO_SPLIT), earlier)
     splits = np.where(pool, _allowed(earlier, items.own, brought), items.own).astype(np.int8)
     if settings.time:
         if not len(items.times):
