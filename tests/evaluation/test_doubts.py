@@ -90,7 +90,7 @@ def test_new_tags_on_old_rows_go_through_and_swapped_ones_wait(mill, export):
         some = [dict(zip("abcdef", row, strict=True)) | {"tags": one} for row, one in zip(values, tags, strict=True)]
         return export("1.csv", some)
 
-    mill.retrain(tagged("pqrs"), source__label="tags", source__task="multilabel", **QUICK)
+    mill.retrain(tagged("pqrs"), source__label="tags", source__task="multilabel", **QUICK | {"train__epochs": 20})
     grown = mill.retrain(tagged("pqrstu"))
     assert not grown["waits"], grown["reason"]
     assert "Most records of p, q have other labels" in mill.retrain(tagged("qprstu"))["reason"]
