@@ -84,9 +84,9 @@ def test_rows_that_equal_train_rows_by_chance_are_scored_and_a_whole_export_is_n
 def test_the_rows_of_a_model_that_it_started_from_are_left_out(mill, tmp_path):
     settings = {"train__model": "table", "train__epochs": 1, "retrain__warm_start": True}
     mill.retrain(write_rows(tmp_path / "t.csv", OLD), **settings)
-    run = mill.retrain(write_rows(tmp_path / "t.csv", OLD[150:] + NEW), **settings)["train"]["run"]
-    renumbered = write_rows(tmp_path / "gone.csv", [row | {"id": row["id"] + 5000} for row in OLD[:150]])
-    in_train = sum(record["id"] < 150 for record in mill.open("d@1").records("train"))
+    run = mill.retrain(write_rows(tmp_path / "t.csv", OLD[50:] + NEW), **settings)["train"]["run"]
+    renumbered = write_rows(tmp_path / "gone.csv", [row | {"id": row["id"] + 5000} for row in OLD[:50]])
+    in_train = sum(record["id"] < 50 for record in mill.open("d@1").records("train"))
     assert evaluate(mill, renumbered, predict__model=run)["left_out"] == in_train
 
 

@@ -87,7 +87,7 @@ class Contest:
         if not self.has_changed:
             in_use = doubts.ModelInUse(promoted, its_version, theirs, self.manifest, self.metric, self._guess_for)
             self._doubt(in_use.has_broken_down(fair, bool(first_wait(self.dataset, self.manifest, self.trusted))))
-            self._doubt(doubts.swapped_classes(theirs.among(fair.unseen & ~fair.familiar), self.manifest))
+            self._doubt(in_use.swaps_classes(fair))
         if not self.has_new_labels:
             self._hold_to_own_score(promoted, answers, held, fair, terms)
             self._hold_to_earlier_models(promoted, answers, held, replace(terms, slices=()))

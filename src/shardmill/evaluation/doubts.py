@@ -48,13 +48,27 @@ class ModelInUse:
             sets.insert(0, ("relabelled", fair.relabelled, _USUAL_LOSS))
         return next(filter(None, (self._has_lost(*one) for one in sets)), None)
 
+    def swaps_classes(self, fair: FairRecords) -> str | None:
+        """Whether it takes two classes for each other, though it once beat a guess. Among many, that costs little."""
+        had, guess = (self.run.metrics.get(name, {}).get(self.metric) for name in (self._split, "baseline"))
+        if had is None or guess is None or not lead(self.metric, had, guess) > 0:
+            return None
+        if (found := self.answers.among(fair.unseen & ~fair.familiar).swapped_classes()) is None:
+            return None
+        one, other = (self.manifest.classes[at] for at in found)
+        return f"Among the new labels, the model in use takes most {one!r} for {other!r}, and the reverse."
+
+    @property
+    def _split(self) -> str:
+        return "test" if "test" in self.run.metrics else "validation"
+
     def _has_lost(self, kind: str, records: np.ndarray, share: float) -> str | None:
         theirs, run, metric = self.answers.among(records), self.run, self.metric
         if self.manifest.layout.task == "classification":
             totals = class_totals(self.version)
             known = [at for at, name in enumerate(self.manifest.classes) if totals.get(name)]
             theirs = theirs.among(np.isin(theirs.labels, known))
-        split = "test" if "test" in run.metrics else "validation"
+        split = self._split
         had, guess = run.metrics.get(split, {}).get(metric), run.metrics.get("baseline", {}).get(metric)
         if had is None or guess is None or are_too_few(theirs) or (span := interval(theirs, metric)) is None:
             return None
@@ -95,14 +109,6 @@ def relabelled_classes(trusted: Manifest, found: Relabelling) -> str | None:
 
 def _are_sizeable(classes: list[str], totals: dict[str, int]) -> bool:
     return bool(classes) and sum(totals[name] for name in classes) >= _MANY_LOST * sum(totals.values())
-
-
-def swapped_classes(theirs: Predictions, manifest: Manifest) -> str | None:
-    """Whether a model takes two classes for each other. Among many classes, that costs little of its score."""
-    if (found := theirs.swapped_classes()) is None:
-        return None
-    one, other = (manifest.classes[at] for at in found)
-    return f"Among the new labels, the model in use takes most {one!r} for {other!r}, and the reverse."
 
 
 def class_taken_over(ours: Predictions, theirs: Predictions, manifest: Manifest) -> str | None:
