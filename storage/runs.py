@@ -83,6 +83,11 @@ class Run(Document):
         """The versions that its weights may have trained on."""
         return range(self.trained_since, self.version + 1)
 
+    @property
+    def held_out_split(self) -> str:
+        """The split whose scores stand for it."""
+        return "test" if "test" in self.metrics else "validation"
+
 
 class SliceScore(Stored):
     """Both models' scores on those of the records called `on` that have one value in a column."""

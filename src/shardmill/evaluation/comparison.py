@@ -107,7 +107,7 @@ def compare(
 
 def against_own_score(on: str, ours: Predictions, run: Run, terms: ComparisonTerms) -> Comparison | None:
     """A comparison with the score that a run had on its own records, if any, for ones that it may have trained on."""
-    metric, split = terms.metric, "test" if "test" in run.metrics else "validation"
+    metric, split = terms.metric, run.held_out_split
     if (recorded := run.metrics.get(split, {}).get(metric)) is None:
         return None
     spans = filter(None, [interval(ours, metric), run.intervals.get(split, {}).get(metric)])

@@ -73,7 +73,8 @@ class Contest:
             self.is_acceptable = True
             return f"{cannot}, which is for another task or kind of data."
         fair = fair_records(self.dataset, self.manifest, held, promoted, self.trusted)
-        self._check_labels(fair, split)
+        if not self.accepts:
+            self._check_labels(fair, split)
         if not fair.unseen.any():
             return f"{cannot}, which may have trained on all of the {split} records."
         try:
@@ -133,8 +134,8 @@ class Contest:
             records = sets.pop(on)
             plain = replace(terms, witness=False, slices=())
             real = compare(answers, theirs, {on: records}, records, plain, RISK_IN_SETS)[0]
-            own = against_own_score(on, answers.among(records), promoted, terms)
-            if real.is_worse and own and not own.is_worse and lead(self.metric, real.promoted, own.promoted) > 0:
+            own = against_own_score(on, answers.among(records), promoted, terms) if real.is_worse else None
+            if own and not own.is_worse and lead(self.metric, real.promoted, own.promoted) > 0:
                 self._doubt(
                     f"It is worse {real}. But the model in use had only {own.promoted:.4g} on its own, and may have "
                     "trained on these in another form."

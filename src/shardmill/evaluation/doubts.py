@@ -50,7 +50,7 @@ class ModelInUse:
 
     def swaps_classes(self, fair: FairRecords) -> str | None:
         """Whether it takes two classes for each other, though it once beat a guess. Among many, that costs little."""
-        had, guess = (self.run.metrics.get(name, {}).get(self.metric) for name in (self._split, "baseline"))
+        had, guess = self._recorded(self.run.held_out_split), self._recorded("baseline")
         if had is None or guess is None or not lead(self.metric, had, guess) > 0:
             return None
         if (found := self.answers.among(fair.unseen & ~fair.familiar).swapped_classes()) is None:
@@ -58,9 +58,8 @@ class ModelInUse:
         one, other = (self.manifest.classes[at] for at in found)
         return f"Among the new labels, the model in use takes most {one!r} for {other!r}, and the reverse."
 
-    @property
-    def _split(self) -> str:
-        return "test" if "test" in self.run.metrics else "validation"
+    def _recorded(self, name: str) -> float | None:
+        return self.run.metrics.get(name, {}).get(self.metric)
 
     def _has_lost(self, kind: str, records: np.ndarray, share: float) -> str | None:
         theirs, run, metric = self.answers.among(records), self.run, self.metric
@@ -68,12 +67,11 @@ class ModelInUse:
             totals = class_totals(self.version)
             known = [at for at, name in enumerate(self.manifest.classes) if totals.get(name)]
             theirs = theirs.among(np.isin(theirs.labels, known))
-        split = self._split
-        had, guess = run.metrics.get(split, {}).get(metric), run.metrics.get("baseline", {}).get(metric)
+        had, guess = self._recorded(run.held_out_split), self._recorded("baseline")
         if had is None or guess is None or are_too_few(theirs) or (span := interval(theirs, metric)) is None:
             return None
         worst, best = (1, 0) if metric in LOWER_IS_BETTER else (0, 1)
-        at_least = run.intervals.get(split, {}).get(metric, (had, had))[worst]
+        at_least = run.intervals.get(run.held_out_split, {}).get(metric, (had, had))[worst]
         bars = [at_least, had + share * (guess - had)]
         if self.manifest.layout.task == "classification":
             # More even classes lower a guess's score too, which explains a loss as far as the old guess.
