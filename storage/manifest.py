@@ -1,7 +1,7 @@
 """The manifest: everything that is known about one version. See docs/store.md."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self
 
 from pydantic import ValidationError
@@ -75,6 +75,16 @@ class Shard(Stored):
     def paths(self) -> tuple[str, str, str]:
         """All its files."""
         return self.path, self.index_path, self.blocks_path
+
+    @property
+    def blocks_size(self) -> int:
+        """The bytes at `blocks_path`: an end offset and a hash for each block."""
+        return 16 * -(-self.records // self.block_records)
+
+    def is_among(self, sizes: Mapping[str, int]) -> bool:
+        """Whether a listing has all its files, at their sizes as far as those are known."""
+        found = sizes.get(self.path), sizes.get(self.blocks_path)
+        return found == (self.size, self.blocks_size) and self.index_path in sizes
 
 
 class Reject(Stored):

@@ -71,13 +71,14 @@ def test_so_is_a_file_that_the_store_has_lost(mill, photos, lost):
     assert not unchanged_on_disk(mill.config(photos))
 
 
-@pytest.mark.parametrize("damage", [Path.unlink, lambda shard: os.truncate(shard, 100)], ids=["deleted", "cut short"])
-def test_a_lost_shard_stops_an_ingest_that_finds_no_change_and_a_rebuild_mends_it(mill, photos, damage):
+@pytest.mark.parametrize("damage", [Path.unlink, lambda shard: os.truncate(shard, 8)], ids=["deleted", "cut short"])
+@pytest.mark.parametrize("kind", ["tfrecord", "blocks"])
+def test_a_lost_shard_stops_an_ingest_that_finds_no_change_and_a_rebuild_mends_it(mill, photos, damage, kind):
     mill.ingest(photos)
-    shard = next(Path(mill.store).glob("datasets/d/shards/*.tfrecord"))
+    shard = next(Path(mill.store).glob(f"datasets/d/shards/*.{kind}"))
     whole = shard.read_bytes()
     damage(shard)
-    with pytest.raises(DamageError, match=f"{shard.name} is missing, cut short.*ingest.rebuild=true"):
+    with pytest.raises(DamageError, match=f"{shard.stem}.* is missing or cut short.*ingest.rebuild=true"):
         mill.ingest(photos)
     assert not mill.ingest(photos, ingest__rebuild=True)["changed"]
     assert shard.read_bytes() == whole

@@ -46,7 +46,7 @@ def block_table(data: np.ndarray, bounds: np.ndarray, block_records: int) -> np.
 def read_block_table(folder: Folder, shard: Shard) -> np.ndarray:
     """A shard's `block_table` from the store, checked against the shard's size."""
     data = folder.read(shard.blocks_path)
-    if len(data) == 16 * -(-shard.records // shard.block_records):
+    if len(data) == shard.blocks_size:
         table = np.frombuffer(data, "<u8").reshape(-1, 2)
         if table[-1, 0] == shard.size and (table[1:, 0] > table[:-1, 0]).all():
             return table

@@ -177,6 +177,6 @@ def _check_present(folder: Folder, shards: Iterable[Shard]) -> None:
     """New shards were read back a moment ago. A shared one must at least still be there, at its size."""
     sizes = {entry.path: entry.size for entry in folder.walk("shards")}
     for shard in shards:
-        if sizes.get(shard.path) != shard.size or not all(path in sizes for path in shard.paths):
+        if not shard.is_among(sizes):
             with reporting_damage(folder, shard):
-                raise DamageError(f"{folder.url(shard.path)} is missing, cut short or lacks its index.")
+                raise DamageError(f"{folder.url(shard.path)} or a file that describes it is missing or cut short.")

@@ -90,7 +90,7 @@ def _is_all_there(folder: Folder, manifest: Manifest) -> bool:
     """Else the whole flow is to write the file again, or to tell of its loss."""
     tops = {path.partition("/")[0] for path in manifest.paths}
     sizes = {entry.path: entry.size for top in tops for entry in folder.walk(top)}
-    return manifest.paths <= sizes.keys() and all(sizes[shard.path] == shard.size for shard in manifest.shards)
+    return manifest.paths <= sizes.keys() and all(shard.is_among(sizes) for shard in manifest.shards)
 
 
 def _digest_on_disk(scan: "Scan") -> str | None:
