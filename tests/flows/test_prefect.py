@@ -102,7 +102,8 @@ def test_serve_promotes_on_new_photos_and_not_on_wrong_labels(mill, tmp_path):
     found = mill.cli("predict", "p", "p/blue/batch/0.png", "p/green/0.png")
     assert [one["class"] for one in found["predictions"]] == ["blue", "green"]
     assert found["run"].startswith("p-v2-")
-    assert (tmp_path / "server.log").read_text().count("Training on the CPU") == 3
+    logged = (tmp_path / "server.log").read_text()
+    assert (logged.count("Training on the CPU"), "TypeError" in logged) == (3, False)
 
 
 def test_a_served_run_leaves_files_that_are_still_arriving_behind_a_password(mill, tmp_path, monkeypatch):

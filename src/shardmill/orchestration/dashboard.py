@@ -15,6 +15,14 @@ from shardmill.reports.sections import Section
 WAITING = "WaitsForYou"
 
 
+class VerdictWaitsError(Exception):
+    """Holds the `result` of a flow whose verdict waits. Prefect takes only an exception as a red state's data."""
+
+    def __init__(self, message: str, result: object = None) -> None:
+        super().__init__(message)
+        self.result = result
+
+
 def page_key(dataset: str, page: str) -> str:
     """An artifact's key, of a-z, 0-9 and `-` alone. A name that would lose anything by that gets a hash."""
     name = dataset if re.fullmatch("[a-z0-9]+(-[a-z0-9]+)*", dataset) else f"{dataset}-{key_of(dataset)[:8]}"
@@ -69,12 +77,13 @@ def rename_run(name: str) -> None:
         in_background("the run's name", lambda: rename_unless_typed(name))
 
 
-def waiting(dataset: str, data: object, message: str) -> Any:
+def waiting(dataset: str, cause: Exception) -> Any:
     """What a flow returns if only a person can say how it goes on. Its state is red, since nothing moves until then."""
     from prefect.states import Failed
 
+    message = str(cause)
     announce("shardmill.run.waiting", dataset, {"message": message})
-    return Failed(name=WAITING, message=message.encode(errors="replace").decode(), data=data)
+    return Failed(name=WAITING, message=message.encode(errors="replace").decode(), data=cause)
 
 
 def completed(result: dict[str, Any], message: str, state: str = "Completed") -> Any:

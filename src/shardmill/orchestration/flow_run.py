@@ -24,7 +24,7 @@ from shardmill.orchestration import background
 from shardmill.orchestration.abandoned import crash_abandoned_runs, watched
 from shardmill.orchestration.called_off import CalledOffError, until_called_off
 from shardmill.orchestration.connection import connected
-from shardmill.orchestration.dashboard import WAITING, in_background, rename_run, show, waiting
+from shardmill.orchestration.dashboard import WAITING, VerdictWaitsError, in_background, rename_run, show, waiting
 from shardmill.orchestration.events import announce, resource_id, running_flow
 from shardmill.orchestration.repeats import delete_repeated_failure
 from shardmill.orchestration.run_form import RunForm
@@ -111,10 +111,11 @@ def _run(
         announce("shardmill.run.failed", dataset, details)
         if isinstance(error, ChangeError):
             rename_run(f"{running_flow()} {dataset}: waits for you")
-            return waiting(dataset, error, str(error))
+            return waiting(dataset, error)
         raise
     if call:
-        call.results = [result.data if isinstance(result, State) else result]
+        data = result.data if isinstance(result, State) else result
+        call.results = [data.result if isinstance(data, VerdictWaitsError) else data]
     return result
 
 

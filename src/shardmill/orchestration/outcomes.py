@@ -12,7 +12,7 @@ from shardmill.evaluation.run_history import score_of, warnings_of
 from shardmill.evaluation.runs import FinishedRun
 from shardmill.ingest.attempts import NoVersion
 from shardmill.ingest.publish.version import Version
-from shardmill.orchestration.dashboard import completed, in_background, put_page, rename_run, waiting
+from shardmill.orchestration.dashboard import VerdictWaitsError, completed, in_background, put_page, rename_run, waiting
 from shardmill.orchestration.events import running_flow
 from shardmill.orchestration.mode import uses_prefect
 from shardmill.orchestration.models_page import models_link, show_models
@@ -75,7 +75,7 @@ def trained(result: dict[str, Any], finished: FinishedRun, verdict: Verdict | No
     card = ("In use" if in_use == run.run else "Not in use") + (f": {score.metric} {score.value:.4g}" if score else "")
     _show_summary(dataset, card, sentences, warnings, places | _dataset_report(dataset, finished.manifest))
     if verdict and verdict.waits:
-        return waiting(dataset.name, result, _message(sentences, warnings, places))
+        return waiting(dataset.name, VerdictWaitsError(_message(sentences, warnings, places), result))
     state = NOT_PROMOTED if verdict and not verdict.promoted else "Completed"
     return completed(result, _message(sentences, warnings, places), state)
 
