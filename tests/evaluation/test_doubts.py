@@ -140,3 +140,40 @@ def test_rows_that_may_be_known_in_another_form_get_no_warm_start(mill, export):
     mill.retrain(export("1.csv", rows(300, 0)), retrain__warm_start=True, **QUICK)
     moved = [row | {"a": row["a"] + 0.001, "b": row["b"] + 0.001} for row in rows(300, 0)]
     assert mill.retrain(export("1.csv", moved))["train"]["trained_since"] == 2
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_rollback_revokes_an_accepted_unit_also_after_gc(mill, export, by_hand):
+    def priced(count, seed, unit):
+        values = np.random.default_rng(seed).normal(size=(count, 2)).round(3)
+        return [{"a": a + 3 * (unit > 1), "b": b, "label": round((100 + 9 * a + 5 * b) * unit, 1)} for a, b in values]
+
+    first = mill.retrain(export("1.csv", priced(600, 0, 1)), **QUICK)["train"]["run"]
+    with pytest.raises(ChangeError, match="unit"):
+        mill.retrain(source := export("2.csv", priced(600, 1, 100)))
+    if by_hand:
+        mill.cli("ingest", source, "--name", "d", "--accept", "--direct")
+        mill.cli("promote", mill.cli("train", "d", "--like", first, "--direct")["run"])
+    else:
+        assert mill.retrain(source, accept=True)["promoted"]
+    mill.cli("promote", first)
+    if not by_hand:
+        assert "To use its model again, run `shardmill promote d-v2-" in mill.retrain(source)["reason"]
+    assert mill.retrain(export("3.csv", priced(30, 2, 100)))["waits"]
+    mill.cli("gc", "--keep", "1")
+    assert mill.retrain(export("4.csv", priced(30, 3, 100)))["waits"]
+
+
+def test_a_shift_in_the_classes_shares_does_not_wait(mill, export):
+    rng = np.random.default_rng(0)
+
+    def month(share):
+        leaves = rng.random(25_000) < share
+        values = (rng.normal(size=(len(leaves), 4)) + 0.55 * leaves[:, None]).round(4)
+        labels = np.where(leaves, "leave", "stay")
+        some = [dict(zip("abcd", row, strict=True), label=one) for row, one in zip(values, labels, strict=True)]
+        return export("1.csv", some)
+
+    mill.retrain(month(0.27), train__model="table", train__epochs=3)
+    shifted = mill.retrain(month(0.33))
+    assert not shifted["waits"], shifted["reason"]

@@ -43,7 +43,9 @@ def work_left(asked: Config, inherited: InheritedSettings | None = None, accept:
         if _is_judged(dataset, run, config, accept):
             if is_waiting(dataset, run) and (verdict := dataset.verdict(run.run)):
                 return WorkLeft(idle=f"{run.run} was judged before. {verdict.reason}", waits=True)
-            return WorkLeft(idle=f"{manifest.reference} is already trained and judged.")
+            was_replaced = _was_promoted(dataset, run) and dataset.promoted() != run.run
+            way_back = f" To use its model again, run `shardmill promote {run.run}`." if was_replaced else ""
+            return WorkLeft(idle=f"{manifest.reference} is already trained and judged.{way_back}")
         return WorkLeft(unjudged=FinishedRun(dataset, manifest, run, config))
     if (new := _too_few_new_records(dataset, manifest, config)) is not None:
         return WorkLeft(idle=f"{manifest.reference} has {new:,} new records, fewer than retrain.min_new_records.")
