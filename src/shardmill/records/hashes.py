@@ -1,11 +1,15 @@
 """The hashes that name content and decide order. Their values are part of the store's format."""
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
 from shardmill.records.arrays import BINARY, each, spelt
+from shardmill.records.encode import encode_features
+from shardmill.schema.features import Feature
 from shardmill.schema.names import WHOLE_NUMBER
 
 _CACHED_VALUES = 1 << 14  # So many stay in the processor's cache between passes.
@@ -19,6 +23,11 @@ def as_contents(digests: bytes | np.ndarray) -> np.ndarray:
 def contents_of(array: pa.Array) -> np.ndarray:
     """The 128-bit hash of each byte string."""
     return as_contents(np.fromiter(map(xxhash.xxh3_128_digest, each(array)), "V16", len(array)))
+
+
+def row_hashes(features: Sequence[Feature], columns: Mapping[str, pa.Array]) -> np.ndarray:
+    """A 64-bit hash of some features of each row, as they are stored."""
+    return contents_of(encode_features(features, columns))[:, 0]
 
 
 def keys_of(array: pa.Array) -> np.ndarray:

@@ -6,8 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.records.arrays import whole
-from shardmill.records.encode import encode_features
-from shardmill.records.hashes import contents_of, keys_of, mixed
+from shardmill.records.hashes import keys_of, mixed, row_hashes
 from shardmill.records.tables import tables_in
 from shardmill.schema.features import Feature
 from shardmill.storage.folder import Folder
@@ -28,7 +27,7 @@ def value_hashes(folder: Folder, manifest: Manifest, split: str, names: Sequence
 def _bits(column: pa.Array, feature: Feature) -> np.ndarray:
     """The same for 2 and 2.0, and for a decimal that has been through a float32."""
     if feature.repeated or feature.type == "bytes":
-        return contents_of(encode_features([feature], {feature.name: column}))[:, 0]
+        return row_hashes([feature], {feature.name: column})
     if feature.type == "string":
         return keys_of(column)
     numbers = column.cast(pa.float64(), safe=False).fill_null(np.nan).to_numpy()

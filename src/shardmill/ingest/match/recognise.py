@@ -9,9 +9,8 @@ from shardmill.ingest.match.converted import are_media_files, splits_of_original
 from shardmill.ingest.match.relink import relink
 from shardmill.ingest.read.items import Items
 from shardmill.ingest.read.scan import Scan
-from shardmill.records.encode import encode_features
 from shardmill.records.grouping import looked_up, pair, positions_in, where
-from shardmill.records.hashes import contents_of
+from shardmill.records.hashes import row_hashes
 from shardmill.records.stretches import differing, picked
 from shardmill.records.tables import tables_of
 from shardmill.schema.splits import NO_SPLIT, TEST, TRAIN, UNLABELLED, VALIDATION
@@ -123,7 +122,7 @@ def _old_contents(items: Items, scan: Scan, parent: Manifest) -> np.ndarray:
     if not (gone and kept and len(items.former)):
         return scan.old.content[:, 0]
     hashes = [
-        contents_of(encode_features(kept, {feature.name: table[feature.name] for feature in kept}))[:, 0]
+        row_hashes(kept, {feature.name: table[feature.name] for feature in kept})
         for split, shards in parent.splits.items()
         for shard in shards
         for table in tables_of(scan.dataset.folder, shard, parent.layout.in_split(split))

@@ -11,8 +11,7 @@ from shardmill.ingest.match.cells import as_one_table, cells_of_items, cells_of_
 from shardmill.ingest.match.recognise import Recognition
 from shardmill.ingest.read.items import Items
 from shardmill.ingest.read.scan import Scan
-from shardmill.records.encode import encode_features
-from shardmill.records.hashes import contents_of
+from shardmill.records.hashes import row_hashes
 from shardmill.schema.reading import Column
 from shardmill.schema.splits import UNLABELLED
 from shardmill.versions.history import WITHDRAWN, History, rows_of
@@ -48,7 +47,7 @@ def _steady_columns(scan: Scan, items: Items, known: Recognition) -> tuple[Colum
 
 def _hashes(table: pa.Table, columns: tuple[Column, ...]) -> np.ndarray:
     features = [one.feature for one in columns]
-    return contents_of(encode_features(features, {one.name: table[one.name] for one in features}))[:, 0]
+    return row_hashes(features, {one.name: table[one.name] for one in features})
 
 
 def _are_distinct(hashes: np.ndarray) -> bool:

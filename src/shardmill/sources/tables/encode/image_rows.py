@@ -8,8 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.records.arrays import BINARY
-from shardmill.records.encode import encode_features
-from shardmill.records.hashes import contents_of
+from shardmill.records.hashes import contents_of, row_hashes
 from shardmill.schema.features import Feature, KindName
 from shardmill.schema.settings import ImageSettings, LimitSettings
 from shardmill.sources.columns.evidence import Evidence
@@ -69,7 +68,7 @@ class ImageColumns:
         """A hash of each image as the source has it. Raw pixels that are `alone` in their body need none."""
         if not self.shape:
             return contents_of(values[self.column].cast(BINARY).fill_null(b""))[:, 0]
-        return None if alone else contents_of(encode_features(RAW_BODY, made))[:, 0]
+        return None if alone else row_hashes(RAW_BODY, made)
 
 
 def find_images(evidence: Mapping[str, Evidence], settings: ImageSettings) -> ImageColumns | None:

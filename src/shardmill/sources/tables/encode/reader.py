@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from shardmill.records.arrays import BINARY
 from shardmill.records.encode import encode_features
-from shardmill.records.hashes import contents_of
+from shardmill.records.hashes import row_hashes
 from shardmill.schema.features import Feature
 from shardmill.schema.reading import Column
 from shardmill.schema.splits import NO_SPLIT, UNLABELLED
@@ -145,10 +145,10 @@ class TableReader(Reader):
         if self.once_given:
             table, _ = as_given(frame, self.once_given, self.format.untyped)
             features = [column.feature for column in self.once_given]
-            return pa.array(contents_of(encode_features(features, columns_of(table)))[:, 0])
+            return pa.array(row_hashes(features, columns_of(table)))
         if frame.untransformed is None:
             return None
-        return pa.array(contents_of(encode_features(self.given, frame.untransformed.columns))[:, 0])
+        return pa.array(row_hashes(self.given, frame.untransformed.columns))
 
     def _former_bodies(self, frame: Frame, values: Values, decoded: Values) -> Iterator[pa.Array]:
         readings = [(frame, columns) for columns in self.former]
