@@ -84,3 +84,10 @@ def test_only_much_of_a_column_being_unknown_is_a_warning(learnt, usual, strange
             unseen.add(pa.table({"c": pa.array([value], pa.array(values).type)}))
         counts.append(len(unseen.warnings))
     assert counts == [0, 1]
+
+
+def test_unknown_dates_are_shown_as_dates():
+    learnt = Input(name="c", role="number", mean=(86_400e6,), deviation=(1e6,))
+    unseen = UnseenValues(Profile(inputs=(learnt,)), dates={"c"})
+    unseen.add(pa.table({"c": [365 * 86_400 * 10**6, None]}))
+    assert "such as 1971-01-01, an empty cell. It learnt dates around 1970-01-02," in unseen.warnings[0].message

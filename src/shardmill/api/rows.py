@@ -22,6 +22,7 @@ from shardmill.modalities.registry import modality_of
 from shardmill.schema.names import is_named_as_id, plain
 from shardmill.sources.base import Problem
 from shardmill.sources.files.listing import Listing
+from shardmill.sources.tables.formats.json_lines import flattened
 
 NAME = "rows"
 Row = dict[str, Any]
@@ -74,6 +75,7 @@ class RowReader:
 
         An empty cell has the type that the request's column has, so that it makes no shape of its own.
         """
+        rows = [dict(flattened(row)) if dict in map(type, row.values()) else row for row in rows]
         first = {key: cell for row in reversed(rows) for key, cell in row.items() if cell is not None}
         own: set[Shape] = set()
         for place, row in enumerate(rows, 1):

@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 
 from shardmill.errors import ColumnError, DataError
@@ -43,6 +44,12 @@ class InputItems:
     def __getitem__(self, rows: slice) -> "InputItems":
         table, labels = self.table.slice(rows.start, rows.stop - rows.start), self.labels and self.labels[rows]
         return InputItems(self.sources[rows], self.ids[rows], self.id_name, table, self.columns, self.layout, labels)
+
+    def where(self, kept: np.ndarray) -> "InputItems":
+        """Some items of raw input, by a mask."""
+        return replace(
+            self, sources=self.sources.filter(kept), ids=self.ids.filter(kept), table=self.table.filter(kept)
+        )
 
     def is_like(self, other: "InputItems") -> bool:
         """Whether the two can be `joined`."""

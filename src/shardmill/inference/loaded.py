@@ -69,7 +69,8 @@ class LoadedRun:
             raise MissingError(f"{dataset.run_folder(run).url()} is gone.")
         self.version = dataset.manifest_or_remainder(finished.version)
         self.finished = finished
-        self.unseen = UnseenValues(self.card.profile)
+        dates = {one.name for one in self.card.layout.body if one.type == "timestamp" and not one.repeated}
+        self.unseen = UnseenValues(self.card.profile, dates)
         self.target, self.measurer = trainable_target_of(self.card), Measurer(self.card)
         self.warnings = [
             one for one in finished.warnings if one.code == WarningCode.NO_BETTER_THAN_GUESS or is_of_read_column(one)

@@ -11,6 +11,7 @@ from shardmill.errors import ConfigError, DataError
 from shardmill.inference.items import InputItems, Needs
 from shardmill.inference.spelling import as_learnt, with_learnt_nulls
 from shardmill.modalities.raw_image import without_alpha
+from shardmill.records.arrays import list_lengths, whole
 from shardmill.records.decode import decode_bodies
 from shardmill.records.index import source_names
 from shardmill.schema.features import Layout
@@ -65,7 +66,7 @@ class Piece:
                 items = needs.items(table, sources, self.layout, self.reading, self.origin.name, are_files)
                 if isinstance(self.reader, TableReader) and self.reader.written_id and found.keys:
                     items = replace(items, ids=found.keys.cast(items.ids.type))  # 7.10 is not the id 7.1.
-                yield replace(items, table=_as_in_training(items, needs))
+                yield from _with_whole_lists(replace(items, table=_as_in_training(items, needs)), needs)
             else:
                 _, problem = found
                 yield problem._replace(source=self.origin.in_full(problem.source))
@@ -87,6 +88,19 @@ def read_pieces(pieces: Iterable[Piece | Problem], needs: Needs, filled: set[str
                 raise
             filled.add(piece.origin.name)
             yield Problem(printable(piece.origin.name), str(error))
+
+
+def _with_whole_lists(items: InputItems, needs: Needs) -> Iterator[InputItems | Problem]:
+    """The items whose lists have the lengths that the model takes, and a reject for each other."""
+    lists = {feature.name for feature in items.columns if feature.repeated}
+    for learnt in (one for one in needs.card.profile.inputs if one.width and one.name in lists):
+        fits = list_lengths(whole(items.table[learnt.name])) == learnt.width
+        if not fits.all():
+            reason = f"{learnt.name} is not a list of {learnt.width} numbers"
+            yield from (Problem(source, reason) for source in items.sources.filter(~fits).to_pylist())
+            items = items.where(fits)
+    if len(items):
+        yield items
 
 
 def _as_in_training(items: InputItems, needs: Needs) -> pa.Table:

@@ -1,9 +1,11 @@
 """Score a model on labelled records that it has not trained on."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from shardmill.errors import DataError
 from shardmill.evaluation.chance import are_too_few, interval
@@ -11,7 +13,7 @@ from shardmill.evaluation.report import worst_mistakes
 from shardmill.evaluation.scores import ScoredSplit, slice_scores, slices_section
 from shardmill.inference.labelled import SPLIT, Evaluation, Labelled
 from shardmill.inference.loaded import LoadedRun
-from shardmill.inference.spelling import check_as_learnt, may_be_respelt
+from shardmill.inference.spelling import check_as_learnt
 from shardmill.inference.trained_on import known_by_content, trained_on
 from shardmill.records.tables import tables_in
 from shardmill.reports.sections import Section, Table, Text, cell_text, span_text
@@ -50,10 +52,7 @@ def evaluation_of(loaded: LoadedRun, labelled: Labelled) -> Evaluation:
     """With intervals, slices, and the scores of a constant guess."""
     manifest, run = labelled.manifest, loaded.finished
     loaded.needs.check_files(labelled.lacking)
-    if may_be_respelt(loaded.card):
-        splits = [split for split in SPLITS if split in loaded.version.splits]
-        own = (table for split in splits for table in tables_in(loaded.dataset.folder, loaded.version, split))
-        check_as_learnt(tables_in(labelled.holder.folder, manifest, SPLIT), own, loaded.card)
+    unknown = _unknown_values(loaded, labelled)
     seen, collateral = trained_on(loaded, labelled)
     held = HeldOut(SPLIT, ~seen)
     if not held.usable.any():
@@ -72,7 +71,7 @@ def evaluation_of(loaded: LoadedRun, labelled: Labelled) -> Evaluation:
         "intervals": {metric: list(span) for metric, span in spans.items() if span},
         "baseline": _finite(guess.scores(target.metrics)),
         "slices": [one._asdict() for one in slices],
-        "warnings": [notice.model_dump() for notice in _caveats(held, collateral, predictions)],
+        "warnings": [notice.model_dump() for notice in (*unknown, *_caveats(held, collateral, predictions))],
     }
     sections = [
         _scores(result, run.metrics.get("test", {})),
@@ -81,6 +80,24 @@ def evaluation_of(loaded: LoadedRun, labelled: Labelled) -> Evaluation:
         worst_mistakes(labelled.holder.folder, manifest, scored),
     ]
     return Evaluation(result, sections, true_score(loaded, predictions))
+
+
+def _unknown_values(loaded: LoadedRun, labelled: Labelled) -> list[Notice]:
+    """The warnings of `predict` about values that the model does not know. Another spelling of its own is an error."""
+    stored, unseen = {feature.name for feature in labelled.manifest.layout.body}, loaded.unseen.afresh()
+    names = [one.name for one in loaded.card.profile.inputs if one.name in stored]
+    if not names:
+        return []
+
+    def counted() -> Iterator[pa.Table]:
+        for table in tables_in(labelled.holder.folder, labelled.manifest, SPLIT, names):
+            unseen.add(table)
+            yield table
+
+    splits = [split for split in SPLITS if split in loaded.version.splits]
+    own = (table for split in splits for table in tables_in(loaded.dataset.folder, loaded.version, split, names))
+    check_as_learnt(counted(), own, loaded.card)
+    return unseen.warnings
 
 
 def _as_trained(loaded: LoadedRun, labelled: Labelled) -> Manifest:

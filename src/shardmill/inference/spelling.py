@@ -23,6 +23,7 @@ _OF_ENTRIES = {"nulls", "day_first", "quotes", "shape", "channels_first", "heade
 _OF_SOURCE = {*_OF_ENTRIES, "header", "transform", "url_column", "options"}
 _OF_CALLER = {*FORMAT_SETTINGS, "transform", "options"}
 """What a caller may say of its input. What the input means is the model's to say."""
+_TRUTHS = ("true", "false")
 
 
 def source_for_input(card: Card, recipe: Recipe | None, given: dict[str, Any]) -> dict[str, Any]:
@@ -49,9 +50,10 @@ def with_learnt_nulls(table: pa.Table, card: Card) -> pa.Table:
 
 
 def as_learnt(table: pa.Table, card: Card) -> pa.Table:
-    """A category that the model lacks gets back the spaces or the zeros that it was learnt with.
+    """A category that the model lacks gets back the spelling that it was learnt with.
 
-    Input is trimmed, and typed training data was not. A spreadsheet makes 7 of the code 007, and pandas 7.0.
+    Input is trimmed, and typed training data was not. A spreadsheet makes 7 of the code 007, and pandas 7.0. A typed
+    truth value is `true`, where a CSV had `True`.
     """
     for learnt in card.profile.inputs:
         if learnt.role != "category" or learnt.name not in table.column_names or not is_text(table[learnt.name].type):
@@ -71,13 +73,19 @@ def as_learnt(table: pa.Table, card: Card) -> pa.Table:
 def may_be_respelt(card: Card) -> bool:
     """Whether `as_learnt` can change anything."""
     values = (value for learnt in card.profile.inputs if learnt.role == "category" for value in learnt.vocabulary)
-    return any(value != value.strip() or re.match(WHOLE_NUMBER, value) for value in values)
+    return any(value != value.strip() or re.match(WHOLE_NUMBER, value) or value.lower() in _TRUTHS for value in values)
+
+
+def padded_columns(card: Card) -> frozenset[str]:
+    """The columns in which the model tells categories apart by their spaces alone, and which must not be trimmed."""
+    padded = {one.name for one in card.profile.inputs if len({*map(str.strip, one.vocabulary)}) < len(one.vocabulary)}
+    return frozenset(one.name for one in card.reading.columns if one.feature.name in padded)
 
 
 def check_as_learnt(tables: Iterable[pa.Table], own_tables: Iterable[pa.Table], card: Card) -> None:
-    """Refuse records to score on whose categories `as_learnt` would change. They reach the model as they are stored.
+    """Refuse records to score on whose categories `predict` would read another way.
 
-    A spelling that the model's `own_tables` have too is a rare code of its own.
+    They reach the model as they are stored. A spelling that its `own_tables` have too is a rare code of its own.
     """
     strange = {(name, written): meant for table in tables for name, written, meant in _respellings(table, card)}
     if not strange:
@@ -88,20 +96,26 @@ def check_as_learnt(tables: Iterable[pa.Table], own_tables: Iterable[pa.Table], 
         if not strange:
             return
     (name, written), meant = next(iter(strange.items()))
+    learnt = repr(meant) if meant else "an empty cell"
     raise DataError(
-        f"The input spells {name} another way than the model learnt it, such as {written!r} for {meant!r}, "
+        f"The input spells {name} another way than the model learnt it, such as {written!r} for {learnt}, "
         "so its score would mislead. Spell it as the dataset's source does."
     )
 
 
 def _respellings(table: pa.Table, card: Card) -> Iterator[tuple[str, str, str]]:
-    """Each column and value that `as_learnt` changes, with what it becomes."""
-    for name in (one.name for one in card.profile.inputs if one.name in table.column_names):
-        if is_text(table[name].type):
-            written = pa.table({name: table[name].unique()})
-            pairs = zip(written[name].to_pylist(), as_learnt(written, card)[name].to_pylist(), strict=True)
-            yield from ((name, value, meant) for value, meant in pairs if value != meant)
+    """Each column and value that `predict` changes, with what it becomes. It reads a typed N/A as an empty cell."""
+    nulls = {one.feature.name: one.nulls for one in card.reading_for_input().columns}
+    for learnt in card.profile.inputs:
+        if learnt.role == "category" and (name := learnt.name) in table.column_names and is_text(table[name].type):
+            written = pa.table({name: table[name].drop_null().unique()})
+            for value, meant in zip(written[name].to_pylist(), as_learnt(written, card)[name].to_pylist(), strict=True):
+                if value != meant:
+                    yield name, value, meant
+                elif value and value.strip() in nulls.get(name, ()) and "" in learnt.vocabulary:
+                    yield name, value, ""
 
 
 def _bare(cells: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(trimmed(cells), WHOLE_NUMBER, r"\1")
+    bare = pc.replace_substring_regex(trimmed(cells), WHOLE_NUMBER, r"\1")
+    return pc.if_else(pc.is_in(lower := pc.utf8_lower(bare), pa.array(_TRUTHS, bare.type)), lower, bare)

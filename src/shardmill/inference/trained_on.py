@@ -44,7 +44,7 @@ def trained_on(loaded: LoadedRun, labelled: Labelled) -> tuple[np.ndarray, float
     shared = [one.name for one in version.layout.body if one.name in _names(labelled.manifest)]
     read = [one.name for one in version.layout.body if one.name in {*loaded.features, *loaded.card.trunk_inputs}]
     if lacking := [name for name in read if name not in shared]:
-        raise DataError(f"The model needs the column {lacking[0]}, which the input lacks.")
+        raise DataError(f"The model needs the column {lacking[0]}, which the input lacks or spells another way.")
     apart = {(name or "").casefold() for name in (version.settings.split.group, version.settings.split.time)}
     for names in dict.fromkeys([tuple(shared), tuple(one for one in shared if one in read or one.casefold() in apart)]):
         own, *earlier = (

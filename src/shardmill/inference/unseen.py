@@ -4,6 +4,7 @@ A model answers all the same, and its answers look as sound as any.
 """
 
 import copy
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -30,6 +31,7 @@ class _Tally:
 
     learnt: Input
     known: pa.Array
+    is_date: bool
     values: int = 0
     unknown: int = 0
     examples: dict[str, None] = field(default_factory=dict)
@@ -48,7 +50,8 @@ class _Tally:
         if unknown is not None:
             self.unknown += len(unknown)
             if len(self.examples) < _EXAMPLES:
-                self.examples |= dict.fromkeys(map(_shown, unknown.unique()[:_EXAMPLES].to_pylist()))
+                shown = _day if self.is_date else _shown
+                self.examples |= dict.fromkeys(map(shown, unknown.unique()[:_EXAMPLES].to_pylist()))
 
     def _far_numbers(self, column: pa.Array) -> pa.Array | None:
         if self.learnt.width or not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
@@ -64,7 +67,9 @@ class _Tally:
         too_few = self.values < (_LEAST_WORDS if is_open else 1)
         if too_few or self.unknown < (_NEARLY_ALL if is_open else _MUCH) * self.values:
             return None
-        if learnt.role == "number":
+        if self.is_date:
+            known = f"dates around {_day(learnt.mean[0])}"
+        elif learnt.role == "number":
             known = f"numbers around {learnt.mean[0]:.4g}, with a deviation of {learnt.deviation[0]:.4g}"
         else:
             first = [value for value in learnt.vocabulary if value][: _EXAMPLES + 1]
@@ -80,14 +85,14 @@ class _Tally:
 class UnseenValues:
     """Counts, over all of a model's input, the values of each column that it does not know."""
 
-    def __init__(self, profile: Profile) -> None:
+    def __init__(self, profile: Profile, dates: Collection[str] = ()) -> None:
         watched = (learnt for learnt in profile.inputs if not learnt.only_calendar)
-        self._tallies = [_Tally(learnt, pa.array(learnt.vocabulary, pa.large_string())) for learnt in watched]
+        self._tallies = [_Tally(one, pa.array(one.vocabulary, pa.large_string()), one.name in dates) for one in watched]
 
     def afresh(self) -> Self:
         """Another that has counted nothing. It is quicker to make, which matters for a request of one row."""
         other = copy.copy(self)
-        other._tallies = [_Tally(one.learnt, one.known) for one in self._tallies]
+        other._tallies = [_Tally(one.learnt, one.known, one.is_date) for one in self._tallies]
         return other
 
     def add(self, table: pa.Table) -> None:
@@ -107,6 +112,10 @@ class UnseenValues:
     def warnings(self) -> list[Notice]:
         """One for each column of which much is unknown."""
         return list(filter(None, (tally.notice() for tally in self._tallies)))
+
+
+def _day(microseconds: float | None) -> str:
+    return _shown(None) if microseconds is None else str(np.datetime64(int(microseconds), "us").astype("M8[D]"))
 
 
 def _shown(value: str | float | None) -> str:

@@ -37,7 +37,7 @@ from shardmill.sources.read.annotations.class_files import ClassFile, check_othe
 from shardmill.sources.read.annotations.region_reader import REGION_FORMATS
 from shardmill.sources.read.registry import BOX_FORMATS, CLASSES, EMBEDDED, PACKED, ROWS, with_known_reader
 from shardmill.sources.read.rows import FILE_KINDS, EntryRows
-from shardmill.sources.read.table_entry import format_of, shared_kind, tables_among
+from shardmill.sources.read.table_entry import format_of, made_up_answers, shared_kind, tables_among
 from shardmill.sources.read.table_states import not_in_present_state, with_saved_features
 from shardmill.sources.surveyor import Surveyor
 from shardmill.sources.tables.formats.joined import JoinedTable, parts_holding
@@ -162,7 +162,7 @@ class _Assembly:
 
     def _streamed(self, matched: Matched) -> Survey:
         entry, listing, surveyor = matched.entry, self.listing, self.surveyor.for_entry(matched.entry)
-        config, outdated = surveyor.config, not_in_present_state(listing) | matched.stray_answers()
+        config, outdated = surveyor.config, not_in_present_state(listing) | made_up_answers(matched, listing, surveyor)
         files = with_saved_features([file for file in matched.with_splits() if file.path not in outdated], listing)
         if outdated:
             self.used |= np.array([file.path in outdated for file in listing.files])

@@ -61,6 +61,8 @@ class Surveyor:
     """Whether the items are a model's input, labelled or not. `earlier_reading` is then the model's."""
     most_rows: int | None = None
     """How many rows a table that is to be predicted may have."""
+    padded: frozenset[str] = frozenset()
+    """The columns of such a table that are not to be trimmed."""
     label: str | None = None
     """The label's column, as the recipe or the user names it."""
     settled: bool = False

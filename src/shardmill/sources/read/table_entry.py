@@ -1,6 +1,7 @@
 """Read an entry's files as a table: choose their format, and give it the entry's own columns."""
 
 import contextlib
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.errors import ConfigError, DataError
-from shardmill.schema.recipe import Entry
+from shardmill.schema.recipe import Entry, toml_value
 from shardmill.schema.settings import Config
 from shardmill.sources.base import Problem
 from shardmill.sources.columns.texts import stacked
@@ -31,6 +32,8 @@ from shardmill.sources.tables.frames import FileStart, Frame, TableFormat, Wrapp
 from shardmill.sources.tables.weigh.file_shapes import lacking_columns
 
 _MOST_NOTES = 100
+_MOST_COMPARED = 12
+_SURELY_ANSWERS = re.compile(r"(pred|sample)[^/]*$", re.IGNORECASE)
 _SAMPLE_ROWS = 5  # A note may show so many.
 
 
@@ -89,6 +92,35 @@ def first_rows_of(entry: Entry, file: Part, listing: Listing, config: Config) ->
         file = file._replace(size=min(file.size, CHUNK_BYTES))
     frames = (found for found, _ in frames_of(format_of(entry, kind, listing, config), file))
     return next((frame for frame in frames if isinstance(frame, Frame) and len(frame.positions)), None)
+
+
+def made_up_answers(matched: Matched, listing: Listing, surveyor: Surveyor) -> set[str]:
+    """The paths of the `stray_answers` among a table's files, by their columns too.
+
+    One with just the columns of another file may be records, as submissions_march.csv is. A model answers those.
+    Where labels count the user must say, unless its name leaves no doubt.
+    """
+    entry, named = matched.entry, matched.stray_answers()
+    if not named or entry.reader != "table":
+        return named
+
+    def columns_of(file: Part) -> frozenset[str]:
+        with contextlib.suppress(ConfigError, DataError):
+            if frame := first_rows_of(entry, file, listing, surveyor.config):
+                return frozenset(map(str.casefold, frame.columns))
+        return frozenset()
+
+    others = islice((file for file in matched.files if file.path not in named), _MOST_COMPARED)
+    usual = set(filter(None, map(columns_of, others)))
+    alike = [file.path for file in matched.files if file.path in named and columns_of(file) in usual]
+    if not surveyor.needs_labels:
+        return named - set(alike)
+    if doubted := [path for path in alike if not _SURELY_ANSWERS.search(path)]:
+        raise ConfigError(
+            f"{doubted[0]} has the columns of the other files, but is named like a model's answers. If its labels are "
+            f"true, rename it, or name it in the recipe. If not, set source.exclude={toml_value(doubted)}."
+        )
+    return named
 
 
 def tables_among(files: Iterable[Part], columns: Collection[str], listing: Listing, config: Config) -> Iterator[Part]:

@@ -65,7 +65,9 @@ class _TableSurvey:
         reading = self.surveyor.earlier_reading
         if not self.surveyor.needs_labels and reading.columns and not format.verbatim:
             names = tuple(one.name for one in (reading.transform or reading).columns)
-            format = ForModel.around(format, names=names, most_rows=self.surveyor.most_rows)
+            format = ForModel.around(
+                format, names=names, most_rows=self.surveyor.most_rows, padded=self.surveyor.padded
+            )
         weighed = self._weigh(format, parts)
         submissions = self._submissions(weighed)
         weighed = [one for one in weighed if one.file not in submissions]

@@ -123,11 +123,11 @@ def frame_of(rows: dict[int, Row]) -> Frame:
     return Frame(columns_from(list(rows.values())), np.array(list(rows), int))
 
 
-def _flattened(value: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+def flattened(value: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """The keys and values of a JSON object. Those of an inner object get dotted names."""
     for key, inner in value.items():
         if isinstance(inner, dict):
-            yield from _flattened(inner, f"{prefix}{key}.")
+            yield from flattened(inner, f"{prefix}{key}.")
         else:
             yield prefix + key, inner
 
@@ -147,7 +147,7 @@ def column_from(values: list[Any]) -> pa.Array:
 def json_fields(value: Any, name: str) -> dict[str, Any]:
     """An object's fields, with nested ones as `outer.inner`. Any other value is the one field `name`."""
     _as_json(value).encode()  # A lone surrogate cannot be stored, and raises a ValueError here.
-    return dict(_flattened(value, "")) if isinstance(value, dict) else {name: value}
+    return dict(flattened(value)) if isinstance(value, dict) else {name: value}
 
 
 def columns_from(rows: Sequence[dict[str, Any]]) -> dict[str, pa.Array]:

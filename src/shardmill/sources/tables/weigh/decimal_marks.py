@@ -98,6 +98,8 @@ def files_with_commas(
                     raise disputed_mark(name, written, file)
             elif fitting == written and own in (None, written):
                 own = written
+            elif fitting == written and learnt:
+                raise disputed_mark(name, written, file)
             elif not (own or setting) and written == "." and fitting != "," and has_points(file):
                 if learnt == ",":
                     raise disputed_mark(name, written, file)

@@ -23,6 +23,8 @@ class ForModel(WrappedFormat):
 
     names: tuple[str, ...]
     most_rows: int | None = None
+    padded: frozenset[str] = frozenset()
+    """The columns that keep their spaces."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -39,12 +41,15 @@ class ForModel(WrappedFormat):
                 names = {
                     name: name if name in self.names else lacking.pop(name.casefold(), name) for name in frame.columns
                 }
-                columns = {
-                    names[name]: trimmed(cells.cast(TEXT).fill_null("")) if is_text(cells.type) else cells
-                    for name, cells in frame.columns.items()
-                }
+                columns = {names[name]: self._cells(names[name], cells) for name, cells in frame.columns.items()}
                 if self.sparse:
                     columns |= {name: pa.repeat(0.0, len(frame.positions)) for name in lacking.values()}
                 declared = {names.get(name, name): found for name, found in frame.declared.items()}
                 frame = frame._replace(columns=columns, declared=declared)
             yield frame
+
+    def _cells(self, name: str, cells: pa.Array) -> pa.Array:
+        if not is_text(cells.type):
+            return cells
+        texts = cells.cast(TEXT).fill_null("")
+        return texts if name in self.padded else trimmed(texts)
