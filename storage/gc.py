@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -71,7 +71,7 @@ Spare = Callable[[DatasetStore, bool], Spared]
 
 
 def collect(dataset: DatasetStore, keep: int | None, dry_run: bool, erase: Spare | None = None) -> Sweep:
-    """Keep the latest `keep` versions and runs (all, for None), the promoted run, and what those need.
+    """Keep the latest `keep` versions and runs (all, for None), the promoted run, one that waits, and what they need.
 
     With `erase`, keep only what that spares.
     """
@@ -218,7 +218,22 @@ def _kept_runs(
     kept_versions = versions[-keep:] if keep else versions
     resumable = [run for run in dataset.run_ids() if run not in finished and _version_of(run) in kept_versions]
     named = [dataset.promoted(), *(lease.run for lease in leases)]
-    return {*(finished[-keep:] if keep else finished), *resumable, *filter(None, named)}
+    return {
+        *(finished[-keep:] if keep else finished),
+        *resumable,
+        *filter(None, named),
+        *_first_waits(dataset, finished),
+    }
+
+
+def _first_waits(dataset: DatasetStore, finished: list[str]) -> Iterator[str]:
+    """The runs with which a wait for a person began. Without them, later records would drown out the doubted ones."""
+    in_use, is_waiting = _version_of(dataset.promoted() or "") or 0, False
+    later = sorted((version, run) for run in finished if (version := _version_of(run) or 0) > in_use)
+    for verdict in filter(None, (dataset.verdict(run) for _, run in later)):
+        if verdict.waits and not is_waiting:
+            yield verdict.run
+        is_waiting = verdict.waits or (is_waiting and not verdict.accepted)
 
 
 def _version_of(run: str) -> int | None:
