@@ -179,7 +179,7 @@ class Change(Stored):
     of unit has the `scales` before and after.
     """
 
-    kind: Literal["unit", "emptied", "respelled", "one_class", "schema", "lost", "class", "copy", "unlabelled"]
+    kind: Literal["unit", "emptied", "respelled", "one_class", "blank", "schema", "lost", "class", "copy", "unlabelled"]
     subject: str = ""
     message: str = ""
     version: int = 0
@@ -242,6 +242,8 @@ class Manifest(Document):
     recipe: Recipe | None = None
     accepted: tuple[Change, ...] = ()
     """The changes that were accepted with this version, and without their messages earlier ones of meaning."""
+    former_labels: tuple[str, ...] = ()
+    """The features that were the label once, and agreed with its successor on most records. Models leave them out."""
 
     @property
     def reference(self) -> str:

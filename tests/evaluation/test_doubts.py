@@ -177,3 +177,28 @@ def test_a_shift_in_the_classes_shares_does_not_wait(mill, export):
     mill.retrain(month(0.27), train__model="table", train__epochs=3)
     shifted = mill.retrain(month(0.33))
     assert not shifted["waits"], shifted["reason"]
+
+
+def test_gc_spares_the_run_with_which_a_wait_began(mill, export):
+    turned = {f"c{at}": f"c{(at + 3) % 6}" for at in range(6)}
+    mill.retrain(export("1.csv", rows(900, 0)), **QUICK)
+    first = mill.retrain(export("2.csv", rows(90, 1, turned)))
+    second = mill.retrain(export("3.csv", rows(2500, 2)))
+    third = mill.retrain(export("4.csv", rows(500, 3)))
+    assert first["waits"] and second["waits"] and third["waits"]
+    assert mill.cli("gc", "--keep", "1")["datasets"][0]["runs"] == [second["train"]["run"]]
+    assert "of 90 new labels look wrong" in mill.retrain(export("5.csv", rows(50, 4)))["reason"]
+
+
+def test_the_label_that_a_checked_one_replaces_is_no_input(mill, export):
+    def read(result):
+        return {one["column"] for one in result["train"]["importance"]}
+
+    def checked(count):
+        return [row | {"first": "c0" if at % 10 == 0 else row["label"]} for at, row in enumerate(rows(count, 0))]
+
+    unchecked = [{name: row[name] for name in ("a", "b", "first")} for row in checked(600)]
+    mill.retrain(export("1.csv", unchecked), source__label="first", **QUICK)
+    assert read(mill.retrain(source := export("1.csv", checked(600)), source__label="label")) == {"a", "b"}
+    assert read(mill.retrain(export("1.csv", checked(600)[:590]))) == {"a", "b"}
+    assert read(mill.retrain(source, train__include=["first"])) == {"a", "b", "first"}

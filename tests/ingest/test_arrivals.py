@@ -7,7 +7,7 @@ import tomllib
 
 import numpy as np
 import pytest
-from support.data import write, write_photos
+from support.data import encoded, write, write_photos
 from support.worlds import as_csv
 
 from shardmill.errors import ChangeError, ConfigError, DataError
@@ -503,3 +503,51 @@ def test_many_small_files_each_keep_their_mark_whatever_the_setting(mill, tmp_pa
     assert sorted(record["x"] for record in mill.records()) == pytest.approx(
         sorted((SMALL + np.arange(20)[:, None]).flat)
     )
+
+
+def test_a_rebuild_checks_the_arrivals_too(mill, source):
+    write(source / "b.csv", as_csv(rows(60, 1, kg=lambda row: round(row["kg"] * 1000))))
+    with pytest.raises(ChangeError, match="kg is around"):
+        mill.ingest(source, ingest__rebuild=True)
+
+
+def test_known_rows_whose_label_has_another_unit_stop(mill, tmp_path):
+    write(tmp_path / "t/a.csv", as_csv(rows(300)))
+    write(tmp_path / "t/b.csv", as_csv(rows(100, 1)))
+    mill.ingest(tmp_path / "t", source__label="heat")
+    write(tmp_path / "t/b.csv", as_csv(rows(100, 1, heat=lambda row: round(row["heat"] * 100))))
+    with pytest.raises(ChangeError, match=r"The label heat is around .* b\.csv"):
+        mill.ingest(tmp_path / "t")
+
+
+def annotate(folder, numbers, kind, is_blank=lambda number: False):
+    """Photos, each with a YOLO file or a mask that has one object, unless it `is_blank`."""
+    write(folder / "classes.txt", "ground\ncat\ndog\n")
+    for number in numbers:
+        write(
+            folder / f"images/{number}.png", encoded(np.random.default_rng(number).integers(0, 256, (16, 16, 3), "u1"))
+        )
+        mask = np.zeros((16, 16), np.uint8)
+        mask[4:12, 4:12] = 0 if is_blank(number) else 255 if kind == "white masks" else 1 + number % 2
+        if kind != "boxes":
+            write(folder / f"masks/{number}.png", encoded(mask))
+        elif not is_blank(number):
+            write(folder / f"labels/{number}.txt", f"{1 + number % 2} 0.5 0.5 0.5 0.5\n")
+    return folder
+
+
+@pytest.mark.parametrize("kind", ["boxes", "masks", "white masks"])
+def test_photos_that_come_without_their_annotations_stop(mill, tmp_path, kind):
+    sound = kind.removeprefix("white ")
+    mill.ingest(source := annotate(tmp_path / "p", range(60), sound))
+    assert mill.ingest(annotate(source, range(60, 100), sound, lambda number: number % 20 == 0))["changed"]
+    annotate(source, range(100, 120), kind, lambda number: kind == sound)
+    with pytest.raises(ChangeError, match=r"20 of the 20 new .* as 2% had before\. They come from images/100\.png"):
+        mill.ingest(source)
+    assert mill.ingest(source, accept=True)["changed"]
+
+
+@pytest.mark.parametrize("kind", ["boxes", "masks"])
+def test_blank_photos_go_through_where_they_are_usual(mill, tmp_path, kind):
+    mill.ingest(source := annotate(tmp_path / "p", range(60), kind, lambda number: number % 3 == 0))
+    assert mill.ingest(annotate(source, range(60, 80), kind, lambda number: True))["changed"]

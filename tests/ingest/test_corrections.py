@@ -218,3 +218,15 @@ def test_a_number_is_corrected_with_a_decimal_comma_unless_that_is_ambiguous(mil
         mill.ingest(source, ingest__corrections=saved(edited(found, "t.csv:32", new_label="60,250"), delimiter=";"))
     mill.ingest(source, ingest__corrections=saved(edited(found, "t.csv:32", new_label="60,25"), delimiter=";"))
     assert all(record["label"] == record["x"] * 2 - 0.75 for record in mill.records())
+
+
+@pytest.mark.parametrize("keeps_file", [False, True])
+@pytest.mark.parametrize("renames", [[{"red": "rot"}, {"red": "rouge"}], [{"green": "vert"}, {}]])
+def test_corrections_follow_their_classes_to_new_names(mill, photos, renames, keeps_file):
+    given = {"ingest__corrections": saved(edited(audited(mill), MISFILED, action="accept"))}
+    mill.ingest(photos, **given)
+    before = labels(mill)
+    for rename in renames:
+        result = mill.ingest(photos, source__rename=rename, **given if keeps_file else {})
+        assert labels(mill) == {source: rename.get(name, name) for source, name in before.items()}
+        assert (before[MISFILED], "lapsed_corrections" in codes(result)) == ("red", False)

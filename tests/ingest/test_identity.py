@@ -221,3 +221,11 @@ def test_a_store_of_format_1_gets_its_history_from_the_versions_that_it_has(mill
 
     mill.ingest(ROOT / "tests/fixtures/format-1/rows.csv", name="rows")
     assert splits(mill, "n", "rows") == was | now
+
+
+def test_a_withdrawn_row_that_comes_back_edited_is_known_by_its_id(mill, tmp_path):
+    mill.ingest(table(tmp_path / "t.csv", range(400)), source__id="n")
+    before = splits(mill, "n")
+    mill.ingest(table(tmp_path / "t.csv", range(200)))
+    mill.ingest(table(tmp_path / "t.csv", range(400), lambda n: f"{n},{(n + n // 200) % 7},{'ab'[n % 2]}"))
+    assert splits(mill, "n") == before

@@ -30,6 +30,8 @@ _MOST_CATEGORIES, _MOST_WORDS = 1000, 20_000
 _COUNTER_NAME = re.compile(r"(?i)index|row|unnamed|column_0|number|\bno\b|nr|key|code")
 _BETWEEN_WORDS = r" |[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{3}"  # These scripts have no spaces.
 _PUNCTUATION = r"[!-/:-@\[-`{-~]"  # What TextVectorization strips.
+_FORMER_LABEL = "an earlier label"
+_BARRED = ("train.exclude", "split.time", _FORMER_LABEL)
 
 
 class Input(Stored):
@@ -114,12 +116,13 @@ def learn_profile(
 
 
 def chosen_columns(manifest: Manifest, settings: TrainSettings) -> tuple[dict[str, str], set[str]]:
-    """The columns that the settings keep from a model, each with its setting, and those that they insist on."""
+    """The columns that are kept from a model, each with the reason, and those that the settings insist on."""
     names = choosable(manifest)
     included = columns_named(settings.include, names, "train.include", manifest)
     # Later records lie beyond every time that was trained on, so what a model learns from that column misleads it.
     time = time_feature(manifest)
     barred = {time: "split.time"} if time and time not in included else {}
+    barred |= {name: _FORMER_LABEL for name in manifest.former_labels if name not in included}
     barred |= dict.fromkeys(sorted(columns_named(settings.exclude, names, "train.exclude", manifest)), "train.exclude")
     return barred, included
 
@@ -128,7 +131,7 @@ def overruled_columns(profile: Profile, manifest: Manifest, settings: TrainSetti
     """The columns on which the settings and an earlier model's profile disagree."""
     barred, included = chosen_columns(manifest, settings)
     read = {column.name for column in profile.inputs}
-    by_choice = {name for name, reason in profile.left_out.items() if reason in ("train.exclude", "split.time")}
+    by_choice = {name for name, reason in profile.left_out.items() if reason in _BARRED}
     ids = {name for name, reason in profile.left_out.items() if reason in ("an id", WarningCode.LABEL_LEAK)}
     return (read & barred.keys()) | ((by_choice | (ids & included)) - barred.keys())
 

@@ -2,7 +2,7 @@
 
 A version's own records say where today's contents are. Its history has the rest, as hashes alone:
 
-    withdrawn   contents that have left the dataset, and the split that each would go back to
+    withdrawn   contents and ids that have left the dataset, and the split that each would go back to
     trained     contents that are or were in train, and that a score could yet meet, with the last such version
     groups      the split of every group that there has been
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from shardmill.errors import DataError
 from shardmill.ingest.corrections.marks import Mark, find, label_hash, mark_of
+from shardmill.ingest.corrections.renaming import under_new_names
 from shardmill.ingest.corrections.sheet import EXCLUDE, UNDO, Row, read_sheet
 from shardmill.ingest.corrections.standing import Correction, list_corrections, load_corrections, save_corrections
 from shardmill.ingest.match.recognise import lasting_identities
@@ -66,6 +67,8 @@ def correct(
     rows = read_sheet(location) if location else []
     _refuse_overwritten_labels(rows, labels.target, scan.survey.reading.label)
     edited = [row for row in rows if row.is_edited]
+    if before or edited:
+        before, edited = under_new_names(before, edited, labels, own, scan)
     warnings = []
     if location and not edited:
         message = f"{location} corrects nothing: no row has an action or a new_label."

@@ -13,6 +13,7 @@ from shardmill.sources.base import Survey
 from shardmill.storage.manifest import Manifest
 from shardmill.targets.base import Labels, RawLabels, in_one_spelling
 from shardmill.targets.registry import target_named
+from shardmill.versions.match import Matching
 
 _FEW = 20
 
@@ -70,6 +71,18 @@ def has_another_label(scan: Scan) -> bool:
     was = scan.parent.reading.label or scan.parent.settings.source.label
     now = scan.survey.reading.label or scan.config.source.label
     return (was or "").casefold() != (now or "").casefold()
+
+
+def former_labels(scan: Scan, matching: Matching) -> tuple[str, ...]:
+    """`Manifest.former_labels`. The label that a checked one replaces would tell a model most of its answers."""
+    if scan.parent is None:
+        return ()
+    features = {column.name: column.feature.name for column in scan.survey.reading.columns}
+    names = [name for name in scan.parent.former_labels if name in features.values()]
+    if (was := scan.parent.reading.label or "") in features and has_another_label(scan):
+        known = matching.matched >= 0
+        names += [features[was]] if matching.relabelled[known].sum() < known.sum() / 2 else []
+    return tuple(dict.fromkeys(names))
 
 
 def _task(

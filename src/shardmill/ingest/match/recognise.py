@@ -106,11 +106,13 @@ def _relinked(items: Items, scan: Scan, known: np.ndarray, matched: np.ndarray) 
     """Records and the items that they have become, among the rows of a table that are not `known` by their content."""
     kinds = {scan.survey.layout.kind, scan.parent and scan.parent.layout.kind}
     is_table = scan.survey.reading.columns and kinds in ({"table"}, {"text"})
-    if not is_table or known.all() or np.count_nonzero(known) == len(scan.old) or scan.config.ingest.rebuild:
+    if not is_table or known.all() or np.count_nonzero(known) == len(scan.old):
         return _NONE, _NONE
     vanished = np.ones(len(scan.old), bool)
     vanished[matched[known]] = False
-    return relink(scan, items, np.flatnonzero(vanished), np.flatnonzero(~known))
+    with scan.despite_damage():
+        return relink(scan, items, np.flatnonzero(vanished), np.flatnonzero(~known))
+    return _NONE, _NONE
 
 
 def _old_contents(items: Items, scan: Scan, parent: Manifest) -> np.ndarray:
@@ -151,7 +153,8 @@ def _recalled(
     """The identities and splits of items that are not simply a labelled record of the last version.
 
     A copy of a content that is there goes where that is. A content that was withdrawn goes back to where it was.
-    Only what is neither, an edit, has the split of the record that its path or id named.
+    Only what is neither, an edit, has the split of the record that its path or id named, also of a
+    withdrawn one.
     """
     withdrawn, labelled = history.withdrawn, old.split != UNLABELLED
     present, homes = (old.identity, old.split) if labelled.all() else (old.identity[labelled], old.split[labelled])
@@ -164,4 +167,6 @@ def _recalled(
     live[renamed] = looked_up(present, homes, identity[renamed], NO_SPLIT)
 
     splits = np.where(live == NO_SPLIT, looked_up(withdrawn["identity"], withdrawn["split"], identity, NO_SPLIT), live)
-    return identity, np.where(splits == NO_SPLIT, by_path, splits)
+    splits = np.where(splits == NO_SPLIT, by_path, splits)
+    by_id = looked_up(withdrawn["content"], withdrawn["split"], items.key, NO_SPLIT) if len(items.key) else splits
+    return identity, np.where(splits == NO_SPLIT, by_id, splits)

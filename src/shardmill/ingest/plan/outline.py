@@ -17,7 +17,7 @@ from shardmill.ingest.checks.arrivals.sample import Arrivals
 from shardmill.ingest.checks.classes import check_classes
 from shardmill.ingest.checks.copies import check_groups, copies_to_drop, copy_ids, find_copies, judge_copies, tying_ids
 from shardmill.ingest.corrections.apply import Corrected, correct
-from shardmill.ingest.match.labels import settle_labels
+from shardmill.ingest.match.labels import former_labels, settle_labels
 from shardmill.ingest.match.recognise import Recognition, recognise
 from shardmill.ingest.match.steady import removed_by_steady_columns
 from shardmill.ingest.plan.splits import Candidates, assign_splits, check_emptied
@@ -71,6 +71,7 @@ class Outline:
     duplicates: Duplicates
     changes: Changes
     accepted: tuple[Change, ...]
+    former_labels: tuple[str, ...]
     notes: tuple[str, ...]
     warnings: tuple[Notice, ...]
 
@@ -112,7 +113,9 @@ def outline_version(found: Items, scan: Scan, dropped_before: int, accept: bool)
     accepted: tuple[Change, ...] = ()
     if scan.parent:
         arrivals = Arrivals(scan, scan.parent, items, labels, own, known)
-        changes += [*column_changes(arrivals), *class_changes(arrivals), *file_changes(arrivals, copies)]
+        for check in (column_changes(arrivals), class_changes(arrivals), file_changes(arrivals, copies)):
+            with scan.despite_damage():
+                changes += check
         accepted = accepted_changes(changes, arrivals, accept)
     kept = np.zeros(len(items), bool) if afresh else _kept(items, labels, splits, known, scan)
     return Outline(
@@ -136,6 +139,7 @@ def outline_version(found: Items, scan: Scan, dropped_before: int, accept: bool)
         duplicates=duplicates,
         changes=known.matching.changes(scan.old.split, splits),
         accepted=accepted,
+        former_labels=former_labels(scan, known.matching),
         notes=(*labels.notes, *_how_known(known), *_why_converted(afresh), *_why_published(kept, duplicates, scan)),
         warnings=warnings,
     )

@@ -169,6 +169,7 @@ def _manifest(plan: Plan, splits: Splits, history: HistoryFiles) -> Manifest:
         notes=(*scan.survey.notes, *outline.notes),
         history=history,
         accepted=outline.accepted,
+        former_labels=outline.former_labels,
     )
     return manifest.model_copy(update=_findings(plan, gates.check_drift(scan, manifest)))
 

@@ -35,18 +35,36 @@ def next_history(outline: Outline, scan: Scan) -> History:
 
 
 def _leaving(outline: Outline, scan: Scan) -> np.ndarray:
-    """The last version's labelled records whose content is removed, replaced, or left without a label."""
+    """The last version's labelled records whose content is removed, replaced, or left without a label.
+
+    One with an id is there twice, since it may come back edited.
+    """
     old, matching = scan.old, outline.matching
     stay = (matching.matched >= 0) & ~matching.changed & (outline.splits != UNLABELLED)
     leaves = old.split != UNLABELLED
     leaves[matching.matched[stay]] = False
-    return rows_of(WITHDRAWN, content=old.content[leaves, 0], identity=old.identity[leaves], split=old.split[leaves])
+    contents = rows_of(
+        WITHDRAWN, content=old.content[leaves, 0], identity=old.identity[leaves], split=old.split[leaves]
+    )
+    if not _has_lasting_ids(outline, scan):
+        return contents
+    ids = contents.copy()
+    ids["content"] = old.key[leaves]
+    return np.concatenate([contents, ids[ids["content"] > 0]])
+
+
+def _has_lasting_ids(outline: Outline, scan: Scan) -> bool:
+    """Ids may start anew in each export, so one that has left must not overrule a group, a file or the time."""
+    has_other_ties = len(outline.items.group) or len(outline.items.input) or scan.config.split.time
+    return bool(scan.config.source.id or scan.survey.reading.id) and not has_other_ties
 
 
 def _without_live(withdrawn: np.ndarray, outline: Outline) -> np.ndarray:
     if not len(withdrawn):
         return withdrawn
-    at = positions_in(withdrawn["content"], outline.items.content[outline.splits != UNLABELLED, 0])
+    items, labelled = outline.items, outline.splits != UNLABELLED
+    live = [items.content[:, 0], *([items.key] if len(items.key) else [])]
+    at = np.concatenate([positions_in(withdrawn["content"], hashes[labelled]) for hashes in live])
     return np.delete(withdrawn, at[at >= 0])
 
 

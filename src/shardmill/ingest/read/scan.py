@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 
 from shardmill.config.resolve import inherited
-from shardmill.errors import ConfigError, DataError, StaleError
+from shardmill.errors import ConfigError, DamageError, DataError, StaleError
 from shardmill.execution.parallel import map_on_workers
 from shardmill.ingest.read.encode import EncodeJob
 from shardmill.ingest.read.fingerprints import restore_fingerprints
@@ -83,6 +83,10 @@ class Scan(Listed):
     def reusable(self) -> np.ndarray:
         """Their contents if their bodies can be copied, and else empty."""
         return self.last.reusable(self.survey.layout)
+
+    def despite_damage(self) -> contextlib.AbstractContextManager[None]:
+        """For a step that reads the last version's shards. A rebuild goes on without it if they are damaged."""
+        return contextlib.suppress(DamageError) if self.config.ingest.rebuild else contextlib.nullcontext()
 
     @property
     def has_new_recipe(self) -> bool:

@@ -30,7 +30,8 @@ def new_card(job: TrainingJob, earlier: WarmStart | None, notes: Notes) -> tuple
         profile = learn_profile(sample, manifest, job.settings, calendar=setup.spec.fits_in_one_call)
     if profile.left_out and setup.spec.uses_profile:
         listed = ", ".join(f"{name} ({reason})" for name, reason in profile.left_out.items())
-        notes.add(f"The model leaves out these columns: {listed}. train.include keeps an id or the time.")
+        way_back = "train.include keeps an id, the time or an earlier label."
+        notes.add(f"The model leaves out these columns: {listed}. {way_back}")
     leaks = _leaks(job, sample, profile, can_leave_out=setup.spec.uses_profile and not earlier)
     for leak in leaks:
         notes.repeat(leak.notice)

@@ -16,14 +16,14 @@ from shardmill.schema.splits import UNLABELLED
 from shardmill.sources.parts import some_of
 from shardmill.storage.manifest import Change
 from shardmill.targets.base import NUMBER
-from shardmill.versions.drift import class_totals
+from shardmill.versions.drift import class_totals, count_unmarked
 
 _BY_CHANCE, _FEWEST_ROWS = 1e-6, 20
-_FEW = 5
+_FEW, _MANY_BLANK = 5, 0.2
 
 
 def class_changes(arrivals: Arrivals) -> Iterator[Change]:
-    """A change for each new class that looks like a mistake, and one for rows that all have the same class."""
+    """A change for each new class that looks like a mistake, and one for labels that were never filled in."""
     scan, parent, labels = arrivals.scan, arrivals.parent, arrivals.labels
     yield from _reordered(arrivals)
     if not parent.classes or labels.classes[: len(parent.classes)] != parent.classes or has_another_label(scan):
@@ -35,6 +35,8 @@ def class_changes(arrivals: Arrivals) -> Iterator[Change]:
     respelled = {name: spellings[bare(name)] for name in new if bare(name) in spellings}
     yield from _respelled(respelled, arrivals)
     new = [name for name in new if name not in respelled]
+    if labels.lists is not None:
+        yield from _blank(arrivals, np.diff(labels.lists.offsets))
     if labels.lists is not None or not earlier:
         return
     counts = dict(zip(labels.classes, labels.class_counts(arrivals.own != UNLABELLED), strict=True)) if new else {}
@@ -141,6 +143,33 @@ def _of_one_class(arrivals: Arrivals, earlier: dict[str, int]) -> Iterator[Chang
                 f"which {shares[name]:.0%} had before. Were their labels filled in?"
             )
             yield Change(kind="one_class", subject=name, message=message)
+
+
+def _blank(arrivals: Arrivals, lengths: np.ndarray) -> Iterator[Change]:
+    """Photos that come before their annotations would teach a model that they show nothing.
+
+    `lengths` counts each item's boxes, tags, or classes in its mask. A mask of one class marks nothing either.
+    """
+    matching, labelled = arrivals.known.matching, arrivals.own != UNLABELLED
+    is_fresh = (matching.matched < 0) | matching.relabelled
+    fresh, stay = np.flatnonzero(labelled & is_fresh), np.flatnonzero(labelled & ~is_fresh)
+    if arrivals.labels.target.task == "segmentation" and len(stay) >= _FEWEST_ROWS:
+        fewest, what = 2, "masks of at most one class"
+        before, blank_before = len(stay), int((lengths[stay] < fewest).sum())
+    else:
+        fewest, what = 1, "no annotation that can be used"
+        before, blank_before = count_unmarked(arrivals.parent)
+    rows, usual = fresh[lengths[fresh] < fewest], (blank_before + 1) / (before + 2)
+    if len(rows) < _FEW or (share := len(rows) / len(fresh)) < max(_MANY_BLANK, 4 * usual):
+        return
+    # Chernoff's bound on the chance of so many.
+    surprise = share * math.log(share / usual) + (1 - share) * math.log((1 - share) / (1 - usual) or 1)
+    if len(fresh) * surprise > -math.log(_BY_CHANCE):
+        message = (
+            f"{len(rows):,} of the {len(fresh):,} new or relabelled items have {what}, as {blank_before / before:.0%} "
+            f"had before. They come from {arrivals.named(rows)}. Were their labels filled in?"
+        )
+        yield Change(kind="blank", subject="label", message=message)
 
 
 def _run_edges(values: np.ndarray) -> np.ndarray:

@@ -30,7 +30,7 @@ def column_changes(arrivals: Arrivals) -> Iterator[Change]:
     """The changes to the columns of a table, and to a label that is a number."""
     scan, parent = arrivals.scan, arrivals.parent
     has_columns = parent.layout.kind == "table" or parent.layout.task == "regression"
-    comparable = parent.layout.kind == scan.survey.layout.kind and not scan.config.ingest.rebuild
+    comparable = parent.layout.kind == scan.survey.layout.kind
     old = arrivals.old_sample() if len(arrivals.rows) and has_columns and comparable else None
     if old is None:
         return

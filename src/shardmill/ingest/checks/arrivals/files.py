@@ -57,8 +57,7 @@ def _overlapping(arrivals: Arrivals) -> Iterator[Change]:
     rows = rows[known.earlier_split[rows] == NO_SPLIT]
     is_table = scan.survey.layout.kind == arrivals.parent.layout.kind == "table"
     is_tied = scan.config.split.group or scan.config.split.time
-    is_anew = arrivals.is_read_anew or scan.config.ingest.rebuild
-    if not is_table or is_tied or is_anew or len(rows) < _FEWEST_ADDED * arrivals.parent.count():
+    if not is_table or is_tied or arrivals.is_read_anew or len(rows) < _FEWEST_ADDED * arrivals.parent.count():
         return
     if (old := arrivals.old_sample()) is None:
         return
