@@ -249,6 +249,16 @@ def test_rows_with_no_label_are_left_out_by_the_query_as_the_error_says(mill, tm
     assert len(mill.records()) == 20
 
 
+@pytest.mark.parametrize("word", ["007", "1_0", "N/A"])
+def test_a_text_that_is_no_plain_number_is_not_read_as_one(mill, tmp_path, word):
+    with sqlite3.connect(tmp_path / "a.db") as link:
+        link.executescript(f"CREATE TABLE t (n, code); INSERT INTO t VALUES (1, 7), (2, '8'), (3, '{word}')")
+    with pytest.raises(DataError, match=f"The column code has a value.*{word}.*NULLIF"):
+        mill.ingest(tmp_path / "a.db")
+    mill.ingest(tmp_path / "a.db", source__query=f"SELECT n, NULLIF(code, '{word}') AS code FROM t")
+    assert {row["n"]: row["code"] for row in mill.records()} == {1: 7, 2: 8, 3: None}
+
+
 def test_sqlites_boolean_is_0_or_1(mill, tmp_path):
     with sqlite3.connect(tmp_path / "a.db") as link:
         link.executescript("CREATE TABLE t (paid boolean); INSERT INTO t VALUES (1), (0), (''), (2)")
@@ -276,7 +286,7 @@ def test_only_the_snapshot_stays_in_the_cache(mill, tmp_path, monkeypatch):
         link.execute("ALTER TABLE customers ADD COLUMN age integer DEFAULT 30")
         mill.ingest(tmp_path / "a.db", accept=True)
     [snapshot] = tmp_path.glob("cache/**/rows.parquet")
-    assert {file.name for file in snapshot.parent.iterdir()} - {".lock"} == {"rows.parquet"}
+    assert {file.name for file in snapshot.parent.iterdir()} - {".lock", ".published"} == {"rows.parquet"}
 
 
 @pytest.mark.parametrize("name", ["sort_key", "primaryKey", "author", "tokenizer", "max_tokens", "passengers"])

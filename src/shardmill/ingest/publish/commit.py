@@ -28,6 +28,7 @@ from shardmill.reports.html import render_html
 from shardmill.schema.conversion import ConversionSettings
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.splits import SPLITS
+from shardmill.sources.fetch.databases.cursor import note_published
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Amendment, Drift, HistoryFiles, Manifest, Rejects, Shard
 from shardmill.storage.store import DatasetStore, now
@@ -48,6 +49,7 @@ def publish_version(plan: Plan, written: Sequence[ValidShard]) -> Version:
                 manifest = _commit(scan.dataset, _manifest(plan, splits, history))
         scan.dataset.folder.delete(job.receipt_path for job in plan.shards)
     latest = manifest or _last_version(plan)
+    note_published(scan.listing.folder.url(), latest, scan.config)
     noted = set() if plan.outline.dropped else {scan.receipts.note_stored(latest)}
     tidy(scan.scratch, plan.scratch_files | noted | note_copies(scan, plan.outline, latest))
 

@@ -34,7 +34,8 @@ def locate_source(config: Config, dry_run: bool = False) -> LocatedSource:
     dataset.folder.check_writable()
     if not dry_run:
         dataset.folder.check_create_only()
-    location = fetch(inherited(config, dataset.latest()))  # A database's query is remembered.
+    latest = dataset.latest()
+    location = fetch(inherited(config, latest), latest)  # A database's query is remembered.
     return LocatedSource(config, dataset, location, tag_in_cache(config, location))
 
 

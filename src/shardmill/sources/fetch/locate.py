@@ -7,13 +7,14 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from shardmill.config.catalog import CATALOG
-from shardmill.config.resolve import SAMPLE, cache_dir, mirror
+from shardmill.config.resolve import SAMPLE, cache_dir, dataset_name, mirror
 from shardmill.errors import DataError
 from shardmill.records.checksums import key_of
 from shardmill.schema.secrets import as_mirror, is_http, set_secrets_aside, with_secrets, without_secrets
 from shardmill.schema.settings import Config
 from shardmill.storage.local import on_disk
 from shardmill.storage.locations import open_folder, open_source
+from shardmill.storage.manifest import Manifest
 from shardmill.storage.trimming import mark_used
 
 
@@ -28,15 +29,20 @@ def needs_download(config: Config) -> bool:
     return not config.source.is_own_class and (uri in CATALOG or is_http(uri))
 
 
-def fetch(config: Config) -> str:
-    """Download the source if it is behind a URL or in the catalog, and read a database. Returns where the data lies."""
+def fetch(config: Config, latest: Manifest | None = None) -> str:
+    """Download the source if it is behind a URL or in the catalog, and read a database. Returns where the data lies.
+
+    A cursor goes on from the dataset's `latest` version.
+    """
     from shardmill.sources.fetch.databases.snapshot import database_at, take_snapshot
 
     location, source = _downloaded(config), config.source
     if source.is_own_class or source.format == "files" or not (database := database_at(location)):
         return location
     home = Path(cache_dir(config), "downloads", key_of(source_uri(config)))  # Where an erasure looks.
-    return take_snapshot(database, source.query, source.cursor, home, afresh=config.ingest.rebuild)
+    owner = [config.store, dataset_name(config)] if source.cursor else []
+    folder = home / key_of(source.query, source.cursor, *owner)
+    return take_snapshot(database, source, folder, latest, afresh=config.ingest.rebuild)
 
 
 def _downloaded(config: Config) -> str:

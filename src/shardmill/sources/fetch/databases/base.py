@@ -74,8 +74,8 @@ def _array(column: DatabaseColumn, values: Sequence[Any]) -> pa.Array:
         return pa.array(values, column.type)
     except (ValueError, TypeError, pa.ArrowException) as error:
         raise DataError(
-            f"The column {column.name} has a value that is no {column.type} ({str(error)[:200]}). Mend it, or cast "
-            "the column in source.query."
+            f"The column {column.name} has a value that is no {column.type} ({str(error)[:200]}). Mend it. Or in "
+            "source.query, make it a null with NULLIF, or cast the column to text: a cast to a number may make it 0."
         ) from None
 
 

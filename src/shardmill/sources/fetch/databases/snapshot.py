@@ -15,10 +15,11 @@ from filelock import FileLock
 
 from shardmill.errors import ConfigError, DataError, ShardmillError
 from shardmill.execution.progress import log
-from shardmill.records.checksums import key_of
-from shardmill.schema.names import find_column
+from shardmill.schema.names import column_named, find_column
 from shardmill.schema.secrets import database_scheme, passwords_in, with_secrets
+from shardmill.schema.settings import SourceSettings
 from shardmill.sources.fetch.databases.base import BATCH_ROWS, Database
+from shardmill.sources.fetch.databases.cursor import BASE, SNAPSHOT, highest_of, published_snapshot
 from shardmill.sources.fetch.databases.mysql import MySql
 from shardmill.sources.fetch.databases.postgresql import PostgreSql
 from shardmill.sources.fetch.databases.sqlite import Sqlite
@@ -26,6 +27,7 @@ from shardmill.sources.files.listing import is_clutter
 from shardmill.sources.parts import some_of
 from shardmill.sources.tables.formats.parquet import KEY_METADATA
 from shardmill.storage.local import explained
+from shardmill.storage.manifest import Manifest
 
 _SERVERS: dict[str, type[Database]] = {
     "postgresql": PostgreSql,
@@ -57,22 +59,25 @@ def database_at(location: str) -> str | None:
         return location if file.read(len(_SQLITE)) == _SQLITE else None
 
 
-def take_snapshot(location: str, query: str | None, cursor: str | None, home: Path, afresh: bool = False) -> str:
-    """Returns the file's path. If the rows are as they were, so is the file, which then need not be read again."""
-    url = with_secrets(location)
+def take_snapshot(location: str, source: SourceSettings, folder: Path, latest: Manifest | None, afresh: bool) -> str:
+    """Returns the file's path. If the rows are as they were, so is the file, which then need not be read again.
+
+    With a cursor, the rows of the dataset's `latest` version are not fetched again.
+    """
+    url, cursor, file = with_secrets(location), source.cursor, folder / SNAPSHOT
     database = _SERVERS.get(database_scheme(location) or "", Sqlite)(url)
-    file = home / key_of(query, cursor) / "rows.parquet"
     fresh, newer = file.with_name(".partial"), file.with_name(".newer")
     with explained("write", str(file)):
         file.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(file.with_name(".lock")), contextlib.ExitStack() as afterwards:
         for scratch in (fresh, newer):
             afterwards.callback(scratch.unlink, missing_ok=True)
+        base = published_snapshot(file, latest)
         try:
             with database.opened():
-                query, key = _query_and_key(database, query, location)
-                if cursor and file.exists() and not afresh:
-                    batches = _old_and_new(database, query, key, cursor, file, newer)
+                query, key = _query_and_key(database, source.query, location)
+                if cursor and base and not afresh:
+                    batches = _old_and_new(database, query, key, source, base, newer)
                 else:
                     batches = _keyed(database.batches(query), key)
                 _write(batches, cursor, fresh, location)
@@ -84,6 +89,8 @@ def take_snapshot(location: str, query: str | None, cursor: str | None, home: Pa
                 cause = cause.replace(password, "…")
             raise DataError(f"{location} cannot be read: {cause[:600]}") from None
         if not (file.exists() and filecmp.cmp(fresh, file, shallow=False)):
+            if base == file:
+                file.replace(file.with_name(BASE))
             fresh.replace(file)
     return str(file)
 
@@ -118,12 +125,12 @@ def _keyed(batches: Iterator[pa.RecordBatch], key: list[str]) -> Iterator[pa.Rec
 
 
 def _old_and_new(
-    database: Database, query: str, key: list[str], cursor: str, file: Path, newer: Path
+    database: Database, query: str, key: list[str], source: SourceSettings, file: Path, newer: Path
 ) -> Iterator[pa.RecordBatch]:
     """The last snapshot's rows below its highest cursor, and the database's from there on. Those replace their keys."""
     old = pq.ParquetFile(file)
-    cursor = find_column(cursor, old.schema_arrow.names, "source.cursor", "the query")
-    highest = pc.max(old.read([cursor])[cursor])
+    cursor = find_column(source.cursor or "", old.schema_arrow.names, "source.cursor", "the query")
+    highest = highest_of(old.read([cursor])[cursor], file)
     if not highest.is_valid:
         yield from _keyed(database.batches(query), key)
         return
@@ -131,16 +138,29 @@ def _old_and_new(
     since = f"SELECT * FROM ({query}\n) AS whole WHERE {condition}{_order_by(database, key)}"
     _write(_keyed(database.batches(since), key), None, newer, "")
     new = pq.ParquetFile(newer)
-    if not new.schema_arrow.equals(old.schema_arrow, check_metadata=True):
-        log.info("The columns have changed, so all rows are fetched.")
-        yield from _keyed(database.batches(query), key)
-        return
-    log.info("Fetched the %s rows whose %s is at least %s.", f"{new.metadata.num_rows:,}", cursor, highest.as_py())
+    name = "+".join(key)
 
     def from_highest(rows: pa.Table | pa.RecordBatch) -> pa.Table | pa.RecordBatch:
         return rows.filter(pc.greater_equal(rows[cursor], highest).fill_null(True))
 
-    name = "+".join(key)
+    def why_all() -> str | None:
+        if not new.schema_arrow.equals(old.schema_arrow, check_metadata=True):
+            return "The columns have changed"
+        id_name = name or column_named(source.id, old.schema_arrow.names) or cursor
+        was, now = old.read(list({id_name, cursor})), from_highest(new.read(list({id_name, cursor})))
+        last = from_highest(was)
+        if len(now) < len(last) or (key and not pc.all(pc.is_in(last[name], now[name])).as_py()):
+            return f"One of the last rows has gone, or has a lower {cursor}"
+        earlier = was.filter(pc.less(was[cursor], highest))[id_name].drop_null()
+        if not key and pc.any(pc.is_in(earlier, now[id_name])).as_py():
+            return f"A new row has an earlier one's {id_name}, and may be its edit"
+        return None
+
+    if reason := why_all():
+        log.info("%s, so all rows are fetched.", reason)
+        yield from _keyed(database.batches(query), key)
+        return
+    log.info("Fetched the %s rows whose %s is at least %s.", f"{new.metadata.num_rows:,}", cursor, highest.as_py())
     replaced = from_highest(new.read(list({name, cursor})))[name].combine_chunks() if key else None
     for batch in old.iter_batches(BATCH_ROWS):
         batch = batch.filter(pc.less(batch[cursor], highest))

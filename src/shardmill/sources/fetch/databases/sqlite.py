@@ -13,6 +13,7 @@ import pyarrow as pa
 from shardmill.sources.fetch.databases.base import Database, DatabaseColumn, batches_of, truth
 
 _NUMERIC = re.compile(r"INT|REAL|FLOA|DOUB|NUM|DEC|BOOL", re.IGNORECASE)
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?", re.ASCII)
 
 
 class Sqlite(Database):
@@ -66,8 +67,15 @@ def _column(name: str, declared: str, kinds: set[str]) -> DatabaseColumn:
     if kinds == {"integer"} or (not kinds and "INT" in declared.upper()):
         return DatabaseColumn(name, pa.int64(), lambda value: None if value == "" else value)
     if kinds & {"integer", "real"} or (not kinds and _NUMERIC.search(declared)):
-        return DatabaseColumn(name, pa.float64(), lambda value: None if value == "" else float(value))
+        return DatabaseColumn(name, pa.float64(), _number)
     return DatabaseColumn(name, pa.large_binary() if "blob" in kinds else pa.large_string())
+
+
+def _number(value: float | str) -> float | None:
+    """Python would read the code 007 and the word 1_0 as numbers."""
+    if isinstance(value, str) and value and not _PLAIN_NUMBER.fullmatch(value):
+        raise ValueError(repr(value))
+    return None if value == "" else float(value)
 
 
 def _moment(text: str) -> datetime | None:
