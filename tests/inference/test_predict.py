@@ -291,3 +291,20 @@ def test_input_is_not_read_by_the_source_of_a_config_nearby(passengers, tmp_path
     typed = ["--set", "source.delimiter=:", "--set", "source.skip_lines=1"]
     (row,) = rows_of(command(mill, "predict", "d", tmp_path / "odd.csv", "--format", "csv", *typed))
     assert (row["PassengerId"], row["class"]) == ("7", "1")
+
+
+def test_a_submissions_one_column_rates_the_class_that_it_is_named_after(passengers, tmp_path):
+    mill, home = passengers
+    sample = write(tmp_path / "sample.csv", (home / "sample.csv").read_text().replace("Survived", "0"))
+    mill.predict(
+        home / "in/test.csv", submission=str(sample), output=str(out := tmp_path / "o.csv"), probabilities=True
+    )
+    assert [round(float(row["0"])) for row in rows_of(out.read_text())] == [0, 1] * 10
+
+
+@pytest.mark.parametrize(("name", "cause"), [("new.csv", "is the input"), ("a.xlsx", "xlsx files cannot be written")])
+def test_an_output_that_would_replace_the_input_or_belie_its_name_is_refused(passengers, tmp_path, name, cause):
+    source = write(tmp_path / "new.csv", text := "sex,age\nmale,25.5\n")
+    with pytest.raises(ConfigError, match=cause):
+        passengers[0].predict(source, output=str(tmp_path / name))
+    assert source.read_text() == text

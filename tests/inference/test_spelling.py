@@ -74,7 +74,7 @@ def values(result):
 
 def test_records_in_a_file_that_is_named_like_answers_are_never_passed_over(from_csv, mill, tmp_path):
     write(tmp_path / "in/claims.csv", as_csv(patients(30, 1)))
-    write(tmp_path / "in/submissions_march.csv", as_csv(patients(30, 2)))
+    write(tmp_path / "in/submissions_march.csv", as_csv([row | {"form": 1} for row in patients(30, 2)]))
     write(tmp_path / "in/predictions.csv", as_csv([row | {"value": 1} for row in patients(30, 1)]))
     assert predict(from_csv, tmp_path / "in")["count"] == 60
     with pytest.raises(ConfigError, match=r"submissions_march\.csv has the columns of the other files"):
@@ -82,6 +82,7 @@ def test_records_in_a_file_that_is_named_like_answers_are_never_passed_over(from
     assert evaluate(from_csv, tmp_path / "in", source__exclude=["submissions_march.csv"])["count"] == 30
     with pytest.raises(ConfigError, match=r'source\.exclude=\["submissions_march\.csv"\]'):
         mill.ingest(tmp_path / "in", source__label="y")
+    write(tmp_path / "in/submissions_march.csv", as_csv(patients(30, 2)))
     recipe = [{"files": ["claims.csv", "submissions_*.csv"], "as": "table"}, {"files": "predictions.csv", "as": "skip"}]
     assert mill.ingest(tmp_path / "in", source__label="y", source__read=recipe)["converted"] == 60
 
@@ -124,6 +125,7 @@ def test_typed_rows_get_the_answers_of_the_stored_ones_with_their_spaces_and_nes
     assert {row["code"] for row in rows} == {"a", "a ", "b"}
     assert values(predict(from_json, tmp_path / "t.parquet")) == expected
     assert values(request(from_json, rows)) == expected
+    assert values(request(from_json, [row | {"code": " a"} if row["code"] == "a" else row for row in rows])) == expected
 
 
 @pytest.mark.parametrize("vec", [None, [1.5], [1.5, 2.5, 3.5]])
@@ -135,3 +137,13 @@ def test_a_list_of_another_length_is_the_only_reject(from_json, tmp_path, vec):
         (reject,) = result["rejected"]
         assert (reject["source"][-2:], reject["reason"]) == (":4", "vec is not a list of 2 numbers")
         assert values(result) == pytest.approx(expected)
+
+
+def test_a_word_for_null_that_was_learnt_as_a_category_is_scored_as_one(mill, tmp_path):
+    def rows(count, seed):
+        return [row | {"smoker": row["smoker"].replace("True", "N/A")} for row in patients(count, seed)]
+
+    mill.run(write_json(tmp_path / "t.jsonl", rows(300, 0)), **QUICK)
+    source = write(tmp_path / "new.csv", as_csv(rows(30, 1)))
+    errors = np.subtract(values(predict(mill, source)), [row["y"] for row in rows(30, 1)])
+    assert evaluate(mill, source)["metrics"]["mae"] == pytest.approx(np.abs(errors).mean(), abs=1e-3)

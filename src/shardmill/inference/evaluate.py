@@ -56,6 +56,7 @@ def evaluate_input(config: Config, keep: Keep) -> Evaluated:
         if not (loaded := LoadedRun(dataset, run.run, config)).in_numpy:
             start_training_process(config.train.backend)
         version = dataset.amended(dataset.manifest_or_remainder(run.version))
+        version = version.model_copy(update={"reading": loaded.card.reading_for_input(version.reading)})
         labelled = read_labelled(version, config, stack.enter_context(scratch_in_cache(config)))
         found = with_model(evaluation_of, loaded, labelled)
 

@@ -84,11 +84,13 @@ def write_parquet(tables: Iterator[pa.Table], run: str, file: Path) -> None:
             writer.write_table(table)
 
 
-def check_destination(location: str) -> None:
-    """Fail before the work on a file that cannot be written."""
+def check_destination(location: str, inputs: Sequence[str] = ()) -> None:
+    """Fail before the work on a file that cannot be written, or that is one of the `inputs`."""
     if location.endswith("/") or os.path.isdir(location):
         raise ConfigError(f"--output: {location} is a folder. Name a file.")
     if not _is_device(location):
+        if _real(location) in map(_real, inputs):
+            raise ConfigError(f"--output: {location} is the input, which the answers would replace. Name another file.")
         _place_of(location)[0].check_writable()
 
 
@@ -112,9 +114,13 @@ def _is_device(location: str) -> bool:
 
 
 def _place_of(location: str) -> tuple[Folder, str]:
-    location = absolute(location)
-    above, _, name = (location if is_url(location) else os.path.realpath(location)).rpartition("/")
+    above, _, name = _real(location).rpartition("/")
     return open_folder(above or "/"), name
+
+
+def _real(location: str) -> str:
+    location = absolute(location)
+    return location if is_url(location) else os.path.realpath(location)
 
 
 def _without_bytes(table: pa.Table) -> pa.Table:

@@ -39,6 +39,7 @@ from shardmill.targets.registry import trainable_target_of
 from shardmill.watch.summaries import Summary
 
 _FORMATS = {".json": "json", ".parquet": "parquet", ".pq": "parquet"}
+_OTHER_FORMATS = {".tsv", ".jsonl", ".ndjson", ".xlsx", ".xls", ".feather", ".arrow", ".gz", ".zip"}
 _WRITERS = {"parquet": write_parquet, "csv": write_csv}
 
 
@@ -59,7 +60,7 @@ class Predicting:
         self._masks = settings.masks and _filled(settings.masks, run.run, started)
         self.format = settings.format or _format_by(settings)
         if self.output:
-            check_destination(self.output)
+            check_destination(self.output, settings.inputs)
         elif self.format == "parquet":
             raise ConfigError("Parquet needs a file to go into. Name one with --output.")
         if self._masks:
@@ -154,7 +155,10 @@ def check_options(version: Manifest, run: str, threshold: float | None, probabil
 
 
 def _format_by(settings: PredictSettings) -> str:
-    return _FORMATS.get(Path(settings.output or "").suffix.lower(), "csv")
+    suffix = Path(settings.output or "").suffix.lower()
+    if suffix in _OTHER_FORMATS:
+        raise ConfigError(f"--output: {suffix} files cannot be written. Name a .csv, .json or .parquet file.")
+    return _FORMATS.get(suffix, "csv")
 
 
 def _filled(location: str, run: str, started: datetime) -> str:

@@ -65,7 +65,8 @@ def as_learnt(table: pa.Table, card: Card) -> pa.Table:
             counts = pc.value_counts(bare)
             is_sole = pc.is_in(bare, counts.field("values").filter(pc.equal(counts.field("counts"), 1)))
             meant = known.filter(is_sole).take(pc.index_in(_bare(cells), bare.filter(is_sole)))
-            spelled = pc.if_else(is_known, cells, pc.coalesce(meant, cells))
+            unpadded = known.take(pc.index_in(trimmed(cells), known))
+            spelled = pc.if_else(is_known, cells, pc.coalesce(meant, unpadded, cells))
             table = table.set_column(table.column_names.index(learnt.name), learnt.name, spelled)
     return table
 

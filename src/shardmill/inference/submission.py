@@ -66,6 +66,8 @@ class Submission:
     def _classes_to_rate(self, probabilities: bool) -> list[str]:
         names, classes = self._header[1:], self._target.classes
         if len(names) == 1:
+            if probabilities and names[0] in classes:
+                return names
             if probabilities and len(classes) != 2:
                 raise ConfigError(f"{self._location} has one column for answers, too few for {len(classes)} classes.")
             return classes_in_order(classes)[1:] if probabilities else []

@@ -55,16 +55,17 @@ class Card(Document):
         """The inputs that go through a trunk or a backbone: the files, or else the first texts."""
         return list(self.inputs.files) or self.texts[:MOST_ENCODED]
 
-    def reading_for_input(self) -> Reading:
-        """The model's reading, in which no learnt category is a null. Typed data may have had N/A as one."""
+    def reading_for_input(self, reading: Reading | None = None) -> Reading:
+        """The model's reading, or this one, in which no learnt category is a null. Typed data may have N/A as one."""
         learnt = {one.name: set(one.vocabulary) for one in self.profile.inputs if one.role == "category"}
+        reading = reading or self.reading
         columns = tuple(
             one.model_copy(
                 update={"nulls": tuple(word for word in one.nulls if word not in learnt.get(one.feature.name, ()))}
             )
-            for one in self.reading.columns
+            for one in reading.columns
         )
-        return self.reading.model_copy(update={"columns": columns})
+        return reading.model_copy(update={"columns": columns})
 
     def classes_as_in(self, manifest: Manifest) -> tuple[str, ...]:
         """The model's classes, under the names that a version has for them.

@@ -33,7 +33,7 @@ from shardmill.sources.tables.weigh.file_shapes import lacking_columns
 
 _MOST_NOTES = 100
 _MOST_COMPARED = 12
-_SURELY_ANSWERS = re.compile(r"(pred|sample)[^/]*$", re.IGNORECASE)
+_SURE = re.compile(r"(preds(?![a-z])|prediction|sample)[^/]*$", re.IGNORECASE)
 _SAMPLE_ROWS = 5  # A note may show so many.
 
 
@@ -97,7 +97,7 @@ def first_rows_of(entry: Entry, file: Part, listing: Listing, config: Config) ->
 def made_up_answers(matched: Matched, listing: Listing, surveyor: Surveyor) -> set[str]:
     """The paths of the `stray_answers` among a table's files, by their columns too.
 
-    One with just the columns of another file may be records, as submissions_march.csv is. A model answers those.
+    One with the columns of another file may be records, as submissions_march.csv is. A model answers those.
     Where labels count the user must say, unless its name leaves no doubt.
     """
     entry, named = matched.entry, matched.stray_answers()
@@ -112,10 +112,11 @@ def made_up_answers(matched: Matched, listing: Listing, surveyor: Surveyor) -> s
 
     others = islice((file for file in matched.files if file.path not in named), _MOST_COMPARED)
     usual = set(filter(None, map(columns_of, others)))
-    alike = [file.path for file in matched.files if file.path in named and columns_of(file) in usual]
+    found = {file.path: columns_of(file) for file in matched.files if file.path in named}
+    doubted = [path for path, own in found.items() if any(map(own.issuperset, usual)) and not _SURE.search(path)]
     if not surveyor.needs_labels:
-        return named - set(alike)
-    if doubted := [path for path in alike if not _SURELY_ANSWERS.search(path)]:
+        return {path for path, own in found.items() if own not in usual and path not in doubted}
+    if doubted:
         raise ConfigError(
             f"{doubted[0]} has the columns of the other files, but is named like a model's answers. If its labels are "
             f"true, rename it, or name it in the recipe. If not, set source.exclude={toml_value(doubted)}."
