@@ -243,7 +243,7 @@ class Manifest(Document):
     accepted: tuple[Change, ...] = ()
     """The changes that were accepted with this version, and without their messages earlier ones of meaning."""
     former_labels: tuple[str, ...] = ()
-    """The features that were the label once, and agreed with its successor on most records. Models leave them out."""
+    """The features that were the label once, and agreed with its successor far beyond chance. Models leave them out."""
 
     @property
     def reference(self) -> str:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import tomllib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -516,8 +517,42 @@ def test_known_rows_whose_label_has_another_unit_stop(mill, tmp_path):
     write(tmp_path / "t/b.csv", as_csv(rows(100, 1)))
     mill.ingest(tmp_path / "t", source__label="heat")
     write(tmp_path / "t/b.csv", as_csv(rows(100, 1, heat=lambda row: round(row["heat"] * 100))))
-    with pytest.raises(ChangeError, match=r"The label heat is around .* b\.csv"):
+    with pytest.raises(ChangeError, match=r"The label is around .* 100 known items of b\.csv"):
         mill.ingest(tmp_path / "t")
+
+
+def test_labels_that_are_mended_or_grow_in_a_few_rows_go_through(mill, tmp_path):
+    def ingest(some):
+        return mill.ingest(write(tmp_path / "t.csv", as_csv(some)), source__label="amount")
+
+    sound, rng = sorted(rows(600), key=lambda row: row["amount"]), np.random.default_rng(0)
+    ingest([row | {"amount": row["amount"] * 100} if at % 60 == 30 else row for at, row in enumerate(sound)])
+    assert ingest(sound)["changes"]["relabelled"] == 10
+    grown = [row | {"amount": round(row["amount"] * rng.uniform(1.05, 1.4), 2)} for row in sound[:60]]
+    assert ingest(grown + sound[60:])["changes"]["relabelled"] == 60
+
+
+def test_masks_that_are_all_saved_blank_stop(mill, tmp_path):
+    mill.ingest(source := annotate(tmp_path / "p", range(30), "masks"))
+    with pytest.raises(ChangeError, match="30 of the 30 new or relabelled items have masks of at most one class"):
+        mill.ingest(annotate(source, range(30), "masks", lambda number: True))
+
+
+def test_repeated_rows_stop_also_under_the_ids_of_withdrawn_ones(mill, tmp_path):
+    numbered = [{"id": f"k{at}"} | row for at, row in enumerate(rows(1000))]
+    for count in (1000, 600):
+        mill.ingest(write(tmp_path / "t/a.csv", as_csv(numbered[:count])).parent, source__id="id")
+    copies = [row | {"id": f"k{600 + at}", "kg": round(row["kg"])} for at, row in enumerate(numbered[:400])]
+    with pytest.raises(ChangeError, match=r"b\.csv repeats rows"):
+        mill.ingest(write(tmp_path / "t/b.csv", as_csv(copies)).parent)
+
+
+def test_a_rebuild_mends_lost_shards_though_a_column_is_gone(mill, source):
+    for shard in Path(mill.store).glob("datasets/d/shards/*.tfrecord"):
+        shard.unlink()
+    write(source / "a.csv", as_csv([{name: row[name] for name in row if name != "heat"} for row in rows(3000)]))
+    mill.ingest(source, ingest__rebuild=True, quality__allow_schema_change=True)
+    assert len(mill.records()) == 3000
 
 
 def annotate(folder, numbers, kind, is_blank=lambda number: False):

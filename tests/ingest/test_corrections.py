@@ -230,3 +230,10 @@ def test_corrections_follow_their_classes_to_new_names(mill, photos, renames, ke
         result = mill.ingest(photos, source__rename=rename, **given if keeps_file else {})
         assert labels(mill) == {source: rename.get(name, name) for source, name in before.items()}
         assert (before[MISFILED], "lapsed_corrections" in codes(result)) == ("red", False)
+
+
+def test_corrections_follow_a_swap_of_two_classes_and_its_end(mill, photos):
+    mill.ingest(photos, ingest__corrections=saved(edited(audited(mill), MISFILED, action="accept")))
+    for rename, label in (({"red": "green", "green": "red"}, "green"), ({}, "red")):
+        mill.ingest(photos, source__rename=rename)
+        assert labels(mill)[MISFILED] == labels(mill)["red/0.png"] == label

@@ -229,3 +229,13 @@ def test_a_withdrawn_row_that_comes_back_edited_is_known_by_its_id(mill, tmp_pat
     mill.ingest(table(tmp_path / "t.csv", range(200)))
     mill.ingest(table(tmp_path / "t.csv", range(400), lambda n: f"{n},{(n + n // 200) % 7},{'ab'[n % 2]}"))
     assert splits(mill, "n") == before
+
+
+@pytest.mark.parametrize(("label", "former"), [("checked", ("first",)), ("unrelated", ())])
+def test_an_earlier_label_is_marked_only_if_it_agrees_beyond_chance(mill, tmp_path, label, former):
+    def row(n):
+        return f"{n},{int(n % 10 == 0)},{int(n % 10 == 0 and n % 70 > 0)},{int(n % 11 == 3)}"
+
+    mill.ingest(table(tmp_path / "t.csv", range(600), row, "n,first,checked,unrelated"), source__label="first")
+    mill.ingest(tmp_path / "t.csv", source__label=label)
+    assert Store(mill.store).version("d")[1].former_labels == former

@@ -157,3 +157,11 @@ def test_a_dry_run_shows_records_and_writes_nothing(mill, competition, tmp_path)
     sample = [(record["features"]["n"], record["split"], record["label"]) for record in shown["records"]]
     assert (len(sample), set(sample) <= set(stored)) == (8, True)
     assert not mill.cli("ingest", competition, "--name", "d", "--dry-run")["changed"]
+
+
+def test_train_records_whose_time_is_edited_past_the_test_records_are_told_of(mill, tmp_path):
+    source = dated(tmp_path / "t.csv", range(400))
+    assert not mill.ingest(source, split__time="day", source__id="n")["warnings"]
+    source.write_text(source.read_text().replace("2024-01-01", "2024-06-01"))
+    (warning,) = mill.ingest(source)["warnings"]
+    assert warning["code"] == "late_train" and warning["message"].startswith("4 train records have a later day")

@@ -33,6 +33,7 @@ class WarningCode(StrEnum):
     EMPTY_SPLIT = "empty_split", "Validation or test has no records, since groups are few or records keep their split."
     GROUP_LEAK = "group_leak", "A group is in two splits, as after a corrected patient id."
     LAPSED_CORRECTIONS = "lapsed_corrections", "The source has removed, edited or relabelled items that were corrected."
+    LATE_TRAIN = "late_train", "With `split.time`, some train records are later than test records."
     LEAKS = "leaks", "Copies of one content are in several splits."
     MISSING_CLASSES = "missing_classes", "A class has no train record, or the source's own held-out split lacks one."
     UNMATCHED_CORRECTIONS = "unmatched_corrections", "Edited rows of the sheet of corrections match no item."

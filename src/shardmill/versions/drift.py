@@ -48,13 +48,12 @@ def measure_drift(old: Manifest, new: Manifest) -> list[Drift]:
     return sorted((drift for drift in found if drift.score), key=lambda drift: -drift.score)
 
 
-def count_unmarked(manifest: Manifest) -> tuple[int, int]:
-    """How many records are labelled, and how many of those have no box, no tag, or a mask that is all ignored."""
-    return sum(map(manifest.count, SPLITS)) or 1, manifest.statistics.get("label", FeatureStatistics()).nulls
-
-
 def _unmarked(old: Manifest, new: Manifest) -> Drift:
-    was, now = (unmarked / labelled for labelled, unmarked in map(count_unmarked, (old, new)))
+    """The share of labelled records that have no class: no box, no tag, or a mask that is all ignored."""
+    was, now = (
+        manifest.statistics.get("label", FeatureStatistics()).nulls / (sum(map(manifest.count, SPLITS)) or 1)
+        for manifest in (old, new)
+    )
     detail = f"records with no class went from {was:.0%} to {now:.0%}"
     return Drift(feature="label", score=round(abs(now - was), 4), detail=detail)
 

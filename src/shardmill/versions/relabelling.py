@@ -29,16 +29,16 @@ def relabelling(folder: Folder, was: Manifest, now: Manifest, both: MatchedVersi
     shared = np.flatnonzero(both.sure & (both.new.split != UNLABELLED))
     successor[both.matched[shared]] = shared
 
-    rows, classes = _classes_of(folder, both.old)
+    rows, classes = classes_of(folder, both.old)
     rows = successor[rows]
     before = np.unique((rows * size + classes)[rows >= 0])
-    rows, classes = _classes_of(folder, both.new)
+    rows, classes = classes_of(folder, both.new)
     as_before = pc.index_in(pa.array(now.classes), pa.array(was.classes)).fill_null(-1).to_numpy()[classes]
     gone = before[~np.isin(before, (rows * size + as_before)[as_before >= 0])]
     return Relabelling(np.bincount(before % size, minlength=size), np.bincount(gone % size, minlength=size))
 
 
-def _classes_of(folder: Folder, records: Records) -> tuple[np.ndarray, np.ndarray]:
+def classes_of(folder: Folder, records: Records) -> tuple[np.ndarray, np.ndarray]:
     """A record's row and a class's id, for each class that each labelled record has."""
     rows, classes = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
     for start, shard in zip(records.shard_starts().tolist(), records.shards, strict=False):

@@ -24,7 +24,7 @@ def under_new_names(
     present = {name for name, count in zip(labels.classes, counts, strict=True) if count}
     moves = {was.get(name, name): now.get(name, name) for name in (*was, *now) if was.get(name) != now.get(name)}
     # A class that merely loses some records, as when a merge is undone, keeps its name.
-    moves = {old: new for old, new in moves.items() if old not in present or old in now}
+    moves = {old: new for old, new in moves.items() if old not in present or old in now or old in was}
     ended = {old: new for old, new in (now | moves).items() if old not in present}  # A file may be of any age.
     return (
         [_moved(one, moves, scan.survey.reading.label) for one in standing],

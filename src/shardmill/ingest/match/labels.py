@@ -13,6 +13,7 @@ from shardmill.sources.base import Survey
 from shardmill.storage.manifest import Manifest
 from shardmill.targets.base import Labels, RawLabels, in_one_spelling
 from shardmill.targets.registry import target_named
+from shardmill.versions.drift import class_totals
 from shardmill.versions.match import Matching
 
 _FEW = 20
@@ -80,8 +81,9 @@ def former_labels(scan: Scan, matching: Matching) -> tuple[str, ...]:
     features = {column.name: column.feature.name for column in scan.survey.reading.columns}
     names = [name for name in scan.parent.former_labels if name in features.values()]
     if (was := scan.parent.reading.label or "") in features and has_another_label(scan):
-        known = matching.matched >= 0
-        names += [features[was]] if matching.relabelled[known].sum() < known.sum() / 2 else []
+        known, sizes = matching.matched >= 0, np.array([*class_totals(scan.parent).values()], float)
+        by_chance = 1 - np.square(sizes / max(sizes.sum(), 1)).sum()  # The share on which unrelated labels differ.
+        names += [features[was]] if matching.relabelled[known].sum() < known.sum() * by_chance / 2 else []
     return tuple(dict.fromkeys(names))
 
 

@@ -123,13 +123,15 @@ def _old_contents(items: Items, scan: Scan, parent: Manifest) -> np.ndarray:
     kept = [feature for feature in parent.layout.body if feature.name not in gone]
     if not (gone and kept and len(items.former)):
         return scan.old.content[:, 0]
-    hashes = [
-        row_hashes(kept, {feature.name: table[feature.name] for feature in kept})
-        for split, shards in parent.splits.items()
-        for shard in shards
-        for table in tables_of(scan.dataset.folder, shard, parent.layout.in_split(split))
-    ]
-    return np.concatenate(hashes)
+    with scan.despite_damage():
+        hashes = [
+            row_hashes(kept, {feature.name: table[feature.name] for feature in kept})
+            for split, shards in parent.splits.items()
+            for shard in shards
+            for table in tables_of(scan.dataset.folder, shard, parent.layout.in_split(split))
+        ]
+        return np.concatenate(hashes)
+    return scan.old.content[:, 0]
 
 
 def _is_plain(items: Items, old: Records, old_contents: np.ndarray) -> bool:
@@ -153,8 +155,7 @@ def _recalled(
     """The identities and splits of items that are not simply a labelled record of the last version.
 
     A copy of a content that is there goes where that is. A content that was withdrawn goes back to where it was.
-    Only what is neither, an edit, has the split of the record that its path or id named, also of a
-    withdrawn one.
+    Only what is neither, an edit, has the split of the record that its path or id named.
     """
     withdrawn, labelled = history.withdrawn, old.split != UNLABELLED
     present, homes = (old.identity, old.split) if labelled.all() else (old.identity[labelled], old.split[labelled])
@@ -167,6 +168,4 @@ def _recalled(
     live[renamed] = looked_up(present, homes, identity[renamed], NO_SPLIT)
 
     splits = np.where(live == NO_SPLIT, looked_up(withdrawn["identity"], withdrawn["split"], identity, NO_SPLIT), live)
-    splits = np.where(splits == NO_SPLIT, by_path, splits)
-    by_id = looked_up(withdrawn["content"], withdrawn["split"], items.key, NO_SPLIT) if len(items.key) else splits
-    return identity, np.where(splits == NO_SPLIT, by_id, splits)
+    return identity, np.where(splits == NO_SPLIT, by_path, splits)

@@ -20,7 +20,7 @@ from shardmill.ingest.corrections.apply import Corrected, correct
 from shardmill.ingest.match.labels import former_labels, settle_labels
 from shardmill.ingest.match.recognise import Recognition, recognise
 from shardmill.ingest.match.steady import removed_by_steady_columns
-from shardmill.ingest.plan.splits import Candidates, assign_splits, check_emptied
+from shardmill.ingest.plan.splits import Candidates, assign_splits, check_emptied, check_order
 from shardmill.ingest.read.encode import rank_of
 from shardmill.ingest.read.items import Items, own_splits
 from shardmill.ingest.read.scan import Scan
@@ -107,6 +107,7 @@ def outline_version(found: Items, scan: Scan, dropped_before: int, accept: bool)
         *corrected.warnings,
         *check_classes(labels, class_counts, own, items, scan),
         *check_emptied(splits, shares, settled.by_class),
+        *check_order(splits, items, config.split.time if SPLITS[TEST] in shares else None),
         *check_groups(items.group, splits, describe, config.quality),
         *judge_copies(duplicates, config.quality),
     )
@@ -211,6 +212,9 @@ def _candidates(
 ) -> Candidates:
     """What decides the splits. Without a `history`, the earlier ones do not count."""
     earlier = known.earlier_split if history else np.full(len(items), NO_SPLIT, np.int8)
+    if history and len(items.key) and (earlier == NO_SPLIT).any() and len(withdrawn := history().withdrawn):
+        by_id = looked_up(withdrawn["content"], withdrawn["split"], items.key, NO_SPLIT)  # It may come back edited.
+        earlier = np.where(earlier == NO_SPLIT, by_id, earlier)
     group_splits = None
     if history and len(items.group) and (earlier == NO_SPLIT).any():
         groups = history().groups

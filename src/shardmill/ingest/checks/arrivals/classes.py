@@ -16,10 +16,11 @@ from shardmill.schema.splits import UNLABELLED
 from shardmill.sources.parts import some_of
 from shardmill.storage.manifest import Change
 from shardmill.targets.base import NUMBER
-from shardmill.versions.drift import class_totals, count_unmarked
+from shardmill.versions.drift import class_totals
+from shardmill.versions.relabelling import classes_of
 
 _BY_CHANCE, _FEWEST_ROWS = 1e-6, 20
-_FEW, _MANY_BLANK = 5, 0.2
+_FEW, _MANY_BLANK = 5, 0.05
 
 
 def class_changes(arrivals: Arrivals) -> Iterator[Change]:
@@ -150,17 +151,16 @@ def _blank(arrivals: Arrivals, lengths: np.ndarray) -> Iterator[Change]:
 
     `lengths` counts each item's boxes, tags, or classes in its mask. A mask of one class marks nothing either.
     """
-    matching, labelled = arrivals.known.matching, arrivals.own != UNLABELLED
-    is_fresh = (matching.matched < 0) | matching.relabelled
-    fresh, stay = np.flatnonzero(labelled & is_fresh), np.flatnonzero(labelled & ~is_fresh)
-    if arrivals.labels.target.task == "segmentation" and len(stay) >= _FEWEST_ROWS:
-        fewest, what = 2, "masks of at most one class"
-        before, blank_before = len(stay), int((lengths[stay] < fewest).sum())
-    else:
-        fewest, what = 1, "no annotation that can be used"
-        before, blank_before = count_unmarked(arrivals.parent)
-    rows, usual = fresh[lengths[fresh] < fewest], (blank_before + 1) / (before + 2)
-    if len(rows) < _FEW or (share := len(rows) / len(fresh)) < max(_MANY_BLANK, 4 * usual):
+    matching, old, is_mask = arrivals.known.matching, arrivals.scan.old, arrivals.labels.target.task == "segmentation"
+    fewest, what = (2, "masks of at most one class") if is_mask else (1, "no annotation that can be used")
+    fresh = np.flatnonzero(((matching.matched < 0) | matching.relabelled) & (arrivals.own != UNLABELLED))
+    rows = fresh[lengths[fresh] < fewest]
+    if len(rows) < _FEW or arrivals.labels.target.task != arrivals.parent.layout.task:
+        return
+    had = np.bincount(classes_of(arrivals.scan.dataset.folder, old)[0], minlength=len(old))[old.split != UNLABELLED]
+    before, blank_before = len(had) or 1, int((had < fewest).sum())
+    share, usual = len(rows) / len(fresh), (blank_before + 1) / (before + 2)
+    if share < max(_MANY_BLANK, 4 * usual):
         return
     # Chernoff's bound on the chance of so many.
     surprise = share * math.log(share / usual) + (1 - share) * math.log((1 - share) / (1 - usual) or 1)

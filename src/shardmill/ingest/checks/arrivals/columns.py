@@ -12,9 +12,11 @@ import pyarrow.compute as pc
 from shardmill.ingest.checks.arrivals.sample import Arrivals, Sample, places_by_lot
 from shardmill.ingest.checks.arrivals.units import distance, far_off, has_other_unit, is_converted, magnitude, scale_of
 from shardmill.ingest.checks.classes import bare, spellings_of
+from shardmill.ingest.match.labels import has_another_label
 from shardmill.records.arrays import whole
 from shardmill.records.encode import FLOATS
 from shardmill.schema.names import is_named_as_id
+from shardmill.schema.splits import UNLABELLED
 from shardmill.sources.parts import some_of
 from shardmill.storage.manifest import Change, Scale
 from shardmill.versions.drift import time_feature
@@ -29,6 +31,7 @@ _DAYS = 366
 def column_changes(arrivals: Arrivals) -> Iterator[Change]:
     """The changes to the columns of a table, and to a label that is a number."""
     scan, parent = arrivals.scan, arrivals.parent
+    yield from _converted_labels(arrivals)
     has_columns = parent.layout.kind == "table" or parent.layout.task == "regression"
     comparable = parent.layout.kind == scan.survey.layout.kind
     old = arrivals.old_sample() if len(arrivals.rows) and has_columns and comparable else None
@@ -50,6 +53,26 @@ def column_changes(arrivals: Arrivals) -> Iterator[Change]:
             yield from filter(None, [both.respelled(name)])
         elif name in in_either_order and _is_numeric(old.table[name].type):
             yield from filter(None, [both.swapped(name)])
+
+
+def _converted_labels(arrivals: Arrivals) -> Iterator[Change]:
+    """Known items whose labels have all been stretched by one factor, and not toward the others, as a mend does."""
+    scan, parent, matching = arrivals.scan, arrivals.parent, arrivals.known.matching
+    are_numbers = parent.layout.task == arrivals.labels.target.task == "regression"
+    is_accepted = any((one.kind, one.subject) == ("unit", "label") and one.holds for one in parent.accepted)
+    if not are_numbers or is_accepted or arrivals.is_read_anew or has_another_label(scan):
+        return
+    rows = np.setdiff1d(np.flatnonzero(matching.relabelled & (arrivals.own != UNLABELLED)), arrivals.rows)
+    before, after = scan.old.label[matching.matched[rows]], arrivals.labels.values[rows]
+    if not is_converted(before, after):
+        return
+    was, now, usual = map(scale_of, (before, after, scan.old.label[scan.old.split != UNLABELLED]))
+    if was and now and usual and distance(now, usual) > distance(was, usual):
+        message = (
+            f"The label is around {now.centre:.5g} in {len(rows):,} known items of {arrivals.named(rows)}, which had "
+            f"around {was.centre:.5g}. Has its unit changed?"
+        )
+        yield Change(kind="unit", subject="label", message=message, scales=(was, now))
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.ingest.match.cells import as_one_table, cells_of_items, cells_of_records
-from shardmill.ingest.match.labels import has_another_label
 from shardmill.ingest.match.recognise import Recognition
 from shardmill.ingest.read.items import Items
 from shardmill.ingest.read.scan import Scan
@@ -62,13 +61,11 @@ class Arrivals:
 
     @cached_property
     def rows(self) -> np.ndarray:
-        """The labelled items that are added or edited, also in a label that is a number."""
+        """The labelled items that are added or edited."""
         arrived = self.known.matching.matched < 0
         if not self.is_read_anew:
             arrived |= self.known.matching.changed
             arrived[self.known.relinked] = True
-            if self.labels.target.task == self.parent.layout.task == "regression" and not has_another_label(self.scan):
-                arrived |= self.known.matching.relabelled
         return np.flatnonzero(arrived & (self.own != UNLABELLED))
 
     def files(self, rows: np.ndarray) -> list[str]:
