@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from shardmill.inference.items import InputItems, Needs, as_text
-from shardmill.inference.spelling import as_learnt, may_be_respelt, padded_columns
+from shardmill.inference.spelling import as_learnt, may_be_respelt
 from shardmill.modalities.registry import modality_of
 from shardmill.records.arrays import whole
 from shardmill.records.encode import FLOATS
@@ -73,7 +73,7 @@ class PlainRows:
             self.columns = [Column(name=card.layout.body[0].name, feature=card.layout.body[0])]
         self._names = {one.name for one in self.columns}
         self._features = tuple(_as_read(one.feature) for one in self.columns)
-        self._may_be_respelt, self._padded = may_be_respelt(card), padded_columns(card)
+        self._may_be_respelt = may_be_respelt(card)
 
     def items(self, table: pa.Table, sources: Sequence[str]) -> InputItems | None:
         """None if the table lacks a column by its exact name, or has a cell that takes the readers."""
@@ -105,7 +105,8 @@ class PlainRows:
         if kind == "string" and is_text(cells.type):
             if not self._is_trimmed:
                 return cells
-            return convert(_filled(cells) if column.name in self._padded else trimmed(_filled(cells)), column, True)[0]
+            texts = _filled(cells)
+            return convert(texts if column.name in self._needs.padded else trimmed(texts), column, True)[0]
         if kind == "timestamp" and is_text(cells.type):
             for zone in (None, "UTC"):
                 with contextlib.suppress(pa.ArrowInvalid):

@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -90,6 +91,13 @@ class Needs:
     def columns(self) -> dict[str, Feature]:
         """The model's features, by the names of the columns that they were read from."""
         return {one.name: one.feature for one in self.card.reading.columns if one.feature.name in self.features}
+
+    @cached_property
+    def padded(self) -> frozenset[str]:
+        """The columns in which the model tells categories apart by spaces alone, and which must not be trimmed."""
+        inputs = self.card.profile.inputs
+        names = {one.name for one in inputs if len({*map(str.strip, one.vocabulary)}) < len(one.vocabulary)}
+        return frozenset(one.name for one in self.card.reading.columns if one.feature.name in names)
 
     def check_kind(self, layout: Layout, where: str) -> None:
         """Refuse images for a model of something else, and the reverse."""

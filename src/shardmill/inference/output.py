@@ -84,7 +84,7 @@ def write_parquet(tables: Iterator[pa.Table], run: str, file: Path) -> None:
             writer.write_table(table)
 
 
-def check_destination(location: str, inputs: Sequence[str] = ()) -> None:
+def check_destination(location: str, inputs: Sequence[str]) -> None:
     """Fail before the work on a file that cannot be written, or that is one of the `inputs`."""
     if location.endswith("/") or os.path.isdir(location):
         raise ConfigError(f"--output: {location} is a folder. Name a file.")

@@ -14,7 +14,7 @@ from shardmill.config.resolve import cache_dir
 from shardmill.errors import ColumnError, ConfigError, DataError
 from shardmill.inference.items import InputItems, Needs, missing_column
 from shardmill.inference.pieces import NO_ITEMS, InputOrigin, Piece, read_pieces
-from shardmill.inference.spelling import padded_columns, source_for_input
+from shardmill.inference.spelling import source_for_input
 from shardmill.modalities.registry import modality_of
 from shardmill.schema.names import is_named_as_id
 from shardmill.schema.notice import Notice, WarningCode
@@ -150,7 +150,7 @@ class RawInput:
             needs_labels=False,
             for_model=True,
             most_rows=self._needs.most_rows,
-            padded=padded_columns(card),
+            padded=self._needs.padded,
         )
         detected = input_format(listing, looking)
         format: str | None = modality.format_to_predict(card.format, detected)

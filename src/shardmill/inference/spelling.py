@@ -77,22 +77,17 @@ def may_be_respelt(card: Card) -> bool:
     return any(value != value.strip() or re.match(WHOLE_NUMBER, value) or value.lower() in _TRUTHS for value in values)
 
 
-def padded_columns(card: Card) -> frozenset[str]:
-    """The columns in which the model tells categories apart by their spaces alone, and which must not be trimmed."""
-    padded = {one.name for one in card.profile.inputs if len({*map(str.strip, one.vocabulary)}) < len(one.vocabulary)}
-    return frozenset(one.name for one in card.reading.columns if one.feature.name in padded)
-
-
 def check_as_learnt(tables: Iterable[pa.Table], own_tables: Iterable[pa.Table], card: Card) -> None:
     """Refuse records to score on whose categories `predict` would read another way.
 
     They reach the model as they are stored. A spelling that its `own_tables` have too is a rare code of its own.
     """
-    strange = {(name, written): meant for table in tables for name, written, meant in _respellings(table, card)}
+    nulls = {one.feature.name: one.nulls for one in card.reading_for_input().columns}
+    strange = {(name, written): meant for table in tables for name, written, meant in _respellings(table, card, nulls)}
     if not strange:
         return
     for table in own_tables:
-        for name, written, _ in _respellings(table, card):
+        for name, written, _ in _respellings(table, card, nulls):
             strange.pop((name, written), None)
         if not strange:
             return
@@ -104,9 +99,8 @@ def check_as_learnt(tables: Iterable[pa.Table], own_tables: Iterable[pa.Table], 
     )
 
 
-def _respellings(table: pa.Table, card: Card) -> Iterator[tuple[str, str, str]]:
+def _respellings(table: pa.Table, card: Card, nulls: dict[str, tuple[str, ...]]) -> Iterator[tuple[str, str, str]]:
     """Each column and value that `predict` changes, with what it becomes. It reads a typed N/A as an empty cell."""
-    nulls = {one.feature.name: one.nulls for one in card.reading_for_input().columns}
     for learnt in card.profile.inputs:
         if learnt.role == "category" and (name := learnt.name) in table.column_names and is_text(table[name].type):
             written = pa.table({name: table[name].drop_null().unique()})

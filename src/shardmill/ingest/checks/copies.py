@@ -28,14 +28,18 @@ def copy_ids(items: Items, own: np.ndarray) -> np.ndarray:
     return positions_in(subjects, subjects)
 
 
-def tying_ids(items: Items, scan: Scan) -> np.ndarray:
-    """The hashes by which items stay in one split: of their ids, else of media files' `bare_paths`, else nothing.
+def are_tied_by_ids(items: Items, scan: Scan) -> bool:
+    """Whether the items have ids, and no other tie.
 
     Ids may start anew in each file. Beside another tie, such as a group, they would then chain all rows together.
     """
     has_ids = scan.config.source.id or scan.survey.reading.id
-    has_other_ties = len(items.group) or len(items.input)
-    if has_ids and not has_other_ties:
+    return bool(has_ids) and not (len(items.group) or len(items.input))
+
+
+def tying_ids(items: Items, scan: Scan) -> np.ndarray:
+    """The hashes by which items stay in one split: of their ids, else of media files' `bare_paths`, else nothing."""
+    if are_tied_by_ids(items, scan):
         return items.key
     return bare_paths(items.part, scan) if are_media_files(items, scan) else items.key[:0]
 

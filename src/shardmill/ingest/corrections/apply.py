@@ -67,8 +67,6 @@ def correct(
     rows = read_sheet(location) if location else []
     _refuse_overwritten_labels(rows, labels.target, scan.survey.reading.label)
     edited = [row for row in rows if row.is_edited]
-    if before or edited:
-        before, edited = under_new_names(before, edited, labels, own, scan)
     warnings = []
     if location and not edited:
         message = f"{location} corrects nothing: no row has an action or a new_label."
@@ -76,6 +74,7 @@ def correct(
     if not before and not edited:
         return labels, Corrected(sheet=rows, warnings=warnings)
 
+    before, edited = under_new_names(before, edited, labels, own, scan)
     marks = [*(one.mark for one in before), *(row.mark for row in edited if row.mark)]
     known = _MarkedItems(items, labels, own, scan, lasting_identities(items, scan, history), marks)
     found = known.find([one.mark for one in before], [one.new_label is None for one in before], known.marks)

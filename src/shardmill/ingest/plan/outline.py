@@ -107,7 +107,7 @@ def outline_version(found: Items, scan: Scan, dropped_before: int, accept: bool)
         *corrected.warnings,
         *check_classes(labels, class_counts, own, items, scan),
         *check_emptied(splits, shares, settled.by_class),
-        *check_order(splits, items, config.split.time if SPLITS[TEST] in shares else None),
+        *check_order(splits, items.time, config.split.time if SPLITS[TEST] in shares else None),
         *check_groups(items.group, splits, describe, config.quality),
         *judge_copies(duplicates, config.quality),
     )

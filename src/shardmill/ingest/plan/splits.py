@@ -21,7 +21,6 @@ import numpy as np
 
 from shardmill.errors import ConfigError, DataError
 from shardmill.ingest.plan.stratify import OpenFamilies, apportion
-from shardmill.ingest.read.items import Items
 from shardmill.records.grouping import followers, run_starts, stable_order, where
 from shardmill.records.stretches import counted, picked
 from shardmill.schema.notice import Notice, WarningCode
@@ -91,10 +90,10 @@ def check_emptied(splits: np.ndarray, shares: dict[str, float], settled: np.ndar
             )
 
 
-def check_order(splits: np.ndarray, items: Items, column: str | None) -> Iterator[Notice]:
+def check_order(splits: np.ndarray, times: np.ndarray, column: str | None) -> Iterator[Notice]:
     """Warn of train records whose time has been edited to lie among the test records'."""
-    if column and len(tested := items.time[splits == TEST]):
-        if late := np.count_nonzero(items.time[splits == TRAIN] > tested.min()):
+    if column and len(tested := times[splits == TEST]):
+        if late := np.count_nonzero(times[splits == TRAIN] > tested.min()):
             yield Notice(
                 code=WarningCode.LATE_TRAIN,
                 message=f"{late:,} train records have a later {column} than some test records, so the scores are not "

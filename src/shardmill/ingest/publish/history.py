@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from shardmill.ingest.checks.copies import are_tied_by_ids
 from shardmill.ingest.plan.outline import Outline
 from shardmill.ingest.read.scan import Scan
 from shardmill.records.grouping import followers, positions_in
@@ -37,7 +38,8 @@ def next_history(outline: Outline, scan: Scan) -> History:
 def _leaving(outline: Outline, scan: Scan) -> np.ndarray:
     """The last version's labelled records whose content is removed, replaced, or left without a label.
 
-    One with an id is there twice, since it may come back edited.
+    One with an id is there twice, since it may come back edited. An id may also be reused, so it must not overrule
+    the time.
     """
     old, matching = scan.old, outline.matching
     stay = (matching.matched >= 0) & ~matching.changed & (outline.splits != UNLABELLED)
@@ -46,17 +48,11 @@ def _leaving(outline: Outline, scan: Scan) -> np.ndarray:
     contents = rows_of(
         WITHDRAWN, content=old.content[leaves, 0], identity=old.identity[leaves], split=old.split[leaves]
     )
-    if not _has_lasting_ids(outline, scan):
+    if scan.config.split.time or not are_tied_by_ids(outline.items, scan):
         return contents
     ids = contents.copy()
     ids["content"] = old.key[leaves]
     return np.concatenate([contents, ids[ids["content"] > 0]])
-
-
-def _has_lasting_ids(outline: Outline, scan: Scan) -> bool:
-    """Ids may start anew in each export, so one that has left must not overrule a group, a file or the time."""
-    has_other_ties = len(outline.items.group) or len(outline.items.input) or scan.config.split.time
-    return bool(scan.config.source.id or scan.survey.reading.id) and not has_other_ties
 
 
 def _without_live(withdrawn: np.ndarray, outline: Outline) -> np.ndarray:

@@ -38,7 +38,8 @@ def class_changes(arrivals: Arrivals) -> Iterator[Change]:
     new = [name for name in new if name not in respelled]
     if labels.lists is not None:
         yield from _blank(arrivals, np.diff(labels.lists.offsets))
-    if labels.lists is not None or not earlier:
+        return
+    if not earlier:
         return
     counts = dict(zip(labels.classes, labels.class_counts(arrivals.own != UNLABELLED), strict=True)) if new else {}
     are_rows = bool(len(arrivals.rows) and arrivals.items.position[arrivals.rows].all())

@@ -60,7 +60,9 @@ def _converted_labels(arrivals: Arrivals) -> Iterator[Change]:
     scan, parent, matching = arrivals.scan, arrivals.parent, arrivals.known.matching
     are_numbers = parent.layout.task == arrivals.labels.target.task == "regression"
     is_accepted = any((one.kind, one.subject) == ("unit", "label") and one.holds for one in parent.accepted)
-    if not are_numbers or is_accepted or arrivals.is_read_anew or has_another_label(scan):
+    if not (are_numbers and matching.relabelled.any()) or is_accepted:
+        return
+    if arrivals.is_read_anew or has_another_label(scan):
         return
     rows = np.setdiff1d(np.flatnonzero(matching.relabelled & (arrivals.own != UNLABELLED)), arrivals.rows)
     before, after = scan.old.label[matching.matched[rows]], arrivals.labels.values[rows]

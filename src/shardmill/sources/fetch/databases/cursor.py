@@ -9,6 +9,7 @@ With any other version, as one that another machine has published, all rows are 
 
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,6 +21,30 @@ from shardmill.storage.local import explained
 from shardmill.storage.manifest import Manifest
 
 SNAPSHOT, BASE, _PUBLISHED = "rows.parquet", ".base", ".published"
+
+
+class Cut(NamedTuple):
+    """The `highest` value of the `cursor` in a snapshot. The earlier rows are kept, and the later ones fetched."""
+
+    cursor: str
+    highest: pa.Scalar
+
+    def earlier(self, rows: pa.Table | pa.RecordBatch) -> pa.Table | pa.RecordBatch:
+        """Those below it."""
+        return rows.filter(pc.less(rows[self.cursor], self.highest))
+
+    def later(self, rows: pa.Table | pa.RecordBatch) -> pa.Table | pa.RecordBatch:
+        """Those from it on, and those that have no cursor."""
+        return rows.filter(pc.greater_equal(rows[self.cursor], self.highest).fill_null(True))
+
+    def why_to_fetch_all(self, was: pa.Table, now: pa.Table, id_name: str | None, is_key: bool) -> str | None:
+        """Why the rows that are later `now` cannot be added to the snapshot that `was`. Only a key replaces a row."""
+        last = self.later(was)
+        if len(now) < len(last) or (is_key and not pc.all(pc.is_in(last[id_name], now[id_name])).as_py()):
+            return f"One of the last rows has gone, or has a lower {self.cursor}"
+        if id_name and not is_key and pc.any(pc.is_in(self.earlier(was)[id_name].drop_null(), now[id_name])).as_py():
+            return f"A new row has an earlier one's {id_name}, and may be its edit"
+        return None
 
 
 def published_snapshot(file: Path, latest: Manifest | None) -> Path | None:

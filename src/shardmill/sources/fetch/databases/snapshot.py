@@ -19,7 +19,7 @@ from shardmill.schema.names import column_named, find_column
 from shardmill.schema.secrets import database_scheme, passwords_in, with_secrets
 from shardmill.schema.settings import SourceSettings
 from shardmill.sources.fetch.databases.base import BATCH_ROWS, Database
-from shardmill.sources.fetch.databases.cursor import BASE, SNAPSHOT, highest_of, published_snapshot
+from shardmill.sources.fetch.databases.cursor import BASE, SNAPSHOT, Cut, highest_of, published_snapshot
 from shardmill.sources.fetch.databases.mysql import MySql
 from shardmill.sources.fetch.databases.postgresql import PostgreSql
 from shardmill.sources.fetch.databases.sqlite import Sqlite
@@ -130,42 +130,30 @@ def _old_and_new(
     """The last snapshot's rows below its highest cursor, and the database's from there on. Those replace their keys."""
     old = pq.ParquetFile(file)
     cursor = find_column(source.cursor or "", old.schema_arrow.names, "source.cursor", "the query")
-    highest = highest_of(old.read([cursor])[cursor], file)
+    id_name = "+".join(key) or column_named(source.id, old.schema_arrow.names)
+    compared = list({cursor, id_name or cursor})
+    was = old.read(compared)
+    highest = highest_of(was[cursor], file)
     if not highest.is_valid:
         yield from _keyed(database.batches(query), key)
         return
     condition = f"{database.at_least(cursor, highest.as_py())} OR {database.quoted(cursor)} IS NULL"
     since = f"SELECT * FROM ({query}\n) AS whole WHERE {condition}{_order_by(database, key)}"
     _write(_keyed(database.batches(since), key), None, newer, "")
-    new = pq.ParquetFile(newer)
-    name = "+".join(key)
-
-    def from_highest(rows: pa.Table | pa.RecordBatch) -> pa.Table | pa.RecordBatch:
-        return rows.filter(pc.greater_equal(rows[cursor], highest).fill_null(True))
-
-    def why_all() -> str | None:
-        if not new.schema_arrow.equals(old.schema_arrow, check_metadata=True):
-            return "The columns have changed"
-        id_name = name or column_named(source.id, old.schema_arrow.names) or cursor
-        was, now = old.read(list({id_name, cursor})), from_highest(new.read(list({id_name, cursor})))
-        last = from_highest(was)
-        if len(now) < len(last) or (key and not pc.all(pc.is_in(last[name], now[name])).as_py()):
-            return f"One of the last rows has gone, or has a lower {cursor}"
-        earlier = was.filter(pc.less(was[cursor], highest))[id_name].drop_null()
-        if not key and pc.any(pc.is_in(earlier, now[id_name])).as_py():
-            return f"A new row has an earlier one's {id_name}, and may be its edit"
-        return None
-
-    if reason := why_all():
+    new, cut = pq.ParquetFile(newer), Cut(cursor, highest)
+    reason: str | None = "The columns have changed"
+    if new.schema_arrow.equals(old.schema_arrow, check_metadata=True):
+        now = cut.later(new.read(compared))
+        reason = cut.why_to_fetch_all(was, now, id_name, is_key=bool(key))
+    if reason:
         log.info("%s, so all rows are fetched.", reason)
         yield from _keyed(database.batches(query), key)
         return
     log.info("Fetched the %s rows whose %s is at least %s.", f"{new.metadata.num_rows:,}", cursor, highest.as_py())
-    replaced = from_highest(new.read(list({name, cursor})))[name].combine_chunks() if key else None
-    for batch in old.iter_batches(BATCH_ROWS):
-        batch = batch.filter(pc.less(batch[cursor], highest))
-        yield batch if replaced is None else batch.filter(pc.invert(pc.is_in(batch[name], replaced)))
-    yield from map(from_highest, new.iter_batches(BATCH_ROWS))
+    replaced = now[id_name].combine_chunks() if key else None
+    for batch in map(cut.earlier, old.iter_batches(BATCH_ROWS)):
+        yield batch if replaced is None else batch.filter(pc.invert(pc.is_in(batch[id_name], replaced)))
+    yield from map(cut.later, new.iter_batches(BATCH_ROWS))
 
 
 def _write(batches: Iterator[pa.RecordBatch], cursor: str | None, file: Path, location: str) -> None:
