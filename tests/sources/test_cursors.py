@@ -60,8 +60,8 @@ def test_rows_that_stopped_an_ingest_are_fetched_again_and_earlier_ones_are_not(
     with pytest.raises(ChangeError, match="kg is around"):
         ingest()
     run("UPDATE t SET kg = kg / 1000 WHERE n >= 100")
-    run("DELETE FROM t WHERE n < 10")
-    assert ingest() == before | table(run)
+    run("UPDATE t SET kg = kg + 1 WHERE n < 10")
+    assert ingest() == table(run) | before
 
 
 def test_a_time_in_the_future_hides_no_row_and_its_own_outlasts_the_mend(run, ingest):

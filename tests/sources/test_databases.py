@@ -97,7 +97,7 @@ def test_the_order_of_the_rows_changes_nothing_and_a_query_is_remembered(mill, d
     assert len(mill.records("e")) == 60
 
 
-def test_a_cursor_fetches_new_and_touched_rows_and_misses_the_rest_until_a_rebuild(mill, database):
+def test_a_cursor_fetches_new_and_touched_rows_and_misses_other_edits_until_a_rebuild(mill, database):
     def stored():
         return {row["person"] // 1000: row["spent"] for row in mill.records()}
 
@@ -108,13 +108,27 @@ def test_a_cursor_fetches_new_and_touched_rows_and_misses_the_rest_until_a_rebui
         "INSERT INTO customers VALUES (77000, 49, 7.25, 'a'), (88000, NULL, 8.25, 'b')",
         "UPDATE customers SET spent = 1.25, changed = 60 WHERE person = 1001",
         "UPDATE customers SET spent = 2.25 WHERE person = 2002",
-        "DELETE FROM customers WHERE person = 3003",
     )
     mill.ingest(database.url)
     assert (len(mill.records()), [stored()[n] for n in (1, 2, 3, 77, 88)]) == (57, [1.25, 2.5, 3.5, 7.25, 8.25])
     assert not mill.ingest(database.url)["changed"]
     mill.ingest(database.url, ingest__rebuild=True)
-    assert (len(stored()), stored()[2]) == (56, 2.25)
+    assert (len(stored()), stored()[2]) == (57, 2.25)
+
+
+def test_a_cursor_misses_no_row_that_is_deleted_late_or_behind_a_slip(mill, database):
+    def stored():
+        mill.ingest(database.url, source__cursor="changed")
+        return {row["person"] // 1000 for row in mill.records()}
+
+    database.run(CUSTOMERS, customers([*range(20), *range(21, 50)]))
+    stored()
+    database.run(customers([20]))
+    assert stored() == set(range(50))
+    database.run("DELETE FROM customers WHERE changed = 0", "UPDATE customers SET changed = 4900 WHERE changed = 49")
+    assert stored() == set(range(1, 50))
+    database.run(customers(range(50, 55)))
+    assert stored() == set(range(1, 55))
 
 
 def test_a_key_of_two_columns_and_a_cursor_of_times(mill, database):

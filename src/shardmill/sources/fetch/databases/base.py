@@ -38,6 +38,11 @@ class Database(ABC):
     def batches(self, query: str) -> Iterator[pa.RecordBatch]:
         """The query's rows, in at least one batch, all of one schema."""
 
+    def count(self, query: str) -> int:
+        """How many rows a query has."""
+        (batch,) = filter(len, self.batches(f"SELECT count(*) AS counted FROM ({query}\n) AS whole"))
+        return int(batch[0][0].as_py())
+
     def quoted(self, *parts: str) -> str:
         """A name, as SQL has it."""
         return ".".join(self.quote + part.replace(self.quote, self.quote * 2) + self.quote for part in parts)

@@ -37,13 +37,19 @@ class Cut(NamedTuple):
         """Those from it on, and those that have no cursor."""
         return rows.filter(pc.greater_equal(rows[self.cursor], self.highest).fill_null(True))
 
-    def why_to_fetch_all(self, was: pa.Table, now: pa.Table, id_name: str | None, is_key: bool) -> str | None:
-        """Why the rows that are later `now` cannot be added to the snapshot that `was`. Only a key replaces a row."""
-        last = self.later(was)
-        if len(now) < len(last) or (is_key and not pc.all(pc.is_in(last[id_name], now[id_name])).as_py()):
-            return f"One of the last rows has gone, or has a lower {self.cursor}"
-        if id_name and not is_key and pc.any(pc.is_in(self.earlier(was)[id_name].drop_null(), now[id_name])).as_py():
+    def why_to_fetch_all(
+        self, was: pa.Table, now: pa.Table, id_name: str | None, is_key: bool, count: int
+    ) -> str | None:
+        """Why the rows that are later `now` cannot be added to the snapshot that `was`. Only a key replaces a row.
+
+        Together they must come to the database's `count`, or rows have come or gone unseen by the cursor.
+        """
+        earlier = self.earlier(was)
+        again = pc.sum(pc.is_in(earlier[id_name].drop_null(), now[id_name]), min_count=0).as_py() if id_name else 0
+        if again and not is_key:
             return f"A new row has an earlier one's {id_name}, and may be its edit"
+        if (merged := len(earlier) - again + len(now)) != count:
+            return f"There are {count:,} rows, and {self.cursor} accounts for {merged:,}"
         return None
 
 

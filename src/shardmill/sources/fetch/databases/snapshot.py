@@ -144,7 +144,7 @@ def _old_and_new(
     reason: str | None = "The columns have changed"
     if new.schema_arrow.equals(old.schema_arrow, check_metadata=True):
         now = cut.later(new.read(compared))
-        reason = cut.why_to_fetch_all(was, now, id_name, is_key=bool(key))
+        reason = cut.why_to_fetch_all(was, now, id_name, bool(key), database.count(query))
     if reason:
         log.info("%s, so all rows are fetched.", reason)
         yield from _keyed(database.batches(query), key)
