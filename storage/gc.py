@@ -222,11 +222,11 @@ def _kept_runs(
         *(finished[-keep:] if keep else finished),
         *resumable,
         *filter(None, named),
-        *_first_waits(dataset, finished),
+        *first_waits(dataset, finished),
     }
 
 
-def _first_waits(dataset: DatasetStore, finished: list[str]) -> Iterator[str]:
+def first_waits(dataset: DatasetStore, finished: list[str]) -> Iterator[str]:
     """The runs with which a wait for a person began. Without them, later records would drown out the doubted ones."""
     in_use, is_waiting = _version_of(dataset.promoted() or "") or 0, False
     later = sorted((version, run) for run in finished if (version := _version_of(run) or 0) > in_use)

@@ -5,7 +5,9 @@ import pytest
 from support.data import write
 from support.worlds import as_csv
 
-from shardmill.errors import ChangeError
+from shardmill.errors import ChangeError, ConfigError
+from shardmill.ingest.erasure import erase_past
+from shardmill.storage.store import Store
 
 pytestmark = [pytest.mark.without_exports, pytest.mark.slow]
 
@@ -188,6 +190,18 @@ def test_gc_spares_the_run_with_which_a_wait_began(mill, export):
     assert first["waits"] and second["waits"] and third["waits"]
     assert mill.cli("gc", "--keep", "1")["datasets"][0]["runs"] == [second["train"]["run"]]
     assert "of 90 new labels look wrong" in mill.retrain(export("5.csv", rows(50, 4)))["reason"]
+
+
+def test_an_erasure_does_not_answer_a_wait(mill, export):
+    turned = {f"c{at}": f"c{(at + 3) % 6}" for at in range(6)}
+    mill.retrain(export("1.csv", rows(900, 0)), **QUICK)
+    first = mill.retrain(export("2.csv", rows(90, 1, turned)))
+    assert first["waits"] and mill.retrain(export("2.csv", rows(90, 1, turned)[10:]))["waits"]
+    dataset = Store(mill.store).dataset("d")
+    with pytest.raises(ConfigError, match=f"the verdict on {first['train']['run']} waits for you"):
+        erase_past(mill.config(), dataset, dry_run=False)
+    assert not mill.retrain(export("2.csv", rows(90, 1)[10:]))["waits"]
+    assert first["train"]["run"] in erase_past(mill.config(), dataset, dry_run=False).runs
 
 
 def test_the_label_that_a_checked_one_replaces_is_no_input(mill, export):

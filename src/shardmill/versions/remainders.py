@@ -26,7 +26,7 @@ from shardmill.reports.html import render_html
 from shardmill.schema.features import Layout
 from shardmill.schema.splits import ALL_SPLITS, TRAIN, VALIDATION
 from shardmill.storage.folder import Folder
-from shardmill.storage.gc import Spared
+from shardmill.storage.gc import Spared, first_waits
 from shardmill.storage.manifest import Manifest, Shard
 from shardmill.storage.runs import Run
 from shardmill.storage.store import DatasetStore, remainder_path
@@ -52,6 +52,7 @@ def spare_models(dataset: DatasetStore, dry_run: bool) -> Spared:
 
     runs = [run for run in dataset.runs() if all(map(is_clean, run.versions_seen))]
     _refuse_to_erase_model_in_use(dataset, [run.run for run in runs], latest)
+    _refuse_to_erase_a_wait(dataset, [run.run for run in runs])
     earlier = sorted({version for run in runs for version in run.versions_seen} - {latest.version})
     remainders = [
         _remainder(dataset, dataset.manifest_or_remainder(version), erased(version), dry_run) for version in earlier
@@ -71,6 +72,18 @@ def _refuse_to_erase_model_in_use(dataset: DatasetStore, clean: list[str], lates
         raise ConfigError(
             f"Nothing is erased: the model in use, {promoted}, may have learnt from items that "
             f"{latest.reference} no longer has. Run {first}{promote}."
+        )
+
+
+def _refuse_to_erase_a_wait(dataset: DatasetStore, clean: list[str]) -> None:
+    """Without the run at which a wait began, later records would drown out the labels that it doubted."""
+    finished = [run.run for run in dataset.runs()]
+    last = next(filter(None, map(dataset.verdict, reversed(finished))), None)
+    waits = list(first_waits(dataset, finished))
+    if last and last.waits and waits and waits[-1] not in clean:
+        raise ConfigError(
+            f"Nothing is erased: the verdict on {waits[-1]} waits for you, and would be forgotten. Mend the labels and "
+            f"retrain, or pass --accept to retrain, or run `shardmill promote {shlex.quote(last.run)}`."
         )
 
 
