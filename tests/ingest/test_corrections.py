@@ -233,7 +233,10 @@ def test_corrections_follow_their_classes_to_new_names(mill, photos, renames, ke
 
 
 def test_corrections_follow_a_swap_of_two_classes_and_its_end(mill, photos):
-    mill.ingest(photos, ingest__corrections=saved(edited(audited(mill), MISFILED, action="accept")))
+    fixes = saved(edited(audited(mill), MISFILED, action="accept"))
+    mill.ingest(photos, ingest__corrections=fixes)
     for rename, label in (({"red": "green", "green": "red"}, "green"), ({}, "red")):
+        with pytest.raises(DataError, match="gives the name red to another class"):
+            mill.ingest(photos, source__rename=rename, ingest__corrections=fixes)
         mill.ingest(photos, source__rename=rename)
         assert labels(mill)[MISFILED] == labels(mill)["red/0.png"] == label

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from shardmill.errors import DataError
 from shardmill.ingest.corrections.marks import label_hash
 from shardmill.ingest.corrections.sheet import Row
 from shardmill.ingest.corrections.standing import Correction
@@ -25,6 +26,13 @@ def under_new_names(
     moves = {was.get(name, name): now.get(name, name) for name in (*was, *now) if was.get(name) != now.get(name)}
     # A class that merely loses some records, as when a merge is undone, keeps its name.
     moves = {old: new for old, new in moves.items() if old not in present or old in now or old in was}
+    for row in edited:
+        if row.new_label in moves and row.new_label in present:
+            raise DataError(
+                f"{row.where}: source.rename gives the name {row.new_label} to another class now, so it is unclear "
+                "which one is meant. Ingest the file and the new names one after the other, and then leave the file "
+                "out: the dataset keeps its corrections."
+            )
     ended = {old: new for old, new in (now | moves).items() if old not in present}  # A file may be of any age.
     return (
         [_moved(one, moves, scan.survey.reading.label) for one in standing],
