@@ -79,7 +79,8 @@ def test_records_in_a_file_that_is_named_like_answers_are_never_passed_over(from
     assert predict(from_csv, tmp_path / "in")["count"] == 60
     with pytest.raises(ConfigError, match=r"submissions_march\.csv has the columns of the other files"):
         evaluate(from_csv, tmp_path / "in")
-    assert evaluate(from_csv, tmp_path / "in", source__exclude=["submissions_march.csv"])["count"] == 30
+    scored = evaluate(from_csv, tmp_path / "in", source__exclude=["submissions_march.csv"])
+    assert scored["count"] == 30 and any("not scored: predictions.csv" in one["message"] for one in scored["warnings"])
     with pytest.raises(ConfigError, match=r'source\.exclude=\["submissions_march\.csv"\]'):
         mill.ingest(tmp_path / "in", source__label="y")
     write(tmp_path / "in/submissions_march.csv", as_csv(patients(30, 2)))

@@ -30,6 +30,7 @@ from shardmill.sources.base import Problem
 from shardmill.sources.columns.chooser import BY_HAND
 from shardmill.sources.fetch.links.downloads import run_on_threads
 from shardmill.sources.fetch.locate import fetch
+from shardmill.sources.files.kinds import is_answers
 from shardmill.sources.parts import some_of
 from shardmill.sources.recipe import listed
 from shardmill.storage.locations import open_folder
@@ -81,6 +82,9 @@ def read_labelled(version: Manifest, config: Config, scratch: str) -> Labelled:
         rejected += plan.left_out.rejected
         lacking |= plan.scan.survey.lacking
         warnings += [notice for notice in plan.warnings if notice.code in _BEAR_ON_SCORES]
+        if answers := list(filter(is_answers, plan.scan.survey.skipped)):
+            message = f"Files of {name} that are named like a model's answers are not scored: {some_of(answers, 5)}."
+            warnings.append(Notice(code=WarningCode.DROPPED, message=message))
         if manifest.dropped:
             warnings.append(
                 Notice(code=WarningCode.DROPPED, message=f"Your rules drop {manifest.dropped:,} items of {name}.")

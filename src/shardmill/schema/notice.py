@@ -59,7 +59,7 @@ class WarningCode(StrEnum):
     UNUSED_GPU = "unused_gpu", "The machine has a GPU that training cannot use."
 
     # Using a model
-    DROPPED = "dropped", "Your rules drop some of the items to score on."
+    DROPPED = "dropped", "Some of the input is not scored, by your rules or for being named like answers."
     NOT_WATCHED = "not_watched", "The input cannot be compared with what the model learnt from."
     REJECTED = "rejected", "Some items could not be read, or the model answers NaN for them."
     TRANSFORM_CHANGED = "transform_changed", "Your `source.transform` has been edited since the model's data was made."
