@@ -133,10 +133,10 @@ class Dataset:
     ) -> "Batches":
         """Batches of (inputs, labels) as NumPy arrays. Each new iteration goes on with the next epochs.
 
-        `shuffle` defaults to true for the train split alone. `start_step` leaves out the first batches of the
-        first iteration. `worker=(i, n)` gives one of n disjoint parts; with `partitions`, the workers' batches of a
-        step hold the same records for every n that divides it. `columns` adds features, and makes the inputs a dict;
-        a record's further images, masks and recordings come decoded. `augment` takes the names that train.augment does.
+        `shuffle` defaults to true for the train split alone. `start_step` leaves out so many first batches, counted
+        over all iterations. `worker=(i, n)` gives one of n disjoint parts; with `partitions`, the workers' batches of a
+        step hold the same records for every n that divides it. `columns` adds features, and makes the inputs a dict; a
+        record's further images, masks and recordings come decoded. `augment` takes the names that train.augment does.
         `audio_shape` is the rate and the number of samples that each recording is brought to.
         The last four arguments are the settings feed.threads, feed.window, feed.queue and cache.blocks_mb.
         """

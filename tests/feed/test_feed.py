@@ -54,6 +54,15 @@ def test_iterations_and_start_step_go_on_with_the_same_order(data):
         assert batches(resumed) + batches(resumed) == whole[step:]
 
 
+def test_start_step_outlasts_iterations_and_a_look_at_the_first_batches(data):
+    whole = batches(data.feed(batch_size=100, epochs=3, window=150))
+    resumed = data.feed(batch_size=100, window=150, start_step=25)
+    assert [batches(resumed) for _ in range(3)] == [[], [], whole[25:]]
+    resumed = data.feed(batch_size=100, epochs=3, window=150, start_step=14)
+    next(iter(resumed))
+    assert batches(resumed) == whole[14:]
+
+
 def test_workers_get_disjoint_parts_and_equal_steps(data):
     assert sorted(n for i in range(7) for n in joined(batches(data.feed(worker=(i, 7), window=50)))) == list(
         range(1003)

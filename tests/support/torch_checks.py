@@ -66,6 +66,16 @@ def resuming(store):
     with pytest.raises(shardmill.ShardmillError, match="has 21 batches"):
         batches.state_dict(22)
 
+    longer, shorter = (data.torch(batch_size=101, worker=(rank, 2), drop_remainder=False) for rank in range(2))
+    whole = numbers(longer)
+    assert (len(whole), len(numbers(shorter))) == (2, 1)
+    longer.load_state_dict(shorter.state_dict(1))
+    assert numbers(longer) == whole[1:]
+    with pytest.raises(shardmill.ShardmillError, match="no whole batch of the 203 train records"):
+        data.torch(worker=(0, 8))
+    with pytest.raises(shardmill.ShardmillError, match="with records 0, and this feed has"):
+        batches.load_state_dict(state | {"order": state["order"] | {"records": "0"}})
+
 
 def kinds(store):
     [(columns, labels)] = shardmill.open_dataset("table", store).torch(shuffle=False)

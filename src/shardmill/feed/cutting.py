@@ -54,6 +54,11 @@ def batches_of(run: Arrays, size: int) -> Iterator[Arrays]:
         yield _rows(run, whole, count)
 
 
+def cut_after(run: Arrays, records: int) -> list[Arrays]:
+    """A run as two, if it has more than so many records."""
+    return [_rows(run, 0, records), _rows(run, records, length_of(run))] if 0 < records < length_of(run) else [run]
+
+
 def length_of(arrays: Arrays) -> int:
     """How many records they hold."""
     return len(next(iter(arrays.values())))

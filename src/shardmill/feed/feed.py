@@ -75,7 +75,16 @@ class Feed:
     @property
     def next_steps(self) -> int:
         """How many batches the next iteration has."""
-        return max(0, self.steps * self.request.epochs - (0 if self._iterations else self.request.start_step))
+        return max(0, self.steps * self.request.epochs - self._next_start)
+
+    @property
+    def _next_start(self) -> int:
+        """What the earlier iterations have left of `start_step`."""
+        return max(0, self.request.start_step - self._iterations * self.steps * self.request.epochs)
+
+    def rewind(self) -> None:
+        """Make the next iteration the first again."""
+        self._iterations = 0
 
     def batches(self) -> Generator[Any, None, None]:
         """The next iteration's batches: (inputs, labels), or inputs alone if there are no labels."""
@@ -84,8 +93,8 @@ class Feed:
     def runs(self) -> Generator[Arrays, None, None]:
         """The next iteration, as runs of batches. Each iteration goes on with the next epochs."""
         iteration, epochs = self._iterations, self.request.epochs
+        skipped, step = divmod(self._next_start, max(self.steps, 1))
         self._iterations += 1
-        skipped, step = divmod(0 if iteration else self.request.start_step, max(self.steps, 1))
         first = iteration * epochs
         numbers = range(skipped, epochs if self.steps else 0)
         return self.runs_in((first + at, range(step if at == skipped else 0, self.steps)) for at in numbers)

@@ -16,6 +16,7 @@ from shardmill.feed import order, partitions
 from shardmill.feed.feed import Feed
 from shardmill.feed.request import Request
 from shardmill.feed.turns import RankEpochs, left_after, stretches
+from shardmill.records.checksums import key_of
 from shardmill.schema.settings import Config
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
@@ -54,7 +55,8 @@ class TorchBatches(IterableDataset):
         token, worker, workers = (info.seed - info.id, info.id, info.num_workers) if info else (0, 0, 1)
         iteration = self._progress.join(self._rank()[0], token, worker, workers)
         feed = self._feed(decoders=-(-usable_cores() // workers))
-        own = stretches(_ranges(iteration["steps"], feed), workers)[worker]
+        shared = stretches(self._ranges(iteration["steps"], feed), workers)[worker]
+        own = [range(steps.start, min(steps.stop, feed.steps)) for steps in shared]
         return _as_tensors(feed.batches_in(feed.runs_in([(iteration["epoch"], steps) for steps in own])))
 
     def set_epoch(self, epoch: int) -> None:
@@ -74,7 +76,7 @@ class TorchBatches(IterableDataset):
         state = self._progress.upcoming(rank)
         if done is not None:
             latest = self._progress.latest(rank) or state | {"workers": 1}
-            steps = _ranges(latest["steps"], feed)
+            steps = self._ranges(latest["steps"], feed)
             if not 0 <= done <= (count := sum(map(len, steps))):
                 raise ConfigError(f"state_dict: the latest iteration has {count:,} batches, so {done} cannot be done.")
             left = [[some.start, some.stop] for some in left_after(steps, latest["workers"], int(done))]
@@ -85,7 +87,7 @@ class TorchBatches(IterableDataset):
         """Go on from any rank's `state_dict`. With `partitions`, the number of ranks may have changed."""
         feed = self._feed()
         for name, value in self._order(feed).items() if state["steps"] is not None else ():
-            if (saved := state["order"].get(name)) != value:
+            if (saved := state["order"].get(name, value)) != value:
                 raise ConfigError(
                     f"The state is from the middle of an epoch with {name} {saved}, and this feed has {value}. "
                     f"Use the same arguments, or start the next epoch with set_epoch({state['epoch'] + 1})."
@@ -104,7 +106,21 @@ class TorchBatches(IterableDataset):
         # Ranks that train together hang unless they take as many steps. One that is scoring needs every record.
         even = ranks > 1 and self._request.shuffle if self._drop_remainder is None else self._drop_remainder
         request = replace(self._request, worker=(rank, ranks), drop_remainder=even)
-        return Feed(self._folder, self._manifest, request, self._config, decoders)
+        feed = Feed(self._folder, self._manifest, request, self._config, decoders)
+        if even and self._drop_remainder is None and not feed.steps and (count := self._manifest.count(request.split)):
+            raise ConfigError(
+                f"{ranks} ranks with a batch_size of {request.batch_size:,} would get no whole batch of the "
+                f"{count:,} {request.split} records. Lower batch_size."
+            )
+        return feed
+
+    def _ranges(self, steps: list[list[int]] | None, feed: Feed) -> list[range]:
+        """Some steps or all, as the rank with the most has them. Ranks must count alike to share a state."""
+        if steps is not None:
+            return [range(start, stop) for start, stop in steps]
+        request, ranks = feed.request, feed.request.worker[1]
+        whole, rest = divmod(self._manifest.count(request.split), request.batch_size * ranks)
+        return [range(max(feed.steps, whole + bool(rest and not request.drop_remainder)))]
 
     def _order(self, feed: Feed) -> dict[str, Any]:
         """All that decides which records a step has."""
@@ -113,6 +129,7 @@ class TorchBatches(IterableDataset):
         return {
             "version": self._manifest.reference,
             "split": request.split,
+            "records": key_of([shard.checksum for shard in self._manifest.splits[request.split]])[:8],
             "seed": int(request.seed) if request.shuffle else None,
             "total batch size": int(request.batch_size) * ranks,
             "partitions": dealt,
@@ -120,11 +137,6 @@ class TorchBatches(IterableDataset):
             "window": self._config.feed.window,
             "algorithm": partitions.ALGORITHM if dealt > 1 else order.ALGORITHM,
         }
-
-
-def _ranges(steps: list[list[int]] | None, feed: Feed) -> list[range]:
-    """The ranges, cut to the steps that this feed has. The rank whose state they are may have had one more."""
-    return [range(feed.steps)] if steps is None else [range(start, min(stop, feed.steps)) for start, stop in steps]
 
 
 def _as_tensors(batches: Any) -> Iterator[Any]:

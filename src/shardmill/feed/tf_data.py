@@ -14,11 +14,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from shardmill.feed.cutting import cut_after, length_of
 from shardmill.feed.feed import Feed
 from shardmill.feed.tensors import Arrays, Decoded
 from shardmill.feed.threads import close_all
 
 _LENGTHS = "\0lengths"
+_LOOKED_AT = 4  # Batches.
 _QUIET_SECONDS = 0.25
 _without_autograph = tf.autograph.experimental.do_not_convert  # There is nothing to convert, and trying takes a second.
 
@@ -32,8 +34,10 @@ def dataset_of(feed: Feed) -> tf.data.Dataset:
     for name, spec in feed.specs.items():
         signature[name] = tf.TensorSpec([rows, *spec.shape], tf.string if spec.dtype == "object" else spec.dtype)
 
+    next_runs = _Resumed(feed).runs if request.start_step else feed.runs
+
     def runs() -> Iterator[Arrays]:
-        with closing(_gate.through(feed.runs())) as passed:
+        with closing(_gate.through(next_runs())) as passed:
             for run in passed:
                 for name, dtype in ragged.items():
                     run[name], run[name + _LENGTHS] = _padded(run[name], dtype)
@@ -71,6 +75,29 @@ def _padded(lists: np.ndarray, dtype: str) -> tuple[np.ndarray, np.ndarray]:
     rows = np.full((len(lists), lengths.max(initial=1)), b"" if dtype == "object" else 0, dtype)
     rows[np.arange(rows.shape[1]) < lengths[:, None]] = np.concatenate([np.empty(0, dtype), *lists])
     return rows, lengths
+
+
+class _Resumed:
+    """A feed's iterations, of which a mere look at the first batches is none. It would use up `start_step`.
+
+    Keras takes such a look to build a model, under JAX and PyTorch.
+    """
+
+    def __init__(self, feed: Feed) -> None:
+        self._feed, self._has_begun = feed, False
+
+    def runs(self) -> Generator[Arrays, None, None]:
+        """Those of the next iteration."""
+        if not self._has_begun:
+            self._feed.rewind()
+        size, looked_at = self._feed.request.batch_size, _LOOKED_AT
+        with closing(self._feed.runs()) as runs:
+            for run in runs:
+                for piece in cut_after(run, looked_at * size):
+                    self._has_begun |= looked_at <= 0
+                    looked_at -= -(-length_of(piece) // size)
+                    yield piece
+        self._has_begun = True
 
 
 class _Gate:
