@@ -44,7 +44,7 @@ def test_chance_alone_seldom_raises_an_alarm(records, items):
 @pytest.mark.parametrize(
     ("measure", "change", "items", "words"),
     [
-        (AMOUNT, lambda values: values / 1000, 20, "amount is below 7"),
+        (AMOUNT, lambda values: values / 1000, 20, "amount is below 55"),
         (AMOUNT, lambda values: values + 10, 500, "amount is "),
         (AMOUNT, lambda values: values * np.nan, 20, "amount is empty for 100% of it, against 10%"),
         (
@@ -67,7 +67,7 @@ def test_values_that_became_empty_are_not_told_as_a_rise_of_the_others():
     values = np.arange(900.0) % 3
     reference = Reference.of({AMOUNT: values}, {AMOUNT: values})
     found = drift_of(reference.counted({AMOUNT: np.where(values == 0, np.nan, values)}), reference)
-    assert "amount is at most 0 for 0% of it, against 33%" in found.message
+    assert "amount is empty for 33% of it, against 0%" in found.message
 
 
 def test_a_small_shift_is_measured_and_is_no_alarm_however_many_items_show_it():
@@ -121,3 +121,10 @@ def test_photos_of_something_else_are_a_drift(mill, tmp_path, backbone):
     others = write_photos(tmp_path / "others", range(200, 220), looks_like="blue")
     (message,) = (one["message"] for one in mill.predict(others)["warnings"] if one["code"] == "drift")
     assert ("the backbone sees" in message) == backbone
+
+
+def test_a_few_values_beyond_all_that_was_learnt_are_told():
+    rng = np.random.default_rng(0)
+    reference, items = reference_of(rng, 5000), drawn(rng, 4000)
+    items[AMOUNT][:260] = -9999
+    assert "amount is below" in drift_of(reference.counted(items), reference).message

@@ -116,7 +116,8 @@ def _shift(measure: Measure, bins: np.ndarray, reference: Reference, risk: float
     sizes[_evidence(now, items, was, records) < np.log(len(now) / risk)] = 0
     if items < FEWEST_ITEMS or not sizes.any():
         return None
-    cut = int(sizes.argmax())
+    # To be empty is also to be no longer at most the maximum, and is the better name for it.
+    cut = len(sizes) - 1 if not measure.categories and sizes[-1] > 0.99 * sizes.max() else int(sizes.argmax())
     if is_of_features(measure):
         return _Shift(float(sizes[cut]), FEATURES.subject, "the backbone sees other things in them")
     shares, edges = np.array([now[cut] / items, was[cut] / records]), reference.edges[measure]

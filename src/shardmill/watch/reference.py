@@ -10,7 +10,7 @@ from shardmill.watch.measures import FEATURES, Measure, Measures
 FEWEST_ITEMS = 20
 """Fewer are not compared, whether they are new or the reference's own."""
 
-_QUANTILES = [0.01, *np.arange(1, 20) / 20, 0.99]
+_QUANTILES = [0, 0.01, *np.arange(1, 20) / 20, 0.99, 1]
 _DIRECTIONS = 8
 
 Counts = dict[Measure, np.ndarray]
