@@ -45,11 +45,24 @@ def test_floats_beyond_full_scale_are_turned_down_and_not_clipped():
     assert np.allclose(levels[:, 0] / 32768, tone(500, loudness=1), atol=1e-4)
 
 
-@pytest.mark.parametrize("format", ["WAV", "FLAC", "OGG", "MP3"])
+@pytest.mark.parametrize("format", ["WAV", "RF64", "FLAC", "OGG", "MP3"])
 def test_a_file_that_is_cut_short_is_a_reject(format):
     data = sound_file(np.random.default_rng(0).uniform(-0.5, 0.5, 80_000), 16000, format)
     with pytest.raises(BadItem, match="cut short|cannot be decoded"):
         prepared(data[: len(data) * 2 // 3])
+
+
+NOISE = np.random.default_rng(0).uniform(-0.5, 0.5, 80_000)
+
+
+@pytest.mark.parametrize("format", ["WAV", "OGG", "MP3"])
+def test_audio_past_the_stated_end_is_a_reject_and_tags_are_none(format):
+    data, short = sound_file(NOISE, 16000, format), sound_file(NOISE[:4000], 16000, format)
+    with pytest.raises(BadItem, match="goes on past the end"):
+        prepared(short[:44] + data[44:] if format == "WAV" else data + data)
+    cover = np.random.default_rng(1).bytes(50_000)
+    tags = {"WAV": b"id3 " + len(cover).to_bytes(4, "little") + cover, "OGG": b"", "MP3": b"APETAGEX" + cover}
+    assert prepared(data + tags[format]).samples == len(NOISE)
 
 
 def test_a_flac_that_was_written_to_a_pipe_is_read_to_its_end():

@@ -17,6 +17,9 @@ _MAGIC = re.compile(rb"RIFF....WAVE|fLaC|OggS|ID3[\2-\4]|\xff[\xe2\xe3\xf2\xf3\x
 _SHORT_DATA = re.compile(r"^\s*(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
 _UNKNOWN_SIZE = 0x7FFF0000  # A program that writes a WAV to a pipe puts this, or more, for the size of its data.
 _MP3_HEADER, _MP3_FRAME = re.compile(rb"(Xing|Info)\0\0\0"), 1152
+_LONG_TAGS = re.compile(rb"APETAGEX|LYRICSBEGIN")
+_CHUNK = re.compile(rb"\0?[\w ]{4}|\0?ID3")
+_STRAY_BYTES = 2048  # More than a frame and a short tag.
 _FULL_SCALE = 32768
 _UNKNOWN_LENGTH = 2**63 - 1  # What libsndfile gives for a FLAC that was written to a pipe.
 _BLOCK = 1 << 16
@@ -48,7 +51,7 @@ def prepare_recording(data: bytes, settings: AudioSettings, limits: LimitSetting
     if not data:
         raise BadItem("empty file")
     try:
-        with soundfile.SoundFile(io.BytesIO(data)) as file:
+        with soundfile.SoundFile(stream := io.BytesIO(data)) as file:
             own_rate, rate = file.samplerate, settings.sample_rate or file.samplerate
             _check_whole(file)
             if file.format == "FLAC" and file.frames == _UNKNOWN_LENGTH:
@@ -59,6 +62,7 @@ def prepare_recording(data: bytes, settings: AudioSettings, limits: LimitSetting
                 # Only an MP3 with such a header states its length. That of any other is an estimate.
                 if len(signal) + _MP3_FRAME < file.frames and (file.format != "MP3" or _MP3_HEADER.search(data)):
                     raise BadItem("audio that is cut short")
+                _check_nothing_follows(file, data, stream.tell())
     except soundfile.LibsndfileError as error:
         raise BadItem(f"audio that cannot be decoded: {error.error_string.rstrip('.')}") from None
     if not np.isfinite(signal).all():
@@ -91,8 +95,19 @@ def _check_whole(file: "SoundFile") -> None:
     # libsndfile reads a file that was cut short as a shorter recording, and says so only in its log.
     stated = _SHORT_DATA.search(file.extra_info)
     short = stated and int(stated[2]) + 1 < int(stated[1]) < _UNKNOWN_SIZE
-    if short or "lacks an end-of-stream bit" in file.extra_info:
+    if short or any(sign in file.extra_info for sign in ("lacks an end-of-stream bit", "match value from 'ds64'")):
         raise BadItem("audio that is cut short")
+
+
+def _check_nothing_follows(file: "SoundFile", data: bytes, read: int) -> None:
+    """libsndfile stops at the length that a header states or suggests, also where two files were joined."""
+    if file.format == "OGG":
+        goes_on = data.rfind(b"OggS\0\2") > data.find(b"OggS\0\0") > 0  # A page that begins a stream, after others.
+    else:
+        may_go_on = file.format == "MP3" or (file.format in ("WAV", "WAVEX") and not _CHUNK.match(data, read))
+        goes_on = may_go_on and len(_LONG_TAGS.split(data[read:], 1)[0].strip(b"\0")) > _STRAY_BYTES
+    if goes_on:
+        raise BadItem("audio that goes on past the end which its header gives (convert it with ffmpeg or sox)")
 
 
 def _check_size(file: "SoundFile", frames: int, rate: int, limits: LimitSettings) -> None:
