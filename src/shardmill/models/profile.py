@@ -27,6 +27,7 @@ from shardmill.versions.drift import time_feature
 
 _SAMPLE_RECORDS, _SAMPLE_BYTES = 200_000, 64 << 20
 _MOST_CATEGORIES, _MOST_WORDS = 1000, 20_000
+_AS_IDS = 0.8  # Of a column's texts are different.
 _COUNTER_NAME = re.compile(r"(?i)index|row|unnamed|column_0|number|\bno\b|nr|key|code")
 _BETWEEN_WORDS = r" |[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{3}"  # These scripts have no spaces.
 _PUNCTUATION = r"[!-/:-@\[-`{-~]"  # What TextVectorization strips.
@@ -94,9 +95,10 @@ def learn_profile(
 
     inputs, left_out = [], {}
     sampled = set(table.column_names)
+    others = [one for one in named.columns if not (is_named_as_id(one.name) or one.name.casefold() in keys)]
     for feature in (one for one in named.columns if one.name in sampled):
         column, name = whole(table[feature.name]), feature.name
-        is_text = name in named.texts or (len(named.columns) == 1 and not named.files and _is_free(feature, column))
+        is_text = name in named.texts or (others == [feature] and not named.files and _is_free(feature, column))
         found = _words(name, column) if is_text else _input(feature, column, manifest)
         wanted = is_text or name in included
         if calendar and barred.get(name) == "split.time" and feature.type == "timestamp" and isinstance(found, Input):
@@ -144,8 +146,8 @@ def require_inputs(profile: Profile) -> None:
 
 
 def _is_free(feature: Feature, column: pa.Array) -> bool:
-    """Whether a table's only column holds texts, however short: names or queries, of which most occur once."""
-    is_plain = feature.type == "string" and not feature.repeated and not is_named_as_id(feature.name)
+    """Whether a table's only column but for ids holds texts, however short: names or queries that mostly differ."""
+    is_plain = feature.type == "string" and not feature.repeated
     return is_plain and len(column.unique()) > max(20, len(column) / 2)
 
 
@@ -156,7 +158,7 @@ def _is_id(feature: Feature, column: pa.Array, found: Input | str) -> bool:
     distinct = len(values.unique())
     if distinct < 10 or distinct <= len(values) / 3:
         return False
-    if is_named_as_id(feature.name) or (feature.type == "string" and distinct > 0.8 * len(values)):
+    if is_named_as_id(feature.name) or (feature.type == "string" and distinct > _AS_IDS * len(values)):
         return True
     if feature.type == "string":
         return False
@@ -179,7 +181,8 @@ def _input(feature: Feature, column: pa.Array, manifest: Manifest) -> Input | st
         return "one value"
     if feature.type == "string":
         distinct = column.drop_null().unique()
-        wordy = (pc.mean(pc.count_substring_regex(distinct, _BETWEEN_WORDS)).as_py() or 0) >= 2
+        gaps = pc.mean(pc.count_substring_regex(distinct, _BETWEEN_WORDS)).as_py() or 0
+        wordy = gaps >= 2 or (gaps >= 1 and not is_named_as_id(name) and _are_phrases(distinct, len(column)))
         if wordy and len(distinct) > max(20, (len(column) - column.null_count) / 4):
             return _words(name, column)
         return Input(name=name, role="category", vocabulary=_commonest(column.fill_null(""), _MOST_CATEGORIES))
@@ -195,6 +198,11 @@ def _input(feature: Feature, column: pa.Array, manifest: Manifest) -> Input | st
         has_nulls=bool(np.ma.is_masked(numbers)),
         flag=name + MISSING_SUFFIX if feature.type in INTEGERS and statistics.nulls and not feature.repeated else None,
     )
+
+
+def _are_phrases(distinct: pa.Array, rows: int) -> bool:
+    """Whether short texts are nearly all different, as ids are, but are made of words that recur."""
+    return len(distinct) > _AS_IDS * rows and len(words_in(distinct)[0].unique()) < len(distinct) / 2
 
 
 def _commonest(values: pa.Array, most: int) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from shardmill.execution.progress import log
 from shardmill.schema.settings import Config
 from shardmill.sources.files.entries import all_files_in, digest_of, entries_at, own_folders_in
 from shardmill.sources.files.walk import Spread, in_turn, walk_in_lots
@@ -17,11 +18,13 @@ from shardmill.sources.parts import Part, Parts, printable, table_of
 from shardmill.storage.folder import FileEntry, Folder
 from shardmill.storage.local import LocalFolder
 
+_LONGEST_WAIT = 300
 _CLUTTER = re.compile(
     r"/(\.|__MACOSX/|__pycache__/|@eaDir/|\$RECYCLE\.BIN/|shardmill-store/|_temporary/|~\$)"
     r"|/(thumbs\.db|desktop\.ini|icon\r|shardmill\.toml|_success|_(common_)?metadata|(md5|sha\d+)sums|#[^/]+#)$"
     r"|\.(?<!/\.)(bak\d*|backup|orig|old|tmp|temp|swp|part|partial|filepart|crdownload|download)$|~(?<!/~)$"
-    r"|/(read_?me|licen[cs]e|copying|citation|changelog)(\.(txt|md|rst|html?|pdf|cff)|[._-][^/]*\.(txt|md))?$",
+    r"|/(read_?me|licen[cs]e|copying|citation|changelog)(\.(txt|md|rst|html?|pdf|cff)|[._-][^/._ -]*\.(txt|md))?$"
+    r"|/(?-i:READ_?ME|LICEN[CS]E|COPYING|CITATION|CHANGELOG)[._-][^/]*\.(txt|md)$",
     re.IGNORECASE,
 )
 """For a path with a slash before it. Each branch begins with a mark, so that a search passes quickly over letters."""
@@ -61,6 +64,11 @@ class Listing:
         """Whether `around` was asked for."""
         return "around" in vars(self)
 
+    @property
+    def arriving(self) -> tuple[str, ...]:
+        """The paths of the files that are too new."""
+        return self.withheld[self.dropped :]
+
     def names_except(self, used: Iterable[Part]) -> tuple[str, ...]:
         """The names of the files that are not among `used`."""
         paths = {part.path for part in used}
@@ -69,6 +77,15 @@ class Listing:
     def unsettled(self, entry: FileEntry) -> bool:
         """Whether a file changed so lately that it may still be arriving."""
         return abs(time.time() - entry.modified) < self.settle_seconds
+
+
+def waited_for(listing: Listing) -> bool:
+    """Give its files that are too new the time to settle, unless that is long. Returns whether to list it again."""
+    if not listing.waiting or listing.settle_seconds > _LONGEST_WAIT:
+        return False
+    log.info("Waiting %g s for the files that have just arrived.", listing.settle_seconds)
+    time.sleep(listing.settle_seconds)
+    return True
 
 
 def is_clutter(path: str) -> bool:

@@ -10,9 +10,9 @@ from shardmill.errors import ConfigError, NoMatchError
 from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT, UNLABELLED
 from shardmill.sources.base import Problem
-from shardmill.sources.files.kinds import DATA, OTHER, extensions_of, is_answers, kind_of_extension
+from shardmill.sources.files.kinds import DATA, OTHER, extension_of, extensions_of, is_answers, kind_of_extension
 from shardmill.sources.files.listing import Listing
-from shardmill.sources.files.paths import composed
+from shardmill.sources.files.paths import composed, folder_of
 from shardmill.sources.files.patterns import cut_by_first, pattern_of, splits_named
 from shardmill.sources.parts import Part, Parts, printable, some_of, stretches
 
@@ -80,6 +80,9 @@ class Selection:
             extensions, codes = coded.dictionary.to_pylist(), coded.indices.to_numpy()
             read = {extensions[code] for code in np.unique(codes[~free & ~skipped])}
             is_data = np.array([name in read - {""} or kind_of_extension(name) in DATA for name in extensions])[codes]
+            if self.matched[0].entry.reader == "text":  # Among documents, one in Markdown or HTML is no note.
+                folders = {folder_of(file.path) for file in self.matched[0].files} - {""}
+                is_data[free] |= [folder_of(file.path) in folders and _is_document(file) for file in files.where(free)]
             kinds = {kind_of_extension(name) for name in read}
             for file, code in zip(files.where(free & is_data), codes[free & is_data], strict=True):
                 lost = file.size if weigh and kind_of_extension(extensions[code]) in kinds else 0
@@ -110,6 +113,10 @@ def select(entries: Sequence[Entry], listing: Listing, use_splits: bool = True) 
             )
         owners[taken] = at
     return Selection(listing, [matched[at] for at in range(len(entries))], owners)
+
+
+def _is_document(file: Part) -> bool:
+    return extension_of(file.path) in ("txt", "text", "md", "rst", "htm", "html", "pdf", "doc", "docx", "rtf")
 
 
 def _is_open(entry: Entry) -> bool:

@@ -27,8 +27,12 @@ from shardmill.sources.tables.layout.dialect import (
     split_records,
 )
 from shardmill.sources.tables.layout.header import named_frames, plain_frames, usual_width
+from shardmill.sources.tables.layout.stray_quotes import joined_rows
 from shardmill.sources.tables.layout.tab_quotes import quotes_are_characters
 
+_JOINED = (
+    "two quotes join several rows (set source.quotes=false if they are only characters, or true if it is one cell)"
+)
 _MOST_BYTES_TOGETHER = 16 << 20  # Small files may be compressed.
 
 
@@ -80,6 +84,7 @@ class Delimited(TableFormat):
                 continue
             data, line = self._below_header(chunk.data, chunk.first_line, dialect)
             parsed = _quickly(data, dialect, line) or _carefully(data, dialect, line, part)
+            parsed = self._without_joined_rows(parsed, data, dialect, line, part)
             yield from parsed.problems
             yield from named_frames(parsed.columns, parsed.lines, dialect.header, part)
 
@@ -93,13 +98,31 @@ class Delimited(TableFormat):
             data, line = self._below_header(chunks[0].data, chunks[0].first_line, dialect)
             texts.append(data)
             first_lines.append(line)
-        parsed = _quickly(b"".join(texts), dialect, first_line=0) if all(texts) else None
+        parsed = _quickly(data := b"".join(texts), dialect, first_line=0) if all(texts) else None
         starts = offsets_of(np.array([text.count(b"\n") for text in texts]))[:-1]
         if not parsed or not np.isin(starts, parsed.lines).all():  # A quote would reach from one file into the next.
+            return None
+        if self._without_joined_rows(parsed, data, dialect, 0, parts[0]).problems:
             return None
         by_file = np.split(parsed.lines, np.searchsorted(parsed.lines, starts[1:]))
         lines = [own - start + first for own, start, first in zip(by_file, starts, first_lines, strict=True)]
         return plain_frames(parsed.columns, lines, dialect.header)
+
+    def _without_joined_rows(
+        self, parsed: "_Parsed", data: bytes, dialect: Dialect, line: int, part: Part
+    ) -> "_Parsed":
+        """They become rejects, unless a setting says what quotes mean."""
+        if self.settings.quotes is not None or not dialect.quoted or not dialect.delimiter.isascii():
+            return parsed
+        refused = [int(one.source.rpartition(":")[2]) for one in parsed.problems]
+        starts = np.union1d(parsed.lines, refused).astype(int) if refused else parsed.lines
+        joined = joined_rows(data, starts - line, dialect.delimiter, len(parsed.columns))
+        found = {int(starts[at]): size for at, size in joined.items() if starts[at] not in refused}
+        if not found:
+            return parsed
+        keep = ~np.isin(parsed.lines, list(found))
+        problems = [Problem(f"{part.name}:{start}", _JOINED, lost=size) for start, size in found.items()]
+        return _Parsed([one.filter(keep) for one in parsed.columns], parsed.lines[keep], parsed.problems + problems)
 
     def _below_header(self, data: bytes, first_line: int, dialect: Dialect) -> tuple[bytes, int]:
         """A chunk's rows, and the line that they start on."""
