@@ -119,9 +119,17 @@ class KeyedTables:
             cell = cells[at].strip()
             if cell.replace("\\", "/").rpartition("/")[2] in withheld:
                 found[at] = len(self.files) + at
-            elif self._may_lie_outside(cell) and file_at(path_from(table.path, cell), self.census.listing):
+            elif self._is_in_bucket(cell) or (
+                self._may_lie_outside(cell) and file_at(path_from(table.path, cell), self.census.listing)
+            ):
                 found[at] = ON_DISK
         return found
+
+    def _is_in_bucket(self, cell: str) -> bool:
+        """A photo that a table in a bucket names must not pass for a mere text, even where it cannot be reached."""
+        folder = self.census.listing.folder
+        starts = ("../", "/".join(folder.url().split("/")[:3]) + "/")
+        return folder.remote and cell.startswith(starts) and kind_of(cell) in ("image", "audio")
 
     def _may_lie_outside(self, cell: str) -> bool:
         return (

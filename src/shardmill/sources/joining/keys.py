@@ -226,4 +226,6 @@ class FileFinder:
 
 def path_from(origin: str, key: str) -> str:
     """A key as a path within the source, if it is taken to start at the folder of the file `origin`."""
+    if "://" in key:
+        return key.strip()
     return posixpath.normpath(posixpath.join(folder_of(origin), key.strip().replace("\\", "/")))

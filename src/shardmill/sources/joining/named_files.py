@@ -64,6 +64,8 @@ def file_at(path: str, listing: Listing) -> FileEntry | None:
     if "\0" in path or max(map(len, path.encode(errors="replace").split(b"/"))) > 255 or len(path) > 1000:
         return None
     path = path.removeprefix(f"{folder.url()}/")
+    if "://" in path:
+        return None
     if path.startswith(("/", "../")):
         if listing.sealed or folder.remote:
             return None
