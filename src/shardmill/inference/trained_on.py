@@ -22,9 +22,11 @@ def known_by_content(loaded: LoadedRun, labelled: Labelled, or_in_train: bool = 
     version, since = loaded.version, loaded.finished.trained_since
     ours = _records(loaded.dataset.folder, version, "train")
     theirs = _records(labelled.holder.folder, labelled.manifest, SPLIT)
-    seen = load_history(loaded.dataset, version).last_trained(theirs.identity) >= since
+    names = np.stack([theirs.identity, theirs.content[:, 0]])  # The dataset may know a content by either.
+    history = load_history(loaded.dataset, version)
+    seen = np.any([history.last_trained(some) >= since for some in names], axis=0)
     if or_in_train:
-        seen |= np.isin(theirs.identity, ours.identity)
+        seen |= np.isin(names, np.append(ours.identity, ours.content[:, 0])).any(axis=0)
     if version.settings.source.id:
         seen |= np.isin(theirs.key, ours.key[ours.key > 0])
     return seen

@@ -7,11 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from shardmill.records.arrays import BINARY, each, spelt
+from shardmill.records.arrays import BINARY, each, flat, spelt
 from shardmill.records.encode import encode_features
 from shardmill.schema.features import Feature
 from shardmill.schema.names import WHOLE_NUMBER
 
+_RETURN = ord("\r")
 _CACHED_VALUES = 1 << 14  # So many stay in the processor's cache between passes.
 
 
@@ -28,6 +29,13 @@ def contents_of(array: pa.Array) -> np.ndarray:
 def row_hashes(features: Sequence[Feature], columns: Mapping[str, pa.Array]) -> np.ndarray:
     """A 64-bit hash of some features of each row, as they are stored."""
     return contents_of(encode_features(features, columns))[:, 0]
+
+
+def with_plain_line_ends(column: pa.Array) -> pa.Array:
+    """The same array, unless it holds texts with a carriage return."""
+    if not (pa.types.is_large_string(column.type) and _RETURN in flat(column)[0]):
+        return column
+    return pc.replace_substring_regex(column, r"\r\n?", "\n")
 
 
 def keys_of(array: pa.Array) -> np.ndarray:

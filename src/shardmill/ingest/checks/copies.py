@@ -34,7 +34,8 @@ def are_tied_by_ids(items: Items, scan: Scan) -> bool:
     Ids may start anew in each file. Beside another tie, such as a group, they would then chain all rows together.
     """
     has_ids = scan.config.source.id or scan.survey.reading.id
-    return bool(has_ids) and not (len(items.group) or len(items.input))
+    are_plain_rows = scan.survey.layout.kind in ("table", "text") and items.position.any()
+    return bool(has_ids) and not (len(items.group) or (len(items.input) and not are_plain_rows))
 
 
 def tying_ids(items: Items, scan: Scan) -> np.ndarray:

@@ -208,10 +208,11 @@ def _hashed(pieces: Pieces, count: int, features: Sequence[Feature], exact: Sequ
 
 
 def _bits(cells: pa.Array, feature: Feature, exact: bool) -> np.ndarray:
-    """What a trip through a spreadsheet leaves of each value: not its leading zeros, nor its last digits."""
+    """What a trip through a spreadsheet leaves of each value: not its case, spacing, leading zeros or last digits."""
     if _is_text(feature):
         coded = pc.dictionary_encode(cells.fill_null(""))
-        return keys_of(pc.utf8_ltrim(pc.utf8_lower(coded.dictionary), "0 "))[coded.indices.to_numpy()]
+        letters = pc.replace_substring_regex(pc.utf8_lower(coded.dictionary), r"\s+", " ")
+        return keys_of(pc.utf8_rtrim(pc.utf8_ltrim(letters, "0 "), " "))[coded.indices.to_numpy()]
     if exact:
         integers = cells.cast(pa.int64(), safe=False).fill_null(np.iinfo(np.int64).min)
         return np.asarray(integers.to_numpy().view(np.uint64))

@@ -52,7 +52,7 @@ class Items:
     """A hash of the path or the id."""
     group: np.ndarray
     input: np.ndarray
-    """A hash of the image alone, where columns stand beside it."""
+    """As `Batch.inputs`."""
     time: np.ndarray
     row_split: np.ndarray
     former: np.ndarray
@@ -88,7 +88,7 @@ class Items:
 
     @property
     def subject(self) -> np.ndarray:
-        """What makes two items copies of each other: the image alone where there is one, else all the content."""
+        """What makes two items copies of each other: their `input` where they have one, else all the content."""
         return np.where(self.input > 0, self.input, self.content[:, 0]) if len(self.input) else self.content[:, 0]
 
 

@@ -4,7 +4,7 @@ import base64
 import json
 import re
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import groupby
 from typing import Any, ClassVar, NamedTuple
@@ -60,7 +60,10 @@ _ALONE = JoinedDetail()
 
 
 class _Item(NamedTuple):
-    """One file, read. It has no `values` if the dataset has its body. `digest` also covers the `features` beside it."""
+    """One file, read. It may have no `values` if the dataset has its body.
+
+    `digest` also covers the `features` beside it, and `digest_alone` is what it shares with its copies.
+    """
 
     part: int
     values: Sequence[Any] | None
@@ -69,6 +72,13 @@ class _Item(NamedTuple):
     features: bytes
     key: str
     time: float | None
+
+
+def _digest(own: bytes, further: Sequence[tuple[str, bytes] | None]) -> bytes:
+    digest = xxhash.xxh3_128_digest(own)
+    for other in further:
+        digest = xxhash.xxh3_128_digest(digest + (other[1] if other else b""))
+    return digest
 
 
 @dataclass(frozen=True)
@@ -86,6 +96,8 @@ class FileReader(Reader):
     in_tars: bool = False
     tagged: bool = False
     layout: ClassVar[Layout]
+    essence: ClassVar[Callable[[bytes], bytes] | None] = None
+    """For files that people save anew: what stays of a converted one. Those that share it are copies."""
 
     @property
     def body(self) -> tuple[Feature, ...]:
@@ -167,12 +179,13 @@ class FileReader(Reader):
     def _item(self, at: int, part: Part, data: bytes, known: Known) -> _Item:
         beside = JoinedDetail.of(part)
         content, features = self.content(data), base64.b64decode(beside.features)
-        alone = xxhash.xxh3_128_digest(content)
         further = [self._further(at, reference) for at, reference in enumerate(beside.further)]
-        for other in further:
-            alone = xxhash.xxh3_128_digest(alone + (other[1] if other else b""))
+        alone = _digest(content, further)
         digest = xxhash.xxh3_128_digest(alone + features) if features else alone
-        values = None if known(as_contents(digest))[0] else self._converted(content, further)
+        essence = type(self).essence
+        values = self._converted(content, further) if essence or not known(as_contents(digest))[0] else None
+        if essence and values:
+            alone = _digest(essence(values[0]), further)
         return _Item(at, values, digest, alone, features, beside.key or part.name, beside.time)
 
     def _further(self, at: int, reference: str | None) -> tuple[str, bytes] | None:
@@ -199,6 +212,7 @@ class FileReader(Reader):
         bodies, inputs, times = self.bodies([item.values for item in items]), None, None
         if items[0].features:
             bodies = joined(bodies, pa.array([item.features for item in items], BINARY))
+        if any(item.digest_alone != item.digest for item in items):
             inputs = as_contents(b"".join(item.digest_alone for item in items))[:, 0]
         if any(item.time is not None for item in items):
             times = np.array([item.time for item in items], np.float64)
@@ -258,6 +272,7 @@ class AudioReader(FileReader):
     settings: AudioSettings
     listed: bool = False
     layout = Layout(kind="audio", body=audio.AUDIO_BODY, has_source=True)
+    essence = bytes  # The stored WAV has the samples and nothing else.
 
     def expects(self, part: Part) -> bool:
         return self.listed or kind_of(part.path) == "audio"
@@ -275,6 +290,7 @@ class TextReader(FileReader):
 
     encoding: str | None
     layout = Layout(kind="text", body=TEXT_BODY)
+    essence = bytes.strip
 
     def expects(self, part: Part) -> bool:
         return part.path.lower().endswith(".txt")

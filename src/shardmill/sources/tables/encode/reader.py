@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from shardmill.records.arrays import BINARY
 from shardmill.records.encode import encode_features
-from shardmill.records.hashes import row_hashes
+from shardmill.records.hashes import contents_of, row_hashes, with_plain_line_ends
 from shardmill.schema.features import Feature
 from shardmill.schema.reading import Column
 from shardmill.schema.splits import NO_SPLIT, UNLABELLED
@@ -111,6 +111,8 @@ class TableReader(Reader):
             decoded = dict(zip((feature.name for feature in self.media.features), made, strict=True))
             inputs = self.media.inputs(values, decoded, alone=self.body(self.columns) == self.media.features)
             reasons |= broken
+        else:
+            inputs = self._with_plain_line_ends(values, len(frame.positions))
         if self.split:
             splits, unnamed = splits_of(values[self.split.name], self.split.name)
             reasons = unnamed | reasons
@@ -135,6 +137,13 @@ class TableReader(Reader):
             former_bodies=tuple(self._former_bodies(frame, values, decoded)),
         )
         return rows, reasons
+
+    def _with_plain_line_ends(self, values: Values, count: int) -> np.ndarray | None:
+        """The contents that the rows would have then, if any has others. A checkout on Windows changes them."""
+        plain = {column.name: with_plain_line_ends(values[column.name]) for column in self.columns}
+        if all(cells is values[name] for name, cells in plain.items()):
+            return None
+        return contents_of(self._bodies(self.columns, plain, {}, count))[:, 0]
 
     def _keys(self, values: Values, frame: Frame) -> pa.Array | None:
         if self.written_id:
