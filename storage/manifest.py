@@ -294,6 +294,13 @@ class Stop(Document):
     changes: tuple[str, ...]
 
 
+class Deferral(Document):
+    """`since` when, in seconds of Unix time, files that are arriving have put off what comes after `version`."""
+
+    version: int
+    since: float
+
+
 class Amendment(Document):
     """How the source is read now, where that has changed and the records of the latest `version` have not."""
 

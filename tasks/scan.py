@@ -7,9 +7,10 @@ from shardmill.ingest.read.source import LocatedSource
 from shardmill.ingest.read.surveyor import Inspection
 from shardmill.orchestration.cluster import check_workers_see, for_each
 from shardmill.orchestration.decorators import task
-from shardmill.orchestration.deployment import settle_seconds
+from shardmill.orchestration.deployment import is_scheduled, settle_seconds
 from shardmill.sources.fetch.links.downloads import BATCHES_AT_ONCE, LinkBatch
 from shardmill.sources.fetch.links.files import LinkFailure
+from shardmill.sources.files.listing import waited_for
 
 
 @task("scan")
@@ -17,6 +18,8 @@ def scan(source: LocatedSource) -> Scan:
     """List the source, detect its format, and cut what was not read before into batches for `encode`."""
     with child_processes(source.config.ingest.workers):
         listed = list_items(source, settle_seconds(source.config))
+        if listed.listing.waiting and not is_scheduled() and waited_for(listed.listing):
+            listed = list_items(source, listed.listing.settle_seconds)
         first = next(iter(listed.listing.files), None)
         check_workers_see(source.dataset.folder, listed.listing.folder, first.path if first else None)
         return scan_source(listed, lambda title, inspections: for_each(inspections, inspect, title=title), _download)

@@ -110,7 +110,10 @@ class KilledError(TransientError):
 
 
 class StillArrivingError(ShardmillError):
-    """The source cannot be taken yet, since some of its files are too new. Its argument is their count."""
+    """The source cannot be taken yet, since some of its files are too new.
+
+    Its arguments are their count, and the fault that they may explain, if there is one.
+    """
 
     code = "arriving"
 

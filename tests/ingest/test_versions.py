@@ -122,3 +122,10 @@ def test_rejects_are_listed_in_the_order_of_their_lines_whatever_their_cause(mil
     table = write(tmp_path / "t.csv", "\n".join(["n,m,label", *rows]))
     rejects = mill.ingest(table, source__types={"m": "int"})["rejected"]["examples"]
     assert [one["source"] for one in rejects] == [f"t.csv:{line}" for line in (9, 10, 100, 122)]
+
+
+def test_a_source_is_not_made_its_own_dataset(mill, tmp_path):
+    source = write_photos(tmp_path / "store/datasets/d", range(5))
+    with pytest.raises(ConfigError, match="where the store keeps this dataset"):
+        mill.ingest(source)
+    assert {file.name for file in source.iterdir()} == {"red", "green"}

@@ -72,7 +72,7 @@ class Needs:
     """What is taken from an input: the `features` that a model reads, and the `id_column` that a user names.
 
     `version` is the one that the model was trained on. A model of texts finds them in a table's `text_column`.
-    A table of more than `most_rows` is refused as soon as that shows.
+    A table of more than `most_rows` is refused as soon as that shows. Files newer than `settle_seconds` are left out.
     """
 
     card: Card
@@ -81,6 +81,7 @@ class Needs:
     id_column: str | None = None
     text_column: str | None = None
     most_rows: int | None = None
+    settle_seconds: float = 0
 
     def is_table(self, path: str) -> bool:
         """Whether a file holds rows, for a model of texts. It does not if the model's own documents were such files."""

@@ -12,7 +12,7 @@ import io
 import pickle
 import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -61,6 +61,7 @@ class Question:
     config: Config
     id_column: str | None
     folder: Path
+    settle_seconds: float = 0
 
 
 class _StoredShard(NamedTuple):
@@ -156,7 +157,8 @@ class _Scoring:
     def _of_inputs(self) -> list[_Portion]:
         question, found = self._question, list[Piece | Problem]()
         surveyor = partial(CachingSurveyor, inspect=_inspected, scratch=open_folder(str(question.folder)))
-        for raw in open_each(question.config.predict.inputs, self._predictor.needs, question.config, surveyor):
+        needs = replace(self._predictor.needs, settle_seconds=question.settle_seconds)
+        for raw in open_each(question.config.predict.inputs, needs, question.config, surveyor):
             if isinstance(raw, Problem):
                 found.append(raw)
                 continue

@@ -77,11 +77,11 @@ class Predicting:
         self._config = config
 
     @contextlib.contextmanager
-    def answers(self) -> Iterator[Answers]:
+    def answers(self, settle_seconds: float = 0) -> Iterator[Answers]:
         """Run the model. Its answers can be read within this block."""
         id_column = self._config.source.id or (self._submission.id_column if self._submission else None)
         writer = _WRITERS.get(self.format) if self.output and not (self._masks or self._submission) else None
-        with answers_of(self.dataset, self._run, self._config, id_column, writer) as answers:
+        with answers_of(self.dataset, self._run, self._config, id_column, writer, settle_seconds) as answers:
             if self._masks:
                 answers = with_mask_files(answers, self._masks)
             if self._submission:
@@ -106,7 +106,7 @@ class Predicting:
                 write_text(self.text(answers), file)
 
 
-def predict(config: Config, keep: Callable[[DatasetStore, Summary], None]) -> dict[str, Any]:
+def predict(config: Config, keep: Callable[[DatasetStore, Summary], None], settle_seconds: float = 0) -> dict[str, Any]:
     """What `predict --json` prints. Predictions that go into a file are left out of it, and `output` names that.
 
     The work of the model in use on raw input is given to `keep`.
@@ -114,7 +114,7 @@ def predict(config: Config, keep: Callable[[DatasetStore, Summary], None]) -> di
     request = Predicting(located(config))
     if config.predict.submission and not request.output:
         raise ConfigError("predict.submission needs predict.output, the file to write.")
-    with request.answers() as answers:
+    with request.answers(settle_seconds) as answers:
         if request.output:
             request.write(answers)
         if config.predict.inputs and answers.run == request.dataset.promoted():
@@ -127,7 +127,12 @@ def predict(config: Config, keep: Callable[[DatasetStore, Summary], None]) -> di
 
 @contextlib.contextmanager
 def answers_of(
-    dataset: DatasetStore, run: str, config: Config, id_column: str | None = None, writer: Writer | None = None
+    dataset: DatasetStore,
+    run: str,
+    config: Config,
+    id_column: str | None = None,
+    writer: Writer | None = None,
+    settle_seconds: float = 0,
 ) -> Iterator[Answers]:
     """A run's answers for the inputs or the split of `config.predict`, which lie in the cache within this block."""
     with contextlib.ExitStack() as stack:
@@ -135,7 +140,8 @@ def answers_of(
             manifest, split = split_named(dataset, config.predict.split)
             config = changed(config, {"predict.split": f"{split}@{manifest.version}"})
             stack.enter_context(leased(dataset, "read", manifest.version, run))
-        question = Question(dataset, run, config, id_column, Path(stack.enter_context(scratch_in_cache(config))))
+        folder = Path(stack.enter_context(scratch_in_cache(config)))
+        question = Question(dataset, run, config, id_column, folder, settle_seconds)
         stack.enter_context(child_processes(config.ingest.workers))
         if (loaded := LoadedRun(dataset, run, config)).in_numpy:
             yield answer(question, writer, loaded)

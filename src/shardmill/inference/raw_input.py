@@ -25,7 +25,7 @@ from shardmill.sources.columns.chooser import BY_HAND
 from shardmill.sources.fetch.databases.snapshot import database_at
 from shardmill.sources.fetch.links.downloads import download_links, downloading_into, run_on_threads, without_failed
 from shardmill.sources.fetch.locate import download_url, fetch
-from shardmill.sources.files.listing import Listing
+from shardmill.sources.files.listing import Listing, waited_for
 from shardmill.sources.media.whole_files import FileReader
 from shardmill.sources.parts import batched, printable, some_of
 from shardmill.sources.recipe import input_format, listed, survey_input
@@ -130,6 +130,7 @@ class RawInput:
         """What is known to be unreadable, and then the rest, in pieces of some megabytes."""
         survey, parts = self._survey, iter(self._survey.parts)
         yield from survey.problems
+        yield from (Problem(printable(path), "is still arriving") for path in self._listing.arriving)
         for run in batched([part.weight for part in survey.parts]):
             some = tuple(islice(parts, len(run)))
             yield Piece(self.origin, survey.reader, some, survey.layout, survey.reading, self._needs.text_column)
@@ -204,7 +205,10 @@ class RawInput:
             self._cache = scratch_in_cache(config)  # Apart from the source's files, for as long as this input lives.
             values["cache"] = {"dir": self._cache.name}
         settings = validated(values)
-        return listed(download_url(location, None, settings) if is_http(location) else fetch(settings), settings)
+        if is_http(location):
+            return listed(download_url(location, None, settings), settings)
+        listing = listed(place := fetch(settings), settings, self._needs.settle_seconds)
+        return listed(place, settings, listing.settle_seconds) if waited_for(listing) else listing
 
     def _text_column(self, listing: Listing, looking: Surveyor) -> str | None:
         """For a model of texts, the column that has them, if the input is a table and no document."""

@@ -11,6 +11,7 @@ from shardmill.errors import ChangeError, StaleError, StillArrivingError
 from shardmill.execution.progress import log
 from shardmill.ingest.checks.arrivals.consent import note_stop
 from shardmill.ingest.publish.version import Version
+from shardmill.ingest.read.deferral import is_overdue, note_deferral
 from shardmill.ingest.read.source import LocatedSource
 from shardmill.ingest.scratch import local_scratch, scratch_lock
 from shardmill.storage.leases import leased
@@ -41,9 +42,10 @@ def until_source_is_still(source: LocatedSource, steps: Callable[[LocatedSource]
             held.enter_context(leased(dataset, "ingest"))
         for attempt in itertools.count(1):
             try:
-                return steps(source)
+                return _unless_overdue(source, steps)
             except StillArrivingError as error:
                 log.info("%s", error)
+                note_deferral(dataset)
                 latest, waiting = dataset.latest(), error.args[0]
                 return Version(dataset, latest, waiting=waiting) if latest else NoVersion(dataset, waiting)
             except ChangeError as error:
@@ -55,3 +57,13 @@ def until_source_is_still(source: LocatedSource, steps: Callable[[LocatedSource]
                     raise StaleError(message) from error
                 log.warning("%s Starting over; finished work is kept.", error)
     raise AssertionError("unreachable")
+
+
+def _unless_overdue(source: LocatedSource, steps: Callable[[LocatedSource], Version]) -> Version:
+    """A fault that arriving files have not explained in all this time is one."""
+    try:
+        return steps(source)
+    except StillArrivingError as error:
+        if error.args[1:] and is_overdue(source.dataset, source.config):
+            raise error.args[1] from None
+        raise

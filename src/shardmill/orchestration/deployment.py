@@ -7,6 +7,8 @@ from shardmill.orchestration.dashboard import in_background
 from shardmill.orchestration.mode import uses_prefect
 from shardmill.schema.settings import Config
 
+_SCHEDULED = "auto-scheduled"  # Prefect's tag.
+
 
 def deployment_id() -> str | None:
     """The deployment that started this run, if one did."""
@@ -20,6 +22,15 @@ def deployment_id() -> str | None:
 def settle_seconds(config: Config) -> float:
     """How long a file must have been still, to be taken. By hand, every file is."""
     return config.deploy.settle_seconds if deployment_id() else 0
+
+
+def is_scheduled() -> bool:
+    """Whether a deployment's schedule started this run, so that another will follow."""
+    if deployment_id() is None:
+        return False
+    from prefect import runtime
+
+    return _SCHEDULED in runtime.flow_run.tags
 
 
 def trains_on_pool(config: Config) -> bool:
@@ -54,7 +65,7 @@ def drop_missed_runs(deployment: str) -> None:
         deployment_id={"any_": [deployment]},
         state={"type": {"any_": ["SCHEDULED"]}},
         expected_start_time={"before_": datetime.now(UTC)},
-        tags={"all_": ["auto-scheduled"]},
+        tags={"all_": [_SCHEDULED]},
     )
     with get_client(sync_client=True) as client:
         while missed := client.read_flow_runs(flow_run_filter=overdue):

@@ -429,7 +429,7 @@ class DeploySettings(SettingsTable):
     interval: float | None = setting(None, "Or the seconds between retrains.", gt=0)
     predict_cron: str | None = setting(None, "When to label what [predict] names, as a cron expression.")
     timezone: str = setting("UTC", "The schedule's time zone, such as Europe/Oslo.")
-    settle_seconds: float = setting(60, "In a deployment, files changed this recently wait for the next run.", ge=0)
+    settle_seconds: float = setting(60, "In a deployment, files changed this recently are not taken yet.", ge=0)
     train_on_publish: bool = setting(False, "Train whenever the ingest flow publishes a version.")
     retrain_on_drift: bool = setting(False, "Retrain whenever the input of the model in use is found to drift.")
     notify: Text | None = setting(None, "A Prefect notification block, or a Secret block of Apprise URLs, for alerts.")

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from shardmill.errors import DamageError
 from shardmill.execution.progress import log
-from shardmill.records.arrays import offsets_of
+from shardmill.records.arrays import offsets_of, whole
 from shardmill.records.decode import size_inside
 from shardmill.records.framing import HEADER
 from shardmill.records.index import contents_in
@@ -139,3 +139,14 @@ def _overlaid(usual: np.ndarray, exceptions: list[tuple[slice, np.ndarray]]) -> 
     for rows, others in exceptions:
         values[rows] = others
     return values
+
+
+def sources_of(folder: Folder, records: Records, rows: np.ndarray) -> pa.Array:
+    """The file that each of some records, in their stored order, was in when its shard was written."""
+    starts = records.shard_starts()
+
+    def in_shard(number: int) -> pa.Array:
+        sources = whole(checked_index(folder, records.shards[number], ["source"])["source"]).cast(pa.large_string())
+        return sources.take(rows[records.shard[rows] == number] - starts[number])
+
+    return pa.concat_arrays(on_each_file(folder, in_shard, np.unique(records.shard[rows]).tolist()))

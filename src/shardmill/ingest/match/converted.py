@@ -4,18 +4,15 @@ The two share a split, and nothing else. So it does no harm if they are differen
 """
 
 import numpy as np
-import pyarrow as pa
 
 from shardmill.ingest.read.items import Items
 from shardmill.ingest.read.scan import Scan
-from shardmill.records.arrays import whole
 from shardmill.records.grouping import looked_up
 from shardmill.records.hashes import keys_of
-from shardmill.records.stretches import on_each_file
 from shardmill.schema.splits import NO_SPLIT, UNLABELLED
 from shardmill.sources.files.kinds import without_media_extension
 from shardmill.versions.match import Matching
-from shardmill.versions.reading import checked_index
+from shardmill.versions.records import sources_of
 
 
 def are_media_files(items: Items, scan: Scan) -> bool:
@@ -36,11 +33,5 @@ def splits_of_originals(items: Items, rows: np.ndarray, matching: Matching, scan
     gone = gone[old.key[gone] > 0]  # Those of a damaged index, which a rebuild does without, have none.
     if not len(gone):
         return np.full(len(rows), NO_SPLIT, np.int8)
-    starts = old.shard_starts()
-
-    def paths_in(number: int) -> np.ndarray:
-        sources = whole(checked_index(folder, old.shards[number], ["source"])["source"]).cast(pa.large_string())
-        return keys_of(without_media_extension(sources.take(gone[old.shard[gone] == number] - starts[number])))
-
-    paths = np.concatenate(on_each_file(folder, paths_in, np.unique(old.shard[gone]).tolist()))
+    paths = keys_of(without_media_extension(sources_of(folder, old, gone)))
     return looked_up(paths, old.split[gone], bare_paths(items.part[rows], scan), NO_SPLIT)

@@ -13,14 +13,16 @@ from shardmill.ingest.plan.appending import check_only_added, touched
 from shardmill.ingest.plan.cut import ShardCutter
 from shardmill.ingest.plan.outline import Outline, outline_version
 from shardmill.ingest.plan.shard_job import ShardJob
+from shardmill.ingest.read.deferral import is_overdue, unless_still_arriving
 from shardmill.ingest.read.last_version import NotOnlyAdded
 from shardmill.ingest.read.left_out import LeftOut
 from shardmill.ingest.read.receipts import Encoded
 from shardmill.ingest.read.scan import Scan
-from shardmill.ingest.read.source import unless_still_arriving
 from shardmill.schema.notice import Notice, WarningCode
+from shardmill.sources.parts import printable
 from shardmill.storage.leases import leased
 from shardmill.storage.manifest import Shard
+from shardmill.versions.records import sources_of
 
 _MANY_ITEMS = 5_000_000
 
@@ -97,12 +99,25 @@ def _plan(scan: Scan, encoded: Encoded, accept: bool, check: Callable[[Scan, Out
         outline = outline_version(encoded.items, scan, dropped, accept)
     check(scan, outline)
     if scan.waiting and outline.changes.removed:
-        raise StillArrivingError(scan.waiting)
+        _check_loss(scan, outline)
 
     left_out = LeftOut(rejected, annotations, skipped, dropped + outline.dropped)
     splits = None if _is_unchanged(outline, scan) else ShardCutter(scan, outline).cut()
     outline = replace(outline, items=outline.items.without_ranks())  # The workers are about to need the memory.
     return Plan(scan, outline, left_out, splits, encoded.files | scan.survey_files)
+
+
+def _check_loss(scan: Scan, outline: Outline) -> None:
+    """Records that have gone may be in the files that wait. Once that is overdue, only their own files count."""
+    if not is_overdue(scan.dataset, scan.config):
+        raise StillArrivingError(scan.waiting)
+    files = set(sources_of(scan.dataset.folder, scan.old, outline.matching.removed()).unique().to_pylist())
+    rewritten = next((name for name in map(printable, scan.listing.arriving) if name in files), None)
+    if rewritten or scan.listing.sealed:  # The files in an archive have other names than the one that waits.
+        raise DataError(
+            f"{rewritten or 'An archive'} had changed again within deploy.settle_seconds, and nothing has been "
+            "published for long. Write such a file elsewhere and move it into place, or lower that setting."
+        )
 
 
 def _is_unchanged(outline: Outline, scan: Scan) -> bool:

@@ -13,10 +13,10 @@ from shardmill.ingest.plan.shard_job import ShardJob
 from shardmill.ingest.publish.history import next_history
 from shardmill.ingest.publish.unchanged import whole_fingerprint
 from shardmill.ingest.publish.version import Version
+from shardmill.ingest.read.deferral import unless_still_arriving
 from shardmill.ingest.read.fingerprints import store_fingerprints
 from shardmill.ingest.read.left_out import list_rejects, list_skipped
 from shardmill.ingest.read.scan import Scan
-from shardmill.ingest.read.source import unless_still_arriving
 from shardmill.ingest.scratch import tidy
 from shardmill.ingest.write.validate import ValidShard
 from shardmill.records.checksums import checksum

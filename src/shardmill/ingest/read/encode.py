@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import MissingError, StaleError
+from shardmill.ingest.read.deferral import unless_still_arriving
 from shardmill.ingest.read.items import own_splits
-from shardmill.ingest.read.source import unless_still_arriving
 from shardmill.records.arrays import BINARY, flat, offsets_of, sizes_of, to_ipc, whole
 from shardmill.records.checksums import checksum
 from shardmill.records.grouping import ContentSet, narrowed, occurrences, stable_order
@@ -171,7 +171,7 @@ def _items(batch: Batch, job: EncodeJob, parts: list[Part], problems: list[tuple
         columns["label"] = labels = _usable_labels(batch.labels, unlabelled)
         if pa.types.is_nested(labels.type) or batch.annotations is not None:
             columns |= _annotated(batch, labels)
-        in_folders = batch.contents is not None and batch.inputs is None
+        in_folders = batch.contents is not None and not parts[batch.part[0]].detail
         reason = "has no label" + (" (it is in no class folder)" if in_folders else "")
         refused[reason] = labels.is_null().to_numpy(zero_copy_only=False) & ~unlabelled
     keep = np.ones(len(contents), bool)

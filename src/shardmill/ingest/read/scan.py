@@ -12,11 +12,12 @@ import psutil
 from shardmill.config.resolve import inherited
 from shardmill.errors import ConfigError, DamageError, DataError, StaleError
 from shardmill.execution.parallel import map_on_workers
+from shardmill.ingest.read.deferral import unless_still_arriving
 from shardmill.ingest.read.encode import EncodeJob
 from shardmill.ingest.read.fingerprints import restore_fingerprints
 from shardmill.ingest.read.last_version import LastVersion
 from shardmill.ingest.read.receipts import Receipts
-from shardmill.ingest.read.source import LocatedSource, unless_still_arriving
+from shardmill.ingest.read.source import LocatedSource
 from shardmill.ingest.read.surveyor import CachingSurveyor, Inspect, Inspection
 from shardmill.ingest.scratch import scratch_folder
 from shardmill.records.checksums import checksum, key_of

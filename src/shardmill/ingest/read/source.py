@@ -1,13 +1,10 @@
 """Where an ingest reads from, and the dataset that it writes to."""
 
-import contextlib
-from collections.abc import Iterator
-
 import attrs
 
 from shardmill.config.load import changed
 from shardmill.config.resolve import dataset_name, inherited, located, open_store
-from shardmill.errors import ConfigError, DataError, StillArrivingError
+from shardmill.errors import ConfigError
 from shardmill.schema.settings import Config
 from shardmill.sources.fetch.locate import fetch, source_uri, tag_in_cache
 from shardmill.storage.store import DatasetStore
@@ -31,20 +28,13 @@ def locate_source(config: Config, dry_run: bool = False) -> LocatedSource:
     config = located(config)
     dataset = open_store(config).dataset(dataset_name(config))
     config = changed(config, {"source.uri": source_uri(config)})
+    if (config.source.uri or "").rstrip("/") == dataset.folder.url().rstrip("/"):
+        raise ConfigError(
+            f"{config.source.uri} is where the store keeps this dataset. Choose another --store or --name."
+        )
     dataset.folder.check_writable()
     if not dry_run:
         dataset.folder.check_create_only()
     latest = dataset.latest()
     location = fetch(inherited(config, latest), latest)  # A database's query is remembered.
     return LocatedSource(config, dataset, location, tag_in_cache(config, location))
-
-
-@contextlib.contextmanager
-def unless_still_arriving(waiting: int) -> Iterator[None]:
-    """Let a fault in the data through, unless files are `waiting` to settle: the ingest may then be too early."""
-    try:
-        yield
-    except (DataError, ConfigError) as error:
-        if not waiting:
-            raise
-        raise StillArrivingError(waiting) from error
