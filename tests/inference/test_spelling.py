@@ -148,3 +148,10 @@ def test_a_word_for_null_that_was_learnt_as_a_category_is_scored_as_one(mill, tm
     source = write(tmp_path / "new.csv", as_csv(rows(30, 1)))
     errors = np.subtract(values(predict(mill, source)), [row["y"] for row in rows(30, 1)])
     assert evaluate(mill, source)["metrics"]["mae"] == pytest.approx(np.abs(errors).mean(), abs=1e-3)
+
+
+def test_a_table_of_another_format_in_a_folder_is_told_how_to_be_answered(from_csv, tmp_path):
+    first = write(tmp_path / "in/a.csv", as_csv(patients(300, 1)))
+    pq.write_table(pa.Table.from_pylist(patients(5, 2)), second := tmp_path / "in/b.parquet")
+    assert "an input of its own" in predict(from_csv, tmp_path / "in")["rejected"][0]["reason"]
+    assert shardmill.flows.predict(from_csv.config(predict__inputs=[str(first), str(second)]))["count"] == 305

@@ -26,6 +26,7 @@ from shardmill.sources.fetch.databases.snapshot import database_at
 from shardmill.sources.fetch.links.downloads import download_links, downloading_into, run_on_threads, without_failed
 from shardmill.sources.fetch.locate import download_url, fetch
 from shardmill.sources.files.listing import Listing, waited_for
+from shardmill.sources.files.selection import FITS_NO_ENTRY
 from shardmill.sources.media.whole_files import FileReader
 from shardmill.sources.parts import batched, printable, some_of
 from shardmill.sources.recipe import input_format, listed, survey_input
@@ -34,6 +35,7 @@ from shardmill.sources.tables.encode.reader import TableReader
 from shardmill.storage.local import explained
 from shardmill.storage.locations import open_folder
 
+_UNLIKE = "is unlike the files beside it, so name it as an input of its own"
 _BEAR_ON_ANSWERS = (WarningCode.TRANSFORM_CHANGED, WarningCode.DECIMAL_MARK, WarningCode.UNLISTED_FILES)
 
 
@@ -129,7 +131,7 @@ class RawInput:
     def pieces(self) -> Iterator[Piece | Problem]:
         """What is known to be unreadable, and then the rest, in pieces of some megabytes."""
         survey, parts = self._survey, iter(self._survey.parts)
-        yield from survey.problems
+        yield from (one._replace(reason=_UNLIKE) if one.reason == FITS_NO_ENTRY else one for one in survey.problems)
         yield from (Problem(printable(path), "is still arriving") for path in self._listing.arriving)
         for run in batched([part.weight for part in survey.parts]):
             some = tuple(islice(parts, len(run)))
