@@ -295,9 +295,8 @@ class Stop(Document):
 
 
 class Deferral(Document):
-    """`since` when, in seconds of Unix time, files that are arriving have put off what comes after `version`."""
+    """`since` when, in seconds of Unix time, files that are arriving have put off the next version."""
 
-    version: int
     since: float
 
 

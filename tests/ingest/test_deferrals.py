@@ -77,6 +77,17 @@ def test_a_file_that_keeps_changing_does_not_lose_its_records(mill, ingest, expo
     assert len(mill.records()) == 400
 
 
+def test_an_ingest_that_finds_no_change_ends_the_wait(ingest, export, much_later):
+    export(3, is_settled=False)
+    ingest()
+    export(3)
+    ingest()
+    much_later()
+    export(0).unlink()
+    export(4, is_settled=False)
+    assert not ingest()["changed"]
+
+
 def test_a_run_that_no_schedule_started_waits_for_an_upload(mill, ingest, export, deployed):
     deployed(settle_seconds=1, is_scheduled=False)
     export(4, is_settled=False)
@@ -93,3 +104,6 @@ def test_scoring_waits_for_a_file_and_leaves_out_one_that_still_grows(mill, expo
         patch.setattr(time, "sleep", lambda seconds: export(1) if seconds == 60 else sleep(seconds))
         result = shardmill.flows.predict(mill.config(predict__inputs=[str(tmp_path / "s")]))
     assert (result["count"], result["rejected"]) == (200, [{"source": growing.name, "reason": "is still arriving"}])
+    monkeypatch.setattr(time, "sleep", lambda seconds: seconds == 60 or sleep(seconds))
+    with pytest.raises(DataError, match=r"part-2\.csv is still arriving"):
+        shardmill.flows.predict(mill.config(predict__inputs=[str(growing)]))

@@ -61,7 +61,7 @@ def test_audio_past_the_stated_end_is_a_reject_and_tags_are_none(format):
     with pytest.raises(BadItem, match="goes on past the end"):
         prepared(short[:44] + data[44:] if format == "WAV" else data + data)
     cover = np.random.default_rng(1).bytes(50_000)
-    tags = {"WAV": b"id3 " + len(cover).to_bytes(4, "little") + cover, "OGG": b"", "MP3": b"APETAGEX" + cover}
+    tags = {"WAV": b"id3 " + len(cover).to_bytes(4, "little") + cover, "OGG": b"", "MP3": cover + b"APETAGEX"}
     assert prepared(data + tags[format]).samples == len(NOISE)
 
 

@@ -5,7 +5,6 @@ Any other cell, such as "1,5" or "31/01/2024", needs all that the readers know, 
 """
 
 import contextlib
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -23,7 +22,7 @@ from shardmill.schema.features import Feature
 from shardmill.schema.reading import Column
 from shardmill.sources.columns.arrow_types import TEXT, is_text
 from shardmill.sources.columns.cells import convert, without_null_numbers
-from shardmill.sources.columns.numbers import EITHER_WAY
+from shardmill.sources.columns.numbers import spelt_beyond_doubt
 from shardmill.sources.files.listing import Listing
 from shardmill.sources.parts import Part, Parts
 from shardmill.sources.tables.layout.header import trimmed
@@ -52,8 +51,7 @@ def column_of(cells: Any) -> pa.Array:
 
 
 def _spelt(cell: Any) -> str:
-    """The number 1.234 becomes 1.2340, in which no reader takes the point for a mark of thousands."""
-    return f"{cell}0" if isinstance(cell, float) and re.match(EITHER_WAY, str(cell)) else str(cell)
+    return spelt_beyond_doubt(cell) if isinstance(cell, float) else str(cell)
 
 
 def _is_empty(cell: Any) -> bool:

@@ -35,6 +35,7 @@ from shardmill.sources.tables.encode.reader import TableReader
 from shardmill.storage.local import explained
 from shardmill.storage.locations import open_folder
 
+_MOST_WAITS = 3
 _UNLIKE = "is unlike the files beside it, so name it as an input of its own"
 _BEAR_ON_ANSWERS = (WarningCode.TRANSFORM_CHANGED, WarningCode.DECIMAL_MARK, WarningCode.UNLISTED_FILES)
 
@@ -210,7 +211,13 @@ class RawInput:
         if is_http(location):
             return listed(download_url(location, None, settings), settings)
         listing = listed(place := fetch(settings), settings, self._needs.settle_seconds)
-        return listed(place, settings, listing.settle_seconds) if waited_for(listing) else listing
+        for turn in range(_MOST_WAITS):  # Once, and then for as long as there is nothing else to score.
+            if (turn and len(listing.files)) or not waited_for(listing):
+                break
+            listing = listed(place, settings, listing.settle_seconds)
+        if listing.waiting and not len(listing.files):
+            raise DataError(f"{self._name} is still arriving: it has changed within deploy.settle_seconds.")
+        return listing
 
     def _text_column(self, listing: Listing, looking: Surveyor) -> str | None:
         """For a model of texts, the column that has them, if the input is a table and no document."""

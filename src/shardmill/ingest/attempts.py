@@ -11,7 +11,7 @@ from shardmill.errors import ChangeError, StaleError, StillArrivingError
 from shardmill.execution.progress import log
 from shardmill.ingest.checks.arrivals.consent import note_stop
 from shardmill.ingest.publish.version import Version
-from shardmill.ingest.read.deferral import is_overdue, note_deferral
+from shardmill.ingest.read.deferral import end_deferral, is_overdue, note_deferral
 from shardmill.ingest.read.source import LocatedSource
 from shardmill.ingest.scratch import local_scratch, scratch_lock
 from shardmill.storage.leases import leased
@@ -62,8 +62,10 @@ def until_source_is_still(source: LocatedSource, steps: Callable[[LocatedSource]
 def _unless_overdue(source: LocatedSource, steps: Callable[[LocatedSource], Version]) -> Version:
     """A fault that arriving files have not explained in all this time is one."""
     try:
-        return steps(source)
+        version = steps(source)
     except StillArrivingError as error:
         if error.args[1:] and is_overdue(source.dataset, source.config):
             raise error.args[1] from None
         raise
+    end_deferral(source.dataset)
+    return version

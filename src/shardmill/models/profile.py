@@ -16,7 +16,7 @@ from shardmill.records.arrays import whole
 from shardmill.records.encode import INTEGERS
 from shardmill.records.tables import tables_of
 from shardmill.schema.features import Feature
-from shardmill.schema.names import is_named_as_id
+from shardmill.schema.names import is_named_as_id, is_row_number
 from shardmill.schema.notice import WarningCode
 from shardmill.schema.settings import TrainSettings
 from shardmill.schema.stored import Stored
@@ -154,6 +154,8 @@ def _is_free(feature: Feature, column: pa.Array) -> bool:
 def _is_id(feature: Feature, column: pa.Array, found: Input | str) -> bool:
     if feature.repeated or feature.type not in ("int64", "string") or getattr(found, "role", "") == "words":
         return False
+    if is_row_number(feature.name, feature.type):
+        return True
     values = column.drop_null()
     distinct = len(values.unique())
     if distinct < 10 or distinct <= len(values) / 3:
@@ -201,7 +203,9 @@ def _input(feature: Feature, column: pa.Array, manifest: Manifest) -> Input | st
 
 
 def _are_phrases(distinct: pa.Array, rows: int) -> bool:
-    """Whether short texts are nearly all different, as ids are, but are made of words that recur."""
+    """Whether short texts nearly all differ, as ids do, but are made of words that recur, and are no names."""
+    if pc.or_(pc.utf8_is_title(distinct), pc.utf8_is_upper(distinct)).true_count > len(distinct) / 2:
+        return False
     return len(distinct) > _AS_IDS * rows and len(words_in(distinct)[0].unique()) < len(distinct) / 2
 
 

@@ -31,7 +31,7 @@ class WarningCode(StrEnum):
     DRIFT = "drift", "A feature is unlike that of the last version, or an input is unlike what the model learnt from."
     DUPLICATES = "duplicates", "The same content occurs more than once."
     EMPTY_SPLIT = "empty_split", "Validation or test has no records, since groups are few or records keep their split."
-    GROUP_LEAK = "group_leak", "A group is in two splits, as after a corrected patient id."
+    GROUP_LEAK = "group_leak", "A group is in two splits, as after a corrected patient id, or many items have no group."
     LAPSED_CORRECTIONS = "lapsed_corrections", "The source has removed, edited or relabelled items that were corrected."
     LATE_TRAIN = "late_train", "With `split.time`, some train records are later than test records."
     LEAKS = "leaks", "Copies of one content are in several splits."

@@ -52,7 +52,7 @@ class Batch:
     """A hash of all that decides each body, if that is not the body itself. A known one is not converted again."""
     inputs: np.ndarray | None = None
     """What an item shares with its copies, or 0 if that is its content: the first half of a hash of a file without the
-    columns beside it, of a recording's samples, or of texts with plain line ends."""
+    columns beside it, of a recording's samples, or of a row without pandas' index and with plain line ends."""
     splits: np.ndarray | None = None
     """Each item's own split, where its row gives one, and else NO_SPLIT. It overrules the part's."""
     times: np.ndarray | None = None

@@ -16,6 +16,7 @@ from shardmill.schema.splits import UNLABELLED
 from shardmill.storage.manifest import Copies, Copy, Duplicates
 
 _EXAMPLES, _COPIES_SHOWN = 8, 4
+_FEW_LACK = 0.05
 
 
 def copy_ids(items: Items, own: np.ndarray) -> np.ndarray:
@@ -125,8 +126,11 @@ def judge_copies(found: Duplicates, quality: QualitySettings) -> list[Notice]:
 def check_groups(
     groups: np.ndarray, splits: np.ndarray, describe: Callable[[int], Copy], quality: QualitySettings
 ) -> Iterator[Notice]:
-    """Warn of groups that are in two splits, or fail where `quality.leaks` says so."""
+    """Warn if many items have no group, and of groups that are in two splits, or fail as `quality.leaks` says."""
     rows = np.flatnonzero((groups > 0) & (splits != UNLABELLED)) if len(groups) else np.empty(0, int)
+    if len(rows) and (lacking := np.flatnonzero((groups == 0) & (splits != UNLABELLED))).size > _FEW_LACK * len(rows):
+        message = f"{len(lacking):,} items, such as {describe(lacking[0]).source}, have no group, and are split singly."
+        yield Notice(code=WarningCode.GROUP_LEAK, message=f"{message} Check split.group.")
     firsts = rows[positions_in(groups[rows], groups[rows])]
     astray = splits[rows] != splits[firsts]
     if not astray.any():

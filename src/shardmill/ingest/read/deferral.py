@@ -30,20 +30,17 @@ def unless_still_arriving(waiting: int) -> Iterator[None]:
 
 def note_deferral(dataset: DatasetStore) -> None:
     """Keep the time at which the next version was first put off."""
-    if _standing(dataset) is None:
-        dataset.folder.write(_PATH, Deferral(version=_latest(dataset), since=time.time()).to_bytes())
+    if dataset.load(Deferral, _PATH) is None:
+        dataset.folder.write(_PATH, Deferral(since=time.time()).to_bytes())
+
+
+def end_deferral(dataset: DatasetStore) -> None:
+    """Forget that time. An ingest that finds no change has ended the wait too."""
+    if dataset.load(Deferral, _PATH):
+        dataset.folder.delete([_PATH])
 
 
 def is_overdue(dataset: DatasetStore, config: Config) -> bool:
     """Whether the next version has been put off for too long."""
-    noted = _standing(dataset)
-    return noted is not None and time.time() - noted.since > _PATIENCE * config.deploy.settle_seconds
-
-
-def _standing(dataset: DatasetStore) -> Deferral | None:
     noted = dataset.load(Deferral, _PATH)
-    return noted if noted and noted.version == _latest(dataset) else None
-
-
-def _latest(dataset: DatasetStore) -> int:
-    return max(dataset.versions(), default=0)
+    return noted is not None and time.time() - noted.since > _PATIENCE * config.deploy.settle_seconds

@@ -129,7 +129,7 @@ def _values(cells: pa.Array, column: Column, in_list: bool = False) -> pa.Array:
 def _from_text(cells: pa.Array, column: Column) -> pa.Array:
     kind = column.feature.type
     if kind == "string":
-        return cells
+        return numbers.as_mere_text(cells)
     if kind == "timestamp":
         return dates.read_dates(cells, column.style)
     if kind == "bool":

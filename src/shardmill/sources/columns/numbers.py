@@ -15,6 +15,8 @@ _SPACES = " '’\u00a0\u202f"
 _MARKS = {"point": ".", "comma": ",", "grouped_point": ".", "grouped_comma": ",", "either": ".,"}
 _GROUPS = {"grouped_point": "," + _SPACES, "grouped_comma": "." + _SPACES}
 EITHER_WAY = r"^[-+−]?[1-9]\d{0,2}[.,]\d{3}$"
+_AS_TYPED = "0E-000"
+"""After a number like 1.234 that came typed, so that no reader takes its point for a mark of thousands."""
 _NOTHING = pa.scalar(None, pa.large_string())
 _PLAIN = re.compile(r"[-.0-9]+")
 _ROUGHLY = re.compile(r"[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?")
@@ -23,6 +25,19 @@ _ROUGHLY = re.compile(r"[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?")
 def looks_like_number(cell: str) -> bool:
     """Whether one cell could be a number in some style. It is for guesses about a file's layout."""
     return bool(_ROUGHLY.fullmatch(cell))
+
+
+def spelt_beyond_doubt(number: float) -> str:
+    """A typed number, for a column of text."""
+    text = str(number)
+    return text + _AS_TYPED if re.match(EITHER_WAY, text) else text
+
+
+def as_mere_text(cells: pa.Array) -> pa.Array:
+    """Undo `spelt_beyond_doubt`, where the column stays text."""
+    if not pc.ends_with(cells, _AS_TYPED).true_count:
+        return cells
+    return pc.replace_substring_regex(cells, rf"^(-?\d{{1,3}}\.\d{{3}}){_AS_TYPED}$", r"\1")
 
 
 def either_way(cells: pa.Array) -> pa.Array:

@@ -23,7 +23,8 @@ _CLUTTER = re.compile(
     r"/(\.|__MACOSX/|__pycache__/|@eaDir/|\$RECYCLE\.BIN/|shardmill-store/|_temporary/|~\$)"
     r"|/(thumbs\.db|desktop\.ini|icon\r|shardmill\.toml|_success|_(common_)?metadata|(md5|sha\d+)sums|#[^/]+#)$"
     r"|\.(?<!/\.)(bak\d*|backup|orig|old|tmp|temp|swp|part|partial|filepart|crdownload|download)$|~(?<!/~)$"
-    r"|/(read_?me|licen[cs]e|copying|citation|changelog)(\.(txt|md|rst|html?|pdf|cff)|[._-][^/._ -]*\.(txt|md))?$"
+    r"|/(read_?me|licen[cs]e|copying|citation|changelog)"
+    r"(\.(txt|md|rst|html?|pdf|cff)|(\.[^/]*|[_-][^/._ -]*([_-]\w\w)?)\.(txt|md))?$"
     r"|/(?-i:READ_?ME|LICEN[CS]E|COPYING|CITATION|CHANGELOG)[._-][^/]*\.(txt|md)$",
     re.IGNORECASE,
 )

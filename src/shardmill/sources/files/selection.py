@@ -1,5 +1,6 @@
 """Give each of a source's files to the entry of the recipe that matches it, and account for the rest."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -21,6 +22,7 @@ SKIP = "skip"
 SUBMISSION = "submission"
 """A competition's example of an answer. Only its keys count: the records that it names may have no label."""
 _FIRST = (SKIP, SUBMISSION)
+_DOCUMENTS = ("txt", "text", "md", "rst", "htm", "html", "pdf", "doc", "docx", "rtf")
 FITS_NO_ENTRY = "fits no entry of the recipe"
 _WANTED = {
     "image": ("image",),
@@ -80,9 +82,8 @@ class Selection:
             extensions, codes = coded.dictionary.to_pylist(), coded.indices.to_numpy()
             read = {extensions[code] for code in np.unique(codes[~free & ~skipped])}
             is_data = np.array([name in read - {""} or kind_of_extension(name) in DATA for name in extensions])[codes]
-            if self.matched[0].entry.reader == "text":  # Among documents, one in Markdown or HTML is no note.
-                folders = {folder_of(file.path) for file in self.matched[0].files} - {""}
-                is_data[free] |= [folder_of(file.path) in folders and _is_document(file) for file in files.where(free)]
+            if self.matched[0].entry.reader == "text":
+                is_data[free] |= _are_documents(files.where(free), self.matched[0].files)
             kinds = {kind_of_extension(name) for name in read}
             for file, code in zip(files.where(free & is_data), codes[free & is_data], strict=True):
                 lost = file.size if weigh and kind_of_extension(extensions[code]) in kinds else 0
@@ -115,8 +116,12 @@ def select(entries: Sequence[Entry], listing: Listing, use_splits: bool = True) 
     return Selection(listing, [matched[at] for at in range(len(entries))], owners)
 
 
-def _is_document(file: Part) -> bool:
-    return extension_of(file.path) in ("txt", "text", "md", "rst", "htm", "html", "pdf", "doc", "docx", "rtf")
+def _are_documents(files: Parts, texts: Parts) -> list[bool]:
+    """Several files in Markdown, HTML or the like, in a folder of texts, are no mere notes."""
+    folders = [folder_of(file.path) if extension_of(file.path) in _DOCUMENTS else "" for file in files]
+    several = {folder for folder, count in Counter(folders).items() if folder and count > 1}
+    shared = several and several & {folder_of(file.path) for file in texts}
+    return [folder in shared for folder in folders]
 
 
 def _is_open(entry: Entry) -> bool:

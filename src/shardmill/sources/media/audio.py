@@ -15,9 +15,10 @@ if TYPE_CHECKING:
 
 _MAGIC = re.compile(rb"RIFF....WAVE|fLaC|OggS|ID3[\2-\4]|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]|FORM....AIF[FC]", re.DOTALL)
 _SHORT_DATA = re.compile(r"^\s*(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
+_SHORT_RF64 = re.compile(r"frame count (\d+) does not match value from 'ds64' chunk of (\d+)")
 _UNKNOWN_SIZE = 0x7FFF0000  # A program that writes a WAV to a pipe puts this, or more, for the size of its data.
 _MP3_HEADER, _MP3_FRAME = re.compile(rb"(Xing|Info)\0\0\0"), 1152
-_LONG_TAGS = re.compile(rb"APETAGEX|LYRICSBEGIN")
+_MP3_STARTS, _FEWEST_FRAMES = [bytes([0xFF, second]) for second in b"\xe2\xe3\xf2\xf3\xfa\xfb"], 4
 _CHUNK = re.compile(rb"\0?[\w ]{4}|\0?ID3")
 _STRAY_BYTES = 2048  # More than a frame and a short tag.
 _FULL_SCALE = 32768
@@ -95,7 +96,9 @@ def _check_whole(file: "SoundFile") -> None:
     # libsndfile reads a file that was cut short as a shorter recording, and says so only in its log.
     stated = _SHORT_DATA.search(file.extra_info)
     short = stated and int(stated[2]) + 1 < int(stated[1]) < _UNKNOWN_SIZE
-    if short or any(sign in file.extra_info for sign in ("lacks an end-of-stream bit", "match value from 'ds64'")):
+    if counted := _SHORT_RF64.search(file.extra_info):
+        short = int(counted[1]) + 1 < int(counted[2])
+    if short or "lacks an end-of-stream bit" in file.extra_info:
         raise BadItem("audio that is cut short")
 
 
@@ -103,9 +106,12 @@ def _check_nothing_follows(file: "SoundFile", data: bytes, read: int) -> None:
     """libsndfile stops at the length that a header states or suggests, also where two files were joined."""
     if file.format == "OGG":
         goes_on = data.rfind(b"OggS\0\2") > data.find(b"OggS\0\0") > 0  # A page that begins a stream, after others.
+    elif file.format == "MP3":  # Tags and pictures may follow, and seldom have what starts each frame.
+        frames = max(data.count(start, read) for start in _MP3_STARTS)
+        goes_on = frames >= max(_FEWEST_FRAMES, (len(data) - read) / _STRAY_BYTES)
     else:
-        may_go_on = file.format == "MP3" or (file.format in ("WAV", "WAVEX") and not _CHUNK.match(data, read))
-        goes_on = may_go_on and len(_LONG_TAGS.split(data[read:], 1)[0].strip(b"\0")) > _STRAY_BYTES
+        is_plain_wav = file.format in ("WAV", "WAVEX") and file.subtype.startswith(("PCM", "FLOAT"))
+        goes_on = is_plain_wav and not _CHUNK.match(data, read) and len(data[read:].strip(b"\0")) > _STRAY_BYTES
     if goes_on:
         raise BadItem("audio that goes on past the end which its header gives (convert it with ffmpeg or sox)")
 

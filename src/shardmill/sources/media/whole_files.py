@@ -97,7 +97,10 @@ class FileReader(Reader):
     tagged: bool = False
     layout: ClassVar[Layout]
     essence: ClassVar[Callable[[bytes], bytes] | None] = None
-    """For files that people save anew: what stays of a converted one. Those that share it are copies."""
+    """For files that people save anew: what stays of a converted one. Those that share it are copies.
+
+    A file with columns beside it goes by its bytes: that is its name in the store, by which it outlasts their edits.
+    """
 
     @property
     def body(self) -> tuple[Feature, ...]:
@@ -182,7 +185,7 @@ class FileReader(Reader):
         further = [self._further(at, reference) for at, reference in enumerate(beside.further)]
         alone = _digest(content, further)
         digest = xxhash.xxh3_128_digest(alone + features) if features else alone
-        essence = type(self).essence
+        essence = None if features else type(self).essence
         values = self._converted(content, further) if essence or not known(as_contents(digest))[0] else None
         if essence and values:
             alone = _digest(essence(values[0]), further)

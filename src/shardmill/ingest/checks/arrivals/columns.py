@@ -156,7 +156,8 @@ class _Samples:
     def respelled(self, name: str) -> Change | None:
         """Known values come only in other letters or with other zeros, or most are cut to their first: M for male."""
         known = self.old.table[name].drop_null().unique().to_pylist()
-        if not 1 < len(known) <= _MOST_CATEGORIES or self._accepted("respelled", name):
+        is_group = name.casefold() == (self.arrivals.parent.settings.split.group or "").casefold()
+        if len(known) < 2 or (len(known) > _MOST_CATEGORIES and not is_group) or self._accepted("respelled", name):
             return None
         usual = spellings_of(known)
         now = np.array(self.new.table[name].fill_null("").to_pylist(), object)

@@ -11,6 +11,7 @@ from shardmill.ingest.checks.copies import tying_ids
 from shardmill.ingest.match.relink import near_copies
 from shardmill.records.grouping import followers, positions_in
 from shardmill.records.hashes import keys_of
+from shardmill.schema.names import column_named
 from shardmill.schema.notice import WarningCode
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.files.paths import stem_of
@@ -18,6 +19,7 @@ from shardmill.storage.manifest import Change
 
 _COPY = re.compile(r"(?i)((^|[\W_])(copy|kopie|copie|backup|bak|old|orig|part|tmp)([\W_]|$)|\(\d\))")
 _FEWEST_ADDED = 0.05  # Of the last version. Fewer rows can repeat too little of it to be found in a sample.
+_SELDOM = 0.05
 _MOST_ADDED = 100_000
 
 
@@ -28,9 +30,26 @@ def file_changes(arrivals: Arrivals, copy_ids: np.ndarray) -> Iterator[Change]:
             yield Change(kind="unlabelled", message=notice.message)
     if any(notice.code == WarningCode.UNLISTED_FILES for notice in arrivals.scan.survey.warnings):
         yield from _taking_rows(arrivals)
+    yield from _without_groups(arrivals)
     if len(arrivals.rows) and arrivals.items.position[arrivals.rows].all():
         yield from _named_as_copies(arrivals, copy_ids)
         yield from _overlapping(arrivals)
+
+
+def _without_groups(arrivals: Arrivals) -> Iterator[Change]:
+    """New paths that the pattern in `split.group` misses. A table's column of groups is checked as any other is."""
+    groups, survey, pattern = arrivals.items.group, arrivals.scan.survey, arrivals.scan.config.split.group
+    names = [column.name for column in survey.reading.columns]
+    if not len(groups) or (survey.layout.kind == "table" and column_named(pattern, names)):
+        return
+    is_known = arrivals.known.matching.matched >= 0
+    lacking = arrivals.rows[(groups[arrivals.rows] == 0) & ~is_known[arrivals.rows]]
+    if len(lacking) and is_known.any() and np.mean(groups[is_known] == 0) < _SELDOM:
+        message = (
+            f"split.group ({pattern}) finds no group for {len(lacking):,} new items, in {arrivals.named(lacking)}. "
+            "They could land in another split than the rest of their group."
+        )
+        yield Change(kind="copy", subject="split.group", message=message)
 
 
 def _taking_rows(arrivals: Arrivals) -> Iterator[Change]:

@@ -11,6 +11,7 @@ from shardmill.records.arrays import BINARY
 from shardmill.records.encode import encode_features
 from shardmill.records.hashes import contents_of, row_hashes, with_plain_line_ends
 from shardmill.schema.features import Feature
+from shardmill.schema.names import is_row_number
 from shardmill.schema.reading import Column
 from shardmill.schema.splits import NO_SPLIT, UNLABELLED
 from shardmill.sources.base import Batch, Known, Problem, Reader, Rows
@@ -112,7 +113,7 @@ class TableReader(Reader):
             inputs = self.media.inputs(values, decoded, alone=self.body(self.columns) == self.media.features)
             reasons |= broken
         else:
-            inputs = self._with_plain_line_ends(values, len(frame.positions))
+            inputs = self._shared_with_copies(values, len(frame.positions))
         if self.split:
             splits, unnamed = splits_of(values[self.split.name], self.split.name)
             reasons = unnamed | reasons
@@ -138,12 +139,13 @@ class TableReader(Reader):
         )
         return rows, reasons
 
-    def _with_plain_line_ends(self, values: Values, count: int) -> np.ndarray | None:
-        """The contents that the rows would have then, if any has others. A checkout on Windows changes them."""
-        plain = {column.name: with_plain_line_ends(values[column.name]) for column in self.columns}
-        if all(cells is values[name] for name, cells in plain.items()):
+    def _shared_with_copies(self, values: Values, count: int) -> np.ndarray | None:
+        """The rows' contents without pandas' index and with plain line ends, if that makes a difference to any."""
+        own = tuple(one for one in self.columns if not is_row_number(one.name, one.feature.type)) or self.columns
+        plain = {column.name: with_plain_line_ends(values[column.name]) for column in own}
+        if own == self.columns and all(cells is values[name] for name, cells in plain.items()):
             return None
-        return contents_of(self._bodies(self.columns, plain, {}, count))[:, 0]
+        return contents_of(self._bodies(own, plain, {}, count))[:, 0]
 
     def _keys(self, values: Values, frame: Frame) -> pa.Array | None:
         if self.written_id:

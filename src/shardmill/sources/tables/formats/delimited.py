@@ -116,7 +116,7 @@ class Delimited(TableFormat):
             return parsed
         refused = [int(one.source.rpartition(":")[2]) for one in parsed.problems]
         starts = np.union1d(parsed.lines, refused).astype(int) if refused else parsed.lines
-        joined = joined_rows(data, starts - line, dialect.delimiter, len(parsed.columns))
+        joined = joined_rows(data, starts - line, dialect.delimiter, parsed.columns)
         found = {int(starts[at]): size for at, size in joined.items() if starts[at] not in refused}
         if not found:
             return parsed

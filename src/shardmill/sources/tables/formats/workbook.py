@@ -20,6 +20,7 @@ import pyarrow as pa
 from shardmill.errors import DataError
 from shardmill.sources.base import Problem
 from shardmill.sources.columns.arrow_types import TEXT
+from shardmill.sources.columns.numbers import spelt_beyond_doubt
 from shardmill.sources.files.streams import expansion_limit, open_data, too_expansive
 from shardmill.sources.parts import Part
 from shardmill.sources.tables.frames import FRAME_ROWS, FileStart, Frame, TableFormat
@@ -31,8 +32,8 @@ if TYPE_CHECKING:
 
 _Place = tuple[int, int]
 _ZIP, _OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-_LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
-"""With one more zero, no column of text with decimal commas can make such a number a thousand times as large."""
+_DAY_AND_MONTH = re.compile(r"\s*(\d\d?)[./-](\d\d?)[./-]\d{2,4}\b")
+_FEWEST_DATES, _MONTHS = 5, 12
 _INSIDE = re.compile(rb"xl/(workbook|worksheets/|_rels/)|mimetypeapplication/vnd.oasis.opendocument.spreadsheet")
 
 
@@ -97,6 +98,13 @@ class Workbook(TableFormat):
         )
         sample = list(islice((row for row in rows if row.first > skip and any(row.cells)), SAMPLE_ROWS))
         header = find_header(sample, self.settings, skip, f"the sheet {part.detail} of {self.folder.url(part.name)}")
+        for at, name in enumerate(header.names):
+            if _is_half_converted(row[at] for row in cells):
+                raise DataError(
+                    f"In {self.folder.url(part.name)}, the dates of {name} are text just where day and month cannot "
+                    "change places, so the spreadsheet has probably swapped them in the others. Import the original "
+                    "again, with that column as text."
+                )
         for at in range(max(0, header.end + 1 - top), len(cells) + 1, FRAME_ROWS):
             some = cells[at : at + FRAME_ROWS]
             columns = [pa.array([_spelled(row[n]) for row in some], TEXT) for n in range(len(header.names))]
@@ -112,12 +120,28 @@ def _fill_merged(cells: list[list[Any]], ranges: Iterable[tuple[_Place, _Place]]
                 row[column] = cells[first][column]
 
 
+def _is_half_converted(column: Iterable[object]) -> bool:
+    """A spreadsheet that expects the month first makes 2 January of 01/02/2024, and leaves 13/02/2024 as text."""
+    typed = texts = 0
+    for cell in column:
+        if isinstance(cell, datetime.date):
+            if cell.day > _MONTHS:
+                return False
+            typed += 1
+        elif isinstance(cell, float):
+            return False
+        elif isinstance(cell, str) and (found := _DAY_AND_MONTH.match(cell)):
+            if max(map(int, found.groups())) <= _MONTHS:
+                return False
+            texts += 1
+    return min(typed, texts) >= _FEWEST_DATES
+
+
 def _spelled(cell: object) -> str:
     if isinstance(cell, float):
         if abs(cell) >= 1e15:  # As digits alone it would pass for an id.
             return f"{cell:.16e}"
-        text = str(int(cell)) if cell.is_integer() else repr(cell)
-        return text + "0" if _LIKE_THOUSANDS.fullmatch(text) else text
+        return str(int(cell)) if cell.is_integer() else spelt_beyond_doubt(cell)
     if isinstance(cell, datetime.date | datetime.time):
         return cell.isoformat()
     return str(cell).upper() if isinstance(cell, bool) else str(cell)

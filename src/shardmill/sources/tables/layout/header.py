@@ -143,7 +143,7 @@ def named_frames(columns: list[pa.Array], lines: np.ndarray, header: Header, par
     if (blank | repeats).any():
         keep = ~(blank | repeats)
         columns, lines = [column.filter(keep) for column in columns], lines[keep]
-    if odd := odd_rows_of(columns, _starts_under(header, lines), candidates_in(columns)):
+    if odd := odd_rows_of(columns, _starts_under(header, lines), candidates_in(columns, np.array([len(lines)]))):
         yield from (Problem(f"{part.name}:{lines[at]}", odd[at]) for at in sorted(odd))
         rest = np.delete(np.arange(len(lines)), list(odd))
         columns, lines = [column.take(rest) for column in columns], lines[rest]
@@ -160,7 +160,7 @@ def plain_frames(columns: list[pa.Array], lines: Sequence[np.ndarray], header: H
     columns = list(map(trimmed, columns))
     if header.unnamed or any(rows.any() for rows in _blank_and_repeated(columns, header)):
         return None
-    frames, start, candidates = [], 0, candidates_in(columns)
+    frames, start, candidates = [], 0, candidates_in(columns, np.cumsum(list(map(len, lines))))
     for own in lines:
         some = [column.slice(start, len(own)) for column in columns]
         if odd_rows_of(some, _starts_under(header, own), candidates[start : start + len(own)]):

@@ -1,5 +1,6 @@
 """Rows that people add to a sheet and that are no data: units under the header, and totals wherever they stand."""
 
+import contextlib
 import re
 
 import numpy as np
@@ -25,12 +26,21 @@ _STARTS = [
 _NOTHING = {"", *ALWAYS_NULL, *MAYBE_NULL}
 _BELOW, _WIDEST, _LEADING = 30, 50, 3
 _FEWEST_ROWS, _MOST_BLANKS, _MOST_CANDIDATES = 3, 3, 500
+_FEWEST_TERMS = 5
 _DATED = re.compile(r"\d[\d\s:/.TZ+-]*")
 
 
-def candidates_in(columns: list[pa.Array]) -> np.ndarray:
-    """The rows that a first look takes for totals: one of the first cells begins as `Total 2024` does, or is blank."""
+def candidates_in(columns: list[pa.Array], ends: np.ndarray) -> np.ndarray:
+    """The rows that a first look takes for totals: one of the first cells begins as `Total 2024` does, or is blank.
+
+    So is the last row of a table, before one of the `ends`, if its first cell is large enough to be a sum.
+    """
     found = sizes_of(columns[0]) == 0
+    for end in ends[np.diff(ends, prepend=0) > _FEWEST_TERMS].tolist():
+        cells = columns[0][end - _FEWEST_TERMS - 1 : end].to_pylist()
+        with contextlib.suppress(ValueError):
+            *above, last = (abs(float(cell.replace(",", "."))) for cell in cells)
+            found[end - 1] |= last >= sum(above) > 0
     for column in columns[:_LEADING]:
         data, offsets = flat(column.cast(BINARY))
         long = np.flatnonzero(np.diff(offsets) >= 3)
@@ -105,7 +115,8 @@ def _add_up(values: np.ndarray, rows: np.ndarray, says_so: np.ndarray, largest: 
             total, terms, own = plain[above].sum(), np.count_nonzero(plain[above]), values[row]
             is_sum = abs(own - total) <= 0.011 + 1e-4 * abs(total) and abs(own) > largest
             is_mean = says_so[at] and own % 1 != 0 and abs(own - total / max(1, counted[above].sum())) <= 0.0051
-            found[at] |= (is_sum and terms >= (2 if says_so[at] else 5)) or (is_mean and terms >= 5)
+            found[at] |= is_sum and terms >= (2 if says_so[at] else _FEWEST_TERMS)
+            found[at] |= is_mean and terms >= _FEWEST_TERMS
         if found[at]:
             plain[row], counted[row], start = 0, False, row + 1
     return found
