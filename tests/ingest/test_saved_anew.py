@@ -69,3 +69,19 @@ def test_evaluate_leaves_them_out(mill, tmp_path, kind, model):
     mill.run(tmp_path / "s", train__model=model, train__epochs=1)
     files(tmp_path / "again", kind, anew=True)
     assert shardmill.flows.evaluate(mill.config(predict__inputs=[str(tmp_path / "again")]))["count"] == 12
+
+
+def test_a_file_that_is_withdrawn_and_comes_back_edited_is_known_by_its_id(mill, tmp_path):
+    def ingested(names):
+        for n, name in names.items():
+            write(tmp_path / f"s/f/{name}.txt", f"{text(n)} {name}")
+        rows = (f"u{n},f/{name}.txt,{'ab'[n % 2]}\n" for n, name in names.items())
+        write(tmp_path / "s/labels.csv", "uid,file,label\n" + "".join(rows))
+        mill.ingest(tmp_path / "s", source__label="label", source__id="uid")
+        return {record["uid"]: record["split"] for record in mill.records()}
+
+    before = ingested({n: f"old{n}" for n in range(120)})
+    for n in range(0, 120, 3):
+        (tmp_path / f"s/f/old{n}.txt").unlink()
+    ingested({n: f"old{n}" for n in range(120) if n % 3})
+    assert ingested({n: f"{'old' if n % 3 else 'new'}{n}" for n in range(120)}) == before

@@ -18,6 +18,8 @@ from shardmill.versions.history import (
     rows_of,
 )
 
+_FEW_COPIES = 0.1
+
 
 def next_history(outline: Outline, scan: Scan) -> History:
     """The last version's history, with what the outline changes."""
@@ -48,11 +50,17 @@ def _leaving(outline: Outline, scan: Scan) -> np.ndarray:
     contents = rows_of(
         WITHDRAWN, content=old.content[leaves, 0], identity=old.identity[leaves], split=old.split[leaves]
     )
-    if scan.config.split.time or not are_tied_by_ids(outline.items, scan):
+    if scan.config.split.time or not (are_tied_by_ids(outline.items, scan) or _ids_name_files(outline, scan)):
         return contents
     ids = contents.copy()
     ids["content"] = old.key[leaves]
     return np.concatenate([contents, ids[ids["content"] > 0]])
+
+
+def _ids_name_files(outline: Outline, scan: Scan) -> bool:
+    """Whether records with a file have ids and, as a rule, that file to themselves. No other tie is then at stake."""
+    has_ids = scan.config.source.id and not len(outline.items.group)
+    return bool(has_ids and followers(outline.copy_ids).mean() < _FEW_COPIES)
 
 
 def _without_live(withdrawn: np.ndarray, outline: Outline) -> np.ndarray:
