@@ -62,15 +62,18 @@ class Feed:
         self._input = next(iter(self.specs))
         self.error: ShardmillError | None = None
         """What stopped the feed. TensorFlow passes on only its message."""
-        self.steps = self._steps()
+        self.steps, self.most_steps = self._steps()
         self._iterations = 0
 
-    def _steps(self) -> int:
+    def _steps(self) -> tuple[int, int]:
+        """An epoch's batches for this worker, and for the one that has the most."""
         request = self.request
         records, total_batch = self.manifest.count(request.split), request.batch_size * request.worker[1]
         if request.drop_remainder:
-            return records // total_batch
-        return -(-records // total_batch) if request.partitions else -(-self._order.count // request.batch_size)
+            return records // total_batch, records // total_batch
+        most = -(-records // total_batch)
+        own = most if request.partitions else -(-self._order.count // request.batch_size)
+        return own, max(own, most)
 
     @property
     def next_steps(self) -> int:

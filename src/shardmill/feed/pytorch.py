@@ -55,7 +55,7 @@ class TorchBatches(IterableDataset):
         token, worker, workers = (info.seed - info.id, info.id, info.num_workers) if info else (0, 0, 1)
         iteration = self._progress.join(self._rank()[0], token, worker, workers)
         feed = self._feed(decoders=-(-usable_cores() // workers))
-        shared = stretches(self._ranges(iteration["steps"], feed), workers)[worker]
+        shared = stretches(_ranges(iteration["steps"], feed), workers)[worker]
         own = [range(steps.start, min(steps.stop, feed.steps)) for steps in shared]
         return _as_tensors(feed.batches_in(feed.runs_in([(iteration["epoch"], steps) for steps in own])))
 
@@ -76,7 +76,7 @@ class TorchBatches(IterableDataset):
         state = self._progress.upcoming(rank)
         if done is not None:
             latest = self._progress.latest(rank) or state | {"workers": 1}
-            steps = self._ranges(latest["steps"], feed)
+            steps = _ranges(latest["steps"], feed)
             if not 0 <= done <= (count := sum(map(len, steps))):
                 raise ConfigError(f"state_dict: the latest iteration has {count:,} batches, so {done} cannot be done.")
             left = [[some.start, some.stop] for some in left_after(steps, latest["workers"], int(done))]
@@ -114,14 +114,6 @@ class TorchBatches(IterableDataset):
             )
         return feed
 
-    def _ranges(self, steps: list[list[int]] | None, feed: Feed) -> list[range]:
-        """Some steps or all, as the rank with the most has them. Ranks must count alike to share a state."""
-        if steps is not None:
-            return [range(start, stop) for start, stop in steps]
-        request, ranks = feed.request, feed.request.worker[1]
-        whole, rest = divmod(self._manifest.count(request.split), request.batch_size * ranks)
-        return [range(max(feed.steps, whole + bool(rest and not request.drop_remainder)))]
-
     def _order(self, feed: Feed) -> dict[str, Any]:
         """All that decides which records a step has."""
         request, ranks = feed.request, int(feed.request.worker[1])
@@ -137,6 +129,11 @@ class TorchBatches(IterableDataset):
             "window": self._config.feed.window,
             "algorithm": partitions.ALGORITHM if dealt > 1 else order.ALGORITHM,
         }
+
+
+def _ranges(steps: list[list[int]] | None, feed: Feed) -> list[range]:
+    """Some steps or all, as the rank with the most has them. Ranks must count alike to share a state."""
+    return [range(feed.most_steps)] if steps is None else [range(start, stop) for start, stop in steps]
 
 
 def _as_tensors(batches: Any) -> Iterator[Any]:

@@ -50,9 +50,11 @@ def spare_models(dataset: DatasetStore, dry_run: bool) -> Spared:
             version in known and not any(erased(version)[ALL_SPLITS[seen]].any() for seen in (TRAIN, VALIDATION))
         )
 
-    runs = [run for run in dataset.runs() if all(map(is_clean, run.versions_seen))]
-    _refuse_to_erase_model_in_use(dataset, [run.run for run in runs], latest)
-    _refuse_to_erase_a_wait(dataset, [run.run for run in runs])
+    finished = dataset.runs()
+    runs = [run for run in finished if all(map(is_clean, run.versions_seen))]
+    clean = [run.run for run in runs]
+    _refuse_to_erase_model_in_use(dataset, clean, latest)
+    _refuse_to_erase_a_wait(dataset, [run.run for run in finished], clean)
     earlier = sorted({version for run in runs for version in run.versions_seen} - {latest.version})
     remainders = [
         _remainder(dataset, dataset.manifest_or_remainder(version), erased(version), dry_run) for version in earlier
@@ -62,7 +64,7 @@ def spare_models(dataset: DatasetStore, dry_run: bool) -> Spared:
         folder.delete([entry.path for entry in folder.walk("evaluations")])  # Their input may have had any item.
         if run.version != latest.version:
             _erase_details(dataset, run)
-    return Spared(latest.version, frozenset(run.run for run in runs), tuple(remainders))
+    return Spared(latest.version, frozenset(clean), tuple(remainders))
 
 
 def _refuse_to_erase_model_in_use(dataset: DatasetStore, clean: list[str], latest: Manifest) -> None:
@@ -75,9 +77,8 @@ def _refuse_to_erase_model_in_use(dataset: DatasetStore, clean: list[str], lates
         )
 
 
-def _refuse_to_erase_a_wait(dataset: DatasetStore, clean: list[str]) -> None:
+def _refuse_to_erase_a_wait(dataset: DatasetStore, finished: list[str], clean: list[str]) -> None:
     """Without the run at which a wait began, later records would drown out the labels that it doubted."""
-    finished = [run.run for run in dataset.runs()]
     last = next(filter(None, map(dataset.verdict, reversed(finished))), None)
     waits = list(first_waits(dataset, finished))
     if last and last.waits and waits and waits[-1] not in clean:

@@ -34,9 +34,10 @@ def are_tied_by_ids(items: Items, scan: Scan) -> bool:
 
     Ids may start anew in each file. Beside another tie, such as a group, they would then chain all rows together.
     """
-    has_ids = scan.config.source.id or scan.survey.reading.id
-    are_plain_rows = scan.survey.layout.kind in ("table", "text") and items.position.any()
-    return bool(has_ids) and not (len(items.group) or (len(items.input) and not are_plain_rows))
+    if not (scan.config.source.id or scan.survey.reading.id) or len(items.group):
+        return False
+    # The input of a plain row ties it to its copies alone. That of a file ties all the rows that name it.
+    return not len(items.input) or (scan.survey.layout.kind in ("table", "text") and bool(items.position.any()))
 
 
 def tying_ids(items: Items, scan: Scan) -> np.ndarray:

@@ -127,9 +127,12 @@ class KeyedTables:
 
     def _is_in_bucket(self, cell: str) -> bool:
         """A photo that a table in a bucket names must not pass for a mere text, even where it cannot be reached."""
+        return cell.startswith(self._starts_in_bucket) and kind_of(cell) in ("image", "audio")
+
+    @cached_property
+    def _starts_in_bucket(self) -> tuple[str, ...]:
         folder = self.census.listing.folder
-        starts = ("../", "/".join(folder.url().split("/")[:3]) + "/")
-        return folder.remote and cell.startswith(starts) and kind_of(cell) in ("image", "audio")
+        return ("../", "/".join(folder.url().split("/")[:3]) + "/") if folder.remote else ()
 
     def _may_lie_outside(self, cell: str) -> bool:
         return (

@@ -8,7 +8,6 @@ import numpy as np
 from shardmill.errors import DataError
 from shardmill.schema.recipe import Entry
 from shardmill.sources.files.kinds import DATA, is_answers, kind_of
-from shardmill.sources.files.listing import is_excluded
 from shardmill.sources.files.patterns import escaped
 from shardmill.sources.files.selection import SKIP, match, select
 from shardmill.sources.guess.census import Census, Group, Guess, count_of
@@ -70,8 +69,7 @@ def prove(guess: Guess, census: Census) -> None:
 
 def _wait_for_arrivals(guess: Guess, census: Census) -> None:
     """A guess stands for good, so it is not made while a file that it has no place for is still arriving."""
-    exclude = census.config.source.exclude
-    arriving = Parts.of(Part(path, 0, "") for path in census.listing.withheld if not is_excluded(path, exclude))
+    arriving = Parts.of(Part(path, 0, "") for path in census.listing.arriving)
     fits = np.any([match(entry, arriving)[0] for entry in guess.entries], axis=0)
     for file in arriving.where(~fits) if len(arriving) else ():
         if kind_of(file.path) != "note":

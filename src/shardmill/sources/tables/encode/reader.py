@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from shardmill.records.arrays import BINARY
 from shardmill.records.encode import encode_features
-from shardmill.records.hashes import contents_of, row_hashes, with_plain_line_ends
+from shardmill.records.hashes import row_hashes, with_plain_line_ends
 from shardmill.schema.features import Feature
 from shardmill.schema.names import is_row_number
 from shardmill.schema.reading import Column
@@ -113,7 +113,7 @@ class TableReader(Reader):
             inputs = self.media.inputs(values, decoded, alone=self.body(self.columns) == self.media.features)
             reasons |= broken
         else:
-            inputs = self._shared_with_copies(values, len(frame.positions))
+            inputs = self._shared_with_copies(values)
         if self.split:
             splits, unnamed = splits_of(values[self.split.name], self.split.name)
             reasons = unnamed | reasons
@@ -139,13 +139,13 @@ class TableReader(Reader):
         )
         return rows, reasons
 
-    def _shared_with_copies(self, values: Values, count: int) -> np.ndarray | None:
+    def _shared_with_copies(self, values: Values) -> np.ndarray | None:
         """The rows' contents without pandas' index and with plain line ends, if that makes a difference to any."""
         own = tuple(one for one in self.columns if not is_row_number(one.name, one.feature.type)) or self.columns
         plain = {column.name: with_plain_line_ends(values[column.name]) for column in own}
         if own == self.columns and all(cells is values[name] for name, cells in plain.items()):
             return None
-        return contents_of(self._bodies(own, plain, {}, count))[:, 0]
+        return row_hashes(self.body(own), {column.feature.name: plain[column.name] for column in own})
 
     def _keys(self, values: Values, frame: Frame) -> pa.Array | None:
         if self.written_id:
