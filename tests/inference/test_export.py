@@ -7,11 +7,13 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pyarrow as pa
 import pytest
 import tensorflow as tf
 from support.data import encoded, write
 
-from shardmill.training.export.cells import _moments
+from shardmill.sources.columns.categories import as_known
+from shardmill.training.export.cells import _as_known, _moments
 
 NAMES = ["class", "from", "class_", "None", "self", "Age", "age", "größe", "年龄", "性别", "1st", "a/b", "a b", "a.b"]
 NAMES += ["inputs", "training", "name", "table_model", "input_1", "args_0", "kwargs", "unknown", "_x", "x:0", "mask"]
@@ -88,9 +90,10 @@ def test_cells_as_text_get_the_answers_of_predict_and_a_misfit_is_refused(mill, 
             when,
             ["true", "False"][n % 2],
             [" a", "b", ""][n % 3],
+            ["007", "01", "001", "True", "x"][n % 5],
         ]
 
-    names, rows = ["price", "count", "when", "paid", "shop"], [row(n) for n in range(150)]
+    names, rows = ["price", "count", "when", "paid", "shop", "code"], [row(n) for n in range(150)]
     with open(tmp_path / "t.csv", "w", newline="") as file:
         csv.writer(file, delimiter=";").writerows([[*names, "y"], *([*one, n % 5] for n, one in enumerate(rows))])
     settings = {"source__task": "regression", "source__nulls": ["NA", "-999"], "train__epochs": 1}
@@ -99,9 +102,19 @@ def test_cells_as_text_get_the_answers_of_predict_and_a_misfit_is_refused(mill, 
     request = {name: tf.constant([str(one[at]) for one in rows]) for at, name in enumerate(names)}
     expected = [one["value"] for one in mill.predict(tmp_path / "t.csv")["predictions"]]
     assert served(**request)["value"].numpy().ravel() == pytest.approx(expected, abs=1e-4)
+    lost_zeros = tf.constant([{"007": "7.0", "True": "true"}.get(one[-1], one[-1]) for one in rows])
+    assert served(**request | {"code": lost_zeros})["value"].numpy().ravel() == pytest.approx(expected, abs=1e-4)
     for name, cell in [("when", "1700000000"), ("when", "2023-02-29"), ("price", "1.5"), ("paid", "maybe")]:
         with pytest.raises(tf.errors.InvalidArgumentError, match=f"{name}.*is not.*{cell}"):
             served(**request | {name: tf.constant([cell] * len(rows))})
+
+
+def test_an_export_and_predict_give_a_category_the_same_spelling():
+    known = ["007", "01", "001", "True", " padded", "x", ""]
+    meant = {"7": "007", " 7.0": "007", "1": "1", "01 ": "01", "001": "001", "TRUE": "True", "padded": " padded"}
+    meant |= {"X": "X", "": "", "8": "8"}
+    assert as_known(pa.array(list(meant)), pa.array(known)).to_pylist() == list(meant.values())
+    assert [cell.decode() for cell in _as_known(tf.constant(list(meant)), known).numpy()] == list(meant.values())
 
 
 def test_dates_as_text_are_the_moments_that_python_reads():

@@ -1,29 +1,25 @@
 """A model's input is spelt as its training data was, whether it comes from a CSV, from Parquet or from Python."""
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardmill.errors import DataError
 from shardmill.models.card import Card
 from shardmill.records.arrays import whole
-from shardmill.schema.names import WHOLE_NUMBER
 from shardmill.schema.recipe import FORMAT_SETTINGS, Recipe
 from shardmill.sources.columns.arrow_types import TEXT, is_text
+from shardmill.sources.columns.categories import as_known, have_other_spellings
 from shardmill.sources.columns.cells import numbers_among, without_null_numbers
 from shardmill.sources.files.selection import SKIP, SUBMISSION
 from shardmill.sources.read.registry import CLASSES
 from shardmill.sources.read.rows import FILE_KINDS
-from shardmill.sources.tables.layout.header import trimmed
 
 _OF_ENTRIES = {"nulls", "day_first", "quotes", "shape", "channels_first", "header_bytes", "footer_bytes", "label_bytes"}
 _OF_SOURCE = {*_OF_ENTRIES, "header", "transform", "url_column", "options"}
 _OF_CALLER = {*FORMAT_SETTINGS, "transform", "options"}
 """What a caller may say of its input. What the input means is the model's to say."""
-_TRUTHS = ("true", "false")
 
 
 def source_for_input(card: Card, recipe: Recipe | None, given: dict[str, Any]) -> dict[str, Any]:
@@ -50,31 +46,18 @@ def with_learnt_nulls(table: pa.Table, card: Card) -> pa.Table:
 
 
 def as_learnt(table: pa.Table, card: Card) -> pa.Table:
-    """A category that the model lacks gets back the spelling that it was learnt with.
-
-    Input is trimmed, and typed training data was not. A spreadsheet makes 7 of the code 007, and pandas 7.0. A typed
-    truth value is `true`, where a CSV had `True`.
-    """
+    """A category that the model lacks gets back the spelling that it was learnt with."""
     for learnt in card.profile.inputs:
-        if learnt.role != "category" or learnt.name not in table.column_names or not is_text(table[learnt.name].type):
-            continue
-        known, cells = pa.array(learnt.vocabulary, TEXT), whole(table[learnt.name]).cast(TEXT)
-        is_known = pc.or_(pc.is_in(cells, known), cells.is_null())
-        if is_known.false_count:
-            bare = _bare(known)
-            counts = pc.value_counts(bare)
-            is_sole = pc.is_in(bare, counts.field("values").filter(pc.equal(counts.field("counts"), 1)))
-            meant = known.filter(is_sole).take(pc.index_in(_bare(cells), bare.filter(is_sole)))
-            unpadded = known.take(pc.index_in(trimmed(cells), known))
-            spelled = pc.if_else(is_known, cells, pc.coalesce(meant, unpadded, cells))
-            table = table.set_column(table.column_names.index(learnt.name), learnt.name, spelled)
+        if learnt.role == "category" and learnt.name in table.column_names and is_text(table[learnt.name].type):
+            cells = whole(table[learnt.name]).cast(TEXT)
+            if (spelled := as_known(cells, pa.array(learnt.vocabulary, TEXT))) is not cells:
+                table = table.set_column(table.column_names.index(learnt.name), learnt.name, spelled)
     return table
 
 
 def may_be_respelt(card: Card) -> bool:
     """Whether `as_learnt` can change anything."""
-    values = (value for learnt in card.profile.inputs if learnt.role == "category" for value in learnt.vocabulary)
-    return any(value != value.strip() or re.match(WHOLE_NUMBER, value) or value.lower() in _TRUTHS for value in values)
+    return any(have_other_spellings(learnt.vocabulary) for learnt in card.profile.inputs if learnt.role == "category")
 
 
 def check_as_learnt(tables: Iterable[pa.Table], own_tables: Iterable[pa.Table], card: Card) -> None:
@@ -109,8 +92,3 @@ def _respellings(table: pa.Table, card: Card, nulls: dict[str, tuple[str, ...]])
                     yield name, value, meant
                 elif value and value.strip() in nulls.get(name, ()) and "" in learnt.vocabulary:
                     yield name, value, ""
-
-
-def _bare(cells: pa.Array) -> pa.Array:
-    bare = pc.replace_substring_regex(trimmed(cells), WHOLE_NUMBER, r"\1")
-    return pc.if_else(pc.is_in(lower := pc.utf8_lower(bare), pa.array(_TRUTHS, bare.type)), lower, bare)

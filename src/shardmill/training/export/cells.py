@@ -5,15 +5,17 @@ Columns that are read alike go through the operations together, so that a wide t
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 
 from shardmill.modalities.table import MISSING_SUFFIX
 from shardmill.models.card import Card
-from shardmill.sources.columns import numbers
+from shardmill.schema.names import WHOLE_NUMBER
+from shardmill.sources.columns import categories, numbers
 from shardmill.sources.columns.cells import FALSE_THEN_TRUE, numbers_among
 from shardmill.sources.columns.dates import BASIC_ISO
 
@@ -21,7 +23,7 @@ _ISO = (
     r"(\d{4})-(\d\d)-(\d\d)(?:[T ]([01]\d|2[0-3]):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?"
     r" ?(?:Z|UTC|([-+]\d\d)(?::?([0-5]\d))?)?)?"
 )
-_PADDING = "^[ \t\u00a0]+|[ \t\u00a0]+$"
+_PADDING = f"^[{categories.SPACES}]+|[{categories.SPACES}]+$"
 
 
 class _CellFormat(NamedTuple):
@@ -41,6 +43,7 @@ class Cells:
         self._inputs, self._alike = inputs, defaultdict[_CellFormat, list[str]](list)
         columns = {column.feature.name: column for column in card.reading_for_input().columns}
         learnt = {one.name: one.vocabulary for one in card.profile.inputs if one.role == "category"}
+        self._respelt = {name: known for name, known in learnt.items() if categories.have_other_spellings(known)}
         for feature in card.inputs.columns:
             if feature.name in inputs and not feature.repeated and feature.type != "bytes":
                 column, known = columns.get(feature.name), learnt.get(feature.name, ())
@@ -67,6 +70,8 @@ class Cells:
             found |= zip(
                 names, tf.unstack(_as(values, missing, tf.as_dtype(spelling.dtype)), len(names), 1), strict=True
             )
+            if spelling.type == "string":
+                found |= {name: _as_known(found[name], self._respelt[name]) for name in names if name in self._respelt}
             if flagged := [at for at, name in enumerate(names) if name + MISSING_SUFFIX in self._inputs]:
                 for at, flags in zip(flagged, tf.unstack(tf.gather(missing, flagged, axis=1), axis=1), strict=True):
                     found.setdefault(names[at] + MISSING_SUFFIX, flags)
@@ -77,6 +82,27 @@ def _as(values: tf.Tensor, missing: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     """The values in this type. A missing one is NaN, 0 or empty, as in the feed."""
     nothing = "" if dtype == tf.string else np.nan if dtype.is_floating else 0
     return tf.where(missing, tf.constant(nothing, dtype), tf.cast(values, dtype))
+
+
+def _as_known(cells: tf.Tensor, known: Sequence[str]) -> tf.Tensor:
+    """`categories.as_known`, for the cells of one column."""
+    distinct = categories.told_apart_when_bare(pa.array(known, pa.string()))
+    unpadded = tf.strings.regex_replace(cells, _PADDING, "")
+    lower = tf.strings.lower(unpadded)
+    is_truth = tf.reduce_any(lower[..., None] == categories.TRUTHS, axis=-1)
+    bare = tf.where(is_truth, lower, tf.strings.regex_replace(unpadded, WHOLE_NUMBER, r"\1"))
+    meant = _looked_up(unpadded, known, known, cells)
+    meant = _looked_up(bare, categories.bare(distinct).to_pylist(), distinct.to_pylist(), meant)
+    return _looked_up(cells, known, known, meant)
+
+
+def _looked_up(cells: tf.Tensor, keys: Sequence[str], values: Sequence[str], default: tf.Tensor) -> tf.Tensor:
+    """The value of each cell that is a key. Unlike a lookup table, this is no resource for the export to track."""
+    if not keys:
+        return default
+    _, every = tf.unique(tf.concat([tf.constant(keys), cells], axis=0))  # The keys come first, so keep their places.
+    places = every[len(keys) :]
+    return tf.where(places < len(keys), tf.gather(tf.constant(values), tf.minimum(places, len(keys) - 1)), default)
 
 
 def _read(cells: tf.Tensor, spelling: _CellFormat, names: list[str]) -> tuple[tf.Tensor, tf.Tensor]:

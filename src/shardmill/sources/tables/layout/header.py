@@ -15,6 +15,7 @@ from shardmill.schema.names import plain, usable_names
 from shardmill.schema.settings import SourceSettings
 from shardmill.schema.stored import Stored
 from shardmill.sources.base import Problem
+from shardmill.sources.columns.categories import SPACES
 from shardmill.sources.columns.numbers import looks_like_number
 from shardmill.sources.parts import Part
 from shardmill.sources.tables.frames import Frame
@@ -176,7 +177,7 @@ def _starts_under(header: Header, lines: np.ndarray) -> bool:
 
 def trimmed(column: pa.Array) -> pa.Array:
     """Cells of text without the spaces around them."""
-    return pc.utf8_trim(column, " \t\u00a0") if _may_have_spaces(column) else column
+    return pc.utf8_trim(column, SPACES) if _may_have_spaces(column) else column
 
 
 def _blank_and_repeated(columns: list[pa.Array], header: Header) -> tuple[np.ndarray, np.ndarray]:
