@@ -5,10 +5,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import soundfile
 from support.data import write
 from support.sounds import pitch_of, sound_file, tone, write_tones
 from support.surveys import write_tar
 
+from shardmill.modalities.audio import waveform
+from shardmill.modalities.base import AudioShape
 from shardmill.schema.settings import AudioSettings, LimitSettings
 from shardmill.sources.media.audio import prepare_recording
 from shardmill.sources.media.pictures import BadItem
@@ -38,6 +41,15 @@ def test_resampling_keeps_pitch_and_duration(format):
     recording = prepared(sound_file(tone(440, 44100, 1), 44100, format), sample_rate=16000)
     levels, rate = levels_and_rate(recording.audio)
     assert (rate, len(levels), recording.duration_ms, pitch_of(levels[:, 0], rate)) == (16000, 16000, 1000, 440)
+
+
+@pytest.mark.parametrize(
+    ("gains", "heard"), [((1, -0.9), 1), ((1, 0), 0.5), ((1, 0.5), 0.75), ((1, *[0] * 15), 1 / 16)]
+)
+def test_channels_are_mixed_unless_they_cancel_out(gains, heard):
+    signal = np.sin(np.arange(800) / 5) / 2
+    soundfile.write(wav := io.BytesIO(), np.outer(signal, gains), 8000, format="WAV")
+    assert waveform(wav.getvalue(), AudioShape(8000, 800)) == pytest.approx(signal * heard, abs=1e-3)
 
 
 def test_floats_beyond_full_scale_are_turned_down_and_not_clipped():

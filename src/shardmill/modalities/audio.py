@@ -16,6 +16,7 @@ _SHOWN_SECONDS = 30
 _WIDTH, _HEIGHT = 112, 112
 _WINDOW_SECONDS = 0.025
 _RANGE_DB = 70
+_CANCELLED = 0.1
 
 
 class Recordings(Modality):
@@ -54,16 +55,27 @@ class Recordings(Modality):
 
 
 def waveform(wav: bytes, shape: AudioShape) -> np.ndarray:
-    """The start of a recording, from -1 to 1: the mean of its channels, at the shape's rate and no longer than it."""
+    """The start of a recording, from -1 to 1: one channel, at the shape's rate and no longer than it."""
     import soundfile
     import soxr
 
     with soundfile.SoundFile(io.BytesIO(wav)) as file:
         rate = file.samplerate
-        signal = file.read(math.ceil(shape.seconds * rate) + 1, dtype="float32", always_2d=True).mean(axis=1)
+        signal = file.read(math.ceil(shape.seconds * rate) + 1, dtype="float32", always_2d=True)
+    signal = _mono(signal)
     if rate != shape.sample_rate:
         signal = soxr.resample(signal, rate, shape.sample_rate)
     return np.asarray(signal[: shape.samples])
+
+
+def _mono(channels: np.ndarray) -> np.ndarray:
+    """The mean of the channels, or the loudest if they cancel out, as where one was wired the wrong way round."""
+    mean = channels.mean(axis=1)
+    if (count := channels.shape[1]) == 1:
+        return mean
+    energies = np.square(channels).sum(axis=0)
+    if_unrelated = energies.sum() / count**2
+    return channels[:, energies.argmax()] if np.square(mean).sum() < _CANCELLED * if_unrelated else mean
 
 
 def cut_recordings(longest_ms: float, shape: AudioShape) -> list[Notice]:
