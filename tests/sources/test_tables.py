@@ -114,6 +114,8 @@ def test_a_bad_row_is_a_reject_with_its_line(mill):
     ("text", "settings", "message"),
     [
         ("a,b\n01/02/2024,x\n", {}, "source.day_first"),
+        ("a,b\n13/02/2024,x\n02/13/2024,y\n", {}, "day first.*source.types.a"),
+        ("a,b\n13/02/2024,x\n02/13/2024,y\n", {"source__types": {"a": "date"}}, "day first.*source.types.a"),
         ('a,b\n"1,234",x\n', {}, "source.decimal"),
         ("1.5,2,x\n2.5,3,y\n", {}, "source.header"),
         (CLEAN, {"source__label": "sort"}, "town, size, count, day, kind"),
@@ -122,6 +124,23 @@ def test_a_bad_row_is_a_reject_with_its_line(mill):
 def test_an_open_question_names_its_setting(mill, text, settings, message):
     with pytest.raises(ConfigError, match=message):
         read(mill, text, **settings)
+
+
+def test_files_that_disagree_on_day_and_month_stop_unless_they_are_text(mill):
+    write(Path("d/1.csv"), "when,label\n13/01/2024,a\n01/02/2024,b\n")
+    write(Path("d/2.csv"), "when,label\n01/14/2024,a\n03/02/2024,b\n")
+    with pytest.raises(ConfigError, match="dates of when have the day first"):
+        mill.ingest(Path("d"))
+    assert mill.ingest(Path("d"), source__types={"when": "string"})["version"] == 1
+
+
+@pytest.mark.parametrize("spelling", ["2024-01-{}", "{}/01/2024", "{} Jan 2024", "January {} 2024"])
+def test_a_word_among_dates_is_told_of(mill, spelling):
+    days = [*(spelling.format(day) for day in range(10, 30)), "soon"]
+    text = "when,label\n" + "".join(f"{day},{'ab'[at % 2]}\n" for at, day in enumerate(days))
+    [message] = [one["message"] for one in read(mill, text)[0]["warnings"] if one["code"] == "text_among_numbers"]
+    assert "'soon'" in message
+    assert 'source.types.when="date"' in message
 
 
 def test_without_a_header_the_label_is_a_position_and_a_clash_is_renamed(mill):

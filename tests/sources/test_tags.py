@@ -106,6 +106,16 @@ def test_without_the_task_a_cell_is_one_class_as_before(mill, source):
     assert (result["task"], result["classes"]) == ("classification", ["sea", "sea boat"])
 
 
+def test_a_label_for_each_word_is_not_taken_for_tags(mill, tmp_path):
+    rows = [{"words": ["in", f"w{n}", "Oslo"][n % 2 :], "tags": ["O", "O", "PLACE"][n % 2 :]} for n in range(20)]
+    table = write(tmp_path / "t.jsonl", "\n".join(map(json.dumps, rows)))
+    with pytest.raises(ConfigError, match="tags has a label for each item of words.*multilabel"):
+        mill.ingest(table, source__label="tags")
+    assert mill.ingest(table, source__label="tags", source__task="multilabel")["task"] == "multilabel"
+    table = write(tmp_path / "u.jsonl", "\n".join(map(json.dumps, [*rows, {"words": ["a", "b"], "tags": ["O"]}])))
+    assert mill.ingest(table, name="u", source__label="tags")["task"] == "multilabel"
+
+
 def test_vectors_are_not_taken_for_tags(mill, source):
     with pytest.raises(DataError, match="vector of 0 and 1"):
         mill.ingest(source([{"y": [0, 1, 0]}, {"y": [1, 1, 0]}], "rows.jsonl"), source__label="y")

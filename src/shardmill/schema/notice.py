@@ -22,7 +22,10 @@ class WarningCode(StrEnum):
     LINKS_PENDING = "links_pending", "Some links failed in a way that may pass. The next run tries them again."
     RENAMED_LABEL = "renamed_label", "An unlabelled file has a column that the labelled ones lack."
     SPLIT_COLUMN = "split_column", "A column that names splits is stored as a feature."
-    TEXT_AMONG_NUMBERS = "text_among_numbers", "A new column of numbers is stored as text, because of a few cells."
+    TEXT_AMONG_NUMBERS = (
+        "text_among_numbers",
+        "A new column of numbers or dates is stored as text, because of a few cells.",
+    )
     UNLISTED_FILES = "unlisted_files", "Some files are not in the table, split list or COCO file that names the others."
     UNUSED_SETTING = "unused_setting", "A setting has no effect on this source or model."
 

@@ -10,7 +10,7 @@ from shardmill.schema.notice import Notice, WarningCode
 from shardmill.schema.reading import Column
 from shardmill.schema.settings import ColumnType, SourceSettings
 from shardmill.sources.columns import dates
-from shardmill.sources.columns.evidence import ALWAYS_NULL, APART_FROM_STRAYS, MAYBE_NULL, Evidence
+from shardmill.sources.columns.evidence import ALWAYS_NULL, APART_FROM_STRAYS, DATES, MAYBE_NULL, Evidence
 
 _PREFERRED: tuple[ValueType, ...] = ("bool", "int64", "float", "float32", "float64", "timestamp", "string", "bytes")
 _TYPES_OF: dict[str, tuple[ValueType, ...]] = {
@@ -151,10 +151,11 @@ class ColumnChooser:
         return self._for_model and name not in (*self._earlier, *self.by_hand, self._label)
 
     def _tell(self, name: str, found: Evidence, choice: _Choice) -> None:
-        if found.misfit and choice.type == "string" and name not in self.by_hand:
+        if (stray := found.misfit or found.no_date) and choice.type == "string" and name not in self.by_hand:
+            values, kind = ("numbers", "float") if found.misfit else ("dates", "date")
             message = (
-                f"{name} is text because of cells like {found.misfit!r}. To reject those rows and keep numbers, "
-                f'set source.types.{name}="float".'
+                f"{name} is text because of cells like {stray!r}. To reject those rows and keep {values}, "
+                f'set source.types.{name}="{kind}".'
             )
             if name in self._earlier:
                 self.misfits.append(message)
@@ -288,6 +289,12 @@ class ColumnChooser:
         fitting = tuple(style for style in dates.STYLES if style in found.styles)
         if "unambiguous" in fitting:
             return ("unambiguous",)
+        if not fitting and DATES in (found.fits or ()) and not self._is_order_given(name):
+            raise ConfigError(
+                f"In {self._where}, some dates of {name} have the day first, as in 31/01/2024, and others the month, "
+                "so one like 01/02/2024 may be in either month. Write them all one way, or keep the text with "
+                f'source.types.{name}="string".'
+            )
         order = self._day_order or (earlier.style if earlier and earlier.style in fitting else None)
         if self._settings.day_first is not None and fitting and order not in fitting:
             raise ConfigError(f"In {self._where}, the dates of {name} do not agree with source.day_first.")
@@ -302,6 +309,10 @@ class ColumnChooser:
                 f"source.day_first to false for January or true for February{as_text}."
             )
         return (self._order_of(name) or order,)
+
+    def _is_order_given(self, name: str) -> bool:
+        """Whether dates in the other order are rejects: the user says what the column is, or a model has learnt it."""
+        return self._for_model or (name in self.by_hand and self._settings.day_first is not None)
 
     def _nulls(self, name: str, kind: ValueType, found: Evidence, earlier: Column | None) -> tuple[str, ...]:
         """The cells that mean no value. Only in a column of text is there any doubt."""

@@ -31,6 +31,9 @@ MAYBE_NULL = (
     *("#VALUE!", "#DIV/0!", "#REF!", "#NUM!", "#NAME?", "#NULL!"),
 )
 APART_FROM_STRAYS = "apart_from_strays"
+DATES = "dates"
+"""The fit of cells that are each a date, though some may have the day first and others the month."""
+_PLAIN_DATES = (DATES, *(f"timestamp/{style}" for style in dates.STYLES))
 _BOOLEANS = ("true", "True", "TRUE", "false", "False", "FALSE")
 _SAMPLE = 64
 """This many cells are tried before the whole column is, since most readings fail at once."""
@@ -50,6 +53,8 @@ class Evidence(Stored):
     """It holds codes such as DE, among which NA is a value."""
     misfit: str | None = None
     """A cell that keeps a column of numbers from being one."""
+    no_date: str | None = None
+    """A cell that keeps a column of dates from being one."""
     loses_nanoseconds: bool = False
     null_in_list: bool = False
     has_split_names: bool = False
@@ -104,6 +109,7 @@ def combined(pieces: Iterable[Evidence]) -> Evidence:
         null_words=frozenset().union(*(piece.null_words for piece in pieces)),
         has_codes=any(piece.has_codes for piece in pieces),
         misfit=next((piece.misfit for piece in pieces if piece.misfit), None),
+        no_date=next((piece.no_date for piece in pieces if piece.no_date), None),
         loses_nanoseconds=any(piece.loses_nanoseconds for piece in pieces),
         null_in_list=any(piece.null_in_list for piece in pieces),
         has_split_names=any(piece.has_split_names for piece in pieces),
@@ -218,6 +224,7 @@ def _weigh_text(cells: pa.Array, null_words: Iterable[str], parsed: pa.Array | N
         null_words=seen,
         has_codes=_has_codes(cells),
         misfit=_misfit(cells),
+        no_date=_no_date(cells),
         has_split_names=some,
         only_split_names=only,
     )
@@ -257,14 +264,28 @@ def _split_names(cells: pa.Array) -> tuple[bool, bool]:
 
 
 def _misfit(cells: pa.Array) -> str | None:
-    """The first cell that is no number, if nine in ten are. A short column may have two, up to one in four."""
+    """The first cell that is no number, if nearly all are."""
     sample = cells[:_SAMPLE]
     for style in ("point", "comma"):
         if numbers.spelled_as(sample, style, whole=False).true_count >= len(sample) * 0.75:
-            odd = cells.filter(pc.invert(numbers.spelled_as(cells, style, whole=False, lenient=True)))
-            if 0 < len(odd) <= max(len(cells) / 10, min(2, len(cells) / 4)):
-                return str(odd[0].as_py()[:40])
+            if stray := _first_stray(cells, numbers.spelled_as(cells, style, whole=False, lenient=True)):
+                return stray
     return None
+
+
+def _no_date(cells: pa.Array) -> str | None:
+    """The first cell that is no date, if nearly all are."""
+    sample = cells[:_SAMPLE]
+    if pc.match_substring_regex(sample, r"\d[-/., ]+\d|\d[-. ]+[A-Za-z]{3}").true_count < len(sample) * 0.75:
+        return None
+    are_dates = _in_any_style(sample, "date").true_count >= len(sample) * 0.75
+    return _first_stray(cells, _in_any_style(cells, "date")) if are_dates else None
+
+
+def _first_stray(cells: pa.Array, fit: pa.Array) -> str | None:
+    """The first cell that does not fit, if nine in ten do. A short column may have two, up to one in four."""
+    odd = cells.filter(pc.invert(fit))
+    return str(odd[0].as_py()[:40]) if 0 < len(odd) <= max(len(cells) / 10, min(2, len(cells) / 4)) else None
 
 
 def _number_fits(cells: pa.Array, plain: pa.Array | None = None) -> set[str]:
@@ -306,8 +327,9 @@ def _date_fits(cells: pa.Array) -> set[str]:
     def spelled(style: str) -> bool:
         return not any(dates.read_dates(some, style).null_count for some in (cells[:4], cells))
 
-    styles = dates.STYLES if spelled("unambiguous") else filter(spelled, ("day_first", "month_first"))
-    return {f"timestamp/{style}" for style in styles}
+    styles = dates.STYLES if spelled("unambiguous") else tuple(filter(spelled, ("day_first", "month_first")))
+    are_dates = styles or all(_all(_in_any_style(some, "date")) for some in (cells[:4], cells))
+    return {DATES, *(f"timestamp/{style}" for style in styles)} if are_dates else set()
 
 
 def weigh_typed(column: pa.Array, text_dates: bool, given: ColumnType | None = None) -> Evidence:
@@ -345,13 +367,13 @@ def _typed_fits(values: pa.Array, text_dates: bool) -> set[str]:
     if types.is_decimal(kind):
         return {"string", *_decimal_fits(values)}
     if types.is_timestamp(kind) or types.is_date(kind):
-        return {"timestamp/unambiguous", "string"}
+        return {*_PLAIN_DATES, "string"}
     if is_bytes(kind):
         heads = pc.binary_slice(values[:_SAMPLE].cast(BINARY), 0, 512).to_pylist()
         media = {"picture": is_picture, "recording": is_recording}
         return {"bytes", *(fit for fit, fits in media.items() if 2 * sum(map(fits, heads)) >= len(heads))}
     dated = text_dates and "timestamp/unambiguous" in _date_fits(values.cast(TEXT))
-    return {"string", "bytes", *(["timestamp/unambiguous"] if dated else [])}
+    return {"string", "bytes", *(_PLAIN_DATES if dated else [])}
 
 
 def _decimal_fits(values: pa.Array) -> set[str]:
