@@ -52,6 +52,8 @@ FILES = [
     encoded(blotches(90, 100, channels=4)),
     encoded(blotches(64, 50).quantize(16), transparency=3),
     encoded(blotches(20, 20).convert("L")),
+    encoded(blotches(20, 20).convert("1")),
+    *(encoded(blotches(30, 20).quantize(colours)) for colours in (2, 4, 16)),
 ]
 
 

@@ -17,6 +17,7 @@ from shardmill.training.export.orientation import jpeg_orientation, png_orientat
 
 _LUMA = (0.299, 0.587, 0.114)
 _TURNED_QUALITY = 95
+_PNG_BIT_DEPTH = 24  # The place of that byte in the file.
 
 
 def canvases_of(files: tf.Tensor, card: Card) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
@@ -80,6 +81,9 @@ class _Photos:
 
     def _png(self, data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         colour, alpha = tf.split(tf.cast(tf.io.decode_png(data, channels=4), tf.float32), [3, 1], axis=2)
+        # Where a file has no alpha, TensorFlow fills in the highest value of its bit depth, such as 1 or 15.
+        depth = tf.cast(tf.io.decode_raw(tf.strings.substr(data, _PNG_BIT_DEPTH, 1), tf.uint8)[0], tf.float32)
+        alpha = tf.where(tf.reduce_all(alpha == tf.round(2**depth) - 1), 255.0, alpha)
         pixels = _rounded(255 - (255 - colour) * alpha / 255)
         pixels = upright(_bicubic(pixels, self._shrunk(tf.shape(pixels)[:2])), png_orientation(data))
         if self._channels == 1:
