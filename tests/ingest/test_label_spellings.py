@@ -113,3 +113,14 @@ def test_a_model_is_scored_alike_on_either_spelling(mill, tmp_path):
     folders = labelled(tmp_path / "a", ["0", "1"] * 20), labelled(tmp_path / "b", ["0.0", "1.0"] * 20)
     plain, resaved = (mill.cli("evaluate", "d", folder) for folder in folders)
     assert resaved["metrics"] == plain["metrics"]
+
+
+def test_a_group_stays_together_in_either_letter_case(mill, tmp_path):
+    def rows(letter, first):
+        return "x,patient,label\n" + "".join(f"{first + n},{letter}{n % 30},{'ab'[n % 2]}\n" for n in range(120))
+
+    write(tmp_path / "d/1.csv", rows("P", 0))
+    write(tmp_path / "d/2.csv", rows("p", 120))
+    mill.ingest(tmp_path / "d", split__group="patient")
+    pairs = {(record["patient"].lower(), record["split"]) for record in mill.records()}
+    assert (len(pairs), len({split for _, split in pairs})) == (30, 3)

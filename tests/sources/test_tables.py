@@ -4,6 +4,7 @@ import io
 import json
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
@@ -141,6 +142,41 @@ def test_a_word_among_dates_is_told_of(mill, spelling):
     [message] = [one["message"] for one in read(mill, text)[0]["warnings"] if one["code"] == "text_among_numbers"]
     assert "'soon'" in message
     assert 'source.types.when="date"' in message
+
+
+def with_days(days):
+    return "when,label\n" + "".join(f"{day},{'ab'[at % 2]}\n" for at, day in enumerate(days))
+
+
+@pytest.mark.parametrize(
+    ("first", "step", "spelling", "settings", "message"),
+    [
+        ("2021-01-01", 11, "%y/%m/%d", {}, "begin with the year"),
+        ("2021-01-01", 11, "%y.%m.%d", {}, "begin with the year"),
+        ("1940-01-01", 233, "%m/%d/%y", {}, "read as 2059 and 1978"),
+        ("1940-01-01", 233, "%d-%b-%y", {}, "read as 2059 and 1978"),
+        ("2021-01-01", 11, "%m.01.%Y", {"source__day_first": False}, "dots are read with the day first"),
+        ("2021-01-01", 11, "%d/%m/%y", {}, None),
+        ("2001-01-01", 113, "%d.%m.%y", {}, None),
+        ("2001-01-01", 113, "%m/%d/%y", {}, None),
+        ("1975-01-01", 173, "%d-%b-%y", {}, None),
+    ],
+)
+def test_short_dates_are_read_right_or_stop(mill, first, step, spelling, settings, message):
+    days = np.datetime64(first, "us") + np.arange(100) * np.timedelta64(step, "D")
+    text = with_days(day.item().strftime(spelling) for day in days)
+    if message:
+        with pytest.raises(ConfigError, match=message):
+            read(mill, text, **settings)
+    else:
+        assert sorted(record["when"] for record in read(mill, text)[1]) == days.astype(int).tolist()
+
+
+@pytest.mark.parametrize("spelling", ["1970-01-01 00:00:0{}.1234567", "1970-01-01T00:00:0{}.123456789Z"])
+def test_a_time_finer_than_a_microsecond_is_cut(mill, spelling):
+    result, records = read(mill, with_days(map(spelling.format, range(2))))
+    assert sorted(record["when"] for record in records) == [123456, 1123456]
+    assert "when is cut to whole microseconds" in " ".join(result["notes"])
 
 
 def test_without_a_header_the_label_is_a_position_and_a_clash_is_renamed(mill):

@@ -64,6 +64,64 @@ def test_one_separator_holds_for_the_whole_column_and_for_later_versions(mill, s
     assert stored(mill) == [["film", "noir"], ["drama"]]
 
 
+SETS = [[name for at, name in enumerate(["boat", "car", "sea", "sky"]) if n >> at & 1] for n in range(16)] * 2
+
+
+@pytest.mark.parametrize(
+    ("spell", "separator"),
+    [
+        (lambda tags: "{" + ",".join(tags) + "}", None),
+        (lambda tags: str(set(tags)), None),
+        (lambda tags: str(list(np.array(tags))), None),
+        (lambda tags: "[" + ", ".join(f"u'{tag}'" for tag in tags) + "]", None),
+        (lambda tags: "[" + "|".join(tags) + "]", "|"),
+        (lambda tags: "[" + " ".join(tags) + "]", " "),
+    ],
+)
+def test_tags_in_other_brackets(mill, source, spell, separator):
+    mill.ingest(source([{"tags": spell(tags)} for tags in SETS]), source__tag_separator=separator, **ONE_CELL)
+    assert stored(mill) == SETS
+
+
+@pytest.mark.parametrize(
+    ("spell", "message"),
+    [
+        (lambda tags: "sea; sky" if tags == ["sea", "sky"] else ", ".join(tags), "with ',' between them"),
+        (lambda tags: "[" + "|".join(tags) + "]", r"with '\|' between them"),
+        (lambda tags: "[" + " ".join(tags) + "]", "with ' ' between them"),
+        (lambda tags: "(" + ", ".join(tags) + ")", "cut inside brackets"),
+        (lambda tags: json.dumps([{"id": len(tag), "name": tag} for tag in tags]), "cut inside brackets"),
+    ],
+)
+def test_tags_that_are_cut_in_the_wrong_places_stop(mill, source, spell, message):
+    folder = source([{"tags": spell(tags)} for tags in SETS])
+    with pytest.raises(DataError, match=message):
+        mill.ingest(folder, **ONE_CELL)
+    assert mill.ingest(folder, accept=True, **ONE_CELL)["version"] == 1
+
+
+def test_a_later_file_with_another_mark_stops_unless_it_is_accepted(mill, source):
+    mill.ingest(source([{"tags": "|".join(tags)} for tags in SETS]), **ONE_CELL)
+    folder = source([{"tags": "sea;sky"}], "more.csv", first=50)
+    with pytest.raises(DataError, match="'sea;sky' is other tags"):
+        mill.ingest(folder)
+    assert mill.ingest(folder, accept=True)["classes"][-1] == "sea;sky"
+
+
+def test_tags_may_have_marks_of_their_own(mill, source):
+    names = ["Education", "Nursing", "Education, Nursing", "Infant, Newborn", "sea", "lion", "sea lion", "a) first"]
+    result = mill.ingest(source([{"tags": f"{name}|Infant"} for name in names]), **ONE_CELL)
+    assert set(result["classes"]) == {*names, "Infant"}
+
+
+@pytest.mark.parametrize("spell", [str, json.dumps, "|".join, ", ".join])
+def test_several_tags_are_not_taken_for_one_class(mill, source, spell):
+    folder = source([{"label": spell(tags)} for tags in SETS if tags])
+    with pytest.raises(DataError, match="looks like several tags.*multilabel"):
+        mill.ingest(folder)
+    assert len(mill.ingest(folder, source__task="classification")["classes"]) == 15
+
+
 def test_a_column_of_lists(mill, source):
     mill.ingest(source([{"seen": tags[::-1] * 2} for tags in TAGS], "rows.jsonl"), source__label="seen")
     assert stored(mill) == TAGS

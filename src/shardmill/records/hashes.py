@@ -54,6 +54,11 @@ def group_keys(groups: pa.Array) -> np.ndarray:
     return keys_of(texts)
 
 
+def caseless_group_keys(groups: pa.Array) -> np.ndarray:
+    """`group_keys` whatever the letter case. To keep two groups together costs nothing, and to part one is a leak."""
+    return group_keys(pc.utf8_lower(spelt(groups)))
+
+
 def mixed(values: np.ndarray, salt: int = 0) -> np.ndarray:
     """SplitMix64's scrambling: a seeded order that no library's release can change."""
     states = values.astype(np.uint64)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from shardmill.errors import ColumnError
 from shardmill.records.arrays import whole
-from shardmill.records.hashes import group_keys, mixed
+from shardmill.records.hashes import caseless_group_keys, mixed
 from shardmill.records.index import read_index
 from shardmill.records.tables import tables_in
 from shardmill.schema.names import find_column
@@ -27,11 +27,12 @@ def groups_of(folder: Folder, manifest: Manifest, split: str) -> np.ndarray | No
     }
     try:
         name = features[find_column(wanted, list(features), "split.group", manifest.reference)]
-        keys = group_keys(whole(pa.concat_tables(tables_in(folder, manifest, split, [name]))[name]))
+        keys = caseless_group_keys(whole(pa.concat_tables(tables_in(folder, manifest, split, [name]))[name]))
     except ColumnError:
         paths = [path for shard in shards for path in read_index(folder, shard, ["source"])["source"].to_pylist()]
         keys = np.zeros(len(paths), np.uint64)
         with contextlib.suppress(re.error):  # It named a column that is not stored.
             found = map(re.compile(wanted).search, paths)
-            keys = group_keys(pa.array([one and one[min(1, len(one.groups()))] for one in found], pa.string()))
+            names = [one and one[min(1, len(one.groups()))] for one in found]
+            keys = caseless_group_keys(pa.array(names, pa.string()))
     return np.unique(np.where(keys > 0, keys, mixed(np.arange(len(keys)))), return_inverse=True)[1]

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from shardmill.errors import DataError
+from shardmill.ingest.checks.tag_names import miscut_tags, several_in_one
 from shardmill.ingest.read.items import Items
 from shardmill.ingest.read.scan import Scan
 from shardmill.reports.sections import shortened
@@ -37,6 +38,8 @@ def check_classes(labels: Labels, counts: np.ndarray, own: np.ndarray, items: It
     vouched = source.task == "classification" or labels.lists is not None
     if not vouched:
         _refuse_ids(labels.classes, counts.sum(axis=0))
+        if not (scan.parent or scan.like or scan.survey.classes or scan.survey.label_in_paths):
+            _refuse_tags(labels.classes)
         if scan.parent is None and not scan.survey.classes and not scan.survey.label_in_paths:
             _refuse_padded(labels.classes, source.rename)
         if scan.survey.label_in_paths and scan.parent is None:  # Later, it is a change to accept.
@@ -61,6 +64,12 @@ def check_classes(labels: Labels, counts: np.ndarray, own: np.ndarray, items: It
         ]
         if findings:
             yield Notice(code=WarningCode.MISSING_CLASSES, message=" ".join(findings))
+
+
+def check_first_tags(labels: Labels, scan: Scan) -> None:
+    """Refuse a first version whose tags were cut in the wrong places. In a later one, they are a change."""
+    if finding := miscut_tags(labels.classes, labels.classes, scan.survey.reading.tag_separator):
+        raise DataError(f"Nothing is published. {finding} If the tags are right, pass --accept.")
 
 
 def bare(name: str) -> str:
@@ -98,6 +107,14 @@ def _refuse_ids(classes: Sequence[str], totals: np.ndarray) -> None:
             f"{_named(classes, alone[:3])}. The labels look like ids, captions or sets of tags, so nothing is "
             "published. Name the right column with --label, or say in "
             f"source.task that they are numbers or tags. {_AS_THEY_ARE}"
+        )
+
+
+def _refuse_tags(classes: Sequence[str]) -> None:
+    if name := several_in_one(classes):
+        raise DataError(
+            f"The class {name} looks like several tags, so nothing is published. To learn each tag, set "
+            f'source.task="multilabel". {_AS_THEY_ARE}'
         )
 
 

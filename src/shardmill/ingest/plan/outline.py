@@ -14,7 +14,7 @@ from shardmill.ingest.checks.arrivals.columns import column_changes
 from shardmill.ingest.checks.arrivals.consent import accepted_changes
 from shardmill.ingest.checks.arrivals.files import file_changes
 from shardmill.ingest.checks.arrivals.sample import Arrivals
-from shardmill.ingest.checks.classes import check_classes
+from shardmill.ingest.checks.classes import check_classes, check_first_tags
 from shardmill.ingest.checks.copies import check_groups, copies_to_drop, copy_ids, find_copies, judge_copies, tying_ids
 from shardmill.ingest.corrections.apply import Corrected, correct
 from shardmill.ingest.match.labels import former_labels, settle_labels
@@ -108,7 +108,7 @@ def outline_version(found: Items, scan: Scan, dropped_before: int, accept: bool)
         *check_classes(labels, class_counts, own, items, scan),
         *check_emptied(splits, shares, settled.by_class),
         *check_order(splits, items.time, config.split.time if SPLITS[TEST] in shares else None),
-        *check_groups(items.group, splits, describe, config.quality),
+        *check_groups(items.tied_groups, splits, describe, config.quality),
         *judge_copies(duplicates, config.quality),
     )
     accepted: tuple[Change, ...] = ()
@@ -118,6 +118,8 @@ def outline_version(found: Items, scan: Scan, dropped_before: int, accept: bool)
             with scan.despite_damage():
                 changes += check
         accepted = accepted_changes(changes, arrivals, accept)
+    elif not (accept or scan.like):
+        check_first_tags(labels, scan)
     kept = np.zeros(len(items), bool) if afresh else _kept(items, labels, splits, known, scan)
     return Outline(
         items=items,
@@ -229,7 +231,7 @@ def _candidates(
         strata=labels.strata(),
         copy_ids=copies,
         keys=tying_ids(items, scan),
-        groups=items.group,
+        groups=items.tied_groups,
         group_splits=group_splits,
         times=items.time,
         ranks=computed(len(items), np.uint32, ranks),

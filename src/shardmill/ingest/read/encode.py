@@ -17,10 +17,10 @@ import pyarrow.compute as pc
 from shardmill.errors import MissingError, StaleError
 from shardmill.ingest.read.deferral import unless_still_arriving
 from shardmill.ingest.read.items import own_splits
-from shardmill.records.arrays import BINARY, flat, offsets_of, sizes_of, to_ipc, whole
+from shardmill.records.arrays import BINARY, flat, offsets_of, sizes_of, spelt, to_ipc, whole
 from shardmill.records.checksums import checksum
 from shardmill.records.grouping import ContentSet, narrowed, occurrences, stable_order
-from shardmill.records.hashes import contents_of, group_keys, keys_of, mixed
+from shardmill.records.hashes import caseless_group_keys, contents_of, group_keys, keys_of, mixed
 from shardmill.records.index import content_column, contents_in, source_name
 from shardmill.schema.splits import UNLABELLED
 from shardmill.schema.stored import Stored
@@ -152,6 +152,8 @@ def _items(batch: Batch, job: EncodeJob, parts: list[Part], problems: list[tuple
         columns["key"] = keys_of(batch.keys)
     if batch.groups is not None and batch.groups.null_count < len(batch.groups):
         columns["group"] = group_keys(batch.groups)
+        if (spellings := spelt(batch.groups)) != pc.utf8_lower(spellings):
+            columns["caseless_group"] = caseless_group_keys(spellings)
     if batch.inputs is not None:
         columns["input"] = np.ascontiguousarray(batch.inputs)
     if batch.splits is not None:

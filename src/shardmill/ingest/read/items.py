@@ -15,7 +15,7 @@ from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.slabs import RawImageFile
 from shardmill.targets.class_lists import ClassLists
 
-_OPTIONAL = {"check": 0, "key": 0, "group": 0, "input": 0, "time": 0, "row_split": NO_SPLIT}
+_OPTIONAL = {"check": 0, "key": 0, "group": 0, "caseless_group": 0, "input": 0, "time": 0, "row_split": NO_SPLIT}
 _OPTIONAL |= dict.fromkeys(("annotation_offset", "annotation_length", "annotation_check"), 0)
 """The columns that only some sources give, with what stands for none."""
 WORTH_A_THREAD = 4096
@@ -51,6 +51,9 @@ class Items:
     key: np.ndarray
     """A hash of the path or the id."""
     group: np.ndarray
+    """A hash of the group, by which the history remembers it."""
+    caseless_group: np.ndarray
+    """That of the group in lower case, or 0 if it has no capitals."""
     input: np.ndarray
     """As `Batch.inputs`."""
     time: np.ndarray
@@ -85,6 +88,12 @@ class Items:
     def keys(self) -> np.ndarray:
         """`key`, with 0 for each item if the source has none."""
         return self.key if len(self.key) else np.broadcast_to(np.uint64(0), len(self))
+
+    @property
+    def tied_groups(self) -> np.ndarray:
+        """What the items that must share a split have in common: their group, whatever its letter case."""
+        caseless = self.caseless_group
+        return np.where(caseless > 0, caseless, self.group) if len(caseless) else self.group
 
     @property
     def subject(self) -> np.ndarray:

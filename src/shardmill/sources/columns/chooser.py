@@ -11,6 +11,7 @@ from shardmill.schema.reading import Column
 from shardmill.schema.settings import ColumnType, SourceSettings
 from shardmill.sources.columns import dates
 from shardmill.sources.columns.evidence import ALWAYS_NULL, APART_FROM_STRAYS, DATES, MAYBE_NULL, Evidence
+from shardmill.sources.columns.short_dates import doubt_about
 
 _PREFERRED: tuple[ValueType, ...] = ("bool", "int64", "float", "float32", "float64", "timestamp", "string", "bytes")
 _TYPES_OF: dict[str, tuple[ValueType, ...]] = {
@@ -287,6 +288,9 @@ class ColumnChooser:
 
     def _date_styles(self, name: str, found: Evidence, earlier: Column | None) -> tuple[str, ...]:
         fitting = tuple(style for style in dates.STYLES if style in found.styles)
+        is_new = not self._for_model and (earlier is None or earlier.empty)
+        if is_new and fitting and (doubt := doubt_about(found.date_fields, self._settings.day_first)):
+            raise ConfigError(f'In {self._where}, {name} {doubt}, or keep the text with source.types.{name}="string".')
         if "unambiguous" in fitting:
             return ("unambiguous",)
         if not fitting and DATES in (found.fits or ()) and not self._is_order_given(name):

@@ -7,10 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 STYLES = ("unambiguous", "day_first", "month_first")
+FIRST_SHORT_YEAR = 69
+"""Years of two digits run from 1969 to 2068, as in POSIX."""
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _TIME = (
-    r"(?:(?:T|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,6})0*)?)?"
+    r"(?:(?:T|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)?"
     r"\s?(?P<half>[AP]M)? ?(?:Z|UTC|GMT|(?P<sign>[-+])(?P<zone_hours>\d\d)(?::?(?P<zone_minutes>\d\d))?)?)?"
 )
 _DATES = [
@@ -27,6 +29,7 @@ _DATES = [
 ]
 BASIC_ISO = r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)", r"\1-\2-\3T\4:\5:\6"
 """The pattern of 20141013T000000, and its replacement by the usual form."""
+_BEYOND_MICROSECONDS = r"(:\d\d[.,]\d{6})\d+"
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 
 
@@ -50,7 +53,7 @@ def parse_date(text: str, style: str) -> int | None:
         for name in ("year", "month", "day", "hour", "minute", "second", "zone_hours", "zone_minutes")
     )
     if len(fields["year"]) == 2:
-        year += 2000 if year < 69 else 1900
+        year += 2000 if year < FIRST_SHORT_YEAR else 1900
     if fields["half"]:
         hour = hour % 12 + 12 * (fields["half"].upper() == "PM")
     try:
@@ -67,8 +70,15 @@ def has_either_order(cells: pa.Array) -> bool:
     return bool(pc.not_equal(one, two).true_count)
 
 
+def has_nanoseconds(cells: pa.Array) -> bool:
+    """Whether a time is finer than the microseconds that are kept of it."""
+    return bool(pc.match_substring_regex(cells, r":\d\d[.,]\d{6}0*[1-9]").true_count)
+
+
 def read_dates(cells: pa.Array, style: str) -> pa.Array:
     """The moments that the cells spell. Cells that are no date become null."""
+    if pc.match_substring_regex(cells[:8], _BEYOND_MICROSECONDS).true_count:
+        cells = pc.replace_substring_regex(cells, _BEYOND_MICROSECONDS, r"\1")
     for zone in (None, "UTC"):
         try:  # Arrow is quick at ISO 8601, but slow to fail, so a few cells go first.
             cells[:8].cast(pa.timestamp("us", zone))

@@ -20,6 +20,7 @@ from shardmill.schema.splits import NO_SPLIT
 from shardmill.schema.stored import Stored
 from shardmill.sources.columns import dates, numbers
 from shardmill.sources.columns.arrow_types import TEXT, is_bytes, is_list, is_text, simplified, what_becomes_of
+from shardmill.sources.columns.short_dates import DateFields, fields_of
 from shardmill.sources.columns.split_columns import split_named
 from shardmill.sources.media.audio import is_recording
 from shardmill.sources.media.pictures import is_picture
@@ -73,6 +74,7 @@ class Evidence(Stored):
     """Of numbers like 5.123, which may be above a thousand: their mark, and their median if it is a decimal one."""
     either_order: bool = False
     """It has a date like 01/02/2024, which each order reads as another day."""
+    date_fields: DateFields = frozenset()
 
     @property
     def styles(self) -> frozenset[str]:
@@ -121,6 +123,7 @@ def combined(pieces: Iterable[Evidence]) -> Evidence:
         sizes=(min(sizes), max(sizes)) if sizes else None,
         either_way=None if sizes else next((piece.either_way for piece in pieces if piece.either_way), None),
         either_order=any(piece.either_order for piece in pieces),
+        date_fields=frozenset().union(*(piece.date_fields for piece in pieces)),
     )
 
 
@@ -190,8 +193,8 @@ def _apart_from_strays(found: Evidence, cells: pa.Array, null_words: Iterable[st
     sound = found if found.styles & styles else _weigh_text(cells.filter(_in_any_style(cells, given)), null_words)
     loose = {f"{APART_FROM_STRAYS}/{style}" for style in styles if sound.fits is None or style in sound.styles}
     either_order = dates.has_either_order(cells) if given == "date" and sound is not found else found.either_order
-    doubts = {"sizes": sound.sizes, "either_way": sound.either_way, "either_order": either_order}
-    return found.model_copy(update={"fits": found.fits | loose, **doubts})
+    doubts = {"sizes": sound.sizes, "either_way": sound.either_way, "date_fields": sound.date_fields}
+    return found.model_copy(update={"fits": found.fits | loose, "either_order": either_order, **doubts})
 
 
 def _in_any_style(cells: pa.Array, kind: ColumnType) -> pa.Array:
@@ -211,13 +214,8 @@ def _weigh_text(cells: pa.Array, null_words: Iterable[str], parsed: pa.Array | N
     if _all(among(cells[:_SAMPLE], _BOOLEANS)) and _all(among(cells, _BOOLEANS)):
         fits.add("bool")
     if fits:
-        found = Evidence(
-            fits=frozenset({*fits, "string"}),
-            null_words=seen,
-            only_split_names=False,
-            either_order=not number_fits and "timestamp/unambiguous" not in fits and dates.has_either_order(cells),
-        )
-        return _with_sizes(found, cells) if number_fits else found
+        found = Evidence(fits=frozenset({*fits, "string"}), null_words=seen, only_split_names=False)
+        return _with_sizes(found, cells) if number_fits else _with_dates(found, cells)
     some, only = _split_names(cells)
     return Evidence(
         fits=frozenset({"string"}),
@@ -228,6 +226,17 @@ def _weigh_text(cells: pa.Array, null_words: Iterable[str], parsed: pa.Array | N
         has_split_names=some,
         only_split_names=only,
     )
+
+
+def _with_dates(found: Evidence, cells: pa.Array) -> Evidence:
+    if DATES not in (found.fits or ()):
+        return found
+    shown = {
+        "either_order": "unambiguous" not in found.styles and dates.has_either_order(cells),
+        "date_fields": fields_of(cells),
+        "loses_nanoseconds": dates.has_nanoseconds(cells[:_SAMPLE]),
+    }
+    return found.model_copy(update=shown)
 
 
 def _with_sizes(found: Evidence, cells: pa.Array) -> Evidence:
@@ -351,6 +360,7 @@ def weigh_typed(column: pa.Array, text_dates: bool, given: ColumnType | None = N
         only_split_names=only,
         remarks=frozenset(filter(None, [what_becomes_of(column.type)])),
     )
+    found = _with_dates(found, values.cast(TEXT)) if has_text else found
     return _apart_from_strays(found, values.cast(TEXT), (), given) if has_text and given == "date" else found
 
 

@@ -32,7 +32,10 @@ TASK = "multilabel"
 
 _USUAL_NAMES = ("label", "labels", "tags")
 _SEPARATORS = "|;,"  # The first of these that any cell has is taken, and else blanks.
-_IN_BRACKETS = re.compile(r"""^\s*(\[[^\[\]]*\]|[({]['"].*['"],?[)}]|\(\))\s*$""")  # Or Python's tuple or set.
+# A list, PostgreSQL's array, or Python's set or tuple.
+_IN_BRACKETS = re.compile(r"""^\s*(\[[^\[\]]*\]|\{[^{}]*\}|[({]['"].*['"],?[)}]|\((-?\d+, ?)*-?\d*\)|set\(\))\s*$""")
+# An item as NumPy 2 or Python 2 prints it.
+_WRAPPED = re.compile(r"""(?:^|(?<=, ))(?:np\.\w+\(|u(?=['"]))('[^']*'|"[^"]*"|-?\d+)\)?""")
 # Only numbers are parted by blanks alone, as NumPy prints them. So [sea lion, boat] has two tags.
 _QUOTED_OR_BARE = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|-?[\d.]+(?=[\d.\s-]*$)|[^\s,][^,]*""")
 _YES, _NO = ("1", "1.0", "true", "yes"), ("0", "0.0", "false", "no", "")
@@ -52,7 +55,7 @@ class RowTags(NamedTuple):
 class TagColumns:
     """The columns that hold a table's tags, and in which way. `nulls` are the cells that mean no tags.
 
-    With `one_tag`, a row has just one, which is its class.
+    With `one_tag`, a row has just one, which is its class. A separator that `is_given` also holds inside brackets.
     """
 
     names: tuple[str, ...]
@@ -60,6 +63,7 @@ class TagColumns:
     separator: str | None = None
     nulls: tuple[str, ...] = ()
     one_tag: bool = False
+    is_given: bool = False
 
     @property
     def task(self) -> str:
@@ -138,10 +142,13 @@ class TagColumns:
     def _cut(self, cell: str) -> list[str]:
         if cell in self.nulls:
             return []
-        if _IN_BRACKETS.match(cell):
-            tags = [_unquoted(token) for token in _QUOTED_OR_BARE.findall(cell[1:-1])]
+        separator = None if self.separator == " " else self.separator
+        if not _IN_BRACKETS.match(cell):
+            tags = cell.split(separator)
         else:
-            tags = cell.split(None if self.separator == " " else self.separator)
+            inner = cell.removeprefix("set")[1:-1]
+            is_parted = self.is_given and (self.separator or "") in inner and not re.search("[,'\"]", inner)
+            tags = inner.split(separator) if is_parted else _items_of(inner)
         return list(filter(None, map(class_name, tags)))
 
     def _listed(self, cells: pa.Array, declared: Sequence[str]) -> RowTags:
@@ -206,7 +213,7 @@ def find_tags(
     if separator is None:
         found = signs(TagColumns(chosen, "cell"))
         separator = next((mark for mark in _SEPARATORS if mark in found), " ")
-    return TagColumns(chosen, "cell", separator, null_words(source))
+    return TagColumns(chosen, "cell", separator, null_words(source), is_given=bool(source.tag_separator))
 
 
 def _has_one_tag(tags: TagColumns, signs: Callable[[TagColumns], set[str]], surveyor: Surveyor) -> bool:
@@ -245,6 +252,10 @@ def _unasked(names: Sequence[str], where: str) -> tuple[str, ...]:
     if len(usual) != 1 and len(names) != 1:
         raise ConfigError(f"Name the column of tags with --label. {where} has: {some_of(names, 100)}.")
     return usual or tuple(names)
+
+
+def _items_of(inner: str) -> list[str]:
+    return [_unquoted(token) for token in _QUOTED_OR_BARE.findall(_WRAPPED.sub(r"\1", inner))]
 
 
 def _unquoted(token: str) -> str:

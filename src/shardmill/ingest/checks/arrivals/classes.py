@@ -8,6 +8,7 @@ import numpy as np
 
 from shardmill.ingest.checks.arrivals.sample import Arrivals, places_by_lot
 from shardmill.ingest.checks.classes import bare, is_named_as_no_class, spellings_of
+from shardmill.ingest.checks.tag_names import miscut_tags
 from shardmill.ingest.match.labels import has_another_label
 from shardmill.ingest.read.last_version import NotOnlyAdded
 from shardmill.records.arrays import offsets_of
@@ -36,6 +37,8 @@ def class_changes(arrivals: Arrivals) -> Iterator[Change]:
     respelled = {name: spellings[bare(name)] for name in new if bare(name) in spellings}
     yield from _respelled(respelled, arrivals)
     new = [name for name in new if name not in respelled]
+    if finding := miscut_tags(new, labels.classes, scan.survey.reading.tag_separator):
+        yield Change(kind="class", subject=new[0], message=finding)
     if labels.lists is not None:
         yield from _blank(arrivals, np.diff(labels.lists.offsets))
         return
