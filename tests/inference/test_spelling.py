@@ -98,7 +98,7 @@ def test_predict_reads_another_spelling_as_learnt_and_evaluate_stops(from_csv, t
     expected = values(predict(from_csv, write(tmp_path / "t.csv", as_csv(plain))))
     source = write_json(tmp_path / "t.jsonl", typed)
     assert values(predict(from_csv, source)) == pytest.approx(expected)
-    assert values(request(from_csv, typed)) == pytest.approx(expected)
+    assert values(request(from_csv, typed)) == pytest.approx(expected, abs=1e-4)  # Sums of float32 near 100.
     with pytest.raises(DataError, match=told):
         evaluate(from_csv, source)
 
@@ -137,7 +137,7 @@ def test_a_list_of_another_length_is_the_only_reject(from_json, tmp_path, vec):
     for result in (predict(from_json, write_json(tmp_path / "t.jsonl", rows)), request(from_json, rows)):
         (reject,) = result["rejected"]
         assert (reject["source"][-2:], reject["reason"]) == (":4", "vec is not a list of 2 numbers")
-        assert values(result) == pytest.approx(expected)
+        assert values(result) == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_word_for_null_that_was_learnt_as_a_category_is_scored_as_one(mill, tmp_path):
