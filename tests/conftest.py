@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import operator
 import os
@@ -54,6 +55,12 @@ def pytest_runtest_setup(item):
     options, is_marked = item.config.option, item.get_closest_marker("whole_runs") is not None
     is_spared = item.get_closest_marker("without_exports") or (options.quick and not options.whole_runs)
     sparing.whole_runs = is_marked or not is_spared
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    with contextlib.nullcontext() if sparing.whole_runs else sparing.without_plots():
+        return (yield)
 
 
 @pytest.hookimpl(wrapper=True)

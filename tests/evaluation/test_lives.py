@@ -9,7 +9,7 @@ from support.worlds import as_csv
 
 from shardmill.errors import ChangeError
 
-pytestmark = pytest.mark.without_exports
+pytestmark = [pytest.mark.slow, pytest.mark.without_exports]
 
 QUICK = {"train__epochs": 6, "train__learning_rate": 0.02}
 
@@ -19,7 +19,6 @@ def outcomes(rounds):
     return [one.outcome for one in rounds[1:]]
 
 
-@pytest.mark.slow
 def test_a_table_lives_through_faults_and_real_changes(mill, tmp_path):
     events = {1: "ageing", 2: "grams", 3: "all_in_grams", 4: "leak", 5: "swapped"}
     rounds = Life(mill, worlds.Tickets(tmp_path / "t", 0), tmp_path, QUICK).live(5, events)
@@ -27,7 +26,6 @@ def test_a_table_lives_through_faults_and_real_changes(mill, tmp_path):
     assert min(one.accuracy for one in rounds) > 0.8
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("world", [worlds.Texts, worlds.Photos])
 def test_files_live_through_faults_and_a_new_class(mill, tmp_path, world):
     rounds = Life(mill, world(tmp_path / "f", 0), tmp_path).live(3, {1: "stray", 2: "new_class", 3: "swapped"})
@@ -48,7 +46,6 @@ def rows(count, seed, flipped=0.0, start=0):
     ]
 
 
-@pytest.mark.slow
 def test_swapped_labels_in_a_split_by_time_wait_until_they_are_accepted(mill, tmp_path):
     source = write(tmp_path / "t/1.csv", as_csv(rows(600, 0))).parent
     first = mill.retrain(source, split__time="at", **QUICK)
@@ -62,7 +59,6 @@ def test_swapped_labels_in_a_split_by_time_wait_until_they_are_accepted(mill, tm
     assert (accepted["promoted"], accepted["waits"], "is accepted" in accepted["reason"]) == (True, False, True)
 
 
-@pytest.mark.slow
 def test_clean_arrivals_do_not_drown_out_a_batch_that_waits(mill, tmp_path):
     source = write(tmp_path / "t/1.csv", as_csv(rows(1000, 0))).parent
     mill.retrain(source, **QUICK)
@@ -74,7 +70,6 @@ def test_clean_arrivals_do_not_drown_out_a_batch_that_waits(mill, tmp_path):
     assert mill.retrain(source)["promoted"]
 
 
-@pytest.mark.slow
 def test_an_acceptance_of_something_else_or_of_nothing_lets_no_wrong_labels_in(mill, tmp_path):
     def with_city(some, blank=False):
         return as_csv([{"city": "" if blank else "xyz"[row["at"] % 3]} | row for row in some])
@@ -88,7 +83,6 @@ def test_an_acceptance_of_something_else_or_of_nothing_lets_no_wrong_labels_in(m
     assert ("city is empty" in result["ingest"]["accepted"][0], result["waits"]) == (True, True)
 
 
-@pytest.mark.slow
 def test_a_column_that_new_files_fill_for_one_class_alone_is_left_out(mill, tmp_path):
     source = write(tmp_path / "t/1.csv", as_csv(rows(600, 0))).parent
     mill.retrain(source, **QUICK)
@@ -99,7 +93,6 @@ def test_a_column_that_new_files_fill_for_one_class_alone_is_left_out(mill, tmp_
     assert mill.retrain(source)["train"]["new_leaks"] == ["refund"]
 
 
-@pytest.mark.slow
 def test_small_losses_do_not_add_up(mill, tmp_path):
     """Each model sees one column less, and is within the tolerance of the one before."""
     rng = np.random.default_rng(0)
@@ -114,7 +107,6 @@ def test_small_losses_do_not_add_up(mill, tmp_path):
     assert verdicts[2]["reason"].startswith(f"Worse on the earlier test records of {verdicts[0]['train']['run']}")
 
 
-@pytest.mark.slow
 def test_a_model_is_not_credited_with_rows_that_it_may_have_learnt_by_heart(mill, tmp_path):
     def export(noise):
         rng = np.random.default_rng(0)
@@ -135,7 +127,6 @@ def test_a_model_is_not_credited_with_rows_that_it_may_have_learnt_by_heart(mill
     assert accepted["verdict"]["scores"]["test"]["promoted"] == own < 0.8
 
 
-@pytest.mark.slow
 def test_a_column_that_gives_the_label_away_is_left_out_until_someone_wants_it(mill, tmp_path):
     def leaks(result):
         return [one["message"] for one in result["train"]["warnings"] if one["code"] == "label_leak"]
@@ -156,7 +147,6 @@ def test_a_column_that_gives_the_label_away_is_left_out_until_someone_wants_it(m
     assert mill.retrain(tmp_path / "t.csv", train__include=["code"])["train"]["metrics"]["test"]["accuracy"] == 1
 
 
-@pytest.mark.slow
 def test_a_column_that_is_gone_is_accepted_once(mill, tmp_path):
     table = [row | {"c": at % 3} for at, row in enumerate(rows(400, 0))]
     mill.retrain(write(tmp_path / "t.csv", as_csv(table)), **QUICK)

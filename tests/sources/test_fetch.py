@@ -61,7 +61,10 @@ def test_a_signed_urls_query_is_sent_and_never_stored(mill, tmp_path):
     assert not [file for file in tmp_path.rglob("*") if file.is_file() and b"hush" in file.read_bytes()]
 
 
-@pytest.mark.parametrize("name", ["made", "flowers", "penguins.csv", "penguins_raw.csv", "penguin-tfrecords"])
+@pytest.mark.parametrize(
+    "name",
+    ["made", pytest.param("flowers", marks=pytest.mark.slow), "penguins.csv", "penguins_raw.csv", "penguin-tfrecords"],
+)
 def test_a_folder_an_archive_and_a_url_give_the_same_records(mill, tmp_path, name):
     source = write_photos(tmp_path / "made", range(9)) if name == "made" else REAL / name
     if not source.exists():

@@ -1,7 +1,7 @@
-"""What the shared child processes leave out, because it is slow and most tests never look at it.
+"""What the tests' process and its shared children leave out, because it is slow and most tests never look at it.
 
-No write waits for the disk. Under `--quick`, a training exports no SavedModel and does not draw its report's plots,
-unless its test is marked `whole_runs`. A command in a process of its own leaves out nothing.
+No write waits for the disk. Under `--quick`, a training exports no SavedModel and no report's plots are drawn,
+unless the test is marked `whole_runs`. A command in a process of its own leaves out nothing.
 """
 
 import contextlib
@@ -40,9 +40,10 @@ def _unsynced(directory, function, *arguments):
         return function(*arguments)
 
 
+def without_plots():
+    return mock.patch("matplotlib.figure.Figure.savefig", _nothing)
+
+
 def _without_export_or_plots(*arguments):
-    with (
-        mock.patch("shardmill.training.export.saved_model.write_saved_model", _nothing),
-        mock.patch("matplotlib.figure.Figure.savefig", _nothing),
-    ):
+    with mock.patch("shardmill.training.export.saved_model.write_saved_model", _nothing), without_plots():
         return _unsynced(*arguments)

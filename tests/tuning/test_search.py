@@ -154,6 +154,7 @@ def test_other_settings_or_data_start_a_new_search_and_gc_frees_it_with_its_vers
     assert [path[9:15] for path in stored(mill)] == ["000002"]
 
 
+@pytest.mark.slow
 def test_a_space_that_has_no_effect_is_warned_of_and_the_present_settings_win(mill, photos, caplog):
     mill.ingest(photos)
     assert mill.tune(tune__space={"leaves": [4]}, **QUICK)["trials"][0]["number"] == 1
