@@ -124,3 +124,18 @@ def test_a_group_stays_together_in_either_letter_case(mill, tmp_path):
     mill.ingest(tmp_path / "d", split__group="patient")
     pairs = {(record["patient"].lower(), record["split"]) for record in mill.records()}
     assert (len(pairs), len({split for _, split in pairs})) == (30, 3)
+
+
+@pytest.mark.parametrize(("before", "after"), ["Pp", "pP", "PP"])
+def test_a_withdrawn_group_comes_back_to_its_split_in_either_letter_case(mill, tmp_path, before, after):
+    def ingest(*files):
+        for letter, groups, first in files:
+            rows = "".join(f"{first + n},{letter}{groups[n % 30]},{'ab'[n // 30]}\n" for n in range(60))
+            write(tmp_path / f"d/{first}.csv", f"x,patient,label\n{rows}")
+        mill.ingest(tmp_path / "d", split__group="patient", accept=True)
+        return {record["patient"].lower(): record["split"] for record in mill.records()}
+
+    splits = ingest((before, range(30), 0), (before, range(30, 60), 100))
+    (tmp_path / "d/100.csv").unlink()
+    assert len(ingest()) == 30
+    assert ingest((after, range(30, 60), 200)) == splits

@@ -153,8 +153,11 @@ def with_days(days):
     [
         ("2021-01-01", 11, "%y/%m/%d", {}, "begin with the year"),
         ("2021-01-01", 11, "%y.%m.%d", {}, "begin with the year"),
-        ("1940-01-01", 233, "%m/%d/%y", {}, "read as 2059 and 1978"),
-        ("1940-01-01", 233, "%d-%b-%y", {}, "read as 2059 and 1978"),
+        ("2021-01-01", 11, "%y.%m.%d", {"source__day_first": False}, "begin with the year"),
+        ("2021-01-01", 11, "%y-%b-%d", {}, "begin with the year"),
+        ("2005-01-01", 67, "%y/%m/%d", {}, "begin with the year"),
+        ("1940-01-01", 233, "%m/%d/%y", {}, "1968 or 2068"),
+        ("1963-01-01", 3, "%d-%b-%y", {}, "1963 or 2063"),
         ("2021-01-01", 11, "%m.01.%Y", {"source__day_first": False}, "dots are read with the day first"),
         ("2021-01-01", 11, "%d/%m/%y", {}, None),
         ("2001-01-01", 113, "%d.%m.%y", {}, None),
@@ -170,6 +173,11 @@ def test_short_dates_are_read_right_or_stop(mill, first, step, spelling, setting
             read(mill, text, **settings)
     else:
         assert sorted(record["when"] for record in read(mill, text)[1]) == days.astype(int).tolist()
+
+
+def test_a_short_year_is_doubted_wherever_it_stands(mill):
+    with pytest.raises(ConfigError, match="1960 or 2060"):
+        read(mill, with_days(["2020-01-01"] * 100 + ["01-Jan-60"]))
 
 
 @pytest.mark.parametrize("spelling", ["1970-01-01 00:00:0{}.1234567", "1970-01-01T00:00:0{}.123456789Z"])

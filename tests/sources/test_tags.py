@@ -74,6 +74,10 @@ SETS = [[name for at, name in enumerate(["boat", "car", "sea", "sky"]) if n >> a
         (lambda tags: str(set(tags)), None),
         (lambda tags: str(list(np.array(tags))), None),
         (lambda tags: "[" + ", ".join(f"u'{tag}'" for tag in tags) + "]", None),
+        (lambda tags: "[" + ",".join(f"u'{tag}'" for tag in tags) + "]", None),
+        (lambda tags: "[" + " ".join(map(repr, np.array(tags))) + "]", None),
+        (lambda tags: str(np.array(tags, "S")), " "),
+        (lambda tags: "{" + ",".join([*tags, "NULL"]) + "}", None),
         (lambda tags: "[" + "|".join(tags) + "]", "|"),
         (lambda tags: "[" + " ".join(tags) + "]", " "),
     ],
@@ -90,7 +94,7 @@ def test_tags_in_other_brackets(mill, source, spell, separator):
         (lambda tags: "[" + "|".join(tags) + "]", r"with '\|' between them"),
         (lambda tags: "[" + " ".join(tags) + "]", "with ' ' between them"),
         (lambda tags: "(" + ", ".join(tags) + ")", "cut inside brackets"),
-        (lambda tags: json.dumps([{"id": len(tag), "name": tag} for tag in tags]), "cut inside brackets"),
+        (lambda tags: "|".join(f"{{{tag}}}" for tag in tags), "cut inside brackets"),
     ],
 )
 def test_tags_that_are_cut_in_the_wrong_places_stop(mill, source, spell, message):
@@ -98,6 +102,30 @@ def test_tags_that_are_cut_in_the_wrong_places_stop(mill, source, spell, message
     with pytest.raises(DataError, match=message):
         mill.ingest(folder, **ONE_CELL)
     assert mill.ingest(folder, accept=True, **ONE_CELL)["version"] == 1
+
+
+@pytest.mark.parametrize("cell", ['{"sea": 1, "boat": 0}', "{'choices': ['a', 'b']}", '[{"name": "sea"}]', "{3: 1}"])
+def test_keys_and_values_are_no_tags(mill, source, cell):
+    with pytest.raises(DataError, match="tags has keys and values"):
+        mill.ingest(source([{"tags": cell}] * 4), **ONE_CELL)
+
+
+def test_an_apostrophe_is_no_quote(mill, source):
+    mill.ingest(source([{"tags": "{men's wear|boat}"}, {"tags": "{sea}"}]), source__tag_separator="|", **ONE_CELL)
+    assert stored(mill) == [["boat", "men's wear"], ["sea"]]
+
+
+def test_a_later_class_of_several_tags_stops_unless_it_is_accepted(mill, source):
+    mill.ingest(source([{"label": name} for name in ["Car", "Truck"] * 20]))
+    folder = source([{"label": name} for name in ["Car", "Truck", "Car, Truck"] * 20], "more.csv", first=50)
+    with pytest.raises(DataError, match="'Car, Truck' would be a new class.*several tags"):
+        mill.ingest(folder)
+    assert mill.ingest(folder, accept=True)["classes"][-1] == "Car, Truck"
+
+
+def test_intervals_are_classes(mill, source):
+    names = ["(0, 10]", "(20, 30)", "[10, 20]", "[30, inf]"]
+    assert mill.ingest(source([{"label": name} for name in names * 10]))["classes"] == names
 
 
 def test_a_later_file_with_another_mark_stops_unless_it_is_accepted(mill, source):
@@ -110,11 +138,12 @@ def test_a_later_file_with_another_mark_stops_unless_it_is_accepted(mill, source
 
 def test_tags_may_have_marks_of_their_own(mill, source):
     names = ["Education", "Nursing", "Education, Nursing", "Infant, Newborn", "sea", "lion", "sea lion", "a) first"]
+    names += [":)", ":("]
     result = mill.ingest(source([{"tags": f"{name}|Infant"} for name in names]), **ONE_CELL)
     assert set(result["classes"]) == {*names, "Infant"}
 
 
-@pytest.mark.parametrize("spell", [str, json.dumps, "|".join, ", ".join])
+@pytest.mark.parametrize("spell", [str, json.dumps, "|".join, ", ".join, lambda tags: "{" + ",".join(tags) + "}"])
 def test_several_tags_are_not_taken_for_one_class(mill, source, spell):
     folder = source([{"label": spell(tags)} for tags in SETS if tags])
     with pytest.raises(DataError, match="looks like several tags.*multilabel"):

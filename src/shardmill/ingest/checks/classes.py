@@ -111,10 +111,10 @@ def _refuse_ids(classes: Sequence[str], totals: np.ndarray) -> None:
 
 
 def _refuse_tags(classes: Sequence[str]) -> None:
-    if name := several_in_one(classes):
+    if name := several_in_one(classes, classes):
         raise DataError(
-            f"The class {name} looks like several tags, so nothing is published. To learn each tag, set "
-            f'source.task="multilabel". {_AS_THEY_ARE}'
+            f"The class {shortened(name, 40)!r} looks like several tags, so nothing is published. To learn each "
+            f'tag, set source.task="multilabel". {_AS_THEY_ARE}'
         )
 
 

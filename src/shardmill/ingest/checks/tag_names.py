@@ -1,16 +1,14 @@
 """Find classes whose names show that cells with several tags were cut in the wrong places, or not at all."""
 
-import re
 from collections.abc import Sequence
 
 from shardmill.reports.sections import shortened
+from shardmill.sources.columns.tag_cells import IN_BRACKETS, tags_in
 
 _LEAST_NAMES = {"|": 1, ";": 1, ",": 1, " ": 5}
 """The marks that part tags, and how many names must have one. A sea lion may well be beside a sea and a lion."""
 _MOST_PIECES = 0.8
 _BRACKETS = {"(": ")", "[": "]", "{": "}"}
-_LIST = re.compile(r"""[\[({](['"].*['"],? ['"].*['"]|['"].*['"],['"].*['"]|\d+(, ?\d+){2,})[\])}]""")
-"""Two numbers in brackets may be an interval, which is one class."""
 
 
 def miscut_tags(new: Sequence[str], classes: Sequence[str], separator: str | None) -> str | None:
@@ -29,11 +27,16 @@ def miscut_tags(new: Sequence[str], classes: Sequence[str], separator: str | Non
     return None
 
 
-def several_in_one(classes: Sequence[str]) -> str | None:
-    """A class that is a list, or is made of others, if there is one."""
-    joined = _joined(classes, classes)
-    name = joined[0] if joined else next(filter(_LIST.fullmatch, classes), None)
-    return _shown(name) if name else None
+def several_in_one(new: Sequence[str], classes: Sequence[str]) -> str | None:
+    """A `new` class that is a list, or is made of other `classes`, if there is one."""
+    joined = _joined(new, classes)
+    return joined[0] if joined else next(filter(_is_list, new), None)
+
+
+def _is_list(name: str) -> bool:
+    """Two items without quotes may be the ends of an interval, which is one class."""
+    least = 2 if name.startswith("{") or name.endswith(("']", '"]', "')", '")', ")]")) else 3
+    return bool(IN_BRACKETS.match(name)) and len(tags_in(name, None)) >= least
 
 
 def _joined(names: Sequence[str], classes: Sequence[str]) -> tuple[str, str] | None:
@@ -53,11 +56,15 @@ def _joined(names: Sequence[str], classes: Sequence[str]) -> tuple[str, str] | N
 
 
 def _halves(names: Sequence[str]) -> tuple[str, str] | None:
+    names = [name for name in names if any(map(str.isalnum, name))]  # The others may be faces, such as :)
     for opening, closing in _BRACKETS.items():
         opened = next((name for name in names if name.count(opening) > name.count(closing)), None)
         closed = next((name for name in names if name.count(opening) < name.count(closing)), None)
         if opened and closed:
             return opened, closed
+        for name in names:  # Alone in its cell, [sea] is a list of one.
+            if name.startswith(opening) and name.endswith(closing) and name[1:-1] in names:
+                return name, name[1:-1]
     return None
 
 

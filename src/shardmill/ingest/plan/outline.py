@@ -221,6 +221,9 @@ def _candidates(
     if history and len(items.group) and (earlier == NO_SPLIT).any():
         groups = history().groups
         group_splits = looked_up(groups["group"], groups["split"], items.group, NO_SPLIT)
+        if len(items.caseless_group):
+            in_any_case = looked_up(groups["group"], groups["split"], items.tied_groups, NO_SPLIT)
+            group_splits = np.where(group_splits == NO_SPLIT, in_any_case, group_splits)
 
     def ranks(some: slice) -> np.ndarray:
         return rank_of(items.content[some], np.zeros(1, np.uint64), scan.config.split.seed) >> np.uint64(32)

@@ -73,12 +73,14 @@ def _without_live(withdrawn: np.ndarray, outline: Outline) -> np.ndarray:
 
 
 def _groups(outline: Outline) -> np.ndarray:
-    """Today's groups. One that is in several splits counts for the first of them."""
-    if not len(outline.items.group):
+    """Today's groups, as they are spelt and in lower case. One in several splits counts for the first of them."""
+    items = outline.items
+    if not len(items.group):
         return np.empty(0, GROUPS)
-    rows = np.flatnonzero((outline.items.group > 0) & (outline.splits != UNLABELLED))
+    rows = np.flatnonzero((items.group > 0) & (outline.splits != UNLABELLED))
     rows = rows[np.argsort(outline.splits[rows], kind="stable")]
-    return first_of_each("group", rows_of(GROUPS, group=outline.items.group[rows], split=outline.splits[rows]))
+    spellings = [items.tied_groups, items.group] if len(items.caseless_group) else [items.group]
+    return first_of_each("group", *(rows_of(GROUPS, group=one[rows], split=outline.splits[rows]) for one in spellings))
 
 
 def _trained(outline: Outline, scan: Scan, before: History) -> np.ndarray:

@@ -51,7 +51,7 @@ class Items:
     key: np.ndarray
     """A hash of the path or the id."""
     group: np.ndarray
-    """A hash of the group, by which the history remembers it."""
+    """A hash of the group, as it is spelt."""
     caseless_group: np.ndarray
     """That of the group in lower case, or 0 if it has no capitals."""
     input: np.ndarray

@@ -296,8 +296,8 @@ class ColumnChooser:
         if not fitting and DATES in (found.fits or ()) and not self._is_order_given(name):
             raise ConfigError(
                 f"In {self._where}, some dates of {name} have the day first, as in 31/01/2024, and others the month, "
-                "so one like 01/02/2024 may be in either month. Write them all one way, or keep the text with "
-                f'source.types.{name}="string".'
+                "so one like 01/02/2024 may be in either month. Write them all one way. Or set source.day_first and "
+                f'source.types.{name}="date" to reject the others, or source.types.{name}="string" to keep the text.'
             )
         order = self._day_order or (earlier.style if earlier and earlier.style in fitting else None)
         if self._settings.day_first is not None and fitting and order not in fitting:

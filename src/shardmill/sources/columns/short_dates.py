@@ -5,31 +5,34 @@
 07.01.2022 may have its month first, though dots are read with the day first
 """
 
+from datetime import date
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.sources.columns.dates import FIRST_SHORT_YEAR
 
 DateFields = frozenset[tuple[str, int]]
-"""The numbers that a column's dates have in each place: `first`, `second`, a `short_year`, and first if `dotted`."""
+"""The numbers that a column's dates have in each place: `first`, `second` if between slashes, a `short_year`, and
+first if `dotted`."""
 
 _PATTERNS = (
-    r"^(?P<first>\d\d)[/.](?P<second>\d\d)[/.]\d\d\b",
+    r"^(?P<first>\d\d)[-/. ](?:\d\d|\pL+)[-/. ]\d\d\b",
+    r"^\d\d/(?P<second>\d\d)/",
     r"^\d\d?[-/. ]\w+\.?[-/. ](?P<short_year>\d\d)\b",
     r"^(?P<dotted>\d\d?)\.\d\d?\.",
 )
-_SAMPLE = 64
-_DECADE = 10
+_MOST_YEARS_AHEAD = 10
 
 
 def fields_of(cells: pa.Array) -> DateFields:
     """The fields of cells that are dates."""
     found = set[tuple[str, int]]()
-    for pattern in _PATTERNS:
-        if pc.extract_regex(cells[:_SAMPLE], pattern).drop_null():
-            matches = pc.extract_regex(cells, pattern).drop_null()
-            for field, values in zip(matches.type, matches.flatten(), strict=True):
-                found |= {(field.name, int(value)) for value in values.unique().to_pylist()}
+    not_iso = cells.filter(pc.not_equal(pc.find_substring(cells, "-"), len("2024"))).unique()
+    for pattern in _PATTERNS if len(not_iso) else ():
+        matches = pc.extract_regex(not_iso, pattern).drop_null()
+        for field, values in zip(matches.type, matches.flatten(), strict=True):
+            found |= {(field.name, int(value)) for value in values.unique().to_pylist()}
     return frozenset(found)
 
 
@@ -38,17 +41,14 @@ def doubt_about(fields: DateFields, day_first: bool | None) -> str | None:
     first, second, years, dotted = (
         [number for name, number in fields if name == place] for place in ("first", "second", "short_year", "dotted")
     )
-    if day_first is None and first and max(second) <= 12 and _are_days(years) and 2 * _span(first) < _span(years):
+    is_settled = day_first or (day_first is False and second)  # Only between slashes is the month ever first.
+    if not is_settled and first and max(second, default=0) <= 12 and _are_days(years) and not _are_days(first):
         return (
             "has dates like 23/03/11, which seem to begin with the year. If so, write it with four digits. If they "
-            "end with it, set source.day_first"
+            "end with it, set source.day_first=true, or false for the month first"
         )
-    near = [year for year in years if FIRST_SHORT_YEAR - _DECADE <= year < FIRST_SHORT_YEAR + _DECADE]
-    if near and min(near) < FIRST_SHORT_YEAR <= max(near):
-        return (
-            f"has years of two digits that would be read as 20{min(near)} and 19{max(near)}. Write them with four "
-            "digits"
-        )
+    if far := [year for year in years if date.today().year + _MOST_YEARS_AHEAD < 2000 + year < 2000 + FIRST_SHORT_YEAR]:
+        return f"has years of two digits, such as {max(far)}, which may be 19{max(far)} or 20{max(far)}. Write all four"
     if day_first is False and dotted and max(dotted) <= 12:
         return (
             "has dates like 07.01.2022, and dots are read with the day first, whatever source.day_first says. Write "
@@ -60,7 +60,3 @@ def doubt_about(fields: DateFields, day_first: bool | None) -> str | None:
 def _are_days(numbers: list[int]) -> bool:
     """Whether they run from the start of a month to its end."""
     return 1 <= min(numbers) <= 7 and 28 <= max(numbers) <= 31
-
-
-def _span(numbers: list[int]) -> int:
-    return max(numbers) - min(numbers)

@@ -7,9 +7,6 @@ one cell      sea boat        sea|boat        ['sea', 'boat']
 Where every row has a 1 in just one of its columns, they are *one-hot*: that tag is the row's class.
 """
 
-import ast
-import contextlib
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
@@ -24,6 +21,7 @@ from shardmill.schema.names import column_named, find_column
 from shardmill.sources.columns.arrow_types import TEXT, is_list, simplified
 from shardmill.sources.columns.chooser import null_words
 from shardmill.sources.columns.evidence import Evidence
+from shardmill.sources.columns.tag_cells import IN_BRACKETS, is_object, tags_in
 from shardmill.sources.files.paths import class_name
 from shardmill.sources.parts import some_of
 from shardmill.sources.surveyor import Surveyor
@@ -32,12 +30,6 @@ TASK = "multilabel"
 
 _USUAL_NAMES = ("label", "labels", "tags")
 _SEPARATORS = "|;,"  # The first of these that any cell has is taken, and else blanks.
-# A list, PostgreSQL's array, or Python's set or tuple.
-_IN_BRACKETS = re.compile(r"""^\s*(\[[^\[\]]*\]|\{[^{}]*\}|[({]['"].*['"],?[)}]|\((-?\d+, ?)*-?\d*\)|set\(\))\s*$""")
-# An item as NumPy 2 or Python 2 prints it.
-_WRAPPED = re.compile(r"""(?:^|(?<=, ))(?:np\.\w+\(|u(?=['"]))('[^']*'|"[^"]*"|-?\d+)\)?""")
-# Only numbers are parted by blanks alone, as NumPy prints them. So [sea lion, boat] has two tags.
-_QUOTED_OR_BARE = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|-?[\d.]+(?=[\d.\s-]*$)|[^\s,][^,]*""")
 _YES, _NO = ("1", "1.0", "true", "yes"), ("0", "0.0", "false", "no", "")
 _BITS = {"0", "1", "0.0", "1.0", "0.", "1."}
 _AS_TAGS = f'source.task="{TASK}"'
@@ -55,7 +47,7 @@ class RowTags(NamedTuple):
 class TagColumns:
     """The columns that hold a table's tags, and in which way. `nulls` are the cells that mean no tags.
 
-    With `one_tag`, a row has just one, which is its class. A separator that `is_given` also holds inside brackets.
+    With `one_tag`, a row has just one, which is its class. `is_given` is as in `tags_in`.
     """
 
     names: tuple[str, ...]
@@ -133,22 +125,14 @@ class TagColumns:
         if is_list(cells[0].type):
             return self._listed(cells[0], declared)
         distinct = spelt(cells[0]).fill_null("").dictionary_encode()
-        cuts = [self._cut(cell.strip()) for cell in distinct.dictionary.to_pylist()]
+        texts = [cell.strip() for cell in distinct.dictionary.to_pylist()]
+        cuts = list(map(self._cut, texts))
         lists = pa.array([sorted(set(tags)) for tags in cuts], pa.large_list(TEXT)).take(distinct.indices)
-        vectors = np.array([len(tags) > len(set(tags)) and set(tags) <= _BITS for tags in cuts], bool)
-        rejected = np.flatnonzero(vectors[distinct.indices.to_numpy()])
-        return RowTags(lists, dict.fromkeys(rejected.tolist(), f"{self.label} {_AS_VECTOR}"))
+        faults = np.array(list(map(_fault_of, texts, cuts)), object)[distinct.indices.to_numpy()]
+        return RowTags(lists, {at: f"{self.label} {faults[at]}" for at in np.flatnonzero(faults).tolist()})
 
     def _cut(self, cell: str) -> list[str]:
-        if cell in self.nulls:
-            return []
-        separator = None if self.separator == " " else self.separator
-        if not _IN_BRACKETS.match(cell):
-            tags = cell.split(separator)
-        else:
-            inner = cell.removeprefix("set")[1:-1]
-            is_parted = self.is_given and (self.separator or "") in inner and not re.search("[,'\"]", inner)
-            tags = inner.split(separator) if is_parted else _items_of(inner)
+        tags = [] if cell in self.nulls or is_object(cell) else tags_in(cell, self.separator, self.is_given)
         return list(filter(None, map(class_name, tags)))
 
     def _listed(self, cells: pa.Array, declared: Sequence[str]) -> RowTags:
@@ -235,7 +219,7 @@ def holds_names_or_ids(found: Evidence) -> bool:
 def _separators_in(cells: pa.Array) -> list[str]:
     """The marks that could part tags, of those that the cells have. A list in brackets needs none."""
     texts = cells.cast(TEXT)
-    texts = texts.filter(pc.invert(pc.match_substring_regex(texts, _IN_BRACKETS.pattern)))
+    texts = texts.filter(pc.invert(pc.match_substring_regex(texts, IN_BRACKETS.pattern)))
     return [mark for mark in _SEPARATORS if pc.match_substring(texts, mark).true_count]
 
 
@@ -254,14 +238,11 @@ def _unasked(names: Sequence[str], where: str) -> tuple[str, ...]:
     return usual or tuple(names)
 
 
-def _items_of(inner: str) -> list[str]:
-    return [_unquoted(token) for token in _QUOTED_OR_BARE.findall(_WRAPPED.sub(r"\1", inner))]
-
-
-def _unquoted(token: str) -> str:
-    with contextlib.suppress(SyntaxError, ValueError):
-        return str(ast.literal_eval(token)) if token[0] in "'\"" else token
-    return token
+def _fault_of(cell: str, tags: list[str]) -> str:
+    """Why a cell's tags cannot be read, or nothing."""
+    if is_object(cell):
+        return "has keys and values. Give a list of names, or a column for each tag"
+    return _AS_VECTOR if len(tags) > len(set(tags)) and set(tags) <= _BITS else ""
 
 
 def _lists(rows: np.ndarray, tags: pa.Array, count: int) -> pa.Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from shardmill.ingest.checks.arrivals.sample import Arrivals, places_by_lot
 from shardmill.ingest.checks.classes import bare, is_named_as_no_class, spellings_of
-from shardmill.ingest.checks.tag_names import miscut_tags
+from shardmill.ingest.checks.tag_names import miscut_tags, several_in_one
 from shardmill.ingest.match.labels import has_another_label
 from shardmill.ingest.read.last_version import NotOnlyAdded
 from shardmill.records.arrays import offsets_of
@@ -47,8 +47,11 @@ def class_changes(arrivals: Arrivals) -> Iterator[Change]:
     counts = dict(zip(labels.classes, labels.class_counts(arrivals.own != UNLABELLED), strict=True)) if new else {}
     are_rows = bool(len(arrivals.rows) and arrivals.items.position[arrivals.rows].all())
     replaces_all = are_rows and len(new) == len(earlier) > 1 and _come_alone(arrivals)
+    several = None if several_in_one(parent.classes, parent.classes) else several_in_one(new, labels.classes)
     for name in new:
         cause = _why_stray(name, counts[name], earlier, arrivals)
+        if name == several:
+            cause = "It looks like several tags."
         if replaces_all and not cause:
             cause = "Its file has hardly any of the old classes. Are these new names for them?"
         if cause:
