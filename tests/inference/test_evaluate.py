@@ -13,6 +13,7 @@ from support.annotations import write_scenes
 from support.backbones import tiny_resnet
 from support.data import write, write_photos
 from support.payments import payments, write_rows
+from support.tables import write_parquet
 
 import shardmill
 from shardmill.errors import DataError
@@ -64,6 +65,18 @@ def test_train_rows_are_left_out_however_they_are_exported(trained, tmp_path, ex
     result = evaluate(trained, write_rows(tmp_path / "all.csv", [*map(exported, OLD + NEW)]))
     assert (result["count"], result["left_out"]) == (320, 480)
     assert [one["code"] for one in result["warnings"]] == ["trained_on"]
+
+
+@pytest.mark.slow
+def test_train_rows_are_left_out_though_their_times_are_cut_and_their_zeros_lose_the_sign(mill, tmp_path):
+    def export(name, rows, fraction, zero):
+        columns = {key: [row[key] for row in rows] for key in ("amount", "country", "label")}
+        columns["at"] = np.array([f"{row['day']}T10:{row['id'] % 60:02}:07{fraction}" for row in rows], "M8[us]")
+        columns["change"] = [zero if row["id"] % 2 else 0.5 for row in rows]
+        return write_parquet(tmp_path / name, columns)
+
+    mill.run(export("old.parquet", OLD, ".123456", -0.0), train__model="table", train__epochs=1)
+    assert evaluate(mill, export("all.parquet", OLD + NEW, ".123", 0.0))["left_out"] == 480
 
 
 @pytest.mark.slow

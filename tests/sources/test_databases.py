@@ -273,6 +273,13 @@ def test_a_text_that_is_no_plain_number_is_not_read_as_one(mill, tmp_path, word)
     assert {row["n"]: row["code"] for row in mill.records()} == {1: 7, 2: 8, 3: None}
 
 
+def test_a_long_integer_among_decimals_is_not_rounded(mill, tmp_path):
+    with sqlite3.connect(tmp_path / "a.db") as link:
+        link.executescript(f"CREATE TABLE t (code); INSERT INTO t VALUES (0.5), ({2**53 + 1})")
+    with pytest.raises(DataError, match=f"The column code has a value.*{2**53 + 1} has too many digits"):
+        mill.ingest(tmp_path / "a.db")
+
+
 def test_sqlites_boolean_is_0_or_1(mill, tmp_path):
     with sqlite3.connect(tmp_path / "a.db") as link:
         link.executescript("CREATE TABLE t (paid boolean); INSERT INTO t VALUES (1), (0), (''), (2)")

@@ -1,17 +1,19 @@
 """Which of some records, which need be in no version, a model has trained on."""
 
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 
 from shardmill.errors import DataError
 from shardmill.inference.labelled import SPLIT, Labelled
 from shardmill.inference.loaded import LoadedRun
+from shardmill.records.tables import tables_in
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.versions.history import load_history
 from shardmill.versions.records import Records, load_shards
-from shardmill.versions.values import value_hashes
+from shardmill.versions.values import Ticks, common_ticks, value_hashes
 
 _HARMLESS = 0.01
 """If so few new rows have a train row's values by chance, all that have are left out."""
@@ -48,18 +50,30 @@ def trained_on(loaded: LoadedRun, labelled: Labelled) -> tuple[np.ndarray, float
     if lacking := [name for name in read if name not in shared]:
         raise DataError(f"The model needs the column {lacking[0]}, which the input lacks or spells another way.")
     apart = {(name or "").casefold() for name in (version.settings.split.group, version.settings.split.time)}
-    for names in dict.fromkeys([tuple(shared), tuple(one for one in shared if one in read or one.casefold() in apart)]):
+    keys = dict.fromkeys([tuple(shared), tuple(one for one in shared if one in read or one.casefold() in apart)])
+    coarser = _ticks(loaded, labelled, shared)
+    for names, ticks in product(keys, [{}, coarser] if coarser else [{}]):
         own, *earlier = (
-            value_hashes(loaded.dataset.folder, one, "train", names) for one in _versions_with(names, loaded)
+            value_hashes(loaded.dataset.folder, one, "train", names, ticks) for one in _versions_with(names, loaded)
         )
         chance = 1 - np.count_nonzero(np.unique(own, return_counts=True)[1] == 1) / len(own)
         equal = np.isin(
-            value_hashes(labelled.holder.folder, labelled.manifest, SPLIT, names), np.concatenate([own, *earlier])
+            value_hashes(labelled.holder.folder, labelled.manifest, SPLIT, names, ticks),
+            np.concatenate([own, *earlier]),
         )
         if chance <= _HARMLESS or _is_beyond(chance, equal[~seen], len(own)):
             collateral = max(collateral, chance if chance > _HARMLESS else 0)
             seen |= equal
     return seen, collateral
+
+
+def _ticks(loaded: LoadedRun, labelled: Labelled, shared: Sequence[str]) -> Ticks:
+    times = [one for one in loaded.version.layout.body if one.name in shared and one.type == "timestamp"]
+    if not times:
+        return {}
+    sides = (loaded.dataset.folder, loaded.version, "train"), (labelled.holder.folder, labelled.manifest, SPLIT)
+    ours, theirs = (next(tables_in(*side, [one.name for one in times]), None) for side in sides)
+    return common_ticks(times, ours, theirs) if ours and theirs else {}
 
 
 def _is_beyond(chance: float, equal: np.ndarray, train_rows: int) -> bool:

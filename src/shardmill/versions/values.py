@@ -1,6 +1,6 @@
 """Hashes of some columns' values, by which records are compared across schemas."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -13,24 +13,55 @@ from shardmill.schema.features import Feature
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 
+Ticks = Mapping[str, int]
+"""For some columns of times, the microseconds to which they are cut before they are compared."""
+_TICKS = (86_400_000_000, 60_000_000, 1_000_000, 1000, 1)
 
-def value_hashes(folder: Folder, manifest: Manifest, split: str, names: Sequence[str]) -> np.ndarray:
+
+def value_hashes(
+    folder: Folder, manifest: Manifest, split: str, names: Sequence[str], ticks: Ticks | None = None
+) -> np.ndarray:
     """One hash of the named features for each record of a split, in the stored order."""
-    features, found = {feature.name: feature for feature in manifest.layout.body}, [np.empty(0, np.uint64)]
-    for table in tables_in(folder, manifest, split):
-        hashes = np.zeros(len(table), np.uint64)
-        for name in names:
-            hashes = mixed(hashes ^ _bits(whole(table[name]), features[name]))
-        found.append(hashes)
-    return np.concatenate(found)
+    features = {feature.name: feature for feature in manifest.layout.body}
+    tables = (cut_to(table, ticks or {}) for table in tables_in(folder, manifest, split))
+    found = [hashes_of(table, [features[name] for name in names]) for table in tables]
+    return np.concatenate([np.empty(0, np.uint64), *found])
+
+
+def hashes_of(table: pa.Table, features: Iterable[Feature]) -> np.ndarray:
+    """One hash of some features for each row."""
+    hashes = np.zeros(len(table), np.uint64)
+    for feature in features:
+        hashes = mixed(hashes ^ _bits(whole(table[feature.name]), feature))
+    return hashes
+
+
+def common_ticks(features: Iterable[Feature], one: pa.Table, other: pa.Table) -> Ticks:
+    """The coarser tick of each column of times that is finer in one of two samples. An export may have cut them."""
+    ticks: dict[str, int] = {}
+    for name in (feature.name for feature in features if feature.type == "timestamp" and not feature.repeated):
+        sides = [table[name].drop_null().to_numpy() for table in (one, other)]
+        if all(len(times) and times.dtype == np.int64 for times in sides):
+            own = {next(tick for tick in _TICKS if not (times % tick).any()) for times in sides}
+            ticks |= {name: max(own)} if len(own) > 1 else {}
+    return ticks
+
+
+def cut_to(table: pa.Table, ticks: Ticks) -> pa.Table:
+    """The table with its times cut."""
+    for name, tick in ticks.items():
+        if name in table.column_names and pa.types.is_int64(table[name].type):
+            times = pc.round_to_multiple(table[name], tick, round_mode="down")
+            table = table.set_column(table.column_names.index(name), name, times)
+    return table
 
 
 def _bits(column: pa.Array, feature: Feature) -> np.ndarray:
-    """The same for 2 and 2.0, for a decimal that has been through a float32, and for a text that was saved anew."""
+    """The same for 2 and 2.0, 0 and -0, a decimal that has been through a float32, and a text that was saved anew."""
     if feature.repeated or feature.type == "bytes":
         return row_hashes([feature], {feature.name: column})
     if feature.type == "string":
         return keys_of(pc.ascii_trim_whitespace(with_plain_line_ends(column)))
-    numbers = column.cast(pa.float64(), safe=False).fill_null(np.nan).to_numpy()
+    numbers = column.cast(pa.float64(), safe=False).fill_null(np.nan).to_numpy() + 0.0
     rounded = numbers.clip(-3e38, 3e38).astype(np.float32)
     return np.asarray(np.where(numbers == np.floor(numbers), numbers, rounded).view(np.uint64))

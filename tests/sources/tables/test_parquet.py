@@ -51,6 +51,38 @@ def test_a_partition_by_split_is_no_feature_and_others_work_for_csv(tmp_path):
         assert (read.rows, read.splits) == ([{"x": 2, "day": 0}, {"x": 1, "day": 86400_000000}], ["test", "train"])
 
 
+def test_a_partition_of_text_stays_text_when_only_numbers_are_left(tmp_path):
+    for version in ("1.10", "1.1", "beta"):
+        write_parquet(tmp_path / f"all/ver={version}/0.parquet", {"x": [1], "label": ["a"]})
+    write_parquet(tmp_path / "one/ver=1.10/0.parquet", {"x": [1], "label": ["a"]})
+    earlier = read_table(tmp_path / "all").survey.reading
+    assert read_table(tmp_path / "one", earlier).column("ver") == ["1.10"]
+    assert read_table(tmp_path / "one", types={"ver": "string"}).column("ver") == ["1.10"]
+
+
+def test_a_partition_named_test_among_other_values_is_no_split(mill, tmp_path):
+    for at, arm in enumerate(("control", "test")):
+        write_parquet(tmp_path / f"t/arm={arm}/0.parquet", {"x": range(at, 400, 2), "label": ["a", "b"] * 100})
+    mill.ingest(tmp_path / "t")
+    found = {(record["arm"], record["split"]) for record in mill.records()}
+    assert found == {(arm, split) for arm in ("control", "test") for split in ("train", "validation", "test")}
+
+
+def test_a_file_whose_column_has_another_type_keeps_its_meaning(tmp_path):
+    """pandas types a column that is all empty as float, and flags that went through SQL as integers."""
+    write_parquet(tmp_path / "a.parquet", {"note": ["late", "ok"], "paid": [True, False]})
+    write_parquet(tmp_path / "b.parquet", {"note": [math.nan, math.nan], "paid": [0, 1]})
+    read = read_table(tmp_path)
+    assert (read.column("note"), read.column("paid")) == (["late", "ok", None, None], [1, 0, 0, 1])
+
+
+def test_polars_categories_are_their_words(tmp_path):
+    table = pa.table({"town": pa.DictionaryArray.from_arrays([1, None, 0], pa.array(["Oslo", "Rome"], "string_view"))})
+    with pa.ipc.new_file(tmp_path / "t.arrow", table.schema) as file:
+        file.write(table)
+    assert read_table(tmp_path / "t.arrow").column("town") == ["Rome", None, "Oslo"]
+
+
 def test_int96_dates_do_not_wrap(tmp_path):
     days = [datetime.datetime(2024, 1, 1), datetime.datetime(9999, 12, 31), datetime.datetime(1500, 1, 1)]
     path = write_parquet(

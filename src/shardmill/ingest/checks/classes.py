@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from shardmill.errors import DataError
-from shardmill.ingest.checks.tag_names import miscut_tags, several_in_one
+from shardmill.ingest.checks.tag_names import several_in_one
 from shardmill.ingest.read.items import Items
 from shardmill.ingest.read.scan import Scan
 from shardmill.reports.sections import shortened
@@ -64,12 +64,6 @@ def check_classes(labels: Labels, counts: np.ndarray, own: np.ndarray, items: It
         ]
         if findings:
             yield Notice(code=WarningCode.MISSING_CLASSES, message=" ".join(findings))
-
-
-def check_first_tags(labels: Labels, scan: Scan) -> None:
-    """Refuse a first version whose tags were cut in the wrong places. In a later one, they are a change."""
-    if finding := miscut_tags(labels.classes, labels.classes, scan.survey.reading.tag_separator):
-        raise DataError(f"Nothing is published. {finding} If the tags are right, pass --accept.")
 
 
 def bare(name: str) -> str:

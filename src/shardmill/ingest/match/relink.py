@@ -23,6 +23,7 @@ from shardmill.records.grouping import pair, positions_in
 from shardmill.records.hashes import keys_of, mixed
 from shardmill.schema.features import Feature
 from shardmill.schema.names import is_named_as_id
+from shardmill.versions.values import Ticks, common_ticks, cut_to
 
 _FEWEST_ROWS = 8
 _PROBES, _KEYS_TRIED, _ROUNDS = 48, 4, 4
@@ -72,11 +73,14 @@ def _sides(
     most = np.clip(_MOST_CELLS // (len(records) + len(rows)), _FEWEST_COLUMNS, _MOST_COLUMNS)
     shared = shared[:most]
     exact = [_has_integers(one, before[one.name]) for one in shared]
-    was = _decimals(cells_of_records(scan, records[:_ROWS_FOR_DECIMALS]))
-    now = _decimals(cells_of_items(scan, items, rows[:: len(rows) // _ROWS_FOR_DECIMALS + 1]))
+    samples = (
+        as_one_table(cells_of_records(scan, records[:_ROWS_FOR_DECIMALS])),
+        as_one_table(cells_of_items(scan, items, rows[:: len(rows) // _ROWS_FOR_DECIMALS + 1])),
+    )
+    (was, now), ticks = map(_decimals, samples), common_ticks(shared, *samples)
     decimals = was | {name: min(count, was.get(name, count)) for name, count in now.items()}
-    old = _hashed(_rounded(cells_of_records(scan, records), decimals), len(records), shared, exact)
-    new = _hashed(_rounded(cells_of_items(scan, items, rows), decimals), len(rows), shared, exact)
+    old = _hashed(_rounded(cells_of_records(scan, records), decimals, ticks), len(records), shared, exact)
+    new = _hashed(_rounded(cells_of_items(scan, items, rows), decimals, ticks), len(rows), shared, exact)
     return old, new, np.array([_may_count_rows(one, scan) for one in shared])
 
 
@@ -176,9 +180,8 @@ def _may_count_rows(feature: Feature, scan: Scan) -> bool:
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _decimals(pieces: Pieces) -> dict[str, int]:
+def _decimals(table: pa.Table) -> dict[str, int]:
     """How many decimals each column of numbers has, if they are few. An export may have rounded them."""
-    table = as_one_table(pieces)
     found = {field.name: 0 for field in table.schema if pa.types.is_integer(field.type)}
     for name in (field.name for field in table.schema if pa.types.is_floating(field.type)):
         values = table[name].drop_null().to_numpy()
@@ -188,14 +191,14 @@ def _decimals(pieces: Pieces) -> dict[str, int]:
     return found
 
 
-def _rounded(pieces: Pieces, decimals: dict[str, int]) -> Pieces:
+def _rounded(pieces: Pieces, decimals: dict[str, int], ticks: Ticks) -> Pieces:
     for places, table in pieces:
         columns = {name: whole(table[name]) for name in table.column_names}
         for name in (name for name in decimals.keys() & columns if pa.types.is_floating(columns[name].type)):
             values = columns[name].cast(pa.float64()).to_numpy(zero_copy_only=False)
             with np.errstate(over="ignore", invalid="ignore"):
                 columns[name] = pa.array(values.round(decimals[name]) + 0.0, from_pandas=True)  # No negative zero.
-        yield places, pa.table(columns)
+        yield places, cut_to(pa.table(columns), ticks)
 
 
 def _hashed(pieces: Pieces, count: int, features: Sequence[Feature], exact: Sequence[bool]) -> np.ndarray:

@@ -14,8 +14,9 @@ from shardmill.ingest.checks.arrivals.columns import column_changes
 from shardmill.ingest.checks.arrivals.consent import accepted_changes
 from shardmill.ingest.checks.arrivals.files import file_changes
 from shardmill.ingest.checks.arrivals.sample import Arrivals
-from shardmill.ingest.checks.classes import check_classes, check_first_tags
+from shardmill.ingest.checks.classes import check_classes
 from shardmill.ingest.checks.copies import check_groups, copies_to_drop, copy_ids, find_copies, judge_copies, tying_ids
+from shardmill.ingest.checks.first_version import check_first_version
 from shardmill.ingest.corrections.apply import Corrected, correct
 from shardmill.ingest.match.labels import former_labels, settle_labels
 from shardmill.ingest.match.recognise import Recognition, recognise
@@ -119,7 +120,7 @@ def outline_version(found: Items, scan: Scan, dropped_before: int, accept: bool)
                 changes += check
         accepted = accepted_changes(changes, arrivals, accept)
     elif not (accept or scan.like):
-        check_first_tags(labels, scan)
+        check_first_version(items, labels, own, splits, scan)
     kept = np.zeros(len(items), bool) if afresh else _kept(items, labels, splits, known, scan)
     return Outline(
         items=items,

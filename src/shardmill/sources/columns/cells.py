@@ -119,6 +119,8 @@ def _values(cells: pa.Array, column: Column, in_list: bool = False) -> pa.Array:
         return cells.cast(target) if in_list else pc.if_else(pc.is_nan(cells), None, cells.cast(target))
     if column.checked and (types.is_integer(cells.type) or types.is_boolean(cells.type)) and kind != "timestamp":
         return cells.cast(target, safe=False)
+    if types.is_floating(cells.type) and not in_list:
+        cells = pc.if_else(pc.is_nan(cells), None, cells)
     if kind == "bytes":
         return (cells if is_bytes(cells.type) else spelt(cells)).cast(target)
     if is_bytes(cells.type):

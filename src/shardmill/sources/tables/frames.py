@@ -10,12 +10,12 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardmill.records.arrays import whole
 from shardmill.schema.names import usable_names
 from shardmill.schema.settings import LimitSettings, SourceSettings
 from shardmill.sources.base import Problem
+from shardmill.sources.columns.arrow_types import simplified
 from shardmill.sources.columns.chooser import Spellings
 from shardmill.sources.columns.evidence import Evidence
 from shardmill.sources.files.encodings import as_text
@@ -166,5 +166,5 @@ def columns_of(table: pa.Table) -> dict[str, pa.Array]:
     while any(pa.types.is_struct(field.type) and field.type.num_fields for field in table.schema):
         table = table.flatten()
     columns = (whole(column) for column in table.columns)
-    plain = (pc.dictionary_decode(column) if pa.types.is_dictionary(column.type) else column for column in columns)
+    plain = (simplified(column) if pa.types.is_dictionary(column.type) else column for column in columns)
     return dict(zip(usable_names(table.column_names), plain, strict=True))

@@ -61,7 +61,7 @@ class _TableSurvey:
     def run(self, format: TableFormat, files: list[Part], patterns: Sequence[str]) -> Survey:
         config = self.surveyor.config
         parts = self._cut(format, files)
-        format = with_path_columns(format, parts, patterns, config, self.where)
+        format = with_path_columns(format, parts, patterns, self.surveyor, self.where)
         reading = self.surveyor.earlier_reading
         if not self.surveyor.needs_labels and reading.columns and not format.verbatim:
             names = tuple(one.name for one in (reading.transform or reading).columns)

@@ -72,7 +72,9 @@ def _column(name: str, declared: str, kinds: set[str]) -> DatabaseColumn:
 
 
 def _number(value: float | str) -> float | None:
-    """Python would read the code 007 and the word 1_0 as numbers."""
+    """Python would read the code 007 and the word 1_0 as numbers, and round a long integer."""
+    if isinstance(value, int) and float(value) != value:
+        raise ValueError(f"{value} has too many digits")
     if isinstance(value, str) and value and not _PLAIN_NUMBER.fullmatch(value):
         raise ValueError(repr(value))
     return None if value == "" else float(value)

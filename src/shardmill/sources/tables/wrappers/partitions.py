@@ -1,6 +1,6 @@
 """The columns that a table's paths give it: those of its entry's pattern, and Hive's folders named `key=value`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from urllib.parse import unquote
 
@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from shardmill.schema.names import plain
 from shardmill.schema.reading import Column
-from shardmill.schema.settings import Config, SourceSettings
+from shardmill.schema.settings import ColumnType, SourceSettings
 from shardmill.schema.splits import NO_SPLIT, SPLITS
 from shardmill.sources.base import Problem
 from shardmill.sources.columns.arrow_types import TEXT
@@ -19,6 +19,7 @@ from shardmill.sources.columns.split_columns import split_named
 from shardmill.sources.files.paths import composed
 from shardmill.sources.files.patterns import cut_by_first, pattern_of
 from shardmill.sources.parts import Part
+from shardmill.sources.surveyor import Surveyor
 from shardmill.sources.tables.frames import Frame, TableFormat, WrappedFormat
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -68,9 +69,10 @@ class Partitioned(WrappedFormat):
 
 
 def with_path_columns(
-    format: TableFormat, parts: Sequence[Part], patterns: Sequence[str], config: Config, where: str
+    format: TableFormat, parts: Sequence[Part], patterns: Sequence[str], surveyor: Surveyor, where: str
 ) -> TableFormat:
     """The format with the columns in these parts' paths, or itself if there are none."""
+    config = surveyor.config
     patterns = tuple(patterns) if any(pattern_of(text).names - {"split"} for text in patterns) else ()
     values: dict[str, set[str]] = {}
     for part in parts:
@@ -85,9 +87,19 @@ def with_path_columns(
     if not evidence:
         return format
     # Programs write these names, so a point is the decimal mark, and no word is a null.
-    settings = SourceSettings(decimal=".", nulls=[], day_first=config.source.day_first)
+    types: dict[str, ColumnType] = dict.fromkeys(_known_as_text(evidence, surveyor), "string")
+    settings = SourceSettings(decimal=".", nulls=[], day_first=config.source.day_first, types=types)
     chooser = ColumnChooser(evidence, settings, {}, where)
     return Partitioned.around(format, keys=tuple(map(chooser.column, evidence)), patterns=patterns)
+
+
+def _known_as_text(keys: Collection[str], surveyor: Surveyor) -> list[str]:
+    """The keys that are text by the settings or the last version. Alone, the folder ver=1.10 would be 1.1."""
+    earlier = surveyor.earlier_columns(keys)
+    names = [name for name, column in earlier.items() if column.feature.type == "string" and not column.empty]
+    names += [name for name, kind in surveyor.config.source.types.items() if kind == "string"]
+    wanted = {plain(name).casefold() for name in names}
+    return [key for key in keys if key.casefold() in wanted]
 
 
 def _are_splits(texts: set[str]) -> bool:
