@@ -75,8 +75,9 @@ def test_train_rows_are_left_out_though_their_times_are_cut_and_their_zeros_lose
         columns["change"] = [zero if row["id"] % 2 else 0.5 for row in rows]
         return write_parquet(tmp_path / name, columns)
 
-    mill.run(export("old.parquet", OLD, ".123456", -0.0), train__model="table", train__epochs=1)
+    mill.run(export("old.parquet", OLD, ".123789", -0.0), train__model="table", train__epochs=1)
     assert evaluate(mill, export("all.parquet", OLD + NEW, ".123", 0.0))["left_out"] == 480
+    assert evaluate(mill, export("all.parquet", OLD + NEW, ".124", 0.0))["left_out"] == 480
 
 
 @pytest.mark.slow

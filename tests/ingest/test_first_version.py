@@ -1,7 +1,9 @@
 """A first version whose files are snapshots of one table is not published unasked."""
 
+import numpy as np
 import pytest
 from support.payments import payments, write_rows
+from support.tables import write_parquet
 
 from shardmill.errors import DataError
 
@@ -30,3 +32,29 @@ def test_files_of_other_rows_pass_even_if_many_are_equal_by_chance(mill, tmp_pat
         export(tmp_path / f"t/{day}.csv", rows, as_of=f"2024-04-0{day + 1}")
     mill.ingest(tmp_path / "t")
     assert len(mill.records()) == 900
+
+
+@pytest.mark.parametrize("folders", [["train"] * 2, ["2023", "2024", "2024"], [""] * 12])
+def test_snapshots_stop_in_any_folder_and_with_copies_of_their_own(mill, tmp_path, folders):
+    for at, folder in enumerate(folders):
+        rows = payments(200, seed=int(folder == "2023"))
+        export(tmp_path / "t" / folder / f"{at:02}.csv", rows + rows[::20], as_of=f"2024-04-{at + 1:02}")
+    with pytest.raises(DataError, match="as a later snapshot does"):
+        mill.ingest(tmp_path / "t")
+
+
+def test_a_small_first_file_does_not_make_chance_look_like_a_snapshot(mill, tmp_path):
+    rng = np.random.default_rng(0)
+    for day, count in enumerate([12, 1000, 1000]):
+        columns = {"site": rng.integers(30, size=count), "hour": rng.integers(24, size=count)}
+        write_parquet(tmp_path / f"t/day={day}/0.parquet", columns | {"label": rng.random(count) < 0.03})
+    mill.ingest(tmp_path / "t")
+    assert len(mill.records()) == 2012
+
+
+def test_a_daily_grid_with_a_rare_label_is_no_snapshot(mill, tmp_path):
+    rng, grid = np.random.default_rng(0), {"site": np.arange(288) // 24, "hour": np.arange(288) % 24}
+    for day in range(5):
+        write_parquet(tmp_path / f"t/day={day}/0.parquet", grid | {"label": rng.random(288) < 0.04})
+    mill.ingest(tmp_path / "t")
+    assert len(mill.records()) == 1440

@@ -56,15 +56,15 @@ def test_rows_are_known_by_the_columns_that_did_not_change(mill, tmp_path, expor
     )
 
 
-@pytest.mark.parametrize("unit", ["ms", "s", "m", "D"])
-def test_rows_whose_times_an_export_has_cut_keep_their_splits(mill, tmp_path, unit):
+@pytest.mark.parametrize(("unit", "nudge"), [("ms", 0), ("10ms", 0), ("s", 0), ("s", 500_000), ("h", 0), ("D", 0)])
+def test_rows_whose_times_an_export_has_cut_keep_their_splits(mill, tmp_path, unit, nudge):
     rng = np.random.default_rng(0)
     times = (
         np.datetime64("2020-01-01", "us") + rng.permutation(2000)[:400] * 86_400 * 10**6 + rng.integers(8e10, size=400)
     )
     others = {"team": rng.choice([*"ab"], 400), "label": rng.choice(["no", "yes"], 400)}
     splits = []
-    for cut in (times, times.astype(f"datetime64[{unit}]").astype(times.dtype)):
+    for cut in (times, (times + nudge).astype(f"datetime64[{unit}]").astype(times.dtype)):
         mill.ingest(write_parquet(tmp_path / "t.parquet", {"at": cut} | others))
         splits.append({record["at"] // (86_400 * 10**6): record["split"] for record in mill.records()})
     assert (len(splits[0]), splits[1]) == (400, splits[0])

@@ -13,7 +13,7 @@ from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.versions.history import load_history
 from shardmill.versions.records import Records, load_shards
-from shardmill.versions.values import Ticks, common_ticks, value_hashes
+from shardmill.versions.values import Ticks, coarser_times, value_hashes
 
 _HARMLESS = 0.01
 """If so few new rows have a train row's values by chance, all that have are left out."""
@@ -51,8 +51,7 @@ def trained_on(loaded: LoadedRun, labelled: Labelled) -> tuple[np.ndarray, float
         raise DataError(f"The model needs the column {lacking[0]}, which the input lacks or spells another way.")
     apart = {(name or "").casefold() for name in (version.settings.split.group, version.settings.split.time)}
     keys = dict.fromkeys([tuple(shared), tuple(one for one in shared if one in read or one.casefold() in apart)])
-    coarser = _ticks(loaded, labelled, shared)
-    for names, ticks in product(keys, [{}, coarser] if coarser else [{}]):
+    for names, ticks in product(keys, [{}, *_coarser(loaded, labelled, shared)]):
         own, *earlier = (
             value_hashes(loaded.dataset.folder, one, "train", names, ticks) for one in _versions_with(names, loaded)
         )
@@ -67,13 +66,13 @@ def trained_on(loaded: LoadedRun, labelled: Labelled) -> tuple[np.ndarray, float
     return seen, collateral
 
 
-def _ticks(loaded: LoadedRun, labelled: Labelled, shared: Sequence[str]) -> Ticks:
+def _coarser(loaded: LoadedRun, labelled: Labelled, shared: Sequence[str]) -> list[Ticks]:
     times = [one for one in loaded.version.layout.body if one.name in shared and one.type == "timestamp"]
     if not times:
-        return {}
+        return []
     sides = (loaded.dataset.folder, loaded.version, "train"), (labelled.holder.folder, labelled.manifest, SPLIT)
     ours, theirs = (next(tables_in(*side, [one.name for one in times]), None) for side in sides)
-    return common_ticks(times, ours, theirs) if ours and theirs else {}
+    return coarser_times(times, ours, theirs) if ours and theirs else []
 
 
 def _is_beyond(chance: float, equal: np.ndarray, train_rows: int) -> bool:

@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterable, Sequence
 from shardmill.errors import ColumnError
 
 _ID = re.compile(r"(^|[\W_])(?i:id|uuid|guid)$|[a-z](Id|ID)$|^(?i:id)[\W_]")
-_OF_SPLITS = re.compile(r"(\w+[_ ])?(split|set|subset|partition)|usage|phase|fold", re.IGNORECASE)
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)?")
 WHOLE_NUMBER = r"^0*(\d+?)(\.00?)?$"
 """Its first group is what a spreadsheet or pandas leaves as it is, of a code such as 007 or 7.0."""
@@ -16,11 +15,6 @@ WHOLE_NUMBER = r"^0*(\d+?)(\.00?)?$"
 def is_named_as_id(name: str) -> bool:
     """Whether a column has a name such as `id`, `ticket_id` or `PassengerId`."""
     return bool(_ID.search(name))
-
-
-def may_name_splits(column: str) -> bool:
-    """Whether a column is named as those are that give the splits."""
-    return bool(_OF_SPLITS.fullmatch(column))
 
 
 def is_row_number(name: str, type: str) -> bool:

@@ -13,9 +13,9 @@ from shardmill.schema.features import Feature
 from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 
-Ticks = Mapping[str, int]
-"""For some columns of times, the microseconds to which they are cut before they are compared."""
-_TICKS = (86_400_000_000, 60_000_000, 1_000_000, 1000, 1)
+Ticks = Mapping[str, tuple[int, str]]
+"""For some columns of times, the microseconds to which they are rounded before they are compared, and how."""
+_TICKS = (86_400_000_000, 3_600_000_000, 60_000_000, 1_000_000, 100_000, 10_000, 1000)
 
 
 def value_hashes(
@@ -36,22 +36,25 @@ def hashes_of(table: pa.Table, features: Iterable[Feature]) -> np.ndarray:
     return hashes
 
 
-def common_ticks(features: Iterable[Feature], one: pa.Table, other: pa.Table) -> Ticks:
-    """The coarser tick of each column of times that is finer in one of two samples. An export may have cut them."""
+def coarser_times(features: Iterable[Feature], one: pa.Table, other: pa.Table) -> list[Ticks]:
+    """The ways in which an export may have coarsened the times in one of two samples: pandas cuts, and SQL rounds.
+
+    A column's tick is the coarsest that most of its times lie on, in just one of the samples.
+    """
     ticks: dict[str, int] = {}
     for name in (feature.name for feature in features if feature.type == "timestamp" and not feature.repeated):
         sides = [table[name].drop_null().to_numpy() for table in (one, other)]
         if all(len(times) and times.dtype == np.int64 for times in sides):
-            own = {next(tick for tick in _TICKS if not (times % tick).any()) for times in sides}
-            ticks |= {name: max(own)} if len(own) > 1 else {}
-    return ticks
+            apart = [tick for tick in _TICKS if np.ptp([np.mean(times % tick == 0) for times in sides]) > 0.5]
+            ticks |= {name: max(apart)} if apart else {}
+    return [{name: (tick, mode) for name, tick in ticks.items()} for mode in ("down", "half_up") if ticks]
 
 
 def cut_to(table: pa.Table, ticks: Ticks) -> pa.Table:
-    """The table with its times cut."""
-    for name, tick in ticks.items():
+    """The table with its times rounded."""
+    for name, (tick, mode) in ticks.items():
         if name in table.column_names and pa.types.is_int64(table[name].type):
-            times = pc.round_to_multiple(table[name], tick, round_mode="down")
+            times = pc.round_to_multiple(table[name], tick, round_mode=mode)
             table = table.set_column(table.column_names.index(name), name, times)
     return table
 

@@ -12,6 +12,8 @@ import pytest
 from support.data import encoded, write
 from support.tables import read_table, write_parquet
 
+from shardmill.errors import DataError
+
 
 def class_label(names, column="label"):
     return {"huggingface": json.dumps({"info": {"features": {column: {"names": names, "_type": "ClassLabel"}}}})}
@@ -60,20 +62,40 @@ def test_a_partition_of_text_stays_text_when_only_numbers_are_left(tmp_path):
     assert read_table(tmp_path / "one", types={"ver": "string"}).column("ver") == ["1.10"]
 
 
-def test_a_partition_named_test_among_other_values_is_no_split(mill, tmp_path):
-    for at, arm in enumerate(("control", "test")):
-        write_parquet(tmp_path / f"t/arm={arm}/0.parquet", {"x": range(at, 400, 2), "label": ["a", "b"] * 100})
+def partition(folder, start):
+    write_parquet(folder / "0.parquet", {"x": range(start, 600, 3), "label": ["a", "b"] * 100})
+
+
+def test_a_partition_named_test_beside_train_is_the_split_whatever_else_is_there(mill, tmp_path):
+    for at, kind in enumerate(("train", "test", "extra")):
+        partition(tmp_path / f"t/type={kind}", at)
     mill.ingest(tmp_path / "t")
+    assert {record["x"] for record in mill.open("d").records("test")} == set(range(1, 600, 3))
+
+
+@pytest.mark.parametrize("later", [False, True])
+def test_a_partition_named_test_among_other_values_is_no_split_unasked(mill, tmp_path, later):
+    partition(tmp_path / "t/arm=control", 0)
+    if later:
+        mill.ingest(tmp_path / "t")
+    partition(tmp_path / "t/arm=test", 1)
+    with pytest.raises(DataError, match="arm=test would be held out.*control.*source.splits=false"):
+        mill.ingest(tmp_path / "t")
+    mill.ingest(tmp_path / "t", source__splits=False)
     found = {(record["arm"], record["split"]) for record in mill.records()}
     assert found == {(arm, split) for arm in ("control", "test") for split in ("train", "validation", "test")}
 
 
-def test_a_file_whose_column_has_another_type_keeps_its_meaning(tmp_path):
+@pytest.mark.parametrize("flags", [[0, 1], [0.0, math.nan]])
+def test_a_file_whose_column_has_another_type_keeps_its_meaning(tmp_path, flags):
     """pandas types a column that is all empty as float, and flags that went through SQL as integers."""
     write_parquet(tmp_path / "a.parquet", {"note": ["late", "ok"], "paid": [True, False]})
-    write_parquet(tmp_path / "b.parquet", {"note": [math.nan, math.nan], "paid": [0, 1]})
+    write_parquet(tmp_path / "b.parquet", {"note": [math.nan, math.nan], "paid": flags})
     read = read_table(tmp_path)
-    assert (read.column("note"), read.column("paid")) == (["late", "ok", None, None], [1, 0, 0, 1])
+    assert (read.column("note"), read.column("paid")) == (
+        ["late", "ok", None, None],
+        [1, 0, 0, 1 if flags[1] == 1 else None],
+    )
 
 
 def test_polars_categories_are_their_words(tmp_path):

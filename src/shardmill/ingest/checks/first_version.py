@@ -1,5 +1,8 @@
 """Doubts about a first version. In a later one, the same findings are changes among the `arrivals`."""
 
+from collections import Counter, defaultdict
+from itertools import chain, islice, zip_longest
+
 import numpy as np
 
 from shardmill.errors import DataError
@@ -8,13 +11,14 @@ from shardmill.ingest.match.cells import as_one_table, cells_of_items
 from shardmill.ingest.read.items import Items
 from shardmill.ingest.read.scan import Scan
 from shardmill.records.grouping import positions_in
-from shardmill.schema.splits import NO_SPLIT
+from shardmill.schema.names import is_row_number
+from shardmill.schema.splits import NO_SPLIT, TRAIN
 from shardmill.sources.files.paths import folder_of
 from shardmill.targets.base import Labels
 from shardmill.versions.values import hashes_of
 
 _MOST_FILES, _MOST_ROWS, _MOST_BYTES = 16, 20_000, 8 << 20
-_FEWEST_ASTRAY, _LEAST_SHARE, _ABOVE_CHANCE, _SAME_LABEL = 8, 0.1, 8, 0.9
+_FEWEST_ASTRAY, _LEAST_SHARE, _ABOVE_CHANCE, _RELABELLED = 8, 0.1, 8, 0.2
 
 
 def check_first_version(items: Items, labels: Labels, own: np.ndarray, splits: np.ndarray, scan: Scan) -> None:
@@ -33,37 +37,58 @@ def _snapshots(items: Items, labels: Labels, own: np.ndarray, splits: np.ndarray
         return None
     rows, sizes = np.concatenate([*heads.values()]), np.array([*map(len, heads.values())])
     files, table = np.repeat(np.arange(len(heads)), sizes), as_one_table(cells_of_items(scan, items, rows))
-    columns = {one: hashes_of(table, [one]) for one in scan.survey.layout.body}
+    features = [one for one in scan.survey.layout.body if not is_row_number(one.name, one.type)]
+    columns = {one: hashes_of(table, [one]) for one in features}
     varying = [one for one, hashes in columns.items() if (hashes[1:] != hashes[:-1])[files[1:] == files[:-1]].any()]
     keys = hashes_of(table, varying)
     firsts = positions_in(keys, keys)
     repeats = np.flatnonzero(files[firsts] != files)
-    twins = np.mean((firsts != np.arange(len(rows)))[files == 0])  # As often as that, rows are equal by chance.
     copies, originals = rows[repeats], rows[firsts[repeats]]
+    if len(repeats) < _LEAST_SHARE * sizes[1:].sum():
+        return None
+    [((later, earlier), _)] = Counter(zip(files[repeats], files[firsts[repeats]], strict=True)).most_common(1)
     if (
-        len(varying) < 2
-        or len(repeats) < (_LEAST_SHARE + _ABOVE_CHANCE * twins * len(rows) / sizes[0]) * sizes[1:].sum()
-        or np.count_nonzero(splits[copies] != splits[originals]) < _FEWEST_ASTRAY
-        or np.mean(labels.values[copies] == labels.values[originals]) < _SAME_LABEL
+        np.count_nonzero(splits[copies] != splits[originals]) < _FEWEST_ASTRAY
+        or not _meet_beyond_chance(firsts, files, later, earlier)
+        or not _agree(labels.values[copies], labels.values[originals])
     ):
         return None
-    later, earlier = (list(heads)[files[row]] for row in (repeats[0], firsts[repeats[0]]))
+    names = list(heads)
     return (
-        f"{later} repeats rows of {earlier}, as a later snapshot does. They would flatter the scores. "
+        f"{names[later]} repeats rows of {names[earlier]}, as a later snapshot does. They would flatter the scores. "
         "Keep one of the files, or name what such rows share in split.group."
     )
 
 
+def _meet_beyond_chance(kinds: np.ndarray, files: np.ndarray, one: int, other: int) -> bool:
+    """Whether rows of `one` file equal rows of the `other` far more often than rows within a file do."""
+    within = _equal_pairs(kinds.astype(np.int64) * _MOST_FILES + files)
+    chance = (within + 1) / (_equal_pairs(files) + 1)
+    ours, theirs = (np.bincount(kinds[files == file], minlength=len(kinds)) for file in (one, other))
+    return bool(ours @ theirs >= max(_FEWEST_ASTRAY, _ABOVE_CHANCE * chance * ours.sum() * theirs.sum()))
+
+
+def _agree(labels: np.ndarray, others: np.ndarray) -> bool:
+    """Whether they agree far more often than by chance. A daily grid of sites repeats its rows, with new labels."""
+    chance = (2 * _equal_pairs(others) + len(others)) / len(others) ** 2
+    return bool(np.mean(labels != others) <= _RELABELLED * (1 - chance))
+
+
+def _equal_pairs(values: np.ndarray) -> int:
+    counts = np.unique(values, return_counts=True)[1]
+    return int((counts * (counts - 1)).sum()) // 2
+
+
 def _heads(items: Items, own: np.ndarray, scan: Scan) -> dict[str, np.ndarray]:
-    """The first rows of a few files, each from a folder of its own if there are several."""
-    names = scan.survey.parts.names().to_pylist()
-    in_folders = len(set(map(folder_of, names))) > 1
-    parts = dict[str, int]()
-    for part, name in enumerate(names):
-        parts.setdefault(folder_of(name) if in_folders else name, part)
-    chosen = list(parts.values())[:_MOST_FILES]
+    """The first rows of a few files, from as many folders as can be. Rows that the source holds out do not count."""
+    folders = defaultdict[str, dict[str, int]](dict)
+    for part, name in enumerate(scan.survey.parts.names().to_pylist()):
+        folders[folder_of(name)].setdefault(name, part)
+    in_turn = filter(None, chain.from_iterable(zip_longest(*(files.items() for files in folders.values()))))
+    chosen = dict(sorted(islice(in_turn, _MOST_FILES)))
     if len(chosen) < 2 or not len(items):
         return {}
     most = int(min(_MOST_ROWS, _MOST_BYTES / max(1, items.length[:_MOST_ROWS].mean()))) // len(chosen)
-    heads = {names[part]: np.flatnonzero(items.part == part)[:most] for part in chosen}
-    return {name: rows[own[rows] == NO_SPLIT] for name, rows in heads.items() if (own[rows] == NO_SPLIT).any()}
+    heads = {name: np.flatnonzero(items.part == part)[:most] for name, part in chosen.items()}
+    heads = {name: rows[np.isin(own[rows], (NO_SPLIT, TRAIN))] for name, rows in heads.items()}
+    return {name: rows for name, rows in heads.items() if len(rows)}

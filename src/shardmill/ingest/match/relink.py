@@ -23,7 +23,7 @@ from shardmill.records.grouping import pair, positions_in
 from shardmill.records.hashes import keys_of, mixed
 from shardmill.schema.features import Feature
 from shardmill.schema.names import is_named_as_id
-from shardmill.versions.values import Ticks, common_ticks, cut_to
+from shardmill.versions.values import Ticks, coarser_times, cut_to
 
 _FEWEST_ROWS = 8
 _PROBES, _KEYS_TRIED, _ROUNDS = 48, 4, 4
@@ -77,10 +77,16 @@ def _sides(
         as_one_table(cells_of_records(scan, records[:_ROWS_FOR_DECIMALS])),
         as_one_table(cells_of_items(scan, items, rows[:: len(rows) // _ROWS_FOR_DECIMALS + 1])),
     )
-    (was, now), ticks = map(_decimals, samples), common_ticks(shared, *samples)
+    was, now = map(_decimals, samples)
     decimals = was | {name: min(count, was.get(name, count)) for name, count in now.items()}
-    old = _hashed(_rounded(cells_of_records(scan, records), decimals, ticks), len(records), shared, exact)
-    new = _hashed(_rounded(cells_of_items(scan, items, rows), decimals, ticks), len(rows), shared, exact)
+    ways = [
+        (
+            _hashed(_rounded(cells_of_records(scan, records), decimals, ticks), len(records), shared, exact),
+            _hashed(_rounded(cells_of_items(scan, items, rows), decimals, ticks), len(rows), shared, exact),
+        )
+        for ticks in coarser_times(shared, *samples) or [{}]
+    ]
+    old, new = max(ways, key=lambda way: np.isin(*way).sum()) if len(ways) > 1 else ways[0]
     return old, new, np.array([_may_count_rows(one, scan) for one in shared])
 
 

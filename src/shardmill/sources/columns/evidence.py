@@ -367,7 +367,7 @@ def weigh_typed(column: pa.Array, text_dates: bool, given: ColumnType | None = N
 def _typed_fits(values: pa.Array, text_dates: bool) -> set[str]:
     kind, types = values.type, pa.types
     if types.is_boolean(kind):
-        return {"bool", "int64/point", "string"}  # Another file may have 0 and 1.
+        return {"bool", *_typed_fits(pa.array([0, 1]), text_dates)}  # Another file may have those.
     if types.is_float32(kind) or types.is_float16(kind):
         return {"float32", "float64/point", "string"}
     if types.is_integer(kind) or types.is_float64(kind):

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from shardmill.errors import ConfigError
-from shardmill.schema.names import find_column, may_name_splits, plain
+from shardmill.schema.names import find_column, plain
 from shardmill.schema.notice import Notice, WarningCode
 from shardmill.sources.columns.evidence import Evidence
+from shardmill.sources.columns.split_columns import may_name_splits
 from shardmill.sources.surveyor import Surveyor
 
 LABEL_NAMES = ("label", "image/class/label")

@@ -11,6 +11,7 @@ from shardmill.schema.reading import Column
 from shardmill.schema.splits import NO_SPLIT, UNLABELLED
 from shardmill.sources.files.paths import SPLIT_WORDS
 
+_OF_SPLITS = re.compile(r"(\w+[_ ])?(split|set|subset|partition)|usage|phase|fold", re.IGNORECASE)
 _ORDERED = ("timestamp", "int64", "float", "float32", "float64")
 
 
@@ -20,6 +21,11 @@ def split_named(text: str) -> int:
     if word.lower() in ("unlabelled", "unlabeled"):
         return UNLABELLED
     return SPLIT_WORDS.get(re.sub(r"^(public|private)(?=test$)", "", word.lower()), NO_SPLIT)
+
+
+def may_name_splits(column: str) -> bool:
+    """Whether a column is named as those are that give the splits."""
+    return bool(_OF_SPLITS.fullmatch(column))
 
 
 def check_split_column(column: Column, where: str) -> None:

@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.errors import ColumnError, ConfigError
-from shardmill.schema.names import may_name_splits
 from shardmill.schema.settings import Config
 from shardmill.schema.splits import NO_SPLIT, TEST, TRAIN, UNLABELLED, VALIDATION
 from shardmill.sources.files.listing import Listing
@@ -22,7 +21,6 @@ SPLIT_WORDS = {
 SPLIT_WORD = re.compile("|".join(sorted(SPLIT_WORDS, key=len, reverse=True)), re.IGNORECASE)
 UNLABELLED_WORDS = ("unlabelled", "unlabeled", "unsup")
 TO_PREDICT = {"pred", "predict", "prediction", "predictions"}
-_HIVE_FOLDER = re.compile(r"(?<![^/])([^/=]+)=([^/]*)/")
 
 
 def words_in(name: str) -> list[str]:
@@ -54,17 +52,9 @@ def splits_by_name(paths: Sequence[str], wanted: bool | None, single: bool) -> d
     """The splits of files of many rows: that in each one's name, else in the nearest folder that has one."""
     if wanted is False or (single and not wanted):
         return dict.fromkeys(paths, NO_SPLIT)
-    telling = _without_features(paths)
-    by_folder, by_name = [nearest_split(folder_of(path)) for path in telling], [*map(nearest_split, telling)]
+    by_folder, by_name = [nearest_split(folder_of(path)) for path in paths], [*map(nearest_split, paths)]
     # In train/test_results.csv and test/test_results.csv, it is the folders that tell the files apart.
     return dict(zip(paths, by_folder if len(set(by_folder)) > len(set(by_name)) else by_name, strict=True))
-
-
-def _without_features(paths: Sequence[str]) -> list[str]:
-    """The paths without Hive's folders of features: arm=test is no split beside arm=control."""
-    pairs = {pair for path in paths for pair in _HIVE_FOLDER.findall(path)}
-    features = {key for key, value in pairs if split_of_name(value) == NO_SPLIT and not may_name_splits(key)}
-    return [_HIVE_FOLDER.sub(lambda folder: "" if folder[1] in features else folder[0], path) for path in paths]
 
 
 def with_splits(files: Iterable[Part], listing: Listing, config: Config) -> list[Part]:

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from statistics import median
 from typing import NamedTuple
 
-from shardmill.schema.names import column_named, may_name_splits
+from shardmill.schema.names import column_named
 from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.columns.roles import LABEL_NAMES
-from shardmill.sources.columns.split_columns import split_named
+from shardmill.sources.columns.split_columns import may_name_splits, split_named
 from shardmill.sources.guess.census import Census
 from shardmill.sources.parts import some_of
 

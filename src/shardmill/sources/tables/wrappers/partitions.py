@@ -1,21 +1,22 @@
 """The columns that a table's paths give it: those of its entry's pattern, and Hive's folders named `key=value`."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import unquote
 
 import pyarrow as pa
 
+from shardmill.errors import DataError
 from shardmill.schema.names import plain
 from shardmill.schema.reading import Column
 from shardmill.schema.settings import ColumnType, SourceSettings
-from shardmill.schema.splits import NO_SPLIT, SPLITS
+from shardmill.schema.splits import NO_SPLIT, SPLITS, TEST, TRAIN, VALIDATION
 from shardmill.sources.base import Problem
 from shardmill.sources.columns.arrow_types import TEXT
 from shardmill.sources.columns.cells import convert, natural
 from shardmill.sources.columns.chooser import ColumnChooser
 from shardmill.sources.columns.evidence import weigh_text
-from shardmill.sources.columns.split_columns import split_named
+from shardmill.sources.columns.split_columns import may_name_splits, split_named
 from shardmill.sources.files.paths import composed
 from shardmill.sources.files.patterns import cut_by_first, pattern_of
 from shardmill.sources.parts import Part
@@ -74,10 +75,13 @@ def with_path_columns(
     """The format with the columns in these parts' paths, or itself if there are none."""
     config = surveyor.config
     patterns = tuple(patterns) if any(pattern_of(text).names - {"split"} for text in patterns) else ()
-    values: dict[str, set[str]] = {}
+    values: dict[str, dict[str, set[int]]] = {}
     for part in parts:
         for key, value in path_values(part, patterns).items():
-            values.setdefault(key, set()).add(value)
+            values.setdefault(key, {}).setdefault(value, set()).add(part.split)
+    if surveyor.needs_labels and not config.source.splits:
+        for key, splits in values.items():
+            _check_held_out(key, splits, where)
     asked = {name.strip().casefold() for name in (config.source.label, config.split.column) if name}
     evidence = {
         key: weigh_text(pa.array(sorted(texts), TEXT), ())
@@ -102,6 +106,19 @@ def _known_as_text(keys: Collection[str], surveyor: Surveyor) -> list[str]:
     return [key for key in keys if key.casefold() in wanted]
 
 
-def _are_splits(texts: set[str]) -> bool:
+def _check_held_out(key: str, splits: Mapping[str, set[int]], where: str) -> None:
+    """Refuse to hold out arm=test beside arm=control. `splits` has those of the files with each value."""
+    named = {value: split_named(value) for value in splits}
+    held_out = [value for value, split in named.items() if split in (VALIDATION, TEST) and splits[value] == {split}]
+    others = [value for value, split in named.items() if value and split == NO_SPLIT]
+    if held_out and others and TRAIN not in named.values() and not may_name_splits(key):
+        raise DataError(
+            f"In {where}, {key}={held_out[0]} would be held out as a split, though {key} may also be {others[0]}. "
+            "If that is right, set source.splits=true. If it is only a column, set source.splits=false, or write a "
+            "pattern in source.read that has {split} elsewhere."
+        )
+
+
+def _are_splits(texts: Collection[str]) -> bool:
     """Folders such as `split=train` already give their files' splits, and must not become a feature."""
     return all(NO_SPLIT < split_named(text) < len(SPLITS) for text in texts)
