@@ -52,6 +52,8 @@ def trained_on(loaded: LoadedRun, labelled: Labelled) -> tuple[np.ndarray, float
     apart = {(name or "").casefold() for name in (version.settings.split.group, version.settings.split.time)}
     keys = dict.fromkeys([tuple(shared), tuple(one for one in shared if one in read or one.casefold() in apart)])
     for names, ticks in product(keys, [{}, *_coarser(loaded, labelled, shared)]):
+        if ticks and ticks.keys().isdisjoint(names):
+            continue  # It would read the shards again for the same hashes.
         own, *earlier = (
             value_hashes(loaded.dataset.folder, one, "train", names, ticks) for one in _versions_with(names, loaded)
         )

@@ -1,6 +1,6 @@
 """Hashes of some columns' values, by which records are compared across schemas."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -24,15 +24,20 @@ def value_hashes(
     """One hash of the named features for each record of a split, in the stored order."""
     features = {feature.name: feature for feature in manifest.layout.body}
     tables = (cut_to(table, ticks or {}) for table in tables_in(folder, manifest, split))
-    found = [hashes_of(table, [features[name] for name in names]) for table in tables]
+    found = [combined(column_bits(table, [features[name] for name in names]), len(table)) for table in tables]
     return np.concatenate([np.empty(0, np.uint64), *found])
 
 
-def hashes_of(table: pa.Table, features: Iterable[Feature]) -> np.ndarray:
-    """One hash of some features for each row."""
-    hashes = np.zeros(len(table), np.uint64)
-    for feature in features:
-        hashes = mixed(hashes ^ _bits(whole(table[feature.name]), feature))
+def column_bits(table: pa.Table, features: Iterable[Feature]) -> Iterator[np.ndarray]:
+    """For each feature, 64 bits a row that are equal where its values are."""
+    return (_bits(whole(table[feature.name]), feature) for feature in features)
+
+
+def combined(columns: Iterable[np.ndarray], count: int) -> np.ndarray:
+    """One hash of some `column_bits` for each of `count` rows."""
+    hashes = np.zeros(count, np.uint64)
+    for bits in columns:
+        hashes = mixed(hashes ^ bits)
     return hashes
 
 

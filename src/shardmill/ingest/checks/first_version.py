@@ -15,7 +15,7 @@ from shardmill.schema.names import is_row_number
 from shardmill.schema.splits import NO_SPLIT, TRAIN
 from shardmill.sources.files.paths import folder_of
 from shardmill.targets.base import Labels
-from shardmill.versions.values import hashes_of
+from shardmill.versions.values import column_bits, combined
 
 _MOST_FILES, _MOST_ROWS, _MOST_BYTES = 16, 20_000, 8 << 20
 _FEWEST_ASTRAY, _LEAST_SHARE, _ABOVE_CHANCE, _RELABELLED = 8, 0.1, 8, 0.2
@@ -38,9 +38,9 @@ def _snapshots(items: Items, labels: Labels, own: np.ndarray, splits: np.ndarray
     rows, sizes = np.concatenate([*heads.values()]), np.array([*map(len, heads.values())])
     files, table = np.repeat(np.arange(len(heads)), sizes), as_one_table(cells_of_items(scan, items, rows))
     features = [one for one in scan.survey.layout.body if not is_row_number(one.name, one.type)]
-    columns = {one: hashes_of(table, [one]) for one in features}
-    varying = [one for one, hashes in columns.items() if (hashes[1:] != hashes[:-1])[files[1:] == files[:-1]].any()]
-    keys = hashes_of(table, varying)
+    in_one_file = files[1:] == files[:-1]
+    varying = (bits for bits in column_bits(table, features) if (bits[1:] != bits[:-1])[in_one_file].any())
+    keys = combined(varying, len(rows))
     firsts = positions_in(keys, keys)
     repeats = np.flatnonzero(files[firsts] != files)
     copies, originals = rows[repeats], rows[firsts[repeats]]

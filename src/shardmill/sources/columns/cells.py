@@ -114,13 +114,13 @@ def _values(cells: pa.Array, column: Column, in_list: bool = False) -> pa.Array:
         return pa.nulls(len(cells), target)
     if kind == "timestamp" and (types.is_timestamp(cells.type) or types.is_date(cells.type)):
         return cells.cast(pa.timestamp("us", getattr(cells.type, "tz", None)), safe=False).cast(target)
-    if kind in FLOATS and types.is_floating(cells.type):
+    if types.is_floating(cells.type) and not in_list:
         # NaN is how pandas writes a null, and what the feed gives for one.
-        return cells.cast(target) if in_list else pc.if_else(pc.is_nan(cells), None, cells.cast(target))
+        cells = pc.if_else(pc.is_nan(cells), None, cells)
+    if kind in FLOATS and types.is_floating(cells.type):
+        return cells.cast(target)
     if column.checked and (types.is_integer(cells.type) or types.is_boolean(cells.type)) and kind != "timestamp":
         return cells.cast(target, safe=False)
-    if types.is_floating(cells.type) and not in_list:
-        cells = pc.if_else(pc.is_nan(cells), None, cells)
     if kind == "bytes":
         return (cells if is_bytes(cells.type) else spelt(cells)).cast(target)
     if is_bytes(cells.type):
