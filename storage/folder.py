@@ -110,6 +110,14 @@ class Folder(ABC):
         """`write`, from a file on a disk. A disk and a bucket never have it in memory as a whole."""
         self.write(path, file.read_bytes())
 
+    def write_then_name(self, directory: str, chunks: Iterable[Bytes], path: Callable[[], str]) -> None:
+        """`write`, for a file in `directory` whose `path` follows from its content. A disk takes it a chunk at a time.
+
+        It is durable only if it replaces a file, which may be in use.
+        """
+        held = list(chunks)
+        self.write(path(), *held)
+
     def sync(self, paths: Iterable[str]) -> None:  # noqa: B027
         """Make earlier writes durable."""
 

@@ -6,7 +6,7 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO
@@ -82,6 +82,12 @@ class LocalFolder(Folder):
             chunks = iter(lambda: source.read(1 << 20), b"")
             with self._staged(self.url(path), chunks, durable=True) as temporary:
                 os.replace(temporary, self.url(path))
+
+    def write_then_name(self, directory: str, chunks: Iterable[Bytes], path: Callable[[], str]) -> None:
+        with self._staged(self.url(f"{directory}/"), chunks, durable=False) as temporary:
+            if os.path.exists(target := self.url(path())):
+                _sync(temporary)
+            os.replace(temporary, target)
 
     def sync(self, paths: Iterable[str]) -> None:
         files = [self.url(path) for path in paths]

@@ -43,6 +43,11 @@ class Document(Stored):
             raise DamageError(f"{url} is damaged ({cause}). Restore it from a copy.") from error
 
 
+def shard_path(checksum: str) -> str:
+    """Where the records with this checksum are."""
+    return f"shards/{checksum}.tfrecord"
+
+
 class Shard(Stored):
     """One file of records, which is named by its checksum.
 
@@ -59,7 +64,7 @@ class Shard(Stored):
     @property
     def path(self) -> str:
         """Its records."""
-        return f"shards/{self.checksum}.tfrecord"
+        return shard_path(self.checksum)
 
     @property
     def index_path(self) -> str:

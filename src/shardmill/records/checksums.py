@@ -6,9 +6,14 @@ from typing import Any
 import xxhash
 
 
+def running_checksum() -> xxhash.xxh3_128:
+    """A `checksum` of bytes that come a piece at a time."""
+    return xxhash.xxh3_128()
+
+
 def checksum(*chunks: Any) -> str:
     """XXH3-128, as `xxhsum -H2` prints it."""
-    state = xxhash.xxh3_128()
+    state = running_checksum()
     for chunk in chunks:
         state.update(chunk)
     return state.hexdigest()

@@ -54,8 +54,11 @@ def _opening(size: int) -> bytes:
     return frame_header(len(field_header(size)) + size) + field_header(size)
 
 
-def record_bounds(data: np.ndarray, expected: np.ndarray | None = None) -> np.ndarray:
-    """Where each record starts, and where the last one ends. Checking `expected` is quicker than finding them."""
+def record_bounds(data: np.ndarray, expected: np.ndarray | None = None, before: int = 0) -> np.ndarray:
+    """Where each record starts, and where the last one ends. Checking `expected` is quicker than finding them.
+
+    An error numbers the record as in its file, where so many come `before` these.
+    """
     total = len(data)
     if expected is None and total >= OVERHEAD and total % (stride := _size_at(data.data)[0] + OVERHEAD) == 0:
         expected = np.arange(0, total + 1, stride)  # Raw images are all of one size.
@@ -67,17 +70,17 @@ def record_bounds(data: np.ndarray, expected: np.ndarray | None = None) -> np.nd
         at += _size_at(view, at)[0] + OVERHEAD
         found.append(at)
     if at != total:
-        raise FramingError(f"record {len(found) - (at > total):,} is cut short or has a wrong size")
+        raise FramingError(f"record {before + len(found) - (at > total):,} is cut short or has a wrong size")
     return np.array(found)
 
 
-def check_crcs(data: np.ndarray, bounds: np.ndarray) -> None:
+def check_crcs(data: np.ndarray, bounds: np.ndarray, before: int = 0) -> None:
     """Raise FramingError unless both CRCs of every record are right."""
     firsts = np.unique(np.searchsorted(bounds, np.arange(0, bounds[-1], _CHECKED_BYTES), "right") - 1).tolist()
     for first, stop in pairwise([*firsts, len(bounds) - 1]):
         block, edges = data[bounds[first] : bounds[stop]], bounds[first : stop + 1] - bounds[first]
         if not _crcs_hold(block, edges):
-            raise FramingError(f"record {first + _first_with_wrong_crc(block, edges) + 1:,} fails its CRC")
+            raise FramingError(f"record {before + first + _first_with_wrong_crc(block, edges) + 1:,} fails its CRC")
 
 
 def _crcs_hold(data: np.ndarray, bounds: np.ndarray) -> bool:

@@ -1,6 +1,7 @@
 """Read a shard and check it. A block is a run of neighbouring records with a checksum of its own."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -9,13 +10,14 @@ import xxhash
 
 from shardmill.errors import DamageError, MissingError
 from shardmill.records.arrays import empty_bytes
-from shardmill.records.checksums import checksum
+from shardmill.records.checksums import running_checksum
 from shardmill.records.framing import OVERHEAD, FramingError, check_crcs, record_bounds
 from shardmill.records.index import read_index
 from shardmill.storage.folder import Folder, Range
 from shardmill.storage.manifest import Shard
 
 _BLOCK_BYTES, _BLOCK_RECORDS = 1 << 20, 1024
+_RUN_BYTES = 2 << 20
 _REMEDY = "Restore it from a copy, or ingest the source again with --set ingest.rebuild=true."
 
 
@@ -37,9 +39,14 @@ def records_in_a_block(size: int, records: int) -> int:
     return max(1, min(_BLOCK_RECORDS, _BLOCK_BYTES * records // size, share))
 
 
+def block_edges(bounds: np.ndarray, block_records: int) -> np.ndarray:
+    """Where each block starts, and where the last one ends."""
+    return np.append(bounds[:-1:block_records], bounds[-1]).astype("<u8")
+
+
 def block_table(data: np.ndarray, bounds: np.ndarray, block_records: int) -> np.ndarray:
     """Each block's end offset and XXH3-64."""
-    edges = np.append(bounds[:-1:block_records], bounds[-1]).tolist()
+    edges = block_edges(bounds, block_records).tolist()
     return np.array([(end, xxhash.xxh3_64_intdigest(data[start:end].data)) for start, end in pairwise(edges)], "<u8")
 
 
@@ -75,21 +82,42 @@ def is_sound(data: bytes | memoryview, table: np.ndarray, block: int) -> bool:
     return xxhash.xxh3_64_intdigest(data) == int(table[block, 1])
 
 
-def read_shard(folder: Folder, shard: Shard, expected: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+def read_shard(folder: Folder, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
     """A shard's bytes and its records' bounds, once its size, framing, CRCs, count and checksum are right."""
+    (whole,) = checked_runs(folder, shard)
+    return whole
+
+
+def checked_runs(
+    folder: Folder, shard: Shard, expected: np.ndarray | None = None, fewest: int = 1
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """`read_shard` in runs of whole blocks, of at least `fewest` records. The last checks come after the last run.
+
+    Short runs stay in the processor's cache. It takes a disk, and the `expected` bounds, to have more than one.
+    """
+    runs: list[tuple[int, int, np.ndarray | None]] = [(0, shard.size, expected)]
+    if expected is not None and not folder.remote:
+        blocks = math.ceil(max(fewest, _RUN_BYTES * shard.records / shard.size) / shard.block_records)
+        step = blocks * shard.block_records
+        each = (expected[at : at + step + 1] for at in range(0, shard.records, step))
+        runs = [(int(bounds[0]), int(bounds[-1] - bounds[0]), bounds - bounds[0]) for bounds in each]
+    digest, records = running_checksum(), 0
     with reporting_damage(folder, shard):
         entry = folder.stat(shard.path)
         if entry and entry.size != shard.size:
             raise FramingError(f"it has {entry.size:,} bytes and should have {shard.size:,}")
-        data = empty_bytes(shard.size)
-        folder.read_into([Range(shard.path, 0, shard.size)], data.data)
-        bounds = record_bounds(data, expected)
-        check_crcs(data, bounds)
-        if len(bounds) - 1 != shard.records:
-            raise FramingError(f"it has {len(bounds) - 1:,} records and should have {shard.records:,}")
-        if checksum(data) != shard.checksum:
+        for start, size, likely in runs:
+            data = empty_bytes(size)
+            folder.read_into([Range(shard.path, start, size)], data.data)
+            bounds = record_bounds(data, likely, records)
+            check_crcs(data, bounds, records)
+            digest.update(data.data)
+            records += len(bounds) - 1
+            yield data, bounds
+        if records != shard.records:
+            raise FramingError(f"it has {records:,} records and should have {shard.records:,}")
+        if digest.hexdigest() != shard.checksum:
             raise FramingError("it fails its checksum")
-    return data, bounds
 
 
 def check_companions(folder: Folder, shard: Shard, bounds: np.ndarray, blocks: np.ndarray) -> None:

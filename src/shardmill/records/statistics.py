@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 
 from shardmill.records.arrays import whole
 from shardmill.records.decode import decode_records
+from shardmill.records.framing import HEADER
 from shardmill.schema.features import Feature, FeatureStatistics
 
 Statistics = dict[str, FeatureStatistics]
@@ -18,23 +20,34 @@ Statistics = dict[str, FeatureStatistics]
 COMMON_IN_A_SHARD, COMMON_IN_A_VERSION = 100, 20
 RARE_SHARE = 0.005
 """A rarer value may go uncounted in a shard, so that its count is too low."""
-_SAMPLE = 4096
+SAMPLE = 4096
+"""So many records of a large shard tell which features have common values."""
 _TEXTS = ("string", "bytes")
 _SHOWN_CHARACTERS = 80
 _WIDEST_SPREAD = 8
 _CACHED_RECORDS = 16_384  # Decoding visits each record once for every feature.
 
 
-def measure(data: np.ndarray, starts: np.ndarray, features: Sequence[Feature], opaque: set[str]) -> Statistics:
-    """The statistics of the records that start at `starts`. Of `opaque` features, only the sizes are measured."""
+def measure(
+    runs: Iterable[tuple[np.ndarray, np.ndarray]], count: int, features: Sequence[Feature], opaque: set[str]
+) -> Statistics:
+    """The statistics of `count` records. Of `opaque` features, only the sizes are measured.
+
+    The records come in `runs` of framed bytes and bounds. The first has SAMPLE records or more, or all.
+    """
     counted = {feature.name for feature in features if feature.type != "bytes"} - opaque
-    if len(starts) > 4 * _SAMPLE:
-        sample = decode_records(data, starts[:_SAMPLE], features, sizes_only=opaque)
+    pieces = (
+        (data, starts + HEADER)
+        for data, bounds in runs
+        for starts in np.array_split(bounds[:-1], (len(bounds) - 1) // _CACHED_RECORDS + 1)
+    )
+    data, starts = next(pieces)
+    if count > 4 * SAMPLE:
+        sample = decode_records(data, starts[:SAMPLE], features, sizes_only=opaque)
         # The first values of lists are no fair sample.
         counted &= {f.name for f in features if f.repeated or _has_common(whole(sample[f.name]))}
     sized = opaque | {f.name for f in features if f.type in _TEXTS and not f.repeated and f.name not in counted}
-    runs = np.array_split(starts, len(starts) // _CACHED_RECORDS + 1)
-    table = pa.concat_tables(decode_records(data, run, features, sizes_only=sized) for run in runs)
+    table = pa.concat_tables(decode_records(*piece, features, sized) for piece in chain([(data, starts)], pieces))
     return {f.name: _measure(whole(table[f.name]), f, f.name in sized, f.name in counted) for f in features}
 
 

@@ -18,7 +18,6 @@ from shardmill.errors import ConfigError
 from shardmill.modalities.registry import modality_of
 from shardmill.records.arrays import offsets_of
 from shardmill.records.checksums import checksum
-from shardmill.records.framing import HEADER
 from shardmill.records.index import index_bytes, read_index, read_statistics
 from shardmill.records.shards import block_table, read_shard
 from shardmill.records.statistics import measure, merge
@@ -136,7 +135,7 @@ def _without(folder: Folder, shard: Shard, gone: np.ndarray, layout: Layout) -> 
     for name, column in {"offset": bounds[:-1], "source": index["source"].cast(pa.string())}.items():
         index = index.set_column(index.column_names.index(name), name, pa.array(column))
     opaque = modality_of(layout).opaque(layout) | {one.name for one in layout.annotation if one.type == "bytes"}
-    encoded = index_bytes(index, measure(data, bounds[:-1] + HEADER, layout.features, opaque))
+    encoded = index_bytes(index, measure([(data, bounds)], len(index), layout.features, opaque))
     shard = shard.model_copy(
         update={
             "checksum": checksum(data),

@@ -1,6 +1,7 @@
 """A worker's second job: gather one shard's bodies, add their labels, and write them to the store."""
 
 import contextlib
+from collections.abc import Iterator
 
 import attrs
 import numpy as np
@@ -9,11 +10,10 @@ from shardmill.errors import MissingError
 from shardmill.ingest.plan.shard_job import ShardJob
 from shardmill.records import shards
 from shardmill.records.arrays import offsets_of, whole
-from shardmill.records.checksums import checksum
+from shardmill.records.checksums import running_checksum
 from shardmill.records.encode import feature_pieces
 from shardmill.records.framing import OVERHEAD, frame_examples
-from shardmill.storage.folder import Bytes, Folder
-from shardmill.storage.manifest import Shard
+from shardmill.storage.manifest import Shard, shard_path
 
 _FRAME_BYTES = 2 << 20
 
@@ -35,18 +35,37 @@ def write_shard(job: ShardJob) -> WrittenShard:
     return WrittenShard(job, write_records(job))
 
 
-def write_unsynced(folder: Folder, path: str, *chunks: Bytes) -> None:
-    """Syncing can wait until the shard is checked, unless the file is already there and may belong to a version."""
-    folder.write(path, *chunks, durable=not folder.remote and folder.stat(path) is not None)
-
-
 def bounds_path(job: ShardJob) -> str:
     """Where the scratch folder has the offsets of the records as they were written. Checking beats finding them."""
     return f"plans/{job.key}-0.bin"
 
 
 def write_records(job: ShardJob) -> Shard:
-    """Frame the job's records and write them. The shard that is returned has no index yet."""
+    """Frame the job's records and write them. The shard that is returned has no index yet, and may not be synced."""
+    digest, sizes = running_checksum(), []
+
+    def chunks() -> Iterator[memoryview]:
+        for data, bounds in _framed(job):
+            digest.update(data.data)
+            sizes.append(np.diff(bounds))
+            yield data.data
+
+    job.folder.write_then_name("shards", chunks(), lambda: shard_path(digest.hexdigest()))
+    bounds = offsets_of(np.concatenate(sizes))
+    job.scratch.write(bounds_path(job), bounds.data, durable=False)
+    size, records = int(bounds[-1]), len(bounds) - 1
+    return Shard(
+        checksum=digest.hexdigest(),
+        index_checksum="",
+        records=records,
+        size=size,
+        block_records=shards.records_in_a_block(size, records),
+        cohort=job.cohort,
+    )
+
+
+def _framed(job: ShardJob) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The shard's bytes, as many at a time as stay in the processor's cache, with the bounds of their records."""
     plan = job.plan()
     layout, bodies, annotations = job.layout, job.bodies(plan), job.annotations(plan)
     source = [feature for feature in layout.features[len(layout.body) :] if feature.name == "source"]
@@ -54,25 +73,10 @@ def write_records(job: ShardJob) -> Shard:
     sources = whole(plan["source"])
     labels = feature_pieces(label, {"label": plan["classes" if "classes" in plan.column_names else "label"]})
     step = max(1, _FRAME_BYTES // (int(plan["body_length"].to_numpy().mean()) + OVERHEAD))
-    chunks, sizes = [], []
     for at in range(0, len(plan), step):
         rows = slice(at, at + step)
         pieces = [bodies.take(rows)]
         pieces += feature_pieces(source, {"source": sources[rows].dictionary_decode()}) if source else []
         pieces += [annotations.take(rows)] if annotations else []
         pieces += [piece if isinstance(piece, bytes) else piece[rows] for piece in labels]
-        data, bounds = frame_examples(pieces)
-        chunks.append(data.data)
-        sizes.append(np.diff(bounds))
-    size = sum(map(len, chunks))
-    shard = Shard(
-        checksum=checksum(*chunks),
-        index_checksum="",
-        records=len(plan),
-        size=size,
-        block_records=shards.records_in_a_block(size, len(plan)),
-        cohort=job.cohort,
-    )
-    write_unsynced(job.folder, shard.path, *chunks)
-    job.scratch.write(bounds_path(job), offsets_of(np.concatenate(sizes)).data, durable=False)
-    return shard
+        yield frame_examples(pieces)

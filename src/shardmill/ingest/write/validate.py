@@ -2,7 +2,7 @@
 
 import contextlib
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import attrs
@@ -10,13 +10,15 @@ import numpy as np
 
 from shardmill.errors import DamageError, MissingError, TransientError
 from shardmill.ingest.plan.shard_job import ShardJob
-from shardmill.ingest.write.convert import WrittenShard, bounds_path, write_records, write_unsynced
+from shardmill.ingest.write.convert import WrittenShard, bounds_path, write_records
 from shardmill.modalities.registry import modality_of
 from shardmill.records import shards
+from shardmill.records.arrays import offsets_of
 from shardmill.records.checksums import checksum
-from shardmill.records.framing import HEADER, OVERHEAD
+from shardmill.records.framing import OVERHEAD
 from shardmill.records.index import index_bytes
-from shardmill.records.statistics import measure
+from shardmill.records.statistics import SAMPLE, measure
+from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Shard
 
 
@@ -58,23 +60,37 @@ def _checked(written: WrittenShard) -> ValidShard:
         raise TransientError(f"The store gave back other bytes than were written. {error}") from error
 
 
-def _expected_bounds(job: ShardJob) -> np.ndarray | None:
+def _expected_bounds(job: ShardJob, shard: Shard) -> np.ndarray | None:
     with contextlib.suppress(MissingError):
-        return np.frombuffer(job.scratch.read(bounds_path(job)), np.int64)
+        bounds = np.frombuffer(job.scratch.read(bounds_path(job)), np.int64)
+        return bounds if len(bounds) == shard.records + 1 else None
     return None
 
 
 def _check_and_index(job: ShardJob, shard: Shard) -> Shard:
-    data, bounds = shards.read_shard(job.folder, shard, _expected_bounds(job))
-    index = job.index_rows()
-    index = index.add_column(0, "length", [np.diff(bounds) - OVERHEAD]).add_column(0, "offset", [bounds[:-1]])
+    sizes, block_hashes = [], []
+
+    def runs() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for data, bounds in shards.checked_runs(job.folder, shard, _expected_bounds(job, shard), SAMPLE):
+            sizes.append(np.diff(bounds))
+            block_hashes.append(shards.block_table(data, bounds, shard.block_records)[:, 1])
+            yield data, bounds
+
     opaque = modality_of(job.layout).opaque(job.layout)
     opaque |= {feature.name for feature in job.layout.annotation if feature.type == "bytes"}
-    encoded = index_bytes(index, measure(data, bounds[:-1] + HEADER, job.layout.features, opaque))
+    statistics = measure(runs(), shard.records, job.layout.features, opaque)
+    bounds = offsets_of(np.concatenate(sizes))
+    index = job.index_rows()
+    index = index.add_column(0, "length", [np.diff(bounds) - OVERHEAD]).add_column(0, "offset", [bounds[:-1]])
+    encoded = index_bytes(index, statistics)
     shard = shard.model_copy(update={"index_checksum": checksum(encoded)})
-    write_unsynced(job.folder, shard.index_path, encoded)
+    _write_unsynced(job.folder, shard.index_path, encoded)
 
-    blocks = shards.block_table(data, bounds, shard.block_records)
-    write_unsynced(job.folder, shard.blocks_path, blocks.tobytes())
+    blocks = np.column_stack([shards.block_edges(bounds, shard.block_records)[1:], np.concatenate(block_hashes)])
+    _write_unsynced(job.folder, shard.blocks_path, blocks.tobytes())
     shards.check_companions(job.folder, shard, bounds, blocks)
     return shard
+
+
+def _write_unsynced(folder: Folder, path: str, data: bytes) -> None:
+    folder.write_then_name("shards", [data], lambda: path)
