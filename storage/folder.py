@@ -1,6 +1,7 @@
 """One interface over a directory on a disk, a prefix in S3, and a URL that fsspec reads."""
 
 import os
+import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -110,11 +111,12 @@ class Folder(ABC):
         """`write`, from a file on a disk. A disk and a bucket never have it in memory as a whole."""
         self.write(path, file.read_bytes())
 
-    def write_then_name(self, directory: str, chunks: Iterable[Bytes], path: Callable[[], str]) -> None:
-        """`write`, for a file in `directory` whose `path` follows from its content. A disk takes it a chunk at a time.
+    def stream(self, path: str, chunks: Iterable[Bytes]) -> None:
+        """`write`, a chunk at a time on a disk. It is durable only if it replaces a file, which may be in use."""
+        self.stream_then_name(posixpath.dirname(path), chunks, lambda: path)
 
-        It is durable only if it replaces a file, which may be in use.
-        """
+    def stream_then_name(self, directory: str, chunks: Iterable[Bytes], path: Callable[[], str]) -> None:
+        """`stream`, for a file in `directory` whose `path` follows from its content."""
         held = list(chunks)
         self.write(path(), *held)
 

@@ -83,7 +83,7 @@ class LocalFolder(Folder):
             with self._staged(self.url(path), chunks, durable=True) as temporary:
                 os.replace(temporary, self.url(path))
 
-    def write_then_name(self, directory: str, chunks: Iterable[Bytes], path: Callable[[], str]) -> None:
+    def stream_then_name(self, directory: str, chunks: Iterable[Bytes], path: Callable[[], str]) -> None:
         with self._staged(self.url(f"{directory}/"), chunks, durable=False) as temporary:
             if os.path.exists(target := self.url(path())):
                 _sync(temporary)

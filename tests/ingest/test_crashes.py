@@ -1,8 +1,8 @@
 import errno
+import importlib
 import os
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import psutil
@@ -10,7 +10,6 @@ import pytest
 from support.data import numbered_images, write, write_idx, write_photos
 from support.servers import until
 
-import shardmill.tasks  # noqa: F401
 from shardmill.errors import StoreError
 from shardmill.storage.gc import collect
 from shardmill.storage.leases import leased
@@ -76,7 +75,7 @@ def test_a_killed_ingest_goes_on_to_the_bytes_of_an_undisturbed_one(mill, tmp_pa
 
 def before_first_call(monkeypatch, task, function, action):
     """Do something just before the core function that a task wraps is first called."""
-    module = sys.modules[f"shardmill.tasks.{task}"]
+    module = importlib.import_module(f"shardmill.tasks.{task}")
     real = getattr(module, function)
 
     def meddle(*arguments):

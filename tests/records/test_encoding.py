@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -31,7 +33,8 @@ def test_tensorflow_and_our_decoder_get_every_value_back(tmp_path_factory, data)
         features.append(Feature(name=name, type=kind, repeated=repeated))
         columns[name] = data.draw(st.lists(cells, min_size=rows, max_size=rows))
         arrays[name] = pa.array(columns[name], pa.large_list(arrow) if repeated else arrow)
-    framed, bounds = frame_examples([encode_features(features, arrays)])
+    with mock.patch("shardmill.records.encode._CACHED_ROWS", data.draw(st.integers(1, 6))):
+        framed, bounds = frame_examples([encode_features(features, arrays)])
     path = tmp_path_factory.getbasetemp() / "property.tfrecord"
     path.write_bytes(framed.tobytes())
 

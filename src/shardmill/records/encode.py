@@ -40,14 +40,18 @@ FLOATS = ("float", "float32", "float64")
 EXACT_SUFFIX = "/float64"
 
 _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = b"\x0a", b"\x12", b"\x1a"
+_CACHED_ROWS = 8192  # What is built on the way to so many rows stays in the processor's cache.
 Pieces = list[pa.Array | bytes]
 
 
 def encode_features(features: Sequence[Feature], columns: Mapping[str, pa.Array]) -> pa.Array:
     """Each row's features, end to end."""
-    if not len(columns[features[0].name]):
-        return pa.array([], BINARY)
-    return joined(*feature_pieces(features, columns))
+    count = len(columns[features[0].name])
+    runs = (
+        {feature.name: columns[feature.name].slice(at, _CACHED_ROWS) for feature in features}
+        for at in range(0, count, _CACHED_ROWS)
+    )
+    return whole(pa.chunked_array([joined(*feature_pieces(features, run)) for run in runs], BINARY))
 
 
 def feature_pieces(features: Sequence[Feature], columns: Mapping[str, pa.Array]) -> Pieces:

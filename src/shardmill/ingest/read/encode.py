@@ -31,6 +31,7 @@ from shardmill.storage.folder import Folder
 from shardmill.storage.locations import open_folder
 
 _CLASS_LISTS = pa.large_list(pa.large_string())
+_CACHED_BYTES = 1 << 20
 
 
 @attrs.frozen
@@ -246,7 +247,8 @@ def _written(table: pa.Table, column: str, rows: np.ndarray, scratch: Folder, pa
     sizes, offsets = sizes_of(values), np.full(len(table), -1)
     offsets[rows] = offsets_of(sizes[rows])[:-1]
     if len(rows):
-        scratch.write(path, flat(values.take(rows))[0].data, durable=False)
+        runs = np.array_split(rows, min(len(rows), values.nbytes // _CACHED_BYTES + 1))
+        scratch.stream(path, (flat(values.take(run))[0].data for run in runs))
     return _with_places(table, column, offsets, sizes)
 
 

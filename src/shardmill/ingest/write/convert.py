@@ -50,7 +50,7 @@ def write_records(job: ShardJob) -> Shard:
             sizes.append(np.diff(bounds))
             yield data.data
 
-    job.folder.write_then_name("shards", chunks(), lambda: shard_path(digest.hexdigest()))
+    job.folder.stream_then_name("shards", chunks(), lambda: shard_path(digest.hexdigest()))
     bounds = offsets_of(np.concatenate(sizes))
     job.scratch.write(bounds_path(job), bounds.data, durable=False)
     size, records = int(bounds[-1]), len(bounds) - 1

@@ -18,7 +18,6 @@ from shardmill.records.checksums import checksum
 from shardmill.records.framing import OVERHEAD
 from shardmill.records.index import index_bytes
 from shardmill.records.statistics import SAMPLE, measure
-from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Shard
 
 
@@ -84,13 +83,9 @@ def _check_and_index(job: ShardJob, shard: Shard) -> Shard:
     index = index.add_column(0, "length", [np.diff(bounds) - OVERHEAD]).add_column(0, "offset", [bounds[:-1]])
     encoded = index_bytes(index, statistics)
     shard = shard.model_copy(update={"index_checksum": checksum(encoded)})
-    _write_unsynced(job.folder, shard.index_path, encoded)
+    job.folder.stream(shard.index_path, [encoded])
 
     blocks = np.column_stack([shards.block_edges(bounds, shard.block_records)[1:], np.concatenate(block_hashes)])
-    _write_unsynced(job.folder, shard.blocks_path, blocks.tobytes())
+    job.folder.stream(shard.blocks_path, [blocks.tobytes()])
     shards.check_companions(job.folder, shard, bounds, blocks)
     return shard
-
-
-def _write_unsynced(folder: Folder, path: str, data: bytes) -> None:
-    folder.write_then_name("shards", [data], lambda: path)
