@@ -18,7 +18,7 @@ from shardmill.storage.locations import open_folder
 from shardmill.storage.store import DatasetStore
 from shardmill.storage.trimming import mark_used
 
-READER_VERSION = f"{__version__}-17"
+READER_VERSION = f"{__version__}-18"
 """Part of every cached file's key. Raise it when a reader would find something else in the same bytes."""
 
 

@@ -6,18 +6,20 @@ selection ── read/ ── join ─┬─ file_records     each record holds 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import PurePosixPath
 
 import numpy as np
 
 from shardmill.errors import ConfigError, DataError
 from shardmill.schema.recipe import Entry, Recipe
 from shardmill.schema.settings import is_code_reference
-from shardmill.schema.splits import NO_SPLIT
+from shardmill.schema.splits import NO_SPLIT, TEST, TRAIN, VALIDATION
 from shardmill.sources.base import Problem, Survey
 from shardmill.sources.columns.tags import TASK as TAGS
 from shardmill.sources.columns.texts import spelled_out
 from shardmill.sources.files.listing import Listing, is_excluded, list_files
-from shardmill.sources.files.paths import with_splits
+from shardmill.sources.files.paths import beside_splits, with_splits
+from shardmill.sources.files.patterns import escaped
 from shardmill.sources.files.selection import SKIP, SUBMISSION, Matched, match, no_match, select
 from shardmill.sources.joining.file_records import survey_files
 from shardmill.sources.joining.join import (
@@ -32,7 +34,7 @@ from shardmill.sources.joining.join import (
     shown_keys,
 )
 from shardmill.sources.joining.named_files import add_named_files
-from shardmill.sources.parts import Part, Parts
+from shardmill.sources.parts import Part, Parts, some_of
 from shardmill.sources.read.annotations.class_files import ClassFile, check_other_lists, read_classes
 from shardmill.sources.read.annotations.region_reader import REGION_FORMATS
 from shardmill.sources.read.registry import BOX_FORMATS, CLASSES, EMBEDDED, PACKED, ROWS, with_known_reader
@@ -172,8 +174,33 @@ class _Assembly:
             kind = shared_kind(files, listing, config) if entry.reader == "table" else ""
             format = format_of(entry, kind, listing, config)
         survey = survey_table(format, files, listing, surveyor, entry.patterns)
+        if surveyor.needs_labels and not surveyor.for_model and not survey.reading.split:
+            self._check_beside_splits(entry, survey)
         of_lines = "lines" if survey.layout.kind == "text" else survey.format
         return replace(survey, format=of_lines, skipped=(*survey.skipped, *sorted(outdated)))
+
+    def _check_beside_splits(self, entry: Entry, survey: Survey) -> None:
+        """Refuse to train on holdout/ beside train/ and test/, unless the user's own recipe names it."""
+        splits = {part.name: part.split for part in survey.parts}
+        if NO_SPLIT not in splits.values() or not set(splits.values()) & {TRAIN, VALIDATION, TEST}:
+            return
+        written = [f"/{pattern}/" for one in self.surveyor.config.source.read for pattern in one.patterns]
+        places = [
+            place
+            for place in beside_splits(splits)
+            if not any(f"/{escaped(place.rpartition('/')[2])}/" in pattern for pattern in written)
+        ]
+        if not places:
+            return
+        ending = "".join(PurePosixPath(next(name for name in splits if name.startswith(places[0]))).suffixes[-1:])
+        held_out = [f"{{split=test}}{escaped(one)}" + f"/**/*{ending}" * (one not in splits) for one in places]
+        read = (entry.changed(files=[*held_out, *entry.patterns]), *self.entries[1:])
+        raise ConfigError(
+            f"In {self.listing.location}, the rows of {some_of(places)} would be trained on: other paths name splits, "
+            "and this names none. To hold them out, put this draft into shardmill.toml. To train on them, take "
+            "{split=test} out of it. To leave them out, set source.exclude.\n\n"
+            + Recipe(read=read, label=survey.reading.label).as_toml()
+        )
 
     def _joined(self, first: Matched, others: Sequence[Matched], classes: ClassFile) -> Survey:
         joined = Joined.of(self._rows(first))

@@ -66,13 +66,6 @@ def partition(folder, start):
     write_parquet(folder / "0.parquet", {"x": range(start, 600, 3), "label": ["a", "b"] * 100})
 
 
-def test_a_partition_named_test_beside_train_is_the_split_whatever_else_is_there(mill, tmp_path):
-    for at, kind in enumerate(("train", "test", "extra")):
-        partition(tmp_path / f"t/type={kind}", at)
-    mill.ingest(tmp_path / "t")
-    assert {record["x"] for record in mill.open("d").records("test")} == set(range(1, 600, 3))
-
-
 @pytest.mark.parametrize("later", [False, True])
 def test_a_partition_named_test_among_other_values_is_no_split_unasked(mill, tmp_path, later):
     partition(tmp_path / "t/arm=control", 0)

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from support.data import encoded, write
+from support.surveys import draft_in
 from support.tables import read_table, write_parquet
 
 from shardmill.errors import ConfigError, DataError
@@ -153,3 +154,34 @@ def test_folders_that_each_have_their_own_splits_are_not_merged_unasked(tmp_path
     with pytest.raises(ConfigError, match="de, en each have their own splits"):
         read_table(tmp_path / "all")
     assert read_table(tmp_path / "all/de").splits == ["test"] * 2 + ["train"] * 2
+
+
+@pytest.mark.parametrize(
+    ("path", "third"),
+    [("type={}/0.csv", "holdout"), ("split={}/day=1/0.csv", "blind"), ("data/{}/0.csv", "oot"), ("{}.csv", "held_out")],
+)
+def test_rows_beside_the_splits_are_not_trained_on_unasked(tmp_path, path, third):
+    for at, name in enumerate(("train", "test", third)):
+        write(tmp_path / path.format(name), f"x,label\n{at},a\n")
+
+    def splits(**settings):
+        read = read_table(tmp_path, **settings)
+        return dict(zip(read.column("x"), read.splits, strict=True))
+
+    with pytest.raises(ConfigError, match=f"{third}.* would be trained on") as caught:
+        splits()
+    draft = draft_in(str(caught.value))
+    assert splits(**draft) == {0: "train", 1: "test", 2: "test"}
+    draft = draft_in(str(caught.value).replace("{split=test}", ""))
+    assert splits(**draft) == {0: "train", 1: "test", 2: None}
+    assert splits(exclude=[f"*{third}*"]) == {0: "train", 1: "test"}
+
+
+def test_a_further_file_and_a_folder_without_labels_raise_no_doubt_but_a_later_holdout_does(mill, tmp_path):
+    for at, name in enumerate(("train/0", "test/0", "march")):
+        write(tmp_path / f"t/{name}.csv", "x,y,label\n" + "".join(f"{n},{at},{n % 2}\n" for n in range(20)))
+    write(tmp_path / "t/scoring/0.csv", "x,y\n1,7\n")
+    mill.ingest(tmp_path / "t")
+    write(tmp_path / "t/holdout/0.csv", "x,y,label\n1,8,0\n")
+    with pytest.raises(ConfigError, match="holdout would be trained on"):
+        mill.ingest(tmp_path / "t")

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,6 +20,7 @@ SPLIT_WORDS = {
 }
 SPLIT_WORD = re.compile("|".join(sorted(SPLIT_WORDS, key=len, reverse=True)), re.IGNORECASE)
 UNLABELLED_WORDS = ("unlabelled", "unlabeled", "unsup")
+_HELD_OUT = re.compile(r"(?<![a-z])h[oe]ld ?out")
 TO_PREDICT = {"pred", "predict", "prediction", "predictions"}
 
 
@@ -69,6 +70,32 @@ def with_splits(files: Iterable[Part], listing: Listing, config: Config) -> list
 def nearest_split(path: str) -> int:
     """The split in a path's last name that holds one."""
     return next((split for split in map(split_in, reversed(path.split("/"))) if split != NO_SPLIT), NO_SPLIT)
+
+
+def beside_splits(splits: Mapping[str, int]) -> list[str]:
+    """The folders and files that have no split, though they look like one. `splits` has each file's, by its path.
+
+    Such is any folder beside train/ and test/, and holdout/ or holdout.csv in a source that has any split.
+    """
+
+    def steps(path: str) -> Iterator[tuple[str, str]]:
+        names = path.split("/")
+        return (("/".join(names[:at]), name) for at, name in enumerate(names))
+
+    named: dict[str, set[int]] = {}
+    with_split = {step for path, split in splits.items() if split != NO_SPLIT for step in steps(path)}
+    for parent, name in {step for path in splits for step in steps(folder_of(path))} & with_split:
+        named.setdefault(parent, set()).add(split_in(name))
+    parents = {parent for parent, some in named.items() if TRAIN in some and some & {VALIDATION, TEST}}
+
+    def doubted(path: str) -> str | None:
+        for parent, name in (step for step in steps(path) if step not in with_split):
+            place = f"{parent}/{name}" if parent else name
+            if (parent in parents and place != path) or _HELD_OUT.search(" ".join(words_in(name))):
+                return place
+        return None
+
+    return sorted({place for path, split in splits.items() if split == NO_SPLIT and (place := doubted(path))})
 
 
 def class_name(text: str) -> str:

@@ -79,7 +79,7 @@ def with_path_columns(
     for part in parts:
         for key, value in path_values(part, patterns).items():
             values.setdefault(key, {}).setdefault(value, set()).add(part.split)
-    if surveyor.needs_labels and not config.source.splits:
+    if surveyor.needs_labels and not surveyor.for_model and not config.source.splits:
         for key, splits in values.items():
             _check_held_out(key, splits, where)
     asked = {name.strip().casefold() for name in (config.source.label, config.split.column) if name}
