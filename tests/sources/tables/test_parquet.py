@@ -62,6 +62,25 @@ def test_a_partition_of_text_stays_text_when_only_numbers_are_left(tmp_path):
     assert read_table(tmp_path / "one", types={"ver": "string"}).column("ver") == ["1.10"]
 
 
+@pytest.mark.parametrize("values", [("1.1", "1.10"), ("1000", "1e3")])
+def test_two_partitions_become_one_value_only_if_the_user_says_so(tmp_path, values):
+    for value in values:
+        write_parquet(tmp_path / f"parquet/ver={value}/0.parquet", {"x": [1], "label": ["a"]})
+        write(tmp_path / f"csv/ver={value}/0.csv", "x,label\n1,a\n")
+    for folder in tmp_path.iterdir():
+        with pytest.raises(DataError, match="ver={} and ver={} would be read as one".format(*values)):
+            read_table(folder)
+        assert set(read_table(folder, types={"ver": "string"}).column("ver")) == set(values)
+        assert len(set(read_table(folder, types={"ver": "float"}).column("ver"))) == 1
+
+
+@pytest.mark.parametrize(("other", "types"), [("1.0", {}), ("01", {"month": "int"})])
+def test_partitions_that_spell_one_whole_number_may_be_one(tmp_path, other, types):
+    for month in ("1", other):
+        write_parquet(tmp_path / f"month={month}/0.parquet", {"x": [1], "label": ["a"]})
+    assert read_table(tmp_path, types=types).column("month") == [1, 1]
+
+
 def partition(folder, start):
     write_parquet(folder / "0.parquet", {"x": range(start, 600, 3), "label": ["a", "b"] * 100})
 

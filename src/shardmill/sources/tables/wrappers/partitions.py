@@ -7,14 +7,15 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from shardmill.errors import DataError
-from shardmill.schema.names import plain
+from shardmill.schema.names import column_named, plain
 from shardmill.schema.reading import Column
 from shardmill.schema.settings import ColumnType, SourceSettings
 from shardmill.schema.splits import NO_SPLIT, SPLITS, TEST, TRAIN, VALIDATION
 from shardmill.sources.base import Problem
 from shardmill.sources.columns.arrow_types import TEXT
+from shardmill.sources.columns.categories import bare
 from shardmill.sources.columns.cells import convert, natural
-from shardmill.sources.columns.chooser import ColumnChooser
+from shardmill.sources.columns.chooser import BY_HAND, ColumnChooser
 from shardmill.sources.columns.evidence import weigh_text
 from shardmill.sources.columns.split_columns import may_name_splits, split_named
 from shardmill.sources.files.paths import composed
@@ -94,7 +95,25 @@ def with_path_columns(
     types: dict[str, ColumnType] = dict.fromkeys(_known_as_text(evidence, surveyor), "string")
     settings = SourceSettings(decimal=".", nulls=[], day_first=config.source.day_first, types=types)
     chooser = ColumnChooser(evidence, settings, {}, where)
-    return Partitioned.around(format, keys=tuple(map(chooser.column, evidence)), patterns=patterns)
+    partitioned = Partitioned.around(format, keys=tuple(map(chooser.column, evidence)), patterns=patterns)
+    typed = {column_named(name, evidence) for name in config.source.types}
+    for column in partitioned.keys:
+        if column.feature.type != "string" and column.name not in (*typed, *partitioned.verbatim):
+            _check_apart(column, sorted(values[column.name]), where)
+    return partitioned
+
+
+def _check_apart(key: Column, texts: list[str], where: str) -> None:
+    """Refuse to make one value of ver=1.1 and ver=1.10. Spellings of one whole number, as 1 and 1.0, may be one."""
+    cells, first = pa.array(texts, TEXT), dict[object, tuple[str, str]]()
+    values = convert(cells, key, untyped=True)[0].to_pylist()
+    for text, spelling, value in zip(texts, bare(cells).to_pylist(), values, strict=True):
+        other, its_spelling = first.setdefault(value, (text, spelling))
+        if value is not None and spelling != its_spelling:
+            raise DataError(
+                f"In {where}, {key.name}={other} and {key.name}={text} would be read as one value. To keep them apart, "
+                f'set source.types.{key.name}="string". If they are one, set it to "{BY_HAND[key.feature.type]}".'
+            )
 
 
 def _known_as_text(keys: Collection[str], surveyor: Surveyor) -> list[str]:
