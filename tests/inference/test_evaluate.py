@@ -56,6 +56,7 @@ def test_the_scores_are_scikit_learns_of_what_predict_answers(trained, tmp_path)
     [
         lambda row: row,
         lambda row: dict(reversed(row.items())) | {"note": "again"},
+        lambda row: row | {"day": "", "country": ""},
         lambda row: (
             row | {"id": row["id"] + 5000, "items": float(row["items"]), "amount": float(np.float32(row["amount"]))}
         ),
@@ -64,7 +65,13 @@ def test_the_scores_are_scikit_learns_of_what_predict_answers(trained, tmp_path)
 def test_train_rows_are_left_out_however_they_are_exported(trained, tmp_path, exported):
     result = evaluate(trained, write_rows(tmp_path / "all.csv", [*map(exported, OLD + NEW)]))
     assert (result["count"], result["left_out"]) == (320, 480)
-    assert [one["code"] for one in result["warnings"]] == ["trained_on"]
+    assert {one["code"] for one in result["warnings"]} - {"unseen_values"} == {"trained_on"}
+
+
+def test_train_rows_are_left_out_of_an_input_with_an_empty_column_beside_a_full_one(trained, tmp_path):
+    emptied = write_rows(tmp_path / "old.csv", [row | {"country": ""} for row in OLD])
+    result = evaluate(trained, emptied, write_rows(tmp_path / "new.csv", NEW))
+    assert (result["count"], result["left_out"]) == (320, 480)
 
 
 @pytest.mark.slow

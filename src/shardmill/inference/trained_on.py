@@ -17,6 +17,8 @@ from shardmill.versions.values import Ticks, coarser_times, value_hashes
 
 _HARMLESS = 0.01
 """If so few new rows have a train row's values by chance, all that have are left out."""
+_EMPTIER = 0.1
+"""A column that is empty in so much more of the input than of the dataset may have been lost in an export."""
 
 
 def known_by_content(loaded: LoadedRun, labelled: Labelled, or_in_train: bool = True) -> np.ndarray:
@@ -38,8 +40,9 @@ def trained_on(loaded: LoadedRun, labelled: Labelled) -> tuple[np.ndarray, float
     """The same for raw input, and the share of new rows that may be in the mask by chance.
 
     A row is known by its values, since another export may number it anew or have a column more: first by all shared
-    columns, then by those that the model reads, with the group and the time. Where many train rows are equal, new rows
-    equal them too. Such matches count only if there are clearly more of them than chance gives.
+    columns, then by those that the model reads, with the group and the time. A column that the export has left empty
+    does not count. Where many train rows are equal, new rows equal them too. Such matches count only if there are
+    clearly more of them than chance gives.
     """
     version, are_files = loaded.version, bool(loaded.card.inputs.files)
     seen, collateral = known_by_content(loaded, labelled, or_in_train=are_files), 0.0
@@ -50,8 +53,12 @@ def trained_on(loaded: LoadedRun, labelled: Labelled) -> tuple[np.ndarray, float
     if lacking := [name for name in read if name not in shared]:
         raise DataError(f"The model needs the column {lacking[0]}, which the input lacks or spells another way.")
     apart = {(name or "").casefold() for name in (version.settings.split.group, version.settings.split.time)}
-    keys = dict.fromkeys([tuple(shared), tuple(one for one in shared if one in read or one.casefold() in apart)])
-    for names, ticks in product(keys, [{}, *_coarser(loaded, labelled, shared)]):
+    telling = [one for one in shared if one in read or one.casefold() in apart]
+    keys = dict.fromkeys(
+        tuple(one for one in some if one not in emptied)
+        for emptied, some in product(_emptied(labelled.manifest, version, shared), (shared, telling))
+    )
+    for names, ticks in product(filter(None, keys), [{}, *_coarser(loaded, labelled, shared)]):
         if ticks and ticks.keys().isdisjoint(names):
             continue  # It would read the shards again for the same hashes.
         own, *earlier = (
@@ -66,6 +73,20 @@ def trained_on(loaded: LoadedRun, labelled: Labelled) -> tuple[np.ndarray, float
             collateral = max(collateral, chance if chance > _HARMLESS else 0)
             seen |= equal
     return seen, collateral
+
+
+def _emptied(given: Manifest, version: Manifest, names: Sequence[str]) -> list[set[str]]:
+    """The columns to pass over: none, those that the input has left empty, and also those that a part of it has."""
+
+    def share(manifest: Manifest, name: str) -> float:
+        found = manifest.statistics.get(name)
+        if found is None:
+            return 0
+        is_text = any(one.name == name and one.type == "string" for one in manifest.layout.body)
+        return 1 if is_text and not found.maximum else found.nulls / max(1, manifest.count())
+
+    wholly = {name for name in names if share(given, name) >= 1}
+    return [set(), wholly, wholly | {name for name in names if share(given, name) > share(version, name) + _EMPTIER}]
 
 
 def _coarser(loaded: LoadedRun, labelled: Labelled, shared: Sequence[str]) -> list[Ticks]:
