@@ -57,6 +57,7 @@ def test_the_scores_are_scikit_learns_of_what_predict_answers(trained, tmp_path)
         lambda row: row,
         lambda row: dict(reversed(row.items())) | {"note": "again"},
         lambda row: row | {"day": "", "country": ""},
+        lambda row: {name.upper(): cell for name, cell in row.items()},
         lambda row: (
             row | {"id": row["id"] + 5000, "items": float(row["items"]), "amount": float(np.float32(row["amount"]))}
         ),

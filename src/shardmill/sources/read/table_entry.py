@@ -30,6 +30,7 @@ from shardmill.sources.tables.formats.lines import TEXT_COLUMN, Lines
 from shardmill.sources.tables.formats.registry import TABLE_FORMATS, TABLE_KINDS, table_kind
 from shardmill.sources.tables.frames import FileStart, Frame, TableFormat, WrappedFormat
 from shardmill.sources.tables.weigh.file_shapes import lacking_columns
+from shardmill.sources.tables.wrappers.for_model import for_model
 
 _MOST_NOTES = 100
 _MOST_COMPARED = 12
@@ -148,7 +149,8 @@ def read_table(matched: Matched, listing: Listing, surveyor: Surveyor) -> EntryR
         if file.path in passed_over:
             skipped.append(file.name)
             continue
-        format = formats[file.name] = format_of(entry, kind_of_table(file, listing, config), listing, config)
+        format = format_of(entry, kind_of_table(file, listing, config), listing, config)
+        format = formats[file.name] = for_model(format, surveyor) if surveyor.needs_labels else format
         try:
             for part in format.cut(file):
                 encodings[file.name] = format.describe(part).get("encoding")

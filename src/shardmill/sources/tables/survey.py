@@ -33,7 +33,7 @@ from shardmill.sources.tables.weigh import file_shapes
 from shardmill.sources.tables.weigh.decimal_marks import Respelled, files_with_commas, known_range
 from shardmill.sources.tables.weigh.parts import PartEvidence, by_file, evidence_of, weigh_parts
 from shardmill.sources.tables.weigh.tags import table_tags, without_tags
-from shardmill.sources.tables.wrappers.for_model import ForModel
+from shardmill.sources.tables.wrappers.for_model import for_model
 from shardmill.sources.tables.wrappers.partitions import with_path_columns
 
 
@@ -61,13 +61,7 @@ class _TableSurvey:
     def run(self, format: TableFormat, files: list[Part], patterns: Sequence[str]) -> Survey:
         config = self.surveyor.config
         parts = self._cut(format, files)
-        format = with_path_columns(format, parts, patterns, self.surveyor, self.where)
-        reading = self.surveyor.earlier_reading
-        if not self.surveyor.needs_labels and reading.columns and not format.verbatim:
-            names = tuple(one.name for one in (reading.transform or reading).columns)
-            format = ForModel.around(
-                format, names=names, most_rows=self.surveyor.most_rows, padded=self.surveyor.padded
-            )
+        format = for_model(with_path_columns(format, parts, patterns, self.surveyor, self.where), self.surveyor)
         weighed = self._weigh(format, parts)
         submissions = self._submissions(weighed)
         weighed = [one for one in weighed if one.file not in submissions]
