@@ -183,7 +183,7 @@ def test_texts_come_as_rows_or_as_files(mill, tmp_path):
     for at in range(40):
         write(folder / "ab"[at % 2] / f"{at}.txt", f"a {('good', 'bad')[at % 2]} film, the {at}th that I saw")
     mill.run(folder, train__model="text", train__epochs=2)
-    model, text = answerer_of(mill), "a bad film, or /etc/hostname"
+    model, text = answerer_of(mill), "\ufeffa bad film,\r\nor\r/etc/hostname\r\n"
     expected = by_predict(model, write(folder.parent / "new.txt", text))
     requests = [PredictRequest([{"text": text, "id": "new"}]), PredictRequest([{"review": text, "id": "new"}])]
     for reply in model.replies([*requests, PredictRequest(files=[("new.txt", text.encode())])]):

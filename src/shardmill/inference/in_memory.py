@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from shardmill.inference.items import InputItems, Needs, as_text
+from shardmill.inference.items import InputItems, Needs, as_from_files, as_text
 from shardmill.inference.spelling import as_learnt, may_be_respelt
 from shardmill.modalities.registry import modality_of
 from shardmill.records.arrays import whole
@@ -82,7 +82,7 @@ class PlainRows:
         for column in self.columns:
             if (values := self._values(whole(table[column.name]), column)) is None:
                 return None
-            arrays[column.feature.name] = values.fill_null("") if is_text_model else values
+            arrays[column.feature.name] = as_from_files(values) if is_text_model else values
         id_name = self._needs.id_among(names)
         if (ids := self._ids(whole(table[id_name]) if id_name else pa.nulls(len(table)))) is None:
             return None

@@ -7,11 +7,13 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardmill.errors import ColumnError, DataError
 from shardmill.modalities.registry import modality_of
 from shardmill.models.card import Card
 from shardmill.records.arrays import spelt, whole
+from shardmill.records.hashes import with_plain_line_ends
 from shardmill.schema.features import Feature, Layout
 from shardmill.schema.names import find_column, plain
 from shardmill.schema.reading import Reading
@@ -142,9 +144,8 @@ class Needs:
             self._refuse_file_names(table[read[self.text_column].name], where)
         if modality.free_text:
             inputs = [card.layout.body[0], *(one for one in inputs if one.name in card.beside)]
-            arrays[inputs[0].name] = table[
-                (read[self.text_column] if self.text_column else layout.body[0]).name
-            ].fill_null("")
+            texts = table[(read[self.text_column] if self.text_column else layout.body[0]).name]
+            arrays[inputs[0].name] = as_from_files(whole(texts))
         for name, wanted in self.columns.items():
             try:
                 found = read[find_column(name, read, "predict", where)]
@@ -176,6 +177,11 @@ class Needs:
             if found := by_spelling.get(plain(wanted).casefold()) or by_spelling.get(f"column_{wanted}"):
                 return found
         return None
+
+
+def as_from_files(texts: pa.Array) -> pa.Array:
+    """Texts as the reader of files gives them to a model: with plain line ends, and no byte order mark."""
+    return pc.utf8_ltrim(with_plain_line_ends(texts.cast(TEXT).fill_null("")), "\ufeff")
 
 
 def missing_column(error: ColumnError) -> DataError:

@@ -52,6 +52,11 @@ def decode_text(data: bytes, setting: str | None, errors: str = "strict") -> str
     return data.decode(encoding_of(data, setting, errors=errors), errors).removeprefix("\ufeff")
 
 
+def with_newlines(text: str) -> str:
+    """A text with each line end as a newline."""
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
 def encodings_note(by_file: Mapping[str, object], usual: object = "utf-8") -> list[str]:
     """A note that names the files which were read in another encoding than the usual one, if there are any."""
     files: dict[object, list[str]] = {}

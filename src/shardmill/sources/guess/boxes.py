@@ -9,6 +9,7 @@ import numpy as np
 from shardmill.errors import ConfigError, DataError
 from shardmill.schema.recipe import Entry
 from shardmill.schema.splits import NO_SPLIT
+from shardmill.sources.files.encodings import with_newlines
 from shardmill.sources.files.kinds import is_submission
 from shardmill.sources.files.paths import SPLIT_WORDS, folder_of, nearest_split
 from shardmill.sources.files.patterns import escaped
@@ -236,7 +237,7 @@ def _keypoint_doubts(census: Census) -> tuple[str, ...]:
 
 
 def _lines(census: Census, file: Part) -> str:
-    return census.head(file, 1 << 22).replace("\r\n", "\n").replace("\r", "\n")
+    return with_newlines(census.head(file, 1 << 22))
 
 
 def _folder_splits(document: dict[str, object], images: Sequence[Group]) -> dict[str, int]:

@@ -20,7 +20,7 @@ from shardmill.records.hashes import as_contents
 from shardmill.schema.features import Feature, Layout
 from shardmill.schema.settings import AudioSettings, Config, ImageSettings, LimitSettings
 from shardmill.sources.base import Batch, Known, Problem, Reader
-from shardmill.sources.files.encodings import as_text, decode_text, encoding_of
+from shardmill.sources.files.encodings import as_text, decode_text, encoding_of, with_newlines
 from shardmill.sources.files.kinds import kind_of
 from shardmill.sources.files.streams import head_of, raw_head
 from shardmill.sources.files.text_chunks import NOT_TEXT, too_long
@@ -314,7 +314,7 @@ class TextReader(FileReader):
             raise BadItem(NOT_TEXT) from None
         if not text.strip():
             raise BadItem("empty file")
-        return text.replace("\r\n", "\n").replace("\r", "\n").encode()
+        return with_newlines(text).encode()
 
     def convert(self, content: bytes) -> Sequence[Any]:
         return (content,)

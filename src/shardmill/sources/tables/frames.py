@@ -18,7 +18,7 @@ from shardmill.sources.base import Problem
 from shardmill.sources.columns.arrow_types import simplified
 from shardmill.sources.columns.chooser import Spellings
 from shardmill.sources.columns.evidence import Evidence
-from shardmill.sources.files.encodings import as_text
+from shardmill.sources.files.encodings import as_text, with_newlines
 from shardmill.sources.parts import Part
 from shardmill.storage.folder import Folder
 
@@ -38,7 +38,7 @@ class FileStart:
     def of(cls, path: str, head: bytes, encoding: str | None) -> Self:
         """Decode the head, with every line end as a newline."""
         text = as_text(head, encoding)
-        return cls(path, head, text and text.replace("\r\n", "\n").replace("\r", "\n"))
+        return cls(path, head, text and with_newlines(text))
 
     @cached_property
     def lines(self) -> list[str]:
