@@ -12,7 +12,7 @@ import pytest
 from support.data import encoded, write
 from support.tables import read_table, write_parquet
 
-from shardmill.errors import DataError
+from shardmill.errors import ConfigError, DataError
 
 
 def class_label(names, column="label"):
@@ -108,6 +108,33 @@ def test_a_file_whose_column_has_another_type_keeps_its_meaning(tmp_path, flags)
         ["late", "ok", None, None],
         [1, 0, 0, 1 if flags[1] == 1 else None],
     )
+
+
+def test_times_of_day_keep_one_spelling_whatever_their_files_type(tmp_path):
+    times = [datetime.time(1, 2, 3, 500000), datetime.time(10, 20)]
+    spelt = ["01:02:03.500000", "10:20:00.000000"]
+    write_parquet(tmp_path / "a.parquet", {"t": pa.array(times, pa.time64("us"))})
+    first = read_table(tmp_path).survey.reading
+    write_parquet(tmp_path / "b.parquet", {"t": pa.array([*times, 1], pa.time64("ns"))})
+    assert read_table(tmp_path).column("t") == [*spelt, *spelt, "00:00:00.000000001"]
+    write_parquet(tmp_path / "b.parquet", {"t": pa.array(times, pa.time32("ms"))})
+    write_parquet(tmp_path / "c.parquet", {"t": ["01:02:03.5", "10:20:00", "noon"]})
+    assert read_table(tmp_path, first).column("t") == [*spelt * 3, "noon"]
+    assert read_table(tmp_path / "b.parquet", first, needs_labels=False).column("t") == spelt
+
+    without_style = first.model_copy(update={"columns": (first.columns[0].model_copy(update={"style": "point"}),)})
+    assert read_table(tmp_path / "a.parquet", without_style).column("t") == spelt
+    with pytest.raises(ConfigError, match="several spellings"):
+        read_table(tmp_path, without_style)
+
+
+def test_dates_beside_their_text_are_not_stored_in_two_spellings(tmp_path):
+    write_parquet(tmp_path / "a.parquet", {"t": pa.array([86400_000], pa.timestamp("ms", "Europe/Oslo"))})
+    write_parquet(tmp_path / "b.parquet", {"t": ["1970-01-02T00:00:00Z"]})
+    with pytest.raises(ConfigError, match='several spellings.*source.types.t="date"'):
+        read_table(tmp_path)
+    assert read_table(tmp_path, types={"t": "date"}).column("t") == [86400_000000] * 2
+    assert len(set(read_table(tmp_path, types={"t": "string"}).column("t"))) == 2
 
 
 def test_polars_categories_are_their_words(tmp_path):

@@ -131,7 +131,8 @@ def _values(cells: pa.Array, column: Column, in_list: bool = False) -> pa.Array:
 def _from_text(cells: pa.Array, column: Column) -> pa.Array:
     kind = column.feature.type
     if kind == "string":
-        return numbers.as_mere_text(cells)
+        texts = numbers.as_mere_text(cells)
+        return dates.respelt_times(texts, column.style) if column.style in dates.TIME_STYLES else texts
     if kind == "timestamp":
         return dates.read_dates(cells, column.style)
     if kind == "bool":

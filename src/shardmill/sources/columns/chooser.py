@@ -141,12 +141,30 @@ class ColumnChooser:
         return Column(
             name=name,
             feature=Feature(name=name, type=choice.type, repeated=repeated),
-            style=choice.style,
+            style=(choice.type == "string" and self._style_of_times(name, found, earlier)) or choice.style,
             nulls=nulls,
             not_nulls=tuple(sorted(values)),
             checked=choice.checked,
             empty=found.fits is None and (earlier is None or earlier.empty),
         )
+
+    def _style_of_times(self, name: str, found: Evidence, earlier: Column | None) -> str | None:
+        """In a column of text, times of day keep the spelling of their first type. Other mixed times are an error."""
+        if earlier and earlier.style in dates.TIME_STYLES:
+            return earlier.style
+        if self._for_model:
+            return None
+        of_day = sorted(found.time_types & dates.TIME_STYLES.keys(), key=dates.TIME_STYLES.__getitem__)
+        if of_day and (len(found.time_types) == 1 or earlier is None or earlier.empty):
+            return of_day[0]
+        if len(found.time_types) > 1 and name not in self.by_hand:
+            as_dates = "" if of_day else f'To read them all as dates, set source.types.{name}="date". '
+            raise ConfigError(
+                f"In {self._where}, files have {name} as {' and as '.join(sorted(found.time_types, reverse=True))}, so "
+                f"one time would be stored in several spellings. {as_dates}Write the files with one type, or set "
+                f'source.types.{name}="string" to keep each spelling.'
+            )
+        return None
 
     def _is_strange_to_model(self, name: str) -> bool:
         return self._for_model and name not in (*self._earlier, *self.by_hand, self._label)

@@ -10,6 +10,9 @@ STYLES = ("unambiguous", "day_first", "month_first")
 FIRST_SHORT_YEAR = 69
 """Years of two digits run from 1969 to 2068, as in POSIX."""
 
+TIME_STYLES = {"time32[s]": 0, "time32[ms]": 3, "time64[us]": 6, "time64[ns]": 9}
+"""The styles of times of day, which are stored as text: Arrow's types, with the decimals that each is spelt with."""
+
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _TIME = (
     r"(?:(?:T|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)?"
@@ -88,3 +91,11 @@ def read_dates(cells: pa.Array, style: str) -> pa.Array:
     coded = pc.dictionary_encode(cells)
     moments = [parse_date(text, style) for text in coded.dictionary.to_pylist()]
     return pa.array(moments, pa.int64()).take(coded.indices)
+
+
+def respelt_times(cells: pa.Array, style: str) -> pa.Array:
+    """Times of day with the style's number of decimals, or more if those are not zeros. Other cells are kept."""
+    clock = r"\d\d:\d\d:\d\d"
+    padded = pc.replace_substring_regex(cells, rf"^({clock})(?:\.(\d+))?$", r"\1.\2" + "0" * 9)
+    cut = pc.replace_substring_regex(padded, rf"^({clock}\.\d{{{TIME_STYLES[style]}}}\d*?)0*$", r"\1")
+    return cut if TIME_STYLES[style] else pc.replace_substring_regex(cut, rf"^({clock})\.$", r"\1")

@@ -34,6 +34,7 @@ MAYBE_NULL = (
 APART_FROM_STRAYS = "apart_from_strays"
 DATES = "dates"
 """The fit of cells that are each a date, though some may have the day first and others the month."""
+OTHER_TYPE = "another type"
 _PLAIN_DATES = (DATES, *(f"timestamp/{style}" for style in dates.STYLES))
 _BOOLEANS = ("true", "True", "TRUE", "false", "False", "FALSE")
 _SAMPLE = 64
@@ -75,6 +76,8 @@ class Evidence(Stored):
     either_order: bool = False
     """It has a date like 01/02/2024, which each order reads as another day."""
     date_fields: DateFields = frozenset()
+    time_types: frozenset[str] = frozenset()
+    """The Arrow types of its dates and times, each of which has its own spelling as text, and any OTHER_TYPE."""
 
     @property
     def styles(self) -> frozenset[str]:
@@ -105,6 +108,7 @@ def combined(pieces: Iterable[Evidence]) -> Evidence:
     ids = [piece.first_ids for piece in pieces if piece.first_ids is not None]
     all_ids = frozenset[str]().union(*ids)
     sizes = [size for piece in pieces for size in piece.sizes or ()]
+    times = frozenset().union(*(piece.time_types or {OTHER_TYPE} for piece in pieces if piece.fits is not None))
     return Evidence(
         fits=frozenset.intersection(*fits) if fits else None,
         repeated=any(piece.repeated for piece in pieces),
@@ -124,6 +128,7 @@ def combined(pieces: Iterable[Evidence]) -> Evidence:
         either_way=None if sizes else next((piece.either_way for piece in pieces if piece.either_way), None),
         either_order=any(piece.either_order for piece in pieces),
         date_fields=frozenset().union(*(piece.date_fields for piece in pieces)),
+        time_types=frozenset() if times == {OTHER_TYPE} else times,
     )
 
 
@@ -359,9 +364,14 @@ def weigh_typed(column: pa.Array, text_dates: bool, given: ColumnType | None = N
         has_split_names=some,
         only_split_names=only,
         remarks=frozenset(filter(None, [what_becomes_of(column.type)])),
+        time_types=frozenset([str(values.type)] if fits and _is_date_or_time(values.type) else []),
     )
     found = _with_dates(found, values.cast(TEXT)) if has_text else found
     return _apart_from_strays(found, values.cast(TEXT), (), given) if has_text and given == "date" else found
+
+
+def _is_date_or_time(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_time(kind))
 
 
 def _typed_fits(values: pa.Array, text_dates: bool) -> set[str]:
