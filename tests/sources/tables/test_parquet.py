@@ -137,6 +137,16 @@ def test_dates_beside_their_text_are_not_stored_in_two_spellings(tmp_path):
     assert len(set(read_table(tmp_path, types={"t": "string"}).column("t"))) == 2
 
 
+@pytest.mark.parametrize("setting", ["id", "split__group"])
+def test_an_id_or_group_that_pandas_saved_as_a_range_is_an_error_also_beside_files_that_have_it(tmp_path, setting):
+    index = {"kind": "range", "name": "patient", "start": 5, "stop": 7, "step": 1}
+    write_parquet(tmp_path / "a.parquet", {"x": [1, 2]}, {"pandas": json.dumps({"index_columns": [index]})})
+    write_parquet(tmp_path / "b.parquet", {"x": [3, 4], "patient": [5, 20]})
+    for source in (tmp_path, tmp_path / "a.parquet"):
+        with pytest.raises(DataError, match=r"a\.parquet, patient is pandas' index.*index=True"):
+            read_table(source, **{setting: "patient"})
+
+
 def test_polars_categories_are_their_words(tmp_path):
     table = pa.table({"town": pa.DictionaryArray.from_arrays([1, None, 0], pa.array(["Oslo", "Rome"], "string_view"))})
     with pa.ipc.new_file(tmp_path / "t.arrow", table.schema) as file:

@@ -134,6 +134,10 @@ class TableFormat(ABC):
         """The name of the part's table, if such a file may hold several."""
         return None
 
+    def unwritten(self, part: Part) -> list[str]:
+        """The names of pandas' indexes that a file describes as a range, and has no column for."""
+        return []
+
 
 @dataclass(frozen=True)
 class WrappedFormat(TableFormat):
@@ -159,6 +163,9 @@ class WrappedFormat(TableFormat):
 
     def sheet(self, part: Part) -> str | None:
         return self.inner.sheet(part)
+
+    def unwritten(self, part: Part) -> list[str]:
+        return self.inner.unwritten(part)
 
 
 def columns_of(table: pa.Table) -> dict[str, pa.Array]:

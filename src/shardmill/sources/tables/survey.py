@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from shardmill.errors import ConfigError, DataError
 from shardmill.records.encode import EXACT_SUFFIX
@@ -35,6 +36,8 @@ from shardmill.sources.tables.weigh.parts import PartEvidence, by_file, evidence
 from shardmill.sources.tables.weigh.tags import table_tags, without_tags
 from shardmill.sources.tables.wrappers.for_model import for_model
 from shardmill.sources.tables.wrappers.partitions import with_path_columns
+
+_MOST_FOOTERS = 20
 
 
 def survey_table(
@@ -92,6 +95,7 @@ class _TableSurvey:
             evidence, step.settings, step.earlier, self.where, format.spellings, commas, self.surveyor.for_model
         )
         of_lines = TEXT_COLUMN in format.verbatim and TEXT_COLUMN in evidence
+        self._check_indexes(format, weighed)
         roles = find_roles(evidence, self.surveyor, self.where, tagged=bool(tags), has_paths=of_lines)
         pinned = id_unasked(evidence, roles, self.surveyor)
         roles = replace(roles, key=roles.key or pinned)
@@ -229,6 +233,18 @@ class _TableSurvey:
                 )
             self.notes.append(f"{file} has no features, as a sample submission has none, and is skipped.")
         return files
+
+    def _check_indexes(self, format: TableFormat, weighed: list[PartEvidence]) -> None:
+        """pandas writes no column for an index that is a range. Its rows must not silently lack their id or group."""
+        config = self.surveyor.config
+        for wanted in filter(None, [config.source.id, config.split.group] if self.surveyor.needs_labels else []):
+            lacking = {one.file: one.part for one in weighed if one.columns and not column_named(wanted, one.columns)}
+            for file, part in islice(lacking.items(), _MOST_FOOTERS):
+                if column_named(wanted, format.unwritten(part)):
+                    raise DataError(
+                        f"In {file}, {wanted} is pandas' index, and was saved as a range and not as a column. Save "
+                        "the table with to_parquet(index=True)."
+                    )
 
     def _tell_of_sheets(self, format: TableFormat, weighed: list[PartEvidence]) -> None:
         source = self.surveyor.config.source

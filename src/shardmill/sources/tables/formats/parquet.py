@@ -57,6 +57,12 @@ class Parquet(TableFormat):
                 chosen, size = [], 0
         return parts
 
+    def unwritten(self, part: Part) -> list[str]:
+        with self._opened(part) as parquet, contextlib.suppress(KeyError, TypeError, ValueError):
+            indexes = json.loads((parquet.schema_arrow.metadata or {})[b"pandas"])["index_columns"]
+            return [plain(str(one["name"])) for one in indexes if isinstance(one, dict) and one["name"]]
+        return []
+
     def frames(self, part: Part) -> Iterator[Frame | Problem]:
         groups, row = [int(group) for group in part.detail.split()], part.first
         with self._opened(part) as parquet:
