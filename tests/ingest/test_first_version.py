@@ -58,3 +58,22 @@ def test_a_daily_grid_with_a_rare_label_is_no_snapshot(mill, tmp_path):
         write_parquet(tmp_path / f"t/day={day}/0.parquet", grid | {"label": rng.random(288) < 0.04})
     mill.ingest(tmp_path / "t")
     assert len(mill.records()) == 1440
+
+
+@pytest.mark.parametrize(
+    ("name", "spelling", "count", "dates"),
+    [("as_of", "2024-04-{:02}", 300, 2), ("month", "2024{:02}", 60, 12), ("snapshot", "s{}", 11_000, 2)],
+)
+def test_snapshots_in_one_file_stop_until_their_rows_are_grouped(mill, tmp_path, name, spelling, count, dates):
+    rows = [{"customer_id": row.pop("id")} | row for row in payments(count)]
+    rows = [row | {name: spelling.format(at + 1)} for row in rows for at in range(dates)]
+    export(tmp_path / "t.csv", [{"row_id": number} | row for number, row in enumerate(rows)])
+    with pytest.raises(DataError, match=f"Each {name} repeats rows of another.*split.group=customer_id"):
+        mill.ingest(tmp_path / "t.csv")
+    assert mill.ingest(tmp_path / "t.csv", split__group="customer_id")["version"] == 1
+
+
+def test_few_kinds_of_rows_that_recur_on_all_dates_are_no_snapshots(mill, tmp_path):
+    site, day = np.random.default_rng(0).integers(20, size=(2, 2000))
+    write_parquet(tmp_path / "t.parquet", {"site": site, "day": day, "label": site % 2})
+    assert mill.ingest(tmp_path / "t.parquet")["version"] == 1
