@@ -33,7 +33,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if config.option.quick:
-        config.option.markexpr = "not slow"
+        config.option.markexpr, sparing.quick = "not slow", True
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -57,5 +57,6 @@ def test_the_versions_are_the_same_however_the_planner_divides_its_work(mill, tm
 
     at_once = history()
     monkeypatch.setattr(stretches, "_STRETCH", 7)
+    monkeypatch.setattr(stretches, "_FEWEST_ROWS", 0)
     mill.store += "-other"
     assert history() == at_once

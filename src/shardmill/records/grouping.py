@@ -94,7 +94,7 @@ def sole_matches(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     found = np.full(len(wanted), -1, index_type(len(known)))
     if not len(known):
         return found
-    ours, theirs = in_threads(lambda keys: _Sorted(keys, max(len(known), len(wanted))), (known, wanted))
+    ours, theirs = in_threads(lambda keys: _Sorted(keys, max(len(known), len(wanted))), (known, wanted), len(known))
 
     def join(some: slice) -> None:
         highest = theirs.packed[some] & ~theirs.index_bits

@@ -20,21 +20,22 @@ T = TypeVar("T")
 
 _STRETCH = 1 << 17
 _FEWEST_SHARED = 6  # Fewer stretches are done before threads have started.
+_FEWEST_ROWS = 1 << 15
 _MOST_THREADS = 16  # More would only wait for the memory, and for the GIL.
 
 
-def in_threads(work: Callable[[A], T], values: Sequence[A]) -> list[T]:
-    """`map`, side by side."""
-    if len(values) < 2:
+def in_threads(work: Callable[[A], T], values: Sequence[A], rows: int = _FEWEST_ROWS) -> list[T]:
+    """`map`, side by side, unless all of the work is on only a few `rows`."""
+    if len(values) < 2 or rows < _FEWEST_ROWS:
         return list(map(work, values))
     context = copy_context()  # So that what they log reaches their task.
     with ThreadPoolExecutor(min(_MOST_THREADS, usable_cores())) as threads:
         return list(threads.map(lambda value: context.copy().run(work, value), values))
 
 
-def on_each_file(folder: Folder, work: Callable[[A], T], values: Sequence[A]) -> list[T]:
+def on_each_file(folder: Folder, work: Callable[[A], T], values: Sequence[A], rows: int = _FEWEST_ROWS) -> list[T]:
     """`in_threads` for work that reads a folder's files. A remote one has enough threads to hide its latency."""
-    return list((folder.fetch_each if folder.remote else in_threads)(work, values))
+    return list(folder.fetch_each(work, values)) if folder.remote else in_threads(work, values, rows)
 
 
 def each_stretch(count: int, work: Callable[[slice], T]) -> list[T]:

@@ -54,7 +54,7 @@ def _sample(folder: Folder, manifest: Manifest, split: str) -> pa.Table:
         index = checked_index(folder, shards[at], ["offset", "length"]).take(rows[homes == at] - firsts[at])
         return records_at(folder, shards[at], manifest.layout.in_split(split), index)
 
-    return pa.concat_tables(on_each_file(folder, read, np.unique(homes).tolist()))
+    return pa.concat_tables(on_each_file(folder, read, np.unique(homes).tolist(), total))
 
 
 def _row(feature: Feature, samples: list[pa.Table]) -> list[object] | None:

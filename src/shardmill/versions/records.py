@@ -82,7 +82,7 @@ def load_some_records(
         wanted[: firsts[number]] = True
         return index.take(np.flatnonzero(wanted))
 
-    indexes = on_each_file(folder, some_of, range(len(placed)))
+    indexes = on_each_file(folder, some_of, range(len(placed)), manifest.count())
     return _records(folder, placed, list(map(len, indexes)), indexes.__getitem__)
 
 
@@ -118,7 +118,7 @@ def _records(
         if "identity" in index.column_names:  # An index has none if they are all the first half of the content.
             identities.append((rows, index["identity"].to_numpy()))
 
-    on_each_file(folder, fill, range(len(placed)))
+    on_each_file(folder, fill, range(len(placed)), total)
     return Records(
         shards=[shard for _, shard in placed],
         shard=np.repeat(np.arange(len(placed), dtype=np.int32), counts),
@@ -149,4 +149,4 @@ def sources_of(folder: Folder, records: Records, rows: np.ndarray) -> pa.Array:
         sources = whole(checked_index(folder, records.shards[number], ["source"])["source"]).cast(pa.large_string())
         return sources.take(rows[records.shard[rows] == number] - starts[number])
 
-    return pa.concat_arrays(on_each_file(folder, in_shard, np.unique(records.shard[rows]).tolist()))
+    return pa.concat_arrays(on_each_file(folder, in_shard, np.unique(records.shard[rows]).tolist(), len(records)))

@@ -65,7 +65,8 @@ class ShardCutter:
                 else self._job(name, shard, self.outline.layout.in_split(split), part_names)
             )
 
-        entries = iter(in_threads(entry, [(split, at) for split in splits for at in range(len(splits[split]))]))
+        places = [(split, at) for split in splits for at in range(len(splits[split]))]
+        entries = iter(in_threads(entry, places, len(stays)))
         return {split: [next(entries) for _ in shards] for split, shards in splits.items()}
 
     def sample(self, rows: np.ndarray) -> ShardJob:
@@ -121,7 +122,7 @@ class ShardCutter:
         def shuffled(members: np.ndarray) -> np.ndarray:
             return members.take(stable_order(mixed(ranks.take(members))))
 
-        return in_threads(shuffled, [members for members in np.split(rows, edges) if len(members)])
+        return in_threads(shuffled, [members for members in np.split(rows, edges) if len(members)], len(rows))
 
     def _record_sizes(self, rows: np.ndarray) -> np.ndarray:
         sizes = self._bodies(rows, "length") + _RECORD_OVERHEAD

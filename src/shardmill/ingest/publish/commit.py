@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from shardmill.errors import ConfigError, DamageError, StaleError, StoreError, TransientError
@@ -147,6 +148,7 @@ def _manifest(plan: Plan, splits: Splits, history: HistoryFiles) -> Manifest:
     scan, outline, parent, folder = plan.scan, plan.outline, plan.scan.parent, plan.scan.dataset.folder
     shards = [shard for split in splits.values() for shard in split]
     _check_present(folder, shards)
+    records = sum(shard.records for shard in shards)
     manifest = Manifest(
         dataset=scan.dataset.name,
         version=parent.version + 1 if parent else 1,
@@ -162,7 +164,7 @@ def _manifest(plan: Plan, splits: Splits, history: HistoryFiles) -> Manifest:
         shares=outline.shares,
         splits=splits,
         class_counts=dict(zip(SPLITS, map(tuple, outline.class_counts.tolist()), strict=True)),
-        statistics=merge(on_each_file(folder, lambda shard: read_statistics(folder, shard), shards)),
+        statistics=merge(on_each_file(folder, partial(read_statistics, folder), shards, records)),
         skipped=0,
         dropped=0,
         rejected=Rejects(),
