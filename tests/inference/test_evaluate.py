@@ -69,10 +69,13 @@ def test_train_rows_are_left_out_however_they_are_exported(trained, tmp_path, ex
     assert {one["code"] for one in result["warnings"]} - {"unseen_values"} == {"trained_on"}
 
 
-def test_train_rows_are_left_out_of_an_input_with_an_empty_column_beside_a_full_one(trained, tmp_path):
-    emptied = write_rows(tmp_path / "old.csv", [row | {"country": ""} for row in OLD])
-    result = evaluate(trained, emptied, write_rows(tmp_path / "new.csv", NEW))
-    assert (result["count"], result["left_out"]) == (320, 480)
+def test_only_the_rows_that_have_lost_a_cell_are_compared_without_it(trained, tmp_path):
+    known = {record["id"] for record in trained.records() if record["split"] == "train"}
+    rows = [row | {"id": row["id"] + 5000} for row in OLD if row["id"] in known]
+    emptied = write_rows(tmp_path / "old.csv", [row | {"country": ""} for row in rows[:20]])
+    moved = [row | {"country": next(one["country"] for one in OLD if one["country"] != row["country"])} for row in rows]
+    result = evaluate(trained, emptied, write_rows(tmp_path / "new.csv", NEW + moved[20:50]))
+    assert (result["count"], result["left_out"]) == (230, 20)
 
 
 @pytest.mark.slow

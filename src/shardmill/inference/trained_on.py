@@ -1,9 +1,11 @@
 """Which of some records, which need be in no version, a model has trained on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardmill.errors import DataError
 from shardmill.inference.labelled import SPLIT, Labelled
@@ -13,12 +15,12 @@ from shardmill.storage.folder import Folder
 from shardmill.storage.manifest import Manifest
 from shardmill.versions.history import load_history
 from shardmill.versions.records import Records, load_shards
-from shardmill.versions.values import Ticks, coarser_times, value_hashes
+from shardmill.versions.values import Ticks, coarser_times, combined, value_hashes
 
 _HARMLESS = 0.01
 """If so few new rows have a train row's values by chance, all that have are left out."""
-_EMPTIER = 0.1
-"""A column that is empty in so much more of the input than of the dataset may have been lost in an export."""
+_MOST_WAYS = 4
+"""Each way of lacking columns costs another reading of the train split."""
 
 
 def known_by_content(loaded: LoadedRun, labelled: Labelled, or_in_train: bool = True) -> np.ndarray:
@@ -40,7 +42,7 @@ def trained_on(loaded: LoadedRun, labelled: Labelled) -> tuple[np.ndarray, float
     """The same for raw input, and the share of new rows that may be in the mask by chance.
 
     A row is known by its values, since another export may number it anew or have a column more: first by all shared
-    columns, then by those that the model reads, with the group and the time. A column that the export has left empty
+    columns, then by those that the model reads, with the group and the time. A cell that the export has left empty
     does not count. Where many train rows are equal, new rows equal them too. Such matches count only if there are
     clearly more of them than chance gives.
     """
@@ -54,39 +56,50 @@ def trained_on(loaded: LoadedRun, labelled: Labelled) -> tuple[np.ndarray, float
         raise DataError(f"The model needs the column {lacking[0]}, which the input lacks or spells another way.")
     apart = {(name or "").casefold() for name in (version.settings.split.group, version.settings.split.time)}
     telling = [one for one in shared if one in read or one.casefold() in apart]
-    keys = dict.fromkeys(
-        tuple(one for one in some if one not in emptied)
-        for emptied, some in product(_emptied(labelled.manifest, version, shared), (shared, telling))
-    )
-    for names, ticks in product(filter(None, keys), [{}, *_coarser(loaded, labelled, shared)]):
+    keys = [
+        (names, rows)
+        for emptied, rows in _emptied(labelled, version, shared)
+        for names in dict.fromkeys(tuple(one for one in some if one not in emptied) for some in (shared, telling))
+        if names
+    ]
+    for (names, rows), ticks in product(keys, [{}, *_coarser(loaded, labelled, shared)]):
         if ticks and ticks.keys().isdisjoint(names):
             continue  # It would read the shards again for the same hashes.
         own, *earlier = (
             value_hashes(loaded.dataset.folder, one, "train", names, ticks) for one in _versions_with(names, loaded)
         )
         chance = 1 - np.count_nonzero(np.unique(own, return_counts=True)[1] == 1) / len(own)
-        equal = np.isin(
+        equal = rows & np.isin(
             value_hashes(labelled.holder.folder, labelled.manifest, SPLIT, names, ticks),
             np.concatenate([own, *earlier]),
         )
-        if chance <= _HARMLESS or _is_beyond(chance, equal[~seen], len(own)):
+        if chance <= _HARMLESS or _is_beyond(chance, equal[rows & ~seen], len(own)):
             collateral = max(collateral, chance if chance > _HARMLESS else 0)
             seen |= equal
     return seen, collateral
 
 
-def _emptied(given: Manifest, version: Manifest, names: Sequence[str]) -> list[set[str]]:
-    """The columns to pass over: none, those that the input has left empty, and also those that a part of it has."""
+def _emptied(labelled: Labelled, version: Manifest, names: Sequence[str]) -> Iterator[tuple[set[str], np.ndarray]]:
+    """Columns to pass over, and the rows to compare so: none for all, then the commonest that rows have lost."""
+    count = labelled.manifest.count(SPLIT)
+    yield set(), np.ones(count, bool)
+    tables = tables_in(labelled.holder.folder, labelled.manifest, SPLIT, names)
+    masks = [[_are_empty(column) for column in table.columns] for table in tables]
+    lost = {}
+    for name, pieces in zip(names, zip(*masks, strict=True), strict=False):
+        usual = version.statistics[name].nulls / version.count() if name in version.statistics else 0
+        if (empty := np.concatenate(pieces)).mean() > min(2 * usual + _HARMLESS, (1 + usual) / 2):
+            lost[name] = empty
+    ways = combined((empty.astype(np.uint64) for empty in lost.values()), count)
+    _, firsts, sizes = np.unique(ways, return_index=True, return_counts=True)
+    for row in firsts[np.argsort(-sizes, kind="stable")[:_MOST_WAYS]]:
+        if columns := {name for name, empty in lost.items() if empty[row]}:
+            yield columns, ways == ways[row]
 
-    def share(manifest: Manifest, name: str) -> float:
-        found = manifest.statistics.get(name)
-        if found is None:
-            return 0
-        is_text = any(one.name == name and one.type == "string" for one in manifest.layout.body)
-        return 1 if is_text and not found.maximum else found.nulls / max(1, manifest.count())
 
-    wholly = {name for name in names if share(given, name) >= 1}
-    return [set(), wholly, wholly | {name for name in names if share(given, name) > share(version, name) + _EMPTIER}]
+def _are_empty(column: pa.ChunkedArray) -> np.ndarray:
+    is_text = pa.types.is_large_string(column.type)
+    return np.asarray(pc.equal(column.fill_null(""), "") if is_text else column.is_null())
 
 
 def _coarser(loaded: LoadedRun, labelled: Labelled, shared: Sequence[str]) -> list[Ticks]:
