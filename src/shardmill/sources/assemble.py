@@ -13,13 +13,13 @@ import numpy as np
 from shardmill.errors import ConfigError, DataError
 from shardmill.schema.recipe import Entry, Recipe
 from shardmill.schema.settings import is_code_reference
-from shardmill.schema.splits import NO_SPLIT, TEST, TRAIN, VALIDATION
+from shardmill.schema.splits import NO_SPLIT
 from shardmill.sources.base import Problem, Survey
 from shardmill.sources.columns.tags import TASK as TAGS
 from shardmill.sources.columns.texts import spelled_out
 from shardmill.sources.files.listing import Listing, is_excluded, list_files
 from shardmill.sources.files.paths import beside_splits, with_splits
-from shardmill.sources.files.patterns import escaped
+from shardmill.sources.files.patterns import escaped, spells_out
 from shardmill.sources.files.selection import SKIP, SUBMISSION, Matched, match, no_match, select
 from shardmill.sources.joining.file_records import survey_files
 from shardmill.sources.joining.join import (
@@ -180,24 +180,25 @@ class _Assembly:
         return replace(survey, format=of_lines, skipped=(*survey.skipped, *sorted(outdated)))
 
     def _check_beside_splits(self, entry: Entry, survey: Survey) -> None:
-        """Refuse to train on holdout/ beside train/ and test/, unless the user's own recipe names it."""
-        splits = {part.name: part.split for part in survey.parts}
-        if NO_SPLIT not in splits.values() or not set(splits.values()) & {TRAIN, VALIDATION, TEST}:
+        """Refuse to train on holdout/ beside train/ and test/, unless a recipe that is no mere guess names it."""
+        decided = entry.patterns if self.surveyor.config.source.read or self.surveyor.settled else ()
+        doubted = beside_splits({part.name: part.split for part in survey.parts})
+        doubted = {
+            path: place
+            for path, place in doubted.items()
+            if not any(spells_out(pattern, place.rpartition("/")[2]) for pattern in decided)
+        }
+        if not doubted:
             return
-        written = [f"/{pattern}/" for one in self.surveyor.config.source.read for pattern in one.patterns]
-        places = [
-            place
-            for place in beside_splits(splits)
-            if not any(f"/{escaped(place.rpartition('/')[2])}/" in pattern for pattern in written)
-        ]
-        if not places:
-            return
-        ending = "".join(PurePosixPath(next(name for name in splits if name.startswith(places[0]))).suffixes[-1:])
-        held_out = [f"{{split=test}}{escaped(one)}" + f"/**/*{ending}" * (one not in splits) for one in places]
-        read = (entry.changed(files=[*held_out, *entry.patterns]), *self.entries[1:])
+        places = sorted(set(doubted.values()))
+        held_out = {
+            f"{{split=test}}{escaped(place)}" + ("" if place == path else f"/**/*{escaped(PurePosixPath(path).suffix)}")
+            for path, place in doubted.items()
+        }
+        read = (entry.changed(files=[*sorted(held_out), *entry.patterns]), *self.entries[1:])
         raise ConfigError(
-            f"In {self.listing.location}, the rows of {some_of(places)} would be trained on: other paths name splits, "
-            "and this names none. To hold them out, put this draft into shardmill.toml. To train on them, take "
+            f"In {self.listing.location}, the rows of {some_of(places)} would be trained on, though they may be meant "
+            "as a split of their own. To hold them out, put this draft into shardmill.toml. To train on them, take "
             "{split=test} out of it. To leave them out, set source.exclude.\n\n"
             + Recipe(read=read, label=survey.reading.label).as_toml()
         )

@@ -160,7 +160,10 @@ def test_folders_that_each_have_their_own_splits_are_not_merged_unasked(tmp_path
     ("path", "third"),
     [("type={}/0.csv", "holdout"), ("split={}/day=1/0.csv", "blind"), ("data/{}/0.csv", "oot"), ("{}.csv", "held_out")],
 )
-def test_rows_beside_the_splits_are_not_trained_on_unasked(tmp_path, path, third):
+@pytest.mark.parametrize("stray", [False, True])
+def test_rows_beside_the_splits_are_not_trained_on_unasked(tmp_path, path, third, stray):
+    if stray:  # The guess then names each of the other files.
+        write(tmp_path / "stores.csv", "k,n\n1,U\n")
     for at, name in enumerate(("train", "test", third)):
         write(tmp_path / path.format(name), f"x,label\n{at},a\n")
 
@@ -175,6 +178,18 @@ def test_rows_beside_the_splits_are_not_trained_on_unasked(tmp_path, path, third
     draft = draft_in(str(caught.value).replace("{split=test}", ""))
     assert splits(**draft) == {0: "train", 1: "test", 2: None}
     assert splits(exclude=[f"*{third}*"]) == {0: "train", 1: "test"}
+
+
+def test_a_holdout_beside_any_table_is_asked_about_once_and_whatever_its_files_end_in(mill, tmp_path):
+    for at, name in enumerate(("2024/a.csv", "holdout/a.csv", "holdout/b.txt")):
+        write(tmp_path / "t" / name, "x,y,label\n" + "".join(f"{n},{n * at},{n % 2}\n" for n in range(20)))
+    with pytest.raises(ConfigError, match="holdout would be trained on") as caught:
+        mill.ingest(tmp_path / "t", source__read=[{"files": ["*/*.csv", "*/*.txt"], "as": "table"}])
+    assert read_table(tmp_path / "t", **draft_in(str(caught.value))).splits.count("test") == 40
+
+    mill.ingest(tmp_path / "t", source__read=[{"files": ["2024/*", "hold*/*"], "as": "table"}])
+    write(tmp_path / "t/holdout/c.csv", "x,y,label\n1,1,0\n")
+    assert mill.ingest(tmp_path / "t")["version"] == 2
 
 
 def test_a_further_file_and_a_folder_without_labels_raise_no_doubt_but_a_later_holdout_does(mill, tmp_path):

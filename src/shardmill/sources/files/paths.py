@@ -72,10 +72,10 @@ def nearest_split(path: str) -> int:
     return next((split for split in map(split_in, reversed(path.split("/"))) if split != NO_SPLIT), NO_SPLIT)
 
 
-def beside_splits(splits: Mapping[str, int]) -> list[str]:
-    """The folders and files that have no split, though they look like one. `splits` has each file's, by its path.
+def beside_splits(splits: Mapping[str, int]) -> dict[str, str]:
+    """The files that have no split, each with the folder or name that looks like one. `splits` is by path too.
 
-    Such is any folder beside train/ and test/, and holdout/ or holdout.csv in a source that has any split.
+    Such is any folder beside train/ and test/, and holdout/ or holdout.csv in a source that has any other file.
     """
 
     def steps(path: str) -> Iterator[tuple[str, str]]:
@@ -95,7 +95,8 @@ def beside_splits(splits: Mapping[str, int]) -> list[str]:
                 return place
         return None
 
-    return sorted({place for path, split in splits.items() if split == NO_SPLIT and (place := doubted(path))})
+    found = {path: place for path, split in splits.items() if split == NO_SPLIT and (place := doubted(path))}
+    return found if len(found) < len(splits) else {}
 
 
 def class_name(text: str) -> str:

@@ -149,6 +149,12 @@ def escaped(text: str) -> str:
     return text.replace("{", "{{").replace("}", "}}").replace("*", r"{_:\*}")
 
 
+def spells_out(pattern: str, name: str) -> bool:
+    """Whether a step of a pattern asks for this file or folder by name, as `new_*` does, and `*.csv` does not."""
+    steps = (step for step in re.sub(r"\{split=\w+\}", "", pattern).split("/") if _EXTENSION.sub("", step).strip("*"))
+    return any(re.fullmatch(".*".join(map(re.escape, step.split("*"))), escaped(name)) for step in steps)
+
+
 def captured_as(name: str, text: str) -> str:
     """The pattern that matches just this text, and makes it a column."""
     return f"{{{name}:{_literal(text)}}}"
