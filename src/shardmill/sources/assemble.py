@@ -54,6 +54,13 @@ _STREAMED = ("table", "lines", "map", "tfrecord")
 _FOR_EACH_FILE = (*FILE_KINDS, "sidecar", "voc", "yolo", "labelme", EMBEDDED)
 
 
+class BetterRecipeError(ConfigError):
+    """A doubt about a recipe, with the draft that settles it. Its arguments are the doubt and the draft."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}\n\n{self.args[1].as_toml()}"
+
+
 def assemble(recipe: Recipe, listing: Listing, surveyor: Surveyor) -> Survey:
     """What a source holds, as the recipe reads it. The survey has the recipe with its label settled."""
     entries, surveyor = [with_known_reader(entry) for entry in recipe.read], replace(surveyor, label=recipe.label)
@@ -196,11 +203,11 @@ class _Assembly:
             for path, place in doubted.items()
         }
         read = (entry.changed(files=[*sorted(held_out), *entry.patterns]), *self.entries[1:])
-        raise ConfigError(
+        raise BetterRecipeError(
             f"In {self.listing.location}, the rows of {some_of(places)} would be trained on, though they may be meant "
             "as a split of their own. To hold them out, put this draft into shardmill.toml. To train on them, take "
-            "{split=test} out of it. To leave them out, set source.exclude.\n\n"
-            + Recipe(read=read, label=survey.reading.label).as_toml()
+            "{split=test} out of it. To leave them out, set source.exclude.",
+            Recipe(read=read, label=survey.reading.label),
         )
 
     def _joined(self, first: Matched, others: Sequence[Matched], classes: ClassFile) -> Survey:

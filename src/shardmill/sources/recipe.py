@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from shardmill.errors import ColumnError, ConfigError, DataError, DoubtError, NoMatchError
 from shardmill.schema.recipe import Entry, Recipe
 from shardmill.schema.settings import Config, SourceSettings
-from shardmill.sources.assemble import assemble
+from shardmill.sources.assemble import BetterRecipeError, assemble
 from shardmill.sources.base import Survey
 from shardmill.sources.fetch.unpacked import list_source
 from shardmill.sources.files.listing import Listing
@@ -128,6 +128,8 @@ def draft_for(listing: Listing, surveyor: Surveyor, format: str | None = None) -
     except (ConfigError, DataError) as error:
         if not guess.doubts:
             raise
+        if isinstance(error, BetterRecipeError):
+            return Draft(error.args[1], (*guess.doubts, error.args[0]), (), None)
         return Draft(recipe, (*guess.doubts, f"The draft needs an edit before it works: {error}"), (), None)
     survey = replace(survey, notes=(*guess.notes, *survey.notes))
     return Draft(survey.recipe or recipe, tuple(guess.doubts), survey.notes, survey)

@@ -177,7 +177,7 @@ def test_rows_beside_the_splits_are_not_trained_on_unasked(tmp_path, path, third
     assert splits(**draft) == {0: "train", 1: "test", 2: "test"}
     draft = draft_in(str(caught.value).replace("{split=test}", ""))
     assert splits(**draft) == {0: "train", 1: "test", 2: None}
-    assert splits(exclude=[f"*{third}*"]) == {0: "train", 1: "test"}
+    assert splits(exclude=[f"*{third}*", "stores.csv"]) == {0: "train", 1: "test"}
 
 
 def test_a_holdout_beside_any_table_is_asked_about_once_and_whatever_its_files_end_in(mill, tmp_path):
