@@ -9,7 +9,7 @@ from PIL import Image
 from shardmill import Config
 from shardmill.records.checksums import checksum
 from shardmill.records.encode import feature_pieces
-from shardmill.records.framing import HEADER, frame_examples
+from shardmill.records.framing import frame_examples
 from shardmill.records.shards import block_table, records_in_a_block
 from shardmill.records.statistics import measure, merge
 from shardmill.schema.conversion import ConversionSettings
@@ -52,7 +52,7 @@ def write_version(folder, count):
         shards.append(Shard(checksum=checksum(data), index_checksum="", cohort=1, **sizes))
         folder.write(shards[-1].path, data.data, durable=False)
         folder.write(shards[-1].blocks_path, block_table(data, bounds, block_records).tobytes(), durable=False)
-        statistics.append(measure(data, bounds[:-1] + HEADER, _LAYOUT.features, {"image"}))
+        statistics.append(measure([(data, bounds)], len(bounds) - 1, _LAYOUT.features, {"image"}))
     return Manifest(
         dataset="bench",
         version=1,
