@@ -56,7 +56,6 @@ def test_the_scores_are_scikit_learns_of_what_predict_answers(trained, tmp_path)
     [
         lambda row: row,
         lambda row: dict(reversed(row.items())) | {"note": "again"},
-        lambda row: row | {"day": "", "country": ""},
         lambda row: {name.upper(): cell for name, cell in row.items()},
         lambda row: (
             row | {"id": row["id"] + 5000, "items": float(row["items"]), "amount": float(np.float32(row["amount"]))}
@@ -66,7 +65,14 @@ def test_the_scores_are_scikit_learns_of_what_predict_answers(trained, tmp_path)
 def test_train_rows_are_left_out_however_they_are_exported(trained, tmp_path, exported):
     result = evaluate(trained, write_rows(tmp_path / "all.csv", [*map(exported, OLD + NEW)]))
     assert (result["count"], result["left_out"]) == (320, 480)
-    assert {one["code"] for one in result["warnings"]} - {"unseen_values"} == {"trained_on"}
+    assert [one["code"] for one in result["warnings"]] == ["trained_on"]
+
+
+def test_train_rows_are_left_out_though_the_export_has_emptied_columns(trained, tmp_path):
+    rows = [row | {"day": "", "country": ""} for row in OLD + NEW]
+    result = evaluate(trained, write_rows(tmp_path / "all.csv", rows))
+    assert (result["count"], result["left_out"]) == (320, 480)
+    assert {one["code"] for one in result["warnings"]} == {"trained_on", "unseen_values"}
 
 
 def test_only_the_rows_that_have_lost_a_cell_are_compared_without_it(trained, tmp_path):
