@@ -11,11 +11,10 @@ def running_checksum() -> xxhash.xxh3_128:
     return xxhash.xxh3_128()
 
 
-def checksum(*chunks: Any) -> str:
+def checksum(data: Any) -> str:
     """XXH3-128, as `xxhsum -H2` prints it."""
     state = running_checksum()
-    for chunk in chunks:
-        state.update(chunk)
+    state.update(data)
     return state.hexdigest()
 
 

@@ -39,14 +39,9 @@ def records_in_a_block(size: int, records: int) -> int:
     return max(1, min(_BLOCK_RECORDS, _BLOCK_BYTES * records // size, share))
 
 
-def block_edges(bounds: np.ndarray, block_records: int) -> np.ndarray:
-    """Where each block starts, and where the last one ends."""
-    return np.append(bounds[:-1:block_records], bounds[-1]).astype("<u8")
-
-
 def block_table(data: np.ndarray, bounds: np.ndarray, block_records: int) -> np.ndarray:
     """Each block's end offset and XXH3-64."""
-    edges = block_edges(bounds, block_records).tolist()
+    edges = np.append(bounds[:-1:block_records], bounds[-1]).tolist()
     return np.array([(end, xxhash.xxh3_64_intdigest(data[start:end].data)) for start, end in pairwise(edges)], "<u8")
 
 

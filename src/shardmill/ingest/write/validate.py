@@ -67,12 +67,15 @@ def _expected_bounds(job: ShardJob, shard: Shard) -> np.ndarray | None:
 
 
 def _check_and_index(job: ShardJob, shard: Shard) -> Shard:
-    sizes, block_hashes = [], []
+    sizes, tables = [], []
 
     def runs() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        start = 0
         for data, bounds in shards.checked_runs(job.folder, shard, _expected_bounds(job, shard), SAMPLE):
             sizes.append(np.diff(bounds))
-            block_hashes.append(shards.block_table(data, bounds, shard.block_records)[:, 1])
+            tables.append(shards.block_table(data, bounds, shard.block_records))
+            tables[-1][:, 0] += start  # A run counts its blocks' ends from its own start.
+            start += len(data)
             yield data, bounds
 
     opaque = modality_of(job.layout).opaque(job.layout)
@@ -85,7 +88,7 @@ def _check_and_index(job: ShardJob, shard: Shard) -> Shard:
     shard = shard.model_copy(update={"index_checksum": checksum(encoded)})
     job.folder.stream(shard.index_path, [encoded])
 
-    blocks = np.column_stack([shards.block_edges(bounds, shard.block_records)[1:], np.concatenate(block_hashes)])
+    blocks = np.concatenate(tables)
     job.folder.stream(shard.blocks_path, [blocks.tobytes()])
     shards.check_companions(job.folder, shard, bounds, blocks)
     return shard
